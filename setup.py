@@ -1,0 +1,31 @@
+"""Builds the Cython kernels and maps `datasets/` into the package. The rest is in pyproject.toml."""
+
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, find_packages, setup
+
+# No -march or -ffast-math: wheels must run on any CPU, and censoring bounds are infinite. Wider vectors are
+# chosen at run time (losses/simd.pxd). -fno-trapping-math changes no value; it lets loops with min and max vectorise.
+FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-fno-trapping-math", "-fno-math-errno", "-g0"]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "initializedcheck": False,
+}
+
+extensions = [
+    Extension(".".join(path.with_suffix("").parts), [path.as_posix()], extra_compile_args=FLAGS)
+    for path in sorted(Path("survstat").rglob("*.pyx"))
+]
+
+setup(
+    packages=[*find_packages(include=["survstat*"]), "survstat._datasets"],
+    package_dir={"survstat": "survstat", "survstat._datasets": "datasets"},
+    package_data={"survstat._datasets": ["*.csv", "README.md"], "": ["py.typed", "*.pyi", "*.pyx", "*.pxd"]},
+    include_package_data=False,
+    ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+)

@@ -1,0 +1,1 @@
+"""Survival analysis in Python with R's formulas."""
