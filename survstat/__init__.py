@@ -1,1 +1,36 @@
 """Survival analysis in Python with R's formulas."""
+
+from survstat import datasets
+from survstat._version import __version__
+from survstat.curves import SurvivalCurves
+from survstat.errors import ConvergenceWarning, DataWarning, FormulaError, GridWarning, InputError, ModelFileError
+from survstat.models.base import Fit, load
+from survstat.models.mtlr.fit import MTLRFit
+from survstat.models.mtlr.fitter import mtlr
+from survstat.plots.curves import plotcurves
+from survstat.report import Summary
+from survstat.response import Surv
+from survstat.selection.folds import create_folds
+from survstat.selection.mtlr_cv import MTLRCV, mtlr_cv
+
+__all__ = [
+    "MTLRCV",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Fit",
+    "FormulaError",
+    "GridWarning",
+    "InputError",
+    "MTLRFit",
+    "ModelFileError",
+    "Summary",
+    "Surv",
+    "SurvivalCurves",
+    "__version__",
+    "create_folds",
+    "datasets",
+    "load",
+    "mtlr",
+    "mtlr_cv",
+    "plotcurves",
+]

@@ -24,7 +24,11 @@ class DataWarning(UserWarning):
 
 
 class ConvergenceWarning(UserWarning):
-    """An optimiser or a search ended short of its optimum."""
+    """An optimiser ended short of its optimum."""
+
+
+class GridWarning(UserWarning):
+    """The best value of a grid is at one of its ends, so a better one may lie beyond."""
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

@@ -1,0 +1,84 @@
+"""The container of a saved model: a ZIP of one JSON document and plain arrays. docs/saving.md specifies it."""
+
+import io
+import json
+import math
+import os
+import secrets
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from survstat._version import __version__
+from survstat.errors import ModelFileError
+
+FORMAT = "survstat"
+VERSION = 1
+_DOCUMENT = "model.json"
+
+
+def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Write the file beside `path`, then move it into place: a failure leaves what was there before."""
+    target = Path(os.path.realpath(path))
+    header = {"format": FORMAT, "version": VERSION, "written_by": __version__, "arrays": list(arrays)}
+    text = json.dumps(header | document, indent=1, allow_nan=False)
+    draft = target.with_name(f".survstat-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.lib.format.write_array(member, np.ascontiguousarray(array, "<f8"), (1, 0), False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # under the user's name, not the draft's
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    # Stored members cannot be larger than the file, so a small file cannot fill the memory.
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{name} is compressed")
+    return archive.read(name)
+
+
+def _array(content: bytes) -> np.ndarray:
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype != "<f8" or fortran or 8 * math.prod(shape) != len(content) - stream.tell():
+        raise ValueError("an array does not match its header")
+    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).astype(float)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The document and the arrays of a file."""
+    content = Path(path).read_bytes()
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > len(content):
+                raise ValueError("its parts are larger than the file")
+            document = json.loads(_member(archive, _DOCUMENT))
+            if document["format"] != FORMAT or document["version"] < 1:
+                raise ValueError("it has another format")
+            if document["version"] <= VERSION:
+                return document, {name: _array(_member(archive, f"{name}.npy")) for name in set(document["arrays"])}
+    except Exception as error:  # damaged bytes make zipfile, json and NumPy raise a dozen unrelated types
+        raise damaged(path, error) from error
+    raise ModelFileError(
+        f"{os.fspath(path)} has format version {document['version']}, from survstat {document.get('written_by')}, but "
+        f"survstat {__version__} reads up to version {VERSION}: upgrade survstat"
+    )
+
+
+def damaged(path: str | os.PathLike[str], cause: Exception) -> ModelFileError:
+    reason = f"{cause} is missing" if isinstance(cause, KeyError) and " " not in str(cause) else cause
+    return ModelFileError(f"{os.fspath(path)} is damaged, or is not a saved survstat model ({reason})")

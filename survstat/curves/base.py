@@ -1,0 +1,185 @@
+"""The one object through which every model predicts."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import numbers
+from survstat.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+MAX_CELLS = 500_000_000
+
+
+def check_cells(rows: int, times: int) -> None:
+    """Refuse a rows x times matrix of more than 4 GB."""
+    if rows * times > MAX_CELLS:
+        raise InputError(
+            f"{rows:,} rows at {times:,} times pass the limit of {MAX_CELLS:,} values: "
+            "ask for fewer times, or take the rows in batches"
+        )
+
+
+class SurvivalCurves(ABC):
+    """One survival curve S(t) = P(T > t) for each row, evaluated on demand. A row with missing data gives NaN.
+
+    Times may be numbers or timedeltas (days). `curves[i]`, `curves[a:b]` and `curves[positions or mask]` pick rows.
+
+    Attributes:
+        index: The labels of the rows.
+        times: The times at which the curves bend or step.
+    """
+
+    # A subclass supplies the five abstract methods. Their arguments are 2-D, with one column if they hold for every
+    # row, or else a column for each row; their results have a column for each row.
+
+    def __init__(self, index: pd.Index, times: np.ndarray) -> None:
+        self.index, self.times = index, times
+
+    @abstractmethod
+    def _survival(self, times: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _density(self, times: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        """The first time at which S is at or below each level."""
+
+    @abstractmethod
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """The integral of S between two times, each given as a single row."""
+
+    @abstractmethod
+    def _take(self, rows: np.ndarray | slice) -> SurvivalCurves: ...
+
+    def _shared(self, name: str, values: ArrayLike, durations: bool = True) -> np.ndarray:
+        array = numbers(name, values, finite=False, durations=durations)
+        if array.ndim > 1 or np.isnan(array).any():
+            raise InputError(f"{name} must be one value or a flat list of them, with none missing")
+        check_cells(len(self), array.size)
+        return array.reshape(-1, 1)
+
+    def _each(self, name: str, values: ArrayLike) -> np.ndarray:
+        array = numbers(name, values, finite=False, durations=True)
+        if array.ndim > 1 or array.size not in (1, len(self)):
+            raise InputError(f"{name} must be one time, or one for each of the {len(self):,} rows, not {array.size:,}")
+        return array.reshape(1, -1)
+
+    def survival(self, times: ArrayLike) -> np.ndarray:
+        """P(T > t), as rows x times."""
+        return self._survival(self._shared("times", times)).T
+
+    def survival_at(self, times: ArrayLike) -> np.ndarray:
+        """P(T > t) for each row at a time of its own."""
+        return self._survival(self._each("times", times))[0]
+
+    def incidence(self, times: ArrayLike, cause: object = None) -> np.ndarray:
+        """P(T <= t), as rows x times. `cause` is for models of competing risks."""
+        if cause is not None:
+            raise InputError(f"cause={cause!r} was given, but these curves have only one kind of event")
+        return 1 - self.survival(times)
+
+    def cumhaz(self, times: ArrayLike) -> np.ndarray:
+        """The cumulative hazard -log S(t), as rows x times."""
+        with np.errstate(divide="ignore"):
+            return 0.0 - np.log(self.survival(times))
+
+    def density(self, times: ArrayLike) -> np.ndarray:
+        """The density -S'(t), as rows x times. Where the curve bends, it is the density just before."""
+        return self._density(self._shared("times", times)).T
+
+    def hazard(self, times: ArrayLike) -> np.ndarray:
+        """The density divided by S(t), as rows x times. It is NaN after the curve has reached zero."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.density(times) / self.survival(times)
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        """The first time by which the event has probability `q`: a value per row, or rows x q for several."""
+        shares = self._shared("q", q, durations=False)
+        if ((shares < 0) | (shares > 1)).any():
+            raise InputError("q must lie between 0 and 1")
+        times = self._time_at(1 - shares)
+        return times.T if np.ndim(q) else times[0]
+
+    def median(self) -> np.ndarray:
+        """The median time of each row."""
+        return self.quantile(0.5)
+
+    def mean(self) -> np.ndarray:
+        """The mean time of each row. It depends on the curve beyond the data, which `rmst` does not."""
+        return self.rmst(np.inf)
+
+    def rmst(self, tau: ArrayLike) -> np.ndarray:
+        """The restricted mean time E[min(T, tau)] of each row."""
+        stop = self._each("tau", tau)
+        if (stop < 0).any():
+            raise InputError("tau must not be negative")
+        return self._area(np.zeros((1, 1)), stop)[0]
+
+    def conditional(self, t0: ArrayLike) -> SurvivalCurves:
+        """The curves given T > t0 (one time, or one for each row), on the same clock. NaN where S(t0) is 0."""
+        return ConditionalCurves(self, self._each("t0", t0))
+
+    def to_frame(self, times: ArrayLike | None = None) -> pd.DataFrame:
+        """S(t) with a row for each of `times` (by default `self.times`) and a column for each curve."""
+        at = self._shared("times", self.times if times is None else times)
+        return pd.DataFrame(self._survival(at), pd.Index(at[:, 0], name="time"), self.index, copy=False)
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw the curves. The options are those of `plotcurves`."""
+        from survstat.plots.curves import plotcurves
+
+        return plotcurves(self, **{"index": None, **options}, ax=ax)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: Any) -> SurvivalCurves:
+        if isinstance(rows, slice):
+            return self._take(rows)
+        picked = np.atleast_1d(np.asarray(rows))
+        if picked.ndim > 1 or (picked.size and picked.dtype.kind not in "biu"):
+            raise InputError("curves are picked by position: with a whole number, a slice, positions or a mask")
+        return self._take(picked if picked.size else picked.astype(int))
+
+    def __iter__(self) -> Iterator[SurvivalCurves]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<SurvivalCurves: {len(self):,} rows, times {self.times[0]:g} to {self.times[-1]:g}>"
+
+
+class ConditionalCurves(SurvivalCurves):
+    """Other curves, given survival to `t0`."""
+
+    def __init__(self, whole: SurvivalCurves, t0: np.ndarray) -> None:
+        bends = t0[np.isfinite(t0)] if t0.size == 1 else []
+        super().__init__(whole.index, np.union1d(whole.times, bends))
+        self._whole, self._t0 = whole, t0
+        alive = whole._survival(t0)
+        self._alive = np.where(alive > 0, alive, np.nan)
+
+    def _survival(self, times: np.ndarray) -> np.ndarray:
+        return np.minimum(self._whole._survival(np.maximum(times, self._t0)) / self._alive, 1)
+
+    def _density(self, times: np.ndarray) -> np.ndarray:
+        return self._whole._density(times) * (times > self._t0) / self._alive
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        return np.maximum(self._whole._time_at(levels * self._alive), self._t0)
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        middle = np.clip(self._t0, start, stop)
+        return middle - start + self._whole._area(middle, stop) / self._alive
+
+    def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
+        return ConditionalCurves(self._whole._take(rows), self._t0 if self._t0.size == 1 else self._t0[:, rows])

@@ -1,0 +1,121 @@
+"""Curves from a softmax over time bins."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.base import SurvivalCurves
+from survstat.losses.mtlr import scores_to_survival
+from survstat.optimize.threads import serial_blas
+
+_BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
+
+
+def _pick(table: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """Rows `k` of `table`, where `k` has one column for all of the table's columns, or one for each."""
+    return table[k[:, 0]] if k.shape[1] == 1 else np.take_along_axis(table, k, axis=0)
+
+
+class BinnedCurves(SurvivalCurves):
+    """S is linear between time points. Past the last, it follows the line from (0, 1) through that point to zero.
+
+    `score` turns rows of `x` into bins x rows scores, of which the last bin is the open one.
+    """
+
+    def __init__(
+        self, time_points: np.ndarray, score: Callable[[np.ndarray], np.ndarray], x: np.ndarray, index: pd.Index
+    ) -> None:
+        # With a time point at 0 the first two knots coincide, and the curve drops at once.
+        self._knots = np.concatenate([[0.0], time_points])
+        super().__init__(index, self._knots[int(time_points[0] == 0) :].copy())
+        self._score, self._x = score, x
+
+    def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
+        return BinnedCurves(self._knots[1:], self._score, self._x[rows], self.index[rows])
+
+    def _by_block(self, evaluate: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
+        """Join evaluate(S at the knots, *arguments) over blocks of rows."""
+        out = np.empty((len(arguments[0]), len(self)))
+        size = max(_BLOCK_CELLS // max(len(self._knots), len(out)), 128)
+        with serial_blas(), np.errstate(divide="ignore", invalid="ignore"):
+            for first in range(0, len(self), size):
+                rows = slice(first, first + size)
+                at_knots = self._score(self._x[rows])
+                missing = np.isnan(at_knots[0])
+                scores_to_survival(at_knots)
+                out[:, rows] = evaluate(at_knots, *(a if a.shape[1] == 1 else a[:, rows] for a in arguments))
+                out[:, rows][:, missing] = np.nan
+        for argument in arguments:
+            unknown = np.isnan(argument)
+            if unknown.any():
+                np.copyto(out, np.nan, where=unknown)
+        return out
+
+    def _tail_slope(self, at_knots: np.ndarray) -> np.ndarray:
+        return (1 - at_knots[-1]) / self._knots[-1]
+
+    def _tail(self, at_knots: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return np.fmax(at_knots[-1] - (times - self._knots[-1]) * self._tail_slope(at_knots), 0)
+
+    def _segment(self, times: np.ndarray, side: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each time, the knot that starts its segment, and the segment's width."""
+        knots = self._knots
+        k = np.clip(knots.searchsorted(times, side) - 1, int(knots[1] == 0), len(knots) - 2)  # type: ignore[call-overload]
+        return k, knots[k + 1] - knots[k]
+
+    def _survival(self, times: np.ndarray) -> np.ndarray:
+        k, width = self._segment(times, "right")
+
+        def evaluate(at_knots: np.ndarray, times: np.ndarray, k: np.ndarray, part: np.ndarray) -> np.ndarray:
+            values = _pick(at_knots, k)
+            if part.any():
+                after = _pick(at_knots, k + 1)
+                values -= part * (values - after)
+                np.maximum(values, after, out=values)
+            late, early = times >= self._knots[-1], times < 0
+            for outside, fill in ((late, lambda t: self._tail(at_knots, t)), (early, np.ones_like)):
+                some = outside.any(axis=1)
+                values[some] = np.where(outside[some], fill(times[some]), values[some])
+            return values
+
+        part = np.where(times < self._knots[-1], np.maximum(times - self._knots[k], 0) / width, 0)
+        return self._by_block(evaluate, times, k, part)
+
+    def _density(self, times: np.ndarray) -> np.ndarray:
+        def evaluate(at_knots: np.ndarray, times: np.ndarray, k: np.ndarray, width: np.ndarray) -> np.ndarray:
+            slope = self._tail_slope(at_knots)
+            within = (_pick(at_knots, k) - _pick(at_knots, k + 1)) / width
+            return np.where(times > self._knots[-1], slope * (times * slope <= 1), within * (times >= 0))
+
+        return self._by_block(evaluate, times, *self._segment(times, "left"))
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        knots, last = self._knots, len(self._knots) - 1
+
+        def evaluate(at_knots: np.ndarray, levels: np.ndarray) -> np.ndarray:
+            # Bisection, for every level and row at once, for the last knot at which S is above the level.
+            k = np.zeros((len(levels), at_knots.shape[1]), dtype=np.intp)
+            for bit in range(last.bit_length() - 1, -1, -1):
+                further = np.minimum(k + (1 << bit), last)
+                k = np.where(_pick(at_knots, further) > levels, further, k)
+            following, before = np.minimum(k + 1, last), _pick(at_knots, k)
+            pace = (knots[following] - knots[k]) / (before - _pick(at_knots, following))
+            pace = np.where(k == last, 1 / self._tail_slope(at_knots), pace)
+            return np.where(levels < 1, knots[k] + (before - levels) * pace, 0)
+
+        return self._by_block(evaluate, levels)
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        left, right = self._knots[:-1, None], self._knots[1:, None]
+
+        def evaluate(at_knots: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+            low, high = np.clip(start, left, right), np.clip(stop, left, right)
+            later = np.nan_to_num((high - low) * ((low + high) / 2 - left) / (right - left))
+            area = np.einsum("kr,kr->r", at_knots[:-1], high - low - later) + np.einsum("kr,kr->r", at_knots[1:], later)
+            end = 1 / self._tail_slope(at_knots)
+            low, high = np.clip(start, right[-1], end), np.clip(stop, right[-1], end)
+            tail = (high - low) * (self._tail(at_knots, low) + self._tail(at_knots, high)) / 2
+            return area + np.where(high > low, tail, 0)
+
+        return self._by_block(evaluate, start, stop)

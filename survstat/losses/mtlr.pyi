@@ -1,0 +1,15 @@
+import numpy as np
+
+from survstat.losses.base import RowLoss
+
+class MTLRLoss(RowLoss):
+    def __init__(
+        self,
+        n_bins: int,
+        start: np.ndarray,
+        stop: np.ndarray,
+        entry: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> None: ...
+
+def scores_to_survival(scores: np.ndarray) -> None: ...

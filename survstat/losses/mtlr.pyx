@@ -1,0 +1,153 @@
+"""The MTLR likelihood: a softmax over time bins, of which each row is known to lie in a range.
+
+Ranges are positions on an axis where bin k spans k to k + 1. A range covers a share
+a_k = clip(min(stop, k + 1) - max(start, k), 0, 1) of bin k, and the row's likelihood is
+sum_k a_k exp(score_k), divided by the same sum over the range from its entry to the end.
+"""
+
+import numpy as np
+
+from libc.math cimport ceil, exp, log
+
+from survstat.losses.base cimport BLOCK, RowLoss
+from survstat.losses.simd cimport exp_nonpositive, larger, smaller, vectorised
+
+# Below this a sum of exp(score - top) may consist of clamped terms, and is taken again around its own top.
+cdef double UNDERFLOW = 1e-200
+
+
+cdef inline double share(double start, double stop, double k) noexcept nogil:
+    return larger(smaller(stop, k + 1) - larger(start, k), 0)
+
+
+cdef vectorised top_scores(
+    const double* scores, Py_ssize_t stride, Py_ssize_t bins, Py_ssize_t count, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    for i in range(count):
+        out[i] = scores[i]
+    for k in range(1, bins):
+        for i in range(count):
+            out[i] = larger(out[i], scores[k * stride + i])
+    return 0
+
+
+cdef double log_mass(
+    const double* scores, double* gradient, Py_ssize_t stride, double start, double stop, double factor
+) noexcept nogil:
+    """log sum_k a_k exp(score_k) for one row, for any scores. Adds `factor` times its gradient to `gradient`."""
+    cdef Py_ssize_t k, low = <Py_ssize_t>start, high = <Py_ssize_t>ceil(stop)
+    cdef double top = scores[low * stride], total = 0
+    for k in range(low, high):
+        top = larger(top, scores[k * stride])
+    for k in range(low, high):
+        total += share(start, stop, k) * exp(scores[k * stride] - top)
+    for k in range(low, high):
+        gradient[k * stride] += factor * share(start, stop, k) * exp(scores[k * stride] - top) / total
+    return top + log(total)
+
+
+cdef vectorised softmax_loss(
+    const double* scores, double* gradient, Py_ssize_t stride, Py_ssize_t bins, Py_ssize_t count,
+    const double* starts, const double* stops, const double* entries, const double* weights, double* value,
+) noexcept nogil:
+    # Local copies cannot alias the output, which lets the compiler vectorise.
+    cdef double[BLOCK] top, start, stop, entry, seen, possible, per_seen, per_possible
+    cdef Py_ssize_t i, k
+    cdef double edge, total = 0
+    cdef double* row
+    cdef bint delayed = entries != NULL
+
+    top_scores(scores, stride, bins, count, per_seen)
+    for i in range(count):
+        top[i], start[i], stop[i] = per_seen[i], starts[i], stops[i]
+        entry[i] = entries[i] if delayed else 0
+        seen[i] = possible[i] = 0
+
+    for k in range(bins):
+        edge, row = k, gradient + k * stride
+        for i in range(count):
+            row[i] = exp_nonpositive(scores[k * stride + i] - top[i])
+        for i in range(count):
+            seen[i] += row[i] * share(start[i], stop[i], edge)
+        if delayed:
+            for i in range(count):
+                possible[i] += row[i] * share(entry[i], bins, edge)
+        else:
+            for i in range(count):
+                possible[i] += row[i]
+
+    for i in range(count):
+        if seen[i] < UNDERFLOW or possible[i] < UNDERFLOW:
+            per_seen[i] = per_possible[i] = seen[i] = 0
+        else:
+            per_seen[i], per_possible[i] = weights[i] / seen[i], weights[i] / possible[i]
+            total += weights[i] * log(possible[i] / seen[i])
+
+    for k in range(bins):
+        edge, row = k, gradient + k * stride
+        if delayed:
+            for i in range(count):
+                row[i] *= per_possible[i] * share(entry[i], bins, edge) - per_seen[i] * share(start[i], stop[i], edge)
+        else:
+            for i in range(count):
+                row[i] *= per_possible[i] - per_seen[i] * share(start[i], stop[i], edge)
+
+    for i in range(count):
+        if seen[i] == 0:
+            total += weights[i] * log_mass(scores + i, gradient + i, stride, entry[i], bins, weights[i])
+            total -= weights[i] * log_mass(scores + i, gradient + i, stride, start[i], stop[i], -weights[i])
+    value[0] = total
+    return 0
+
+
+cdef class MTLRLoss(RowLoss):
+    """The loss of rows that lie from `start` to `stop`, given that they lie after `entry` (or None)."""
+
+    cdef const double[::1] start, stop, entry
+    cdef bint delayed
+
+    def __init__(self, Py_ssize_t n_bins, start, stop, entry=None, weights=None):
+        super().__init__(len(start), n_bins, weights)
+        self.delayed = entry is not None
+        if len(stop) != len(start) or not ((start >= 0) & (start < stop) & (stop <= n_bins)).all():
+            raise ValueError("every range must be a non-empty part of the bins")
+        if self.delayed and (len(entry) != len(start) or not ((entry >= 0) & (entry < n_bins)).all()):
+            raise ValueError("every entry must lie within the bins")
+        self.start, self.stop, self.entry = start, stop, entry
+
+    cdef double block(
+        self, Py_ssize_t first, Py_ssize_t count, const double* scores, double* gradient, Py_ssize_t stride
+    ) noexcept nogil:
+        cdef double value = 0
+        softmax_loss(
+            scores, gradient, stride, self.n_scores, count, &self.start[first], &self.stop[first],
+            &self.entry[first] if self.delayed else NULL, &self._weights[first], &value,
+        )
+        return value
+
+
+cdef vectorised tail_sums(double* scores, Py_ssize_t stride, Py_ssize_t bins, Py_ssize_t count) noexcept nogil:
+    cdef double[BLOCK] top, total
+    cdef Py_ssize_t i, k
+    top_scores(scores, stride, bins, count, total)
+    for i in range(count):
+        top[i], total[i] = total[i], 0
+    # Summed from the last bin, so that small survival probabilities keep their digits.
+    for k in range(bins - 1, -1, -1):
+        for i in range(count):
+            total[i] += exp_nonpositive(scores[k * stride + i] - top[i])
+            scores[k * stride + i] = total[i]
+    for k in range(bins):
+        for i in range(count):
+            scores[k * stride + i] /= total[i]
+    return 0
+
+
+def scores_to_survival(double[:, ::1] scores):
+    """Overwrite scores (bins x rows) with the probability of lying in each bin or a later one."""
+    cdef Py_ssize_t first = 0, n = scores.shape[1]
+    with nogil:
+        while first < n:
+            tail_sums(&scores[0, first], n, scores.shape[0], min(<Py_ssize_t>BLOCK, n - first))
+            first += BLOCK

@@ -1,0 +1,1 @@
+"""The models: each has a formula layer over a matrix layer."""

@@ -1,0 +1,304 @@
+"""What every fit has: counts, curves, predictions and saving."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat import archive
+from survstat.arguments import choice, flag, numbers
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError, ModelFileError
+from survstat.formula import Design, ModelFrame
+from survstat.losses.concordance import harrell_c
+from survstat.report import Summary, shorten
+from survstat.response import Surv
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+Env = Mapping[str, Any] | None
+PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk")
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What became of the rows of the data."""
+
+    exact: int
+    right: int
+    left: int
+    interval: int
+    delayed: int  # of the rows above, those that entered after time 0
+    missing: int
+    zero_weight: int
+    total_weight: float | None  # None without case weights
+
+    @classmethod
+    def of(cls, frame: ModelFrame) -> Self:
+        return cls(
+            **{kind: int(count) for kind, count in frame.y.counts().items()},
+            delayed=0 if frame.y.entry is None else int(np.count_nonzero(frame.y.entry > 0)),
+            missing=int(frame.n_missing),
+            zero_weight=int(frame.n_zero_weight),
+            total_weight=None if frame.weights is None else float(frame.weights.sum()),
+        )
+
+    @property
+    def used(self) -> int:
+        return self.exact + self.right + self.left + self.interval
+
+    def facts(self) -> dict[str, str]:
+        def some(*parts: tuple[int, str]) -> str:
+            return ", ".join(f"{count:,} {label}" for count, label in parts if count)
+
+        rows = some(
+            (self.used, "used"),
+            (self.missing, "dropped for missing values"),
+            (self.zero_weight, "dropped for zero weight"),
+        )
+        outcomes = some(
+            (self.exact, "event" if self.exact == 1 else "events"),
+            (self.right, "right-censored"),
+            (self.left, "left-censored"),
+            (self.interval, "interval-censored"),
+        )
+        return {
+            "Rows": rows + ("" if self.total_weight is None else f"; total weight {self.total_weight:,.6g}"),
+            "Outcomes": outcomes + (f"; {self.delayed:,} with delayed entry" if self.delayed else ""),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that a fit was made from. They stay in memory and in pickles, but are never saved."""
+
+    x: np.ndarray
+    y: Surv
+    weights: np.ndarray | None
+    index: pd.Index
+
+    @classmethod
+    def of(cls, frame: ModelFrame) -> Self:
+        return cls(frame.x, frame.y, frame.weights, frame.index)
+
+
+@cache
+def _defaults(fitter: Callable[..., Any]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(fitter).parameters.items()}
+
+
+def describe_call(fitter: Callable[..., Any], given: Mapping[str, Any]) -> str:
+    """The call as text, with the arguments that differ from their defaults. No data goes into it."""
+    parts = [f'"{given["formula"]}"' if '"' not in given["formula"] else repr(given["formula"]), "data"]
+    for name, default in _defaults(fitter).items():
+        value = given.get(name, default)
+        if value is default or name in ("formula", "data", "n_jobs"):
+            continue
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, str | int | float):
+            parts += [] if value == default else [f"{name}={value!r}"]
+        else:
+            parts.append(f"{name}=...")
+    return f"{fitter.__name__}({', '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(ABC):
+    """A fitted model. It is read-only.
+
+    Attributes:
+        call: The call that made it, as text.
+        counts: The rows used, by kind of censoring, and those dropped.
+        converged: Whether the optimiser reached the optimum.
+    """
+
+    kind: ClassVar[str]  # its name in saved files
+    _kinds: ClassVar[dict[str, type[Fit]]] = {}
+
+    call: str
+    counts: Counts
+    converged: bool
+    design: Design
+    _training: Training | None
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Fit._kinds[cls.kind] = cls
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """A description of the fit, as text, HTML or LaTeX."""
+
+    @abstractmethod
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the fit."""
+
+    @abstractmethod
+    def _curves(self, x: np.ndarray, index: pd.Index) -> SurvivalCurves: ...
+
+    @abstractmethod
+    def _risk(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The subclass's own fields, as JSON values and arrays."""
+
+    @classmethod
+    @abstractmethod
+    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
+        """The subclass's own fields from `_state`'s result, or an error if they make no sense."""
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return self.counts.used
+
+    @property
+    def nevent(self) -> int:
+        """The number of rows whose event is known to have happened, exactly or within bounds."""
+        return self.counts.used - self.counts.right
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula
+
+    @property
+    def terms(self) -> list[str]:
+        """The labels of the formula's terms, with `.` expanded."""
+        return list(self.design.terms)
+
+    @property
+    def xlevels(self) -> dict[str, list[str]]:
+        """The levels of each factor."""
+        return {name: list(levels) for name, levels in self.design.xlevels.items()}
+
+    @property
+    def response(self) -> Surv:
+        """The response of the rows used."""
+        return self._rows("response").y
+
+    @cached_property
+    def concordance(self) -> float:
+        """Harrell's concordance of the predicted risks on the rows used. NaN if no two rows are comparable."""
+        rows = self._rows("concordance")
+        return harrell_c(rows.y, self._risk(rows.x), rows.weights)
+
+    def _rows(self, wanted: str, cure: str = "") -> Training:
+        if self._training is None:
+            raise InputError(f"{wanted} needs the training rows, which a saved model does not keep{cure}")
+        return self._training
+
+    def _matrix(self, newdata: Any, env: Env) -> tuple[np.ndarray, pd.Index]:
+        rows = self._rows("predicting", ": give newdata") if newdata is None else self.design.apply(newdata, env)
+        return rows.x, rows.index
+
+    def curves(self, newdata: Any = None, *, env: Env = None) -> SurvivalCurves:
+        """A survival curve for each row of `newdata`, or else for each row used in the fit."""
+        return self._curves(*self._matrix(newdata, env))
+
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "survivalcurve",
+        times: ArrayLike | None = None,
+        *,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict for each row of `newdata`, or else for each row used in the fit. Missing covariates give NaN.
+
+        Args:
+            newdata: A frame or a dict of columns.
+            type: "survivalcurve" and "prob_times" give S(t), with a row for each time and a column for each row of
+                the data. The others give a Series: "prob_event" is S at the row's own observed time, then there are
+                "mean_time", "median_time" and "risk", which is higher for an earlier event.
+            times: Where to evaluate the curves. By default "survivalcurve" uses the model's own times, and
+                "prob_times" the distinct times of the training data.
+            add_zero: Whether the curves begin at time 0. By default they do, unless `times` is given.
+            env: Outside variables and functions that the formula names, if they differ from the fit's.
+        """
+        type = choice("type", type, PREDICTIONS)
+        x, index = self._matrix(newdata, env)
+        curves = self._curves(x, index)
+        if type in ("survivalcurve", "prob_times"):
+            zero = times is None if add_zero is None else flag("add_zero", add_zero)
+            if times is None:
+                observed = None if type == "survivalcurve" else self._rows("prob_times", ": give times").y.time
+                times = curves.times if observed is None else np.unique(observed)
+                times = times[times != 0]
+            at = np.atleast_1d(numbers("times", times, finite=False, durations=True))
+            return curves.to_frame(np.insert(at, 0, 0.0) if zero and not (at == 0).any() else at)
+        if times is not None:
+            raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
+        if type == "prob_event":
+            values = curves.survival_at((self.response if newdata is None else self.design.response(newdata, env)).time)
+        elif type == "risk":
+            values = self._risk(x)
+        else:
+            values = curves.mean() if type == "mean_time" else curves.median()
+        return pd.Series(values, index, name=type, copy=False)
+
+    def _facts(self) -> dict[str, str]:
+        return {"Call": shorten(self.call, 300), **self.counts.facts()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its training rows, to a file that `survstat.load` reads."""
+        values, arrays = self._state()
+        document = {
+            "model": self.kind,
+            "call": self.call,
+            "counts": asdict(self.counts),
+            "converged": self.converged,
+            "concordance": None if np.isnan(self.concordance) else self.concordance,
+            "design": self.design.to_dict(),
+            "fit": values,
+        }
+        archive.write(path, document, arrays)
+
+
+def load(path: str | os.PathLike[str], env: Env = None) -> Fit:
+    """Read a model that `fit.save` wrote. Nothing in the file is run as code.
+
+    Args:
+        path: The file.
+        env: The user's own functions that the formula calls, which a file cannot hold.
+    """
+    document, arrays = archive.read(path)
+    kind = document.get("model")
+    if isinstance(kind, str) and kind not in Fit._kinds:
+        raise ModelFileError(f"{os.fspath(path)} holds a {kind!r} model, which this release lacks: upgrade survstat")
+    try:
+        model, design = Fit._kinds[document["model"]], Design.from_dict(document["design"], env)
+        counts = document["counts"]
+        total = None if counts["total_weight"] is None else float(counts["total_weight"])
+        fit = model(
+            call=str(document["call"]),
+            counts=Counts(**{f.name: int(counts[f.name]) for f in fields(Counts)[:-1]}, total_weight=total),
+            converged=flag("converged", document["converged"]),
+            design=design,
+            _training=None,
+            **model._restore(document["fit"], arrays, design),
+        )
+        vars(fit)["concordance"] = np.nan if document["concordance"] is None else float(document["concordance"])
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise archive.damaged(path, error) from error
+    return fit

@@ -1,0 +1,127 @@
+"""MTLR's time grid, and where on it each observation lies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survstat.response import Surv
+
+_TAIL_POINTS = 4
+
+
+def _quantiles(times: np.ndarray, weights: np.ndarray | None, count: int, r_compatible: bool) -> np.ndarray:
+    """R's default (type 7) quantiles at 1/(count + 1) ... count/(count + 1), extended to case weights."""
+    steps, last = np.arange(1, count + 1), len(times) - 1
+    if weights is not None:
+        order = np.argsort(times, kind="stable")
+        times, weights = times[order], weights[order]
+        # Tied rows share their weight equally, so that the order of the rows does not matter.
+        tie = np.r_[0, np.cumsum(times[1:] != times[:-1])]
+        weights = (np.bincount(tie, weights) / np.bincount(tie))[tie]
+        middles = np.cumsum(weights) - weights / 2
+        position = np.interp(
+            middles[0] + steps / (count + 1) * (middles[-1] - middles[0]), middles, np.arange(last + 1)
+        )
+        position = position.round(7)
+    else:
+        times = np.sort(times)
+        # A point that ought to equal an observed time decides that observation's bin. R's order of operations
+        # lets rounding move it to either side; ours does not.
+        position = (1 + last * (steps * (1 / (count + 1)))) - 1 if r_compatible else last * steps / (count + 1)
+    below = position.astype(np.intp)
+    low, high, part = times[below], times[np.minimum(below + 1, last)], position - below
+    return np.where(low == high, low, (1 - part) * low + part * high)
+
+
+def quantile_points(y: Surv, weights: np.ndarray | None, nintervals: int, r_compatible: bool) -> np.ndarray:
+    """`nintervals` + 1 quantiles of the observed times, duplicates included."""
+    times = y.time
+    if y.type == "interval" and not r_compatible:
+        lower = (y.lower > 0) & (y.lower < y.upper)
+        upper = y.upper < np.inf
+        times = np.concatenate([y.lower[lower], y.upper[upper]])
+        weights = None if weights is None else np.concatenate([weights[lower], weights[upper]])
+    if weights is not None and weights.min() == weights.max():
+        weights = None
+    return _quantiles(times, weights, nintervals + 1, r_compatible)
+
+
+def complete_grid(points: np.ndarray, y: Surv) -> np.ndarray:
+    """Sorted distinct `points`, with what the likelihood needs: 0 if an event is at 0, and a cover for upper bounds."""
+    beyond = y.upper[(y.upper > points[-1]) & (y.upper < np.inf) & (y.lower < y.upper)]
+    if len(beyond):
+        shares = np.arange(1, _TAIL_POINTS + 1) / _TAIL_POINTS
+        points = np.concatenate([points, np.unique(np.quantile(beyond, shares, method="inverted_cdf"))])
+    if points[0] > 0 and y.upper.min() == 0:
+        points = np.concatenate([[0.0], points])
+    return points
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Observations as ranges on an axis where bin k spans k to k + 1. The last bin is the open one."""
+
+    n_bins: int
+    start: np.ndarray
+    stop: np.ndarray
+    entry: np.ndarray | None
+    # A range inside one bin is stored as the whole bin, since its share of the bin only scales its likelihood.
+    share: np.ndarray
+
+    def shares(self) -> np.ndarray:
+        """The share of each bin that each observation covers: bins x rows."""
+        k = np.arange(self.n_bins)[:, None]
+        return np.clip(np.minimum(self.stop, k + 1) - np.maximum(self.start, k), 0, 1) * self.share
+
+    def mean_log_share(self, weights: np.ndarray) -> float:
+        """What `share` adds to the mean log-likelihood."""
+        return float(np.log(self.share) @ weights / weights.sum())
+
+    def optional_bins(self) -> np.ndarray:
+        """Which bins could have no probability, since no observation is confined to them."""
+        first = self.start.astype(np.intp)
+        confined = self.stop - first <= 1
+        if self.entry is not None:
+            confined &= self.entry < self.n_bins - 1
+        return np.bincount(first[confined], minlength=self.n_bins) == 0
+
+
+def encode(y: Surv, points: np.ndarray, r_compatible: bool) -> Ranges:
+    """Place `y` on the bins that `points` make."""
+    return _encode_as_r(y, points) if r_compatible else _encode(y, points)
+
+
+def _encode(y: Surv, points: np.ndarray) -> Ranges:
+    """Bins are (a, b], and a censored row covers the share of each bin's width that is inside its interval."""
+    m = len(points)
+    edges = np.concatenate([[0.0], points])
+    widths = np.concatenate([np.diff(edges), [np.inf]])  # no share of the open bin is ever cut off
+    widths[0] = widths[0] or np.inf  # a point at 0 makes a bin that holds that instant alone
+
+    def after(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first bin that reaches past each time, and the position of the time."""
+        k = points.searchsorted(times, "right")
+        return k, np.minimum(k + (np.maximum(times, 0) - edges[k]) / widths[k], np.nextafter(k + 1.0, 0))
+
+    exact = y.lower == y.upper
+    lower = y.lower if y.entry is None else np.maximum(y.lower, y.entry)
+    first, start = after(lower)
+    last = points.searchsorted(y.upper, "left")
+    stop, share = last + 1.0, np.ones(len(y))
+    inside = (exact | (first == last)).nonzero()[0]
+    bounded = (~exact & (last < m) & (y.upper > 0)).nonzero()[0]
+    if len(bounded):
+        k = last[bounded]
+        stop[bounded] = k + (y.upper[bounded] - edges[k]) / widths[k]
+    cut = inside[~exact[inside] & (last[inside] < m) & (y.upper[inside] > 0)]
+    share[cut] = (y.upper[cut] - np.maximum(lower[cut], 0)) / widths[last[cut]]
+    start[inside], stop[inside] = last[inside], last[inside] + 1
+    return Ranges(m + 1, start, stop, None if y.entry is None else after(y.entry)[1], share)
+
+
+def _encode_as_r(y: Surv, points: np.ndarray) -> Ranges:
+    """Bins are [a, b), and a row covers the whole of every bin that it touches."""
+    interval = np.isfinite(y.lower) & np.isfinite(y.upper) & (y.lower < y.upper)
+    first = np.where(interval, points.searchsorted(y.lower, "left"), points.searchsorted(y.lower, "right"))
+    last = np.where(interval, points.searchsorted(y.upper, "left"), points.searchsorted(y.upper, "right"))
+    return Ranges(len(points) + 1, first.astype(float), last + 1.0, None, np.ones(len(y)))

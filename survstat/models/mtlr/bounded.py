@@ -1,0 +1,118 @@
+"""Minimises MTLR's objective within bounds.
+
+A change of variables does not keep a box. So the biases, and the weights of each feature that reaches a bound, are
+only rescaled, and L-BFGS-B holds them in. All other weights are preconditioned, and follow the bounded ones to
+where the quadratic model puts their optimum. docs/methods.md has the derivations.
+"""
+
+import numpy as np
+
+from survstat.losses.base import RowLoss
+from survstat.models.mtlr.objective import ROUNDING, Stage, penalty, time_axes, to_bins, value_at
+from survstat.optimize.features import principal_axes
+from survstat.optimize.lbfgs import descend
+from survstat.optimize.linear import LinearLoss
+from survstat.optimize.threads import Team
+
+# Rescaling alone leaves the Hessian far from the identity, so the gradient understates the gap.
+_CAUTION = 1e-3
+_ROUND_LENGTH = 200
+
+
+class _Split:
+    """The features as bounded ones (`held`, the bias among them) and the principal axes of the rest."""
+
+    def __init__(self, rows: RowLoss, features: np.ndarray, held: np.ndarray, team: Team) -> None:
+        self.held, self.count = held, int(held.sum())
+        shares = rows.weights / rows.weights.sum()
+        turned, self.axes, self.variances = principal_axes(features[np.r_[True, ~held[1:]]], rows.weights)
+        bounded, turned = features[held], turned[1:]
+        self.squares = bounded**2 @ shares
+        self.products = turned @ (bounded * shares).T
+        self.loss = LinearLoss(rows, np.concatenate([bounded, turned]), team)
+
+    def inward(self, weights: np.ndarray) -> np.ndarray:
+        return np.concatenate([weights[self.held], self.axes.T @ weights[~self.held]])
+
+    def outward(self, weights: np.ndarray) -> np.ndarray:
+        result = np.empty((len(self.held), weights.shape[1]))
+        result[self.held], result[~self.held] = weights[: self.count], self.axes @ weights[self.count :]
+        return result
+
+
+class _Round:
+    """One run of L-BFGS-B's view of the objective, with curvature taken at `weights` and moved inside the box."""
+
+    def __init__(self, split: _Split, C1: float, weights: np.ndarray, lower: float, upper: float) -> None:
+        self.split, self.C1, count = split, C1, split.count
+        over_time, self.axes = time_axes(split.loss.with_information(to_bins(weights))[2])
+        stiffness = split.variances[:, None] * over_time + C1
+        self.free_step, self.follow = stiffness**-0.5, over_time / stiffness
+        own = split.squares[:, None] * over_time
+        net = np.maximum(own - over_time * (split.products.T**2 @ self.follow), 1e-12 * own)
+        net[1:] += C1
+        self.held_step = (net @ self.axes.T**2 + 1e-300) ** -0.5
+
+        self.origin = weights
+        z = np.zeros(weights.shape)
+        z[:count] = (np.clip(weights[:count], lower, upper) - weights[:count]) / self.held_step
+        self.origin = self.weights(z.ravel())
+        self.origin[:count] = np.clip(self.origin[:count], lower, upper)
+        low, high = np.full(weights.shape, -np.inf), np.full(weights.shape, np.inf)
+        low[:count], high[:count] = ((bound - self.origin[:count]) / self.held_step for bound in (lower, upper))
+        self.box = low.ravel(), high.ravel()
+
+    def weights(self, z: np.ndarray) -> np.ndarray:
+        z, count = z.reshape(self.origin.shape), self.split.count
+        held = self.held_step * z[:count]
+        free = self.free_step * z[count:] - self.follow * (self.split.products @ held @ self.axes)
+        return self.origin + np.concatenate([held, free @ self.axes.T])
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, count = self.weights(z), self.split.count
+        value, gradient = self.split.loss(to_bins(weights))
+        gradient = gradient[:, :-1].cumsum(axis=1)
+        gradient[1:] += self.C1 * weights[1:]
+        free = gradient[count:] @ self.axes
+        held = gradient[:count] - self.split.products.T @ (self.follow * free) @ self.axes.T
+        gradient = np.concatenate([self.held_step * held, self.free_step * free])
+        return value + penalty(weights[1:], self.C1), gradient.ravel()
+
+
+def solve_bounded(
+    rows: RowLoss,
+    features: np.ndarray,
+    team: Team,
+    C1: float,
+    starts: list[np.ndarray],
+    lower: float,
+    upper: float,
+    tolerance: float,
+    maxit: int,
+) -> Stage:
+    """The optimum within the bounds, from the best of `starts`. `features` is (1 + features) x rows."""
+
+    def outside(weights: np.ndarray) -> np.ndarray:
+        return ((weights < lower - 1e-12) | (weights > upper + 1e-12)).any(axis=1)
+
+    held = outside(starts[0])
+    held[0] = True
+    split, iterations = _Split(rows, features, held, team), 0
+    views = [_Round(split, C1, split.inward(start), lower, upper) for start in starts]
+    view = min(views, key=lambda view: value_at(split.loss, view.origin, C1))
+    while True:
+        value, gradient = view(np.zeros(view.origin.size))
+        length = min(_ROUND_LENGTH, maxit - iterations)
+        run = descend(view, value, gradient, _CAUTION * tolerance, length, view.box, memory=20)
+        iterations += max(run.iterations, 1)
+        weights = split.outward(view.weights(run.z))
+        strays = outside(weights) & ~split.held
+        stalled = value - run.value <= 1e-15 * value
+        converged = run.gap <= (max(tolerance, 10 * ROUNDING) if stalled else _CAUTION * tolerance)
+        if iterations >= maxit or ((converged or stalled) and not strays.any()):
+            weights = np.clip(weights, lower, upper)
+            value = value_at(LinearLoss(rows, features, team), weights, C1) if strays.any() else run.value
+            return Stage(weights, value, converged and not strays.any(), min(iterations, maxit))
+        if strays.any():
+            split = _Split(rows, features, split.held | strays, team)
+        view = _Round(split, C1, split.inward(weights), lower, upper)

@@ -1,0 +1,128 @@
+"""How an MTLR fit prints and what its summary says."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat.losses.mtlr import scores_to_survival
+from survstat.models.mtlr.objective import to_bins
+from survstat.report import Summary, listing, shorten
+
+if TYPE_CHECKING:
+    from survstat.models.mtlr.fit import MTLRFit
+
+_CROSSING = 0.1  # an effect is "mixed" if this share of the area between the two curves has the other sign
+
+
+def _column(values: np.ndarray, digits: int = 3) -> list[str]:
+    """Numbers with as many decimals each as give the largest `digits` significant ones, and at least two to most."""
+    sizes = np.abs(values[values != 0])
+    if not len(sizes):
+        return ["0"] * len(values)
+    decimals = digits - 1 - int(np.floor(np.log10(max(sizes.min(), sizes.max() / 100))))
+    if decimals > 8 or sizes.max() >= 1e9:
+        return [f"{value:.{digits - 1}e}" for value in values]
+    return [f"{value:.{max(decimals, 0)}f}" for value in values]
+
+
+def _time_labels(points: np.ndarray) -> list[str]:
+    """With the fewest digits, from three, that tell the points apart."""
+    return next((labels for d in range(3, 17) if len(set(labels := _column(points, d))) == len(points)), labels)
+
+
+def as_r_prints(fit: MTLRFit) -> str:
+    """The call, the time points and the weights, without the middle of a large matrix."""
+    m, names = len(fit.time_points), ["Bias", *fit._features]
+    rows = np.arange(m) if m <= 60 else np.r_[:10, m - 10 : m]
+    columns = np.arange(len(names)) if len(names) <= 30 else np.r_[:8, len(names) - 4 : len(names)]
+    times = _time_labels(fit.time_points[rows])
+    cells = [[shorten(names[j], 40), *_column(fit._weights[j, rows])] for j in columns]
+    if len(columns) < len(names):
+        cells.insert(8, ["..."] * (len(rows) + 1))
+    if len(rows) < m:
+        times.insert(10, "...")
+        for column in cells:
+            column.insert(11, "...")
+
+    width = max(map(len, times))
+    stubs = [label.ljust(width) for label in ["", *times]]
+    blocks = [stubs]
+    for column in cells:  # as in R, columns that do not fit on the line continue below
+        size = max(map(len, column)) + 1
+        if len(blocks[-1][0]) + size > 100:
+            blocks.append(stubs)
+        blocks[-1] = [line + cell.rjust(size) for line, cell in zip(blocks[-1], column, strict=True)]
+    lines = [
+        f"Call:  {shorten(fit.call, 300)}",
+        "",
+        "Time points:",
+        textwrap.fill(" ".join(times), 100),
+        "",
+        "Weights:",
+    ]
+    lines += [line for block in blocks for line in block]
+    if len(rows) < m or len(columns) < len(names):
+        lines.append(f"[{m:,} time points x {len(names):,} columns; weight_matrix has them all]")
+    if not fit.converged:
+        lines += ["", "The fit did not converge."]
+    return "\n".join(lines)
+
+
+def feature_effects(fit: MTLRFit) -> pd.DataFrame:
+    """Each feature's influence, and what a rise of one standard deviation around the mean does to the curve."""
+    moments = fit._moments
+    centre = fit._predictor(moments.mean[None, :])
+    half = (to_bins(fit._weights[1:]).T * (moments.multiplier(fit.normalize) * moments.sd / 2)).copy()
+    above, below = centre + half, centre - half
+    scores_to_survival(above)
+    scores_to_survival(below)
+    change, knots = above - below, np.concatenate([[0], fit.time_points])
+    gained, lost = (np.trapezoid(np.maximum(sign * change, 0), knots, axis=0) for sign in (1, -1))
+    direction = np.select(
+        [gained + lost == 0, np.minimum(gained, lost) > _CROSSING * (gained + lost), gained > lost],
+        ["none", "mixed", "later"],
+        "earlier",
+    )
+    table = fit.influence.to_frame().assign(rmst_change=gained - lost, direction=direction)
+    return table.sort_values("influence", ascending=False, kind="stable")
+
+
+def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
+    features, points = feature_effects(fit), fit.time_points
+    steps = f"{fit.iterations:,} iteration" + "s" * (fit.iterations != 1)
+    facts = fit._facts() | {
+        "Time points": f"{len(points):,}, from {points[0]:,.6g} to {points[-1]:,.6g}"
+        + " (R's bins)" * fit.r_compatible,
+        "Penalty": f"C1 = {fit.C1:g}, on {'normalised' if fit.normalize else 'raw'} features",
+        "Converged": f"yes, in {steps}" if fit.converged else f"NO, stopped after {steps}",
+        "Log-likelihood": f"{fit.loglik:,.2f}",
+        "Concordance": "no comparable pairs" if np.isnan(fit.concordance) else f"{fit.concordance:.3f} (training rows)",
+    }
+    top = features.head(numfeatures)
+    cells = {
+        "influence": [f"{value:.3g}" if value < 1e-3 else f"{value:.4f}" for value in top["influence"]],
+        "RMST change": ["+" * (cell[0] != "-") + cell for cell in _column(top["rmst_change"].to_numpy(), 2)],
+        "event": top["direction"].to_numpy(),
+    }
+    notes = []
+    if len(top):
+        notes += [
+            "Influence: the sum of a feature's absolute weights, per standard deviation.",
+            f"RMST change: in the mean time up to {points[-1]:,.6g}, as the feature rises by one standard deviation.",
+            "Event: whether that rise brings it earlier or later; 'mixed' if the two curves cross.",
+        ]
+    if len(top) < len(features):
+        notes.append(f"{len(top):,} of {len(features):,} features are shown; summary().features has them all.")
+    references = [f"{name} = {level}" for name, level in fit.design.references.items()]
+    if references:
+        notes.append(f"Reference levels: {listing(references, 8)}.")
+    held = ((fit._weights[1:] <= fit.lower) | (fit._weights[1:] >= fit.upper)).any(axis=1) & (fit._moments.sd > 0)
+    if held.any():
+        notes.append(
+            f"Weights are held at lower or upper for {listing([fit._features[j] for j in held.nonzero()[0]])}."
+        )
+    return Summary("Multi-task logistic regression", facts, [pd.DataFrame(cells, top.index)], notes, features=features)

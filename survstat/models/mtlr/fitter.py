@@ -1,0 +1,125 @@
+"""MTLR's formula layer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat.arguments import number
+from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.formula import ModelFrame, model_frame
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.mtlr.fit import MTLRFit
+from survstat.models.mtlr.options import THRESHOLD, Options, check_options
+from survstat.models.mtlr.problem import Problem
+from survstat.optimize.threads import Team
+from survstat.report import listing
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def mtlr(
+    formula: str,
+    data: Any,
+    time_points: ArrayLike | None = None,
+    nintervals: int | None = None,
+    normalize: bool = True,
+    C1: float = 1.0,
+    train_biases: bool = True,
+    train_uncensored: bool = True,
+    seed_weights: ArrayLike | None = None,
+    threshold: float = THRESHOLD,
+    maxit: int = 5000,
+    lower: float = -15.0,
+    upper: float = 15.0,
+    r_compatible: bool = False,
+    *,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    n_jobs: int | None = None,
+) -> MTLRFit:
+    """Fit multi-task logistic regression (Yu et al. 2011), which gives each row a survival curve of its own shape.
+
+    Right, left, interval and mixed censoring are taken, with or without delayed entry.
+
+    Args:
+        formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
+        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        time_points: The upper ends of the time bins. By default, `nintervals` + 1 quantiles of the observed times.
+        nintervals: By default the square root of the number of rows, rounded up. Unused if `time_points` is given.
+        normalize: Whether features are centred and divided by their standard deviation.
+        C1: The strength of the ridge penalty on the weights. `mtlr_cv` chooses it.
+        train_biases: Whether the biases start at the life-table estimate.
+        train_uncensored: Whether the first guess of the biases treats censored rows as events.
+        seed_weights: The starting point, instead: a matrix laid out like `weight_matrix`, or its columns end to end.
+        threshold: The fit stops when the objective is estimated to be this close to its minimum.
+        maxit: The most iterations of L-BFGS-B.
+        lower: The least value of any weight or bias.
+        upper: The greatest.
+        r_compatible: Whether to use the bins of R's MTLR package, which reproduce its weights but bias the curves.
+        weights: Case weights, as a column name or an array. Only their ratios affect the curves.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        n_jobs: The number of threads; by default, every core. Results do not depend on it.
+    """
+    given = dict(locals())
+    options, C1, team = check_options(given), number("C1", C1, least=0), Team(n_jobs)
+    frame = mtlr_frame("mtlr", given, options)
+    with team:
+        return fit_frame(frame, options, C1, team, describe_call(mtlr, given))
+
+
+def mtlr_frame(fitter: str, given: dict[str, Any], options: Options) -> ModelFrame:
+    """The rows that a fitter's arguments describe, if MTLR can fit them."""
+    passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env")}
+    frame = model_frame(**passed, fitter=fitter)
+    y = frame.y
+    if y.cause is not None:
+        raise InputError(
+            f"{y.status_name} is categorical, which means competing risks, and {fitter} does not fit those: "
+            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1] if y.causes else 'event'!r}"
+        )
+    if y.entry is not None and options.r_compatible:
+        raise InputError("r_compatible=True cannot take delayed entry (start-stop data), which R's MTLR refuses")
+    earliest = y.time if y.entry is None else np.minimum(y.time, y.entry)
+    if earliest.min() < 0:
+        row = int(np.argmax(earliest < 0))
+        name = y.time_name if y.time[row] < 0 else "the entry time"
+        raise InputError(
+            f"{name} is negative ({earliest[row]:g}) in row {frame.rows[row]}; {fitter} needs times from 0"
+        )
+    if not y.event.any():
+        raise InputError(f"there are no events: by {y.status_name}, all {len(y):,} rows used are right-censored")
+    return frame
+
+
+def fit_frame(frame: ModelFrame, options: Options, C1: float, team: Team, call: str) -> MTLRFit:
+    problem = Problem(frame.x, frame.y, frame.weights, options, team)
+    constant = [frame.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]
+    if constant:
+        warn(f"constant in the rows used, and so given zero weights: {listing(constant)}")
+    solution = problem.solve(C1)
+    if not solution.converged:
+        cause = f"reached maxit={options.maxit}" if solution.iterations >= options.maxit else "could make no progress"
+        cure = "raise maxit or C1" + ("" if options.normalize else ", or use normalize=True")
+        warn(f"mtlr {cause} before it converged: {cure}", ConvergenceWarning)
+    return MTLRFit(
+        call=call,
+        counts=Counts.of(frame),
+        converged=solution.converged,
+        design=frame.design,
+        time_points=problem.time_points,
+        C1=C1,
+        normalize=options.normalize,
+        r_compatible=options.r_compatible,
+        lower=options.lower,
+        upper=options.upper,
+        loglik=solution.loglik,
+        iterations=solution.iterations,
+        _training=Training.of(frame),
+        _weights=solution.weights,
+        _moments=problem.moments,
+    )

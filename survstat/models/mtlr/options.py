@@ -1,0 +1,57 @@
+"""The arguments that `mtlr` and `mtlr_cv` share, checked once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from survstat.arguments import flag, number, numbers, whole
+from survstat.errors import InputError
+
+MAX_TIME_POINTS = 5000
+MAX_WEIGHTS = 20_000_000
+THRESHOLD = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    time_points: np.ndarray | None
+    nintervals: int | None
+    normalize: bool
+    train_biases: bool
+    train_uncensored: bool
+    seed_weights: np.ndarray | None
+    threshold: float
+    maxit: int
+    lower: float
+    upper: float
+    r_compatible: bool
+
+
+def check_options(given: dict[str, Any]) -> Options:
+    """Options from a fitter's arguments, by name."""
+    points, nintervals, seed = given["time_points"], given["nintervals"], given["seed_weights"]
+    if points is not None:
+        points = numbers("time_points", points, least=0, durations=True).ravel()
+        if not points.any():
+            raise InputError("time_points needs at least one time above 0")
+        if len(points) > MAX_TIME_POINTS:
+            raise InputError(f"time_points has {len(points):,} times; the limit is {MAX_TIME_POINTS:,}")
+    if nintervals is not None:
+        nintervals = whole("nintervals", nintervals, least=0, most=MAX_TIME_POINTS - 1)
+    lower, upper = (number(name, given[name], finite=False) for name in ("lower", "upper"))
+    if not lower < upper:
+        raise InputError(f"lower ({lower:g}) must be below upper ({upper:g})")
+    threshold = number("threshold", given["threshold"])
+    if threshold <= 0:
+        raise InputError(f"threshold must be positive, not {threshold:g}")
+    return Options(
+        time_points=points,
+        nintervals=nintervals,
+        seed_weights=None if seed is None else numbers("seed_weights", seed),
+        threshold=threshold,
+        maxit=whole("maxit", given["maxit"], least=0),
+        lower=lower,
+        upper=upper,
+        **{name: flag(name, given[name]) for name in ("normalize", "train_biases", "train_uncensored", "r_compatible")},
+    )

@@ -1,0 +1,41 @@
+"""Fitted MTLR weights as a function from covariates to curves."""
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.binned import BinnedCurves
+from survstat.losses.mtlr import MTLRLoss
+from survstat.models.mtlr.bins import encode
+from survstat.models.mtlr.objective import to_bins
+from survstat.optimize.features import Moments
+from survstat.optimize.linear import LinearLoss
+from survstat.optimize.threads import Team
+from survstat.response import Surv
+
+
+class Predictor:
+    """Called with rows of a design, gives their scores as bins x rows."""
+
+    def __init__(self, time_points: np.ndarray, weights: np.ndarray, moments: Moments, normalize: bool) -> None:
+        coefficients = to_bins(weights)
+        self._time_points, self._centre = time_points, moments.mean
+        self._slopes = np.ascontiguousarray(coefficients[1:].T * moments.multiplier(normalize))
+        self._at_centre = coefficients[0] if normalize else coefficients[0] + self._slopes @ moments.mean
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        centred = x - self._centre
+        scores = self._slopes @ centred.T
+        scores += self._at_centre[:, None]
+        scores[0, np.isnan(centred[:, :1]).any(axis=1)] = np.nan  # BLAS need not carry NaN through a zero weight
+        return scores
+
+    def curves(self, x: np.ndarray, index: pd.Index | None = None) -> BinnedCurves:
+        return BinnedCurves(self._time_points, self, x, pd.RangeIndex(len(x)) if index is None else index)
+
+    def mean_loglik(self, x: np.ndarray, y: Surv, weights: np.ndarray | None, r_compatible: bool, team: Team) -> float:
+        """The mean log-likelihood of these rows, on the fitted bins."""
+        ranges = encode(y, self._time_points, r_compatible)
+        rows = MTLRLoss(ranges.n_bins, ranges.start, ranges.stop, ranges.entry, weights)
+        features = np.ascontiguousarray(np.vstack([np.ones(len(x)), (x - self._centre).T]))
+        value, _ = LinearLoss(rows, features, team)(np.ascontiguousarray(np.vstack([self._at_centre, self._slopes.T])))
+        return ranges.mean_log_share(rows.weights) - value

@@ -1,0 +1,154 @@
+"""MTLR's matrix layer: a design and a response, prepared once and solved for any C1."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.losses.mtlr import MTLRLoss
+from survstat.models.mtlr.bins import complete_grid, encode, quantile_points
+from survstat.models.mtlr.bounded import solve_bounded
+from survstat.models.mtlr.objective import Stage, from_bins, penalty, to_bins, value_at
+from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
+from survstat.models.mtlr.start import starting_scores
+from survstat.models.mtlr.unbounded import rounds
+from survstat.optimize.features import principal_axes, standardise
+from survstat.optimize.linear import LinearLoss
+from survstat.optimize.threads import Team
+from survstat.response import Surv
+
+_PATIENCE = 300  # iterations outside the bounds, after which the optimum is taken to be outside them too
+
+
+class Solution(NamedTuple):
+    weights: np.ndarray  # (1 + features) x time points, biases first
+    loglik: float
+    converged: bool
+    iterations: int
+
+
+class Problem:
+    """Everything that a fit needs and C1 does not change. All of it is learnt from these rows."""
+
+    def __init__(self, x: np.ndarray, y: Surv, weights: np.ndarray | None, options: Options, team: Team) -> None:
+        self._x, self._options, self._team = x, options, team
+        n, p = x.shape
+        self._asked, self.time_points = _grid(y, weights, options)
+        if (p + 1) * len(self.time_points) > MAX_WEIGHTS:
+            raise InputError(
+                f"{p:,} features at {len(self.time_points):,} time points pass the limit of {MAX_WEIGHTS:,} weights: "
+                "lower nintervals, or use fewer features"
+            )
+        self._seed = None if options.seed_weights is None else self._place(options.seed_weights)
+
+        self._total = float(n if weights is None else weights.sum())
+        weights = np.ones(n) if weights is None else weights / weights.mean()
+        self._ranges = ranges = encode(y, self.time_points, options.r_compatible)
+        self._rows = MTLRLoss(ranges.n_bins, ranges.start, ranges.stop, ranges.entry, weights)
+        self._optional = ranges.optional_bins()
+
+        features, self.moments = standardise(x, weights, options.normalize)
+        features, self._axes, self._variances = principal_axes(features, weights)
+        self._loss = LinearLoss(self._rows, features, team)
+        # The features are always centred inside. Without `normalize` the user's are not, so the biases differ.
+        self._offset = np.zeros(p) if options.normalize else self.moments.mean * (self.moments.sd > 0)
+
+    def _place(self, seed: np.ndarray) -> np.ndarray:
+        """`seed_weights`, given for the time points asked for or for those in use, on the grid in use."""
+        width, m = self._x.shape[1] + 1, len(self.time_points)
+        for points in (self._asked, self.time_points):
+            if seed.shape in ((width * len(points),), (len(points), width)):
+                placed, used = np.zeros((width, m)), np.isin(points, self.time_points)
+                given = seed.T.reshape(width, len(points))
+                placed[:, self.time_points.searchsorted(points[used])] = given[:, used]
+                return np.clip(placed, self._options.lower, self._options.upper)
+        raise InputError(
+            f"seed_weights has the shape {seed.shape}, but needs (features + 1) x time points = "
+            f"{width} x {len(self._asked)} = {width * len(self._asked)} values, or a matrix like weight_matrix"
+        )
+
+    def _without_covariates(self) -> np.ndarray:
+        weights = np.zeros((self._x.shape[1] + 1, len(self.time_points)))
+        options = self._options
+        scores = starting_scores(self._ranges, self._rows.weights, options.train_biases, options.train_uncensored)
+        weights[0] = from_bins(scores)
+        return weights
+
+    def _inward(self, weights: np.ndarray) -> np.ndarray:
+        return np.vstack([weights[0] + self._offset @ weights[1:], self._axes.T @ weights[1:]])
+
+    def _outward(self, weights: np.ndarray) -> np.ndarray:
+        slopes = self._axes @ weights[1:]
+        slopes[self.moments.sd == 0] = 0
+        return np.vstack([weights[0] - self._offset @ slopes, slopes])
+
+    def _inside(self, weights: np.ndarray) -> bool:
+        varying = weights[np.concatenate([[True], self.moments.sd > 0])]
+        return bool(varying.min() >= self._options.lower - 1e-9 and varying.max() <= self._options.upper + 1e-9)
+
+    def _lift_empty_bins(self, weights: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Give empty bins the least probability that the bounds allow, and say whether that is next to nothing."""
+        scores = to_bins(weights[0])
+        k = np.arange(len(scores))
+        fall, rise = k * min(self._options.upper, 1e3), k * max(self._options.lower, -1e3)
+        floor = np.maximum(
+            np.maximum.accumulate(scores + fall) - fall, np.maximum.accumulate((scores + rise)[::-1])[::-1] - rise
+        )
+        lift = np.where(self._optional, floor - scores, 0)
+        typical = scores + to_bins(self._offset @ weights[1:])
+        before, after = np.logaddexp.reduce(typical), np.logaddexp.reduce(typical + lift)
+        lifted = weights.copy()
+        lifted[0] += from_bins(lift)
+        return lifted, after - before <= max(10 * math.sqrt(self._options.threshold), 1e-5)
+
+    def solve(self, C1: float, start: np.ndarray | None = None) -> Solution:
+        """The optimum for `C1`, from `start`, the seed weights, or else the fit without covariates."""
+        options = self._options
+        if start is None:
+            start = self._without_covariates() if self._seed is None else self._seed
+        inner = self._inward(start)
+        for stage in rounds(self._loss, self._variances, self._optional, C1, inner, options.threshold, options.maxit):
+            weights = self._outward(stage.weights)
+            inside, value = self._inside(weights), stage.value
+            if not inside:
+                weights, slight = self._lift_empty_bins(weights)
+                inside, value = slight and self._inside(weights), math.nan
+            if not inside and stage.iterations >= _PATIENCE:
+                break
+        if not inside:
+            stage = self._solve_bounded(C1, weights, stage.iterations)
+            weights, value = stage.weights, stage.value
+        weights = np.clip(weights, options.lower, options.upper)
+        weights[1:][self.moments.sd == 0] = 0
+        if math.isnan(value):
+            value = value_at(self._loss, self._inward(weights), C1)
+        mean_loglik = penalty(weights[1:], C1) - value + self._ranges.mean_log_share(self._rows.weights)
+        return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
+
+    def _solve_bounded(self, C1: float, weights: np.ndarray, used: int) -> Stage:
+        options = self._options
+        features, _ = standardise(self._x, self._rows.weights, options.normalize)
+        features[1:] += self._offset[:, None]
+        varying = np.concatenate([[True], self.moments.sd > 0])
+        starts = [start[varying] for start in (weights, self._lift_empty_bins(self._without_covariates())[0])]
+        bounds, left = (options.lower, options.upper), options.maxit - used
+        stage = solve_bounded(self._rows, features[varying], self._team, C1, starts, *bounds, options.threshold, left)
+        weights = np.zeros_like(weights)
+        weights[varying] = stage.weights
+        return stage._replace(weights=weights, iterations=used + stage.iterations)
+
+
+def _grid(y: Surv, weights: np.ndarray | None, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """The time points asked for, as they come, and the grid that they lead to."""
+    asked = options.time_points
+    if asked is None:
+        default = min(math.isqrt(len(y) - 1) + 1, MAX_TIME_POINTS - 1)
+        nintervals = default if options.nintervals is None else options.nintervals
+        asked = quantile_points(y, weights, nintervals, options.r_compatible)
+    points = np.unique(asked)
+    if not points[-1]:
+        raise InputError(f"nearly all of {y.time_name} is 0, so its quantiles make no grid: give time_points")
+    if options.r_compatible:
+        return asked, points
+    return asked, complete_grid(points[points > 0] if options.time_points is None else points, y)

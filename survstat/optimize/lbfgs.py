@@ -1,0 +1,82 @@
+"""SciPy's L-BFGS-B on a preconditioned problem, with a stopping rule of our own."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+Box = tuple[np.ndarray, np.ndarray]
+
+
+class Descent(NamedTuple):
+    """The best point that a run of L-BFGS-B found."""
+
+    z: np.ndarray
+    value: float
+    gap: float  # how much lower the objective can go, were its Hessian the identity
+    iterations: int
+
+
+class _CloseEnough(Exception):
+    pass
+
+
+def _gap(z: np.ndarray, gradient: np.ndarray, box: Box | None) -> float:
+    if box is None:
+        return 0.5 * float(gradient @ gradient)
+    step = np.clip(z - gradient, *box) - z
+    return -float(step @ (gradient + 0.5 * step))
+
+
+def descend(
+    objective: Objective,
+    value: float,
+    gradient: np.ndarray,
+    tolerance: float,
+    maxit: int,
+    box: Box | None = None,
+    memory: int = 10,
+) -> Descent:
+    """Minimise `objective` from z = 0, where it has `value` and `gradient`, until the gap is within `tolerance`.
+
+    The caller scales z so that the Hessian is near the identity. The gap is judged here, from the projected
+    gradient: SciPy's own tests depend on the objective's offset and scale, and pass at points that are no optimum.
+    """
+    best = Descent(np.zeros(len(gradient)), value, _gap(np.zeros(len(gradient)), gradient, box), 0)
+    if best.gap <= tolerance or maxit < 1:
+        return best
+    # L-BFGS-B's first trial step has length 1. In these units that is Newton's step, or a safe part of it.
+    unit = min(math.sqrt(2 * best.gap), 1.0)
+    rounding = 8 * np.finfo(float).eps * max(abs(value), 1)
+    iterations, started = 0, False
+
+    def scaled(y: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best, started
+        if not started:
+            started = True
+            return 0.0, gradient / unit
+        z = y * unit
+        trial, slope = objective(z)
+        gap = _gap(z, slope, box)
+        if not math.isfinite(trial + gap):
+            raise FloatingPointError("the objective or its gradient is not finite")
+        if trial < best.value or (trial <= best.value + rounding and gap < best.gap):
+            best = Descent(z, trial, gap, 0)
+            if gap <= tolerance:
+                raise _CloseEnough
+        return (trial - value) / unit**2, slope / unit
+
+    def count(y: np.ndarray) -> None:
+        nonlocal iterations
+        iterations += 1
+
+    bounds = None if box is None else optimize.Bounds(box[0] / unit, box[1] / unit)
+    options = {"maxiter": maxit, "maxfun": 2**30, "ftol": 0, "gtol": 0, "maxcor": memory, "maxls": 30}
+    with suppress(_CloseEnough):
+        optimize.minimize(scaled, best.z, jac=True, method="L-BFGS-B", bounds=bounds, callback=count, options=options)
+        return best._replace(iterations=max(iterations, 1))
+    return best._replace(iterations=iterations + 1)

@@ -1,0 +1,1 @@
+"""Plots. Matplotlib is imported when the first one is drawn."""

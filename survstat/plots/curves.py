@@ -1,0 +1,102 @@
+"""Drawing survival curves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import numbers
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError
+from survstat.plots.style import COLOURS, legend, prepare, series_style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+_MOST_NAMED = 15
+_MOST_BY_DEFAULT = 500
+
+
+def _positions(index: Any, n: int) -> np.ndarray:
+    if index is None:
+        return np.linspace(0, n - 1, min(n, _MOST_BY_DEFAULT)).round().astype(int)
+    try:
+        return np.atleast_1d(np.arange(n)[index if isinstance(index, slice) else np.asarray(index)])
+    except IndexError:
+        raise InputError(f"index must pick among {n:,} curves by position, from 0 to {n - 1:,}") from None
+
+
+def _colours(color: Any, count: int) -> list[Any]:
+    from matplotlib.colors import is_color_like
+
+    colours = [color] * count if is_color_like(color) else list(color) if np.iterable(color) else []
+    if len(colours) != count or not all(map(is_color_like, colours)):
+        raise InputError(f"color must be one colour, or one for each of the {count} curves")
+    return colours
+
+
+def plotcurves(
+    curves: pd.DataFrame | SurvivalCurves,
+    index: ArrayLike | slice | None = 0,
+    color: str | Sequence[Any] | None = None,
+    xlim: ArrayLike | None = None,
+    remove_legend: bool = True,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw survival curves, and return the axes.
+
+    Args:
+        curves: What `fit.predict(...)` or `fit.curves(...)` returned.
+        index: The curves to draw, by position from 0. None draws all, or 500 spread evenly if there are more.
+        color: One colour, or one for each curve.
+        xlim: The first and the last time to show.
+        remove_legend: Whether to leave out the legend if there are more than 15 curves.
+        ax: The axes to draw on; by default those of a new figure.
+    """
+    if not isinstance(curves, pd.DataFrame | SurvivalCurves):
+        raise InputError("curves must come from fit.curves(), or from fit.predict() with a type that gives curves")
+    limits = None if xlim is None else numbers("xlim", xlim, durations=True)
+    if limits is not None and (limits.shape != (2,) or limits[0] >= limits[1]):
+        raise InputError("xlim must be a first and a later last time")
+    total = curves.shape[1] if isinstance(curves, pd.DataFrame) else len(curves)
+    rows = _positions(index, total)
+    if not len(rows):
+        raise InputError("index picks no curve")
+    if isinstance(curves, pd.DataFrame):
+        table = curves.iloc[:, rows].sort_index()
+    else:
+        further = [] if limits is None else np.linspace(*limits, 200)
+        table = curves[rows].to_frame(np.union1d(curves.times, further))
+    times, values = numbers("the index of curves", table.index, finite=False), table.to_numpy(float, na_value=np.nan)
+    colours = None if color is None else _colours(color, len(rows))
+
+    ax = prepare(ax, "Time", "Survival probability")
+    if len(rows) > _MOST_NAMED and remove_legend:
+        from matplotlib.collections import LineCollection
+
+        paths = np.stack(np.broadcast_arrays(times, values.T), axis=-1)
+        alpha = float(np.clip(4 / np.sqrt(len(rows)), 0.02, 0.7))
+        ax.add_collection(LineCollection(list(paths), colors=colours or COLOURS[0], linewidths=0.8, alpha=alpha))
+    else:
+        drawn = len(ax.lines)
+        for i, (label, curve) in enumerate(zip(table.columns, values.T, strict=True)):
+            if np.isnan(curve).all():
+                ax.plot(times, curve, linestyle="none", label=f"{label} (missing data)")
+                continue
+            style = series_style(drawn) if colours is None else {"color": colours[i]}
+            ax.plot(times, curve, linewidth=1.6, label=str(label), **style)
+            drawn += 1
+        legend(ax, [line for line in ax.lines if not str(line.get_label()).startswith("_child")], "Row")
+    if index is None and len(rows) < total:
+        ax.set_title(f"{len(rows):,} of {total:,} curves", loc="right", fontsize="small")
+    ax.margins(x=0)
+    ax.autoscale_view()
+    ax.set_ylim(0, 1.02)
+    if limits is not None:
+        ax.set_xlim(*limits)
+    return ax

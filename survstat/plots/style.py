@@ -1,0 +1,47 @@
+"""The look that all plots share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from survstat.errors import InputError
+from survstat.report import shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", ":", "-.")
+MARKERS = "os^Dv"
+GREY = "#666666"
+
+
+def series_style(i: int) -> dict[str, Any]:
+    """The colour and dashes of the i-th line."""
+    return {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i // len(COLOURS) % len(DASHES)]}
+
+
+def prepare(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
+    """`ax`, or the axes of a new figure, with labels."""
+    from matplotlib.axes import Axes
+
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(6.8, 4.2), layout="constrained")[1]
+    elif not isinstance(ax, Axes):
+        raise InputError(f"ax must be a matplotlib Axes, not {type(ax).__name__}")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    return ax
+
+
+def legend(ax: Axes, lines: Sequence[Any], title: str | None = None, beside: bool = True) -> None:
+    """A legend, by default beside the axes, where it covers no line. Labels are shown as typed, never as TeX."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0} if beside else {}
+    labels = [shorten(line.get_label(), 40) for line in lines]
+    box = ax.legend(lines, labels, title=title, frameon=False, alignment="left", ncols=1 + len(lines) // 17, **place)
+    for text in (*box.get_texts(), box.get_title()):
+        text.set(parse_math=False, usetex=False)

@@ -1,0 +1,35 @@
+"""A progress bar that appears only once a job has shown itself to be long."""
+
+import threading
+import time
+from typing import Any, Self
+
+_DELAY = 2.0  # seconds
+
+
+class Progress:
+    """Counts finished steps, from any thread. `verbose` is True to show the bar at once, or None to never show it."""
+
+    def __init__(self, total: int, label: str, verbose: bool | None) -> None:
+        self._total, self._label, self._done = total, label, 0
+        self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
+        self._bar: Any = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        self.advance(0)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, steps: int = 1) -> None:
+        with self._lock:
+            self._done += steps
+            if self._bar is not None:
+                self._bar.update(steps)
+            elif self._done < self._total and time.monotonic() >= self._show_at:
+                from tqdm import tqdm
+
+                self._bar = tqdm(total=self._total, initial=self._done, desc=self._label, unit="fit")

@@ -1,0 +1,178 @@
+"""Choosing MTLR's penalty by cross-validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, flag, numbers, whole
+from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat.formula import ModelFrame
+from survstat.losses.concordance import harrell_c
+from survstat.models.base import Env, describe_call
+from survstat.models.mtlr.fit import MTLRFit
+from survstat.models.mtlr.fitter import fit_frame, mtlr, mtlr_frame
+from survstat.models.mtlr.options import THRESHOLD, Options, check_options
+from survstat.models.mtlr.predictor import Predictor
+from survstat.models.mtlr.problem import Problem
+from survstat.optimize.threads import Team
+from survstat.progress import Progress
+from survstat.report import Summary, listing
+from survstat.selection.folds import create_folds, split
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+_MEASURES = {"ll": "negative log-likelihood per row", "concordance": "concordance"}
+# Up to this many rows x features the folds run side by side. Past it, threads share one fit well enough, and
+# only one fold is in memory at a time.
+_SMALL = 200_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MTLRCV:
+    """What `mtlr_cv` returns.
+
+    Attributes:
+        best_C1: The C1 with the least mean loss, or the greatest mean concordance.
+        fit: The model refitted on all rows at `best_C1`.
+        fold_loss: The held-out measure, with a row for each fold and a column for each C1.
+        loss: "ll" or "concordance".
+    """
+
+    best_C1: float
+    fit: MTLRFit
+    fold_loss: pd.DataFrame
+    loss: str
+
+    @property
+    def avg_loss(self) -> pd.Series:
+        """The mean over folds, by C1. As in R it is the concordance itself if that is the loss."""
+        return self.fold_loss.mean().rename("avg_loss")
+
+    @property
+    def measure(self) -> str:
+        return _MEASURES[self.loss]
+
+    def summary(self) -> Summary:
+        """The measure at each C1. `.table` has it as numbers, with its standard error over folds."""
+        table = pd.DataFrame({"avg_loss": self.avg_loss, "se": self.fold_loss.sem()})
+        cells = table.map("{:.4f}".format).set_axis(["mean", "se"], axis=1)
+        cells = cells.set_axis([f"C1 = {C1:g}" + " (best)" * (self.best_C1 == C1) for C1 in table.index])
+        facts = {
+            "Measure": f"held-out {self.measure}, over {len(self.fold_loss)} folds",
+            "Best C1": f"{self.best_C1:g}",
+        }
+        return Summary("Cross-validated multi-task logistic regression", facts, [cells], table=table)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the held-out measure against C1."""
+        from survstat.plots.mtlr import plot_cv
+
+        return plot_cv(self, ax)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def mtlr_cv(
+    formula: str,
+    data: Any,
+    time_points: ArrayLike | None = None,
+    nintervals: int | None = None,
+    normalize: bool = True,
+    C1_vec: ArrayLike = (0.001, 0.01, 0.1, 1, 10, 100, 1000),
+    train_biases: bool = True,
+    train_uncensored: bool = True,
+    seed_weights: ArrayLike | None = None,
+    previous_weights: bool = True,
+    loss: str = "ll",
+    nfolds: int = 5,
+    foldtype: str = "fullstrat",
+    verbose: bool | None = False,
+    threshold: float = THRESHOLD,
+    maxit: int = 5000,
+    lower: float = -15.0,
+    upper: float = 15.0,
+    r_compatible: bool = False,
+    *,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+) -> MTLRCV:
+    """Choose `mtlr`'s C1 by cross-validation, and refit at the best. Other arguments are those of `mtlr`.
+
+    Each fold learns its time points, normalisation and spline knots from its own training rows.
+
+    Args:
+        C1_vec: The values to try.
+        previous_weights: Whether each fit starts from the same fold's fit at the next larger C1. It saves time only.
+        loss: "ll", the held-out negative log-likelihood per row, or "concordance", of the median times.
+        nfolds: The number of folds.
+        foldtype: "fullstrat", "censorstrat" or "random": see `create_folds`.
+        verbose: True shows a progress bar at once, False after two seconds, and None never.
+        seed: For the random fold types.
+    """
+    given = dict(locals())
+    options, team = check_options(given), Team(n_jobs)
+    loss, warm = choice("loss", loss, tuple(_MEASURES)), flag("previous_weights", previous_weights)
+    grid = pd.unique(numbers("C1_vec", C1_vec, least=0).ravel())
+    if not len(grid):
+        raise InputError("C1_vec is empty")
+    frame = mtlr_frame("mtlr_cv", given, options)
+    folds = create_folds(frame.y.time, frame.y.status, whole("nfolds", nfolds, least=2), foldtype, seed=seed)
+
+    with team, Progress(len(folds) * len(grid), "mtlr_cv", verbose) as progress:
+        outer, inner = (team, Team(1)) if frame.x.size <= _SMALL else (Team(1), team)
+        runs = outer.map(lambda i: _run_fold(frame, folds[i], grid, options, loss, warm, inner, progress), len(folds))
+        measures, converged = (np.array(part) for part in zip(*runs, strict=True))
+        if np.isnan(measures).all():
+            raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
+        mean = np.nanmean(measures, axis=0)
+        best = float(grid[mean.argmin() if loss == "ll" else mean.argmax()])
+        fit = fit_frame(frame, options, best, team, describe_call(mtlr, given | {"C1": best}))
+
+    if not converged.all():
+        short = listing([f"{C1:g}" for C1 in grid[~converged.all(axis=0)]])
+        warn(f"some folds did not converge at C1 = {short}: raise maxit", ConvergenceWarning)
+    if len(grid) > 1 and best > 0 and best in (grid.min(), grid.max()):
+        end, further = ("smallest", "smaller") if best == grid.min() else ("largest", "larger")
+        warn(f"the best C1, {best:g}, is the {end} in C1_vec; a {further} one may be better still", GridWarning)
+    fold_loss = pd.DataFrame(measures, pd.RangeIndex(len(folds), name="fold"), pd.Index(grid, name="C1"))
+    return MTLRCV(best, fit, fold_loss, loss)
+
+
+def _run_fold(
+    frame: ModelFrame,
+    held_out: np.ndarray,
+    grid: np.ndarray,
+    options: Options,
+    loss: str,
+    warm: bool,
+    team: Team,
+    progress: Progress,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out measure at each C1, and whether each fit converged."""
+    train, test = split(frame, held_out)
+    problem = Problem(*train, options, team)
+    measures, converged, start = np.full(len(grid), np.nan), np.ones(len(grid), dtype=bool), None
+    for i in np.argsort(-grid):
+        solution = problem.solve(float(grid[i]), start)
+        converged[i] = solution.converged
+        predictor = Predictor(problem.time_points, solution.weights, problem.moments, options.normalize)
+        if loss == "concordance":
+            measures[i] = harrell_c(test.y, -predictor.curves(test.x).median(), test.weights)
+        elif len(test.y):
+            measures[i] = -predictor.mean_loglik(*test, options.r_compatible, team)
+        start = solution.weights if warm else None
+        progress.advance()
+    return measures, converged
