@@ -1,0 +1,242 @@
+"""Columns as users supply them, turned into a few kinds of vector with one notion of a missing value."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat.errors import InputError
+
+CATEGORICAL = frozenset({"text", "factor", "ordered"})
+LOGICAL_LEVELS = ("FALSE", "TRUE")
+EXACT_INTEGERS = 2.0**53
+
+_DAY = np.timedelta64(1, "D")
+_DESCRIPTIONS = {
+    "number": "numbers",
+    "logical": "TRUE/FALSE values",
+    "date": "dates",
+    "matrix": "several columns",
+    "text": "text",
+    "factor": "categories",
+    "ordered": "ordered categories",
+}
+# Moves punctuation below the digits, in the order of the Unicode collation algorithm.
+_PUNCTUATION = {ord(c): i + 1 for i, c in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
+
+
+class Vector(NamedTuple):
+    """A column or a constant. `values` may be the caller's memory, so it is never written to.
+
+    | kind | values |
+    |---|---|
+    | number, logical, date | float64, NaN where missing; a logical is 0 or 1, a date is days since 1970 |
+    | text, factor, ordered | positions in `levels`, -1 where missing |
+    | matrix | float64, rows x columns; `levels` names the columns |
+    """
+
+    kind: str
+    values: np.ndarray
+    levels: tuple[str, ...] = ()
+    per_row: bool = True  # false for a constant such as c(1, 2, 3), even if there happen to be three rows
+    contrast: tuple[str, int] | None = None  # the coding and reference level chosen with C()
+    exact: np.ndarray | None = None  # the original integers, since float64 would merge long identifiers
+
+    def missing(self) -> np.ndarray:
+        if self.kind in CATEGORICAL:
+            return self.values < 0
+        missing = np.isnan(self.values)
+        return missing.any(axis=1) if self.kind == "matrix" else missing
+
+    def describe(self) -> str:
+        return describe_kind(self.kind)
+
+    def strings(self) -> np.ndarray:
+        """The values as an object array of labels, None where missing."""
+        labelled = categorize(self)
+        return np.array([*labelled.levels, None], dtype=object)[labelled.values]
+
+
+def describe_kind(kind: str) -> str:
+    return _DESCRIPTIONS[kind]
+
+
+def name_row(position: int, index: pd.Index | None = None) -> str:
+    """How a message refers to a row: by position, and by label too where that differs."""
+    if index is None or str(index[position]) == str(position):
+        return f"row {position}"
+    return f"row {position} (index {index[position]})"
+
+
+def list_some(items: Iterable[object], most: int = 8) -> str:
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f", ... ({len(texts):,} in all)" if len(texts) > most else "")
+
+
+def format_number(value: float, digits: int = 15) -> str:
+    """A number as R prints it: the fewest digits, in scientific notation only where that is shorter."""
+    if not np.isfinite(value):
+        return "NA" if np.isnan(value) else "Inf" if value > 0 else "-Inf"
+    mantissa, exponent = f"{value + 0.0:.{digits - 1}e}".split("e")
+    if "." in mantissa:
+        mantissa = mantissa.rstrip("0").rstrip(".")
+    decimals = max(0, len(mantissa.partition(".")[2]) - int(exponent))
+    fixed, scientific = f"{value + 0.0:.{decimals}f}", f"{mantissa}e{exponent}"
+    return fixed if len(fixed) <= len(scientific) else scientific
+
+
+def label(value: object) -> str:
+    """The name of a level. It does not depend on the dtype: 2 and 2.0 are both "2"."""
+    if isinstance(value, bool | np.bool_):
+        return LOGICAL_LEVELS[bool(value)]
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if abs(value) < 1e19 and value == int(value) else format_number(float(value))
+    return str(value)
+
+
+def collation_key(text: str) -> tuple[str, str, str]:
+    """Sorts as R does in an English locale (_x 10 9 a A b B), but the same on every machine."""
+    folded = plain = text.casefold()
+    if not text.isascii():
+        plain = "".join(c for c in unicodedata.normalize("NFKD", folded) if not unicodedata.combining(c))
+    return plain.translate(_PUNCTUATION), folded, text.swapcase()
+
+
+def positions_in(labels: Iterable[str], levels: Sequence[str]) -> np.ndarray:
+    """A look-up table from codes for `labels` to codes for `levels`. Absent labels, and code -1, give -1."""
+    position = {level: i for i, level in enumerate(levels)}
+    return np.array([*(position.get(text, -1) for text in labels), -1], dtype=np.intp)
+
+
+def from_codes(kind: str, codes: np.ndarray, labels: Sequence[str], per_row: bool = True) -> Vector:
+    """A categorical vector. Equal labels are merged, and those of text are sorted."""
+    distinct = dict.fromkeys(labels)
+    levels = tuple(sorted(distinct, key=collation_key) if kind == "text" else distinct)
+    if levels != tuple(labels):
+        codes = positions_in(labels, levels)[codes]
+    return Vector(kind, codes.astype(np.intp, copy=False), levels, per_row)
+
+
+def categorize(x: Vector) -> Vector:
+    """`x` with a level for each distinct value, in order of value. Categorical vectors are left as they are."""
+    if x.kind in CATEGORICAL:
+        return x
+    if x.kind == "matrix":
+        raise InputError("a term of several columns cannot be used as categories")
+    present = ~np.isnan(x.values)
+    codes = np.full(len(present), -1, dtype=np.intp)
+    codes[present], distinct = pd.factorize((x.values if x.exact is None else x.exact)[present], sort=True)
+    if x.kind == "logical":
+        labels = [LOGICAL_LEVELS[int(value)] for value in distinct]
+    elif x.kind == "date" and (np.abs(distinct) < 1e9).all():
+        seconds = np.round(distinct * 86400).astype("datetime64[s]")
+        labels = [str(moment).removesuffix("T00:00:00") for moment in seconds]
+    else:
+        labels = [label(value) for value in distinct.tolist()]
+    return from_codes("factor", codes, labels, x.per_row)
+
+
+def drop_unused(x: Vector) -> Vector:
+    used = np.bincount(x.values + 1, minlength=len(x.levels) + 1)[1:] > 0
+    if used.all():
+        return x
+    levels = tuple(level for level, keep in zip(x.levels, used.tolist(), strict=True) if keep)
+    return x._replace(values=np.append(np.cumsum(used) - 1, -1)[x.values], levels=levels)
+
+
+def is_polars(value: object, class_name: str) -> bool:
+    return any(c.__name__ == class_name and c.__module__.startswith("polars.") for c in type(value).__mro__)
+
+
+def as_vector(values: Any, name: str) -> Vector:
+    """Classify a Series, array, list or scalar by what it holds. Rows are taken by position, never by label."""
+    try:
+        return _classify(values, name)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+        raise InputError(f"{name} must hold numbers, text, categories, dates or TRUE/FALSE ({error})") from error
+
+
+def _classify(values: Any, name: str) -> Vector:
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.api.extensions.ExtensionDtype):
+        return _from_extension(getattr(values, "array", values), name)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
+    elif dtype is not None and is_polars(dtype, "Enum"):
+        codes = values.to_physical().to_numpy().astype(np.float64)
+        return from_codes("factor", np.nan_to_num(codes, nan=-1).astype(np.intp), dtype.categories.to_list())
+    array = values.to_numpy() if hasattr(values, "to_numpy") else np.asarray(values)
+    if array.dtype.kind in "UST":
+        array = np.asarray(values, dtype=object)  # NumPy would spell a NaN or a number among strings as text
+    if array.ndim == 0:
+        return _from_array(array.reshape(1), name)._replace(per_row=False)
+    if array.ndim == 1:
+        return _from_array(array, name)
+    if array.ndim > 2 or array.shape[1] == 0 or array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be one column or a matrix of numbers, not {array.dtype} of shape {array.shape}")
+    if array.shape[1] == 1:
+        return _from_array(array[:, 0], name)
+    columns = getattr(values, "columns", range(1, array.shape[1] + 1))
+    return Vector("matrix", array.astype(np.float64, copy=False), tuple(map(str, columns)))
+
+
+def _from_array(array: np.ndarray, name: str) -> Vector:
+    kind = array.dtype.kind
+    if kind in "iuf":
+        return Vector("number", array.astype(np.float64, copy=False), exact=None if kind == "f" else array)
+    if kind == "b":
+        return Vector("logical", array.astype(np.float64))
+    if kind == "m":
+        return Vector("number", array / _DAY)
+    if kind == "M":
+        return Vector("date", (array - np.datetime64(0, "D")) / _DAY)
+    if kind == "O":
+        return _from_objects(array, name)
+    raise TypeError(f"it is {array.dtype}")
+
+
+def _from_extension(array: Any, name: str) -> Vector:
+    dtype = array.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        labels = [label(category) for category in dtype.categories]
+        return from_codes("ordered" if dtype.ordered else "factor", array.codes, labels)
+    if isinstance(dtype, pd.SparseDtype):
+        return _from_array(np.asarray(array), name)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_array(array.tz_convert(None).to_numpy(), name)
+    if dtype.kind in "biuf":
+        values = array.to_numpy(dtype=np.float64, na_value=np.nan)
+        exact = array.to_numpy(dtype=f"{dtype.kind}8", na_value=0) if dtype.kind in "iu" else None
+        return Vector("logical" if dtype.kind == "b" else "number", values, exact=exact)
+    return _from_objects(array, name)
+
+
+def _from_objects(array: Any, name: str) -> Vector:
+    """Text, or Python objects that are all of one kind. Only the distinct values are inspected."""
+    codes, distinct = pd.factorize(array)
+    distinct = np.asarray(distinct, dtype=object)
+    found = pd.api.types.infer_dtype(distinct, skipna=False)
+    if found == "string":
+        return from_codes("text", codes, [str(text) for text in distinct])
+    if found in ("empty", "boolean"):  # as in R, a column with nothing in it is logical
+        decoded = _from_array(distinct.astype(bool), name)
+    elif found in ("integer", "floating", "mixed-integer-float", "decimal"):
+        decoded = Vector("number", distinct.astype(np.float64), exact=distinct if found == "integer" else None)
+    elif found in ("timedelta", "timedelta64"):
+        decoded = _from_array(pd.to_timedelta(distinct).to_numpy(), name)
+    elif found in ("date", "datetime", "datetime64"):
+        decoded = _from_array(pd.to_datetime(distinct, utc=True).tz_convert(None).to_numpy(), name)
+    else:
+        examples: dict[str, int] = {}
+        for code, value in enumerate(distinct):
+            examples.setdefault(type(value).__name__, code)
+        held = (f"{kind} ({distinct[code]!r:.30} in row {np.argmax(codes == code)})" for kind, code in examples.items())
+        raise InputError(
+            f"{name} holds {list_some(held, 3)}; make it all numbers (pd.to_numeric) or all text (.astype('string'))"
+        )
+    exact = None if decoded.exact is None else decoded.exact[codes]
+    return Vector(decoded.kind, np.append(decoded.values, np.nan)[codes], exact=exact)

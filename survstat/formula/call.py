@@ -1,0 +1,169 @@
+"""A call of a built-in function: R's argument matching, and arguments checked as they are asked for."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survstat.columns import CATEGORICAL, Vector
+from survstat.errors import FormulaError, InputError
+from survstat.formula.scope import Scope
+from survstat.formula.syntax import Node
+
+Evaluator = Callable[[Node, Scope], Vector]
+
+
+class Function(NamedTuple):
+    parameters: str  # R's, in R's order; "..." collects any number of unnamed or unknown arguments
+    run: Callable[["Call"], Vector]
+
+
+def as_numbers(x: Vector, name: str) -> np.ndarray:
+    """The values of `x` for arithmetic, where TRUE is 1 and a date is a count of days."""
+    if x.kind in CATEGORICAL:
+        if not x.levels:
+            return np.full(len(x.values), np.nan)
+        raise FormulaError(
+            f"{name} holds {x.describe()} (such as {x.levels[0]!r}), where numbers are needed; "
+            "if they are meant as numbers, convert the column with pd.to_numeric"
+        )
+    if x.kind == "matrix":
+        raise FormulaError(f"{name} has several columns, where one is needed")
+    return x.values
+
+
+def check_lengths(vectors: list[Vector], text: str) -> bool:
+    """Whether an operation on `vectors` has a value per row. Only single values are recycled."""
+    per_row = any(x.per_row for x in vectors)
+    lengths = {len(x.values) for x in vectors if not x.per_row} - {1}
+    if len(lengths) + per_row > 1:
+        raise FormulaError(
+            f"{text} combines {max(lengths):,} values with {'a column' if per_row else 'another number of values'}; "
+            "lengths must agree, or be 1. To test for one of several values, use %in%"
+        )
+    return per_row
+
+
+class Call:
+    def __init__(self, node: Node, parameters: str, scope: Scope, evaluate: Evaluator) -> None:
+        self.text, self.scope, self.evaluate = node.text, scope, evaluate
+        self.nodes: dict[str, Node] = {}
+        self.rest: list[tuple[str, Node]] = []
+        names = parameters.split()
+        leading = names[: names.index("...")] if "..." in names else names
+        unnamed = []
+        for key, arg in zip(node.keys, node.args, strict=True):
+            name = _match(key, names, leading) if key else None
+            if name in self.nodes:
+                raise self.error(f"{name} is given twice")
+            if name:
+                self.nodes[name] = arg
+            elif key and "..." not in names:
+                raise self.error(f"{key} is not one of its arguments, which are {', '.join(names)}")
+            else:
+                unnamed.append((key, arg))
+        free = [name for name in leading if name not in self.nodes]
+        for key, arg in unnamed:
+            if free and not key:
+                self.nodes[free.pop(0)] = arg
+            elif "..." in names:
+                self.rest.append((key, arg))
+            else:
+                raise self.error(f"too many arguments; it takes {', '.join(names)}")
+        self.nodes = {name: arg for name, arg in self.nodes.items() if arg.text not in ("NULL", "None")}
+
+    def error(self, problem: str) -> FormulaError:
+        return FormulaError(f"in {self.text}: {problem}")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.nodes
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            raise self.error(f"the argument {name} is missing")
+        return self.nodes[name]
+
+    def vector(self, name: str) -> Vector:
+        return self.evaluate(self.node(name), self.scope)
+
+    def numbers(self, name: str) -> Vector:
+        x = self.vector(name)
+        return Vector("number", as_numbers(x, self.nodes[name].text), per_row=x.per_row)
+
+    def others(self) -> list[Vector]:
+        """The arguments collected by "...", of which there must be one at least."""
+        if not self.rest:
+            raise self.error("it needs an argument")
+        return [self.evaluate(node, self.scope) for _, node in self.rest]
+
+    def constant(self, name: str) -> Vector:
+        return evaluate_constant(self.node(name), self.scope, self.evaluate, f"in {self.text}: {name}")
+
+    def finite(self, name: str, count: int | None = None) -> np.ndarray:
+        x = self.constant(name)
+        if x.kind in CATEGORICAL or not np.isfinite(x.values).all() or count not in (None, len(x.values)):
+            wanted = {None: "finite numbers", 1: "one finite number"}.get(count, f"{count} finite numbers")
+            raise self.error(f"{name} must be {wanted}")
+        return x.values
+
+    def number(self, name: str, default: float) -> float:
+        return float(self.finite(name, 1)[0]) if name in self else default
+
+    def whole(self, name: str, default: int, least: int, most: int) -> int:
+        value = self.number(name, default)
+        if value != int(value) or not least <= value <= most:
+            raise self.error(f"{name} must be a whole number from {least:,} to {most:,}")
+        return int(value)
+
+    def flag(self, name: str, default: bool) -> bool:
+        if name not in self:
+            return default
+        x = self.constant(name)
+        if x.kind in CATEGORICAL or x.values.tolist() not in ([0], [1]):
+            raise self.error(f"{name} must be TRUE or FALSE")
+        return bool(x.values[0])
+
+    def strings(self, name: str) -> list[str]:
+        texts = self.constant(name).strings().tolist()
+        if None in texts:
+            raise self.error(f"{name} has a missing value")
+        return texts
+
+    def string(self, name: str, default: str | None = None) -> str:
+        texts = self.strings(name) if name in self or default is None else [default]
+        if len(texts) != 1:
+            raise self.error(f"{name} must be a single value")
+        return texts[0]
+
+    def learn(self, name: str, x: Vector, compute: Callable[[np.ndarray], Any], size: int) -> np.ndarray:
+        """`size` numbers computed from the finite training values of `x`, and the same ever after."""
+        scope = self.scope
+        learnt = scope.memory.numbers.get(self.text, {}).get(name)
+        if learnt is None and (scope.fitting or scope.fold is not None or not x.per_row):
+            values = x.values[scope.fold] if x.per_row and scope.fold is not None else x.values
+            values = values[np.isfinite(values)]
+            if not len(values):
+                raise InputError(f"in {self.text}: every value is missing")
+            learnt = np.array(compute(values), dtype=np.float64, ndmin=1)
+            if not np.isfinite(learnt).all():
+                raise InputError(f"in {self.text}: the values are too few or too large to give its {name}")
+            if x.per_row:
+                scope.memory.numbers.setdefault(self.text, {})[name] = learnt
+        if learnt is None or len(learnt) != size:
+            raise InputError(f"the model has no valid record of the {name} of {self.text}")
+        return learnt
+
+
+def evaluate_constant(node: Node, scope: Scope, evaluate: Evaluator, what: str) -> Vector:
+    x = scope.lookup(node.value, as_constant=True) if node.kind == "name" else evaluate(node, scope)
+    if x.per_row:
+        raise FormulaError(f"{what} must be a constant, but {node.text} has a value for each row")
+    return x
+
+
+def _match(key: str, names: list[str], leading: list[str]) -> str | None:
+    """As in R, a parameter before "..." may be abbreviated. `_` may stand for `.`, and case is ignored."""
+    key = key.replace("_", ".").lower()
+    matches = [name for name in names if name != "..." and name.replace("_", ".").lower() == key]
+    matches = matches or [name for name in leading if name.replace("_", ".").lower().startswith(key)]
+    return matches[0] if len(matches) == 1 else None

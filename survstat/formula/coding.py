@@ -1,0 +1,109 @@
+"""How a variable other than a plain number becomes columns."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unused, list_some
+from survstat.errors import FormulaError, InputError, warn
+from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
+from survstat.formula.syntax import Node
+from survstat.formula.terms import special_of
+
+CONTRASTS = ("treatment", "sum", "helmert", "poly")
+_LOOKS_NUMERIC = re.compile(r"\s*[-+]?[0-9.,]*[0-9]\.?([eE][-+]?[0-9]+)?\s*")
+_MANY_LEVELS = 20
+
+
+class Coding(NamedTuple):
+    kind: str  # factor, logical or matrix
+    levels: tuple[str, ...]  # of a matrix, the names of its columns
+    contrast: str = "treatment"
+    base: int = 0  # the position of the reference level
+
+    def width(self, contrasted: bool) -> int:
+        return len(self.levels) - (contrasted and self.kind != "matrix")
+
+    def suffixes(self, contrasted: bool) -> tuple[str, ...]:
+        """What R appends to the variable's label to name each column."""
+        if self.kind == "matrix" or not contrasted:
+            return self.levels
+        if self.contrast == "treatment":
+            return self.levels[: self.base] + self.levels[self.base + 1 :]
+        numbers = range(1, len(self.levels))
+        if self.contrast == "poly":
+            return tuple((".L", ".Q", ".C")[i - 1] if i <= 3 else f"^{i}" for i in numbers)
+        return tuple(map(str, numbers))
+
+    def check(self, label: str, contrasted: bool) -> None:
+        count = len(self.levels)
+        if self.kind == "matrix" or (count > 0 and not contrasted and label.startswith(("strata(", "survival::"))):
+            return
+        if count < 2:
+            raise InputError(
+                f"{label} has only one level in the rows used ({list_some(self.levels)}), so it can have no effect; "
+                "remove it from the formula"
+            )
+        most = {"treatment": count, "poly": MAX_DEGREE + 1}.get(self.contrast, MAX_BASIS)
+        if contrasted and count > most:
+            raise FormulaError(
+                f"{label} has {count:,} levels, and {self.contrast} contrasts allow {most:,}; "
+                "use C(..., contr.treatment)"
+            )
+
+    def write(self, values: np.ndarray, contrasted: bool, out: np.ndarray) -> None:
+        """Fill `out` (columns x rows) from level codes, or from the rows of a matrix. A code of -1 gives any value."""
+        if self.kind == "matrix":
+            out[:] = values.T
+        elif contrasted and self.contrast != "treatment":
+            np.take(_contrast_matrix(self.contrast, len(self.levels)).T, values, axis=1, out=out, mode="clip")
+        else:
+            levels = np.arange(len(out))
+            if contrasted:
+                levels[self.base :] += 1
+            np.equal(levels[:, None], values, out=out)
+
+
+@lru_cache(maxsize=16)
+def _contrast_matrix(contrast: str, count: int) -> np.ndarray:
+    from formulaic.transforms.contrasts import HelmertContrasts, PolyContrasts, SumContrasts
+
+    coder = {"sum": SumContrasts, "helmert": HelmertContrasts, "poly": PolyContrasts}[contrast]()
+    return np.asarray(coder.get_coding_matrix(list(range(count))), dtype=np.float64)
+
+
+def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: bool) -> Coding | None:
+    """The coding of a variable, given the rows that the fit uses. Plain numbers need none."""
+    if x.kind == "logical":
+        return Coding("logical", LOGICAL_LEVELS)
+    if x.kind == "matrix":
+        return Coding("matrix", x.levels)
+    if x.kind not in CATEGORICAL:
+        return None
+    # As in R, declared categories keep their unused levels, and text has only those that occur.
+    if x.kind == "text" or special_of(node):
+        x = drop_unused(x._replace(values=x.values[rows]))
+    if x.kind == "text" and node.kind == "name":
+        _check_text(node.text, x, from_dot)
+    return Coding("factor", x.levels, *(x.contrast or ("poly" if x.kind == "ordered" else "treatment", 0)))
+
+
+def _check_text(label: str, x: Vector, from_dot: bool) -> None:
+    """Catch text that was hardly meant as categories: identifiers, and numbers that were not read as such."""
+    count, sample = len(x.levels), x.levels[:: len(x.levels) // 1000 + 1]
+    odd = [level for level in sample if not _LOOKS_NUMERIC.fullmatch(level[:40])]
+    numeric = len(odd) <= len(sample) // 10
+    convert = "convert it with pd.to_numeric" + (f" (note the value {odd[0]!r})" if odd else "")
+    if from_dot and count >= _MANY_LEVELS and count > len(x.values) / 2:
+        raise FormulaError(
+            f"`.` includes {label}, which is text with {count:,} different values in {len(x.values):,} rows. "
+            + (f"If they are numbers, {convert}. " if numeric else "")
+            + f"If it is an identifier, write `. - {label}`; to keep it as categories, add `+ factor({label})` as well"
+        )
+    if numeric and count > 1:
+        warn(
+            f"{label} is text that looks like numbers, and is being used as {count:,} categories; "
+            f"{convert}, or write factor({label}) if categories are meant"
+        )

@@ -1,0 +1,148 @@
+"""What a fit keeps of its formula, so that new data gets the same columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.formula import storage
+from survstat.formula.coding import Coding
+from survstat.formula.left_side import read_response
+from survstat.formula.matrix import Covariates, Layout
+from survstat.formula.scope import Memory, Scope, check_env
+from survstat.formula.table import Table
+from survstat.formula.terms import Terms
+from survstat.response import StatusCoding, Surv
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A group for each row: `codes` are positions in `levels`, and -1 in an incomplete row."""
+
+    codes: np.ndarray
+    levels: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """The right side of a formula on new data, with every row in its place."""
+
+    x: np.ndarray  # in Fortran order; an incomplete row is all NaN
+    complete: np.ndarray
+    index: pd.Index
+    offset: np.ndarray | None
+    strata: Factor | None  # on the levels of the fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """A formula with its levels, knots, centres and status coding frozen. It holds no training rows."""
+
+    formula: str
+    expanded: Terms
+    codings: dict[str, Coding]
+    layout: Layout
+    strata_levels: tuple[str, ...]
+    status_coding: StatusCoding
+    left: Memory
+    right: Memory
+
+    @property
+    def names(self) -> list[str]:
+        """R's names for the columns, in R's order."""
+        return list(self.layout.names)
+
+    @property
+    def terms(self) -> list[str]:
+        """R's labels for the terms that make columns."""
+        return [term.label for term in self.expanded.terms]
+
+    @property
+    def assign(self) -> np.ndarray:
+        """For each column, the position of its term in `terms`."""
+        return np.array(self.layout.assign, dtype=np.intp)
+
+    @property
+    def xlevels(self) -> dict[str, list[str]]:
+        """The levels of each categorical variable."""
+        return {label: list(coding.levels) for label, coding in self.codings.items() if coding.kind == "factor"}
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The reference level of each categorical variable that has treatment contrasts in some term."""
+        contrasted = {v for t in self.expanded.terms for v, c in zip(t.variables, t.contrasted, strict=True) if c}
+        return {
+            label: coding.levels[coding.base]
+            for label, coding in self.codings.items()
+            if coding.kind == "factor" and coding.contrast == "treatment" and label in contrasted
+        }
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns that new data must have."""
+        return list(self.right.columns)
+
+    @property
+    def intercept(self) -> bool:
+        """False if the formula has `- 1` or `+ 0`. The columns are the same either way."""
+        return self.expanded.intercept
+
+    def __repr__(self) -> str:
+        return f"Design({self.formula!r}, {len(self.layout.names):,} columns)"
+
+    def __deepcopy__(self, memo: object) -> "Design":
+        return self
+
+    def apply(self, newdata: Any, env: Mapping[str, Any] | None = None) -> NewRows:
+        """The columns of the fit for `newdata`, which needs only `variables`."""
+        scope = Scope(Table(newdata, "newdata"), check_env(env), self.right)
+        covariates = Covariates(self.expanded, scope)
+        missing = covariates.missing
+        covariates.conform(self.codings, ignore=missing)
+        skip = missing if missing.any() else None
+        x = covariates.matrix(self.codings, self.layout, None)
+        covariates.require_finite(x, self.layout, None, skip)
+        if skip is not None:
+            x[skip] = np.nan
+        strata = None
+        if (crossed := covariates.strata()) is not None:
+            label = " + ".join(node.text for node in self.expanded.specials["strata"])
+            codes = scope.recode(crossed, self.strata_levels, label, missing).values
+            strata = Factor(np.where(missing, -1, codes), self.strata_levels)
+        return NewRows(x, ~missing, scope.table.index, covariates.offset(None, skip), strata)
+
+    def response(self, newdata: Any, env: Mapping[str, Any] | None = None) -> Surv:
+        """The response in every row of `newdata`, with its status read as it was at the fit."""
+        scope = Scope(Table(newdata, "newdata"), check_env(env), self.left)
+        return read_response(self.expanded.response, scope, self.status_coding)[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The design as plain data for strict JSON. Expressions are keyed by their text as R prints it.
+
+        | key | value |
+        |---|---|
+        | `formula` | the text as typed; it is parsed again on loading, and never run as Python |
+        | `dot` | the columns that `.` stood for |
+        | `names` | the column names, which loading checks against the rest |
+        | `codings` | for each variable that is not a plain number: `kind` (factor, logical or matrix), `levels` (of a
+          matrix, its column names), `contrast` (treatment, sum, helmert or poly), `base` (reference level, from 0) |
+        | `strata` | the labels of the strata |
+        | `status` | `censored` (0 or 1), and with competing risks `levels`, the first of which means censored |
+        | `left`, `right` | what each side of the formula remembers, as below |
+
+        | key | value |
+        |---|---|
+        | `columns` | the kind of each column: number, logical, date, text, factor, ordered or matrix |
+        | `constants` | from env: `kind` and `values`, with null for missing, and "Inf" and "-Inf" for infinite numbers |
+        | `numbers` | by call: `center`, `scale`, `knots`, `boundary`, `breaks`, `recurrence` or `value` |
+        | `levels` | levels needed inside expressions, keyed `<expression>`, `x in <call>` or `intervals of <call>` |
+        | `functions` | the names of the functions taken from env; their code is not saved |
+        """
+        return storage.encode(self)
+
+    @classmethod
+    def from_dict(cls, state: object, env: Mapping[str, Any] | None = None) -> "Design":
+        """Rebuild a design from `to_dict`, taking the user's functions from `env`. Raises InputError if invalid."""
+        return cls(**storage.decode(state, check_env(env)))

@@ -1,0 +1,6 @@
+"""The functions that a formula may call. Each module has a table of them, under R's names."""
+
+from survstat.formula.functions import bases, elementwise, factors, summaries
+
+FUNCTIONS = elementwise.FUNCTIONS | summaries.FUNCTIONS | factors.FUNCTIONS | bases.FUNCTIONS
+SPECIAL_FUNCTIONS = factors.SPECIAL_FUNCTIONS

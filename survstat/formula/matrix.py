@@ -1,0 +1,195 @@
+"""From the variables of a formula to its design matrix."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.columns import Vector
+from survstat.errors import InputError
+from survstat.formula.coding import Coding
+from survstat.formula.evaluate import evaluate_variable
+from survstat.formula.functions.factors import cross
+from survstat.formula.limits import check_size
+from survstat.formula.scope import Scope
+from survstat.formula.table import Block, as_slice
+from survstat.formula.terms import Term, Terms
+
+
+class Layout(NamedTuple):
+    names: tuple[str, ...]
+    assign: tuple[int, ...]  # the term of each column
+    starts: tuple[int, ...]  # the first column of each term, then the number of columns
+    derived: int  # the columns that are not just a numeric variable
+    widest: str  # the term with most of them
+
+
+def lay_out(terms: Terms, codings: dict[str, Coding], rows: int) -> Layout:
+    """R's column names: within an interaction, the first variable varies fastest."""
+    widths: dict[str, int] = {}
+    for term in terms.terms:
+        if len(term.variables) > 1 or term.label in codings:
+            coded = [(v, c) for v, c in zip(term.variables, term.contrasted, strict=True) if v in codings]
+            for label, contrasted in coded:
+                codings[label].check(label, contrasted)
+            widths[term.label] = prod(codings[label].width(contrasted) for label, contrasted in coded)
+    derived, widest = sum(widths.values()), max(widths, key=widths.__getitem__, default="")
+    check_size(rows, derived, widest)
+
+    names: list[str] = []
+    assign: list[int] = []
+    starts = [0]
+    for position, term in enumerate(terms.terms):
+        if term.label in widths:
+            parts = [
+                [label + suffix for suffix in codings[label].suffixes(contrasted)] if label in codings else [label]
+                for label, contrasted in zip(term.variables, term.contrasted, strict=True)
+            ]
+            names += (":".join(reversed(cell)) for cell in product(*reversed(parts)))
+            assign += [position] * widths[term.label]
+        else:
+            names.append(term.label)
+            assign.append(position)
+        starts.append(len(names))
+    return Layout(_make_unique(names), tuple(assign), tuple(starts), derived, widest)
+
+
+def _make_unique(names: list[str]) -> tuple[str, ...]:
+    """Level 2 of `stage` and a column `stage2` share a name, but coefficients are looked up by name."""
+    taken = set(names)
+    if len(taken) < len(names):
+        repeats: dict[str, int] = {}
+        for i, name in enumerate(names):
+            while name in repeats and names[i] in taken:
+                repeats[name] += 1
+                names[i] = f"{name}.{repeats[name]}"
+            repeats.setdefault(name, 0)
+            taken.add(names[i])
+    return tuple(names)
+
+
+class Covariates:
+    """The right side of a formula, evaluated on every row of a table.
+
+    Numeric columns that are terms by themselves bypass evaluation, and stay in blocks until they are copied to x.
+    """
+
+    def __init__(self, terms: Terms, scope: Scope) -> None:
+        self.terms, self.scope = terms, scope
+        kinds = scope.memory.columns
+        self.blocks: list[Block] = scope.table.numeric_blocks(
+            terms.lone if scope.fitting else [name for name in terms.lone if kinds.get(name) == "number"]
+        )
+        in_blocks = {name: "number" for block in self.blocks for name in block.names}
+        if scope.fitting:
+            kinds.update(in_blocks)
+        self.vectors: dict[str, Vector] = {
+            label: evaluate_variable(node, scope)
+            for label, node in terms.variables.items()
+            if node.kind != "name" or node.value not in in_blocks
+        }
+        self.built = [i for i, term in enumerate(terms.terms) if term.variables[0] in self.vectors]
+
+        self.missing = np.zeros(scope.table.n, dtype=bool)
+        self.suspect = [block for block in self.blocks if not _all_finite(block.values)]
+        for block in self.suspect:
+            self.missing |= np.isnan(block.values).any(axis=0)
+        for x in self.vectors.values():
+            self.missing |= x.missing()
+
+    def missing_by_variable(self) -> Iterator[tuple[str, np.ndarray]]:
+        for block in self.suspect:
+            yield from zip(block.names, np.isnan(block.values), strict=True)
+        yield from ((label, x.missing()) for label, x in self.vectors.items())
+
+    def conform(self, codings: dict[str, Coding], ignore: np.ndarray) -> None:
+        """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`."""
+        for label, x in self.vectors.items():
+            coding = codings.get(label)
+            if coding is None:
+                matches = x.kind in ("number", "date", "logical")
+            elif coding.kind == "matrix":
+                matches = x.kind == "matrix" and len(x.levels) == len(coding.levels)
+            elif matches := x.kind != "matrix":
+                self.vectors[label] = self.scope.recode(x, coding.levels, label, ignore)
+                if self.scope.fold is not None:
+                    self.missing |= self.vectors[label].missing()
+            if not matches:
+                raise InputError(f"{label} now gives {x.describe()}, unlike what the model was fitted with")
+
+    def matrix(self, codings: dict[str, Coding], layout: Layout, rows: np.ndarray | None) -> np.ndarray:
+        """The design matrix for `rows` (None for all), in one allocation. Missing rows hold any value."""
+        n = self.scope.table.n if rows is None else len(rows)
+        check_size(n, layout.derived, layout.widest)
+        x = np.empty((n, len(layout.names)), order="F")
+        columns, starts = x.T, layout.starts
+        for names, values in self.blocks:
+            target = as_slice([starts[self.terms.lone[name]] for name in names])
+            columns[target] = values if rows is None else values.take(rows, axis=1)
+        if self.built:
+            chosen = {label: v.values if rows is None else v.values[rows] for label, v in self.vectors.items()}
+            with np.errstate(all="ignore"):
+                for i in self.built:
+                    _write_term(self.terms.terms[i], chosen, codings, columns[starts[i] : starts[i + 1]])
+        return x
+
+    def require_finite(self, x: np.ndarray, layout: Layout, rows: np.ndarray | None, skip: np.ndarray | None) -> None:
+        """Name the first infinite value in `x`, outside the rows to `skip`."""
+        spans = [(layout.starts[i], layout.starts[i + 1]) for i in self.built]
+        if self.suspect:
+            spans = [(0, x.shape[1])]
+        for start, stop in spans:
+            if _all_finite(x[:, start:stop]):
+                continue
+            faulty = ~np.isfinite(x[:, start:stop])
+            if skip is not None:
+                faulty[skip] = False
+            if faulty.any():
+                column = int(faulty.any(axis=0).argmax())
+                raise self._infinite(layout.names[start + column], faulty[:, column], rows)
+
+    def _infinite(self, name: str, faulty: np.ndarray, rows: np.ndarray | None) -> InputError:
+        if rows is not None:
+            faulty = np.bincount(rows[faulty]) > 0
+        return InputError(f"{name} is infinite in {self.scope.row(faulty)}; correct the value, or make it missing")
+
+    def offset(self, rows: np.ndarray | None, skip: np.ndarray | None) -> np.ndarray | None:
+        total = None
+        for node in self.terms.specials.get("offset", ()):
+            values = self.vectors[node.text].values
+            values = values.copy() if rows is None else values[rows]
+            if skip is not None:
+                values[skip] = np.nan
+            if (infinite := np.isinf(values)).any():
+                raise self._infinite(node.text, infinite, rows)
+            total = values if total is None else total + values
+        return total
+
+    def strata(self) -> Vector | None:
+        nodes = self.terms.specials.get("strata")
+        return cross([self.vectors[node.text] for node in nodes], ", ") if nodes else None
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    """A quick test with no temporary array. Overflow can only make it say no wrongly."""
+    with np.errstate(all="ignore"):
+        return values.dtype.kind != "f" or bool(np.isfinite(values.sum()))
+
+
+def _write_term(term: Term, values: dict[str, np.ndarray], codings: dict[str, Coding], out: np.ndarray) -> None:
+    """Fill `out` (columns x rows), multiplying the columns so far by those of each further variable."""
+    done = 0
+    for label, contrasted in zip(term.variables, term.contrasted, strict=True):
+        coding = codings.get(label)
+        width = coding.width(contrasted) if coding else 1
+        part = np.empty((width, out.shape[1])) if done else out[:width]
+        if coding:
+            coding.write(values[label], contrasted, part)
+        else:
+            part[0] = values[label]
+        if done:
+            for j in reversed(range(width)):  # the first columns are an input, so they are overwritten last
+                np.multiply(out[:done], part[j], out=out[j * done : (j + 1) * done])
+        done = max(done, 1) * width

@@ -1,0 +1,196 @@
+"""Where the names in a formula are looked up, and what a fit remembers so that new data is treated alike."""
+
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from survstat.columns import (
+    CATEGORICAL,
+    Vector,
+    as_vector,
+    categorize,
+    describe_kind,
+    list_some,
+    name_row,
+    positions_in,
+)
+from survstat.errors import FormulaError, InputError, warn
+from survstat.formula.table import Table
+
+
+class MissingFunctionError(FormulaError):
+    """A function that the fit took from env= is no longer at hand."""
+
+
+def constant(value: float | np.ndarray | list[float], kind: str = "number") -> Vector:
+    return Vector(kind, np.array(value, dtype=np.float64, ndmin=1), per_row=False)
+
+
+# Unlike TRUE and Inf, these are ordinary names, which a column may take over.
+_PREDEFINED = {
+    **dict.fromkeys(("T", "True"), constant(1, "logical")),
+    **dict.fromkeys(("F", "False"), constant(0, "logical")),
+    **dict.fromkeys(("pi", "np.pi"), constant(np.pi)),
+    "np.e": constant(np.e),
+    "np.inf": constant(np.inf),
+    "np.nan": constant(np.nan),
+}
+
+
+@dataclass
+class Memory:
+    """All that one side of a formula took from the training data and from env. It holds no rows."""
+
+    columns: dict[str, str] = field(default_factory=dict)  # the kind of each variable that has a value per row
+    constants: dict[str, Vector] = field(default_factory=dict)
+    numbers: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # knots and the like, by call
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by expression
+    functions: dict[str, Callable[..., Any] | None] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A fit must pickle even if it used a lambda, which then has to come through env= again.
+        return {**vars(self), "functions": {name: _if_picklable(f) for name, f in self.functions.items()}}
+
+
+def _if_picklable(function: Callable[..., Any] | None) -> Callable[..., Any] | None:
+    try:
+        pickle.dumps(function)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+    return function
+
+
+def check_env(env: object) -> Mapping[str, Any]:
+    if env is not None and not isinstance(env, Mapping):
+        raise InputError(f"env must be a dict from names to values, not {type(env).__name__}")
+    return env or {}
+
+
+@dataclass
+class Scope:
+    """One pass over one table.
+
+    A fit (`fitting`) fills the memory, and later passes only read it. The exception is a fold of a cross-validation,
+    which keeps the levels but learns the numbers again from the rows in `fold`.
+    """
+
+    table: Table
+    env: Mapping[str, Any]
+    memory: Memory
+    fitting: bool = False
+    fold: np.ndarray | None = None
+    coerce: bool = True  # whether columns must be of the kinds that they were at the fit
+    _vectors: dict[str, Vector] = field(default_factory=dict)
+
+    def row(self, faulty: np.ndarray) -> str:
+        return name_row(int(np.argmax(faulty)), self.table.index)
+
+    def warn(self, message: str) -> None:
+        if self.fold is None:  # the fit itself has already warned
+            warn(message)
+
+    def lookup(self, name: str, as_constant: bool = False) -> Vector:
+        """A column, else an entry of env. `as_constant` decides the case of a vector just as long as the table."""
+        if name not in self._vectors:
+            self._vectors[name] = self._discover(name, as_constant) if self.fitting else self._recall(name)
+        return self._vectors[name]
+
+    def _discover(self, name: str, as_constant: bool) -> Vector:
+        if name in self.table:
+            vector = self.table.column(name)
+        elif name in self.env:
+            vector = as_vector(self.env[name], name)
+            if as_constant or not vector.per_row or len(vector.values) != self.table.n:
+                if vector.kind == "matrix":
+                    raise self._wrong_length(name, vector)
+                kind = "text" if vector.kind in CATEGORICAL else vector.kind
+                self.memory.constants[name] = Vector(kind, vector.values.copy(), vector.levels, per_row=False)
+                return self.memory.constants[name]
+        elif name in _PREDEFINED:
+            return _PREDEFINED[name]
+        else:
+            raise self.table.not_found(name)
+        self.memory.columns[name] = vector.kind
+        return vector
+
+    def _recall(self, name: str) -> Vector:
+        if name in self.memory.constants:
+            return self.memory.constants[name]
+        if name not in self.memory.columns:
+            if name not in _PREDEFINED:
+                raise FormulaError(f"the model has no record of the variable {name!r}")
+            return _PREDEFINED[name]
+        if name in self.table:
+            vector = self.table.column(name)
+        elif name in self.env:
+            vector = as_vector(self.env[name], name)
+            if len(vector.values) != self.table.n:
+                raise self._wrong_length(name, vector)
+            vector = vector._replace(per_row=True)
+        else:
+            raise self.table.not_found(name, "the model needs")
+        return self._as_kind(vector, self.memory.columns[name], name) if self.coerce else vector
+
+    def _wrong_length(self, name: str, vector: Vector) -> InputError:
+        table = self.table
+        return InputError(f"{name} in env has {len(vector.values):,} rows, but {table.argument} has {table.n:,}")
+
+    def _as_kind(self, x: Vector, kind: str, name: str) -> Vector:
+        if x.kind == kind:
+            return x
+        if "matrix" not in (kind, x.kind):
+            if kind in CATEGORICAL:
+                return categorize(x)._replace(kind=kind)
+            missing = x.missing()
+            if missing.all():
+                return Vector(kind, np.full(len(missing), np.nan))
+            if {kind, x.kind} == {"number", "logical"} and (missing | (x.values == 0) | (x.values == 1)).all():
+                return Vector(kind, x.values)
+        raise InputError(f"{name} held {describe_kind(kind)} when the model was fitted, but now holds {x.describe()}")
+
+    def function(self, name: str) -> Callable[..., Any] | None:
+        """The user's function of this name, if there is one."""
+        function = self.env.get(name)
+        if self.fitting:
+            if not callable(function):
+                return None
+            self.memory.functions[name] = function
+        elif name not in self.memory.functions:
+            return None
+        function = function if callable(function) else self.memory.functions[name]
+        if function is None:
+            raise MissingFunctionError(
+                f"the formula calls {name}(), and functions are not saved: pass env={{{name!r}: ...}} again"
+            )
+        return function
+
+    def learn_levels(self, key: str, compute: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+        if key not in self.memory.levels:
+            if not self.fitting:
+                raise InputError(f"the model has no record of the levels of {key}")
+            self.memory.levels[key] = compute()
+        return self.memory.levels[key]
+
+    def recode(self, x: Vector, levels: tuple[str, ...], name: str, ignore: np.ndarray | None = None) -> Vector:
+        """`x` on the levels of the fit. Any other level is an error, except in the rows to `ignore` or in a fold."""
+        x = categorize(x)
+        if x.levels == levels:
+            return x
+        codes = positions_in(x.levels, levels)[x.values]
+        unseen = (codes < 0) & (x.values >= 0)
+        if ignore is not None:
+            unseen &= ~ignore
+        if self.fold is None and unseen.any():
+            raise InputError(
+                f"{name} has the level {x.levels[x.values[np.argmax(unseen)]]!r} in {self.row(unseen)}, "
+                f"which the fit did not see; its levels were {list_some(levels)}"
+            )
+        return Vector(x.kind, codes, levels, x.per_row)
+
+    def freeze_levels(self, x: Vector, name: str) -> Vector:
+        """`x` with the levels, in the order, that the expression `name` had at the fit."""
+        x = categorize(x)
+        return self.recode(x, self.learn_levels(name, lambda: x.levels), name) if x.per_row else x

@@ -1,0 +1,174 @@
+"""A design as plain data, and back. `Design.to_dict` describes the format."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, from_codes
+from survstat.errors import InputError
+from survstat.formula.coding import CONTRASTS, Coding
+from survstat.formula.evaluate import evaluate_variable
+from survstat.formula.matrix import lay_out
+from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
+from survstat.formula.syntax import parse
+from survstat.formula.table import Table
+from survstat.formula.terms import Terms, expand
+from survstat.response import StatusCoding
+
+if TYPE_CHECKING:
+    from survstat.formula.design import Design
+
+_NOT_FINITE = {None: np.nan, "Inf": np.inf, "-Inf": -np.inf}
+
+
+def encode(design: "Design") -> dict[str, Any]:
+    return {
+        "formula": design.formula,
+        "dot": list(design.expanded.dot),
+        "names": design.names,
+        "codings": {label: {**c._asdict(), "levels": list(c.levels)} for label, c in design.codings.items()},
+        "strata": list(design.strata_levels),
+        "status": {"censored": design.status_coding.censored, "levels": list(design.status_coding.levels)},
+        "left": _encode_memory(design.left),
+        "right": _encode_memory(design.right),
+    }
+
+
+def _encode_memory(memory: Memory) -> dict[str, Any]:
+    return {
+        "columns": dict(memory.columns),
+        "constants": {name: {"kind": x.kind, "values": _encode_values(x)} for name, x in memory.constants.items()},
+        "numbers": {call: {k: v.tolist() for k, v in learnt.items()} for call, learnt in memory.numbers.items()},
+        "levels": {key: list(levels) for key, levels in memory.levels.items()},
+        "functions": list(memory.functions),
+    }
+
+
+def _encode_values(x: Vector) -> list[Any]:
+    if x.kind == "text":
+        return x.strings().tolist()
+    return [v if np.isfinite(v) else None if np.isnan(v) else "Inf" if v > 0 else "-Inf" for v in x.values.tolist()]
+
+
+class _Entry:
+    """A place in saved data, which names itself when its value is not what is asked for."""
+
+    def __init__(self, value: Any, path: str) -> None:
+        self.value, self.path = value, path
+
+    def require(self, condition: bool, wanted: str) -> None:
+        if not condition:
+            raise InputError(f"{self.path} must be {wanted}")
+
+    def __getitem__(self, key: str) -> "_Entry":
+        self.require(isinstance(self.value, dict) and key in self.value, f"an object with the key {key!r}")
+        return _Entry(self.value[key], f"{self.path}.{key}")
+
+    def items(self) -> list[tuple[str, "_Entry"]]:
+        self.require(isinstance(self.value, dict) and all(isinstance(key, str) for key in self.value), "an object")
+        return [(key, self[key]) for key in self.value]
+
+    def choice(self, allowed: Collection[Any]) -> Any:
+        self.require(type(self.value) in (str, int) and self.value in allowed, "one of its known values")
+        return self.value
+
+    def elements(self, types: tuple[type, ...], wanted: str) -> list[Any]:
+        self.require(isinstance(self.value, list) and all(type(v) in types for v in self.value), f"a list of {wanted}")
+        return self.value
+
+    def strings(self, distinct: bool = True) -> tuple[str, ...]:
+        values = tuple(self.elements((str,), "strings"))
+        self.require(not distinct or len(set(values)) == len(values), "free of repeats")
+        return values
+
+    def numbers(self, finite: bool) -> np.ndarray:
+        values = self.elements((int, float) if finite else (int, float, str, type(None)), "numbers")
+        self.require(
+            all(
+                abs(v) <= np.finfo(float).max.item() if isinstance(v, int | float) else v in _NOT_FINITE for v in values
+            ),
+            "a list of finite numbers",
+        )
+        return np.array([_NOT_FINITE.get(v, v) for v in values], dtype=np.float64)
+
+
+def decode(state: object, env: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a Design."""
+    try:
+        return _decode(_Entry(state, "design"), env)
+    except InputError as error:
+        raise InputError(f"the saved design is not valid: {error}") from error
+
+
+def _decode(saved: _Entry, env: Mapping[str, Any]) -> dict[str, Any]:
+    formula = saved["formula"].value
+    saved["formula"].require(parse(formula).left is not None, "a formula with a response")
+    terms = expand(formula, saved["dot"].strings())
+    codings = {label: _decode_coding(entry) for label, entry in saved["codings"].items()}
+    saved["codings"].require(codings.keys() <= terms.variables.keys(), "keyed by the variables of the formula")
+    layout = lay_out(terms, codings, rows=0)
+    saved["names"].require(saved["names"].strings() == layout.names, "the columns that the formula makes")
+    strata, nodes = saved["strata"].strings(), terms.specials.get("strata", ())
+    saved["strata"].require(bool(strata) == bool(nodes), "given just when the formula has strata")
+    saved["codings"].require(all(node.text in codings for node in nodes), "given for the strata")
+    status = StatusCoding(saved["status"]["censored"].choice((0, 1)), saved["status"]["levels"].strings())
+    left, right = (_decode_memory(saved[side], env) for side in ("left", "right"))
+    _rehearse(terms, codings, right)
+    return {
+        "formula": formula,
+        "expanded": terms,
+        "codings": codings,
+        "layout": layout,
+        "strata_levels": strata,
+        "status_coding": status,
+        "left": left,
+        "right": right,
+    }
+
+
+def _decode_coding(saved: _Entry) -> Coding:
+    kind = saved["kind"].choice(("factor", "logical", "matrix"))
+    levels = saved["levels"].strings(distinct=kind != "matrix")
+    saved["levels"].require(kind != "logical" or levels == LOGICAL_LEVELS, "FALSE and TRUE")
+    return Coding(kind, levels, saved["contrast"].choice(CONTRASTS), saved["base"].choice(range(len(levels))))
+
+
+def _decode_constant(saved: _Entry) -> Vector:
+    kind = saved["kind"].choice(("number", "logical", "date", "text"))
+    if kind != "text":
+        x = constant(saved["values"].numbers(finite=False), kind)
+        saved["values"].require(kind != "logical" or bool((np.isin(x.values, (0, 1)) | x.missing()).all()), "0 or 1")
+        return x
+    values = saved["values"].elements((str, type(None)), "strings")
+    present = np.array([value is not None for value in values], dtype=bool)
+    codes = np.where(present, np.cumsum(present) - 1, -1)
+    return from_codes("text", codes, [value for value in values if value is not None], per_row=False)
+
+
+def _decode_memory(saved: _Entry, env: Mapping[str, Any]) -> Memory:
+    kinds = CATEGORICAL | {"number", "logical", "date", "matrix"}
+    return Memory(
+        columns={name: entry.choice(kinds) for name, entry in saved["columns"].items()},
+        constants={name: _decode_constant(entry) for name, entry in saved["constants"].items()},
+        numbers={
+            call: {name: entry.numbers(finite=True) for name, entry in learnt.items()}
+            for call, learnt in saved["numbers"].items()
+        },
+        levels={key: entry.strings() for key, entry in saved["levels"].items()},
+        functions={name: env[name] if callable(env.get(name)) else None for name in saved["functions"].strings()},
+    )
+
+
+def _rehearse(terms: Terms, codings: dict[str, Coding], memory: Memory) -> None:
+    """Evaluate the variables on no rows, to find missing knots or levels now rather than at the first prediction."""
+    columns = {name: np.empty((0, 2) if kind == "matrix" else 0) for name, kind in memory.columns.items()}
+    scope = Scope(Table(columns), {}, replace(memory, functions=dict.fromkeys(memory.functions)))
+    for label, node in terms.variables.items():
+        with suppress(MissingFunctionError):
+            x = evaluate_variable(node, scope)
+            kind = "factor" if x.kind in CATEGORICAL else x.kind if x.kind in ("logical", "matrix") else None
+            if kind != (codings[label].kind if label in codings else None):
+                raise InputError(f"{label} gives {x.describe()}, which does not match its coding")

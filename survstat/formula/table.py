@@ -1,0 +1,140 @@
+"""One way to read the columns of a pandas frame, a polars frame or a dict."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat.columns import EXACT_INTEGERS, Vector, as_vector, is_polars, list_some
+from survstat.errors import FormulaError, InputError
+
+# Up to this many rows, copying a column costs less than the calls needed to handle it separately.
+_SHORT = 12_000
+_FEW_COLUMNS = 4
+
+
+class Block(NamedTuple):
+    """Numeric columns, each a row of `values`, which may be the caller's memory and of any numeric dtype."""
+
+    names: list[str]
+    values: np.ndarray
+
+
+class Table:
+    """Read-only access to the user's data, by column name and row position."""
+
+    def __init__(self, data: Any, argument: str = "data") -> None:
+        self.data, self.argument = data, argument
+        self.is_pandas = isinstance(data, pd.DataFrame)
+        if self.is_pandas:
+            self.keys, self.index = data.columns.tolist(), data.index
+        elif isinstance(data, Mapping):
+            self.keys, self.index = list(data), _index_of(data, argument)
+        elif is_polars(data, "DataFrame"):
+            self.keys, self.index = data.columns, pd.RangeIndex(data.height)
+        else:
+            kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
+            raise InputError(f"{argument} must be a pandas or polars DataFrame, or a dict of columns, not {kind}")
+        self.n = len(self.index)
+        self.positions = {str(key): i for i, key in enumerate(self.keys)}
+        self.repeated: set[str] = set()
+        if len(self.positions) < len(self.keys):
+            self.repeated = {name for name, count in Counter(map(str, self.keys)).items() if count > 1}
+        self._fetched: dict[int, int] = {}  # from a column's position to its row of _numbers
+        self._numbers = np.empty((0, self.n))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.positions
+
+    def not_found(self, name: str, role: str = "the formula names") -> FormulaError:
+        close = [other for other in self.positions if other.strip().lower() == name.lower()]
+        close = close or get_close_matches(name[:100], self.positions, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"its columns are: {list_some(self.positions) or 'none'}"
+        return FormulaError(f"{role} {name!r}, which is not a column of {self.argument}; {hint}")
+
+    def _raw(self, name: str) -> Any:
+        if name in self.repeated:
+            raise InputError(f"{self.argument} has more than one column named {name!r}")
+        position = self.positions[name]
+        if self.is_pandas and not isinstance(self.keys[position], str):
+            return self.data.iloc[:, position]
+        return self.data[self.keys[position]]
+
+    def column(self, name: str) -> Vector:
+        row = self._fetched.get(self.positions[name])
+        if row is not None and not np.fmax.reduce(np.abs(self._numbers[row]), initial=0) >= EXACT_INTEGERS:
+            return Vector("number", self._numbers[row])
+        vector = as_vector(self._raw(name), name)
+        if not vector.per_row:
+            return vector._replace(values=vector.values.repeat(self.n), per_row=True, exact=None)
+        return vector
+
+    def missing(self, name: str) -> np.ndarray:
+        """Where a column is missing, even one that holds nothing a model could use."""
+        raw = self._raw(name)
+        try:
+            return raw.isna().to_numpy() if self.is_pandas and raw.dtype.kind != "f" else self.column(name).missing()
+        except InputError:
+            return pd.Series(list(raw), dtype=object).isna().to_numpy()
+
+    def numeric_blocks(self, names: Collection[str]) -> list[Block]:
+        """Those of `names` that are columns of numbers, fetched together where that is quicker."""
+        found = [name for name in names if name in self.positions]
+        if self.is_pandas and not self.repeated and self.n <= _SHORT and len(found) >= _FEW_COLUMNS:
+            return self._pandas_blocks(found)
+        arrays = {}
+        for name in found:
+            raw = self._raw(name)
+            if not self.is_pandas and is_polars(raw, "Series") and raw.dtype.is_numeric():
+                raw = raw.to_numpy()
+            if isinstance(getattr(raw, "dtype", None), np.dtype) and raw.dtype.kind in "iuf":
+                array = raw.to_numpy() if isinstance(raw, pd.Series) else raw
+                if type(array) is np.ndarray and array.ndim == 1:
+                    arrays[name] = array
+        if self.n <= _SHORT and len(arrays) > 1:
+            return [Block(list(arrays), np.array(list(arrays.values()), dtype=np.float64))]
+        return [Block([name], array[None]) for name, array in arrays.items()]
+
+    def _pandas_blocks(self, names: list[str]) -> list[Block]:
+        dtypes = self.data.dtypes.tolist()
+        numeric = [i for i, dtype in enumerate(dtypes) if dtype.kind in "iuf"]
+        names = [name for name in names if dtypes[self.positions[name]].kind in "iuf"]
+        if not names:
+            return []
+        wanted = [self.positions[name] for name in names]
+        # Other numeric columns come along if they are few, since the response is usually among them.
+        fetched = numeric if len(numeric) <= 2 * len(wanted) else wanted
+        frame = self.data if len(fetched) == len(dtypes) and fetched is numeric else self.data.take(fetched, axis=1)
+        if all(isinstance(dtypes[i], np.dtype) for i in fetched):
+            self._numbers = frame.to_numpy(dtype=np.float64).T
+        else:
+            self._numbers = frame.to_numpy(dtype=np.float64, na_value=np.nan, copy=True).T
+        self._fetched = {position: row for row, position in enumerate(fetched)}
+        return [Block(names, self._numbers[as_slice([self._fetched[i] for i in wanted])])]
+
+
+def as_slice(positions: list[int]) -> slice | list[int]:
+    """A slice if the positions are consecutive, which saves NumPy a copy."""
+    first, stop = positions[0], positions[0] + len(positions)
+    return slice(first, stop) if positions == list(range(first, stop)) else positions
+
+
+def _index_of(columns: Mapping[Any, Any], argument: str) -> pd.Index:
+    """The rows of a dict. Single values are repeated for every row, or make one row if there is nothing else."""
+    lengths = {
+        key: len(values)
+        for key, values in columns.items()
+        if hasattr(values, "__len__") and not isinstance(values, str | bytes) and getattr(values, "ndim", 1)
+    }
+    if not lengths:
+        return pd.RangeIndex(1 if columns else 0)
+    first, n = next(iter(lengths.items()))
+    for key, length in lengths.items():
+        if isinstance(columns[key], Mapping):
+            raise InputError(f"column {key!r} of {argument} is a dict; give a list or an array")
+        if length != n:
+            raise InputError(f"column {key!r} of {argument} has {length:,} values, but {first!r} has {n:,}")
+    return columns[first].index if isinstance(columns[first], pd.Series) else pd.RangeIndex(n)
