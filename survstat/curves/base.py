@@ -134,11 +134,11 @@ class SurvivalCurves(ABC):
         at = self._shared("times", self.times if times is None else times)
         return pd.DataFrame(self._survival(at), pd.Index(at[:, 0], name="time"), self.index, copy=False)
 
-    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
-        """Draw the curves. The options are those of `plotcurves`."""
+    def plot(self, ax: Axes | None = None, index: ArrayLike | slice | None = None, **options: Any) -> Axes:
+        """Draw the curves, by default all of them. The options are those of `plotcurves`."""
         from survstat.plots.curves import plotcurves
 
-        return plotcurves(self, **{"index": None, **options}, ax=ax)
+        return plotcurves(self, index, ax=ax, **options)
 
     def __len__(self) -> int:
         return len(self.index)

@@ -1,10 +1,18 @@
 """Covariates in the form that a ridge-penalised linear fit wants: centred, scaled and uncorrelated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from survstat.errors import InputError
+
+_LARGEST = 1e100  # sums of squares stay finite below this
+
+
+def check_magnitude(x: np.ndarray, names: Sequence[str]) -> None:
+    if max(x.max(initial=0), -x.min(initial=0)) > _LARGEST:
+        raise InputError(f"{names[np.abs(x).max(axis=0).argmax()]} has values beyond {_LARGEST:g}: rescale it")
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,10 @@ class Moments:
         varies = self.sd > 0
         return varies / np.where(varies & normalize, self.sd, 1.0)
 
+    def features(self, x: np.ndarray, normalize: bool) -> np.ndarray:
+        """A fresh copy of `x`, as the weights of a fit see it."""
+        return (x - self.mean) * self.multiplier(True) if normalize else x.copy()
+
 
 def standardise(x: np.ndarray, weights: np.ndarray, normalize: bool) -> tuple[np.ndarray, Moments]:
     """Features x rows: a row of ones, then the columns of `x`, centred and, with `normalize`, at unit deviation.
@@ -29,16 +41,11 @@ def standardise(x: np.ndarray, weights: np.ndarray, normalize: bool) -> tuple[np
     features = np.empty((p + 1, n))
     features[0] = 1
     centred, shares = features[1:], weights / weights.sum()
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = shares @ x
-        np.subtract(x.T, mean[:, None], out=centred)
-        # The mean's own rounding error would otherwise pass for spread in a constant column.
-        error = centred @ shares
-        variance = np.einsum("ij,ij,j->i", centred, centred, shares) - error**2
-        if not np.isfinite(variance).all():
-            raise InputError(
-                f"column {np.isfinite(variance).argmin()} of the design is too large to square: rescale it"
-            )
+    mean = shares @ x
+    np.subtract(x.T, mean[:, None], out=centred)
+    # The mean's own rounding error would otherwise pass for spread in a constant column.
+    error = centred @ shares
+    variance = np.einsum("ij,ij,j->i", centred, centred, shares) - error**2
     mean += error
     sd = np.sqrt(np.maximum(variance, 0) * (n / max(n - 1, 1)))
     sd[sd <= 1e-15 * np.abs(mean)] = 0

@@ -52,7 +52,7 @@ def descend(
     # L-BFGS-B's first trial step has length 1. In these units that is Newton's step, or a safe part of it.
     unit = min(math.sqrt(2 * best.gap), 1.0)
     rounding = 8 * np.finfo(float).eps * max(abs(value), 1)
-    iterations, started = 0, False
+    started = False
 
     def scaled(y: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best, started
@@ -65,18 +65,14 @@ def descend(
         if not math.isfinite(trial + gap):
             raise FloatingPointError("the objective or its gradient is not finite")
         if trial < best.value or (trial <= best.value + rounding and gap < best.gap):
-            best = Descent(z, trial, gap, 0)
+            best = Descent(z, trial, gap, best.iterations + 1)
             if gap <= tolerance:
                 raise _CloseEnough
         return (trial - value) / unit**2, slope / unit
 
-    def count(y: np.ndarray) -> None:
-        nonlocal iterations
-        iterations += 1
-
     bounds = None if box is None else optimize.Bounds(box[0] / unit, box[1] / unit)
     options = {"maxiter": maxit, "maxfun": 2**30, "ftol": 0, "gtol": 0, "maxcor": memory, "maxls": 30}
     with suppress(_CloseEnough):
-        optimize.minimize(scaled, best.z, jac=True, method="L-BFGS-B", bounds=bounds, callback=count, options=options)
-        return best._replace(iterations=max(iterations, 1))
-    return best._replace(iterations=iterations + 1)
+        result = optimize.minimize(scaled, best.z, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        best = best._replace(iterations=result.nit)
+    return best

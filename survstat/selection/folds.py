@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from survstat.arguments import choice, numbers, whole
 from survstat.errors import InputError
-from survstat.formula import ModelFrame
-from survstat.response import Surv
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -31,12 +30,13 @@ def create_folds(
         seed: For the random orders. None gives other folds each time.
     """
     foldtype = choice("foldtype", foldtype, FOLD_TYPES)
-    time, delta = numbers("time", time, finite=False, durations=True), numbers("delta", delta, finite=False)
+    time, delta = numbers("time", time, finite=False, durations=True), np.asarray(delta)
     if time.ndim != 1 or time.shape != delta.shape:
         raise InputError(f"time and delta must be two columns of one length, not of shapes {time.shape}, {delta.shape}")
     nfolds = whole("nfolds", nfolds, least=1)
     if nfolds > len(time):
         raise InputError(f"nfolds is {nfolds:,}, but there are only {len(time):,} rows")
+    delta = pd.factorize(delta, sort=True, use_na_sentinel=False)[0]
     if foldtype == "fullstrat":
         order = np.lexsort((time, delta))
     else:
@@ -44,27 +44,3 @@ def create_folds(
         if foldtype == "censorstrat":
             order = order[np.argsort(delta[order], kind="stable")]
     return [order[i::nfolds].copy() for i in range(nfolds)]
-
-
-class Rows(NamedTuple):
-    x: np.ndarray
-    y: Surv
-    weights: np.ndarray | None
-
-
-def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
-    """The training and the test rows of a fold, with knots and centres learnt from the training rows alone.
-
-    A row that the fold's formula leaves undefined, such as one outside the breaks of `cut`, is in neither.
-    """
-    training = np.ones(len(frame.y), dtype=bool)
-    training[held_out] = False
-    x = frame.relearn(training.nonzero()[0])
-    defined = ~np.isnan(x[:, :1]).any(axis=1)
-    train, test = (
-        Rows(x.T.take(rows, axis=1).T, frame.y[rows], None if frame.weights is None else frame.weights[rows])
-        for rows in ((training & defined).nonzero()[0], (~training & defined).nonzero()[0])
-    )
-    if not train.y.event.any():
-        raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")
-    return train, test

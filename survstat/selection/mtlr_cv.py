@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, numbers, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.formula import ModelFrame
 from survstat.losses.concordance import harrell_c
 from survstat.models.base import Env, describe_call
 from survstat.models.mtlr.fit import MTLRFit
@@ -19,18 +19,15 @@ from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Problem
 from survstat.optimize.threads import Team
-from survstat.progress import Progress
 from survstat.report import Summary, listing
-from survstat.selection.folds import create_folds, split
+from survstat.selection.folds import create_folds
+from survstat.selection.runner import Rows, run_folds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _MEASURES = {"ll": "negative log-likelihood per row", "concordance": "concordance"}
-# Up to this many rows x features the folds run side by side. Past it, threads share one fit well enough, and
-# only one fold is in memory at a time.
-_SMALL = 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,10 +128,21 @@ def mtlr_cv(
     frame = mtlr_frame("mtlr_cv", given, options)
     folds = create_folds(frame.y.time, frame.y.status, whole("nfolds", nfolds, least=2), foldtype, seed=seed)
 
-    with team, Progress(len(folds) * len(grid), "mtlr_cv", verbose) as progress:
-        outer, inner = (team, Team(1)) if frame.x.size <= _SMALL else (Team(1), team)
-        runs = outer.map(lambda i: _run_fold(frame, folds[i], grid, options, loss, warm, inner, progress), len(folds))
-        measures, converged = (np.array(part) for part in zip(*runs, strict=True))
+    order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
+
+    def path(train: Rows, test: Rows, team: Team) -> Iterator[tuple[float, bool]]:
+        """The held-out measure at each C1 in turn, and whether that fit converged."""
+        problem, start = Problem(*train, options, team), None
+        measure = _measure(problem, test, loss, options)
+        for C1 in grid[order]:
+            solution = problem.solve(float(C1), start)
+            start = solution.weights if warm else None
+            yield measure(solution.weights), solution.converged
+
+    with team:
+        results = np.empty((len(folds), len(grid), 2))
+        results[:, order] = run_folds(frame, folds, path, len(grid), team, "mtlr_cv", verbose)
+        measures, converged = results[..., 0], results[..., 1] == 1
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
         mean = np.nanmean(measures, axis=0)
@@ -151,28 +159,13 @@ def mtlr_cv(
     return MTLRCV(best, fit, fold_loss, loss)
 
 
-def _run_fold(
-    frame: ModelFrame,
-    held_out: np.ndarray,
-    grid: np.ndarray,
-    options: Options,
-    loss: str,
-    warm: bool,
-    team: Team,
-    progress: Progress,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The held-out measure at each C1, and whether each fit converged."""
-    train, test = split(frame, held_out)
-    problem = Problem(*train, options, team)
-    measures, converged, start = np.full(len(grid), np.nan), np.ones(len(grid), dtype=bool), None
-    for i in np.argsort(-grid):
-        solution = problem.solve(float(grid[i]), start)
-        converged[i] = solution.converged
-        predictor = Predictor(problem.time_points, solution.weights, problem.moments, options.normalize)
-        if loss == "concordance":
-            measures[i] = harrell_c(test.y, -predictor.curves(test.x).median(), test.weights)
-        elif len(test.y):
-            measures[i] = -predictor.mean_loglik(*test, options.r_compatible, team)
-        start = solution.weights if warm else None
-        progress.advance()
-    return measures, converged
+def _measure(problem: Problem, test: Rows, loss: str, options: Options) -> Callable[[np.ndarray], float]:
+    """The held-out measure as a function of a solution's weights."""
+
+    def concordance(weights: np.ndarray) -> float:
+        curves = Predictor(problem.time_points, weights, problem.moments, options.normalize).curves(test.x)
+        return harrell_c(test.y, -curves.median(), test.weights)
+
+    if not len(test.y):
+        return lambda weights: np.nan
+    return problem.held_out(*test) if loss == "ll" else concordance

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survstat.losses.mtlr import MTLRLoss
 from survstat.response import Surv
 
 _TAIL_POINTS = 4
@@ -67,6 +68,9 @@ class Ranges:
     entry: np.ndarray | None
     # A range inside one bin is stored as the whole bin, since its share of the bin only scales its likelihood.
     share: np.ndarray
+
+    def loss(self, weights: np.ndarray | None) -> MTLRLoss:
+        return MTLRLoss(self.n_bins, self.start, self.stop, self.entry, weights)
 
     def shares(self) -> np.ndarray:
         """The share of each bin that each observation covers: bins x rows."""

@@ -93,7 +93,7 @@ def solve_bounded(
     """The optimum within the bounds, from the best of `starts`. `features` is (1 + features) x rows."""
 
     def outside(weights: np.ndarray) -> np.ndarray:
-        return ((weights < lower - 1e-12) | (weights > upper + 1e-12)).any(axis=1)
+        return (weights.min(axis=1) < lower - 1e-12) | (weights.max(axis=1) > upper + 1e-12)
 
     held = outside(starts[0])
     held[0] = True

@@ -19,7 +19,7 @@ _CROSSING = 0.1  # an effect is "mixed" if this share of the area between the tw
 
 
 def _column(values: np.ndarray, digits: int = 3) -> list[str]:
-    """Numbers with as many decimals each as give the largest `digits` significant ones, and at least two to most."""
+    """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
     sizes = np.abs(values[values != 0])
     if not len(sizes):
         return ["0"] * len(values)
@@ -31,7 +31,11 @@ def _column(values: np.ndarray, digits: int = 3) -> list[str]:
 
 def _time_labels(points: np.ndarray) -> list[str]:
     """With the fewest digits, from three, that tell the points apart."""
-    return next((labels for d in range(3, 17) if len(set(labels := _column(points, d))) == len(points)), labels)
+    for digits in range(3, 17):
+        labels = _column(points, digits)
+        if len(set(labels)) == len(points):
+            break
+    return labels
 
 
 def as_r_prints(fit: MTLRFit) -> str:
@@ -93,10 +97,10 @@ def feature_effects(fit: MTLRFit) -> pd.DataFrame:
 
 def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
     features, points = feature_effects(fit), fit.time_points
+    first, last = (f"{time:,.0f}" if time >= 1000 else f"{time:.4g}" for time in points[[0, -1]])
     steps = f"{fit.iterations:,} iteration" + "s" * (fit.iterations != 1)
     facts = fit._facts() | {
-        "Time points": f"{len(points):,}, from {points[0]:,.6g} to {points[-1]:,.6g}"
-        + " (R's bins)" * fit.r_compatible,
+        "Time points": f"{len(points):,}, from {first} to {last}" + " (R's bins)" * fit.r_compatible,
         "Penalty": f"C1 = {fit.C1:g}, on {'normalised' if fit.normalize else 'raw'} features",
         "Converged": f"yes, in {steps}" if fit.converged else f"NO, stopped after {steps}",
         "Log-likelihood": f"{fit.loglik:,.2f}",
@@ -112,7 +116,7 @@ def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
     if len(top):
         notes += [
             "Influence: the sum of a feature's absolute weights, per standard deviation.",
-            f"RMST change: in the mean time up to {points[-1]:,.6g}, as the feature rises by one standard deviation.",
+            f"RMST change: in the mean time up to {last}, as the feature rises by one standard deviation.",
             "Event: whether that rise brings it earlier or later; 'mixed' if the two curves cross.",
         ]
     if len(top) < len(features):

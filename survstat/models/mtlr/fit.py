@@ -73,9 +73,8 @@ class MTLRFit(Fit):
     @property
     def x(self) -> pd.DataFrame:
         """The features of the rows used, as the weights see them: normalised, unless `normalize` is off."""
-        rows, moments = self._rows("x"), self._moments
-        x = (rows.x - moments.mean) * moments.multiplier(True) if self.normalize else rows.x.copy()
-        return pd.DataFrame(x, rows.index, self._features, copy=False)
+        rows = self._rows("x")
+        return pd.DataFrame(self._moments.features(rows.x, self.normalize), rows.index, self._features, copy=False)
 
     @property
     def y(self) -> pd.DataFrame:

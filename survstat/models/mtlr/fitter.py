@@ -13,6 +13,7 @@ from survstat.models.base import Counts, Env, Training, describe_call
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
+from survstat.optimize.features import check_magnitude
 from survstat.optimize.threads import Team
 from survstat.report import listing
 
@@ -93,6 +94,7 @@ def mtlr_frame(fitter: str, given: dict[str, Any], options: Options) -> ModelFra
         )
     if not y.event.any():
         raise InputError(f"there are no events: by {y.status_name}, all {len(y):,} rows used are right-censored")
+    check_magnitude(frame.x, frame.design.names)
     return frame
 
 

@@ -4,13 +4,8 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.binned import BinnedCurves
-from survstat.losses.mtlr import MTLRLoss
-from survstat.models.mtlr.bins import encode
 from survstat.models.mtlr.objective import to_bins
 from survstat.optimize.features import Moments
-from survstat.optimize.linear import LinearLoss
-from survstat.optimize.threads import Team
-from survstat.response import Surv
 
 
 class Predictor:
@@ -31,11 +26,3 @@ class Predictor:
 
     def curves(self, x: np.ndarray, index: pd.Index | None = None) -> BinnedCurves:
         return BinnedCurves(self._time_points, self, x, pd.RangeIndex(len(x)) if index is None else index)
-
-    def mean_loglik(self, x: np.ndarray, y: Surv, weights: np.ndarray | None, r_compatible: bool, team: Team) -> float:
-        """The mean log-likelihood of these rows, on the fitted bins."""
-        ranges = encode(y, self._time_points, r_compatible)
-        rows = MTLRLoss(ranges.n_bins, ranges.start, ranges.stop, ranges.entry, weights)
-        features = np.ascontiguousarray(np.vstack([np.ones(len(x)), (x - self._centre).T]))
-        value, _ = LinearLoss(rows, features, team)(np.ascontiguousarray(np.vstack([self._at_centre, self._slopes.T])))
-        return ranges.mean_log_share(rows.weights) - value

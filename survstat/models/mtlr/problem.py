@@ -1,12 +1,12 @@
 """MTLR's matrix layer: a design and a response, prepared once and solved for any C1."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.losses.mtlr import MTLRLoss
 from survstat.models.mtlr.bins import complete_grid, encode, quantile_points
 from survstat.models.mtlr.bounded import solve_bounded
 from survstat.models.mtlr.objective import Stage, from_bins, penalty, to_bins, value_at
@@ -44,9 +44,9 @@ class Problem:
 
         self._total = float(n if weights is None else weights.sum())
         weights = np.ones(n) if weights is None else weights / weights.mean()
-        self._ranges = ranges = encode(y, self.time_points, options.r_compatible)
-        self._rows = MTLRLoss(ranges.n_bins, ranges.start, ranges.stop, ranges.entry, weights)
-        self._optional = ranges.optional_bins()
+        self._ranges = encode(y, self.time_points, options.r_compatible)
+        self._rows = self._ranges.loss(weights)
+        self._optional = self._ranges.optional_bins()
 
         features, self.moments = standardise(x, weights, options.normalize)
         features, self._axes, self._variances = principal_axes(features, weights)
@@ -117,7 +117,7 @@ class Problem:
             if not inside and stage.iterations >= _PATIENCE:
                 break
         if not inside:
-            stage = self._solve_bounded(C1, weights, stage.iterations)
+            stage = self._solve_bounded(C1, [weights, self._lift_empty_bins(start)[0]], stage.iterations)
             weights, value = stage.weights, stage.value
         weights = np.clip(weights, options.lower, options.upper)
         weights[1:][self.moments.sd == 0] = 0
@@ -126,15 +126,27 @@ class Problem:
         mean_loglik = penalty(weights[1:], C1) - value + self._ranges.mean_log_share(self._rows.weights)
         return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
 
-    def _solve_bounded(self, C1: float, weights: np.ndarray, used: int) -> Stage:
+    def held_out(self, x: np.ndarray, y: Surv, weights: np.ndarray | None) -> Callable[[np.ndarray], float]:
+        """The mean negative log-likelihood of other rows, as a function of a solution's weights."""
+        ranges = encode(y, self.time_points, self._options.r_compatible)
+        rows = ranges.loss(weights)
+        loss, constant = LinearLoss(rows, self._features(x), self._team), ranges.mean_log_share(rows.weights)
+        return lambda weights: value_at(loss, weights, 0) - constant
+
+    def _features(self, x: np.ndarray) -> np.ndarray:
+        """What the user's weights multiply: (1 + features) x rows."""
+        features = np.ones((x.shape[1] + 1, len(x)))
+        features[1:] = self.moments.features(x, self._options.normalize).T
+        return features
+
+    def _solve_bounded(self, C1: float, starts: list[np.ndarray], used: int) -> Stage:
         options = self._options
-        features, _ = standardise(self._x, self._rows.weights, options.normalize)
-        features[1:] += self._offset[:, None]
+        features = self._features(self._x)
         varying = np.concatenate([[True], self.moments.sd > 0])
-        starts = [start[varying] for start in (weights, self._lift_empty_bins(self._without_covariates())[0])]
+        starts = [start[varying] for start in starts]
         bounds, left = (options.lower, options.upper), options.maxit - used
         stage = solve_bounded(self._rows, features[varying], self._team, C1, starts, *bounds, options.threshold, left)
-        weights = np.zeros_like(weights)
+        weights = np.zeros((len(varying), len(self.time_points)))
         weights[varying] = stage.weights
         return stage._replace(weights=weights, iterations=used + stage.iterations)
 
