@@ -1,0 +1,12 @@
+"""Fit MTLR to the lung cancer data, print a summary, and save ten patients' curves as lung_curves.png."""
+
+import survstat as ss
+
+lung = ss.datasets.load("lung")
+fit = ss.mtlr("Surv(time, status) ~ .", lung)
+print(fit.summary())
+
+ax = ss.plotcurves(fit.predict(lung), range(10))
+ax.set_xlabel("Days")
+ax.figure.savefig("lung_curves.png", dpi=150)
+print("\nSaved lung_curves.png")

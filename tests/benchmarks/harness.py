@@ -1,0 +1,89 @@
+"""What the benchmarks share: simulated data, timers, and a way to run R."""
+
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+BUDGET = 1.5  # seconds: each side repeats a job for about this long, and at least three times
+
+
+def simulate(n, p, seed=0):
+    """Weibull times with a log hazard ratio of standard deviation 1, about 30% right-censored."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(p, n)).T
+    effect = rng.normal(size=p)
+    true = 10 * (rng.exponential(size=n) / np.exp(x @ effect / np.linalg.norm(effect))) ** (1 / 1.5)
+    stop = rng.exponential(30, n)
+    outcome = pd.DataFrame({"time": np.minimum(true, stop), "status": (true <= stop).astype(int)})
+    return pd.concat([outcome, pd.DataFrame(x, columns=[f"x{j}" for j in range(p)], copy=False)], axis=1)
+
+
+def at_visits(data, seed=0):
+    """The same subjects, with each event known only to lie between two of five irregular visits."""
+    n, rows = len(data), np.arange(len(data))
+    visits = np.random.default_rng(seed).uniform(2, 8, (n, 5)).cumsum(axis=1)
+    k = (visits < data["time"].to_numpy()[:, None]).sum(axis=1)
+    edges = np.c_[np.full(n, np.nan), visits, np.full(n, np.nan)]
+    seen = data["status"].to_numpy() == 1
+    t1, t2 = np.where(seen, edges[rows, k], data["time"]), np.where(seen, edges[rows, k + 1], np.nan)
+    return data.drop(columns=["time", "status"]).assign(t1=t1, t2=t2)
+
+
+def median_seconds(job):
+    """The median time of `job`, after one call that is not counted."""
+    job()
+    times = []
+    while len(times) < 3 or sum(times) < BUDGET:
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def r_version(package):
+    """The version of an R package, or None if it or R is not installed."""
+    if shutil.which(RSCRIPT) is None:
+        return None
+    done = subprocess.run([RSCRIPT, "-e", f"cat(format(packageVersion('{package}')))"], capture_output=True, text=True)
+    return done.stdout if done.returncode == 0 else None
+
+
+def run_r(packages, data, setup, job, report="NULL"):
+    """R's median time for `job` on the frame `d`, and the numbers that `report` makes of its `result`.
+
+    A first call is not counted, unless it alone takes over half a minute.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(Path(folder, "d.csv"), index=False)
+        Path(folder, "job.R").write_text(f"""
+            suppressMessages(for (name in strsplit("{packages}", " ")[[1]]) library(name, character.only = TRUE))
+            d <- read.csv("d.csv"); pdf(NULL); {setup}
+            now <- function() as.numeric(Sys.time())
+            once <- function() {{ start <- now(); result <<- {job}; now() - start }}
+            times <- once()
+            if (times < 30) {{
+                times <- c()
+                while (length(times) < 3 || sum(times) < {BUDGET}) times <- c(times, once())
+            }}
+            writeLines(format(c(median(times), {report}), digits = 15), "out.txt")
+        """)
+        subprocess.run([RSCRIPT, "job.R"], cwd=folder, check=True, capture_output=True)
+        numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
+    return numbers[0], numbers[1:]
+
+
+def duration(seconds):
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def machine():
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
