@@ -92,7 +92,8 @@ def label(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return LOGICAL_LEVELS[bool(value)]
     if isinstance(value, float | np.floating):
-        return str(int(value)) if abs(value) < 1e19 and value == int(value) else format_number(float(value))
+        number = float(value)
+        return str(int(number)) if number.is_integer() and abs(number) < 1e19 else format_number(number)
     return str(value)
 
 
@@ -170,8 +171,10 @@ def _classify(values: Any, name: str) -> Vector:
         codes = values.to_physical().to_numpy().astype(np.float64)
         return from_codes("factor", np.nan_to_num(codes, nan=-1).astype(np.intp), dtype.categories.to_list())
     array = values.to_numpy() if hasattr(values, "to_numpy") else np.asarray(values)
-    if array.dtype.kind in "UST":
-        array = np.asarray(values, dtype=object)  # NumPy would spell a NaN or a number among strings as text
+    # NumPy would turn a NaN among strings into text, and booleans beside a NaN into numbers.
+    has_booleans = isinstance(values, list | tuple) and array.dtype.kind == "f" and bool in map(type, values)
+    if has_booleans or array.dtype.kind in "UST":
+        array = np.asarray(values, dtype=object)
     if array.ndim == 0:
         return _from_array(array.reshape(1), name)._replace(per_row=False)
     if array.ndim == 1:

@@ -49,6 +49,7 @@ class Call:
         self.text, self.scope, self.evaluate = node.text, scope, evaluate
         self.nodes: dict[str, Node] = {}
         self.rest: list[tuple[str, Node]] = []
+        self._vectors: dict[str, Vector] = {}  # evaluating an argument twice would double the work at each nesting
         names = parameters.split()
         leading = names[: names.index("...")] if "..." in names else names
         unnamed = []
@@ -84,7 +85,9 @@ class Call:
         return self.nodes[name]
 
     def vector(self, name: str) -> Vector:
-        return self.evaluate(self.node(name), self.scope)
+        if name not in self._vectors:
+            self._vectors[name] = self.evaluate(self.node(name), self.scope)
+        return self._vectors[name]
 
     def numbers(self, name: str) -> Vector:
         x = self.vector(name)
@@ -97,7 +100,10 @@ class Call:
         return [self.evaluate(node, self.scope) for _, node in self.rest]
 
     def constant(self, name: str) -> Vector:
-        return evaluate_constant(self.node(name), self.scope, self.evaluate, f"in {self.text}: {name}")
+        if name not in self._vectors:
+            what = f"in {self.text}: {name}"
+            self._vectors[name] = evaluate_constant(self.node(name), self.scope, self.evaluate, what)
+        return self._vectors[name]
 
     def finite(self, name: str, count: int | None = None) -> np.ndarray:
         x = self.constant(name)

@@ -37,9 +37,9 @@ class Coding(NamedTuple):
             return tuple((".L", ".Q", ".C")[i - 1] if i <= 3 else f"^{i}" for i in numbers)
         return tuple(map(str, numbers))
 
-    def check(self, label: str, contrasted: bool) -> None:
-        count = len(self.levels)
-        if self.kind == "matrix" or (count > 0 and not contrasted and label.startswith(("strata(", "survival::"))):
+    def check(self, node: Node, contrasted: bool) -> None:
+        label, count = node.text, len(self.levels)
+        if self.kind == "matrix" or (special_of(node) and not contrasted):  # a single stratum can have its own slope
             return
         if count < 2:
             raise InputError(
@@ -100,7 +100,7 @@ def _check_text(label: str, x: Vector, from_dot: bool) -> None:
         raise FormulaError(
             f"`.` includes {label}, which is text with {count:,} different values in {len(x.values):,} rows. "
             + (f"If they are numbers, {convert}. " if numeric else "")
-            + f"If it is an identifier, write `. - {label}`; to keep it as categories, add `+ factor({label})` as well"
+            + f"If it is an identifier, write `. - {label}`; for categories, `. - {label} + factor({label})`"
         )
     if numeric and count > 1:
         warn(

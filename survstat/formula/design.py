@@ -135,7 +135,7 @@ class Design:
         | key | value |
         |---|---|
         | `columns` | the kind of each column: number, logical, date, text, factor, ordered or matrix |
-        | `constants` | from env: `kind` and `values`, with null for missing, and "Inf" and "-Inf" for infinite numbers |
+        | `constants` | from env: `kind` and `values`, with null for missing, and "Inf" and "-Inf" for infinity |
         | `numbers` | by call: `center`, `scale`, `knots`, `boundary`, `breaks`, `recurrence` or `value` |
         | `levels` | levels needed inside expressions, keyed `<expression>`, `x in <call>` or `intervals of <call>` |
         | `functions` | the names of the functions taken from env; their code is not saved |

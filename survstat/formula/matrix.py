@@ -33,7 +33,7 @@ def lay_out(terms: Terms, codings: dict[str, Coding], rows: int) -> Layout:
         if len(term.variables) > 1 or term.label in codings:
             coded = [(v, c) for v, c in zip(term.variables, term.contrasted, strict=True) if v in codings]
             for label, contrasted in coded:
-                codings[label].check(label, contrasted)
+                codings[label].check(terms.variables[label], contrasted)
             widths[term.label] = prod(codings[label].width(contrasted) for label, contrasted in coded)
     derived, widest = sum(widths.values()), max(widths, key=widths.__getitem__, default="")
     check_size(rows, derived, widest)
@@ -123,9 +123,12 @@ class Covariates:
         """The design matrix for `rows` (None for all), in one allocation. Missing rows hold any value."""
         n = self.scope.table.n if rows is None else len(rows)
         check_size(n, layout.derived, layout.widest)
+        if not self.vectors and len(self.blocks) == 1 and self.blocks[0].copied:  # the block is already the matrix
+            values = self.blocks[0].values
+            return (values if rows is None else values.take(rows, axis=1)).T
         x = np.empty((n, len(layout.names)), order="F")
         columns, starts = x.T, layout.starts
-        for names, values in self.blocks:
+        for names, values, _ in self.blocks:
             target = as_slice([starts[self.terms.lone[name]] for name in names])
             columns[target] = values if rows is None else values.take(rows, axis=1)
         if self.built:

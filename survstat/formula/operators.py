@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survstat.columns import CATEGORICAL, Vector, categorize, collation_key, list_some, positions_in
+from survstat.columns import CATEGORICAL, Vector, as_vector, categorize, collation_key, list_some, positions_in
 from survstat.errors import FormulaError
 from survstat.formula.call import as_numbers, check_lengths
 from survstat.formula.limits import MAX_CONSTANT
@@ -79,8 +79,7 @@ def as_dates(x: Vector, name: str) -> Vector:
     dates = pd.to_datetime(list(x.levels), format="ISO8601", utc=True, errors="coerce")
     if dates.hasnans:
         raise FormulaError(f"{name} holds {x.levels[int(dates.isna().argmax())]!r}, not a date such as '2020-12-31'")
-    days = (dates.tz_convert(None).to_numpy() - np.datetime64(0, "D")) / np.timedelta64(1, "D")
-    return Vector("date", np.append(days, np.nan)[x.values], per_row=x.per_row)
+    return Vector("date", np.append(as_vector(dates, name).values, np.nan)[x.values], per_row=x.per_row)
 
 
 def _ranks(x: Vector, levels: tuple[str, ...]) -> np.ndarray:

@@ -190,9 +190,9 @@ class _Parser:
         self.at += 1
         if kind == "number":
             value = float(token.removesuffix("L"))
-            text = token if token[-1] == "L" else format_number(value)
+            text = format_number(value)
             # The text identifies the expression, so it keeps digits that R would round away.
-            return Node("number", text if token[-1] == "L" or float(text) == value else repr(value), value)
+            return Node("number", text if float(text) == value else repr(value), value)
         if kind == "string":
             return Node("string", _quote(_unquote(token), '"'), _unquote(token))
         if kind == "quoted":

@@ -17,10 +17,11 @@ _FEW_COLUMNS = 4
 
 
 class Block(NamedTuple):
-    """Numeric columns, each a row of `values`, which may be the caller's memory and of any numeric dtype."""
+    """Numeric columns, each a row of `values`."""
 
     names: list[str]
     values: np.ndarray
+    copied: bool  # if so, values is contiguous float64; if not, it is the caller's memory, of any numeric dtype
 
 
 class Table:
@@ -95,8 +96,8 @@ class Table:
                 if type(array) is np.ndarray and array.ndim == 1:
                     arrays[name] = array
         if self.n <= _SHORT and len(arrays) > 1:
-            return [Block(list(arrays), np.array(list(arrays.values()), dtype=np.float64))]
-        return [Block([name], array[None]) for name, array in arrays.items()]
+            return [Block(list(arrays), np.array(list(arrays.values()), dtype=np.float64), copied=True)]
+        return [Block([name], array[None], copied=False) for name, array in arrays.items()]
 
     def _pandas_blocks(self, names: list[str]) -> list[Block]:
         dtypes = self.data.dtypes.tolist()
@@ -108,12 +109,10 @@ class Table:
         # Other numeric columns come along if they are few, since the response is usually among them.
         fetched = numeric if len(numeric) <= 2 * len(wanted) else wanted
         frame = self.data if len(fetched) == len(dtypes) and fetched is numeric else self.data.take(fetched, axis=1)
-        if all(isinstance(dtypes[i], np.dtype) for i in fetched):
-            self._numbers = frame.to_numpy(dtype=np.float64).T
-        else:
-            self._numbers = frame.to_numpy(dtype=np.float64, na_value=np.nan, copy=True).T
+        options = {} if all(isinstance(dtypes[i], np.dtype) for i in fetched) else {"na_value": np.nan}
+        self._numbers = np.ascontiguousarray(frame.to_numpy(dtype=np.float64, copy=True, **options).T)
         self._fetched = {position: row for row, position in enumerate(fetched)}
-        return [Block(names, self._numbers[as_slice([self._fetched[i] for i in wanted])])]
+        return [Block(names, self._numbers[as_slice([self._fetched[i] for i in wanted])], copied=True)]
 
 
 def as_slice(positions: list[int]) -> slice | list[int]:
@@ -127,7 +126,7 @@ def _index_of(columns: Mapping[Any, Any], argument: str) -> pd.Index:
     lengths = {
         key: len(values)
         for key, values in columns.items()
-        if hasattr(values, "__len__") and not isinstance(values, str | bytes) and getattr(values, "ndim", 1)
+        if hasattr(values, "__len__") and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) != 0
     }
     if not lengths:
         return pd.RangeIndex(1 if columns else 0)

@@ -27,7 +27,8 @@ def _log(call: Call) -> Vector:
     if "base" not in call:
         return x
     base = call.numbers("base")
-    return Vector("number", x.values / np.log(base.values), per_row=check_lengths([x, base], call.text))
+    per_row = check_lengths([x, base], call.text)
+    return Vector("number", x.values / np.log(base.values), per_row=per_row)
 
 
 def _round(call: Call) -> Vector:
