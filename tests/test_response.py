@@ -161,7 +161,7 @@ def test_is_immutable_and_independent_of_its_input():
     time, entry = np.array([1.0, 2]), np.zeros(2)
     y = Surv(time, entry=entry)
     time[0] = entry[0] = 9
-    for same in y, y[:], pickle.loads(pickle.dumps(y)), copy.deepcopy(y):  # noqa: S301
+    for same in y, y[:], pickle.loads(pickle.dumps(y)), copy.deepcopy(y):
         assert str(same) == "(0,1] (0,2]"
         assert not any(array.flags.writeable for array in (same.lower, same.upper, same.entry))
     with pytest.raises(AttributeError):

@@ -119,27 +119,7 @@ class Design:
         return read_response(self.expanded.response, scope, self.status_coding)[0]
 
     def to_dict(self) -> dict[str, Any]:
-        """The design as plain data for strict JSON. Expressions are keyed by their text as R prints it.
-
-        | key | value |
-        |---|---|
-        | `formula` | the text as typed; it is parsed again on loading, and never run as Python |
-        | `dot` | the columns that `.` stood for |
-        | `names` | the column names, which loading checks against the rest |
-        | `codings` | for each variable that is not a plain number: `kind` (factor, logical or matrix), `levels` (of a
-          matrix, its column names), `contrast` (treatment, sum, helmert or poly), `base` (reference level, from 0) |
-        | `strata` | the labels of the strata |
-        | `status` | `censored` (0 or 1), and with competing risks `levels`, the first of which means censored |
-        | `left`, `right` | what each side of the formula remembers, as below |
-
-        | key | value |
-        |---|---|
-        | `columns` | the kind of each column: number, logical, date, text, factor, ordered or matrix |
-        | `constants` | from env: `kind` and `values`, with null for missing, and "Inf" and "-Inf" for infinity |
-        | `numbers` | by call: `center`, `scale`, `knots`, `boundary`, `breaks`, `recurrence` or `value` |
-        | `levels` | levels needed inside expressions, keyed `<expression>`, `x in <call>` or `intervals of <call>` |
-        | `functions` | the names of the functions taken from env; their code is not saved |
-        """
+        """The design as plain data for strict JSON, as docs/saving.md specifies."""
         return storage.encode(self)
 
     @classmethod

@@ -5,8 +5,6 @@ a_k = clip(min(stop, k + 1) - max(start, k), 0, 1) of bin k, and the row's likel
 sum_k a_k exp(score_k), divided by the same sum over the range from its entry to the end.
 """
 
-import numpy as np
-
 from libc.math cimport ceil, exp, log
 
 from survstat.losses.base cimport BLOCK, RowLoss
@@ -54,23 +52,27 @@ cdef vectorised softmax_loss(
     # Local copies cannot alias the output, which lets the compiler vectorise.
     cdef double[BLOCK] top, start, stop, entry, seen, possible, per_seen, per_possible
     cdef Py_ssize_t i, k
-    cdef double edge, total = 0
+    cdef double edge, total = 0, first_start = bins, last_stop = 0, last_entry = 0
     cdef double* row
-    cdef bint delayed = entries != NULL
 
     top_scores(scores, stride, bins, count, per_seen)
     for i in range(count):
         top[i], start[i], stop[i] = per_seen[i], starts[i], stops[i]
-        entry[i] = entries[i] if delayed else 0
+        entry[i] = entries[i] if entries != NULL else 0
         seen[i] = possible[i] = 0
+    # Bins that no row of the block is seen in, or enters after, need no shares. Sorted rows leave many such bins.
+    for i in range(count):
+        first_start, last_stop = smaller(first_start, start[i]), larger(last_stop, stop[i])
+        last_entry = larger(last_entry, entry[i])
 
     for k in range(bins):
         edge, row = k, gradient + k * stride
         for i in range(count):
             row[i] = exp_nonpositive(scores[k * stride + i] - top[i])
-        for i in range(count):
-            seen[i] += row[i] * share(start[i], stop[i], edge)
-        if delayed:
+        if first_start - 1 < edge < last_stop:
+            for i in range(count):
+                seen[i] += row[i] * share(start[i], stop[i], edge)
+        if edge < last_entry:
             for i in range(count):
                 possible[i] += row[i] * share(entry[i], bins, edge)
         else:
@@ -86,12 +88,15 @@ cdef vectorised softmax_loss(
 
     for k in range(bins):
         edge, row = k, gradient + k * stride
-        if delayed:
+        if edge < last_entry:
             for i in range(count):
                 row[i] *= per_possible[i] * share(entry[i], bins, edge) - per_seen[i] * share(start[i], stop[i], edge)
-        else:
+        elif first_start - 1 < edge < last_stop:
             for i in range(count):
                 row[i] *= per_possible[i] - per_seen[i] * share(start[i], stop[i], edge)
+        else:
+            for i in range(count):
+                row[i] *= per_possible[i]
 
     for i in range(count):
         if seen[i] == 0:

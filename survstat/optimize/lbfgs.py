@@ -39,7 +39,7 @@ def descend(
     tolerance: float,
     maxit: int,
     box: Box | None = None,
-    memory: int = 10,
+    memory: int = 5,
 ) -> Descent:
     """Minimise `objective` from z = 0, where it has `value` and `gradient`, until the gap is within `tolerance`.
 

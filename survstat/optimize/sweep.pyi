@@ -1,14 +1,10 @@
 import numpy as np
 
 from survstat.losses.base import RowLoss
+from survstat.optimize.crew import Job
 
-def sweep(
-    loss: RowLoss,
-    features: np.ndarray,
-    coefficients: np.ndarray,
-    first: int,
-    last: int,
-    gradient: np.ndarray,
-    outer: np.ndarray | None = None,
-    pool: int = 1,
-) -> float: ...
+class Sweep(Job):
+    values: np.ndarray
+    gradients: np.ndarray
+    def __init__(self, loss: RowLoss, features: np.ndarray, pieces: int, threads: int) -> None: ...
+    def aim(self, coefficients: np.ndarray, outer: np.ndarray | None = None, pool: int = 1) -> None: ...

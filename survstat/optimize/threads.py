@@ -1,9 +1,9 @@
 """Threads: ours run fixed pieces of work, while BLAS is held to one."""
 
+import _thread
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
@@ -13,8 +13,10 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller f
 from threadpoolctl import ThreadpoolController
 
 from survstat.errors import InputError
+from survstat.optimize.crew import Calls, Crew, Job
 
 T = TypeVar("T")
+_MOST_THREADS = 1024
 
 
 @cache
@@ -57,52 +59,40 @@ def thread_count(n_jobs: int | None) -> int:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not isinstance(n_jobs, Integral) or n_jobs < 1:
         raise InputError(f"n_jobs must be a positive whole number, or None or -1 for all cores, not {n_jobs!r}")
-    return int(n_jobs)
+    return min(int(n_jobs), _MOST_THREADS)
 
 
 class Team:
-    """The calling thread and up to `size` - 1 others, which start when first needed and end with the `with` block."""
+    """The calling thread and up to `size` - 1 others, which start when first needed and end with the `with` block.
+
+    A team of one needs no `with` block, and any number of threads may use it at once.
+    """
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.size = thread_count(n_jobs)
-        self._pool: ThreadPoolExecutor | None = None
+        self._started = 1
 
     def __enter__(self) -> Self:
-        self._blas = serial_blas()
+        self._crew, self._blas = Crew(self.size), serial_blas()
         self._blas.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        try:
-            if self._pool is not None:
-                self._pool.shutdown()
-        finally:
-            self._blas.__exit__(None, None, None)
+        self._crew.dismiss()
+        self._blas.__exit__(None, None, None)
+
+    def run(self, job: Job, count: int) -> None:
+        """Do the `count` pieces of a compiled job. Whoever is free takes the next."""
+        while self._started < min(self.size, count):
+            # Unlike Thread.start, this does not wait for the thread, which can take longer than the job.
+            _thread.start_new_thread(self._crew.serve, (self._started,))
+            self._started += 1
+        (self._crew if self.size > 1 else Crew(1)).run(job, count)
 
     def map(self, task: Callable[[int], T], count: int) -> list[T]:
-        """[task(0), ..., task(count - 1)]. Whoever is free takes the next; after an error nobody starts another."""
-        others = min(self.size, count) - 1
-        if others < 1:
-            return [task(i) for i in range(count)]
-        results: list[Any] = [None] * count
-        waiting = list(range(count - 1, -1, -1))
-
-        def work() -> None:
-            try:
-                while True:
-                    try:
-                        i = waiting.pop()
-                    except IndexError:
-                        return
-                    results[i] = task(i)
-            finally:
-                waiting.clear()
-
-        if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.size - 1, "survstat")
-        futures = [self._pool.submit(work) for _ in range(others)]
-        work()
-        for future in futures:
-            if not future.cancel():
-                future.result()
-        return results
+        """[task(0), ..., task(count - 1)]. After an error no further task starts. A task must not use this team."""
+        calls = Calls(task, count)
+        self.run(calls, count)
+        if calls.error is not None:
+            raise calls.error
+        return calls.results

@@ -70,7 +70,7 @@ def plotcurves(
     if isinstance(curves, pd.DataFrame):
         table = curves.iloc[:, rows].sort_index()
     else:
-        further = [] if limits is None else np.linspace(limits[0], limits[1], 200)
+        further = curves.times if limits is None else np.linspace(limits[0], limits[1], 200)
         table = curves[rows].to_frame(np.union1d(curves.times, further))
     times, values = numbers("the index of curves", table.index, finite=False), table.to_numpy(float, na_value=np.nan)
     colours = None if color is None else _colours(color, len(rows))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -55,7 +55,13 @@ def plot_cv(cv: MTLRCV, ax: Axes | None) -> Axes:
         ax.set_xscale("symlog", linthresh=grid[1])
     label = f"Mean of {len(folds)} folds ± SE of gap to best"
     bars = ax.errorbar(grid, mean, np.nan_to_num(error), color=COLOURS[0], marker="o", capsize=3, label=label)
-    ring = {"marker": "o", "markersize": 13, "fillstyle": "none", "markeredgewidth": 1.6, "linestyle": "none"}
+    ring: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 13,
+        "fillstyle": "none",
+        "markeredgewidth": 1.6,
+        "linestyle": "none",
+    }
     best = ax.plot(cv.best_C1, mean[cv.best_C1], color=COLOURS[1], label=f"Best C1 = {cv.best_C1:g}", **ring)
     legend(ax, [bars, *best], beside=False)
     return ax

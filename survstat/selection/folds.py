@@ -36,11 +36,11 @@ def create_folds(
     nfolds = whole("nfolds", nfolds, least=1)
     if nfolds > len(time):
         raise InputError(f"nfolds is {nfolds:,}, but there are only {len(time):,} rows")
-    delta = pd.factorize(delta, sort=True, use_na_sentinel=False)[0]
+    status = pd.factorize(delta, sort=True, use_na_sentinel=False)[0]
     if foldtype == "fullstrat":
-        order = np.lexsort((time, delta))
+        order = np.lexsort((time, status))
     else:
         order = np.random.default_rng(None if seed is None else whole("seed", seed, least=0)).permutation(len(time))
         if foldtype == "censorstrat":
-            order = order[np.argsort(delta[order], kind="stable")]
+            order = order[np.argsort(status[order], kind="stable")]
     return [order[i::nfolds].copy() for i in range(nfolds)]

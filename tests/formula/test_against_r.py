@@ -52,7 +52,7 @@ def test_offset(build, case):
 def test_a_saved_design_gives_single_rows_their_training_columns(build, train, case):
     frame = build(case["right"])
     saved = json.loads(json.dumps(frame.design.to_dict(), allow_nan=False))
-    for design in Design.from_dict(saved), pickle.loads(pickle.dumps(frame.design)):  # noqa: S301
+    for design in Design.from_dict(saved), pickle.loads(pickle.dumps(frame.design)):
         assert design.to_dict() == saved
         for i in (0, -1):
             rows = design.apply(train.iloc[[frame.rows[i]]][design.variables])

@@ -133,7 +133,7 @@ def test_functions_are_kept_in_memory_but_not_saved(build, train):
     frame = build("scale(twice(age))", env=env)
     for design in frame.design, copy.deepcopy(frame.design), reload(frame.design, env=env):
         assert_array_equal(design.apply(train).x, frame.x)
-    for design in reload(frame.design), pickle.loads(pickle.dumps(frame.design)):  # noqa: S301
+    for design in reload(frame.design), pickle.loads(pickle.dumps(frame.design)):
         assert design.names == ["scale(twice(age))"]
         assert_array_equal(design.apply(train, env=env).x, frame.x)
         with pytest.raises(InputError, match=r"twice\(\).*env="):

@@ -196,3 +196,12 @@ def test_pooled_curvature_on_many_sorted_rows():
     fit, ordered = (ss.mtlr(formula, rows, nintervals=20) for rows in (d, d.sort_values("time")))
     assert ordered.converged and ordered.iterations < 15
     assert_allclose(ordered.weight_matrix, fit.weight_matrix, atol=1e-4)
+
+
+def test_a_bin_that_is_empty_only_for_typical_rows_is_not_lifted_for_free():
+    """With weights this large, raising such a bin to the bound's floor would change other rows' curves."""
+    for seed in range(30):
+        formula, d = simulate(10, "interval", seed)
+        fit = ss.mtlr(formula, d, C1=0.001)
+        truth, weights = dense(fit), fit.weight_matrix.to_numpy()
+        assert truth.objective(weights.ravel())[0] - truth.objective(truth.optimum(start=weights).ravel())[0] < 1e-4

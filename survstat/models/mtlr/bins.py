@@ -72,6 +72,18 @@ class Ranges:
     def loss(self, weights: np.ndarray | None) -> MTLRLoss:
         return MTLRLoss(self.n_bins, self.start, self.stop, self.entry, weights)
 
+    def sorted(self) -> tuple["Ranges", np.ndarray]:
+        """These ranges with like ones side by side, where the loss is fastest, and the order that puts them so."""
+        key = self.start.astype(np.uint16)
+        key[self.stop - key > 1] += self.n_bins
+        order = key.argsort(kind="stable")
+        entry = None if self.entry is None else self.entry[order]
+        return Ranges(self.n_bins, self.start[order], self.stop[order], entry, self.share[order]), order
+
+    def spread_out(self) -> np.ndarray:
+        """Which rows have an event that may lie in any of several bins, other than by right censoring."""
+        return (self.stop - np.floor(self.start) > 1) & (self.stop < self.n_bins)
+
     def shares(self) -> np.ndarray:
         """The share of each bin that each observation covers: bins x rows."""
         k = np.arange(self.n_bins)[:, None]

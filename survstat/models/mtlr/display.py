@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,13 +22,13 @@ _CROSSING = 0.1  # an effect is "mixed" if this share of the area between the tw
 
 def _column(values: np.ndarray, digits: int = 3) -> list[str]:
     """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
-    sizes = np.abs(values[values != 0])
-    if not len(sizes):
-        return ["0"] * len(values)
-    decimals = digits - 1 - int(np.floor(np.log10(max(sizes.min(), sizes.max() / 100))))
-    if decimals > 8 or sizes.max() >= 1e9:
-        return [f"{value:.{digits - 1}e}" for value in values]
-    return [f"{value:.{max(decimals, 0)}f}" for value in values]
+    listed = values.tolist()
+    largest = max(map(abs, listed), default=0)
+    if not largest:
+        return ["0"] * len(listed)
+    decimals = digits - 1 - math.floor(math.log10(max(min(map(abs, listed)), largest / 100, 1e-300)))
+    form = f"%.{digits - 1}e" if decimals > 8 or largest >= 1e9 else f"%.{max(decimals, 0)}f"
+    return [form % value for value in listed]
 
 
 def _time_labels(points: np.ndarray) -> list[str]:
@@ -53,13 +55,12 @@ def as_r_prints(fit: MTLRFit) -> str:
             column.insert(11, "...")
 
     width = max(map(len, times))
-    stubs = [label.ljust(width) for label in ["", *times]]
-    blocks = [stubs]
+    blocks = [[width]]  # the widths of the columns that share a line
     for column in cells:  # as in R, columns that do not fit on the line continue below
         size = max(map(len, column)) + 1
-        if len(blocks[-1][0]) + size > 100:
-            blocks.append(stubs)
-        blocks[-1] = [line + cell.rjust(size) for line, cell in zip(blocks[-1], column, strict=True)]
+        if sum(blocks[-1]) + size > 100:
+            blocks.append([width])
+        blocks[-1].append(size)
     lines = [
         f"Call:  {shorten(fit.call, 300)}",
         "",
@@ -68,7 +69,10 @@ def as_r_prints(fit: MTLRFit) -> str:
         "",
         "Weights:",
     ]
-    lines += [line for block in blocks for line in block]
+    remaining = iter(cells)
+    for _, *sizes in blocks:
+        form = f"%-{width}s" + "".join(f"%{size}s" for size in sizes)
+        lines += [form % row for row in zip(["", *times], *islice(remaining, len(sizes)), strict=True)]
     if len(rows) < m or len(columns) < len(names):
         lines.append(f"[{m:,} time points x {len(names):,} columns; weight_matrix has them all]")
     if not fit.converged:

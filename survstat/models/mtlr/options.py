@@ -10,7 +10,7 @@ from survstat.errors import InputError
 
 MAX_TIME_POINTS = 5000
 MAX_WEIGHTS = 20_000_000
-THRESHOLD = 1e-10
+THRESHOLD = 1e-9
 
 
 @dataclass(frozen=True, eq=False)

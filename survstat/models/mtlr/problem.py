@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from survstat.errors import InputError
 from survstat.models.mtlr.bins import complete_grid, encode, quantile_points
@@ -44,13 +45,15 @@ class Problem:
 
         self._total = float(n if weights is None else weights.sum())
         weights = np.ones(n) if weights is None else weights / weights.mean()
-        self._ranges = encode(y, self.time_points, options.r_compatible)
-        self._rows = self._ranges.loss(weights)
+        self._ranges, self._order = encode(y, self.time_points, options.r_compatible).sorted()
+        self._rows = self._ranges.loss(weights[self._order])
+        # Such rows make the objective flat in some directions, in which the gradient understates the gap.
+        self._tolerance = options.threshold / (100 if self._ranges.spread_out().any() else 1)
         self._optional = self._ranges.optional_bins()
 
         features, self.moments = standardise(x, weights, options.normalize)
         features, self._axes, self._variances = principal_axes(features, weights)
-        self._loss = LinearLoss(self._rows, features, team)
+        self._loss = LinearLoss(self._rows, features.take(self._order, axis=1), team)
         # The features are always centred inside. Without `normalize` the user's are not, so the biases differ.
         self._offset = np.zeros(p) if options.normalize else self.moments.mean * (self.moments.sd > 0)
 
@@ -87,20 +90,32 @@ class Problem:
         varying = weights[np.concatenate([[True], self.moments.sd > 0])]
         return bool(varying.min() >= self._options.lower - 1e-9 and varying.max() <= self._options.upper + 1e-9)
 
-    def _lift_empty_bins(self, weights: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Give empty bins the least probability that the bounds allow, and say whether that is next to nothing."""
+    def _lift_empty_bins(self, weights: np.ndarray) -> np.ndarray:
+        """Give empty bins the least probability that the bounds allow."""
         scores = to_bins(weights[0])
         k = np.arange(len(scores))
         fall, rise = k * min(self._options.upper, 1e3), k * max(self._options.lower, -1e3)
         floor = np.maximum(
             np.maximum.accumulate(scores + fall) - fall, np.maximum.accumulate((scores + rise)[::-1])[::-1] - rise
         )
-        lift = np.where(self._optional, floor - scores, 0)
-        typical = scores + to_bins(self._offset @ weights[1:])
-        before, after = np.logaddexp.reduce(typical), np.logaddexp.reduce(typical + lift)
         lifted = weights.copy()
-        lifted[0] += from_bins(lift)
-        return lifted, after - before <= max(10 * math.sqrt(self._options.threshold), 1e-5)
+        lifted[0] += from_bins(np.where(self._optional, floor - scores, 0))
+        return lifted
+
+    def _within_bounds(self, stage: Stage, C1: float) -> Stage | None:
+        """An unbounded stage in the user's terms, if it is inside the bounds or only its empty bins are not."""
+        weights = self._outward(stage.weights)
+        if self._inside(weights):
+            return stage._replace(weights=weights)
+        lifted = self._lift_empty_bins(weights)
+        if not self._inside(lifted):
+            return None
+        inner = self._inward(lifted)
+        before, after = (softmax(to_bins(biases)) for biases in (stage.weights[0], inner[0]))
+        value = value_at(self._loss, inner, C1)
+        limit = max(3 * math.sqrt(self._options.threshold), 1e-5)  # about the error that the threshold allows
+        slight = max(np.abs(after - before).sum() / 2, value - stage.value) <= limit
+        return stage._replace(weights=lifted, value=value) if slight else None
 
     def solve(self, C1: float, start: np.ndarray | None = None) -> Solution:
         """The optimum for `C1`, from `start`, the seed weights, or else the fit without covariates."""
@@ -108,22 +123,15 @@ class Problem:
         if start is None:
             start = self._without_covariates() if self._seed is None else self._seed
         inner = self._inward(start)
-        for stage in rounds(self._loss, self._variances, self._optional, C1, inner, options.threshold, options.maxit):
-            weights = self._outward(stage.weights)
-            inside, value = self._inside(weights), stage.value
-            if not inside:
-                weights, slight = self._lift_empty_bins(weights)
-                inside, value = slight and self._inside(weights), math.nan
-            if not inside and stage.iterations >= _PATIENCE:
+        for free in rounds(self._loss, self._variances, self._optional, C1, inner, self._tolerance, options.maxit):
+            if free.iterations >= _PATIENCE and self._within_bounds(free, C1) is None:
                 break
-        if not inside:
-            stage = self._solve_bounded(C1, [weights, self._lift_empty_bins(start)[0]], stage.iterations)
-            weights, value = stage.weights, stage.value
-        weights = np.clip(weights, options.lower, options.upper)
+        stage = self._within_bounds(free, C1)
+        if stage is None:
+            stage = self._solve_bounded(C1, [self._outward(free.weights), start], free.iterations)
+        weights = np.clip(stage.weights, options.lower, options.upper)
         weights[1:][self.moments.sd == 0] = 0
-        if math.isnan(value):
-            value = value_at(self._loss, self._inward(weights), C1)
-        mean_loglik = penalty(weights[1:], C1) - value + self._ranges.mean_log_share(self._rows.weights)
+        mean_loglik = penalty(weights[1:], C1) - stage.value + self._ranges.mean_log_share(self._rows.weights)
         return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
 
     def held_out(self, x: np.ndarray, y: Surv, weights: np.ndarray | None) -> Callable[[np.ndarray], float]:
@@ -141,11 +149,11 @@ class Problem:
 
     def _solve_bounded(self, C1: float, starts: list[np.ndarray], used: int) -> Stage:
         options = self._options
-        features = self._features(self._x)
+        features = self._features(self._x[self._order])
         varying = np.concatenate([[True], self.moments.sd > 0])
-        starts = [start[varying] for start in starts]
+        starts = [self._lift_empty_bins(start)[varying] for start in starts]
         bounds, left = (options.lower, options.upper), options.maxit - used
-        stage = solve_bounded(self._rows, features[varying], self._team, C1, starts, *bounds, options.threshold, left)
+        stage = solve_bounded(self._rows, features[varying], self._team, C1, starts, *bounds, self._tolerance, left)
         weights = np.zeros((len(varying), len(self.time_points)))
         weights[varying] = stage.weights
         return stage._replace(weights=weights, iterations=used + stage.iterations)

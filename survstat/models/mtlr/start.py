@@ -24,7 +24,7 @@ def starting_scores(ranges: Ranges, weights: np.ndarray, life_table: bool, as_un
     n_bins, start, stop = ranges.n_bins, ranges.start, ranges.stop
     first = start.astype(np.intp)
     narrow, endless = stop - first <= 1, stop == n_bins
-    wide = (~narrow & ~endless).nonzero()[0]
+    wide = ranges.spread_out().nonzero()[0]
     mass = np.ones(n_bins)
     if as_uncensored and (len(wide) or not life_table):
         middle = np.where(endless, first, (start + stop) // 2).astype(np.intp)

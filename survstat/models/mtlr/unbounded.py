@@ -103,9 +103,7 @@ def rounds(
 
     The features of `loss` are centred and uncorrelated, with these `variances`.
     """
-    iterations, length = 0, 25
-    if optional.any():  # the curvature then changes faster, and the gradient understates the gap
-        length, tolerance = 12, tolerance / 10
+    iterations, length = 0, 12 if optional.any() else 25  # the curvature changes fast while bins are emptying
     while True:
         view = _Round(loss, variances, optional, C1, weights)
         run = descend(view, view.value, view.gradient, tolerance, min(length, maxit - iterations))
