@@ -198,8 +198,16 @@ def test_pooled_curvature_on_many_sorted_rows():
     assert_allclose(ordered.weight_matrix, fit.weight_matrix, atol=1e-4)
 
 
-def test_a_bin_that_is_empty_only_for_typical_rows_is_not_lifted_for_free():
-    """With weights this large, raising such a bin to the bound's floor would change other rows' curves."""
+def test_starting_at_an_optimum_stays_there():
+    """These rows are fitted almost perfectly, which misleads the step that revives empty bins."""
+    x, a = [0.413, -0.876, -2.331, 0.808, -0.664, 0.837, 0.175, 1.093], np.array([0, 0, 6, 18, 0, 6, 0, 6])
+    formula, d = "Surv(a, a + 6, type='interval2') ~ x", {"a": a, "x": x}
+    fit = ss.mtlr(formula, d, C1=0.001)
+    again = ss.mtlr(formula, d, C1=0.001, threshold=1e-15, seed_weights=fit.weight_matrix)
+    assert_allclose(at_points(again), at_points(fit), atol=1e-4)
+
+
+def test_tiny_data_with_huge_weights_ends_at_an_optimum():
     for seed in range(30):
         formula, d = simulate(10, "interval", seed)
         fit = ss.mtlr(formula, d, C1=0.001)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from survstat.models.mtlr.objective import ROUNDING, Stage, from_bins, penalty, time_axes, to_bins
+from survstat.models.mtlr.objective import ROUNDING, Stage, from_bins, penalty, time_axes, to_bins, value_at
 from survstat.optimize.lbfgs import descend
 from survstat.optimize.linear import LinearLoss
 
@@ -69,25 +69,31 @@ class _Round:
         self.slope = gradient[0]
         return value + penalty(turned, self.C1), self._gradient_in_z(gradient, turned, rate)
 
-    def weights(self, z: np.ndarray, boost: np.ndarray | float) -> np.ndarray:
+    def weights(self, z: np.ndarray) -> np.ndarray:
         scores, turned, _ = self._point(z)
-        scores += boost
         scores[self.optional] = np.maximum(scores[self.optional], scores.max() - _EMPTY)
         return np.vstack([from_bins(scores), turned @ self.axes.T])
 
-    def boost(self, tolerance: float) -> np.ndarray:
-        """What to add to the scores last tried to revive nearly empty bins that the likelihood wants back.
+    def revive(self, weights: np.ndarray, value: float, tolerance: float) -> np.ndarray | None:
+        """Better weights, in which nearly empty bins that the likelihood wants back have more probability, or None.
 
         Their gradient vanishes with their probability, so L-BFGS-B cannot see them. This is a Newton step in the
-        probability itself, shared among the bins that take it.
+        probability itself, shared among the bins that take it, and shortened until the objective falls.
         """
-        boost, k = np.zeros(len(self.scores)), self.optional
-        if len(k):
-            moved = np.minimum(self.coefficients[0, k] - self.scores[k], _EMPTY)
-            pull, stiffness = -self.slope[k], self.diagonal[k] * np.exp(2 * moved) + 1e-300
-            starved = (pull > 2 * stiffness) & (pull**2 > 0.02 * max(tolerance, ROUNDING) * stiffness)
-            boost[k[starved]] = np.log1p(pull[starved] / stiffness[starved] / np.sqrt(starved.sum()))
-        return boost
+        k = self.optional
+        if not len(k):
+            return None
+        moved = np.minimum(self.coefficients[0, k] - self.scores[k], _EMPTY)
+        pull, stiffness = -self.slope[k], self.diagonal[k] * np.exp(2 * moved) + 1e-300
+        starved = (pull > 2 * stiffness) & (pull**2 > 0.02 * max(tolerance, ROUNDING) * stiffness)
+        if starved.any():
+            growth = np.zeros(len(self.scores))
+            growth[k[starved]] = pull[starved] / stiffness[starved] / np.sqrt(starved.sum())
+            for share in (1, 1e-1, 1e-2, 1e-4):
+                revived = np.vstack([weights[0] + from_bins(np.log1p(share * growth)), weights[1:]])
+                if value_at(self.loss, revived, self.C1) < value * (1 - 1e-15):
+                    return revived
+        return None
 
 
 def rounds(
@@ -109,12 +115,10 @@ def rounds(
         run = descend(view, view.value, view.gradient, tolerance, min(length, maxit - iterations))
         iterations += max(run.iterations, 1)
         stalled = view.value - run.value <= 1e-15 * view.value
-        boost = view.boost(tolerance)
-        settled = not boost.any()
-        converged = settled and run.gap <= (max(tolerance, ROUNDING) if stalled else tolerance)
-        finished = converged or (stalled and settled) or iterations >= maxit
-        weights = view.weights(run.z, 0.0 if finished else boost)
+        weights = view.weights(run.z)
+        revived = view.revive(weights, run.value, tolerance)
+        converged = revived is None and run.gap <= (max(tolerance, ROUNDING) if stalled else tolerance)
         yield Stage(weights, run.value, converged, min(iterations, maxit))
-        if finished:
+        if converged or (stalled and revived is None) or iterations >= maxit:
             return
-        length = min(length + 3, 40)
+        weights, length = weights if revived is None else revived, min(length + 3, 40)
