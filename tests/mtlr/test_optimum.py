@@ -199,7 +199,7 @@ def test_pooled_curvature_on_many_sorted_rows():
 
 
 def test_starting_at_an_optimum_stays_there():
-    """These rows are fitted almost perfectly, which misleads the step that revives empty bins."""
+    """This grid loses a duplicate and gains a last point, so it is as long as the one asked for, but not the same."""
     x, a = [0.413, -0.876, -2.331, 0.808, -0.664, 0.837, 0.175, 1.093], np.array([0, 0, 6, 18, 0, 6, 0, 6])
     formula, d = "Surv(a, a + 6, type='interval2') ~ x", {"a": a, "x": x}
     fit = ss.mtlr(formula, d, C1=0.001)

@@ -58,9 +58,9 @@ class Problem:
         self._offset = np.zeros(p) if options.normalize else self.moments.mean * (self.moments.sd > 0)
 
     def _place(self, seed: np.ndarray) -> np.ndarray:
-        """`seed_weights`, given for the time points asked for or for those in use, on the grid in use."""
+        """`seed_weights`, given in rising order of the time points in use or of those asked for, on the grid in use."""
         width, m = self._x.shape[1] + 1, len(self.time_points)
-        for points in (self._asked, self.time_points):
+        for points in (self.time_points, np.sort(self._asked)):
             if seed.shape in ((width * len(points),), (len(points), width)):
                 placed, used = np.zeros((width, m)), np.isin(points, self.time_points)
                 given = seed.T.reshape(width, len(points))
