@@ -4,6 +4,7 @@ from survstat import datasets
 from survstat._version import __version__
 from survstat.curves import SurvivalCurves
 from survstat.errors import ConvergenceWarning, DataWarning, FormulaError, GridWarning, InputError, ModelFileError
+from survstat.models.anova import anova
 from survstat.models.base import Fit, load
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import mtlr
@@ -27,6 +28,7 @@ __all__ = [
     "Surv",
     "SurvivalCurves",
     "__version__",
+    "anova",
     "create_folds",
     "datasets",
     "load",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import html
+import math
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _WIDTH = 100
@@ -32,6 +34,20 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     """A few names, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(shorten(name, 40) for name in names[:most]) + more
+
+
+def format_column(values: np.ndarray, digits: int = 3) -> list[str]:
+    """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
+    sizes = [abs(value) for value in values.tolist() if value and math.isfinite(value)]
+    form = "%.0f"
+    if sizes:
+        decimals = digits - 1 - math.floor(math.log10(max(min(sizes), max(sizes) / 100)))
+        form = f"%.{digits - 1}e" if decimals > 8 or max(sizes) >= 1e9 else f"%.{max(decimals, 0)}f"
+    return [form % value if value == value else "NA" for value in values.tolist()]
+
+
+def format_p(p: float) -> str:
+    return "NA" if math.isnan(p) else "<2e-16" if p < 2e-16 else f"{p:.2g}" if p < 1e-4 else f"{p:#.3g}"
 
 
 def _table(cells: pd.DataFrame, escape: Callable[[str], str]) -> Any:

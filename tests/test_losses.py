@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import survstat as ss
-from survstat.losses.concordance import harrell_c
+from survstat.losses.concordance import count_pairs
 from survstat.losses.mtlr import MTLRLoss, scores_to_survival
 from survstat.optimize.linear import LinearLoss
-from survstat.optimize.threads import Team
+from survstat.threads import Team
 
 seeds = st.integers(0, 10**6)
 
@@ -79,4 +79,4 @@ def test_concordance_counts_every_comparable_pair(seed, n, delayed):
             if later and (entry is None or entry[j] < upper[i]):
                 pairs += w[i] * w[j]
                 agree += w[i] * w[j] * (1 + np.sign(risk[i] - risk[j])) / 2
-    assert_allclose(harrell_c(y, risk, w), agree / pairs if pairs else np.nan, atol=1e-12)
+    assert_allclose(count_pairs(y, risk.astype(float), None, w).c, agree / pairs if pairs else np.nan, atol=1e-12)

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import rosen, rosen_der
 
 from survstat.optimize.lbfgs import descend
-from survstat.optimize.threads import Team
+from survstat.optimize.likelihood import maximise
+from survstat.threads import Team
 
 
 def run(objective, size, tolerance=1e-16, maxit=500, box=None):
@@ -49,3 +50,38 @@ def test_a_team_keeps_order_and_passes_on_errors():
         assert team.map(lambda i: i * i, 50) == [i * i for i in range(50)]
         with pytest.raises(ZeroDivisionError):
             team.map(lambda i: 1 // (i - 7), 50)
+
+
+def poisson(x, counts):
+    """The arguments of `maximise` for a Poisson regression."""
+
+    def objective(beta):
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.sum(np.exp(x @ beta) - counts * (x @ beta)), x.T @ (np.exp(x @ beta) - counts)
+
+    return objective, lambda beta: (x.T * np.exp(x @ beta)) @ x, np.zeros(x.shape[1]), x.T @ x
+
+
+GROUPS = np.c_[np.ones(6), [0, 0, 0, 1, 1, 1]]
+
+
+@pytest.mark.parametrize("size", [1, 1e6])
+def test_maximum_likelihood_by_algebra(size):
+    optimum = maximise(*poisson(GROUPS, size * np.array([1, 2, 3, 7, 8, 9])))
+    assert optimum.converged and not optimum.diverging.any() and not optimum.aliased.any()
+    assert_allclose(optimum.parameters, np.log([2 * size, 4]), rtol=1e-9)
+    assert_allclose(optimum.covariance * size, [[1 / 6, -1 / 6], [-1 / 6, 1 / 6 + 1 / 24]], rtol=1e-5)
+
+
+def test_later_columns_are_the_aliased_ones():
+    x = np.c_[GROUPS[:, 0], np.zeros(6), GROUPS[:, 1] * 1e6, 1 - GROUPS[:, 1]]
+    optimum = maximise(*poisson(x, np.array([1, 2, 3, 7, 8, 9])))
+    assert optimum.converged and optimum.aliased.tolist() == [False, True, False, True]
+    assert_allclose(optimum.parameters, [np.log(2), 0, np.log(4) / 1e6, 0], rtol=1e-9)
+
+
+@pytest.mark.parametrize("copies", [1, 20_000])
+def test_a_parameter_heading_for_infinity_is_not_aliased(copies):
+    optimum = maximise(*poisson(np.tile(GROUPS, (copies, 1)), np.tile([1, 2, 3, 0, 0, 0], copies)))
+    assert optimum.diverging.tolist() == [False, True] and not optimum.aliased.any()
+    assert optimum.parameters[0] == pytest.approx(np.log(2), rel=1e-5)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import numbers
+from survstat.arguments import choice, numbers
+from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,8 +36,12 @@ class SurvivalCurves(ABC):
 
     Attributes:
         index: The labels of the rows.
-        times: The times at which the curves bend or step.
+        times: The times at which the curves bend or step, or else a grid that spans the data.
+        steps: Whether the curves fall in steps.
     """
+
+    steps: ClassVar[bool] = False
+    _conf_type = "log"
 
     # A subclass supplies the five abstract methods. Their arguments are 2-D, with one column if they hold for every
     # row, or else a column for each row; their results have a column for each row.
@@ -60,6 +65,21 @@ class SurvivalCurves(ABC):
 
     @abstractmethod
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves: ...
+
+    def _cumhaz(self, times: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return 0.0 - np.log(self._survival(times))
+
+    def _hazard(self, times: np.ndarray) -> np.ndarray:
+        return self._density(times) / self._survival(times)
+
+    def _horizon(self) -> np.ndarray:
+        """Where the integral for the mean ends."""
+        return np.full((1, 1), np.inf)
+
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        """The standard error of log S."""
+        raise InputError("these curves have no standard errors, and so no confidence bands")
 
     def _shared(self, name: str, values: ArrayLike, durations: bool = True) -> np.ndarray:
         array = numbers(name, values, finite=False, durations=durations)
@@ -90,8 +110,7 @@ class SurvivalCurves(ABC):
 
     def cumhaz(self, times: ArrayLike) -> np.ndarray:
         """The cumulative hazard -log S(t), as rows x times."""
-        with np.errstate(divide="ignore"):
-            return 0.0 - np.log(self.survival(times))
+        return self._cumhaz(self._shared("times", times)).T
 
     def density(self, times: ArrayLike) -> np.ndarray:
         """The density -S'(t), as rows x times. Where the curve bends, it is the density just before."""
@@ -100,7 +119,24 @@ class SurvivalCurves(ABC):
     def hazard(self, times: ArrayLike) -> np.ndarray:
         """The density divided by S(t), as rows x times. It is NaN after the curve has reached zero."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.density(times) / self.survival(times)
+            return self._hazard(self._shared("times", times)).T
+
+    def std_err(self, times: ArrayLike) -> np.ndarray:
+        """The standard error of S(t), as rows x times, for models that have one."""
+        at = self._shared("times", times)
+        with np.errstate(invalid="ignore"):
+            return (self._survival(at) * self._log_error(at)).T
+
+    def bands(
+        self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper pointwise confidence limits of S(t), each as rows x times, for models that have them.
+
+        `conf_type` is the scale on which they are symmetric: "log", "log-log", "plain", "logit" or "arcsin".
+        """
+        at, scale = self._shared("times", times), choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
+        lower, upper = limits(self._survival(at), self._log_error(at), normal_quantile("level", level), scale)
+        return lower.T, upper.T
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The first time by which the event has probability `q`: a value per row, or rows x q for several."""
@@ -115,8 +151,8 @@ class SurvivalCurves(ABC):
         return self.quantile(0.5)
 
     def mean(self) -> np.ndarray:
-        """The mean time of each row. It depends on the curve beyond the data, which `rmst` does not."""
-        return self.rmst(np.inf)
+        """The mean time of each row. Step curves end with the data, so theirs is restricted to their last time."""
+        return self._area(np.zeros((1, 1)), self._horizon())[0]
 
     def rmst(self, tau: ArrayLike) -> np.ndarray:
         """The restricted mean time E[min(T, tau)] of each row."""
@@ -132,7 +168,10 @@ class SurvivalCurves(ABC):
     def to_frame(self, times: ArrayLike | None = None) -> pd.DataFrame:
         """S(t) with a row for each of `times` (by default `self.times`) and a column for each curve."""
         at = self._shared("times", self.times if times is None else times)
-        return pd.DataFrame(self._survival(at), pd.Index(at[:, 0], name="time"), self.index, copy=False)
+        table = pd.DataFrame(self._survival(at), pd.Index(at[:, 0], name="time"), self.index, copy=False)
+        if self.steps:
+            table.attrs["steps"] = True  # tells plotcurves not to join the points by slopes
+        return table
 
     def plot(self, ax: Axes | None = None, index: ArrayLike | slice | None = None, **options: Any) -> Axes:
         """Draw the curves, by default all of them. The options are those of `plotcurves`."""
@@ -164,6 +203,7 @@ class ConditionalCurves(SurvivalCurves):
     def __init__(self, whole: SurvivalCurves, t0: np.ndarray) -> None:
         bends = t0[np.isfinite(t0)] if t0.size == 1 else []
         super().__init__(whole.index, np.union1d(whole.times, bends))
+        vars(self)["steps"] = whole.steps
         self._whole, self._t0 = whole, t0
         alive = whole._survival(t0)
         self._alive = np.where(alive > 0, alive, np.nan)
@@ -173,6 +213,12 @@ class ConditionalCurves(SurvivalCurves):
 
     def _density(self, times: np.ndarray) -> np.ndarray:
         return self._whole._density(times) * (times > self._t0) / self._alive
+
+    def _hazard(self, times: np.ndarray) -> np.ndarray:
+        return np.where(times > self._t0, self._whole._hazard(times), 0 * self._alive)
+
+    def _horizon(self) -> np.ndarray:
+        return np.maximum(self._whole._horizon(), self._t0)
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         return np.maximum(self._whole._time_at(levels * self._alive), self._t0)

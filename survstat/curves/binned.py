@@ -7,7 +7,7 @@ import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
 from survstat.losses.mtlr import scores_to_survival
-from survstat.optimize.threads import serial_blas
+from survstat.threads import serial_blas
 
 _BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
 

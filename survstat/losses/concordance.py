@@ -1,33 +1,132 @@
-"""Harrell's concordance between risks and any kind of response."""
+"""Concordance between risks and any kind of response, with R's standard error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.losses.pairs import weights_by_rank
+from survstat.losses.pairs import Boundary, Mark, partners
+from survstat.ordering import group_order, new_times, order_of
 from survstat.response import Surv
+from survstat.threads import Team
+
+_WORTH_THREADS = 20_000  # rows
 
 
-def harrell_c(y: Surv, risk: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The share of comparable pairs in which the earlier event has the higher risk; tied risks count half.
+@dataclass(frozen=True, repr=False)
+class Concordance:
+    """The share of comparable pairs in which the earlier event has the higher risk, with tied risks counting half.
 
-    A pair is comparable if one event is known to precede the other, and the later row had entered by then.
-    NaN if no pair is.
+    Attributes:
+        c: That share, or NaN if no pair is comparable.
+        se: Its standard error, by the infinitesimal jackknife, as in R.
+        concordant, discordant, tied: The weighted numbers of pairs.
     """
-    weights = np.ones(len(y)) if weights is None else weights
-    levels, ranks = np.unique(risk, return_inverse=True)
-    ranks = ranks.astype(np.int64)
-    earlier = y.event.nonzero()[0]
-    earlier = earlier[np.argsort(y.upper[earlier])]
 
-    def outlasting(keys: np.ndarray) -> np.ndarray:
-        order = np.argsort(keys)
-        cuts = y.upper[earlier], ranks[earlier]
-        return weights_by_rank(keys[order], ranks[order], weights[order], *cuts, len(levels))
+    c: float
+    se: float
+    concordant: float
+    discordant: float
+    tied: float
 
-    # A censored row outlasts an event at its own lower bound; another event at that time does not.
-    survived = np.where(y.lower == y.upper, np.nextafter(y.lower, -np.inf), y.lower)
-    if y.entry is None:
-        counts = outlasting(survived)
-    else:
-        counts = outlasting(np.maximum(survived, y.entry)) - outlasting(y.entry)
-    below, tied, pairs = counts @ weights[earlier]
-    return float((below + tied / 2) / pairs) if pairs > 1e-12 * weights.sum() * weights.min() else float("nan")
+    def __float__(self) -> float:
+        return self.c
+
+    def __str__(self) -> str:
+        return "no comparable pairs" if np.isnan(self.c) else f"{self.c:.3f} (se {self.se:.3f})"
+
+    def __repr__(self) -> str:
+        pairs = f"{self.concordant:,.0f} concordant, {self.discordant:,.0f} discordant, {self.tied:,.0f} tied in risk"
+        return f"Concordance {self}: {pairs}"
+
+
+class Timeline(NamedTuple):
+    """What is known of each row, as marks in order of stratum and time. pairs.pyx defines the codes."""
+
+    rows: np.ndarray
+    times: np.ndarray
+    kinds: np.ndarray
+    boundaries: np.ndarray
+
+
+def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
+    exact = y.lower == y.upper
+    times, kinds, rows = y.lower, exact.view(np.uint8), None
+    if y.entry is not None or y.type in ("left", "interval"):
+        times = times if y.entry is None else np.maximum(times, y.entry)
+        seen, bounded = np.flatnonzero(times > -np.inf), np.flatnonzero(y.event & ~exact)
+        parts = [(seen, times[seen], kinds[seen]), (bounded, y.upper[bounded], np.full(len(bounded), Mark.BOUND))]
+        if y.entry is not None:
+            late = np.flatnonzero(y.entry >= y.upper.min())
+            parts.append((late, y.entry[late], np.full(len(late), Mark.ENTRY)))
+        rows, times, kinds = map(np.concatenate, zip(*parts, strict=True))
+    order, times = order_of(times)
+    new = new_times(times)
+    if rows is not None:
+        # Rounding must not close a row's own interval, which would make the row outlast itself.
+        group, ends = np.empty(len(order), dtype=np.intp), np.full(len(y), -1)
+        group[order] = new.cumsum()
+        final = (kinds == Mark.EXACT) | (kinds == Mark.BOUND)
+        ends[rows[final]] = group[final]
+        if (ends[rows[~final]] == group[~final]).any():
+            new[1:] = times[1:] > times[:-1]
+    boundaries = new.view(np.uint8)
+    if strata is not None:
+        strata = strata if rows is None else strata[rows]
+        by_stratum = group_order(order, strata)
+        order, times, group = order[by_stratum], times[by_stratum], new.cumsum()[by_stratum]
+        boundaries[1:] = np.where(np.diff(strata[order]), Boundary.NEW_STRATUM, np.diff(group) != 0)
+    boundaries[0] = Boundary.NEW_STRATUM
+    return Timeline(
+        order if rows is None else rows[order], times, kinds[order].astype(np.uint8, copy=False), boundaries
+    )
+
+
+def risk_ranks(risk: np.ndarray, rounded: bool) -> np.ndarray:
+    """Dense ranks from 0. With `rounded`, risks that differ only as rounding could make them are tied."""
+    order, ordered = order_of(risk)
+    finite = ordered[np.isfinite(ordered)] if np.isinf(ordered[[0, -1]]).any() else ordered
+    slack = 1e-14 * np.abs(finite[[len(finite) // 20, -1 - len(finite) // 20]]).max() if rounded and len(finite) else 0
+    dense = np.zeros(len(risk), dtype=np.int32)
+    np.cumsum(ordered[1:] > (ordered[:-1] + slack if slack else ordered[:-1]), out=dense[1:])
+    ranks = np.empty_like(dense)
+    ranks[order] = dense
+    return ranks
+
+
+def count_pairs(
+    y: Surv,
+    risk: np.ndarray,
+    strata: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    cluster: np.ndarray | None = None,
+    *,
+    rounded: bool = False,
+    time_weights: Callable[[Timeline, np.ndarray], np.ndarray] | None = None,
+    n_jobs: int | None = None,
+) -> Concordance:
+    """The concordance of rows with no missing values.
+
+    A pair is comparable if it shares a stratum, one event is known to precede the other, and the later row had
+    entered by then. `time_weights` gives, from the timeline and its case weights, a factor for each mark's event.
+    `rounded` is for risks from a matrix product, which can round equal rows differently.
+    """
+    with Team(n_jobs if len(y) >= _WORTH_THREADS else 1) as team:
+        tasks: list[Callable[[], Any]] = [lambda: timeline(y, strata), lambda: risk_ranks(risk, rounded)]
+        line, ranks = team.map(lambda i: tasks[i](), 2)
+        n_ranks, ranks = int(ranks.max()) + 1, ranks[line.rows]
+        as_later = np.ones(len(ranks)) if weights is None else weights[line.rows]
+        as_earlier = as_later if time_weights is None else as_later * time_weights(line, as_later)
+        later, earlier = team.map(
+            lambda i: partners(line.kinds, line.boundaries, ranks, (as_later, as_earlier)[i], n_ranks, i == 0), 2
+        )
+        concordant, discordant, pairs = map(float, as_earlier @ later)
+        if not pairs > 1e-9 * as_later.min() * as_earlier.max():
+            return Concordance(np.nan, np.nan, 0.0, 0.0, 0.0)
+        somers = (concordant - discordant) / pairs
+        influence = later @ [1, -1, -somers] * as_earlier + earlier @ [-1, 1, -somers] * as_later
+        if cluster is not None or len(line.rows) > len(y):
+            influence = np.bincount(line.rows if cluster is None else cluster[line.rows], influence)
+        se = float(np.sqrt(influence @ influence)) / pairs / 2
+    return Concordance((somers + 1) / 2, se, concordant, discordant, max(pairs - concordant - discordant, 0.0))

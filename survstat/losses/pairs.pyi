@@ -1,5 +1,18 @@
+from enum import IntEnum
+
 import numpy as np
 
-def weights_by_rank(
-    keys: np.ndarray, ranks: np.ndarray, weights: np.ndarray, cuts: np.ndarray, cut_ranks: np.ndarray, n_ranks: int
+class Mark(IntEnum):
+    CENSORED = 0
+    EXACT = 1
+    BOUND = 2
+    ENTRY = 3
+
+class Boundary(IntEnum):
+    TIED = 0
+    NEW_TIME = 1
+    NEW_STRATUM = 2
+
+def partners(
+    kinds: np.ndarray, boundaries: np.ndarray, ranks: np.ndarray, weights: np.ndarray, n_ranks: int, later: bool
 ) -> np.ndarray: ...

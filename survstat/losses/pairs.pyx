@@ -1,41 +1,168 @@
-"""Comparisons of risks over pairs of rows, in O(n log n)."""
+"""Comparisons of risks over pairs of rows, in O(n log n).
+
+The rows are laid out as marks on a timeline, by stratum and then by time. A sweep from the late end keeps the rows
+known to be still free of the event, and compares each event with them. A sweep from the early end keeps the events,
+and compares each row with those. Sums are doubles, which count exactly up to 2^53 pairs.
+"""
 
 import numpy as np
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, uint8_t
+from libc.string cimport memset
+
+from survstat.losses.simd cimport vectorised
 
 
-cdef inline double prefix(const double* tree, int64_t end) noexcept nogil:
+cpdef enum Mark:
+    CENSORED = 0  # the row's event comes after this time
+    EXACT = 1  # it comes at this time
+    BOUND = 2  # it has come by this time
+    ENTRY = 3  # the row was not observed until after this time
+
+
+cpdef enum Boundary:
+    TIED = 0  # with the mark before
+    NEW_TIME = 1
+    NEW_STRATUM = 2
+
+
+cdef enum:
+    BITS = 3
+    FAN = 8
+
+
+cdef struct Tree:
+    # Weights by rank, in nodes of FAN children. A node holds, for each child, the sum of the children before it. So
+    # a query is a load for each level and an update is a vector addition, with no branch to mispredict.
+    double* sums
+    Py_ssize_t[16] offsets
+    int levels
+    double total
+
+
+cdef double[2 * FAN] RAMP = [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
+
+
+cdef inline void add(Tree* tree, Py_ssize_t rank, double weight) noexcept nogil:
+    cdef double[FAN] change
+    cdef double* node
+    cdef int level, j
+    tree.total += weight
+    for level in range(tree.levels):
+        node = tree.sums + tree.offsets[level] + (rank & -FAN)
+        for j in range(FAN):
+            change[j] = weight * RAMP[FAN - 1 - (rank & (FAN - 1)) + j]
+        for j in range(FAN):
+            node[j] += change[j]
+        rank >>= BITS
+
+
+cdef inline double below(const Tree* tree, Py_ssize_t rank) noexcept nogil:
     cdef double total = 0
-    while end > 0:
-        total += tree[end]
-        end &= end - 1
+    cdef int level
+    for level in range(tree.levels):
+        total += tree.sums[tree.offsets[level] + rank]
+        rank >>= BITS
     return total
 
 
-def weights_by_rank(
-    const double[::1] keys, const int64_t[::1] ranks, const double[::1] weights,
-    const double[::1] cuts, const int64_t[::1] cut_ranks, int64_t n_ranks,
-):
-    """For each cut, the weight of the items with a key at or above it: below the cut's rank, at it, and in all.
+cdef void clear(Tree* tree, const int32_t* ranks, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int level
+    tree.total = 0
+    for i in range(count):
+        for level in range(tree.levels):
+            memset(tree.sums + tree.offsets[level] + ((ranks[i] >> (BITS * level)) & -FAN), 0, FAN * sizeof(double))
 
-    `keys` and `cuts` ascend, and ranks lie in 0 .. n_ranks - 1. The result is 3 x cuts.
+
+cdef inline void compare(const Tree* tree, Py_ssize_t rank, double sign, double* out) noexcept nogil:
+    """The weight below `rank`, above it, and in all."""
+    out[0] = sign * below(tree, rank)
+    out[1] = sign * (tree.total - below(tree, rank + 1))
+    out[2] = sign * tree.total
+
+
+cdef vectorised from_the_end(
+    Tree* tree, const uint8_t* kinds, const uint8_t* boundaries, const int32_t* ranks, const double* weights,
+    Py_ssize_t n, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t i, first, last = n, stratum_end = n
+    while last > 0:
+        first = last - 1
+        while boundaries[first] == TIED:
+            first -= 1
+        if last - first > 1:  # censored rows outlast the events that they are tied with, but other events do not
+            for i in range(first, last):
+                if kinds[i] == CENSORED or kinds[i] == ENTRY:
+                    add(tree, ranks[i], weights[i] if kinds[i] == CENSORED else -weights[i])
+            for i in range(first, last):
+                compare(tree, ranks[i], (kinds[i] == EXACT) | (kinds[i] == BOUND), out + 3 * i)
+            for i in range(first, last):
+                if kinds[i] == EXACT:
+                    add(tree, ranks[i], weights[i])
+        else:
+            compare(tree, ranks[first], (kinds[first] == EXACT) | (kinds[first] == BOUND), out + 3 * first)
+            add(tree, ranks[first], weights[first] * ((kinds[first] <= EXACT) - (kinds[first] == ENTRY)))
+        if boundaries[first] == NEW_STRATUM and first:
+            clear(tree, ranks + first, stratum_end - first)
+            stratum_end = first
+        last = first
+    return 0
+
+
+cdef vectorised from_the_start(
+    Tree* tree, const uint8_t* kinds, const uint8_t* boundaries, const int32_t* ranks, const double* weights,
+    Py_ssize_t n, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t i, last, first = 0, stratum_start = 0
+    while first < n:
+        if boundaries[first] == NEW_STRATUM:
+            clear(tree, ranks + stratum_start, first - stratum_start)
+            stratum_start = first
+        last = first + 1
+        while last < n and boundaries[last] == TIED:
+            last += 1
+        if last - first > 1:
+            for i in range(first, last):
+                if kinds[i] == EXACT or kinds[i] == BOUND:
+                    compare(tree, ranks[i], kinds[i] == EXACT, out + 3 * i)
+            for i in range(first, last):
+                if kinds[i] == EXACT or kinds[i] == BOUND:
+                    add(tree, ranks[i], weights[i])
+            for i in range(first, last):
+                if kinds[i] == CENSORED or kinds[i] == ENTRY:
+                    compare(tree, ranks[i], 1 if kinds[i] == CENSORED else -1, out + 3 * i)
+        else:
+            compare(tree, ranks[first], (kinds[first] <= EXACT) - (kinds[first] == ENTRY), out + 3 * first)
+            add(tree, ranks[first], weights[first] * ((kinds[first] == EXACT) | (kinds[first] == BOUND)))
+        first = last
+    return 0
+
+
+def partners(
+    const uint8_t[::1] kinds, const uint8_t[::1] boundaries, const int32_t[::1] ranks, const double[::1] weights,
+    Py_ssize_t n_ranks, bint later,
+):
+    """For each mark, the weight of its `later` (or else earlier) partners: of lower rank, of higher rank, and all.
+
+    The result is marks x 3. A row's partners are the sum over its marks. Ranks lie in 0 .. n_ranks - 1.
     """
-    result = np.empty((3, len(cuts)))
+    cdef Py_ssize_t n = len(kinds), width = n_ranks + 1, size = 0
+    if not 0 < n == len(boundaries) == len(ranks) == len(weights) or boundaries[0] != NEW_STRATUM:
+        raise ValueError("the marks do not make a timeline")
+    cdef Tree tree
+    tree.levels, tree.total = 0, 0
+    while width > 1:
+        width = (width + FAN - 1) // FAN
+        tree.offsets[tree.levels] = size
+        tree.levels, size = tree.levels + 1, size + width * FAN
+    cdef double[::1] sums = np.zeros(size + FAN)
+    tree.sums = &sums[0] + (-<size_t>&sums[0] % 64) // sizeof(double)  # a node to a cache line
+    result = np.empty((n, 3))
     cdef double[:, ::1] out = result
-    cdef double[::1] tree = np.zeros(n_ranks + 1), level = np.zeros(n_ranks)  # a Fenwick tree, and its leaves
-    cdef Py_ssize_t cut, item = len(keys) - 1
-    cdef int64_t node
-    cdef double total = 0
     with nogil:
-        for cut in range(cuts.shape[0] - 1, -1, -1):
-            while item >= 0 and keys[item] >= cuts[cut]:
-                total += weights[item]
-                level[ranks[item]] += weights[item]
-                node = ranks[item] + 1
-                while node <= n_ranks:
-                    tree[node] += weights[item]
-                    node += node & -node
-                item -= 1
-            out[0, cut], out[1, cut], out[2, cut] = prefix(&tree[0], cut_ranks[cut]), level[cut_ranks[cut]], total
+        if later:
+            from_the_end(&tree, &kinds[0], &boundaries[0], &ranks[0], &weights[0], n, &out[0, 0])
+        else:
+            from_the_start(&tree, &kinds[0], &boundaries[0], &ranks[0], &weights[0], n, &out[0, 0])
     return result

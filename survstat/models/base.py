@@ -18,7 +18,8 @@ from survstat.arguments import choice, flag, numbers
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, ModelFileError
 from survstat.formula import Design, ModelFrame
-from survstat.losses.concordance import harrell_c
+from survstat.formula.design import Factor, NewRows
+from survstat.losses.concordance import Concordance, count_pairs
 from survstat.report import Summary, shorten
 from survstat.response import Surv
 
@@ -86,10 +87,16 @@ class Training:
     y: Surv
     weights: np.ndarray | None
     index: pd.Index
+    offset: np.ndarray | None
+    strata: Factor | None
+    cluster: Factor | None
 
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
-        return cls(frame.x, frame.y, frame.weights, frame.index)
+        return cls(frame.x, frame.y, frame.weights, frame.index, frame.offset, frame.strata, frame.cluster)
+
+
+Rows = Training | NewRows  # what a fit predicts for: both have x, index, offset and strata
 
 
 @cache
@@ -153,10 +160,10 @@ class Fit(ABC):
         """Draw the fit."""
 
     @abstractmethod
-    def _curves(self, x: np.ndarray, index: pd.Index) -> SurvivalCurves: ...
+    def _curves(self, rows: Rows) -> SurvivalCurves: ...
 
     @abstractmethod
-    def _risk(self, x: np.ndarray) -> np.ndarray: ...
+    def _risk(self, rows: Rows) -> np.ndarray: ...
 
     @abstractmethod
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -197,23 +204,30 @@ class Fit(ABC):
         return self._rows("response").y
 
     @cached_property
-    def concordance(self) -> float:
-        """Harrell's concordance of the predicted risks on the rows used. NaN if no two rows are comparable."""
+    def concordance(self) -> Concordance:
+        """Harrell's concordance of the predicted risks on the rows used: `.c` and `.se`."""
         rows = self._rows("concordance")
-        return harrell_c(rows.y, self._risk(rows.x), rows.weights)
+        cluster = None if rows.cluster is None else rows.cluster.codes
+        return count_pairs(rows.y, *self._ranking(rows), rows.weights, cluster, rounded=True)
+
+    def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        """Anything that rises with the risk, and the strata within which it may be compared."""
+        return self._risk(rows), None if rows.strata is None else rows.strata.codes
 
     def _rows(self, wanted: str, cure: str = "") -> Training:
         if self._training is None:
             raise InputError(f"{wanted} needs the training rows, which a saved model does not keep{cure}")
         return self._training
 
-    def _matrix(self, newdata: Any, env: Env) -> tuple[np.ndarray, pd.Index]:
-        rows = self._rows("predicting", ": give newdata") if newdata is None else self.design.apply(newdata, env)
-        return rows.x, rows.index
+    def _rows_of(self, newdata: Any, env: Env) -> Rows:
+        return self._rows("predicting", ": give newdata") if newdata is None else self.design.apply(newdata, env)
+
+    def _response_of(self, newdata: Any, env: Env) -> Surv:
+        return self.response if newdata is None else self.design.response(newdata, env)
 
     def curves(self, newdata: Any = None, *, env: Env = None) -> SurvivalCurves:
         """A survival curve for each row of `newdata`, or else for each row used in the fit."""
-        return self._curves(*self._matrix(newdata, env))
+        return self._curves(self._rows_of(newdata, env))
 
     def predict(
         self,
@@ -237,8 +251,8 @@ class Fit(ABC):
             env: Outside variables and functions that the formula names, if they differ from the fit's.
         """
         type = choice("type", type, PREDICTIONS)
-        x, index = self._matrix(newdata, env)
-        curves = self._curves(x, index)
+        rows = self._rows_of(newdata, env)
+        curves = self._curves(rows)
         if type in ("survivalcurve", "prob_times"):
             zero = times is None if add_zero is None else flag("add_zero", add_zero)
             if times is None:
@@ -246,16 +260,16 @@ class Fit(ABC):
                 times = curves.times if observed is None else np.unique(observed)
                 times = times[times != 0]
             at = np.atleast_1d(numbers("times", times, finite=False, durations=True))
-            return curves.to_frame(np.insert(at, 0, 0.0) if zero and not (at == 0).any() else at)
+            return curves.to_frame(np.insert(at, np.count_nonzero(at < 0), 0) if zero and 0 not in at else at)
         if times is not None:
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         if type == "prob_event":
-            values = curves.survival_at((self.response if newdata is None else self.design.response(newdata, env)).time)
+            values = curves.survival_at(self._response_of(newdata, env).time)
         elif type == "risk":
-            values = self._risk(x)
+            values = self._risk(rows)
         else:
             values = curves.mean() if type == "mean_time" else curves.median()
-        return pd.Series(values, index, name=type, copy=False)
+        return pd.Series(values, rows.index, name=type, copy=False)
 
     def _facts(self) -> dict[str, str]:
         return {"Call": shorten(self.call, 300), **self.counts.facts()}
@@ -268,7 +282,7 @@ class Fit(ABC):
             "call": self.call,
             "counts": asdict(self.counts),
             "converged": self.converged,
-            "concordance": None if np.isnan(self.concordance) else self.concordance,
+            "concordance": {k: None if np.isnan(v) else v for k, v in asdict(self.concordance).items()},
             "design": self.design.to_dict(),
             "fit": values,
         }
@@ -298,7 +312,9 @@ def load(path: str | os.PathLike[str], env: Env = None) -> Fit:
             _training=None,
             **model._restore(document["fit"], arrays, design),
         )
-        vars(fit)["concordance"] = np.nan if document["concordance"] is None else float(document["concordance"])
+        vars(fit)["concordance"] = Concordance(
+            **{k: np.nan if v is None else float(v) for k, v in dict(document["concordance"]).items()}
+        )
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise archive.damaged(path, error) from error
     return fit

@@ -4,7 +4,7 @@ import numpy as np
 
 from survstat.losses.base import RowLoss
 from survstat.optimize.sweep import Sweep
-from survstat.optimize.threads import Team
+from survstat.threads import Team
 
 _PIECE_WORK = 400_000  # multiply-adds that make a piece worth handing to another thread: about 50 microseconds
 _MOST_PIECES = 64

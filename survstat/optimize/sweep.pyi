@@ -1,7 +1,7 @@
 import numpy as np
 
+from survstat.crew import Job
 from survstat.losses.base import RowLoss
-from survstat.optimize.crew import Job
 
 class Sweep(Job):
     values: np.ndarray

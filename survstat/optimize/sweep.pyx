@@ -8,7 +8,7 @@ from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 
 from survstat.losses.base cimport BLOCK, RowLoss
-from survstat.optimize.crew cimport Job
+from survstat.crew cimport Job
 
 
 cdef inline double random_sign(uint64_t row) noexcept nogil:

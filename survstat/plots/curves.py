@@ -11,7 +11,7 @@ import pandas as pd
 from survstat.arguments import numbers
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
-from survstat.plots.style import COLOURS, legend, prepare, series_style
+from survstat.plots.style import COLOURS, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,6 +46,7 @@ def plotcurves(
     xlim: ArrayLike | None = None,
     remove_legend: bool = True,
     *,
+    conf_int: bool | float = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw survival curves, and return the axes.
@@ -56,6 +57,7 @@ def plotcurves(
         color: One colour, or one for each curve.
         xlim: The first and the last time to show.
         remove_legend: Whether to leave out the legend if there are more than 15 curves.
+        conf_int: Whether to shade 95% confidence bands, or their level. It needs `fit.curves(...)`.
         ax: The axes to draw on; by default those of a new figure.
     """
     if not isinstance(curves, pd.DataFrame | SurvivalCurves):
@@ -75,8 +77,16 @@ def plotcurves(
     times, values = numbers("the index of curves", table.index, finite=False), table.to_numpy(float, na_value=np.nan)
     colours = None if color is None else _colours(color, len(rows))
 
+    bands, steps = None, table.attrs.get("steps", False)
+    if conf_int:
+        if isinstance(curves, pd.DataFrame):
+            raise InputError("conf_int needs fit.curves(...), since a table of curves has no standard errors")
+        bands = curves[rows].bands(times, 0.95 if conf_int is True else conf_int)
+    if steps:
+        times, values = np.repeat(times, 2)[1:], np.repeat(values, 2, axis=0)[:-1]
+
     ax = prepare(ax, "Time", "Survival probability")
-    if len(rows) > _MOST_NAMED and remove_legend:
+    if len(rows) > _MOST_NAMED and remove_legend and bands is None:
         from matplotlib.collections import LineCollection
 
         paths = np.stack(np.broadcast_arrays(times, values.T), axis=-1)
@@ -90,6 +100,8 @@ def plotcurves(
                 continue
             style = series_style(drawn) if colours is None else {"color": colours[i]}
             ax.plot(times, curve, linewidth=1.6, label=str(label), **style)
+            if bands is not None:
+                shade(ax, table.index, bands[0][i], bands[1][i], style["color"], steps)
             drawn += 1
         legend(ax, [line for line in ax.lines if not str(line.get_label()).startswith("_child")], "Row")
     if index is None and len(rows) < total:

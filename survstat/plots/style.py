@@ -23,14 +23,14 @@ def series_style(i: int) -> dict[str, Any]:
     return {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i // len(COLOURS) % len(DASHES)]}
 
 
-def prepare(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
+def prepare(ax: Axes | None, xlabel: str, ylabel: str, height: float = 4.2) -> Axes:
     """`ax`, or the axes of a new figure, with labels."""
     from matplotlib.axes import Axes
 
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.subplots(figsize=(6.8, 4.2), layout="constrained")[1]
+        ax = plt.subplots(figsize=(6.8, height), layout="constrained")[1]
     elif not isinstance(ax, Axes):
         raise InputError(f"ax must be a matplotlib Axes, not {type(ax).__name__}")
     ax.spines[["top", "right"]].set_visible(False)
@@ -39,9 +39,19 @@ def prepare(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 
 
 def legend(ax: Axes, lines: Sequence[Any], title: str | None = None, beside: bool = True) -> None:
-    """A legend, by default beside the axes, where it covers no line. Labels are shown as typed, never as TeX."""
+    """A legend, by default beside the axes, where it covers no line."""
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0} if beside else {}
     labels = [shorten(line.get_label(), 40) for line in lines]
     box = ax.legend(lines, labels, title=title, frameon=False, alignment="left", ncols=1 + len(lines) // 17, **place)
-    for text in (*box.get_texts(), box.get_title()):
+    as_typed([*box.get_texts(), box.get_title()])
+
+
+def as_typed(texts: Sequence[Any]) -> None:
+    """Keep matplotlib from reading the user's words as TeX."""
+    for text in texts:
         text.set(parse_math=False, usetex=False)
+
+
+def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: Any, steps: bool = False) -> None:
+    """A confidence band."""
+    ax.fill_between(x, lower, upper, step="post" if steps else None, color=colour, alpha=0.18, linewidth=0)

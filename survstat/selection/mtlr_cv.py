@@ -11,17 +11,17 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, numbers, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.losses.concordance import harrell_c
+from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env, describe_call
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import fit_frame, mtlr, mtlr_frame
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Problem
-from survstat.optimize.threads import Team
 from survstat.report import Summary, listing
 from survstat.selection.folds import create_folds
 from survstat.selection.runner import Rows, run_folds
+from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -164,7 +164,7 @@ def _measure(problem: Problem, test: Rows, loss: str, options: Options) -> Calla
 
     def concordance(weights: np.ndarray) -> float:
         curves = Predictor(problem.time_points, weights, problem.moments, options.normalize).curves(test.x)
-        return harrell_c(test.y, -curves.median(), test.weights)
+        return count_pairs(test.y, -curves.median(), None, test.weights, rounded=True).c
 
     if not len(test.y):
         return lambda weights: np.nan

@@ -9,9 +9,9 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.formula import ModelFrame
-from survstat.optimize.threads import Team
 from survstat.progress import Progress
 from survstat.response import Surv
+from survstat.threads import Team
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from simulation import FORMULAS, simulate
 
 import survstat as ss
 from survstat import progress
-from survstat.losses.concordance import harrell_c
+from survstat.losses.concordance import count_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore::survstat.GridWarning")
 F = "Surv(time, status) ~ karno + celltype"
@@ -37,7 +37,7 @@ def test_each_fold_is_a_fit_that_never_saw_its_test_rows(kind, loss):
                 dense = Dense(x, y[rows], fit.time_points, weights=test["w"])
                 want = -dense.loglik(fit.weight_matrix.to_numpy())[0] / test["w"].sum()
             else:
-                want = harrell_c(y[rows], -fit.curves(test).median(), test["w"].to_numpy(float))
+                want = count_pairs(y[rows], -fit.curves(test).median(), None, test["w"].to_numpy(float)).c
             assert cv.fold_loss.loc[fold, C1] == pytest.approx(want, rel=1e-4)
 
 

@@ -99,7 +99,7 @@ def test_whole_weights_equal_repeated_rows(veteran):
     d, options = veteran.assign(w=np.arange(137) % 4), {"time_points": [20, 60, 150], "normalize": False}
     weighted, repeated = ss.mtlr(F, d, weights="w", **options), ss.mtlr(F, d.loc[d.index.repeat(d["w"])], **options)
     assert_allclose(weighted.weight_matrix, repeated.weight_matrix, atol=1e-4)
-    assert_allclose([weighted.loglik, weighted.concordance], [repeated.loglik, repeated.concordance], rtol=1e-5)
+    assert_allclose([weighted.loglik, weighted.concordance.c], [repeated.loglik, repeated.concordance.c], rtol=1e-5)
     assert weighted.counts.zero_weight == 35
 
 

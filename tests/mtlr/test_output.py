@@ -32,7 +32,7 @@ def test_summary_gives_the_facts(fit):
         "167 used, 61 dropped",
         "120 events, 47 right-censored",
         f"{fit.loglik:.2f}",
-        f"{fit.concordance:.3f}",
+        f"{fit.concordance.c:.3f}",
     ):
         assert part in text
     features = fit.summary().features

@@ -12,7 +12,7 @@ from survstat.models.mtlr.objective import ROUNDING, Stage, penalty, time_axes, 
 from survstat.optimize.features import principal_axes
 from survstat.optimize.lbfgs import descend
 from survstat.optimize.linear import LinearLoss
-from survstat.optimize.threads import Team
+from survstat.threads import Team
 
 # Rescaling alone leaves the Hessian far from the identity, so the gradient understates the gap.
 _CAUTION = 1e-3

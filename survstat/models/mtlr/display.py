@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ import pandas as pd
 
 from survstat.losses.mtlr import scores_to_survival
 from survstat.models.mtlr.objective import to_bins
-from survstat.report import Summary, listing, shorten
+from survstat.report import Summary, format_column, listing, shorten
 
 if TYPE_CHECKING:
     from survstat.models.mtlr.fit import MTLRFit
@@ -20,21 +19,10 @@ if TYPE_CHECKING:
 _CROSSING = 0.1  # an effect is "mixed" if this share of the area between the two curves has the other sign
 
 
-def _column(values: np.ndarray, digits: int = 3) -> list[str]:
-    """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
-    listed = values.tolist()
-    largest = max(map(abs, listed), default=0)
-    if not largest:
-        return ["0"] * len(listed)
-    decimals = digits - 1 - math.floor(math.log10(max(min(map(abs, listed)), largest / 100, 1e-300)))
-    form = f"%.{digits - 1}e" if decimals > 8 or largest >= 1e9 else f"%.{max(decimals, 0)}f"
-    return [form % value for value in listed]
-
-
 def _time_labels(points: np.ndarray) -> list[str]:
     """With the fewest digits, from three, that tell the points apart."""
     for digits in range(3, 17):
-        labels = _column(points, digits)
+        labels = format_column(points, digits)
         if len(set(labels)) == len(points):
             break
     return labels
@@ -46,7 +34,7 @@ def as_r_prints(fit: MTLRFit) -> str:
     rows = np.arange(m) if m <= 60 else np.r_[:10, m - 10 : m]
     columns = np.arange(len(names)) if len(names) <= 30 else np.r_[:8, len(names) - 4 : len(names)]
     times = _time_labels(fit.time_points[rows])
-    cells = [[shorten(names[j], 40), *_column(fit._weights[j, rows])] for j in columns]
+    cells = [[shorten(names[j], 40), *format_column(fit._weights[j, rows])] for j in columns]
     if len(columns) < len(names):
         cells.insert(8, ["..."] * (len(rows) + 1))
     if len(rows) < m:
@@ -108,12 +96,12 @@ def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
         "Penalty": f"C1 = {fit.C1:g}, on {'normalised' if fit.normalize else 'raw'} features",
         "Converged": f"yes, in {steps}" if fit.converged else f"NO, stopped after {steps}",
         "Log-likelihood": f"{fit.loglik:,.2f}",
-        "Concordance": "no comparable pairs" if np.isnan(fit.concordance) else f"{fit.concordance:.3f} (training rows)",
+        "Concordance": f"{fit.concordance}, on the training rows",
     }
     top = features.head(numfeatures)
     cells = {
         "influence": [f"{value:.3g}" if value < 1e-3 else f"{value:.4f}" for value in top["influence"]],
-        "RMST change": ["+" * (cell[0] != "-") + cell for cell in _column(top["rmst_change"].to_numpy(), 2)],
+        "RMST change": ["+" * (cell[0] != "-") + cell for cell in format_column(top["rmst_change"].to_numpy(), 2)],
         "event": top["direction"].to_numpy(),
     }
     notes = []

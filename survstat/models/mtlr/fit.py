@@ -13,7 +13,7 @@ import pandas as pd
 from survstat.arguments import flag, number, numbers, whole
 from survstat.curves.base import SurvivalCurves, check_cells
 from survstat.formula import Design
-from survstat.models.base import Fit
+from survstat.models.base import Fit, Rows
 from survstat.models.mtlr import display
 from survstat.models.mtlr.bins import encode
 from survstat.models.mtlr.predictor import Predictor
@@ -95,12 +95,12 @@ class MTLRFit(Fit):
         per_sd = 1.0 if self.normalize else self._moments.sd
         return pd.Series(np.abs(self._weights[1:]).sum(axis=1) * per_sd, self._features, name="influence")
 
-    def _curves(self, x: np.ndarray, index: pd.Index) -> SurvivalCurves:
-        return self._predictor.curves(x, index)
+    def _curves(self, rows: Rows) -> SurvivalCurves:
+        return self._predictor.curves(rows.x, rows.index)
 
-    def _risk(self, x: np.ndarray) -> np.ndarray:
+    def _risk(self, rows: Rows) -> np.ndarray:
         """The time lost before the last time point. Unlike the mean time, it owes nothing to extrapolation."""
-        return self.time_points[-1] - self._predictor.curves(x).rmst(self.time_points[-1])
+        return self.time_points[-1] - self._curves(rows).rmst(self.time_points[-1])
 
     def summary(self, numfeatures: int = 20) -> Summary:
         """Describe the fit and its `numfeatures` most influential features. `.features` has them all, as numbers."""

@@ -14,8 +14,8 @@ from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
 from survstat.optimize.features import check_magnitude
-from survstat.optimize.threads import Team
 from survstat.report import listing
+from survstat.threads import Team
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

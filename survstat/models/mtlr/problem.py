@@ -16,8 +16,8 @@ from survstat.models.mtlr.start import starting_scores
 from survstat.models.mtlr.unbounded import rounds
 from survstat.optimize.features import principal_axes, standardise
 from survstat.optimize.linear import LinearLoss
-from survstat.optimize.threads import Team
 from survstat.response import Surv
+from survstat.threads import Team
 
 _PATIENCE = 300  # iterations outside the bounds, after which the optimum is taken to be outside them too
 

@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
+from survstat.crew import Calls, Crew, Job
 from survstat.errors import InputError
-from survstat.optimize.crew import Calls, Crew, Job
 
 T = TypeVar("T")
 _MOST_THREADS = 1024

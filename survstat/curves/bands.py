@@ -1,0 +1,35 @@
+"""Pointwise confidence limits for survival probabilities."""
+
+import numpy as np
+from scipy.special import expit, logit, ndtri
+
+from survstat.arguments import number
+from survstat.errors import InputError
+
+CONF_TYPES = ("log", "log-log", "plain", "logit", "arcsin")
+
+
+def normal_quantile(name: str, level: float) -> float:
+    """The half-width, in standard errors, of a two-sided interval at `level`."""
+    if not 0 < number(name, level) < 1:
+        raise InputError(f"{name} must lie between 0 and 1, such as 0.95, not {level}")
+    return float(ndtri(0.5 + level / 2))
+
+
+def limits(survival: np.ndarray, error: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
+    """The limits on one of R's scales, where `error` is the standard error of log S. NaN where S is 0."""
+    with np.errstate(all="ignore"):
+        s = np.where(survival > 0, survival, np.nan)
+        spread = np.multiply.outer([-z, z], error)
+        if conf_type == "log":
+            ends = s * np.exp(spread)
+        elif conf_type == "plain":
+            ends = s * (1 + spread)
+        elif conf_type == "log-log":
+            ends = s ** np.exp(spread / np.log(s))
+        elif conf_type == "logit":
+            ends = expit(logit(s) + spread / (1 - s))
+        else:
+            ends = np.sin(np.clip(np.arcsin(np.sqrt(s)) + spread / 2 * np.sqrt(s / (1 - s)), 0, np.pi / 2)) ** 2
+    lower, upper = np.where(error == 0, s, np.clip(ends, 0, 1))
+    return lower, upper

@@ -1,0 +1,162 @@
+"""Curves that fall in steps: each row's is a power of its group's."""
+
+import copy
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.base import SurvivalCurves
+
+_LEVEL_ROUNDING = 1.5e-8  # a curve this close to a level is at it, as in R
+_RISK_SPACING = 0.02  # of the log risks at which areas are computed, when there are more rows than that needs
+_BLOCK_CELLS = 1_000_000
+
+
+def _keys(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Complex numbers sort by their real part first, so one search serves every group."""
+    keys = np.empty(np.broadcast_shapes(groups.shape, values.shape), dtype=complex)
+    keys.real, keys.imag = groups, values
+    return keys
+
+
+class Steps:
+    """A step function -log S for each group, end to end.
+
+    Group g has the rising `times` and the `cumhaz` from position `starts[g]` up to `starts[g + 1]`. Its last time
+    should be its last time of follow-up, whether or not the curve falls there. No group is empty.
+    """
+
+    def __init__(self, times: np.ndarray, cumhaz: np.ndarray, starts: np.ndarray) -> None:
+        self.times, self.cumhaz, self.starts = times, cumhaz, starts
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def search(self, table: np.ndarray, groups: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
+        """Where each value falls within its group's part of `table`, which is `times` or `cumhaz`."""
+        if len(self.starts) == 2:
+            return table.searchsorted(values, side)  # type: ignore[call-overload]
+        found = _keys(self._groups, table).searchsorted(_keys(groups, values), side)  # type: ignore[call-overload]
+        return np.minimum(found, self.starts[groups + 1])  # NaN sorts past every group
+
+    def at(self, table: np.ndarray, groups: np.ndarray, times: np.ndarray, side: str = "right") -> np.ndarray:
+        """Any `table` with a value for each step, at `times` (or with "left", just before); 0 before the first step.
+
+        `times` has one column, or one for each of `groups`. The result is times x groups, and then `table`'s own axes.
+        """
+        if times.shape[1] == 1 and len(groups) > len(self.starts):
+            return self.at(table, np.arange(len(self.starts) - 1), times, side)[:, groups]
+        k = self.search(self.times, groups, times, side) - 1
+        begun = k >= self.starts[groups]
+        return np.where(begun.reshape(begun.shape + (1,) * (table.ndim - 1)), table[k], 0.0)
+
+
+class StepCurves(SurvivalCurves):
+    """S(t) = exp(-risk * cumhaz of the row's group), flat after the last time. A group of -1 is a missing row.
+
+    The distribution is discrete, so `density` is the probability of an event at exactly t, and `hazard` is that
+    given T >= t. A quantile that a curve never reaches is infinite; one that it sits at is the middle of that
+    stretch, as in R. `mean` is restricted to the group's last time.
+    """
+
+    steps: ClassVar[bool] = True
+    _by_row: ClassVar[tuple[str, ...]] = ("index", "_group", "_risk")  # the attributes that picking rows cuts
+
+    def __init__(self, baseline: Steps, group: np.ndarray, risk: np.ndarray | None, index: pd.Index) -> None:
+        self.index, self._baseline, self._group = index, baseline, np.maximum(group, 0)
+        self._risk = np.where(group < 0, np.nan, 1.0 if risk is None else np.clip(risk, 1e-300, 1e300))
+
+    @cached_property
+    def times(self) -> np.ndarray:  # type: ignore[override]
+        baseline = self._baseline
+        used = np.bincount(self._group, minlength=len(baseline.starts) - 1) > 0
+        times = baseline.times[used[baseline._groups]] if len(self) else baseline.times
+        return np.union1d(times, [min(times.min(), 0.0)])
+
+    def _take(self, rows: np.ndarray | slice) -> Self:
+        picked = copy.copy(self)
+        vars(picked).pop("times", None)
+        vars(picked).update({name: getattr(self, name)[rows] for name in self._by_row})
+        return picked
+
+    def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
+        values = self._baseline.at(self._baseline.cumhaz, self._group, times, side)
+        with np.errstate(over="ignore"):
+            values *= self._risk
+        if np.isnan(times).any():
+            np.copyto(values, np.nan, where=np.isnan(times))
+        return values
+
+    def _survival(self, times: np.ndarray) -> np.ndarray:
+        values = self._cumhaz(times)
+        return np.exp(np.negative(values, out=values), out=values)
+
+    def _density(self, times: np.ndarray) -> np.ndarray:
+        return np.exp(-self._cumhaz(times, "left")) - self._survival(times)
+
+    def _hazard(self, times: np.ndarray) -> np.ndarray:
+        return 0.0 - np.expm1(self._cumhaz(times, "left") - self._cumhaz(times))
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        baseline, ends = self._baseline, self._baseline.starts[self._group + 1]
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            targets = -np.log(levels) / self._risk
+        reached = baseline.search(baseline.cumhaz, self._group, targets * (1 - _LEVEL_ROUNDING), "left")
+        passed = baseline.search(baseline.cumhaz, self._group, targets * (1 + _LEVEL_ROUNDING), "right")
+        first, last = (baseline.times[np.minimum(k, ends - 1)] for k in (reached, passed))
+        times = np.where(reached < ends, np.where(levels > 0, (first + last) / 2, first), np.inf)
+        origin = np.minimum(baseline.times[baseline.starts[self._group]], 0)
+        return np.where(np.isnan(targets), np.nan, np.where(levels < 1, times, origin))
+
+    def _horizon(self) -> np.ndarray:
+        return self._baseline.times[self._baseline.starts[self._group + 1] - 1][None, :]
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        baseline, out = self._baseline, np.full(len(self), np.nan)
+        start, stop = (np.broadcast_to(end[0], len(self)) for end in (start, stop))
+        known = np.flatnonzero(~np.isnan(self._risk + start) & ~np.isnan(stop))
+        known = known[self._group[known].argsort(kind="stable")]
+        for rows in np.split(known, np.flatnonzero(np.diff(self._group[known])) + 1) if len(known) else ():
+            part = slice(*baseline.starts[self._group[rows[0]] :][:2])
+            out[rows] = _areas(baseline.times[part], baseline.cumhaz[part], self._risk[rows], start[rows], stop[rows])
+        return out[None, :]
+
+
+def _areas(times: np.ndarray, cumhaz: np.ndarray, risk: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """The integral of exp(-risk * cumhaz) from `start` to `stop`, for rows of one group.
+
+    It is smooth in the log risk. So, rather than cost rows x times, it is interpolated (cubic, to about 1e-9 of
+    the range) from a grid of risks, unless the rows have fewer risks than that grid.
+    """
+    nodes, node = np.unique(risk, return_inverse=True)
+    shares = np.ones((1, len(risk)))
+    position = np.log(risk) / _RISK_SPACING
+    below = np.floor(position)
+    grid = np.unique(np.add.outer(np.unique(below), np.arange(-1, 3)))
+    if len(grid) < len(nodes):
+        nodes, node, u = np.exp(grid * _RISK_SPACING), grid.searchsorted(below) - 1, position - below
+        a, b, c = u + 1, u - 1, u - 2
+        shares = np.array([-u * b * c / 6, a * b * c / 2, -a * u * c / 2, a * u * b / 6])
+
+    # Piece k is the stretch before times[k]; the last piece has no end, and is measured from the last time.
+    cumhaz, ends = np.concatenate([[0.0], cumhaz]), np.append(times, times[-1])
+    endless = (stop == np.inf) & (start < stop)
+    first, last = times.searchsorted(start, "right"), times.searchsorted(stop, "right")
+    to_first, to_last = (ends[k] - np.where(np.isinf(t), times[-1], t) for k, t in ((first, start), (last, stop)))
+    out, size, widths = np.zeros(len(risk)), max(_BLOCK_CELLS // len(cumhaz), 1), np.diff(ends)
+    order = node.argsort(kind="stable")
+    sorted_nodes = node[order]
+    for low in range(0, len(nodes), size):
+        with np.errstate(over="ignore"):
+            height = np.exp(-nodes[low : low + size, None] * cumhaz)
+        after = np.zeros_like(height)  # the area from the end of each piece to the last time
+        np.cumsum((height[:, 1:] * widths)[:, ::-1], axis=1, out=after[:, -2::-1])
+        for offset, share in enumerate(shares):
+            rows = order[slice(*sorted_nodes.searchsorted([low - offset, low + size - offset]))]
+            j, a, b = node[rows] + offset - low, first[rows], last[rows]
+            area = after[j, a] - after[j, b] + height[j, a] * to_first[rows] - height[j, b] * to_last[rows]
+            out[rows] += share[rows] * area
+    return np.where(endless & (cumhaz[-1] < np.inf), np.inf, out)

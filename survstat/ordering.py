@@ -1,0 +1,55 @@
+"""Putting times in order, and deciding which of them are tied."""
+
+import numpy as np
+
+_ROUNDING = float(np.sqrt(np.finfo(float).eps))
+_SIGN = np.uint64(1 << 63)
+
+
+def order_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A stable argsort of floats without NaN, and the sorted values.
+
+    NumPy sorts integers several times faster than it argsorts. So each value's leading bits are packed with its
+    position, and the few values that differ only in the bits dropped are put right afterwards.
+    """
+    n = len(values)
+    if n < 2000:
+        order = values.argsort(kind="stable")
+        return order, values[order]
+    keys = (values + 0.0).view(np.uint64)  # adding 0 copies, and turns -0 into 0
+    if values.min() < 0:
+        keys ^= (keys.view(np.int64) >> 63).view(np.uint64) | _SIGN
+    keys -= keys.min()
+    bits = (n - 1).bit_length()
+    keys >>= max(int(keys.max()).bit_length() + bits - 64, 0)
+    keys <<= bits
+    keys |= np.arange(n, dtype=np.uint64)
+    keys.sort()
+    keys &= (1 << bits) - 1
+    order = keys.view(np.int64)
+    ordered = values[order]
+    if (ordered[1:] < ordered[:-1]).any():
+        again = ordered.argsort(kind="stable")  # linear on values that are nearly in order
+        order, ordered = order[again], ordered[again]
+    return order, ordered
+
+
+def group_order(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The stable rearrangement of `order` that brings each of `groups` (codes from 0, by row) together."""
+    codes = groups[order]
+    return codes.astype(np.min_scalar_type(codes.max(initial=0))).argsort(kind="stable")
+
+
+def new_times(ordered: np.ndarray) -> np.ndarray:
+    """For finite times in rising order, whether each is a new time, rather than the one before but for rounding.
+
+    This is the rule of R's `aeqSurv`, which pools start and stop times. Ties chain, and take their first value.
+    """
+    new = np.ones(len(ordered), dtype=bool)
+    if len(ordered) > 1:
+        gaps = np.diff(ordered)
+        np.greater(gaps, 0, out=new[1:])
+        sizes = ordered if ordered[0] >= 0 else np.abs(ordered)
+        typical = (sizes.sum() if new.all() else sizes[new].sum()) / np.count_nonzero(new)
+        np.greater(gaps, _ROUNDING * max(typical, 1), out=new[1:])
+    return new

@@ -1,0 +1,69 @@
+"""Drawing coefficients, and the effect of one covariate on the curves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.plots.style import COLOURS, GREY, as_typed, prepare
+from survstat.report import format_p, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from survstat.models.regression import RegressionFit
+
+_MOST_ROWS = 40
+
+
+def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    table, ratio = fit._coefficients(level).iloc[fit._ratio_rows], fit.ratio_name
+    total = len(table)
+    if not total:
+        raise InputError("the model has no coefficients to plot; for its curve, use fit.curves()[0].plot()")
+    table = table.iloc[np.sort(np.argsort(-table["z"].abs().to_numpy(), kind="stable")[:_MOST_ROWS])]
+    columns = ["ratio", "ratio_lower", "ratio_upper"] if ratio else ["coef", "lower", "upper"]
+    centre, lower, upper = table[columns].to_numpy().T
+    heading = f"{(ratio or 'coefficient').capitalize()} ({100 * level:g}% CI)"
+    ax = prepare(ax, heading, "", height=1.2 + 0.3 * len(table))
+    null, rows = 1.0 if ratio else 0.0, np.arange(len(table))
+
+    # An estimate on its way to infinity would squash all the others, so it does not set the range.
+    bounded = (lower > 1e-6) & (upper < 1e6) if ratio else np.isfinite(centre)
+    low, high = lower[bounded].min(initial=null), upper[bounded].max(initial=null)
+    if ratio:
+        low, high = (low, high) if low < high else (0.5, 2)
+        low, high = low / (high / low) ** 0.05, high * (high / low) ** 0.05
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if 8 < high / low < 1000 else (1,) if high / low > 8 else "all")
+        )
+        ax.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:g}"), minor_formatter=NullFormatter())
+    else:
+        low, high = low - 0.05 * (high - low or 1), high + 0.05 * (high - low or 1)
+    ax.axvline(null, color=GREY, linewidth=0.8, linestyle="--")
+    ax.hlines(rows, np.clip(lower, low, high), np.clip(upper, low, high), color=COLOURS[0], linewidth=1.6)
+    ax.plot(centre, rows, "s", color=COLOURS[0], markersize=5)
+    ax.set(xlim=(low, high), ylim=(len(table) - 0.5, -0.5))
+    ax.set_yticks(rows, [shorten(name, 40) for name in table.index])
+    as_typed(ax.get_yticklabels())
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+
+    place = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points", "va": "center", "fontsize": "small"}
+    texts = [
+        ("aliased", "") if np.isnan(c) else (f"{c:#.3g} ({a:#.3g}, {b:#.3g})", format_p(p))
+        for c, a, b, p in zip(centre, lower, upper, table["p"], strict=True)
+    ]
+    gap = 14 + 5.2 * max(len(f"Estimate ({100 * level:g}% CI)"), *(len(text) for text, _ in texts))
+    for row, cells in [(-1, (f"Estimate ({100 * level:g}% CI)", "p")), *enumerate(texts)]:
+        for text, shift in zip(cells, (8, gap), strict=True):
+            weight = "bold" if row < 0 else "normal"
+            ax.annotate(text, (1, max(row, -0.9)), (shift, 0), annotation_clip=False, fontweight=weight, **place)  # type: ignore[arg-type]
+    if total > len(table):
+        ax.set_title(f"The {len(table)} of {total:,} with the largest |z|", loc="left", fontsize="small")
+    return ax
