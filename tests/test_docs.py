@@ -43,5 +43,6 @@ def test_the_main_example(capsys):
 
 def test_the_pictures_can_be_drawn_again(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["figures.py"])
-    runpy.run_path(str(ROOT / "docs" / "examples" / "figures.py"))
+    for script in (ROOT / "docs" / "examples").glob("figures_*.py"):
+        runpy.run_path(str(script))
     assert {path.name for path in Path().glob("*.png")} == {path.name for path in (ROOT / "docs" / "images").iterdir()}

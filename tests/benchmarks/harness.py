@@ -1,10 +1,11 @@
-"""What the benchmarks share: simulated data, timers, and a way to run R."""
+"""What the benchmarks share: simulated data, timers, and ways to run the peers."""
 
 import os
 import platform
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+PEER_PYTHON = os.environ.get("PEER_PYTHON", sys.executable)  # an interpreter that has the Python peers
 BUDGET = 1.5  # seconds: each side repeats a job for about this long, and at least three times
 
 
@@ -60,7 +62,7 @@ def r_version(package):
 def run_r(packages, data, setup, job, report="NULL"):
     """R's median time for `job` on the frame `d`, and the numbers that `report` makes of its `result`.
 
-    A first call is not counted, unless it alone takes over half a minute.
+    A first call is not counted, unless it alone takes over five seconds.
     """
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder, "d.csv"), index=False)
@@ -70,13 +72,44 @@ def run_r(packages, data, setup, job, report="NULL"):
             now <- function() as.numeric(Sys.time())
             once <- function() {{ start <- now(); result <<- {job}; now() - start }}
             times <- once()
-            if (times < 30) {{
+            if (times < 5) {{
                 times <- c()
                 while (length(times) < 3 || sum(times) < {BUDGET}) times <- c(times, once())
             }}
             writeLines(format(c(median(times), {report}), digits = 15), "out.txt")
         """)
         subprocess.run([RSCRIPT, "job.R"], cwd=folder, check=True, capture_output=True)
+        numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
+    return numbers[0], numbers[1:]
+
+
+def python_version(package):
+    """The version of a Python peer, or None if it is not installed."""
+    code = f"import importlib.metadata as m; print(m.version('{package}'), end='')"
+    done = subprocess.run([PEER_PYTHON, "-c", code], capture_output=True, text=True)
+    return done.stdout if done.returncode == 0 else None
+
+
+def run_python(data, setup, job, report="[]"):
+    """As `run_r`, for a Python peer in a process of its own. `setup` is statements; the others are expressions."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_parquet(Path(folder, "d.parquet"))
+        lines = [
+            "import time, numpy as np, pandas as pd",
+            "d = pd.read_parquet('d.parquet')",
+            setup,
+            "def once():",
+            "    global result",
+            f"    start = time.perf_counter(); result = {job}",
+            "    return time.perf_counter() - start",
+            "times = [once()]",
+            "if times[0] < 5:",
+            "    times = []",
+            f"    while len(times) < 3 or sum(times) < {BUDGET}: times.append(once())",
+            f"np.savetxt('out.txt', np.r_[np.median(times), np.ravel({report})])",
+        ]
+        Path(folder, "job.py").write_text("\n".join(lines))
+        subprocess.run([PEER_PYTHON, "job.py"], cwd=folder, check=True, capture_output=True)
         numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
     return numbers[0], numbers[1:]
 

@@ -1,4 +1,4 @@
-"""Draw the manual's pictures, into the folder given as an argument: python docs/examples/figures.py docs/images"""
+"""Draw the MTLR guide's pictures, into the folder given as an argument, such as docs/images."""
 
 import sys
 from pathlib import Path
