@@ -4,6 +4,8 @@ import threading
 import time
 from typing import Any, Self
 
+from survstat.arguments import flag
+
 _DELAY = 2.0  # seconds
 
 
@@ -11,6 +13,7 @@ class Progress:
     """Counts finished steps, from any thread. `verbose` is True to show the bar at once, or None to never show it."""
 
     def __init__(self, total: int, label: str, verbose: bool | None) -> None:
+        verbose = None if verbose is None else flag("verbose", verbose)
         self._total, self._label, self._done = total, label, 0
         self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
         self._bar: Any = None

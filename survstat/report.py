@@ -25,9 +25,9 @@ def _latex(text: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """`text` on one line of at most `width` characters."""
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 3] + "..."
+    """`text` on one line of at most `width` characters. The middle goes, since a column's name ends in its level."""
+    text, half = " ".join(text.split()), (width - 3) // 2
+    return text if len(text) <= width else f"{text[: width - 3 - half]}...{text[-half:]}"
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:
@@ -57,7 +57,7 @@ def _table(cells: pd.DataFrame, escape: Callable[[str], str]) -> Any:
     return SimpleTable(
         [[escape(cell) for cell in row] for row in cells.to_numpy()],
         [escape(str(name)) for name in cells.columns],
-        [escape(shorten(str(name), 50)) for name in cells.index],
+        [escape(shorten(str(name), 80)) for name in cells.index],
         txt_fmt={"table_dec_above": None, "table_dec_below": None, "colsep": "  ", "header_align": "r"},
         ltx_fmt={"replacements": {}, "data_aligns": "r", "header_align": "r", "stub": "%s"},
     )

@@ -188,6 +188,8 @@ class SurvivalCurves(ABC):
         picked = np.atleast_1d(np.asarray(rows))
         if picked.ndim > 1 or (picked.size and picked.dtype.kind not in "biu"):
             raise InputError("curves are picked by position: with a whole number, a slice, positions or a mask")
+        if picked.dtype == bool and len(picked) != len(self):
+            raise InputError(f"the mask has {len(picked):,} values, but there are {len(self):,} curves")
         return self._take(picked if picked.size else picked.astype(int))
 
     def __iter__(self) -> Iterator[SurvivalCurves]:

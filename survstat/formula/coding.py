@@ -22,6 +22,7 @@ class Coding(NamedTuple):
     levels: tuple[str, ...]  # of a matrix, the names of its columns
     contrast: str = "treatment"
     base: int = 0  # the position of the reference level
+    empty: tuple[str, ...] = ()  # declared levels that no row of the fit had, and that nothing is known about
 
     def width(self, contrasted: bool) -> int:
         return len(self.levels) - (contrasted and self.kind != "matrix")
@@ -87,7 +88,12 @@ def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: boo
         x = drop_unused(x._replace(values=x.values[rows]))
     if x.kind == "text" and node.kind == "name":
         _check_text(node.text, x, from_dot)
-    return Coding("factor", x.levels, *(x.contrast or ("poly" if x.kind == "ordered" else "treatment", 0)))
+    contrast, base = x.contrast or ("poly" if x.kind == "ordered" else "treatment", 0)
+    empty: tuple[str, ...] = ()
+    if x.kind != "text" and not special_of(node) and contrast != "poly":
+        counts = np.bincount(x.values[rows], minlength=len(x.levels))
+        empty = tuple(x.levels[i] for i in np.flatnonzero(counts == 0).tolist())
+    return Coding("factor", x.levels, contrast, base, empty)
 
 
 def _check_text(label: str, x: Vector, from_dot: bool) -> None:

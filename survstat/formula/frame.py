@@ -159,10 +159,19 @@ def _read_argument(value: Any, argument: str, table: Table) -> Vector:
         if value not in table:
             raise table.not_found(value, f"{argument} is")
         return table.column(value)
+    if isinstance(value, pd.Series) and table.is_pandas and _reordered(value.index, table.index):
+        raise InputError(
+            f"{argument} has the index of data in another order, and rows are matched by position: "
+            "give it .loc[data.index] to match by label, or .to_numpy() to keep its order"
+        )
     x = as_vector(value, argument)
     if not x.per_row:
         raise InputError(f"{argument} must be the name of a column or an array, not a single value")
     return x
+
+
+def _reordered(a: pd.Index, b: pd.Index) -> bool:
+    return len(a) == len(b) and not a.equals(b) and a.is_unique and bool(a.isin(b).all())
 
 
 def _require_length(x: Vector, argument: str, table: Table) -> None:
@@ -181,6 +190,8 @@ def _read_weights(weights: Any, table: Table, unused: np.ndarray | None) -> np.n
         row = int(invalid.argmax())
         where = name_row(row, table.index)
         raise InputError(f"{name} must be finite and not negative, but is {label(x.values[row])} in {where}")
+    if np.fmax.reduce(x.values if unused is None else x.values[~unused], initial=0) > 1e100:
+        raise InputError(f"{name} has values beyond 1e100: rescale it")
     return x.values
 
 

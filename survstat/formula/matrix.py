@@ -113,7 +113,7 @@ class Covariates:
             elif coding.kind == "matrix":
                 matches = x.kind == "matrix" and len(x.levels) == len(coding.levels)
             elif matches := x.kind != "matrix":
-                self.vectors[label] = self.scope.recode(x, coding.levels, label, ignore)
+                self.vectors[label] = self.scope.recode(x, coding.levels, label, ignore, coding.empty)
                 if self.scope.fold is not None:
                     self.missing |= self.vectors[label].missing()
             if not matches:

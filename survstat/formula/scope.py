@@ -25,6 +25,14 @@ class MissingFunctionError(FormulaError):
     """A function that the fit took from env= is no longer at hand."""
 
 
+class UnseenLevelError(InputError):
+    """New data has a level that the fit did not see, in the rows that `rows` marks."""
+
+    def __init__(self, message: str, rows: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows
+
+
 def constant(value: float | np.ndarray | list[float], kind: str = "number") -> Vector:
     return Vector(kind, np.array(value, dtype=np.float64, ndmin=1), per_row=False)
 
@@ -174,19 +182,28 @@ class Scope:
             self.memory.levels[key] = compute()
         return self.memory.levels[key]
 
-    def recode(self, x: Vector, levels: tuple[str, ...], name: str, ignore: np.ndarray | None = None) -> Vector:
-        """`x` on the levels of the fit. Any other level is an error, except in the rows to `ignore` or in a fold."""
+    def recode(
+        self,
+        x: Vector,
+        levels: tuple[str, ...],
+        name: str,
+        ignore: np.ndarray | None = None,
+        empty: tuple[str, ...] = (),
+    ) -> Vector:
+        """`x` on the levels of the fit. Another level, or an `empty` one, is an error, except in a fold or `ignore`."""
         x = categorize(x)
-        if x.levels == levels:
+        if x.levels == levels and not empty:
             return x
         codes = positions_in(x.levels, levels)[x.values]
-        unseen = (codes < 0) & (x.values >= 0)
+        seen = tuple(level for level in levels if level not in skipped) if (skipped := set(empty)) else levels
+        unseen = ((positions_in(x.levels, seen)[x.values] if empty else codes) < 0) & (x.values >= 0)
         if ignore is not None:
             unseen &= ~ignore
         if self.fold is None and unseen.any():
-            raise InputError(
+            raise UnseenLevelError(
                 f"{name} has the level {x.levels[x.values[np.argmax(unseen)]]!r} in {self.row(unseen)}, "
-                f"which the fit did not see; its levels were {list_some(levels)}"
+                f"which the fit did not see; its levels were {list_some(seen)}",
+                unseen,
             )
         return Vector(x.kind, codes, levels, x.per_row)
 

@@ -1,4 +1,4 @@
-"""A design as plain data, and back. `Design.to_dict` describes the format."""
+"""A design as plain data, and back. docs/saving.md specifies the format."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -29,7 +29,10 @@ def encode(design: "Design") -> dict[str, Any]:
         "formula": design.formula,
         "dot": list(design.expanded.dot),
         "names": design.names,
-        "codings": {label: {**c._asdict(), "levels": list(c.levels)} for label, c in design.codings.items()},
+        "codings": {
+            label: {**c._asdict(), "levels": list(c.levels), "empty": list(c.empty)}
+            for label, c in design.codings.items()
+        },
         "strata": list(design.strata_levels),
         "status": {"censored": design.status_coding.censored, "levels": list(design.status_coding.levels)},
         "left": _encode_memory(design.left),
@@ -133,7 +136,8 @@ def _decode_coding(saved: _Entry) -> Coding:
     kind = saved["kind"].choice(("factor", "logical", "matrix"))
     levels = saved["levels"].strings(distinct=kind != "matrix")
     saved["levels"].require(kind != "logical" or levels == LOGICAL_LEVELS, "FALSE and TRUE")
-    return Coding(kind, levels, saved["contrast"].choice(CONTRASTS), saved["base"].choice(range(len(levels))))
+    contrast, base = saved["contrast"].choice(CONTRASTS), saved["base"].choice(range(len(levels)))
+    return Coding(kind, levels, contrast, base, saved["empty"].strings())
 
 
 def _decode_constant(saved: _Entry) -> Vector:

@@ -39,7 +39,8 @@ def prepare(ax: Axes | None, xlabel: str, ylabel: str, height: float = 4.2) -> A
 
 
 def legend(ax: Axes, lines: Sequence[Any], title: str | None = None, beside: bool = True) -> None:
-    """A legend, by default beside the axes, where it covers no line."""
+    """A legend: beside the axes, where it covers no line, if the figure's layout will make room for it there."""
+    beside = beside and ax.figure.figure.get_layout_engine() is not None
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0} if beside else {}
     labels = [shorten(line.get_label(), 40) for line in lines]
     box = ax.legend(lines, labels, title=title, frameon=False, alignment="left", ncols=1 + len(lines) // 17, **place)

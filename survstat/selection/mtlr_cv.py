@@ -35,7 +35,7 @@ class MTLRCV:
     """What `mtlr_cv` returns.
 
     Attributes:
-        best_C1: The C1 with the least mean loss, or the greatest mean concordance.
+        best_C1: The C1 with the least mean loss, or the greatest mean concordance; of equals, the largest.
         fit: The model refitted on all rows at `best_C1`.
         fold_loss: The held-out measure, with a row for each fold and a column for each C1.
         loss: "ll" or "concordance".
@@ -125,6 +125,10 @@ def mtlr_cv(
     grid = pd.unique(numbers("C1_vec", C1_vec, least=0).ravel())
     if not len(grid):
         raise InputError("C1_vec is empty")
+    if seed_weights is not None and time_points is None and nintervals is None:
+        raise InputError(
+            "seed_weights needs nintervals or time_points here, since the folds' default grids are shorter"
+        )
     frame = mtlr_frame("mtlr_cv", given, options)
     folds = create_folds(frame.y.time, frame.y.status, whole("nfolds", nfolds, least=2), foldtype, seed=seed)
 
@@ -146,13 +150,15 @@ def mtlr_cv(
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
         mean = np.nanmean(measures, axis=0)
-        best = float(grid[mean.argmin() if loss == "ll" else mean.argmax()])
+        shortfall = mean - mean.min() if loss == "ll" else mean.max() - mean
+        tied = grid[shortfall <= 1e-9]
+        best = float(tied.max())  # of equals, the simplest
         fit = fit_frame(frame, options, best, team, describe_call(mtlr, given | {"C1": best}))
 
     if not converged.all():
         short = listing([f"{C1:g}" for C1 in grid[~converged.all(axis=0)]])
         warn(f"some folds did not converge at C1 = {short}: raise maxit", ConvergenceWarning)
-    if len(grid) > 1 and best > 0 and best in (grid.min(), grid.max()):
+    if len(tied) == 1 < len(grid) and best > 0 and best in (grid.min(), grid.max()):
         end, further = ("smallest", "smaller") if best == grid.min() else ("largest", "larger")
         warn(f"the best C1, {best:g}, is the {end} in C1_vec; a {further} one may be better still", GridWarning)
     fold_loss = pd.DataFrame(measures, pd.RangeIndex(len(folds), name="fold"), pd.Index(grid, name="C1"))

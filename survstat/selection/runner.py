@@ -34,7 +34,10 @@ def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
     """
     training = np.ones(len(frame.y), dtype=bool)
     training[held_out] = False
-    x = frame.relearn(training.nonzero()[0])
+    try:
+        x = frame.relearn(training.nonzero()[0])
+    except InputError as error:
+        raise InputError(f"on the training rows of one fold, {error}") from error
     defined = ~np.isnan(x[:, :1]).any(axis=1)
     train, test = (
         Rows(x.T.take(rows, axis=1).T, frame.y[rows], None if frame.weights is None else frame.weights[rows])

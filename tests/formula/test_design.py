@@ -12,7 +12,7 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from survstat.errors import DataWarning, InputError
-from survstat.formula import Design
+from survstat.formula import Design, model_frame
 
 
 def reload(design, **options):
@@ -175,10 +175,16 @@ SAVED = {
     "dot": ["g"],
     "names": ["gb", "scale(x)", "cut(x, at)(1,Inf]", "factor(k)5"],
     "codings": {
-        "g": {"kind": "factor", "levels": ["a", "b"], "contrast": "treatment", "base": 0},
-        "cut(x, at)": {"kind": "factor", "levels": ["(-Inf,1]", "(1,Inf]"], "contrast": "treatment", "base": 0},
-        "factor(k)": {"kind": "factor", "levels": ["0", "5"], "contrast": "treatment", "base": 0},
-        "strata(s)": {"kind": "factor", "levels": ["s=1", "s=2"], "contrast": "treatment", "base": 0},
+        "g": {"kind": "factor", "levels": ["a", "b"], "contrast": "treatment", "base": 0, "empty": []},
+        "cut(x, at)": {
+            "kind": "factor",
+            "levels": ["(-Inf,1]", "(1,Inf]"],
+            "contrast": "treatment",
+            "base": 0,
+            "empty": [],
+        },
+        "factor(k)": {"kind": "factor", "levels": ["0", "5"], "contrast": "treatment", "base": 0, "empty": []},
+        "strata(s)": {"kind": "factor", "levels": ["s=1", "s=2"], "contrast": "treatment", "base": 0, "empty": []},
     },
     "strata": ["s=1", "s=2"],
     "status": {"censored": 1, "levels": []},
@@ -237,3 +243,20 @@ def test_damage_gives_an_input_error_or_a_usable_design():
 def test_lost_state_is_noticed_on_loading(part):
     with pytest.raises(InputError, match=r"no.* record"):
         Design.from_dict({**SAVED, "right": {**SAVED["right"], part: {}}})
+
+
+@pytest.mark.parametrize("level", ["a", "c"])
+def test_a_declared_level_without_rows_is_unseen(level):
+    d = pd.DataFrame({"t": [1, 2, 3, 4], "g": pd.Categorical(list("abcd"))})
+    design = model_frame("Surv(t) ~ g", d, fitter="test", subset=d["g"] != level).design
+    for each in (design, Design.from_dict(design.to_dict())):
+        assert each.apply(d[d["g"] != level]).complete.all()
+        with pytest.raises(InputError, match=f"g has the level '{level}'.*did not see"):
+            each.apply(d)
+
+
+@pytest.mark.parametrize("argument", ["weights", "subset"])
+def test_a_series_in_another_order_is_ambiguous(argument):
+    d = pd.DataFrame({"t": [1, 2, 3], "x": [3, 1, 2]})
+    with pytest.raises(InputError, match=f"{argument}.*another order"):
+        model_frame("Surv(t) ~ x", d.sort_values("x"), fitter="test", **{argument: d["x"] > 1})

@@ -140,3 +140,13 @@ def test_folds_take_columns_as_users_have_them(lung):
         assert_array_equal(ss.create_folds(pd.to_timedelta(d["time"], unit="D"), status, 3), want)
     with pytest.raises(ss.InputError, match="delta"):
         ss.create_folds([1, 2, 3], [1, 0], 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_of_equal_scores_the_strongest_penalty_wins(lung):
+    assert ss.mtlr_cv("Surv(time, status) ~ sex", lung, loss="concordance").best_C1 == 1000
+
+
+def test_an_error_in_a_fold_says_so(lung):
+    with pytest.raises(ss.InputError, match=r"one fold.*degree"):
+        ss.mtlr_cv("Surv(time, status) ~ poly(ph.ecog, 3)", lung)

@@ -238,4 +238,4 @@ def test_a_fit_imports_nothing_heavy():
         "import sys, survstat as ss; ss.mtlr('Surv(time, status) ~ .', ss.datasets.load('veteran')).predict();"
         "print([m for m in ('matplotlib', 'statsmodels', 'scipy.stats', 'formulaic', 'tqdm') if m in sys.modules])"
     )
-    assert subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True).stdout.strip() == "[]"
+    assert subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stdout.strip() == "[]"

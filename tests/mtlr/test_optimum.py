@@ -213,3 +213,26 @@ def test_tiny_data_with_huge_weights_ends_at_an_optimum():
         fit = ss.mtlr(formula, d, C1=0.001)
         truth, weights = dense(fit), fit.weight_matrix.to_numpy()
         assert truth.objective(weights.ravel())[0] - truth.objective(truth.optimum(start=weights).ravel())[0] < 1e-4
+
+
+def test_age_as_the_time_scale():
+    """Nobody is seen before 60, so nobody is predicted to die before 60."""
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"entry": rng.uniform(60, 70, 5000)}).assign(age=lambda d: d["entry"] + rng.exponential(15, 5000))
+    times = np.array([30, 60, 65, 80])
+    curve = ss.mtlr("Surv(age, entry=entry) ~ 1", d).curves()[0]
+    assert_allclose(curve.survival(times)[0], np.exp(-(times - 60).clip(0) / 15), atol=0.03)
+    with pytest.warns(ss.DataWarning, match="add 60.* to time_points"):
+        ss.mtlr("Surv(age, entry=entry) ~ 1", d, time_points=[65, 80])
+
+
+def test_rare_events_with_a_common_end_of_follow_up():
+    true = np.random.default_rng(0).weibull(0.3, 20_000)
+    true *= 365 / np.quantile(true, 0.02)
+    fit = ss.mtlr("Surv(t, e) ~ 1", {"t": np.minimum(true, 365), "e": true <= 365}, nintervals=40)
+    assert_allclose(fit.curves()[0].incidence([30, 365])[0], [(true <= 30).mean(), 0.02], rtol=0.05)
+
+
+def test_time_points_that_end_before_any_event_warn(lung):
+    with pytest.warns(ss.DataWarning, match="time_points end at 3"):
+        ss.mtlr("Surv(time, status) ~ age", lung, time_points=[1, 2, 3])

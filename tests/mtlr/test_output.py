@@ -139,3 +139,9 @@ def test_plotcurves_adds_to_a_plot_and_follows_the_tail(fit):
 def test_bad_plot_arguments_are_named(fit, options):
     with pytest.raises(ss.InputError, match=next(iter(options))):
         ss.plotcurves(fit.predict(), **options)
+
+
+def test_long_names_keep_their_levels(veteran):
+    fit = ss.mtlr("Surv(time, status) ~ .", veteran[["time", "status"]].assign(**{"very " * 30: veteran["celltype"]}))
+    for text in (str(fit), str(fit.summary()), " ".join(labels(fit.plot()))):
+        assert "smallcell" in text and "squamous" in text

@@ -1,5 +1,6 @@
 """MTLR's time grid, and where on it each observation lies."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,21 @@ def quantile_points(y: Surv, weights: np.ndarray | None, nintervals: int, r_comp
     if weights is not None and weights.min() == weights.max():
         weights = None
     return _quantiles(times, weights, nintervals + 1, r_compatible)
+
+
+def default_grid(points: np.ndarray, y: Surv, weights: np.ndarray | None, most: int) -> np.ndarray:
+    """Sorted distinct quantile `points`, mended where they would miss the shape of the curve."""
+    points, events = points[points > 0], y.event.nonzero()[0]
+    if 2 * len(points) < most:
+        # Rare events and a common end of follow-up put nearly every quantile at that end.
+        count = min(most, math.isqrt(len(events)) + 1)
+        among = np.unique(quantile_points(y[events], None if weights is None else weights[events], count - 1, False))
+        if np.count_nonzero(among) > 2 * len(points):
+            points = np.union1d(points, among[among > 0])
+    if y.entry is not None and y.entry.min() > 0:
+        # Nothing is known of the time before anyone entered. In a bin of its own it gets no probability.
+        points = np.union1d(points, y.entry.min())
+    return points
 
 
 def complete_grid(points: np.ndarray, y: Surv) -> np.ndarray:

@@ -15,6 +15,7 @@ from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
 from survstat.optimize.features import check_magnitude
 from survstat.report import listing
+from survstat.response import Surv
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -98,11 +99,28 @@ def mtlr_frame(fitter: str, given: dict[str, Any], options: Options) -> ModelFra
     return frame
 
 
+def _check_grid(points: np.ndarray, y: Surv) -> None:
+    """Warn if the user's time points cannot show what the data say."""
+    if y.upper.min() > points[-1]:
+        warn(f"time_points end at {points[-1]:g}, before the first event at {y.upper.min():g}: check their unit")
+    elif y.entry is not None:
+        entry = y.entry.min()
+        k = int(points.searchsorted(entry, "right"))
+        before = points[k - 1] if k else 0.0
+        if k < len(points) and entry - before > 0.1 * (points[k] - before):
+            warn(
+                f"nobody enters before {entry:g}, so the curves from {before:g} to there are extrapolated: "
+                f"add {entry:g} to time_points for curves given survival to that time"
+            )
+
+
 def fit_frame(frame: ModelFrame, options: Options, C1: float, team: Team, call: str) -> MTLRFit:
     problem = Problem(frame.x, frame.y, frame.weights, options, team)
     constant = [frame.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]
     if constant:
         warn(f"constant in the rows used, and so given zero weights: {listing(constant)}")
+    if options.time_points is not None:
+        _check_grid(problem.time_points, frame.y)
     solution = problem.solve(C1)
     if not solution.converged:
         cause = f"reached maxit={options.maxit}" if solution.iterations >= options.maxit else "could make no progress"

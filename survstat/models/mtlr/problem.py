@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from survstat.errors import InputError
-from survstat.models.mtlr.bins import complete_grid, encode, quantile_points
+from survstat.models.mtlr.bins import complete_grid, default_grid, encode, quantile_points
 from survstat.models.mtlr.bounded import solve_bounded
 from survstat.models.mtlr.objective import Stage, from_bins, penalty, to_bins, value_at
 from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
@@ -167,8 +167,8 @@ def _grid(y: Surv, weights: np.ndarray | None, options: Options) -> tuple[np.nda
         nintervals = default if options.nintervals is None else options.nintervals
         asked = quantile_points(y, weights, nintervals, options.r_compatible)
     points = np.unique(asked)
-    if not points[-1]:
+    if options.time_points is None and not options.r_compatible:
+        points = default_grid(points, y, weights, len(asked))
+    if not points.any():
         raise InputError(f"nearly all of {y.time_name} is 0, so its quantiles make no grid: give time_points")
-    if options.r_compatible:
-        return asked, points
-    return asked, complete_grid(points[points > 0] if options.time_points is None else points, y)
+    return asked, points if options.r_compatible else complete_grid(points, y)
