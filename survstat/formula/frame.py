@@ -179,6 +179,14 @@ def _require_length(x: Vector, argument: str, table: Table) -> None:
         raise InputError(f"{argument} has {len(x.values):,} values, but data has {table.n:,} rows")
 
 
+def read_column(value: Any, argument: str, data: Any) -> Vector:
+    """An argument with a value for each row of `data`, given as a column's name or an array."""
+    table = Table(data)
+    x = _read_argument(value, argument, table)
+    _require_length(x, argument, table)
+    return x
+
+
 def _read_weights(weights: Any, table: Table, unused: np.ndarray | None) -> np.ndarray:
     x = _read_argument(weights, "weights", table)
     name = f"weights ({weights})" if isinstance(weights, str) else "weights"

@@ -30,13 +30,20 @@ def _positions(index: Any, n: int) -> np.ndarray:
         raise InputError(f"index must pick among {n:,} curves by position, from 0 to {n - 1:,}") from None
 
 
-def _colours(color: Any, count: int) -> list[Any]:
+def read_colours(color: Any, count: int) -> list[Any]:
     from matplotlib.colors import is_color_like
 
     colours = [color] * count if is_color_like(color) else list(color) if np.iterable(color) else []
     if len(colours) != count or not all(map(is_color_like, colours)):
         raise InputError(f"color must be one colour, or one for each of the {count} curves")
     return colours
+
+
+def read_xlim(xlim: ArrayLike) -> np.ndarray:
+    limits = numbers("xlim", xlim, durations=True)
+    if limits.shape != (2,) or limits[0] >= limits[1]:
+        raise InputError("xlim must be a first and a later last time")
+    return limits
 
 
 def plotcurves(
@@ -62,9 +69,7 @@ def plotcurves(
     """
     if not isinstance(curves, pd.DataFrame | SurvivalCurves):
         raise InputError("curves must come from fit.curves(), or from fit.predict() with a type that gives curves")
-    limits = None if xlim is None else numbers("xlim", xlim, durations=True)
-    if limits is not None and (limits.shape != (2,) or limits[0] >= limits[1]):
-        raise InputError("xlim must be a first and a later last time")
+    limits = None if xlim is None else read_xlim(xlim)
     total = curves.shape[1] if isinstance(curves, pd.DataFrame) else len(curves)
     rows = _positions(index, total)
     if not len(rows):
@@ -75,7 +80,7 @@ def plotcurves(
         further = curves.times if limits is None else np.linspace(limits[0], limits[1], 200)
         table = curves[rows].to_frame(np.union1d(curves.times, further))
     times, values = numbers("the index of curves", table.index, finite=False), table.to_numpy(float, na_value=np.nan)
-    colours = None if color is None else _colours(color, len(rows))
+    colours = None if color is None else read_colours(color, len(rows))
 
     bands, steps = None, table.attrs.get("steps", False)
     if conf_int:
