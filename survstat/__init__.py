@@ -8,6 +8,9 @@ from survstat.models.anova import anova
 from survstat.models.base import Fit, load
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import mtlr
+from survstat.models.survdiff import SurvDiff, survdiff
+from survstat.models.survfit.fit import SurvFit
+from survstat.models.survfit.fitter import survfit
 from survstat.plots.curves import plotcurves
 from survstat.report import Summary
 from survstat.response import Surv
@@ -26,6 +29,8 @@ __all__ = [
     "ModelFileError",
     "Summary",
     "Surv",
+    "SurvDiff",
+    "SurvFit",
     "SurvivalCurves",
     "__version__",
     "anova",
@@ -35,4 +40,6 @@ __all__ = [
     "mtlr",
     "mtlr_cv",
     "plotcurves",
+    "survdiff",
+    "survfit",
 ]

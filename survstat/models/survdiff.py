@@ -1,0 +1,133 @@
+"""survdiff: whether groups share one survival curve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import number
+from survstat.errors import InputError
+from survstat.models.base import Counts, Env, describe_call
+from survstat.models.regression import ChiSquare
+from survstat.models.survfit.groups import grouped_frame
+from survstat.nonparametric.logrank import LogRank, logrank
+from survstat.report import Summary, format_column, shorten
+
+MAX_GROUPS = 5000  # their covariance is a full matrix
+_MOST_SHOWN = 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SurvDiff:
+    """A log-rank or G-rho test. Its Series have a value for each group, summed over any strata."""
+
+    call: str
+    counts: Counts
+    rho: float
+    n_strata: int
+    _groups: pd.Index
+    _sizes: np.ndarray
+    _sums: LogRank
+
+    @property
+    def chisq(self) -> float:
+        return self._sums.chisq
+
+    @property
+    def df(self) -> int:
+        return self._sums.df
+
+    @property
+    def pvalue(self) -> float:
+        """NaN if no two groups are at risk together at any event."""
+        return ChiSquare(self.chisq, self.df).pvalue
+
+    @property
+    def n(self) -> pd.Series:
+        """The number of rows, or their total weight."""
+        return self.table["n"]
+
+    @property
+    def obs(self) -> pd.Series:
+        """The events, each counting S(t-) ** rho."""
+        return self.table["obs"]
+
+    @property
+    def exp(self) -> pd.Series:
+        """The events expected if the groups were alike."""
+        return self.table["exp"]
+
+    @property
+    def var(self) -> pd.DataFrame:
+        """The covariance of `obs - exp`."""
+        return pd.DataFrame(self._sums.variance, self._groups, self._groups, copy=True)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        observed, expected, variance = self._sums[:3]
+        columns = {"n": self._sizes, "obs": observed, "exp": expected}
+        for name, divisor in (("E", expected), ("V", variance.diagonal())):
+            columns[f"(O-E)^2/{name}"] = (observed - expected) ** 2 / np.where(divisor > 0, divisor, np.nan)
+        return pd.DataFrame(columns, self._groups, copy=True)
+
+    def summary(self) -> Summary:
+        """R's table and the test, as text, HTML or LaTeX."""
+        table = self.table
+        shown = table[:_MOST_SHOWN].rename(columns={"n": "N", "obs": "Observed", "exp": "Expected"})
+        cells = {name: format_column(shown[name].to_numpy(float)) for name in shown}
+        cells |= {name: [f"{value:.0f}" for value in shown[name]] for name in ("N", "Observed")[: 1 if self.rho else 2]}
+        facts = {"Call": shorten(self.call, 300), **self.counts.facts()}
+        facts |= {"Strata": f"{self.n_strata:,}"} if self.n_strata > 1 else {}
+        notes = [f"Chisq = {ChiSquare(self.chisq, self.df)}"]
+        if len(table) > len(shown):
+            notes.append(f"These are the first {len(shown)} of {len(table):,} groups; .table has them all.")
+        title = f"G-rho test, rho = {self.rho:g}" if self.rho else "Log-rank test"
+        return Summary(title, facts, [pd.DataFrame(cells, shown.index)], notes, table=table)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def survdiff(
+    formula: str, data: Any, *, weights: Any = None, subset: Any = None, env: Env = None, rho: float = 0
+) -> SurvDiff:
+    """Test whether groups share one survival curve.
+
+    Args:
+        formula: Such as "Surv(time, status) ~ arm + strata(centre)". The variables outside `strata()` are crossed
+            to make the groups. The response may have delayed entry, but no left or interval censoring.
+        data: A pandas or polars frame, or a dict of columns.
+        weights: How many subjects each row stands for: a column's name or an array of whole numbers.
+        subset: The rows to use: a column's name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        rho: Each event counts S(t-) ** rho. 0 is the log-rank test, and 1 is Peto and Peto's.
+    """
+    call, rho = describe_call(survdiff, locals()) if isinstance(formula, str) else "", number("rho", rho)
+    frame = grouped_frame("survdiff", formula, data, weights, subset, env).frame
+    counts, groups, strata, w = Counts.of(frame), frame.strata, frame.cluster, frame.weights
+    if counts.left or counts.interval:
+        raise InputError(
+            "survdiff does not support left- or interval-censored rows; compare such groups with survreg, "
+            "or with survfit(...).rmst_difference()"
+        )
+    if w is not None and (w != np.floor(w)).any():
+        raise InputError(
+            "survdiff takes weights as numbers of subjects, so they must be whole; with sampling weights, "
+            "use the robust score test of coxph"
+        )
+    if groups is None or len(groups.levels) < 2:
+        raise InputError("survdiff needs two or more groups, from variables of the formula outside strata()")
+    if len(groups.levels) > MAX_GROUPS:
+        raise InputError(
+            f"the formula makes {len(groups.levels):,} groups, and survdiff's limit is {MAX_GROUPS:,}; "
+            "if a variable is continuous, use cut() or coxph"
+        )
+    sums = logrank(frame.y, groups.codes, strata.codes if strata else None, w, rho)
+    labels = pd.Index(groups.levels, name="group")
+    return SurvDiff(call, counts, rho, len(strata.levels) if strata else 1, labels, np.bincount(groups.codes, w), sums)

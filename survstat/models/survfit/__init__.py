@@ -1,0 +1,1 @@
+"""Survival curves by group: Kaplan-Meier, Nelson-Aalen and Turnbull."""

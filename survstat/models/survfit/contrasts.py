@@ -1,0 +1,146 @@
+"""Quantiles and restricted means of a survfit with their errors, and their differences between groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from survstat.arguments import numbers, whole
+from survstat.errors import InputError
+from survstat.models.survfit.tables import read_taus
+from survstat.nonparametric.estimate import influence
+from survstat.nonparametric.measures import Measure, crossing, quantile, restricted_mean
+from survstat.nonparametric.risk import rank_keys, risk_table
+from survstat.report import listing
+
+if TYPE_CHECKING:
+    from survstat.models.survfit.fit import SurvFit
+
+Columns = dict[str, np.ndarray]
+
+
+def _spread(fit: SurvFit, reference: int | None = None) -> Callable[[Measure], tuple[np.ndarray, np.ndarray]]:
+    """A function for the variance of a measure in each group, and its covariance with that in `reference`."""
+    estimate, n_groups = fit._estimate, len(fit._records)
+    if not fit.robust or (fit.method == "Turnbull" and reference is None):
+        return lambda measure: (np.maximum(estimate.variance_of(measure.slopes), 0), np.zeros(n_groups))
+    rows = fit._rows("the robust variance of a restricted mean or of a difference")
+    y, group = rows.y, fit._group_of(rows)
+    cluster = np.arange(len(y)) if rows.cluster is None else rows.cluster.codes
+    n_clusters = int(cluster.max()) + 1
+    keys, part = rank_keys(cluster * n_groups + group, n_clusters * n_groups)
+    part_cluster, part_group = np.divmod(keys, n_groups)
+    if fit.method == "Turnbull":
+        if (np.diff(part_cluster) == 0).any():
+            raise InputError("Turnbull curves cannot be compared when a cluster has rows in several groups")
+        return _spread(fit)
+    # The fit's own table can have fewer steps, where a subject's rows were joined.
+    table, places = risk_table(y.lower, y.event, rows.weights, group, y.entry)
+    effects = influence(table, places, rows.weights, None, fit.stype)
+    events, own_events = np.flatnonzero(table.n_event), np.flatnonzero(estimate.table.n_event)
+
+    def robust(measure: Measure) -> tuple[np.ndarray, np.ndarray]:
+        slopes = np.zeros(len(table.times))
+        slopes[events] = np.add.reduceat(measure.slopes * (estimate.survival < 1), own_events)
+        parts = np.bincount(part, effects.of_rows(slopes))
+        theirs = np.bincount(part_cluster, np.where(part_group == reference, parts, 0))
+        return np.bincount(part_group, parts**2), np.bincount(part_group, parts * theirs[part_cluster])
+
+    return robust
+
+
+def _stack(fit: SurvFit, name: str, at: np.ndarray, parts: list[Columns], without: int | None = None) -> pd.DataFrame:
+    """A row for each group and each of `at`."""
+    groups = [g for g in range(len(fit._records)) if g != without]
+    index = pd.MultiIndex.from_product([np.array(fit.strata, dtype=object)[groups], at], names=["strata", name])
+    return pd.DataFrame({key: np.array([part[key][groups] for part in parts]).T.ravel() for key in parts[0]}, index)
+
+
+def _wald(fit: SurvFit, name: str, values: np.ndarray, variance: np.ndarray, test: bool = True) -> Columns:
+    error = np.where(np.isnan(values), np.nan, np.sqrt(np.maximum(variance, 0)))
+    columns = {name: values, "std_err": error, "lower": values - fit._z * error, "upper": values + fit._z * error}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return columns | ({"p": 2 * ndtr(-np.abs(values / error))} if test else {})
+
+
+def _read_reference(fit: SurvFit, reference: Any) -> int:
+    names = [label.rstrip() for label in fit.strata]
+    if len(names) < 2:
+        raise InputError("a difference needs two or more groups, but the formula makes one")
+    if not isinstance(reference, str):
+        return whole("reference", reference, least=0, most=len(names) - 1)
+    if reference.rstrip() not in names:
+        raise InputError(f"reference must be a position or one of {listing(names, 8)}, not {reference!r}")
+    return names.index(reference.rstrip())
+
+
+def _read_probs(probs: Any) -> np.ndarray:
+    shares = np.atleast_1d(numbers("probs", probs))
+    if shares.ndim > 1 or not shares.size or shares.min() < 0 or shares.max() > 1:
+        raise InputError("probs must be one or more probabilities between 0 and 1")
+    return shares
+
+
+def _quantile(fit: SurvFit, prob: float) -> Measure:
+    if prob == 0:
+        return Measure(np.full(len(fit._records), fit.origin), np.zeros(len(fit._estimate.survival)))
+    return quantile(fit._estimate, prob)
+
+
+def _pointwise_variance(fit: SurvFit, measure: Measure) -> np.ndarray:
+    """The variance of a measure that depends on one step in each group."""
+    estimate = fit._estimate
+    return estimate.table.total(measure.slopes**2 * np.where(measure.slopes == 0, 0, estimate.variance))
+
+
+def quantiles(fit: SurvFit, probs: Any) -> pd.DataFrame:
+    shares, parts = _read_probs(probs), []
+    for prob in shares:
+        measure = _quantile(fit, prob)
+        lower, upper = (crossing(fit._estimate.table, end, 1 - prob) if prob else measure.values for end in fit._band)
+        error = np.sqrt(_pointwise_variance(fit, measure))
+        parts.append({"time": measure.values, "std_err": error, "lower": lower, "upper": upper})
+    return _stack(fit, "prob", shares, parts)
+
+
+def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
+    shares, base, parts = _read_probs(probs), _read_reference(fit, reference), []
+    spread = _spread(fit, base)
+    for prob in shares:
+        measure = _quantile(fit, prob)
+        variance = _pointwise_variance(fit, measure)
+        variance += variance[base] - 2 * spread(measure)[1]
+        parts.append(_wald(fit, "difference", measure.values - measure.values[base], variance))
+    return _stack(fit, "prob", shares, parts, base)
+
+
+def _means(fit: SurvFit, tau: Any) -> tuple[np.ndarray, list[Measure]]:
+    estimate, table = fit._estimate, fit._estimate.table
+    if tau is None:
+        unfinished = estimate.survival[table.starts[1:] - 1] > 0
+        tau = table.last_times[unfinished].min(initial=table.last_times.max())
+    taus = read_taus(fit, tau, "tau")
+    return taus, [restricted_mean(estimate, fit.origin, np.full(table.n_groups, end)) for end in taus]
+
+
+def means(fit: SurvFit, tau: Any) -> pd.DataFrame:
+    (taus, measures), spread = _means(fit, tau), _spread(fit)
+    return _stack(fit, "tau", taus, [_wald(fit, "rmst", m.values, spread(m)[0], test=False) for m in measures])
+
+
+def mean_differences(fit: SurvFit, tau: Any, reference: Any) -> pd.DataFrame:
+    base, (taus, measures), parts = _read_reference(fit, reference), _means(fit, tau), []
+    spread = _spread(fit, base)
+    for measure in measures:
+        mean, (variance, covariance) = measure.values, spread(measure)
+        columns = _wald(fit, "difference", mean - mean[base], variance + variance[base] - 2 * covariance)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            relative = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]
+            logs = _wald(fit, "ratio", np.log(mean / mean[base]), relative)
+        columns |= {"ratio": np.exp(logs["ratio"])} | {f"ratio_{end}": np.exp(logs[end]) for end in ("lower", "upper")}
+        parts.append(columns | {"ratio_p": logs["p"]})
+    return _stack(fit, "tau", taus, parts, base)

@@ -1,0 +1,194 @@
+"""survfit: from a formula and a frame to curves by group."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, overload
+
+import numpy as np
+
+from survstat.arguments import choice, flag, numbers, whole
+from survstat.columns import categorize, drop_unused, name_row
+from survstat.curves import SurvivalCurves
+from survstat.curves.bands import CONF_TYPES, normal_quantile
+from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.formula import Factor, ModelFrame
+from survstat.formula.frame import read_column
+from survstat.models.base import Counts, Env, Fit, Training, describe_call
+from survstat.models.survfit.fit import SurvFit
+from survstat.models.survfit.groups import grouped_frame
+from survstat.nonparametric.estimate import Estimate, kaplan_meier
+from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
+from survstat.response import Surv
+
+
+@overload
+def survfit(formula: str, data: Any, **options: Any) -> SurvFit: ...
+@overload
+def survfit(formula: Fit, data: Any = None, **options: Any) -> SurvivalCurves: ...
+def survfit(  # type: ignore[misc]
+    formula: str | Fit,
+    data: Any = None,
+    *,
+    weights: Any = None,
+    subset: Any = None,
+    env: Env = None,
+    conf_int: float = 0.95,
+    conf_type: str = "log",
+    stype: int = 1,
+    ctype: int = 1,
+    robust: bool | None = None,
+    id: Any = None,
+    cluster: Any = None,
+    start_time: Any = None,
+    newdata: Any = None,
+) -> SurvFit | SurvivalCurves:
+    """Estimate a survival curve for each group: by Kaplan-Meier, or by Turnbull under left or interval censoring.
+
+    Args:
+        formula: Such as "Surv(time, status) ~ sex". The variables on the right are crossed to make the groups.
+            Given a fitted model instead, the result is `fit.curves(newdata)`.
+        data: A pandas or polars frame, or a dict of columns.
+        weights: Case weights: a column's name or an array.
+        subset: The rows to use: a column's name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        conf_int: The level of the confidence limits.
+        conf_type: Their scale: "log", "log-log", "plain", "logit", "arcsin" or "none".
+        stype: 1 for the product-limit curve, 2 for exp(-cumulative hazard).
+        ctype: 1 for the Nelson-Aalen hazard, 2 for Fleming and Harrington's correction for ties.
+        robust: Whether the variance is the infinitesimal jackknife's. As in R, it is by default if there are
+            clusters, weights that are not whole, or subjects with several events.
+        id: Each row's subject: a column's name or an array.
+        cluster: Each row's cluster, unless the formula has `cluster()`. By default it is the subject.
+        start_time: The curves are for those still at risk at this time.
+        newdata: For a fitted model, the rows whose curves are wanted.
+    """
+    given = dict(locals())
+    if isinstance(formula, Fit):
+        return _curves_of(formula, given)
+    if newdata is not None:
+        raise InputError("newdata is for survfit(fit, newdata); with a formula, use survfit(...).curves(newdata)")
+    normal_quantile("conf_int", conf_int)
+    conf_type = choice("conf_type", conf_type, (*CONF_TYPES, "none"))
+    stype, ctype = whole("stype", stype, least=1, most=2), whole("ctype", ctype, least=1, most=2)
+    frame, terms = grouped_frame("survfit", formula, data, weights, subset, env, (id, cluster))
+    counts = Counts.of(frame)
+    by_intervals = bool(counts.left or counts.interval)
+    for name, asked in (("stype=2", stype == 2), ("ctype=2", ctype == 2), ("start_time", start_time is not None)):
+        if asked and by_intervals:
+            raise InputError(f"survfit does not support {name} with left- or interval-censored rows")
+    if start_time is not None:
+        start = numbers("start_time", start_time, durations=True)
+        if start.ndim:
+            raise InputError("start_time must be a single time")
+        frame = _from_time(frame, float(start))
+        counts = Counts.of(frame)
+
+    subject = _identifiers("id", id, data, frame)
+    if cluster is not None and frame.cluster is not None:
+        raise InputError("give cluster= or cluster() in the formula, not both")
+    clusters = frame.cluster or _identifiers("cluster", cluster, data, frame)
+    robust = _is_robust(robust, frame, subject, clusters)
+    training = replace(Training.of(frame), cluster=(clusters or subject) if robust else None)
+    units = training.cluster.codes if training.cluster else None
+    y, w, group = frame.y, frame.weights, frame.strata.codes if frame.strata else None
+    records = np.array([len(y)]) if group is None else np.bincount(group)
+    subjects = None if subject is None else _count_subjects(subject, group)
+
+    estimate: Estimate
+    if by_intervals:
+        estimate = turnbull(y, w, group, robust=robust, cluster=units)
+    else:
+        if subject is not None and y.entry is not None:
+            y, rows = _join_rows(frame, subject, units)
+            w, group, units = (None if values is None else values[rows] for values in (w, group, units))
+        estimate = kaplan_meier(y, w, group, stype=stype, ctype=ctype, robust=robust, cluster=units)
+    converged = not isinstance(estimate, IntervalEstimate) or estimate.converged
+    if not converged:
+        warn("survfit: Turnbull's estimate stopped short of the maximum likelihood", ConvergenceWarning)
+    return SurvFit(
+        call=describe_call(survfit, given),
+        counts=counts,
+        converged=converged,
+        design=frame.design,
+        _training=training,
+        conf_int=float(conf_int),
+        conf_type=conf_type,
+        stype=stype,
+        ctype=ctype,
+        robust=robust,
+        origin=min(0.0, float(estimate.table.times.min())) if start_time is None else float(start),
+        _formula=formula,
+        _terms=terms,
+        _estimate=estimate,
+        _records=records,
+        _subjects=subjects,
+    )
+
+
+def _curves_of(fit: Fit, given: dict[str, Any]) -> SurvivalCurves:
+    data, newdata, env = (given.pop(name) for name in ("data", "newdata", "env"))
+    if data is not None and newdata is not None:
+        raise InputError("give the rows once, as data or as newdata")
+    for name, default in (survfit.__kwdefaults__ or {}).items():
+        if name in given and not (type(given[name]) is type(default) and given[name] == default):
+            raise InputError(
+                f"{name} has no meaning for survfit(fit, newdata), which is fit.curves(newdata). "
+                "The curves have bands(times, level, conf_type) and conditional(t0)"
+            )
+    return fit.curves(data if newdata is None else newdata, env=env)
+
+
+def _from_time(frame: ModelFrame, start: float) -> ModelFrame:
+    """The rows still at risk at `start`. As in R, those that end just then are among them."""
+    kept = np.flatnonzero(frame.y.lower >= start)
+    if not len(kept):
+        raise InputError(f"start_time ({start:g}) is after every row's time")
+    strata, cluster = (f and Factor(f.codes[kept], f.levels) for f in (frame.strata, frame.cluster))
+    if strata and not (sizes := np.bincount(strata.codes, minlength=len(strata.levels))).all():
+        raise InputError(f"start_time ({start:g}) is after every time in the group {strata.levels[sizes.argmin()]}")
+    weights = None if frame.weights is None else frame.weights[kept]
+    picked = {name: getattr(frame, name)[kept] for name in ("x", "y", "rows", "index")}
+    return replace(frame, **picked, weights=weights, strata=strata, cluster=cluster)
+
+
+def _identifiers(name: str, value: Any, data: Any, frame: ModelFrame) -> Factor | None:
+    if value is None:
+        return None
+    x = categorize(read_column(value, name, data))
+    x = x._replace(values=x.values[frame.rows])
+    if (missing := x.missing()).any():
+        raise InputError(f"{name} is missing in {name_row(int(frame.rows[missing.argmax()]))}")
+    x = drop_unused(x)
+    return Factor(x.values, x.levels)
+
+
+def _is_robust(robust: Any, frame: ModelFrame, subject: Factor | None, cluster: Factor | None) -> bool:
+    if robust is not None:
+        if not flag("robust", robust) and cluster is not None:
+            raise InputError("robust=False would ignore the clusters; leave out one or the other")
+        return bool(robust)
+    if cluster is not None or (frame.weights is not None and (frame.weights != np.floor(frame.weights)).any()):
+        return True
+    return subject is not None and bool(np.bincount(subject.codes[frame.y.event], minlength=1).max() > 1)
+
+
+def _count_subjects(subject: Factor, group: np.ndarray | None) -> np.ndarray:
+    count = len(subject.levels)
+    return np.array([count]) if group is None else np.bincount(np.unique(group * count + subject.codes) // count)
+
+
+def _join_rows(frame: ModelFrame, subject: Factor, units: np.ndarray | None) -> tuple[Surv, np.ndarray]:
+    """A subject's rows that only continue each other become one, so that the joins do not count as censoring."""
+    order = np.lexsort((frame.y.lower, subject.codes))
+    y = frame.y[order]
+    assert y.entry is not None
+    same, gaps = np.diff(subject.codes[order]) == 0, y.entry[1:] - y.lower[:-1]
+    if (overlap := same & (gaps < -1e-8 * np.maximum(np.abs(y.lower[:-1]), 1))).any():
+        raise InputError(f"id {subject.levels[subject.codes[order[overlap.argmax()]]]} has rows that overlap in time")
+    continues = same & (gaps == 0) & ~y.event[:-1]
+    for values in (frame.weights, frame.strata.codes if frame.strata else None, units):
+        if values is not None:
+            continues &= np.diff(values[order]) == 0
+    begins, ends = np.append(True, ~continues), np.append(~continues, True)
+    return Surv._from_fields(**vars(y[ends]) | {"entry": y.entry[begins]}), order[ends]

@@ -1,0 +1,67 @@
+"""Formulas whose right side makes groups rather than columns."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from survstat.errors import FormulaError, InputError
+from survstat.formula import ModelFrame, model_frame
+from survstat.formula.syntax import Node, parse
+from survstat.formula.table import Table
+from survstat.formula.terms import dot_columns, expand, special_of
+from survstat.models.base import Env
+
+
+class Grouped(NamedTuple):
+    frame: ModelFrame  # its `strata` are the groups
+    terms: tuple[str, ...]  # the variables that make them
+
+
+def _call(name: str, arguments: Iterable[str]) -> str:
+    return f"{name}({', '.join(arguments)})"
+
+
+def _crossed(nodes: list[Node]) -> list[str]:
+    """Terms that cross the variables, with R's labels. Those that are strata() already stay as they are."""
+    terms = []
+    for special, run in groupby(nodes, special_of):
+        texts = [node.text for node in run]
+        terms += texts if special else [_call("strata", [*texts, "shortlabel = FALSE"])]
+    return terms
+
+
+def _as_cluster(strata: Iterable[Node]) -> str:
+    """A frame holds two factors. A test has no clusters, so its strata take their place."""
+    variables = []
+    for node in strata:
+        arguments = list(zip(node.keys, node.args, strict=True))
+        with_missing = any(key == "na.group" and arg.text not in ("FALSE", "F", "False") for key, arg in arguments)
+        texts = [arg.text for key, arg in arguments if key not in ("na.group", "shortlabel", "sep")]
+        variables += [_call("addNA", [text]) if with_missing else text for text in texts]
+    crossed = variables if len(variables) == 1 else [_call("interaction", [*variables, "drop = TRUE", r'sep = "\t"'])]
+    return _call("cluster", crossed)
+
+
+def grouped_frame(
+    fitter: str, formula: str, data: Any, weights: Any, subset: Any, env: Env, reserved: tuple[Any, ...] = ()
+) -> Grouped:
+    """Evaluate a formula with all its variables crossed. For survdiff, the frame's `cluster` holds the strata."""
+    left, is_test = parse(formula).left, fitter == "survdiff"
+    terms = expand(formula, dot_columns(formula, Table(data).positions, (weights, subset, *reserved)))
+    for special in ("offset", "cluster") if is_test else ("offset",):
+        for node in terms.specials.get(special, ()):
+            raise FormulaError(f"{fitter} does not support {special}(); remove {node.text} from the formula")
+    nodes = [node for node in terms.variables.values() if not (is_test and special_of(node))]
+    right = _crossed(nodes) + [node.text for node in terms.specials.get("cluster", ())]
+    if is_test and "strata" in terms.specials:
+        right.append(_as_cluster(terms.specials["strata"]))
+    text = f"{left.text if left else ''} ~ {' + '.join(right) or 1}"
+    specials = ("strata", "cluster")
+    frame = model_frame(text, data, fitter=fitter, specials=specials, weights=weights, subset=subset, env=env)
+    if frame.y.cause is not None:
+        name = frame.y.status_name
+        raise InputError(
+            f"{fitter} does not support competing risks, which the categorical status {name} means; "
+            f"for a single cause write {name} == {frame.y.causes[0]!r}"
+        )
+    return Grouped(frame, tuple(node.text for node in nodes))

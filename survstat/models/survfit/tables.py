@@ -1,0 +1,118 @@
+"""A survfit's numbers as data frames, by time and by group."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, flag, numbers
+from survstat.curves.base import check_cells
+from survstat.errors import InputError
+from survstat.nonparametric.measures import crossing, restricted_mean
+from survstat.nonparametric.sweeps import running_sum
+from survstat.nonparametric.turnbull import IntervalEstimate
+
+if TYPE_CHECKING:
+    from survstat.models.survfit.fit import SurvFit
+
+
+def labels(fit: SurvFit) -> pd.Index:
+    return pd.Index(fit.strata, name="strata")
+
+
+def read_times(fit: SurvFit, times: Any, name: str = "times") -> np.ndarray:
+    at = np.atleast_1d(numbers(name, times, durations=True))
+    if at.ndim > 1 or not at.size:
+        raise InputError(f"{name} must be one time or a flat list of them")
+    check_cells(len(fit._records), at.size)
+    return at
+
+
+def read_taus(fit: SurvFit, tau: Any, name: str) -> np.ndarray:
+    taus = read_times(fit, tau, name)
+    if taus.min() <= fit.origin:
+        raise InputError(f"{name} must be after {fit.origin:g}, where the curves begin, but is {taus.min():g}")
+    return taus
+
+
+def horizons(fit: SurvFit, rmean: Any) -> np.ndarray:
+    """Where each group's restricted mean ends."""
+    last = fit._estimate.table.last_times
+    if isinstance(rmean, str):
+        return np.full_like(last, last.max()) if rmean == "common" else last
+    if len(taus := read_taus(fit, rmean, "rmean")) > 1:
+        raise InputError("rmean must be a single time; fit.rmst takes several")
+    return np.full_like(last, taus[0])
+
+
+def by_group(fit: SurvFit, rmean: Any) -> pd.DataFrame:
+    estimate, table = fit._estimate, fit._estimate.table
+    rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
+    columns = {"records": fit._records}
+    if fit._subjects is None:
+        columns["n.max"] = np.maximum.reduceat(table.n_risk, table.starts[:-1])
+    else:
+        columns["n.id"] = fit._subjects
+    columns |= {"n.start": table.n_risk[table.starts[:-1]], "events": table.total(table.n_event)}
+    if not isinstance(rmean, str) or rmean != "none":
+        means, slopes = restricted_mean(estimate, fit.origin, horizons(fit, rmean))
+        columns |= {"rmean": means, "se(rmean)": np.sqrt(np.maximum(estimate.variance_of(slopes), 0))}
+    curves = {"median": estimate.survival}
+    if fit.conf_type != "none":
+        curves[f"{fit.conf_int:g}LCL"], curves[f"{fit.conf_int:g}UCL"] = fit._band
+    columns |= {name: crossing(table, curve, 0.5, to_the_end=False) for name, curve in curves.items()}
+    return pd.DataFrame(columns, labels(fit))
+
+
+def _frame(fit: SurvFit, columns: dict[str, np.ndarray], group: np.ndarray) -> pd.DataFrame:
+    if fit.design.strata_levels:
+        columns["strata"] = pd.Categorical.from_codes(group, fit.strata, validate=False)
+    return pd.DataFrame(columns, copy=False)
+
+
+def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> pd.DataFrame:
+    estimate, table = fit._estimate, fit._estimate.table
+    censored, extend = flag("censored", censored), flag("extend", extend)
+    if times is None:
+        step = np.arange(len(table.times)) if censored else np.flatnonzero(table.n_event)
+        group, time, n_risk, begun = table.groups[step], table.times[step], table.n_risk[step], None
+    else:
+        at = np.sort(read_times(fit, times))
+        group, column = np.nonzero(extend | (at <= table.last_times[:, None]))
+        time, step = at[column], table.search(at, "right")[group, column] - 1
+        following, begun = table.search(at, "left")[group, column], step >= table.starts[group]
+        n_risk = np.where(following < table.starts[group + 1], table.n_risk.take(following, mode="clip"), 0.0)
+
+    def read(values: np.ndarray, initial: float = 0.0) -> np.ndarray:
+        return values[step] if begun is None else np.where(begun, values[step], initial)
+
+    def since_the_last(counts: np.ndarray) -> np.ndarray:
+        totals = read(running_sum(counts, table.starts))
+        return np.where(np.diff(group, prepend=-1) > 0, totals, np.diff(totals, prepend=0))
+
+    survival, variance = read(estimate.survival, 1.0), read(estimate.variance)
+    columns = {"time": time, "n_risk": n_risk}
+    columns["n_event"] = read(table.n_event) if times is None else since_the_last(table.n_event)
+    columns["n_censor"] = read(table.n_censor) if times is None and censored else since_the_last(table.n_censor)
+    with np.errstate(invalid="ignore"):
+        columns |= {"surv": survival, "std_err": survival * np.sqrt(variance)}
+    columns["lower"], columns["upper"] = fit._limits(survival, variance)
+    columns |= {"cumhaz": read(estimate.cumhaz), "std_chaz": np.sqrt(read(estimate.cumhaz_variance))}
+    return _frame(fit, columns, group)
+
+
+def hazards(fit: SurvFit) -> pd.DataFrame:
+    estimate, table = fit._estimate, fit._estimate.table
+    step = np.flatnonzero(table.n_event)
+    before, after = table.before(estimate.survival, 1)[step], estimate.survival[step]
+    columns = {"time": table.times[step]}
+    if isinstance(estimate, IntervalEstimate):
+        columns |= {"left": estimate.left[step], "right": estimate.right[step]}
+    n_risk, n_event = table.n_risk[step], table.n_event[step]
+    hazard = (
+        n_event / n_risk if fit.stype == 1 else -np.expm1((table.before(estimate.cumhaz, 0) - estimate.cumhaz)[step])
+    )
+    columns |= {"n_risk": n_risk, "n_event": n_event, "hazard": hazard, "probability": before - after, "surv": after}
+    return _frame(fit, columns, table.groups[step])

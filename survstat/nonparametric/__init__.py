@@ -1,0 +1,1 @@
+"""Estimates that assume no model, on arrays: risk tables, Kaplan-Meier, Turnbull and the log-rank test."""

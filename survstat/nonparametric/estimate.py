@@ -1,0 +1,128 @@
+"""Kaplan-Meier and Nelson-Aalen curves, with Greenwood's variance or the infinitesimal jackknife's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.step import StepCurves, Steps
+from survstat.nonparametric.risk import Places, RiskTable, risk_table
+from survstat.nonparametric.sweeps import jackknife, product_limit, running_sum
+from survstat.ordering import order_of
+from survstat.response import Surv
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A curve for each group, with a value for each step of `table`."""
+
+    table: RiskTable
+    survival: np.ndarray
+    variance: np.ndarray  # of log S
+    cumhaz: np.ndarray  # Nelson-Aalen's, which is not -log S for a Kaplan-Meier curve
+    cumhaz_variance: np.ndarray
+
+    @cached_property
+    def steps(self) -> Steps:
+        with np.errstate(divide="ignore"):
+            return Steps(self.table.times, 0.0 - np.log(self.survival), self.table.starts)
+
+    def curves(self, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log") -> EstimatedCurves:
+        """The curve of each row's group, where -1 is a missing row."""
+        return EstimatedCurves(self, group, pd.RangeIndex(len(group)) if index is None else index, conf_type)
+
+    def variance_of(self, slopes: np.ndarray) -> np.ndarray:
+        """For each group, the variance of the sum over its steps of `slopes` x log S. This one is Greenwood's."""
+        table = self.table
+        survivors = table.n_risk - table.n_event
+        terms = table.n_event / table.n_risk / np.where(survivors > 0, survivors, np.inf)
+        return table.total(running_sum(slopes, table.starts, True) ** 2 * terms)
+
+
+class EstimatedCurves(StepCurves):
+    """Step curves with standard errors."""
+
+    def __init__(self, estimate: Estimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
+        super().__init__(estimate.steps, group, None, index)
+        self._variance, self._conf_type = estimate.variance, conf_type
+
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
+
+
+class Influence(NamedTuple):
+    """How the rows bear on a sum over steps, each step's term being a function of its events and number at risk."""
+
+    table: RiskTable
+    places: Places
+    weights: np.ndarray
+    cluster: np.ndarray | None
+    by_event: np.ndarray  # the derivative of each step's term by the weight of its events
+    by_risk: np.ndarray  # and by the weight at risk
+
+    def _first(self) -> np.ndarray:
+        first, last, _ = self.places
+        return self.table.starts[self.table.groups[last]] if first is None else first
+
+    def variances(self) -> np.ndarray:
+        """The variance of the sum up to each step."""
+        table, w, (_, last, event), first = self.table, self.weights, self.places, self._first()
+        drift = running_sum(self.by_risk, table.starts)
+        # A row has two marks. It begins to follow the drift at the first, and keeps what it has gained at the second.
+        step = np.concatenate([first, last])
+        jump = np.concatenate([-w * table.before(drift, 0)[first], w * (drift[last] + event * self.by_event[last])])
+        cluster = np.arange(len(w)) if self.cluster is None else self.cluster
+        order = order_of(step.astype(float))[0]
+        marks = (values[order] for values in (step, np.tile(cluster, 2), jump, np.concatenate([w, -w])))
+        return jackknife(*marks, drift, table.starts, int(cluster.max()) + 1)  # type: ignore[call-arg]
+
+    def of_rows(self, slopes: np.ndarray) -> np.ndarray:
+        """Each row's influence on the total, over its group's steps, of `slopes` x the sum up to that step."""
+        table, (_, last, event) = self.table, self.places
+        later = running_sum(slopes, table.starts, True)
+        drift = running_sum(later * self.by_risk, table.starts)
+        exposed = drift[last] - table.before(drift, 0)[self._first()]
+        return self.weights * (exposed + event * (later * self.by_event)[last])
+
+
+def influence(
+    table: RiskTable, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int
+) -> Influence:
+    """The influence on -log S: of Kaplan-Meier if `stype` is 1, and of Nelson-Aalen if it is 2."""
+    divisor = table.n_risk - table.n_event if stype == 1 else table.n_risk
+    by_event = 1 / np.where(divisor > 0, divisor, np.inf)
+    weights = np.ones(len(places.last)) if weights is None else weights
+    return Influence(table, places, weights, cluster, by_event, -by_event * table.n_event / table.n_risk)
+
+
+def from_table(table: RiskTable, stype: int = 1, ctype: int = 1) -> Estimate:
+    """The curves of a risk table. `stype` and `ctype` are R's."""
+    tied = table.n_tied if ctype == 2 else None
+    survival, variance, cumhaz, cumhaz_variance = product_limit(table.n_risk, table.n_event, tied, table.starts)
+    if stype == 2:
+        survival, variance = np.exp(-cumhaz), cumhaz_variance
+    return Estimate(table, survival, variance, cumhaz, cumhaz_variance)
+
+
+def kaplan_meier(
+    y: Surv,
+    weights: np.ndarray | None = None,
+    group: np.ndarray | None = None,
+    *,
+    stype: int = 1,
+    ctype: int = 1,
+    robust: bool = False,
+    cluster: np.ndarray | None = None,
+) -> Estimate:
+    """The curves of exact and right-censored rows, with none missing. Every code of `group` from 0 must occur."""
+    table, places = risk_table(y.lower, y.event, weights, group, y.entry)
+    estimate = from_table(table, stype, ctype)
+    if not robust:
+        return estimate
+    cumhaz_variance = influence(table, places, weights, cluster, 2).variances()
+    variance = cumhaz_variance if stype == 2 else influence(table, places, weights, cluster, 1).variances()
+    return Estimate(table, estimate.survival, variance, estimate.cumhaz, cumhaz_variance)

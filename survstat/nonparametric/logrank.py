@@ -1,0 +1,94 @@
+"""The sums of the log-rank test and its G-rho family."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
+
+from survstat.nonparametric.estimate import from_table
+from survstat.nonparametric.risk import Places, RiskTable, rank_keys, risk_table
+from survstat.nonparametric.sweeps import running_sum, shared_exposure
+from survstat.response import Surv
+
+
+class LogRank(NamedTuple):
+    observed: np.ndarray
+    expected: np.ndarray
+    variance: np.ndarray
+    chisq: float
+    df: int
+
+
+def logrank(
+    y: Surv, group: np.ndarray, strata: np.ndarray | None = None, weights: np.ndarray | None = None, rho: float = 0
+) -> LogRank:
+    """Compare groups of exact and right-censored rows. Weights are frequencies. Each time counts S(t-) ** rho."""
+    return _sums(*risk_table(y.lower, y.event, weights, strata, y.entry), group, weights, rho)
+
+
+def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarray | None, rho: float) -> LogRank:
+    first, last, event = places
+    n, d, n_groups = np.maximum(table.n_risk, 1), table.n_event, int(group.max()) + 1
+    emphasis = np.ones(len(n))
+    if rho:
+        survival = table.before(from_table(table).survival, 1)
+        np.power(survival, rho, out=emphasis, where=survival > 0)
+        emphasis[survival == 0] = 0
+    hazard = emphasis * d / n
+    spread = emphasis * hazard * (n - d) / (n * np.maximum(n - 1, 1))
+
+    # Seen from the end, a row joins its group's risk set at its last step, and leaves it before its first.
+    events = event if weights is None else event * weights
+    observed = np.bincount(group, events * emphasis[last] if rho else events, n_groups)
+    step, member, joins = last, group, weights
+    if first is not None:
+        late = np.flatnonzero(first > table.starts[table.groups[first]])
+        joins = np.ones(len(last)) if weights is None else weights
+        step, member, joins = (
+            np.append(last, first[late] - 1),
+            np.append(group, group[late]),
+            np.append(joins, -joins[late]),
+        )
+    keys, mark = rank_keys(step * n_groups + member, len(n) * n_groups)
+    step, member = np.divmod(keys[::-1], n_groups)
+    joins = np.bincount(mark, joins)[::-1].astype(float)
+    expected = np.bincount(member, joins * running_sum(hazard, table.starts)[step], n_groups)
+    clock = running_sum(spread, table.starts)[step]
+    variance = shared_exposure(table.groups[step], member, joins, clock, n_groups)
+    noise = 1e-11 * variance.diagonal()
+    np.negative(variance, out=variance)
+    np.fill_diagonal(variance, 0)
+    np.fill_diagonal(variance, -variance.sum(axis=1))  # each row sums to zero
+    return LogRank(observed, expected, variance, *_quadratic_form(observed - expected, variance, noise))
+
+
+def logrank_of_table(table: RiskTable) -> LogRank:
+    """The unstratified test of a table's groups, from weighted rows that have the same table."""
+    step = np.tile(np.arange(len(table.times)), 2)
+    weights, event = np.append(table.n_event, table.n_censor), np.arange(len(step)) < len(table.times)
+    time, group = table.times[step], table.groups[step]
+    if entered := table.entered:
+        # To enter at a time is to be at risk from the start, less a row that is censored then.
+        arriving = np.diff(entered.cumhaz, prepend=0)
+        arriving[entered.starts[:-1]] = entered.cumhaz[entered.starts[:-1]]
+        time, weights = np.append(time, entered.times), np.append(weights, -arriving)
+        event = np.append(event, np.zeros(len(arriving), dtype=bool))
+        group = np.append(group, np.repeat(np.arange(table.n_groups), np.diff(entered.starts)))
+    kept = weights != 0
+    return _sums(*risk_table(time[kept], event[kept], weights[kept], rounded=False), group[kept], weights[kept], 0)
+
+
+def _quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]:
+    """The statistic and the rank. Groups that are never at risk together, or never at an event, lower the rank."""
+    kept = np.flatnonzero(variance.diagonal() > noise)
+    if len(kept) < 2:
+        return 0.0, 0
+    root = np.sqrt(variance.diagonal()[kept])
+    scaled = variance[np.ix_(kept, kept)]
+    scaled /= root
+    scaled /= root[:, None]
+    factor, pivots, rank, _ = dpstrf(scaled.T, tol=1e-9, lower=True, overwrite_a=True)
+    rank = min(rank, len(kept) - 1)
+    whitened = solve_triangular(factor[:rank, :rank], (gap[kept] / root)[pivots[:rank] - 1], lower=True)
+    return float(whitened @ whitened), int(rank)

@@ -1,0 +1,65 @@
+"""Quantiles and restricted means of step curves, for all groups at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.nonparametric.estimate import Estimate
+from survstat.nonparametric.risk import RiskTable
+
+_ROUNDING = float(np.sqrt(np.finfo(float).eps))  # a curve this close to a level is at it, as in R
+
+
+class Measure(NamedTuple):
+    """A number for each group, and its derivative by log S at each step."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+
+
+def _first_step(table: RiskTable, wanted: np.ndarray) -> np.ndarray:
+    """Each group's first wanted step, or -1."""
+    steps = np.append(np.flatnonzero(wanted), len(wanted))
+    first = steps[steps.searchsorted(table.starts[:-1])]
+    return np.where(first < table.starts[1:], first, -1)
+
+
+def crossing(table: RiskTable, curve: np.ndarray, level: float | np.ndarray, to_the_end: bool = True) -> np.ndarray:
+    """When each group's curve first reaches `level` (one, or one for each step); NaN if it never does.
+
+    If it sits at the level, the result is the middle of that stretch. R's `quantile` lets the last time of follow-up
+    end such a stretch, as `to_the_end` does, while R's printed median is then its beginning.
+    """
+    reached, passed = _first_step(table, curve < level + _ROUNDING), _first_step(table, curve <= level - _ROUNDING)
+    start = table.times[reached]
+    stop = np.where(passed >= 0, table.times[passed], table.last_times if to_the_end else start)
+    return np.where(reached < 0, np.nan, np.where(curve[reached] > 0, (start + stop) / 2, start))
+
+
+def quantile(estimate: Estimate, prob: float) -> Measure:
+    """The time by which the event has probability `prob`.
+
+    The slopes need the density there. It is the mean density while the curve is within two standard errors of the
+    level, a window that narrows as the sample grows.
+    """
+    table, survival, level = estimate.table, estimate.survival, 1 - prob
+    step = _first_step(table, survival < level + _ROUNDING)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        reach = 2 * survival[step] * np.sqrt(estimate.variance[step])
+        high = np.minimum(level + reach, 1 - 2 * _ROUNDING)
+        low = np.maximum(level - reach, survival[table.starts[1:] - 1])
+        early, late = (crossing(table, survival, end[table.groups], False) for end in (high, low))
+        slope = np.where((late > early) & (survival[step] > 0), survival[step] * (late - early) / (high - low), np.nan)
+    slopes = np.zeros(len(survival))
+    slopes[np.where(step < 0, table.starts[:-1], step)] = np.where(step < 0, np.nan, slope)
+    return Measure(crossing(table, survival, level), slopes)
+
+
+def restricted_mean(estimate: Estimate, origin: float, tau: np.ndarray) -> Measure:
+    """The area under each group's curve from `origin` to that group's `tau`."""
+    table = estimate.table
+    times = np.minimum(table.times, tau[0] if table.n_groups == 1 else tau[table.groups])
+    ends = np.roll(times, -1)
+    ends[table.starts[1:] - 1] = tau
+    areas = (ends - times) * estimate.survival
+    return Measure(times[table.starts[:-1]] - origin + table.total(areas), areas)

@@ -1,0 +1,131 @@
+"""The maximum of the likelihood of interval-censored rows, by Newton's method on a changing support.
+
+With a hazard x_j >= 0 for each cell, the log-likelihood is
+
+    sum over rows of weight * log(1 - exp(-sum of x over the row's cells)) - sum over cells of exposure_j * x_j,
+
+where exposure_j is the weight seen to survive cell j. It is concave, with delayed entry too, so the Kuhn-Tucker
+conditions identify the maximum. The unknowns are as many as the rows and nearly all end at 0, which does not suit
+L-BFGS-B.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from survstat.nonparametric.intervals import cover, solve, spans, stab
+from survstat.nonparametric.risk import rank_keys
+
+_TOLERANCE = 1e-9  # of each cell's gradient, relative to its exposure
+_MOST_STEPS = 200
+_RIDGE = 1e-9  # with delayed entry two cells can be covered by the same rows, which makes the Hessian singular
+
+
+def nodes_of(kept: np.ndarray) -> np.ndarray:
+    """What each node becomes when only the cells in the mask `kept` remain."""
+    nodes = np.zeros(len(kept) + 1, dtype=np.intp)
+    np.cumsum(kept, out=nodes[1:])
+    return nodes
+
+
+def odds(hazard: np.ndarray) -> np.ndarray:
+    """The odds of surviving a hazard: the derivative of log(1 - exp(-hazard))."""
+    with np.errstate(over="ignore"):
+        return 1 / np.expm1(hazard)
+
+
+class Runs(NamedTuple):
+    """Rows that cover the cells from `a` up to `b`."""
+
+    a: np.ndarray
+    b: np.ndarray
+    weights: np.ndarray
+
+    def within(self, kept: np.ndarray) -> Self:
+        """The same on the cells in the mask `kept`. Equal rows are merged, where there must be many of them."""
+        nodes = nodes_of(kept)
+        a, b, size = nodes[self.a], nodes[self.b], int(nodes[-1]) + 1
+        if len(a) < 2000 or size * size > 4 * len(a):
+            return self._replace(a=a, b=b)
+        keys, merged = rank_keys(a * size + b, size * size)
+        return self._replace(a=keys // size, b=keys % size, weights=np.bincount(merged, self.weights))
+
+    def cover(self, values: np.ndarray, m: int) -> np.ndarray:
+        return cover(self.a, self.b, values, m)
+
+    def spans(self, values: np.ndarray) -> np.ndarray:
+        return spans(self.a, self.b, values)
+
+
+def maximise(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The hazards, and whether they meet the Kuhn-Tucker conditions. Every exposure must be positive."""
+    m = len(exposure)
+    x = np.zeros(m)
+    if not len(rows.a):
+        return x, True
+    support = stab(rows.a, rows.b, m)
+    few = rows.within(support)
+    x[support] = np.log1p(np.bincount((few.a + few.b - 1) // 2, few.weights) / exposure[support])
+    slack = _TOLERANCE * exposure + 1e-12 * rows.weights.sum()
+    for _ in range(_MOST_STEPS):
+        gradient = rows.cover(rows.weights * odds(rows.spans(x)), m) - exposure
+        excess, working = gradient / slack, x > 0
+        if excess.max() <= 1 and excess[working].min() >= -1:
+            return x, True
+        working[_most_promising(np.where(working, 0, gradient), excess > 1, working)] = True
+        x[working] = _newton_step(rows.within(working), exposure[working], x[working], gradient[working])
+    return x, False
+
+
+def _most_promising(gradient: np.ndarray, wanted: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """In each gap of the support, the wanted cell with the highest gradient."""
+    cells = np.flatnonzero(wanted & ~support)
+    if not len(cells):
+        return cells
+    gap, values = np.flatnonzero(support).searchsorted(cells), gradient[cells]
+    best = np.zeros(gap[-1] + 1)
+    np.maximum.at(best, gap, values)
+    tops = np.flatnonzero(values == best[gap])
+    return cells[tops[np.append(True, np.diff(gap[tops]) > 0)]]
+
+
+def _newton_step(rows: Runs, exposure: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    hazard = rows.spans(x)
+    q = odds(hazard)
+    direction = _bounded_direction(rows._replace(weights=rows.weights * q * (1 + q)), x, gradient, exposure)
+    change, promised, cost = rows.spans(direction), gradient @ direction, exposure @ direction
+    # No row's hazard may fall by more than nine tenths, since Newton's method climbs back only by doubling.
+    length = 0.9 / max(-(change / hazard).min(), 0.9)
+    for _ in range(40):
+        # The gain is found directly: near the maximum, a difference of two log-likelihoods would be all rounding.
+        gain = rows.weights @ np.log1p(-q * np.expm1(np.minimum(-length * change, 700))) - length * cost
+        if gain >= 0.1 * length * promised - 1e-13 * (exposure @ np.abs(direction)):
+            break
+        length /= 2
+    return np.maximum(x + length * direction, 0)
+
+
+def _bounded_direction(hessian: Runs, x: np.ndarray, gradient: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    """A step that keeps x >= 0 and nearly maximises the quadratic model. Cells that reach 0 stay there."""
+    m = len(x)
+    ridge = _RIDGE * (hessian.cover(hessian.weights, m) + exposure)
+    step, free, slope = np.zeros(m), np.ones(m, dtype=bool), gradient
+    for _ in range(30):
+        nodes, move = nodes_of(free), np.zeros(m)
+        move[free] = solve(nodes[hessian.a], nodes[hessian.b], hessian.weights, ridge[free], slope[free], 1e-4)
+        room = x + step
+        blocked = np.flatnonzero(room + move < 0)
+        if not len(blocked):
+            return step + move
+        reach = room[blocked] / -move[blocked]
+        # Going past the nearest bound can drop many cells at once. Stopping at it is always a gain.
+        for length in (1, 0.25, 0.05, 0):
+            length = max(length, reach.min())
+            trial = np.maximum(length * move, -room)
+            bend = hessian.cover(hessian.weights * hessian.spans(trial), m) + ridge * trial
+            if trial @ (slope - bend / 2) > 0:
+                break
+        dropped = blocked[reach <= length]
+        step, slope = step + trial, slope - bend
+        step[dropped], free[dropped] = -x[dropped], False
+    return step

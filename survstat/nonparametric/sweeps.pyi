@@ -1,0 +1,22 @@
+import numpy as np
+
+def few_values(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None: ...
+def tally(
+    last: np.ndarray, first: np.ndarray | None, event: np.ndarray, weights: np.ndarray | None, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...
+def product_limit(
+    at_risk: np.ndarray, events: np.ndarray, tied: np.ndarray | None, starts: np.ndarray
+) -> np.ndarray: ...
+def running_sum(values: np.ndarray, starts: np.ndarray, backwards: bool = False) -> np.ndarray: ...
+def jackknife(
+    step: np.ndarray,
+    cluster: np.ndarray,
+    jump: np.ndarray,
+    joins: np.ndarray,
+    drift: np.ndarray,
+    starts: np.ndarray,
+    n_clusters: int,
+) -> np.ndarray: ...
+def shared_exposure(
+    stratum: np.ndarray, group: np.ndarray, joins: np.ndarray, clock: np.ndarray, n_groups: int
+) -> np.ndarray: ...

@@ -1,0 +1,202 @@
+"""Turnbull's estimator: the nonparametric maximum likelihood curve for any censoring, with delayed entry."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
+
+from survstat.curves.step import Steps
+from survstat.nonparametric.estimate import Estimate
+from survstat.nonparametric.intervals import cover, expected_events
+from survstat.nonparametric.npmle import Runs, maximise, nodes_of, odds
+from survstat.nonparametric.risk import rank_times, risk_table
+from survstat.nonparametric.sweeps import running_sum
+from survstat.response import Surv
+from survstat.threads import serial_blas
+
+_MOST_KNOTS = 400  # the order of the information matrix that is inverted
+
+
+@dataclass(frozen=True, eq=False)
+class IntervalEstimate(Estimate):
+    """Curves that fall at the middle of each interval of mass. The table holds expected numbers."""
+
+    left: np.ndarray  # for each step with events, the ends of its interval; equal for a point
+    right: np.ndarray
+    knot: np.ndarray  # each step's position among its group's knots, of which the first is the origin
+    covariances: tuple[np.ndarray, ...]  # for each group, of log S at the knots
+    converged: bool = True
+
+    def variance_of(self, slopes: np.ndarray) -> np.ndarray:
+        out, starts = np.empty(len(self.covariances)), self.table.starts
+        for g, covariance in enumerate(self.covariances):
+            part = slice(starts[g], starts[g + 1])
+            on_knots = slopes[part] @ _interpolation(self.knot[part], len(covariance))
+            out[g] = on_knots @ covariance @ on_knots
+        return out
+
+
+class _Mass(NamedTuple):
+    """One group's intervals of mass."""
+
+    left: np.ndarray
+    right: np.ndarray
+    hazard: np.ndarray
+    events: np.ndarray
+    knot: np.ndarray
+
+
+def turnbull(
+    y: Surv,
+    weights: np.ndarray | None = None,
+    group: np.ndarray | None = None,
+    *,
+    robust: bool = False,
+    cluster: np.ndarray | None = None,
+) -> IntervalEstimate:
+    """The curves of rows with any censoring, with none missing. Every code of `group` from 0 must occur."""
+    n = len(y)
+    weights, group = np.ones(n) if weights is None else weights, np.zeros(n, np.intp) if group is None else group
+    bounds = _tied_bounds(y)
+    units = None if not robust else np.arange(n) if cluster is None else cluster
+    members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
+    with serial_blas():
+        fits = [_fit(*bounds[:, rows], weights[rows], None if units is None else units[rows]) for rows in members]
+    masses, covariances, converged = zip(*fits, strict=True)
+    mass = _Mass(*map(np.concatenate, zip(*masses, strict=True)))
+    owner = np.repeat(np.arange(len(masses)), [len(part.left) for part in masses])
+
+    # As in R, an interval's mass is put at its middle. One that is open to the left begins at 0.
+    middle = (np.where(mass.left == -np.inf, np.minimum(mass.right, 0), mass.left) + mass.right) / 2
+    lower, upper, entry = bounds
+    censored = np.flatnonzero(upper == np.inf)
+    event = np.arange(len(middle) + len(censored)) < len(middle)
+    pairs = (middle, lower), (mass.events, weights), (owner, group)
+    time, weight, groups = (np.concatenate([of_mass, of_rows[censored]]) for of_mass, of_rows in pairs)
+    table, places = risk_table(time, event, weight, groups, rounded=False)
+    if y.entry is not None:
+        arrivals = risk_table(np.maximum(entry, -np.finfo(float).max), upper > entry, weights, group, rounded=False)[0]
+        entered = Steps(arrivals.times, running_sum(arrivals.n_event, arrivals.starts), arrivals.starts)
+        waiting = np.bincount(group, weights)[table.groups]
+        waiting -= entered.at(entered.cumhaz, table.groups, table.times[None], "left")[0]
+        n_risk = np.maximum(table.n_risk - waiting, table.n_event + table.n_censor)
+        table = replace(table, n_risk=n_risk, entered=entered)
+
+    hazard, knot, variance = np.zeros((3, len(table.times)))
+    left, right, at = table.times.copy(), table.times.copy(), places.last[event]
+    hazard[at], knot[at], left[at], right[at] = mass.hazard, mass.knot, mass.left, mass.right
+    for g, covariance in enumerate(covariances):
+        part = slice(table.starts[g], table.starts[g + 1])
+        knot[part] = np.maximum.accumulate(knot[part])
+        variance[part] = np.interp(knot[part], np.arange(len(covariance)), np.maximum(covariance.diagonal(), 0))
+    cumhaz = running_sum(hazard, table.starts)
+    variance[cumhaz == np.inf] = np.inf
+    curve = np.exp(-cumhaz), variance, cumhaz, variance
+    return IntervalEstimate(table, *curve, left, right, knot, covariances, all(converged))
+
+
+def _tied_bounds(y: Surv) -> np.ndarray:
+    """Lower, upper and entry, with times equal but for rounding made equal. An interval may become a point."""
+    given = np.stack([y.lower, y.upper, np.full(len(y), -np.inf) if y.entry is None else y.entry])
+    np.maximum(given[0], given[2], out=given[0])
+    finite, tied = np.isfinite(given), given.copy()
+    times, ranks = rank_times(given[finite])
+    tied[finite] = times[ranks]
+    closed = np.where(tied[1] == np.inf, tied[0], tied[1]) == tied[2]
+    return given if closed.any() else tied
+
+
+def _fit(
+    lower: np.ndarray, upper: np.ndarray, entry: np.ndarray, weights: np.ndarray, units: np.ndarray | None
+) -> tuple[_Mass, np.ndarray, bool]:
+    # Piece 2k + 1 of the time axis is times[k] itself, and piece 2k the open stretch before it.
+    times, ranks = rank_times(np.clip(np.concatenate([lower, upper, entry]), -1e300, 1e300), rounded=False)
+    begin, end, enter = 2 * ranks.reshape(3, -1) + 2  # the first piece after each
+    begin -= lower == upper
+    seen = upper < np.inf
+
+    # Mass can only lie where a row's beginning is followed by an end or an entry, with no other bound between.
+    opens, closes = np.zeros((2, 2 * len(times) + 1), dtype=bool)
+    opens[begin], closes[end[seen] - 1], closes[enter - 1] = True, True, True
+    lasts = np.flatnonzero(closes)
+    firsts = np.maximum.accumulate(np.where(opens, np.arange(len(opens)), -1))[lasts]
+    closes[lasts[firsts <= np.append(-1, lasts[:-1])]] = False
+    firsts, lasts = firsts[closes[lasts]], lasts[closes[lasts]]
+    nodes, m = nodes_of(closes), len(lasts)
+    e, a, b = nodes[enter], nodes[begin], nodes[end]
+
+    # Where nobody is seen to survive, the hazard is infinite, and the rows that cover that cell are explained.
+    exposure, rows = cover(e, a, weights, m), Runs(a[seen], b[seen], weights[seen])
+    finite = cover(e, a, np.ones(len(a)), m) > 0
+    certain = ~finite & (rows.cover(np.ones(len(rows.a)), m) > 0)
+    passed = nodes_of(certain)
+    uncertain = seen & (passed[a] == passed[b])
+    hazard = np.where(certain, np.inf, 0.0)
+    open_rows = Runs(a[uncertain], b[uncertain], weights[uncertain])
+    hazard[finite], converged = maximise(open_rows.within(finite), np.maximum(exposure[finite], weights.min()))
+
+    free = finite & (hazard > 0)
+    q = np.zeros(len(a))
+    q[uncertain] = odds(open_rows.spans(np.where(free, hazard, 0)))
+    arriving = np.bincount(rows.a, rows.weights * (1 + q[seen]), m + 1) - np.bincount(b, weights * q, m + 1)
+    events = expected_events(hazard, arriving.astype(float))
+    nodes = nodes_of(free)
+    knot, covariance = _covariance(hazard[free], nodes[e], nodes[a], nodes[b], q, weights, units)
+
+    kept = (hazard > 0) & (events > 0)
+    left = times[(firsts[kept] - 1) // 2]
+    left[left == -1e300] = -np.inf
+    return (
+        _Mass(left, times[lasts[kept] // 2], hazard[kept], events[kept], knot[nodes[1:][kept]]),
+        covariance,
+        converged,
+    )
+
+
+def _interpolation(positions: np.ndarray, size: int) -> sparse.csr_array:
+    """The matrix that takes values at 0, 1, ... size - 1 to those at `positions`."""
+    below = positions.astype(np.intp)
+    columns = np.column_stack([below, np.minimum(below + 1, size - 1)]).ravel()
+    shares = np.column_stack([1 - (positions - below), positions - below]).ravel()
+    return sparse.csr_array((shares, columns, 2 * np.arange(len(below) + 1)), shape=(len(below), size))
+
+
+def _covariance(
+    hazard: np.ndarray,
+    e: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    q: np.ndarray,
+    weights: np.ndarray,
+    units: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's position among the knots, and the covariance of the cumulative hazard at the knots.
+
+    It is the inverse information on the support, or with `units` the sandwich. If the support is large, the hazards
+    between two knots keep their proportions. Knots crowd at the ends, where the variance bends most.
+    """
+    m, curvature = len(hazard), weights * q * (1 + q)
+    size, position = m + 1, np.arange(m + 1.0)
+    if m <= _MOST_KNOTS:
+        links = np.bincount(a * size + b, curvature, size * size).reshape(size, size)
+        information = np.diag(links.sum(0) + links.sum(1)) - links - links.T
+    else:
+        knots = np.unique(np.round(m * np.sin(np.linspace(0, np.pi / 2, _MOST_KNOTS + 1)) ** 2).astype(np.intp))
+        cumhaz, size = np.append(0, hazard.cumsum()), len(knots)
+        position = np.interp(cumhaz, cumhaz[knots], np.arange(size))
+        used = np.flatnonzero(q)
+        change = _interpolation(position[b[used]], size) - _interpolation(position[a[used]], size)
+        information = (change.T @ (change * curvature[used, None])).toarray()
+    covariance = np.zeros((size, size))
+    if m:
+        information = information[1:, 1:] + np.diag(1e-12 * information.diagonal()[1:])
+        covariance[1:, 1:] = cho_solve(cho_factor(information), np.eye(size - 1))
+    if units is not None:
+        units = np.unique(units, return_inverse=True)[1]
+        values, nodes = np.concatenate([weights, -weights * (1 + q), weights * q]), np.concatenate([e, a, b])
+        scores = sparse.csr_array((values, (np.tile(units, 3), nodes)), shape=(units.max() + 1, m + 1))
+        scores = scores @ _interpolation(position, size)
+        covariance = covariance @ ((scores.T @ scores) @ covariance)
+    return position, covariance

@@ -1,0 +1,185 @@
+"""Drawing a survfit: curves, bands, censor marks, numbers at risk and the log-rank p-value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat.arguments import choice, flag
+from survstat.errors import InputError
+from survstat.models.survfit.fit import MOST_TESTED, SurvFit
+from survstat.models.survfit.tables import read_times
+from survstat.plots.curves import read_colours, read_xlim
+from survstat.plots.style import COLOURS, as_typed, legend, prepare, series_style, shade
+from survstat.report import shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+_SCALES = {
+    "surv": "Survival probability",
+    "event": "Cumulative incidence",
+    "cumhaz": "Cumulative hazard",
+    "cloglog": "log(-log survival)",
+}
+_MOST_BANDS, _MOST_IN_TABLE, _MOST_NAMED, _MOST_DRAWN = 4, 8, 28, 500  # groups
+_MOST_MARKS = 500  # more censor marks would only thicken the lines
+_RESOLUTION = 2000  # of each axis: steps closer than this are drawn as one
+_LINE = 13  # points between rows of the table
+
+
+def _wanted(name: str, value: Any, default: bool) -> bool:
+    return default if value is None else flag(name, value)
+
+
+def _on_scale(fit: SurvFit, fun: str, bands: bool) -> np.ndarray:
+    """The curve and, with `bands`, its limits, at every step. NaN where there is nothing to draw."""
+    estimate = fit._estimate
+    survival = np.exp(-estimate.cumhaz) if fun == "cumhaz" else estimate.survival
+    limits = () if not bands else fit._limits(survival, estimate.cumhaz_variance) if fun == "cumhaz" else fit._band
+    values = np.array([survival, *limits])
+    if fun in ("surv", "event"):
+        return values if fun == "surv" else 1 - values
+    with np.errstate(divide="ignore"):
+        values = -np.log(values) if fun == "cumhaz" else np.log(-np.log(values))
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _path(times: np.ndarray, values: np.ndarray, span: np.ndarray, fun: str) -> tuple[np.ndarray, np.ndarray]:
+    """One group's steps, less those that nobody could tell from the next."""
+    if len(times) > 2 * _RESOLUTION:
+        x, (low, high) = (np.log(np.maximum(t, 1e-300)) if fun == "cloglog" else t for t in (times, span))
+        column = np.clip(np.floor((x - low) / (high - low) * _RESOLUTION), -1, _RESOLUTION + 1)
+        kept = np.concatenate([[True], column[1:-1] != column[2:], [True]])
+        return times[kept], values[:, kept]
+    return times, values
+
+
+def _p_value(fit: SurvFit, asked: bool | None) -> float | None:
+    if asked is not None and not flag("pvalue", asked):
+        return None
+    p = fit._logrank_p
+    if p is None and asked:
+        raise InputError(
+            f"pvalue is the log-rank test's, which needs 2 to {MOST_TESTED} groups, no left or interval censoring, "
+            "and no robust variance"
+        )
+    return p
+
+
+def plot_survfit(
+    fit: SurvFit,
+    ax: Axes | None = None,
+    *,
+    fun: str = "surv",
+    conf_int: bool | None = None,
+    mark_time: bool | None = None,
+    risk_table: bool | None = None,
+    pvalue: bool | None = None,
+    times: ArrayLike | None = None,
+    xlim: ArrayLike | None = None,
+    labels: Sequence[str] | None = None,
+    color: Any = None,
+) -> Axes:
+    """`SurvFit.plot` describes the arguments."""
+    table, fun = fit._estimate.table, choice("fun", fun, list(_SCALES))
+    count, linear, exact = table.n_groups, fun != "cloglog", fit.method != "Turnbull"
+    if conf_int and fit.conf_type == "none":
+        raise InputError("conf_int needs confidence limits, but the fit has conf_type='none'")
+    if count > _MOST_NAMED and (conf_int or mark_time or risk_table):
+        raise InputError(f"conf_int, mark_time and risk_table are for up to {_MOST_NAMED} groups, not {count:,}")
+    bands = _wanted("conf_int", conf_int, linear and count <= _MOST_BANDS and fit.conf_type != "none")
+    marks = _wanted("mark_time", mark_time, linear and exact and np.count_nonzero(table.n_censor) <= _MOST_MARKS)
+    tabled = _wanted("risk_table", risk_table, linear and exact and count <= _MOST_IN_TABLE)
+    p = _p_value(fit, pvalue if linear or pvalue else False)
+    names = fit.strata if labels is None else [str(label) for label in np.atleast_1d(labels)]
+    if len(names) != count:
+        raise InputError(f"labels must have one label for each of the {count} groups")
+    colours = None if color is None else read_colours(color, count)
+    styles = [series_style(g) if colours is None else {"color": colours[g]} for g in range(min(count, _MOST_NAMED))]
+    ticks = None if times is None else np.unique(read_times(fit, times))
+    span = _span(fit, linear, ticks) if xlim is None else read_xlim(xlim)
+    if not linear and span[0] <= 0:
+        raise InputError("xlim must be positive on the logarithmic time axis of fun='cloglog'")
+
+    ax = prepare(ax, "Time", _SCALES[fun], 4.2 + tabled * (count + 1.5) * _LINE / 72)
+    values = _on_scale(fit, fun, bands)
+    initial = np.full((len(values), 1), {"surv": 1, "cloglog": np.nan}.get(fun, 0))
+    lines, paths = [], []
+    drawn = np.linspace(0, count - 1, min(count, _MOST_DRAWN)).round().astype(int)
+    for g in drawn:
+        part = slice(*table.starts[g : g + 2])
+        x, y = _path(np.append(fit.origin, table.times[part]), np.hstack([initial, values[:, part]]), span, fun)
+        corners = np.repeat(x, 2)[1:], np.repeat(y, 2, axis=1)[:, :-1]
+        if count > _MOST_NAMED:
+            paths.append(np.column_stack([corners[0], corners[1][0]]))
+            continue
+        lines += ax.plot(corners[0], corners[1][0], linewidth=1.6, label=names[g].rstrip(), **styles[g])
+        if bands:
+            shade(ax, corners[0], corners[1][1], corners[1][2], styles[g]["color"])
+        if marks:
+            at = part.start + np.flatnonzero(table.n_censor[part])
+            ax.plot(table.times[at], values[0, at], "|", color=styles[g]["color"], markersize=6, markeredgewidth=1)
+    if paths:
+        from matplotlib.collections import LineCollection
+
+        shades = COLOURS[0] if colours is None else [colours[g] for g in drawn]
+        ax.add_collection(LineCollection(paths, colors=shades, linewidths=0.8, alpha=min(3 / len(paths) ** 0.5, 0.7)))
+        ax.set_title(f"{len(paths):,} of {count:,} curves", loc="right", fontsize="small")
+        ax.autoscale_view()
+
+    if not linear:
+        from matplotlib.ticker import LogFormatter
+
+        ax.set_xscale("log")
+        ax.xaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())
+    else:
+        ax.set_ylim(0, None if fun == "cumhaz" else 1.02)
+    if ticks is not None:
+        ax.set_xticks(ticks)
+    ax.set_xlim(*span)
+    if len(lines) > 1 or (lines and labels is not None):
+        legend(ax, lines, beside=count > _MOST_IN_TABLE)
+    if p is not None:
+        text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
+        ax.text(
+            0.02 if fun == "surv" else 0.98, 0.04, text, transform=ax.transAxes, ha="left" if fun == "surv" else "right"
+        )
+    if tabled:
+        _draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
+    return ax
+
+
+def _span(fit: SurvFit, linear: bool, ticks: np.ndarray | None) -> np.ndarray:
+    table = fit._estimate.table
+    last = max(table.last_times.max(), -np.inf if ticks is None else ticks[-1])
+    if linear:
+        first = fit.origin if table.entered is None else max(fit.origin, table.entered.times.min())
+        return np.array([first, last + (0.02 * (last - first) or 1)])
+    events = table.times[(table.n_event > 0) & (table.times > 0)]
+    if not len(events):
+        raise InputError("fun='cloglog' needs events at positive times")
+    return np.array([events.min() / 1.2, last * 1.2])
+
+
+def _draw_risk_table(ax: Axes, fit: SurvFit, names: list[str], styles: list[dict[str, Any]], span: np.ndarray) -> None:
+    """Text that hangs from the axes, so that it follows them into any figure, and the layout makes room for it."""
+    ticks = np.array([tick for tick in ax.get_xticks() if span[0] <= tick <= span[1]])
+    ax.set_xticks(ticks)  # or resizing the figure could move the ticks away from the numbers
+    counts = [[f"{n:,.0f}" for n in row] for row in fit._estimate.table.at_risk(ticks)]
+    margin = 10 + 3 * max((len(row[0]) for row in counts if row), default=0)
+
+    def write(text: str, x: float | None, row: float, shift: float = 0, **style: Any) -> None:
+        system = ax.transAxes if x is None else ax.get_xaxis_transform()
+        place: dict[str, Any] = {"xytext": (shift, -42 - row * _LINE), "textcoords": "offset points", "va": "top"}
+        note = ax.annotate(text, (x or 0, 0), xycoords=system, annotation_clip=False, size="small", **place, **style)
+        as_typed([note])
+
+    write("Number at risk", None, 0, -margin + 10, weight="bold")
+    for row, (name, style, numbers) in enumerate(zip(names, styles, counts, strict=True), 1):
+        write(shorten(name, 30), None, row, -margin, ha="right", color=style["color"])
+        for tick, number in zip(ticks, numbers, strict=True):
+            write(number, tick, row, ha="center")
