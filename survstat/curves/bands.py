@@ -17,7 +17,7 @@ def normal_quantile(name: str, level: float) -> float:
 
 
 def limits(survival: np.ndarray, error: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
-    """The limits on one of R's scales, where `error` is the standard error of log S. NaN where S is 0."""
+    """The limits on one of R's scales, where `error` is the standard error of log S. NaN if only S is 0."""
     with np.errstate(all="ignore"):
         s = np.where(survival > 0, survival, np.nan)
         spread = np.multiply.outer([-z, z], error)
@@ -31,5 +31,5 @@ def limits(survival: np.ndarray, error: np.ndarray, z: float, conf_type: str) ->
             ends = expit(logit(s) + spread / (1 - s))
         else:
             ends = np.sin(np.clip(np.arcsin(np.sqrt(s)) + spread / 2 * np.sqrt(s / (1 - s)), 0, np.pi / 2)) ** 2
-    lower, upper = np.where(error == 0, s, np.clip(ends, 0, 1))
+    lower, upper = np.where(error == 0, survival, np.clip(ends, 0, 1))
     return lower, upper
