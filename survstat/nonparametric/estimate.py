@@ -90,11 +90,15 @@ class Influence(NamedTuple):
 
 
 def influence(
-    table: RiskTable, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int
+    table: RiskTable, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int, ctype: int
 ) -> Influence:
-    """The influence on -log S: of Kaplan-Meier if `stype` is 1, and of Nelson-Aalen if it is 2."""
+    """The influence on -log S: of Kaplan-Meier if `stype` is 1, and of the hazard that `ctype` picks if it is 2."""
     divisor = table.n_risk - table.n_event if stype == 1 else table.n_risk
     by_event = 1 / np.where(divisor > 0, divisor, np.inf)
+    if stype == ctype == 2:
+        alone = np.arange(len(divisor) + 1)  # with each step as a group, the sums are the steps' own terms
+        terms = product_limit(table.n_risk, table.n_event, table.n_tied, alone)[3]
+        by_event = np.divide(terms * table.n_risk, table.n_event, out=by_event, where=table.n_event > 0)
     weights = np.ones(len(places.last)) if weights is None else weights
     return Influence(table, places, weights, cluster, by_event, -by_event * table.n_event / table.n_risk)
 
@@ -123,6 +127,7 @@ def kaplan_meier(
     estimate = from_table(table, stype, ctype)
     if not robust:
         return estimate
-    cumhaz_variance = influence(table, places, weights, cluster, 2).variances()
-    variance = cumhaz_variance if stype == 2 else influence(table, places, weights, cluster, 1).variances()
+    cumhaz_variance = influence(table, places, weights, cluster, 2, ctype).variances()
+    variance = cumhaz_variance if stype == 2 else influence(table, places, weights, cluster, 1, 1).variances()
+    variance = np.where(estimate.survival > 0, variance, 0)  # no change of the weights lifts a curve from 0
     return Estimate(table, estimate.survival, variance, estimate.cumhaz, cumhaz_variance)

@@ -73,15 +73,16 @@ def solve(
     """The x for which cover(curvature * spans(x)) + ridge * x is `target`.
 
     In the sums of x up to each node, the matrix is the Laplacian of a graph with an edge for each row, and node 0 is
-    held at 0. Conjugate gradients solve that, preconditioned by its three middle diagonals.
+    held at 0. Conjugate gradients solve that. The preconditioner adds two parts: the three middle diagonals, which
+    suit rough changes, and a chain that has each edge spread along its length, which suits smooth ones.
     """
     cdef Py_ssize_t i, j, _, edges = 0, m = target.shape[0]
     cdef Py_ssize_t[:, ::1] ends = np.empty((a.shape[0], 2), dtype=np.intp)
     cdef double[::1] strength = np.empty(a.shape[0])
-    cdef double[:, ::1] work = np.zeros((8, m + 2))
+    cdef double[:, ::1] work = np.zeros((10, m + 2))
     cdef double[::1] chain = work[0], pivot = work[1], ratio = work[2], x = work[3]
-    cdef double[::1] r = work[4], z = work[5], p = work[6], q = work[7]
-    cdef double flow, size, previous = 1, goal = 0, bend, grounded
+    cdef double[::1] r = work[4], z = work[5], p = work[6], q = work[7], give = work[8], later = work[9]
+    cdef double flow, size, previous = 1, goal = 0, bend, grounded, total = 0
     with nogil:
         for j in range(m):
             chain[j] = ridge[j]
@@ -93,7 +94,12 @@ def solve(
                 ends[edges, 0], ends[edges, 1], strength[edges] = a[i], b[i], curvature[i]
                 pivot[a[i]] += curvature[i]
                 pivot[b[i]] += curvature[i]
+                give[a[i] + 1] += curvature[i] * (b[i] - a[i])
+                give[b[i] + 1] -= curvature[i] * (b[i] - a[i])
                 edges += 1
+        for j in range(1, m + 1):
+            total += give[j]
+            give[j] = 1 / (max(total, 0) + chain[j - 1])
         grounded = chain[0]
         for j in range(1, m + 1):  # elimination with no subtraction, since the chain can dwarf the rest
             grounded += pivot[j]
@@ -106,6 +112,11 @@ def solve(
             size = 0
             for j in range(m, 0, -1):
                 z[j] = z[j] * pivot[j] + ratio[j] * z[j + 1]
+                later[j] = later[j + 1] + r[j]
+            total = 0
+            for j in range(1, m + 1):
+                total += later[j] * give[j]
+                z[j] += total
                 size += z[j] * r[j]
             goal = goal if goal else size * tolerance * tolerance
             if size <= goal:

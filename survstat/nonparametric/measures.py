@@ -24,15 +24,22 @@ def _first_step(table: RiskTable, wanted: np.ndarray) -> np.ndarray:
     return np.where(first < table.starts[1:], first, -1)
 
 
-def crossing(table: RiskTable, curve: np.ndarray, level: float | np.ndarray, to_the_end: bool = True) -> np.ndarray:
+def crossing(table: RiskTable, curve: np.ndarray, level: float | np.ndarray, printed: bool = False) -> np.ndarray:
     """When each group's curve first reaches `level` (one, or one for each step); NaN if it never does.
 
-    If it sits at the level, the result is the middle of that stretch. R's `quantile` lets the last time of follow-up
-    end such a stretch, as `to_the_end` does, while R's printed median is then its beginning.
+    If it sits at the level, the result is the middle of that stretch. R's `quantile` and its `printed` median differ
+    in two ways. The former lets the last time of follow-up end such a stretch, and where a confidence limit rises
+    again, it takes the time at which the limit is nearest below the level, rather than the first.
     """
-    reached, passed = _first_step(table, curve < level + _ROUNDING), _first_step(table, curve <= level - _ROUNDING)
+
+    def step_within(below: np.ndarray) -> np.ndarray:
+        if not printed:
+            below &= curve == np.maximum.reduceat(np.where(below, curve, 0), table.starts[:-1])[table.groups]
+        return _first_step(table, below)
+
+    reached, passed = step_within(curve < level + _ROUNDING), step_within(curve <= level - _ROUNDING)
     start = table.times[reached]
-    stop = np.where(passed >= 0, table.times[passed], table.last_times if to_the_end else start)
+    stop = np.where(passed >= 0, table.times[passed], start if printed else table.last_times)
     return np.where(reached < 0, np.nan, np.where(curve[reached] > 0, (start + stop) / 2, start))
 
 
@@ -48,7 +55,7 @@ def quantile(estimate: Estimate, prob: float) -> Measure:
         reach = 2 * survival[step] * np.sqrt(estimate.variance[step])
         high = np.minimum(level + reach, 1 - 2 * _ROUNDING)
         low = np.maximum(level - reach, survival[table.starts[1:] - 1])
-        early, late = (crossing(table, survival, end[table.groups], False) for end in (high, low))
+        early, late = (crossing(table, survival, end[table.groups], printed=True) for end in (high, low))
         slope = np.where((late > early) & (survival[step] > 0), survival[step] * (late - early) / (high - low), np.nan)
     slopes = np.zeros(len(survival))
     slopes[np.where(step < 0, table.starts[:-1], step)] = np.where(step < 0, np.nan, slope)

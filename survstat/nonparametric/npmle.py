@@ -71,10 +71,20 @@ def maximise(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
         gradient = rows.cover(rows.weights * odds(rows.spans(x)), m) - exposure
         excess, working = gradient / slack, x > 0
         if excess.max() <= 1 and excess[working].min() >= -1:
-            return x, True
+            return _gathered(rows, x), True
         working[_most_promising(np.where(working, 0, gradient), excess > 1, working)] = True
         x[working] = _newton_step(rows.within(working), exposure[working], x[working], gradient[working])
     return x, False
+
+
+def _gathered(rows: Runs, x: np.ndarray) -> np.ndarray:
+    """Neighbours in the support that the same rows cover could share their hazard in any way. The last takes it."""
+    cells, few = np.flatnonzero(x), rows.within(x > 0)
+    bounded = np.zeros(len(cells) + 1, dtype=bool)
+    bounded[few.a] = bounded[few.b] = True
+    ends, out = np.flatnonzero(bounded), np.zeros(len(x))
+    out[cells[ends[1:] - 1]] = np.add.reduceat(x[cells], ends[:-1])
+    return out
 
 
 def _most_promising(gradient: np.ndarray, wanted: np.ndarray, support: np.ndarray) -> np.ndarray:
@@ -112,7 +122,7 @@ def _bounded_direction(hessian: Runs, x: np.ndarray, gradient: np.ndarray, expos
     step, free, slope = np.zeros(m), np.ones(m, dtype=bool), gradient
     for _ in range(30):
         nodes, move = nodes_of(free), np.zeros(m)
-        move[free] = solve(nodes[hessian.a], nodes[hessian.b], hessian.weights, ridge[free], slope[free], 1e-4)
+        move[free] = solve(nodes[hessian.a], nodes[hessian.b], hessian.weights, ridge[free], slope[free], 1e-3)
         room = x + step
         blocked = np.flatnonzero(room + move < 0)
         if not len(blocked):

@@ -27,7 +27,7 @@ class IntervalEstimate(Estimate):
     right: np.ndarray
     knot: np.ndarray  # each step's position among its group's knots, of which the first is the origin
     covariances: tuple[np.ndarray, ...]  # for each group, of log S at the knots
-    converged: bool = True
+    converged: bool
 
     def variance_of(self, slopes: np.ndarray) -> np.ndarray:
         out, starts = np.empty(len(self.covariances)), self.table.starts
@@ -63,7 +63,7 @@ def turnbull(
     units = None if not robust else np.arange(n) if cluster is None else cluster
     members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
     with serial_blas():
-        fits = [_fit(*bounds[:, rows], weights[rows], None if units is None else units[rows]) for rows in members]
+        fits = [_fit(bounds[:, rows], weights[rows], None if units is None else units[rows]) for rows in members]
     masses, covariances, converged = zip(*fits, strict=True)
     mass = _Mass(*map(np.concatenate, zip(*masses, strict=True)))
     owner = np.repeat(np.arange(len(masses)), [len(part.left) for part in masses])
@@ -108,11 +108,10 @@ def _tied_bounds(y: Surv) -> np.ndarray:
     return given if closed.any() else tied
 
 
-def _fit(
-    lower: np.ndarray, upper: np.ndarray, entry: np.ndarray, weights: np.ndarray, units: np.ndarray | None
-) -> tuple[_Mass, np.ndarray, bool]:
+def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> tuple[_Mass, np.ndarray, bool]:
+    lower, upper, _ = bounds
     # Piece 2k + 1 of the time axis is times[k] itself, and piece 2k the open stretch before it.
-    times, ranks = rank_times(np.clip(np.concatenate([lower, upper, entry]), -1e300, 1e300), rounded=False)
+    times, ranks = rank_times(np.clip(bounds.ravel(), -1e300, 1e300), rounded=False)
     begin, end, enter = 2 * ranks.reshape(3, -1) + 2  # the first piece after each
     begin -= lower == upper
     seen = upper < np.inf
@@ -163,6 +162,15 @@ def _interpolation(positions: np.ndarray, size: int) -> sparse.csr_array:
     return sparse.csr_array((shares, columns, 2 * np.arange(len(below) + 1)), shape=(len(below), size))
 
 
+def _inverse(information: np.ndarray) -> np.ndarray:
+    identity = np.eye(len(information))
+    try:
+        factor = cho_factor(information, check_finite=False)
+    except np.linalg.LinAlgError:  # delayed entry can leave part of the curve undetermined, and so very uncertain
+        factor = cho_factor(information + 1e-12 * information.max() * identity)
+    return cho_solve(factor, identity, check_finite=False)
+
+
 def _covariance(
     hazard: np.ndarray,
     e: np.ndarray,
@@ -191,8 +199,7 @@ def _covariance(
         information = (change.T @ (change * curvature[used, None])).toarray()
     covariance = np.zeros((size, size))
     if m:
-        information = information[1:, 1:] + np.diag(1e-12 * information.diagonal()[1:])
-        covariance[1:, 1:] = cho_solve(cho_factor(information), np.eye(size - 1))
+        covariance[1:, 1:] = _inverse(information[1:, 1:])
     if units is not None:
         units = np.unique(units, return_inverse=True)[1]
         values, nodes = np.concatenate([weights, -weights * (1 + q), weights * q]), np.concatenate([e, a, b])

@@ -92,7 +92,7 @@ def plot_survfit(
     if count > _MOST_NAMED and (conf_int or mark_time or risk_table):
         raise InputError(f"conf_int, mark_time and risk_table are for up to {_MOST_NAMED} groups, not {count:,}")
     bands = _wanted("conf_int", conf_int, linear and count <= _MOST_BANDS and fit.conf_type != "none")
-    marks = _wanted("mark_time", mark_time, linear and exact and np.count_nonzero(table.n_censor) <= _MOST_MARKS)
+    marks = _wanted("mark_time", mark_time, linear and exact and int(np.count_nonzero(table.n_censor)) <= _MOST_MARKS)
     tabled = _wanted("risk_table", risk_table, linear and exact and count <= _MOST_IN_TABLE)
     p = _p_value(fit, pvalue if linear or pvalue else False)
     names = fit.strata if labels is None else [str(label) for label in np.atleast_1d(labels)]

@@ -78,7 +78,9 @@ def decode(values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design
         matrices = tuple(m.reshape(k, k) for m, k in zip(np.split(flat, (sizes**2).cumsum()[:-1]), sizes, strict=True))
         left, right, knot = read("left", m, -np.inf), read("right", m, -np.inf), read("knot", m)
         _require((knot <= sizes[table.groups] - 1).all(), "knot")
-        estimate = IntervalEstimate(table, **curves, left=left, right=right, knot=knot, covariances=matrices)
+        estimate = IntervalEstimate(
+            table, **curves, left=left, right=right, knot=knot, covariances=matrices, converged=True
+        )
     normal_quantile("conf_int", values["conf_int"])
     return {
         "conf_int": float(values["conf_int"]),

@@ -62,7 +62,7 @@ def by_group(fit: SurvFit, rmean: Any) -> pd.DataFrame:
     curves = {"median": estimate.survival}
     if fit.conf_type != "none":
         curves[f"{fit.conf_int:g}LCL"], curves[f"{fit.conf_int:g}UCL"] = fit._band
-    columns |= {name: crossing(table, curve, 0.5, to_the_end=False) for name, curve in curves.items()}
+    columns |= {name: crossing(table, curve, 0.5, printed=True) for name, curve in curves.items()}
     return pd.DataFrame(columns, labels(fit))
 
 
