@@ -10,7 +10,7 @@ from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unused, l
 from survstat.errors import FormulaError, InputError, warn
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
 from survstat.formula.syntax import Node
-from survstat.formula.terms import special_of
+from survstat.formula.terms import Terms, special_of, without_reference
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
 _LOOKS_NUMERIC = re.compile(r"\s*[-+]?[0-9.,]*[0-9]\.?([eE][-+]?[0-9]+)?\s*")
@@ -73,6 +73,12 @@ def _contrast_matrix(contrast: str, count: int) -> np.ndarray:
 
     coder = {"sum": SumContrasts, "helmert": HelmertContrasts, "poly": PolyContrasts}[contrast]()
     return np.asarray(coder.get_coding_matrix(list(range(count))), dtype=np.float64)
+
+
+def drop_intercept(terms: Terms, codings: dict[str, Coding]) -> Terms:
+    """`terms` as they are coded for a model that has an intercept only if its formula does."""
+    factors = {label for label, coding in codings.items() if coding.kind != "matrix"}
+    return terms if terms.intercept else without_reference(terms, factors)
 
 
 def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: bool) -> Coding | None:

@@ -1,7 +1,7 @@
 """What a fit keeps of its formula, so that new data gets the same columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class NewRows:
     index: pd.Index
     offset: np.ndarray | None
     strata: Factor | None  # on the levels of the fit
+    extra: dict[str, np.ndarray] = field(default_factory=dict)  # the columns of each extra formula
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +49,8 @@ class Design:
     status_coding: StatusCoding
     left: Memory
     right: Memory
+    optional_intercept: bool = False  # whether `- 1` changes the columns, as it does in R's survreg
+    extra: dict[str, "Design"] = field(default_factory=dict)  # one-sided formulas on the same rows, by name
 
     @property
     def names(self) -> list[str]:
@@ -82,11 +85,11 @@ class Design:
     @property
     def variables(self) -> list[str]:
         """The columns that new data must have."""
-        return list(self.right.columns)
+        return list({name: None for design in (self, *self.extra.values()) for name in design.right.columns})
 
     @property
     def intercept(self) -> bool:
-        """False if the formula has `- 1` or `+ 0`. The columns are the same either way."""
+        """False if the formula has `- 1` or `+ 0`. That changes the columns only with `optional_intercept`."""
         return self.expanded.intercept
 
     def __repr__(self) -> str:
@@ -99,7 +102,10 @@ class Design:
         """The columns of the fit for `newdata`, which needs only `variables`."""
         scope = Scope(Table(newdata, "newdata"), check_env(env), self.right)
         covariates = Covariates(self.expanded, scope)
+        extra = {name: design.apply(newdata, env) for name, design in self.extra.items()}
         missing = covariates.missing
+        for rows in extra.values():
+            missing = missing | ~rows.complete
         covariates.conform(self.codings, ignore=missing)
         skip = missing if missing.any() else None
         x = covariates.matrix(self.codings, self.layout, None)
@@ -111,7 +117,8 @@ class Design:
             label = " + ".join(node.text for node in self.expanded.specials["strata"])
             codes = scope.recode(crossed, self.strata_levels, label, missing).values
             strata = Factor(np.where(missing, -1, codes), self.strata_levels)
-        return NewRows(x, ~missing, scope.table.index, covariates.offset(None, skip), strata)
+        columns = {name: rows.x for name, rows in extra.items()}
+        return NewRows(x, ~missing, scope.table.index, covariates.offset(None, skip), strata, columns)
 
     def response(self, newdata: Any, env: Mapping[str, Any] | None = None) -> Surv:
         """The response in every row of `newdata`, with its status read as it was at the fit."""
@@ -125,4 +132,5 @@ class Design:
     @classmethod
     def from_dict(cls, state: object, env: Mapping[str, Any] | None = None) -> "Design":
         """Rebuild a design from `to_dict`, taking the user's functions from `env`. Raises InputError if invalid."""
-        return cls(**storage.decode(state, check_env(env)))
+        fields = storage.decode(state, check_env(env))
+        return cls(**fields | {"extra": {name: cls(**other) for name, other in fields["extra"].items()}})

@@ -10,15 +10,15 @@ import pandas as pd
 
 from survstat.columns import Vector, as_vector, categorize, drop_unused, label, list_some, name_row
 from survstat.errors import FormulaError, InputError
-from survstat.formula.coding import Coding, choose_coding
+from survstat.formula.coding import Coding, choose_coding, drop_intercept
 from survstat.formula.design import Design, Factor
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.left_side import read_response
-from survstat.formula.matrix import Covariates, lay_out
+from survstat.formula.matrix import Covariates, Layout, lay_out
 from survstat.formula.scope import Memory, Scope, check_env
-from survstat.formula.syntax import parse
+from survstat.formula.syntax import parse, walk
 from survstat.formula.table import Table
-from survstat.formula.terms import dot_columns, expand
+from survstat.formula.terms import Terms, dot_columns, expand
 from survstat.response import Surv
 
 
@@ -38,6 +38,7 @@ class ModelFrame:
     n_zero_weight: int
     design: Design
     _scope: Scope = field(repr=False)
+    extra: dict[str, np.ndarray] = field(default_factory=dict)  # the columns of each extra formula
 
     def relearn(self, train: Any) -> np.ndarray:
         """`x` for all the frame's rows, with knots, centres and the like learnt from the rows in `train` alone.
@@ -65,11 +66,16 @@ def model_frame(
     weights: Any = None,
     subset: Any = None,
     env: Mapping[str, Any] | None = None,
+    optional_intercept: bool = False,
+    extra: Mapping[str, str] | None = None,
 ) -> ModelFrame:
     """Evaluate a formula on `data`, and drop the rows with missing values or zero weight.
 
     `specials` are those of "strata", "cluster" and "offset" that the fitter named `fitter` can honour. `weights` and
     `subset` are column names or arrays. As in R, knots, centres and the status coding are learnt from all the rows.
+
+    `optional_intercept` is for a model whose intercept `- 1` removes. `extra` names further, one-sided formulas, whose
+    missing values drop rows too.
     """
     parse(formula)
     table, env = Table(data), check_env(env)
@@ -96,9 +102,16 @@ def model_frame(
     for node in terms.specials.get("cluster", ()):
         cluster = categorize(evaluate_variable(node, transient))
         gaps.append((node.text, cluster.missing()))
+    weights_name = weights
     if weights is not None:
         weights = _read_weights(weights, table, unused)
         gaps.append(("weights", np.isnan(weights)))
+
+    others = {
+        name: Covariates(_one_sided(text, terms, table, (weights_name, subset)), Scope(table, env, Memory(), True))
+        for name, text in (extra or {}).items()
+    }
+    gaps += [gap for other in others.values() for gap in other.missing_by_variable()]
 
     missing = covariates.missing
     for _, gap in gaps:
@@ -113,11 +126,11 @@ def model_frame(
             raise InputError("no rows are left: weights is zero in every complete row")
 
     take = None if chosen is None and len(rows) == table.n else rows
-    codings = _choose_codings(covariates, take)
-    layout = lay_out(terms, codings, len(rows))
-    covariates.conform(codings, ignore=np.ones(table.n, dtype=bool))
-    x = covariates.matrix(codings, layout, take)
-    covariates.require_finite(x, layout, take, None)
+    x, coded = _columns(covariates, take, len(rows), optional_intercept)
+    columns, designs = {}, {}
+    for name, text in (extra or {}).items():
+        columns[name], parts = _columns(others[name], take, len(rows), False)
+        designs[name] = Design(text, *parts, (), status_coding, Memory(), others[name].scope.memory)
     strata = _groups(covariates.strata(), rows)
     strata_levels = strata.levels if strata else ()
     return ModelFrame(
@@ -131,9 +144,35 @@ def model_frame(
         index=table.index if take is None else table.index.take(rows),
         n_missing=(table.n if chosen is None else len(chosen)) - n_complete,
         n_zero_weight=n_complete - len(rows),
-        design=Design(formula, terms, codings, layout, strata_levels, status_coding, left.memory, right.memory),
+        design=Design(formula, *coded, strata_levels, status_coding, left.memory, right.memory, optional_intercept, designs),
         _scope=right,
+        extra=columns,
     )
+
+
+def _one_sided(formula: str, main: Terms, table: Table, reserved: Iterable[object]) -> Terms:
+    if parse(formula).left is not None:
+        raise FormulaError(f"{formula!r} must have nothing before its ~, as in '~ age'")
+    sources = [*filter(None, [main.response]), *chain(*main.specials.values())]
+    taken = [node.value for source in sources for node in walk(source) if node.kind == "name"]
+    terms = expand(formula, dot_columns(formula, table.positions, (*reserved, *taken)))
+    for nodes in terms.specials.values():
+        raise FormulaError(f"{nodes[0].text} belongs in the main formula, not in {formula!r}")
+    return terms
+
+
+def _columns(
+    covariates: Covariates, rows: np.ndarray | None, count: int, optional_intercept: bool
+) -> tuple[np.ndarray, tuple[Terms, dict[str, Coding], Layout]]:
+    """The design matrix of the rows used, and what makes the same columns again."""
+    codings = _choose_codings(covariates, rows)
+    if optional_intercept:
+        covariates.terms = drop_intercept(covariates.terms, codings)
+    layout = lay_out(covariates.terms, codings, count)
+    covariates.conform(codings, ignore=np.ones(covariates.scope.table.n, dtype=bool))
+    x = covariates.matrix(codings, layout, rows)
+    covariates.require_finite(x, layout, rows, None)
+    return x, (covariates.terms, codings, layout)
 
 
 def _choose_codings(covariates: Covariates, rows: np.ndarray | None) -> dict[str, Coding]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, from_codes
 from survstat.errors import InputError
-from survstat.formula.coding import CONTRASTS, Coding
+from survstat.formula.coding import CONTRASTS, Coding, drop_intercept
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.matrix import lay_out
 from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
@@ -37,6 +37,8 @@ def encode(design: "Design") -> dict[str, Any]:
         "status": {"censored": design.status_coding.censored, "levels": list(design.status_coding.levels)},
         "left": _encode_memory(design.left),
         "right": _encode_memory(design.right),
+        **({"optional_intercept": True} if design.optional_intercept else {}),
+        **({"extra": {name: encode(other) for name, other in design.extra.items()}} if design.extra else {}),
     }
 
 
@@ -106,12 +108,15 @@ def decode(state: object, env: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"the saved design is not valid: {error}") from error
 
 
-def _decode(saved: _Entry, env: Mapping[str, Any]) -> dict[str, Any]:
+def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> dict[str, Any]:
     formula = saved["formula"].value
-    saved["formula"].require(parse(formula).left is not None, "a formula with a response")
+    saved["formula"].require((parse(formula).left is None) == one_sided, "one-sided" if one_sided else "a formula with a response")
     terms = expand(formula, saved["dot"].strings())
     codings = {label: _decode_coding(entry) for label, entry in saved["codings"].items()}
     saved["codings"].require(codings.keys() <= terms.variables.keys(), "keyed by the variables of the formula")
+    optional = saved.value.get("optional_intercept") is True
+    terms = drop_intercept(terms, codings) if optional else terms
+    extra = saved["extra"].items() if "extra" in saved.value and not one_sided else []
     layout = lay_out(terms, codings, rows=0)
     saved["names"].require(saved["names"].strings() == layout.names, "the columns that the formula makes")
     strata, nodes = saved["strata"].strings(), terms.specials.get("strata", ())
@@ -129,6 +134,8 @@ def _decode(saved: _Entry, env: Mapping[str, Any]) -> dict[str, Any]:
         "status_coding": status,
         "left": left,
         "right": right,
+        "optional_intercept": optional,
+        "extra": {name: _decode(entry, env, one_sided=True) for name, entry in extra},
     }
 
 

@@ -1,8 +1,8 @@
 """R's algebra of terms: from the right side of a formula to an ordered list of products of variables."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -100,6 +100,16 @@ def expand(formula: str, dot: tuple[str, ...]) -> Terms:
         removed=tuple(node for i, node in enumerate(nodes) if i not in used),
         intercept=algebra.intercept,
     )
+
+
+def without_reference(terms: Terms, factors: Collection[str]) -> Terms:
+    """R's rule where there is no intercept: the first factor that would get contrasts gets a column for every level."""
+    for i, term in enumerate(terms.terms):
+        for j, label in enumerate(term.variables):
+            if term.contrasted[j] and label in factors:
+                changed = term._replace(contrasted=(*term.contrasted[:j], False, *term.contrasted[j + 1 :]))
+                return replace(terms, terms=(*terms.terms[:i], changed, *terms.terms[i + 1 :]))
+    return terms
 
 
 def _choose_contrasts(products: list[_Product]) -> list[tuple[bool, ...]]:

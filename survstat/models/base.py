@@ -6,7 +6,7 @@ import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -90,10 +90,11 @@ class Training:
     offset: np.ndarray | None
     strata: Factor | None
     cluster: Factor | None
+    extra: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
-        return cls(frame.x, frame.y, frame.weights, frame.index, frame.offset, frame.strata, frame.cluster)
+        return cls(frame.x, frame.y, frame.weights, frame.index, frame.offset, frame.strata, frame.cluster, frame.extra)
 
 
 Rows = Training | NewRows  # what a fit predicts for: both have x, index, offset and strata
