@@ -8,6 +8,8 @@ from survstat.models.anova import anova
 from survstat.models.base import Fit, load
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import mtlr
+from survstat.models.parametric.fit import SurvregFit
+from survstat.models.parametric.fitter import survreg
 from survstat.models.survdiff import SurvDiff, survdiff
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.fitter import survfit
@@ -32,6 +34,7 @@ __all__ = [
     "SurvDiff",
     "SurvFit",
     "SurvivalCurves",
+    "SurvregFit",
     "__version__",
     "anova",
     "create_folds",
@@ -42,4 +45,5 @@ __all__ = [
     "plotcurves",
     "survdiff",
     "survfit",
+    "survreg",
 ]

@@ -133,4 +133,5 @@ class Design:
     def from_dict(cls, state: object, env: Mapping[str, Any] | None = None) -> "Design":
         """Rebuild a design from `to_dict`, taking the user's functions from `env`. Raises InputError if invalid."""
         fields = storage.decode(state, check_env(env))
-        return cls(**fields | {"extra": {name: cls(**other) for name, other in fields["extra"].items()}})
+        fields["extra"] = {name: cls(**other) for name, other in fields["extra"].items()}
+        return cls(**fields)

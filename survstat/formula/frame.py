@@ -144,7 +144,9 @@ def model_frame(
         index=table.index if take is None else table.index.take(rows),
         n_missing=(table.n if chosen is None else len(chosen)) - n_complete,
         n_zero_weight=n_complete - len(rows),
-        design=Design(formula, *coded, strata_levels, status_coding, left.memory, right.memory, optional_intercept, designs),
+        design=Design(
+            formula, *coded, strata_levels, status_coding, left.memory, right.memory, optional_intercept, designs
+        ),
         _scope=right,
         extra=columns,
     )

@@ -1,0 +1,102 @@
+"""Curves from a parametric family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.base import SurvivalCurves
+from survstat.curves.distributions import Distribution
+from survstat.losses.parametric.family import Kind
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+# For rows picked by position, the covariance of their parameters, as parameters x parameters x rows.
+Covariance = Callable[[np.ndarray], np.ndarray]
+_CELLS = 1_000_000  # of temporary arrays
+
+
+class ParametricCurves(SurvivalCurves):
+    """Each row has parameters of its own: `theta` is parameters x rows. With `covariance`, the curves have bands."""
+
+    _conf_type = "log-log"
+
+    def __init__(
+        self,
+        index: pd.Index,
+        times: np.ndarray,
+        distribution: Distribution,
+        theta: np.ndarray,
+        covariance: Covariance | None = None,
+        positions: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(index, times)
+        self._distribution, self._theta, self._covariance = distribution, theta, covariance
+        self._positions = np.arange(len(index)) if positions is None else positions
+
+    def _exp(self, kind: Kind, times: np.ndarray) -> np.ndarray:
+        logs = self._distribution.logs(kind, times, self._theta)
+        with np.errstate(over="ignore"):
+            return np.exp(logs, out=logs)
+
+    def _survival(self, times: np.ndarray) -> np.ndarray:
+        return self._exp(Kind.SURVIVAL, times)
+
+    def _density(self, times: np.ndarray) -> np.ndarray:
+        return self._exp(Kind.DENSITY, times)
+
+    def _hazard(self, times: np.ndarray) -> np.ndarray:
+        return self._exp(Kind.HAZARD, times)
+
+    def _cumhaz(self, times: np.ndarray) -> np.ndarray:
+        return 0.0 - self._distribution.logs(Kind.SURVIVAL, times, self._theta)
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return self._distribution.outer(self._distribution.quantile(np.log(levels), self._theta))
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        start, stop = (np.broadcast_to(end[0], len(self)) for end in (start, stop))
+        return self._distribution.area(start, stop, self._theta)[None]
+
+    def _take(self, rows: np.ndarray | slice) -> ParametricCurves:
+        theta, positions = self._theta[:, rows], self._positions[rows]
+        return ParametricCurves(self.index[rows], self.times, self._distribution, theta, self._covariance, positions)
+
+    def _error(self, inner: np.ndarray) -> np.ndarray:
+        """The standard error of log S by the delta method, at times on the kernel's scale."""
+        assert self._covariance is not None
+        size, inner = len(self._theta), np.broadcast_to(inner, (len(inner), len(self)))
+        variance, step = np.empty(inner.shape), max(_CELLS // (size * (size + len(inner))), 1)
+        for rows in (slice(first, first + step) for first in range(0, len(self), step)):
+            slopes = self._distribution.evaluate(Kind.SURVIVAL, inner[:, rows], self._theta[:, rows], True)[1:]
+            with np.errstate(all="ignore"):
+                pulled = np.einsum("jki,kti->jti", self._covariance(self._positions[rows]), slopes)
+                variance[:, rows] = np.einsum("jti,jti->ti", pulled, slopes)
+        return np.sqrt(np.maximum(variance, 0))
+
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        if self._covariance is None:
+            return super()._log_error(times)
+        return np.where(self._cumhaz(times) == 0, 0, self._error(self._distribution.inner(times)))
+
+    def _quantile_error(self, inner: np.ndarray) -> np.ndarray:
+        """The standard error of the quantiles that lie at these times, all on the kernel's scale."""
+        with np.errstate(all="ignore"):
+            return self._error(inner) / np.exp(self._distribution.evaluate(Kind.HAZARD, inner, self._theta))
+
+    def mean(self) -> np.ndarray:
+        """The mean time of each row, which a heavy tail can make infinite."""
+        if self._distribution.positive or self._distribution.expectation is None:
+            return super().mean()
+        return self._distribution.expectation(self._theta)
+
+    def rmst(self, tau: ArrayLike) -> np.ndarray:
+        """The restricted mean time E[min(T, tau)] of each row. Negative times count, in a family that has them."""
+        if self._distribution.positive:
+            return super().rmst(tau)
+        return self.mean() - self._area(self._each("tau", tau), self._horizon())[0]

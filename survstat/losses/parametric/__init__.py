@@ -1,0 +1,1 @@
+"""Parametric families, and the one likelihood that serves them all."""

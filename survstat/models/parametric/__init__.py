@@ -1,0 +1,1 @@
+"""Parametric regression: survreg."""

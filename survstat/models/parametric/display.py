@@ -1,0 +1,83 @@
+"""What a parametric fit prints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat.report import Summary, format_column, format_p, listing
+
+if TYPE_CHECKING:
+    from survstat.models.parametric.fit import SurvregFit
+
+
+def _model(fit: SurvregFit) -> dict[str, str]:
+    """The family's settings."""
+    facts = {name: other.formula for name, other in fit.design.extra.items()}
+    facts = {"Ancillary": "; ".join(f"{name} {text.strip()}" for name, text in facts.items())} if facts else {}
+    if fit.dist == "t":
+        facts["Degrees of freedom"] = f"{fit._settings['df']:g}"
+    if fit.dist == "piecewise":
+        facts["Breaks"] = listing([f"{time:.4g}" for time in fit.breaks], 12) or "none"
+    if fit.dist == "spline":
+        facts["Knots"] = "at times " + listing([f"{time:.4g}" for time in np.exp(fit.knots)], 12)
+        facts["Scale"] = fit._settings["scale"]
+    if fit._entry.classic:
+        scale = fit.scale
+        if isinstance(scale, pd.Series):
+            facts["Scale"] = listing([f"{level}: {value:.3g}" for level, value in scale.items()], 8)
+        else:
+            where = " where the ancillary columns are 0" if fit.design.extra else ""
+            facts["Scale"] = f"{scale:.3g}{where}" if fit._fixed_scale is None else f"fixed at {scale:g}"
+    return facts
+
+
+def _notes(fit: SurvregFit) -> list[str]:
+    notes = fit._coefficient_notes()
+    if fit._ratio_rows:
+        meaning = {
+            "time ratio": " Above 1, events come later.",
+            "hazard ratio": " Above 1, events come sooner.",
+            "rate ratio": " Above 1, events come sooner: the time ratio is exp(-coef).",
+        }
+        if fit.ratio_name:
+            notes[0] += meaning.get(fit.ratio_name, "")
+        elif fit._entry.classic:
+            notes.insert(0, "A coefficient is a difference in time, not a ratio.")
+        else:
+            notes.insert(0, "A coefficient is a difference in the probit of an event by any time, not a ratio.")
+        if fit.design.extra and fit.ratio_name:
+            notes.insert(1, "That holds only between rows with the same ancillary columns.")
+        elif fit._entry.title in ("Weibull", "Exponential", "Rayleigh"):
+            notes.insert(1, "The hazard ratio is exp(-coef / scale).")
+    if fit.dist == "piecewise" and len(fit.breaks):
+        notes.append("piece2 is the log of the second piece's hazard over the first's, and so on.")
+    if fit.robust:
+        notes.append("The likelihood-ratio test assumes independent rows; the standard errors do not.")
+    return notes
+
+
+def summarise(fit: SurvregFit, level: float, brief: bool = False) -> Summary:
+    table, test = fit._coefficients(level), fit.lr_test
+    facts = fit._facts() | _model(fit)
+    facts["Log-likelihood"] = f"{fit.loglik:,.1f} (intercept only {fit.null_loglik:,.1f}); AIC {fit.aic:,.1f}"
+    if test.df > 0 and test.chisq > -1e-6:
+        facts["Likelihood ratio"] = str(test._replace(chisq=max(test.chisq, 0)))
+    if not (brief and fit.converged):
+        facts["Iterations"] = f"{fit.iterations}" + ("" if fit.converged else "; did not converge")
+
+    cells = {
+        "Value": format_column(table["coef"].to_numpy(), 4),
+        "Std. Error": format_column(table["se"].to_numpy(), 3),
+    }
+    if fit.robust:
+        cells["(Naive SE)"] = format_column(table["naive_se"].to_numpy(), 3)
+    cells |= {"z": ["NA" if np.isnan(z) else f"{z:.2f}" for z in table["z"]], "p": [format_p(p) for p in table["p"]]}
+    if fit.ratio_name and fit._ratio_rows:
+        shared = fit._coefficient_cells(table, None if brief else level)
+        cells |= {name: shared[name].tolist() for name in shared if name.startswith(("exp", "lower", "upper"))}
+    title = f"{fit._entry.title} regression"
+    notes = _notes(fit)[: 1 + bool(fit.design.extra)] if brief and fit._ratio_rows else _notes(fit)
+    return Summary(title, facts, [pd.DataFrame(cells, table.index)], notes, coefficients=table)

@@ -1,0 +1,184 @@
+"""The formula layer of survreg."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat.arguments import flag, numbers, whole
+from survstat.errors import FormulaError, InputError, warn
+from survstat.formula import ModelFrame, model_frame
+from survstat.losses.parametric.family import Kind
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.parametric.families import Entry, entry_of
+from survstat.models.parametric.fit import SurvregFit
+from survstat.models.parametric.layout import Layout, lay_out
+from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale, read_settings
+from survstat.models.parametric.problem import Problem, null_layout
+from survstat.models.regression import report_trouble
+from survstat.optimize.features import check_magnitude
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MOST_PARAMETERS = 5000
+
+
+def survreg(
+    formula: str,
+    data: Any,
+    dist: str = "weibull",
+    *,
+    scale: float | str | None = None,
+    anc: Mapping[str, str] | None = None,
+    parms: float | Mapping[str, float] | None = None,
+    breaks: ArrayLike | None = None,
+    k: int | None = None,
+    knots: ArrayLike | None = None,
+    bknots: ArrayLike | None = None,
+    robust: bool | None = None,
+    init: ArrayLike | None = None,
+    maxit: int = 500,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    n_jobs: int | None = None,
+) -> SurvregFit:
+    """Fit a parametric survival model by maximum likelihood.
+
+    Every family takes right, left and interval censoring, delayed entry, `strata()`, `offset()` and `cluster()`.
+
+    Args:
+        formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ age + sex".
+        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        dist: One of R's families: weibull, exponential, rayleigh, lognormal, loglogistic, gaussian, logistic, extreme
+            and t. Or gamma, gengamma, gompertz, piecewise (exponential) or spline (Royston-Parmar).
+        scale: For R's families, a value at which to fix the scale. For a spline: "hazard", "odds" or "normal".
+        anc: Formulas for the other parameters, such as {"shape": "~ sex"}.
+        parms: The degrees of freedom of t; by default 4.
+        breaks: Where the pieces of "piecewise" meet; by default at quantiles of the event times.
+        k: The number of inner knots of "spline", at quantiles of the log event times; by default 0.
+        knots: The inner knots themselves, as log times.
+        bknots: The two boundary knots, as log times; by default the first and the last event.
+        robust: Whether the variance is the sandwich estimate. By default it is if the formula has `cluster()`.
+        init: Where to start: values for the formula's coefficients, or for every row of `vcov`.
+        maxit: The most iterations.
+        weights: Case weights, as a column name or an array. A weight of 2 counts as two rows.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formulas name.
+        n_jobs: The number of threads; by default, every core. Results do not depend on it.
+    """
+    given = dict(locals())
+    dist, anc, team, maxit = read_dist(given), read_anc(anc), Team(n_jobs), whole("maxit", maxit, least=0)
+    fixed, passed = read_scale(dist, scale), {name: given[name] for name in ("weights", "subset", "env")}
+    specials = ("strata", "cluster", "offset")
+    frame = model_frame(
+        formula, data, fitter="survreg", specials=specials, optional_intercept=True, extra=anc, **passed
+    )
+    robust = frame.cluster is not None if robust is None else flag("robust", robust)
+    _check_response(frame, dist)
+    settings = read_settings(dist, given, frame.y)
+    entry, design = entry_of(dist, settings), frame.design
+    check_anc(dist, entry, anc, fixed)
+    _check_design(frame, fixed, robust)
+    training = Training.of(frame)
+    layout, names = lay_out(entry, design, fixed, training)
+    if len(names) > MOST_PARAMETERS:
+        raise InputError(f"the model has {len(names):,} parameters, and survreg's limit is {MOST_PARAMETERS:,}")
+    start = None if init is None else np.atleast_1d(numbers("init", init))
+    located = sum(part.size for part in layout.parts if part.parameter == 0)
+    if start is not None and start.shape not in ((located,), (len(names),)):
+        raise InputError(f"init must have {located} values, or {len(names)} to set every parameter, not {start.size}")
+
+    with team:
+        problem = Problem(entry, frame.y, frame.weights, null_layout(layout), team, maxit)
+        optimum, spread = problem.solve(layout, start, robust, None if frame.cluster is None else frame.cluster.codes)
+    span = _span(frame, entry)
+    if dist == "spline" and optimum.converged:
+        _check_rising(entry, layout, optimum.parameters, np.array(settings["knots"]))
+    return SurvregFit(
+        call=describe_call(survreg, given),
+        counts=Counts.of(frame),
+        converged=report_trouble("survreg", optimum, names),
+        design=design,
+        dist=dist,
+        loglik=-float(optimum.value),
+        null_loglik=-float(problem.null.value),
+        iterations=optimum.iterations,
+        _training=training,
+        _names=tuple(names),
+        _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
+        _covariance=optimum.covariance if spread is None else spread,
+        _naive_covariance=None if spread is None else optimum.covariance,
+        _settings=settings,
+        _fixed_scale=fixed,
+        _null_df=int(np.count_nonzero(~problem.null.aliased)),
+        _span=span,
+        _means=frame.x.mean(axis=0),
+    )
+
+
+def _check_response(frame: ModelFrame, dist: str) -> None:
+    y = frame.y
+    if y.cause is not None:
+        raise InputError(
+            f"{y.status_name} is categorical, which means competing risks, and survreg does not fit those: "
+            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
+        )
+    if not y.event.any():
+        raise InputError(f"there are no events: by {y.status_name}, all {len(y):,} rows used are right-censored")
+    largest = np.abs(y.time).max()
+    if largest > 1e100 or 0 < largest < 1e-100:
+        raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
+    if dist in ("gaussian", "logistic", "extreme", "t"):
+        return
+    for name, times in ((y.time_name, y.time), ("the entry time", y.entry)):
+        if times is not None and times.min() < 0:
+            row = int(np.argmax(times < 0))
+            raise InputError(
+                f"{name} is negative ({times[row]:g}) in row {frame.rows[row]}, but dist={dist!r} needs times from 0; "
+                "'gaussian', 'logistic', 'extreme' and 't' take any"
+            )
+    zero = y.upper == 0
+    if dist in ("gompertz", "piecewise"):  # these have a finite density at 0
+        zero &= y.lower < 0
+    if zero.any():
+        raise InputError(
+            f"{y.time_name} is 0 in row {frame.rows[zero.argmax()]}, but dist={dist!r} needs events to come after 0. "
+            "Give such a row half the unit of time, or left-censor it at one unit with type='interval2'"
+        )
+
+
+def _check_design(frame: ModelFrame, scale: float | None, robust: bool) -> None:
+    design = frame.design
+    if frame.strata is not None and scale is not None:
+        raise FormulaError(f"strata() gives each stratum a scale, but the scale is fixed at {scale:g}")
+    if frame.cluster is not None and not robust:
+        raise InputError("robust=False would ignore cluster(): remove one of them")
+    check_magnitude(frame.x, design.names)
+    for name, other in design.extra.items():
+        if not other.intercept:
+            raise FormulaError(f"anc[{name!r}] cannot do without its intercept")
+        check_magnitude(frame.extra[name], other.names)
+
+
+def _span(frame: ModelFrame, entry: Entry) -> tuple[float, float]:
+    """The first and the last time at which curves are shown by default."""
+    times = frame.y.time
+    last = times.max() if frame.y.type != "interval" else max(times.max(), frame.y.upper[frame.y.event].max())
+    first = 0.0 if entry.distribution.positive else min(float(times.min()), 0.0)
+    return first, float(last) if last > first else first + 1
+
+
+def _check_rising(entry: Entry, layout: Layout, coefficients: np.ndarray, knots: np.ndarray) -> None:
+    grid = np.linspace(knots[0], knots[-1], 100)[:, None]
+    theta = layout.take(slice(None, None, layout.n // 200 + 1)).scores(coefficients)
+    falling = (entry.distribution.evaluate(Kind.HAZARD, grid, theta) == -np.inf).any(axis=1)
+    if falling.any():
+        warn(
+            f"the spline has a negative hazard near time {np.exp(np.median(grid[falling])):.4g}, where no event was "
+            "seen, so its survival curve rises there: use fewer knots"
+        )
