@@ -1,0 +1,239 @@
+"""Cox's partial likelihood as a function of one raw score a row. Rows stay in the caller's order."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.losses.cox_exact import Chains
+from survstat.losses.cox_sums import RiskSums
+from survstat.ordering import group_order, new_times, order_of
+from survstat.response import Surv
+
+TIES = ("efron", "breslow", "exact")
+MOST_EXACT_WORK = 200_000_000  # rows at risk x tied events
+MOST_EXACT_ROWS = 20_000_000  # in the risk sets of tied times, with delayed entry
+_NARROW = 200  # scores that span less than this share one scale
+_LAYER_CELLS = 4_000_000
+
+
+class Layer(NamedTuple):
+    """The slots whose denominators fit in floating point on one scale. Usually that is all of them."""
+
+    risk: np.ndarray  # exp(score - shift), by row
+    inverse: np.ndarray  # 1 / the sum of weight * risk, by slot; 0 in other layers' slots
+    shift: float | np.ndarray  # by slot
+
+
+class Evaluation(NamedTuple):
+    """The loss at some scores."""
+
+    value: float  # minus the log partial likelihood; infinite if the scores are too far apart to evaluate
+    gradient: np.ndarray  # by row: weight * (expected - event)
+    expected: np.ndarray  # each row's expected number of events
+    scores: np.ndarray
+    layers: list[Layer]
+
+
+class CoxLoss:
+    """What depends on the response alone. It does not change, so threads may share it.
+
+    A *cell* is a distinct time of a stratum, in order of stratum and time. A *slot* is one denominator: a cell with
+    events has one, or under Efron's rule one for each event.
+
+    Args:
+        y: Right-censored rows, perhaps with delayed entry, and none missing.
+        strata: Codes from 0, with none unused.
+        weights: Positive case weights. Exact ties take none.
+        ties: One of `TIES`.
+
+    Attributes:
+        cell: The cell in which each row ends.
+        times, deaths: The time of each cell, and its number of events.
+        cell_starts: The first cell of each stratum, then the number of cells.
+        slot_starts: The first slot of each cell, then the number of slots.
+        slot_events: The weight of the events in each slot.
+        sums: Sums over the rows in each slot, and over the slots of each row.
+    """
+
+    def __init__(
+        self, y: Surv, strata: np.ndarray | None = None, weights: np.ndarray | None = None, ties: str = "efron"
+    ) -> None:
+        n = len(y)
+        self.ties, self.strata, self.event = ties, strata, y.event
+        self.weights = np.ones(n) if weights is None else np.ascontiguousarray(weights, dtype=float)
+        self.observed = self.event * self.weights
+        self._least = 1e-100 * (1.0 if weights is None else float(self.weights.min()))
+        cells, self.times, self.cell_starts = _cells(y, strata)
+        self.cell, dead = cells[:n], np.flatnonzero(self.event)
+        dead_cells = self.cell[dead]
+        self.deaths = np.bincount(dead_cells, minlength=len(self.times)).astype(np.int32)
+        slots = self.deaths if ties == "efron" else np.minimum(self.deaths, 1)
+        self.slot_starts = np.zeros(len(slots) + 1, dtype=np.int32)
+        np.cumsum(slots, out=self.slot_starts[1:])
+        n_slots = int(self.slot_starts[-1])
+        if weights is None and ties == "efron":
+            self.slot_events = np.ones(n_slots)
+        else:
+            totals = np.bincount(dead_cells, self.weights[dead], len(slots))
+            self.slot_events = np.repeat(totals / np.maximum(slots, 1), slots)
+
+        self._starts = self.slot_starts[self.cell_starts].astype(np.intp)
+        last, opening = self.slot_starts[1:].take(self.cell), 0 if strata is None else self._starts[strata]
+        first = None
+        if y.entry is not None:
+            # Rounding must not close a row's own interval.
+            first = self.slot_starts[np.minimum(cells[n:] + 1, self.cell)]
+            first = None if (first == opening).all() else first
+        self._chains = self._tied_sets(first, last) if ties == "exact" and self.deaths.max() > 1 else None
+
+        tied, tied_slots, shares = np.empty(0, dtype=np.int32), np.empty(0, dtype=np.int32), None
+        if ties == "efron" and n_slots > np.count_nonzero(slots):
+            tied = dead[self.deaths[dead_cells] > 1].astype(np.int32)
+            last[tied] = tied_slots = self.slot_starts[self.cell[tied]]
+            shares = (np.repeat(self.slot_starts[1:], slots) - np.arange(n_slots)) / np.repeat(slots, slots)
+        if first is None and strata is not None:
+            last[last == opening] = 0
+        self.sums = RiskSums(first, last, self._starts, tied, tied_slots, shares)
+
+    def _tied_sets(self, first: np.ndarray | None, last: np.ndarray) -> Chains:
+        """Hand the slots that have tied events over to the exact recursion."""
+        is_tied = self.slot_events > 1
+        deaths = self.slot_events[is_tied].astype(np.intp)
+        self.slot_events[is_tied] = 0
+        rank = np.concatenate([[0], is_tied.cumsum()])  # tied slots before each slot
+        low = rank[self._starts[0 if self.strata is None else self.strata] if first is None else first]
+        count = rank[last] - low
+        rows = np.flatnonzero(count)
+        if first is None:  # a stratum's sets are nested, so its rows join one chain from the latest to the earliest
+            sets = rank[last[rows]] - 1
+        else:
+            _require_within(int(count.sum()), MOST_EXACT_ROWS, "rows at risk, summed over the tied times")
+            rows = np.repeat(np.arange(len(last)), count)
+            sets = np.arange(len(rows)) - (count.cumsum() - count - low)[rows]
+        rows = rows[group_order(np.arange(len(rows)), sets)[::-1]]
+        members = np.bincount(sets, minlength=len(deaths))
+        ends = np.append(members[::-1].cumsum()[::-1], 0)
+        sizes = np.zeros(len(rows), dtype=np.intp)
+        sizes[ends[:-1] - 1] = deaths
+        starts = np.unique(ends[rank[self._starts]] if first is None else ends)
+        work = int(np.maximum.reduceat(sizes, starts[:-1]) @ np.diff(starts))
+        _require_within(work, MOST_EXACT_WORK, "rows at risk x tied events")
+        return Chains(rows, starts, sizes, len(last))
+
+    @cached_property
+    def slot_cell(self) -> np.ndarray:
+        """The cell of each slot."""
+        return np.repeat(np.arange(len(self.times), dtype=np.int32), np.diff(self.slot_starts))
+
+    def __call__(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and the gradient."""
+        return self.evaluate(scores)[:2]
+
+    def evaluate(self, scores: np.ndarray) -> Evaluation:
+        scores = np.ascontiguousarray(scores, dtype=float)
+        top = float(scores.max())
+        if top - float(scores.min()) < _NARROW:
+            value, risk, inverse, expected = self.sums.denominators(scores, top, self.weights, self.slot_events, 0)
+            value, layers = value + top * self._total_events, [Layer(risk, inverse, top)]
+        else:
+            value, expected, layers = self._in_layers(scores)
+        if value < np.inf:
+            if self._chains is not None:
+                more, chosen, _ = self._chains.evaluate(scores)
+                value, expected = value + more, expected + chosen
+            value -= float(self.observed @ scores)
+        gradient = expected * self.weights
+        gradient -= self.observed
+        return Evaluation(value, gradient, expected, scores, layers)
+
+    @cached_property
+    def _total_events(self) -> float:
+        return float(self.slot_events.sum())
+
+    def _in_layers(self, scores: np.ndarray) -> tuple[float, np.ndarray, list[Layer]]:
+        """Scale by each stratum's highest score, and repeat for the slots in which every risk then underflows."""
+        n, layers = len(scores), list[Layer]()
+        value, expected, events = 0.0, np.zeros(n), self.slot_events.copy()
+        strata = np.zeros(n, dtype=np.intp) if self.strata is None else self.strata
+        while events.any():
+            if len(layers) >= max(_LAYER_CELLS // max(n, 4000), 16) or not np.isfinite(scores).all():
+                return np.inf, expected, []
+            live = np.where(self.sums.collect(events) > 0, scores, -np.inf)
+            tops = np.full(len(self._starts) - 1, scores.min())
+            np.maximum.at(tops, strata, live)
+            more, risk, inverse, part = self.sums.denominators(
+                live - tops[strata], 0, self.weights, events, self._least
+            )
+            layers.append(Layer(risk, inverse, shift := np.repeat(tops, np.diff(self._starts))))
+            done = inverse > 0
+            value, expected = value + more + float(events[done] @ shift[done]), expected + part
+            events[done] = 0
+        return value, expected, layers
+
+    def exposure(self, at: Evaluation, values: np.ndarray) -> np.ndarray:
+        """For each row, the sum over its slots of its expected events there times the slot's value."""
+        total = np.zeros(len(at.scores))
+        for layer in at.layers:
+            total += layer.risk * self.sums.collect(values * self.slot_events * layer.inverse)
+        return total
+
+    def curvature(self, at: Evaluation) -> np.ndarray:
+        """The diagonal of the Hessian in the scores. With exact ties it is an upper bound."""
+        diagonal = at.expected * self.weights
+        for risk, inverse, _ in at.layers:
+            diagonal -= (risk * self.weights) ** 2 * self.sums.collect(self.slot_events * inverse**2, True)
+        return np.maximum(diagonal, 0)
+
+    def weighted(self, at: Evaluation) -> list[Layer]:
+        """The layers with the case weights in their risks, as `means` takes them."""
+        return [layer._replace(risk=layer.risk * self.weights) for layer in at.layers]
+
+    def means(self, layers: list[Layer], column: np.ndarray, centre: float, out: np.ndarray) -> None:
+        """Write the risk-weighted mean of column - centre in each slot.
+
+        For columns x and z with means m and n, the Hessian is sum(weights * expected * x * z) less
+        sum(slot_events * m * n), and with exact ties also has `exact_terms`.
+        """
+        for i, (risk, inverse, _) in enumerate(layers):
+            part = np.empty_like(out) if i else out
+            self.sums.spread(column, centre, risk, part)
+            part *= inverse
+            if i:
+                out += part
+        if not layers:
+            out[:] = 0
+
+    def exact_terms(self, at: Evaluation, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(c, t) for a column x. With (d, u) for z, exact ties add x @ d + z @ c - t @ u to the Hessian."""
+        if self._chains is None:
+            return np.zeros(len(column)), np.zeros(0)
+        return self._chains.evaluate(at.scores, column)[1:]
+
+
+def _require_within(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise InputError(f"ties='exact' would need {size:,} {what}, above the limit of {limit:,}: use ties='efron'")
+
+
+def _cells(y: Surv, strata: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cell of each row's end and then of each entry, the cells' times, and where each stratum's cells start."""
+    order, times = order_of(y.lower if y.entry is None else np.concatenate([y.lower, y.entry]))
+    early = int(times.searchsorted(-np.inf, "right"))  # an entry at minus infinity
+    new = new_times(times[early:])
+    if early:
+        new = np.concatenate([np.arange(early) == 0, new])
+    if strata is not None:
+        codes = strata if y.entry is None else np.tile(strata, 2)
+        by_stratum = group_order(order, codes)
+        order, times = order[by_stratum], times[new][new.cumsum() - 1][by_stratum]
+        openings = np.concatenate([[0], np.bincount(codes).cumsum()[:-1]])
+        np.not_equal(times[1:], times[:-1], out=new[1:])
+        new[openings] = True
+    ranks = new.cumsum(dtype=np.int32)
+    ranks -= 1
+    cells = np.empty_like(ranks)
+    cells[order] = ranks
+    starts = np.array([0, ranks[-1] + 1]) if strata is None else np.append(ranks[openings], ranks[-1] + 1)
+    return cells, times[new], starts.astype(np.intp)

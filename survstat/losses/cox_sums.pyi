@@ -1,0 +1,21 @@
+import numpy as np
+
+def running_sums(values: np.ndarray, starts: np.ndarray) -> None: ...
+
+class RiskSums:
+    n_rows: int
+    n_slots: int
+    def __init__(
+        self,
+        first: np.ndarray | None,
+        last: np.ndarray,
+        starts: np.ndarray,
+        tied_rows: np.ndarray,
+        tied_slots: np.ndarray,
+        shares: np.ndarray | None,
+    ) -> None: ...
+    def spread(self, values: np.ndarray, centre: float, factor: np.ndarray, out: np.ndarray) -> None: ...
+    def collect(self, values: np.ndarray, squared: bool = False) -> np.ndarray: ...
+    def denominators(
+        self, scores: np.ndarray, shift: float, weights: np.ndarray, events: np.ndarray, least: float
+    ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]: ...

@@ -1,0 +1,327 @@
+"""A fitted Cox model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, flag, number
+from survstat.curves import SurvivalCurves
+from survstat.curves.step import Steps
+from survstat.errors import InputError
+from survstat.losses.cox import TIES, CoxLoss
+from survstat.models.base import PREDICTIONS, Env, Rows
+from survstat.models.cox import display, predictions, residuals
+from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
+from survstat.models.cox.passes import Scores, indicators
+from survstat.models.cox.problem import CoxProblem, team_for
+from survstat.models.regression import ChiSquare, RegressionFit, sandwich
+from survstat.report import Summary
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class Centres(NamedTuple):
+    """What R's predictions are relative to."""
+
+    sample: np.ndarray  # the columns' means, but 0 for an indicator
+    strata: np.ndarray  # the columns' weighted means in each stratum; no rows without strata
+    offset: np.ndarray  # the offset's mean, then its weighted mean
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CoxFit(RegressionFit):
+    """What `coxph` returns.
+
+    Attributes:
+        ties: How tied events were handled.
+        ridge: The penalty. `loglik` does not include it.
+        null_loglik: The log partial likelihood at `init`, which by default is all zeros.
+    """
+
+    kind: ClassVar[str] = "coxph"
+
+    ties: str
+    ridge: float
+    null_loglik: float
+    _init: np.ndarray
+    _centre: np.ndarray  # the scores are of x less this
+    _df: float
+    _n_jobs: int | None = None
+    _loaded: dict[str, Any] | None = None  # the cached properties that a saved model cannot work out from rows
+
+    def __post_init__(self) -> None:
+        vars(self).update(self._loaded or {})
+        super().__post_init__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_loss"}
+
+    @property
+    def ratio_name(self) -> str:
+        return "hazard ratio"
+
+    @property
+    def df(self) -> float:
+        """The number of coefficients estimated, or with a ridge penalty their effective number."""
+        return self._df if self.ridge else super().df
+
+    @property
+    def means(self) -> pd.Series:
+        """Where the linear predictor is 0: each column's mean, but 0 for a column of only -1, 0 and 1."""
+        return pd.Series(self._centres.sample, list(self._names), name="mean", copy=True)
+
+    @property
+    def linear_predictors(self) -> pd.Series:
+        """(x - means) @ coef + offset, for the rows used."""
+        rows = self._rows("linear_predictors")
+        return pd.Series(self._scores(rows, self._centres.sample) + self._centres.offset[0], rows.index, name="lp")
+
+    @property
+    def lr_test(self) -> ChiSquare:
+        """The likelihood-ratio test against `init`."""
+        return ChiSquare(2 * (self.loglik - self.null_loglik), self.df)
+
+    @property
+    def score_test(self) -> ChiSquare:
+        """The score test at `init`. For one factor, it is the log-rank test."""
+        return ChiSquare(float(self._score_tests[0]), super().df)
+
+    @property
+    def robust_score_test(self) -> ChiSquare | None:
+        """The score test with the sandwich variance, if the fit is robust."""
+        return ChiSquare(float(self._score_tests[1]), super().df) if self.robust else None
+
+    @property
+    def _likelihood_name(self) -> str:
+        strata = " + ".join(sorted(node.text for node in self.design.expanded.specials.get("strata", ())))
+        return f"coxph with {self.ties} ties" + (f" and {strata}" if strata else "")
+
+    @cached_property
+    def _beta(self) -> np.ndarray:
+        return np.nan_to_num(self._parameters)
+
+    def _loss_for(self, ties: str) -> CoxLoss:
+        rows = self._rows("this")
+        return CoxLoss(rows.y, None if rows.strata is None else rows.strata.codes, rows.weights, ties)
+
+    @cached_property
+    def _loss(self) -> CoxLoss:
+        """The loss behind residuals and curves. As in R, after exact ties that is Breslow's."""
+        return self._loss_for("efron" if self.ties == "efron" else "breslow")
+
+    @contextmanager
+    def _problem(self, wanted: str, exact: bool = False, columns: int | None = None) -> Iterator[CoxProblem]:
+        rows = self._rows(wanted)
+        loss = self._loss_for("exact") if exact and self.ties == "exact" else self._loss
+        with team_for(rows.x, self._n_jobs) as team:
+            yield CoxProblem(loss, rows.x[:, :columns], rows.offset, team, self._centre[:columns])
+
+    @cached_property
+    def _score_tests(self) -> np.ndarray:
+        kept, cluster = ~np.isnan(self._parameters), self._rows("the score test").cluster
+        with self._problem("the score test", exact=True) as problem:
+            score = problem.products(problem.at(self._init).gradient)[kept]
+            spreads = [problem.information(self._init)]
+            if self.robust:
+                shares = problem.score_residuals(self._init)
+                shares *= problem.loss.weights
+                spreads.append(sandwich(np.eye(len(kept)), shares, None if cluster is None else cluster.codes))
+            return np.array([residuals.quadratic(score, spread[np.ix_(kept, kept)]) for spread in spreads])
+
+    def _nested_logliks(self) -> list[tuple[float, float]]:
+        results = []
+        for count in self.design.assign.searchsorted(np.arange(len(self.terms))).tolist():
+            with self._problem("anova", exact=True, columns=count) as problem:
+                results.append(problem.fit(np.zeros(count), self.ridge)[1:])
+        return [*results, (self.loglik, self.df)]
+
+    @cached_property
+    def _centres(self) -> Centres:
+        rows = self._rows("the means")
+        columns, weights = np.ascontiguousarray(rows.x.T), self._loss.weights
+        sample, strata = self._centre, np.zeros((0, len(columns)))
+        if rows.weights is not None and rows.y.entry is None:  # R's start-stop fitter does not weight its means
+            sample = columns @ weights / weights.sum()
+        if rows.strata is not None:
+            totals = np.bincount(rows.strata.codes, weights)
+            sums = [np.bincount(rows.strata.codes, column * weights) for column in columns]
+            strata = (np.reshape(sums, (len(columns), len(totals))) / totals).T
+        offset = [0, 0] if rows.offset is None else [rows.offset.mean(), np.average(rows.offset, weights=weights)]
+        return Centres(np.where(indicators(columns), 0.0, sample), strata, np.array(offset, dtype=float))
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        with self._problem("the baseline hazard") as problem:
+            return Baseline.of(problem.loss, problem.at(self._beta))
+
+    @cached_property
+    def _saved_drift(self) -> tuple[np.ndarray, np.ndarray]:
+        knots = self._baseline.knots(len(self._names))
+        return knots, self._drift()[:, knots]
+
+    def _drift(self) -> np.ndarray:
+        if self._training is None:
+            return self._baseline.between(*self._saved_drift)
+        with self._problem("standard errors") as problem:
+            at = problem.at(self._beta)
+            return drift_of(problem.loss, at, problem.slot_means(at))
+
+    def _uncertainty(self) -> Uncertainty:
+        if "_errors_of_curves" not in vars(self):
+            vars(self)["_errors_of_curves"] = Uncertainty(self._baseline, self._drift(), self._centre, self._covariance)
+        return vars(self)["_errors_of_curves"]
+
+    def _scores(self, rows: Rows, centre: np.ndarray | None = None) -> np.ndarray:
+        """The linear predictor with the offset less its mean. Equal rows get equal scores."""
+        job = Scores(np.ascontiguousarray(rows.x.T), self._centre if centre is None else centre, self._beta, 1)
+        Team(1).run(job, 1)
+        scores = job.result if rows.offset is None else job.result + (rows.offset - self._centres.offset[0])
+        return scores if rows.strata is None else np.where(rows.strata.codes < 0, np.nan, scores)
+
+    def _curves(self, rows: Rows) -> SurvivalCurves:
+        strata = predictions.strata_of(rows)
+        return CoxCurves(self._baseline, strata, self._scores(rows), rows.x, rows.index, self._uncertainty)
+
+    def _risk(self, rows: Rows) -> np.ndarray:
+        return predictions.linear(self, rows, "risk", "strata", False)[0]
+
+    def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._scores(rows), None if rows.strata is None else rows.strata.codes
+
+    def curves(self, newdata: Any = None, *, id: Any = None, env: Env = None) -> SurvivalCurves:
+        """A survival curve, with confidence bands, for each row of `newdata`, or else for each row used in the fit.
+
+        With `id`, a column's name or an array, there is a curve for each subject instead. It follows the covariates
+        and strata of the subject's rows, which need the response's start and stop times.
+        """
+        return super().curves(newdata, env=env) if id is None else predictions.paths(self, newdata, id, env)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "lp",
+        times: ArrayLike | None = None,
+        *,
+        se_fit: bool = False,
+        reference: str | None = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict for each row of `newdata`, or else for each row used in the fit. Missing covariates give NaN.
+
+        Args:
+            newdata: A frame or a dict of columns.
+            type: "lp" is the linear predictor, "risk" its exponential, and "terms" its part from each term.
+                "expected" is the expected number of events in the row's own follow-up, and "survival" is
+                exp(-expected). The types of `Fit.predict` work too.
+            times, add_zero: For the types that give curves, as in `Fit.predict`.
+            se_fit: Whether to return a frame with the columns `fit` and `se_fit`.
+            reference: What "lp", "risk" and "terms" are relative to: the means of the row's stratum ("strata"),
+                `fit.means` ("sample") or "zero". The default is "strata", but "sample" for "terms".
+            env: Outside variables and functions that the formula names, if they differ from the fit's.
+        """
+        type = choice("type", type, tuple(dict.fromkeys(predictions.TYPES + PREDICTIONS)))
+        if reference is not None and type not in ("lp", "risk", "terms"):
+            raise InputError(f"reference has no meaning for type={type!r}")
+        if type in predictions.TYPES:
+            if times is not None:
+                raise InputError(f"times has no meaning for type={type!r}; it is for type='prob_times'")
+            return predictions.predict(self, newdata, type, flag("se_fit", se_fit), reference, env)
+        if flag("se_fit", se_fit):
+            raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
+        return super().predict(newdata, type, times, add_zero=add_zero, env=env)
+
+    def residuals(
+        self, type: str = "martingale", *, weighted: bool | None = None, collapse: Any = None
+    ) -> pd.Series | pd.DataFrame:
+        """Residuals of the rows used.
+
+        Args:
+            type: "martingale" or "deviance" (a Series); "score", "dfbeta" or "dfbetas" (a column for each
+                coefficient); "partial" (one for each term); "schoenfeld" or "scaledsch" (a row for each event, in
+                order of stratum and time, and indexed by time).
+            weighted: Whether to multiply by the case weights. By default only "dfbeta" and "dfbetas" are.
+            collapse: Sum within groups: a label for each row used, a Series on the data's index, or True for
+                the fit's clusters.
+        """
+        return residuals.residuals(self, type, weighted, collapse)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients with intervals at `level`, the concordance and the tests of the whole model."""
+        return display.summary(self, level)
+
+    def __repr__(self) -> str:
+        return display.brief(self).as_text()
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        values, arrays = super()._state()
+        values |= {"ties": self.ties, "ridge": self.ridge, "null_loglik": self.null_loglik, "df": self._df}
+        baseline, (knots, drift) = self._baseline, self._saved_drift
+        arrays |= {"init": self._init, "centre": self._centre, "score_tests": self._score_tests}
+        arrays |= {f"{name}_means": means for name, means in self._centres._asdict().items()}
+        arrays |= {name: getattr(baseline.steps, name) for name in ("times", "cumhaz", "starts")}
+        return values, arrays | {"variance": baseline.variance, "levels": baseline.levels, "knots": knots, "drift": drift}
+
+    @classmethod
+    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
+        fields = super()._restore(values, arrays, design)
+        p, strata, steps = len(design.names), len(design.strata_levels), arrays["times"].size
+        shapes = dict.fromkeys(("init", "centre", "sample_means"), (p,))
+        shapes |= dict.fromkeys(("times", "cumhaz", "variance"), (steps,))
+        shapes |= {"starts": (max(strata, 1) + 1,), "levels": (max(strata, 1),), "knots": (arrays["knots"].size,)}
+        shapes |= {"offset_means": (2,), "score_tests": (1 + ("naive_covariance" in arrays),)}
+        tables = {"strata_means": (strata, p), "drift": (p, arrays["knots"].size), "covariance": (p, p)}
+        for name, shape in {**shapes, **tables}.items():
+            if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
+                raise ValueError(f"its {name} do not match its formula")
+        starts, knots = arrays["starts"], arrays["knots"]
+        if (starts[0], starts[-1]) != (0, steps) or (np.diff(starts) < 1).any() or not np.isin(starts[:-1], knots).all():
+            raise ValueError("its strata do not match its baseline hazard")
+        if knots[0] != 0 or knots[-1] >= steps or (np.diff(knots) < 1).any():
+            raise ValueError("its knots are not in order")
+        starts = starts.astype(np.intp)
+        for name in ("times", "cumhaz", "variance"):
+            if (np.delete(np.diff(arrays[name]), starts[1:-1] - 1) < 0).any() or (name != "times" and arrays[name].min() < 0):
+                raise ValueError("its baseline hazard does not rise")
+        baseline = Baseline(Steps(arrays["times"], arrays["cumhaz"], starts), arrays["variance"], arrays["levels"])
+        return fields | {
+            "ties": choice("ties", values["ties"], TIES),
+            "ridge": number("ridge", values["ridge"], least=0),
+            "null_loglik": number("null_loglik", values["null_loglik"]),
+            "_df": number("df", values["df"]),
+            "_init": arrays["init"],
+            "_centre": arrays["centre"],
+            "_loaded": {
+                "_baseline": baseline,
+                "_saved_drift": (knots.astype(np.intp), arrays["drift"]),
+                "_score_tests": arrays["score_tests"],
+                "_centres": Centres(*(arrays[f"{name}_means"] for name in Centres._fields)),
+            },
+        }
+
+
+def basehaz(fit: CoxFit, centered: bool = True) -> pd.DataFrame:
+    """The cumulative baseline hazard at each distinct time, in the columns `time`, `hazard` and, if any, `strata`.
+
+    It is for covariates at `fit.means`, or with `centered=False` at zero. As in R, the offset is at its mean.
+    """
+    if not isinstance(fit, CoxFit):
+        raise InputError(f"basehaz needs a fit from coxph, not {type(fit).__name__}")
+    baseline, centres = fit._baseline, fit._centres
+    score = ((centres.sample if flag("centered", centered) else 0) - fit._centre) @ fit._beta + np.diff(centres.offset)[0]
+    strata = np.repeat(np.arange(len(baseline.levels)), np.diff(baseline.steps.starts))
+    with np.errstate(divide="ignore", over="ignore"):
+        hazard = np.exp(np.log(baseline.steps.cumhaz) + score - baseline.levels[strata])
+    table = pd.DataFrame({"time": baseline.steps.times, "hazard": hazard})
+    if fit.design.strata_levels:
+        table["strata"] = pd.Categorical.from_codes(strata, pd.Index(fit.design.strata_levels))
+    return table

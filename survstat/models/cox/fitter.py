@@ -1,0 +1,146 @@
+"""`coxph`: from a formula and a frame to a fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, flag, number, numbers, whole
+from survstat.errors import InputError, warn
+from survstat.formula import ModelFrame, model_frame
+from survstat.losses.cox import TIES, CoxLoss
+from survstat.models.base import Counts, Training, describe_call
+from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.problem import CoxProblem, team_for
+from survstat.models.regression import report_trouble, sandwich
+from survstat.report import listing
+
+MOST_COLUMNS = 5000
+
+
+def coxph(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    subset: Any = None,
+    ties: str = "efron",
+    robust: bool | None = None,
+    init: Any = None,
+    ridge: float = 0.0,
+    maxit: int = 500,
+    env: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+) -> CoxFit:
+    """Fit Cox's proportional hazards model.
+
+    Args:
+        formula: `Surv(time, status)` or `Surv(start, stop, status)` on the left. The right may have `strata()`,
+            `cluster()` and `offset()`.
+        data: A pandas or polars frame, or a dict of columns.
+        weights: Case weights: a column's name or an array.
+        subset: The rows to use: a column's name, a mask or positions.
+        ties: "efron", "breslow", or "exact" for the conditional likelihood of discrete time.
+        robust: Whether to use the sandwich variance. By default it is used with `cluster()`, or with weights that
+            are not whole numbers.
+        init: The coefficients to start from, and to test against; by default zeros.
+        ridge: Subtracts ridge / 2 * sum((coefficient * its column's standard deviation)^2) from the log-likelihood,
+            as R's `ridge(..., theta=ridge)` around all the columns does.
+        maxit: The most iterations. With 0, the model is evaluated at `init`.
+        env: Outside variables and functions that the formula names.
+        n_jobs: The most threads; by default one for each core.
+    """
+    call = describe_call(coxph, locals())
+    ties, ridge, maxit = choice("ties", ties, TIES), number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
+    specials = ("strata", "cluster", "offset")
+    frame = model_frame(formula, data, fitter="coxph", specials=specials, weights=weights, subset=subset, env=env)
+    counts, names = Counts.of(frame), frame.design.names
+    _check(frame, counts, ties)
+    robust = _is_robust(robust, frame, ties)
+    training = Training.of(frame if robust or frame.cluster is None else replace(frame, cluster=None))
+    start = _start(init, names)
+
+    with team_for(frame.x, n_jobs) as team, np.errstate(over="ignore", invalid="ignore"):
+        loss = CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
+        problem = CoxProblem(loss, frame.x, frame.offset, team)
+        if not (sized := problem.variances < 1e200).all():
+            raise InputError(f"{names[sized.argmin()]} is too large to be squared: rescale it")
+        initial = problem.at(start).value
+        if not np.isfinite(initial):
+            raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
+        optimum, loglik, df = problem.fit(start, ridge, maxit)
+        beta, covariance = optimum.parameters, optimum.covariance
+        if robust:
+            scores = problem.score_residuals(beta)
+            scores *= loss.weights
+            covariance = sandwich(covariance, scores, None if frame.cluster is None else frame.cluster.codes)
+
+    fit = CoxFit(
+        call=call,
+        counts=counts,
+        converged=report_trouble("coxph", optimum, names) if maxit else optimum.converged,
+        design=frame.design,
+        ties=ties,
+        ridge=ridge,
+        loglik=loglik,
+        null_loglik=-initial,
+        iterations=optimum.iterations,
+        _training=training,
+        _names=tuple(names),
+        _parameters=np.where(optimum.aliased, np.nan, beta),
+        _covariance=covariance,
+        _naive_covariance=optimum.covariance if robust else None,
+        _init=start,
+        _centre=problem.centre,
+        _df=df,
+        _n_jobs=n_jobs,
+    )
+    if ties != "exact":
+        vars(fit)["_loss"] = loss
+    return fit
+
+
+def _check(frame: ModelFrame, counts: Counts, ties: str) -> None:
+    y = frame.y
+    if y.cause is not None:
+        raise InputError(
+            f"coxph does not support competing risks, but the status, {y.status_name}, is categorical. "
+            f"For the hazard of one cause, make the status {y.status_name} == {y.causes[0]!r}"
+        )
+    if counts.left or counts.interval:
+        kind = "interval" if counts.interval else "left"
+        raise InputError(f"coxph does not support {kind}-censored rows; survreg and mtlr do")
+    if not counts.exact:
+        raise InputError(f"coxph needs events, but by {y.status_name} every row used is censored")
+    if ties == "exact" and frame.weights is not None and (frame.weights != 1).any():
+        raise InputError("ties='exact' does not support weights")
+    if frame.x.shape[1] > MOST_COLUMNS:
+        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above coxph's limit of {MOST_COLUMNS:,}")
+
+
+def _is_robust(robust: bool | None, frame: ModelFrame, ties: str) -> bool:
+    if robust is None:
+        robust = frame.cluster is not None or (frame.weights is not None and bool((frame.weights % 1).any()))
+    elif not flag("robust", robust) and frame.cluster is not None:
+        warn("cluster() has no effect with robust=False")
+    if robust and ties == "exact":
+        raise InputError("ties='exact' has no robust variance, so it supports neither cluster() nor robust=True")
+    if robust and frame.cluster is not None and len(frame.cluster.levels) < 2:
+        raise InputError("cluster() has only one group, but a robust variance needs several")
+    return bool(robust)
+
+
+def _start(init: Any, names: list[str]) -> np.ndarray:
+    if init is None:
+        return np.zeros(len(names))
+    if isinstance(init, Mapping) or (isinstance(init, pd.Series) and init.index.inferred_type == "string"):
+        given = dict(init)
+        if unknown := [str(name) for name in given if name not in names]:
+            raise InputError(f"init names {listing(unknown)}, but the coefficients are {listing(names, 12)}")
+        init = pd.Series([given.get(name, 0.0) for name in names]).fillna(0.0)  # another fit's aliased column is NaN
+    start = np.atleast_1d(numbers("init", init))
+    if start.shape != (len(names),):
+        raise InputError(f"init must have a value for each of the {len(names)} coefficients: {listing(names, 12)}")
+    return start

@@ -1,0 +1,187 @@
+"""The matrix layer: Cox's likelihood as a function of linear coefficients."""
+
+from functools import cached_property
+
+import numpy as np
+
+from survstat.losses.cox import CoxLoss, Evaluation
+from survstat.models.cox.passes import Products, Scores
+from survstat.optimize.likelihood import Optimum, maximise
+from survstat.threads import Team, thread_count
+
+_PIECE_CELLS = 100_000
+_MOST_PIECES = 32
+_PARTIAL_CELLS = 4_000_000  # in the pieces' partial cross-products
+_BLOCK_CELLS = 50_000
+_SAMPLE_ROWS = 4000
+
+
+def team_for(x: np.ndarray, n_jobs: int | None) -> Team:
+    """Threads, if the matrix is large enough to gain from them."""
+    size = thread_count(n_jobs)
+    return Team(size if x.size >= 2 * _PIECE_CELLS else 1)
+
+
+def _pieces(columns: np.ndarray) -> int:
+    """A power of two that depends on the data alone, so that results do not depend on the threads."""
+    return 1 << (max(min(columns.size // _PIECE_CELLS, columns.shape[1] // 500, _MOST_PIECES), 1).bit_length() - 1)
+
+
+class CoxProblem:
+    """The loss at scores = (x - centre) @ beta + offset. `x` is rows x columns, and is not copied if in Fortran order.
+
+    Attributes:
+        centre: The columns' means. That of a constant column is exact.
+    """
+
+    def __init__(
+        self, loss: CoxLoss, x: np.ndarray, offset: np.ndarray | None, team: Team, centre: np.ndarray | None = None
+    ) -> None:
+        self.loss, self.columns, self._team = loss, np.ascontiguousarray(x.T, dtype=float), team
+        self._offset = None if offset is None else offset - offset.mean()
+        self._pieces = _pieces(self.columns)
+        self._last: tuple[bytes, Evaluation] | None = None
+        if centre is None:
+            self.centre = self.columns[:, 0].copy()
+            centre = self.centre + self.products(np.ones(len(x))) / len(x)
+        self.centre = centre
+
+    def products(self, vector: np.ndarray | None) -> np.ndarray:
+        """Each centred column's product with `vector`, or else with itself."""
+        self._team.run(job := Products(self.columns, self.centre, vector, self._pieces), self._pieces)
+        return job.result.sum(axis=0)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return self.products(None) / max(self.columns.shape[1] - 1, 1)
+
+    def at(self, beta: np.ndarray) -> Evaluation:
+        if self._last is None or self._last[0] != beta.tobytes():
+            self._last = None  # frees its arrays first
+            self._team.run(job := Scores(self.columns, self.centre, beta, self._pieces), self._pieces)
+            scores = job.result
+            if self._offset is not None:
+                scores += self._offset
+            self._last = beta.tobytes(), self.loss.evaluate(scores)
+        return self._last[1]
+
+    def _gram(self, columns: np.ndarray, centre: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
+        """The cross-products of centred columns, under weights that are not negative."""
+        p, n = columns.shape
+        pieces, size = max(min(_pieces(columns), _PARTIAL_CELLS // (p * p + 1)), 1), max(_BLOCK_CELLS // (p + 1), 512)
+
+        def piece(i: int) -> np.ndarray:
+            total, stop = np.zeros((p, p)), n * (i + 1) // pieces
+            for first in range(n * i // pieces, stop, size):
+                rows = slice(first, min(first + size, stop))
+                if centre is None:
+                    block = columns[:, rows] * np.sqrt(weights[rows])
+                else:
+                    block = columns[:, rows] - centre[:, None]
+                    block *= np.sqrt(weights[rows])
+                total += block @ block.T
+            return total
+
+        return sum(self._team.map(piece, pieces), np.zeros((p, p)))
+
+    def slot_means(self, at: Evaluation) -> np.ndarray:
+        """The risk-weighted mean of each centred column in each slot, as columns x slots."""
+        means, layers = np.empty((len(self.columns), self.loss.sums.n_slots)), self.loss.weighted(at)
+        self._team.map(lambda j: self.loss.means(layers, self.columns[j], self.centre[j], means[j]), len(means))
+        return means
+
+    def weighted_information(self, at: Evaluation, means: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        """The sum over the slots of their information times a `factor` that is not negative."""
+        loss = self.loss
+        squares = self._gram(self.columns, self.centre, loss.exposure(at, factor) * loss.weights)
+        return squares - self._gram(means, None, loss.slot_events * factor)
+
+    def information(self, beta: np.ndarray) -> np.ndarray:
+        """The exact Hessian."""
+        loss, at = self.loss, self.at(beta)
+        result = self._gram(self.columns, self.centre, at.expected * loss.weights)
+        result -= self._gram(self.slot_means(at), None, loss.slot_events)
+        if loss.ties == "exact" and len(result):
+            terms = self._team.map(lambda j: loss.exact_terms(at, self.columns[j] - self.centre[j]), len(result))
+            cross, totals = np.array([self.products(c) for c, _ in terms]), np.array([t for _, t in terms])
+            result += cross + cross.T - totals @ totals.T
+        return result
+
+    def _rough_information(self) -> np.ndarray:
+        """Events x covariance. The correlations come from a sample, but not the variances: it can miss a rare level."""
+        p, n = self.columns.shape
+        stride = max(n // max(_SAMPLE_ROWS, 20 * p), 1)
+        sample, events = self.columns[:, ::stride], float(self.loss.observed.sum())
+        cross = self._gram(sample, self.centre, np.ones(sample.shape[1]))
+        if stride == 1:
+            return cross * (events / n)
+        scale = np.sqrt(self.variances / np.maximum(cross.diagonal(), 1e-300 + self.variances))
+        cross *= scale * scale[:, None]
+        np.fill_diagonal(cross, self.variances * (1 + 2 / sample.shape[1]))
+        return cross * events
+
+    def fit(self, start: np.ndarray, ridge: float = 0, maxit: int = 500) -> tuple[Optimum, float, float]:
+        """The optimum under a ridge on standardised columns, its log-likelihood, and its degrees of freedom."""
+        penalty = ridge * self.variances if ridge else None
+        optimum = self.solve(start, penalty, maxit)
+        loglik, df = -optimum.value, float(np.count_nonzero(~optimum.aliased))
+        if penalty is not None:
+            loglik += float(penalty @ optimum.parameters**2) / 2
+            df -= float(penalty @ optimum.covariance.diagonal())
+        return optimum, loglik, df
+
+    def solve(self, start: np.ndarray, penalty: np.ndarray | None = None, maxit: int = 500) -> Optimum:
+        """Minimise the loss plus sum(penalty * beta^2) / 2."""
+        ridge = 0.0 if penalty is None else np.diag(penalty)
+
+        def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            at = self.at(beta)
+            gradient = self.products(at.gradient)
+            if penalty is None:
+                return at.value, gradient
+            return at.value + float(penalty @ beta**2) / 2, gradient + penalty * beta
+
+        guess, unit = self._rough_information() + ridge, float(self.loss.weights.mean())
+        return maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
+
+    def event_means(self, means: np.ndarray) -> np.ndarray:
+        """One column's `slot_means`, averaged over the slots of each event's time. Events are in row order."""
+        cells, starts = self._event_cells, self.loss.slot_starts
+        if self.loss.ties != "efron" or len(means) == np.count_nonzero(self.loss.deaths):
+            return means[starts[cells]]
+        return np.bincount(self.loss.slot_cell, means)[cells] / self.loss.deaths[cells]
+
+    @cached_property
+    def events(self) -> np.ndarray:
+        """The rows that have events."""
+        return np.flatnonzero(self.loss.event)
+
+    @cached_property
+    def _event_cells(self) -> np.ndarray:
+        return self.loss.cell[self.events].astype(np.intp)
+
+    def schoenfeld(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The events' rows in order of stratum and time, and their residuals (columns x events), from `slot_means`."""
+        order = self._event_cells.argsort(kind="stable")
+        out = np.empty((len(means), len(order)))
+
+        def column(j: int) -> None:
+            out[j] = (self.columns[j, self.events] - self.centre[j] - self.event_means(means[j]))[order]
+
+        self._team.map(column, len(out))
+        return self.events[order], out
+
+    def score_residuals(self, beta: np.ndarray) -> np.ndarray:
+        """Each row's share of the score, before its weight, as columns x rows."""
+        loss, at = self.loss, self.at(beta)
+        out, layers, martingale = np.empty(self.columns.shape), loss.weighted(at), loss.event - at.expected
+
+        def column(j: int) -> None:
+            loss.means(layers, self.columns[j], self.centre[j], means := np.empty(loss.sums.n_slots))
+            row = np.subtract(self.columns[j], self.centre[j], out=out[j])
+            row *= martingale
+            row += loss.exposure(at, means)
+            row[self.events] -= self.event_means(means)
+
+        self._team.map(column, len(out))
+        return out

@@ -1,0 +1,95 @@
+"""Drawing scaled Schoenfeld residuals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat.arguments import flag, whole
+from survstat.curves.bands import normal_quantile
+from survstat.errors import InputError
+from survstat.plots.style import COLOURS, GREY, as_typed, prepare, shade
+from survstat.report import format_p, listing, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from survstat.models.cox.zph import CoxZph
+
+_MOST_PANELS = 12
+_MOST_POINTS = 3000
+
+
+def smooth(x: np.ndarray, y: np.ndarray, df: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A natural spline by least squares: a grid, the values on it, and their standard errors if y has variance 1."""
+    from scipy.interpolate import CubicSpline
+
+    grid = np.linspace(x.min(), x.max(), 120)
+    if grid[0] == grid[-1]:
+        return grid, np.full(len(grid), y.mean()), np.full(len(grid), len(y) ** -0.5)
+    # As in R, the knots are quantiles of the times together with 40 evenly spaced points.
+    knots = np.unique(np.quantile(np.append(x, np.linspace(grid[0], grid[-1], 40)), np.linspace(0, 1, df)))
+    if len(knots) > len(distinct := np.unique(x)):
+        knots = distinct
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    basis, on_grid = spline(x), spline(grid)
+    spread = on_grid @ np.linalg.pinv(basis.T @ basis, hermitian=True)
+    return grid, spread @ (basis.T @ y), np.sqrt(np.maximum((spread * on_grid).sum(axis=1), 0))
+
+
+def _chosen(zph: CoxZph, var: Any) -> list[int]:
+    names = list(zph.y.columns)
+    if var is None:
+        return sorted(zph.table["p"].to_numpy()[:-1].argsort(kind="stable")[:_MOST_PANELS].tolist())
+    wanted = list(var) if np.iterable(var) and not isinstance(var, str) else [var]
+    if not wanted or any(isinstance(name, str) and name not in names for name in wanted):
+        raise InputError(f"var must pick among {listing(names, 12)}")
+    return [names.index(v) if isinstance(v, str) else whole("var", v, least=0, most=len(names) - 1) for v in wanted]
+
+
+def plot_zph(zph: CoxZph, ax: Any, var: Any, df: int, resid: bool, level: float) -> Axes | np.ndarray:
+    chosen, z = _chosen(zph, var), normal_quantile("level", level)
+    df, resid = whole("df", df, least=2, most=50), flag("resid", resid)
+    if ax is None and len(chosen) > 1:
+        import matplotlib.pyplot as plt
+
+        across = 2 if len(chosen) in (2, 4) else 3
+        down = -(-len(chosen) // across)
+        figure = plt.figure(figsize=(3.4 * across, 2.9 * down), layout="constrained")
+        ax = [figure.add_subplot(down, across, i + 1) for i in range(len(chosen))]
+        if var is None and len(chosen) < zph.y.shape[1]:
+            figure.suptitle(f"The {len(chosen)} of {zph.y.shape[1]:,} terms with the smallest p")
+    panels = np.asarray(ax, dtype=object).ravel()
+    if len(panels) != len(chosen):
+        raise InputError(f"ax must have one Axes for each of the {len(chosen)} terms; var picks which to draw")
+    drawn = [_panel(zph, j, panel, df, resid, z) for j, panel in zip(chosen, panels, strict=True)]
+    return drawn[0] if len(drawn) == 1 else np.array(drawn, dtype=object)
+
+
+def _panel(zph: CoxZph, j: int, ax: Axes | None, df: int, resid: bool, z: float) -> Axes:
+    y = zph.y.iloc[:, j].to_numpy()
+    x, time, y = (values[~np.isnan(y)] for values in (zph.x, zph.time, y))
+    scale = {"identity": "", "km": " (Kaplan-Meier scale)"}.get(zph.transform, f" ({zph.transform} scale)")
+    ax = prepare(ax, "Time" + scale, "Coefficient" if zph.coef.iloc[j] != 1 else "Multiple of the fitted effect")
+    p = format_p(zph.table["p"].iloc[j])
+    title = f"{shorten(zph.y.columns[j], 26)}, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+    as_typed([ax.set_title(title, loc="left", fontsize="medium"), ax.xaxis.label])
+    if not len(y):
+        return ax
+    if resid:
+        shown = np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int)
+        ax.plot(x[shown], y[shown], "o", color=GREY, markersize=2.5, markeredgewidth=0, alpha=0.5)
+    grid, fitted, error = smooth(x, y, df)
+    error *= z * np.sqrt(zph.var.to_numpy()[j, j])
+    shade(ax, grid, fitted - error, fitted + error, COLOURS[0])
+    ax.axhline(zph.coef.iloc[j], color=COLOURS[1], linewidth=1, linestyle="--")
+    ax.plot(grid, fitted, color=COLOURS[0], linewidth=1.8)
+    if zph.transform != "identity":
+        times, first = np.unique(time, return_index=True)
+        order = x[first].argsort(kind="stable")
+        even = np.interp(np.linspace(grid[0], grid[-1], 11)[1::2], x[first][order], times[order])
+        ticks = np.unique([float(f"{t:.2g}") for t in even])
+        ticks = ticks if len(ticks) > 2 else np.unique(even)
+        ax.set_xticks(np.interp(ticks, times, x[first]), [f"{t:g}" for t in ticks])
+    return ax

@@ -1,0 +1,89 @@
+"""coxph beside R's survival package. reference.R makes the numbers."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import survstat as ss
+
+R = json.loads(Path(__file__).with_name("reference.json").read_text())
+TIMES = [30, 100, 300]
+
+
+def load(name):
+    d = ss.datasets.load(name)
+    return d.assign(w=1 + np.arange(1, len(d) + 1) % 3 / 2, k=1 + np.arange(1, len(d) + 1) % 3)
+
+
+def ours(fit, new, key):
+    kind, _, option = key.partition("_")
+    match kind, option:
+        case ("martingale" | "deviance" | "score" | "dfbeta" | "dfbetas", _):
+            return fit.residuals(kind)[:6]
+        case ("schoenfeld" | "scaledsch", _):
+            return (fit.residuals(kind) ** 3).sum()
+        case "concordance", _:
+            return fit.concordance.c, fit.concordance.se
+        case "basehaz", _:
+            base = ss.basehaz(fit, centered=option == "TRUE")
+            return len(base), base["time"].sum(), base["hazard"].sum()
+        case _, "rows":
+            return fit.predict(type=kind)[:6]
+        case "lp", _:
+            return fit.predict(new, reference=option, se_fit=True)
+        case ("risk" | "expected" | "survival" | "terms", _):
+            return fit.predict(new, kind, se_fit=True)
+        case "surv", _:
+            return fit.curves(new).survival(TIMES)
+        case "std.err", _:
+            return fit.curves(new).std_err(TIMES)
+        case "lower", _:
+            return fit.curves(new).bands(TIMES)[0]
+        case "tests", _:
+            return fit.summary().tests["chisq"][1:]
+        case "zph", "columns":
+            return ss.cox_zph(fit, terms=False).table["chisq"]
+        case "zph", "y":
+            zph = ss.cox_zph(fit)
+            return np.r_[(zph.y**3).sum(), zph.var.to_numpy().ravel(), zph.x.sum()]
+        case "zph", _:
+            return ss.cox_zph(fit, option).table[["chisq", "df"]][-1 if fit.ridge else 0 :]
+        case "linear", _:
+            return fit.linear_predictors[:6]
+    return getattr(fit, key)
+
+
+@pytest.mark.parametrize("case", R["cases"], ids=lambda case: f"{case['formula']} {case['options']}")
+def test_fit(case):
+    d = load(case["data"])
+    fit = ss.coxph(case["formula"], d, **case["options"])
+    for key, want in case["want"].items():
+        got = np.asarray(ours(fit, d[1:5], key), dtype=float).ravel()
+        assert_allclose(got, np.array(want, dtype=float).ravel(), rtol=2e-5, atol=1e-7, err_msg=key)
+
+
+def test_a_subjects_path_and_collapsed_residuals():
+    d = load("heart")
+    fit = ss.coxph("Surv(start, stop, event) ~ age + transplant + strata(surgery)", d)
+    rows = {"start": [0, 50, 200], "stop": [50, 150, 900], "transplant": [0, 1, 1], "surgery": [0, 0, 1]}
+    subject = pd.DataFrame(rows).assign(event=0, age=3, id="a")
+    others = [subject.assign(id="b", age=9), subject.assign(id="c", age=[1, np.nan, 1])]
+    curves, at = fit.curves(pd.concat([subject, *others])[::-1], id="id"), [30, 100, 300, 800]
+    assert list(curves.index) == ["c", "b", "a"] and np.isnan(curves.survival(at)[0]).all()
+    assert_allclose(np.c_[curves.survival(at)[2], curves.std_err(at)[2]], R["other"]["path"], rtol=1e-5)
+    collapsed = [fit.residuals(kind, collapse=d["id"])[:6] for kind in ("martingale", "deviance")]
+    assert_allclose(np.transpose(collapsed), R["other"]["collapsed"], rtol=1e-5)
+
+
+def test_sequential_anova(veteran):
+    table = ss.anova(ss.coxph("Surv(time, status) ~ karno + celltype + trt", veteran))
+    assert_allclose(table[1:], R["other"]["anova"], rtol=1e-6)
+
+
+def test_survsplit(lung):
+    split = ss.survsplit("Surv(time, status) ~ age", lung[:4], [400, 306], episode="episode")
+    assert list(split.to_dict("list").items()) == list(R["other"]["split"].items())
