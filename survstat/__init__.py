@@ -6,6 +6,9 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import ConvergenceWarning, DataWarning, FormulaError, GridWarning, InputError, ModelFileError
 from survstat.models.anova import anova
 from survstat.models.base import Fit, load
+from survstat.models.cox.fit import CoxFit, basehaz
+from survstat.models.cox.fitter import coxph
+from survstat.models.cox.zph import CoxZph, cox_zph
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import mtlr
 from survstat.models.parametric.fit import SurvregFit
@@ -18,10 +21,13 @@ from survstat.report import Summary
 from survstat.response import Surv
 from survstat.selection.folds import create_folds
 from survstat.selection.mtlr_cv import MTLRCV, mtlr_cv
+from survstat.survsplit import survsplit
 
 __all__ = [
     "MTLRCV",
     "ConvergenceWarning",
+    "CoxFit",
+    "CoxZph",
     "DataWarning",
     "Fit",
     "FormulaError",
@@ -37,6 +43,9 @@ __all__ = [
     "SurvregFit",
     "__version__",
     "anova",
+    "basehaz",
+    "cox_zph",
+    "coxph",
     "create_folds",
     "datasets",
     "load",
@@ -46,4 +55,5 @@ __all__ = [
     "survdiff",
     "survfit",
     "survreg",
+    "survsplit",
 ]

@@ -51,7 +51,9 @@ def survsplit(
     cuts, stop = np.unique(numbers("cut", cut, durations=True)), y.time
     entry = np.full(len(y), number("zero", zero)) if y.entry is None else y.entry
     if (early := stop <= entry).any():
-        raise InputError(f"zero must be below every time, but {y.time_name} is {stop[early][0]:g} in row {early.argmax()}")
+        raise InputError(
+            f"zero must be below every time, but {y.time_name} is {stop[early][0]:g} in row {early.argmax()}"
+        )
 
     first = cuts.searchsorted(entry, "right")
     counts = np.where(y.isna(), 1, cuts.searchsorted(stop, "left") - first + 1)
@@ -72,8 +74,16 @@ def survsplit(
     plain_start = entered and len(entered) == 1 and y.time_name in table and y.status_name in table
     added = [
         ("id", id, table.index.take(row)),
-        ("start", start or (entered[0] if entered and plain_start else "tstart"), np.where(within, edges[piece], entry[row])),
-        ("end", end or (y.time_name if y.time_name in table else "tstop"), np.where(final, stop[row], edges[piece + 1])),
+        (
+            "start",
+            start or (entered[0] if entered and plain_start else "tstart"),
+            np.where(within, edges[piece], entry[row]),
+        ),
+        (
+            "end",
+            end or (y.time_name if y.time_name in table else "tstop"),
+            np.where(final, stop[row], edges[piece + 1]),
+        ),
         ("event", event or (y.status_name if y.status_name in table else "event"), status),
         ("episode", episode, piece + 1),
     ]

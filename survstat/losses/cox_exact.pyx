@@ -49,7 +49,7 @@ cdef class Chains:
         self.rows, self.starts, self.sizes, self.n_rows = rows, starts, sizes, n_rows
         self.n_sets = np.count_nonzero(sizes)
         heads = starts[: len(starts) - 1]
-        self.room = ((np.maximum.reduceat(sizes, heads) + 2) * (4 * np.sqrt(np.diff(starts)) + 12)).max()
+        self.room = int(((np.maximum.reduceat(sizes, heads) + 2) * (4 * np.sqrt(np.diff(starts)) + 12)).max())
 
     def evaluate(self, const double[::1] scores, const double[::1] column=None):
         """The sum of log B, and each row's chances of being chosen, summed over the risk sets.
@@ -61,7 +61,7 @@ cdef class Chains:
             raise ValueError("there must be one value a row")
         results = np.zeros(self.n_rows), np.zeros(self.n_sets)
         cdef double[::1] out = results[0], totals = results[1], work = np.empty(self.room)
-        cdef const double* x = NULL if column is None else &column[0]
+        cdef const double* x = NULL if column is None else <double*>&column[0]
         cdef double* total = &totals[0]
         cdef double value = 0
         cdef Py_ssize_t c

@@ -18,10 +18,15 @@ case <- function(data, formula, ties = "efron", weights = NULL, init = NULL, max
   if (!is.null(weights)) arguments$weights <- d[[weights]]
   arguments$init <- init
   fit <- do.call(coxph, arguments)
+  if (!inherits(fit, "coxph")) {  # exact ties on start-stop data give a bare list
+    want <- list(coef = unname(fit$coefficients), vcov = fit$var, loglik = fit$loglik[2])
+    return(list(data = data, formula = formula, options = list(ties = ties), want = want))
+  }
   new <- d[2:5, ]
   want <- list(loglik = tail(fit$loglik, 1), null_loglik = fit$loglik[1], martingale = some(resid(fit)),
                deviance = some(resid(fit, "deviance")), concordance = unname(fit$concordance[c("concordance", "std")]))
-  for (centered in c(TRUE, FALSE)) {
+  by_stratum <- grepl(":strata", formula)  # R has no baseline for these
+  for (centered in if (!by_stratum) c(TRUE, FALSE)) {
     base <- suppressWarnings(basehaz(fit, centered = centered))
     want[[paste0("basehaz_", centered)]] <- c(nrow(base), sum(base$time), sum(base$hazard))
   }
@@ -31,9 +36,13 @@ case <- function(data, formula, ties = "efron", weights = NULL, init = NULL, max
     for (reference in c("strata", "sample", "zero")) {
       want[[paste0("lp_", reference)]] <- some(as.data.frame(predict(fit, new, reference = reference, se.fit = TRUE)))
     }
-    want$lp_rows <- some(predict(fit))
-    for (type in c("risk", "expected", "survival")) {
-      want[[type]] <- some(as.data.frame(predict(fit, new, type, se.fit = TRUE)))
+    # What is left out below is listed in docs/coxph.md, under the differences from R.
+    offset <- grepl("offset", formula)
+    if (!offset) want$lp_rows <- some(predict(fit))
+    want$risk <- some(as.data.frame(predict(fit, new, "risk", se.fit = TRUE)))
+    if (!offset && !anyNA(coef(fit))) for (type in c("expected", if (is.null(ridge)) "survival")) {
+      if (data == "heart") want[[paste0(type, "_fit")]] <- some(predict(fit, new, type))
+      else want[[type]] <- some(as.data.frame(predict(fit, new, type, se.fit = TRUE)))
     }
     want$expected_rows <- some(predict(fit, type = "expected"))
     curves <- lapply(1:4, function(i) summary(survfit(fit, new[i, ]), times, extend = TRUE))
@@ -42,10 +51,10 @@ case <- function(data, formula, ties = "efron", weights = NULL, init = NULL, max
       values <- as.matrix(resid(fit, type))
       want[[type]] <- if (grepl("sch", type)) unname(colSums(values^3)) else some(values)
     }
-    for (transform in c("km", "rank", "identity", "log")) {
-      want[[paste0("zph_", transform)]] <- unname(tail(cox.zph(fit, transform)$table[, 1:2], if (is.null(ridge)) 99 else 1))
-    }
     if (is.null(ridge)) {
+      for (transform in c("km", "rank", "identity", "log")) {
+        want[[paste0("zph_", transform)]] <- unname(cox.zph(fit, transform)$table[, 1:2])
+      }
       want$tests <- unname(c(fit$wald.test, fit$score, fit$rscore))
       want$terms <- some(do.call(cbind, predict(fit, new, "terms", se.fit = TRUE)))
       want$zph_columns <- unname(cox.zph(fit, terms = FALSE)$table[, 1])
@@ -62,7 +71,7 @@ heart <- "Surv(start, stop, event) ~ age + year + surgery + transplant"
 cases <- list(
   case("lung", lung), case("lung", lung, "breslow"), case("lung", lung, "exact"),
   case("lung", lung, weights = "w"), case("lung", lung, "breslow", weights = "k"),
-  case("lung", lung, init = c(0.01, -0.3, 0.2)), case("lung", lung, init = c(0.01, -0.3, 0.2), maxit = 0),
+  case("lung", lung, init = c(0.0123, -0.3, 0.2)), case("lung", lung, init = c(0.0123, -0.3, 0.2), maxit = 0),
   case("lung", "Surv(time, status) ~ age + ph.karno + strata(sex) + cluster(inst)", weights = "k"),
   case("lung", "Surv(time, status) ~ age + I(2 * age) + sex"),
   case("lung", "Surv(time, status) ~ sex + ph.karno + offset(0.02 * age)"),
@@ -82,7 +91,7 @@ d <- load("heart")
 fit <- coxph(Surv(start, stop, event) ~ age + transplant + strata(surgery), d)
 subject <- data.frame(start = c(0, 50, 200), stop = c(50, 150, 900), event = 0, age = 3, transplant = c(0, 1, 1),
                       surgery = c(0, 0, 1), id = 1)
-path <- summary(survfit(fit, subject, id = id), c(30, 100, 300, 800))
+path <- summary(survfit(fit, subject, id = id), c(30, 100, 300, 800), extend = TRUE)
 collapsed <- sapply(c("martingale", "deviance"), function(type) resid(fit, type, collapse = d$id)[1:6])
 sequential <- anova(coxph(Surv(time, status) ~ karno + celltype + trt, load("veteran")))
 split <- survSplit(Surv(time, status) ~ age, load("lung")[1:4, ], cut = c(306, 400), episode = "episode")

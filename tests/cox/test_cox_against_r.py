@@ -33,6 +33,8 @@ def ours(fit, new, key):
             return len(base), base["time"].sum(), base["hazard"].sum()
         case _, "rows":
             return fit.predict(type=kind)[:6]
+        case _, "fit":
+            return fit.predict(new, kind)
         case "lp", _:
             return fit.predict(new, reference=option, se_fit=True)
         case ("risk" | "expected" | "survival" | "terms", _):
@@ -51,7 +53,7 @@ def ours(fit, new, key):
             zph = ss.cox_zph(fit)
             return np.r_[(zph.y**3).sum(), zph.var.to_numpy().ravel(), zph.x.sum()]
         case "zph", _:
-            return ss.cox_zph(fit, option).table[["chisq", "df"]][-1 if fit.ridge else 0 :]
+            return ss.cox_zph(fit, option).table[["chisq", "df"]]
         case "linear", _:
             return fit.linear_predictors[:6]
     return getattr(fit, key)

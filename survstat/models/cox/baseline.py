@@ -118,7 +118,13 @@ class Uncertainty:
         return np.sqrt(total + 0 * x.sum(axis=1))
 
     def along(
-        self, x: np.ndarray, risk: np.ndarray, rows: np.ndarray, before: np.ndarray, after: np.ndarray, starts: np.ndarray
+        self,
+        x: np.ndarray,
+        risk: np.ndarray,
+        rows: np.ndarray,
+        before: np.ndarray,
+        after: np.ndarray,
+        starts: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The cumulative hazard and its error along paths, laid end to end, that begin at `starts`.
 

@@ -269,7 +269,12 @@ class CoxFit(RegressionFit):
         arrays |= {"init": self._init, "centre": self._centre, "score_tests": self._score_tests}
         arrays |= {f"{name}_means": means for name, means in self._centres._asdict().items()}
         arrays |= {name: getattr(baseline.steps, name) for name in ("times", "cumhaz", "starts")}
-        return values, arrays | {"variance": baseline.variance, "levels": baseline.levels, "knots": knots, "drift": drift}
+        return values, arrays | {
+            "variance": baseline.variance,
+            "levels": baseline.levels,
+            "knots": knots,
+            "drift": drift,
+        }
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
@@ -284,13 +289,19 @@ class CoxFit(RegressionFit):
             if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
                 raise ValueError(f"its {name} do not match its formula")
         starts, knots = arrays["starts"], arrays["knots"]
-        if (starts[0], starts[-1]) != (0, steps) or (np.diff(starts) < 1).any() or not np.isin(starts[:-1], knots).all():
+        if (
+            (starts[0], starts[-1]) != (0, steps)
+            or (np.diff(starts) < 1).any()
+            or not np.isin(starts[:-1], knots).all()
+        ):
             raise ValueError("its strata do not match its baseline hazard")
         if knots[0] != 0 or knots[-1] >= steps or (np.diff(knots) < 1).any():
             raise ValueError("its knots are not in order")
         starts = starts.astype(np.intp)
         for name in ("times", "cumhaz", "variance"):
-            if (np.delete(np.diff(arrays[name]), starts[1:-1] - 1) < 0).any() or (name != "times" and arrays[name].min() < 0):
+            if (np.delete(np.diff(arrays[name]), starts[1:-1] - 1) < 0).any() or (
+                name != "times" and arrays[name].min() < 0
+            ):
                 raise ValueError("its baseline hazard does not rise")
         baseline = Baseline(Steps(arrays["times"], arrays["cumhaz"], starts), arrays["variance"], arrays["levels"])
         return fields | {
@@ -317,7 +328,9 @@ def basehaz(fit: CoxFit, centered: bool = True) -> pd.DataFrame:
     if not isinstance(fit, CoxFit):
         raise InputError(f"basehaz needs a fit from coxph, not {type(fit).__name__}")
     baseline, centres = fit._baseline, fit._centres
-    score = ((centres.sample if flag("centered", centered) else 0) - fit._centre) @ fit._beta + np.diff(centres.offset)[0]
+    score = ((centres.sample if flag("centered", centered) else 0) - fit._centre) @ fit._beta + np.diff(centres.offset)[
+        0
+    ]
     strata = np.repeat(np.arange(len(baseline.levels)), np.diff(baseline.steps.starts))
     with np.errstate(divide="ignore", over="ignore"):
         hazard = np.exp(np.log(baseline.steps.cumhaz) + score - baseline.levels[strata])

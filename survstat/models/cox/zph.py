@@ -91,7 +91,11 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
     kept = np.flatnonzero(~np.isnan(fit._parameters))
     if not len(kept):
         raise InputError("cox_zph needs a model with coefficients")
-    name = getattr(transform, "__name__", "function") if callable(transform) else choice("transform", transform, TRANSFORMS)
+    name = (
+        getattr(transform, "__name__", "function")
+        if callable(transform)
+        else choice("transform", transform, TRANSFORMS)
+    )
     labels = np.array(fit.terms)[fit.design.assign] if flag("terms", terms) else np.array(fit._names)
     members = {str(label): np.flatnonzero(labels[kept] == label) for label in dict.fromkeys(labels[kept])}
 
@@ -111,14 +115,14 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
         del means
         x = by_cell[loss.cell[events]]
         score = (residuals @ ((x - mean) * loss.weights[events]))[kept]
-        penalty = np.diag(fit.ridge * problem.variances[kept])
-        cross, plain, squared = rising - (mean - lowest) * plain, plain + penalty, squared + penalty
+        cross = rising - (mean - lowest) * plain
+        # The slopes in time are not penalised, which would make the test depend on the unit of time.
+        plain = plain + np.diag(fit.ridge * problem.variances[kept])
         root = np.sqrt(plain.diagonal())
         spread = squared - cross / root @ np.linalg.lstsq(plain / root / root[:, None], cross / root[:, None])[0]
 
-        shares = 1 - penalty.diagonal() * (fit._naive_covariance if fit.robust else fit._covariance)[kept, kept]  # type: ignore[index]
         parts = [*members.values(), np.arange(len(kept))]
-        tests = [ChiSquare(quadratic(score[j], spread[np.ix_(j, j)]), shares[j].sum()) for j in parts]
+        tests = [ChiSquare(quadratic(score[j], spread[np.ix_(j, j)]), len(j)) for j in parts]
         table = pd.DataFrame([[*test, test.pvalue] for test in tests], [*members, "GLOBAL"], ["chisq", "df", "p"])
 
         # A term with several columns is reduced to its linear predictor.
@@ -189,7 +193,9 @@ def _scaled(
     out, (patterns, pattern) = np.full(residuals.shape, np.nan), np.unique(varies.T, axis=0, return_inverse=True)
     pattern = pattern.ravel()[strata]
     order = pattern.argsort(kind="stable")
-    for used, rows in zip(patterns, np.split(order, pattern[order].searchsorted(np.arange(1, len(patterns)))), strict=True):
+    for used, rows in zip(
+        patterns, np.split(order, pattern[order].searchsorted(np.arange(1, len(patterns)))), strict=True
+    ):
         if used.any():
             out[np.ix_(used, rows)] = inverse(np.flatnonzero(used)) @ residuals[np.ix_(used, rows)]
     return out, var
