@@ -120,15 +120,37 @@ def from_codes(kind: str, codes: np.ndarray, labels: Sequence[str], per_row: boo
     return Vector(kind, codes.astype(np.intp, copy=False), levels, per_row)
 
 
+def _occurring(codes: np.ndarray, size: int) -> np.ndarray:
+    """Which of the codes from 0 up to `size` occur, -1 aside. Usually the first rows show that all do."""
+    used = np.zeros(size + 1, dtype=bool)
+    head = 1000 + 20 * size
+    used[codes[:head]] = True
+    if not used[:-1].all():
+        used[codes[head:]] = True
+    return used[:-1]
+
+
+def _distinct_values(x: Vector) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's position among the distinct values, or -1, and those values in order."""
+    values, missing = x.values if x.exact is None else x.exact, np.isnan(x.values)
+    if missing.any() or not len(values):
+        codes = np.full(len(values), -1, dtype=np.intp)
+        codes[~missing], distinct = pd.factorize(values[~missing], sort=True)
+        return codes, distinct
+    if values.dtype.kind == "i" and (size := int(values.max()) - int(low := values.min()) + 1) <= len(values):
+        codes = np.subtract(values, low, dtype=np.intp)  # integers that lie close together need no hashing
+        used = _occurring(codes, size)
+        return codes if used.all() else (used.cumsum() - 1)[codes], np.flatnonzero(used) + low
+    return pd.factorize(values, sort=True)
+
+
 def categorize(x: Vector) -> Vector:
     """`x` with a level for each distinct value, in order of value. Categorical vectors are left as they are."""
     if x.kind in CATEGORICAL:
         return x
     if x.kind == "matrix":
         raise InputError("a term of several columns cannot be used as categories")
-    present = ~np.isnan(x.values)
-    codes = np.full(len(present), -1, dtype=np.intp)
-    codes[present], distinct = pd.factorize((x.values if x.exact is None else x.exact)[present], sort=True)
+    codes, distinct = _distinct_values(x)
     if x.kind == "logical":
         labels = [LOGICAL_LEVELS[int(value)] for value in distinct]
     elif x.kind == "date" and (np.abs(distinct) < 1e9).all():
@@ -140,7 +162,7 @@ def categorize(x: Vector) -> Vector:
 
 
 def drop_unused(x: Vector) -> Vector:
-    used = np.bincount(x.values + 1, minlength=len(x.levels) + 1)[1:] > 0
+    used = _occurring(x.values, len(x.levels))
     if used.all():
         return x
     levels = tuple(level for level, keep in zip(x.levels, used.tolist(), strict=True) if keep)

@@ -135,10 +135,10 @@ class Surv:
 
     def counts(self) -> dict[str, int]:
         """The numbers of exact, right-censored, left-censored and interval-censored rows."""
-        exact, right, left, missing = (
-            int(np.count_nonzero(rows))
-            for rows in (self.lower == self.upper, self.upper == np.inf, self.lower == -np.inf, self.isna())
-        )
+        right, missing = int(np.count_nonzero(self.upper == np.inf)), int(np.count_nonzero(self.isna()))
+        exact, left = len(self) - right - missing, 0
+        if self.type in ("left", "interval"):
+            exact, left = int(np.count_nonzero(self.lower == self.upper)), int(np.count_nonzero(self.lower == -np.inf))
         return {"exact": exact, "right": right, "left": left, "interval": len(self) - exact - right - left - missing}
 
     def to_frame(self) -> pd.DataFrame:
@@ -217,17 +217,21 @@ def code_response(
             kind = "mcounting" if kind == "counting" else "mright"
         else:
             coding, codes = reader.events(status, coding)
-        lower, upper = first, np.where(codes == 1, first, -np.inf if kind == "left" else np.inf)
-        lower[np.isnan(codes)] = np.nan
+        if codes.dtype != bool:
+            first[np.isnan(codes)], codes = np.nan, codes == 1
+        # This is np.where(codes, first, inf), or -inf, without a branch that events at random would mispredict.
+        lower, upper = first, np.subtract(0.5, codes)
+        upper *= -np.inf if kind == "left" else np.inf
+        (np.minimum if kind == "left" else np.maximum)(first, upper, out=upper)
         reader.require_finite(lower, times[0])
         if kind == "left":
             lower, upper = upper, lower
 
-    missing = np.isnan(lower) | np.isnan(upper)
+    missing = np.isnan(lower) | np.isnan(upper) if last is not None else np.isnan(first)
     entry = None
     if start is not None:
         entry = reader.times(start)
-        end = np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
+        end = first if last is None else np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
         missing |= np.isnan(entry) | reader.never_at_risk(entry, end, start.name, time_name)
     if missing.any():
         for array, fill in ((lower, np.nan), (upper, np.nan), (entry, np.nan), (cause, -1)):
@@ -326,7 +330,7 @@ class _Reader:
             )
 
     def events(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray]:
-        """1 for an event, 0 for a censored row, NaN where unknown."""
+        """1 for an event, 0 for a censored row, NaN where unknown; or booleans, if none is unknown."""
         name, vector = status
         if vector.kind == "logical":
             return frozen or StatusCoding(), self._column(vector.values, np.nan)
@@ -342,7 +346,11 @@ class _Reader:
             values = f" ({list_some(vector.levels)})" if vector.levels else ""
             raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
         coding = frozen or StatusCoding(int(np.fmax.reduce(vector.values, initial=0) == 2))
-        codes = self._column(vector.values, np.nan) - coding.censored
+        given = self._column(vector.values, np.nan)
+        event = given == coding.censored + 1
+        if np.count_nonzero(event) + np.count_nonzero(given == coding.censored) == self.n:
+            return coding, event
+        codes = given - coding.censored
         if (valid := (codes == 0) | (codes == 1) | np.isnan(codes)).all():
             return coding, codes
         if frozen:
@@ -351,9 +359,9 @@ class _Reader:
                 f"the status, {name}, is {label(codes[row] + coding.censored)} in {where}, but the model was fitted "
                 f"with {coding.censored} for censored and {coding.censored + 1} for an event"
             )
-        values = f"{list_some(categorize(vector).levels)}"
+        found = list_some(categorize(vector).levels)
         raise InputError(
-            f"the status, {name}, must be 0/1, 1/2 or TRUE/FALSE, but takes the values {values}. Say which value is "
+            f"the status, {name}, must be 0/1, 1/2 or TRUE/FALSE, but takes the values {found}. Say which value is "
             f"the event, as in {name} == 1. For competing risks use factor({name}), whose first level means censored; "
             "if it is the end of an interval, add type='interval2'"
         )
