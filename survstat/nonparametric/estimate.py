@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.step import StepCurves, Steps
-from survstat.nonparametric.risk import Places, RiskTable, risk_table
+from survstat.nonparametric.risk import Places, RiskTable, counts_only, risk_table
 from survstat.nonparametric.sweeps import jackknife, product_limit, running_sum
 from survstat.ordering import order_of
 from survstat.response import Surv
@@ -123,10 +123,10 @@ def kaplan_meier(
     cluster: np.ndarray | None = None,
 ) -> Estimate:
     """The curves of exact and right-censored rows, with none missing. Every code of `group` from 0 must occur."""
+    if not robust:
+        return from_table(counts_only(y.lower, y.event, weights, group, y.entry), stype, ctype)
     table, places = risk_table(y.lower, y.event, weights, group, y.entry)
     estimate = from_table(table, stype, ctype)
-    if not robust:
-        return estimate
     cumhaz_variance = influence(table, places, weights, cluster, 2, ctype).variances()
     variance = cumhaz_variance if stype == 2 else influence(table, places, weights, cluster, 1, 1).variances()
     variance = np.where(estimate.survival > 0, variance, 0)  # no change of the weights lifts a curve from 0

@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from survstat.nonparametric.estimate import from_table
-from survstat.nonparametric.risk import Places, RiskTable, rank_keys, risk_table
+from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys, risk_table
 from survstat.nonparametric.sweeps import running_sum, shared_exposure
 from survstat.response import Surv
 
@@ -24,7 +24,16 @@ def logrank(
     y: Surv, group: np.ndarray, strata: np.ndarray | None = None, weights: np.ndarray | None = None, rho: float = 0
 ) -> LogRank:
     """Compare groups of exact and right-censored rows. Weights are frequencies. Each time counts S(t-) ** rho."""
+    if strata is None and y.entry is None and len(y) > 20_000 and _has_many_ties(y.lower):
+        return logrank_of_table(counts_only(y.lower, y.event, weights, group), rho)
     return _sums(*risk_table(y.lower, y.event, weights, strata, y.entry), group, weights, rho)
+
+
+def _has_many_ties(times: np.ndarray) -> bool:
+    """Whether a sample suggests far fewer times than rows, so that it pays to count the rows first."""
+    sample = times[:: len(times) // 2000]
+    repeats = len(sample) - len(np.unique(sample))
+    return repeats * len(times) > 20 * len(sample) ** 2
 
 
 def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarray | None, rho: float) -> LogRank:
@@ -63,7 +72,7 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
     return LogRank(observed, expected, variance, *_quadratic_form(observed - expected, variance, noise))
 
 
-def logrank_of_table(table: RiskTable) -> LogRank:
+def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
     """The unstratified test of a table's groups, from weighted rows that have the same table."""
     step = np.tile(np.arange(len(table.times)), 2)
     weights, event = np.append(table.n_event, table.n_censor), np.arange(len(step)) < len(table.times)
@@ -76,7 +85,7 @@ def logrank_of_table(table: RiskTable) -> LogRank:
         event = np.append(event, np.zeros(len(arriving), dtype=bool))
         group = np.append(group, np.repeat(np.arange(table.n_groups), np.diff(entered.starts)))
     kept = weights != 0
-    return _sums(*risk_table(time[kept], event[kept], weights[kept], rounded=False), group[kept], weights[kept], 0)
+    return _sums(*risk_table(time[kept], event[kept], weights[kept], rounded=False), group[kept], weights[kept], rho)
 
 
 def _quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]:

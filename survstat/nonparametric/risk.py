@@ -1,21 +1,24 @@
 """Who is at risk, and who leaves, at each time in each group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from survstat.curves.step import Steps
-from survstat.nonparametric.sweeps import few_values, running_sum, tally
+from survstat.nonparametric.counting import few_values, pack, tally, tally_few, tally_sorted, unpack
+from survstat.nonparametric.sweeps import running_sum
 from survstat.ordering import new_times, order_of
 
 _MOST_HASHED = 1 << 16  # distinct times: a table of more would leave the cache
+_MOST_CELLS = 1 << 20  # of times x groups
+_SHORT = 2000  # rows, up to which the plainest way is the quickest
 
 
 def rank_times(times: np.ndarray, rounded: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """The distinct times in order, and each row's position among them. `rounded` ties those that R would."""
-    hashed = few_values(times, min(len(times) // 4, _MOST_HASHED)) if len(times) > 2000 else None
+    hashed = few_values(times, min(len(times) // 4, _MOST_HASHED)) if len(times) > _SHORT else None
     order, ordered = order_of(times if hashed is None else hashed[0])
     new = new_times(ordered) if rounded else np.append(True, ordered[1:] > ordered[:-1])
     dense, ranks = new.cumsum(), np.empty(len(order), dtype=np.intp)
@@ -132,3 +135,30 @@ def risk_table(
         last, first, event.view(np.uint8), None if weights is None else np.ascontiguousarray(weights), starts
     )
     return RiskTable(times, starts, *counts, entered), Places(first, last, event)
+
+
+def counts_only(
+    time: np.ndarray,
+    event: np.ndarray,
+    weights: np.ndarray | None = None,
+    group: np.ndarray | None = None,
+    entry: np.ndarray | None = None,
+) -> RiskTable:
+    """The table of `risk_table` alone. That can be much quicker, since no row's place need be kept."""
+    if entry is None and len(time) > _SHORT:
+        time, flags = np.ascontiguousarray(time), np.ascontiguousarray(event).view(np.uint8)
+        weights, group = (None if values is None else np.ascontiguousarray(values) for values in (weights, group))
+        n_groups = 1 if group is None else int(group.max()) + 1
+        most = min(len(time) // 4, _MOST_HASHED, _MOST_CELLS // n_groups)
+        if most and (few := tally_few(time, flags, weights, group, n_groups, most)):
+            times, sums = few
+            which, groups, events = np.nonzero(sums[..., 0])
+            sums = sums[which, groups, events]
+            table, places = risk_table(times[which], events == 1, sums[:, -1], groups)
+            return replace(table, n_tied=np.bincount(places.last, sums[:, 0] * events))
+        if weights is None and n_groups == 1 and (keys := pack(time, flags)) is not None:
+            keys.sort()  # several times faster than any argsort
+            time, flags = unpack(keys)
+            times, (n_risk, n_censor, n_event) = tally_sorted(time, flags, new_times(time).view(np.uint8))
+            return RiskTable(times, np.array([0, len(times)]), n_risk, n_censor, n_event, n_event, None)
+    return risk_table(time, event, weights, group, entry)[0]

@@ -1,9 +1,5 @@
 import numpy as np
 
-def few_values(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None: ...
-def tally(
-    last: np.ndarray, first: np.ndarray | None, event: np.ndarray, weights: np.ndarray | None, starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...
 def product_limit(
     at_risk: np.ndarray, events: np.ndarray, tied: np.ndarray | None, starts: np.ndarray
 ) -> np.ndarray: ...

@@ -1,81 +1,8 @@
-"""Passes over rows, and over the steps of risk tables. Group g has the steps from starts[g] up to starts[g + 1]."""
+"""Passes over the steps of risk tables. Group g has the steps from starts[g] up to starts[g + 1]."""
 
 import numpy as np
 
-from libc.stdint cimport int32_t, uint8_t, uint64_t
-from libc.string cimport memcpy, memset
-
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15
-
-
-def few_values(const double[::1] values, Py_ssize_t most):
-    """The distinct values, as they first occur, and each row's position among them; or None past `most` of them."""
-    cdef int bits = (4 * int(most)).bit_length()
-    cdef Py_ssize_t i, count = 0, probes = 0, n = values.shape[0]
-    cdef uint64_t slot, mask = (<uint64_t>1 << bits) - 1
-    cdef int32_t[::1] slots = np.zeros(mask + 1, dtype=np.int32)
-    cdef double[::1] distinct = np.empty(most + 1)
-    cdef Py_ssize_t[::1] codes = np.empty(n, dtype=np.intp)
-    cdef double value
-    with nogil:
-        for i in range(n):
-            value = values[i] + 0.0
-            memcpy(&slot, &value, 8)
-            slot = ((slot ^ (slot >> 32)) * GOLDEN) >> (64 - bits)
-            while slots[slot] and distinct[slots[slot] - 1] != value:
-                slot = (slot + 1) & mask
-                probes += 1
-            if not slots[slot]:
-                distinct[count] = value
-                count += 1
-                slots[slot] = count
-            if count > most or probes > 4 * n:
-                count = -1
-                break
-            codes[i] = slots[slot] - 1
-    return None if count < 0 else (np.asarray(distinct)[:count], np.asarray(codes))
-
-
-def tally(
-    const Py_ssize_t[::1] last,
-    const Py_ssize_t[::1] first,
-    const uint8_t[::1] event,
-    const double[::1] weights,
-    const Py_ssize_t[::1] starts,
-):
-    """The weight at risk, censored and with an event at each step, and the number of rows with an event.
-
-    A row is at risk from step `first` (if None, from its group's first) to step `last`.
-    """
-    cdef Py_ssize_t i, g, k, present, m = starts[starts.shape[0] - 1]
-    cdef bint weighted = weights is not None, delayed = first is not None
-    cdef double[::1] at_risk = np.zeros(m)  # until the second pass, the weight that enters
-    cdef double[:, ::1] ends = np.zeros((2, m))
-    cdef double[::1] tied = np.zeros(m) if weighted else ends[1]
-    cdef Py_ssize_t[::1] change = np.zeros(m if delayed else 0, dtype=np.intp)
-    cdef double w, carried, entering
-    with nogil:
-        for i in range(last.shape[0]):
-            w = weights[i] if weighted else 1.0
-            ends[event[i], last[i]] += w
-            if weighted:
-                tied[last[i]] += event[i]
-            if delayed:
-                at_risk[first[i]] += w
-                change[first[i]] -= 1
-                change[last[i]] += 1
-        for g in range(starts.shape[0] - 1):
-            carried, present = 0, 0
-            for k in range(starts[g + 1] - 1, starts[g] - 1, -1):
-                carried = carried + ends[0, k] + ends[1, k]
-                if delayed:
-                    entering, at_risk[k] = at_risk[k], carried
-                    present += change[k]
-                    # Rows are counted too, so that rounding leaves no weight in an empty risk set.
-                    carried = max(carried - entering, 0.0) if present else 0.0
-                else:
-                    at_risk[k] = carried
-    return np.asarray(at_risk), np.asarray(ends[0]), np.asarray(ends[1]), np.asarray(tied)
+from libc.string cimport memset
 
 
 def product_limit(

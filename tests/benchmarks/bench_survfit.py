@@ -15,7 +15,7 @@ from harness import at_visits, duration, machine, median_seconds, python_version
 import survstat as ss
 
 TARGET = 2
-AT = 10  # the time at which the first group's curve is compared
+AT = 12  # the time at which the first group's curve is compared
 RIGHT, DELAYED, INTERVAL = "Surv(time, status)", "Surv(entry, time, status)", "Surv(t1, t2, type='interval2')"
 SETUP = {
     "lifelines": "from lifelines import KaplanMeierFitter as KM, statistics",
