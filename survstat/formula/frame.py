@@ -116,11 +116,14 @@ def model_frame(
     missing = covariates.missing
     for _, gap in gaps:
         missing = missing | gap
-    rows = np.flatnonzero(~missing) if chosen is None else chosen[~missing[chosen]]
+    if chosen is None:
+        rows = np.flatnonzero(~missing) if missing.any() else np.arange(table.n)
+    else:
+        rows = chosen[~missing[chosen]]
     n_complete = len(rows)
     if n_complete == 0:
         raise _no_rows(chain(gaps, covariates.missing_by_variable()), chosen)
-    if weights is not None:
+    if weights is not None and not (weights > 0).all():
         rows = rows[weights[rows] > 0]
         if len(rows) == 0:
             raise InputError("no rows are left: weights is zero in every complete row")
@@ -131,15 +134,15 @@ def model_frame(
     for name, text in (extra or {}).items():
         columns[name], parts = _columns(others[name], take, len(rows), False)
         designs[name] = Design(text, *parts, (), status_coding, Memory(), others[name].scope.memory)
-    strata = _groups(covariates.strata(), rows)
+    strata = _groups(covariates.strata(), take)
     strata_levels = strata.levels if strata else ()
     return ModelFrame(
         x=x,
         y=y if take is None else y[rows],
-        weights=None if weights is None else weights[rows],
+        weights=None if weights is None else weights.copy() if take is None else weights[rows],
         offset=covariates.offset(take, None),
         strata=strata,
-        cluster=_groups(cluster, rows),
+        cluster=_groups(cluster, take),
         rows=rows,
         index=table.index if take is None else table.index.take(rows),
         n_missing=(table.n if chosen is None else len(chosen)) - n_complete,
@@ -188,10 +191,10 @@ def _choose_codings(covariates: Covariates, rows: np.ndarray | None) -> dict[str
     return codings
 
 
-def _groups(x: Vector | None, rows: np.ndarray) -> Factor | None:
+def _groups(x: Vector | None, rows: np.ndarray | None) -> Factor | None:
     if x is None:
         return None
-    x = drop_unused(x._replace(values=x.values[rows]))
+    x = drop_unused(x._replace(values=x.values.copy() if rows is None else x.values[rows]))
     return Factor(x.values, x.levels)
 
 
