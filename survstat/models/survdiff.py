@@ -12,7 +12,7 @@ from survstat.arguments import number
 from survstat.errors import InputError
 from survstat.models.base import Counts, Env, describe_call
 from survstat.models.regression import ChiSquare
-from survstat.models.survfit.groups import grouped_frame
+from survstat.models.survfit.groups import grouped_frame, has_fractions
 from survstat.nonparametric.logrank import LogRank, logrank
 from survstat.report import Summary, format_column, shorten
 
@@ -108,7 +108,9 @@ def survdiff(
         env: Outside variables and functions that the formula names.
         rho: Each event counts S(t-) ** rho. 0 is the log-rank test, and 1 is Peto and Peto's.
     """
-    call, rho = describe_call(survdiff, locals()) if isinstance(formula, str) else "", number("rho", rho)
+    given = dict(locals())
+    if abs(rho := number("rho", rho)) > 10:
+        raise InputError(f"rho must lie between -10 and 10, not {rho:g}")
     frame = grouped_frame("survdiff", formula, data, weights, subset, env).frame
     counts, groups, strata, w = Counts.of(frame), frame.strata, frame.cluster, frame.weights
     if counts.left or counts.interval:
@@ -116,7 +118,7 @@ def survdiff(
             "survdiff does not support left- or interval-censored rows; compare such groups with survreg, "
             "or with survfit(...).rmst_difference()"
         )
-    if w is not None and (w != np.floor(w)).any():
+    if has_fractions(w):
         raise InputError(
             "survdiff takes weights as numbers of subjects, so they must be whole; with sampling weights, "
             "use the robust score test of coxph"
@@ -130,4 +132,5 @@ def survdiff(
         )
     sums = logrank(frame.y, groups.codes, strata.codes if strata else None, w, rho)
     labels = pd.Index(groups.levels, name="group")
-    return SurvDiff(call, counts, rho, len(strata.levels) if strata else 1, labels, np.bincount(groups.codes, w), sums)
+    n_strata, sizes = len(strata.levels) if strata else 1, np.bincount(groups.codes, w)
+    return SurvDiff(describe_call(survdiff, given), counts, rho, n_strata, labels, sizes, sums)

@@ -16,7 +16,7 @@ from survstat.formula import Factor, ModelFrame
 from survstat.formula.frame import read_column
 from survstat.models.base import Counts, Env, Fit, Training, describe_call
 from survstat.models.survfit.fit import SurvFit
-from survstat.models.survfit.groups import grouped_frame
+from survstat.models.survfit.groups import grouped_frame, has_fractions
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
 from survstat.response import Surv
@@ -168,7 +168,7 @@ def _is_robust(robust: Any, frame: ModelFrame, subject: Factor | None, cluster: 
         if not flag("robust", robust) and cluster is not None:
             raise InputError("robust=False would ignore the clusters; leave out one or the other")
         return bool(robust)
-    if cluster is not None or (frame.weights is not None and (frame.weights != np.floor(frame.weights)).any()):
+    if cluster is not None or has_fractions(frame.weights):
         return True
     return subject is not None and bool(np.bincount(subject.codes[frame.y.event], minlength=1).max() > 1)
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from survstat.errors import FormulaError, InputError
 from survstat.formula import ModelFrame, model_frame
 from survstat.formula.syntax import Node, parse
@@ -15,6 +17,12 @@ from survstat.models.base import Env
 class Grouped(NamedTuple):
     frame: ModelFrame  # its `strata` are the groups
     terms: tuple[str, ...]  # the variables that make them
+
+
+def has_fractions(weights: np.ndarray | None) -> bool:
+    """Whether weights cannot be numbers of subjects. They are checked in pieces that stay in the cache."""
+    pieces = () if weights is None else np.split(weights, range(32768, len(weights), 32768))
+    return any((piece != np.floor(piece)).any() for piece in pieces)
 
 
 def _call(name: str, arguments: Iterable[str]) -> str:
