@@ -5,6 +5,8 @@ Parameters come as parameters x rows. Times have a column for each row, or one f
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ _HUGE = 700.0  # the largest log time that is looked at
 _ROWS = 4096  # integrated at once
 
 
+@cache
 def _clenshaw_curtis(order: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights on [0, 1]. The ends are nodes, so a sudden fall of a monotone curve cannot be missed."""
     angles, k = np.pi * np.arange(order + 1) / order, np.arange(order + 1)
@@ -33,6 +36,7 @@ class Distribution:
         inverse: (log S, parameters) -> the time, on the kernel's scale.
         expectation: parameters -> the mean.
         integral: (start, stop, parameters) -> the integral of S between times in the support.
+        recipe: A function and its arguments that make it again, since closures do not pickle.
     """
 
     kernel: Family
@@ -40,6 +44,10 @@ class Distribution:
     inverse: Formula | None = None
     expectation: Callable[[np.ndarray], np.ndarray] | None = None
     integral: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
+    recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+
+    def __reduce__(self) -> Any:
+        return self.recipe or super().__reduce__()
 
     def inner(self, times: np.ndarray) -> np.ndarray:
         """Times on the kernel's scale."""

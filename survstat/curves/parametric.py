@@ -82,7 +82,7 @@ class ParametricCurves(SurvivalCurves):
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         if self._covariance is None:
             return super()._log_error(times)
-        return np.where(self._cumhaz(times) == 0, 0, self._error(self._distribution.inner(times)))
+        return np.where(self._cumhaz(times) == 0, 0.0, self._error(self._distribution.inner(times)))
 
     def _quantile_error(self, inner: np.ndarray) -> np.ndarray:
         """The standard error of the quantiles that lie at these times, all on the kernel's scale."""

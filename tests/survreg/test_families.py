@@ -54,7 +54,9 @@ def curve(dist, theta):
 
 def loss(dist, lower, upper, entry=None, weights=None):
     family = distribution(dist)
-    return ParametricLoss(family.kernel, family.positive, np.array(lower, float), np.array(upper, float), entry, weights)
+    return ParametricLoss(
+        family.kernel, family.positive, np.array(lower, float), np.array(upper, float), entry, weights
+    )
 
 
 def area(function, start, stop):
@@ -109,7 +111,7 @@ def test_intervals_of_any_width(dist, theta, peer):
     nodes, shares = np.polynomial.legendre.leggauss(200)
 
     def probability(start, stop):
-        edges = np.unique(np.clip([start, 0.1, 1, 3, stop], start, stop))
+        edges = np.unique(np.clip([start, 0.1, np.exp(-1), 1, np.exp(0.5), 3, stop], start, stop))
         halves = np.diff(edges)[:, None] / 2
         times = (edges[:-1, None] + halves * (nodes + 1)).reshape(-1, 1)
         logs = distribution(dist).logs(Kind.DENSITY, times, columns(theta))[:, 0]

@@ -1,7 +1,7 @@
 """The table of families. An entry joins a compiled kernel to its names, start values, quantiles and means."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -264,4 +264,9 @@ FIXED_SCALES = {"exponential": 1.0, "rayleigh": 0.5}
 
 def entry_of(dist: str, settings: Mapping[str, Any]) -> Entry:
     """The entry for a family and its settings: `df` for t, `breaks` for piecewise, `knots` and `scale` for spline."""
-    return FAMILIES[dist](**{k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()})
+    entry = FAMILIES[dist](**{k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()})
+    return replace(entry, distribution=replace(entry.distribution, recipe=(_distribution, (dist, settings))))
+
+
+def _distribution(dist: str, settings: Mapping[str, Any]) -> Distribution:
+    return entry_of(dist, settings).distribution

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -115,7 +116,13 @@ class SurvregFit(RegressionFit):
 
     def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
         """Draw a forest plot of the ratios. A model with no covariates is drawn as `plot_fit` does."""
-        return super().plot(ax, level) if self._ratio_rows else self.plot_fit(ax=ax)
+        if self._ratio_rows:
+            return super().plot(ax, level)
+        if self._training is not None:
+            return self.plot_fit(ax=ax)
+        if self.design.variables:
+            raise InputError("the model has no coefficients to plot; for its curves, use fit.plot_fit(data=...)")
+        return self.curves(pd.DataFrame(index=[self._entry.title])).plot(ax, conf_int=level)
 
     def plot_fit(self, by: str | None = None, data: Any = None, *, ax: Axes | None = None, env: Env = None) -> Axes:
         """Draw the mean fitted curve over the Kaplan-Meier curve (Turnbull's for left- or interval-censored rows).
@@ -151,10 +158,8 @@ class SurvregFit(RegressionFit):
     def _curves(self, rows: Rows) -> ParametricCurves:
         entry, layout = self._entry, self._layout(rows)
         times = np.union1d(np.linspace(*self._span, 201), entry.bends[entry.bends < self._span[1]])
-        theta = self._theta(rows)
-        return ParametricCurves(
-            rows.index, times, entry.distribution, theta, lambda some: layout.take(some).covariance(self._covariance)
-        )
+        covariance = partial(_covariance_of, layout, self._covariance)
+        return ParametricCurves(rows.index, times, entry.distribution, self._theta(rows), covariance)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         entry, theta = self._entry, self._theta(rows)
@@ -320,6 +325,10 @@ class SurvregFit(RegressionFit):
             "_span": tuple(span.tolist()),
             "_means": arrays["means"],
         }
+
+
+def _covariance_of(layout: Layout, covariance: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return layout.take(rows).covariance(covariance)
 
 
 def _shares(p: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ from survstat.models.parametric.options import check_anc, read_anc, read_dist, r
 from survstat.models.parametric.problem import Problem, null_layout
 from survstat.models.regression import report_trouble
 from survstat.optimize.features import check_magnitude
+from survstat.optimize.likelihood import Optimum
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -81,29 +82,27 @@ def survreg(
     robust = frame.cluster is not None if robust is None else flag("robust", robust)
     _check_response(frame, dist)
     settings = read_settings(dist, given, frame.y)
-    entry, design = entry_of(dist, settings), frame.design
-    check_anc(dist, entry, anc, fixed)
-    _check_design(frame, fixed, robust)
-    training = Training.of(frame)
-    layout, names = lay_out(entry, design, fixed, training)
-    if len(names) > MOST_PARAMETERS:
-        raise InputError(f"the model has {len(names):,} parameters, and survreg's limit is {MOST_PARAMETERS:,}")
-    start = None if init is None else np.atleast_1d(numbers("init", init))
-    located = sum(part.size for part in layout.parts if part.parameter == 0)
-    if start is not None and start.shape not in ((located,), (len(names),)):
-        raise InputError(f"init must have {located} values, or {len(names)} to set every parameter, not {start.size}")
-
-    with team:
-        problem = Problem(entry, frame.y, frame.weights, null_layout(layout), team, maxit)
-        optimum, spread = problem.solve(layout, start, robust, None if frame.cluster is None else frame.cluster.codes)
-    span = _span(frame, entry)
+    check_anc(dist, entry_of(dist, settings), anc, fixed)
+    _check_design(frame, dist, fixed, robust)
+    training, cluster = Training.of(frame), None if frame.cluster is None else frame.cluster.codes
+    while True:
+        entry = entry_of(dist, settings)
+        layout, names = lay_out(entry, frame.design, fixed, training)
+        start = _check_size(layout, init)
+        with team:
+            problem = Problem(entry, frame.y, frame.weights, null_layout(layout), team, maxit)
+            optimum, spread = problem.solve(layout, start, robust, cluster)
+        chosen = dist != "piecewise" or breaks is not None or anc or init is not None
+        if chosen or (empty := _empty_piece(layout, optimum)) is None:
+            break
+        settings = {"breaks": np.delete(settings["breaks"], empty - 1).tolist()}
     if dist == "spline" and optimum.converged:
         _check_rising(entry, layout, optimum.parameters, np.array(settings["knots"]))
     return SurvregFit(
         call=describe_call(survreg, given),
         counts=Counts.of(frame),
         converged=report_trouble("survreg", optimum, names),
-        design=design,
+        design=frame.design,
         dist=dist,
         loglik=-float(optimum.value),
         null_loglik=-float(problem.null.value),
@@ -116,7 +115,7 @@ def survreg(
         _settings=settings,
         _fixed_scale=fixed,
         _null_df=int(np.count_nonzero(~problem.null.aliased)),
-        _span=span,
+        _span=_span(frame, entry),
         _means=frame.x.mean(axis=0),
     )
 
@@ -152,10 +151,12 @@ def _check_response(frame: ModelFrame, dist: str) -> None:
         )
 
 
-def _check_design(frame: ModelFrame, scale: float | None, robust: bool) -> None:
-    design = frame.design
+def _check_design(frame: ModelFrame, dist: str, scale: float | None, robust: bool) -> None:
+    design, y = frame.design, frame.y
     if frame.strata is not None and scale is not None:
         raise FormulaError(f"strata() gives each stratum a scale, but the scale is fixed at {scale:g}")
+    if scale is None and dist != "piecewise" and y.time.min() == y.time.max() and y.time[0] == y.upper[y.event].max():
+        raise InputError(f"{y.time_name} is {y.time[0]:g} in every row, so it has no spread to estimate")
     if frame.cluster is not None and not robust:
         raise InputError("robust=False would ignore cluster(): remove one of them")
     check_magnitude(frame.x, design.names)
@@ -163,6 +164,24 @@ def _check_design(frame: ModelFrame, scale: float | None, robust: bool) -> None:
         if not other.intercept:
             raise FormulaError(f"anc[{name!r}] cannot do without its intercept")
         check_magnitude(frame.extra[name], other.names)
+
+
+def _check_size(layout: Layout, init: Any) -> np.ndarray | None:
+    """Refuse a model that is too large, and read `init`."""
+    if layout.size > MOST_PARAMETERS:
+        raise InputError(f"the model has {layout.size:,} parameters, and survreg's limit is {MOST_PARAMETERS:,}")
+    start = None if init is None else np.atleast_1d(numbers("init", init))
+    located = sum(part.size for part in layout.parts if part.parameter == 0)
+    if start is not None and start.shape not in ((located,), (layout.size,)):
+        raise InputError(f"init must have {located} values, or {layout.size} to set every parameter, not {start.size}")
+    return start
+
+
+def _empty_piece(layout: Layout, optimum: Optimum) -> int | None:
+    """A piece after the first with no finite hazard, as intervals or a small stratum can leave it, to be merged."""
+    lost = optimum.diverging | optimum.aliased
+    pieces = [part.parameter for part, span in layout.spans() if part.parameter and lost[span].any()]
+    return min(pieces, default=None)
 
 
 def _span(frame: ModelFrame, entry: Entry) -> tuple[float, float]:

@@ -171,15 +171,18 @@ class Problem:
             value, gradient = sums.objective(full(values))
             return value, gradient[free]
 
+        def curvature(values: np.ndarray) -> np.ndarray:
+            hessian = sums.hessian(full(values))[square]
+            # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
+            return hessian if np.abs(hessian).max() < 1e300 else -guess
+
         guess = (gram * self._information(constants)[np.ix_(owner, owner)])[square]
         try:
             with np.errstate(all="ignore"):
-                best = maximise(
-                    objective, lambda v: sums.hessian(full(v))[square], start[free], guess, maxit, self.unit
-                )
+                best = maximise(objective, curvature, start[free], guess, maxit, self.unit)
         except (FloatingPointError, np.linalg.LinAlgError):
             raise InputError(
-                "the likelihood overflows: check that the times, offset(), scale and init suit one another"
+                "the likelihood overflows: check that the times vary, and that offset(), scale and init suit them"
             ) from None
         covariance = np.zeros(gram.shape)
         covariance[square] = best.covariance
@@ -221,11 +224,10 @@ class Problem:
         assert best is not None
         if layout.n <= _FEW and _settled(best) and self.maxit:
             # With few rows, the optimiser's last small step shows in the sixth digit of the standard errors.
-            kept = np.ix_(~best.aliased, ~best.aliased)
-            hessian = sums.hessian(best.parameters)[kept]
-            size = np.sqrt(np.outer(hessian.diagonal(), hessian.diagonal()))
-            inverse = np.linalg.inv(hessian / size) / size
-            best.covariance[kept] = (inverse + inverse.T) / 2
+            # One step of Schulz's iteration takes the covariance to the inverse of the new Hessian.
+            change = best.covariance - best.covariance @ sums.hessian(best.parameters) @ best.covariance
+            if (np.abs(change.diagonal()) <= 1e-3 * best.covariance.diagonal()).all():
+                best = best._replace(covariance=best.covariance + (change + change.T) / 2)
         spread = sums.robust(best.parameters, best.covariance, cluster) if robust else None
         if sums.shifted:
             back = sums.back

@@ -48,22 +48,7 @@ def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, 
         curves = fit._curves(rows)
         return curves._cumhaz(y.time[None])[0] - (0 if y.entry is None else curves._cumhaz(y.entry[None])[0]), None
     if kind == "response":
-        observed = y.time
-        if (
-            inside := np.flatnonzero(
-                (y.lower > (0 if distribution.positive else -np.inf)) & (y.lower < y.upper) & y.event
-            )
-        ).size:
-            centres = (y.lower[inside] + y.upper[inside]) / 2
-            if entry.classic:
-                bare = ParametricLoss(distribution.kernel, distribution.positive, y.lower[inside], y.upper[inside])
-                start = np.array([distribution.inner(centres), theta[1, inside]])
-                centres = distribution.outer(_saturate(bare, start, np.exp(start[1]))[0])
-            observed = observed.copy()
-            observed[inside] = centres
-        if distribution.positive:
-            observed = np.where((y.lower == 0) & y.event, y.upper, observed)
-        return observed - fit._response(theta), None
+        return _observed(fit, rows, theta) - fit._response(theta), None
 
     value, slopes = (-array for array in loss.rows(theta))
     if kind == "deviance":
@@ -89,8 +74,21 @@ def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, 
     check_cells(layout.n, layout.size)
     if kind == "dfbetas":
         errors = fit._errors(covariance)
-        covariance = covariance / errors[:, None]
+        covariance = covariance / np.where(errors > 0, errors, np.nan)[:, None]
     return covariance @ layout.by_row(slopes), list(fit._names)
+
+
+def _observed(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:
+    """Each row's time. For an interval it is the middle, or in R's families the location that suits it best."""
+    y, entry, distribution = rows.y, fit._entry, fit._entry.distribution
+    bounded = y.event & (y.lower > (0 if distribution.positive else -np.inf))
+    observed, inside = np.where(y.event & ~bounded, y.upper, y.lower), np.flatnonzero(bounded & (y.lower < y.upper))
+    observed[inside] = (y.lower[inside] + y.upper[inside]) / 2
+    if entry.classic and len(inside):
+        loss = ParametricLoss(distribution.kernel, distribution.positive, y.lower[inside], y.upper[inside])
+        start = np.array([distribution.inner(observed[inside]), theta[1, inside]])
+        observed[inside] = distribution.outer(_saturate(loss, start, np.exp(start[1]))[0])
+    return observed
 
 
 def _best(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:

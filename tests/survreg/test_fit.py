@@ -1,0 +1,200 @@
+"""Fits against cases worked by hand, simulations, and properties that any maximum likelihood fit has."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import survstat as ss
+from survstat.models.parametric.families import FAMILIES
+
+F = "Surv(time, status) ~ karno + celltype"
+INTERVALS = "Surv(t1, t2, type='interval2') ~ x + arm"
+every_family = pytest.mark.parametrize("dist", list(FAMILIES))
+
+
+def options(dist):
+    return {"dist": dist} | {"spline": {"k": 1}}.get(dist, {})
+
+
+def weibull_rows(n, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n)
+    return rng, x, 10 * (rng.exponential(size=n) / np.exp(0.8 * x)) ** (1 / 1.5)
+
+
+def test_exponential_by_hand():
+    d = {"entry": [0, 1, 0, 2], "time": [2, 4, 3, 6], "status": [1, 1, 0, 1]}
+    fit = ss.survreg("Surv(entry, time, status) ~ 1", d, "exponential")
+    assert_allclose([*fit.coef, *fit.se, fit.loglik], [np.log(12 / 3), 3**-0.5, -3 * np.log(4) - 3])
+    assert_allclose(fit.residuals("coxsnell"), np.array([2, 3, 3, 4]) / 4)
+    reach = np.exp(stats.norm.ppf(0.975) / np.sqrt(3))
+    median = 4 * np.log(2)
+    assert_allclose(fit.quantile().iloc[0], [0.5, median, median / np.sqrt(3), median / reach, median * reach])
+    assert_allclose(np.ravel(fit.curves()[0].bands(2)), np.exp(-0.5 * np.array([reach, 1 / reach])))
+
+
+def test_gaussian_without_censoring_is_least_squares():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"x": rng.normal(size=50)}).assign(y=lambda d: d.x - 3 + rng.normal(size=50))
+    fit, line = ss.survreg("Surv(y) ~ x", d, "gaussian"), np.polyfit(d.x, d.y, 1)
+    assert_allclose([*fit.coef, fit.scale], [*line[::-1], np.std(d.y - np.polyval(line, d.x))])
+    assert_allclose(fit.predict(type="mean_time"), np.polyval(line, d.x))
+
+
+def test_pieces_hold_their_right_ends():
+    fit = ss.survreg("Surv(t) ~ 1", {"t": [0, 1, 2, 2, 5]}, "piecewise", breaks=[2])
+    assert_allclose(fit.curves()[0].hazard([0, 2, 2.001])[0], [4 / 7, 4 / 7, 1 / 3])
+
+
+def test_default_pieces_without_a_hazard_are_merged():
+    rng, x, time = weibull_rows(60, seed=1)
+    d = {"time": time, "g": np.where((time < np.median(time)) & (rng.random(60) < 0.3), "early", "any"), "x": x}
+    d["time"][np.flatnonzero(d["g"] == "early")[0]] = 100
+    fit = ss.survreg("Surv(time) ~ x + strata(g)", d, "piecewise")
+    assert fit.converged and 0 < len(fit.breaks) < len(ss.survreg("Surv(time) ~ x", d, "piecewise").breaks)
+
+
+@pytest.mark.parametrize("dist", ["weibull", "gengamma", "spline", "piecewise"])
+def test_learns_from_truncated_and_mixed_censoring(dist):
+    rng, x, time = weibull_rows(8000)
+    entry, visit = rng.uniform(0, 6, 8000) * (rng.random(8000) < 0.6), rng.uniform(1, 6, 8000)
+    lower = np.where(rng.random(8000) < 0.3, time, entry + (time - entry) // visit * visit)
+    upper = np.where(lower == time, time, lower + visit)
+    d = pd.DataFrame({"x": x, "e": entry, "a": lower, "b": upper})[time > entry]
+    fit = ss.survreg("Surv(a, b, type='interval2', entry=e) ~ x", d, **options(dist))
+    at, new = np.array([3.0, 6, 10, 15]), np.array([-1.0, 0, 1])
+    truth = np.exp(-np.exp(0.8 * new)[:, None] * (at / 10) ** 1.5)
+    assert fit.converged and np.abs(fit.curves({"x": new}).survival(at) - truth).max() < 0.025
+
+
+def test_learns_a_shape_that_depends_on_a_covariate():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 4000))
+    d = {"x": x, "z": z, "t": rng.gamma(np.exp(1 + 0.5 * z)) / np.exp(0.3 * x - 2)}
+    fit = ss.survreg("Surv(t) ~ x", d, "gamma", anc={"shape": "~ z"})
+    assert list(fit.coef.index) == ["(Intercept)", "x", "shape(z)", "Log(shape)"]
+    assert (np.abs(fit.coef - [-2, 0.3, 0.5, 1]) < 3 * fit.se).all()
+    assert stats.spearmanr(fit.predict(type="risk"), fit.predict(type="median_time"))[0] == pytest.approx(-1)
+
+
+def test_special_cases_agree(veteran):
+    weibull = ss.survreg(F, veteran)
+    spline = ss.survreg(F, veteran, "spline")
+    assert_allclose(spline.loglik, weibull.loglik, rtol=1e-12)
+    assert_allclose(spline.coef["karno"], -weibull.coef["karno"] / weibull.scale, rtol=1e-7)
+    for method in ("mean", "median"):
+        assert_allclose(getattr(spline.curves(), method)(), getattr(weibull.curves(), method)(), rtol=1e-7)
+    assert_allclose(spline.curves().std_err([30, 200]), weibull.curves().std_err([30, 200]), rtol=1e-6)
+    assert_allclose(spline.quantile(p=[0.1, 0.7]), weibull.quantile(p=[0.1, 0.7]), rtol=1e-6)
+    assert_allclose(spline.residuals("deviance"), weibull.residuals("deviance"), atol=1e-6)
+    one, flat = ss.survreg(F, veteran, "piecewise", breaks=[]), ss.survreg(F, veteran, "exponential")
+    assert_allclose(one.predict(se_fit=True), flat.predict(se_fit=True), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dist", "name"), [("weibull", "scale"), ("gamma", "shape"), ("gengamma", "sigma")])
+def test_strata_are_an_ancillary_factor(veteran, dist, name):
+    strata, anc = ss.survreg(F + " + strata(trt)", veteran, dist), ss.survreg(F, veteran, dist, anc={name: "~ trt"})
+    assert_allclose(strata.loglik, anc.loglik, rtol=1e-12)
+    assert_allclose(strata.curves().bands([20, 200]), anc.curves().bands([20, 200]), rtol=1e-6)
+
+
+@every_family
+def test_units_and_origins_change_nothing(veteran, dist):
+    fit = ss.survreg(F, veteran, **options(dist))
+    other = veteran.assign(time=veteran.time * 8.64e7, karno=(veteran.karno + 1e7) * 1e-9)[::-1]
+    moved = ss.survreg(F, other, **options(dist))
+    assert_allclose(moved.curves(other).survival([8.64e9])[::-1], fit.curves().survival([100]), atol=1e-7)
+    assert_allclose(moved.se["karno"] * 1e-9, fit.se["karno"] * (1 if fit.ratio_name else 8.64e7), rtol=1e-6)
+
+
+@every_family
+def test_weights_count_as_rows(visits, dist):
+    visits["w"] = 1 + np.arange(len(visits)) % 3
+    fixed = options(dist) | {"spline": {"knots": [2.0], "bknots": [0, 3]}, "piecewise": {"breaks": [8]}}.get(dist, {})
+    weighted = ss.survreg(INTERVALS, visits, weights="w", robust=True, **fixed)
+    copies = visits.loc[visits.index.repeat(visits.w)].reset_index()
+    repeated = ss.survreg(INTERVALS + " + cluster(index)", copies, **fixed)
+    assert_allclose([*weighted.coef, weighted.loglik], [*repeated.coef, repeated.loglik], rtol=1e-6)
+    assert_allclose(weighted.se, repeated.se, rtol=1e-6)
+
+
+@settings(max_examples=25)
+@given(st.sampled_from(["weibull", "lognormal", "gamma", "gompertz"]), st.integers(0, 1000), st.floats(0.05, 0.95))
+def test_splitting_follow_up_changes_nothing(dist, seed, share):
+    _, x, time = weibull_rows(80, seed)
+    whole = ss.survreg("Surv(t) ~ x", {"t": time, "x": x}, dist)
+    d = {"a": np.r_[0 * time, share * time], "b": np.r_[share * time, time], "e": np.repeat([0, 1], 80)}
+    split = ss.survreg("Surv(a, b, e) ~ x", d | {"x": np.tile(x, 2)}, dist)
+    assert_allclose([*split.coef, split.loglik], [*whole.coef, whole.loglik], rtol=1e-6, atol=1e-7)
+
+
+@every_family
+def test_an_offset_is_a_known_coefficient(veteran, dist):
+    free = ss.survreg(F, veteran, **options(dist))
+    fit = ss.survreg(
+        "Surv(time, status) ~ celltype + offset(b * karno)", veteran, env={"b": free.coef["karno"]}, **options(dist)
+    )
+    assert_allclose(fit.loglik, free.loglik, rtol=1e-12)
+    assert_allclose(fit.predict(veteran, "lp"), free.predict(type="lp"), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dist", "peer"), [("weibull", stats.gumbel_l), ("t", stats.t(4))])
+def test_residuals_that_r_gets_wrong(visits, dist, peer):
+    fit = ss.survreg(INTERVALS, visits, dist)
+    inner, outer = (np.log, np.exp) if dist == "weibull" else (np.asarray, np.asarray)
+    for row in (0, 1, 3):  # an exact time and two intervals
+        a, b = inner(visits.loc[row, ["t1", "t2"]].to_numpy(float))
+        lp, s, h = fit.predict(type="lp")[row], np.log(fit.scale), 1e-4
+
+        def g(lp, s, a=a, b=b):
+            at = peer.logpdf(a, lp, np.exp(s)) if dist == "weibull" else peer.logpdf((a - lp) / np.exp(s)) - s
+            return at if a == b else np.log(np.diff(peer.cdf((np.array([a, b]) - lp) / np.exp(s)))[0])
+
+        best = optimize.minimize_scalar(lambda v, s=s, g=g: -g(v, s), (a - 0.1, b + 0.1), tol=1e-12)
+        assert_allclose(fit.residuals("deviance")[row] ** 2, 2 * (-best.fun - g(lp, s)), rtol=1e-7)
+        assert_allclose(fit.residuals()[row], outer(best.x) - outer(lp), rtol=1e-5)
+        up, down = g(lp, s + h), g(lp, s - h)
+        mixed = g(lp + h, s + h) - g(lp + h, s - h) - g(lp - h, s + h) + g(lp - h, s - h)
+        want = [(up - down) / (2 * h), (up - 2 * g(lp, s) + down) / h**2, mixed / (4 * h * h)]
+        assert_allclose(fit.residuals("matrix").loc[row, ["ds", "dds", "dsg"]], want, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dist", ["weibull", "gengamma"])
+def test_dfbeta_is_the_effect_of_a_weight(visits, dist):
+    fit, weights = ss.survreg(INTERVALS, visits, dist), np.where(np.arange(len(visits)) == 3, 1.001, 1)
+    change = ss.survreg(INTERVALS, visits, dist, weights=weights).summary().coefficients.coef
+    assert_allclose(fit.residuals("dfbeta").loc[3], 1000 * (change - fit.summary().coefficients.coef), rtol=1e-3)
+
+
+def test_threads_change_no_digit():
+    _, x, time = weibull_rows(60_000)
+    d = {"t": time, "x": x + 1e4, "g": np.arange(60_000) % 5}
+    one, many = (ss.survreg("Surv(t) ~ x + strata(g)", d, robust=True, n_jobs=n) for n in (1, 3))
+    assert one.coef.equals(many.coef) and one.vcov.equals(many.vcov)
+    assert_allclose([one.coef["x"], *one.scale], [-0.8 / 1.5, *[1 / 1.5] * 5], atol=0.015)
+
+
+@every_family
+def test_aliased_columns_are_nan(veteran, dist):
+    fit = ss.survreg(F + " + tenth + I(karno / 2)", veteran.assign(tenth=0.1), **options(dist))
+    plain = ss.survreg(F, veteran, **options(dist))
+    assert fit.aliased == ["tenth", "I(karno/2)"] and fit.df == plain.df
+    assert_allclose(fit.quantile(), plain.quantile(), rtol=1e-6)
+
+
+@every_family
+def test_separation_is_named(veteran, dist):
+    with pytest.warns(ss.ConvergenceWarning, match="immune"):
+        assert not ss.survreg(F + " + immune", veteran.assign(immune=1 - veteran.status), **options(dist)).converged
+
+
+def test_init_and_maxit(veteran):
+    fit = ss.survreg(F, veteran)
+    again = ss.survreg(F, veteran, init=[*fit.coef, np.log(fit.scale)], maxit=0)
+    assert_allclose([*again.coef, again.loglik], [*fit.coef, fit.loglik], rtol=1e-12)
+    with pytest.warns(ss.ConvergenceWarning, match="did not converge"):
+        assert not ss.survreg(F, veteran, maxit=1).converged
