@@ -136,6 +136,12 @@ def test_the_summary_says_what_a_coefficient_is(veteran, dist, words):
     assert words in str(fit) and words in fit.summary().as_latex()
 
 
+def test_a_variable_in_anc_has_no_ratio(veteran):
+    fit = ss.survreg("Surv(time, status) ~ karno + factor(trt)", veteran, anc={"shape": "~ trt"})
+    assert fit.summary().coefficients["ratio"].dropna().index.tolist() == ["karno"]
+    assert "no constant time ratio" in str(fit)
+
+
 def test_shapes_of_predictions(veteran):
     fit, new = ss.survreg(F, veteran), veteran[5:8]
     assert fit.predict(new, "quantile", p=0.5).equals(fit.predict(new, "quantile", p=[0.2, 0.5])[0.5])

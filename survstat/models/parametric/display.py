@@ -48,10 +48,10 @@ def _notes(fit: SurvregFit) -> list[str]:
             notes.insert(0, "A coefficient is a difference in time, not a ratio.")
         else:
             notes.insert(0, "A coefficient is a difference in the probit of an event by any time, not a ratio.")
-        if fit.design.extra and fit.ratio_name:
-            notes.insert(1, "That holds only between rows with the same ancillary columns.")
-        elif fit._entry.title in ("Weibull", "Exponential", "Rayleigh"):
+        if fit.dist in ("weibull", "exponential", "rayleigh"):
             notes.insert(1, "The hazard ratio is exp(-coef / scale).")
+    if fit.ratio_name and len(fit._ratio_rows) < len(fit.design.names):
+        notes.append(f"A variable that is also in anc has no constant {fit.ratio_name}: compare its curves.")
     if fit.dist == "piecewise" and len(fit.breaks):
         notes.append("piece2 is the log of the second piece's hazard over the first's, and so on.")
     if fit.robust:
@@ -79,5 +79,4 @@ def summarise(fit: SurvregFit, level: float, brief: bool = False) -> Summary:
         shared = fit._coefficient_cells(table, None if brief else level)
         cells |= {name: shared[name].tolist() for name in shared if name.startswith(("exp", "lower", "upper"))}
     title = f"{fit._entry.title} regression"
-    notes = _notes(fit)[: 1 + bool(fit.design.extra)] if brief and fit._ratio_rows else _notes(fit)
-    return Summary(title, facts, [pd.DataFrame(cells, table.index)], notes, coefficients=table)
+    return Summary(title, facts, [pd.DataFrame(cells, table.index)], _notes(fit), coefficients=table)

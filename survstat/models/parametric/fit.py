@@ -15,6 +15,7 @@ from survstat.curves.base import check_cells
 from survstat.curves.parametric import ParametricCurves
 from survstat.errors import InputError
 from survstat.formula import Design
+from survstat.formula.syntax import walk
 from survstat.losses.parametric.family import Kind
 from survstat.models.base import PREDICTIONS, Env, Rows
 from survstat.models.parametric.display import summarise
@@ -74,7 +75,17 @@ class SurvregFit(RegressionFit):
 
     @property
     def _ratio_rows(self) -> list[int]:
-        return list(range(len(self._names))[self._columns])
+        """A column whose variables also act on another parameter has no constant ratio."""
+        design, rows = self.design, range(len(self._names))[self._columns]
+        shared = {name for other in design.extra.values() for name in other.variables}
+        if not shared:
+            return list(rows)
+        nodes = design.expanded.variables
+        varying = [
+            any(node.kind == "name" and node.value in shared for label in term.variables for node in walk(nodes[label]))
+            for term in design.expanded.terms
+        ]
+        return [j for j, term in zip(rows, design.assign, strict=True) if not varying[term]]
 
     @property
     def ratio_name(self) -> str | None:
@@ -115,13 +126,13 @@ class SurvregFit(RegressionFit):
         return summarise(self, 0.95, brief=True).as_text()
 
     def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot of the ratios. A model with no covariates is drawn as `plot_fit` does."""
+        """Draw a forest plot of the ratios. A model with none is drawn as `plot_fit` does."""
         if self._ratio_rows:
             return super().plot(ax, level)
         if self._training is not None:
             return self.plot_fit(ax=ax)
         if self.design.variables:
-            raise InputError("the model has no coefficients to plot; for its curves, use fit.plot_fit(data=...)")
+            raise InputError("the model has no ratios to plot; for its curves, use fit.plot_fit(data=...)")
         return self.curves(pd.DataFrame(index=[self._entry.title])).plot(ax, conf_int=level)
 
     def plot_fit(self, by: str | None = None, data: Any = None, *, ax: Axes | None = None, env: Env = None) -> Axes:
