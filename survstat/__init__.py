@@ -3,7 +3,20 @@
 from survstat import datasets
 from survstat._version import __version__
 from survstat.curves import SurvivalCurves
-from survstat.errors import ConvergenceWarning, DataWarning, FormulaError, GridWarning, InputError, ModelFileError
+from survstat.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    FormulaError,
+    GridWarning,
+    InputError,
+    ModelFileError,
+    UnsuitedError,
+)
+from survstat.losses.concordance import Concordance
+from survstat.metrics.accuracy import anlp, brier, integrated_brier, log_likelihood, time_error
+from survstat.metrics.calibration import calibration, d_calibration
+from survstat.metrics.discrimination import auc, concordance
+from survstat.metrics.scorecard import evaluate
 from survstat.models.anova import anova
 from survstat.models.base import Fit, load
 from survstat.models.cox.fit import CoxFit, basehaz
@@ -19,12 +32,17 @@ from survstat.models.survfit.fitter import survfit
 from survstat.plots.curves import plotcurves
 from survstat.report import Summary
 from survstat.response import Surv
+from survstat.selection.bootstrap import bootstrap_curves
+from survstat.selection.compare import compare
+from survstat.selection.cross_validate import cross_validate
 from survstat.selection.folds import create_folds
+from survstat.selection.importance import permutation_importance
 from survstat.selection.mtlr_cv import MTLRCV, mtlr_cv
 from survstat.survsplit import survsplit
 
 __all__ = [
     "MTLRCV",
+    "Concordance",
     "ConvergenceWarning",
     "CoxFit",
     "CoxZph",
@@ -41,19 +59,34 @@ __all__ = [
     "SurvFit",
     "SurvivalCurves",
     "SurvregFit",
+    "UnsuitedError",
     "__version__",
+    "anlp",
     "anova",
+    "auc",
     "basehaz",
+    "bootstrap_curves",
+    "brier",
+    "calibration",
+    "compare",
+    "concordance",
     "cox_zph",
     "coxph",
     "create_folds",
+    "cross_validate",
+    "d_calibration",
     "datasets",
+    "evaluate",
+    "integrated_brier",
     "load",
+    "log_likelihood",
     "mtlr",
     "mtlr_cv",
+    "permutation_importance",
     "plotcurves",
     "survdiff",
     "survfit",
     "survreg",
     "survsplit",
+    "time_error",
 ]

@@ -65,3 +65,8 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if len(fitting) == 1 or (fitting and value in fitting):
         return value if value in fitting else fitting[0]
     raise _refuse(name, "one of " + ", ".join(map(repr, choices)), value)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """Random numbers from a whole-number `seed`, or with None, other ones each time."""
+    return np.random.default_rng(None if seed is None else whole("seed", seed, least=0))

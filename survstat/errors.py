@@ -19,6 +19,10 @@ class ModelFileError(InputError):
     """A file is not a saved model, is damaged, or comes from a newer release."""
 
 
+class UnsuitedError(InputError):
+    """A metric cannot be computed for this response or these predictions. The message says why."""
+
+
 class DataWarning(UserWarning):
     """The data were used, but perhaps not in the way that was meant."""
 

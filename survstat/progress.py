@@ -12,9 +12,9 @@ _DELAY = 2.0  # seconds
 class Progress:
     """Counts finished steps, from any thread. `verbose` is True to show the bar at once, or None to never show it."""
 
-    def __init__(self, total: int, label: str, verbose: bool | None) -> None:
+    def __init__(self, total: int, label: str, verbose: bool | None, unit: str = "fit") -> None:
         verbose = None if verbose is None else flag("verbose", verbose)
-        self._total, self._label, self._done = total, label, 0
+        self._total, self._label, self._unit, self._done = total, label, unit, 0
         self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
         self._bar: Any = None
         self._lock = threading.Lock()
@@ -35,4 +35,4 @@ class Progress:
             elif self._done < self._total and time.monotonic() >= self._show_at:
                 from tqdm import tqdm
 
-                self._bar = tqdm(total=self._total, initial=self._done, desc=self._label, unit="fit")
+                self._bar = tqdm(total=self._total, initial=self._done, desc=self._label, unit=self._unit)

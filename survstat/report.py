@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -119,3 +120,16 @@ class Summary:
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html
+
+
+class Reported(ABC):
+    """A result that prints, and shows in a notebook, as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

@@ -73,6 +73,10 @@ class SurvivalCurves(ABC):
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         return self._density(times) / self._survival(times)
 
+    def _last_estimated(self) -> float:
+        """The time past which the curves follow a convention, rather than the model."""
+        return np.inf
+
     def _horizon(self) -> np.ndarray:
         """Where the integral for the mean ends."""
         return np.full((1, 1), np.inf)
@@ -169,8 +173,7 @@ class SurvivalCurves(ABC):
         """S(t) with a row for each of `times` (by default `self.times`) and a column for each curve."""
         at = self._shared("times", self.times if times is None else times)
         table = pd.DataFrame(self._survival(at), pd.Index(at[:, 0], name="time"), self.index, copy=False)
-        if self.steps:
-            table.attrs["steps"] = True  # tells plotcurves not to join the points by slopes
+        table.attrs["steps"] = self.steps  # tells plots and metrics how to join the points
         return table
 
     def plot(self, ax: Axes | None = None, index: ArrayLike | slice | None = None, **options: Any) -> Axes:

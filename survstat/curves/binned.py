@@ -34,6 +34,9 @@ class BinnedCurves(SurvivalCurves):
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
         return BinnedCurves(self._knots[1:], self._score, self._x[rows], self.index[rows])
 
+    def _last_estimated(self) -> float:
+        return float(self._knots[-1])
+
     def _by_block(self, evaluate: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
         """Join evaluate(S at the knots, *arguments) over blocks of rows."""
         out = np.empty((len(arguments[0]), len(self)))

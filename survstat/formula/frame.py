@@ -104,7 +104,7 @@ def model_frame(
         gaps.append((node.text, cluster.missing()))
     weights_name = weights
     if weights is not None:
-        weights = _read_weights(weights, table, unused)
+        weights = read_weights(weights, table, unused)
         gaps.append(("weights", np.isnan(weights)))
 
     others = {
@@ -231,7 +231,7 @@ def read_column(value: Any, argument: str, data: Any) -> Vector:
     return x
 
 
-def _read_weights(weights: Any, table: Table, unused: np.ndarray | None) -> np.ndarray:
+def read_weights(weights: Any, table: Table, unused: np.ndarray | None) -> np.ndarray:
     x = _read_argument(weights, "weights", table)
     name = f"weights ({weights})" if isinstance(weights, str) else "weights"
     if x.kind not in ("number", "logical"):

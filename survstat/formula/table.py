@@ -56,7 +56,7 @@ class Table:
         hint = f"did you mean {close[0]!r}?" if close else f"its columns are: {list_some(self.positions) or 'none'}"
         return FormulaError(f"{role} {name!r}, which is not a column of {self.argument}; {hint}")
 
-    def _raw(self, name: str) -> Any:
+    def raw(self, name: str) -> Any:
         if name in self.repeated:
             raise InputError(f"{self.argument} has more than one column named {name!r}")
         position = self.positions[name]
@@ -68,14 +68,23 @@ class Table:
         row = self._fetched.get(self.positions[name])
         if row is not None and not np.fmax.reduce(np.abs(self._numbers[row]), initial=0) >= EXACT_INTEGERS:
             return Vector("number", self._numbers[row])
-        vector = as_vector(self._raw(name), name)
+        vector = as_vector(self.raw(name), name)
         if not vector.per_row:
             return vector._replace(values=vector.values.repeat(self.n), per_row=True, exact=None)
         return vector
 
+    def take(self, rows: np.ndarray, names: Collection[str] | None = None) -> Any:
+        """The data's own kind of table, with these rows, and all the columns or those in `names`."""
+        chosen = range(len(self.keys)) if names is None else [i for i, k in enumerate(self.keys) if str(k) in names]
+        if self.is_pandas:
+            return (self.data if names is None else self.data.take(chosen, axis=1)).take(rows)
+        if isinstance(self.data, Mapping):
+            return {self.keys[i]: take_rows(self.data[self.keys[i]], rows) for i in chosen}
+        return self.data.select(self.keys[i] for i in chosen)[rows]
+
     def missing(self, name: str) -> np.ndarray:
         """Where a column is missing, even one that holds nothing a model could use."""
-        raw = self._raw(name)
+        raw = self.raw(name)
         try:
             return raw.isna().to_numpy() if self.is_pandas and raw.dtype.kind != "f" else self.column(name).missing()
         except InputError:
@@ -88,7 +97,7 @@ class Table:
             return self._pandas_blocks(found)
         arrays = {}
         for name in found:
-            raw = self._raw(name)
+            raw = self.raw(name)
             if not self.is_pandas and is_polars(raw, "Series") and raw.dtype.is_numeric():
                 raw = raw.to_numpy()
             if isinstance(getattr(raw, "dtype", None), np.dtype) and raw.dtype.kind in "iuf":
@@ -113,6 +122,15 @@ class Table:
         self._numbers = np.ascontiguousarray(frame.to_numpy(dtype=np.float64, copy=True, **options).T)
         self._fetched = {position: row for row, position in enumerate(fetched)}
         return [Block(names, self._numbers[as_slice([self._fetched[i] for i in wanted])], copied=True)]
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """Some rows of a column, in the same kind of container. A single value stands for every row."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return values.take(rows)
+    if isinstance(values, list | tuple | range):
+        return [values[row] for row in rows.tolist()]
+    return values if np.isscalar(values) or values is None or getattr(values, "ndim", 1) == 0 else values[rows]
 
 
 def as_slice(positions: list[int]) -> slice | list[int]:

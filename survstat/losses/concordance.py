@@ -83,16 +83,70 @@ def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
     )
 
 
-def risk_ranks(risk: np.ndarray, rounded: bool) -> np.ndarray:
-    """Dense ranks from 0. With `rounded`, risks that differ only as rounding could make them are tied."""
-    order, ordered = order_of(risk)
+def rises(ordered: np.ndarray, rounded: bool) -> np.ndarray:
+    """Whether each sorted risk is below the next: with `rounded`, by more than rounding could account for."""
     finite = ordered[np.isfinite(ordered)] if np.isinf(ordered[[0, -1]]).any() else ordered
     slack = 1e-14 * np.abs(finite[[len(finite) // 20, -1 - len(finite) // 20]]).max() if rounded and len(finite) else 0
+    return ordered[1:] > (ordered[:-1] + slack if slack else ordered[:-1])
+
+
+def risk_ranks(risk: np.ndarray, rounded: bool) -> np.ndarray:
+    """Dense ranks from 0."""
+    order, ordered = order_of(risk)
     dense = np.zeros(len(risk), dtype=np.int32)
-    np.cumsum(ordered[1:] > (ordered[:-1] + slack if slack else ordered[:-1]), out=dense[1:])
+    np.cumsum(rises(ordered, rounded), out=dense[1:])
     ranks = np.empty_like(dense)
     ranks[order] = dense
     return ranks
+
+
+class Tally(NamedTuple):
+    """The pairs along a timeline. `later` and `earlier` are each mark's partners, as `partners` gives them."""
+
+    later: np.ndarray
+    earlier: np.ndarray
+    as_later: np.ndarray  # each mark's weight as the later of a pair
+    as_earlier: np.ndarray
+
+    def counts(self) -> np.ndarray:
+        """The weight of the concordant pairs, the discordant ones, and all."""
+        return self.as_earlier @ self.later
+
+    def influence(self, on_score: float, on_pairs: float) -> np.ndarray:
+        """For each mark, a mix of its share in concordant less discordant pairs, and its share in all pairs."""
+        influence = self.later @ [on_score, -on_score, on_pairs]
+        influence *= self.as_earlier
+        return np.add(influence, self.earlier @ [-on_score, on_score, on_pairs] * self.as_later, out=influence)
+
+
+def tally(line: Timeline, ranks: np.ndarray, as_later: np.ndarray, as_earlier: np.ndarray, team: Team) -> Tally:
+    """`ranks` and the weights have a value for each mark."""
+    n_ranks, weights = int(ranks.max()) + 1, (as_later, as_earlier)
+    later, earlier = team.map(lambda i: partners(line.kinds, line.boundaries, ranks, weights[i], n_ranks, i == 0), 2)
+    return Tally(later, earlier, as_later, as_earlier)
+
+
+def conclude(
+    counts: np.ndarray, influence: Callable[[float, float], np.ndarray], line: Timeline, cluster: np.ndarray | None
+) -> Concordance:
+    """The concordance of these counts. `cluster` has a code for each row; None will do if each has one mark."""
+    concordant, discordant, pairs = map(float, counts)
+    if not pairs > 0:
+        return Concordance(np.nan, np.nan, 0.0, 0.0, 0.0)
+    somers = (concordant - discordant) / pairs
+    shares = influence(1, -somers)
+    if cluster is not None:
+        shares = np.bincount(cluster[line.rows], shares)
+    se = float(np.sqrt(shares @ shares)) / pairs / 2
+    return Concordance((somers + 1) / 2, se, concordant, discordant, max(pairs - concordant - discordant, 0.0))
+
+
+def team_for(n: int, n_jobs: int | None) -> Team:
+    return Team(n_jobs if n >= _WORTH_THREADS else 1)
+
+
+def clusters_of(line: Timeline, n: int, cluster: np.ndarray | None) -> np.ndarray | None:
+    return np.arange(n) if cluster is None and len(line.rows) > n else cluster
 
 
 def count_pairs(
@@ -103,30 +157,22 @@ def count_pairs(
     cluster: np.ndarray | None = None,
     *,
     rounded: bool = False,
-    time_weights: Callable[[Timeline, np.ndarray], np.ndarray] | None = None,
+    time_weights: Callable[[Timeline], np.ndarray] | None = None,
     n_jobs: int | None = None,
 ) -> Concordance:
     """The concordance of rows with no missing values.
 
     A pair is comparable if it shares a stratum, one event is known to precede the other, and the later row had
-    entered by then. `time_weights` gives, from the timeline and its case weights, a factor for each mark's event.
-    `rounded` is for risks from a matrix product, which can round equal rows differently.
+    entered by then. `time_weights` gives a factor for each mark's event. `rounded` is for risks from a matrix
+    product, which can round equal rows differently.
     """
-    with Team(n_jobs if len(y) >= _WORTH_THREADS else 1) as team:
+    with team_for(len(y), n_jobs) as team:
         tasks: list[Callable[[], Any]] = [lambda: timeline(y, strata), lambda: risk_ranks(risk, rounded)]
         line, ranks = team.map(lambda i: tasks[i](), 2)
-        n_ranks, ranks = int(ranks.max()) + 1, ranks[line.rows]
-        as_later = np.ones(len(ranks)) if weights is None else weights[line.rows]
-        as_earlier = as_later if time_weights is None else as_later * time_weights(line, as_later)
-        later, earlier = team.map(
-            lambda i: partners(line.kinds, line.boundaries, ranks, (as_later, as_earlier)[i], n_ranks, i == 0), 2
-        )
-        concordant, discordant, pairs = map(float, as_earlier @ later)
-        if not pairs > 1e-9 * as_later.min() * as_earlier.max():
-            return Concordance(np.nan, np.nan, 0.0, 0.0, 0.0)
-        somers = (concordant - discordant) / pairs
-        influence = later @ [1, -1, -somers] * as_earlier + earlier @ [-1, 1, -somers] * as_later
-        if cluster is not None or len(line.rows) > len(y):
-            influence = np.bincount(line.rows if cluster is None else cluster[line.rows], influence)
-        se = float(np.sqrt(influence @ influence)) / pairs / 2
-    return Concordance((somers + 1) / 2, se, concordant, discordant, max(pairs - concordant - discordant, 0.0))
+        as_later = np.ones(len(line.rows)) if weights is None else weights[line.rows]
+        as_earlier = as_later if time_weights is None else as_later * time_weights(line)
+        pairs = tally(line, ranks[line.rows], as_later, as_earlier, team)
+        counts = pairs.counts()
+        if counts[2] <= 1e-9 * as_later.min() ** 2:  # entrants' weights are added and taken away again
+            counts[:] = 0
+        return conclude(counts, pairs.influence, line, clusters_of(line, len(y), cluster))

@@ -10,7 +10,7 @@ import numpy as np
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
-from survstat.losses.simd cimport vectorised
+from survstat.losses.simd cimport prefetch, vectorised
 
 
 cpdef enum Mark:
@@ -29,6 +29,7 @@ cpdef enum Boundary:
 cdef enum:
     BITS = 3
     FAN = 8
+    AHEAD = 12  # marks
 
 
 cdef struct Tree:
@@ -44,17 +45,25 @@ cdef double[2 * FAN] RAMP = [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
 
 
 cdef inline void add(Tree* tree, Py_ssize_t rank, double weight) noexcept nogil:
-    cdef double[FAN] change
+    cdef double[FAN] changed
     cdef double* node
+    cdef const double* ramp
     cdef int level, j
     tree.total += weight
     for level in range(tree.levels):
         node = tree.sums + tree.offsets[level] + (rank & -FAN)
+        ramp = RAMP + FAN - 1 - (rank & (FAN - 1))
         for j in range(FAN):
-            change[j] = weight * RAMP[FAN - 1 - (rank & (FAN - 1)) + j]
+            changed[j] = node[j] + weight * ramp[j]
         for j in range(FAN):
-            node[j] += change[j]
+            node[j] = changed[j]
         rank >>= BITS
+
+
+cdef inline void expect(const Tree* tree, Py_ssize_t rank) noexcept nogil:
+    """The two lowest levels are too large for the cache."""
+    prefetch(tree.sums + rank)
+    prefetch(tree.sums + tree.offsets[tree.levels > 1] + (rank >> BITS))
 
 
 cdef inline double below(const Tree* tree, Py_ssize_t rank) noexcept nogil:
@@ -89,6 +98,7 @@ cdef vectorised from_the_end(
     cdef Py_ssize_t i, first, last = n, stratum_end = n
     while last > 0:
         first = last - 1
+        expect(tree, ranks[max(first - AHEAD, 0)])
         while boundaries[first] == TIED:
             first -= 1
         if last - first > 1:  # censored rows outlast the events that they are tied with, but other events do not
@@ -120,6 +130,7 @@ cdef vectorised from_the_start(
             clear(tree, ranks + stratum_start, first - stratum_start)
             stratum_start = first
         last = first + 1
+        expect(tree, ranks[min(first + AHEAD, n - 1)])
         while last < n and boundaries[last] == TIED:
             last += 1
         if last - first > 1:

@@ -16,10 +16,17 @@ cdef extern from *:
     #else
     #define SURVSTAT_VECTORISED int
     #endif
+    #if defined(__GNUC__)
+    #define SURVSTAT_PREFETCH(address) __builtin_prefetch(address)
+    #else
+    #define SURVSTAT_PREFETCH(address)
+    #endif
     """
     # A function with this return type is compiled for AVX-512, for AVX2 and for the baseline, and the loader picks
     # one. Where the toolchain cannot do that, it has the baseline's vectors (SSE2 or NEON).
     ctypedef int vectorised "SURVSTAT_VECTORISED"
+    # A hint that this memory will soon be read.
+    void prefetch "SURVSTAT_PREFETCH"(const void* address) noexcept nogil
 
 
 cdef union Bits:

@@ -195,6 +195,11 @@ class Fit(ABC):
         return list(self.design.terms)
 
     @property
+    def variables(self) -> list[str]:
+        """The columns that new data must have."""
+        return self.design.variables
+
+    @property
     def xlevels(self) -> dict[str, list[str]]:
         """The levels of each factor."""
         return {name: list(levels) for name, levels in self.design.xlevels.items()}
@@ -271,6 +276,22 @@ class Fit(ABC):
         else:
             values = curves.mean() if type == "mean_time" else curves.median()
         return pd.Series(values, rows.index, name=type, copy=False)
+
+    def plot_effect(
+        self, variable: str, data: Any, values: Any = None, *, conf_int: bool | float = False, ax: Axes | None = None
+    ) -> Axes:
+        """Draw the curves as one variable varies, with the others at their median or commonest value in `data`.
+
+        Args:
+            variable: A column that the formula uses.
+            data: The training data, or one row that sets the other variables.
+            values: The values to show. By default, up to six levels, or else five quantiles of `data`.
+            conf_int: Whether to shade 95% confidence bands, or their level.
+            ax: The axes to draw on.
+        """
+        from survstat.plots.effect import plot_effect
+
+        return plot_effect(self, variable, data, values, conf_int, ax)
 
     def _facts(self) -> dict[str, str]:
         return {"Call": shorten(self.call, 300), **self.counts.facts()}

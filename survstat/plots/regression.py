@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.plots.style import COLOURS, GREY, as_typed, prepare
-from survstat.report import format_p, shorten
+from survstat.plots.style import COLOURS, GREY, name_rows, prepare
+from survstat.report import format_p
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     centre, lower, upper = table[columns].to_numpy().T
     heading = f"{(ratio or 'coefficient').capitalize()} ({100 * level:g}% CI)"
     ax = prepare(ax, heading, "", height=1.2 + 0.3 * len(table))
-    null, rows = 1.0 if ratio else 0.0, np.arange(len(table))
+    null, rows = 1.0 if ratio else 0.0, name_rows(ax, list(table.index))
 
     # An estimate on its way to infinity would squash all the others, so it does not set the range.
     bounded = (lower > 1e-6) & (upper < 1e6) if ratio else np.isfinite(centre)
@@ -48,11 +48,7 @@ def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     ax.axvline(null, color=GREY, linewidth=0.8, linestyle="--")
     ax.hlines(rows, np.clip(lower, low, high), np.clip(upper, low, high), color=COLOURS[0], linewidth=1.6)
     ax.plot(centre, rows, "s", color=COLOURS[0], markersize=5)
-    ax.set(xlim=(low, high), ylim=(len(table) - 0.5, -0.5))
-    ax.set_yticks(rows, [shorten(name, 40) for name in table.index])
-    as_typed(ax.get_yticklabels())
-    ax.spines["left"].set_visible(False)
-    ax.tick_params(axis="y", length=0)
+    ax.set_xlim(low, high)
 
     place = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points", "va": "center", "fontsize": "small"}
     texts = [

@@ -56,3 +56,14 @@ def as_typed(texts: Sequence[Any]) -> None:
 def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: Any, steps: bool = False) -> None:
     """A confidence band."""
     ax.fill_between(x, lower, upper, step="post" if steps else None, color=colour, alpha=0.18, linewidth=0)
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> range:
+    """Make the vertical axis a list of names, from the top down, and return their positions."""
+    rows = range(len(names))
+    ax.set_yticks(rows, [shorten(name, 40) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    as_typed(ax.get_yticklabels())
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+    return rows

@@ -1,14 +1,16 @@
-"""Dividing rows into folds."""
+"""Dividing rows into folds, and resampling them."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, numbers, whole
+from survstat.arguments import choice, generator, numbers, whole
+from survstat.columns import categorize
 from survstat.errors import InputError
+from survstat.formula.frame import read_column
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -17,7 +19,13 @@ FOLD_TYPES = ("fullstrat", "censorstrat", "random")
 
 
 def create_folds(
-    time: ArrayLike, delta: ArrayLike, nfolds: int, foldtype: str = "fullstrat", *, seed: int | None = 0
+    time: ArrayLike,
+    delta: ArrayLike,
+    nfolds: int,
+    foldtype: str = "fullstrat",
+    *,
+    groups: ArrayLike | None = None,
+    seed: int | None = 0,
 ) -> list[np.ndarray]:
     """The test rows of each fold, as positions from 0. Every row is in exactly one.
 
@@ -27,6 +35,7 @@ def create_folds(
         nfolds: The number of folds.
         foldtype: "fullstrat" deals out the rows in order of status and time, with no randomness. "censorstrat"
             deals out each status in random order. "random" ignores both.
+        groups: Rows that share a value stay in one fold. A group is dealt out by its last row in time.
         seed: For the random orders. None gives other folds each time.
     """
     foldtype = choice("foldtype", foldtype, FOLD_TYPES)
@@ -34,13 +43,42 @@ def create_folds(
     if time.ndim != 1 or time.shape != delta.shape:
         raise InputError(f"time and delta must be two columns of one length, not of shapes {time.shape}, {delta.shape}")
     nfolds = whole("nfolds", nfolds, least=1)
+    if groups is not None:
+        codes = read_groups(groups, {"time": time}, slice(None))
+        if nfolds > codes.max(initial=-1) + 1:
+            raise InputError(f"nfolds is {nfolds:,}, but there are only {codes.max(initial=-1) + 1:,} groups")
+        last = np.lexsort((time, codes))[np.bincount(codes).cumsum() - 1]
+        fold = np.empty(len(last), dtype=np.intp)
+        for i, members in enumerate(create_folds(time[last], delta[last], nfolds, foldtype, seed=seed)):
+            fold[members] = i
+        return np.split(fold[codes].argsort(kind="stable"), np.bincount(fold[codes]).cumsum()[:-1])
     if nfolds > len(time):
         raise InputError(f"nfolds is {nfolds:,}, but there are only {len(time):,} rows")
     status = pd.factorize(delta, sort=True, use_na_sentinel=False)[0]
     if foldtype == "fullstrat":
         order = np.lexsort((time, status))
     else:
-        order = np.random.default_rng(None if seed is None else whole("seed", seed, least=0)).permutation(len(time))
+        order = generator(seed).permutation(len(time))
         if foldtype == "censorstrat":
             order = order[np.argsort(status[order], kind="stable")]
     return [order[i::nfolds].copy() for i in range(nfolds)]
+
+
+def read_groups(groups: Any, data: Any, rows: np.ndarray | slice) -> np.ndarray:
+    """Codes from 0 for `groups`, a column of `data` or an array, in the `rows` chosen."""
+    codes = categorize(read_column(groups, "groups", data)).values
+    if (codes[rows] < 0).any():
+        raise InputError(f"groups is missing in row {np.arange(len(codes))[rows][codes[rows] < 0][0]}")
+    return np.unique(codes[rows], return_inverse=True)[1]
+
+
+class Resampler:
+    """Draws `n` rows with replacement, or else whole `groups` of them."""
+
+    def __init__(self, n: int, groups: np.ndarray | None) -> None:
+        self._groups, self._units = groups, n if groups is None else int(groups.max()) + 1
+
+    def counts(self, random: np.random.Generator) -> np.ndarray:
+        """How often each row is drawn."""
+        counts = np.bincount(random.integers(self._units, size=self._units), minlength=self._units)
+        return counts if self._groups is None else counts[self._groups]

@@ -18,9 +18,10 @@ from survstat.models.mtlr.fitter import fit_frame, mtlr, mtlr_frame
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Problem
-from survstat.report import Summary, listing
-from survstat.selection.folds import create_folds
-from survstat.selection.runner import Rows, run_folds
+from survstat.report import Reported, Summary, listing
+from survstat.selection.folds import create_folds, read_groups
+from survstat.selection.refitter import without_idle
+from survstat.selection.runner import Rows, run_folds, size_of, split
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _MEASURES = {"ll": "negative log-likelihood per row", "concordance": "concordanc
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MTLRCV:
+class MTLRCV(Reported):
     """What `mtlr_cv` returns.
 
     Attributes:
@@ -68,15 +69,9 @@ class MTLRCV:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the held-out measure against C1."""
-        from survstat.plots.mtlr import plot_cv
+        from survstat.plots.selection import plot_folds
 
-        return plot_cv(self, ax)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return plot_folds(self.fold_loss, self.best_C1, "Penalty C1", f"Held-out {self.measure}", ax)
 
 
 def mtlr_cv(
@@ -103,6 +98,7 @@ def mtlr_cv(
     weights: str | ArrayLike | None = None,
     subset: str | ArrayLike | None = None,
     env: Env = None,
+    groups: str | ArrayLike | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
 ) -> MTLRCV:
@@ -117,6 +113,7 @@ def mtlr_cv(
         nfolds: The number of folds.
         foldtype: "fullstrat", "censorstrat" or "random": see `create_folds`.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
+        groups: A column name or an array: rows that share a value stay in one fold. `.` leaves the column out.
         seed: For the random fold types.
     """
     given = dict(locals())
@@ -129,13 +126,17 @@ def mtlr_cv(
         raise InputError(
             "seed_weights needs nintervals or time_points here, since the folds' default grids are shorter"
         )
-    frame = mtlr_frame("mtlr_cv", given, options)
-    folds = create_folds(frame.y.time, frame.y.status, whole("nfolds", nfolds, least=2), foldtype, seed=seed)
+    frame = mtlr_frame("mtlr_cv", given | {"data": without_idle(formula, data, groups, weights, subset)}, options)
+    together = None if groups is None else read_groups(groups, data, frame.rows)
+    folds = create_folds(
+        frame.y.time, frame.y.status, whole("nfolds", nfolds, least=2), foldtype, groups=together, seed=seed
+    )
 
     order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
 
-    def path(train: Rows, test: Rows, team: Team) -> Iterator[tuple[float, bool]]:
+    def path(held_out: np.ndarray, team: Team) -> Iterator[tuple[float, bool]]:
         """The held-out measure at each C1 in turn, and whether that fit converged."""
+        train, test = split(frame, held_out)
         problem, start = Problem(*train, options, team), None
         measure = _measure(problem, test, loss, options)
         for C1 in grid[order]:
@@ -145,7 +146,7 @@ def mtlr_cv(
 
     with team:
         results = np.empty((len(folds), len(grid), 2))
-        results[:, order] = run_folds(frame, folds, path, len(grid), team, "mtlr_cv", verbose)
+        results[:, order] = run_folds(folds, path, len(grid), size_of(frame), team, "mtlr_cv", verbose)
         measures, converged = results[..., 0], results[..., 1] == 1
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")

@@ -1,7 +1,7 @@
 """Running a sequence of fits on each fold, in parallel and with a progress bar."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from survstat.progress import Progress
 from survstat.response import Surv
 from survstat.threads import Team
 
+F = TypeVar("F")
 T = TypeVar("T")
 
 # Up to this many rows x features the folds run side by side. Past it, threads share one fit well enough, and
@@ -48,24 +49,26 @@ def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
     return train, test
 
 
+def size_of(frame: ModelFrame) -> int:
+    """Roughly the work in a pass over the data."""
+    return frame.x.size + 10 * len(frame.y)
+
+
 def run_folds(
-    frame: ModelFrame,
-    folds: list[np.ndarray],
-    path: Callable[[Rows, Rows, Team], Iterator[T]],
+    folds: Sequence[F],
+    path: Callable[[F, Team], Iterator[T]],
     steps: int,
+    size: int,
     team: Team,
     label: str,
     verbose: bool | None,
 ) -> list[list[T]]:
-    """For each fold, the first `steps` results of path(training rows, test rows, threads for one fit)."""
-    small = len(frame.y) * (frame.x.shape[1] + 10) <= _SMALL
+    """For each fold, the first `steps` results of path(fold, threads for one fit). `size` is `size_of` the data."""
+    small = size <= _SMALL
     outer, inner, at_once = (team, Team(1), max(_MOST_AT_ONCE, team.size)) if small else (Team(1), team, 1)
 
-    def fold_path(held_out: np.ndarray) -> Iterator[T]:
-        yield from path(*split(frame, held_out), inner)
-
-    def run(batch: list[np.ndarray]) -> list[list[T]]:
-        paths, locks = [fold_path(held_out) for held_out in batch], [threading.Lock() for _ in batch]
+    def run(batch: Sequence[F]) -> list[list[T]]:
+        paths, locks = [path(fold, inner) for fold in batch], [threading.Lock() for _ in batch]
         results: list[list[T]] = [[] for _ in batch]
 
         def step(i: int) -> None:

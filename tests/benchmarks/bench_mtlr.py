@@ -6,7 +6,6 @@
 Set RSCRIPT if Rscript is not on the path. Without R and its MTLR package, only survstat is timed.
 """
 
-import resource
 import sys
 import time
 import warnings
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
-from harness import at_visits, duration, machine, median_seconds, r_version, run_r, simulate
+from harness import at_visits, duration, machine, median_seconds, peak_gigabytes, r_version, run_r, simulate
 
 import survstat as ss
 
@@ -121,8 +120,7 @@ def million():
         start = time.perf_counter()
         job()
         print(name, duration(time.perf_counter() - start))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"converged: {fit.converged}; peak memory of the process, data included: {peak / 1e9:.2f} GB")
+    print(f"converged: {fit.converged}; peak memory of the process, data included: {peak_gigabytes():.2f} GB")
 
 
 def main(words):

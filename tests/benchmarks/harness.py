@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 import shutil
 import statistics
 import subprocess
@@ -71,12 +72,12 @@ def run_r(packages, data, setup, job, report="NULL"):
             d <- read.csv("d.csv"); pdf(NULL); {setup}
             now <- function() as.numeric(Sys.time())
             once <- function() {{ start <- now(); result <<- {job}; now() - start }}
-            times <- once()
-            if (times < 5) {{
-                times <- c()
-                while (length(times) < 3 || sum(times) < {BUDGET}) times <- c(times, once())
+            taken <- once()
+            if (taken < 5) {{
+                taken <- c()
+                while (length(taken) < 3 || sum(taken) < {BUDGET}) taken <- c(taken, once())
             }}
-            writeLines(format(c(median(times), {report}), digits = 15), "out.txt")
+            writeLines(format(c(median(taken), {report}), digits = 15), "out.txt")
         """)
         subprocess.run([RSCRIPT, "job.R"], cwd=folder, check=True, capture_output=True)
         numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
@@ -102,11 +103,11 @@ def run_python(data, setup, job, report="[]"):
             "    global result",
             f"    start = time.perf_counter(); result = {job}",
             "    return time.perf_counter() - start",
-            "times = [once()]",
-            "if times[0] < 5:",
-            "    times = []",
-            f"    while len(times) < 3 or sum(times) < {BUDGET}: times.append(once())",
-            f"np.savetxt('out.txt', np.r_[np.median(times), np.ravel({report})])",
+            "taken = [once()]",
+            "if taken[0] < 5:",
+            "    taken = []",
+            f"    while len(taken) < 3 or sum(taken) < {BUDGET}: taken.append(once())",
+            f"np.savetxt('out.txt', np.r_[np.median(taken), np.ravel({report})])",
         ]
         Path(folder, "job.py").write_text("\n".join(lines))
         subprocess.run([PEER_PYTHON, "job.py"], cwd=folder, check=True, capture_output=True)
@@ -116,6 +117,11 @@ def run_python(data, setup, job, report="[]"):
 
 def duration(seconds):
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def peak_gigabytes():
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def machine():

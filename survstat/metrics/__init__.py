@@ -1,0 +1,1 @@
+"""Scores of predictions against held-out outcomes, for any fit and for arrays from other libraries."""

@@ -1,0 +1,222 @@
+"""How close predicted distributions and times are to what happened."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, numbers
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError, UnsuitedError
+from survstat.metrics.censoring import by_time_series, outcome_weights
+from survstat.metrics.observed import observed_curves
+from survstat.metrics.predictions import by_rows
+from survstat.metrics.sample import Sample, from_arrays, from_either, from_fit, read_times
+from survstat.metrics.sums import errors_by_row, squared_errors
+from survstat.models.base import Fit
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_LEAST = 1e-15  # a difference of two values of S cannot be known to be smaller
+_FOLLOWED = "a row followed up to then"
+
+
+def _horizon(tau: Any, default: float) -> float:
+    return default if tau is None else float(numbers("tau", tau, finite=False, durations=True).min(initial=np.inf))
+
+
+def brier(y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None) -> pd.Series:
+    """The Brier score by time: the mean squared error of S(t), with censoring weights. Lower is better.
+
+    Args:
+        y: A right-censored `Surv`; or a fit, with its `newdata` in the place of `curves`.
+        curves: A `SurvivalCurves`, a frame with time as its index and a column for each row, or an array of
+            S as rows x times.
+        times: When to judge.
+        train: The `Surv` that censoring weights come from; by default, the rows scored.
+        weights: Case weights.
+    """
+    at = read_times(times)
+    return by_time_series("brier", at, brier_scores(from_either(y, curves, weights, train, at), at), _FOLLOWED)
+
+
+def brier_scores(sample: Sample, times: np.ndarray) -> np.ndarray:
+    assert sample.curves is not None
+    time, failed, scales = outcome_weights(sample, times, "the Brier score")
+    weights, total, known = sample.case_weights, np.zeros(len(times)), np.nan_to_num(scales)
+    for rows, survival in by_rows(sample.curves, times):
+        total += squared_errors(survival, times, known, time[rows], failed[rows], weights[rows])
+    return np.where(np.isnan(scales), np.nan, total / weights.sum())
+
+
+def row_integrated_brier(sample: Sample, times: np.ndarray) -> np.ndarray:
+    """Each row's part in the integrated score, per unit of its case weight."""
+    assert sample.curves is not None
+    time, failed, scales = outcome_weights(sample, times, "the Brier score")
+    shares = np.array([time_average(times, np.where(np.isnan(scales), np.nan, one)) for one in np.eye(len(times))])
+    weights, values = sample.case_weights, np.empty(len(time))
+    for rows, survival in by_rows(sample.curves, times):
+        values[rows] = errors_by_row(
+            survival, times, np.nan_to_num(scales), shares, time[rows], failed[rows], weights[rows]
+        )
+    return values / weights
+
+
+def time_average(times: np.ndarray, values: np.ndarray) -> float:
+    """The mean over time, by the trapezoid rule, of the values that are not NaN."""
+    times, first = np.unique(times[~np.isnan(values)], return_index=True)
+    values = values[~np.isnan(values)][first]
+    return float(values[0] if len(times) == 1 else np.trapezoid(values, times) / (times[-1] - times[0]))
+
+
+def integrated_brier(y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None) -> float:
+    """The mean of `brier` over the span of `times`, by the trapezoid rule."""
+    scores = brier(y, curves, times, train, weights=weights)
+    return time_average(scores.index.to_numpy(), scores.to_numpy())
+
+
+def log_likelihood(y: Any, curves: Any = None, tau: float | None = None, *, weights: Any = None) -> float:
+    """The mean log-likelihood of held-out rows, for any censoring and delayed entry. Higher is better.
+
+    Args:
+        y: A `Surv`; or a fit, with its `newdata` in the place of `curves`.
+        curves: A `SurvivalCurves` with a density. For step curves, use `anlp`.
+        tau: Rows count as censored at this time. By default it is MTLR's last time point, and otherwise infinite.
+        weights: Case weights.
+    """
+    sample = from_either(y, curves, weights)
+    return float(np.average(row_logliks(sample, tau), weights=sample.weights))
+
+
+def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
+    y, curves = sample.y, sample.curves
+    if not isinstance(curves, SurvivalCurves) or curves.steps:
+        raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
+    tau = _horizon(tau, curves._last_estimated())
+    entry = np.full(len(y), -np.inf) if y.entry is None else np.minimum(y.entry, tau)
+    lower, upper = np.clip(y.lower, entry, tau), np.where(y.upper > tau, np.inf, y.upper)
+
+    def cumhaz(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        values = np.zeros(len(y))
+        if rows.any():
+            values[rows] = curves[rows]._cumhaz(times[rows][None, :])[0]
+        return values
+
+    # In cumulative hazards, so that rows far out in a tail keep their digits.
+    exact, bounded, start = lower == upper, (lower < upper) & (upper < np.inf), cumhaz(lower, lower > -np.inf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        values = cumhaz(entry, entry > -np.inf) - start
+        values[bounded] += np.log(-np.expm1(start - cumhaz(upper, bounded))[bounded])
+        if exact.any():
+            values[exact] += np.log(curves[exact]._hazard(upper[exact][None, :])[0])
+    return np.where(np.isnan(values), -np.inf, values)  # NaN comes from a curve that had already reached zero
+
+
+def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float:
+    """The average negative log probability of the outcomes, on the bins (a, b] that `times` make. Lower is better.
+
+    An event scores the probability of its bin; a last bin is open. A censored row scores the probability of its
+    interval, with each bin's spread evenly. Any model and response will do, and scores on one grid are comparable.
+
+    Args:
+        y: A `Surv`; or a fit, with its `newdata` in the place of `curves`.
+        curves: As for `brier`.
+        times: The upper ends of the bins.
+        weights: Case weights.
+    """
+    at = read_times(times)
+    sample = from_either(y, curves, weights, times=at)
+    return float(np.average(row_anlp(sample, at), weights=sample.weights))
+
+
+def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
+    assert sample.curves is not None
+    y, grid = sample.y, np.unique(times)
+    m, origin = len(grid), min(0.0, float(y.time.min()), grid[0])
+
+    def position(t: np.ndarray) -> np.ndarray:
+        """On an axis where S is 1 at 0, S(grid[k]) at k + 1, and 0 at m + 1."""
+        inside = (
+            np.interp(t, np.r_[origin, grid], np.arange(m + 1))
+            if origin < grid[0]
+            else np.interp(t, grid, np.arange(1, m + 1))
+        )
+        return np.where(t == -np.inf, 0, inside)
+
+    exact, own_bin = y.lower == y.upper, grid.searchsorted(y.upper)
+    entry = np.zeros(len(y)) if y.entry is None else position(y.entry)
+    start = np.maximum(np.where(exact, own_bin, position(y.lower)), entry)
+    stop = np.where(exact | (own_bin == m), own_bin + 1, position(y.upper))
+    values = np.empty(len(y))
+    for rows, survival in by_rows(sample.curves, grid):
+        levels, each = np.c_[np.ones(len(survival)), survival, np.zeros(len(survival))], np.arange(len(survival))
+        positions = np.array([entry[rows], start[rows], stop[rows]])
+        k = np.minimum(positions.astype(np.intp), m)
+        alive, after, beyond = levels[each, k] + (positions - k) * (levels[each, k + 1] - levels[each, k])
+        values[rows] = np.log(np.maximum(alive, _LEAST) / np.maximum(after - beyond, _LEAST))
+    return values
+
+
+def time_error(
+    y: Any,
+    predicted: Any = None,
+    method: str = "ipcw",
+    tau: float | None = None,
+    train: Any = None,
+    *,
+    weights: Any = None,
+    squared: bool = False,
+) -> float:
+    """The mean absolute error of predicted times, allowing for censoring.
+
+    Args:
+        y: A `Surv`; or a fit, with its `newdata` in the place of `predicted`, whose median times are then scored.
+        predicted: A time for each row.
+        method: "ipcw" uses the rows whose time is known, with censoring weights. "margin" gives a censored row its
+            Kaplan-Meier expected time, with weight 1 - KM at its censoring. "hinge" is the distance to the row's
+            interval: a lower bound of the error, but one that takes any response.
+        tau: True and predicted times are cut off here. By default, at the largest observed time.
+        train: The `Surv` that censoring weights or Kaplan-Meier come from; by default, the rows scored.
+        weights: Case weights.
+        squared: Whether to give the root mean squared error instead.
+    """
+    method = choice("method", method, ("ipcw", "margin", "hinge"))
+    if isinstance(y, Fit):
+        own = from_fit(y, predicted, weights)
+        assert isinstance(own.curves, SurvivalCurves)
+        y, predicted, weights = own.y, own.curves.median(), own.weights
+    if predicted is None:
+        raise InputError("predicted is missing")
+    predicted = numbers("predicted", predicted, finite=False, durations=True)
+    sample = from_arrays(y, risk=predicted, weights=weights, train=train)
+    assert sample.risk is not None
+    errors, shares = row_time_errors(sample, sample.risk, method, tau)
+    mean = float(np.average(errors ** (2 if squared else 1), weights=shares * sample.case_weights))
+    return mean**0.5 if squared else mean
+
+
+def row_time_errors(
+    sample: Sample, predicted: np.ndarray, method: str, tau: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's absolute error, and how much it counts beside its case weight."""
+    y = sample.y
+    tau = _horizon(tau, float(np.where(y.event, y.upper, y.lower).max()))
+    predicted, time = np.minimum(predicted, tau), np.minimum(y.lower, tau)
+    if method == "hinge":
+        return np.abs(predicted - np.clip(predicted, time, y.upper)), np.ones(len(y))
+    sample.require_right_censoring(f"the {method} error of predicted times")
+    known = y.event | (y.lower >= tau)
+    if method == "ipcw":
+        uncensored = sample.censoring.before(time)
+        shares = np.divide(known, uncensored, out=np.zeros(len(y)), where=uncensored > 0)
+    else:
+        source = sample.censoring_from or (y, sample.weights)
+        marginal = observed_curves(*source, None)[np.zeros(len(y), dtype=int)]
+        shares = np.where(known, 1, 1 - marginal.survival_at(time))
+        time = np.where(known, time, np.fmax(marginal.conditional(time).rmst(tau), time))
+    if not shares.any():
+        raise UnsuitedError(f"the error of predicted times needs a row with an event, or followed up to tau={tau:g}")
+    return np.abs(predicted - time), shares

@@ -1,0 +1,158 @@
+"""Whether predicted probabilities come true as often as they say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import whole
+from survstat.errors import InputError, UnsuitedError
+from survstat.metrics.observed import observed_curves
+from survstat.metrics.sample import Sample, from_either, read_times
+from survstat.models.regression import ChiSquare
+from survstat.report import Reported, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_EVENTS_PER_GROUP = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DCalibration(Reported):
+    """What `d_calibration` returns.
+
+    Attributes:
+        shares: For each range of S(T), the share of rows in it. A calibrated model has equal shares.
+        test: Pearson's test of that: `.chisq`, `.df` and `.pvalue`. Censoring makes it conservative.
+    """
+
+    shares: pd.Series
+    test: ChiSquare
+
+    @property
+    def pvalue(self) -> float:
+        return self.test.pvalue
+
+    def summary(self) -> Summary:
+        cells = (
+            self.shares.map("{:.3f}".format)
+            .to_frame()
+            .set_axis([f"{i.left:.3g} to {i.right:.3g}" for i in self.shares.index])
+        )
+        return Summary(
+            "D-calibration: rows by S at their event time", {"Test of equal shares": str(self.test)}, [cells]
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the shares as bars."""
+        from survstat.plots.metrics import plot_d_calibration
+
+        return plot_d_calibration(self, ax)
+
+
+def d_calibration(y: Any, curves: Any = None, bins: int = 10, *, weights: Any = None) -> DCalibration:
+    """Distribution calibration (Haider et al. 2020): whether S at each row's event time is uniform on 0 to 1.
+
+    A censored row is spread over the values that its interval allows, so any response will do.
+
+    Args:
+        y: A `Surv`; or a fit, with its `newdata` in the place of `curves`.
+        curves: A `SurvivalCurves`, or a frame with time as its index and a column for each row.
+        bins: The number of equal ranges.
+        weights: Case weights.
+    """
+    return distribution_calibration(from_either(y, curves, weights), whole("bins", bins, least=2, most=1000))
+
+
+def distribution_calibration(sample: Sample, bins: int) -> DCalibration:
+    y, curves, weights = sample.y, sample.curves, sample.case_weights
+    assert curves is not None
+    lower = np.where(y.lower == y.upper, np.nextafter(y.lower, -np.inf), y.lower)
+    high = curves.survival_at(lower if y.entry is None else np.maximum(lower, y.entry))
+    low = np.where(y.event, curves.survival_at(y.upper), 0)
+    if y.entry is not None:
+        alive = np.maximum(curves.survival_at(y.entry), 1e-300)
+        low, high = low / alive, high / alive
+    edges, width = np.linspace(0, 1, bins + 1), np.maximum(high - low, 1e-15)
+    below = [np.average(np.clip((edge - low) / width, 0, 1), weights=weights) for edge in edges[1:-1]]
+    shares = np.diff([0, *below, 1])
+    effective = weights.sum() ** 2 / (weights @ weights)
+    test = ChiSquare(float(effective * bins * ((shares - 1 / bins) ** 2).sum()), bins - 1)
+    return DCalibration(pd.Series(shares, pd.IntervalIndex.from_breaks(edges, name="survival"), name="share"), test)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Reported):
+    """What `calibration` returns.
+
+    Attributes:
+        time: When the predictions were judged.
+        table: A row for each group: `n`, the mean `predicted` probability of an event by then, and the `observed`
+            one with its `se` and 95% limits. `observed` is NaN for a group whose follow-up ended sooner.
+    """
+
+    time: float
+    table: pd.DataFrame
+
+    @property
+    def error(self) -> float:
+        """The mean absolute difference between predicted and observed, weighted by the groups' sizes."""
+        known = self.table.dropna(subset="observed")
+        return float(np.average((known["observed"] - known["predicted"]).abs(), weights=known["weight"]))
+
+    @property
+    def test(self) -> ChiSquare:
+        """Greenwood, Nam and D'Agostino's test, over the groups that have a standard error, for held-out rows."""
+        known = self.table[self.table["se"] > 0]
+        return ChiSquare(float((((known["observed"] - known["predicted"]) / known["se"]) ** 2).sum()), len(known))
+
+    def summary(self) -> Summary:
+        cells = self.table[["predicted", "observed", "lower", "upper"]].map("{:.3f}".format).replace("nan", "NA")
+        cells.insert(0, "n", self.table["n"].map("{:,}".format))
+        facts = {"Mean absolute error": f"{self.error:.3f}", "Test of agreement": str(self.test)}
+        return Summary(f"Calibration: the probability of an event by time {self.time:g}", facts, [cells])
+
+    def plot(self, ax: Axes | None = None, label: str | None = None) -> Axes:
+        """Draw observed against predicted. With `label`s, several models can share the axes."""
+        from survstat.plots.metrics import plot_calibration
+
+        return plot_calibration(self, ax, label)
+
+
+def calibration(fit: Any, newdata: Any, time: float, groups: int | None = None, *, weights: Any = None) -> Calibration:
+    """Compare the predicted probability of an event by `time` with Kaplan-Meier's or Turnbull's, in groups of rows.
+
+    Args:
+        fit: A fit; or a `Surv`, with curves (as for `brier`) in the place of `newdata`.
+        newdata: The rows to score.
+        time: When to judge.
+        groups: How many, by quantiles of the prediction. By default up to 10, with about five events or more in each.
+        weights: Case weights.
+    """
+    at = read_times(time)
+    if len(at) != 1:
+        raise InputError(f"time must be one time, not {len(at):,}")
+    count = None if groups is None else whole("groups", groups, least=1, most=1000)
+    return calibration_at(from_either(fit, newdata, weights, times=at), at, count)
+
+
+def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibration:
+    assert sample.curves is not None
+    y, weights, predicted = sample.y, sample.case_weights, 1 - sample.curves.survival(at)[:, 0]
+    count = count or int(np.clip(np.count_nonzero(y.upper <= at[0]) // _EVENTS_PER_GROUP, 1, 10))
+    cuts = np.quantile(predicted, np.arange(1, count) / count) + 1e-12  # equal predictions stay together
+    group = cuts.searchsorted(predicted)
+    group = (np.bincount(group) > 0).cumsum()[group] - 1
+    total, curves = np.bincount(group, weights), observed_curves(y, sample.weights, group)
+    survival, (low, high) = curves.survival(at)[:, 0], curves.bands(at, conf_type="log-log")
+    followed = (curves._horizon()[0] >= at[0]) | (survival == 0)
+    if not followed.any():
+        raise UnsuitedError(f"calibration needs rows followed up to time {at[0]:g}, but all follow-up ends sooner")
+    seen = {"observed": 1 - survival, "se": curves.std_err(at)[:, 0], "lower": 1 - high[:, 0], "upper": 1 - low[:, 0]}
+    table = {"n": np.bincount(group), "weight": total, "predicted": np.bincount(group, weights * predicted) / total}
+    table |= {name: np.where(followed, values, np.nan) for name, values in seen.items()}
+    return Calibration(float(at[0]), pd.DataFrame(table).rename_axis("group"))

@@ -1,0 +1,84 @@
+"""Censoring weights: rows whose outcome is known stand in for those that were censored."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.step import Steps
+from survstat.errors import UnsuitedError, warn
+from survstat.nonparametric.risk import risk_table
+from survstat.nonparametric.sweeps import product_limit
+from survstat.ordering import order_of
+from survstat.report import listing
+from survstat.response import Surv
+
+if TYPE_CHECKING:
+    from survstat.metrics.sample import Sample
+
+
+class Censoring:
+    """G(t), Kaplan-Meier's chance of not being censored by t, in each group. At a tie the event comes first."""
+
+    def __init__(self, y: Surv, weights: np.ndarray | None, groups: np.ndarray | None = None) -> None:
+        table, _ = risk_table(y.lower, y.event, weights, groups, rounded=False)
+        exposed = np.maximum(table.n_risk - table.n_event, table.n_censor)
+        last = table.starts[1:] - 1
+        exposed[last] = table.n_censor[last]  # exactly, whatever rounding the weights have had
+        uncensored = product_limit(exposed + (exposed == 0), table.n_censor, None, table.starts)[0]
+        self._steps, self._uncensored = Steps(table.times, uncensored, table.starts), uncensored
+
+    def _at(self, times: np.ndarray, groups: np.ndarray | None, side: str) -> np.ndarray:
+        steps, groups = self._steps, np.zeros(1, dtype=np.intp) if groups is None else groups
+        if len(times) > 2000 and len(steps.starts) == 2:  # searching in order stays in the cache
+            order, ordered = order_of(times)
+            k = np.empty_like(order)
+            k[order] = steps.search(steps.times, groups, ordered, side)
+        else:
+            k = steps.search(steps.times, groups, times, side)
+        return np.where(k > steps.starts[groups], self._uncensored[k - 1], 1.0)
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        return self._at(times, None, "right")
+
+    def before(self, times: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+        return self._at(times, groups, "left")
+
+    @property
+    def end(self) -> float:
+        """The last time of follow-up."""
+        return float(self._steps.times[-1])
+
+
+def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What is needed to tell, at each of `times`, who has had the event and who has not, and how much each counts.
+
+    Returns:
+        Each row's time; its weight from that time on, which is 0 if it was censored; and for each of `times` the
+        factor on the case weights of the rows followed past it, or NaN if censoring had by then left nobody.
+    """
+    sample.require_right_censoring(metric)
+    y, censoring = sample.y, sample.censoring
+    uncensored, time, events = censoring.at(times), y.lower, y.event.nonzero()[0]
+    # A study that ends for everyone on one day still knows who got through that day.
+    closing = (uncensored == 0) & (times == censoring.end)
+    if closing.any():
+        uncensored = np.where(closing, censoring.before(times), uncensored)
+        time = np.where(~y.event & (time == censoring.end), np.nextafter(time, np.inf), time)
+    failed, before = np.zeros(len(y)), censoring.before(time[events])
+    failed[events] = sample.case_weights[events] / np.where(before > 0, before, np.inf)
+    return time, failed, 1 / np.where(uncensored > 0, uncensored, np.nan)
+
+
+def by_time_series(name: str, times: np.ndarray, values: np.ndarray, need: str) -> pd.Series:
+    """`values` by time. NaN at some times gets a warning, and at all of them an error, that says what was lacking."""
+    lacking = np.isnan(values)
+    if lacking.any():
+        where = listing([f"{time:g}" for time in times[lacking]])
+        message = f"{name} cannot be computed at time {where}: it needs {need} (in train too, if that is given)"
+        if lacking.all():
+            raise UnsuitedError(message)
+        warn(message)
+    return pd.Series(values, pd.Index(times, name="time"), name=name)

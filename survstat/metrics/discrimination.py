@@ -1,0 +1,188 @@
+"""How well predictions order the rows: concordance and the AUC."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, numbers
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError, UnsuitedError
+from survstat.losses import concordance as pairs
+from survstat.losses.concordance import Concordance, Timeline
+from survstat.losses.pairs import Boundary, Mark
+from survstat.metrics.censoring import Censoring, by_time_series, outcome_weights
+from survstat.metrics.predictions import by_time
+from survstat.metrics.sample import Sample, as_response, from_arrays, from_either, from_fit, read_times, read_train
+from survstat.metrics.sums import areas_under_roc
+from survstat.models.base import Env, Fit
+from survstat.ordering import order_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_EXACT_WORK = 1_000_000  # rows x event times up to which Antolini's concordance looks at every event time
+_GRID = 50
+
+
+def concordance(
+    y: Any,
+    risk: Any = None,
+    method: str = "harrell",
+    tau: float | None = None,
+    *,
+    newdata: Any = None,
+    weights: Any = None,
+    strata: ArrayLike | None = None,
+    cluster: ArrayLike | None = None,
+    train: Any = None,
+    times: ArrayLike | None = None,
+    env: Env = None,
+    n_jobs: int | None = None,
+) -> Concordance:
+    """The share of comparable pairs in which the earlier event has the higher risk: `.c`, and its `.se`.
+
+    Call it as `concordance(y, risk)` or `concordance(fit, newdata=None)`. Rows with a missing value are left out.
+
+    Args:
+        y: A `Surv`, or a fit.
+        risk: Higher for an earlier event; or curves, for "antolini". After a fit, this place is for `newdata`.
+        method: "harrell"; "uno", which weights pairs so that the amount of censoring does not matter; or "antolini",
+            which compares the curves at the time of the earlier event, so that they may cross.
+        tau: Only pairs whose earlier event is at or before this time count.
+        newdata: The rows on which to score a fit; by default, its training rows.
+        weights: Case weights.
+        strata: Only pairs within a stratum count. A fit brings its own.
+        cluster: Rows that are not independent, such as those of one subject, for the standard error.
+        train: For "uno", the `Surv` that censoring weights come from; by default, the rows scored.
+        times: For "antolini", a grid: each event is judged at the next of these times.
+        env: Outside variables and functions that a fit's formula names.
+        n_jobs: The number of threads.
+    """
+    method = choice("method", method, ("harrell", "uno", "antolini"))
+    for name, value, owner in (("train", train, "uno"), ("times", times, "antolini")):
+        if value is not None and method != owner:
+            raise InputError(f"{name} is only for method={owner!r}")
+    grid = None if times is None else read_times(times)
+    limit = np.inf if tau is None else float(numbers("tau", tau, finite=False, durations=True).min(initial=np.inf))
+    if isinstance(y, Fit):
+        if strata is not None or cluster is not None:
+            raise InputError("a fit brings its own strata and clusters; to choose them, pass y and risk instead")
+        newdata = risk if newdata is None else newdata
+        if newdata is None and (method, tau, weights) == ("harrell", None, None):
+            return _require_pairs(y.concordance)  # which a saved fit also knows
+        sample = from_fit(y, newdata, weights, env)
+        sample = replace(sample, censoring_from=read_train(train))
+    elif method == "antolini":
+        sample = from_arrays(y, curves=risk, times=grid, weights=weights, strata=strata, cluster=cluster)
+    elif isinstance(risk, SurvivalCurves):
+        raise InputError("risk is a set of curves: use method='antolini', or give fit.predict(type='risk')")
+    else:
+        sample = from_arrays(y, risk=risk, weights=weights, strata=strata, cluster=cluster, train=train)
+    if method == "antolini":
+        return antolini(sample if strata is not None else replace(sample, strata=None), limit, grid, n_jobs)
+    return harrell_or_uno(sample, method == "uno", limit, n_jobs)
+
+
+def _require_pairs(result: Concordance) -> Concordance:
+    if np.isnan(result.c):
+        raise UnsuitedError("concordance needs a comparable pair of rows: no event is known to precede another row's")
+    return result
+
+
+def event_weights(sample: Sample, uno: bool, tau: float) -> Callable[[Timeline], np.ndarray] | None:
+    """How much the pairs count in which each mark is the earlier event."""
+    if not uno:
+        return None if tau == np.inf else lambda line: (line.times <= tau).astype(float)
+    sample.require_right_censoring("Uno's concordance")
+
+    def weigh(line: Timeline) -> np.ndarray:
+        if sample.strata is None or sample.censoring_from is not None:
+            uncensored = sample.censoring.before(line.times)
+        else:
+            strata = np.unique(sample.strata, return_inverse=True)[1]
+            uncensored = Censoring(sample.y, sample.weights, strata).before(line.times, strata[line.rows])
+        # Past the end of train's follow-up there are no weights, so those events are left out, as are those past tau.
+        counted = (line.times <= tau) & (uncensored > 0)
+        return np.divide(1, uncensored**2, out=np.zeros(len(counted)), where=counted)
+
+    return weigh
+
+
+def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = None) -> Concordance:
+    assert sample.risk is not None
+    rows = sample.y, sample.risk, sample.strata, sample.weights, sample.cluster
+    weigh = event_weights(sample, uno, tau)
+    return _require_pairs(pairs.count_pairs(*rows, rounded=sample.from_fit, time_weights=weigh, n_jobs=n_jobs))
+
+
+def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | None = None) -> Concordance:
+    """Each event is compared with the rows that outlast it, by S at the first time of the grid at or after it."""
+    assert sample.curves is not None
+    line = pairs.timeline(sample.y, sample.strata)
+    events = ((line.kinds == Mark.EXACT) | (line.kinds == Mark.BOUND)) & (line.times <= tau)
+    if grid is None and events.any():
+        grid = np.unique(line.times[events])
+        if len(grid) > max(_GRID, _EXACT_WORK // len(sample.y)):
+            grid = np.quantile(line.times[events], np.arange(1, _GRID + 1) / _GRID, method="inverted_cdf")
+    grid = np.unique([0.0] if grid is None else grid)
+    judged_at = np.where(events, np.minimum(grid.searchsorted(line.times), len(grid) - 1), -1)
+    used, firsts = (part[int(not events.all()) :] for part in np.unique(judged_at, return_index=True))
+
+    weights, counts, shares = sample.case_weights[line.rows], np.zeros(3), np.zeros((2, len(line.rows)))
+    with pairs.team_for(len(sample.y), n_jobs) as team:
+        for k, first, survival in zip(used, firsts, by_time(sample.curves, grid[used]), strict=True):
+            while line.boundaries[first] == Boundary.TIED:
+                first -= 1
+            rest = Timeline(*(part[first:] for part in line))
+            rest = rest._replace(boundaries=np.r_[np.uint8(Boundary.NEW_STRATUM), rest.boundaries[1:]])
+            ranks = pairs.risk_ranks(-survival[rest.rows], sample.from_fit)
+            found = pairs.tally(rest, ranks, weights[first:], weights[first:] * (judged_at[first:] == k), team)
+            counts += found.counts()
+            shares[0, first:] += found.influence(1, 0)
+            shares[1, first:] += found.influence(0, 1)
+    cluster = pairs.clusters_of(line, len(sample.y), sample.cluster)
+    return _require_pairs(pairs.conclude(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
+
+
+def auc(y: Any, risk: Any, times: ArrayLike, train: Any = None, *, weights: Any = None) -> pd.Series:
+    """The cumulative/dynamic area under the ROC curve, by time.
+
+    It is the chance that a row with an event by that time has a higher risk than a row still free of it.
+
+    Args:
+        y: A right-censored `Surv`; or a fit, with its `newdata` in the place of `risk`.
+        risk: A value for each row, an array of rows x times, or curves, whose risk at t is 1 - S(t).
+        times: When to judge.
+        train: The `Surv` that censoring weights come from; by default, the rows scored.
+        weights: Case weights.
+    """
+    at = read_times(times)
+    is_table = isinstance(risk, pd.DataFrame) and not isinstance(y, Fit) and len(risk) != len(as_response(y))
+    if isinstance(y, Fit) or isinstance(risk, SurvivalCurves) or is_table or "steps" in getattr(risk, "attrs", ()):
+        sample = replace(from_either(y, risk, weights, train), risk=None)
+    else:
+        sample = from_arrays(y, risk=risk, times=at, weights=weights, train=train)
+    return by_time_series("auc", at, areas(sample, at), "an event by then and a row followed past it")
+
+
+def areas(sample: Sample, times: np.ndarray) -> np.ndarray:
+    """The AUC at each time, from the sample's risks, or else from its curves. NaN where there is none."""
+    time, failed, scales = outcome_weights(sample, times, "the AUC")
+
+    def under_roc(risk: np.ndarray, at: np.ndarray) -> np.ndarray:
+        order, ordered = order_of(risk)
+        last_tied = np.append(pairs.rises(ordered, sample.from_fit), True).view(np.uint8)
+        return areas_under_roc(order.astype(np.int64, copy=False), last_tied, at, time, failed, sample.case_weights)
+
+    if sample.risk is not None and sample.risk.ndim == 1:
+        values = under_roc(sample.risk, times)
+    else:
+        assert sample.risk is not None or sample.curves is not None
+        risks = sample.risk.T if sample.risk is not None else (-s for s in by_time(sample.curves, times))  # type: ignore[arg-type]
+        values = np.concatenate([under_roc(risk, times[k : k + 1]) for k, risk in enumerate(risks)])
+    return np.where(np.isnan(scales), np.nan, values)

@@ -1,0 +1,105 @@
+"""Predicted survival probabilities, from our curves or from another library's table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError, UnsuitedError
+
+CELLS = 8_000_000  # the most values of S that a metric holds at a time
+
+
+def as_floats(name: str, values: Any) -> np.ndarray:
+    """Numbers with NaN for missing, without a copy where they already are."""
+    try:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return values.to_numpy(float, na_value=np.nan)
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers, not {type(values).__name__}") from None
+
+
+class Tabulated:
+    """S at some times, as rows x times. Between them it steps, unless it is `linear`; before the first it is 1."""
+
+    def __init__(self, times: np.ndarray, values: np.ndarray, linear: bool = False) -> None:
+        self.times, self.values, self.steps = times, values, not linear
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Tabulated:
+        return Tabulated(self.times, self.values[rows], not self.steps)
+
+    def _look_up(self, rows: Any, times: np.ndarray) -> np.ndarray:
+        k = self.times.searchsorted(times, "right") - 1
+        values = np.where(k < 0, 1.0, self.values[rows, np.maximum(k, 0)])
+        if self.steps:
+            return values
+        part = np.interp(times, self.times, np.arange(len(self.times))) % 1
+        return values + part * (self.values[rows, np.minimum(k + 1, len(self.times) - 1)] - values)
+
+    def survival(self, times: np.ndarray) -> np.ndarray:
+        return self.values if np.array_equal(times, self.times) else self._look_up(slice(None), times)
+
+    def survival_at(self, times: np.ndarray) -> np.ndarray:
+        return self._look_up(np.arange(len(self)), times)
+
+
+Curves = SurvivalCurves | Tabulated
+
+
+def read_curves(curves: Any, n: int, times: np.ndarray | None) -> tuple[Curves, np.ndarray]:
+    """`curves` for `n` rows, and which of them are missing. A bare array holds S at `times`."""
+    if isinstance(curves, SurvivalCurves):
+        if len(curves) != n:
+            raise InputError(f"there are {len(curves):,} curves, but y has {n:,} rows")
+        return curves, np.isnan(curves.survival(0.0)[:, 0])
+    values, linear = as_floats("curves", curves), False
+    if isinstance(curves, pd.DataFrame):
+        if curves.shape[1] != n:
+            raise InputError(
+                f"a frame of curves needs time as its index and a column for each of the {n:,} rows of y, but it is "
+                f"{curves.shape[0]:,} x {curves.shape[1]:,}; for rows x times, pass its .to_numpy()"
+            )
+        times, values, linear = (
+            as_floats("the index of curves", curves.index),
+            values.T,
+            not curves.attrs.get("steps", True),
+        )
+    elif times is None:
+        raise UnsuitedError("an array of curves says nothing of its times: give a frame with time as its index")
+    elif values.ndim == 1 and len(times) == 1:
+        values = values[:, None]
+    if values.shape != (n, len(times)):
+        raise InputError(f"curves must be rows x times, {n:,} x {len(times):,}, but has the shape {values.shape}")
+    if (np.diff(times) < 0).any():
+        order = times.argsort()
+        times, values = times[order], values[:, order]
+    low, high, missing = values.min(initial=0), values.max(initial=1), np.zeros(n, dtype=bool)
+    if np.isnan(low):
+        missing = np.isnan(values).any(axis=1)
+        low, high = values[~missing].min(initial=0), values[~missing].max(initial=1)
+    if low < -1e-6 or high > 1 + 1e-6:
+        raise InputError(f"curves must hold survival probabilities, from 0 to 1, but has {low if low < 0 else high:g}")
+    return Tabulated(times, values, linear), missing
+
+
+def by_rows(curves: Curves, times: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """S at `times`, for a block of rows at a time."""
+    size = max(CELLS // len(times), 1)
+    for first in range(0, len(curves), size):
+        rows = slice(first, first + size)
+        yield rows, (curves if size >= len(curves) else curves[rows]).survival(times)
+
+
+def by_time(curves: Curves, times: np.ndarray) -> Iterator[np.ndarray]:
+    """S of all rows, at each of `times` in turn."""
+    size = max(CELLS // len(curves), 1)
+    for first in range(0, len(times), size):
+        yield from curves.survival(times[first : first + size]).T

@@ -1,0 +1,191 @@
+"""The rows that a metric scores: outcomes, predictions and weights, checked and without the missing ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from survstat.arguments import numbers
+from survstat.columns import as_vector, categorize
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError, UnsuitedError
+from survstat.formula.frame import read_weights
+from survstat.formula.table import Table
+from survstat.metrics.censoring import Censoring
+from survstat.metrics.predictions import Curves, as_floats, by_rows, read_curves
+from survstat.models.base import Env, Fit, Training
+from survstat.response import Surv
+
+
+def as_response(y: Any, name: str = "y") -> Surv:
+    """A Surv, or scikit-survival's structured array of (event, time) as one."""
+    if isinstance(y, Surv):
+        return y
+    fields = getattr(getattr(y, "dtype", None), "names", None)
+    if fields and len(fields) == 2 and y.dtype[0].kind == "b":
+        return Surv(y[fields[1]], y[fields[0]])
+    raise InputError(f"{name} must be a Surv, or a structured array of (event, time), not {type(y).__name__}")
+
+
+def read_times(times: Any) -> np.ndarray:
+    times = np.atleast_1d(numbers("times", times, durations=True))
+    if times.ndim > 1 or not len(times):
+        raise InputError("times must be one time or a flat list of them")
+    return times
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    y: Surv
+    weights: np.ndarray | None = None
+    curves: Curves | None = None
+    risk: np.ndarray | None = None  # by row, or rows x times
+    strata: np.ndarray | None = None  # within which `risk` may be compared
+    cluster: np.ndarray | None = None
+    censoring_from: tuple[Surv, np.ndarray | None] | None = None  # other rows than these, with their weights
+    from_fit: bool = False  # if so, equal rows' risks may differ by rounding
+
+    def take(self, rows: np.ndarray) -> Sample:
+        parts = {name: getattr(self, name) for name in ("y", "weights", "curves", "risk", "strata", "cluster")}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
+
+    def usable(self, missing: np.ndarray | bool = False) -> np.ndarray:
+        missing = self.y.isna() | missing
+        if self.risk is not None:
+            missing |= np.isnan(self.risk).reshape(len(missing), -1).any(axis=1)
+        for codes in (self.strata, self.cluster):
+            missing |= codes is not None and codes < 0
+        return ~missing if self.weights is None else ~missing & (self.weights > 0)
+
+    def only(self, usable: np.ndarray) -> Sample:
+        if not usable.any():
+            raise UnsuitedError("there are no rows to score: none has an outcome, a prediction and a weight above 0")
+        return self if usable.all() else self.take(np.flatnonzero(usable))
+
+    @cached_property
+    def case_weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else np.ascontiguousarray(self.weights)
+
+    @cached_property
+    def censoring(self) -> Censoring:
+        return Censoring(*(self.censoring_from or (self.y, self.weights)))
+
+    def ranked(self, times: np.ndarray) -> Sample:
+        """With a risk score: if there is none, the mean of 1 - S over `times`."""
+        if self.risk is not None:
+            return self
+        assert self.curves is not None
+        risk = np.concatenate([1 - survival.mean(axis=1) for _, survival in by_rows(self.curves, times)])
+        return replace(self, risk=risk, strata=None, from_fit=True)
+
+    def require_right_censoring(self, metric: str) -> None:
+        """Censoring weights exist only where each row is followed from the start until an exact time."""
+        for name, y in (("the response", self.y), ("train", self.censoring_from and self.censoring_from[0])):
+            if not isinstance(y, Surv):
+                continue
+            counts = y.counts()
+            if counts["left"] or counts["interval"]:
+                trouble = "left- or interval-censored rows"
+            elif y.entry is not None and np.nanmax(y.entry) >= np.nanmin(y.time):
+                trouble = "delayed entry"
+            else:
+                continue
+            raise UnsuitedError(
+                f"{metric} needs censoring weights, and so right-censored data, but {name} has {trouble}; "
+                "Harrell's concordance, anlp, log_likelihood and d_calibration take any response"
+            )
+
+
+def _codes(name: str, values: Any, n: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    codes = categorize(as_vector(values, name)).values
+    if len(codes) != n:
+        raise InputError(f"{name} has {len(codes):,} values, but y has {n:,} rows")
+    return codes
+
+
+def _single_event(y: Surv) -> Surv:
+    if y.cause is not None:
+        raise UnsuitedError(f"{y.status_name} has competing risks, which these metrics do not score")
+    return y
+
+
+def read_train(train: Any) -> tuple[Surv, None] | None:
+    if train is None:
+        return None
+    y = _single_event(as_response(train, "train"))
+    if y.isna().all():
+        raise InputError("train has no rows")
+    return y[~y.isna()], None
+
+
+def from_arrays(
+    y: Any,
+    *,
+    curves: Any = None,
+    risk: Any = None,
+    times: np.ndarray | None = None,
+    weights: Any = None,
+    strata: Any = None,
+    cluster: Any = None,
+    train: Any = None,
+) -> Sample:
+    """Predictions for the rows of `y`, matched by position. `risk` may have a column for each of `times`."""
+    y = _single_event(as_response(y))
+    n, missing = len(y), np.zeros(len(y), dtype=bool)
+    if curves is not None:
+        curves, missing = read_curves(curves, n, times)
+    if risk is not None:
+        risk = as_floats("risk", risk)
+        risk = risk[:, 0] if risk.shape == (n, 1) else risk
+        if risk.shape != (n,) and (times is None or risk.shape != (n, len(times))):
+            raise InputError(f"risk must have a value for each of the {n:,} rows of y, but has the shape {risk.shape}")
+    if curves is None and risk is None:
+        raise InputError("there are no predictions to score")
+    sample = Sample(
+        y,
+        None if weights is None else read_weights(weights, Table({"y": y.lower}, "y"), None),
+        curves,
+        risk,
+        _codes("strata", strata, n),
+        _codes("cluster", cluster, n),
+        read_train(train),
+    )
+    return sample.only(sample.usable(missing))
+
+
+def predictions_of(fit: Fit, newdata: Any, weights: Any = None, env: Env = None, y: Surv | None = None) -> Sample:
+    """A fit's predictions for every row of `newdata`, or else for its training rows. Some may be missing."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"fit must be a survstat fit, not {type(fit).__name__}")
+    rows, y = fit._rows_of(newdata, env), _single_event(fit._response_of(newdata, env) if y is None else y)
+    if len(y) != len(rows.index):
+        raise InputError(f"y has {len(y):,} rows, but the data has {len(rows.index):,}")
+    cluster = None
+    if isinstance(rows, Training):
+        if weights is not None:
+            raise InputError("weights needs newdata: the training rows keep the weights of the fit")
+        weights, cluster = rows.weights, None if rows.cluster is None else rows.cluster.codes
+    elif weights is not None:
+        weights = read_weights(weights, Table(newdata, "newdata"), None)
+    risk, strata = fit._ranking(rows)
+    curves: SurvivalCurves = fit._curves(rows)
+    return Sample(y, weights, curves, risk, strata, cluster, from_fit=True)
+
+
+def from_fit(fit: Fit, newdata: Any, weights: Any = None, env: Env = None) -> Sample:
+    sample = predictions_of(fit, newdata, weights, env)
+    return sample.only(sample.usable())
+
+
+def from_either(
+    y: Any, curves: Any, weights: Any = None, train: Any = None, times: np.ndarray | None = None, env: Env = None
+) -> Sample:
+    """From (y, curves), or from (fit, newdata)."""
+    if isinstance(y, Fit):
+        return replace(from_fit(y, curves, weights, env), censoring_from=read_train(train))
+    return from_arrays(y, curves=curves, times=times, weights=weights, train=train)

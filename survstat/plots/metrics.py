@@ -1,0 +1,69 @@
+"""Drawing calibration, comparisons and importances."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from survstat.arguments import choice
+from survstat.metrics.scorecard import METRICS
+from survstat.plots.style import COLOURS, GREY, MARKERS, legend, name_rows, prepare
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from survstat.metrics.calibration import Calibration, DCalibration
+    from survstat.selection.compare import Comparison
+    from survstat.selection.importance import Importance
+
+
+def plot_calibration(result: Calibration, ax: Axes | None, label: str | None) -> Axes:
+    ax = prepare(ax, f"Predicted probability of an event by time {result.time:g}", "Observed probability (95% CI)")
+    table, drawn = result.table.dropna(subset="observed"), len(ax.containers)
+    if not drawn:
+        ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle="--")
+    spread = np.nan_to_num(np.abs(table[["lower", "upper"]].to_numpy().T - table["observed"].to_numpy()))
+    style = {"color": COLOURS[drawn % len(COLOURS)], "marker": MARKERS[drawn % len(MARKERS)]}
+    ax.errorbar(table["predicted"], table["observed"], spread, linewidth=1.2, elinewidth=0.8, label=label, **style)  # type: ignore[arg-type]
+    top = min(1.02, 1.05 * max(ax.dataLim.x1, ax.dataLim.y1, 1e-3))
+    ax.set(xlim=(0, top), ylim=(0, top), aspect="equal")
+    if label is not None:
+        legend(ax, [bars for bars in ax.containers if not str(bars.get_label()).startswith("_container")], beside=False)
+    return ax
+
+
+def plot_d_calibration(result: DCalibration, ax: Axes | None) -> Axes:
+    ax, bins = prepare(ax, "Predicted survival probability at the event time", "Share of rows"), len(result.shares)
+    ax.bar(result.shares.index.mid, result.shares, 0.94 / bins, color=COLOURS[0])
+    ideal = ax.axhline(1 / bins, color=COLOURS[1], linestyle="--", label="A calibrated model")
+    ax.set(xlim=(0, 1), ylim=(0, 1.2 * result.shares.max()))
+    legend(ax, [ideal], beside=False)
+    return ax
+
+
+def plot_comparison(result: Comparison, ax: Axes | None, metric: str | None, differences: bool) -> Axes:
+    names = list(result.scores)
+    name = choice("metric", names[0] if metric is None else metric, names)
+    columns = ["difference", "difference_lower", "difference_upper"] if differences else ["score", "lower", "upper"]
+    table, shown = result.table.xs(name)[columns], METRICS[name]
+    heading = f"{shown.label}{', difference from the reference' * differences}"
+    hint = f"{100 * result.level:g}% intervals; {'right' if shown.sign > 0 else 'left'} is better"
+    ax = prepare(ax, f"{heading}\n({hint})", "", height=1.4 + 0.35 * len(table))
+    centre, lower, upper = table.to_numpy().T
+    rows = name_rows(
+        ax, [model + " (reference)" * (differences and model == result.reference) for model in table.index]
+    )
+    if differences:
+        ax.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
+    ax.hlines(rows, lower, upper, color=COLOURS[0], linewidth=1.6)
+    ax.plot(centre, rows, "o", color=COLOURS[0])
+    return ax
+
+
+def plot_importance(result: Importance, ax: Axes | None, most: int) -> Axes:
+    table = result.table.head(most)
+    ax = prepare(ax, f"{METRICS[result.metric].label}: loss when shuffled (± SD)", "", height=1.2 + 0.3 * len(table))
+    ax.barh(name_rows(ax, list(table.index)), table["importance"], 0.7, xerr=table["sd"].fillna(0), color=COLOURS[0])
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    return ax

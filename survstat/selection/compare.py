@@ -1,0 +1,216 @@
+"""Several fits on the same held-out rows, with paired bootstrap intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import generator, whole
+from survstat.curves.bands import normal_quantile
+from survstat.errors import InputError, UnsuitedError
+from survstat.losses import concordance as pairs
+from survstat.losses.pairs import partners
+from survstat.metrics import accuracy
+from survstat.metrics.observed import observed_curves
+from survstat.metrics.sample import Sample, predictions_of
+from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
+from survstat.models.base import Env, Fit
+from survstat.progress import Progress
+from survstat.report import Reported, Summary, format_column
+from survstat.selection.folds import Resampler, read_groups
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+BASELINE = "Kaplan-Meier"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Reported):
+    """What `compare` returns.
+
+    Attributes:
+        table: A row for each metric and model: its `score`, with `lower` and `upper` limits, and its `difference`
+            from the reference, with `difference_lower` and `difference_upper`.
+        reference: The model that differences are taken from.
+        n: The rows scored.
+        level: Of the intervals.
+        n_boot: The number of resamples.
+    """
+
+    table: pd.DataFrame
+    reference: str
+    n: int
+    level: float
+    n_boot: int
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row for each model, and a column for each metric."""
+        return self.table["score"].unstack("metric", sort=False)
+
+    def summary(self) -> Summary:
+        tables = []
+        for name, part in self.table.groupby("metric", sort=False):
+            metric, part = METRICS[name], part.droplevel("metric")
+            text = pd.DataFrame(
+                np.reshape(format_column(part.to_numpy().ravel(), 2), part.shape), part.index, part.columns
+            )
+            gaps = text["difference"] + " (" + text["difference_lower"] + ", " + text["difference_upper"] + ")"
+            cells = {
+                f"{metric.label}, {'higher' if metric.sign > 0 else 'lower'} is better": (
+                    text["score"] + " (" + text["lower"] + ", " + text["upper"] + ")"
+                ),
+                "difference": gaps.where(part.index != self.reference, "reference"),
+            }
+            tables.append(pd.DataFrame(cells).replace("NA (NA, NA)", "NA"))
+        facts = {"Rows": f"{self.n:,}", "Intervals": f"{100 * self.level:g}%, from {self.n_boot:,} paired resamples"}
+        return Summary("Comparison of models on the same rows", facts, tables)
+
+    def plot(self, ax: Axes | None = None, metric: str | None = None, differences: bool = True) -> Axes:
+        """Draw one metric, by default the first: each model's difference from the reference, or else its score."""
+        from survstat.plots.metrics import plot_comparison
+
+        return plot_comparison(self, ax, metric, differences)
+
+
+def compare(
+    fits: Mapping[str, Fit],
+    newdata: Any,
+    times: ArrayLike | None = None,
+    *,
+    metrics: str | Sequence[str] | None = None,
+    reference: str | None = None,
+    n_boot: int = 1000,
+    level: float = 0.95,
+    groups: Any = None,
+    weights: Any = None,
+    env: Env = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    verbose: bool | None = False,
+) -> Comparison:
+    """Score fits on the rows of `newdata` that all of them can predict, beside a Kaplan-Meier curve for everyone.
+
+    The intervals show how much the scores owe to these test rows. The fits, and the censoring weights, stay fixed.
+
+    Args:
+        fits: By name. They must have the same response.
+        newdata: Held-out rows.
+        times: As for `evaluate`.
+        metrics: Names as in `evaluate`. By default the integrated Brier score, concordance and ANLP, where they suit.
+        reference: The model that differences are taken from; by default, the first.
+        n_boot: The number of resamples.
+        level: Of the percentile intervals.
+        groups: A column name or an array: rows that share a value are resampled together.
+        weights: Case weights.
+        env: Outside variables and functions that the formulas name.
+        seed: For the resamples.
+        n_jobs: The number of threads.
+        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    """
+    normal_quantile("level", level)
+    n_boot, seeds = whole("n_boot", n_boot, least=2, most=1_000_000), generator(seed)
+    samples, usable = _common_rows(fits, newdata, weights, env)
+    first = next(iter(samples.values()))
+    reference = next(iter(samples)) if reference is None else reference
+    if reference not in samples:
+        raise InputError(f"reference must be one of {', '.join(samples)}, not {reference!r}")
+    names, plan = usual_metrics(first.y) if metrics is None else read_metrics(metrics), Plan.of(first.y, times)
+
+    scores = np.full((len(names), len(samples)), np.nan)
+    scorers: dict[tuple[int, int], Callable[[np.ndarray], float]] = {}
+    for j, sample in enumerate(samples.values()):
+        found, unsuited = score_all(sample, plan, names)
+        scores[:, j] = [found.get(name, np.nan) for name in names]
+        scorers |= {(i, j): _reweighted(name, sample, plan) for i, name in enumerate(names) if name in found}
+    if lost := [name for name, row in zip(names, scores, strict=True) if np.isnan(row).all()]:
+        raise UnsuitedError(f"{lost[0]}: {unsuited[lost[0]]}")
+
+    resampler = Resampler(len(first.y), None if groups is None else read_groups(groups, newdata, usable))
+    draws, streams = np.full((n_boot, *scores.shape), np.nan), seeds.spawn(n_boot)
+    with (
+        Team(n_jobs if len(first.y) > 2000 else 1) as team,
+        Progress(n_boot, "compare", verbose, "resample") as progress,
+    ):
+
+        def resample(b: int) -> None:
+            counts = resampler.counts(streams[b]) * first.case_weights
+            for place, scorer in scorers.items():
+                draws[b][place] = scorer(counts)
+            progress.advance()
+
+        team.map(resample, n_boot)
+
+    base = [list(samples).index(reference)]
+    with np.errstate(invalid="ignore"):
+        parts = {"": (scores, draws), "difference_": (scores - scores[:, base], draws - draws[..., base])}
+    table: dict[str, Any] = {}
+    for prefix, (value, replicates) in parts.items():
+        ends = pd.DataFrame(replicates.reshape(n_boot, -1)).quantile(
+            [(1 - level) / 2, (1 + level) / 2], interpolation="nearest"
+        )
+        table |= {
+            prefix[:-1] or "score": value.ravel(),
+            f"{prefix}lower": ends.iloc[0].array,
+            f"{prefix}upper": ends.iloc[1].array,
+        }
+    index = pd.MultiIndex.from_product([names, list(samples)], names=["metric", "model"])
+    return Comparison(pd.DataFrame(table, index), reference, len(first.y), level, n_boot)
+
+
+def _common_rows(fits: Any, newdata: Any, weights: Any, env: Env) -> tuple[dict[str, Sample], np.ndarray]:
+    """Each model's predictions, and the baseline's, on the rows that all have; and which rows those are."""
+    if not isinstance(fits, Mapping) or not fits or newdata is None:
+        raise InputError("compare needs fits as a dict from names to fits, and newdata")
+    samples = {str(name): predictions_of(fit, newdata, weights, env) for name, fit in fits.items()}
+    usable = np.logical_and.reduce([sample.usable() for sample in samples.values()])
+    samples = {name: sample.only(usable) for name, sample in samples.items()}
+    first = next(iter(samples.values()))
+    for name, sample in samples.items():
+        if not all(
+            np.array_equal(getattr(sample.y, part), getattr(first.y, part)) for part in ("lower", "upper", "entry")
+        ):
+            raise InputError(f"the response of {name} is not that of {next(iter(samples))}, so they cannot be compared")
+        if sample.strata is not None:  # its risk scores order only rows of one stratum, an easier or harder task
+            samples[name] = replace(sample, risk=None, strata=None)
+    if BASELINE not in samples:
+        # From the training rows, if a fit still has them. The test rows' own curve is a slightly harder baseline.
+        source = next((fit._training for fit in fits.values() if fit._training is not None), first)
+        curves = observed_curves(source.y, source.weights, None)[np.zeros(len(first.y), dtype=int)]
+        samples[BASELINE] = replace(first, curves=curves, risk=np.zeros(len(first.y)), strata=None)
+    return samples, usable
+
+
+def _reweighted(name: str, sample: Sample, plan: Plan) -> Callable[[np.ndarray], float]:
+    """A metric as a function of case weights. The usual ones prepare whatever the weights do not change."""
+    by_row = {
+        "integrated_brier": lambda: accuracy.row_integrated_brier(sample, plan.times),
+        "anlp": lambda: accuracy.row_anlp(sample, plan.bins),
+        "log_likelihood": lambda: accuracy.row_logliks(sample, plan.horizon),
+    }
+    if name in by_row:
+        values = by_row[name]()
+        finite = np.isfinite(values).all()
+        return lambda w: float((w @ values if finite else w[w > 0] @ values[w > 0]) / w.sum())
+    if name == "concordance":
+        line, risk = pairs.timeline(sample.y, None), sample.ranked(plan.times).risk
+        assert risk is not None
+        ranks = pairs.risk_ranks(risk, True)[line.rows]
+        n_ranks = int(ranks.max()) + 1
+
+        def concordance(w: np.ndarray) -> float:
+            concordant, discordant, total = w[line.rows] @ partners(
+                line.kinds, line.boundaries, ranks, w[line.rows], n_ranks, True
+            )
+            return 0.5 + (concordant - discordant) / total / 2 if total > 0 else np.nan
+
+        return concordance
+    fixed = replace(sample, censoring_from=sample.censoring_from or (sample.y, sample.weights))
+    return lambda w: score_all(replace(fixed, weights=w).only(w > 0), plan, [name])[0].get(name, np.nan)

@@ -1,0 +1,132 @@
+"""How much a fit's score owes to each variable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import generator, whole
+from survstat.errors import InputError, UnsuitedError
+from survstat.formula.table import Table, take_rows
+from survstat.metrics.sample import predictions_of
+from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
+from survstat.models.base import Env, Fit
+from survstat.progress import Progress
+from survstat.report import Reported, Summary, format_column, listing
+from survstat.selection.refitter import without_unseen
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+_MOST_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Importance(Reported):
+    """What `permutation_importance` returns.
+
+    Attributes:
+        table: A row for each variable, the most important first: the mean `importance`, and its `sd` over shuffles.
+        metric: The metric's name.
+        score: Its value with nothing shuffled.
+    """
+
+    table: pd.DataFrame
+    metric: str
+    score: float
+
+    def summary(self) -> Summary:
+        top = self.table.head(_MOST_SHOWN)
+        cells = pd.DataFrame(np.reshape(format_column(top.to_numpy().ravel(), 2), top.shape), top.index, top.columns)
+        notes = ["Importance: how much worse the score gets when the variable is shuffled."]
+        notes += [f"{len(top)} of {len(self.table):,} variables are shown; .table has them all."] * (
+            len(top) < len(self.table)
+        )
+        return Summary("Permutation importance", {METRICS[self.metric].label: f"{self.score:.4f}"}, [cells], notes)
+
+    def plot(self, ax: Axes | None = None, most: int = _MOST_SHOWN) -> Axes:
+        """Draw the `most` important variables."""
+        from survstat.plots.metrics import plot_importance
+
+        return plot_importance(self, ax, whole("most", most, least=1))
+
+
+def permutation_importance(
+    fit: Fit,
+    newdata: Any,
+    metric: str = "concordance",
+    *,
+    variables: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    n_repeats: int = 10,
+    times: ArrayLike | None = None,
+    weights: Any = None,
+    env: Env = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    verbose: bool | None = False,
+) -> Importance:
+    """How much worse a metric gets when a column of `newdata` is shuffled, and with it every term that it is in.
+
+    Args:
+        fit: Any fit.
+        newdata: Held-out rows.
+        metric: A name as in `evaluate`.
+        variables: By default, every column that the formula uses. A dict names sets of columns to shuffle together.
+        n_repeats: The number of shuffles.
+        times, weights, env: As for `evaluate`.
+        seed: For the shuffles, which all variables share.
+        n_jobs: The number of threads.
+        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    """
+    (metric, *more), n_repeats = read_metrics(metric, "metric"), whole("n_repeats", n_repeats, least=1, most=100_000)
+    if more:
+        raise InputError("metric must be one name")
+    table, everyone = Table(newdata, "newdata"), predictions_of(fit, newdata, weights, env)
+    sample, rows = everyone.only(everyone.usable()), np.flatnonzero(everyone.usable())
+    sets = _sets(fit.variables if variables is None else variables, fit)
+    columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
+    columns, plan = {name: take_rows(column, rows) for name, column in columns.items()}, Plan.of(sample.y, times)
+    # Without a risk score of its own, a shuffled stratum is judged by the curves, like any other variable.
+    sample = sample if sample.strata is None else replace(sample, risk=None, strata=None)
+    found, unsuited = score_all(sample, plan, [metric])
+    if unsuited:
+        raise UnsuitedError(f"{metric}: {unsuited[metric]}")
+
+    streams, names = generator(seed).integers(2**62, size=n_repeats), list(sets)
+    count, everything = len(sets) * n_repeats, np.arange(len(rows))
+    with Team(n_jobs if len(rows) > 2000 else 1) as team, Progress(count, "importance", verbose, "shuffle") as progress:
+
+        def shuffled(i: int) -> float:
+            order = np.random.default_rng(streams[i % n_repeats]).permutation(len(rows))
+            changed = Table(columns | {name: take_rows(columns[name], order) for name in sets[names[i // n_repeats]]})
+            new, kept = without_unseen(
+                lambda kept: fit._rows_of(changed.data if kept is everything else changed.take(kept), env), everything
+            )
+            risk = None if sample.risk is None else fit._ranking(new)[0]
+            trial = replace(sample if kept is everything else sample.take(kept), curves=fit._curves(new), risk=risk)
+            progress.advance()
+            return score_all(trial.only(trial.usable(~new.complete)), plan, [metric])[0].get(metric, np.nan)  # type: ignore[union-attr]
+
+        scores = np.reshape(team.map(shuffled, count), (len(sets), n_repeats))
+    with np.errstate(invalid="ignore"):
+        losses = pd.DataFrame((found[metric] - scores) * METRICS[metric].sign + 0.0, pd.Index(names, name="variable"))
+        result = pd.DataFrame({"importance": losses.mean(axis=1), "sd": losses.std(axis=1)})
+    return Importance(result.sort_values("importance", ascending=False, kind="stable"), metric, found[metric])
+
+
+def _sets(variables: Any, fit: Fit) -> dict[str, list[str]]:
+    if not isinstance(variables, Mapping):
+        variables = {name: name for name in ([variables] if isinstance(variables, str) else variables)}
+    sets = {str(label): [names] if isinstance(names, str) else list(names) for label, names in variables.items()}
+    known = set(fit.variables)
+    if not known:
+        raise InputError("the model has no variables to shuffle")
+    if not sets or not all(names and known.issuperset(names) for names in sets.values()):
+        raise InputError(f"variables must be among {listing(fit.variables, 12)}")
+    return sets

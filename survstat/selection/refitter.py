@@ -1,0 +1,116 @@
+"""Calling any fitter again on some of the rows of its data."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.formula import model_frame
+from survstat.formula.scope import UnseenLevelError
+from survstat.formula.syntax import parse, walk
+from survstat.formula.table import Table, take_rows
+from survstat.formula.terms import SPECIALS
+from survstat.models.base import Env, Fit
+from survstat.selection.folds import read_groups
+from survstat.selection.runner import size_of
+
+T = TypeVar("T")
+
+
+def accepted_options(fitter: Any, names: Any) -> Mapping[str, inspect.Parameter]:
+    """The fitter's parameters, if it is a function that takes all of `names`."""
+    if not callable(fitter):
+        raise InputError(f"fitter must be a function such as survstat.coxph, not {fitter!r}")
+    parameters = inspect.signature(fitter).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in names:
+            if name not in list(parameters)[2:]:
+                raise InputError(f"{getattr(fitter, '__name__', 'the fitter')} has no option {name!r}")
+    return parameters
+
+
+def fit_of(result: Any) -> Fit:
+    """A fitter's result, or the fit inside that of a search such as `mtlr_cv`."""
+    fit = result if isinstance(result, Fit) else getattr(result, "fit", None)
+    if not isinstance(fit, Fit):
+        raise InputError(f"the fitter must return a survstat fit, not {type(result).__name__}")
+    return fit
+
+
+def without_unseen(predict: Callable[[np.ndarray], T], rows: np.ndarray) -> tuple[T, np.ndarray]:
+    """predict(rows), less the rows with a level that the fit did not see; and the rows that are left."""
+    while True:
+        try:
+            return predict(rows), rows
+        except UnseenLevelError as error:
+            if error.rows is None or len(error.rows) != len(rows):
+                raise
+            rows = rows[~error.rows]
+
+
+def without_idle(formula: str, data: Any, column: Any, *needed: Any) -> Any:
+    """`data` without a column that only says which rows go together or are used, so that `.` cannot reach it."""
+    if not isinstance(column, str) or any(column == other for other in needed if isinstance(other, str)):
+        return data
+    if any(node.kind == "name" and node.value == column for side in parse(formula) if side for node in walk(side)):
+        return data
+    table = Table(data)
+    return table.take(np.arange(table.n), set(table.positions) - {column})
+
+
+class Refitter:
+    """A fitter, formula and data. Rows count among those that a fit of all the data would use.
+
+    The fitter is handed the chosen rows alone, so that not even its knots or levels can owe anything to the others.
+    """
+
+    def __init__(
+        self,
+        fitter: Any,
+        formula: str,
+        data: Any,
+        groups: Any,
+        weights: Any,
+        subset: Any,
+        env: Env,
+        options: dict[str, Any],
+    ) -> None:
+        self._threaded = "n_jobs" in accepted_options(fitter, options)
+        self.fitter, self.formula, self.options, self._weights, self._env = fitter, formula, options, weights, env
+        kept = without_idle(formula, data, groups, weights, subset)
+        frame = model_frame(formula, kept, fitter="", specials=SPECIALS, weights=weights, subset=subset, env=env)
+        self._table = table = Table(without_idle(formula, kept, subset, weights))
+        self.y, self.weights, self.positions, self.size = frame.y, frame.weights, frame.rows, size_of(frame)
+        self.groups = None if frame.cluster is None else frame.cluster.codes
+        if groups is not None:
+            self.groups = read_groups(groups, data, frame.rows)
+        self._by_row = {
+            name
+            for name, value in (env or {}).items()
+            if name not in frame.design.right.constants
+            and not isinstance(value, str)
+            and hasattr(value, "__len__")
+            and len(value) == table.n
+        }
+
+    def data(self, rows: np.ndarray) -> Any:
+        return self._table.take(self.positions[rows])
+
+    def env(self, rows: np.ndarray) -> Env:
+        if self._env is None:
+            return None
+        return {k: take_rows(v, self.positions[rows]) if k in self._by_row else v for k, v in self._env.items()}
+
+    def fit(self, rows: np.ndarray, n_jobs: int, options: Mapping[str, Any] | None = None) -> Fit:
+        if not self.y.event[rows].any():  # a status of all 1s would also be read anew, as all events
+            raise InputError("the rows to train on have no events: there are too few")
+        given = {**({"n_jobs": n_jobs} if self._threaded else {}), **self.options, **(options or {})}
+        if self.weights is not None:
+            given["weights"] = self._weights if isinstance(self._weights, str) else self.weights[rows]
+        if self._env is not None:
+            given["env"] = self.env(rows)
+        return fit_of(self.fitter(self.formula, self.data(rows), **given))

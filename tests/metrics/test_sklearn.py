@@ -1,0 +1,78 @@
+"""The scikit-learn adapter."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from simulation import simulate
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import survstat as ss
+from survstat.sklearn import Scorer, SurvivalEstimator
+
+FORMULA, D = simulate(300)
+X, Y = D[["a", "b", "noise"]], np.rec.fromarrays([D["event"] == 1, D["time"]], names="died,days")
+
+
+def test_the_response_may_be_in_the_frame_or_in_y():
+    want = ss.coxph(FORMULA, D)
+    for formula, data, y in (
+        (FORMULA, D, None),
+        ("~ .", X, Y),
+        ("Surv(time, event) ~ .", D, Y),
+        ("~ .", X.to_numpy(), Y),
+    ):
+        estimator = SurvivalEstimator(ss.coxph, formula).fit(data, y)
+        assert_allclose(estimator.fit_.coef, want.coef)
+        assert_allclose(estimator.predict(data), want.predict(D, type="risk"))
+        assert estimator.score(data, y) == pytest.approx(want.concordance.c)
+
+
+def test_it_clones_and_pickles():
+    estimator = SurvivalEstimator(ss.mtlr, FORMULA, time_points=[3, 9]).fit(D)
+    copy = clone(estimator).set_params(C1=0.1)
+    assert copy.get_params() == {"fitter": ss.mtlr, "formula": FORMULA, "time_points": [3, 9], "C1": 0.1}
+    assert copy.C1 == 0.1 and not hasattr(estimator, "C1") and "C1=0.1" in repr(copy) and copy._repr_html_()
+    with pytest.raises(NotFittedError):
+        copy.predict(D)
+    assert_allclose(pickle.loads(pickle.dumps(estimator)).curves(D).median(), estimator.curves(D).median())
+    with pytest.raises(ValueError, match="C2"):
+        copy.set_params(C2=1)
+
+
+def test_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), SurvivalEstimator(ss.mtlr))
+    search = GridSearchCV(
+        pipeline, {"survivalestimator__C1": [0.1, 1000]}, cv=3, scoring=Scorer("integrated_brier")
+    ).fit(X, Y)
+    assert search.best_params_ == {"survivalestimator__C1": 0.1} and -0.2 < search.best_score_ < 0
+
+
+def test_a_pipeline_with_the_response_in_the_frame():
+    scale = ColumnTransformer(
+        [("s", StandardScaler(), ["a"])], remainder="passthrough", verbose_feature_names_out=False
+    )
+    pipeline = make_pipeline(scale.set_output(transform="pandas"), SurvivalEstimator(ss.survreg, FORMULA))
+    assert cross_val_score(pipeline, D, cv=3).min() > 0.7
+
+
+def test_sample_weights_reach_the_fit_and_the_score():
+    w = np.arange(300) % 3
+    estimator, want = SurvivalEstimator(ss.coxph).fit(X, Y, sample_weight=w), ss.coxph(FORMULA, D, weights=w)
+    assert_allclose(estimator.fit_.coef, want.coef)
+    assert estimator.score(X, Y, w) == pytest.approx(want.concordance.c)
+
+
+def test_a_missing_response_is_named():
+    with pytest.raises(ValueError, match="needs y"):
+        SurvivalEstimator(ss.coxph).fit(X)
+    with pytest.raises(ValueError, match="structured"):
+        SurvivalEstimator(ss.coxph).fit(X, D["time"])
+    with pytest.raises(ValueError, match="scored with y"):
+        SurvivalEstimator(ss.coxph).fit(X, Y).score(X)
