@@ -237,6 +237,8 @@ def read_weights(weights: Any, table: Table, unused: np.ndarray | None) -> np.nd
     if x.kind not in ("number", "logical"):
         raise InputError(f"{name} must be numbers, not {x.describe()}")
     _require_length(x, name, table)
+    if x.values.min() >= 0 and x.values.max() <= 1e100:
+        return x.values
     invalid = (x.values < 0) | (x.values == np.inf)
     if (invalid := invalid if unused is None else invalid & ~unused).any():
         row = int(invalid.argmax())
