@@ -28,9 +28,13 @@ class SurvDiff:
     counts: Counts
     rho: float
     n_strata: int
-    _groups: pd.Index
+    _labels: tuple[str, ...]
     _sizes: np.ndarray
     _sums: LogRank
+
+    @property
+    def _groups(self) -> pd.Index:
+        return pd.Index(self._labels, name="group")
 
     @property
     def chisq(self) -> float:
@@ -131,6 +135,5 @@ def survdiff(
             "if a variable is continuous, use cut() or coxph"
         )
     sums = logrank(frame.y, groups.codes, strata.codes if strata else None, w, rho)
-    labels = pd.Index(groups.levels, name="group")
     n_strata, sizes = len(strata.levels) if strata else 1, np.bincount(groups.codes, w)
-    return SurvDiff(describe_call(survdiff, given), counts, rho, n_strata, labels, sizes, sums)
+    return SurvDiff(describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, sums)

@@ -76,18 +76,26 @@ def tally_few(
     cdef Table table
     memory = open_table(&table, most, times.shape[0])
     cdef bint weighted = weights is not None, grouped = group is not None
-    cdef Py_ssize_t i, k = 0
+    cdef Py_ssize_t i, k = 0, begin = 0, size, n = times.shape[0]
     cdef double[:, :, :, ::1] sums = np.zeros((most, n_groups, 2, 1 + weighted))
-    cdef double* cell
+    cdef double* flat = &sums[0, 0, 0, 0]
+    cdef Py_ssize_t[256] cells
     with nogil:
-        for i in range(times.shape[0]):
-            k = position(&table, times[i])
+        while begin < n:
+            # Look-ups overlap each other only if no sum is stored between them.
+            size = min(n - begin, 256)
+            for i in range(size):
+                k = position(&table, times[begin + i])
+                if k < 0:
+                    break
+                cells[i] = (2 * (k * n_groups + (group[begin + i] if grouped else 0)) + event[begin + i]) << weighted
             if k < 0:
                 break
-            cell = &sums[k, group[i] if grouped else 0, event[i], 0]
-            cell[0] += 1
-            if weighted:
-                cell[1] += weights[i]
+            for i in range(size):
+                flat[cells[i]] += 1
+                if weighted:
+                    flat[cells[i] + 1] += weights[begin + i]
+            begin += size
     return None if k < 0 else (memory[1][:table.count], np.asarray(sums[:table.count]))
 
 

@@ -50,6 +50,25 @@ class EstimatedCurves(StepCurves):
         super().__init__(estimate.steps, group, None, index)
         self._variance, self._conf_type = estimate.variance, conf_type
 
+    def _each_group(self) -> StepCurves | None:
+        """A curve for each group, if that is less work than one for each row."""
+        groups = np.arange(len(self._baseline.starts) - 1)
+        return StepCurves(self._baseline, groups, None, pd.RangeIndex(len(groups))) if len(groups) < len(self) else None
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        if levels.shape[1] > 1 or (few := self._each_group()) is None:
+            return super()._time_at(levels)
+        return few._time_at(levels)[:, self._group] * self._risk
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        if start.size > 1 or stop.size > 1 or (few := self._each_group()) is None:
+            return super()._area(start, stop)
+        return few._area(start, stop)[:, self._group] * self._risk
+
+    def mean(self) -> np.ndarray:
+        few = self._each_group()
+        return super().mean() if few is None else few.mean()[self._group] * self._risk
+
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
 

@@ -137,20 +137,28 @@ def plot_survfit(
         ax.set_xscale("log")
         ax.xaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())
     else:
-        ax.set_ylim(0, None if fun == "cumhaz" else 1.02)
+        ax.set_ylim(0, 1.02 if fun == "surv" else min(ax.get_ylim()[1], 1.02 if fun == "event" else np.inf))
     if ticks is not None:
         ax.set_xticks(ticks)
     ax.set_xlim(*span)
     if len(lines) > 1 or (lines and labels is not None):
         legend(ax, lines, beside=count > _MOST_IN_TABLE)
     if p is not None:
-        text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
-        ax.text(
-            0.02 if fun == "surv" else 0.98, 0.04, text, transform=ax.transAxes, ha="left" if fun == "surv" else "right"
-        )
+        _write_p(ax, p, lines, "left" if fun == "surv" else "right")
     if tabled:
         _draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
     return ax
+
+
+def _write_p(ax: Axes, p: float, lines: list[Any], side: str) -> None:
+    """In a lower corner, or above the axes if a curve passes through that corner."""
+    from matplotlib.transforms import Bbox
+
+    corner = Bbox.from_bounds(0 if side == "left" else 0.6, 0, 0.4, 0.11).transformed(ax.transAxes)
+    crossed = any(line.get_path().transformed(ax.transData).intersects_bbox(corner, filled=False) for line in lines)
+    x, y, side = (1, 1.01, "right") if crossed else (0.02 if side == "left" else 0.98, 0.03, side)
+    text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
+    ax.text(x, y, text, transform=ax.transAxes, ha=side, va="bottom")
 
 
 def _span(fit: SurvFit, linear: bool, ticks: np.ndarray | None) -> np.ndarray:

@@ -140,5 +140,8 @@ def test_curves_of_new_rows_have_the_fits_bands(lung):
 
 def test_it_learns_which_group_is_at_higher_risk(lung):
     fit = ss.survfit(F, lung)
+    curves = fit.curves({"sex": [2, 1, np.nan, 2]})
+    for measure in (lambda c: c.median(), lambda c: c.mean(), lambda c: c.rmst(300)):
+        assert_allclose(measure(curves), [measure(curve).item() for curve in curves])
     men, women = fit.predict({"sex": [1, 2]}, "risk")
     assert men > women and fit.concordance.c > 0.55

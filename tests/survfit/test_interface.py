@@ -102,6 +102,11 @@ def test_the_plot_shows_the_fit(lung):
         assert_allclose(fit.plot(fun=fun).lines[0].get_ydata()[2], want)
 
 
+def test_the_p_value_avoids_the_curves(lung, veteran):
+    low, high = ss.survfit(F, lung).plot(), ss.survfit("Surv(time, status) ~ celltype", veteran).plot()
+    assert low.texts[0].get_position()[1] < 0.1 and high.texts[0].get_position()[1] > 1
+
+
 def test_the_plots_test_is_survdiffs_under_delayed_entry(lung):
     formula = "Surv(floor(time / 2), time, status) ~ I(age > 60) + sex"
     assert_allclose(

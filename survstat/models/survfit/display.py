@@ -57,7 +57,7 @@ def brief(fit: SurvFit) -> Summary:
 
 
 def _time_cells(fit: SurvFit, rows: pd.DataFrame) -> pd.DataFrame:
-    cells = {"time": _trimmed(rows["time"], 4), "n.risk": _trimmed(rows["n_risk"], 3)}
+    cells = {"time": _trimmed(rows["time"], 5), "n.risk": _trimmed(rows["n_risk"], 3)}
     cells["n.event"] = _trimmed(rows["n_event"], 3)
     names = {"survival": "surv", "std.err": "std_err"}
     if fit.conf_type != "none":
