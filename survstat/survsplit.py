@@ -45,7 +45,7 @@ def survsplit(
         env: Outside variables and functions that the formula names.
     """
     (left, right), table, env = parse(formula), Table(data), check_env(env)
-    y = read_response(left, Scope(table, env, Memory(), fitting=True))[0]
+    y, coding = read_response(left, Scope(table, env, Memory(), fitting=True))
     if y.type in ("left", "interval"):
         raise InputError(f"survsplit does not support {y.type} censoring")
     cuts, stop = np.unique(numbers("cut", cut, durations=True)), y.time
@@ -64,7 +64,7 @@ def survsplit(
     piece, final, edges = first[row] + within, within == counts[row] - 1, np.concatenate([[np.nan], cuts, [np.nan]])
     status: Any = np.where(final, y.status[row], 0)
     if y.cause is not None:
-        status = pd.Categorical.from_codes(np.where(final, y.cause[row], 0), pd.Index(["censor", *y.causes]))
+        status = pd.Categorical.from_codes(np.where(final, y.cause[row], 0), pd.Index(coding.levels))
     elif not y.isna().any():
         status = status.astype(int)
 

@@ -63,7 +63,7 @@ class CoxLoss:
         n = len(y)
         self.ties, self.strata, self.event = ties, strata, y.event
         self.weights = np.ones(n) if weights is None else np.ascontiguousarray(weights, dtype=float)
-        self.observed = self.event * self.weights
+        self.observed, self._unweighted = self.event * self.weights, weights is None
         self._least = 1e-100 * (1.0 if weights is None else float(self.weights.min()))
         cells, self.times, self.cell_starts = _cells(y, strata)
         self.cell, dead = cells[:n], np.flatnonzero(self.event)
@@ -174,10 +174,12 @@ class CoxLoss:
 
     def exposure(self, at: Evaluation, values: np.ndarray) -> np.ndarray:
         """For each row, the sum over its slots of its expected events there times the slot's value."""
-        total = np.zeros(len(at.scores))
-        for layer in at.layers:
-            total += layer.risk * self.sums.collect(values * self.slot_events * layer.inverse)
-        return total
+        total = None
+        for risk, inverse, _ in at.layers:
+            part = self.sums.collect(values * self.slot_events * inverse)
+            part *= risk
+            total = part if total is None else total + part
+        return np.zeros(len(at.scores)) if total is None else total
 
     def curvature(self, at: Evaluation) -> np.ndarray:
         """The diagonal of the Hessian in the scores. With exact ties it is an upper bound."""
@@ -188,6 +190,8 @@ class CoxLoss:
 
     def weighted(self, at: Evaluation) -> list[Layer]:
         """The layers with the case weights in their risks, as `means` takes them."""
+        if self._unweighted:
+            return at.layers
         return [layer._replace(risk=layer.risk * self.weights) for layer in at.layers]
 
     def means(self, layers: list[Layer], column: np.ndarray, centre: float, out: np.ndarray) -> None:

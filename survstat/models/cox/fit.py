@@ -21,7 +21,7 @@ from survstat.models.cox import display, predictions, residuals
 from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
 from survstat.models.cox.passes import Scores, indicators
 from survstat.models.cox.problem import CoxProblem, team_for
-from survstat.models.regression import ChiSquare, RegressionFit, sandwich
+from survstat.models.regression import ChiSquare, RegressionFit
 from survstat.report import Summary
 from survstat.threads import Team
 
@@ -132,9 +132,8 @@ class CoxFit(RegressionFit):
             score = problem.products(problem.at(self._init).gradient)[kept]
             spreads = [problem.information(self._init)]
             if self.robust:
-                shares = problem.score_residuals(self._init)
-                shares *= problem.loss.weights
-                spreads.append(sandwich(np.eye(len(kept)), shares, None if cluster is None else cluster.codes))
+                shares = problem.score_totals(self._init, None if cluster is None else cluster.codes)
+                spreads.append(shares @ shares.T)
             return np.array([residuals.quadratic(score, spread[np.ix_(kept, kept)]) for spread in spreads])
 
     def _nested_logliks(self) -> list[tuple[float, float]]:

@@ -73,9 +73,8 @@ def coxph(
         optimum, loglik, df = problem.fit(start, ridge, maxit)
         beta, covariance = optimum.parameters, optimum.covariance
         if robust:
-            scores = problem.score_residuals(beta)
-            scores *= loss.weights
-            covariance = sandwich(covariance, scores, None if frame.cluster is None else frame.cluster.codes)
+            scores = problem.score_totals(beta, None if frame.cluster is None else frame.cluster.codes)
+            covariance = sandwich(covariance, scores, None)
 
     fit = CoxFit(
         call=call,

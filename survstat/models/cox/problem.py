@@ -1,5 +1,6 @@
 """The matrix layer: Cox's likelihood as a function of linear coefficients."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -171,17 +172,36 @@ class CoxProblem:
         self._team.map(column, len(out))
         return self.events[order], out
 
-    def score_residuals(self, beta: np.ndarray) -> np.ndarray:
-        """Each row's share of the score, before its weight, as columns x rows."""
+    def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None]) -> None:
+        """Call use(j, residuals) for each column, on any thread."""
         loss, at = self.loss, self.at(beta)
-        out, layers, martingale = np.empty(self.columns.shape), loss.weighted(at), loss.event - at.expected
+        layers = loss.weighted(at)
 
         def column(j: int) -> None:
             loss.means(layers, self.columns[j], self.centre[j], means := np.empty(loss.sums.n_slots))
-            row = np.subtract(self.columns[j], self.centre[j], out=out[j])
-            row *= martingale
-            row += loss.exposure(at, means)
-            row[self.events] -= self.event_means(means)
+            shares = loss.exposure(at, means)
+            np.subtract.at(shares, self.events, self.event_means(means))
+            del means
+            for first in range(0, len(shares), _BLOCK_CELLS // 4):
+                rows = slice(first, first + _BLOCK_CELLS // 4)
+                shares[rows] += (self.columns[j, rows] - self.centre[j]) * (loss.event[rows] - at.expected[rows])
+            use(j, shares)
 
-        self._team.map(column, len(out))
+        self._team.map(column, len(self.columns))
+
+    def score_residuals(self, beta: np.ndarray) -> np.ndarray:
+        """Each row's share of the score, before its weight, as columns x rows."""
+        out = np.empty(self.columns.shape)
+        self._score_columns(beta, out.__setitem__)
+        return out
+
+    def score_totals(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The weighted score of each cluster (codes from 0), or else of each row, as columns x clusters."""
+        out = np.empty(self.columns.shape if cluster is None else (len(self.columns), cluster.max() + 1))
+
+        def add_up(j: int, shares: np.ndarray) -> None:
+            shares *= self.loss.weights
+            out[j] = shares if cluster is None else np.bincount(cluster, shares)
+
+        self._score_columns(beta, add_up)
         return out

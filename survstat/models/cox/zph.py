@@ -118,6 +118,8 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
         cross = rising - (mean - lowest) * plain
         # The slopes in time are not penalised, which would make the test depend on the unit of time.
         plain = plain + np.diag(fit.ridge * problem.variances[kept])
+        if (empty := ~(plain.diagonal() > 0)).any():
+            raise InputError(f"cox_zph cannot test {fit._names[kept[empty.argmax()]]}, whose coefficient is infinite")
         root = np.sqrt(plain.diagonal())
         spread = squared - cross / root @ np.linalg.lstsq(plain / root / root[:, None], cross / root[:, None])[0]
 
