@@ -47,6 +47,11 @@ class Table:
         self._fetched: dict[int, int] = {}  # from a column's position to its row of _numbers
         self._numbers = np.empty((0, self.n))
 
+    @property
+    def _is_tiny(self) -> bool:
+        """Whether copying the whole table costs less than fetching a few of its columns one by one."""
+        return self.n * len(self.keys) <= _SHORT and len(self.keys) <= 4 * _FEW_COLUMNS
+
     def __contains__(self, name: str) -> bool:
         return name in self.positions
 
@@ -93,7 +98,8 @@ class Table:
     def numeric_blocks(self, names: Collection[str]) -> list[Block]:
         """Those of `names` that are columns of numbers, fetched together where that is quicker."""
         found = [name for name in names if name in self.positions]
-        if self.is_pandas and not self.repeated and self.n <= _SHORT and len(found) >= _FEW_COLUMNS:
+        together = len(found) >= _FEW_COLUMNS or (len(found) > 1 and self._is_tiny)
+        if self.is_pandas and not self.repeated and self.n <= _SHORT and together:
             return self._pandas_blocks(found)
         arrays = {}
         for name in found:
@@ -116,7 +122,7 @@ class Table:
             return []
         wanted = [self.positions[name] for name in names]
         # Other numeric columns come along if they are few, since the response is usually among them.
-        fetched = numeric if len(numeric) <= 2 * len(wanted) else wanted
+        fetched = numeric if len(numeric) <= 2 * len(wanted) or self._is_tiny else wanted
         frame = self.data if len(fetched) == len(dtypes) and fetched is numeric else self.data.take(fetched, axis=1)
         options = {} if all(isinstance(dtypes[i], np.dtype) for i in fetched) else {"na_value": np.nan}
         self._numbers = np.ascontiguousarray(frame.to_numpy(dtype=np.float64, copy=True, **options).T)

@@ -52,13 +52,13 @@ def descend(
     # L-BFGS-B's first trial step has length 1. In these units that is Newton's step, or a safe part of it.
     unit = min(math.sqrt(2 * best.gap), 1.0)
     rounding = 8 * np.finfo(float).eps * max(abs(value), 1)
-    started = False
+    started, slope = False, gradient
 
-    def scaled(y: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, started
+    def scaled(y: np.ndarray) -> float:
+        nonlocal best, started, slope
         if not started:
             started = True
-            return 0.0, gradient / unit
+            return 0.0
         z = y * unit
         trial, slope = objective(z)
         gap = _gap(z, slope, box)
@@ -68,11 +68,15 @@ def descend(
             best = Descent(z, trial, gap, best.iterations + 1)
             if gap <= tolerance:
                 raise _CloseEnough
-        return (trial - value) / unit**2, slope / unit
+        return (trial - value) / unit**2
+
+    def scaled_slope(y: np.ndarray) -> np.ndarray:
+        # SciPy asks for this right after the value at y. Its own pairing of the two costs more than a small loss.
+        return slope / unit
 
     bounds = None if box is None else optimize.Bounds(box[0] / unit, box[1] / unit)
     options = {"maxiter": maxit, "maxfun": 2**30, "ftol": 0, "gtol": 0, "maxcor": memory, "maxls": 30}
     with suppress(_CloseEnough):
-        result = optimize.minimize(scaled, best.z, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        result = optimize.minimize(scaled, best.z, jac=scaled_slope, method="L-BFGS-B", bounds=bounds, options=options)
         best = best._replace(iterations=result.nit)
     return best
