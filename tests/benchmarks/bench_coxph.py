@@ -70,7 +70,14 @@ def compare(words, all_peers):
         for peer in filter(versions.get, peers):
             theirs, coef = time_peer(peer, data, formula)
             least = target.get(peer) if isinstance(target, dict) else target
-            cells = [name, duration(ours), peer, duration(theirs), f"{theirs / ours:.1f}x", f"{least}x" if least else ""]
+            cells = [
+                name,
+                duration(ours),
+                peer,
+                duration(theirs),
+                f"{theirs / ours:.1f}x",
+                f"{least}x" if least else "",
+            ]
             print("|", " | ".join(cells), f"| {np.abs((fit.coef - coef) / fit.se).max():.0e} |", flush=True)
         if not any(map(versions.get, peers)):
             print(f"| {name} | {duration(ours)} | | | | | |")

@@ -184,7 +184,9 @@ def test_refusals(veteran, call, message):
 
 
 def test_survsplit_keeps_start_times_causes_and_missing_rows():
-    d = pd.DataFrame({"a": [1, 0], "b": [6, np.nan], "why": pd.Categorical(["x", "x"], ["alive", "x"]), "z": ["p", "q"]})
+    d = pd.DataFrame(
+        {"a": [1, 0], "b": [6, np.nan], "why": pd.Categorical(["x", "x"], ["alive", "x"]), "z": ["p", "q"]}
+    )
     split = ss.survsplit("Surv(a, b, why) ~ .", d, [1, 4, 6], episode="k")
     assert split[:2].to_numpy().tolist() == [["p", 1, 4, "alive", 2], ["p", 4, 6, "x", 3]]
     assert list(split) == ["z", "a", "b", "why", "k"] and split.z[2:].tolist() == ["q"]

@@ -15,6 +15,7 @@ _MOST_PIECES = 32
 _PARTIAL_CELLS = 4_000_000  # in the pieces' partial cross-products
 _BLOCK_CELLS = 50_000
 _SAMPLE_ROWS = 4000
+_HUGE_EFFECT = 10  # on the log hazard, of one standard deviation
 
 
 def team_for(x: np.ndarray, n_jobs: int | None) -> Team:
@@ -50,7 +51,7 @@ class CoxProblem:
     def products(self, vector: np.ndarray | None) -> np.ndarray:
         """Each centred column's product with `vector`, or else with itself."""
         self._team.run(job := Products(self.columns, self.centre, vector, self._pieces), self._pieces)
-        return job.result.sum(axis=0)
+        return job.result.sum(axis=0) if self._pieces > 1 else job.result[0]
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -83,7 +84,7 @@ class CoxProblem:
                 total += block @ block.T
             return total
 
-        return sum(self._team.map(piece, pieces), np.zeros((p, p)))
+        return sum(self._team.map(piece, pieces), np.zeros((p, p))) if pieces > 1 else piece(0)
 
     def slot_means(self, at: Evaluation) -> np.ndarray:
         """The risk-weighted mean of each centred column in each slot, as columns x slots."""
@@ -143,7 +144,11 @@ class CoxProblem:
             return at.value + float(penalty @ beta**2) / 2, gradient + penalty * beta
 
         guess, unit = self._rough_information() + ridge, float(self.loss.weights.mean())
-        return maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
+        optimum = maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
+        if not optimum.converged and optimum.iterations < maxit and penalty is None:
+            # The loss is convex, so it stalls only where its curvature has vanished, on the way to infinity.
+            optimum = optimum._replace(diverging=np.abs(optimum.parameters) * np.sqrt(self.variances) > _HUGE_EFFECT)
+        return optimum
 
     def event_means(self, means: np.ndarray) -> np.ndarray:
         """One column's `slot_means`, averaged over the slots of each event's time. Events are in row order."""
