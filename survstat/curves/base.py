@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, numbers
+from survstat.columns import as_vector, categorize, list_some
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.errors import InputError
 
@@ -29,6 +30,16 @@ def check_cells(rows: int, times: int) -> None:
         )
 
 
+def cause_position(cause: object, causes: tuple[str, ...]) -> int:
+    """Where `cause`, a level of the status, is among `causes`."""
+    if not causes:
+        raise InputError(f"cause={cause!r} was given, but there is only one kind of event")
+    levels = categorize(as_vector([cause], "cause")).levels if np.ndim(cause) == 0 and cause is not None else ()  # type: ignore[arg-type]
+    if not levels or levels[0] not in causes:
+        raise InputError(f"cause must be one of {list_some(causes)}, not {cause!r}")
+    return causes.index(levels[0])
+
+
 class SurvivalCurves(ABC):
     """One survival curve S(t) = P(T > t) for each row, evaluated on demand. A row with missing data gives NaN.
 
@@ -38,8 +49,12 @@ class SurvivalCurves(ABC):
         index: The labels of the rows.
         times: The times at which the curves bend or step, or else a grid that spans the data.
         steps: Whether the curves fall in steps.
+        causes: With competing risks, their names. S is then the chance of having had none of them.
+        subdistribution: Whether the curves know only one of the causes. S is then 1 less its incidence.
     """
 
+    causes: tuple[str, ...] = ()
+    subdistribution = False
     steps: ClassVar[bool] = False
     _conf_type = "log"
 
@@ -72,6 +87,10 @@ class SurvivalCurves(ABC):
 
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         return self._density(times) / self._survival(times)
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        """Of `causes[k]`. Curves with several causes supply their own."""
+        return 1 - self._survival(times)
 
     def _last_estimated(self) -> float:
         """The time past which the curves follow a convention, rather than the model."""
@@ -107,10 +126,10 @@ class SurvivalCurves(ABC):
         return self._survival(self._each("times", times))[0]
 
     def incidence(self, times: ArrayLike, cause: object = None) -> np.ndarray:
-        """P(T <= t), as rows x times. `cause` is for models of competing risks."""
-        if cause is not None:
-            raise InputError(f"cause={cause!r} was given, but these curves have only one kind of event")
-        return 1 - self.survival(times)
+        """P(T <= t), as rows x times. With competing risks and a `cause`, the chance of that event by t."""
+        if cause is None:
+            return 1 - self.survival(times)
+        return self._incidence(self._shared("times", times), cause_position(cause, self.causes)).T
 
     def cumhaz(self, times: ArrayLike) -> np.ndarray:
         """The cumulative hazard -log S(t), as rows x times."""
@@ -182,6 +201,12 @@ class SurvivalCurves(ABC):
 
         return plotcurves(self, index, ax=ax, **options)
 
+    def plot_incidence(self, ax: Axes | None = None, index: int = 0, *, stacked: bool = True) -> Axes:
+        """Draw each cause's incidence for one row, by default stacked so that the top is that of any event."""
+        from survstat.plots.incidence import plot_incidence
+
+        return plot_incidence(self, ax, index, stacked)
+
     def __len__(self) -> int:
         return len(self.index)
 
@@ -208,7 +233,7 @@ class ConditionalCurves(SurvivalCurves):
     def __init__(self, whole: SurvivalCurves, t0: np.ndarray) -> None:
         bends = t0[np.isfinite(t0)] if t0.size == 1 else []
         super().__init__(whole.index, np.union1d(whole.times, bends))
-        vars(self)["steps"] = whole.steps
+        vars(self).update(steps=whole.steps, causes=whole.causes, subdistribution=whole.subdistribution)
         self._whole, self._t0 = whole, t0
         alive = whole._survival(t0)
         self._alive = np.where(alive > 0, alive, np.nan)
@@ -221,6 +246,14 @@ class ConditionalCurves(SurvivalCurves):
 
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         return np.where(times > self._t0, self._whole._hazard(times), 0 * self._alive)
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        return (
+            self._whole._incidence(np.maximum(times, self._t0), k) - self._whole._incidence(self._t0, k)
+        ) / self._alive
+
+    def _last_estimated(self) -> float:
+        return self._whole._last_estimated()
 
     def _horizon(self) -> np.ndarray:
         return np.maximum(self._whole._horizon(), self._t0)

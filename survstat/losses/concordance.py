@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,22 +158,38 @@ def count_pairs(
     cluster: np.ndarray | None = None,
     *,
     rounded: bool = False,
-    time_weights: Callable[[Timeline], np.ndarray] | None = None,
+    cause: int | None = None,
+    tau: float = np.inf,
+    inverse_censoring: Callable[[Timeline], np.ndarray] | None = None,
     n_jobs: int | None = None,
 ) -> Concordance:
     """The concordance of rows with no missing values.
 
     A pair is comparable if it shares a stratum, one event is known to precede the other, and the later row had
-    entered by then. `time_weights` gives a factor for each mark's event. `rounded` is for risks from a matrix
-    product, which can round equal rows differently.
+    entered by then. Only events up to `tau` count as the earlier one. With a `cause` (from 1), they must be of that
+    cause, and they also precede the rows that have had another (Wolbers et al. 2014). `inverse_censoring` gives
+    1 / G just before each mark. `rounded` is for risks from a matrix product, which can round equal rows differently.
     """
     with team_for(len(y), n_jobs) as team:
         tasks: list[Callable[[], Any]] = [lambda: timeline(y, strata), lambda: risk_ranks(risk, rounded)]
         line, ranks = team.map(lambda i: tasks[i](), 2)
-        as_later = np.ones(len(line.rows)) if weights is None else weights[line.rows]
-        as_earlier = as_later if time_weights is None else as_later * time_weights(line)
-        pairs = tally(line, ranks[line.rows], as_later, as_earlier, team)
-        counts = pairs.counts()
-        if counts[2] <= 1e-9 * as_later.min() ** 2:  # entrants' weights are added and taken away again
+        ranks, weights = ranks[line.rows], np.ones(len(line.rows)) if weights is None else weights[line.rows]
+        known = 1.0 if inverse_censoring is None else inverse_censoring(line)
+        cases = weights if tau == np.inf and inverse_censoring is None else weights * known * (line.times <= tau)
+        own = line
+        if cause is not None:
+            assert y.cause is not None
+            rivals = (y.cause[line.rows] != cause) & (line.kinds == Mark.EXACT)
+            own = line._replace(kinds=np.where(rivals, np.uint8(Mark.CENSORED), line.kinds))
+        parts = [tally(own, ranks, weights, cases if inverse_censoring is None else cases * known, team)]
+        if cause is not None:
+            later = cases * (y.cause[line.rows] == cause)  # type: ignore[index]
+            parts.append(tally(line, ranks.max() - ranks, later, weights * known * rivals, team))
+        counts = np.sum([part.counts() for part in parts], axis=0)
+        if counts[2] <= 1e-9 * weights.min() ** 2:  # entrants' weights are added and taken away again
             counts[:] = 0
-        return conclude(counts, pairs.influence, line, clusters_of(line, len(y), cluster))
+
+        def influence(on_score: float, on_pairs: float) -> np.ndarray:
+            return reduce(np.add, (part.influence(on_score, on_pairs) for part in parts))
+
+        return conclude(counts, influence, line, clusters_of(line, len(y), cluster))

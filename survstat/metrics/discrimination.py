@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -94,30 +93,26 @@ def _require_pairs(result: Concordance) -> Concordance:
     return result
 
 
-def event_weights(sample: Sample, uno: bool, tau: float) -> Callable[[Timeline], np.ndarray] | None:
-    """How much the pairs count in which each mark is the earlier event."""
-    if not uno:
-        return None if tau == np.inf else lambda line: (line.times <= tau).astype(float)
-    sample.require_right_censoring("Uno's concordance")
-
-    def weigh(line: Timeline) -> np.ndarray:
+def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = None) -> Concordance:
+    def inverse_censoring(line: Timeline) -> np.ndarray:
         if sample.strata is None or sample.censoring_from is not None:
             uncensored = sample.censoring.before(line.times)
         else:
             strata = np.unique(sample.strata, return_inverse=True)[1]
             uncensored = Censoring(sample.y, sample.weights, strata).before(line.times, strata[line.rows])
         # Past the end of train's follow-up there are no weights, so those events are left out, as are those past tau.
-        counted = (line.times <= tau) & (uncensored > 0)
-        return np.divide(1, uncensored**2, out=np.zeros(len(counted)), where=counted)
+        return 1 / np.where(uncensored > 0, uncensored, np.inf)
 
-    return weigh
-
-
-def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = None) -> Concordance:
     assert sample.risk is not None
+    if uno:
+        sample.require_right_censoring("Uno's concordance")
     rows = sample.y, sample.risk, sample.strata, sample.weights, sample.cluster
-    weigh = event_weights(sample, uno, tau)
-    return _require_pairs(pairs.count_pairs(*rows, rounded=sample.from_fit, time_weights=weigh, n_jobs=n_jobs))
+    options: dict[str, Any] = {
+        "cause": sample.cause,
+        "tau": tau,
+        "inverse_censoring": inverse_censoring if uno else None,
+    }
+    return _require_pairs(pairs.count_pairs(*rows, rounded=sample.from_fit, n_jobs=n_jobs, **options))
 
 
 def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | None = None) -> Concordance:

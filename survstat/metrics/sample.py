@@ -46,6 +46,7 @@ class Sample:
     strata: np.ndarray | None = None  # within which `risk` may be compared
     cluster: np.ndarray | None = None
     censoring_from: tuple[Surv, np.ndarray | None] | None = None  # other rows than these, with their weights
+    cause: int | None = None  # from 1. If given, `curves` are 1 less its incidence
     from_fit: bool = False  # if so, equal rows' risks may differ by rounding
 
     def take(self, rows: np.ndarray) -> Sample:

@@ -16,6 +16,7 @@ import pandas as pd
 from survstat import archive
 from survstat.arguments import choice, flag, numbers
 from survstat.curves import SurvivalCurves
+from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
 from survstat.formula import Design, ModelFrame
 from survstat.formula.design import Factor, NewRows
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Env = Mapping[str, Any] | None
-PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk")
+PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,11 @@ class Fit(ABC):
         return list(self.design.terms)
 
     @property
+    def causes(self) -> tuple[str, ...]:
+        """The competing risks, if the status is categorical."""
+        return self.design.status_coding.levels[1:]
+
+    @property
     def variables(self) -> list[str]:
         """The columns that new data must have."""
         return self.design.variables
@@ -214,11 +220,27 @@ class Fit(ABC):
         """Harrell's concordance of the predicted risks on the rows used: `.c` and `.se`."""
         rows = self._rows("concordance")
         cluster = None if rows.cluster is None else rows.cluster.codes
-        return count_pairs(rows.y, *self._ranking(rows), rows.weights, cluster, rounded=True)
+        own = self._own_cause(rows)
+        cause = None if own is None else rows.y.causes.index(own) + 1
+        return count_pairs(rows.y, *self._ranking(rows), rows.weights, cluster, rounded=True, cause=cause)
 
     def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
         """Anything that rises with the risk, and the strata within which it may be compared."""
         return self._risk(rows), None if rows.strata is None else rows.strata.codes
+
+    def _cause_risk(self, rows: Rows, k: int) -> np.ndarray:
+        """A risk for `causes[k]`: its mean incidence over the span of the model's times."""
+        curves = self._curves(rows)
+        if curves.subdistribution:
+            cause_position(self.causes[k], curves.causes)
+            return self._risk(rows)
+        times = np.linspace(curves.times[0], curves.times[-1], 11)[1:]
+        return curves.incidence(times, self.causes[k]).mean(axis=1)
+
+    def _own_cause(self, rows: Rows) -> str | None:
+        """The cause that the fit is about, if it is about only one."""
+        curves = self._curves(rows) if self.causes else None
+        return curves.causes[0] if curves is not None and curves.subdistribution else None
 
     def _rows(self, wanted: str, cure: str = "") -> Training:
         if self._training is None:
@@ -241,6 +263,7 @@ class Fit(ABC):
         type: str = "survivalcurve",
         times: ArrayLike | None = None,
         *,
+        cause: object = None,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -253,26 +276,34 @@ class Fit(ABC):
                 "mean_time", "median_time" and "risk", which is higher for an earlier event.
             times: Where to evaluate the curves. By default "survivalcurve" uses the model's own times, and
                 "prob_times" the distinct times of the training data.
+            cause: With competing risks, the one for "risk", or for "incidence", a table like "survivalcurve".
             add_zero: Whether the curves begin at time 0. By default they do, unless `times` is given.
             env: Outside variables and functions that the formula names, if they differ from the fit's.
         """
         type = choice("type", type, PREDICTIONS)
         rows = self._rows_of(newdata, env)
         curves = self._curves(rows)
-        if type in ("survivalcurve", "prob_times"):
+        if cause is not None and type not in ("incidence", "risk"):
+            raise InputError(f"cause has no meaning for type={type!r}; it is for 'incidence' and 'risk'")
+        if type in ("survivalcurve", "prob_times", "incidence"):
             zero = times is None if add_zero is None else flag("add_zero", add_zero)
             if times is None:
-                observed = None if type == "survivalcurve" else self._rows("prob_times", ": give times").y.time
+                observed = None if type != "prob_times" else self._rows("prob_times", ": give times").y.time
                 times = curves.times if observed is None else np.unique(observed)
                 times = times[times != 0]
             at = np.atleast_1d(numbers("times", times, finite=False, durations=True))
-            return curves.to_frame(np.insert(at, np.count_nonzero(at < 0), 0) if zero and 0 not in at else at)
+            at = np.insert(at, np.count_nonzero(at < 0), 0) if zero and 0 not in at else at
+            if type != "incidence":
+                return curves.to_frame(at)
+            table = pd.DataFrame(curves.incidence(at, cause).T, pd.Index(at, name="time"), rows.index, copy=False)
+            table.attrs.update(steps=curves.steps, incidence=True)
+            return table
         if times is not None:
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         if type == "prob_event":
             values = curves.survival_at(self._response_of(newdata, env).time)
         elif type == "risk":
-            values = self._risk(rows)
+            values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
         else:
             values = curves.mean() if type == "mean_time" else curves.median()
         return pd.Series(values, rows.index, name=type, copy=False)

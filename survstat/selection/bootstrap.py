@@ -32,7 +32,7 @@ class BootstrapCurves(SurvivalCurves):
     def __init__(self, whole: SurvivalCurves, replicates: list[Replicate]) -> None:
         super().__init__(whole.index, whole.times)
         self._whole, self._replicates = whole, replicates
-        vars(self)["steps"] = whole.steps
+        vars(self).update(steps=whole.steps, causes=whole.causes, subdistribution=whole.subdistribution)
 
     def _survival(self, times: np.ndarray) -> np.ndarray:
         return self._whole._survival(times)
@@ -45,6 +45,15 @@ class BootstrapCurves(SurvivalCurves):
 
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         return self._whole._hazard(times)
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        return self._whole._incidence(times, k)
+
+    def _last_estimated(self) -> float:
+        return self._whole._last_estimated()
+
+    def _horizon(self) -> np.ndarray:
+        return self._whole._horizon()
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         return self._whole._time_at(levels)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
+from survstat.curves.base import cause_position
 from survstat.curves.step import Steps
 from survstat.errors import InputError
 from survstat.losses.cox import TIES, CoxLoss
@@ -212,6 +213,7 @@ class CoxFit(RegressionFit):
         *,
         se_fit: bool = False,
         reference: str | None = None,
+        cause: object = None,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -231,13 +233,15 @@ class CoxFit(RegressionFit):
         type = choice("type", type, tuple(dict.fromkeys(predictions.TYPES + PREDICTIONS)))
         if reference is not None and type not in ("lp", "risk", "terms"):
             raise InputError(f"reference has no meaning for type={type!r}")
+        if cause is not None:
+            cause_position(cause, self.causes)
         if type in predictions.TYPES:
             if times is not None:
                 raise InputError(f"times has no meaning for type={type!r}; it is for type='prob_times'")
             return predictions.predict(self, newdata, type, flag("se_fit", se_fit), reference, env)
         if flag("se_fit", se_fit):
             raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
-        return super().predict(newdata, type, times, add_zero=add_zero, env=env)
+        return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
 
     def residuals(
         self, type: str = "martingale", *, weighted: bool | None = None, collapse: Any = None

@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import check_cells
+from survstat.curves.base import cause_position, check_cells
 from survstat.curves.parametric import ParametricCurves
 from survstat.errors import InputError
 from survstat.formula import Design
@@ -198,6 +198,7 @@ class SurvregFit(RegressionFit):
         *,
         p: ArrayLike | None = None,
         se_fit: bool = False,
+        cause: object = None,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -217,10 +218,12 @@ class SurvregFit(RegressionFit):
         type, se_fit = choice("type", type, _OWN_PREDICTIONS + PREDICTIONS), flag("se_fit", se_fit)
         if p is not None and "quantile" not in type:
             raise InputError(f"p has no meaning for type={type!r}; it is for 'quantile'")
+        if cause is not None:
+            cause_position(cause, self.causes)
         if type in PREDICTIONS:
             if se_fit:
                 raise InputError(f"type={type!r} has no se_fit; see fit.curves(...).bands and fit.quantile")
-            return super().predict(newdata, type, times, add_zero=add_zero, env=env)
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
         if times is not None:
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         rows, columns = self._rows_of(newdata, env), None
