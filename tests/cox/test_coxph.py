@@ -103,6 +103,13 @@ def test_an_infinite_coefficient_is_named(veteran, column):
     assert ss.coxph(fit.formula, d, ridge=1).converged
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_complete_separation_is_never_reported_as_converged(seed):
+    d = pd.DataFrame(np.random.default_rng(seed).normal(size=(8, 2)), columns=["a", "b"])
+    with pytest.warns(ss.ConvergenceWarning, match="heads for infinity"):
+        ss.coxph("Surv(exp(b - a), a < 9) ~ a + b", d)
+
+
 def test_zph_finds_an_effect_that_fades():
     d = simulated(2000)
     late = d.time > 0.2

@@ -145,9 +145,14 @@ class CoxProblem:
 
         guess, unit = self._rough_information() + ridge, float(self.loss.weights.mean())
         optimum = maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
-        if not optimum.converged and optimum.iterations < maxit and penalty is None:
-            # The loss is convex, so it stalls only where its curvature has vanished, on the way to infinity.
-            optimum = optimum._replace(diverging=np.abs(optimum.parameters) * np.sqrt(self.variances) > _HUGE_EFFECT)
+        huge = np.abs(optimum.parameters) * np.sqrt(self.variances) > _HUGE_EFFECT
+        if penalty is None and optimum.iterations < maxit and huge.any():
+            # Far enough on the way to infinity, slope and curvature are lost in rounding: the fit stalls or seems done.
+            if optimum.converged:
+                variance = optimum.covariance.diagonal()
+                huge &= optimum.parameters**2 < 1e-4 * variance * unit
+                huge &= huge.any() and variance * self.information(start).diagonal() > 1e7
+            optimum = optimum._replace(diverging=optimum.diverging | huge)
         return optimum
 
     def event_means(self, means: np.ndarray) -> np.ndarray:
