@@ -17,28 +17,45 @@ def _pick(table: np.ndarray, k: np.ndarray) -> np.ndarray:
     return table[k[:, 0]] if k.shape[1] == 1 else np.take_along_axis(table, k, axis=0)
 
 
+def at_the_knots(tails: np.ndarray, causes: int, cause: int | None = None) -> np.ndarray:
+    """S at 0 and the time points, or 1 less the incidence of `cause`, from the probability of each cell or a later."""
+    if causes < 2:
+        return tails
+    m = (len(tails) - 1) // causes
+    picked = range(causes) if cause is None else [cause]
+    return 1 - np.minimum(np.sum([tails[c * m] - tails[c * m : (c + 1) * m + 1] for c in picked], axis=0), 1)
+
+
 class BinnedCurves(SurvivalCurves):
     """S is linear between time points. Past the last, it follows the line from (0, 1) through that point to zero.
 
-    `score` turns rows of `x` into bins x rows scores, of which the last bin is the open one.
+    `score` turns rows of `x` into bins x rows scores, of which the last bin is the open one. With several `causes`,
+    each in turn has a score for every closed bin, and past the last time point each keeps its share of the events.
     """
 
     def __init__(
-        self, time_points: np.ndarray, score: Callable[[np.ndarray], np.ndarray], x: np.ndarray, index: pd.Index
+        self,
+        time_points: np.ndarray,
+        score: Callable[[np.ndarray], np.ndarray],
+        x: np.ndarray,
+        index: pd.Index,
+        causes: tuple[str, ...] = (),
     ) -> None:
         # With a time point at 0 the first two knots coincide, and the curve drops at once.
         self._knots = np.concatenate([[0.0], time_points])
         super().__init__(index, self._knots[int(time_points[0] == 0) :].copy())
-        self._score, self._x = score, x
+        self._score, self._x, self.causes = score, x, causes
 
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
-        return BinnedCurves(self._knots[1:], self._score, self._x[rows], self.index[rows])
+        return BinnedCurves(self._knots[1:], self._score, self._x[rows], self.index[rows], self.causes)
 
     def _last_estimated(self) -> float:
         return float(self._knots[-1])
 
-    def _by_block(self, evaluate: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
-        """Join evaluate(S at the knots, *arguments) over blocks of rows."""
+    def _by_block(
+        self, evaluate: Callable[..., np.ndarray], *arguments: np.ndarray, cause: int | None = None
+    ) -> np.ndarray:
+        """Join evaluate(S at the knots, *arguments) over blocks of rows. With a `cause`, S is 1 less its incidence."""
         out = np.empty((len(arguments[0]), len(self)))
         size = max(_BLOCK_CELLS // max(len(self._knots), len(out)), 128)
         with serial_blas(), np.errstate(divide="ignore", invalid="ignore"):
@@ -47,6 +64,7 @@ class BinnedCurves(SurvivalCurves):
                 at_knots = self._score(self._x[rows])
                 missing = np.isnan(at_knots[0])
                 scores_to_survival(at_knots)
+                at_knots = at_the_knots(at_knots, len(self.causes), cause)
                 out[:, rows] = evaluate(at_knots, *(a if a.shape[1] == 1 else a[:, rows] for a in arguments))
                 out[:, rows][:, missing] = np.nan
         for argument in arguments:
@@ -67,7 +85,15 @@ class BinnedCurves(SurvivalCurves):
         k = np.clip(knots.searchsorted(times, side) - 1, int(knots[1] == 0), len(knots) - 2)  # type: ignore[call-overload]
         return k, knots[k + 1] - knots[k]
 
-    def _survival(self, times: np.ndarray) -> np.ndarray:
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        end = self._knots[-1:, None]
+        incidence = 1 - self._survival(np.minimum(times, end), k)
+        if (times > end).any():
+            so_far = 1 - self._survival(end)
+            incidence *= np.where(times > end, (1 - self._survival(times)) / np.where(so_far > 0, so_far, 1), 1)
+        return incidence
+
+    def _survival(self, times: np.ndarray, cause: int | None = None) -> np.ndarray:
         k, width = self._segment(times, "right")
 
         def evaluate(at_knots: np.ndarray, times: np.ndarray, k: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -83,7 +109,7 @@ class BinnedCurves(SurvivalCurves):
             return values
 
         part = np.where(times < self._knots[-1], np.maximum(times - self._knots[k], 0) / width, 0)
-        return self._by_block(evaluate, times, k, part)
+        return self._by_block(evaluate, times, k, part, cause=cause)
 
     def _density(self, times: np.ndarray) -> np.ndarray:
         def evaluate(at_knots: np.ndarray, times: np.ndarray, k: np.ndarray, width: np.ndarray) -> np.ndarray:

@@ -84,6 +84,14 @@ def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
     )
 
 
+def for_cause(line: Timeline, y: Surv, cause: int | None) -> Timeline:
+    """The timeline on which the events of other causes are censorings."""
+    if cause is None or y.cause is None:
+        return line
+    rivals = (y.cause[line.rows] != cause) & (line.kinds == Mark.EXACT)
+    return line._replace(kinds=np.where(rivals, np.uint8(Mark.CENSORED), line.kinds))
+
+
 def rises(ordered: np.ndarray, rounded: bool) -> np.ndarray:
     """Whether each sorted risk is below the next: with `rounded`, by more than rounding could account for."""
     finite = ordered[np.isfinite(ordered)] if np.isinf(ordered[[0, -1]]).any() else ordered
@@ -176,14 +184,10 @@ def count_pairs(
         ranks, weights = ranks[line.rows], np.ones(len(line.rows)) if weights is None else weights[line.rows]
         known = 1.0 if inverse_censoring is None else inverse_censoring(line)
         cases = weights if tau == np.inf and inverse_censoring is None else weights * known * (line.times <= tau)
-        own = line
-        if cause is not None:
-            assert y.cause is not None
-            rivals = (y.cause[line.rows] != cause) & (line.kinds == Mark.EXACT)
-            own = line._replace(kinds=np.where(rivals, np.uint8(Mark.CENSORED), line.kinds))
+        own = for_cause(line, y, cause)
         parts = [tally(own, ranks, weights, cases if inverse_censoring is None else cases * known, team)]
         if cause is not None:
-            later = cases * (y.cause[line.rows] == cause)  # type: ignore[index]
+            later, rivals = cases * (own.kinds == Mark.EXACT), own.kinds != line.kinds
             parts.append(tally(line, ranks.max() - ranks, later, weights * known * rivals, team))
         counts = np.sum([part.counts() for part in parts], axis=0)
         if counts[2] <= 1e-9 * weights.min() ** 2:  # entrants' weights are added and taken away again

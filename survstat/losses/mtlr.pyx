@@ -3,9 +3,12 @@
 Ranges are positions on an axis where bin k spans k to k + 1. A range covers a share
 a_k = clip(min(stop, k + 1) - max(start, k), 0, 1) of bin k, and the row's likelihood is
 sum_k a_k exp(score_k), divided by the same sum over the range from its entry to the end.
+
+With competing risks each cause has a score, or cell, for every closed bin, and the cells run cause by cause, with the
+open bin last. An event covers the cells of its own cause alone.
 """
 
-from libc.math cimport ceil, exp, log
+from libc.math cimport INFINITY, exp, log
 
 from survstat.losses.base cimport BLOCK, RowLoss
 from survstat.losses.simd cimport exp_nonpositive, larger, smaller, vectorised
@@ -16,6 +19,11 @@ cdef double UNDERFLOW = 1e-200
 
 cdef inline double share(double start, double stop, double k) noexcept nogil:
     return larger(smaller(stop, k + 1) - larger(start, k), 0)
+
+
+cdef inline Py_ssize_t cause_of(Py_ssize_t cell, Py_ssize_t cells, Py_ssize_t closed) noexcept nogil:
+    """From 0. The open bin follows the last cause's cells."""
+    return min(cell, cells - 2) // closed
 
 
 cdef vectorised top_scores(
@@ -31,31 +39,48 @@ cdef vectorised top_scores(
 
 
 cdef double log_mass(
-    const double* scores, double* gradient, Py_ssize_t stride, double start, double stop, double factor
+    const double* scores, double* gradient, Py_ssize_t stride, Py_ssize_t cells, Py_ssize_t closed, double start,
+    double stop, double cause, double factor,
 ) noexcept nogil:
     """log sum_k a_k exp(score_k) for one row, for any scores. Adds `factor` times its gradient to `gradient`."""
-    cdef Py_ssize_t k, low = <Py_ssize_t>start, high = <Py_ssize_t>ceil(stop)
-    cdef double top = scores[low * stride], total = 0
-    for k in range(low, high):
-        top = larger(top, scores[k * stride])
-    for k in range(low, high):
-        total += share(start, stop, k) * exp(scores[k * stride] - top)
-    for k in range(low, high):
-        gradient[k * stride] += factor * share(start, stop, k) * exp(scores[k * stride] - top) / total
+    cdef Py_ssize_t step, k, own
+    cdef double a, top = -INFINITY, total = 0
+    for step in range(3):
+        for k in range(cells):
+            own = cause_of(k, cells, closed)
+            a = share(start, stop, k - own * closed) if cause == 0 or cause == own + 1 else 0
+            if a == 0:
+                continue
+            if step == 0:
+                top = larger(top, scores[k * stride])
+            elif step == 1:
+                total += a * exp(scores[k * stride] - top)
+            else:
+                gradient[k * stride] += factor * a * exp(scores[k * stride] - top) / total
     return top + log(total)
 
 
+cdef inline void stops_for(
+    double cause, const double* causes, const double* stops, Py_ssize_t count, double* out
+) noexcept nogil:
+    """Empty the ranges of the events of other causes."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = stops[i] if causes[i] == 0 or causes[i] == cause else 0
+
+
 cdef vectorised softmax_loss(
-    const double* scores, double* gradient, Py_ssize_t stride, Py_ssize_t bins, Py_ssize_t count,
-    const double* starts, const double* stops, const double* entries, const double* weights, double* value,
+    const double* scores, double* gradient, Py_ssize_t stride, Py_ssize_t cells, Py_ssize_t closed, Py_ssize_t count,
+    const double* starts, const double* stops, const double* entries, const double* causes, const double* weights,
+    double* value,
 ) noexcept nogil:
     # Local copies cannot alias the output, which lets the compiler vectorise.
     cdef double[BLOCK] top, start, stop, entry, seen, possible, per_seen, per_possible
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i, k, own, bins = closed + 1
     cdef double edge, total = 0, first_start = bins, last_stop = 0, last_entry = 0
     cdef double* row
 
-    top_scores(scores, stride, bins, count, per_seen)
+    top_scores(scores, stride, cells, count, per_seen)
     for i in range(count):
         top[i], start[i], stop[i] = per_seen[i], starts[i], stops[i]
         entry[i] = entries[i] if entries != NULL else 0
@@ -65,8 +90,11 @@ cdef vectorised softmax_loss(
         first_start, last_stop = smaller(first_start, start[i]), larger(last_stop, stop[i])
         last_entry = larger(last_entry, entry[i])
 
-    for k in range(bins):
-        edge, row = k, gradient + k * stride
+    for k in range(cells):
+        own = cause_of(k, cells, closed)
+        edge, row = k - own * closed, gradient + k * stride
+        if causes != NULL and edge == 0:
+            stops_for(own + 1, causes, stops, count, stop)
         for i in range(count):
             row[i] = exp_nonpositive(scores[k * stride + i] - top[i])
         if first_start - 1 < edge < last_stop:
@@ -86,8 +114,11 @@ cdef vectorised softmax_loss(
             per_seen[i], per_possible[i] = weights[i] / seen[i], weights[i] / possible[i]
             total += weights[i] * log(possible[i] / seen[i])
 
-    for k in range(bins):
-        edge, row = k, gradient + k * stride
+    for k in range(cells):
+        own = cause_of(k, cells, closed)
+        edge, row = k - own * closed, gradient + k * stride
+        if causes != NULL and edge == 0:
+            stops_for(own + 1, causes, stops, count, stop)
         if edge < last_entry:
             for i in range(count):
                 row[i] *= per_possible[i] * share(entry[i], bins, edge) - per_seen[i] * share(start[i], stop[i], edge)
@@ -100,25 +131,41 @@ cdef vectorised softmax_loss(
 
     for i in range(count):
         if seen[i] == 0:
-            total += weights[i] * log_mass(scores + i, gradient + i, stride, entry[i], bins, weights[i])
-            total -= weights[i] * log_mass(scores + i, gradient + i, stride, start[i], stop[i], -weights[i])
+            total += weights[i] * log_mass(
+                scores + i, gradient + i, stride, cells, closed, entry[i], bins, 0, weights[i]
+            )
+            total -= weights[i] * log_mass(
+                scores + i, gradient + i, stride, cells, closed, start[i], stops[i], causes[i] if causes else 0,
+                -weights[i],
+            )
     value[0] = total
     return 0
 
 
 cdef class MTLRLoss(RowLoss):
-    """The loss of rows that lie from `start` to `stop`, given that they lie after `entry` (or None)."""
+    """The loss of rows that lie from `start` to `stop`, given that they lie after `entry` (or None).
 
-    cdef const double[::1] start, stop, entry
+    With several causes, `cause` is each row's from 1, or 0 if it may be any, as it must be in the open bin.
+    """
+
+    cdef const double[::1] start, stop, entry, cause
     cdef bint delayed
+    cdef Py_ssize_t closed
+    cdef readonly Py_ssize_t n_causes
 
-    def __init__(self, Py_ssize_t n_bins, start, stop, entry=None, weights=None):
-        super().__init__(len(start), n_bins, weights)
-        self.delayed = entry is not None
+    def __init__(self, Py_ssize_t n_bins, start, stop, entry=None, weights=None, cause=None, Py_ssize_t n_causes=1):
+        if n_bins < 2 or n_causes < 1:
+            raise ValueError("there must be a closed bin and a cause")
+        super().__init__(len(start), (n_bins - 1) * n_causes + 1, weights)
+        self.delayed, self.closed, self.n_causes = entry is not None, n_bins - 1, n_causes
         if len(stop) != len(start) or not ((start >= 0) & (start < stop) & (stop <= n_bins)).all():
             raise ValueError("every range must be a non-empty part of the bins")
         if self.delayed and (len(entry) != len(start) or not ((entry >= 0) & (entry < n_bins)).all()):
             raise ValueError("every entry must lie within the bins")
+        if n_causes > 1:
+            if len(cause) != len(start) or not ((cause == 0) | ((cause <= n_causes) & (stop < n_bins))).all():
+                raise ValueError("every cause must be known, and lie in a closed bin")
+            self.cause = cause.astype(float)
         self.start, self.stop, self.entry = start, stop, entry
 
     cdef double block(
@@ -126,8 +173,9 @@ cdef class MTLRLoss(RowLoss):
     ) noexcept nogil:
         cdef double value = 0
         softmax_loss(
-            scores, gradient, stride, self.n_scores, count, &self.start[first], &self.stop[first],
-            &self.entry[first] if self.delayed else NULL, &self._weights[first], &value,
+            scores, gradient, stride, self.n_scores, self.closed, count, &self.start[first], &self.stop[first],
+            &self.entry[first] if self.delayed else NULL, &self.cause[first] if self.n_causes > 1 else NULL,
+            &self._weights[first], &value,
         )
         return value
 

@@ -13,8 +13,8 @@ from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import by_rows
-from survstat.metrics.sample import Sample, from_arrays, from_either, from_fit, read_times
-from survstat.metrics.sums import errors_by_row, squared_errors
+from survstat.metrics.sample import Sample, any_event, as_response, from_arrays, from_either, from_fit, read_times
+from survstat.metrics.sums import errors_by_row, errors_by_time
 from survstat.models.base import Fit
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ def _horizon(tau: Any, default: float) -> float:
     return default if tau is None else float(numbers("tau", tau, finite=False, durations=True).min(initial=np.inf))
 
 
-def brier(y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None) -> pd.Series:
+def brier(
+    y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None, cause: object = None
+) -> pd.Series:
     """The Brier score by time: the mean squared error of S(t), with censoring weights. Lower is better.
 
     Args:
@@ -38,30 +40,31 @@ def brier(y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: 
         times: When to judge.
         train: The `Surv` that censoring weights come from; by default, the rows scored.
         weights: Case weights.
+        cause: With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
     """
     at = read_times(times)
-    return by_time_series("brier", at, brier_scores(from_either(y, curves, weights, train, at), at), _FOLLOWED)
+    return by_time_series(
+        "brier", at, brier_scores(from_either(y, curves, weights, train, at, cause=cause), at), _FOLLOWED
+    )
 
 
 def brier_scores(sample: Sample, times: np.ndarray) -> np.ndarray:
     assert sample.curves is not None
-    time, failed, scales = outcome_weights(sample, times, "the Brier score")
+    outcomes, scales = outcome_weights(sample, times, "the Brier score")
     weights, total, known = sample.case_weights, np.zeros(len(times)), np.nan_to_num(scales)
     for rows, survival in by_rows(sample.curves, times):
-        total += squared_errors(survival, times, known, time[rows], failed[rows], weights[rows])
+        total += errors_by_time(survival, times, known, outcomes.take(rows))
     return np.where(np.isnan(scales), np.nan, total / weights.sum())
 
 
 def row_integrated_brier(sample: Sample, times: np.ndarray) -> np.ndarray:
     """Each row's part in the integrated score, per unit of its case weight."""
     assert sample.curves is not None
-    time, failed, scales = outcome_weights(sample, times, "the Brier score")
+    outcomes, scales = outcome_weights(sample, times, "the Brier score")
     shares = np.array([time_average(times, np.where(np.isnan(scales), np.nan, one)) for one in np.eye(len(times))])
-    weights, values = sample.case_weights, np.empty(len(time))
+    weights, values = sample.case_weights, np.empty(len(sample.y))
     for rows, survival in by_rows(sample.curves, times):
-        values[rows] = errors_by_row(
-            survival, times, np.nan_to_num(scales), shares, time[rows], failed[rows], weights[rows]
-        )
+        values[rows] = errors_by_row(survival, times, np.nan_to_num(scales), shares, outcomes.take(rows))
     return values / weights
 
 
@@ -72,9 +75,11 @@ def time_average(times: np.ndarray, values: np.ndarray) -> float:
     return float(values[0] if len(times) == 1 else np.trapezoid(values, times) / (times[-1] - times[0]))
 
 
-def integrated_brier(y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None) -> float:
+def integrated_brier(
+    y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None, cause: object = None
+) -> float:
     """The mean of `brier` over the span of `times`, by the trapezoid rule."""
-    scores = brier(y, curves, times, train, weights=weights)
+    scores = brier(y, curves, times, train, weights=weights, cause=cause)
     return time_average(scores.index.to_numpy(), scores.to_numpy())
 
 
@@ -92,6 +97,7 @@ def log_likelihood(y: Any, curves: Any = None, tau: float | None = None, *, weig
 
 
 def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
+    sample.require_any_event("the log-likelihood")
     y, curves = sample.y, sample.curves
     if not isinstance(curves, SurvivalCurves) or curves.steps:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
@@ -134,6 +140,7 @@ def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float
 
 def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
     assert sample.curves is not None
+    sample.require_any_event("anlp")
     y, grid = sample.y, np.unique(times)
     m, origin = len(grid), min(0.0, float(y.time.min()), grid[0])
 
@@ -186,12 +193,13 @@ def time_error(
     method = choice("method", method, ("ipcw", "margin", "hinge"))
     if isinstance(y, Fit):
         own = from_fit(y, predicted, weights)
+        own.require_any_event("time_error")
         assert isinstance(own.curves, SurvivalCurves)
         y, predicted, weights = own.y, own.curves.median(), own.weights
     if predicted is None:
         raise InputError("predicted is missing")
     predicted = numbers("predicted", predicted, finite=False, durations=True)
-    sample = from_arrays(y, risk=predicted, weights=weights, train=train)
+    sample = from_arrays(any_event(as_response(y)), risk=predicted, weights=weights, train=train)
     assert sample.risk is not None
     errors, shares = row_time_errors(sample, sample.risk, method, tau)
     mean = float(np.average(errors ** (2 if squared else 1), weights=shares * sample.case_weights))

@@ -69,6 +69,7 @@ def d_calibration(y: Any, curves: Any = None, bins: int = 10, *, weights: Any = 
 
 
 def distribution_calibration(sample: Sample, bins: int) -> DCalibration:
+    sample.require_any_event("D-calibration")
     y, curves, weights = sample.y, sample.curves, sample.case_weights
     assert curves is not None
     lower = np.where(y.lower == y.upper, np.nextafter(y.lower, -np.inf), y.lower)
@@ -123,7 +124,9 @@ class Calibration(Reported):
         return plot_calibration(self, ax, label)
 
 
-def calibration(fit: Any, newdata: Any, time: float, groups: int | None = None, *, weights: Any = None) -> Calibration:
+def calibration(
+    fit: Any, newdata: Any, time: float, groups: int | None = None, *, weights: Any = None, cause: object = None
+) -> Calibration:
     """Compare the predicted probability of an event by `time` with Kaplan-Meier's or Turnbull's, in groups of rows.
 
     Args:
@@ -132,12 +135,13 @@ def calibration(fit: Any, newdata: Any, time: float, groups: int | None = None, 
         time: When to judge.
         groups: How many, by quantiles of the prediction. By default up to 10, with about five events or more in each.
         weights: Case weights.
+        cause: With competing risks, the one whose incidence is set against Aalen and Johansen's.
     """
     at = read_times(time)
     if len(at) != 1:
         raise InputError(f"time must be one time, not {len(at):,}")
     count = None if groups is None else whole("groups", groups, least=1, most=1000)
-    return calibration_at(from_either(fit, newdata, weights, times=at), at, count)
+    return calibration_at(from_either(fit, newdata, weights, times=at, cause=cause), at, count)
 
 
 def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibration:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,13 +52,20 @@ class Censoring:
         return float(self._steps.times[-1])
 
 
-def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What is needed to tell, at each of `times`, who has had the event and who has not, and how much each counts.
+class Outcomes(NamedTuple):
+    """What is needed to tell, at some times, who has had the event and who has not, and how much each counts."""
 
-    Returns:
-        Each row's time; its weight from that time on, which is 0 if it was censored; and for each of `times` the
-        factor on the case weights of the rows followed past it, or NaN if censoring had by then left nobody.
-    """
+    time: np.ndarray
+    failed: np.ndarray  # each row's weight from its time on, if it had the event
+    spared: np.ndarray  # and if it had a competing one
+    followed: np.ndarray  # its weight before its time, but for `scales`
+
+    def take(self, rows: slice) -> Outcomes:
+        return Outcomes(*(part[rows] for part in self))
+
+
+def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[Outcomes, np.ndarray]:
+    """The outcomes, and their `scales` at each of `times`: 1 / G, or NaN if censoring had by then left nobody."""
     sample.require_right_censoring(metric)
     y, censoring = sample.y, sample.censoring
     uncensored, time, events = censoring.at(times), y.lower, y.event.nonzero()[0]
@@ -69,7 +76,10 @@ def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[np.
         time = np.where(~y.event & (time == censoring.end), np.nextafter(time, np.inf), time)
     failed, before = np.zeros(len(y)), censoring.before(time[events])
     failed[events] = sample.case_weights[events] / np.where(before > 0, before, np.inf)
-    return time, failed, 1 / np.where(uncensored > 0, uncensored, np.nan)
+    spared = np.zeros(len(y)) if sample.cause is None else failed * (y.cause != sample.cause)
+    return Outcomes(time, failed - spared, spared, sample.case_weights), 1 / np.where(
+        uncensored > 0, uncensored, np.nan
+    )
 
 
 def by_time_series(name: str, times: np.ndarray, values: np.ndarray, need: str) -> pd.Series:

@@ -40,6 +40,7 @@ def concordance(
     cluster: ArrayLike | None = None,
     train: Any = None,
     times: ArrayLike | None = None,
+    cause: object = None,
     env: Env = None,
     n_jobs: int | None = None,
 ) -> Concordance:
@@ -59,6 +60,7 @@ def concordance(
         cluster: Rows that are not independent, such as those of one subject, for the standard error.
         train: For "uno", the `Surv` that censoring weights come from; by default, the rows scored.
         times: For "antolini", a grid: each event is judged at the next of these times.
+        cause: With competing risks, the one that the risks are for.
         env: Outside variables and functions that a fit's formula names.
         n_jobs: The number of threads.
     """
@@ -72,16 +74,16 @@ def concordance(
         if strata is not None or cluster is not None:
             raise InputError("a fit brings its own strata and clusters; to choose them, pass y and risk instead")
         newdata = risk if newdata is None else newdata
-        if newdata is None and (method, tau, weights) == ("harrell", None, None):
+        if newdata is None and method == "harrell" and tau is weights is cause is None:
             return _require_pairs(y.concordance)  # which a saved fit also knows
-        sample = from_fit(y, newdata, weights, env)
+        sample = from_fit(y, newdata, weights, env, cause)
         sample = replace(sample, censoring_from=read_train(train))
     elif method == "antolini":
-        sample = from_arrays(y, curves=risk, times=grid, weights=weights, strata=strata, cluster=cluster)
+        sample = from_arrays(y, curves=risk, times=grid, weights=weights, strata=strata, cluster=cluster, cause=cause)
     elif isinstance(risk, SurvivalCurves):
         raise InputError("risk is a set of curves: use method='antolini', or give fit.predict(type='risk')")
     else:
-        sample = from_arrays(y, risk=risk, weights=weights, strata=strata, cluster=cluster, train=train)
+        sample = from_arrays(y, risk=risk, weights=weights, strata=strata, cluster=cluster, train=train, cause=cause)
     if method == "antolini":
         return antolini(sample if strata is not None else replace(sample, strata=None), limit, grid, n_jobs)
     return harrell_or_uno(sample, method == "uno", limit, n_jobs)
@@ -118,7 +120,7 @@ def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = N
 def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | None = None) -> Concordance:
     """Each event is compared with the rows that outlast it, by S at the first time of the grid at or after it."""
     assert sample.curves is not None
-    line = pairs.timeline(sample.y, sample.strata)
+    line = pairs.for_cause(pairs.timeline(sample.y, sample.strata), sample.y, sample.cause)
     events = ((line.kinds == Mark.EXACT) | (line.kinds == Mark.BOUND)) & (line.times <= tau)
     if grid is None and events.any():
         grid = np.unique(line.times[events])
@@ -144,7 +146,9 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
     return _require_pairs(pairs.conclude(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
 
 
-def auc(y: Any, risk: Any, times: ArrayLike, train: Any = None, *, weights: Any = None) -> pd.Series:
+def auc(
+    y: Any, risk: Any, times: ArrayLike, train: Any = None, *, weights: Any = None, cause: object = None
+) -> pd.Series:
     """The cumulative/dynamic area under the ROC curve, by time.
 
     It is the chance that a row with an event by that time has a higher risk than a row still free of it.
@@ -155,29 +159,30 @@ def auc(y: Any, risk: Any, times: ArrayLike, train: Any = None, *, weights: Any 
         times: When to judge.
         train: The `Surv` that censoring weights come from; by default, the rows scored.
         weights: Case weights.
+        cause: With competing risks, the one that makes a case. A row that has had another is a control.
     """
     at = read_times(times)
     is_table = isinstance(risk, pd.DataFrame) and not isinstance(y, Fit) and len(risk) != len(as_response(y))
     if isinstance(y, Fit) or isinstance(risk, SurvivalCurves) or is_table or "steps" in getattr(risk, "attrs", ()):
-        sample = replace(from_either(y, risk, weights, train), risk=None)
+        sample = replace(from_either(y, risk, weights, train, cause=cause), risk=None)
     else:
-        sample = from_arrays(y, risk=risk, times=at, weights=weights, train=train)
+        sample = from_arrays(y, risk=risk, times=at, weights=weights, train=train, cause=cause)
     return by_time_series("auc", at, areas(sample, at), "an event by then and a row followed past it")
 
 
 def areas(sample: Sample, times: np.ndarray) -> np.ndarray:
     """The AUC at each time, from the sample's risks, or else from its curves. NaN where there is none."""
-    time, failed, scales = outcome_weights(sample, times, "the AUC")
+    outcomes, scales = outcome_weights(sample, times, "the AUC")
 
-    def under_roc(risk: np.ndarray, at: np.ndarray) -> np.ndarray:
+    def under_roc(risk: np.ndarray, at: slice) -> np.ndarray:
         order, ordered = order_of(risk)
         last_tied = np.append(pairs.rises(ordered, sample.from_fit), True).view(np.uint8)
-        return areas_under_roc(order.astype(np.int64, copy=False), last_tied, at, time, failed, sample.case_weights)
+        return areas_under_roc(order.astype(np.int64, copy=False), last_tied, times[at], scales[at], outcomes)
 
     if sample.risk is not None and sample.risk.ndim == 1:
-        values = under_roc(sample.risk, times)
+        values = under_roc(sample.risk, slice(None))
     else:
         assert sample.risk is not None or sample.curves is not None
         risks = sample.risk.T if sample.risk is not None else (-s for s in by_time(sample.curves, times))  # type: ignore[arg-type]
-        values = np.concatenate([under_roc(risk, times[k : k + 1]) for k, risk in enumerate(risks)])
+        values = np.concatenate([under_roc(risk, slice(k, k + 1)) for k, risk in enumerate(risks)])
     return np.where(np.isnan(scales), np.nan, values)

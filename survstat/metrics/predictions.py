@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves import SurvivalCurves
+from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
 
 CELLS = 8_000_000  # the most values of S that a metric holds at a time
@@ -51,15 +52,34 @@ class Tabulated:
         return self._look_up(np.arange(len(self)), times)
 
 
-Curves = SurvivalCurves | Tabulated
+class OneCause:
+    """1 less the incidence of one of competing risks, which a metric can treat as a survival curve."""
+
+    def __init__(self, curves: SurvivalCurves, cause: str) -> None:
+        self._curves, self._cause, self._k = curves, cause, cause_position(cause, curves.causes)
+
+    def __len__(self) -> int:
+        return len(self._curves)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> OneCause:
+        return OneCause(self._curves[rows], self._cause)
+
+    def survival(self, times: np.ndarray) -> np.ndarray:
+        return 1 - self._curves._incidence(times[:, None], self._k).T
+
+    def survival_at(self, times: np.ndarray) -> np.ndarray:
+        return 1 - self._curves._incidence(times[None, :], self._k)[0]
 
 
-def read_curves(curves: Any, n: int, times: np.ndarray | None) -> tuple[Curves, np.ndarray]:
-    """`curves` for `n` rows, and which of them are missing. A bare array holds S at `times`."""
+Curves = SurvivalCurves | Tabulated | OneCause
+
+
+def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None) -> tuple[Curves, np.ndarray]:
+    """`curves` for `n` rows, and which of them are missing. An array holds S, or `cause`'s incidence, at `times`."""
     if isinstance(curves, SurvivalCurves):
         if len(curves) != n:
             raise InputError(f"there are {len(curves):,} curves, but y has {n:,} rows")
-        return curves, np.isnan(curves.survival(0.0)[:, 0])
+        return curves if cause is None else OneCause(curves, cause), np.isnan(curves.survival(0.0)[:, 0])
     values, linear = as_floats("curves", curves), False
     if isinstance(curves, pd.DataFrame):
         if curves.shape[1] != n:
@@ -86,8 +106,9 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None) -> tuple[Curves, 
         missing = np.isnan(values).any(axis=1)
         low, high = values[~missing].min(initial=0), values[~missing].max(initial=1)
     if low < -1e-6 or high > 1 + 1e-6:
-        raise InputError(f"curves must hold survival probabilities, from 0 to 1, but has {low if low < 0 else high:g}")
-    return Tabulated(times, values, linear), missing
+        raise InputError(f"curves must hold probabilities, from 0 to 1, but has {low if low < 0 else high:g}")
+    is_incidence = cause is not None or getattr(curves, "attrs", {}).get("incidence")
+    return Tabulated(times, 1 - values if is_incidence else values, linear), missing
 
 
 def by_rows(curves: Curves, times: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -11,12 +11,13 @@ import numpy as np
 from survstat.arguments import numbers
 from survstat.columns import as_vector, categorize
 from survstat.curves import SurvivalCurves
+from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
 from survstat.formula.frame import read_weights
 from survstat.formula.table import Table
 from survstat.metrics.censoring import Censoring
-from survstat.metrics.predictions import Curves, as_floats, by_rows, read_curves
-from survstat.models.base import Env, Fit, Training
+from survstat.metrics.predictions import Curves, OneCause, as_floats, by_rows, read_curves
+from survstat.models.base import Env, Fit, Rows, Training
 from survstat.response import Surv
 
 
@@ -28,6 +29,11 @@ def as_response(y: Any, name: str = "y") -> Surv:
     if fields and len(fields) == 2 and y.dtype[0].kind == "b":
         return Surv(y[fields[1]], y[fields[0]])
     raise InputError(f"{name} must be a Surv, or a structured array of (event, time), not {type(y).__name__}")
+
+
+def any_event(y: Surv) -> Surv:
+    """`y` without its causes."""
+    return y if y.cause is None else Surv(y.time, y.event, entry=y.entry)
 
 
 def read_times(times: Any) -> np.ndarray:
@@ -82,6 +88,10 @@ class Sample:
         risk = np.concatenate([1 - survival.mean(axis=1) for _, survival in by_rows(self.curves, times)])
         return replace(self, risk=risk, strata=None, from_fit=True)
 
+    def require_any_event(self, metric: str) -> None:
+        if self.cause is not None:
+            raise UnsuitedError(f"{metric} is for the time to any event, not for one of competing risks")
+
     def require_right_censoring(self, metric: str) -> None:
         """Censoring weights exist only where each row is followed from the start until an exact time."""
         for name, y in (("the response", self.y), ("train", self.censoring_from and self.censoring_from[0])):
@@ -109,16 +119,23 @@ def _codes(name: str, values: Any, n: int) -> np.ndarray | None:
     return codes
 
 
-def _single_event(y: Surv) -> Surv:
-    if y.cause is not None:
-        raise UnsuitedError(f"{y.status_name} has competing risks, which these metrics do not score")
-    return y
+def _cause(y: Surv, cause: object, curves: Any) -> tuple[int | None, str | None]:
+    """The cause to score, as its number and name. With none, curves that know every cause are scored for any event."""
+    ours = isinstance(curves, SurvivalCurves)
+    if cause is None and ours and curves.subdistribution:
+        cause = curves.causes[0]
+    if cause is not None:
+        k = cause_position(cause, y.causes)
+        return k + 1, y.causes[k]
+    if len(y.causes) > 1 and not ours:
+        raise InputError(f"{y.status_name} has competing risks: say which the predictions are for, with cause=")
+    return None, None
 
 
 def read_train(train: Any) -> tuple[Surv, None] | None:
     if train is None:
         return None
-    y = _single_event(as_response(train, "train"))
+    y = as_response(train, "train")
     if y.isna().all():
         raise InputError("train has no rows")
     return y[~y.isna()], None
@@ -134,12 +151,14 @@ def from_arrays(
     strata: Any = None,
     cluster: Any = None,
     train: Any = None,
+    cause: object = None,
 ) -> Sample:
     """Predictions for the rows of `y`, matched by position. `risk` may have a column for each of `times`."""
-    y = _single_event(as_response(y))
+    y = as_response(y)
+    number, name = _cause(y, cause, curves)
     n, missing = len(y), np.zeros(len(y), dtype=bool)
     if curves is not None:
-        curves, missing = read_curves(curves, n, times)
+        curves, missing = read_curves(curves, n, times, name)
     if risk is not None:
         risk = as_floats("risk", risk)
         risk = risk[:, 0] if risk.shape == (n, 1) else risk
@@ -155,15 +174,18 @@ def from_arrays(
         _codes("strata", strata, n),
         _codes("cluster", cluster, n),
         read_train(train),
+        number,
     )
     return sample.only(sample.usable(missing))
 
 
-def predictions_of(fit: Fit, newdata: Any, weights: Any = None, env: Env = None, y: Surv | None = None) -> Sample:
+def predictions_of(
+    fit: Fit, newdata: Any, weights: Any = None, env: Env = None, y: Surv | None = None, cause: object = None
+) -> Sample:
     """A fit's predictions for every row of `newdata`, or else for its training rows. Some may be missing."""
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be a survstat fit, not {type(fit).__name__}")
-    rows, y = fit._rows_of(newdata, env), _single_event(fit._response_of(newdata, env) if y is None else y)
+    rows, y = fit._rows_of(newdata, env), fit._response_of(newdata, env) if y is None else y
     if len(y) != len(rows.index):
         raise InputError(f"y has {len(y):,} rows, but the data has {len(rows.index):,}")
     cluster = None
@@ -173,20 +195,36 @@ def predictions_of(fit: Fit, newdata: Any, weights: Any = None, env: Env = None,
         weights, cluster = rows.weights, None if rows.cluster is None else rows.cluster.codes
     elif weights is not None:
         weights = read_weights(weights, Table(newdata, "newdata"), None)
-    risk, strata = fit._ranking(rows)
-    curves: SurvivalCurves = fit._curves(rows)
-    return Sample(y, weights, curves, risk, strata, cluster, from_fit=True)
+    number, _ = _cause(y, cause, fit._curves(rows) if y.causes else None)
+    return predicted_by(fit, rows, Sample(y, weights, cluster=cluster, cause=number, from_fit=True))
 
 
-def from_fit(fit: Fit, newdata: Any, weights: Any = None, env: Env = None) -> Sample:
-    sample = predictions_of(fit, newdata, weights, env)
+def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:
+    """`sample` with the fit's curves and risks for these rows."""
+    curves = fit._curves(rows)
+    name = None if sample.cause is None else sample.y.causes[sample.cause - 1]
+    if name is None or curves.subdistribution:
+        risk, strata = fit._ranking(rows)
+    else:
+        risk, strata = fit._cause_risk(rows, cause_position(name, fit.causes)), None
+    return replace(sample, curves=curves if name is None else OneCause(curves, name), risk=risk, strata=strata)
+
+
+def from_fit(fit: Fit, newdata: Any, weights: Any = None, env: Env = None, cause: object = None) -> Sample:
+    sample = predictions_of(fit, newdata, weights, env, cause=cause)
     return sample.only(sample.usable())
 
 
 def from_either(
-    y: Any, curves: Any, weights: Any = None, train: Any = None, times: np.ndarray | None = None, env: Env = None
+    y: Any,
+    curves: Any,
+    weights: Any = None,
+    train: Any = None,
+    times: np.ndarray | None = None,
+    env: Env = None,
+    cause: object = None,
 ) -> Sample:
     """From (y, curves), or from (fit, newdata)."""
     if isinstance(y, Fit):
-        return replace(from_fit(y, curves, weights, env), censoring_from=read_train(train))
-    return from_arrays(y, curves=curves, times=times, weights=weights, train=train)
+        return replace(from_fit(y, curves, weights, env, cause), censoring_from=read_train(train))
+    return from_arrays(y, curves=curves, times=times, weights=weights, train=train, cause=cause)

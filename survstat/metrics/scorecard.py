@@ -64,7 +64,7 @@ def _mean_auc(sample: Sample, plan: Plan) -> float:
     """Each time counts by the probability of an event since the time before."""
     areas = discrimination.areas(replace(sample, risk=None), plan.times)
     known = ~np.isnan(_known(areas, "an event by then and a row followed past it"))
-    time, failed, _ = outcome_weights(sample, plan.times, "the AUC")
+    (time, failed, *_), _ = outcome_weights(sample, plan.times, "the AUC")
     return float(
         np.average(
             areas[known], weights=np.bincount(plan.times[known].searchsorted(time), failed, known.sum() + 1)[:-1]
@@ -79,6 +79,7 @@ def _integrated_brier(sample: Sample, plan: Plan) -> float:
 
 
 def _time_error(sample: Sample, plan: Plan) -> float:
+    sample.require_any_event("time_error")
     if not isinstance(sample.curves, SurvivalCurves):
         raise UnsuitedError("time_error needs predicted times, which a table of curves does not give")
     return _mean(sample, *accuracy.row_time_errors(sample, sample.curves.median(), "ipcw", plan.horizon))
@@ -121,13 +122,13 @@ def read_metrics(metrics: str | Sequence[str], argument: str = "metrics") -> lis
     return list(dict.fromkeys(names))  # type: ignore[arg-type]
 
 
-def usual_metrics(y: Surv) -> list[str]:
+def usual_metrics(y: Surv, by_cause: bool = False) -> list[str]:
     """What model selection reports unless told otherwise. The first, by which it chooses, is a proper score."""
     try:
         Sample(y).require_right_censoring("")
     except UnsuitedError:
-        return ["anlp", "concordance"]
-    return ["integrated_brier", "concordance", "anlp"]
+        return ["concordance"] if by_cause else ["anlp", "concordance"]
+    return ["integrated_brier", "concordance", "auc" if by_cause else "anlp"]
 
 
 def score_all(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[str, float], dict[str, str]]:
@@ -149,6 +150,7 @@ def evaluate(
     metrics: str | Sequence[str] | None = None,
     train: Any = None,
     weights: Any = None,
+    cause: object = None,
     env: Env = None,
 ) -> pd.Series:
     """Every metric that suits the response, as a Series. Rows with missing values are left out.
@@ -163,10 +165,11 @@ def evaluate(
         metrics: Only these. One that does not suit is then an error.
         train: The `Surv` that censoring weights come from; by default, the rows scored.
         weights: Case weights, as a column name or an array.
+        cause: With competing risks, the one to score; by default, any event, or Fine-Gray's own cause.
         env: Outside variables and functions that the formula names.
     """
     names = list(METRICS) if metrics is None else read_metrics(metrics)
-    sample = from_either(fit, newdata, weights, train, None if times is None else read_times(times), env)
+    sample = from_either(fit, newdata, weights, train, None if times is None else read_times(times), env, cause)
     plan = Plan.of(sample.y, times)
     scores, unsuited = score_all(sample, plan, names)
     if unsuited and metrics is not None:

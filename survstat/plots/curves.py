@@ -90,7 +90,7 @@ def plotcurves(
     if steps:
         times, values = np.repeat(times, 2)[1:], np.repeat(values, 2, axis=0)[:-1]
 
-    ax = prepare(ax, "Time", "Survival probability")
+    ax = prepare(ax, "Time", "Cumulative incidence" if table.attrs.get("incidence") else "Survival probability")
     if len(rows) > _MOST_NAMED and remove_legend and bands is None:
         from matplotlib.collections import LineCollection
 

@@ -91,6 +91,7 @@ def compare(
     level: float = 0.95,
     groups: Any = None,
     weights: Any = None,
+    cause: object = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -110,6 +111,7 @@ def compare(
         level: Of the percentile intervals.
         groups: A column name or an array: rows that share a value are resampled together.
         weights: Case weights.
+        cause: With competing risks, the one to score.
         env: Outside variables and functions that the formulas name.
         seed: For the resamples.
         n_jobs: The number of threads.
@@ -117,12 +119,15 @@ def compare(
     """
     normal_quantile("level", level)
     n_boot, seeds = whole("n_boot", n_boot, least=2, most=1_000_000), generator(seed)
-    samples, usable = _common_rows(fits, newdata, weights, env)
+    samples, usable = _common_rows(fits, newdata, weights, env, cause)
     first = next(iter(samples.values()))
     reference = next(iter(samples)) if reference is None else reference
     if reference not in samples:
         raise InputError(f"reference must be one of {', '.join(samples)}, not {reference!r}")
-    names, plan = usual_metrics(first.y) if metrics is None else read_metrics(metrics), Plan.of(first.y, times)
+    names, plan = (
+        usual_metrics(first.y, first.cause is not None) if metrics is None else read_metrics(metrics),
+        Plan.of(first.y, times),
+    )
 
     scores = np.full((len(names), len(samples)), np.nan)
     scorers: dict[tuple[int, int], Callable[[np.ndarray], float]] = {}
@@ -165,11 +170,13 @@ def compare(
     return Comparison(pd.DataFrame(table, index), reference, len(first.y), level, n_boot)
 
 
-def _common_rows(fits: Any, newdata: Any, weights: Any, env: Env) -> tuple[dict[str, Sample], np.ndarray]:
+def _common_rows(
+    fits: Any, newdata: Any, weights: Any, env: Env, cause: object
+) -> tuple[dict[str, Sample], np.ndarray]:
     """Each model's predictions, and the baseline's, on the rows that all have; and which rows those are."""
     if not isinstance(fits, Mapping) or not fits or newdata is None:
         raise InputError("compare needs fits as a dict from names to fits, and newdata")
-    samples = {str(name): predictions_of(fit, newdata, weights, env) for name, fit in fits.items()}
+    samples = {str(name): predictions_of(fit, newdata, weights, env, cause=cause) for name, fit in fits.items()}
     usable = np.logical_and.reduce([sample.usable() for sample in samples.values()])
     samples = {name: sample.only(usable) for name, sample in samples.items()}
     first = next(iter(samples.values()))
@@ -178,6 +185,8 @@ def _common_rows(fits: Any, newdata: Any, weights: Any, env: Env) -> tuple[dict[
             np.array_equal(getattr(sample.y, part), getattr(first.y, part)) for part in ("lower", "upper", "entry")
         ):
             raise InputError(f"the response of {name} is not that of {next(iter(samples))}, so they cannot be compared")
+        if sample.cause != first.cause:
+            raise InputError(f"{name} and {next(iter(samples))} are not about the same event: give cause=")
         if sample.strata is not None:  # its risk scores order only rows of one stratum, an easier or harder task
             samples[name] = replace(sample, risk=None, strata=None)
     if BASELINE not in samples:
@@ -199,7 +208,7 @@ def _reweighted(name: str, sample: Sample, plan: Plan) -> Callable[[np.ndarray],
         values = by_row[name]()
         finite = np.isfinite(values).all()
         return lambda w: float((w @ values if finite else w[w > 0] @ values[w > 0]) / w.sum())
-    if name == "concordance":
+    if name == "concordance" and sample.cause is None:
         line, risk = pairs.timeline(sample.y, None), sample.ranked(plan.times).risk
         assert risk is not None
         ranks = pairs.risk_ranks(risk, True)[line.rows]

@@ -122,6 +122,7 @@ def cross_validate(
     foldtype: str = "fullstrat",
     groups: Any = None,
     refit: bool = True,
+    cause: object = None,
     weights: Any = None,
     subset: Any = None,
     env: Env = None,
@@ -141,6 +142,7 @@ def cross_validate(
         times: As for `evaluate`. All folds share them, and the censoring weights.
         nfolds, foldtype: As for `create_folds`.
         groups: A column name or an array: rows that share a value stay in one fold. By default, the `cluster()`.
+        cause: With competing risks, the one to score. It also goes to a fitter that takes it.
         refit: Whether to fit the best candidate to all rows.
         seed: For the random fold types.
         n_jobs: The number of threads.
@@ -148,14 +150,19 @@ def cross_validate(
         options: Passed to every call of the fitter.
     """
     candidates, team, refit = _candidates(grid), Team(n_jobs), flag("refit", refit)
-    accepted_options(fitter, {name for candidate in candidates for name in candidate})
+    parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
+    if cause is not None and "cause" in parameters:
+        options = options | {"cause": cause}
     source = Refitter(fitter, formula, data, groups, weights, subset, env, options)
     y, everything = source.y, np.arange(len(source.y))
-    names, plan = usual_metrics(y) if metrics is None else read_metrics(metrics), Plan.of(y, times)
+    names, plan = (
+        usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics),
+        Plan.of(y, times),
+    )
     folds = create_folds(y.time, y.status, whole("nfolds", nfolds, least=2), foldtype, groups=source.groups, seed=seed)
 
     def predict(fit: Fit, rows: np.ndarray) -> Sample:
-        return predictions_of(fit, source.data(rows), env=source.env(rows))
+        return predictions_of(fit, source.data(rows), env=source.env(rows), cause=cause)
 
     def path(held_out: np.ndarray, inner: Team) -> Iterator[tuple[dict[str, float], dict[str, str], int]]:
         for candidate in candidates:

@@ -12,7 +12,7 @@ import pandas as pd
 from survstat.arguments import generator, whole
 from survstat.errors import InputError, UnsuitedError
 from survstat.formula.table import Table, take_rows
-from survstat.metrics.sample import predictions_of
+from survstat.metrics.sample import predicted_by, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
 from survstat.models.base import Env, Fit
 from survstat.progress import Progress
@@ -66,6 +66,7 @@ def permutation_importance(
     n_repeats: int = 10,
     times: ArrayLike | None = None,
     weights: Any = None,
+    cause: object = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -79,7 +80,7 @@ def permutation_importance(
         metric: A name as in `evaluate`.
         variables: By default, every column that the formula uses. A dict names sets of columns to shuffle together.
         n_repeats: The number of shuffles.
-        times, weights, env: As for `evaluate`.
+        times, weights, cause, env: As for `evaluate`.
         seed: For the shuffles, which all variables share.
         n_jobs: The number of threads.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
@@ -87,7 +88,7 @@ def permutation_importance(
     (metric, *more), n_repeats = read_metrics(metric, "metric"), whole("n_repeats", n_repeats, least=1, most=100_000)
     if more:
         raise InputError("metric must be one name")
-    table, everyone = Table(newdata, "newdata"), predictions_of(fit, newdata, weights, env)
+    table, everyone = Table(newdata, "newdata"), predictions_of(fit, newdata, weights, env, cause=cause)
     sample, rows = everyone.only(everyone.usable()), np.flatnonzero(everyone.usable())
     sets = _sets(fit.variables if variables is None else variables, fit)
     columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
@@ -108,8 +109,8 @@ def permutation_importance(
             new, kept = without_unseen(
                 lambda kept: fit._rows_of(changed.data if kept is everything else changed.take(kept), env), everything
             )
-            risk = None if sample.risk is None else fit._ranking(new)[0]
-            trial = replace(sample if kept is everything else sample.take(kept), curves=fit._curves(new), risk=risk)
+            trial = predicted_by(fit, new, sample if kept is everything else sample.take(kept))
+            trial = trial if trial.strata is None else replace(trial, risk=None, strata=None)
             progress.advance()
             return score_all(trial.only(trial.usable(~new.complete)), plan, [metric])[0].get(metric, np.nan)  # type: ignore[union-attr]
 

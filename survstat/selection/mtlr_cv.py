@@ -170,7 +170,9 @@ def _measure(problem: Problem, test: Rows, loss: str, options: Options) -> Calla
     """The held-out measure as a function of a solution's weights."""
 
     def concordance(weights: np.ndarray) -> float:
-        curves = Predictor(problem.time_points, weights, problem.moments, options.normalize).curves(test.x)
+        curves = Predictor(problem.time_points, weights, problem.moments, options.normalize, test.y.causes).curves(
+            test.x
+        )
         return count_pairs(test.y, -curves.median(), None, test.weights, rounded=True).c
 
     if not len(test.y):

@@ -164,3 +164,36 @@ def test_times_equal_but_for_rounding_are_tied():
     assert ss.concordance(ss.Surv([0.3, 0.1 + 0.2, 1]), [1, 2, 0]).c == 1
     # A row whose own interval is within rounding does not outlast itself
     assert ss.concordance(ss.Surv([0, 1], [2, 1 + 1e-12], [0, 1]), [0, 1]).concordant == 1
+
+
+@samples
+def test_by_cause(seed, n):
+    rng = np.random.default_rng(seed)
+    (_, time, event, w), times = right_censored(rng, n), np.array([1, 4.0, 8])
+    cause = event * np.r_[1, rng.integers(1, 3, n - 1)]
+    y, incidence = ss.Surv(time, pd.Categorical(cause, [0, 1, 2])), rng.integers(0, 5, (n, 3)) / 4
+    known = 1 / np.array([uncensored(time, event, w, t, before=True) for t in time])
+    risk, case = incidence[:, 0], (cause == 1)[:, None] & (time[:, None] <= 6)
+    outlast, spared = (
+        (time > time[:, None]) | ((time == time[:, None]) & (cause != 1)),
+        (time < time[:, None]) & (cause == 2),
+    )
+    for method, g in (("harrell", np.ones(n)), ("uno", known)):
+        pairs = case * g[:, None] * (outlast * g[:, None] + spared * g)
+        found = ss.concordance(y, risk, method, 6, weights=w, cause=1)
+        assert_allclose(
+            [found.c, found.se], with_jackknife(pairs, (1 + np.sign(risk[:, None] - risk)) / 2, w), atol=1e-7
+        )
+    found = ss.concordance(y, risk, "antolini", 6, weights=w, cause=1, times=[9])
+    assert found.c == pytest.approx(with_jackknife(case * outlast, (1 + np.sign(risk[:, None] - risk)) / 2, w)[0])
+
+    briers, aucs = [], []
+    for t, f in zip(times, incidence.T, strict=True):
+        cases = w * known * (time <= t) * (cause == 1)
+        controls = w * np.where(time <= t, known * (cause == 2), 1 / uncensored(time, event, w, t))
+        briers.append((cases @ (1 - f) ** 2 + controls @ f**2) / w.sum())
+        aucs.append(cases @ ((1 + np.sign(f[:, None] - f)) / 2) @ controls / cases.sum() / controls.sum())
+    assert_allclose(ss.brier(y, incidence, times, weights=w, cause=1), briers)
+    assert_allclose(ss.auc(y, incidence, times, weights=w, cause=1), aucs)
+    with pytest.raises(ss.InputError, match="cause="):
+        ss.concordance(y, risk)

@@ -182,7 +182,6 @@ def test_a_feature_called_bias(veteran):
         (lambda d: d.assign(status=np.arange(137) % 3), F, "status"),
         (lambda d: d.assign(karno=d["karno"].replace(60, np.inf)), F, "karno"),
         (lambda d: d.assign(karno=d["karno"] * 1e200), F, "karno"),
-        (lambda d: d.astype({"status": "category"}), F, "status.*competing risks"),
         (lambda d: d, "Surv(time, status) ~ karnoo", "karnoo"),
         (lambda d: d, "Surv(time, status) ~ karno + strata(trt)", "strata"),
         (lambda d: d, "Surv(time, status) ~ karno + cluster(trt)", "cluster"),

@@ -1,7 +1,8 @@
 """MTLR's time grid, and where on it each observation lies."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -84,17 +85,34 @@ class Ranges:
     entry: np.ndarray | None
     # A range inside one bin is stored as the whole bin, since its share of the bin only scales its likelihood.
     share: np.ndarray
+    n_causes: int = 1
+    cause: np.ndarray | None = None  # with several: each event's, from 1, and 0 for a censored row or the open bin
+
+    @property
+    def n_cells(self) -> int:
+        """Each cause has a cell for every closed bin, and they share the open one, which is last."""
+        return (self.n_bins - 1) * self.n_causes + 1
+
+    def cells(self) -> np.ndarray:
+        """The cell of each row that is confined to one, and -1 for the others."""
+        first = self.start.astype(np.intp)
+        confined = self.stop - first <= 1
+        if self.cause is not None:
+            closed = first < self.n_bins - 1
+            confined &= ~closed | (self.cause > 0)
+            first += (np.where(closed, self.cause, self.n_causes) - 1) * (self.n_bins - 1)
+        return np.where(confined, first, -1)
 
     def loss(self, weights: np.ndarray | None) -> MTLRLoss:
-        return MTLRLoss(self.n_bins, self.start, self.stop, self.entry, weights)
+        return MTLRLoss(self.n_bins, self.start, self.stop, self.entry, weights, self.cause, self.n_causes)
 
     def sorted(self) -> tuple["Ranges", np.ndarray]:
         """These ranges with like ones side by side, where the loss is fastest, and the order that puts them so."""
         key = self.start.astype(np.uint16)
         key[self.stop - key > 1] += self.n_bins
         order = key.argsort(kind="stable")
-        entry = None if self.entry is None else self.entry[order]
-        return Ranges(self.n_bins, self.start[order], self.stop[order], entry, self.share[order]), order
+        by_row: dict[str, Any] = {k: v[order] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **by_row), order
 
     def spread_out(self) -> np.ndarray:
         """Which rows have an event that may lie in any of several bins, other than by right censoring."""
@@ -110,17 +128,17 @@ class Ranges:
         return float(np.log(self.share) @ weights / weights.sum())
 
     def optional_bins(self) -> np.ndarray:
-        """Which bins could have no probability, since no observation is confined to them."""
-        first = self.start.astype(np.intp)
-        confined = self.stop - first <= 1
-        if self.entry is not None:
-            confined &= self.entry < self.n_bins - 1
-        return np.bincount(first[confined], minlength=self.n_bins) == 0
+        """Which cells could have no probability, since no observation is confined to them."""
+        cells = self.cells() if self.entry is None else self.cells()[self.entry < self.n_bins - 1]
+        return np.bincount(cells + 1, minlength=self.n_cells + 1)[1:] == 0
 
 
 def encode(y: Surv, points: np.ndarray, r_compatible: bool) -> Ranges:
     """Place `y` on the bins that `points` make."""
-    return _encode_as_r(y, points) if r_compatible else _encode(y, points)
+    ranges = _encode_as_r(y, points) if r_compatible else _encode(y, points)
+    if y.cause is None or len(y.causes) < 2:
+        return ranges
+    return replace(ranges, n_causes=len(y.causes), cause=y.cause * (ranges.stop < ranges.n_bins))
 
 
 def _encode(y: Surv, points: np.ndarray) -> Ranges:

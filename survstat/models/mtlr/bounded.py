@@ -7,11 +7,10 @@ where the quadratic model puts their optimum. docs/methods.md has the derivation
 
 import numpy as np
 
-from survstat.losses.base import RowLoss
-from survstat.models.mtlr.objective import ROUNDING, Stage, penalty, time_axes, to_bins, value_at
+from survstat.losses.mtlr import MTLRLoss
+from survstat.models.mtlr.objective import ROUNDING, CellLoss, Stage, penalty, time_axes, to_bins, to_points, value_at
 from survstat.optimize.features import principal_axes
 from survstat.optimize.lbfgs import descend
-from survstat.optimize.linear import LinearLoss
 from survstat.threads import Team
 
 # Rescaling alone leaves the Hessian far from the identity, so the gradient understates the gap.
@@ -22,14 +21,14 @@ _ROUND_LENGTH = 200
 class _Split:
     """The features as bounded ones (`held`, the bias among them) and the principal axes of the rest."""
 
-    def __init__(self, rows: RowLoss, features: np.ndarray, held: np.ndarray, team: Team) -> None:
+    def __init__(self, rows: MTLRLoss, features: np.ndarray, held: np.ndarray, team: Team) -> None:
         self.held, self.count = held, int(held.sum())
         shares = rows.weights / rows.weights.sum()
         turned, self.axes, self.variances = principal_axes(features[np.r_[True, ~held[1:]]], rows.weights)
         bounded, turned = features[held], turned[1:]
         self.squares = bounded**2 @ shares
         self.products = turned @ (bounded * shares).T
-        self.loss = LinearLoss(rows, np.concatenate([bounded, turned]), team)
+        self.loss = CellLoss(rows, np.concatenate([bounded, turned]), team)
 
     def inward(self, weights: np.ndarray) -> np.ndarray:
         return np.concatenate([weights[self.held], self.axes.T @ weights[~self.held]])
@@ -45,7 +44,8 @@ class _Round:
 
     def __init__(self, split: _Split, C1: float, weights: np.ndarray, lower: float, upper: float) -> None:
         self.split, self.C1, count = split, C1, split.count
-        over_time, self.axes = time_axes(split.loss.with_information(to_bins(weights))[2])
+        self.causes = causes = split.loss.causes
+        over_time, self.axes = time_axes(split.loss.with_information(to_bins(weights, causes))[2], causes)
         stiffness = split.variances[:, None] * over_time + C1
         self.free_step, self.follow = stiffness**-0.5, over_time / stiffness
         own = split.squares[:, None] * over_time
@@ -70,8 +70,8 @@ class _Round:
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         weights, count = self.weights(z), self.split.count
-        value, gradient = self.split.loss(to_bins(weights))
-        gradient = gradient[:, :-1].cumsum(axis=1)
+        value, gradient = self.split.loss(to_bins(weights, self.causes))
+        gradient = to_points(gradient, self.causes)
         gradient[1:] += self.C1 * weights[1:]
         free = gradient[count:] @ self.axes
         held = gradient[:count] - self.split.products.T @ (self.follow * free) @ self.axes.T
@@ -80,7 +80,7 @@ class _Round:
 
 
 def solve_bounded(
-    rows: RowLoss,
+    rows: MTLRLoss,
     features: np.ndarray,
     team: Team,
     C1: float,
@@ -111,7 +111,7 @@ def solve_bounded(
         converged = run.gap <= (max(tolerance, 10 * ROUNDING) if stalled else _CAUTION * tolerance)
         if iterations >= maxit or ((converged or stalled) and not strays.any()):
             weights = np.clip(weights, lower, upper)
-            value = value_at(LinearLoss(rows, features, team), weights, C1) if strays.any() else run.value
+            value = value_at(CellLoss(rows, features, team), weights, C1) if strays.any() else run.value
             return Stage(weights, value, converged and not strays.any(), min(iterations, maxit))
         if strays.any():
             split = _Split(rows, features, split.held | strays, team)

@@ -50,18 +50,21 @@ class MTLRFit(Fit):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.time_points, self._weights, self._moments, self.normalize)
+        return Predictor(self.time_points, self._weights, self._moments, self.normalize, self.causes)
 
     @property
     def _features(self) -> list[str]:
         return ["`Bias`" if name == "Bias" else name for name in self.design.names]
 
+    def _by_cause(self, times: np.ndarray) -> pd.Index:
+        if len(self.causes) < 2:
+            return pd.Index(times, name="time")
+        return pd.MultiIndex.from_product([self.causes, times], names=["cause", "time"])
+
     @property
     def weight_matrix(self) -> pd.DataFrame:
-        """A row for each time point; the column `Bias`, then one for each feature."""
-        return pd.DataFrame(
-            self._weights.T, pd.Index(self.time_points, name="time"), ["Bias", *self._features], copy=True
-        )
+        """A row for each time point (of each cause); the column `Bias`, then one for each feature."""
+        return pd.DataFrame(self._weights.T, self._by_cause(self.time_points), ["Bias", *self._features], copy=True)
 
     @property
     def scale(self) -> pd.DataFrame | None:
@@ -80,7 +83,8 @@ class MTLRFit(Fit):
     def y(self) -> pd.DataFrame:
         """The response as R encodes it: a row for each bin, labelled by its upper end, and a column for each row used.
 
-        An event has 1 from its bin on. A censored row has the share of each bin in which its event may lie.
+        An event has 1 from its bin on. A censored row has the share of each bin in which its event may lie. Any
+        cause counts as an event.
         """
         rows = self._rows("y")
         check_cells(self.n, len(self.time_points) + 1)
@@ -107,12 +111,19 @@ class MTLRFit(Fit):
         return display.summarise(self, whole("numfeatures", numfeatures, least=0))
 
     def plot(  # type: ignore[override]
-        self, ax: Axes | None = None, numfeatures: int = 5, featurenames: str | Sequence[str] | None = None
+        self,
+        ax: Axes | None = None,
+        numfeatures: int = 5,
+        featurenames: str | Sequence[str] | None = None,
+        cause: object = None,
     ) -> Axes:
-        """Draw the weights over time, of `featurenames` or else of the `numfeatures` most influential features."""
+        """Draw the weights over time, of `featurenames` or else of the `numfeatures` most influential features.
+
+        With competing risks they are those of one `cause`, by default the first.
+        """
         from survstat.plots.mtlr import plot_weights
 
-        return plot_weights(self, ax, numfeatures, featurenames)
+        return plot_weights(self, ax, numfeatures, featurenames, cause)
 
     def __repr__(self) -> str:
         return display.as_r_prints(self)
@@ -130,10 +141,10 @@ class MTLRFit(Fit):
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         points, sd = (numbers(name, arrays[name], least=0) for name in ("time_points", "sd"))
         weights, mean = (numbers(name, arrays[name]) for name in ("weights", "mean"))
-        p = len(design.names)
+        p, causes = len(design.names), max(len(design.status_coding.levels) - 1, 1)
         if points.ndim != 1 or not points.any() or (np.diff(points) <= 0).any():
             raise ValueError("its time points do not rise")
-        if (weights.shape, mean.shape, sd.shape) != ((p + 1, len(points)), (p,), (p,)):
+        if (weights.shape, mean.shape, sd.shape) != ((p + 1, len(points) * causes), (p,), (p,)):
             raise ValueError("its arrays do not match its formula")
         lower, upper = map(float, arrays["bounds"])
         return {

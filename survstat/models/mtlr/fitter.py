@@ -45,7 +45,8 @@ def mtlr(
 ) -> MTLRFit:
     """Fit multi-task logistic regression (Yu et al. 2011), which gives each row a survival curve of its own shape.
 
-    Right, left, interval and mixed censoring are taken, with or without delayed entry.
+    Right, left, interval and mixed censoring are taken, with or without delayed entry. A categorical status means
+    competing risks, and gives each cause weights of its own.
 
     Args:
         formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
@@ -79,11 +80,8 @@ def mtlr_frame(fitter: str, given: dict[str, Any], options: Options) -> ModelFra
     passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env")}
     frame = model_frame(**passed, fitter=fitter)
     y = frame.y
-    if y.cause is not None:
-        raise InputError(
-            f"{y.status_name} is categorical, which means competing risks, and {fitter} does not fit those: "
-            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1] if y.causes else 'event'!r}"
-        )
+    if y.cause is not None and options.r_compatible:
+        raise InputError(f"r_compatible=True cannot take competing risks, and {y.status_name} is categorical")
     if y.entry is not None and options.r_compatible:
         raise InputError("r_compatible=True cannot take delayed entry (start-stop data), which R's MTLR refuses")
     earliest = y.time if y.entry is None else np.minimum(y.time, y.entry)

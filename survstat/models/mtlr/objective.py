@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat.losses.mtlr import MTLRLoss
 from survstat.optimize.linear import LinearLoss
+from survstat.threads import Team
 
 ROUNDING = 1e-13  # a gap that can no longer be told from rounding in the objective
 
@@ -18,27 +20,46 @@ class Stage(NamedTuple):
     iterations: int
 
 
-def to_bins(weights: np.ndarray) -> np.ndarray:
-    """Weights by time point, summed from each one on: the bins' coefficients, with 0 for the open bin."""
+class CellLoss(LinearLoss):
+    """MTLR's loss in the coefficients of its cells. With several `causes`, each has its own run of time points."""
+
+    def __init__(self, loss: MTLRLoss, features: np.ndarray, team: Team) -> None:
+        super().__init__(loss, features, team)
+        self.causes = loss.n_causes
+
+
+def _by_cause(values: np.ndarray, causes: int) -> np.ndarray:
+    return values.reshape(*values.shape[:-1], causes, values.shape[-1] // causes)
+
+
+def to_bins(weights: np.ndarray, causes: int) -> np.ndarray:
+    """Weights by time point, summed from each one on: the cells' coefficients, with 0 for the open bin."""
     coefficients = np.zeros((*weights.shape[:-1], weights.shape[-1] + 1))
-    np.cumsum(weights[..., ::-1], axis=-1, out=coefficients[..., -2::-1])
+    coefficients[..., :-1] = _by_cause(weights, causes)[..., ::-1].cumsum(axis=-1)[..., ::-1].reshape(weights.shape)
     return coefficients
 
 
-def from_bins(coefficients: np.ndarray) -> np.ndarray:
-    """The inverse of `to_bins`. A constant added to every bin makes no difference."""
-    return coefficients[..., :-1] - coefficients[..., 1:]
+def from_bins(scores: np.ndarray, causes: int) -> np.ndarray:
+    """The inverse of `to_bins`, for one row. A constant added to every cell makes no difference."""
+    following, m = scores[1:].copy(), (len(scores) - 1) // causes
+    following[m - 1 :: m] = scores[-1]
+    return scores[:-1] - following
+
+
+def to_points(gradient: np.ndarray, causes: int) -> np.ndarray:
+    """A gradient in the cells' coefficients as one in the weights."""
+    return _by_cause(gradient[..., :-1], causes).cumsum(axis=-1).reshape(*gradient.shape[:-1], -1)
 
 
 def penalty(weights: np.ndarray, C1: float) -> float:
     return C1 / 2 * float(np.vdot(weights, weights))
 
 
-def value_at(loss: LinearLoss, weights: np.ndarray, C1: float) -> float:
-    return loss(to_bins(weights))[0] + penalty(weights[1:], C1)
+def value_at(loss: CellLoss, weights: np.ndarray, C1: float) -> float:
+    return loss(to_bins(weights, loss.causes))[0] + penalty(weights[1:], C1)
 
 
-def time_axes(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues and eigenvectors of the information over time points, given that over bins."""
-    values, vectors = np.linalg.eigh(information[:-1, :-1].cumsum(axis=0).cumsum(axis=1))
+def time_axes(information: np.ndarray, causes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of the information over time points, given that over cells."""
+    values, vectors = np.linalg.eigh(to_points(to_points(information, causes).T, causes))
     return np.maximum(values, 1e-8 * values[-1] + 1e-12), vectors

@@ -9,10 +9,13 @@ from survstat.optimize.features import Moments
 
 
 class Predictor:
-    """Called with rows of a design, gives their scores as bins x rows."""
+    """Called with rows of a design, gives their scores as cells x rows."""
 
-    def __init__(self, time_points: np.ndarray, weights: np.ndarray, moments: Moments, normalize: bool) -> None:
-        coefficients = to_bins(weights)
+    def __init__(
+        self, time_points: np.ndarray, weights: np.ndarray, moments: Moments, normalize: bool, causes: tuple[str, ...]
+    ) -> None:
+        self._causes = causes
+        coefficients = to_bins(weights, max(len(causes), 1))
         self._time_points, self._centre = time_points, moments.mean
         self._slopes = np.ascontiguousarray(coefficients[1:].T * moments.multiplier(normalize))
         self._at_centre = coefficients[0] if normalize else coefficients[0] + self._slopes @ moments.mean
@@ -25,4 +28,4 @@ class Predictor:
         return scores
 
     def curves(self, x: np.ndarray, index: pd.Index | None = None) -> BinnedCurves:
-        return BinnedCurves(self._time_points, self, x, pd.RangeIndex(len(x)) if index is None else index)
+        return BinnedCurves(self._time_points, self, x, pd.RangeIndex(len(x)) if index is None else index, self._causes)

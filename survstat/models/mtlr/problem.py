@@ -10,12 +10,11 @@ from scipy.special import softmax
 from survstat.errors import InputError
 from survstat.models.mtlr.bins import complete_grid, default_grid, encode, quantile_points
 from survstat.models.mtlr.bounded import solve_bounded
-from survstat.models.mtlr.objective import Stage, from_bins, penalty, to_bins, value_at
+from survstat.models.mtlr.objective import CellLoss, Stage, from_bins, penalty, to_bins, value_at
 from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
 from survstat.models.mtlr.start import starting_scores
 from survstat.models.mtlr.unbounded import rounds
 from survstat.optimize.features import principal_axes, standardise
-from survstat.optimize.linear import LinearLoss
 from survstat.response import Surv
 from survstat.threads import Team
 
@@ -36,7 +35,14 @@ class Problem:
         self._x, self._options, self._team = x, options, team
         n, p = x.shape
         self._asked, self.time_points = _grid(y, weights, options)
-        if (p + 1) * len(self.time_points) > MAX_WEIGHTS:
+        self.causes = max(len(y.causes), 1)
+        self._columns = self.causes * len(self.time_points)
+        if self.causes > 1 and self._columns > MAX_TIME_POINTS:
+            raise InputError(
+                f"the {self.causes:,} causes in {y.status_name} at {len(self.time_points):,} time points pass the "
+                f"limit of {MAX_TIME_POINTS:,} for their product: lower nintervals"
+            )
+        if (p + 1) * self._columns > MAX_WEIGHTS:
             raise InputError(
                 f"{p:,} features at {len(self.time_points):,} time points pass the limit of {MAX_WEIGHTS:,} weights: "
                 "lower nintervals, or use fewer features"
@@ -53,29 +59,30 @@ class Problem:
 
         features, self.moments = standardise(x, weights, options.normalize)
         features, self._axes, self._variances = principal_axes(features, weights)
-        self._loss = LinearLoss(self._rows, features.take(self._order, axis=1), team)
+        self._loss = CellLoss(self._rows, features.take(self._order, axis=1), team)
         # The features are always centred inside. Without `normalize` the user's are not, so the biases differ.
         self._offset = np.zeros(p) if options.normalize else self.moments.mean * (self.moments.sd > 0)
 
     def _place(self, seed: np.ndarray) -> np.ndarray:
         """`seed_weights`, given in rising order of the time points in use or of those asked for, on the grid in use."""
-        width, m = self._x.shape[1] + 1, len(self.time_points)
+        width, causes = self._x.shape[1] + 1, self.causes
         for points in (self.time_points, np.sort(self._asked)):
-            if seed.shape in ((width * len(points),), (len(points), width)):
-                placed, used = np.zeros((width, m)), np.isin(points, self.time_points)
-                given = seed.T.reshape(width, len(points))
+            if seed.shape in ((width * causes * len(points),), (causes * len(points), width)):
+                placed, used = np.zeros((width * causes, len(self.time_points))), np.isin(points, self.time_points)
+                given = seed.T.reshape(width * causes, len(points))
                 placed[:, self.time_points.searchsorted(points[used])] = given[:, used]
-                return np.clip(placed, self._options.lower, self._options.upper)
+                return np.clip(placed.reshape(width, -1), self._options.lower, self._options.upper)
         raise InputError(
             f"seed_weights has the shape {seed.shape}, but needs (features + 1) x time points = "
-            f"{width} x {len(self._asked)} = {width * len(self._asked)} values, or a matrix like weight_matrix"
+            f"{width} x {causes * len(self._asked)} = {width * causes * len(self._asked)} values, "
+            "or a matrix like weight_matrix"
         )
 
     def _without_covariates(self) -> np.ndarray:
-        weights = np.zeros((self._x.shape[1] + 1, len(self.time_points)))
+        weights = np.zeros((self._x.shape[1] + 1, self._columns))
         options = self._options
         scores = starting_scores(self._ranges, self._rows.weights, options.train_biases, options.train_uncensored)
-        weights[0] = from_bins(scores)
+        weights[0] = from_bins(scores, self.causes)
         return weights
 
     def _inward(self, weights: np.ndarray) -> np.ndarray:
@@ -92,14 +99,17 @@ class Problem:
 
     def _lift_empty_bins(self, weights: np.ndarray) -> np.ndarray:
         """Give empty bins the least probability that the bounds allow."""
-        scores = to_bins(weights[0])
-        k = np.arange(len(scores))
+        scores = to_bins(weights[0].reshape(self.causes, -1), 1)  # a chain for each cause, to the open bin
+        k = np.arange(scores.shape[1])
         fall, rise = k * min(self._options.upper, 1e3), k * max(self._options.lower, -1e3)
-        floor = np.maximum(
-            np.maximum.accumulate(scores + fall) - fall, np.maximum.accumulate((scores + rise)[::-1])[::-1] - rise
-        )
+        if self._optional[-1]:
+            scores[:, -1] = (scores + fall).max() - fall[-1]
+        from_earlier = np.maximum.accumulate(scores + fall, axis=1) - fall
+        from_later = np.maximum.accumulate((scores + rise)[:, ::-1], axis=1)[:, ::-1] - rise
+        floor = np.maximum(from_earlier, from_later)[:, :-1].ravel()
         lifted = weights.copy()
-        lifted[0] += from_bins(np.where(self._optional, floor - scores, 0))
+        cells = np.where(self._optional[:-1], floor, scores[:, :-1].ravel())
+        lifted[0] = from_bins(np.append(cells, scores[0, -1]), self.causes)
         return lifted
 
     def _within_bounds(self, stage: Stage, C1: float) -> Stage | None:
@@ -111,7 +121,7 @@ class Problem:
         if not self._inside(lifted):
             return None
         inner = self._inward(lifted)
-        before, after = (softmax(to_bins(biases)) for biases in (stage.weights[0], inner[0]))
+        before, after = (softmax(to_bins(biases, self.causes)) for biases in (stage.weights[0], inner[0]))
         value = value_at(self._loss, inner, C1)
         limit = max(3 * math.sqrt(self._options.threshold), 1e-5)  # about the error that the threshold allows
         slight = max(np.abs(after - before).sum() / 2, value - stage.value) <= limit
@@ -138,7 +148,7 @@ class Problem:
         """The mean negative log-likelihood of other rows, as a function of a solution's weights."""
         ranges = encode(y, self.time_points, self._options.r_compatible)
         rows = ranges.loss(weights)
-        loss, constant = LinearLoss(rows, self._features(x), self._team), ranges.mean_log_share(rows.weights)
+        loss, constant = CellLoss(rows, self._features(x), self._team), ranges.mean_log_share(rows.weights)
         return lambda weights: value_at(loss, weights, 0) - constant
 
     def _features(self, x: np.ndarray) -> np.ndarray:
@@ -154,7 +164,7 @@ class Problem:
         starts = [self._lift_empty_bins(start)[varying] for start in starts]
         bounds, left = (options.lower, options.upper), options.maxit - used
         stage = solve_bounded(self._rows, features[varying], self._team, C1, starts, *bounds, self._tolerance, left)
-        weights = np.zeros((len(varying), len(self.time_points)))
+        weights = np.zeros((len(varying), self._columns))
         weights[varying] = stage.weights
         return stage._replace(weights=weights, iterations=used + stage.iterations)
 

@@ -16,6 +16,16 @@ def _covered(positions: np.ndarray, weights: np.ndarray, n_bins: int) -> np.ndar
 
 
 def starting_scores(ranges: Ranges, weights: np.ndarray, life_table: bool, as_uncensored: bool) -> np.ndarray:
+    """Log probabilities of the cells, up to a constant. The causes share each bin's as they share its events."""
+    scores = _bin_scores(ranges, weights, life_table, as_uncensored)
+    if ranges.n_causes == 1:
+        return scores
+    events = np.bincount(ranges.cells() + 1, weights, ranges.n_cells + 1)[1:-1].reshape(ranges.n_causes, -1)
+    shares = events + (_LEAST_HAZARD if life_table else 1)
+    return np.append(scores[:-1] + np.log(shares / shares.sum(axis=0)), scores[-1])
+
+
+def _bin_scores(ranges: Ranges, weights: np.ndarray, life_table: bool, as_uncensored: bool) -> np.ndarray:
     """Log probabilities of the bins, up to a constant.
 
     The first guess is uniform or, with `as_uncensored`, counts every row as an event. With `life_table` it becomes

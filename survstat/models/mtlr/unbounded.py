@@ -10,9 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from survstat.models.mtlr.objective import ROUNDING, Stage, from_bins, penalty, time_axes, to_bins, value_at
+from survstat.models.mtlr.objective import ROUNDING, CellLoss, Stage, from_bins, penalty, time_axes, to_bins, value_at
 from survstat.optimize.lbfgs import descend
-from survstat.optimize.linear import LinearLoss
 
 _DAMPING = 1e-4  # keeps steps finite between bins that the data cannot tell apart
 _EMPTY = 100  # a bin this far below the top score is empty, yet its gradient still has digits
@@ -22,10 +21,10 @@ class _Round:
     """One run of L-BFGS-B's view of the objective: z holds the bins' scores, then the weights, as steps from here."""
 
     def __init__(
-        self, loss: LinearLoss, variances: np.ndarray, optional: np.ndarray, C1: float, weights: np.ndarray
+        self, loss: CellLoss, variances: np.ndarray, optional: np.ndarray, C1: float, weights: np.ndarray
     ) -> None:
         self.loss, self.C1, self.optional = loss, C1, optional.nonzero()[0]
-        self.coefficients = to_bins(weights)
+        self.coefficients = to_bins(weights, loss.causes)
         self.scores = self.coefficients[0].copy()
         value, gradient, information = loss.with_information(self.coefficients)
         self.value = value + penalty(weights[1:], C1)
@@ -39,8 +38,8 @@ class _Round:
         hessian.flat[:: len(root) + 1] = 1 + _DAMPING + shift**2
         self.to_scores = lapack.dtrtri(lapack.dpotrf(hessian)[0])[0] / root[:, None]
 
-        over_time, self.axes = time_axes(information)
-        self.axes_to_bins = to_bins(self.axes.T)
+        over_time, self.axes = time_axes(information, loss.causes)
+        self.axes_to_bins = to_bins(self.axes.T, loss.causes)
         self.step = 1 / np.sqrt(variances[:, None] * over_time + C1)
         self.turned = weights[1:] @ self.axes
         self.gradient = self._gradient_in_z(gradient, self.turned, 1.0)
@@ -72,7 +71,7 @@ class _Round:
     def weights(self, z: np.ndarray) -> np.ndarray:
         scores, turned, _ = self._point(z)
         scores[self.optional] = np.maximum(scores[self.optional], scores.max() - _EMPTY)
-        return np.vstack([from_bins(scores), turned @ self.axes.T])
+        return np.vstack([from_bins(scores, self.loss.causes), turned @ self.axes.T])
 
     def revive(self, weights: np.ndarray, value: float, tolerance: float) -> np.ndarray | None:
         """Better weights, in which nearly empty bins that the likelihood wants back have more probability, or None.
@@ -90,14 +89,14 @@ class _Round:
             growth = np.zeros(len(self.scores))
             growth[k[starved]] = pull[starved] / stiffness[starved] / np.sqrt(starved.sum())
             for share in (1, 1e-1, 1e-2, 1e-4):
-                revived = np.vstack([weights[0] + from_bins(np.log1p(share * growth)), weights[1:]])
+                revived = np.vstack([weights[0] + from_bins(np.log1p(share * growth), self.loss.causes), weights[1:]])
                 if value_at(self.loss, revived, self.C1) < value * (1 - 1e-15):
                     return revived
         return None
 
 
 def rounds(
-    loss: LinearLoss,
+    loss: CellLoss,
     variances: np.ndarray,
     optional: np.ndarray,
     C1: float,
