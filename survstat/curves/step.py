@@ -1,6 +1,7 @@
 """Curves that fall in steps: each row's is a power of its group's."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -82,13 +83,22 @@ class StepCurves(SurvivalCurves):
         vars(picked).update({name: getattr(self, name)[rows] for name in self._by_row})
         return picked
 
+    @staticmethod
+    def _link(scaled: np.ndarray) -> np.ndarray:
+        """The cumulative hazard, from the risk times the baseline."""
+        return scaled
+
+    @staticmethod
+    def _unlink(cumhaz: np.ndarray) -> np.ndarray:
+        return cumhaz
+
     def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
         values = self._baseline.at(self._baseline.cumhaz, self._group, times, side)
         with np.errstate(over="ignore"):
             values *= self._risk
         if np.isnan(times).any():
             np.copyto(values, np.nan, where=np.isnan(times))
-        return values
+        return self._link(values)
 
     def _survival(self, times: np.ndarray) -> np.ndarray:
         values = self._cumhaz(times)
@@ -103,7 +113,7 @@ class StepCurves(SurvivalCurves):
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         baseline, ends = self._baseline, self._baseline.starts[self._group + 1]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            targets = -np.log(levels) / self._risk
+            targets = self._unlink(-np.log(levels)) / self._risk
         reached = baseline.search(baseline.cumhaz, self._group, targets * (1 - _LEVEL_ROUNDING), "left")
         passed = baseline.search(baseline.cumhaz, self._group, targets * (1 + _LEVEL_ROUNDING), "right")
         first, last = (baseline.times[np.minimum(k, ends - 1)] for k in (reached, passed))
@@ -121,12 +131,20 @@ class StepCurves(SurvivalCurves):
         known = known[self._group[known].argsort(kind="stable")]
         for rows in np.split(known, np.flatnonzero(np.diff(self._group[known])) + 1) if len(known) else ():
             part = slice(*baseline.starts[self._group[rows[0]] :][:2])
-            out[rows] = _areas(baseline.times[part], baseline.cumhaz[part], self._risk[rows], start[rows], stop[rows])
+            curve = baseline.times[part], baseline.cumhaz[part], self._link
+            out[rows] = _areas(*curve, self._risk[rows], start[rows], stop[rows])
         return out[None, :]
 
 
-def _areas(times: np.ndarray, cumhaz: np.ndarray, risk: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    """The integral of exp(-risk * cumhaz) from `start` to `stop`, for rows of one group.
+def _areas(
+    times: np.ndarray,
+    cumhaz: np.ndarray,
+    link: Callable[[np.ndarray], np.ndarray],
+    risk: np.ndarray,
+    start: np.ndarray,
+    stop: np.ndarray,
+) -> np.ndarray:
+    """The integral of exp(-link(risk * cumhaz)) from `start` to `stop`, for rows of one group.
 
     It is smooth in the log risk. So, rather than cost rows x times, it is interpolated (cubic, to about 1e-9 of
     the range) from a grid of risks, unless the rows have fewer risks than that grid.
@@ -151,7 +169,7 @@ def _areas(times: np.ndarray, cumhaz: np.ndarray, risk: np.ndarray, start: np.nd
     sorted_nodes = node[order]
     for low in range(0, len(nodes), size):
         with np.errstate(over="ignore"):
-            height = np.exp(-nodes[low : low + size, None] * cumhaz)
+            height = np.exp(-link(nodes[low : low + size, None] * cumhaz))
         after = np.zeros_like(height)  # the area from the end of each piece to the last time
         np.cumsum((height[:, 1:] * widths)[:, ::-1], axis=1, out=after[:, -2::-1])
         for offset, share in enumerate(shares):

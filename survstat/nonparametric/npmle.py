@@ -72,7 +72,7 @@ def maximise(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
         excess, working = gradient / slack, x > 0
         if excess.max() <= 1 and excess[working].min() >= -1:
             return _gathered(rows, x), True
-        working[_most_promising(np.where(working, 0, gradient), excess > 1, working)] = True
+        working[most_promising(np.where(working, 0, gradient), excess > 1, working)] = True
         x[working] = _newton_step(rows.within(working), exposure[working], x[working], gradient[working])
     return x, False
 
@@ -87,7 +87,7 @@ def _gathered(rows: Runs, x: np.ndarray) -> np.ndarray:
     return out
 
 
-def _most_promising(gradient: np.ndarray, wanted: np.ndarray, support: np.ndarray) -> np.ndarray:
+def most_promising(gradient: np.ndarray, wanted: np.ndarray, support: np.ndarray) -> np.ndarray:
     """In each gap of the support, the wanted cell with the highest gradient."""
     cells = np.flatnonzero(wanted & ~support)
     if not len(cells):

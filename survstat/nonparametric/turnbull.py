@@ -11,7 +11,7 @@ from survstat.curves.step import Steps
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.intervals import cover, expected_events
 from survstat.nonparametric.npmle import Runs, maximise, nodes_of, odds
-from survstat.nonparametric.risk import rank_times, risk_table
+from survstat.nonparametric.risk import rank_keys, rank_times, risk_table
 from survstat.nonparametric.sweeps import running_sum
 from survstat.response import Surv
 from survstat.threads import serial_blas
@@ -59,7 +59,7 @@ def turnbull(
     """The curves of rows with any censoring, with none missing. Every code of `group` from 0 must occur."""
     n = len(y)
     weights, group = np.ones(n) if weights is None else weights, np.zeros(n, np.intp) if group is None else group
-    bounds = _tied_bounds(y)
+    bounds = tied_bounds(y)
     units = None if not robust else np.arange(n) if cluster is None else cluster
     members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
     with serial_blas():
@@ -68,8 +68,7 @@ def turnbull(
     mass = _Mass(*map(np.concatenate, zip(*masses, strict=True)))
     owner = np.repeat(np.arange(len(masses)), [len(part.left) for part in masses])
 
-    # As in R, an interval's mass is put at its middle. One that is open to the left begins at 0.
-    middle = (np.where(mass.left == -np.inf, np.minimum(mass.right, 0), mass.left) + mass.right) / 2
+    middle = middles(mass.left, mass.right)
     lower, upper, entry = bounds
     censored = np.flatnonzero(upper == np.inf)
     event = np.arange(len(middle) + len(censored)) < len(middle)
@@ -97,7 +96,7 @@ def turnbull(
     return IntervalEstimate(table, *curve, left, right, knot, covariances, all(converged))
 
 
-def _tied_bounds(y: Surv) -> np.ndarray:
+def tied_bounds(y: Surv) -> np.ndarray:
     """Lower, upper and entry, with times equal but for rounding made equal. An interval may become a point."""
     given = np.stack([y.lower, y.upper, np.full(len(y), -np.inf) if y.entry is None else y.entry])
     np.maximum(given[0], given[2], out=given[0])
@@ -108,10 +107,30 @@ def _tied_bounds(y: Surv) -> np.ndarray:
     return given if closed.any() else tied
 
 
-def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> tuple[_Mass, np.ndarray, bool]:
+class Cells(NamedTuple):
+    """The intervals that can hold mass, and how many of them lie before each row's entry, lower and upper bound."""
+
+    left: np.ndarray
+    right: np.ndarray
+    e: np.ndarray
+    a: np.ndarray
+    b: np.ndarray
+
+
+def middles(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """As in R, an interval's mass is put at its middle. One that is open to the left begins at 0."""
+    return (np.where(left == -np.inf, np.minimum(right, 0), left) + right) / 2
+
+
+def intersections(bounds: np.ndarray, group: np.ndarray | None = None) -> Cells:
+    """The maximal intersections of `tied_bounds`. With groups, no row with an event covers a cell between two."""
     lower, upper, _ = bounds
     # Piece 2k + 1 of the time axis is times[k] itself, and piece 2k the open stretch before it.
     times, ranks = rank_times(np.clip(bounds.ravel(), -1e300, 1e300), rounded=False)
+    size = len(times)
+    if group is not None:  # each group gets a time axis of its own, after the one before
+        keys, ranks = rank_keys(ranks + np.tile(group * size, 3), size * (int(group.max()) + 1))
+        times = times[keys % size]
     begin, end, enter = 2 * ranks.reshape(3, -1) + 2  # the first piece after each
     begin -= lower == upper
     seen = upper < np.inf
@@ -123,8 +142,14 @@ def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> t
     firsts = np.maximum.accumulate(np.where(opens, np.arange(len(opens)), -1))[lasts]
     closes[lasts[firsts <= np.append(-1, lasts[:-1])]] = False
     firsts, lasts = firsts[closes[lasts]], lasts[closes[lasts]]
-    nodes, m = nodes_of(closes), len(lasts)
-    e, a, b = nodes[enter], nodes[begin], nodes[end]
+    nodes, left = nodes_of(closes), times[(firsts - 1) // 2]
+    left[left == -1e300] = -np.inf
+    return Cells(left, times[lasts // 2], nodes[enter], nodes[begin], nodes[end])
+
+
+def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> tuple[_Mass, np.ndarray, bool]:
+    left, right, e, a, b = intersections(bounds)
+    seen, m = bounds[1] < np.inf, len(left)
 
     # Where nobody is seen to survive, the hazard is infinite, and the rows that cover that cell are explained.
     exposure, rows = cover(e, a, weights, m), Runs(a[seen], b[seen], weights[seen])
@@ -145,13 +170,7 @@ def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> t
     knot, covariance = _covariance(hazard[free], nodes[e], nodes[a], nodes[b], q, weights, units)
 
     kept = (hazard > 0) & (events > 0)
-    left = times[(firsts[kept] - 1) // 2]
-    left[left == -1e300] = -np.inf
-    return (
-        _Mass(left, times[lasts[kept] // 2], hazard[kept], events[kept], knot[nodes[1:][kept]]),
-        covariance,
-        converged,
-    )
+    return _Mass(left[kept], right[kept], hazard[kept], events[kept], knot[nodes[1:][kept]]), covariance, converged
 
 
 def _interpolation(positions: np.ndarray, size: int) -> sparse.csr_array:
