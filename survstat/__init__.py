@@ -29,6 +29,8 @@ from survstat.models.parametric.fitter import survreg
 from survstat.models.survdiff import SurvDiff, survdiff
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.fitter import survfit
+from survstat.models.transformation.fit import IntervalCoxFit, PropOddsFit
+from survstat.models.transformation.fitter import propodds
 from survstat.plots.curves import plotcurves
 from survstat.report import Summary
 from survstat.response import Surv
@@ -51,8 +53,10 @@ __all__ = [
     "FormulaError",
     "GridWarning",
     "InputError",
+    "IntervalCoxFit",
     "MTLRFit",
     "ModelFileError",
+    "PropOddsFit",
     "Summary",
     "Surv",
     "SurvDiff",
@@ -84,6 +88,7 @@ __all__ = [
     "mtlr_cv",
     "permutation_importance",
     "plotcurves",
+    "propodds",
     "survdiff",
     "survfit",
     "survreg",

@@ -164,8 +164,7 @@ def test_a_damaged_baseline_is_refused(tmp_path, veteran, name):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda d: ss.coxph("Surv(time, status, type='left') ~ age", d), "left-censored"),
-        (lambda d: ss.coxph("Surv(time, time + 1, type='interval2') ~ age", d), "interval-censored"),
+        (lambda d: ss.coxph("Surv(time, time + 1, type='interval2') ~ age", d, ties="exact"), "interval-censored"),
         (lambda d: ss.coxph("Surv(time, factor(status)) ~ age", d), "competing"),
         (lambda d: ss.coxph(F, d.assign(status=0)), "needs events"),
         (lambda d: ss.coxph(F, d.assign(age=d.age * 1e200)), "age"),

@@ -23,6 +23,7 @@ from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift
 from survstat.models.cox.passes import Scores, indicators
 from survstat.models.cox.problem import CoxProblem, team_for
 from survstat.models.regression import ChiSquare, RegressionFit
+from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import Summary
 from survstat.threads import Team
 
@@ -323,11 +324,13 @@ class CoxFit(RegressionFit):
         }
 
 
-def basehaz(fit: CoxFit, centered: bool = True) -> pd.DataFrame:
+def basehaz(fit: CoxFit | IntervalCoxFit, centered: bool = True) -> pd.DataFrame:
     """The cumulative baseline hazard at each distinct time, in the columns `time`, `hazard` and, if any, `strata`.
 
     It is for covariates at `fit.means`, or with `centered=False` at zero. As in R, the offset is at its mean.
     """
+    if isinstance(fit, IntervalCoxFit):
+        return fit.baseline(centered)
     if not isinstance(fit, CoxFit):
         raise InputError(f"basehaz needs a fit from coxph, not {type(fit).__name__}")
     baseline, centres = fit._baseline, fit._centres

@@ -15,6 +15,8 @@ from survstat.models.base import Counts, Training, describe_call
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.problem import CoxProblem, team_for
 from survstat.models.regression import report_trouble, sandwich
+from survstat.models.transformation.estimate import estimate
+from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import listing
 
 MOST_COLUMNS = 5000
@@ -33,12 +35,13 @@ def coxph(
     maxit: int = 500,
     env: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
-) -> CoxFit:
+) -> CoxFit | IntervalCoxFit:
     """Fit Cox's proportional hazards model.
 
+    With left- or interval-censored rows there is no partial likelihood, so the full one is maximised.
+
     Args:
-        formula: `Surv(time, status)` or `Surv(start, stop, status)` on the left. The right may have `strata()`,
-            `cluster()` and `offset()`.
+        formula: A `Surv` of any censoring type on the left. The right may have `strata()`, `cluster()` and `offset()`.
         data: A pandas or polars frame, or a dict of columns.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
@@ -61,6 +64,8 @@ def coxph(
     robust = _is_robust(robust, frame, ties)
     training = Training.of(frame if robust or frame.cluster is None else replace(frame, cluster=None))
     start = _start(init, names)
+    if counts.left or counts.interval:
+        return estimate(IntervalCoxFit, frame, call, robust, start, ridge, maxit)
 
     with team_for(frame.x, n_jobs) as team, np.errstate(over="ignore", invalid="ignore"):
         loss = CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
@@ -108,10 +113,9 @@ def _check(frame: ModelFrame, counts: Counts, ties: str) -> None:
             f"coxph does not support competing risks, but the status, {y.status_name}, is categorical. "
             f"For the hazard of one cause, make the status {y.status_name} == {y.causes[0]!r}"
         )
-    if counts.left or counts.interval:
-        kind = "interval" if counts.interval else "left"
-        raise InputError(f"coxph does not support {kind}-censored rows; survreg and mtlr do")
-    if not counts.exact:
+    if (counts.left or counts.interval) and ties != "efron":
+        raise InputError(f"ties={ties!r} has no meaning with left- or interval-censored rows: leave it out")
+    if counts.right == counts.used:
         raise InputError(f"coxph needs events, but by {y.status_name} every row used is censored")
     if ties == "exact" and frame.weights is not None and (frame.weights != 1).any():
         raise InputError("ties='exact' does not support weights")

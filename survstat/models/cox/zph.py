@@ -87,7 +87,7 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
         terms: Whether to test each term as a whole, rather than each coefficient.
     """
     if not isinstance(fit, CoxFit):
-        raise InputError(f"cox_zph needs a fit from coxph, not {type(fit).__name__}")
+        raise InputError(f"cox_zph needs a fit from coxph to right-censored data, not {type(fit).__name__}")
     kept = np.flatnonzero(~np.isnan(fit._parameters))
     if not len(kept):
         raise InputError("cox_zph needs a model with coefficients")

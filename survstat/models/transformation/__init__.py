@@ -1,0 +1,1 @@
+"""Proportional odds, and proportional hazards under left and interval censoring, with a nonparametric baseline."""

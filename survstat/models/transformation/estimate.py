@@ -1,0 +1,80 @@
+"""From a model frame to a fit, for both links."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.formula import ModelFrame
+from survstat.models.base import Counts, Training
+from survstat.models.cox.passes import indicators
+from survstat.models.regression import report_trouble, sandwich
+from survstat.models.transformation.baseline import Baseline
+from survstat.models.transformation.fit import TransformationFit, penalty_of, problem_of
+from survstat.optimize.features import check_magnitude
+
+F = TypeVar("F", bound=TransformationFit)
+MOST_COLUMNS = 2000
+LEAST_STRATUM = 20
+
+
+def _check(frame: ModelFrame, fitter: str) -> None:
+    y, strata = frame.y, len(frame.design.strata_levels)
+    if y.cause is not None:
+        raise InputError(f"{fitter} does not support competing risks, but the status, {y.status_name}, is categorical")
+    if not y.event.any():
+        raise InputError(f"{fitter} needs events, but by {y.status_name} every row used is right-censored")
+    if frame.x.shape[1] > MOST_COLUMNS:
+        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above the limit of {MOST_COLUMNS:,}")
+    if strata > 2 and max(len(y), 0 if frame.weights is None else frame.weights.sum()) < LEAST_STRATUM * strata:
+        raise InputError(
+            f"strata() makes {strata:,} strata of {len(y):,} rows. {fitter} estimates a baseline for each here, which "
+            f"inflates the coefficients unless they average {LEAST_STRATUM} rows: merge them, or use cluster()"
+        )
+    check_magnitude(frame.x, frame.design.names)
+
+
+def estimate(
+    model: type[F], frame: ModelFrame, call: str, robust: bool, start: np.ndarray, ridge: float, maxit: int
+) -> F:
+    """Fit `model`, whose arguments have been checked."""
+    fitter, names, y = "propodds" if model.odds else "coxph", frame.design.names, frame.y
+    _check(frame, fitter)
+    ends = np.full(max(len(frame.design.strata_levels), 1), -np.inf)
+    strata = np.zeros(len(y), np.intp) if frame.strata is None else frame.strata.codes
+    np.maximum.at(ends, strata, np.where(y.event, y.upper, y.lower))
+
+    with problem_of(frame, model.odds) as problem:
+        null = problem.at(np.zeros(len(names))).value
+        if not np.isfinite(null + problem.at(start).value):
+            raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
+        optimum, loglik, df = problem.fit(start, penalty_of(frame.x, ridge), maxit)
+        beta, covariance = optimum.parameters, optimum.covariance
+        if robust:
+            scores = problem.score_residuals(beta)
+            scores *= 1 if frame.weights is None else frame.weights
+            covariance = sandwich(covariance, scores, None if frame.cluster is None else frame.cluster.codes)
+        baseline, columns = Baseline.of(problem, beta, ends), np.ascontiguousarray(frame.x.T)
+        weights = np.ones(len(y)) if frame.weights is None else frame.weights
+        means = np.where(indicators(columns), 0.0, columns @ weights / weights.sum())
+
+    return model(
+        call=call,
+        counts=Counts.of(frame),
+        converged=report_trouble(fitter, optimum, names) if maxit else optimum.converged,
+        design=frame.design,
+        ridge=ridge,
+        loglik=loglik,
+        null_loglik=-null,
+        iterations=optimum.iterations,
+        _training=Training.of(frame if robust else replace(frame, cluster=None)),
+        _names=tuple(names),
+        _parameters=np.where(optimum.aliased, np.nan, beta),
+        _covariance=covariance,
+        _naive_covariance=optimum.covariance if robust else None,
+        _df=float(df),
+        _means=means,
+        _centres=problem.centres,
+        _baseline=baseline,
+    )

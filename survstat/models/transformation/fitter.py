@@ -1,0 +1,46 @@
+"""`propodds`: from a formula and a frame to a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from survstat.arguments import number, whole
+from survstat.formula import model_frame
+from survstat.models.base import describe_call
+from survstat.models.cox.fitter import _is_robust, _start
+from survstat.models.transformation.estimate import estimate
+from survstat.models.transformation.fit import PropOddsFit
+
+
+def propodds(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    subset: Any = None,
+    robust: bool | None = None,
+    init: Any = None,
+    ridge: float = 0.0,
+    maxit: int = 500,
+    env: Mapping[str, Any] | None = None,
+) -> PropOddsFit:
+    """Fit the proportional odds model, (1 - S) / S = baseline(t) * exp(x @ coef), by nonparametric maximum likelihood.
+
+    A positive coefficient means earlier events.
+
+    Args:
+        formula: A `Surv` of any censoring type on the left. The right may have `strata()`, `cluster()` and `offset()`.
+        data: A pandas or polars frame, or a dict of columns.
+        weights: Case weights: a column's name or an array.
+        subset: The rows to use: a column's name, a mask or positions.
+        robust: Whether to use the sandwich variance, by default as `coxph` does.
+        init: The coefficients to start from; by default zeros.
+        ridge: A penalty, as in `coxph`.
+        maxit: The most iterations. With 0, the profile likelihood is evaluated at `init`.
+        env: Outside variables and functions that the formula names.
+    """
+    call = describe_call(propodds, locals())
+    ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
+    specials = ("strata", "cluster", "offset")
+    frame = model_frame(formula, data, fitter="propodds", specials=specials, weights=weights, subset=subset, env=env)
+    robust, start = _is_robust(robust, frame, "efron"), _start(init, frame.design.names)
+    return estimate(PropOddsFit, frame, call, robust, start, ridge, maxit)
