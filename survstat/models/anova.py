@@ -15,13 +15,14 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
     """
     if not fits or not all(isinstance(fit, RegressionFit) for fit in fits):
         raise InputError("anova takes one or more fits that have a likelihood and coefficients")
+    rows = [(fit._required_loglik("anova"), fit.df) for fit in fits]
     if len(fits) == 1:
         labels, rows = ["NULL", *fits[0].terms], fits[0]._nested_logliks()
     else:
         for i, fit in enumerate(fits[1:], 1):
             if difference := _difference(fits[0], fit):
                 raise InputError(f"anova cannot compare fit {i} with fit 0: {difference}")
-        labels, rows = [fit.formula.split("~", 1)[1].strip() for fit in fits], [(fit.loglik, fit.df) for fit in fits]
+        labels = [fit.formula.split("~", 1)[1].strip() for fit in fits]
     if any(fit.robust for fit in fits):
         warn("likelihood-ratio tests assume independent, unweighted rows; with a robust variance, use wald_test")
     loglik, df = np.array(rows, dtype=float).T

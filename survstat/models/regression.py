@@ -6,7 +6,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -64,11 +64,13 @@ class RegressionFit(Fit):
     """A fit with coefficients.
 
     Attributes:
-        loglik: The log-likelihood at the fit.
+        loglik: The log-likelihood at the fit, or None for an estimator that has none.
         iterations: The iterations of the optimiser.
     """
 
-    loglik: float
+    _has_likelihood: ClassVar[bool] = True
+
+    loglik: float | None
     iterations: int
     _names: tuple[str, ...]  # of all parameters: the coefficients, then any others, such as Log(scale)
     _parameters: np.ndarray  # NaN where aliased
@@ -136,7 +138,15 @@ class RegressionFit(Fit):
 
     @property
     def aic(self) -> float:
-        return 2 * (self.df - self.loglik)
+        return 2 * (self.df - self._required_loglik("aic"))
+
+    def _required_loglik(self, wanted: str) -> float:
+        if self.loglik is None:
+            raise InputError(
+                f"{wanted} needs a likelihood, and {self.kind} has none: test terms with fit.wald_test, "
+                "or compare predictions on new data"
+            )
+        return self.loglik
 
     def _errors(self, covariance: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(self._parameters), np.nan, np.sqrt(np.maximum(covariance.diagonal(), 0)))
@@ -245,7 +255,7 @@ class RegressionFit(Fit):
         if not set(design.names) <= set(names):
             raise ValueError("its coefficients do not match its formula")
         return {
-            "loglik": number("loglik", values["loglik"]),
+            "loglik": number("loglik", values["loglik"]) if cls._has_likelihood else None,
             "iterations": whole("iterations", values["iterations"], least=0),
             "_names": names,
             "_parameters": arrays["parameters"],

@@ -53,6 +53,7 @@ class CoxFit(RegressionFit):
 
     ties: str
     ridge: float
+    loglik: float
     null_loglik: float
     _init: np.ndarray
     _centre: np.ndarray  # the scores are of x less this

@@ -47,6 +47,7 @@ class SurvregFit(RegressionFit):
     kind: ClassVar[str] = "survreg"
 
     dist: str
+    loglik: float
     null_loglik: float
     _settings: dict[str, Any]
     _fixed_scale: float | None
