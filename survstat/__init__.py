@@ -17,6 +17,8 @@ from survstat.metrics.accuracy import anlp, brier, integrated_brier, log_likelih
 from survstat.metrics.calibration import calibration, d_calibration
 from survstat.metrics.discrimination import auc, concordance
 from survstat.metrics.scorecard import evaluate
+from survstat.models.aftrank.fit import AFTRankFit
+from survstat.models.aftrank.fitter import aftrank
 from survstat.models.anova import anova
 from survstat.models.base import Fit, load
 from survstat.models.cox.fit import CoxFit, basehaz
@@ -44,6 +46,7 @@ from survstat.survsplit import survsplit
 
 __all__ = [
     "MTLRCV",
+    "AFTRankFit",
     "Concordance",
     "ConvergenceWarning",
     "CoxFit",
@@ -65,6 +68,7 @@ __all__ = [
     "SurvregFit",
     "UnsuitedError",
     "__version__",
+    "aftrank",
     "anlp",
     "anova",
     "auc",

@@ -1,0 +1,81 @@
+"""Curves that are one step curve, each on a clock of its own."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.step import StepCurves, Steps
+from survstat.nonparametric.estimate import from_table
+from survstat.nonparametric.risk import risk_table
+
+_ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescaling is not exact
+_LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied
+_GRID = 201
+
+
+def _exp(values: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(values, -_LARGEST, _LARGEST))
+
+
+def residual_curve(
+    residuals: np.ndarray, event: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Kaplan-Meier curve of residuals in log time: where it falls or ends, and its height from there on."""
+    table = risk_table(residuals, event, weights)[0]
+    kept = table.n_event > 0
+    kept[-1] = True
+    return table.times[kept], from_table(table).survival[kept]
+
+
+class AcceleratedCurves(StepCurves):
+    """S(t) = S0(log t - shift), with a shift for each row, which is NaN in a missing row.
+
+    Args:
+        residuals: Where S0 falls or ends, as `residual_curve` gives it.
+        survival: S0 from each of those on.
+        shift: Each row's score on the scale of log time.
+        index: The labels of the rows.
+        last_time: The end of `times`, which is an even grid since no two rows need share a step.
+    """
+
+    _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_scale")
+
+    def __init__(
+        self, residuals: np.ndarray, survival: np.ndarray, shift: np.ndarray, index: pd.Index, last_time: float
+    ) -> None:
+        with np.errstate(divide="ignore"):
+            baseline = Steps(_exp(residuals), 0.0 - np.log(survival), np.array([0, len(residuals)]))
+        missing = np.isnan(shift)
+        super().__init__(baseline, np.where(missing, -1, 0), None, index)
+        self._scale, self._last_time = _exp(np.where(missing, 0, shift)), last_time
+
+    @cached_property
+    def times(self) -> np.ndarray:  # type: ignore[override]
+        return np.linspace(0, self._last_time, _GRID)
+
+    def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
+        nudge = 1 + _ROUNDING if side == "right" else 1 - _ROUNDING
+        with np.errstate(over="ignore"):
+            return super()._cumhaz(times * (nudge / self._scale), side)
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        return super()._time_at(levels) * self._scale
+
+    def _horizon(self) -> np.ndarray:
+        return super()._horizon() * self._scale
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        # Summed from 0, so that a short span loses nothing to a last residual far beyond it.
+        baseline = self._baseline
+        edges, height = np.append(0.0, baseline.times), np.exp(-np.append(0.0, baseline.cumhaz))
+        before = np.append(0.0, (height[:-1] * np.diff(edges)).cumsum())
+
+        def up_to(times: np.ndarray) -> np.ndarray:
+            own = times / self._scale
+            k = baseline.times.searchsorted(own, "right")
+            return before[k] + height[k] * np.where((height[k] == 0) & (own == np.inf), 0, own - edges[k])
+
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.where(start == stop, 0, up_to(stop) - up_to(start)) * self._scale * self._risk

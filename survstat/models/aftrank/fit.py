@@ -1,0 +1,146 @@
+"""A fitted semiparametric accelerated failure time model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, number, whole
+from survstat.curves.accelerated import AcceleratedCurves
+from survstat.errors import InputError
+from survstat.formula import Design
+from survstat.losses.buckley_james import Imputation
+from survstat.models.base import PREDICTIONS, Env, Rows
+from survstat.models.regression import RegressionFit
+from survstat.report import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+METHODS = {"gehan": "Gehan's rank estimator", "buckley-james": "Buckley-James least squares"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AFTRankFit(RegressionFit):
+    """What `aftrank` returns. There is no intercept: the residuals' curve holds the level. `loglik` is None.
+
+    Attributes:
+        method: "gehan" or "buckley-james".
+        cycle: How many Buckley-James iterates were averaged; 1 if they reached a fixed point.
+    """
+
+    kind: ClassVar[str] = "aftrank"
+    _has_likelihood: ClassVar[bool] = False
+
+    method: str
+    cycle: int
+    _centre: float  # the mean linear predictor
+    _residuals: np.ndarray  # the log times at which the curve of a row with that predictor falls or ends
+    _survival: np.ndarray
+    _last_time: float
+
+    @property
+    def ratio_name(self) -> str:
+        return "time ratio"
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients, with time ratios and their intervals. `.coefficients` has them as numbers."""
+        return self._summary(level)
+
+    def __repr__(self) -> str:
+        return self._summary(None).as_text()
+
+    def _summary(self, level: float | None) -> Summary:
+        table = self._coefficients() if level is None else self._coefficients(level)
+        facts, notes = self._facts() | {"Method": METHODS[self.method]}, self._coefficient_notes()
+        if self.cycle > 1:
+            facts["Method"] += f", averaged over {self.cycle} recurring iterates"
+        if not self.converged:
+            facts["Converged"] = "no"
+        if self.df:
+            facts["Wald test"] = str(self.wald_test())
+            if level is not None:
+                facts["Concordance"] = str(self.concordance)
+        if self._names:
+            notes[0] += " Above 1, events come later."
+        else:
+            notes.append("Null model: there are no coefficients.")
+        cells = [self._coefficient_cells(table, level)]
+        return Summary("Semiparametric accelerated failure time model", facts, cells, notes, coefficients=table)
+
+    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
+        """Draw a forest plot of the time ratios, or the curve of a model that has none."""
+        if self._names:
+            return super().plot(ax, level)
+        curve = AcceleratedCurves(self._residuals, self._survival, np.zeros(1), pd.RangeIndex(1), self._last_time)
+        return curve.plot(ax, remove_legend=True)
+
+    def _linear(self, rows: Rows) -> np.ndarray:
+        scores = rows.x @ np.nan_to_num(self._parameters) + (0.0 if rows.offset is None else rows.offset)
+        return np.where(getattr(rows, "complete", True), scores, np.nan)
+
+    def _risk(self, rows: Rows) -> np.ndarray:
+        return self._centre - self._linear(rows)
+
+    def _curves(self, rows: Rows) -> AcceleratedCurves:
+        return AcceleratedCurves(self._residuals, self._survival, -self._risk(rows), rows.index, self._last_time)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "survivalcurve",
+        times: ArrayLike | None = None,
+        *,
+        cause: object = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """As for every fit, and also `type="lp"`: x'b plus any offset, which is higher for a later event."""
+        if (type := choice("type", type, (*PREDICTIONS, "lp"))) != "lp":
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+        if times is not None or cause is not None:
+            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type='lp'")
+        rows = self._rows_of(newdata, env)
+        return pd.Series(self._linear(rows), rows.index, name=type)
+
+    def residuals(self, type: str = "log") -> pd.Series:
+        """Residuals of the rows used.
+
+        Args:
+            type: "log" is log time less the linear predictor, and is censored where the time is. "imputed" replaces
+                the censored ones by their expectations, and centres them all.
+        """
+        type, rows = choice("type", type, ("log", "imputed")), self._rows("residuals")
+        values = np.log(rows.y.time) - self._linear(rows)
+        if type == "imputed":
+            values = Imputation(values + self._centre, rows.y.event, rows.weights).residuals
+            values -= np.average(values, weights=rows.weights)
+        return pd.Series(values, rows.index, name=type)
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        values, arrays = super()._state()
+        values |= {"method": self.method, "cycle": self.cycle, "centre": self._centre, "last_time": self._last_time}
+        return values, arrays | {"residuals": self._residuals, "survival": self._survival}
+
+    @classmethod
+    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
+        fields, residuals, survival = super()._restore(values, arrays, design), arrays["residuals"], arrays["survival"]
+        if fields["_names"] != tuple(design.names) or np.isinf(fields["_parameters"]).any():
+            raise ValueError("its coefficients do not match its formula")
+        if residuals.ndim != 1 or not residuals.size or survival.shape != residuals.shape:
+            raise ValueError("its curve's arrays do not match")
+        falling = (np.diff(survival, prepend=1, append=0) <= 0).all()
+        if not (falling and np.isfinite(residuals).all() and (np.diff(residuals) > 0).all()):
+            raise ValueError("its curve is not a survival curve")
+        return fields | {
+            "method": choice("method", values["method"], list(METHODS)),
+            "cycle": whole("cycle", values["cycle"], least=1),
+            "_centre": number("centre", values["centre"]),
+            "_residuals": residuals,
+            "_survival": survival,
+            "_last_time": number("last_time", values["last_time"], least=1e-100),
+        }

@@ -1,0 +1,185 @@
+"""`aftrank`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat.arguments import choice, flag, whole
+from survstat.curves.accelerated import residual_curve
+from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.formula import ModelFrame, model_frame
+from survstat.models.aftrank import buckley_james, gehan, variance
+from survstat.models.aftrank.fit import METHODS, AFTRankFit
+from survstat.models.aftrank.problem import Problem, Solution
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.regression import sandwich
+from survstat.optimize.features import check_magnitude
+from survstat.report import listing
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MOST_COLUMNS = 500
+
+
+def aftrank(
+    formula: str,
+    data: Any,
+    method: str = "gehan",
+    *,
+    robust: bool | None = None,
+    maxit: int = 2000,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    n_jobs: int | None = None,
+) -> AFTRankFit:
+    """Fit log T = x'b + error to right-censored times, with no distribution assumed for the error.
+
+    Args:
+        formula: As in R: "Surv(time, status) ~ age + sex". It may have `offset()`, in log time, and `cluster()`.
+        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        method: "gehan", the rank estimator, or "buckley-james", least squares with censored times imputed.
+        robust: Whether each row, or each cluster, is one unit in the variance whatever its weight. By default it is
+            with `cluster()`, or with weights that are not whole numbers. Otherwise a weight of 2 counts as two rows.
+        maxit: The most iterations: of Buckley-James, or at each stage of Gehan's minimisation.
+        weights: Case weights, as a column name or an array.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        n_jobs: The most threads; by default one for each core. Results do not depend on it.
+    """
+    call = describe_call(aftrank, locals())
+    method, maxit, team = choice("method", method, list(METHODS)), whole("maxit", maxit, least=1), Team(n_jobs)
+    specials = ("cluster", "offset")
+    frame = model_frame(formula, data, fitter="aftrank", specials=specials, weights=weights, subset=subset, env=env)
+    counts, names, event = Counts.of(frame), frame.design.names, frame.y.event
+    _check(frame, counts)
+    robust, offset = _is_robust(robust, frame), 0.0 if frame.offset is None else frame.offset
+    log_time = np.log(frame.y.time)
+
+    with team:
+        problem = Problem(frame.x, log_time - offset, event, frame.weights)
+        solution, naive = Solution(np.zeros(0), True, 0), np.zeros((len(names), len(names)))
+        covariance, undetermined = naive, np.zeros(len(names), dtype=bool)
+        if estimated := problem.x.shape[1]:
+            if (events := counts.exact if robust else _effective_events(frame, False)) <= estimated + 1:
+                raise InputError(
+                    f"aftrank needs at least {estimated + 2} events for {estimated} coefficients, but has {events:g}"
+                )
+            if method == "gehan":
+                solution = gehan.solve(problem, maxit)
+            else:
+                start = gehan.solve(problem, 2000, rough=not problem.exact)
+                solution = buckley_james.solve(problem, start.z, maxit)
+            naive, covariance = _covariances(frame, problem, solution.z, method, robust, team)
+            undetermined = problem.undetermined()
+        coefficients = problem.coefficients(solution.z)
+        scores = frame.x @ np.nan_to_num(coefficients) + offset
+    centre = float(np.average(scores, weights=frame.weights))
+    residuals, survival = residual_curve(log_time - (scores - centre), event, frame.weights)
+
+    if undetermined.any():
+        columns = listing([names[j] for j in np.flatnonzero(undetermined).tolist()])
+        warn(
+            f"aftrank: the events do not determine {columns}, which censored rows only bound, so the estimate, "
+            "standard error and Wald test mean nothing. This happens when a group has no events",
+            ConvergenceWarning,
+        )
+    elif not solution.converged:
+        warn(f"aftrank did not converge in {solution.iterations} iterations: raise maxit", ConvergenceWarning)
+    return AFTRankFit(
+        call=call,
+        counts=counts,
+        converged=solution.converged and not undetermined.any(),
+        design=frame.design,
+        method=method,
+        cycle=solution.cycle,
+        loglik=None,
+        iterations=solution.iterations,
+        _training=Training.of(frame),
+        _names=tuple(names),
+        _parameters=coefficients,
+        _covariance=covariance,
+        _naive_covariance=naive if robust else None,
+        _centre=centre,
+        _residuals=residuals,
+        _survival=survival,
+        _last_time=float(frame.y.time.max()),
+    )
+
+
+def _effective_events(frame: ModelFrame, robust: bool) -> float:
+    weights = np.ones(np.count_nonzero(frame.y.event)) if frame.weights is None else frame.weights[frame.y.event]
+    return float(1 / ((weights / weights.sum()) ** 2).sum() if robust else weights.sum())
+
+
+def _covariances(
+    frame: ModelFrame, problem: Problem, z: np.ndarray, method: str, robust: bool, team: Team
+) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance if weights count independent rows, and the one that the fit reports."""
+    events, weights = _effective_events(frame, robust), frame.weights
+    size = min(events, int(problem.event.sum()))  # repeats of a row add no jumps to measure a slope over
+    coarse = variance.grain(np.log(frame.y.time), frame.y.event, weights) / problem.spread
+    if method == "gehan":
+        slope, influence = variance.gehan_parts(problem, z, size, coarse)
+    else:
+        slope, influence = variance.buckley_james_parts(problem, z, size, coarse, team)
+    # Residuals are smaller than errors, as in least squares, and it is the events that show them.
+    events = int(frame.y.event.sum()) if robust else events
+    back = problem.back @ variance.bread(slope) * np.sqrt(events / (events - len(z) - 1))
+    total, identity = len(frame.y) if weights is None else weights.sum(), np.eye(len(z))
+    influence /= np.sqrt(problem.shares)[:, None]
+    naive = back @ sandwich(identity, influence.T, None) @ back.T / total
+    if not robust:
+        return naive, naive
+    own = (1.0 if weights is None else weights) / total / np.sqrt(problem.shares)[problem.place]
+    cluster = frame.cluster
+    middle = sandwich(identity, influence[problem.place].T * own, None if cluster is None else cluster.codes)
+    groups = np.inf if cluster is None else len(cluster.levels)
+    return naive, back @ middle @ back.T / (1 - 1 / groups)
+
+
+def _check(frame: ModelFrame, counts: Counts) -> None:
+    y = frame.y
+    if y.cause is not None:
+        raise InputError(
+            f"aftrank does not support competing risks, but the status, {y.status_name}, is categorical: "
+            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
+        )
+    for count, kind in (
+        (counts.interval, "interval-censored rows"),
+        (counts.left, "left-censored rows"),
+        (counts.delayed, "delayed entry or (start, stop] rows"),
+    ):
+        if count:
+            raise InputError(f"aftrank does not support {kind}; survreg does")
+    if not counts.exact:
+        raise InputError(f"aftrank needs events, but by {y.status_name} every row used is censored")
+    if y.time.min() <= 0:
+        row = int(np.argmax(y.time <= 0))
+        cure = "Give such a row half the unit of time, or drop it if it is censored"
+        raise InputError(
+            f"{y.time_name} is {y.time[row]:g} in row {frame.rows[row]}, but aftrank models log time, so times must "
+            f"be above 0. {cure if y.time[row] == 0 else 'Measure them from the start of follow-up'}"
+        )
+    if y.time.max() > 1e100 or y.time.min() < 1e-100:
+        raise InputError(f"{y.time_name} goes beyond 1e-100 to 1e100: change its unit")
+    if frame.offset is not None and np.abs(frame.offset).max() > 1e6:
+        raise InputError("offset() is on the scale of log time, but has values beyond 1e6")
+    if frame.x.shape[1] > MOST_COLUMNS:
+        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above aftrank's limit of {MOST_COLUMNS:,}")
+    check_magnitude(frame.x, frame.design.names)
+
+
+def _is_robust(robust: bool | None, frame: ModelFrame) -> bool:
+    if frame.cluster is None:
+        fractional = frame.weights is not None and bool((frame.weights % 1).any())
+        return fractional if robust is None else flag("robust", robust)
+    if robust is not None and not flag("robust", robust):
+        raise InputError("robust=False would ignore cluster(): remove one of them")
+    if len(frame.cluster.levels) < 2:
+        raise InputError("cluster() has only one group, but a robust variance needs several")
+    return True
