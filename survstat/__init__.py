@@ -21,6 +21,10 @@ from survstat.models.aftrank.fit import AFTRankFit
 from survstat.models.aftrank.fitter import aftrank
 from survstat.models.anova import anova
 from survstat.models.base import Fit, load
+from survstat.models.competing.cause_specific import CauseSpecificFit
+from survstat.models.competing.fine_gray import FineGrayFit, crr
+from survstat.models.competing.gray import GrayTest
+from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.cox.fit import CoxFit, basehaz
 from survstat.models.cox.fitter import coxph
 from survstat.models.cox.zph import CoxZph, cox_zph
@@ -47,13 +51,17 @@ from survstat.survsplit import survsplit
 __all__ = [
     "MTLRCV",
     "AFTRankFit",
+    "AalenJohansenFit",
+    "CauseSpecificFit",
     "Concordance",
     "ConvergenceWarning",
     "CoxFit",
     "CoxZph",
     "DataWarning",
+    "FineGrayFit",
     "Fit",
     "FormulaError",
+    "GrayTest",
     "GridWarning",
     "InputError",
     "IntervalCoxFit",
@@ -82,6 +90,7 @@ __all__ = [
     "coxph",
     "create_folds",
     "cross_validate",
+    "crr",
     "d_calibration",
     "datasets",
     "evaluate",

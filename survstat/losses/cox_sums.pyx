@@ -63,14 +63,6 @@ cdef class RiskSums:
         shares: For each slot, if there are such events; 1 marks the first slot of a time.
     """
 
-    cdef const int[::1] first, last, tied_rows, tied_slots
-    cdef const Py_ssize_t[::1] starts
-    cdef const double[::1] shares
-    cdef const unsigned char[::1] level
-    cdef readonly Py_ssize_t n_rows, n_slots
-    cdef Py_ssize_t blocks, levels, room
-    cdef bint delayed
-
     def __init__(self, first, last, starts, tied_rows, tied_slots, shares):
         self.first, self.last, self.starts, self.delayed = first, last, starts, first is not None
         self.tied_rows, self.tied_slots, self.shares = tied_rows, tied_slots, shares

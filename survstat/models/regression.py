@@ -213,11 +213,15 @@ class RegressionFit(Fit):
         solution, _, rank, _ = np.linalg.lstsq(spread / root / root[:, None], gap / root, rcond=1e-12)
         return ChiSquare(float(gap / root @ solution), int(rank))
 
+    def _parameters_of(self, column: str) -> list[str]:
+        """The names of a column's coefficients."""
+        return [column]
+
     def _constraints(self, hypothesis: Any, value: Any, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         position = {name: j for j, name in enumerate(self._names)}
         members: dict[str, list[int]] = {}
         for name, term in zip(self.design.names, np.array(self.design.terms)[self.design.assign], strict=True):
-            members.setdefault(str(term), []).append(position[name])
+            members.setdefault(str(term), []).extend(position[own] for own in self._parameters_of(name))
         members = {name: [j] for name, j in position.items()} | members
         if hypothesis is None:
             hypothesis = self.design.terms

@@ -11,8 +11,10 @@ import pandas as pd
 from survstat.arguments import number
 from survstat.errors import InputError
 from survstat.models.base import Counts, Env, describe_call
+from survstat.models.competing.gray import GrayTest
 from survstat.models.regression import ChiSquare
 from survstat.models.survfit.groups import grouped_frame, has_fractions
+from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import LogRank, logrank
 from survstat.report import Summary, format_column, shorten
 
@@ -100,8 +102,8 @@ class SurvDiff:
 
 def survdiff(
     formula: str, data: Any, *, weights: Any = None, subset: Any = None, env: Env = None, rho: float = 0
-) -> SurvDiff:
-    """Test whether groups share one survival curve.
+) -> SurvDiff | GrayTest:
+    """Test whether groups share one survival curve, or with a categorical status, each cause's incidence (Gray's test).
 
     Args:
         formula: Such as "Surv(time, status) ~ arm + strata(centre)". The variables outside `strata()` are crossed
@@ -134,6 +136,12 @@ def survdiff(
             f"the formula makes {len(groups.levels):,} groups, and survdiff's limit is {MAX_GROUPS:,}; "
             "if a variable is continuous, use cut() or coxph"
         )
-    sums = logrank(frame.y, groups.codes, strata.codes if strata else None, w, rho)
     n_strata, sizes = len(strata.levels) if strata else 1, np.bincount(groups.codes, w)
+    y, codes = frame.y, strata.codes if strata else None
+    if y.cause is not None:
+        if y.entry is not None and y.entry.max() >= y.lower.min():
+            raise InputError("survdiff does not support delayed entry or start-stop rows with competing risks")
+        tests = dict(zip(y.causes, gray(y, groups.codes, codes, w, rho), strict=True))
+        return GrayTest(describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, tests)
+    sums = logrank(y, groups.codes, codes, w, rho)
     return SurvDiff(describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, sums)

@@ -69,7 +69,7 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
     np.negative(variance, out=variance)
     np.fill_diagonal(variance, 0)
     np.fill_diagonal(variance, -variance.sum(axis=1))  # each row sums to zero
-    return LogRank(observed, expected, variance, *_quadratic_form(observed - expected, variance, noise))
+    return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, noise))
 
 
 def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
@@ -88,7 +88,7 @@ def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
     return _sums(*risk_table(time[kept], event[kept], weights[kept], rounded=False), group[kept], weights[kept], rho)
 
 
-def _quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]:
+def quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]:
     """The statistic and the rank. Groups that are never at risk together, or never at an event, lower the rank."""
     kept = np.flatnonzero(variance.diagonal() > noise)
     if len(kept) < 2:

@@ -165,7 +165,6 @@ def test_a_damaged_baseline_is_refused(tmp_path, veteran, name):
     ("call", "message"),
     [
         (lambda d: ss.coxph("Surv(time, time + 1, type='interval2') ~ age", d, ties="exact"), "interval-censored"),
-        (lambda d: ss.coxph("Surv(time, factor(status)) ~ age", d), "competing"),
         (lambda d: ss.coxph(F, d.assign(status=0)), "needs events"),
         (lambda d: ss.coxph(F, d.assign(age=d.age * 1e200)), "age"),
         (lambda d: ss.coxph(F, d, ties="exact", weights="trt"), "weights"),

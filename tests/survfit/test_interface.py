@@ -44,7 +44,6 @@ def test_another_fit_gives_its_curves(lung):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda d: ss.survfit("Surv(time, factor(status)) ~ 1", d), "competing risks"),
         (lambda d: ss.survfit(F + " + offset(age)", d), "offset"),
         (lambda d: ss.survfit("~ sex", d), "left side"),
         (lambda d: ss.survfit(F, d, conf_int=95), "conf_int"),

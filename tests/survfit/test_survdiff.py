@@ -57,7 +57,6 @@ def test_no_events_give_no_test():
         ("Surv(time, status) ~ sex + cluster(inst)", {}, r"cluster\(inst\)"),
         ("Surv(time, status) ~ sex + offset(age)", {}, r"offset\(age\)"),
         ("Surv(time, status, type='left') ~ sex", {}, "left- or interval"),
-        ("Surv(time, factor(status)) ~ sex", {}, "competing risks"),
         ("Surv(time, status) ~ sex", {"weights": np.full(228, 0.5)}, "weights"),
         ("Surv(time, status) ~ sex", {"rho": "one"}, "rho"),
         ("Surv(time, status) ~ sex", {"rho": -1000}, "rho"),

@@ -50,6 +50,7 @@ class CoxFit(RegressionFit):
     """
 
     kind: ClassVar[str] = "coxph"
+    _problem_type: ClassVar[type[CoxProblem]] = CoxProblem
 
     ties: str
     ridge: float
@@ -126,7 +127,7 @@ class CoxFit(RegressionFit):
         rows = self._rows(wanted)
         loss = self._loss_for("exact") if exact and self.ties == "exact" else self._loss
         with team_for(rows.x, self._n_jobs) as team:
-            yield CoxProblem(loss, rows.x[:, :columns], rows.offset, team, self._centre[:columns])
+            yield self._problem_type(loss, rows.x[:, :columns], rows.offset, team, self._centre[:columns])
 
     @cached_property
     def _score_tests(self) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,16 @@ from survstat.errors import InputError, warn
 from survstat.formula import ModelFrame, model_frame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.base import Counts, Training, describe_call
+from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.problem import CoxProblem, team_for
+from survstat.models.cox.problem import team_for
 from survstat.models.regression import report_trouble, sandwich
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import listing
 
 MOST_COLUMNS = 5000
+Model = TypeVar("Model", bound=CoxFit)
 
 
 def coxph(
@@ -28,15 +31,15 @@ def coxph(
     *,
     weights: Any = None,
     subset: Any = None,
-    ties: str = "efron",
+    ties: str | None = None,
     robust: bool | None = None,
     init: Any = None,
     ridge: float = 0.0,
     maxit: int = 500,
     env: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
-) -> CoxFit | IntervalCoxFit:
-    """Fit Cox's proportional hazards model.
+) -> CoxFit | IntervalCoxFit | CauseSpecificFit:
+    """Fit Cox's proportional hazards model, or with a categorical status, one for the hazard of each cause.
 
     With left- or interval-censored rows there is no partial likelihood, so the full one is maximised.
 
@@ -45,9 +48,10 @@ def coxph(
         data: A pandas or polars frame, or a dict of columns.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
-        ties: "efron", "breslow", or "exact" for the conditional likelihood of discrete time.
-        robust: Whether to use the sandwich variance. By default it is used with `cluster()`, or with weights that
-            are not whole numbers.
+        ties: "efron", "breslow", or "exact" for the conditional likelihood of discrete time. As in R, the default
+            is "efron", but "breslow" with competing risks.
+        robust: Whether to use the sandwich variance. By default it is used with `cluster()`, with weights that
+            are not whole numbers, and with competing risks.
         init: The coefficients to start from, and to test against; by default zeros.
         ridge: Subtracts ridge / 2 * sum((coefficient * its column's standard deviation)^2) from the log-likelihood,
             as R's `ridge(..., theta=ridge)` around all the columns does.
@@ -56,20 +60,44 @@ def coxph(
         n_jobs: The most threads; by default one for each core.
     """
     call = describe_call(coxph, locals())
-    ties, ridge, maxit = choice("ties", ties, TIES), number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
+    ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
     frame = model_frame(formula, data, fitter="coxph", specials=specials, weights=weights, subset=subset, env=env)
     counts, names = Counts.of(frame), frame.design.names
-    _check(frame, counts, ties)
+    ties = choice("ties", ("breslow" if frame.y.causes else "efron") if ties is None else ties, TIES)
+    check(frame, counts, ties)
     robust = _is_robust(robust, frame, ties)
     training = Training.of(frame if robust or frame.cluster is None else replace(frame, cluster=None))
-    start = _start(init, names)
     if counts.left or counts.interval:
-        return estimate(IntervalCoxFit, frame, call, robust, start, ridge, maxit)
+        return estimate(IntervalCoxFit, frame, call, robust, _start(init, names), ridge, maxit)
+    fit_one = partial(fit_frame, call=call, ties=ties, ridge=ridge, maxit=maxit, n_jobs=n_jobs, model=CoxFit)
+    if frame.y.cause is not None:
+        start = _start(init, coefficient_names(names, observed_causes(frame)))
+        return fit_causes(frame, training, robust, start, fit_one)
+    return fit_one(frame, training, robust=robust, start=_start(init, names), label="coxph")
 
+
+def fit_frame(
+    frame: ModelFrame,
+    training: Training,
+    *,
+    robust: bool,
+    start: np.ndarray,
+    label: str,
+    call: str,
+    ties: str,
+    ridge: float,
+    maxit: int,
+    n_jobs: int | None,
+    model: type[Model],
+    loss: CoxLoss | None = None,
+    **fields: Any,
+) -> Model:
+    """Fit a checked frame. `label` names the fit in warnings. A subclass has its own `loss` and `fields`."""
+    names = frame.design.names
     with team_for(frame.x, n_jobs) as team, np.errstate(over="ignore", invalid="ignore"):
-        loss = CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
-        problem = CoxProblem(loss, frame.x, frame.offset, team)
+        loss = loss or CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
+        problem = model._problem_type(loss, frame.x, frame.offset, team)
         if not (sized := problem.variances < 1e200).all():
             raise InputError(f"{names[sized.argmin()]} is too large to be squared: rescale it")
         initial = problem.at(start).value
@@ -81,10 +109,10 @@ def coxph(
             scores = problem.score_totals(beta, None if frame.cluster is None else frame.cluster.codes)
             covariance = sandwich(covariance, scores, None)
 
-    fit = CoxFit(
+    fit = model(
         call=call,
-        counts=counts,
-        converged=report_trouble("coxph", optimum, names) if maxit else optimum.converged,
+        counts=Counts.of(frame),
+        converged=report_trouble(label, optimum, names) if maxit else optimum.converged,
         design=frame.design,
         ties=ties,
         ridge=ridge,
@@ -100,19 +128,15 @@ def coxph(
         _centre=problem.centre,
         _df=df,
         _n_jobs=n_jobs,
+        **fields,
     )
     if ties != "exact":
         vars(fit)["_loss"] = loss
     return fit
 
 
-def _check(frame: ModelFrame, counts: Counts, ties: str) -> None:
+def check(frame: ModelFrame, counts: Counts, ties: str, fitter: str = "coxph") -> None:
     y = frame.y
-    if y.cause is not None:
-        raise InputError(
-            f"coxph does not support competing risks, but the status, {y.status_name}, is categorical. "
-            f"For the hazard of one cause, make the status {y.status_name} == {y.causes[0]!r}"
-        )
     if (counts.left or counts.interval) and ties != "efron":
         raise InputError(f"ties={ties!r} has no meaning with left- or interval-censored rows: leave it out")
     if counts.right == counts.used:
@@ -120,12 +144,13 @@ def _check(frame: ModelFrame, counts: Counts, ties: str) -> None:
     if ties == "exact" and frame.weights is not None and (frame.weights != 1).any():
         raise InputError("ties='exact' does not support weights")
     if frame.x.shape[1] > MOST_COLUMNS:
-        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above coxph's limit of {MOST_COLUMNS:,}")
+        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above {fitter}'s limit of {MOST_COLUMNS:,}")
 
 
 def _is_robust(robust: bool | None, frame: ModelFrame, ties: str) -> bool:
     if robust is None:
         robust = frame.cluster is not None or (frame.weights is not None and bool((frame.weights % 1).any()))
+        robust = robust or (frame.y.cause is not None and ties != "exact")
     elif not flag("robust", robust) and frame.cluster is not None:
         warn("cluster() has no effect with robust=False")
     if robust and ties == "exact":

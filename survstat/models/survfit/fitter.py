@@ -15,8 +15,10 @@ from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import Factor, ModelFrame
 from survstat.formula.frame import read_column
 from survstat.models.base import Counts, Env, Fit, Training, describe_call
+from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.groups import grouped_frame, has_fractions
+from survstat.nonparametric.aalen_johansen import aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
 from survstat.response import Surv
@@ -44,6 +46,8 @@ def survfit(  # type: ignore[misc]
     newdata: Any = None,
 ) -> SurvFit | SurvivalCurves:
     """Estimate a survival curve for each group: by Kaplan-Meier, or by Turnbull under left or interval censoring.
+
+    With a categorical status, the result has Aalen and Johansen's cumulative incidence of each cause.
 
     Args:
         formula: Such as "Surv(time, status) ~ sex". The variables on the right are crossed to make the groups.
@@ -88,7 +92,9 @@ def survfit(  # type: ignore[misc]
     if cluster is not None and frame.cluster is not None:
         raise InputError("give cluster= or cluster() in the formula, not both")
     clusters = frame.cluster or _identifiers("cluster", cluster, data, frame)
-    robust = _is_robust(robust, frame, subject, clusters)
+    if competing := frame.y.cause is not None:
+        _check_causes(frame, subject, robust, stype, ctype)
+    robust = competing or _is_robust(robust, frame, subject, clusters)
     training = replace(Training.of(frame), cluster=(clusters or subject) if robust else None)
     units = training.cluster.codes if training.cluster else None
     y, w, group = frame.y, frame.weights, frame.strata.codes if frame.strata else None
@@ -102,11 +108,15 @@ def survfit(  # type: ignore[misc]
         if subject is not None and y.entry is not None:
             y, rows = _join_rows(frame, subject, units)
             w, group, units = (None if values is None else values[rows] for values in (w, group, units))
-        estimate = kaplan_meier(y, w, group, stype=stype, ctype=ctype, robust=robust, cluster=units)
+        if competing:
+            estimate = aalen_johansen(y, w, group, units)
+        else:
+            estimate = kaplan_meier(y, w, group, stype=stype, ctype=ctype, robust=robust, cluster=units)
     converged = not isinstance(estimate, IntervalEstimate) or estimate.converged
     if not converged:
         warn("survfit: Turnbull's estimate stopped short of the maximum likelihood", ConvergenceWarning)
-    return SurvFit(
+    model: type[SurvFit] = AalenJohansenFit if competing else SurvFit
+    return model(
         call=describe_call(survfit, given),
         counts=counts,
         converged=converged,
@@ -171,6 +181,20 @@ def _is_robust(robust: Any, frame: ModelFrame, subject: Factor | None, cluster: 
     if cluster is not None or has_fractions(frame.weights):
         return True
     return subject is not None and bool(np.bincount(subject.codes[frame.y.event], minlength=1).max() > 1)
+
+
+def _check_causes(frame: ModelFrame, subject: Factor | None, robust: Any, stype: int, ctype: int) -> None:
+    """Refuse what Aalen-Johansen cannot honour. Its variance is always robust."""
+    plain = robust is not None and not flag("robust", robust)
+    for name, asked in (("stype=2", stype == 2), ("ctype=2", ctype == 2), ("robust=False", plain)):
+        if asked:
+            raise InputError(f"survfit does not support {name} with competing risks")
+    if subject is not None and frame.y.entry is not None:
+        latest = np.full(len(subject.levels), -np.inf)
+        np.maximum.at(latest, subject.codes, frame.y.lower)
+        if (early := frame.y.event & (frame.y.lower < latest[subject.codes])).any():
+            name = subject.levels[subject.codes[early.argmax()]]
+            raise InputError(f"id {name} has rows after an event, and survfit does not support multi-state models")
 
 
 def _count_subjects(subject: Factor, group: np.ndarray | None) -> np.ndarray:

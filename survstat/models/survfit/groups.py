@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.errors import FormulaError, InputError
+from survstat.errors import FormulaError
 from survstat.formula import ModelFrame, model_frame
 from survstat.formula.syntax import Node, parse
 from survstat.formula.table import Table
@@ -66,10 +66,4 @@ def grouped_frame(
     text = f"{left.text if left else ''} ~ {' + '.join(right) or 1}"
     specials = ("strata", "cluster")
     frame = model_frame(text, data, fitter=fitter, specials=specials, weights=weights, subset=subset, env=env)
-    if frame.y.cause is not None:
-        name = frame.y.status_name
-        raise InputError(
-            f"{fitter} does not support competing risks, which the categorical status {name} means; "
-            f"for a single cause write {name} == {frame.y.causes[0]!r}"
-        )
     return Grouped(frame, tuple(node.text for node in nodes))

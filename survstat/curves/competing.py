@@ -1,0 +1,115 @@
+"""The curves of a model with proportional hazards for each cause."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.competing_walk import Walk
+from survstat.curves.step import _LEVEL_ROUNDING, StepCurves, Steps
+from survstat.errors import InputError
+
+MOST_MOMENTS = 200_000_000  # steps x causes x causes
+
+
+class CauseHazards:
+    """The cumulative hazard of each cause, on the same steps. A group has a *point* before them, and one for each."""
+
+    def __init__(self, baselines: Sequence[Steps]) -> None:
+        self.steps = steps = baselines[0]
+        firsts = steps.starts[:-1]
+        self.hazard = np.insert(np.column_stack([baseline.cumhaz for baseline in baselines]), firsts, 0, axis=0)
+        self.times = np.insert(steps.times, firsts, np.minimum(steps.times[firsts], 0))
+        self.starts = steps.starts + np.arange(len(steps.starts))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "walk"}
+
+    @cached_property
+    def walk(self) -> Walk:
+        if self.hazard.size * self.hazard.shape[1] > MOST_MOMENTS:
+            raise InputError(f"incidences need times x causes x causes to be under {MOST_MOMENTS:,}: round the times")
+        return Walk(self.hazard, self.times, self.starts)
+
+    def points(self, groups: np.ndarray, times: np.ndarray, side: str = "right") -> np.ndarray:
+        """Times x rows: the point in force."""
+        if times.shape[1] == 1 and len(groups) > len(self.starts):
+            return self.points(np.arange(len(self.starts) - 1), times, side)[:, groups]
+        return self.steps.search(self.steps.times, groups, times, side) + groups
+
+
+class CauseSpecificCurves(StepCurves):
+    """S = exp(-sum of risk * cumulative hazard). Each fall of S is shared out in proportion to the causes' hazards.
+
+    `risks` is rows x hazards, and `columns` has each cause's position in it, or None for one that never happens.
+    """
+
+    _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_risks")
+
+    def __init__(
+        self,
+        hazards: CauseHazards,
+        columns: dict[str, int | None],
+        group: np.ndarray,
+        risks: np.ndarray,
+        index: pd.Index,
+    ) -> None:
+        known = (group >= 0) & ~np.isnan(risks).any(axis=1)
+        super().__init__(hazards.steps, np.where(known, group, -1), None, index)
+        self.causes, self._columns = tuple(columns), list(columns.values())
+        self._hazards, self._risks = hazards, np.where(known[:, None], risks, 0.0)
+
+    def _hazard_at(self, points: np.ndarray) -> np.ndarray:
+        total = np.zeros(points.shape)
+        with np.errstate(over="ignore"):
+            for hazard, risk in zip(self._hazards.hazard.T, self._risks.T, strict=True):
+                total += hazard[points] * risk
+        return total
+
+    def _blank(self, values: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values *= self._risk
+        return np.where(np.isnan(times), np.nan, values) if np.isnan(times).any() else values
+
+    def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
+        return self._blank(self._hazard_at(self._hazards.points(self._group, times, side)), times)
+
+    def _walk(self, points: np.ndarray, k: int) -> np.ndarray:
+        starts, group = self._hazards.starts, self._group
+        return self._hazards.walk.totals(
+            np.ascontiguousarray(self._risks), starts[group], starts[group + 1] - 1, points, k
+        )
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        column, order = self._columns[k], times[:, 0].argsort() if len(self) else slice(None)
+        values = np.zeros((len(times), len(self)))
+        if column is not None:
+            values[order] = self._walk(self._hazards.points(self._group, times[order]), column)
+        return self._blank(np.minimum(values, 1, out=values), times)
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        times = np.vstack([np.broadcast_to(end, (1, len(self))) for end in (start, stop)])
+        points = self._hazards.points(self._group, times)
+        heights = np.exp(-self._hazard_at(points))
+        areas = self._walk(points, self._risks.shape[1])
+        areas += heights * np.where(heights > 0, times - self._hazards.times[points], 0)
+        return np.diff(areas, axis=0) * np.where(np.isnan(times).any(axis=0), np.nan, self._risk)
+
+    def _first_point(self, targets: np.ndarray) -> np.ndarray:
+        """By bisection, the first step whose cumulative hazard reaches each target, or else the end of the group."""
+        starts = self._hazards.starts
+        low, high = (np.broadcast_to(ends, targets.shape) for ends in (starts[self._group], starts[self._group + 1]))
+        for _ in range(int(np.diff(starts).max()).bit_length()):
+            middle = (low + high) // 2
+            reached = (self._hazard_at(middle) >= targets) & (middle > low)
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return high
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        times, starts = self._hazards.times, self._hazards.starts
+        with np.errstate(divide="ignore", invalid="ignore"):
+            targets = -np.log(levels) * self._risk
+        reached, ends = self._first_point(targets * (1 - _LEVEL_ROUNDING)), starts[self._group + 1]
+        found = np.where(reached < ends, times[np.minimum(reached, ends - 1)], np.inf)
+        return np.where(np.isnan(targets), np.nan, np.where(levels < 1, found, times[starts[self._group]]))

@@ -1,0 +1,1 @@
+"""Competing risks: the fits that a categorical status leads to."""

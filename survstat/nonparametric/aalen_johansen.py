@@ -1,0 +1,117 @@
+"""Aalen and Johansen's cumulative incidences, with the infinitesimal jackknife's variance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice
+from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
+from survstat.curves.base import cause_position
+from survstat.errors import InputError
+from survstat.nonparametric.aalen_johansen_sweep import Sweep
+from survstat.nonparametric.estimate import Estimate, EstimatedCurves, from_table
+from survstat.nonparametric.risk import risk_table
+from survstat.nonparametric.sweeps import running_sum
+from survstat.ordering import order_of
+from survstat.response import Surv
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MOST_CELLS = 50_000_000  # rows x states
+
+
+@dataclass(frozen=True, eq=False)
+class StateEstimate(Estimate):
+    """The curves of any event, and of each state. State 0 is to have had no event, and state k to have had cause k."""
+
+    causes: tuple[str, ...]
+    events: np.ndarray  # causes x steps
+    pstate: np.ndarray  # states x steps
+    errors: np.ndarray  # 3 x states x steps: the variance of `pstate`, that of the area under it, and their covariance
+
+    def curves(self, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log") -> StateCurves:
+        return StateCurves(self, group, pd.RangeIndex(len(group)) if index is None else index, conf_type)
+
+    def time_in_states(self, origin: float, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean time in each state from `origin` up to each group's `tau`, and its variance: states x groups."""
+        table, groups = self.table, np.arange(self.table.n_groups)
+        ends = np.minimum(table.times, tau[table.groups])
+        following = np.roll(ends, -1)
+        following[table.starts[1:] - 1] = tau
+        means = np.add.reduceat(self.pstate * (following - ends), table.starts[:-1], axis=1)
+        means[0] += ends[table.starts[:-1]] - origin
+        step = self.steps.search(table.times, groups, tau, "right") - 1
+        (now, area, both), rest = self.errors[..., step], tau - table.times[step]
+        return means, np.where(step < table.starts[:-1], 0, np.maximum(area + rest * (2 * both + rest * now), 0))
+
+
+class StateCurves(EstimatedCurves):
+    """Curves whose incidences have standard errors too."""
+
+    def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
+        super().__init__(estimate, group, index, conf_type)
+        self.causes, self._pstate, self._state_variance = estimate.causes, estimate.pstate, estimate.errors[0]
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        values = self._baseline.at(self._pstate[k + 1], self._group, times) * self._risk
+        return np.where(np.isnan(times), np.nan, values)
+
+    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
+        """The standard error of a cause's incidence, as rows x times."""
+        variance = self._state_variance[cause_position(cause, self.causes) + 1]
+        return (np.sqrt(self._baseline.at(variance, self._group, self._shared("times", times))) * self._risk).T
+
+    def incidence_bands(
+        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `bands`, for a cause's incidence."""
+        errors, scale = (
+            self.incidence_std_err(times, cause),
+            choice("conf_type", conf_type or self._conf_type, CONF_TYPES),
+        )
+        values = self.incidence(times, cause)
+        return limits(values, relative(errors, values), normal_quantile("level", level), scale)
+
+
+def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The standard errors of the logarithms. No change of the weights lifts a probability from 0."""
+    return errors / np.where(values > 0, values, np.inf)
+
+
+def aalen_johansen(
+    y: Surv, weights: np.ndarray | None = None, group: np.ndarray | None = None, cluster: np.ndarray | None = None
+) -> StateEstimate:
+    """The curves of rows with a categorical status, none missing. Every code of `group` from 0 must occur."""
+    assert y.cause is not None
+    n, n_causes = len(y), len(y.causes)
+    if n * (n_causes + 1) > MOST_CELLS:
+        raise InputError(
+            f"{n:,} rows with the {n_causes:,} causes of {y.status_name} pass the limit of {MOST_CELLS:,} rows x states"
+        )
+    table, (first, last, _) = risk_table(y.lower, y.event, weights, group, y.entry)
+    overall, size = from_table(table), len(table.times)
+    order = order_of(last.astype(float))[0]
+    last, cause, w = last[order], y.cause[order], np.ones(n) if weights is None else weights[order]
+    events = np.bincount(cause * np.intp(size) + last, w, (n_causes + 1) * size).reshape(-1, size)[1:]
+    before = table.before(overall.survival, 1)
+    pstate = np.array([overall.survival, *(running_sum(before * d / table.n_risk, table.starts) for d in events)])
+    np.minimum(pstate, 1, out=pstate)
+
+    rows = np.arange(n)
+    first, entering = (table.starts[table.groups[last]], rows) if first is None else (first[order], None)
+    entering = order_of(first.astype(float))[0] if entering is None else entering
+    sweep = Sweep(first, last, entering, rows if cluster is None else cluster[order].astype(np.intp), w, table, before)
+    errors, ended = np.empty((3, n_causes + 1, size)), (cause > 0).view(np.int8)
+    errors[:, 0] = sweep.errors(pstate[0], -table.n_event, ended)
+    for k in range(1, n_causes + 1):
+        errors[:, k] = sweep.errors(pstate[k], events[k - 1], 2 * ended + (cause == k))
+    errors[::2, (pstate == 0) | (pstate == 1)] = 0  # what is there is rounding
+    variance = relative(errors[0, 0], pstate[0] ** 2)
+    return StateEstimate(
+        table, pstate[0], variance, overall.cumhaz, overall.cumhaz_variance, y.causes, events, pstate, errors
+    )

@@ -1,0 +1,88 @@
+"""The infinitesimal jackknife of one state's probability, and of the area under it, at every step in one pass.
+
+Let C be the probability less its last value, which keeps the terms small where few are at risk. A unit's influence on
+it is p - C a + e D: p and a are what the unit's entries and exits have left, e is its weight at risk, and D is the same
+for all. Its influence on the area is c plus the integral of that. (c, p, a, e) changes only at the unit's own entries
+and exits, so the sums over units of their products are kept up to date, and each variance is a quadratic form in them.
+"""
+
+import numpy as np
+
+from libc.string cimport memset
+
+
+cdef inline void move(double* state, double* sums, double c, double p, double a, double e) noexcept nogil:
+    cdef double[4] change = [c, p, a, e]
+    cdef Py_ssize_t i, j
+    for i in range(4):
+        for j in range(i + 1):
+            sums[4 * i + j] += change[i] * (state[j] + change[j]) + state[i] * change[j]
+    for i in range(4):
+        state[i] += change[i]
+
+
+cdef inline double form(const double* sums, const double* u, const double* v) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i, j
+    for i in range(4):
+        total += sums[5 * i] * u[i] * v[i]
+        for j in range(i):
+            total += sums[4 * i + j] * (u[i] * v[j] + u[j] * v[i])
+    return total
+
+
+cdef class Sweep:
+    """Rows in order of their `last` step. `entering` lists them in order of their `first`. Units are codes from 0."""
+
+    cdef const Py_ssize_t[::1] first, last, entering, unit, starts
+    cdef const double[::1] weights, times, at_risk, events, before
+    cdef Py_ssize_t n_units
+
+    def __init__(self, first, last, entering, unit, weights, table, before):
+        self.first, self.last, self.entering, self.unit, self.weights = first, last, entering, unit, weights
+        self.times, self.starts, self.at_risk, self.events = table.times, table.starts, table.n_risk, table.n_event
+        self.before, self.n_units = before, unit.max() + 1
+
+    def errors(self, const double[::1] curve, const double[::1] arrivals, const signed char[::1] sign):
+        """The variance of a state's `curve`, that of its area, and their covariance, as 3 x steps.
+
+        `arrivals` is the net weight that moves into the state at each step. `sign` is 0 for a censored row, and
+        for an event 2, plus 1 if it enters the state or less 1 if it leaves it.
+        """
+        cdef double[:, ::1] out = np.empty((3, curve.shape[0])), state = np.zeros((self.n_units, 4))
+        cdef double[16] sums
+        cdef double[4] now, area
+        cdef double drift_p, drift_a, level, direct, inverse, w, p, a
+        cdef Py_ssize_t g, k, i, j, begun, entered = 0, left = 0, n = self.last.shape[0]
+        with nogil:
+            for g in range(self.starts.shape[0] - 1):
+                memset(sums, 0, sizeof(sums))
+                now[:], area[:] = [0, 1, 0, 0], [1, 0, 0, 0]
+                drift_p, drift_a, begun = 0, 0, left
+                for k in range(self.starts[g], self.starts[g + 1]):
+                    if k > self.starts[g]:
+                        for j in range(1, 4):
+                            area[j] += now[j] * (self.times[k] - self.times[k - 1])
+                    while entered < n and self.first[self.entering[entered]] == k:
+                        i = self.entering[entered]
+                        w = self.weights[i]
+                        p, a = -w * drift_p, -w * drift_a
+                        move(&state[self.unit[i], 0], sums, -p * area[1] - a * area[2] - w * area[3], p, a, w)
+                        entered += 1
+                    level, direct = curve[k] - curve[self.starts[g + 1] - 1], self.before[k] / self.at_risk[k]
+                    inverse = 1 / (self.at_risk[k] - self.events[k]) if self.at_risk[k] > self.events[k] else 0
+                    drift_p -= (direct * arrivals[k] + level * inverse * self.events[k]) / self.at_risk[k]
+                    drift_a -= inverse * self.events[k] / self.at_risk[k]
+                    while left < n and self.last[left] == k:
+                        w, p, a = self.weights[left], drift_p, drift_a
+                        if sign[left]:
+                            p, a = p + (sign[left] - 2) * direct + level * inverse, a + inverse
+                        p, a = w * p, w * a
+                        move(&state[self.unit[left], 0], sums, w * area[3] - p * area[1] - a * area[2], p, a, -w)
+                        left += 1
+                    now[2], now[3] = -level, drift_p - level * drift_a
+                    out[0, k], out[1, k] = max(form(sums, now, now), 0), max(form(sums, area, area), 0)
+                    out[2, k] = form(sums, now, area)
+                for i in range(begun, left):
+                    memset(&state[self.unit[i], 0], 0, 4 * sizeof(double))
+        return np.asarray(out)

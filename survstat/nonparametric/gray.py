@@ -1,0 +1,89 @@
+"""Gray's (1988) test that groups share one cumulative incidence of a cause."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.nonparametric.logrank import LogRank, quadratic_form
+from survstat.nonparametric.risk import risk_table
+from survstat.nonparametric.sweeps import product_limit, running_sum
+from survstat.response import Surv
+
+MOST_CELLS = 20_000_000  # groups x times with events
+MOST_WORK = 500_000_000  # that, times the groups again, times the causes
+
+
+class _Groups(NamedTuple):
+    """Groups x steps, where a step is a time of a stratum at which there are events."""
+
+    at_risk: np.ndarray
+    events: np.ndarray  # of any cause
+    before: np.ndarray  # Kaplan-Meier just before the step
+    after: np.ndarray
+    starts: np.ndarray  # each stratum's first step, then the number of steps
+
+    def cumulated(self, values: np.ndarray, backwards: bool = False) -> np.ndarray:
+        """The sums within strata over the steps before each, or else after it."""
+        return np.array([running_sum(row, self.starts, backwards) for row in values]) - values
+
+
+def gray(
+    y: Surv, group: np.ndarray, strata: np.ndarray | None = None, weights: np.ndarray | None = None, rho: float = 0
+) -> list[LogRank]:
+    """A test for each cause. Weights are frequencies. Each time counts (1 - the pooled incidence before it) ** rho."""
+    assert y.cause is not None
+    table, (_, last, _) = risk_table(y.lower, y.event, weights, strata)
+    n_groups, kept = int(group.max()) + 1, table.n_event > 0
+    kept[table.starts[:-1]] = True  # so that every row has a step at or before its own
+    rank = kept.cumsum() - 1
+    size, starts = int(rank[-1]) + 1, np.append(rank[table.starts[:-1]], rank[-1] + 1)
+    if n_groups * size > MOST_CELLS or n_groups**2 * size * len(y.causes) > MOST_WORK:
+        raise InputError(
+            f"{n_groups:,} groups at {size:,} event times are too many for Gray's test: round the times, or use crr"
+        )
+    cell = group * np.intp(size) + rank[last]
+
+    def count(rows: np.ndarray | slice) -> np.ndarray:
+        totals = np.bincount(cell[rows], None if weights is None else weights[rows], n_groups * size)
+        return totals.astype(float, copy=False).reshape(n_groups, size)
+
+    at_risk, events = np.array([running_sum(row, starts, True) for row in count(slice(None))]), count(y.event)
+    after = np.array(
+        [product_limit(np.maximum(n, 1), d, None, starts)[0] for n, d in zip(at_risk, events, strict=True)]
+    )
+    before = np.roll(after, 1, axis=1)
+    before[:, starts[:-1]] = 1
+    groups = _Groups(at_risk, events, before, after, starts)
+    return [_test(groups, count(y.cause == k + 1), rho) for k in range(len(y.causes))]
+
+
+def _ratio(a: np.ndarray | float, b: np.ndarray) -> np.ndarray:
+    """a / b, but 0 where b is."""
+    return a / np.where(b == 0, np.inf, b)
+
+
+def _test(groups: _Groups, own: np.ndarray, rho: float) -> LogRank:
+    at_risk, events, before, after, _ = groups
+    # How many each group would have under observation, had nobody had an event, and of those, how many lack this cause.
+    followed = _ratio(at_risk, before)
+    exposed = followed * (1 - groups.cumulated(_ratio(own, followed)))
+    total, all_followed = own.sum(axis=0), followed.sum(axis=0)
+    rise = total / all_followed
+    free = 1 - groups.cumulated(rise[None])[0]  # 1 - the pooled incidence just before
+    emphasis = np.power(free, rho, out=np.full(len(free), float(rho == 0)), where=free > 0)
+    observed, expected = own @ emphasis, exposed @ (emphasis * _ratio(total, exposed.sum(axis=0)))
+
+    # To first order, the scores are integrals against two martingales a group: of this cause, and of the others.
+    variance, shares, hazard = np.zeros((len(own), len(own))), followed / all_followed, _ratio(rise, free)
+    for g in range(len(own)):
+        direct = shares * (-emphasis * followed[g])
+        direct[g] += emphasis * followed[g]
+        later, odds, others = groups.cumulated(direct * hazard, True), _ratio(free - rise, after[g]), events[g] - own[g]
+        untied = 1 - _ratio(np.maximum(total - 1, 0), all_followed * before[g] - 1)
+        direct += later * (1 - odds)
+        variance += direct * (untied * _ratio(rise, followed[g])) @ direct.T
+        untied = 1 - _ratio(np.maximum(others - 1, 0), at_risk[g] - 1)
+        variance += later * (untied * others * _ratio(odds, followed[g]) ** 2) @ later.T
+    noise = np.full(len(own), 1e-11 * max(observed.sum(), 0))
+    return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, noise))
