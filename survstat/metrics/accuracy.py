@@ -12,10 +12,11 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.observed import observed_curves
-from survstat.metrics.predictions import by_rows
+from survstat.metrics.predictions import by_rows, row_blocks
 from survstat.metrics.sample import Sample, any_event, as_response, from_arrays, from_either, from_fit, read_times
 from survstat.metrics.sums import errors_by_row, errors_by_time
 from survstat.models.base import Fit
+from survstat.response import Surv
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -102,6 +103,11 @@ def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
     if not isinstance(curves, SurvivalCurves) or curves.steps:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
     tau = _horizon(tau, curves._last_estimated())
+    # Choosing among curves copies their covariates, which may be many.
+    return np.concatenate([_logliks(y[rows], curves[rows], tau) for rows in row_blocks(len(y), 20)])
+
+
+def _logliks(y: Surv, curves: SurvivalCurves, tau: float) -> np.ndarray:
     entry = np.full(len(y), -np.inf) if y.entry is None else np.minimum(y.entry, tau)
     lower, upper = np.clip(y.lower, entry, tau), np.where(y.upper > tau, np.inf, y.upper)
 

@@ -142,6 +142,7 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
             counts += found.counts()
             shares[0, first:] += found.influence(1, 0)
             shares[1, first:] += found.influence(0, 1)
+            del found  # before the next is made
     cluster = pairs.clusters_of(line, len(sample.y), sample.cluster)
     return _require_pairs(pairs.conclude(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
 

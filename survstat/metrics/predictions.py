@@ -111,16 +111,22 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
     return Tabulated(times, 1 - values if is_incidence else values, linear), missing
 
 
+def row_blocks(n: int, width: int) -> list[slice]:
+    """Blocks of rows with `width` values each, small enough to leave room for several copies."""
+    size = max(CELLS // 8 // width, 1)
+    return [slice(first, first + size) for first in range(0, n, size)]
+
+
 def by_rows(curves: Curves, times: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """S at `times`, for a block of rows at a time."""
-    size = max(CELLS // len(times), 1)
-    for first in range(0, len(curves), size):
-        rows = slice(first, first + size)
-        yield rows, (curves if size >= len(curves) else curves[rows]).survival(times)
+    blocks = row_blocks(len(curves), len(times))
+    for rows in blocks:
+        yield rows, (curves if len(blocks) == 1 else curves[rows]).survival(times)
 
 
 def by_time(curves: Curves, times: np.ndarray) -> Iterator[np.ndarray]:
     """S of all rows, at each of `times` in turn."""
     size = max(CELLS // len(curves), 1)
     for first in range(0, len(times), size):
-        yield from curves.survival(times[first : first + size]).T
+        # Copies, so that the caller's last one does not keep this block alive beside the next.
+        yield from map(np.array, curves.survival(times[first : first + size]).T)
