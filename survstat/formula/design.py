@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survstat.columns import categorize
 from survstat.formula import storage
 from survstat.formula.coding import Coding
+from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.left_side import read_response
 from survstat.formula.matrix import Covariates, Layout
 from survstat.formula.scope import Memory, Scope, check_env
+from survstat.formula.syntax import walk
 from survstat.formula.table import Table
 from survstat.formula.terms import Terms
 from survstat.response import StatusCoding, Surv
@@ -124,6 +127,14 @@ class Design:
         """The response in every row of `newdata`, with its status read as it was at the fit."""
         scope = Scope(Table(newdata, "newdata"), check_env(env), self.left)
         return read_response(self.expanded.response, scope, self.status_coding)[0]
+
+    def clusters(self, newdata: Any, env: Mapping[str, Any] | None = None) -> np.ndarray | None:
+        """Codes for the `cluster()` of each row, -1 where missing. None unless `newdata` or `env` has its variables."""
+        table, env = Table(newdata, "newdata"), check_env(env)
+        for node in self.expanded.specials.get("cluster", ()):
+            if all(part.value in table or part.value in env for part in walk(node) if part.kind == "name"):
+                return categorize(evaluate_variable(node, Scope(table, env, Memory(), fitting=True))).values
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """The design as plain data for strict JSON, as docs/saving.md specifies."""

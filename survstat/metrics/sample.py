@@ -188,13 +188,15 @@ def predictions_of(
     rows, y = fit._rows_of(newdata, env), fit._response_of(newdata, env) if y is None else y
     if len(y) != len(rows.index):
         raise InputError(f"y has {len(y):,} rows, but the data has {len(rows.index):,}")
-    cluster = None
     if isinstance(rows, Training):
         if weights is not None:
             raise InputError("weights needs newdata: the training rows keep the weights of the fit")
         weights, cluster = rows.weights, None if rows.cluster is None else rows.cluster.codes
-    elif weights is not None:
-        weights = read_weights(weights, Table(newdata, "newdata"), None)
+    else:
+        weights = None if weights is None else read_weights(weights, Table(newdata, "newdata"), None)
+        cluster = fit.design.clusters(newdata, env)
+        if cluster is not None:  # a row without one can still be scored, as a cluster of its own
+            cluster = np.where(cluster < 0, cluster.max(initial=0) + np.cumsum(cluster < 0), cluster)
     number, _ = _cause(y, cause, fit._curves(rows) if y.causes else None)
     return predicted_by(fit, rows, Sample(y, weights, cluster=cluster, cause=number, from_fit=True))
 

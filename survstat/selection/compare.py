@@ -109,7 +109,7 @@ def compare(
         reference: The model that differences are taken from; by default, the first.
         n_boot: The number of resamples.
         level: Of the percentile intervals.
-        groups: A column name or an array: rows that share a value are resampled together.
+        groups: A column name or an array: rows that share a value are resampled together. By default, the `cluster()`.
         weights: Case weights.
         cause: With competing risks, the one to score.
         env: Outside variables and functions that the formulas name.
@@ -121,7 +121,7 @@ def compare(
     n_boot, seeds = whole("n_boot", n_boot, least=2, most=1_000_000), generator(seed)
     samples, usable = _common_rows(fits, newdata, weights, env, cause)
     first = next(iter(samples.values()))
-    reference = next(iter(samples)) if reference is None else reference
+    reference = next(iter(samples)) if reference is None else str(reference)
     if reference not in samples:
         raise InputError(f"reference must be one of {', '.join(samples)}, not {reference!r}")
     names, plan = (
@@ -138,7 +138,12 @@ def compare(
     if lost := [name for name, row in zip(names, scores, strict=True) if np.isnan(row).all()]:
         raise UnsuitedError(f"{lost[0]}: {unsuited[lost[0]]}")
 
-    resampler = Resampler(len(first.y), None if groups is None else read_groups(groups, newdata, usable))
+    if groups is not None:
+        units = read_groups(groups, newdata, usable)
+    else:
+        clusters = (sample.cluster for sample in samples.values() if sample.cluster is not None)
+        units = next((np.unique(codes, return_inverse=True)[1] for codes in clusters), None)
+    resampler = Resampler(len(first.y), units)
     draws, streams = np.full((n_boot, *scores.shape), np.nan), seeds.spawn(n_boot)
     with (
         Team(n_jobs if len(first.y) > 2000 else 1) as team,

@@ -210,3 +210,16 @@ def test_curves_as_one_variable_varies(veteran):
     ] and legend.get_title().get_text() == "celltype"
     with pytest.raises(ss.InputError, match="variable"):
         fit.plot_effect("age", veteran)
+
+
+def test_a_fits_clusters_count_in_new_data(tmp_path):
+    once = TEST.assign(id=np.arange(400))
+    thrice = pd.concat([once] * 3)
+    ss.coxph("Surv(time, event) ~ a + cluster(id)", TRAIN.assign(id=np.arange(400))).save(tmp_path / "fit")
+    fit = ss.load(tmp_path / "fit")
+    se = ss.concordance(fit, TEST).se
+    assert_allclose(ss.concordance(fit, thrice).se, se)
+    assert_allclose(ss.concordance(fit, thrice.drop(columns="id")).se, se / 3**0.5)
+    assert_allclose(ss.concordance(fit, once.assign(id=once["id"].mask(once["id"] < 50))).se, se)
+    tables = (ss.compare({1: fit}, d, metrics="concordance", n_boot=20, reference=1).table for d in (once, thrice))
+    assert_allclose(*tables)
