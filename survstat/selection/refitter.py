@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,18 +52,25 @@ def without_unseen(predict: Callable[[np.ndarray], T], rows: np.ndarray) -> tupl
             rows = rows[~error.rows]
 
 
-def without_idle(formula: str, data: Any, column: Any, *needed: Any) -> Any:
+def further_formulas(*options: Mapping[str, Any]) -> dict[str, str]:
+    """The formulas in these sets of options that, like the main one, use columns and drop incomplete rows."""
+    given = [each["anc"] for each in options if isinstance(each.get("anc"), Mapping)]
+    return {text: text for anc in given for text in anc.values() if isinstance(text, str)}
+
+
+def without_idle(formula: str, data: Any, column: Any, *needed: Any, extra: Iterable[str] = ()) -> Any:
     """`data` without a column that only says which rows go together or are used, so that `.` cannot reach it."""
     if not isinstance(column, str) or any(column == other for other in needed if isinstance(other, str)):
         return data
-    if any(node.kind == "name" and node.value == column for side in parse(formula) if side for node in walk(side)):
+    sides = [side for text in (formula, *extra) for side in parse(text) if side]
+    if any(node.kind == "name" and node.value == column for side in sides for node in walk(side)):
         return data
     table = Table(data)
     return table.take(np.arange(table.n), set(table.positions) - {column})
 
 
 class Refitter:
-    """A fitter, formula and data. Rows count among those that a fit of all the data would use.
+    """A fitter, formula and data. Rows count among those that every candidate's fit of all the data would use.
 
     The fitter is handed the chosen rows alone, so that not even its knots or levels can owe anything to the others.
     """
@@ -78,12 +85,16 @@ class Refitter:
         subset: Any,
         env: Env,
         options: dict[str, Any],
+        candidates: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
         self._threaded = "n_jobs" in accepted_options(fitter, options)
         self.fitter, self.formula, self.options, self._weights, self._env = fitter, formula, options, weights, env
-        kept = without_idle(formula, data, groups, weights, subset)
-        frame = model_frame(formula, kept, fitter="", specials=SPECIALS, weights=weights, subset=subset, env=env)
-        self._table = table = Table(without_idle(formula, kept, subset, weights))
+        extra = further_formulas(*({**options, **candidate} for candidate in candidates))
+        kept = without_idle(formula, data, groups, weights, subset, extra=extra)
+        frame = model_frame(
+            formula, kept, fitter="", specials=SPECIALS, weights=weights, subset=subset, env=env, extra=extra
+        )
+        self._table = table = Table(without_idle(formula, kept, subset, weights, extra=extra))
         self.y, self.weights, self.positions, self.size = frame.y, frame.weights, frame.rows, size_of(frame)
         self.groups = None if frame.cluster is None else frame.cluster.codes
         if groups is not None:
@@ -91,7 +102,7 @@ class Refitter:
         self._by_row = {
             name
             for name, value in (env or {}).items()
-            if name not in frame.design.right.constants
+            if not any(name in design.right.constants for design in (frame.design, *frame.design.extra.values()))
             and not isinstance(value, str)
             and hasattr(value, "__len__")
             and len(value) == table.n

@@ -223,3 +223,10 @@ def test_a_fits_clusters_count_in_new_data(tmp_path):
     assert_allclose(ss.concordance(fit, once.assign(id=once["id"].mask(once["id"] < 50))).se, se)
     tables = (ss.compare({1: fit}, d, metrics="concordance", n_boot=20, reference=1).table for d in (once, thrice))
     assert_allclose(*tables)
+
+
+def test_candidates_with_other_ancillary_formulas_are_scored_on_the_same_rows():
+    d = TRAIN.assign(b=TRAIN["b"].mask(TRAIN["time"] < 4), site=np.arange(400) % 9)
+    formula, grid = "Surv(time, event) ~ a", {"anc": [None, {"scale": "~ b + site"}]}
+    found, want = (ss.cross_validate(ss.survreg, formula, rows, grid, groups="site") for rows in (d, d.dropna()))
+    assert_allclose(found.scores, want.scores)
