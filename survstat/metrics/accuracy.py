@@ -13,7 +13,16 @@ from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import by_rows, row_blocks
-from survstat.metrics.sample import Sample, any_event, as_response, from_arrays, from_either, from_fit, read_times
+from survstat.metrics.sample import (
+    Sample,
+    any_event,
+    as_response,
+    from_arrays,
+    from_either,
+    from_fit,
+    read_tau,
+    read_times,
+)
 from survstat.metrics.sums import errors_by_row, errors_by_time
 from survstat.models.base import Fit
 from survstat.response import Surv
@@ -23,10 +32,6 @@ if TYPE_CHECKING:
 
 _LEAST = 1e-15  # a difference of two values of S cannot be known to be smaller
 _FOLLOWED = "a row followed up to then"
-
-
-def _horizon(tau: Any, default: float) -> float:
-    return default if tau is None else float(numbers("tau", tau, finite=False, durations=True).min(initial=np.inf))
 
 
 def brier(
@@ -102,7 +107,7 @@ def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
     y, curves = sample.y, sample.curves
     if not isinstance(curves, SurvivalCurves) or curves.steps:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
-    tau = _horizon(tau, curves._last_estimated())
+    tau = read_tau(tau, curves._last_estimated())
     # Choosing among curves copies their covariates, which may be many.
     return np.concatenate([_logliks(y[rows], curves[rows], tau) for rows in row_blocks(len(y), 20)])
 
@@ -217,7 +222,7 @@ def row_time_errors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's absolute error, and how much it counts beside its case weight."""
     y = sample.y
-    tau = _horizon(tau, float(np.where(y.event, y.upper, y.lower).max()))
+    tau = read_tau(tau, float(np.where(y.event, y.upper, y.lower).max()))
     predicted, time = np.minimum(predicted, tau), np.minimum(y.lower, tau)
     if method == "hinge":
         return np.abs(predicted - np.clip(predicted, time, y.upper)), np.ones(len(y))

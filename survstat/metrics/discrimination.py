@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, numbers
+from survstat.arguments import choice
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.losses import concordance as pairs
@@ -16,7 +16,16 @@ from survstat.losses.concordance import Concordance, Timeline
 from survstat.losses.pairs import Boundary, Mark
 from survstat.metrics.censoring import Censoring, by_time_series, outcome_weights
 from survstat.metrics.predictions import by_time
-from survstat.metrics.sample import Sample, as_response, from_arrays, from_either, from_fit, read_times, read_train
+from survstat.metrics.sample import (
+    Sample,
+    as_response,
+    from_arrays,
+    from_either,
+    from_fit,
+    read_tau,
+    read_times,
+    read_train,
+)
 from survstat.metrics.sums import areas_under_roc
 from survstat.models.base import Env, Fit
 from survstat.ordering import order_of
@@ -69,7 +78,7 @@ def concordance(
         if value is not None and method != owner:
             raise InputError(f"{name} is only for method={owner!r}")
     grid = None if times is None else read_times(times)
-    limit = np.inf if tau is None else float(numbers("tau", tau, finite=False, durations=True).min(initial=np.inf))
+    limit = read_tau(tau, np.inf)
     if isinstance(y, Fit):
         if strata is not None or cluster is not None:
             raise InputError("a fit brings its own strata and clusters; to choose them, pass y and risk instead")
@@ -163,7 +172,8 @@ def auc(
         cause: With competing risks, the one that makes a case. A row that has had another is a control.
     """
     at = read_times(times)
-    is_table = isinstance(risk, pd.DataFrame) and not isinstance(y, Fit) and len(risk) != len(as_response(y))
+    is_table = isinstance(risk, pd.DataFrame) and not isinstance(y, Fit)
+    is_table = is_table and risk.shape not in [(len(as_response(y)), width) for width in (1, len(at))]
     if isinstance(y, Fit) or isinstance(risk, SurvivalCurves) or is_table or "steps" in getattr(risk, "attrs", ()):
         sample = replace(from_either(y, risk, weights, train, cause=cause), risk=None)
     else:

@@ -82,6 +82,8 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
         return curves if cause is None else OneCause(curves, cause), np.isnan(curves.survival(0.0)[:, 0])
     values, linear = as_floats("curves", curves), False
     if isinstance(curves, pd.DataFrame):
+        if cause is not None and "steps" in curves.attrs and curves.attrs.get("cause") != cause:
+            raise InputError(f"curves is not the incidence of {cause}: predict it with type='incidence' and that cause")
         if curves.shape[1] != n:
             raise InputError(
                 f"a frame of curves needs time as its index and a column for each of the {n:,} rows of y, but it is "

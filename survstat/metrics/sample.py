@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -43,6 +44,13 @@ def read_times(times: Any) -> np.ndarray:
     return times
 
 
+def read_tau(tau: Any, default: float) -> float:
+    value = np.array(default) if tau is None else numbers("tau", tau, finite=False, durations=True)
+    if value.size != 1 or np.isnan(value).any():
+        raise InputError(f"tau must be one time, not {reprlib.repr(tau)}")
+    return float(value.item())
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     y: Surv
@@ -62,7 +70,7 @@ class Sample:
     def usable(self, missing: np.ndarray | bool = False) -> np.ndarray:
         missing = self.y.isna() | missing
         if self.risk is not None:
-            missing |= np.isnan(self.risk).reshape(len(missing), -1).any(axis=1)
+            missing |= np.isnan(self.risk) if self.risk.ndim == 1 else np.isnan(self.risk).any(axis=1)
         for codes in (self.strata, self.cluster):
             missing |= codes is not None and codes < 0
         return ~missing if self.weights is None else ~missing & (self.weights > 0)

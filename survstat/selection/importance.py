@@ -121,10 +121,14 @@ def permutation_importance(
     return Importance(result.sort_values("importance", ascending=False, kind="stable"), metric, found[metric])
 
 
+def _as_list(names: Any) -> list[str]:
+    return [names] if isinstance(names, str) or not np.iterable(names) else list(names)
+
+
 def _sets(variables: Any, fit: Fit) -> dict[str, list[str]]:
     if not isinstance(variables, Mapping):
-        variables = {name: name for name in ([variables] if isinstance(variables, str) else variables)}
-    sets = {str(label): [names] if isinstance(names, str) else list(names) for label, names in variables.items()}
+        variables = {name: name for name in _as_list(variables)}
+    sets = {str(label): _as_list(names) for label, names in variables.items()}
     known = set(fit.variables)
     if not known:
         raise InputError("the model has no variables to shuffle")

@@ -170,3 +170,30 @@ def test_calibration_prints_and_plots():
     assert_allclose(ax.containers[0][0].get_xydata(), result.table[["predicted", "observed"]])
     assert_allclose([bar.get_height() for bar in spread.plot().patches], spread.shares)
     assert f"{result.error:.3f}" in str(result) and "<table" in spread._repr_html_()
+
+
+def test_a_table_of_curves_with_as_many_times_as_rows():
+    times = np.arange(1, 501) / 25
+    table = pd.DataFrame(truth(TEST, times).T, times)
+    assert_allclose(ss.auc(Y, table, [4, 8]), ss.auc(Y, -truth(TEST, [4, 8]), [4, 8]))
+
+
+def test_no_rows_and_unusable_arguments_are_refused():
+    fit = ss.coxph(FORMULA, TRAIN)
+    with pytest.raises(ss.InputError, match="no rows to score"):
+        ss.evaluate(fit, TEST[:0])
+    with pytest.raises(ss.InputError, match="variables must be among"):
+        ss.permutation_importance(fit, TEST, variables=3)
+    for tau in (np.nan, [5, 10]):
+        with pytest.raises(ss.InputError, match="tau must be one time"):
+            ss.time_error(fit, TEST, tau=tau)
+
+
+def test_a_predicted_table_is_scored_only_for_its_own_cause():
+    d = TRAIN.assign(event=pd.Categorical.from_codes(TRAIN["event"] * (1 + (TRAIN["b"] > 0)), ["none", "x", "y"]))
+    fit = ss.mtlr("Surv(time, event) ~ a", d)
+    own = fit.predict(type="incidence", cause="x")
+    assert_allclose(ss.brier(fit.response, own, 5, cause="x"), ss.brier(fit, d, 5, cause="x"))
+    for table in (own, fit.predict()):
+        with pytest.raises(ss.InputError, match="not the incidence of y"):
+            ss.brier(fit.response, table, 5, cause="y")
