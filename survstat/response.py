@@ -101,6 +101,8 @@ class Surv:
 
     def __getitem__(self, rows: Any) -> "Surv":
         """The rows chosen by a position, positions, a slice or a mask."""
+        if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:
+            rows = rows[0]
         if not isinstance(rows, slice):
             rows = np.atleast_1d(rows)
             if rows.ndim > 1:
@@ -109,6 +111,11 @@ class Surv:
         return self._from_fields(
             **{k: np.ascontiguousarray(v[rows]) if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
         )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of `to_frame`. With it, scikit-learn splits a Surv as it does an array."""
+        return len(self), self[:0].to_frame().shape[1]
 
     @property
     def time(self) -> np.ndarray:

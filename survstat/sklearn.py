@@ -101,23 +101,30 @@ class SurvivalEstimator(BaseEstimator):
             self.feature_names_in_ = np.array([str(key) for key in table.keys], dtype=object)
         return self
 
+    def _new(self, X: Any) -> Any:
+        check_is_fitted(self, "fit_")
+        data = _frame(X)
+        if data is not X and data.shape[1] != self.n_features_in_:  # an array's columns are known by position alone
+            raise InputError(f"X has {data.shape[1]:,} columns, but had {self.n_features_in_:,} at the fit")
+        return data
+
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk, which is higher for an earlier event."""
-        check_is_fitted(self, "fit_")
-        return self.fit_.predict(_frame(X), type="risk").to_numpy(copy=True)
+        data = self._new(X)
+        return self.fit_.predict(data, type="risk").to_numpy(copy=True)
 
     def curves(self, X: Any) -> SurvivalCurves:
-        check_is_fitted(self, "fit_")
-        return self.fit_.curves(_frame(X))
+        data = self._new(X)
+        return self.fit_.curves(data)
 
     def _sample(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Sample:
-        check_is_fitted(self, "fit_")
+        data = self._new(X)
         weights = self._options.get("weights") if sample_weight is None else np.asarray(sample_weight)
         if sample_weight is None and not isinstance(weights, str):
             weights = None
         if y is None and self.fit_.formula.startswith(name_node(_RESPONSE).text):
             raise InputError("the estimator was fitted with y, so it is scored with y")
-        sample = predictions_of(self.fit_, _frame(X), weights, y=None if y is None else as_response(y))
+        sample = predictions_of(self.fit_, data, weights, y=None if y is None else as_response(y))
         return sample.only(sample.usable())
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:

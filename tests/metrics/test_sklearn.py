@@ -76,3 +76,15 @@ def test_a_missing_response_is_named():
         SurvivalEstimator(ss.coxph).fit(X, D["time"])
     with pytest.raises(ValueError, match="scored with y"):
         SurvivalEstimator(ss.coxph).fit(X, Y).score(X)
+
+
+def test_a_surv_is_split_into_folds_like_a_structured_array():
+    model, y = SurvivalEstimator(ss.coxph), ss.Surv(D["time"], D["event"])
+    assert y.shape == np.asarray(y).shape
+    assert_allclose(cross_val_score(model, X, y, cv=3), cross_val_score(model, X, Y, cv=3))
+
+
+def test_an_array_of_another_width_is_refused():
+    model = SurvivalEstimator(ss.coxph).fit(X.to_numpy()[:, 1:], Y)
+    with pytest.raises(ss.InputError, match="X has 3 columns, but had 2"):
+        model.predict(X.to_numpy())
