@@ -159,4 +159,19 @@ def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibra
     seen = {"observed": 1 - survival, "se": curves.std_err(at)[:, 0], "lower": 1 - high[:, 0], "upper": 1 - low[:, 0]}
     table = {"n": np.bincount(group), "weight": total, "predicted": np.bincount(group, weights * predicted) / total}
     table |= {name: np.where(followed, values, np.nan) for name, values in seen.items()}
+    if y.entry is None:
+        _bound_extremes(table, group, weights * ((y.upper <= at[0]) | (y.lower >= at[0])))
     return Calibration(float(at[0]), pd.DataFrame(table).rename_axis("group"))
+
+
+def _bound_extremes(table: dict[str, np.ndarray], group: np.ndarray, known: np.ndarray) -> None:
+    """Binomial errors and limits where none or all had the event, from the weights of rows with a `known` outcome.
+
+    Greenwood's variance is zero there, which would leave the very worst groups out of the test.
+    """
+    total, squares = np.bincount(group, known), np.bincount(group, known * known)
+    extreme = np.isin(table["observed"], (0, 1)) & (total > 0)
+    n, p, every = total[extreme] ** 2 / squares[extreme], table["predicted"][extreme], table["observed"][extreme] == 1
+    table["se"][extreme] = np.sqrt(np.maximum(p * (1 - p), 0) / n)
+    table["lower"][extreme] = np.where(every, 0.025 ** (1 / n), 0)
+    table["upper"][extreme] = np.where(every, 1, 1 - 0.025 ** (1 / n))

@@ -197,3 +197,10 @@ def test_a_predicted_table_is_scored_only_for_its_own_cause():
     for table in (own, fit.predict()):
         with pytest.raises(ss.InputError, match="not the incidence of y"):
             ss.brier(fit.response, table, 5, cause="y")
+
+
+def test_calibration_counts_a_group_in_which_none_or_all_had_the_event():
+    y = ss.Surv(np.repeat([9.0, 1.0], 20), np.repeat([0, 1], 20))
+    result = ss.calibration(y, np.repeat([0.2, 0.5], 20), 5, groups=2)
+    assert_allclose([result.test.chisq, result.test.df], [20 * 0.5 / 0.5 + 20 * 0.8 / 0.2, 2])
+    assert_allclose(result.table[["lower", "upper"]], [[0.8315665, 1], [0, 0.1684335]], atol=1e-7)  # R's binom.test
