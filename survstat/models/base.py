@@ -296,11 +296,8 @@ class Fit(ABC):
             if type != "incidence":
                 return curves.to_frame(at)
             table = pd.DataFrame(curves.incidence(at, cause).T, pd.Index(at, name="time"), rows.index, copy=False)
-            table.attrs.update(
-                steps=curves.steps,
-                incidence=True,
-                cause=curves.causes[cause_position(cause, curves.causes)] if curves.causes else None,
-            )
+            name = self._own_cause(rows) if cause is None else curves.causes[cause_position(cause, curves.causes)]
+            table.attrs.update(steps=curves.steps, incidence=True, cause=name)
             return table
         if times is not None:
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")

@@ -138,11 +138,10 @@ def compare(
     if lost := [name for name, row in zip(names, scores, strict=True) if np.isnan(row).all()]:
         raise UnsuitedError(f"{lost[0]}: {unsuited[lost[0]]}")
 
-    if groups is not None:
-        units = read_groups(groups, newdata, usable)
-    else:
-        clusters = (sample.cluster for sample in samples.values() if sample.cluster is not None)
-        units = next((np.unique(codes, return_inverse=True)[1] for codes in clusters), None)
+    units = None if groups is None else read_groups(groups, newdata, usable)
+    clusters = [sample.cluster for sample in samples.values() if sample.cluster is not None]
+    if units is None and clusters:
+        units = np.unique(clusters[0], return_inverse=True)[1]
     resampler = Resampler(len(first.y), units)
     draws, streams = np.full((n_boot, *scores.shape), np.nan), seeds.spawn(n_boot)
     with (

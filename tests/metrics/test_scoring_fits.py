@@ -194,7 +194,7 @@ def test_a_predicted_table_is_scored_only_for_its_own_cause():
     fit = ss.mtlr("Surv(time, event) ~ a", d)
     own = fit.predict(type="incidence", cause="x")
     assert_allclose(ss.brier(fit.response, own, 5, cause="x"), ss.brier(fit, d, 5, cause="x"))
-    for table in (own, fit.predict()):
+    for table in (own, fit.predict(), fit.predict(type="incidence")):
         with pytest.raises(ss.InputError, match="not the incidence of y"):
             ss.brier(fit.response, table, 5, cause="y")
 
