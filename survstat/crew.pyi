@@ -1,7 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
-class Job: ...
+class Job:
+    def run_alone(self, count: int) -> None: ...
 
 class Calls(Job):
     results: list[Any]

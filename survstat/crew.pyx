@@ -36,6 +36,12 @@ cdef class Job:
     cdef void piece(self, Py_ssize_t i, Py_ssize_t thread) noexcept nogil:
         """Do piece `i`. `thread` is below the crew's size, and no two pieces that run at once share it."""
 
+    def run_alone(self, Py_ssize_t count):
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(count):
+                self.piece(i, 0)
+
 
 cdef class Calls(Job):
     """Piece i is task(i). After an error, which is kept in `error`, the pieces left are skipped."""

@@ -3,8 +3,7 @@
 import _thread
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from numbers import Integral
 from typing import Any, Self, TypeVar
@@ -20,8 +19,8 @@ _MOST_THREADS = 1024
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _SerialBlas:
@@ -33,24 +32,32 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limit: Any = None
+        self._before: list[int] = []
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit = _blas().limit(limits=1)
+                self._before = [library.get_num_threads() for library in _blas()]
+                self._set([1] * len(self._before))
             self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._set(self._before)
+
+    def _set(self, counts: list[int]) -> None:
+        for library, count in zip(_blas(), counts, strict=True):
+            library.set_num_threads(count)
 
 
-serial_blas = _SerialBlas()
+_SERIAL_BLAS = _SerialBlas()
+
+
+def serial_blas() -> _SerialBlas:
+    """For a `with` block in which BLAS has one thread."""
+    return _SERIAL_BLAS
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -73,21 +80,23 @@ class Team:
         self._started = 1
 
     def __enter__(self) -> Self:
-        self._crew, self._blas = Crew(self.size), serial_blas()
-        self._blas.__enter__()
+        self._crew = Crew(self.size)
+        _SERIAL_BLAS.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._crew.dismiss()
-        self._blas.__exit__(None, None, None)
+        _SERIAL_BLAS.__exit__()
 
     def run(self, job: Job, count: int) -> None:
         """Do the `count` pieces of a compiled job. Whoever is free takes the next."""
+        if self.size == 1 or count == 1:
+            return job.run_alone(count)
         while self._started < min(self.size, count):
             # Unlike Thread.start, this does not wait for the thread, which can take longer than the job.
             _thread.start_new_thread(self._crew.serve, (self._started,))
             self._started += 1
-        (self._crew if self.size > 1 else Crew(1)).run(job, count)
+        self._crew.run(job, count)
 
     def map(self, task: Callable[[int], T], count: int) -> list[T]:
         """[task(0), ..., task(count - 1)]. After an error no further task starts. A task must not use this team."""

@@ -74,9 +74,9 @@ def descend(
         # SciPy asks for this right after the value at y. Its own pairing of the two costs more than a small loss.
         return slope / unit
 
-    bounds = None if box is None else optimize.Bounds(box[0] / unit, box[1] / unit)
-    options = {"maxiter": maxit, "maxfun": 2**30, "ftol": 0, "gtol": 0, "maxcor": memory, "maxls": 30}
+    bounds = None if box is None else np.column_stack(box) / unit
+    options = {"maxiter": maxit, "maxfun": 2**30, "factr": 0, "pgtol": 0, "m": memory, "maxls": 30}
     with suppress(_CloseEnough):
-        result = optimize.minimize(scaled, best.z, jac=scaled_slope, method="L-BFGS-B", bounds=bounds, options=options)
-        best = best._replace(iterations=result.nit)
+        report = optimize.fmin_l_bfgs_b(scaled, best.z, scaled_slope, bounds=bounds, **options)[2]
+        best = best._replace(iterations=report["nit"])
     return best
