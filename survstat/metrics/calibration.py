@@ -13,6 +13,7 @@ from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.sample import Sample, from_either, read_times
 from survstat.models.regression import ChiSquare
+from survstat.nonparametric.aalen_johansen import StateCurves
 from survstat.report import Reported, Summary
 
 if TYPE_CHECKING:
@@ -147,16 +148,22 @@ def calibration(
 def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibration:
     assert sample.curves is not None
     y, weights, predicted = sample.y, sample.case_weights, 1 - sample.curves.survival(at)[:, 0]
-    count = count or int(np.clip(np.count_nonzero(y.upper <= at[0]) // _EVENTS_PER_GROUP, 1, 10))
+    cases = sample.cause is None or y.cause == sample.cause
+    count = count or int(np.clip(np.count_nonzero(cases & (y.upper <= at[0])) // _EVENTS_PER_GROUP, 1, 10))
     cuts = np.quantile(predicted, np.arange(1, count) / count) + 1e-12  # equal predictions stay together
     group = cuts.searchsorted(predicted)
     group = (np.bincount(group) > 0).cumsum()[group] - 1
-    total, curves = np.bincount(group, weights), observed_curves(y, sample.weights, group)
+    total, curves = np.bincount(group, weights), observed_curves(y, sample.weights, group, sample.cause is not None)
     survival, (low, high) = curves.survival(at)[:, 0], curves.bands(at, conf_type="log-log")
     followed = (curves._horizon()[0] >= at[0]) | (survival == 0)
     if not followed.any():
         raise UnsuitedError(f"calibration needs rows followed up to time {at[0]:g}, but all follow-up ends sooner")
     seen = {"observed": 1 - survival, "se": curves.std_err(at)[:, 0], "lower": 1 - high[:, 0], "upper": 1 - low[:, 0]}
+    if isinstance(curves, StateCurves) and sample.cause is not None:
+        cause = y.causes[sample.cause - 1]
+        limits = curves.incidence_bands(at, cause, conf_type="log-log")
+        parts = curves.incidence(at, cause), curves.incidence_std_err(at, cause), *limits
+        seen = {name: part[:, 0] for name, part in zip(seen, parts, strict=True)}
     table = {"n": np.bincount(group), "weight": total, "predicted": np.bincount(group, weights * predicted) / total}
     table |= {name: np.where(followed, values, np.nan) for name, values in seen.items()}
     if y.entry is None:

@@ -3,14 +3,19 @@
 import numpy as np
 
 from survstat.curves.step import StepCurves
+from survstat.nonparametric.aalen_johansen import aalen_johansen
 from survstat.nonparametric.estimate import kaplan_meier
 from survstat.nonparametric.turnbull import turnbull
 from survstat.response import Surv
 
 
-def observed_curves(y: Surv, weights: np.ndarray | None, group: np.ndarray | None) -> StepCurves:
-    """Kaplan-Meier's or Turnbull's curve for each group. With weights, the variance does not depend on their scale."""
+def observed_curves(
+    y: Surv, weights: np.ndarray | None, group: np.ndarray | None, by_cause: bool = False
+) -> StepCurves:
+    """Each group's Kaplan-Meier, Turnbull or Aalen-Johansen curves, with variances that ignore the weights' scale."""
     counts = y.counts()
     estimator = turnbull if counts["left"] or counts["interval"] else kaplan_meier
-    estimate = estimator(y, weights, group, robust=weights is not None)
+    estimate = (
+        aalen_johansen(y, weights, group) if by_cause else estimator(y, weights, group, robust=weights is not None)
+    )
     return estimate.curves(np.arange(estimate.table.n_groups))

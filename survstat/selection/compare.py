@@ -16,6 +16,7 @@ from survstat.losses import concordance as pairs
 from survstat.losses.pairs import partners
 from survstat.metrics import accuracy
 from survstat.metrics.observed import observed_curves
+from survstat.metrics.predictions import OneCause
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
@@ -27,8 +28,6 @@ from survstat.threads import Team
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
-
-BASELINE = "Kaplan-Meier"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -193,11 +192,15 @@ def _common_rows(
             raise InputError(f"{name} and {next(iter(samples))} are not about the same event: give cause=")
         if sample.strata is not None:  # its risk scores order only rows of one stratum, an easier or harder task
             samples[name] = replace(sample, risk=None, strata=None)
-    if BASELINE not in samples:
+    baseline = "Kaplan-Meier" if first.cause is None else "Aalen-Johansen"
+    if baseline not in samples:
         # From the training rows, if a fit still has them. The test rows' own curve is a slightly harder baseline.
         source = next((fit._training for fit in fits.values() if fit._training is not None), first)
-        curves = observed_curves(source.y, source.weights, None)[np.zeros(len(first.y), dtype=int)]
-        samples[BASELINE] = replace(first, curves=curves, risk=np.zeros(len(first.y)), strata=None)
+        curves = observed_curves(source.y, source.weights, None, first.cause is not None)[
+            np.zeros(len(first.y), dtype=int)
+        ]
+        scored = curves if first.cause is None else OneCause(curves, first.y.causes[first.cause - 1])
+        samples[baseline] = replace(first, curves=scored, risk=np.zeros(len(first.y)), strata=None)
     return samples, usable
 
 
