@@ -23,7 +23,8 @@ from survstat.response import Surv
 
 T = TypeVar("T")
 _FINISHED = 1e-13  # the gap in log-likelihood; a hundredth of that at which the coefficients are finished
-_MOST_STEPS = 150
+_CLOSE = 1e-8  # a gap that will do when it no longer shrinks
+_MOST_STEPS = 100
 _RIDGE = 1e-12  # with delayed entry two jumps can be covered by the same rows, which makes the curvature singular
 _HIGHEST_LEVEL = 150.0  # a row with a higher score is too far from the rest to be their reference
 _WIDEST = 300.0  # log risks beyond this would overflow when squared
@@ -142,6 +143,7 @@ class TransformationLoss:
         return state
 
     def _descend(self, state: State) -> State:
+        least, stalls = np.inf, 0
         for _ in range(_MOST_STEPS):
             slope = self._spread(state, 0) - running_sum(state.by_node[0], self.starts, True)
             slope[self._held] = 0
@@ -155,11 +157,14 @@ class TransformationLoss:
             leaving = ((step == -state.jumps) & (step < 0)).any()
             if promised <= 2 * _FINISHED * self._unit and not leaving:
                 return state._replace(converged=True)
-            trial = self._search(state, step, promised)
+            # Where the likelihood is all but flat, as when a coefficient diverges, rounding sets the steps.
+            close = promised <= _CLOSE * self._unit
+            least, stalls = min(least, promised), stalls + (close and promised > least / 2)
+            trial = self._search(state, step, promised) if stalls < 3 else None
             if trial is None:
-                break
+                return state._replace(converged=close)
             state = trial
-        return state._replace(converged=promised <= 1e-8 * self._unit)
+        return state
 
     def _definite(
         self, state: State, kept: np.ndarray, damping: np.ndarray | float, task: Callable[..., T], *columns: np.ndarray

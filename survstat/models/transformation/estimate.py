@@ -16,7 +16,6 @@ from survstat.optimize.features import check_magnitude
 
 F = TypeVar("F", bound=TransformationFit)
 MOST_COLUMNS = 2000
-LEAST_STRATUM = 20
 
 
 def _check(frame: ModelFrame, fitter: str) -> None:
@@ -27,10 +26,12 @@ def _check(frame: ModelFrame, fitter: str) -> None:
         raise InputError(f"{fitter} needs events, but by {y.status_name} every row used is right-censored")
     if frame.x.shape[1] > MOST_COLUMNS:
         raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above the limit of {MOST_COLUMNS:,}")
-    if strata > 2 and max(len(y), 0 if frame.weights is None else frame.weights.sum()) < LEAST_STRATUM * strata:
+    # The bias grows as strata / rows and the standard error shrinks as 1 / sqrt(rows). Here they are about equal.
+    most = max(int(np.sqrt(max(len(y), 0 if frame.weights is None else frame.weights.sum())) / 2), 2)
+    if strata > most and frame.x.shape[1]:
         raise InputError(
-            f"strata() makes {strata:,} strata of {len(y):,} rows. {fitter} estimates a baseline for each here, which "
-            f"inflates the coefficients unless they average {LEAST_STRATUM} rows: merge them, or use cluster()"
+            f"strata() makes {strata:,} strata, but these rows allow {most:,}. {fitter} estimates a baseline for each "
+            "here, and so many would inflate the coefficients: merge them, or use cluster()"
         )
     check_magnitude(frame.x, frame.design.names)
 
