@@ -1,6 +1,6 @@
 """`propodds` and interval-censored `coxph`, from data frame to standard errors. Words as arguments select jobs.
 
-timereg's `prop.odds` solves an estimating equation rather than maximising the likelihood, so it is close, not equal.
+timereg's `prop.odds` uses a modified partial likelihood, so its estimates are close, not equal.
 """
 
 import sys
@@ -21,7 +21,7 @@ def mixed(data):
 
 
 KINDS = {"right": (RIGHT, lambda data: data), "visits": (INTERVALS, at_visits), "mixed": (INTERVALS, mixed)}
-JOBS = [(ss.propodds, "right", n, 10) for n in (1000, 5000)] + [
+JOBS = [(ss.propodds, "right", 1000, 10)] + [
     (fitter, kind, n, 20)
     for n in (10_000, 1_000_000)
     for fitter in (ss.propodds, ss.coxph)
@@ -47,7 +47,7 @@ def run(fitter, kind, n, p, peer):
         raise RuntimeError("the fit did not converge")
     if seconds < 1:
         seconds = median_seconds(lambda: fitter(formula, data))
-    beside = timereg(data, fit, seconds) if peer and n <= 5000 else [""] * 3
+    beside = timereg(data, fit, seconds) if peer and n <= 1000 else [""] * 3
     return [duration(seconds), *beside, "no rows x rows step" if n == 1_000_000 else ""]
 
 
