@@ -23,7 +23,7 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
             if difference := _difference(fits[0], fit):
                 raise InputError(f"anova cannot compare fit {i} with fit 0: {difference}")
         labels = [fit.formula.split("~", 1)[1].strip() for fit in fits]
-    if any(fit.robust for fit in fits):
+    if not all(fit._has_true_likelihood for fit in fits):
         warn("likelihood-ratio tests assume independent, unweighted rows; with a robust variance, use wald_test")
     loglik, df = np.array(rows, dtype=float).T
     tests = [ChiSquare(2 * abs(a), abs(b)) for a, b in zip(np.diff(loglik), np.diff(df), strict=True)]

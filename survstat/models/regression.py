@@ -127,6 +127,11 @@ class RegressionFit(Fit):
         return self._naive_covariance is not None
 
     @property
+    def _has_true_likelihood(self) -> bool:
+        """False if the rows may be dependent or sampled, which a robust variance usually means."""
+        return not self.robust
+
+    @property
     def aliased(self) -> list[str]:
         """The columns that add nothing to those before them."""
         return [name for name, value in zip(self._names, self._parameters, strict=True) if np.isnan(value)]

@@ -25,9 +25,11 @@ from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.residuals import TYPES as RESIDUALS
 from survstat.models.regression import ChiSquare, RegressionFit, sandwich
+from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _TITLE = "Cause-specific Cox proportional hazards model"
@@ -147,6 +149,12 @@ class CauseSpecificFit(RegressionFit):
     def _likelihood_name(self) -> str:
         return f"{self._first._likelihood_name}, for the causes {listing(self.causes)}"
 
+    @property
+    def _has_true_likelihood(self) -> bool:
+        """The variance is robust by default, so that alone says nothing."""
+        rows = self._training
+        return not self.robust or (rows is not None and rows.cluster is None and not has_fractions(rows.weights))
+
     def _nested_logliks(self) -> list[tuple[float, float]]:
         return [(a, b) for a, b in np.sum([part._nested_logliks() for part in self._parts.values()], axis=0)]
 
@@ -218,6 +226,13 @@ class CauseSpecificFit(RegressionFit):
         }
         table = pd.concat(parts, axis=1)
         return table.set_axis(list(self._names), axis=1) if type in ("score", "dfbeta", "dfbetas") else table
+
+    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
+        """Draw a forest plot of the hazard ratios, under the causes' names."""
+        from survstat.plots.regression import plot_forest
+
+        names = tuple(f"{cause}: {column}" for cause in self.by_cause for column in self.design.names)
+        return plot_forest(replace(self, _names=names), ax, level)
 
     def _report(self, level: float | None, lines: dict[str, ChiSquare], notes: list[str], **frames: Any) -> Summary:
         table, p = self._coefficients(level or 0.95), len(self.design.names)

@@ -326,6 +326,11 @@ class CoxFit(RegressionFit):
         }
 
 
+def describe_other(fit: object) -> str:
+    """What was given in place of a `CoxFit`."""
+    return type(fit).__name__ + "; for one cause, give fit.by_cause[cause]" * hasattr(fit, "by_cause")
+
+
 def basehaz(fit: CoxFit | IntervalCoxFit, centered: bool = True) -> pd.DataFrame:
     """The cumulative baseline hazard at each distinct time, in the columns `time`, `hazard` and, if any, `strata`.
 
@@ -334,7 +339,7 @@ def basehaz(fit: CoxFit | IntervalCoxFit, centered: bool = True) -> pd.DataFrame
     if isinstance(fit, IntervalCoxFit):
         return fit.baseline(centered)
     if not isinstance(fit, CoxFit):
-        raise InputError(f"basehaz needs a fit from coxph, not {type(fit).__name__}")
+        raise InputError(f"basehaz needs a fit from coxph, not {describe_other(fit)}")
     baseline, centres = fit._baseline, fit._centres
     score = ((centres.sample if flag("centered", centered) else 0) - fit._centre) @ fit._beta + np.diff(centres.offset)[
         0

@@ -12,7 +12,7 @@ import pandas as pd
 from survstat.arguments import choice, flag, numbers
 from survstat.errors import InputError
 from survstat.losses.cox import CoxLoss
-from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.fit import CoxFit, describe_other
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import quadratic
 from survstat.models.regression import ChiSquare
@@ -87,7 +87,7 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
         terms: Whether to test each term as a whole, rather than each coefficient.
     """
     if not isinstance(fit, CoxFit):
-        raise InputError(f"cox_zph needs a fit from coxph to right-censored data, not {type(fit).__name__}")
+        raise InputError(f"cox_zph needs a fit from coxph to right-censored data, not {describe_other(fit)}")
     kept = np.flatnonzero(~np.isnan(fit._parameters))
     if not len(kept):
         raise InputError("cox_zph needs a model with coefficients")
