@@ -13,6 +13,7 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
+from survstat.curves.base import cause_position
 from survstat.errors import InputError
 from survstat.formula import ModelFrame
 from survstat.models.base import PREDICTIONS, Env, Rows, Training
@@ -52,6 +53,7 @@ class TransformationFit(RegressionFit):
     odds: ClassVar[bool]
     _title: ClassVar[str]
 
+    loglik: float
     ridge: float
     null_loglik: float
     _df: float
@@ -130,6 +132,7 @@ class TransformationFit(RegressionFit):
         times: ArrayLike | None = None,
         *,
         se_fit: bool = False,
+        cause: object = None,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -142,8 +145,10 @@ class TransformationFit(RegressionFit):
         type = choice("type", default if type is None else type, ("lp", *PREDICTIONS))
         if flag("se_fit", se_fit) and type != "lp":
             raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
+        if cause is not None:
+            cause_position(cause, self.causes)
         if type != "lp":
-            return super().predict(newdata, type, times, add_zero=add_zero, env=env)
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
         if times is not None:
             raise InputError("times has no meaning for type='lp'; it is for type='prob_times'")
         rows = self._rows_of(newdata, env)
