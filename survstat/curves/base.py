@@ -100,6 +100,10 @@ class SurvivalCurves(ABC):
         """Where the integral for the mean ends."""
         return np.full((1, 1), np.inf)
 
+    def _negative_part(self, after: np.ndarray) -> np.ndarray:
+        """The mean of min(T, 0), where a T that is not past `after` counts as 0."""
+        return np.zeros((1, 1))
+
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         """The standard error of log S."""
         raise InputError("these curves have no standard errors, and so no confidence bands")
@@ -264,6 +268,15 @@ class ConditionalCurves(SurvivalCurves):
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         middle = np.clip(self._t0, start, stop)
         return middle - start + self._whole._area(middle, stop) / self._alive
+
+    def _negative_part(self, after: np.ndarray) -> np.ndarray:
+        return self._whole._negative_part(np.maximum(after, self._t0)) / self._alive
+
+    def mean(self) -> np.ndarray:
+        return super().mean() + self._negative_part(self._t0)[0]
+
+    def rmst(self, tau: ArrayLike) -> np.ndarray:
+        return super().rmst(tau) + self._negative_part(self._t0)[0]
 
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
         return ConditionalCurves(self._whole._take(rows), self._t0 if self._t0.size == 1 else self._t0[:, rows])

@@ -63,6 +63,17 @@ class ParametricCurves(SurvivalCurves):
         start, stop = (np.broadcast_to(end[0], len(self)) for end in (start, stop))
         return self._distribution.area(start, stop, self._theta)[None]
 
+    def _negative_part(self, after: np.ndarray) -> np.ndarray:
+        if self._distribution.positive:
+            return super()._negative_part(after)
+        start, zero = np.minimum(after, 0), np.zeros((1, 1))
+        alive = self._survival(start)
+        # Where nothing lies before the start, which may be infinite, the two terms would only cancel.
+        whole = (alive == 1) & (start < 0)
+        start = np.where(whole, 0, start)
+        part = start * alive + self._area(start, zero)
+        return np.where(whole, self.mean() - self._area(zero, self._horizon()), part)
+
     def _take(self, rows: np.ndarray | slice) -> ParametricCurves:
         theta, positions = self._theta[:, rows], self._positions[rows]
         return ParametricCurves(self.index[rows], self.times, self._distribution, theta, self._covariance, positions)

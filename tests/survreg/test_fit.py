@@ -198,3 +198,15 @@ def test_init_and_maxit(veteran):
     assert_allclose([*again.coef, again.loglik], [*fit.coef, fit.loglik], rtol=1e-12)
     with pytest.warns(ss.ConvergenceWarning, match="did not converge"):
         assert not ss.survreg(F, veteran, maxit=1).converged
+
+
+@pytest.mark.parametrize("t0", [-np.inf, -1e12, -4.0, 0.0, 2.0])
+def test_conditional_means_count_negative_times(t0):
+    from scipy import stats
+
+    fit = ss.survreg("Surv(t, e) ~ 1", {"t": [-5.0, -3, -1, 1, 3], "e": [1] * 5}, "gaussian")
+    truth = stats.truncnorm(max((t0 + 1) / 8**0.5, -30), np.inf, -1, 8**0.5)
+    curves = fit.curves()[0].conditional(t0)
+    assert_allclose(curves.mean(), truth.mean(), rtol=1e-6)
+    assert_allclose(curves.conditional(-6e12).mean(), truth.mean(), rtol=1e-6)
+    assert_allclose(curves.rmst(3), truth.expect(lambda t: t, ub=3) + 3 * truth.sf(3), rtol=1e-6)
