@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Entry:
         direction: 1 if a higher first parameter means earlier events, otherwise -1.
         stratified: The parameters that `strata()` gives a value each.
         classic: Whether it is a family of R's survreg.
+        single_peak: Whether its density is log-concave, so that a location and one scale have no second maximum.
         bends: Times at which its curves change their form.
     """
 
@@ -47,6 +48,7 @@ class Entry:
     direction: int
     stratified: tuple[int, ...] = (1,)
     classic: bool = False
+    single_peak: bool = False
     bends: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
@@ -127,6 +129,7 @@ def _location_scale(title: str, standard: Standard, logarithmic: bool, **aliases
         "time ratio" if logarithmic else None,
         direction=-1,
         classic=True,
+        single_peak=not isinstance(standard.kernel, linked.Student),
     )
 
 
@@ -264,6 +267,15 @@ FIXED_SCALES = {"exponential": 1.0, "rayleigh": 0.5}
 
 def entry_of(dist: str, settings: Mapping[str, Any]) -> Entry:
     """The entry for a family and its settings: `df` for t, `breaks` for piecewise, `knots` and `scale` for spline."""
+    return _build(dist, settings) if settings else _plain(dist)
+
+
+@cache
+def _plain(dist: str) -> Entry:
+    return _build(dist, {})
+
+
+def _build(dist: str, settings: Mapping[str, Any]) -> Entry:
     entry = FAMILIES[dist](**{k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()})
     return replace(entry, distribution=replace(entry.distribution, recipe=(_distribution, (dist, settings))))
 

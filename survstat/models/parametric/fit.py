@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -41,17 +41,15 @@ class SurvregFit(RegressionFit):
 
     Attributes:
         dist: The family.
-        null_loglik: The log-likelihood with an intercept, strata and offsets only.
     """
 
     kind: ClassVar[str] = "survreg"
 
     dist: str
     loglik: float
-    null_loglik: float
     _settings: dict[str, Any]
     _fixed_scale: float | None
-    _null_df: int
+    _known_null: tuple[float, int] | None  # None if it is fitted on first use
     _span: tuple[float, float]
     _means: np.ndarray  # of the formula's columns
 
@@ -114,10 +112,23 @@ class SurvregFit(RegressionFit):
         """A spline's knots as log times, the boundary knots included. Other families have none."""
         return np.array(self._settings.get("knots", ()), dtype=float)
 
+    @cached_property
+    def _null(self) -> tuple[float, int]:
+        if self._known_null is not None:
+            return self._known_null
+        rows = self._rows("null_loglik")
+        with Team(1) as team:
+            return Problem(self._entry, rows.y, rows.weights, null_layout(self._layout(rows)), team).null_result()
+
+    @property
+    def null_loglik(self) -> float:
+        """The log-likelihood with an intercept, strata and offsets only."""
+        return self._null[0]
+
     @property
     def lr_test(self) -> ChiSquare:
         """The likelihood-ratio test against the model with an intercept only."""
-        return ChiSquare(2 * (self.loglik - self.null_loglik), self.df - self._null_df)
+        return ChiSquare(2 * (self.loglik - self.null_loglik), self.df - self._null[1])
 
     def summary(self, level: float = 0.95) -> Summary:
         """R's table of all parameters, with ratios and their intervals. `.coefficients` has it as numbers."""
@@ -317,7 +328,7 @@ class SurvregFit(RegressionFit):
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         values, arrays = super()._state()
         values |= {"dist": self.dist, "settings": self._settings, "scale": self._fixed_scale, "span": list(self._span)}
-        return values | {"null_loglik": self.null_loglik, "null_df": self._null_df}, arrays | {"means": self._means}
+        return values | {"null_loglik": self.null_loglik, "null_df": self._null[1]}, arrays | {"means": self._means}
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
@@ -333,10 +344,9 @@ class SurvregFit(RegressionFit):
             raise ValueError("its coefficients do not match its family and formula")
         return fields | {
             "dist": dist,
-            "null_loglik": number("null_loglik", values["null_loglik"]),
             "_settings": settings,
             "_fixed_scale": scale,
-            "_null_df": whole("null_df", values["null_df"], least=0),
+            "_known_null": (number("null_loglik", values["null_loglik"]), whole("null_df", values["null_df"], least=0)),
             "_span": tuple(span.tolist()),
             "_means": arrays["means"],
         }

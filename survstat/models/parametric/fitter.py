@@ -105,7 +105,6 @@ def survreg(
         design=frame.design,
         dist=dist,
         loglik=-float(optimum.value),
-        null_loglik=-float(problem.null.value),
         iterations=optimum.iterations,
         _training=training,
         _names=tuple(names),
@@ -114,7 +113,7 @@ def survreg(
         _naive_covariance=None if spread is None else optimum.covariance,
         _settings=settings,
         _fixed_scale=fixed,
-        _null_df=int(np.count_nonzero(~problem.null.aliased)),
+        _known_null=None if problem.direct else problem.null_result(),
         _span=_span(frame, entry),
         _means=frame.x.mean(axis=0),
     )

@@ -96,7 +96,7 @@ class Layout:
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
         """Parameters x rows."""
-        theta = np.repeat(self.base[:, None], self.n, axis=1)
+        theta = self.base[:, None].repeat(self.n, axis=1)
         if self.offset is not None:
             theta[0] += self.offset
         for part, span in self.spans():

@@ -1,7 +1,8 @@
 """The matrix layer of survreg: a family, a response and a layout of columns become estimates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -73,9 +74,11 @@ class Sums:
             with np.errstate(all="ignore"):
                 return sum(task(self.centred(layout), first) for first, layout in self.slices[i :: self.pieces])  # type: ignore[return-value]
 
-        if self.pieces == 1:
-            return piece(0)
         with np.errstate(all="ignore"):
+            if len(self.slices) == 1:
+                return task(self.centred(self.slices[0][1]), 0)
+            if self.pieces == 1:
+                return piece(0)
             return sum(self.team.map(piece, self.pieces))  # type: ignore[return-value]
 
     def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
@@ -139,7 +142,26 @@ class Problem:
         if null.offset is not None:
             theta[0] -= np.median(null.offset[step])
         self.crude = np.concatenate([np.full(part.size, theta[part.parameter]) for part in null.parts])
-        self.null = self._descend(Sums(self.loss, null, team, self.cost), null, self.crude, self.crude, 500)
+        # With few rows, the null model costs as much as the model itself. These likelihoods have one peak without it.
+        self.direct = entry.single_peak and len(y) <= _FEW and y.entry is None and null.size <= 2
+
+    @cached_property
+    def null(self) -> Optimum:
+        sums = Sums(self.loss, self.layout, self.team, self.cost)
+        return self._descend(sums, self.layout, self.crude, self.crude, 500)
+
+    def null_result(self) -> tuple[float, int]:
+        """The null model's log-likelihood and degrees of freedom."""
+        return -float(self.null.value), int(np.count_nonzero(~self.null.aliased))
+
+    def _constants(self, direct: bool) -> Iterator[np.ndarray]:
+        """The constants to start from, in the order in which they are tried."""
+        if direct:
+            yield self.crude
+        if _settled(self.null):  # one that ran off to a boundary is a poor start for a model that may not
+            yield self.null.parameters
+        if not direct:
+            yield self.crude
 
     def _information(self, constants: np.ndarray) -> np.ndarray:
         """Roughly the mean curvature in a row's parameters, at the null model with these coefficients."""
@@ -161,6 +183,7 @@ class Problem:
             aliased[own] = aliased_columns(gram[np.ix_(own, own)], np.zeros(len(own)))
         free = np.flatnonzero(~aliased)
         square = np.ix_(free, free)
+        whole = len(free) == len(start)
 
         def full(values: np.ndarray) -> np.ndarray:
             result = np.zeros(len(start), values.dtype)
@@ -168,6 +191,8 @@ class Problem:
             return result
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+            if whole:
+                return sums.objective(values)
             value, gradient = sums.objective(full(values))
             return value, gradient[free]
 
@@ -212,8 +237,8 @@ class Problem:
     ) -> Solution:
         """Fit a layout. `init` replaces the first of the starting coefficients."""
         sums, best = Sums(self.loss, layout, self.team, self.cost), None
-        # A null model that ran off to a boundary is a poor start for one that may not.
-        for constants in [self.null.parameters, self.crude][not _settled(self.null) :]:
+        ancillary = any(part.parameter and part.x is not None for part in layout.parts)
+        for constants in self._constants(self.direct and not ancillary and init is None and self.maxit > 0):
             start = self._start(layout, constants)
             if init is not None:
                 start = np.linalg.solve(sums.back, np.r_[init, start[len(init) :]])
