@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 _MOST_ROWS = 40
 
 
+def _figure(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:.0f}" if 99.95 <= abs(value) < 1e6 else f"{value:#.3g}"
+
+
 def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -52,7 +57,7 @@ def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
 
     place = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points", "va": "center", "fontsize": "small"}
     texts = [
-        ("aliased", "") if np.isnan(c) else (f"{c:#.3g} ({a:#.3g}, {b:#.3g})", format_p(p))
+        ("aliased", "") if np.isnan(c) else (f"{_figure(c)} ({_figure(a)}, {_figure(b)})", format_p(p))
         for c, a, b, p in zip(centre, lower, upper, table["p"], strict=True)
     ]
     gap = 14 + 5.2 * max(len(f"Estimate ({100 * level:g}% CI)"), *(len(text) for text, _ in texts))

@@ -210,3 +210,12 @@ def test_conditional_means_count_negative_times(t0):
     assert_allclose(curves.mean(), truth.mean(), rtol=1e-6)
     assert_allclose(curves.conditional(-6e12).mean(), truth.mean(), rtol=1e-6)
     assert_allclose(curves.rmst(3), truth.expect(lambda t: t, ub=3) + 3 * truth.sf(3), rtol=1e-6)
+
+
+def test_large_values_are_shown_in_full():
+    from matplotlib.figure import Figure
+
+    data = {"t": [1000.0, 5000, 3500, 7500], "e": [1] * 4, "x": [0, 0, 1, 1]}
+    fit = ss.survreg("Surv(t, e) ~ x", data, "gaussian")
+    assert " 2000\n" in repr(fit)
+    assert "2500 (-1420, 6420)" in [text.get_text() for text in fit.plot(Figure().subplots()).texts]

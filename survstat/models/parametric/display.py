@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from survstat.models.parametric.fit import SurvregFit
 
 
+def _scale(value: float) -> str:
+    return f"{value:.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
+
+
 def _model(fit: SurvregFit) -> dict[str, str]:
     """The family's settings."""
     facts = {name: other.formula for name, other in fit.design.extra.items()}
@@ -27,10 +31,10 @@ def _model(fit: SurvregFit) -> dict[str, str]:
     if fit._entry.classic:
         scale = fit.scale
         if isinstance(scale, pd.Series):
-            facts["Scale"] = listing([f"{level}: {value:.3g}" for level, value in scale.items()], 8)
+            facts["Scale"] = listing([f"{level}: {_scale(value)}" for level, value in scale.items()], 8)
         else:
             where = " where the ancillary columns are 0" if fit.design.extra else ""
-            facts["Scale"] = f"{scale:.3g}{where}" if fit._fixed_scale is None else f"fixed at {scale:g}"
+            facts["Scale"] = f"{_scale(scale)}{where}" if fit._fixed_scale is None else f"fixed at {scale:g}"
     return facts
 
 
@@ -49,7 +53,8 @@ def _notes(fit: SurvregFit) -> list[str]:
         else:
             notes.insert(0, "A coefficient is a difference in the probit of an event by any time, not a ratio.")
         if fit.dist in ("weibull", "exponential", "rayleigh"):
-            notes.insert(1, "The hazard ratio is exp(-coef / scale).")
+            varies = fit.design.strata_levels or fit.design.extra
+            notes.insert(1, f"The hazard ratio is exp(-coef / scale){', among rows of one scale' if varies else ''}.")
     if fit.ratio_name and len(fit._ratio_rows) < len(fit.design.names):
         notes.append(f"A variable that is also in anc has no constant {fit.ratio_name}: compare its curves.")
     if fit.dist == "piecewise" and len(fit.breaks):
