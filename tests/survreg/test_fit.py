@@ -219,3 +219,13 @@ def test_large_values_are_shown_in_full():
     fit = ss.survreg("Surv(t, e) ~ x", data, "gaussian")
     assert " 2000\n" in repr(fit)
     assert "2500 (-1420, 6420)" in [text.get_text() for text in fit.plot(Figure().subplots()).texts]
+
+
+@pytest.mark.parametrize("dist", ["weibull", "lognormal", "t", "gamma", "gengamma", "gompertz", "piecewise", "spline"])
+def test_a_lone_censored_row_is_named(dist):
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=30), rng.choice(list("abc"), 30)
+    t, event = rng.weibull(1.5, 30) * np.exp(x / 2) * 100, (rng.random(30) < 0.7) & (group != "c")
+    data = {"t": t, "e": event, "x": x, "lone": 1 * (t == t[~event].min())}
+    with pytest.warns(ss.ConvergenceWarning, match="lone"):
+        assert not ss.survreg("Surv(t, e) ~ x + lone", data, dist).converged

@@ -183,7 +183,7 @@ class Problem:
             aliased[own] = aliased_columns(gram[np.ix_(own, own)], np.zeros(len(own)))
         free = np.flatnonzero(~aliased)
         square = np.ix_(free, free)
-        whole = len(free) == len(start)
+        whole, last = len(free) == len(start), np.zeros(len(free))
 
         def full(values: np.ndarray) -> np.ndarray:
             result = np.zeros(len(start), values.dtype)
@@ -198,6 +198,8 @@ class Problem:
 
         def curvature(values: np.ndarray) -> np.ndarray:
             hessian = sums.hessian(full(values))[square]
+            if not np.array_equal(values, start[free]) or not last.any():
+                last[:] = hessian.diagonal()
             # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
             return hessian if np.abs(hessian).max() < 1e300 else -guess
 
@@ -209,13 +211,15 @@ class Problem:
             raise InputError(
                 "the likelihood overflows: check that the times vary, and that offset(), scale and init suit them"
             ) from None
+        # At the edge of a family, such as Q far from 0, a group with no events can leave its coefficient no curvature.
+        flat = best.converged & ~best.aliased & (np.abs(last) < 1e-14 * guess.diagonal())
         covariance = np.zeros(gram.shape)
         covariance[square] = best.covariance
         return best._replace(
             parameters=full(best.parameters),
             covariance=covariance,
             aliased=aliased | full(best.aliased),
-            diverging=full(best.diverging),
+            diverging=full(best.diverging | flat),
         )
 
     def _start(self, layout: Layout, constants: np.ndarray) -> np.ndarray:
