@@ -9,6 +9,7 @@ from survstat.nonparametric.logrank import LogRank, quadratic_form
 from survstat.nonparametric.risk import risk_table
 from survstat.nonparametric.sweeps import product_limit, running_sum
 from survstat.response import Surv
+from survstat.threads import serial_blas
 
 MOST_CELLS = 20_000_000  # groups x times with events
 MOST_WORK = 500_000_000  # that, times the groups again, times the causes
@@ -55,7 +56,8 @@ def gray(
     before = np.roll(after, 1, axis=1)
     before[:, starts[:-1]] = 1
     groups = _Groups(at_risk, events, before, after, starts)
-    return [_test(groups, count(y.cause == k + 1), rho) for k in range(len(y.causes))]
+    with serial_blas():
+        return [_test(groups, count(y.cause == k + 1), rho) for k in range(len(y.causes))]
 
 
 def _ratio(a: np.ndarray | float, b: np.ndarray) -> np.ndarray:

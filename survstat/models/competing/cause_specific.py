@@ -27,6 +27,7 @@ from survstat.models.cox.residuals import TYPES as RESIDUALS
 from survstat.models.regression import ChiSquare, RegressionFit, sandwich
 from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
+from survstat.threads import serial_blas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,9 +79,9 @@ def fit_causes(
         for out, part in zip(scores, parts.values(), strict=True):
             with part._problem("the variance") as problem, np.errstate(over="ignore", invalid="ignore"):
                 out[:] = problem.score_totals(part._beta, cluster)
-        covariance = sandwich(
-            _joined(parts, None, frame.design)["_covariance"], scores.reshape(-1, scores.shape[2]), None
-        )
+        with serial_blas():
+            naive = _joined(parts, None, frame.design)["_covariance"]
+            covariance = sandwich(naive, scores.reshape(len(naive), scores.shape[2]), None)
         for i, (k, part) in enumerate(parts.items()):
             block = covariance[i * p : (i + 1) * p, i * p : (i + 1) * p].copy()
             parts[k] = replace(part, _covariance=block, _naive_covariance=part._covariance)
@@ -101,6 +102,7 @@ class CauseSpecificFit(RegressionFit):
 
     kind: ClassVar[str] = "coxph-causes"
 
+    loglik: float
     _parts: dict[int, CoxFit]  # by the cause's number from 1
 
     @property
