@@ -12,6 +12,7 @@ Curvature = Callable[[np.ndarray], np.ndarray]
 
 _ALIASED = 1.8e-12  # the share of a column's information that must be its own: R's toler.chol
 _FINISHED = 1e-11  # the gap in log-likelihood at which parameters are within 5e-6 standard errors of the optimum
+_COLLAPSE = 1e7  # a variance that has grown this many times since the start has lost its information
 _ROUND_LENGTH = 30
 _WALL = 1e3  # a rise of this many times the expected fall is treated as infinite
 
@@ -115,9 +116,20 @@ def maximise(
     step = -root @ whitened
     # On the way to infinity the objective decays exponentially, so Newton's steps stay long however flat it gets.
     diverging = converged & (np.abs(step) * np.sqrt(scale / unit) > 1e-2) & (np.abs(step) > 1e-4 * np.abs(theta))
+    covariance = root @ root.T
+    if maxit and (converged or stalled):
+        # Further on, slope and curvature are lost in rounding, so the fit stalls or seems done. What remains is a
+        # parameter that went a long way and lost the information that it had at the start.
+        variance = covariance.diagonal()
+        lost = ((theta - start) ** 2 * scale > 100 * unit) & ~aliased
+        if converged:
+            lost &= (theta - start) ** 2 < 1e-4 * variance * unit
+        if lost.any():
+            first = _inverse_root(curvature(start)[np.ix_(free, free)], 0)[0]
+            diverging[free] |= lost[free] & (variance[free] > _COLLAPSE * (first**2).sum(axis=1))
     if converged and maxit and not diverging.any():
         theta, value = theta + step, value - gap
-    return Optimum(theta, value, root @ root.T, aliased, diverging, bool(converged), min(iterations, maxit))
+    return Optimum(theta, value, covariance, aliased, diverging, bool(converged), min(iterations, maxit))
 
 
 def _without_aliased(theta: np.ndarray, information: np.ndarray, aliased: np.ndarray) -> np.ndarray:

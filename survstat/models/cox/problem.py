@@ -15,7 +15,6 @@ _MOST_PIECES = 32
 _PARTIAL_CELLS = 4_000_000  # in the pieces' partial cross-products
 _BLOCK_CELLS = 50_000
 _SAMPLE_ROWS = 4000
-_HUGE_EFFECT = 10  # on the log hazard, of one standard deviation
 
 
 def team_for(x: np.ndarray, n_jobs: int | None) -> Team:
@@ -144,16 +143,7 @@ class CoxProblem:
             return at.value + float(penalty @ beta**2) / 2, gradient + penalty * beta
 
         guess, unit = self._rough_information() + ridge, float(self.loss.weights.mean())
-        optimum = maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
-        huge = np.abs(optimum.parameters) * np.sqrt(self.variances) > _HUGE_EFFECT
-        if penalty is None and optimum.iterations < maxit and huge.any():
-            # Far enough on the way to infinity, slope and curvature are lost in rounding: the fit stalls or seems done.
-            if optimum.converged:
-                variance = optimum.covariance.diagonal()
-                huge &= optimum.parameters**2 < 1e-4 * variance * unit
-                huge &= huge.any() and variance * self.information(start).diagonal() > 1e7
-            optimum = optimum._replace(diverging=optimum.diverging | huge)
-        return optimum
+        return maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
 
     def event_means(self, means: np.ndarray) -> np.ndarray:
         """One column's `slot_means`, averaged over the slots of each event's time. Events are in row order."""
