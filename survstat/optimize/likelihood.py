@@ -56,6 +56,10 @@ def _inverse_root(curvature: np.ndarray, damping: float) -> tuple[np.ndarray, bo
     return vectors / np.sqrt(np.maximum(np.abs(values), 1e-10)) / root[:, None], bool(values[0] > -1e-10)
 
 
+def _variances(curvature: np.ndarray) -> np.ndarray:
+    return (_inverse_root(curvature, 0)[0] ** 2).sum(axis=1)
+
+
 def maximise(
     objective: Objective,
     curvature: Curvature,
@@ -116,6 +120,8 @@ def maximise(
     step = -root @ whitened
     # On the way to infinity the objective decays exponentially, so Newton's steps stay long however flat it gets.
     diverging = converged & (np.abs(step) * np.sqrt(scale / unit) > 1e-2) & (np.abs(step) > 1e-4 * np.abs(theta))
+    if diverging.any():  # nearly collinear columns have long steps too, but not beside their errors
+        diverging[free] &= step[free] ** 2 > 1e-4 * unit * _variances(guess[np.ix_(free, free)])
     covariance = root @ root.T
     if maxit and (converged or stalled):
         # Further on, slope and curvature are lost in rounding, so the fit stalls or seems done. What remains is a
@@ -125,8 +131,8 @@ def maximise(
         if converged:
             lost &= (theta - start) ** 2 < 1e-4 * variance * unit
         if lost.any():
-            first = _inverse_root(curvature(start)[np.ix_(free, free)], 0)[0]
-            diverging[free] |= lost[free] & (variance[free] > _COLLAPSE * (first**2).sum(axis=1))
+            first = _variances(curvature(start)[np.ix_(free, free)])
+            diverging[free] |= lost[free] & (variance[free] > _COLLAPSE * first)
     if converged and maxit and not diverging.any():
         theta, value = theta + step, value - gap
     return Optimum(theta, value, covariance, aliased, diverging, bool(converged), min(iterations, maxit))

@@ -195,3 +195,10 @@ def test_survsplit_keeps_start_times_causes_and_missing_rows():
     split = ss.survsplit("Surv(a, b, why) ~ .", d, [1, 4, 6], episode="k")
     assert split[:2].to_numpy().tolist() == [["p", 1, 4, "alive", 2], ["p", 4, 6, "x", 3]]
     assert list(split) == ["z", "a", "b", "why", "k"] and split.z[2:].tolist() == ["q"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_nearly_collinear_columns_are_not_taken_for_infinite(seed):
+    d = simulated(20, seed)
+    fit, plain = (ss.coxph(f"Surv(time, status) ~ a + {other}", d) for other in ("I(a + 1e-5 * noise)", "noise"))
+    assert fit.converged and fit.loglik == pytest.approx(plain.loglik, rel=1e-8)
