@@ -23,8 +23,24 @@ def _figure(value: float) -> str:
     return f"{value:.0f}" if 99.95 <= abs(value) < 1e6 else f"{value:#.3g}"
 
 
+def _ratio_ticks(low: float, high: float) -> np.ndarray:
+    """Round ratios, with 1 among them, that are far enough apart on a log axis for their labels."""
+    from matplotlib.ticker import MaxNLocator
+
+    span, decades = np.log(high / low), 10.0 ** np.arange(-7, 8)
+    if high / low < 6:
+        candidates = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(low, high)
+    else:
+        candidates = np.outer(decades, [1, 2, 5]).ravel() if high / low < 200 else decades
+    ticks = [1.0]
+    for tick in sorted(candidates[(candidates >= low) & (candidates <= high)], key=lambda x: abs(np.log(x))):
+        if np.abs(np.log(tick / np.array(ticks))).min() > span * max(len(f"{tick:.12g}"), 4) / 36:
+            ticks.append(tick)
+    return np.sort(ticks)
+
+
 def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import FuncFormatter, NullLocator
 
     table, ratio = fit._coefficients(level).iloc[fit._ratio_rows], fit.ratio_name
     total = len(table)
@@ -44,10 +60,8 @@ def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
         low, high = (low, high) if low < high else (0.5, 2)
         low, high = low / (high / low) ** 0.05, high * (high / low) ** 0.05
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if 8 < high / low < 1000 else (1,) if high / low > 8 else "all")
-        )
-        ax.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:g}"), minor_formatter=NullFormatter())
+        ax.set_xticks(_ratio_ticks(low, high))
+        ax.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:.12g}"), minor_locator=NullLocator())
     else:
         low, high = low - 0.05 * (high - low or 1), high + 0.05 * (high - low or 1)
     ax.axvline(null, color=GREY, linewidth=0.8, linestyle="--")
@@ -64,7 +78,9 @@ def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     for row, cells in [(-1, (f"Estimate ({100 * level:g}% CI)", "p")), *enumerate(texts)]:
         for text, shift in zip(cells, (8, gap), strict=True):
             weight = "bold" if row < 0 else "normal"
-            ax.annotate(text, (1, max(row, -0.9)), (shift, 0), annotation_clip=False, fontweight=weight, **place)  # type: ignore[arg-type]
+            # The heading is a fixed distance above the axes, so that the layout can make room for it.
+            at, lift = (ax.get_ylim()[1], 6) if row < 0 else (row, 0)
+            ax.annotate(text, (1, at), (shift, lift), annotation_clip=False, fontweight=weight, **place)  # type: ignore[arg-type]
     if total > len(table):
         ax.set_title(f"The {len(table)} of {total:,} with the largest |z|", loc="left", fontsize="small")
     return ax

@@ -202,3 +202,15 @@ def test_nearly_collinear_columns_are_not_taken_for_infinite(seed):
     d = simulated(20, seed)
     fit, plain = (ss.coxph(f"Surv(time, status) ~ a + {other}", d) for other in ("I(a + 1e-5 * noise)", "noise"))
     assert fit.converged and fit.loglik == pytest.approx(plain.loglik, rel=1e-8)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 0.1, 0.5, 1, 3, 8])
+def test_the_forest_plot_has_a_readable_axis_and_heading(unit):
+    ax = ss.coxph(f"Surv(time, status) ~ I(b / {unit})", simulated(200)).plot()
+    ax.figure.canvas.draw()
+    ticks, (low, high) = ax.get_xticks(), ax.get_xlim()
+    assert 1 in ticks and ((ticks >= low) & (ticks <= high)).sum() >= 3
+    assert ax.figure.bbox.count_overlaps([text.get_window_extent() for text in ax.texts]) == 4
+    assert max(text.get_window_extent().y1 for text in ax.texts) <= ax.figure.bbox.y1
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
