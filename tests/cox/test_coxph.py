@@ -1,6 +1,7 @@
 """coxph on cases with a known answer, on awkward data, and as a user meets it."""
 
 import pickle
+import tracemalloc
 from math import lgamma
 
 import matplotlib.pyplot as plt
@@ -214,3 +215,17 @@ def test_the_forest_plot_has_a_readable_axis_and_heading(unit):
     assert max(text.get_window_extent().y1 for text in ax.texts) <= ax.figure.bbox.y1
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_a_large_robust_fit_is_right_and_within_three_design_matrices():
+    x = np.random.default_rng(1).normal(size=(50_000, 17))
+    d = simulated(len(x)).join(pd.DataFrame(x).add_prefix("x"))
+    tracemalloc.start()
+    try:
+        fit = ss.coxph("Surv(time, status) ~ .", d, robust=True, n_jobs=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * 8 * len(d) * 20
+    influence = fit.residuals("dfbeta")
+    assert_allclose(fit.vcov, influence.T @ influence, rtol=1e-7, atol=1e-15)

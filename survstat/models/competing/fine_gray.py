@@ -36,7 +36,7 @@ class FineGrayProblem(CoxProblem):
 
     loss: FineGrayLoss
 
-    def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None]) -> None:
+    def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None], which: range) -> None:
         loss, at = self.loss, self.at(beta)
         influence, layers = CensoringInfluence(loss, at), loss.weighted(at)
 
@@ -45,11 +45,11 @@ class FineGrayProblem(CoxProblem):
             shares += influence(self.columns[j], self.centre[j], means)
             use(j, shares)
 
-        super()._score_columns(beta, completed)
+        super()._score_columns(beta, completed, which)
 
-    def score_totals(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    def score_totals(self, beta: np.ndarray, cluster: np.ndarray | None, which: range | None = None) -> np.ndarray:
         """Without clusters, whole weights count subjects, so a row's squared score counts that many times."""
-        totals, weights = super().score_totals(beta, cluster), self.loss.weights
+        totals, weights = super().score_totals(beta, cluster, which), self.loss.weights
         if cluster is None and weights.max() > 1 and not has_fractions(weights):
             totals /= np.sqrt(weights)
         return totals

@@ -136,8 +136,7 @@ class CoxFit(RegressionFit):
             score = problem.products(problem.at(self._init).gradient)[kept]
             spreads = [problem.information(self._init)]
             if self.robust:
-                shares = problem.score_totals(self._init, None if cluster is None else cluster.codes)
-                spreads.append(shares @ shares.T)
+                spreads.append(problem.score_spread(self._init, None if cluster is None else cluster.codes))
             return np.array([residuals.quadratic(score, spread[np.ix_(kept, kept)]) for spread in spreads])
 
     def _nested_logliks(self) -> list[tuple[float, float]]:

@@ -16,7 +16,7 @@ from survstat.models.base import Counts, Training, describe_call
 from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.problem import team_for
-from survstat.models.regression import report_trouble, sandwich
+from survstat.models.regression import report_trouble
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import listing
@@ -106,8 +106,8 @@ def fit_frame(
         optimum, loglik, df = problem.fit(start, ridge, maxit)
         beta, covariance = optimum.parameters, optimum.covariance
         if robust:
-            scores = problem.score_totals(beta, None if frame.cluster is None else frame.cluster.codes)
-            covariance = sandwich(covariance, scores, None)
+            spread = problem.score_spread(beta, None if frame.cluster is None else frame.cluster.codes)
+            covariance = covariance @ spread @ covariance
 
     fit = model(
         call=call,

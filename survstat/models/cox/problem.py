@@ -13,6 +13,7 @@ from survstat.threads import Team, thread_count
 _PIECE_CELLS = 100_000
 _MOST_PIECES = 32
 _PARTIAL_CELLS = 4_000_000  # in the pieces' partial cross-products
+_HELD_CELLS = 200_000
 _BLOCK_CELLS = 50_000
 _SAMPLE_ROWS = 4000
 
@@ -172,8 +173,8 @@ class CoxProblem:
         self._team.map(column, len(out))
         return self.events[order], out
 
-    def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None]) -> None:
-        """Call use(j, residuals) for each column, on any thread."""
+    def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None], which: range) -> None:
+        """Call use(j, residuals) for each column in `which`, on any thread."""
         loss, at = self.loss, self.at(beta)
         layers = loss.weighted(at)
 
@@ -187,21 +188,37 @@ class CoxProblem:
                 shares[rows] += (self.columns[j, rows] - self.centre[j]) * (loss.event[rows] - at.expected[rows])
             use(j, shares)
 
-        self._team.map(column, len(self.columns))
+        self._team.map(lambda i: column(which[i]), len(which))
 
     def score_residuals(self, beta: np.ndarray) -> np.ndarray:
         """Each row's share of the score, before its weight, as columns x rows."""
         out = np.empty(self.columns.shape)
-        self._score_columns(beta, out.__setitem__)
+        self._score_columns(beta, out.__setitem__, range(len(out)))
         return out
 
-    def score_totals(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    def score_totals(self, beta: np.ndarray, cluster: np.ndarray | None, which: range | None = None) -> np.ndarray:
         """The weighted score of each cluster (codes from 0), or else of each row, as columns x clusters."""
-        out = np.empty(self.columns.shape if cluster is None else (len(self.columns), cluster.max() + 1))
+        which = range(len(self.columns)) if which is None else which
+        out = np.empty((len(which), self.columns.shape[1] if cluster is None else cluster.max() + 1))
 
         def add_up(j: int, shares: np.ndarray) -> None:
             shares *= self.loss.weights
-            out[j] = shares if cluster is None else np.bincount(cluster, shares)
+            out[which.index(j)] = shares if cluster is None else np.bincount(cluster, shares)
 
-        self._score_columns(beta, add_up)
+        self._score_columns(beta, add_up, which)
         return out
+
+    def score_spread(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The cross-products of `score_totals`: the middle of the sandwich."""
+        p, n = self.columns.shape
+        if p < 3 or p * n < _HELD_CELLS or (cluster is not None and cluster.max() < n // 2):
+            totals = self.score_totals(beta, cluster)
+            return totals @ totals.T
+        # The totals would be as large as the design, so only two thirds of them are held at a time.
+        thirds, spread = [range(k, p, 3) for k in range(3)], np.empty((p, p))
+        held = self.score_totals(beta, cluster, thirds[0])
+        for a, b in zip(thirds, thirds[1:] + thirds[:1], strict=True):
+            following = self.score_totals(beta, cluster, b)
+            spread[np.ix_(a, a)], spread[np.ix_(a, b)] = held @ held.T, held @ following.T
+            spread[np.ix_(b, a)], held = spread[np.ix_(a, b)].T, following
+        return spread
