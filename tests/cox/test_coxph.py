@@ -229,3 +229,10 @@ def test_a_large_robust_fit_is_right_and_within_three_design_matrices():
     assert peak < 3 * 8 * len(d) * 20
     influence = fit.residuals("dfbeta")
     assert_allclose(fit.vcov, influence.T @ influence, rtol=1e-7, atol=1e-15)
+
+
+def test_default_predictions_keep_the_offset_whole(lung):
+    fit = ss.coxph("Surv(time, status) ~ age + offset(sex / 2)", lung)
+    want = (lung.age - lung.age.mean()) * fit.coef["age"] + lung.sex / 2
+    for got in (fit.predict(), fit.predict(lung), fit.linear_predictors, np.log(fit.predict(lung, "risk"))):
+        assert_allclose(got, want)
