@@ -143,6 +143,8 @@ def plot_survfit(
     ax.set_xlim(*span)
     if len(lines) > 1 or (lines and labels is not None):
         legend(ax, lines, beside=count > _MOST_IN_TABLE)
+        if (box := ax.get_legend()) and _crosses(ax, lines, box.get_window_extent()):
+            legend(ax, lines)
     if p is not None:
         _write_p(ax, p, lines, "left" if fun == "surv" else "right")
     if tabled:
@@ -150,12 +152,16 @@ def plot_survfit(
     return ax
 
 
+def _crosses(ax: Axes, lines: list[Any], box: Any) -> bool:
+    return any(line.get_path().transformed(ax.transData).intersects_bbox(box, filled=False) for line in lines)
+
+
 def _write_p(ax: Axes, p: float, lines: list[Any], side: str) -> None:
     """In a lower corner, or above the axes if a curve passes through that corner."""
     from matplotlib.transforms import Bbox
 
     corner = Bbox.from_bounds(0 if side == "left" else 0.6, 0, 0.4, 0.11).transformed(ax.transAxes)
-    crossed = any(line.get_path().transformed(ax.transData).intersects_bbox(corner, filled=False) for line in lines)
+    crossed = _crosses(ax, lines, corner)
     x, y, side = (1, 1.01, "right") if crossed else (0.02 if side == "left" else 0.98, 0.03, side)
     text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
     ax.text(x, y, text, transform=ax.transAxes, ha=side, va="bottom")

@@ -144,3 +144,16 @@ def test_a_damaged_file_is_refused(tmp_path, visits, name):
     archive.write(tmp_path / "fit", document, arrays | {name: arrays[name][::-1] + 0.5})
     with pytest.raises(ss.ModelFileError, match=name):
         ss.load(tmp_path / "fit")
+
+
+def test_restricted_means_count_from_a_negative_entry():
+    fit = ss.survfit("Surv(a, b, e) ~ 1", {"a": [-5, -2], "b": [1, 3], "e": [1, 1]})
+    assert_allclose(fit.table["rmean"], 6 + 2 / 2)
+
+
+def test_a_legend_that_would_cover_curves_goes_beside_them():
+    g = np.repeat(np.arange(6), 12)
+    early = np.tile(np.arange(12), 6) <= 2 * g
+    ax = ss.survfit("Surv(t, e) ~ g", {"t": np.where(early, 1, 100), "e": early, "g": g}).plot(fun="event")
+    ax.figure.canvas.draw()
+    assert ax.get_legend().get_window_extent().x0 >= ax.bbox.x1

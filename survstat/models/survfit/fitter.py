@@ -127,13 +127,19 @@ def survfit(  # type: ignore[misc]
         stype=stype,
         ctype=ctype,
         robust=robust,
-        origin=min(0.0, float(estimate.table.times.min())) if start_time is None else float(start),
+        origin=_origin(frame.y, estimate) if start_time is None else float(start),
         _formula=formula,
         _terms=terms,
         _estimate=estimate,
         _records=records,
         _subjects=subjects,
     )
+
+
+def _origin(y: Surv, estimate: Estimate) -> float:
+    """As in R, curves begin at 0, or at the first time or entry if that is negative."""
+    first = min(0.0, float(estimate.table.times.min()))
+    return first if y.entry is None else float(y.entry.min(initial=first, where=np.isfinite(y.entry)))
 
 
 def _curves_of(fit: Fit, given: dict[str, Any]) -> SurvivalCurves:
