@@ -129,7 +129,7 @@ def maximise(
         variance = covariance.diagonal()
         lost = ((theta - start) ** 2 * scale > 100 * unit) & ~aliased
         if converged:
-            lost &= (theta - start) ** 2 < 1e-4 * variance * unit
+            lost &= (theta - start) ** 2 < 4 * variance * unit
         if lost.any():
             first = _variances(curvature(start)[np.ix_(free, free)])
             diverging[free] |= lost[free] & (variance[free] > _COLLAPSE * first)

@@ -236,3 +236,10 @@ def test_default_predictions_keep_the_offset_whole(lung):
     want = (lung.age - lung.age.mean()) * fit.coef["age"] + lung.sex / 2
     for got in (fit.predict(), fit.predict(lung), fit.linear_predictors, np.log(fit.predict(lung, "risk"))):
         assert_allclose(got, want)
+
+
+@pytest.mark.parametrize(("seed", "n"), [(6, 100), (31, 600)])
+def test_complete_separation_of_many_rows_is_named(seed, n):
+    d = pd.DataFrame(np.random.default_rng(seed).normal(size=(n, 3)), columns=["a", "b", "c"])
+    with pytest.warns(ss.ConvergenceWarning, match="heads for infinity"):
+        assert not ss.coxph("Surv(exp(b - a), a < 9) ~ a + b", d).converged
