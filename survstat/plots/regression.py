@@ -29,7 +29,7 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
 
     span, decades = np.log(high / low), 10.0 ** np.arange(-7, 8)
     if high / low < 6:
-        candidates = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(low, high)
+        candidates = np.asarray(MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(low, high))
     else:
         candidates = np.outer(decades, [1, 2, 5]).ravel() if high / low < 200 else decades
     ticks = [1.0]
