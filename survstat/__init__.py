@@ -28,6 +28,9 @@ from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.cox.fit import CoxFit, basehaz
 from survstat.models.cox.fitter import coxph
 from survstat.models.cox.zph import CoxZph, cox_zph
+from survstat.models.coxnet.fit import CoxnetFit
+from survstat.models.coxnet.fitter import coxnet
+from survstat.selection.coxnet_cv import CoxnetCV, coxnet_cv
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import mtlr
 from survstat.models.parametric.fit import SurvregFit
@@ -57,6 +60,8 @@ __all__ = [
     "ConvergenceWarning",
     "CoxFit",
     "CoxZph",
+    "CoxnetCV",
+    "CoxnetFit",
     "DataWarning",
     "FineGrayFit",
     "Fit",
@@ -87,6 +92,8 @@ __all__ = [
     "compare",
     "concordance",
     "cox_zph",
+    "coxnet",
+    "coxnet_cv",
     "coxph",
     "create_folds",
     "cross_validate",

@@ -64,11 +64,11 @@ def create_folds(
     return [order[i::nfolds].copy() for i in range(nfolds)]
 
 
-def read_groups(groups: Any, data: Any, rows: np.ndarray | slice) -> np.ndarray:
+def read_groups(groups: Any, data: Any, rows: np.ndarray | slice, name: str = "groups") -> np.ndarray:
     """Codes from 0 for `groups`, a column of `data` or an array, in the `rows` chosen."""
-    codes = categorize(read_column(groups, "groups", data)).values
+    codes = categorize(read_column(groups, name, data)).values
     if (codes[rows] < 0).any():
-        raise InputError(f"groups is missing in row {np.arange(len(codes))[rows][codes[rows] < 0][0]}")
+        raise InputError(f"{name} is missing in row {np.arange(len(codes))[rows][codes[rows] < 0][0]}")
     return np.unique(codes[rows], return_inverse=True)[1]
 
 

@@ -28,8 +28,8 @@ class Rows(NamedTuple):
     weights: np.ndarray | None
 
 
-def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
-    """The training and the test rows of a fold, with knots and centres learnt from the training rows alone.
+def divide(frame: ModelFrame, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`x`, with knots and centres learnt from a fold's training rows alone; those rows' positions; the test rows'.
 
     A row that the fold's formula leaves undefined, such as one outside the breaks of `cut`, is in neither.
     """
@@ -40,12 +40,18 @@ def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
     except InputError as error:
         raise InputError(f"on the training rows of one fold, {error}") from error
     defined = ~np.isnan(x[:, :1]).any(axis=1)
+    if not frame.y.event[training & defined].any():
+        raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")
+    return x, (training & defined).nonzero()[0], (~training & defined).nonzero()[0]
+
+
+def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
+    """The training and the test rows of a fold, as `divide` makes them."""
+    x, *parts = divide(frame, held_out)
     train, test = (
         Rows(x.T.take(rows, axis=1).T, frame.y[rows], None if frame.weights is None else frame.weights[rows])
-        for rows in ((training & defined).nonzero()[0], (~training & defined).nonzero()[0])
+        for rows in parts
     )
-    if not train.y.event.any():
-        raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")
     return train, test
 
 

@@ -1,0 +1,27 @@
+import numpy as np
+
+from survstat.crew import Job
+
+class Product(Job):
+    result: np.ndarray
+    def __init__(self, columns: np.ndarray, vector: np.ndarray, across: bool, pieces: int) -> None: ...
+
+class Quadratic:
+    size: int
+    def __init__(self, room: int) -> None: ...
+    def clear(self) -> None: ...
+    def extend(self, rows: np.ndarray, ridge: np.ndarray) -> None: ...
+    def minimise(self, start: np.ndarray, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray: ...
+
+def descend(
+    columns: np.ndarray,
+    curvature: np.ndarray,
+    diagonal: np.ndarray,
+    start: np.ndarray,
+    gradient: np.ndarray,
+    l1: np.ndarray,
+    l2: np.ndarray,
+    sweeps: int,
+) -> np.ndarray: ...
+def standardise(source: np.ndarray, rows: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarray: ...
+def combine(columns: np.ndarray, centre: np.ndarray, beta: np.ndarray) -> np.ndarray: ...
