@@ -74,7 +74,7 @@ class ElasticNet:
         self._loss, self._columns, self._offset, self._l1, self._l2, self._team = loss, columns, offset, l1, l2, team
         self._order, self._size = np.arange(len(columns)), 0
         self._room = min(len(columns), MOST_GRAM if l1.any() else MOST_RIDGE_GRAM)
-        self._model = Quadratic(self._room)
+        self._model = Quadratic()
         self._model_at: Any = None
         self._diagonal: tuple[np.ndarray, np.ndarray] | None = None
         self._lost, self.steps, self._pull = 0.0, 0, np.zeros(len(columns))

@@ -66,11 +66,17 @@ cdef class Quadratic:
     cdef unsigned char[::1] inside
     cdef int room, rank
     cdef readonly int size
-    cdef public long solves, appends, removes, turns
 
-    def __init__(self, int room):
-        self.gram, self.factor, self.room = np.empty((room, room)), np.empty((room, room)), room
-        self.members, self.inside = np.empty(room, dtype=np.intp), np.zeros(room, dtype=np.uint8)
+    def __init__(self):
+        self.gram, self.factor = np.empty((2, 0, 0))
+        self.members, self.inside = np.empty(0, dtype=np.intp), np.empty(0, dtype=np.uint8)
+        self.grow(8)
+
+    cdef grow(self, int room):
+        """Rows that are little longer than they need be stay in the cache."""
+        more = (0, room - self.room)
+        self.gram, self.factor, self.room = np.pad(self.gram, more), np.pad(self.factor, more), room
+        self.members, self.inside = np.pad(self.members, more), np.pad(self.inside, more)
 
     def clear(self):
         self.size = self.rank = 0
@@ -79,8 +85,10 @@ cdef class Quadratic:
     def extend(self, const double[:, ::1] rows, const double[::1] ridge):
         """Add columns, given their rows of the enlarged Hessian and what to add to their diagonal."""
         cdef Py_ssize_t i, j, k, size = self.size + rows.shape[0]
-        if size > self.room or rows.shape[1] != size or ridge.shape[0] != rows.shape[0]:
+        if rows.shape[1] != size or ridge.shape[0] != rows.shape[0]:
             raise ValueError("the rows do not match the Hessian")
+        if size > self.room:
+            self.grow(size + size // 3 + 24)
         with nogil:
             for i in range(rows.shape[0]):
                 k = self.size + i
@@ -91,7 +99,6 @@ cdef class Quadratic:
 
     cdef void append(self, Py_ssize_t j, double* work) noexcept nogil:
         cdef int i, m = self.rank
-        self.appends += 1
         for i in range(m):
             work[i] = self.gram[j, self.members[i]]
         dtrsv(b"L", b"N", b"N", &m, &self.factor[0, 0], &self.room, work, &ONE)
@@ -103,7 +110,6 @@ cdef class Quadratic:
     cdef void remove(self, int place) noexcept nogil:
         cdef int i, first, count, m = self.rank - 1
         cdef double c, s, length
-        self.removes += 1
         self.inside[self.members[place]], self.rank = 0, m
         for i in range(m + 1):
             first = max(place, i - 1)
@@ -142,7 +148,6 @@ cdef class Quadratic:
         cdef Py_ssize_t j
         cdef double share
         while leaving >= 0:
-            self.solves += 1
             for i in range(self.rank):
                 step[i] = -slope[self.members[i]]
             dtrsv(b"L", b"N", b"N", &self.rank, &self.factor[0, 0], &self.room, step, &ONE)
@@ -169,22 +174,12 @@ cdef class Quadratic:
         cdef double* slope = &space[0]
         cdef double* work = slope + self.size
         cdef double excess
-        cdef int j, turn
+        cdef int j, _
         cdef bint entered
         with nogil:
             for j in range(self.size):
                 slope[j] = gradient[j] + (copysign(l1[j], beta[j]) if beta[j] != 0 else 0)
-            for turn in range(100):
-                entered = False
-                for j in range(self.size):
-                    excess = (fabs(slope[j]) - l1[j]) / self.gram[j, j]
-                    if beta[j] == 0 and excess > DAMPING:
-                        beta[j], entered = -copysign(excess, slope[j]), True
-                        daxpy(&self.size, &beta[j], &self.gram[j, 0], &ONE, slope, &ONE)
-                        slope[j] = 0
-                if turn and not entered:
-                    break
-                self.turns += 1
+            for _ in range(100):
                 self.follow(&beta[0], work)
                 self.settle(&beta[0], slope, &l1[0], work)
                 for j in range(self.size):
@@ -192,6 +187,15 @@ cdef class Quadratic:
                 for j in range(self.size):
                     if beta[j] == 0:
                         slope[j] = gradient[j] + dot(self.size, &self.gram[j, 0], work)
+                entered = False
+                for j in range(self.size):
+                    excess = (fabs(slope[j]) - l1[j]) / self.gram[j, j]
+                    if beta[j] == 0 and excess > DAMPING:
+                        beta[j], entered = -copysign(excess, slope[j]), True
+                        daxpy(&self.size, &beta[j], &self.gram[j, 0], &ONE, slope, &ONE)
+                        slope[j] = 0
+                if not entered:
+                    break
         return result
 
 
@@ -231,7 +235,7 @@ def descend(
 def standardise(
     const double[:, ::1] source, const Py_ssize_t[::1] rows, const double[::1] shares, double[:, ::1] out
 ):
-    """Write these `rows` of each column at mean 0 and variance 1, or as zeros if constant. Returns the means and sds."""
+    """Write these `rows` of each column at mean 0 and variance 1, or as zeros if constant. Returns means and sds."""
     cdef Py_ssize_t i, j, p = source.shape[0], n = rows.shape[0]
     if out.shape[0] != p or out.shape[1] != n or shares.shape[0] != n:
         raise ValueError("the arrays do not match the columns")
