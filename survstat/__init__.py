@@ -30,7 +30,6 @@ from survstat.models.cox.fitter import coxph
 from survstat.models.cox.zph import CoxZph, cox_zph
 from survstat.models.coxnet.fit import CoxnetFit
 from survstat.models.coxnet.fitter import coxnet
-from survstat.selection.coxnet_cv import CoxnetCV, coxnet_cv
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import mtlr
 from survstat.models.parametric.fit import SurvregFit
@@ -45,6 +44,7 @@ from survstat.report import Summary
 from survstat.response import Surv
 from survstat.selection.bootstrap import bootstrap_curves
 from survstat.selection.compare import compare
+from survstat.selection.coxnet_cv import CoxnetCV, coxnet_cv
 from survstat.selection.cross_validate import cross_validate
 from survstat.selection.folds import create_folds
 from survstat.selection.importance import permutation_importance

@@ -65,11 +65,16 @@ class ElasticNet:
     Attributes:
         null: The solution with only the unpenalised columns.
         pull: The size of each column's gradient there.
-        steps: The evaluations of the loss so far.
     """
 
     def __init__(
-        self, loss: ScoreLoss, columns: np.ndarray, offset: np.ndarray | None, l1: np.ndarray, l2: np.ndarray, team: Team
+        self,
+        loss: ScoreLoss,
+        columns: np.ndarray,
+        offset: np.ndarray | None,
+        l1: np.ndarray,
+        l2: np.ndarray,
+        team: Team,
     ) -> None:
         self._loss, self._columns, self._offset, self._l1, self._l2, self._team = loss, columns, offset, l1, l2, team
         self._order, self._size = np.arange(len(columns)), 0
@@ -77,7 +82,7 @@ class ElasticNet:
         self._model = Quadratic()
         self._model_at: Any = None
         self._diagonal: tuple[np.ndarray, np.ndarray] | None = None
-        self._lost, self.steps, self._pull = 0.0, 0, np.zeros(len(columns))
+        self._lost, self._pull = 0.0, np.zeros(len(columns))
         self._history: list[tuple[float, np.ndarray]] = []
         self._admit(np.flatnonzero((l1 == 0) & (l2 == 0)))
         self.null = self._minimise(0.0, np.zeros(len(columns)))
@@ -201,7 +206,6 @@ class ElasticNet:
         if self._offset is not None:
             scores += self._offset
         at = self._loss.evaluate(scores)
-        self.steps += 1
         return Point(beta, at, at.value / self._loss.total + l1.dot(np.abs(beta)) + l2.dot(beta * beta) / 2)
 
     def _target(self, point: Point, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
@@ -234,7 +238,8 @@ class ElasticNet:
             target = self._target(point, gradient, l1, l2)
             step = target - point.beta
             length = np.abs(step).max()
-            if length < (TOLERANCE if self._size <= self._room else TOLERANCE / 10):
+            # Descent alone understates the way left to go along correlated columns.
+            if length < (TOLERANCE if self._size <= self._room else TOLERANCE / 200):
                 converged = True
                 break
             noise = 1e-14 * (abs(point.objective) + np.abs(point.beta).sum())

@@ -58,7 +58,9 @@ class SavedBaselines:
             raise ValueError("its strata do not match its baseline hazard")
         ends, table = starts[1:-1], arrays["path_cumhaz"]
         for values, breaks in ((times, ends), (cumhaz, ends), (table, knots.searchsorted(ends))):
-            if (np.delete(np.diff(values), breaks - 1, axis=-1) < 0).any() or (values is not times and values.min() < 0):
+            if (np.delete(np.diff(values), breaks - 1, axis=-1) < 0).any() or (
+                values is not times and values.min() < 0
+            ):
                 raise ValueError("its baseline hazard does not rise")
         whole = Baseline(Steps(times, cumhaz, starts), np.zeros(times.size), arrays["levels"])
         return cls(lam, whole, knots, table, arrays["path_levels"])

@@ -245,7 +245,9 @@ class CoxnetFit(Fit):
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         lambdas, p, width = arrays["lambdas"], len(design.names), arrays["columns"].size
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("lambdas", "logliks", "explained"), (lambdas.size,))
-        require_shapes(arrays, shapes | {"centre": (p,), "sd": (p,), "columns": (width,), "betas": (lambdas.size, width)})
+        require_shapes(
+            arrays, shapes | {"centre": (p,), "sd": (p,), "columns": (width,), "betas": (lambdas.size, width)}
+        )
         if not lambdas.size or (np.diff(lambdas) >= 0).any() or lambdas[-1] < 0:
             raise ValueError("its lambdas do not fall")
         if arrays["factors"].shape != (p,) or not (arrays["factors"] >= 0).all():
