@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,10 @@ class Layout:
     n: int
 
     def spans(self) -> list[tuple[Part, slice]]:
+        return self._spans
+
+    @cached_property
+    def _spans(self) -> list[tuple[Part, slice]]:
         spans, first = [], 0
         for part in self.parts:
             spans.append((part, slice(first, first + part.size)))

@@ -137,7 +137,9 @@ class Problem:
         self.loss, self.team, self.maxit, self.layout = loss_of(entry, y, weights), team, maxit, null
         self.unit, self.cost = float(self.loss.weights.mean()), 1 if entry.classic else 8
         step = slice(None, None, len(y) // _SAMPLE + 1)
-        self.sample = loss_of(entry, y[step], None if weights is None else weights[step]), null.take(step)
+        self.sample = self.loss, null
+        if step.step > 1:
+            self.sample = loss_of(entry, y[step], None if weights is None else weights[step]), null.take(step)
         theta = np.array(entry.start(_guess(entry, y, null)), dtype=float)
         if null.offset is not None:
             theta[0] -= np.median(null.offset[step])
@@ -168,7 +170,8 @@ class Problem:
         loss, layout = self.sample
         theta, total = layout.scores(constants), loss.weights.sum()
         with np.errstate(all="ignore"):
-            curvature = np.nan_to_num(loss.curvature(theta).sum(axis=2)) / total
+            curvature = loss.curvature(theta).sum(axis=2) / total
+            curvature = curvature if np.isfinite(curvature).all() else np.nan_to_num(curvature)
             if _definite(curvature):
                 return curvature
         size = np.abs(curvature.diagonal())
@@ -180,9 +183,9 @@ class Problem:
         for k in {part.parameter for part in layout.parts if part.x is not None}:
             spans = sorted((s for s in layout.spans() if s[0].parameter == k), key=lambda s: s[0].x is not None)
             own = np.concatenate([np.arange(span.start, span.stop) for _, span in spans])
-            aliased[own] = aliased_columns(gram[np.ix_(own, own)], np.zeros(len(own)))
+            aliased[own] = aliased_columns(gram[own[:, None], own], np.zeros(len(own)))
         free = np.flatnonzero(~aliased)
-        square = np.ix_(free, free)
+        square = free[:, None], free
         whole, last = len(free) == len(start), np.zeros(len(free))
 
         def full(values: np.ndarray) -> np.ndarray:
@@ -203,7 +206,7 @@ class Problem:
             # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
             return hessian if np.abs(hessian).max() < 1e300 else -guess
 
-        guess = (gram * self._information(constants)[np.ix_(owner, owner)])[square]
+        guess = (gram * self._information(constants)[owner[:, None], owner])[square]
         try:
             with np.errstate(all="ignore"):
                 best = maximise(objective, curvature, start[free], guess, maxit, self.unit)
