@@ -1,5 +1,6 @@
 """Builds the Cython kernels and maps `datasets/` into the package. The rest is in pyproject.toml."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -27,5 +28,6 @@ setup(
     package_dir={"survstat": "survstat", "survstat._datasets": "datasets"},
     package_data={"survstat._datasets": ["*.csv", "README.md"], "": ["py.typed", "*.pyi", "*.pyx", "*.pxd"]},
     include_package_data=False,
+    options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
 )
