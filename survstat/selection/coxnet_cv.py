@@ -13,7 +13,7 @@ from survstat.arguments import choice, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env, describe_call
-from survstat.models.coxnet.display import describe_penalty
+from survstat.models.coxnet.display import describe_penalty, effects
 from survstat.models.coxnet.fit import CoxnetFit
 from survstat.models.coxnet.fitter import coxnet, fit_frame, prepare
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood
@@ -72,7 +72,7 @@ class CoxnetCV(Reported):
         facts = self.fit.counts.facts() | {
             "Penalty": describe_penalty(self.fit),
             "Measure": f"held-out {self.measure}, over {len(self.fold_loss)} folds and {len(self.table)} lambdas",
-            "Selected": f"{listing(list(self.fit.summary(0).coefficients.index), 8) or 'nothing'}, at lambda_min",
+            "Selected": f"{listing(list(effects(self.fit).index), 8) or 'nothing'}, at lambda_min",
         }
         table = pd.DataFrame(cells, ["lambda_min", "lambda_1se"], ["lambda", "mean", "se", "df"])
         return Summary("Cross-validated penalised Cox model", facts, [table], table=self.table)

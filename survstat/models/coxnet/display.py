@@ -64,11 +64,16 @@ def brief(fit: CoxnetFit) -> Summary:
     return Summary(TITLE, _facts(fit), [_path_cells(fit, 10)], _notes(fit))
 
 
-def summary(fit: CoxnetFit, top: int) -> Summary:
-    top, coef = whole("top", top, least=0), fit.coef
+def effects(fit: CoxnetFit) -> pd.DataFrame:
+    """The coefficients that are not zero, from the largest per standard deviation down."""
+    coef = fit.coef
     with np.errstate(over="ignore"):
         table = pd.DataFrame({"coef": coef, "ratio": np.exp(coef), "per_sd": coef * fit._sd})[coef != 0]
-    table = table.iloc[np.argsort(-table["per_sd"].abs().to_numpy(), kind="stable")]
+    return table.iloc[np.argsort(-table["per_sd"].abs().to_numpy(), kind="stable")]
+
+
+def summary(fit: CoxnetFit, top: int) -> Summary:
+    top, table = whole("top", top, least=0), effects(fit)
     shown = table[:top]
     cells = {
         "coef": format_column(shown["coef"].to_numpy(), 4),

@@ -194,6 +194,7 @@ class CoxnetFit(Fit):
         times: ArrayLike | None = None,
         *,
         lam: float | None = None,
+        cause: object = None,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -202,11 +203,11 @@ class CoxnetFit(Fit):
         The further type "lp" is the linear predictor, which is 0 at the training means. "risk" is its exponential.
         """
         if lam is not None:
-            return self.at(lam).predict(newdata, type, times, add_zero=add_zero, env=env)
+            return self.at(lam).predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
         if choice("type", type, ("lp", *PREDICTIONS)) != "lp":
-            return super().predict(newdata, type, times, add_zero=add_zero, env=env)
-        if times is not None:
-            raise InputError("times has no meaning for type='lp'; it is for 'prob_times'")
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+        if times is not None or cause is not None:
+            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type='lp'")
         rows = self._rows_of(newdata, env)
         return pd.Series(self._scores(rows), rows.index, name="lp")
 
