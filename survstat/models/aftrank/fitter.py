@@ -72,7 +72,7 @@ def aftrank(
             if method == "gehan":
                 solution = gehan.solve(problem, maxit)
             else:
-                start = gehan.solve(problem, 2000, rough=not problem.exact)
+                start = gehan.solve(problem, 2000, rough=True)
                 solution = buckley_james.solve(problem, start.z, maxit)
             naive, covariance = _covariances(frame, problem, solution.z, method, robust, team)
             undetermined = problem.undetermined()
