@@ -21,7 +21,7 @@ from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.regression import ChiSquare
-from survstat.models.survfit.fitter import _identifiers
+from survstat.models.survfit.fitter import identifiers
 from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
 
@@ -202,14 +202,14 @@ def crr(
     if not (ncause := int(np.count_nonzero(y.cause == k + 1))):
         raise InputError(f"crr needs events of its cause, but no row used has {y.status_name} == {y.causes[k]!r}")
     fitter.check(frame, Counts.of(frame), "breslow", "crr")
-    fitter._is_robust(True, frame, "breslow")
-    groups = _identifiers("cengroup", cengroup, data, frame)
+    fitter.is_robust(True, frame, "breslow")
+    groups = identifiers("cengroup", cengroup, data, frame)
     codes = None if groups is None else groups.codes
     return fitter.fit_frame(
         frame,
         Training.of(frame),
         robust=True,
-        start=fitter._start(init, frame.design.names),
+        start=fitter.read_init(init, frame.design.names),
         label="crr",
         call=call,
         ties="breslow",

@@ -66,15 +66,15 @@ def coxph(
     counts, names = Counts.of(frame), frame.design.names
     ties = choice("ties", ("breslow" if frame.y.causes else "efron") if ties is None else ties, TIES)
     check(frame, counts, ties)
-    robust = _is_robust(robust, frame, ties)
+    robust = is_robust(robust, frame, ties)
     training = Training.of(frame if robust or frame.cluster is None else replace(frame, cluster=None))
     if counts.left or counts.interval:
-        return estimate(IntervalCoxFit, frame, call, robust, _start(init, names), ridge, maxit)
+        return estimate(IntervalCoxFit, frame, call, robust, read_init(init, names), ridge, maxit)
     fit_one = partial(fit_frame, call=call, ties=ties, ridge=ridge, maxit=maxit, n_jobs=n_jobs, model=CoxFit)
     if frame.y.cause is not None:
-        start = _start(init, coefficient_names(names, observed_causes(frame)))
+        start = read_init(init, coefficient_names(names, observed_causes(frame)))
         return fit_causes(frame, training, robust, start, fit_one)
-    return fit_one(frame, training, robust=robust, start=_start(init, names), label="coxph")
+    return fit_one(frame, training, robust=robust, start=read_init(init, names), label="coxph")
 
 
 def fit_frame(
@@ -147,7 +147,8 @@ def check(frame: ModelFrame, counts: Counts, ties: str, fitter: str = "coxph") -
         raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above {fitter}'s limit of {MOST_COLUMNS:,}")
 
 
-def _is_robust(robust: bool | None, frame: ModelFrame, ties: str) -> bool:
+def is_robust(robust: bool | None, frame: ModelFrame, ties: str = "efron") -> bool:
+    """Whether to use the sandwich variance, with R's default."""
     if robust is None:
         robust = frame.cluster is not None or (frame.weights is not None and bool((frame.weights % 1).any()))
         robust = robust or (frame.y.cause is not None and ties != "exact")
@@ -160,7 +161,8 @@ def _is_robust(robust: bool | None, frame: ModelFrame, ties: str) -> bool:
     return bool(robust)
 
 
-def _start(init: Any, names: list[str]) -> np.ndarray:
+def read_init(init: Any, names: list[str]) -> np.ndarray:
+    """The starting coefficients, given in order or by name."""
     if init is None:
         return np.zeros(len(names))
     if isinstance(init, Mapping) or (isinstance(init, pd.Series) and init.index.inferred_type == "string"):

@@ -88,10 +88,10 @@ def survfit(  # type: ignore[misc]
         frame = _from_time(frame, float(start))
         counts = Counts.of(frame)
 
-    subject = _identifiers("id", id, data, frame)
+    subject = identifiers("id", id, data, frame)
     if cluster is not None and frame.cluster is not None:
         raise InputError("give cluster= or cluster() in the formula, not both")
-    clusters = frame.cluster or _identifiers("cluster", cluster, data, frame)
+    clusters = frame.cluster or identifiers("cluster", cluster, data, frame)
     if competing := frame.y.cause is not None:
         _check_causes(frame, subject, robust, stype, ctype)
     robust = competing or _is_robust(robust, frame, subject, clusters)
@@ -168,7 +168,7 @@ def _from_time(frame: ModelFrame, start: float) -> ModelFrame:
     return replace(frame, **picked, weights=weights, strata=strata, cluster=cluster)
 
 
-def _identifiers(name: str, value: Any, data: Any, frame: ModelFrame) -> Factor | None:
+def identifiers(name: str, value: Any, data: Any, frame: ModelFrame) -> Factor | None:
     if value is None:
         return None
     x = categorize(read_column(value, name, data))
