@@ -12,31 +12,21 @@ from survstat.arguments import number
 from survstat.errors import InputError
 from survstat.models.base import Counts, Env, describe_call
 from survstat.models.competing.gray import GrayTest
+from survstat.models.group_test import MOST_SHOWN, GroupTest
 from survstat.models.regression import ChiSquare
 from survstat.models.survfit.groups import grouped_frame, has_fractions
 from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import LogRank, logrank
-from survstat.report import Summary, format_column, shorten
+from survstat.report import Summary, format_column
 
 MAX_GROUPS = 5000  # their covariance is a full matrix
-_MOST_SHOWN = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SurvDiff:
+class SurvDiff(GroupTest):
     """A log-rank or G-rho test. Its Series have a value for each group, summed over any strata."""
 
-    call: str
-    counts: Counts
-    rho: float
-    n_strata: int
-    _labels: tuple[str, ...]
-    _sizes: np.ndarray
     _sums: LogRank
-
-    @property
-    def _groups(self) -> pd.Index:
-        return pd.Index(self._labels, name="group")
 
     @property
     def chisq(self) -> float:
@@ -50,11 +40,6 @@ class SurvDiff:
     def pvalue(self) -> float:
         """NaN if no two groups are at risk together at any event."""
         return ChiSquare(self.chisq, self.df).pvalue
-
-    @property
-    def n(self) -> pd.Series:
-        """The number of rows, or their total weight."""
-        return self.table["n"]
 
     @property
     def obs(self) -> pd.Series:
@@ -82,22 +67,14 @@ class SurvDiff:
     def summary(self) -> Summary:
         """R's table and the test, as text, HTML or LaTeX."""
         table = self.table
-        shown = table[:_MOST_SHOWN].rename(columns={"n": "N", "obs": "Observed", "exp": "Expected"})
+        shown = table[:MOST_SHOWN].rename(columns={"n": "N", "obs": "Observed", "exp": "Expected"})
         cells = {name: format_column(shown[name].to_numpy(float)) for name in shown}
         cells |= {name: [f"{value:.0f}" for value in shown[name]] for name in ("N", "Observed")[: 1 if self.rho else 2]}
-        facts = {"Call": shorten(self.call, 300), **self.counts.facts()}
-        facts |= {"Strata": f"{self.n_strata:,}"} if self.n_strata > 1 else {}
         notes = [f"Chisq = {ChiSquare(self.chisq, self.df)}"]
         if len(table) > len(shown):
             notes.append(f"These are the first {len(shown)} of {len(table):,} groups; .table has them all.")
         title = f"G-rho test, rho = {self.rho:g}" if self.rho else "Log-rank test"
-        return Summary(title, facts, [pd.DataFrame(cells, shown.index)], notes, table=table)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return Summary(title, self._facts(), [pd.DataFrame(cells, shown.index)], notes, table=table)
 
 
 def survdiff(
