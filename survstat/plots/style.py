@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from survstat.errors import InputError
 from survstat.report import shorten
 
@@ -55,7 +57,9 @@ def as_typed(texts: Sequence[Any]) -> None:
 
 def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: Any, steps: bool = False) -> None:
     """A confidence band."""
-    ax.fill_between(x, lower, upper, step="post" if steps else None, color=colour, alpha=0.18, linewidth=0)
+    if steps:  # matplotlib's own steps lose the one before a missing limit, as where a curve reaches 0
+        x, lower, upper = np.repeat(x, 2)[1:], np.repeat(lower, 2)[:-1], np.repeat(upper, 2)[:-1]
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.18, linewidth=0)
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> range:

@@ -120,3 +120,10 @@ def test_a_damaged_baseline_is_refused(name, visits, tmp_path):
     archive.write(tmp_path / "fit", document, arrays | {name: arrays[name].T[::-1]})
     with pytest.raises(ss.ModelFileError, match="damaged"):
         ss.load(tmp_path / "fit")
+
+
+def test_a_band_lasts_until_its_curve_reaches_zero():
+    curves = ss.propodds("Surv(t) ~ 1", {"t": [1, 2, 3, 7]}).curves({"t": [1]})
+    (band,) = curves.plot(conf_int=True).collections[0].get_paths()
+    last = band.vertices[band.vertices[:, 0] == 7, 1]
+    assert_allclose(np.unique(last), np.ravel(curves.bands([5])))
