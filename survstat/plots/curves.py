@@ -90,7 +90,10 @@ def plotcurves(
     if steps:
         times, values = np.repeat(times, 2)[1:], np.repeat(values, 2, axis=0)[:-1]
 
-    ax = prepare(ax, "Time", "Cumulative incidence" if table.attrs.get("incidence") else "Survival probability")
+    title = "Cumulative incidence" if table.attrs.get("incidence") else "Survival probability"
+    if isinstance(curves, SurvivalCurves) and curves.subdistribution:
+        title = "1 - cumulative incidence"
+    ax = prepare(ax, "Time", title)
     if len(rows) > _MOST_NAMED and remove_legend and bands is None:
         from matplotlib.collections import LineCollection
 

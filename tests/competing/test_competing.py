@@ -213,6 +213,11 @@ def test_damaged_arrays_are_refused(fitter, tmp_path):
             ss.load(path)
 
 
+def test_fine_gray_curves_are_not_called_survival():
+    d = simulate(100)
+    assert ss.crr(F, d).curves(d[:2]).plot().get_ylabel() == "1 - cumulative incidence"
+
+
 def test_the_plot_draws_the_incidences():
     fit = FITTERS["survfit"](simulate(100))
     lines = fit.plot(cause="b", labels=["no", "yes"]).lines
