@@ -72,3 +72,10 @@ def test_fine_gray(case):
     assert_allclose(fit.predict(NEW, "incidence", times).T, incidence, atol=1e-6)
     assert_allclose(fit.residuals("schoenfeld").groupby("time").sum(), case["residuals"], atol=1e-5)
     assert_allclose(fit.vcov, case["vcov"], atol=1e-6)
+
+
+def test_fine_gray_takes_ties_at_time_zero_as_any_others():
+    case = R["fine_gray"][0]
+    fit = ss.crr(case["formula"], DATA.assign(time=DATA["time"] - 1), **options(case))
+    assert_allclose(fit.coef, case["coef"], atol=1e-6)
+    assert_allclose(fit.vcov, case["vcov"], atol=1e-6)
