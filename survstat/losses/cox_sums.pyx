@@ -217,6 +217,26 @@ cdef class RiskSums:
             self._collect(&values[0], squared, &out[0], &work[0])
         return result
 
+    def subtract_means(
+        self, const double[:, ::1] columns, const double[::1] weighted, const double[::1] per_slot,
+        const double[::1] risk, double[:, ::1] out,
+    ):
+        """From each row of `out`, take risk * collect(per_slot * spread(column * weighted))."""
+        cdef Py_ssize_t i, j, n = self.n_rows
+        if not n == columns.shape[1] == out.shape[1] == len(weighted) == len(risk) or len(out) != len(columns):
+            raise ValueError("the arrays do not match the risk sets")
+        if per_slot.shape[0] != self.n_slots:
+            raise ValueError("there must be one value a slot")
+        cdef double[::1] work = np.empty(self.room), slots = np.empty(self.n_slots + 1), rows = np.empty(n)
+        with nogil:
+            for j in range(columns.shape[0]):
+                self._spread(&columns[j, 0], 0, &weighted[0], &slots[0], &work[0])
+                for i in range(self.n_slots):
+                    slots[i] *= per_slot[i]
+                self._collect(&slots[0], False, &rows[0], &work[0])
+                for i in range(n):
+                    out[j, i] -= risk[i] * rows[i]
+
     def denominators(
         self, const double[::1] scores, double shift, const double[::1] weights, const double[::1] events, double least
     ):

@@ -21,6 +21,7 @@ _MOST_STEPS = 1000
 _MEMORY = 8  # steps that the extrapolation draws on
 _PIECE_CELLS = 60_000
 _BLOCK_CELLS = 4_000_000
+_SCREENED_CELLS = 250_000
 _WIDEST_STRIDE = 0.25  # in log lambda: past it, the path is followed through values in between
 
 
@@ -75,8 +76,13 @@ class ElasticNet:
         l1: np.ndarray,
         l2: np.ndarray,
         team: Team,
+        tolerance: float = TOLERANCE,
     ) -> None:
         self._loss, self._columns, self._offset, self._l1, self._l2, self._team = loss, columns, offset, l1, l2, team
+        self._tolerance = tolerance
+        # Checking the columns outside the working set is bound by memory, and single precision can clear most.
+        wide = l1.any() and columns.size > _SCREENED_CELLS and len(columns) > columns.shape[1] // 10
+        self._rough = columns.astype(np.float32) if wide else None
         self._order, self._size = np.arange(len(columns)), 0
         self._room = min(len(columns), MOST_GRAM if l1.any() else MOST_RIDGE_GRAM)
         self._model = Quadratic()
@@ -115,7 +121,7 @@ class ElasticNet:
             self._admit(self._size + np.flatnonzero(wanted))
             solution = self._minimise(lam, guess)
             outside = self._order[self._size :]
-            self._pull[outside] = pull = self._outside_pull()
+            self._pull[outside] = pull = self._outside_pull(lam)
             wanted, guess = pull > lam * self._l1[outside] + 1e-14, solution.beta
             if not wanted.any():
                 break
@@ -144,8 +150,10 @@ class ElasticNet:
         return guess
 
     def _swap(self, first: np.ndarray, second: np.ndarray) -> None:
-        for i, j in zip(first.tolist(), second.tolist(), strict=True):
-            self._columns[[i, j]] = self._columns[[j, i]]
+        size = max(_PIECE_CELLS // self._columns.shape[1], 1)
+        for start in range(0, len(first), size):
+            i, j = first[start : start + size], second[start : start + size]
+            self._columns[i], self._columns[j] = self._columns[j], self._columns[i]
         self._order[first], self._order[second] = self._order[second], self._order[first]
 
     def _admit(self, places: np.ndarray) -> None:
@@ -198,8 +206,17 @@ class ElasticNet:
         halves = np.array_split(old, count)
         return np.hstack(self._team.map(lambda i: bent @ halves[i].T, count)) / self._loss.total
 
-    def _outside_pull(self) -> np.ndarray:
-        return np.abs(self._gradient(self._columns[self._size :], self._at))
+    def _outside_pull(self, lam: float = 0.0) -> np.ndarray:
+        """The size of the gradient outside the working set. It is exact wherever it could reach lam * l1."""
+        if self._rough is None or not lam:
+            return np.abs(self._gradient(self._columns[self._size :], self._at))
+        slopes, outside = self._at.gradient / self._loss.total, self._order[self._size :]
+        parts, single = np.array_split(self._rough, 2 if self._rough.size > 1_000_000 else 1), slopes.astype(np.float32)
+        pull = np.abs(np.concatenate(self._team.map(lambda i: parts[i] @ single, len(parts)))[outside], dtype=float)
+        # Rounding is about 1e-7 of the sum of the products' sizes, and standardised columns are about 1.
+        near = np.flatnonzero(pull + 1e-4 * np.abs(slopes).sum() > lam * self._l1[outside])
+        pull[near] = np.abs(self._columns[self._size + near] @ slopes)
+        return pull
 
     def _point(self, beta: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Point:
         scores = self._product(self._columns[: self._size], beta, True)
@@ -239,7 +256,7 @@ class ElasticNet:
             step = target - point.beta
             length = np.abs(step).max()
             # Descent alone understates the way left to go along correlated columns.
-            if length < (TOLERANCE if self._size <= self._room else TOLERANCE / 200):
+            if length < self._tolerance / (1 if self._size <= self._room else 200):
                 converged = True
                 break
             noise = 1e-14 * (abs(point.objective) + np.abs(point.beta).sum())
@@ -263,7 +280,7 @@ class ElasticNet:
             self._lost += count > 1 and (length > 0.05 * before)
             before, target = length, point.beta
             patience = 2 * self._model_cost()
-            if share < 0.5 or (self._lost > patience and length > 30 * TOLERANCE):
+            if share < 0.5 or (self._lost > patience and length > 30 * self._tolerance):
                 self._forget()
                 mixer = _Anderson(len(members))
         self._at, beta = point.at, np.zeros(len(start))

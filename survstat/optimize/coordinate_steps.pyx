@@ -75,7 +75,10 @@ cdef class Quadratic:
     cdef grow(self, int room):
         """Rows that are little longer than they need be stay in the cache."""
         more = (0, room - self.room)
-        self.gram, self.factor, self.room = np.pad(self.gram, more), np.pad(self.factor, more), room
+        gram, factor = np.empty((2, room, room))
+        gram[: self.size, : self.size] = self.gram[: self.size, : self.size]
+        factor[: self.rank, : self.rank] = self.factor[: self.rank, : self.rank]
+        self.gram, self.factor, self.room = gram, factor, room
         self.members, self.inside = np.pad(self.members, more), np.pad(self.inside, more)
 
     def clear(self):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
+_FOLD_TOLERANCE = 3e-5  # a fold's coefficients are only scored, which needs fewer of their digits
 _MEASURES = {"deviance": "partial-likelihood deviance", "concordance": "concordance"}
 
 
@@ -140,7 +141,7 @@ def coxnet_cv(
     def path(held_out: np.ndarray, team: Team) -> Iterator[tuple[float, float, bool]]:
         """The held-out measure at each lambda in turn, the weight behind it, and whether that fit converged."""
         x, train, test = divide(frame, held_out)
-        problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team)
+        problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team, _FOLD_TOLERANCE)
         weight = len(test) if frame.weights is None else float(frame.weights[test].sum())
         measure = _measure(loss, outcomes, problem, test, weight)
         steps, ended, columns = problem.path(fit.lambdas), False, np.ascontiguousarray(x.T)

@@ -9,8 +9,9 @@ import numpy as np
 from survstat.errors import InputError
 from survstat.formula import ModelFrame
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.optimize.coordinate import ElasticNet, ScoreLoss
+from survstat.optimize.coordinate import TOLERANCE, ElasticNet, ScoreLoss
 from survstat.optimize.coordinate_steps import standardise
+from survstat.optimize.wide_ridge import WideRidge
 from survstat.ordering import group_order, order_of
 from survstat.response import Surv
 from survstat.threads import Team
@@ -72,10 +73,9 @@ class PartialLikelihood(ScoreLoss):
 
     def hessian_times(self, at: Evaluation, columns: np.ndarray) -> np.ndarray:
         cox, result = self.cox, columns * at.expected
-        layers, means = cox.weighted(at), np.empty(len(cox.slot_events))
-        for column, row in zip(columns, result, strict=True):
-            cox.means(layers, column, 0.0, means)
-            row -= cox.exposure(at, means)
+        for layer, weighted in zip(at.layers, cox.weighted(at), strict=True):
+            per_slot = cox.slot_events * layer.inverse * layer.inverse
+            cox.sums.subtract_means(columns, weighted.risk, per_slot, layer.risk, result)
         result *= cox.weights
         return result
 
@@ -100,7 +100,14 @@ class NetProblem:
     """
 
     def __init__(
-        self, x: np.ndarray, outcomes: Outcomes, rows: np.ndarray, penalty: Penalty, ties: str, team: Team
+        self,
+        x: np.ndarray,
+        outcomes: Outcomes,
+        rows: np.ndarray,
+        penalty: Penalty,
+        ties: str,
+        team: Team,
+        tolerance: float = TOLERANCE,
     ) -> None:
         rows = rows[order_of(outcomes.y.lower[rows])[0]]  # in order of time, the loss reads its memory in sequence
         if outcomes.strata is not None:
@@ -125,7 +132,8 @@ class NetProblem:
         scale = np.where(used & (not penalty.standardize), self._units, 1.0)
         factors = np.where(used, penalty.factors, 1.0) * scale
         l1, l2 = penalty.alpha * factors, (1 - penalty.alpha) * factors * scale
-        self.solver = ElasticNet(loss, columns, outcomes.offset, l1, l2, team)
+        solver = WideRidge if not penalty.alpha and np.count_nonzero(l2) > len(rows) else ElasticNet
+        self.solver = solver(loss, columns, outcomes.offset, l1, l2, team, tolerance)
         pull = np.where(self.solver.pull > 1e-13, self.solver.pull, 0)[factors > 0] / factors[factors > 0]
         self.largest = float(pull.max(initial=0)) / max(penalty.alpha, _LEAST_ALPHA)
 
