@@ -24,7 +24,14 @@ def genes(n, p, correlation=0.0):
 
 @pytest.mark.parametrize(
     ("n", "p", "correlation", "alpha", "room"),
-    [(60, 200, 0, 1, 4000), (80, 40, 0.999, 1, 4000), (50, 150, 0.5, 0.2, 30), (50, 80, 0.5, 0, 30)],
+    [
+        (60, 200, 0, 1, 4000),
+        (80, 40, 0.999, 1, 4000),
+        (50, 150, 0.5, 0.2, 30),
+        (50, 80, 0.5, 0, 30),
+        (100, 3000, 0.2, 1, 4000),
+        (90, 60, 0.5, 0, 30),
+    ],
 )
 def test_every_lambda_is_optimal(monkeypatch, n, p, correlation, alpha, room):
     monkeypatch.setattr(coordinate, "MOST_GRAM", room)
@@ -39,6 +46,16 @@ def test_every_lambda_is_optimal(monkeypatch, n, p, correlation, alpha, room):
         score -= lam * (1 - alpha) * beta
         assert_allclose(score[beta != 0], lam * alpha * np.sign(beta[beta != 0]), atol=5e-6)
         assert (np.abs(score[beta == 0]) <= lam * alpha + 5e-6).all()
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_wide_ridge_is_the_limit_of_the_elastic_net(standardize):
+    d, factors = genes(40, 90, 0.3).assign(g5=lambda d: 10 * d["g5"], g6=1.0), np.r_[0, np.inf, np.linspace(0.5, 2, 88)]
+    ridge, near = (
+        ss.coxnet(ALL, d, alpha=a, lambdas=[3, 0.3], penalty_factor=factors, standardize=standardize) for a in (0, 1e-9)
+    )
+    assert_allclose(ridge.path, near.path, atol=2e-6)
+    assert ridge.lambda_max == pytest.approx(near.lambda_max)
 
 
 def test_no_penalty_is_coxph(veteran):
