@@ -21,6 +21,7 @@ _MOST_STEPS = 1000
 _MEMORY = 8  # steps that the extrapolation draws on
 _PIECE_CELLS = 60_000
 _BLOCK_CELLS = 4_000_000
+_STALE = 4  # the fall in lambda that a model with a ridge may outlast
 _SCREENED_CELLS = 250_000
 _WIDEST_STRIDE = 0.25  # in log lambda: past it, the path is followed through values in between
 
@@ -87,6 +88,7 @@ class ElasticNet:
         self._room = min(len(columns), MOST_GRAM if l1.any() else MOST_RIDGE_GRAM)
         self._model = Quadratic()
         self._model_at: Any = None
+        self._model_lam = 0.0
         self._diagonal: tuple[np.ndarray, np.ndarray] | None = None
         self._lost, self._pull = 0.0, np.zeros(len(columns))
         self._history: list[tuple[float, np.ndarray]] = []
@@ -174,7 +176,7 @@ class ElasticNet:
 
     def _forget(self) -> None:
         self._model.clear()
-        self._model_at, self._diagonal, self._lost = None, None, 0.0
+        self._model_at, self._diagonal, self._lost, self._model_lam = None, None, 0.0, 0.0
 
     def _model_cost(self) -> float:
         """The time to make a model, in steps."""
@@ -244,6 +246,10 @@ class ElasticNet:
         """Solve on the working set."""
         members, columns = self._order[: self._size], self._columns[: self._size]
         l1, l2 = lam * self._l1[members], lam * self._l2[members]
+        # A model that holds a much stronger ridge takes steps so short that they would pass for convergence.
+        if self._model_lam > _STALE * lam and self._l2[members].any():
+            self._forget()
+        self._model_lam = max(self._model_lam, lam)
         point = self._point(start[members], l1, l2)
         if not np.isfinite(point.objective):
             point = self._point(0 * point.beta, l1, l2)
@@ -282,7 +288,7 @@ class ElasticNet:
             patience = 2 * self._model_cost()
             if share < 0.5 or (self._lost > patience and length > 30 * self._tolerance):
                 self._forget()
-                mixer = _Anderson(len(members))
+                mixer, self._model_lam = _Anderson(len(members)), lam
         self._at, beta = point.at, np.zeros(len(start))
         beta[members], self._pull[members] = target, np.abs(slope)
         value = point.at.value + self._loss.total * float(slope.dot(target - point.beta))

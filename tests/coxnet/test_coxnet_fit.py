@@ -58,6 +58,13 @@ def test_wide_ridge_is_the_limit_of_the_elastic_net(standardize):
     assert ridge.lambda_max == pytest.approx(near.lambda_max)
 
 
+@pytest.mark.parametrize("alpha", [0, 1e-6, 0.5])
+def test_a_leap_in_lambda_reaches_the_same_optimum(alpha):
+    leap, alone = (ss.coxnet(ALL, genes(60, 10), alpha=alpha, lambdas=lambdas) for lambdas in ([1e5, 0.05], [0.05]))
+    assert_allclose(leap.coef, alone.coef, atol=1e-5)
+    assert leap.coef["g0"] > 0.3
+
+
 def test_no_penalty_is_coxph(veteran):
     fit, plain = ss.coxnet(F, veteran, lambdas=0, weights="diagtime"), ss.coxph(F, veteran, weights="diagtime")
     assert_allclose(fit.coef, plain.coef, atol=1e-6)
