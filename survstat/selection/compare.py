@@ -52,7 +52,8 @@ class Comparison(Reported):
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each model, and a column for each metric."""
-        return self.table["score"].unstack("metric", sort=False)
+        score = self.table["score"]  # in pandas 2, unstack(sort=False) puts values under the wrong labels
+        return score.unstack("metric").loc[score.index.unique("model"), score.index.unique("metric")]
 
     def summary(self) -> Summary:
         tables = []

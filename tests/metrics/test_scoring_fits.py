@@ -119,7 +119,7 @@ def test_follow_up_past_the_training_rows_is_no_error():
     with pytest.warns(ss.DataWarning, match="at time 9"):
         scores = ss.brier(Y, truth(TEST, [5, 8, 9]), [5, 8, 9], train)
     assert scores.isna().tolist() == [False, False, True]
-    assert_allclose(scores[:2], ss.brier(Y, truth(TEST, [5, 8]), [5, 8]), atol=0.01)
+    assert_allclose(scores.iloc[:2], ss.brier(Y, truth(TEST, [5, 8]), [5, 8]), atol=0.01)
 
 
 def test_the_last_day_of_a_study_can_be_scored():
