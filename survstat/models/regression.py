@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -36,6 +36,11 @@ class ChiSquare(NamedTuple):
     def __repr__(self) -> str:
         p = format_p(self.pvalue)
         return f"{self.chisq:,.2f} on {self.df:.4g} df, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+
+
+def table_of_tests(tests: Mapping[str, ChiSquare]) -> pd.DataFrame:
+    """The tidy table that is `summary().tests`."""
+    return pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
 
 
 def sandwich(covariance: np.ndarray, scores: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
@@ -125,6 +130,16 @@ class RegressionFit(Fit):
     @property
     def robust(self) -> bool:
         return self._naive_covariance is not None
+
+    @property
+    def _inverse_information(self) -> np.ndarray:
+        """The model's own covariance, whether or not the fit reports a robust one."""
+        return self._covariance if self._naive_covariance is None else self._naive_covariance
+
+    def _wald_against(self, init: np.ndarray) -> ChiSquare:
+        """Wald's test that every estimated parameter equals its value in `init`."""
+        kept = ~np.isnan(self._parameters)
+        return self.wald_test(np.eye(len(kept))[kept], init[kept])
 
     @property
     def _has_true_likelihood(self) -> bool:

@@ -13,7 +13,16 @@ from survstat.models.survfit.tables import read_times
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.plots.curves import read_colours, read_xlim
 from survstat.plots.style import DASHES, as_typed, legend, prepare, series_style, shade
-from survstat.plots.survfit import _LINE, _MOST_BANDS, _MOST_IN_TABLE, _draw_risk_table, _path, _span, _wanted
+from survstat.plots.survfit import (
+    _LINE,
+    _MOST_BANDS,
+    _MOST_IN_TABLE,
+    _draw_risk_table,
+    _group_names,
+    _path,
+    _span,
+    _wanted,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,9 +58,7 @@ def plot_states(
         raise InputError("conf_int needs confidence limits, but the fit has conf_type='none'")
     bands = _wanted("conf_int", conf_int, n_lines <= _MOST_BANDS and fit.conf_type != "none")
     tabled = _wanted("risk_table", risk_table, count <= _MOST_IN_TABLE)
-    names = fit.strata if labels is None else [str(label) for label in np.atleast_1d(labels)]
-    if len(names) != count:
-        raise InputError(f"labels must have one label for each of the {count} groups")
+    names = _group_names(fit.strata, labels)
     series = count if count > 1 else len(states)  # what the colours tell apart
     colours = [series_style(i)["color"] for i in range(series)] if color is None else read_colours(color, series)
     ticks = None if times is None else np.unique(read_times(fit, times))

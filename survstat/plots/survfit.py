@@ -31,6 +31,13 @@ _RESOLUTION = 2000  # of each axis: steps closer than this are drawn as one
 _LINE = 13  # points between rows of the table
 
 
+def _group_names(strata: Sequence[str], labels: Sequence[str] | None) -> list[str]:
+    names = list(strata) if labels is None else [str(label) for label in np.atleast_1d(labels)]
+    if len(names) != len(strata):
+        raise InputError(f"labels must have one label for each of the {len(strata)} groups")
+    return names
+
+
 def _wanted(name: str, value: Any, default: bool) -> bool:
     return default if value is None else flag(name, value)
 
@@ -95,9 +102,7 @@ def plot_survfit(
     marks = _wanted("mark_time", mark_time, linear and exact and int(np.count_nonzero(table.n_censor)) <= _MOST_MARKS)
     tabled = _wanted("risk_table", risk_table, linear and exact and count <= _MOST_IN_TABLE)
     p = _p_value(fit, pvalue if linear or pvalue else False)
-    names = fit.strata if labels is None else [str(label) for label in np.atleast_1d(labels)]
-    if len(names) != count:
-        raise InputError(f"labels must have one label for each of the {count} groups")
+    names = _group_names(fit.strata, labels)
     colours = None if color is None else read_colours(color, count)
     styles = [series_style(g) if colours is None else {"color": colours[g]} for g in range(min(count, _MOST_NAMED))]
     ticks = None if times is None else np.unique(read_times(fit, times))

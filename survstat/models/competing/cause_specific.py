@@ -24,7 +24,7 @@ from survstat.models.cox import display
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.residuals import TYPES as RESIDUALS
-from survstat.models.regression import ChiSquare, RegressionFit, sandwich
+from survstat.models.regression import ChiSquare, RegressionFit, sandwich, table_of_tests
 from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
 from survstat.threads import serial_blas
@@ -51,7 +51,7 @@ def coefficient_names(columns: Sequence[str], causes: Sequence[int]) -> list[str
 def _joined(parts: dict[int, CoxFit], covariance: np.ndarray | None, design: Design) -> dict[str, Any]:
     """The fields of the whole. `covariance` is the robust one, if any."""
     fits = parts.values()
-    naive = block_diag(*(fit._covariance if fit._naive_covariance is None else fit._naive_covariance for fit in fits))
+    naive = block_diag(*(fit._inverse_information for fit in fits))
     naive = naive if design.names else np.zeros((0, 0))
     return {
         "loglik": sum(fit.loglik for fit in fits),
@@ -247,14 +247,14 @@ class CauseSpecificFit(RegressionFit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with intervals at `level`, the tests of the whole model, and each cause's concordance."""
-        tests, notes, kept = dict[str, ChiSquare](), [], ~np.isnan(self._parameters)
+        tests, notes = dict[str, ChiSquare](), []
         if self.df:
             init = np.concatenate([part._init for part in self._parts.values()])
-            wald = self.wald_test(np.eye(len(kept))[kept], init[kept])
+            wald = self._wald_against(init)
             tests = {"Likelihood ratio test": self.lr_test, "Wald test": wald, "Score (logrank) test": self.score_test}
             notes = [f"Concordance of the hazard of {name}: {part.concordance}" for name, part in self.by_cause.items()]
             notes += ["The tests of the whole model are against init."] * bool(init.any())
-        frame = pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+        frame = table_of_tests(tests)
         self._coefficients(level)  # checks the level
         return self._report(level, tests, notes + self._coefficient_notes(), tests=frame)
 

@@ -20,7 +20,7 @@ from survstat.models.cox import fitter
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.problem import CoxProblem
-from survstat.models.regression import ChiSquare
+from survstat.models.regression import ChiSquare, table_of_tests
 from survstat.models.survfit.fitter import identifiers
 from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
@@ -123,15 +123,15 @@ class FineGrayFit(CoxFit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with intervals at `level`, the concordance and the tests of the whole model."""
-        tests, kept = dict[str, ChiSquare](), ~np.isnan(self._parameters)
+        tests = dict[str, ChiSquare]()
         self._coefficients(level)  # checks the level
         if self.df:
             tests["Pseudo likelihood ratio test"] = self.lr_test
-            tests["Wald test"] = self.wald_test(np.eye(len(kept))[kept], self._init[kept])
+            tests["Wald test"] = self._wald_against(self._init)
         lines = {"Concordance": self.concordance, **tests} if tests else {}
         notes = [f"{name + ':':<30}{value}" for name, value in lines.items()] + self._coefficient_notes()
         notes += ["The tests of the whole model are against init."] * bool(self._init.any())
-        frame = pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+        frame = table_of_tests(tests)
         return self._report(level, notes, tests=frame, concordance=self.concordance)
 
     def __repr__(self) -> str:

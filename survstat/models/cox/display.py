@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
-
-from survstat.models.regression import ChiSquare
+from survstat.models.regression import ChiSquare, table_of_tests
 from survstat.report import Summary, listing
 
 if TYPE_CHECKING:
@@ -44,8 +41,7 @@ def brief(fit: CoxFit) -> Summary:
 def summary(fit: CoxFit, level: float) -> Summary:
     table, tests = fit._coefficients(level), dict[str, ChiSquare]()
     if fit.df:
-        kept = ~np.isnan(fit._parameters)
-        wald = fit.wald_test(np.eye(len(kept))[kept], fit._init[kept])
+        wald = fit._wald_against(fit._init)
         tests["Likelihood ratio test"] = fit.lr_test
         tests["Wald test"] = ChiSquare(wald.chisq, fit.df) if fit.ridge else wald
         tests["Score (logrank) test"] = fit.score_test
@@ -56,6 +52,6 @@ def summary(fit: CoxFit, level: float) -> Summary:
         notes.append("The tests of the whole model are against init.")
     if fit.robust and tests:
         notes.append("The likelihood ratio and score tests assume independent rows; the Wald and robust tests do not.")
-    frame = pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+    frame = table_of_tests(tests)
     cells = [fit._coefficient_cells(table, level)]
     return Summary(_TITLE, _facts(fit), cells, notes, coefficients=table, tests=frame, concordance=fit.concordance)

@@ -31,7 +31,7 @@ def residuals(fit: CoxFit, type: str, weighted: bool | None, collapse: Any) -> p
     weights, groups = rows.weights if weighted else None, _groups(collapse, rows)
     if fit.ties == "exact" and type not in ("martingale", "deviance", "partial"):
         raise InputError(f"{type} residuals are not available with ties='exact'")
-    covariance = fit._covariance if fit._naive_covariance is None else fit._naive_covariance
+    covariance = fit._inverse_information
 
     with fit._problem("residuals") as problem:
         loss, at = problem.loss, problem.at(fit._beta)

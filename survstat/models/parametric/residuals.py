@@ -53,7 +53,7 @@ def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, 
     value, slopes = (-array for array in loss.rows(theta))
     if kind == "deviance":
         return np.sign(slopes[0]) * -entry.direction * np.sqrt(2 * (_best(fit, rows, theta) - value).clip(0)), None
-    covariance = fit._covariance if fit._naive_covariance is None else fit._naive_covariance
+    covariance = fit._inverse_information
     if kind in ("working", "matrix", "ldresp", "ldshape"):
         second = -loss.curvature(theta, leading=1 if kind == "working" else 2)
         if kind == "working":

@@ -18,7 +18,7 @@ from survstat.errors import InputError
 from survstat.formula import ModelFrame
 from survstat.models.base import PREDICTIONS, Env, Rows, Training
 from survstat.models.cox.predictions import strata_of
-from survstat.models.regression import ChiSquare, RegressionFit
+from survstat.models.regression import ChiSquare, RegressionFit, table_of_tests
 from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.report import Summary, listing
@@ -192,7 +192,7 @@ class TransformationFit(RegressionFit):
                 values[problem.order] = problem.loss.martingale(problem.at(self._beta))
                 return pd.Series(values * weights, rows.index, name=type)
             values = problem.score_residuals(self._beta) * weights
-        covariance = self._covariance if self._naive_covariance is None else self._naive_covariance
+        covariance = self._inverse_information
         if type != "score":
             values = (covariance if type == "dfbeta" else covariance / self._errors(covariance)[:, None]) @ values
         return pd.DataFrame(values.T, rows.index, list(self._names), copy=False)
@@ -218,7 +218,7 @@ class TransformationFit(RegressionFit):
         notes = [f"{name + ':':<23}{value}" for name, value in lines.items()] + self._coefficient_notes()
         if self.robust and tests:
             notes.append("The likelihood ratio test assumes independent rows; the Wald test does not.")
-        frame = pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+        frame = table_of_tests(tests)
         cells, frames = [self._coefficient_cells(table, level)], {"coefficients": table, "tests": frame}
         return Summary(self._title, self._facts(), cells, notes, concordance=self.concordance, **frames)
 
