@@ -10,7 +10,8 @@ import numpy as np
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
-from survstat.losses.simd cimport prefetch, vectorised
+from survstat.losses.rank_tree cimport BITS, FAN, Tree, add, below, expect, plant
+from survstat.losses.simd cimport vectorised
 
 
 cpdef enum Mark:
@@ -27,52 +28,7 @@ cpdef enum Boundary:
 
 
 cdef enum:
-    BITS = 3
-    FAN = 8
     AHEAD = 12  # marks
-
-
-cdef struct Tree:
-    # Weights by rank, in nodes of FAN children. A node holds, for each child, the sum of the children before it. So
-    # a query is a load for each level and an update is a vector addition, with no branch to mispredict.
-    double* sums
-    Py_ssize_t[16] offsets
-    int levels
-    double total
-
-
-cdef double[2 * FAN] RAMP = [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
-
-
-cdef inline void add(Tree* tree, Py_ssize_t rank, double weight) noexcept nogil:
-    cdef double[FAN] changed
-    cdef double* node
-    cdef const double* ramp
-    cdef int level, j
-    tree.total += weight
-    for level in range(tree.levels):
-        node = tree.sums + tree.offsets[level] + (rank & -FAN)
-        ramp = RAMP + FAN - 1 - (rank & (FAN - 1))
-        for j in range(FAN):
-            changed[j] = node[j] + weight * ramp[j]
-        for j in range(FAN):
-            node[j] = changed[j]
-        rank >>= BITS
-
-
-cdef inline void expect(const Tree* tree, Py_ssize_t rank) noexcept nogil:
-    """The two lowest levels are too large for the cache."""
-    prefetch(tree.sums + rank)
-    prefetch(tree.sums + tree.offsets[tree.levels > 1] + (rank >> BITS))
-
-
-cdef inline double below(const Tree* tree, Py_ssize_t rank) noexcept nogil:
-    cdef double total = 0
-    cdef int level
-    for level in range(tree.levels):
-        total += tree.sums[tree.offsets[level] + rank]
-        rank >>= BITS
-    return total
 
 
 cdef void clear(Tree* tree, const int32_t* ranks, Py_ssize_t count) noexcept nogil:
@@ -158,17 +114,11 @@ def partners(
 
     The result is marks x 3. A row's partners are the sum over its marks. Ranks lie in 0 .. n_ranks - 1.
     """
-    cdef Py_ssize_t n = len(kinds), width = n_ranks + 1, size = 0
+    cdef Py_ssize_t n = len(kinds)
     if not 0 < n == len(boundaries) == len(ranks) == len(weights) or boundaries[0] != NEW_STRATUM:
         raise ValueError("the marks do not make a timeline")
     cdef Tree tree
-    tree.levels, tree.total = 0, 0
-    while width > 1:
-        width = (width + FAN - 1) // FAN
-        tree.offsets[tree.levels] = size
-        tree.levels, size = tree.levels + 1, size + width * FAN
-    cdef double[::1] sums = np.zeros(size + FAN)
-    tree.sums = &sums[0] + (-<size_t>&sums[0] % 64) // sizeof(double)  # a node to a cache line
+    _memory = plant(&tree, n_ranks)
     result = np.empty((n, 3))
     cdef double[:, ::1] out = result
     with nogil:

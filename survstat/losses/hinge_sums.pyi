@@ -1,0 +1,6 @@
+import numpy as np
+
+def shortfalls(f: np.ndarray, weights: np.ndarray, spans: np.ndarray, n_times: int, later: bool) -> np.ndarray: ...
+def pulls(
+    f: np.ndarray, rows: np.ndarray, stiffness: np.ndarray, before: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]: ...

@@ -1,0 +1,70 @@
+"""Running sums of weights by rank, for sweeps over pairs of rows."""
+
+from survstat.losses.simd cimport prefetch
+
+cdef extern from *:
+    """
+    static const double SURVSTAT_RAMP[16] = {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
+    """
+    const double* RAMP "SURVSTAT_RAMP"
+
+
+cdef enum:
+    BITS = 3
+    FAN = 8
+
+
+cdef struct Tree:
+    # Weights by rank, in nodes of FAN children. A node holds, for each child, the sum of the children before it. So
+    # a query is a load for each level and an update is a vector addition, with no branch to mispredict.
+    double* sums
+    Py_ssize_t[16] offsets
+    int levels
+    double total
+
+
+cdef inline void add(Tree* tree, Py_ssize_t rank, double weight) noexcept nogil:
+    cdef double[FAN] changed
+    cdef double* node
+    cdef const double* ramp
+    cdef int level, j
+    tree.total += weight
+    for level in range(tree.levels):
+        node = tree.sums + tree.offsets[level] + (rank & -FAN)
+        ramp = RAMP + FAN - 1 - (rank & (FAN - 1))
+        for j in range(FAN):
+            changed[j] = node[j] + weight * ramp[j]
+        for j in range(FAN):
+            node[j] = changed[j]
+        rank >>= BITS
+
+
+cdef inline void expect(const Tree* tree, Py_ssize_t rank) noexcept nogil:
+    """The two lowest levels are too large for the cache."""
+    prefetch(tree.sums + rank)
+    prefetch(tree.sums + tree.offsets[tree.levels > 1] + (rank >> BITS))
+
+
+cdef inline double below(const Tree* tree, Py_ssize_t rank) noexcept nogil:
+    cdef double total = 0
+    cdef int level
+    for level in range(tree.levels):
+        total += tree.sums[tree.offsets[level] + rank]
+        rank >>= BITS
+    return total
+
+
+cdef inline object plant(Tree* tree, Py_ssize_t n_ranks):
+    """Make an empty tree, to be read at ranks up to `n_ranks`. It lasts as long as the array that is returned."""
+    import numpy as np
+
+    cdef Py_ssize_t width = n_ranks + 1, size = 0
+    tree.levels, tree.total = 0, 0
+    while width > 1:
+        width = (width + FAN - 1) // FAN
+        tree.offsets[tree.levels] = size
+        tree.levels, size = tree.levels + 1, size + width * FAN
+    memory = np.zeros(size + FAN)
+    cdef size_t address = memory.ctypes.data
+    tree.sums = <double*>(address + -address % 64)  # a node to a cache line
+    return memory

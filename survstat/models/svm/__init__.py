@@ -1,0 +1,1 @@
+"""Survival support vector machines."""

@@ -1,0 +1,87 @@
+"""Pölsterl's objective, a mix of ranking and regression, and its minimum."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from survstat.losses.hinge import PairHinge, Slope
+from survstat.optimize.lbfgs import descend
+from survstat.optimize.multipliers import Optimum
+from survstat.optimize.ridge import Features, Hessian
+
+_TOLERANCE = 1e-13  # of the objective's remaining fall, as a share of its value
+_ROUNDING = 1e-9  # the same, where rounding stops the descent first
+_ROUND = 40  # iterations on one estimate of the Hessian
+
+
+class MixedLoss:
+    """`per_pair` times the pairs' loss, plus half of each row's cost times its squared distance from its bounds."""
+
+    def __init__(
+        self, pairs: PairHinge | None, per_pair: float, bounds: np.ndarray | None, costs: np.ndarray
+    ) -> None:
+        self._pairs, self._per_pair, self._bounds, self.costs = pairs, per_pair, bounds, costs
+
+    def __call__(self, scores: np.ndarray) -> Slope:
+        value, gradient, curvature = 0.0, np.zeros(len(scores)), np.zeros(len(scores))
+        if self._pairs is not None:
+            value, gradient, curvature = (self._per_pair * part for part in self._pairs(scores))  # type: ignore[assignment]
+        if self._bounds is not None:
+            lower, upper = self._bounds
+            excess = scores - np.clip(scores, lower, upper)
+            value += float(self.costs @ excess**2) / 2
+            gradient += self.costs * excess
+            curvature += self.costs * ((scores <= lower) | (scores >= upper))
+        return Slope(value, gradient, curvature)
+
+
+def _round(
+    features: Features, loss: MixedLoss, at: Optimum, hessian: Hessian, maxit: int, advance: Callable[[], None]
+) -> tuple[Optimum, float]:
+    """A run of L-BFGS-B in the coordinates of `hessian`, and the share of the objective that may still fall."""
+    unit, stiffness = np.sqrt(at.value), np.sqrt(loss.costs.sum())
+    level = unit / stiffness if stiffness else 0.0  # pairs alone do not see the intercept
+    last: tuple[np.ndarray | None, Optimum] = None, at
+
+    def point(z: np.ndarray) -> Optimum:
+        step = unit * hessian.colour(z[1:])
+        w, intercept = at.w + step, at.intercept + level * z[0] - hessian.centre @ step
+        scores = features.scores(w) + intercept
+        value, gradient, curvature = loss(scores)
+        return at._replace(
+            w=w, intercept=intercept, scores=scores, force=-gradient, curvature=curvature, value=value + w @ w / 2
+        )
+
+    def slope(here: Optimum) -> np.ndarray:
+        imbalance = here.force.sum()
+        gradient = here.w - features.sums(here.force) + imbalance * hessian.centre
+        return np.append(-level * imbalance, unit * hessian.whiten(gradient)) / at.value
+
+    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal last
+        last = z, point(z)
+        advance()
+        return last[1].value / at.value, slope(last[1])
+
+    best = descend(objective, 1.0, slope(at), _TOLERANCE, maxit, memory=10)
+    end = last[1] if last[0] is best.z else point(best.z)
+    return end._replace(iterations=at.iterations + best.iterations), best.gap * at.value / (end.value or 1.0)
+
+
+def minimise_mixed(
+    features: Features, loss: MixedLoss, maxit: int, advance: Callable[[], None]
+) -> tuple[Optimum, Hessian]:
+    """The optimum, and the Hessian that led to it. The scores start at 0."""
+    value, gradient, curvature = loss(np.zeros(features.n))
+    at = Optimum(np.zeros(features.width), 0.0, np.zeros(features.n), -gradient, curvature, value, 0, True)
+    while True:
+        hessian, before = Hessian(features, at.curvature), at
+        if not at.value:
+            return at, hessian
+        at, gap = _round(features, loss, at, hessian, min(_ROUND, maxit - at.iterations), advance)
+        # If the loss has fallen far, so has its curvature, and the gap was judged by a Hessian that is too large.
+        current = at.value > 0.1 * before.value
+        stalled = at.value >= before.value * (1 - _TOLERANCE)
+        converged = current and gap <= (_ROUNDING if stalled else 10 * _TOLERANCE)
+        if converged or stalled or at.iterations >= maxit:
+            return at._replace(converged=bool(converged)), hessian

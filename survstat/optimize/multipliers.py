@@ -1,0 +1,98 @@
+"""The exact minimum of |w|^2 / 2 plus a two-sided hinge in each score, by the method of multipliers.
+
+Each round minimises the loss with its corners rounded, takes the rows' forces there as the next multipliers, and
+narrows the corners. Only rows on a corner have curvature, so Newton's equations are as small as their number or the
+features', whichever is less. The multipliers are the dual variables, and the duality gap says when to stop.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from survstat.losses.hinge import BoundHinge
+from survstat.optimize.ridge import Features, root_with_ridge
+
+_TOLERANCE = 1e-10  # of the duality gap, as a share of the objective
+_FIRST_WIDTH, _NARROWING, _LEAST_WIDTH = 0.3, 0.2, 1e-6  # for scores with a spread of about 1
+_INNER = 0.05  # a round ends when its own error is this share of what the multipliers still lack
+
+
+class Optimum(NamedTuple):
+    """Where a solver ended. `force` is minus the loss's gradient in the scores, so that w = X' force."""
+
+    w: np.ndarray
+    intercept: float
+    scores: np.ndarray
+    force: np.ndarray
+    curvature: np.ndarray  # of the loss in each score, or of a smooth loss like it
+    value: float
+    iterations: int
+    converged: bool
+
+
+def _newton_step(
+    features: Features, curvature: np.ndarray, gradient: np.ndarray, imbalance: float, least: float
+) -> tuple[np.ndarray, float]:
+    """The change in w and in the intercept. `least` stands in for the intercept's curvature if no row has any."""
+    on_corner = np.flatnonzero(curvature)
+    if not len(on_corner):
+        return -gradient, imbalance / least
+    block, stiffness = features.matrix[on_corner], curvature[on_corner]
+    centre = stiffness @ block / stiffness.sum()
+    block -= centre
+    block *= np.sqrt(stiffness[:, None])
+    step = -gradient - imbalance * centre
+    if len(block) < features.width:
+        step -= linalg.cho_solve((root_with_ridge(block @ block.T), False), block @ step, check_finite=False) @ block
+    elif features.width:
+        step = linalg.cho_solve((root_with_ridge(block.T @ block), False), step, check_finite=False)
+    return step, imbalance / stiffness.sum() - centre @ step
+
+
+def _line_minimum(slope: Callable[[float], float], at_zero: float) -> float:
+    """About where the rising function `slope` crosses 0."""
+    if not at_zero < 0:
+        return 0.0
+    known, low, high = {0.0: at_zero}, 0.0, 1.0
+
+    def level(t: float) -> float:
+        if t not in known:
+            known[t] = slope(t)
+        return 0.0 if abs(known[t]) < -0.01 * at_zero else known[t]
+
+    while level(high) < 0 and high < 1e12:
+        low, high = high, 4 * high
+    return high if level(high) <= 0 else optimize.brentq(level, low, high, xtol=1e-300, rtol=1e-6, disp=False)
+
+
+def minimise_hinges(features: Features, loss: BoundHinge, maxit: int, advance: Callable[[], None]) -> Optimum:
+    """Minimise over w and a free intercept, in at most `maxit` of Newton's steps. `advance` is called after each."""
+    w, intercept, scores = np.zeros(features.width), 0.0, np.zeros(features.n)
+    before, width, total = np.zeros(features.n), _FIRST_WIDTH, float(loss.cost.sum())
+    iterations, moved = 0, True
+    while True:
+        force, curvature = loss.pulls(scores, before, width)
+        gradient, imbalance, hinges = w - features.sums(force), float(force.sum()), loss(scores)
+        value = float(w @ w) / 2 + hinges
+        # The gap has two parts: this round's own error, and how far the forces are from subgradients of the hinges.
+        own, lacking = float(gradient @ gradient) / 2 + abs(imbalance), hinges - loss.floor(scores, force)
+        converged = own + lacking <= _TOLERANCE * value + 1e-13 * total
+        if converged or iterations >= maxit:
+            spread = loss.mean_curvature(scores, _FIRST_WIDTH)
+            return Optimum(w, intercept, scores, force, spread, value, iterations, converged)
+        if moved and own <= _INNER * lacking:
+            before, width, moved = force, max(width * _NARROWING, _LEAST_WIDTH), False
+            continue
+
+        step, shift = _newton_step(features, curvature, gradient, imbalance, total)
+        change = features.scores(step) + shift
+
+        def slope(t: float) -> float:
+            return float((w + t * step) @ step - loss.pulls(scores + t * change, before, width)[0] @ change)  # noqa: B023
+
+        length = _line_minimum(slope, float(gradient @ step - imbalance * shift))
+        w, intercept, scores = w + length * step, intercept + length * shift, scores + length * change
+        iterations, moved = iterations + 1, True
+        advance()
