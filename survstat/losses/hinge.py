@@ -43,7 +43,11 @@ class PairHinge:
         own, first, stop = np.full(len(y), -1), np.zeros(len(y), np.intp), np.zeros(len(y), np.intp)
         own[line.rows[ends]] = before[ends]
         first[line.rows] = opening
-        for span, kind, ranks in ((first, Mark.ENTRY, through), (stop, Mark.CENSORED, through), (stop, Mark.EXACT, before)):
+        for span, kind, ranks in (
+            (first, Mark.ENTRY, through),
+            (stop, Mark.CENSORED, through),
+            (stop, Mark.EXACT, before),
+        ):
             marks = line.kinds == kind
             span[line.rows[marks]] = ranks[marks]
         self._spans = np.column_stack([own, np.minimum(first, stop), stop]).astype(np.int32)

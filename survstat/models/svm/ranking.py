@@ -17,9 +17,7 @@ _ROUND = 40  # iterations on one estimate of the Hessian
 class MixedLoss:
     """`per_pair` times the pairs' loss, plus half of each row's cost times its squared distance from its bounds."""
 
-    def __init__(
-        self, pairs: PairHinge | None, per_pair: float, bounds: np.ndarray | None, costs: np.ndarray
-    ) -> None:
+    def __init__(self, pairs: PairHinge | None, per_pair: float, bounds: np.ndarray | None, costs: np.ndarray) -> None:
         self._pairs, self._per_pair, self._bounds, self.costs = pairs, per_pair, bounds, costs
 
     def __call__(self, scores: np.ndarray) -> Slope:
