@@ -13,6 +13,7 @@ from survstat.formula.syntax import Node
 from survstat.formula.terms import Terms, special_of, without_reference
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
+SINGLE = ("codes", "ranks")  # in place of a contrast: one column of the levels' positions, unordered or ordered
 _LOOKS_NUMERIC = re.compile(r"\s*[-+]?[0-9.,]*[0-9]\.?([eE][-+]?[0-9]+)?\s*")
 _MANY_LEVELS = 20
 
@@ -25,10 +26,12 @@ class Coding(NamedTuple):
     empty: tuple[str, ...] = ()  # declared levels that no row of the fit had, and that nothing is known about
 
     def width(self, contrasted: bool) -> int:
-        return len(self.levels) - (contrasted and self.kind != "matrix")
+        return 1 if self.contrast in SINGLE else len(self.levels) - (contrasted and self.kind != "matrix")
 
     def suffixes(self, contrasted: bool) -> tuple[str, ...]:
         """What R appends to the variable's label to name each column."""
+        if self.contrast in SINGLE:
+            return ("",)
         if self.kind == "matrix" or not contrasted:
             return self.levels
         if self.contrast == "treatment":
@@ -40,7 +43,9 @@ class Coding(NamedTuple):
 
     def check(self, node: Node, contrasted: bool) -> None:
         label, count = node.text, len(self.levels)
-        if self.kind == "matrix" or (special_of(node) and not contrasted):  # a single stratum can have its own slope
+        if self.kind == "matrix" or self.contrast in SINGLE:
+            return
+        if special_of(node) and not contrasted:  # a single stratum can have its own slope
             return
         if count < 2:
             raise InputError(
@@ -58,6 +63,8 @@ class Coding(NamedTuple):
         """Fill `out` (columns x rows) from level codes, or from the rows of a matrix. A code of -1 gives any value."""
         if self.kind == "matrix":
             out[:] = values.T
+        elif self.contrast in SINGLE:
+            out[0] = values
         elif contrasted and self.contrast != "treatment":
             np.take(_contrast_matrix(self.contrast, len(self.levels)).T, values, axis=1, out=out, mode="clip")
         else:
@@ -97,7 +104,7 @@ def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: boo
     contrast, base = x.contrast or ("poly" if x.kind == "ordered" else "treatment", 0)
     empty: tuple[str, ...] = ()
     if x.kind != "text" and not special_of(node) and contrast != "poly":
-        counts = np.bincount(x.values[rows], minlength=len(x.levels))
+        counts = np.bincount(x.values[rows] + 1, minlength=len(x.levels) + 1)[1:]
         empty = tuple(x.levels[i] for i in np.flatnonzero(counts == 0).tolist())
     return Coding("factor", x.levels, contrast, base, empty)
 

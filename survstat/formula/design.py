@@ -54,6 +54,7 @@ class Design:
     right: Memory
     optional_intercept: bool = False  # whether `- 1` changes the columns, as it does in R's survreg
     extra: dict[str, "Design"] = field(default_factory=dict)  # one-sided formulas on the same rows, by name
+    may_lack: tuple[str, ...] = ()  # the variables whose missing values leave NaN in a row that is still used
 
     @property
     def names(self) -> list[str]:
@@ -74,6 +75,15 @@ class Design:
     def xlevels(self) -> dict[str, list[str]]:
         """The levels of each categorical variable."""
         return {label: list(coding.levels) for label, coding in self.codings.items() if coding.kind == "factor"}
+
+    @property
+    def categories(self) -> dict[int, tuple[str, ...]]:
+        """The columns that hold codes of unordered levels, by position, and those levels."""
+        return {
+            start: coding.levels
+            for term, start in zip(self.expanded.terms, self.layout.starts, strict=False)
+            if (coding := self.codings.get(term.label)) and coding.contrast == "codes"
+        }
 
     @property
     def references(self) -> dict[str, str]:
@@ -105,6 +115,7 @@ class Design:
         """The columns of the fit for `newdata`, which needs only `variables`."""
         scope = Scope(Table(newdata, "newdata"), check_env(env), self.right)
         covariates = Covariates(self.expanded, scope)
+        covariates.tolerate(self.may_lack)
         extra = {name: design.apply(newdata, env) for name, design in self.extra.items()}
         missing = covariates.missing
         for rows in extra.values():

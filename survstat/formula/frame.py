@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -68,6 +68,8 @@ def model_frame(
     env: Mapping[str, Any] | None = None,
     optional_intercept: bool = False,
     extra: Mapping[str, str] | None = None,
+    codes: bool = False,
+    keep_missing: Literal["none", "seen", "any"] = "none",
 ) -> ModelFrame:
     """Evaluate a formula on `data`, and drop the rows with missing values or zero weight.
 
@@ -75,7 +77,9 @@ def model_frame(
     `subset` are column names or arrays. As in R, knots, centres and the status coding are learnt from all the rows.
 
     `optional_intercept` is for a model whose intercept `- 1` removes. `extra` names further, one-sided formulas, whose
-    missing values drop rows too.
+    missing values drop rows too. With `codes`, a factor that is in no interaction makes one column, of its levels'
+    positions. `keep_missing` keeps the rows that lack some covariates, with NaN for those; new data may then lack
+    "any" of them, or those that were "seen" to be missing here.
     """
     parse(formula)
     table, env = Table(data), check_env(env)
@@ -91,6 +95,7 @@ def model_frame(
     # Each has its own memory, so that the design keeps nothing of variables that prediction does not need.
     left, right, transient = (Scope(table, env, Memory(), fitting=True) for _ in range(3))
     covariates = Covariates(terms, right)
+    covariates.tolerate(() if keep_missing == "none" else covariates.features())
     y, status_coding = read_response(terms.response, left, unused=unused)
     gaps = [(terms.response.text if terms.response else "", y.isna())]
     for node in terms.removed:
@@ -129,7 +134,9 @@ def model_frame(
             raise InputError("no rows are left: weights is zero in every complete row")
 
     take = None if chosen is None and len(rows) == table.n else rows
-    x, coded = _columns(covariates, take, len(rows), optional_intercept)
+    x, coded = _columns(covariates, take, len(rows), optional_intercept, codes)
+    seen = [label for label, gap in covariates.gaps.items() if gap[rows].any()]
+    may_lack = tuple(covariates.features() if keep_missing == "any" else seen)
     columns, designs = {}, {}
     for name, text in (extra or {}).items():
         columns[name], parts = _columns(others[name], take, len(rows), False)
@@ -148,7 +155,15 @@ def model_frame(
         n_missing=(table.n if chosen is None else len(chosen)) - n_complete,
         n_zero_weight=n_complete - len(rows),
         design=Design(
-            formula, *coded, strata_levels, status_coding, left.memory, right.memory, optional_intercept, designs
+            formula,
+            *coded,
+            strata_levels,
+            status_coding,
+            left.memory,
+            right.memory,
+            optional_intercept,
+            designs,
+            may_lack,
         ),
         _scope=right,
         extra=columns,
@@ -167,10 +182,16 @@ def _one_sided(formula: str, main: Terms, table: Table, reserved: Iterable[objec
 
 
 def _columns(
-    covariates: Covariates, rows: np.ndarray | None, count: int, optional_intercept: bool
+    covariates: Covariates, rows: np.ndarray | None, count: int, optional_intercept: bool, codes: bool = False
 ) -> tuple[np.ndarray, tuple[Terms, dict[str, Coding], Layout]]:
     """The design matrix of the rows used, and what makes the same columns again."""
     codings = _choose_codings(covariates, rows)
+    if codes:
+        crossed = {label for term in covariates.terms.terms if len(term.variables) > 1 for label in term.variables}
+        for name in codings.keys() & (set(covariates.features()) - crossed):
+            if codings[name].kind == "factor":
+                ordered = covariates.vectors[name].kind == "ordered"
+                codings[name] = codings[name]._replace(contrast="ranks" if ordered else "codes")
     if optional_intercept:
         covariates.terms = drop_intercept(covariates.terms, codings)
     layout = lay_out(covariates.terms, codings, count)

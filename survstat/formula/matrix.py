@@ -1,6 +1,6 @@
 """From the variables of a formula to its design matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -93,6 +93,7 @@ class Covariates:
         self.built = [i for i, term in enumerate(terms.terms) if term.variables[0] in self.vectors]
 
         self.missing = np.zeros(scope.table.n, dtype=bool)
+        self.gaps: dict[str, np.ndarray] = {}  # the missing values that are tolerated, by variable
         self.suspect = [block for block in self.blocks if not _all_finite(block.values)]
         for block in self.suspect:
             self.missing |= np.isnan(block.values).any(axis=0)
@@ -101,8 +102,26 @@ class Covariates:
 
     def missing_by_variable(self) -> Iterator[tuple[str, np.ndarray]]:
         for block in self.suspect:
-            yield from zip(block.names, np.isnan(block.values), strict=True)
+            labels = (self.terms.terms[self.terms.lone[name]].label for name in block.names)
+            yield from zip(labels, np.isnan(block.values), strict=True)
         yield from ((label, x.missing()) for label, x in self.vectors.items())
+
+    def features(self) -> list[str]:
+        """The variables that make columns, other than strata and offsets."""
+        special = {node.text for nodes in self.terms.specials.values() for node in nodes}
+        return [label for label in self.terms.variables if label not in special]
+
+    def tolerate(self, labels: Collection[str]) -> None:
+        """Let rows lack these variables, whose columns then hold NaN, unless a row lacks every variable."""
+        if not labels or not self.missing.any():
+            return
+        gaps = {label: gap for label, gap in self.missing_by_variable() if gap.any()}
+        self.gaps = {label: gap for label, gap in gaps.items() if label in labels}
+        self.missing = np.logical_and.reduce(
+            [gaps.get(label, ~np.ones_like(self.missing)) for label in self.features()]
+        )
+        for label in gaps.keys() - self.gaps.keys():
+            self.missing |= gaps[label]
 
     def conform(self, codings: dict[str, Coding], ignore: np.ndarray) -> None:
         """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`."""
@@ -136,6 +155,8 @@ class Covariates:
             with np.errstate(all="ignore"):
                 for i in self.built:
                     _write_term(self.terms.terms[i], chosen, codings, columns[starts[i] : starts[i + 1]])
+                    for gap in (self.gaps[label] for label in self.terms.terms[i].variables if label in self.gaps):
+                        columns[starts[i] : starts[i + 1], gap if rows is None else gap[rows]] = np.nan
         return x
 
     def require_finite(self, x: np.ndarray, layout: Layout, rows: np.ndarray | None, skip: np.ndarray | None) -> None:
@@ -146,7 +167,7 @@ class Covariates:
         for start, stop in spans:
             if _all_finite(x[:, start:stop]):
                 continue
-            faulty = ~np.isfinite(x[:, start:stop])
+            faulty = np.isinf(x[:, start:stop]) if self.gaps else ~np.isfinite(x[:, start:stop])
             if skip is not None:
                 faulty[skip] = False
             if faulty.any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, from_codes
 from survstat.errors import InputError
-from survstat.formula.coding import CONTRASTS, Coding, drop_intercept
+from survstat.formula.coding import CONTRASTS, SINGLE, Coding, drop_intercept
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.matrix import lay_out
 from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
@@ -38,6 +38,7 @@ def encode(design: "Design") -> dict[str, Any]:
         "left": _encode_memory(design.left),
         "right": _encode_memory(design.right),
         **({"optional_intercept": True} if design.optional_intercept else {}),
+        **({"may_lack": list(design.may_lack)} if design.may_lack else {}),
         **({"extra": {name: encode(other) for name, other in design.extra.items()}} if design.extra else {}),
     }
 
@@ -126,6 +127,8 @@ def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> d
     saved["codings"].require(all(node.text in codings for node in nodes), "given for the strata")
     status = StatusCoding(saved["status"]["censored"].choice((0, 1)), saved["status"]["levels"].strings())
     left, right = (_decode_memory(saved[side], env) for side in ("left", "right"))
+    may_lack = saved["may_lack"].strings() if "may_lack" in saved.value else ()
+    saved.require(terms.variables.keys() >= set(may_lack), "limited to the formula's variables in may_lack")
     _rehearse(terms, codings, right)
     return {
         "formula": formula,
@@ -137,6 +140,7 @@ def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> d
         "left": left,
         "right": right,
         "optional_intercept": optional,
+        "may_lack": may_lack,
         "extra": {name: _decode(entry, env, one_sided=True) for name, entry in extra},
     }
 
@@ -145,7 +149,7 @@ def _decode_coding(saved: _Entry) -> Coding:
     kind = saved["kind"].choice(("factor", "logical", "matrix"))
     levels = saved["levels"].strings(distinct=kind != "matrix")
     saved["levels"].require(kind != "logical" or levels == LOGICAL_LEVELS, "FALSE and TRUE")
-    contrast, base = saved["contrast"].choice(CONTRASTS), saved["base"].choice(range(len(levels)))
+    contrast, base = saved["contrast"].choice(CONTRASTS + SINGLE), saved["base"].choice(range(len(levels)))
     return Coding(kind, levels, contrast, base, saved["empty"].strings())
 
 
