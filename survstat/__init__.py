@@ -12,6 +12,7 @@ from survstat.errors import (
     ModelFileError,
     UnsuitedError,
 )
+from survstat.folds import create_folds
 from survstat.losses.concordance import Concordance
 from survstat.metrics.accuracy import anlp, brier, integrated_brier, log_likelihood, time_error
 from survstat.metrics.calibration import calibration, d_calibration
@@ -46,7 +47,6 @@ from survstat.selection.bootstrap import bootstrap_curves
 from survstat.selection.compare import compare
 from survstat.selection.coxnet_cv import CoxnetCV, coxnet_cv
 from survstat.selection.cross_validate import cross_validate
-from survstat.selection.folds import create_folds
 from survstat.selection.importance import permutation_importance
 from survstat.selection.mtlr_cv import MTLRCV, mtlr_cv
 from survstat.survsplit import survsplit

@@ -29,6 +29,15 @@ def residual_curve(
     return table.times[kept], from_table(table).survival[kept]
 
 
+def check_residual_curve(residuals: np.ndarray, survival: np.ndarray) -> None:
+    """Raise ValueError unless these arrays, as read from a file, could have come from `residual_curve`."""
+    if residuals.ndim != 1 or not residuals.size or survival.shape != residuals.shape:
+        raise ValueError("its curve's arrays do not match")
+    falling = (np.diff(survival, prepend=1, append=0) <= 0).all()
+    if not (falling and np.isfinite(residuals).all() and (np.diff(residuals) > 0).all()):
+        raise ValueError("its curve is not a survival curve")
+
+
 class AcceleratedCurves(StepCurves):
     """S(t) = S0(log t - shift), with a shift for each row, which is NaN in a missing row.
 

@@ -7,49 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat.curves.step import Steps
 from survstat.errors import UnsuitedError, warn
-from survstat.nonparametric.risk import risk_table
-from survstat.nonparametric.sweeps import product_limit
-from survstat.ordering import order_of
 from survstat.report import listing
-from survstat.response import Surv
 
 if TYPE_CHECKING:
     from survstat.metrics.sample import Sample
-
-
-class Censoring:
-    """G(t), Kaplan-Meier's chance of not being censored by t, in each group. At a tie the event comes first."""
-
-    def __init__(self, y: Surv, weights: np.ndarray | None, groups: np.ndarray | None = None) -> None:
-        table, _ = risk_table(y.lower, y.event, weights, groups, rounded=False)
-        exposed = np.maximum(table.n_risk - table.n_event, table.n_censor)
-        last = table.starts[1:] - 1
-        exposed[last] = table.n_censor[last]  # exactly, whatever rounding the weights have had
-        uncensored = product_limit(exposed + (exposed == 0), table.n_censor, None, table.starts)[0]
-        self._steps, self._uncensored = Steps(table.times, uncensored, table.starts), uncensored
-
-    def _at(self, times: np.ndarray, groups: np.ndarray | None, side: str) -> np.ndarray:
-        steps, groups = self._steps, np.zeros(1, dtype=np.intp) if groups is None else groups
-        if len(times) > 2000 and len(steps.starts) == 2:  # searching in order stays in the cache
-            order, ordered = order_of(times)
-            k = np.empty_like(order)
-            k[order] = steps.search(steps.times, groups, ordered, side)
-        else:
-            k = steps.search(steps.times, groups, times, side)
-        return np.where(k > steps.starts[groups], self._uncensored[k - 1], 1.0)
-
-    def at(self, times: np.ndarray) -> np.ndarray:
-        return self._at(times, None, "right")
-
-    def before(self, times: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-        return self._at(times, groups, "left")
-
-    @property
-    def end(self) -> float:
-        """The last time of follow-up."""
-        return float(self._steps.times[-1])
 
 
 class Outcomes(NamedTuple):

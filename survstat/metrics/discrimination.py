@@ -14,7 +14,7 @@ from survstat.errors import InputError, UnsuitedError
 from survstat.losses import concordance as pairs
 from survstat.losses.concordance import Concordance, Timeline
 from survstat.losses.pairs import Boundary, Mark
-from survstat.metrics.censoring import Censoring, by_time_series, outcome_weights
+from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.predictions import by_time
 from survstat.metrics.sample import (
     Sample,
@@ -28,6 +28,7 @@ from survstat.metrics.sample import (
 )
 from survstat.metrics.sums import areas_under_roc
 from survstat.models.base import Env, Fit
+from survstat.nonparametric.censoring import Censoring
 from survstat.ordering import order_of
 
 if TYPE_CHECKING:

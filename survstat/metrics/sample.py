@@ -16,9 +16,9 @@ from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
 from survstat.formula.frame import read_weights
 from survstat.formula.table import Table
-from survstat.metrics.censoring import Censoring
 from survstat.metrics.predictions import Curves, OneCause, as_floats, by_rows, read_curves
 from survstat.models.base import Env, Fit, Rows, Training
+from survstat.nonparametric.censoring import Censoring
 from survstat.response import Surv
 
 

@@ -11,9 +11,9 @@ from survstat.arguments import generator, whole
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
 from survstat.errors import InputError, warn
+from survstat.folds import Resampler
 from survstat.formula.table import Table
 from survstat.models.base import Env
-from survstat.selection.folds import Resampler
 from survstat.selection.refitter import Refitter, without_unseen
 from survstat.selection.runner import run_folds
 from survstat.threads import Team

@@ -12,6 +12,7 @@ import pandas as pd
 from survstat.arguments import generator, whole
 from survstat.curves.bands import normal_quantile
 from survstat.errors import InputError, UnsuitedError
+from survstat.folds import Resampler, read_groups
 from survstat.losses import concordance as pairs
 from survstat.losses.pairs import partners
 from survstat.metrics import accuracy
@@ -22,7 +23,6 @@ from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, u
 from survstat.models.base import Env, Fit
 from survstat.progress import Progress
 from survstat.report import Reported, Summary, format_column
-from survstat.selection.folds import Resampler, read_groups
 from survstat.threads import Team
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from survstat.arguments import choice, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat.folds import create_folds, read_groups
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env, describe_call
 from survstat.models.coxnet.display import describe_penalty, effects
@@ -19,7 +20,6 @@ from survstat.models.coxnet.fitter import coxnet, fit_frame, prepare
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood
 from survstat.optimize.coordinate_steps import combine
 from survstat.report import Reported, Summary, listing
-from survstat.selection.folds import create_folds, read_groups
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import divide, run_folds, size_of
 from survstat.threads import Team

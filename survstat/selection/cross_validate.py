@@ -14,11 +14,11 @@ import pandas as pd
 
 from survstat.arguments import flag, whole
 from survstat.errors import InputError, UnsuitedError, warn
+from survstat.folds import create_folds
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
 from survstat.report import Reported, Summary, shorten
-from survstat.selection.folds import create_folds
 from survstat.selection.refitter import Refitter, accepted_options, without_unseen
 from survstat.selection.runner import run_folds
 from survstat.threads import Team

@@ -11,6 +11,7 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, numbers, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat.folds import create_folds, read_groups
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env, describe_call
 from survstat.models.mtlr.fit import MTLRFit
@@ -19,7 +20,6 @@ from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Problem
 from survstat.report import Reported, Summary, listing
-from survstat.selection.folds import create_folds, read_groups
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import Rows, run_folds, size_of, split
 from survstat.threads import Team

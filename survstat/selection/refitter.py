@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from survstat.errors import InputError
+from survstat.folds import read_groups
 from survstat.formula import model_frame
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
 from survstat.formula.table import Table, take_rows
 from survstat.formula.terms import SPECIALS
 from survstat.models.base import Env, Fit
-from survstat.selection.folds import read_groups
 from survstat.selection.runner import size_of
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, number, whole
-from survstat.curves.accelerated import AcceleratedCurves
+from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.buckley_james import Imputation
@@ -131,11 +131,7 @@ class AFTRankFit(RegressionFit):
         fields, residuals, survival = super()._restore(values, arrays, design), arrays["residuals"], arrays["survival"]
         if fields["_names"] != tuple(design.names) or np.isinf(fields["_parameters"]).any():
             raise ValueError("its coefficients do not match its formula")
-        if residuals.ndim != 1 or not residuals.size or survival.shape != residuals.shape:
-            raise ValueError("its curve's arrays do not match")
-        falling = (np.diff(survival, prepend=1, append=0) <= 0).all()
-        if not (falling and np.isfinite(residuals).all() and (np.diff(residuals) > 0).all()):
-            raise ValueError("its curve is not a survival curve")
+        check_residual_curve(residuals, survival)
         return fields | {
             "method": choice("method", values["method"], list(METHODS)),
             "cycle": whole("cycle", values["cycle"], least=1),

@@ -1,0 +1,126 @@
+"""What all heads share. Scores are laid out scores x rows, and are NaN in a missing row."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves import SurvivalCurves
+from survstat.formula import ModelFrame
+from survstat.models.base import Training
+from survstat.models.parametric.problem import typical_times
+from survstat.response import Surv
+
+# From C-ordered float64 scores to the loss, summed over rows with their weights, and its gradient in their shape.
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+_RISK_TIMES = 16
+
+
+class Targets(NamedTuple):
+    """What a loss needs to know of the rows, besides their scores."""
+
+    y: Surv
+    weights: np.ndarray | None = None
+    strata: np.ndarray | None = None  # codes
+
+    @classmethod
+    def of(cls, frame: ModelFrame | Training) -> Self:
+        return cls(frame.y, frame.weights, None if frame.strata is None else frame.strata.codes)
+
+    def take(self, rows: np.ndarray | slice) -> "Targets":
+        return Targets(self.y[rows], *(None if part is None else part[rows] for part in self[1:]))
+
+    @property
+    def case_weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    def span(self) -> tuple[float, float]:
+        """The time by which nine in ten rows have ended, and the last time."""
+        times = typical_times(self.y, positive=True)
+        last = max(float(times.max()), float(self.y.upper[self.y.event].max(initial=0))) or 1.0
+        return max(float(np.quantile(times, 0.9)), 0) or last, last
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Head(ABC):
+    """From scores to curves. Its fields are arrays or JSON values, and are what a saved model keeps of it.
+
+    Attributes:
+        kind: Its name in saved files.
+        takes: What it can honour: any of `support.KINDS`, and "strata" and "offset", which adds to the first score.
+    """
+
+    kind: ClassVar[str]
+    takes: ClassVar[frozenset[str]]
+    _kinds: ClassVar[dict[str, type["Head"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Head._kinds[cls.kind] = cls
+
+    @property
+    def size(self) -> int:
+        """The number of scores in a row."""
+        return 1
+
+    def finish(self, scores: np.ndarray, targets: Targets) -> Self:
+        """The head with whatever its curves take from the fitted scores, such as a baseline hazard."""
+        return self
+
+    @abstractmethod
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> SurvivalCurves: ...
+
+    @abstractmethod
+    def risk(self, scores: np.ndarray) -> np.ndarray:
+        """A number for each row that is higher for an earlier event."""
+
+    @abstractmethod
+    def check(self, n_strata: int) -> None:
+        """Raise ValueError if the fields, as read from a file, make no sense."""
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {f"head_{name}": value for name, value in own.items() if isinstance(value, np.ndarray)}
+        return {"kind": self.kind} | {name: v for name, v in own.items() if f"head_{name}" not in arrays}, arrays
+
+    @staticmethod
+    def restore(values: dict[str, Any], arrays: dict[str, np.ndarray], n_strata: int) -> "Head":
+        model = Head._kinds[values["kind"]]
+        names = [field.name for field in fields(model)]
+        head = model(**{name: values[name] if name in values else arrays[f"head_{name}"] for name in names})
+        for field in fields(model):
+            value = getattr(head, field.name)
+            if field.type is np.ndarray and not (isinstance(value, np.ndarray) and value.ndim == 1):
+                raise ValueError(f"its {field.name} is not a list of numbers")
+        head.check(n_strata)
+        return head
+
+
+class LossHead(Head):
+    """A head whose scores can be fitted by gradients."""
+
+    @abstractmethod
+    def loss(self, targets: Targets) -> Loss:
+        """The loss of any rows: all of those that the head was made from, some, or others."""
+
+    def start(self, targets: Targets) -> np.ndarray:
+        """The scores that fit best without covariates."""
+        return np.zeros(self.size)
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        """For each score, a change that matters, so that a learner's steps need not depend on the unit of time."""
+        return np.ones(self.size)
+
+
+def mean_incidence(curves: SurvivalCurves, horizon: float) -> np.ndarray:
+    """The share of the time up to `horizon` that each row is expected to lose: a risk for curves that may cross."""
+    return curves.incidence((np.arange(_RISK_TIMES) + 0.5) * horizon / _RISK_TIMES).mean(axis=1)
+
+
+def require_rising(name: str, values: np.ndarray, strictly: bool = True) -> None:
+    steps = np.diff(values)
+    if not np.isfinite(values).all() or (steps <= 0 if strictly else steps < 0).any():
+        raise ValueError(f"its {name} do not rise")

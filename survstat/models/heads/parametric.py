@@ -1,0 +1,137 @@
+"""Heads whose scores are the parameters of a distribution."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, number
+from survstat.curves.parametric import ParametricCurves
+from survstat.models.heads.base import Loss, LossHead, Targets, mean_incidence
+from survstat.models.parametric.families import FAMILIES, FIXED_SCALES, Entry, entry_of
+from survstat.models.parametric.layout import Layout, Part
+from survstat.models.parametric.options import check_settings, read_settings
+from survstat.models.parametric.problem import Problem, loss_of, typical_times
+from survstat.threads import Team
+
+_GRID = 201
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ParametricHead(LossHead):
+    """The scores are the free parameters of one of `survreg`'s families, as `entry.names` lists them."""
+
+    kind: ClassVar[str] = "parametric"
+
+    dist: str
+    settings: dict[str, Any]
+    horizon: float  # up to which risks are judged
+    last_time: float
+
+    @classmethod
+    def of(cls, targets: Targets, dist: str, **given: Any) -> Self:
+        """`given` has the family's arguments of `survreg`: `parms`, `breaks`, `k`, `knots`, `bknots` or `scale`."""
+        given = dict.fromkeys(("parms", "breaks", "k", "knots", "bknots", "scale")) | given
+        horizon, last = targets.span()
+        return cls(dist=dist, settings=read_settings(dist, given, targets.y), horizon=horizon, last_time=last)
+
+    @staticmethod
+    def takes_with(dist: str) -> frozenset[str]:
+        """What `takes` is for a family."""
+        takes = {"left", "interval", "entry", "offset", "censored at 0"}
+        takes |= {"event at 0"} if dist in ("gompertz", "piecewise") else set()
+        return frozenset(takes | ({"negative"} if dist in ("gaussian", "logistic", "extreme", "t") else set()))
+
+    @cached_property
+    def entry(self) -> Entry:
+        return entry_of(self.dist, self.settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "entry"}
+
+    @property
+    def size(self) -> int:
+        return len(self.entry.names) - (self.dist in FIXED_SCALES)
+
+    def parameters(self, scores: np.ndarray) -> np.ndarray:
+        """The family's own parameters x rows."""
+        if self.dist not in FIXED_SCALES:
+            return scores
+        return np.array([scores[0], np.full(scores.shape[1], np.log(FIXED_SCALES[self.dist]))])
+
+    def _to_scores(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient in the scores, from that in the parameters."""
+        return gradient[: self.size]
+
+    def loss(self, targets: Targets) -> Loss:
+        kernel = loss_of(self.entry, targets.y, targets.weights)
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = kernel.evaluate(self.parameters(scores))
+            return value, self._to_scores(gradient)
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        base = self.parameters(np.zeros((self.size, 1)))[:, 0]
+        null = Layout([Part(k, 1) for k in range(self.size)], base, None, len(targets.y))
+        with Team(1) as team:
+            problem = Problem(self.entry, targets.y, targets.weights, null, team)
+            best = problem.null
+        return best.parameters if best.converged and not best.diverging.any() else problem.crude
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        """1 / the root of the information that an event has about each score."""
+        kernel = loss_of(self.entry, targets.y, targets.weights)
+        slopes = kernel.rows(self.parameters(start[:, None].repeat(len(targets.y), axis=1)))[1][: self.size]
+        information = (slopes**2 / kernel.weights).sum(axis=1) / kernel.weights[targets.y.event].sum()
+        return np.where((information > 0) & np.isfinite(information), information, 1) ** -0.5
+
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> ParametricCurves:
+        times = np.union1d(np.linspace(0, self.last_time, _GRID), self.entry.bends)
+        return ParametricCurves(index, times, self.entry.distribution, self.parameters(scores))
+
+    def risk(self, scores: np.ndarray) -> np.ndarray:
+        return mean_incidence(self.curves(scores, pd.RangeIndex(scores.shape[1])), self.horizon)
+
+    def check(self, n_strata: int) -> None:
+        if check_settings(choice("dist", self.dist, list(FAMILIES)), self.settings) != self.settings:
+            raise ValueError("its family's settings are not valid")
+        for name in ("horizon", "last_time"):
+            number(name, getattr(self, name), least=1e-100)
+        _ = self.entry
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PiecewiseHead(ParametricHead):
+    """The scores are the log hazards of the pieces. Make it with `of(targets, "piecewise", breaks=...)`."""
+
+    kind: ClassVar[str] = "piecewise"
+    takes: ClassVar[frozenset[str]] = ParametricHead.takes_with("piecewise") - {"offset"}
+
+    def parameters(self, scores: np.ndarray) -> np.ndarray:
+        theta = scores - scores[0]
+        theta[0] = scores[0]
+        return theta
+
+    def _to_scores(self, gradient: np.ndarray) -> np.ndarray:
+        gradient[0] -= gradient[1:].sum(axis=0)
+        return gradient
+
+    def start(self, targets: Targets) -> np.ndarray:
+        """Events over exposure, with an interval's event at its middle. A piece with no event is given half of one."""
+        y, weights, breaks = targets.y, targets.case_weights, self.entry.bends
+        ends, entries = typical_times(y, positive=True), np.zeros(1) if y.entry is None else y.entry
+        events = np.bincount(breaks.searchsorted(ends), weights * y.event, self.size)
+        exposure = np.array(
+            [weights @ (ends.clip(a, b) - entries.clip(a, b)).clip(0) for a, b in pairwise([0, *breaks, np.inf])]
+        )
+        overall, half = events.sum() / (exposure.sum() or self.last_time), weights.mean() / 2
+        own = (events > 0) & (exposure > 0)
+        return np.log(np.where(own, events, events + half) / np.where(own, exposure, exposure + half / overall))
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        return np.ones(self.size)

@@ -1,0 +1,1 @@
+"""What boosting, trees, support vector machines and networks share."""

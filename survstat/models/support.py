@@ -1,0 +1,49 @@
+"""Refusing, by name, the kinds of response that a model cannot honour."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.response import Surv
+
+# Beyond right censoring at positive times: left and interval censoring, delayed entry, competing risks, a time of 0
+# in a censored row, an event at 0, and negative times.
+KINDS = ("left", "interval", "entry", "causes", "censored at 0", "event at 0", "negative")
+
+
+def check_response(y: Surv, model: str, takes: Collection[str], rows: np.ndarray | None = None) -> None:
+    """Refuse a response with no events, or with any of `KINDS` that is not in `takes`. `rows` are the data's."""
+    if y.cause is not None and "causes" not in takes:
+        raise InputError(
+            f"{model} does not support competing risks, but the status, {y.status_name}, is categorical: "
+            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
+        )
+    counts, times = y.counts(), y.time
+    for kind, count, text in (
+        ("interval", counts["interval"], "interval-censored rows"),
+        ("left", counts["left"], "left-censored rows"),
+        ("entry", y.entry is not None and (y.entry > 0).any(), "delayed entry or (start, stop] rows"),
+    ):
+        if count and kind not in takes:
+            raise InputError(f"{model} does not support {text}")
+    if counts["right"] == len(y):
+        raise InputError(f"{model} needs events, but there are no events: by {y.status_name}, every row is censored")
+    largest = np.abs(times).max()
+    if largest > 1e100 or 0 < largest < 1e-100:
+        raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
+    if "negative" in takes or min(times.min(), np.inf if y.entry is None else y.entry.min()) > 0:
+        return
+    zero, negative = "Give such a row half the unit of time", "Measure them from the start of follow-up"
+    for kind, name, values, faulty, cure in (
+        ("negative", y.time_name, times, times < 0, negative),
+        ("negative", "the entry time", y.entry, y.entry is not None and y.entry < 0, negative),
+        ("event at 0", y.time_name, y.upper, y.upper == 0, zero),
+        ("censored at 0", y.time_name, times, (times == 0) & ~y.event, f"{zero}, or drop it"),
+    ):
+        if kind not in takes and values is not None and np.any(faulty):
+            row = int(np.argmax(faulty))
+            raise InputError(
+                f"{name} is {values[row]:g} in row {row if rows is None else rows[row]}, but {model} needs times "
+                f"{'from' if kind == 'negative' else 'above'} 0. {cure}"
+            )
