@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache, cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from survstat.arguments import choice, flag, numbers
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
+from survstat.extras import require
 from survstat.formula import Design, ModelFrame
 from survstat.formula.design import Factor, NewRows
 from survstat.losses.concordance import Concordance, count_pairs
@@ -30,6 +32,14 @@ if TYPE_CHECKING:
 
 Env = Mapping[str, Any] | None
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
+# The kinds of saved model whose classes need PyTorch, and the modules that define them.
+_NETWORKS = {
+    "survnet": "survstat.nn.net_fit",
+    "survcnn": "survstat.nn.cnn",
+    "survrnn": "survstat.nn.rnn",
+    "deepgp": "survstat.nn.gp",
+    "deeplatent": "survstat.nn.latent",
+}
 
 
 @dataclass(frozen=True)
@@ -175,6 +185,15 @@ class Fit(ABC):
     @abstractmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         """The subclass's own fields from `_state`'s result, or an error if they make no sense."""
+
+    @classmethod
+    def _restore_with(
+        cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
+    ) -> dict[str, Any]:
+        """`_restore`, given also the `network` that was passed to `load`."""
+        if network is not None:
+            raise ModelFileError(f"a {cls.kind} model has no network, so load takes none")
+        return cls._restore(values, arrays, design)
 
     @property
     def n(self) -> int:
@@ -343,15 +362,20 @@ class Fit(ABC):
         archive.write(path, document, arrays)
 
 
-def load(path: str | os.PathLike[str], env: Env = None) -> Fit:
+def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) -> Fit:
     """Read a model that `fit.save` wrote. Nothing in the file is run as code.
 
     Args:
         path: The file.
         env: The user's own functions that the formula calls, which a file cannot hold.
+        network: For a model that was fitted with the user's own PyTorch module, one with the same layers. A copy of it
+            is given the saved weights.
     """
     document, arrays = archive.read(path)
     kind = document.get("model")
+    if isinstance(kind, str) and kind in _NETWORKS:
+        require("torch", f"a saved {kind} model")
+        import_module(_NETWORKS[kind])
     if isinstance(kind, str) and kind not in Fit._kinds:
         raise ModelFileError(f"{os.fspath(path)} holds a {kind!r} model, which this release lacks: upgrade survstat")
     try:
@@ -364,11 +388,13 @@ def load(path: str | os.PathLike[str], env: Env = None) -> Fit:
             converged=flag("converged", document["converged"]),
             design=design,
             _training=None,
-            **model._restore(document["fit"], arrays, design),
+            **model._restore_with(document["fit"], arrays, design, network),
         )
         vars(fit)["concordance"] = Concordance(
             **{k: np.nan if v is None else float(v) for k, v in dict(document["concordance"]).items()}
         )
+    except ModelFileError:
+        raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise archive.damaged(path, error) from error
     return fit

@@ -1,0 +1,67 @@
+"""Where a network runs: its device, threads and random numbers."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from survstat.errors import InputError
+
+_TURN = threading.RLock()  # PyTorch's generators and thread count belong to the process, so fits take turns
+_BLOCK = 4096
+
+
+def device_of(device: Any) -> torch.device:
+    """The argument `device`, if PyTorch can compute there. None is the CPU."""
+    try:
+        probe = torch.zeros(1, device="cpu" if device is None else device)
+        probe.item()
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:  # each backend has its own
+        raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0][:200]}") from None
+    return probe.device
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """A block in which PyTorch has `count` threads."""
+    with _TURN:
+        before = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(random: np.random.Generator, device: torch.device | None = None, threads: int = 1) -> Iterator[None]:
+    """A block in which PyTorch's random numbers follow from `random`. Its own state is put back afterwards."""
+    seed, others = int(random.integers(2**62)), [] if device is None or device.type == "cpu" else [device]
+    kind = others[0].type if others else "cpu"
+    with torch_threads(threads), torch.random.fork_rng(others, device_type=kind):
+        torch.default_generator.manual_seed(seed)
+        for other in others:
+            getattr(torch, kind).set_rng_state(torch.Generator(other).manual_seed(seed).get_state(), other)
+        yield
+
+
+def as_input(values: np.ndarray, module: torch.nn.Module) -> torch.Tensor:
+    """A copy of `values` on the module's device, in the precision of its weights."""
+    weight = next(module.parameters())
+    return torch.from_numpy(np.array(values, order="C")).to(weight.dtype).to(weight.device)
+
+
+def as_array(values: torch.Tensor) -> np.ndarray:
+    """In float64, which some devices lack. It may share memory with `values`."""
+    return values.detach().cpu().double().numpy()
+
+
+def forward(module: torch.nn.Module, x: np.ndarray) -> np.ndarray:
+    """The outputs (rows x outputs) of a module that is in evaluation mode, a block of rows at a time."""
+    with torch_threads(1), torch.no_grad():
+        blocks = [as_array(module(as_input(x[i : i + _BLOCK], module))) for i in range(0, max(len(x), 1), _BLOCK)]
+    outputs = np.concatenate(blocks)
+    return outputs[:, None] if outputs.ndim == 1 else outputs
