@@ -18,8 +18,10 @@ from survstat.columns import (
     positions_in,
 )
 from survstat.errors import InputError, warn
+from survstat.text import disguise, plain
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
+_CENSORED = ("censor", "censored", "censoring", "alive", "living")  # words that are hardly the name of a cause
 _MOST_PRINTED = 60
 
 
@@ -324,6 +326,8 @@ class _Reader:
         cure = "subtract the origin date, as in Surv(end - start, status)"
         if vector.kind != "date":
             cure = "convert it, for instance with pd.to_numeric"
+        if vector.levels and (found := disguise(vector.levels)):
+            cure = f"it {found.advice}" + ", and write Surv(end - start, status)" * (found.kind == "dates")
         raise InputError(f"{name} holds {vector.describe()}, but times must be numbers or timedeltas: {cure}")
 
     def times(self, time: Argument) -> np.ndarray:
@@ -378,6 +382,12 @@ class _Reader:
         coding = frozen or StatusCoding(levels=vector.levels)
         if len(coding.levels) < 2:
             raise InputError(f"the status, {status.name}, needs a first level for censoring and one for each cause")
+        censored = [plain(level) in _CENSORED for level in coding.levels]
+        if frozen is None and any(censored) and not censored[0]:
+            raise InputError(
+                f"the first level of the status, {status.name}, means censored, but that is {coding.levels[0]!r}: "
+                f"put {coding.levels[censored.index(True)]!r} first, as with .cat.reorder_categories"
+            )
         codes = self._column(vector.values, -1)
         cause = positions_in(vector.levels, coding.levels)[codes]
         if (unseen := (cause < 0) & (codes >= 0)).any():

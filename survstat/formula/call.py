@@ -9,6 +9,7 @@ from survstat.columns import CATEGORICAL, Vector
 from survstat.errors import FormulaError, InputError
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
+from survstat.text import disguise
 
 Evaluator = Callable[[Node, Scope], Vector]
 
@@ -23,9 +24,10 @@ def as_numbers(x: Vector, name: str) -> np.ndarray:
     if x.kind in CATEGORICAL:
         if not x.levels:
             return np.full(len(x.values), np.nan)
+        found = disguise(x.levels)
         raise FormulaError(
             f"{name} holds {x.describe()} (such as {x.levels[0]!r}), where numbers are needed; "
-            "if they are meant as numbers, convert the column with pd.to_numeric"
+            + (f"it {found.advice}" if found else "if they are meant as numbers, convert it with pd.to_numeric")
         )
     if x.kind == "matrix":
         raise FormulaError(f"{name} has several columns, where one is needed")

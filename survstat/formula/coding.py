@@ -1,6 +1,5 @@
 """How a variable other than a plain number becomes columns."""
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,10 +10,10 @@ from survstat.errors import FormulaError, InputError, warn
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
 from survstat.formula.syntax import Node
 from survstat.formula.terms import Terms, special_of, without_reference
+from survstat.text import disguise, respelling
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
 SINGLE = ("codes", "ranks")  # in place of a contrast: one column of the levels' positions, unordered or ordered
-_LOOKS_NUMERIC = re.compile(r"\s*[-+]?[0-9.,]*[0-9]\.?([eE][-+]?[0-9]+)?\s*")
 _MANY_LEVELS = 20
 
 
@@ -88,8 +87,11 @@ def drop_intercept(terms: Terms, codings: dict[str, Coding]) -> Terms:
     return terms if terms.intercept else without_reference(terms, factors)
 
 
-def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: bool) -> Coding | None:
-    """The coding of a variable, given the rows that the fit uses. Plain numbers need none."""
+def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: bool, single: bool) -> Coding | None:
+    """The coding of a variable, given the rows that the fit uses. Plain numbers need none.
+
+    With `single`, a factor makes one column.
+    """
     if x.kind == "logical":
         return Coding("logical", LOGICAL_LEVELS)
     if x.kind == "matrix":
@@ -99,30 +101,43 @@ def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: boo
     # As in R, declared categories keep their unused levels, and text has only those that occur.
     if x.kind == "text" or special_of(node):
         x = drop_unused(x._replace(values=x.values[rows]))
+    if from_dot and len(x.levels) >= _MANY_LEVELS:
+        _check_identifier(node.text, x, len(drop_unused(x).levels))
     if x.kind == "text" and node.kind == "name":
-        _check_text(node.text, x, from_dot)
+        _check_text(node.text, x.levels, single)
     contrast, base = x.contrast or ("poly" if x.kind == "ordered" else "treatment", 0)
+    if single:
+        contrast = "ranks" if x.kind == "ordered" else "codes"
     empty: tuple[str, ...] = ()
-    if x.kind != "text" and not special_of(node) and contrast != "poly":
+    if x.kind != "text" and not special_of(node) and contrast not in ("poly", "ranks"):
         counts = np.bincount(x.values[rows] + 1, minlength=len(x.levels) + 1)[1:]
         empty = tuple(x.levels[i] for i in np.flatnonzero(counts == 0).tolist())
     return Coding("factor", x.levels, contrast, base, empty)
 
 
-def _check_text(label: str, x: Vector, from_dot: bool) -> None:
-    """Catch text that was hardly meant as categories: identifiers, and numbers that were not read as such."""
-    count, sample = len(x.levels), x.levels[:: len(x.levels) // 1000 + 1]
-    odd = [level for level in sample if not _LOOKS_NUMERIC.fullmatch(level[:40])]
-    numeric = len(odd) <= len(sample) // 10
-    convert = "convert it with pd.to_numeric" + (f" (note the value {odd[0]!r})" if odd else "")
-    if from_dot and count >= _MANY_LEVELS and count > len(x.values) / 2:
+def _check_identifier(label: str, x: Vector, used: int) -> None:
+    """Refuse a column that `.` reached and that has a level for most rows."""
+    if used >= _MANY_LEVELS and used > len(x.values) / 2:
+        found = disguise(x.levels)
         raise FormulaError(
-            f"`.` includes {label}, which is text with {count:,} different values in {len(x.values):,} rows. "
-            + (f"If they are numbers, {convert}. " if numeric else "")
+            f"`.` includes {label}, which is {x.describe()} with {used:,} different values in {len(x.values):,} rows. "
+            + (f"It {found.advice}. " if found else "")
             + f"If it is an identifier, write `. - {label}`; for categories, `. - {label} + factor({label})`"
         )
-    if numeric and count > 1:
-        warn(
-            f"{label} is text that looks like numbers, and is being used as {count:,} categories; "
-            f"{convert}, or write factor({label}) if categories are meant"
+
+
+def _check_text(label: str, levels: tuple[str, ...], single: bool) -> None:
+    """Catch text that was hardly meant as these categories. `single` is for a model that makes no dummies."""
+    meant = f"or write factor({label}) if these categories are meant"
+    if len(levels) > 1 and (found := disguise(levels)):
+        many = len(levels) > _MANY_LEVELS and not (single and found.kind == "whole")
+        if many or found.kind == "numbers":
+            raise InputError(f"{label} is text with {len(levels):,} different values, and {found.advice}; {meant}")
+        if found.kind == "whole":  # most likely grades or codes, and as categories they lose nothing
+            warn(f"{label} is text that {found.advice}; {meant}. It is being used as {len(levels):,} categories")
+    elif any(level.isspace() for level in levels):
+        raise InputError(f"{label} has blank text in some rows: make that missing (pd.NA), {meant}")
+    elif pair := respelling(levels):
+        raise InputError(
+            f"{label} has both {pair[0]!a} and {pair[1]!a}: spell them alike, as with .str.strip().str.lower(), {meant}"
         )

@@ -86,6 +86,9 @@ def _call(node: Node, scope: Scope) -> Vector:
         raise FormulaError(f"{node.text} must be the whole of the left side")
     if function := scope.function(name):
         return _call_user_function(function, node, scope)
+    for column in scope.table.positions:
+        if column.replace(" ", "") == node.text.replace(" ", ""):
+            raise FormulaError(f"the formula calls {name}(), but {column!r} is a column.{scope.table.quoting(column)}")
     close = get_close_matches(name[:100], [*FUNCTIONS, *SPECIAL_FUNCTIONS], n=1, cutoff=0.75)
     raise FormulaError(
         f"the formula calls {name}(), which is not built in; "

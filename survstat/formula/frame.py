@@ -97,6 +97,7 @@ def model_frame(
     covariates = Covariates(terms, right)
     covariates.tolerate(() if keep_missing == "none" else covariates.features())
     y, status_coding = read_response(terms.response, left, unused=unused)
+    _refuse_unnamed(terms)
     gaps = [(terms.response.text if terms.response else "", y.isna())]
     for node in terms.removed:
         is_column = node.kind == "name" and node.value in table
@@ -170,6 +171,16 @@ def model_frame(
     )
 
 
+def _refuse_unnamed(terms: Terms) -> None:
+    """pandas calls a column without a heading "Unnamed: 0". If it is a saved index, it may give the outcome away."""
+    for name in terms.dot:
+        if name.startswith("Unnamed: ") and f"`{name}`" in terms.variables:
+            raise FormulaError(
+                f"`.` includes {name!r}, a column that had no heading, most likely row numbers or empty cells: "
+                "drop it (read_csv has index_col=0 for row numbers), or rename it"
+            )
+
+
 def _one_sided(formula: str, main: Terms, table: Table, reserved: Iterable[object]) -> Terms:
     if parse(formula).left is not None:
         raise FormulaError(f"{formula!r} must have nothing before its ~, as in '~ age'")
@@ -185,13 +196,7 @@ def _columns(
     covariates: Covariates, rows: np.ndarray | None, count: int, optional_intercept: bool, codes: bool = False
 ) -> tuple[np.ndarray, tuple[Terms, dict[str, Coding], Layout]]:
     """The design matrix of the rows used, and what makes the same columns again."""
-    codings = _choose_codings(covariates, rows)
-    if codes:
-        crossed = {label for term in covariates.terms.terms if len(term.variables) > 1 for label in term.variables}
-        for name in codings.keys() & (set(covariates.features()) - crossed):
-            if codings[name].kind == "factor":
-                ordered = covariates.vectors[name].kind == "ordered"
-                codings[name] = codings[name]._replace(contrast="ranks" if ordered else "codes")
+    codings = _choose_codings(covariates, rows, codes)
     if optional_intercept:
         covariates.terms = drop_intercept(covariates.terms, codings)
     layout = lay_out(covariates.terms, codings, count)
@@ -201,13 +206,15 @@ def _columns(
     return x, (covariates.terms, codings, layout)
 
 
-def _choose_codings(covariates: Covariates, rows: np.ndarray | None) -> dict[str, Coding]:
+def _choose_codings(covariates: Covariates, rows: np.ndarray | None, codes: bool) -> dict[str, Coding]:
     terms, codings = covariates.terms, {}
     dot = set(terms.dot) if covariates.vectors else set()
+    singles = set(covariates.features() if codes else ())
+    singles -= {name for term in terms.terms if codes and len(term.variables) > 1 for name in term.variables}
     for name, x in covariates.vectors.items():
         node = terms.variables[name]
         from_dot = node.kind == "name" and node.value in dot
-        if coding := choose_coding(node, x, slice(None) if rows is None else rows, from_dot):
+        if coding := choose_coding(node, x, slice(None) if rows is None else rows, from_dot, name in singles):
             codings[name] = coding
     return codings
 
@@ -297,7 +304,7 @@ def _no_rows(gaps: Iterable[tuple[str, np.ndarray]], chosen: np.ndarray | None) 
     shares = {name: (gap if chosen is None else gap[chosen]).mean() for name, gap in gaps}
     rows = "row" if chosen is None else "row of the subset"
     if empty := [name for name, share in shares.items() if share == 1]:
-        return InputError(f"no rows are left: every {rows} is missing {list_some(empty)}")
+        return InputError(f"no rows are left: every {rows} is missing {list_some(empty)}; drop such a column")
     worst = sorted((name for name in shares if shares[name] > 0), key=lambda name: -shares[name])
     described = list_some((f"{name} ({shares[name]:.0%})" for name in worst), 5)
     return InputError(f"no rows are left: every {rows} has a missing value, most often in {described}")

@@ -8,6 +8,7 @@ from survstat.errors import FormulaError
 from survstat.formula.call import as_numbers, check_lengths
 from survstat.formula.limits import MAX_CONSTANT
 from survstat.formula.scope import Scope, constant
+from survstat.text import respelling
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "+": np.add,
@@ -78,13 +79,26 @@ def as_dates(x: Vector, name: str) -> Vector:
         return Vector("date", as_numbers(x, name), per_row=x.per_row)
     dates = pd.to_datetime(list(x.levels), format="ISO8601", utc=True, errors="coerce")
     if dates.hasnans:
-        raise FormulaError(f"{name} holds {x.levels[int(dates.isna().argmax())]!r}, not a date such as '2020-12-31'")
+        raise FormulaError(
+            f"{name} holds {x.levels[int(dates.isna().argmax())]!r}, not a date such as '2020-12-31': "
+            "convert it with pd.to_datetime, giving the format"
+        )
     return Vector("date", np.append(as_vector(dates, name).values, np.nan)[x.values], per_row=x.per_row)
 
 
 def _ranks(x: Vector, levels: tuple[str, ...]) -> np.ndarray:
     codes = positions_in(x.levels, levels)[x.values]
     return np.where(codes < 0, np.nan, codes)
+
+
+def _check_spelling(a: Vector, b: Vector, names: Names) -> None:
+    """Refuse to count "Yes " as other than "yes"."""
+    for column, given, name in ((a, b, names[0]), (b, a, names[1])):
+        if column.kind == "text" and not given.per_row and (pair := respelling(column.levels, given.levels)):
+            raise FormulaError(
+                f"{name} is compared with {pair[0]!a}, but has {pair[1]!a}: spell them alike, as with "
+                f".str.strip().str.lower(), or write factor({name}) if they do differ"
+            )
 
 
 def _comparable(operator: str, a: Vector, b: Vector, names: Names, scope: Scope) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +108,7 @@ def _comparable(operator: str, a: Vector, b: Vector, names: Names, scope: Scope)
         return as_numbers(a, names[0]), as_numbers(b, names[1])
     if "date" in kinds:
         return as_dates(a, names[0]).values, as_dates(b, names[1]).values
+    _check_spelling(a, b, names)
     a, b = categorize(a), categorize(b)
     levels = tuple({*a.levels, *b.levels})
     if operator in ("==", "!="):
@@ -117,6 +132,7 @@ def _comparable(operator: str, a: Vector, b: Vector, names: Names, scope: Scope)
 def _is_in(a: Vector, b: Vector, names: Names) -> np.ndarray:
     """Never NA: as in R, a missing value is in the set only if the set has one."""
     if a.kind in CATEGORICAL or b.kind in CATEGORICAL:
+        _check_spelling(a, b, names)
         a, b = categorize(a), categorize(b)
         found = np.isin(positions_in(a.levels, b.levels)[a.values], b.values[b.values >= 0])
     else:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from survstat.columns import EXACT_INTEGERS, Vector, as_vector, is_polars, list_some
 from survstat.errors import FormulaError, InputError
+from survstat.text import plain
 
 # Up to this many rows, copying a column costs less than the calls needed to handle it separately.
 _SHORT = 12_000
@@ -56,10 +57,22 @@ class Table:
         return name in self.positions
 
     def not_found(self, name: str, role: str = "the formula names") -> FormulaError:
-        close = [other for other in self.positions if other.strip().lower() == name.lower()]
-        close = close or get_close_matches(name[:100], self.positions, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"its columns are: {list_some(self.positions) or 'none'}"
+        alike = [other for other in self.positions if plain(other) == plain(name)]
+        close = alike or get_close_matches(name[:100], self.positions, n=1)
+        hint = f"its columns are: {list_some(self.positions) or 'none'}"
+        if len(self.keys) == 1 and name in str(self.keys[0]):
+            hint += ". That is one column: read the file with the right sep="
+        elif alike and alike[0].lower() != name.lower():
+            hint = f"did you mean {alike[0]!a}, rather than {name!a}? Rename that column"
+        elif close:
+            hint = f"did you mean {close[0]!r}?" + self.quoting(close[0])
+        elif 2 * sum(other.startswith("Unnamed: ") for other in self.positions) > len(self.keys):
+            hint += ". The headings seem to be in a later row: read the file with header= or skiprows="
         return FormulaError(f"{role} {name!r}, which is not a column of {self.argument}; {hint}")
+
+    def quoting(self, name: str) -> str:
+        """A reminder, if a formula cannot have this column's name as it stands."""
+        return "" if name.replace(".", "_").isidentifier() else f" In a formula it needs backticks: `{name}`"
 
     def raw(self, name: str) -> Any:
         if name in self.repeated:

@@ -85,7 +85,7 @@ def test_dot_refuses_an_identifier(build):
         build(".", data)
     assert build(". - patient", data).design.names == ["x0"]
     assert build(". - patient + factor(patient)", data).x.shape == (100, 100)
-    with pytest.raises(FormulaError, match=r"pd.to_numeric.*'n/a'"):
+    with pytest.raises(FormulaError, match=r"decimal=','.*'n/a'"):
         build(".", data.assign(patient=["n/a", *(f"{i},5" for i in range(99))]))
 
 
