@@ -28,6 +28,7 @@ class Schedule:
         weight_decay: Shrinks the weight matrices, but not the biases, by this times the learning rate in each step.
         patience: Stop after this many epochs without a better validation loss. None runs every epoch.
         clip: The largest norm of a gradient, or None.
+        anneal: Whether the learning rate falls to 0 over the second half of the epochs.
         callbacks: Functions that are given each `Epoch`.
         verbose: True shows a progress bar at once, False once training has proved long, and None never.
     """
@@ -38,6 +39,7 @@ class Schedule:
     weight_decay: float = 0.0
     patience: int | None = 10
     clip: float | None = None
+    anneal: bool = False
     callbacks: Sequence[Callback] | Callback | None = ()
     verbose: bool | None = False
 
@@ -116,6 +118,8 @@ def train(
         saved = _copy_of(module)
         for epoch in range(1, plan.epochs + 1):
             module.train()
+            for group in optimiser.param_groups if plan.anneal else ():
+                group["lr"] = plan.learning_rate * min(2 * (plan.epochs + 0.5 - epoch) / plan.epochs, 1)
             total, count = 0.0, 0
             for batch in np.array_split(random.permutation(rows), -(-len(rows) // plan.batch_size)):
                 if (value := loss(batch)) is None:
