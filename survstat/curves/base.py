@@ -165,6 +165,15 @@ class SurvivalCurves(ABC):
         lower, upper = limits(self._survival(at), self._log_error(at), normal_quantile("level", level), scale)
         return lower.T, upper.T
 
+    def incidence_bands(
+        self, times: ArrayLike, cause: object = None, level: float = 0.95
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper pointwise limits of `incidence(times, cause)`, for models that have them."""
+        if cause is not None:
+            raise InputError("these curves have no bands for the incidence of one cause")
+        lower, upper = self.bands(times, level)
+        return 1 - upper, 1 - lower
+
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The first time by which the event has probability `q`: a value per row, or rows x q for several."""
         shares = self._shared("q", q, durations=False)
@@ -205,11 +214,16 @@ class SurvivalCurves(ABC):
 
         return plotcurves(self, index, ax=ax, **options)
 
-    def plot_incidence(self, ax: Axes | None = None, index: int = 0, *, stacked: bool = True) -> Axes:
-        """Draw each cause's incidence for one row, by default stacked so that the top is that of any event."""
+    def plot_incidence(
+        self, ax: Axes | None = None, index: int = 0, *, stacked: bool = True, conf_int: bool | float = False
+    ) -> Axes:
+        """Draw each cause's incidence for one row, by default stacked so that the top is that of any event.
+
+        `conf_int` draws them apart, and shades their 95% bands, or those at its level.
+        """
         from survstat.plots.incidence import plot_incidence
 
-        return plot_incidence(self, ax, index, stacked)
+        return plot_incidence(self, ax, index, stacked, conf_int)
 
     def __len__(self) -> int:
         return len(self.index)

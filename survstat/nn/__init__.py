@@ -31,6 +31,10 @@ _HOMES = {
     "Epoch": "callbacks",
     "Log": "callbacks",
     "NetworkFit": "base",
+    "deepgp": "gp",
+    "DeepGPFit": "gp",
+    "deeplatent": "latent",
+    "DeepLatentFit": "latent",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,0 +1,121 @@
+"""`deepgp`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from survstat.arguments import generator
+from survstat.formula import model_frame
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.heads.draws import DrawsHead
+from survstat.models.learned.split import canonical_order
+from survstat.nn.autograd import kernel_loss
+from survstat.nn.callbacks import Callback
+from survstat.nn.drawn import checked_targets
+from survstat.nn.gp.fit import DeepGPFit, checked_sizes
+from survstat.nn.gp.layers import DeepGP
+from survstat.nn.inputs import Standardiser
+from survstat.nn.runtime import as_input, device_of
+from survstat.nn.trainer import Run, Schedule, train
+from survstat.threads import serial_blas
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MOST_COLUMNS = 1000
+_FEWEST_STEPS, _FEWEST_EPOCHS = 600, 15
+
+
+def deepgp(
+    formula: str,
+    data: Any,
+    dist: str = "lognormal",
+    *,
+    latent: int = 3,
+    inducing: int = 32,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float = 0.03,
+    callbacks: Sequence[Callback] | Callback | None = None,
+    verbose: bool | None = False,
+    device: Any = None,
+    seed: int | None = 0,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+) -> DeepGPFit:
+    """Fit two layers of Gaussian processes to the log time of each cause, after Alaa and van der Schaar (2017).
+
+    Args:
+        formula: As in R, with any censoring and delayed entry. A categorical status means competing risks.
+        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        dist: The family of a time around the second layer's output: "lognormal", "weibull" or "loglogistic".
+        latent: The outputs of the first layer, which are the inputs of the second.
+        inducing: The inducing points of each layer. More can follow a more winding effect.
+        epochs: The passes over the rows. By default there are 15, or enough for 600 steps. No rows are held out.
+        batch_size: The most rows in a step. By default 256, or a hundredth of the rows up to 2,048.
+        learning_rate: Adam's first step size. It falls to 0 over the second half of training.
+        callbacks: Functions that are given each `Epoch`, such as `Log()` and `Checkpoint(path)`.
+        verbose: True shows a progress bar at once, False once training has proved long, and None never.
+        device: Where to train. It must have double precision.
+        seed: For the start, the batches and the draws.
+        weights: Whole numbers count rows. Others are sampling weights, which count as their effective sample size.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+    """
+    call = describe_call(deepgp, locals())
+    (latent, inducing), random, device = checked_sizes(latent, inducing), generator(seed), device_of(device)
+    frame = model_frame(formula, data, fitter="deepgp", weights=weights, subset=subset, env=env)
+    targets, order = checked_targets(frame, "deepgp", MOST_COLUMNS), canonical_order(frame)
+    n = len(order)
+    schedule = Schedule(
+        epochs=1 if epochs is None else epochs,
+        batch_size=min(max(n // 100, 256), 2048) if batch_size is None else batch_size,
+        learning_rate=learning_rate,
+        patience=None,
+        clip=5,
+        anneal=True,
+        callbacks=callbacks,
+        verbose=verbose,
+    )
+    if epochs is None:
+        batches = math.ceil(n / schedule.batch_size)
+        schedule = replace(schedule, epochs=max(math.ceil(_FEWEST_STEPS / batches), _FEWEST_EPOCHS))
+
+    head, scaling = DrawsHead.around(targets, dist, pooled=False), Standardiser.of(frame.x, frame.weights)
+    module, standard = DeepGP(frame.x.shape[1], latent, len(head.locations), inducing), scaling(frame.x)
+    with serial_blas():
+        module.place(standard[order], random)
+    x, size = as_input(standard, module.to(device)), _sample_size(frame.weights, n)
+
+    def loss(rows: np.ndarray) -> torch.Tensor:
+        return kernel_loss(head.loss(targets.take(rows)), module(x[rows]), 1 / len(rows)) + module.penalty() / size
+
+    def fit_of(run: Run) -> DeepGPFit:
+        return DeepGPFit(
+            call=call,
+            counts=Counts.of(frame),
+            converged=run.converged,
+            design=frame.design,
+            network=copy.deepcopy(module).cpu(),
+            _training=Training.of(frame),
+            _run=run,
+            _head=head,
+            _scaling=scaling,
+        )
+
+    return fit_of(train(module, loss, order, None, schedule, random=random, snapshot=fit_of, label="deepgp"))
+
+
+def _sample_size(weights: np.ndarray | None, rows: int) -> float:
+    """How many rows stand against the prior."""
+    if weights is None:
+        return rows
+    return float(1 / ((weights / weights.sum()) ** 2).sum() if (weights % 1).any() else weights.sum())

@@ -1,0 +1,147 @@
+"""`deeplatent`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from survstat.arguments import generator, number
+from survstat.errors import InputError
+from survstat.formula import model_frame
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.heads.draws import DRAWS, DrawsHead
+from survstat.nn.autograd import head_loss, kernel_loss
+from survstat.nn.callbacks import Callback
+from survstat.nn.drawn import checked_targets, even_normals
+from survstat.nn.inputs import split_rows
+from survstat.nn.latent.columns import column_kinds, scaling_of, sources
+from survstat.nn.latent.fit import DeepLatentFit, checked_sizes
+from survstat.nn.latent.layers import DeepLatent
+from survstat.nn.runtime import as_input, device_of, seeded
+from survstat.nn.trainer import Run, Schedule, train
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MOST_COLUMNS = 5000
+
+
+def deeplatent(
+    formula: str,
+    data: Any,
+    dist: str = "weibull",
+    *,
+    latent: Sequence[int] | int = (16, 8),
+    hidden: Sequence[int] | int = 64,
+    outcome_weight: float | None = None,
+    masking: float = 0.2,
+    epochs: int = 300,
+    batch_size: int | None = None,
+    learning_rate: float = 0.005,
+    weight_decay: float = 0.1,
+    validation: float | None = 0.2,
+    patience: int | None = 15,
+    callbacks: Sequence[Callback] | Callback | None = None,
+    verbose: bool | None = False,
+    device: Any = None,
+    seed: int | None = 0,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+) -> DeepLatentFit:
+    """Fit layers of latent variables that generate both covariates and times, after Ranganath et al. (2016).
+
+    Args:
+        formula: As in R, with any censoring, delayed entry or competing risks. `cluster(id)` keeps the rows of a
+            patient on one side of the validation split.
+        data: A pandas or polars frame, or a dict of columns. A row is used if it has its outcome and any covariate.
+        dist: The family of a time given the latent variables: "weibull", "lognormal" or "loglogistic".
+        latent: The size of each latent layer, from the one next to the data.
+        hidden: The hidden layers of each network that links two layers.
+        outcome_weight: How much the times count, beside the covariates. By default, 5 for each column.
+        masking: The mean share of the variables that is hidden from the encoder in training, up to 0.5. It teaches
+            the model to do without variables that the training rows never lack.
+        epochs: The most passes over the rows.
+        batch_size: The most rows in a step. By default an eighth of them, from 32 to 512.
+        learning_rate: AdamW's step size.
+        weight_decay: AdamW's decay of the weight matrices.
+        validation: The share of the rows that is held out, to choose the epoch by the likelihood of their times.
+        patience: Stop after this many epochs without a better validation loss. None runs every epoch.
+        callbacks: Functions that are given each `Epoch`, such as `Log()` and `Checkpoint(path)`.
+        verbose: True shows a progress bar at once, False once training has proved long, and None never.
+        device: Where to train. It must have double precision.
+        seed: For the start, the split, the batches and the draws.
+        weights: Case weights, as a column name or an array. Their scale does not matter.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+    """
+    call = describe_call(deeplatent, locals())
+    (latent, hidden), random, device = checked_sizes(latent, hidden), generator(seed), device_of(device)
+    if number("masking", masking, least=0) > 0.5:
+        raise InputError(f"masking must be at most 0.5, not {masking!r}")
+    frame = model_frame(
+        formula,
+        data,
+        fitter="deeplatent",
+        specials=("cluster",),
+        weights=weights,
+        subset=subset,
+        env=env,
+        codes=True,
+        keep_missing="any",
+    )
+    targets, (fitting, held_out) = (
+        checked_targets(frame, "deeplatent", MOST_COLUMNS),
+        split_rows(frame, validation, random),
+    )
+    default = 5 * max(frame.x.shape[1], 1)
+    weight = number("outcome_weight", default if outcome_weight is None else outcome_weight, least=1e-6)
+    schedule = Schedule(
+        epochs=epochs,
+        batch_size=min(max(-(-len(fitting) // 8), 32), 512) if batch_size is None else batch_size,
+        learning_rate=learning_rate,
+        weight_decay=weight_decay,
+        patience=patience,
+        clip=5,
+        callbacks=callbacks,
+        verbose=verbose,
+    )
+
+    own, binary = targets.take(fitting), ((frame.x == 0) | (frame.x == 1) | np.isnan(frame.x)).all(axis=0)
+    kinds = column_kinds(frame.design, np.flatnonzero(binary).tolist())
+    head, scaling = DrawsHead.around(own, dist, pooled=True), scaling_of(frame.x[fitting], own.weights, kinds)
+    with seeded(random):
+        module = DeepLatent(kinds, latent, hidden, len(head.locations))
+    module.normals.copy_(even_normals(DRAWS, len(head.locations), random))
+    module.to(device)
+    x, uses, shares = (as_input(a, module) for a in (scaling(frame.x), sources(frame.design), targets.case_weights))
+
+    def loss(rows: np.ndarray) -> torch.Tensor:
+        known, batch = x[rows], targets.take(rows)
+        if not module.training:
+            return head_loss(head, module(known), batch)
+        rates = 2 * masking * torch.rand(len(rows), 1, device=device)
+        hide = (torch.rand(len(rows), len(uses), device=device) < rates).to(uses) @ uses > 0
+        posterior = module.encode(known.masked_fill(hide, torch.nan))
+        times = kernel_loss(head.loss(batch), module.scores(*posterior), 1 / len(rows))
+        covariates = -(module.covariate_bound(known, *posterior) * shares[rows]).mean() / weight
+        return times + (covariates - covariates.detach())  # both give gradients; the history shows the times alone
+
+    def fit_of(run: Run) -> DeepLatentFit:
+        return DeepLatentFit(
+            call=call,
+            counts=Counts.of(frame),
+            converged=run.converged,
+            design=frame.design,
+            network=copy.deepcopy(module).cpu(),
+            _training=Training.of(frame),
+            _run=run,
+            _head=head,
+            _scaling=scaling,
+        )
+
+    return fit_of(train(module, loss, fitting, held_out, schedule, random=random, snapshot=fit_of, label="deeplatent"))
