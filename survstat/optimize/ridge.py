@@ -42,11 +42,12 @@ class Hessian:
     """I + X' diag(curvature) X = R'R, with X centred so that an intercept is independent of the rest.
 
     Attributes:
+        curvature: By row, as given.
         centre: What was taken from each row of X.
     """
 
     def __init__(self, features: Features, curvature: np.ndarray) -> None:
-        self._features, self._curvature, self.centre = features, curvature, features.centre(curvature)
+        self._features, self.curvature, self.centre = features, curvature, features.centre(curvature)
 
         def gram(rows: slice) -> np.ndarray:
             block = features.matrix[rows] - self.centre

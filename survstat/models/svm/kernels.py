@@ -9,6 +9,7 @@ from survstat.optimize.ridge import by_blocks, invert_triangle, times_triangle
 from survstat.threads import Team
 
 KERNELS = ("linear", "rbf", "poly")
+MOST_LANDMARKS = 10_000
 _BLOCK_CELLS = 250_000
 _REDUNDANT = 1e-10  # a landmark is dropped when the others explain all but this share of its own kernel value
 _FAR = 1e10  # standardised values are held within this, so that powers of them stay finite

@@ -1,0 +1,169 @@
+"""A fitted survival support vector machine."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, flag, number, whole
+from survstat.errors import InputError
+from survstat.formula import Design
+from survstat.losses.concordance import count_pairs
+from survstat.models.base import PREDICTIONS, Env
+from survstat.models.heads import RankHead, Targets
+from survstat.models.learned.fit import ScoredFit
+from survstat.models.svm.machine import Machine
+from survstat.models.svm.options import Options
+from survstat.report import Summary, format_column
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+_MOST_SHOWN = 30
+_ARRAYS = ("centre", "multiplier", "landmarks", "weights")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SVMFit(ScoredFit):
+    """What `survsvm` returns. A row's score is higher for a later event, and its risk is minus the score.
+
+    Attributes:
+        options: The loss, the kernel, C and their own arguments, with the defaults filled in.
+        objective: The penalty plus C times the loss, at the fit.
+        iterations: The solver's steps.
+        low_rank: Whether the kernel is approximated from a sample of the rows.
+    """
+
+    kind: ClassVar[str] = "survsvm"
+
+    options: Options
+    objective: float
+    iterations: int
+    low_rank: bool
+    _machine: Machine
+    _left_out: np.ndarray | None = None
+    _stored_concordance: float | None = None
+    _n_jobs: int | None = None
+
+    def _require_linear(self, wanted: str) -> Machine:
+        if self._machine.kernel is not None:
+            raise AttributeError(f"only kernel='linear' has {wanted}; use importance or partial_dependence")
+        return self._machine
+
+    @property
+    def coef(self) -> pd.Series:
+        """With the linear kernel, the change in score for a unit of each column."""
+        machine = self._require_linear("coef")
+        return pd.Series(machine.weights * machine.multiplier, list(self.design.names), name="coef")
+
+    @property
+    def intercept(self) -> float:
+        """With the linear kernel, the score of a row whose columns are all 0."""
+        machine = self._require_linear("an intercept")
+        return float(machine.intercept - (machine.weights * machine.multiplier) @ machine.centre)
+
+    @property
+    def n_landmarks(self) -> int:
+        """The number of training rows whose covariates the model keeps."""
+        return len(self._machine.landmarks)
+
+    @property
+    def loo_scores(self) -> pd.Series:
+        """Each training row's score from a fit without it, approximated by one of Newton's steps."""
+        index = self._rows("loo_scores").index
+        return pd.Series(self._left_out, index, name="loo_score", copy=True)
+
+    @cached_property
+    def loo_concordance(self) -> float:
+        """Harrell's concordance of `loo_scores`, which unlike `concordance` does not reward overfitting."""
+        if self._stored_concordance is not None:
+            return self._stored_concordance
+        y, weights, strata = Targets.of(self._rows("loo_concordance"))
+        return count_pairs(y, -self.loo_scores.to_numpy(), strata, weights, rounded=True).c
+
+    def _raw_scores(self, x: np.ndarray) -> np.ndarray:
+        with Team(self._n_jobs) as team:
+            return -self._machine.scores(x, team)[None]
+
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "survivalcurve",
+        times: ArrayLike | None = None,
+        *,
+        cause: object = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """As for every fit, and also `type="score"`, and for the losses on log time, its exponential, "time"."""
+        if (type := choice("type", type, (*PREDICTIONS, "score", "time"))) in PREDICTIONS:
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+        if times is not None or cause is not None:
+            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type={type!r}")
+        if type == "time" and not self.options.predicts_time:
+            raise InputError("type='time' needs a regression loss, or rank_ratio below 1: use type='median_time'")
+        rows = self._rows_of(newdata, env)
+        scores = -self._risk(rows)
+        return pd.Series(scores if type == "score" else np.exp(np.minimum(scores, 700)), rows.index, name=type)
+
+    def summary(self) -> Summary:
+        """The settings, concordances and importances. `.importance`, and if linear `.coefficients`, are numbers."""
+        kernel = self._machine.kernel
+        kept = f"{self.n_landmarks:,} landmarks, " + ("a low-rank approximation" if self.low_rank else "exact")
+        facts = self._facts() | {
+            "Loss": self.options.describe(),
+            "Kernel": "linear" if kernel is None else f"{kernel}; {kept}",
+            "C": f"{self.options.C:g}",
+            "Objective": f"{self.objective:.6g}" + ("" if self.converged else "; not converged"),
+            "Concordance": f"{self.concordance} on the training rows; about {self.loo_concordance:.3f} on new ones",
+        }
+        shares, notes = self._importance_parts()
+        tables, frames = [shares], {"importance": self.importance}
+        if kernel is None and len(coef := self.coef):
+            table = frames["coefficients"] = pd.DataFrame({"coef": coef, "standardised": self._machine.weights})
+            shown = table.iloc[np.sort(np.argsort(-np.abs(self._machine.weights), kind="stable")[:_MOST_SHOWN])]
+            tables.insert(0, pd.DataFrame({k: format_column(v.to_numpy()) for k, v in shown.items()}, shown.index))
+            unit = "log time" if self.options.predicts_time else "score"
+            more = f" The {len(shown)} largest of {len(table):,} are shown." * (len(shown) < len(table))
+            notes.insert(0, f"A coefficient is a change in {unit}: above 0, events come later.{more}")
+        if not self.terms:
+            notes.append("Null model: there are no covariates.")
+        return Summary("Survival support vector machine", facts, tables, notes, **frames)
+
+    def plot_scores(self, ax: Axes | None = None) -> Axes:
+        """Draw the training rows' observed times against their leave-one-out scores."""
+        from survstat.plots.svm import plot_scores
+
+        y = self._rows("plot_scores").y
+        return plot_scores(self.loo_scores.to_numpy(), y, self.options.predicts_time, ax)
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        values, arrays = super()._state()
+        values |= {name: getattr(self, name) for name in ("objective", "iterations", "low_rank")}
+        values |= {"options": asdict(self.options), "intercept": self._machine.intercept}
+        values["loo_concordance"] = None if np.isnan(self.loo_concordance) else self.loo_concordance
+        return values, arrays | {name: getattr(self._machine, name) for name in _ARRAYS}
+
+    @classmethod
+    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
+        fields, options = super()._restore(values, arrays, design), Options.read(values["options"])
+        if not isinstance(fields["_head"], RankHead):
+            raise ValueError("its curves are of another model")
+        kernel = None if options.kernel == "linear" else options.kernel_with(number("gamma", options.gamma))
+        parts = {name: arrays[name] for name in _ARRAYS}
+        machine = Machine(kernel=kernel, intercept=number("intercept", values["intercept"]), **parts)
+        concordance = values["loo_concordance"]
+        return fields | {
+            "options": options,
+            "objective": number("objective", values["objective"]),
+            "iterations": whole("iterations", values["iterations"], least=0),
+            "low_rank": flag("low_rank", values["low_rank"]),
+            "_machine": machine.checked(len(design.names)),
+            "_stored_concordance": np.nan if concordance is None else number("loo_concordance", concordance),
+        }

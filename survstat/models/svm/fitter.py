@@ -1,0 +1,113 @@
+"""`survsvm`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from survstat.arguments import flag, generator, whole
+from survstat.errors import ConvergenceWarning, warn
+from survstat.formula import model_frame
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.heads import RankHead, Targets
+from survstat.models.support import check_response
+from survstat.models.svm.fit import SVMFit
+from survstat.models.svm.machine import Space
+from survstat.models.svm.options import NAMES, Options
+from survstat.models.svm.problem import solve
+from survstat.optimize.features import check_magnitude
+from survstat.progress import Progress
+from survstat.threads import Team
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def survsvm(
+    formula: str,
+    data: Any,
+    loss: str = "rank",
+    kernel: str = "linear",
+    C: float = 1.0,
+    *,
+    rank_ratio: float | None = None,
+    epsilon: ArrayLike | None = None,
+    costs: ArrayLike | None = None,
+    tau: float | None = None,
+    gamma: float | None = None,
+    degree: int | None = None,
+    coef0: float | None = None,
+    landmarks: int | None = None,
+    standardize: bool = True,
+    maxit: int = 1000,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    seed: int | None = 0,
+    verbose: bool | None = False,
+    n_jobs: int | None = None,
+) -> SVMFit:
+    """Fit a survival support vector machine: minimise |w|^2 / 2 plus C times a loss that is summed over rows.
+
+    Args:
+        formula: As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`.
+        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        loss: "rank" orders pairs of rows (Pölsterl). The others predict log time: "svcr" within the censoring bounds
+            (Shivaswamy), "svrc" with unequal costs (Khan and Zubek), and "quantile" at a quantile (after Eleuteri).
+        kernel: "linear", "rbf" or "poly". The last two keep the covariates of their landmarks, even when saved.
+        C: The weight of the loss. A larger one follows the data more closely.
+        rank_ratio: For "rank", the share of ranking in its mix with regression on log time. By default 1.
+        epsilon: The error that costs nothing, in standard deviations of log time. For "svcr" it is 0 by default. For
+            "svrc" it is one number, or four in the order of `costs`: by default (0.1, 0.05, 0.1, 0.5).
+        costs: For "svrc", of an event predicted too early and too late, then of a censored row predicted before and
+            after its time. By default (1, 2, 1, 0.1).
+        tau: For "quantile", the share of events that come before the predicted time. By default 0.5.
+        gamma: In exp(-gamma |a - b|^2) and (gamma a'b + coef0)^degree. By default it follows the columns' variance.
+        degree: For "poly". By default 3.
+        coef0: For "poly". By default 1.
+        landmarks: The most rows that the kernel is built on. By default all of up to 2,500 rows, and otherwise 500.
+        standardize: Whether to centre the columns and bring them to one scale.
+        maxit: The most iterations.
+        weights: Case weights, as a column name or an array. A weight of 2 counts as two rows.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        seed: For the draw of landmarks.
+        verbose: True shows progress at once, False once the fit has taken a while, and None never.
+        n_jobs: The most threads; by default one for each core. Results do not depend on it.
+    """
+    given = locals()
+    call, options = describe_call(survsvm, given), Options.read({name: given[name] for name in NAMES})
+    standardize, maxit = flag("standardize", standardize), whole("maxit", maxit, least=1)
+    random, team, progress = generator(seed), Team(n_jobs), Progress(maxit, "survsvm", verbose, "step")
+    specials = () if options.predicts_time else ("strata",)
+    frame = model_frame(formula, data, fitter=options.model, specials=specials, weights=weights, subset=subset, env=env)
+    if frame.strata is None:
+        check_response(frame.y, options.model, options.takes, frame.rows)
+    else:
+        check_response(frame.y, "survsvm with strata()", options.takes - {"left", "interval"}, frame.rows)
+    check_magnitude(frame.x, frame.design.names)
+
+    targets = Targets.of(frame)
+    with team, progress:
+        space = Space(frame.x, targets.case_weights, options, standardize, random, team)
+        solution = solve(space.features, targets, options, maxit, progress.advance, team)
+        machine = space.machine(solution.w, solution.intercept)
+    if not solution.converged:
+        cure = "raise maxit, or lower C" if solution.iterations >= maxit else "lower C"
+        warn(f"survsvm did not converge in {solution.iterations} iterations: {cure}", ConvergenceWarning)
+    return SVMFit(
+        call=call,
+        counts=Counts.of(frame),
+        converged=solution.converged,
+        design=frame.design,
+        options=options if machine.kernel is None else replace(options, gamma=machine.kernel.gamma),
+        objective=solution.objective,
+        iterations=solution.iterations,
+        low_rank=not space.exact,
+        _training=Training.of(frame),
+        # A row's own score has been drawn towards its time, so curves made from those would be too sure.
+        _head=RankHead().finish(-solution.left_out[None], targets),
+        _machine=machine,
+        _left_out=solution.left_out,
+        _n_jobs=n_jobs,
+    )

@@ -1,0 +1,113 @@
+"""The fitted function, from a row of the design to a score, and the features that it is fitted on."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.models.svm.kernels import Embedding, Kernel
+from survstat.models.svm.options import Options
+from survstat.optimize.features import principal_axes, standardise
+from survstat.threads import Team
+
+EXACT_ROWS = 2500  # up to this many, every row is a landmark by default
+_LANDMARKS = 500
+_USUAL_CELLS, _MOST_CELLS = 200_000_000, 500_000_000  # rows x landmarks
+_MOST_FEATURES = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """With z = (x - centre) * multiplier, a score is `intercept` plus `weights` times z, or times K(z, landmarks)."""
+
+    centre: np.ndarray
+    multiplier: np.ndarray
+    kernel: Kernel | None
+    landmarks: np.ndarray
+    weights: np.ndarray
+    intercept: float
+
+    def scores(self, x: np.ndarray, team: Team) -> np.ndarray:
+        z = (x - self.centre) * self.multiplier
+        if self.kernel is None:
+            return z @ self.weights + self.intercept
+        return self.kernel.scores(z, self.landmarks, self.weights, team) + self.intercept
+
+    def checked(self, columns: int) -> Self:
+        """Itself, if its arrays, as read from a file, fit each other."""
+        width = columns if self.kernel is None else len(self.landmarks)
+        parts = self.centre, self.multiplier, self.weights, self.landmarks
+        if [part.shape for part in parts] != [(columns,), (columns,), (width,), (len(self.landmarks), columns)]:
+            raise ValueError("its arrays do not match its formula")
+        if not all(np.isfinite(part).all() for part in parts):
+            raise ValueError("its arrays are not finite")
+        return self
+
+
+def _scaled(x: np.ndarray, weights: np.ndarray, standardize: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each column's centre and multiplier, and the total variance that results.
+
+    A column of two values is set 2 apart, as a balanced one would be. At unit variance a rare level would lie far
+    from all the other rows, and a factor would outweigh a number as many times as it has levels.
+    """
+    moments = standardise(x, weights, False)[1]
+    sd, low, high = moments.sd * np.sqrt(1 - 1 / len(x)), x.min(axis=0), x.max(axis=0)
+    scale = np.where(((x == low) | (x == high)).all(axis=0), (high - low) / 2, sd)
+    varies = (sd > 0) & (low < high)
+    multiplier = varies / np.where(varies, scale, 1) if standardize else np.ones(len(sd))
+    return moments.mean, multiplier, float(((sd * multiplier) ** 2).sum())
+
+
+def _landmark_count(wanted: int | None, n: int) -> int:
+    if wanted is None:
+        return n if n <= EXACT_ROWS else max(min(_LANDMARKS, _USUAL_CELLS // n), 20)
+    if n * min(wanted, n) > _MOST_CELLS:
+        raise InputError(
+            f"{n:,} rows x {wanted:,} landmarks is above survsvm's limit of {_MOST_CELLS:,}: "
+            f"give landmarks of at most {_MOST_CELLS // n:,}"
+        )
+    return wanted
+
+
+class Space:
+    """Features whose coefficients have the plain penalty |w|^2 / 2.
+
+    Attributes:
+        features: Rows x features.
+        exact: Whether their inner products are the kernel's, rather than a low-rank approximation.
+    """
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        weights: np.ndarray,
+        options: Options,
+        standardize: bool,
+        random: np.random.Generator,
+        team: Team,
+    ) -> None:
+        (n, p), linear = x.shape, options.kernel == "linear"
+        if linear and min(n, p) > _MOST_FEATURES:
+            raise InputError(f"survsvm takes up to {_MOST_FEATURES:,} rows or columns, but has {n:,} and {p:,}")
+        most = 0 if linear else _landmark_count(options.landmarks, n)
+        centre, multiplier, variance = _scaled(x, weights, standardize)
+        if options.kernel == "poly" and not standardize:  # the one kernel that depends on the origin
+            centre = np.zeros(p)
+        z = (x - centre) * multiplier
+        self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
+        self.features, self.exact, self._to_weights = z, True, np.array
+        if not linear:
+            gamma = options.gamma or GAMMA[options.kernel] / max(variance or 1.0, 1e-200)
+            kernel = options.kernel_with(gamma)
+            embedding = Embedding(kernel, z, weights, most, random, team)
+            self.features, self.exact = embedding.features, embedding.exact
+            self._to_weights = embedding.landmark_weights
+            self._blank = replace(self._blank, kernel=kernel, landmarks=embedding.landmarks)
+        elif p > n:
+            turned, axes, _ = principal_axes(np.vstack([np.ones(n), z.T]), weights)
+            self.features, self._to_weights = turned[1:].T, axes.dot
+
+    def machine(self, w: np.ndarray, intercept: float) -> Machine:
+        return replace(self._blank, weights=self._to_weights(w), intercept=float(intercept))
+GAMMA = {"rbf": 0.5, "poly": 1.0}

@@ -1,0 +1,62 @@
+"""Fitting a support vector machine to features and a response."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.losses.hinge import PairHinge
+from survstat.models.heads import Targets
+from survstat.models.svm.options import Options
+from survstat.models.svm.ranking import MixedLoss, minimise_mixed
+from survstat.models.svm.targets import bound_hinge, log_bounds
+from survstat.optimize.multipliers import Optimum, minimise_hinges
+from survstat.optimize.ridge import Features, Hessian
+from survstat.threads import Team
+
+
+class Solution(NamedTuple):
+    """Scores are features @ w + intercept. They are log times, or else ranks with a mean of 0."""
+
+    w: np.ndarray
+    intercept: float
+    left_out: np.ndarray  # each row's score from a fit without it, approximately
+    objective: float
+    iterations: int
+    converged: bool
+
+
+def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, team: Team) -> MixedLoss:
+    y, weights, ratio = targets.y, targets.case_weights, options.rank_ratio or 0.0
+    pairs, per_pair = None, 0.0
+    if ratio:
+        pairs = PairHinge(y, weights, targets.strata, team)
+        if not pairs.pairs > 1e-9 * weights.min() ** 2:
+            raise InputError("survsvm has no pairs to rank: no row is known to outlast the event of another")
+        per_pair = options.C * ratio * weights[y.event].sum() / pairs.pairs
+    return MixedLoss(pairs, per_pair, bounds, options.C * (1 - ratio) * weights)
+
+
+def _left_out(best: Optimum, hessian: Hessian, weights: np.ndarray) -> np.ndarray:
+    """The scores after one of Newton's steps towards the fit without each row. Whole weights count as several rows."""
+    share = 1.0 if (weights % 1).any() else 1 / weights
+    leverage = hessian.leverages() * share
+    return best.scores - best.force * leverage / np.maximum(1 - hessian.curvature * leverage, 1e-3)
+
+
+def solve(
+    matrix: np.ndarray, targets: Targets, options: Options, maxit: int, advance: Callable[[], None], team: Team
+) -> Solution:
+    features, weights = Features(matrix, team), targets.case_weights
+    bounds, level, spread = log_bounds(targets.y, weights) if options.predicts_time else (None, 0.0, 1.0)
+    if options.loss == "rank" or bounds is None:
+        (best, hessian), spread = minimise_mixed(features, _mixed_loss(options, targets, bounds, team), maxit, advance), 1
+    else:
+        best = minimise_hinges(features, bound_hinge(options, targets.y, bounds / spread, weights), maxit, advance)
+        hessian = Hessian(features, best.curvature)
+    if bounds is None:
+        level = -float(np.average(best.scores, weights=weights))
+    left_out = level + spread * _left_out(best, hessian, weights)
+    intercept = level + spread * best.intercept
+    return Solution(spread * best.w, intercept, left_out, float(best.value), best.iterations, best.converged)

@@ -1,0 +1,52 @@
+"""What the regression losses aim at: bounds on log time, and the cost of missing each."""
+
+import numpy as np
+
+from survstat.losses.hinge import BoundHinge
+from survstat.models.svm.options import Options
+from survstat.nonparametric.estimate import from_table
+from survstat.nonparametric.risk import risk_table
+from survstat.response import Surv
+
+
+def log_bounds(y: Surv, weights: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """The lower and upper bounds on log time less their centre; that centre; and their standard deviation."""
+    with np.errstate(divide="ignore"):
+        bounds = np.log(np.maximum([y.lower, y.upper], 0))
+    known = np.isfinite(bounds)
+    shares = (weights * known / np.maximum(known.sum(axis=0), 1))[known]
+    centre = float(np.average(bounds[known], weights=shares))
+    bounds -= centre
+    spread = float(np.sqrt(np.average(bounds[known] ** 2, weights=shares)))
+    return bounds, centre, spread if spread > 1e-9 else 1.0
+
+
+def kaplan_meier_weights(y: Surv, weights: np.ndarray) -> np.ndarray:
+    """Each row's part in the Kaplan-Meier distribution. For an event it is its weight over G, the censoring curve.
+
+    What is left after the last event goes to the rows that outlast it. Without that, every quantile would be one of
+    those who fail during follow-up, which is too early.
+    """
+    table = risk_table(y.lower, y.event, weights, entry=y.entry, rounded=False)[0]
+    survival, step = from_table(table).survival, table.times.searchsorted(y.lower[y.event])
+    shares = np.zeros(len(y))
+    shares[y.event] = -np.diff(survival, prepend=1)[step] * weights[y.event] / table.n_event[step]
+    beyond = ~y.event & (y.lower >= y.lower[y.event].max())
+    if beyond.any():
+        shares[beyond] = survival[-1] * weights[beyond] / weights[beyond].sum()
+    return shares * weights.sum()
+
+
+def bound_hinge(options: Options, y: Surv, bounds: np.ndarray, weights: np.ndarray) -> BoundHinge:
+    """The loss of "svcr", "svrc" or "quantile", times C. `bounds` are standardised."""
+    (lower, upper), costs = bounds, options.C * weights
+    if options.tau is not None:
+        costs = options.C * kaplan_meier_weights(y, weights)
+        return BoundHinge(np.minimum(lower, lower[y.event].max()), upper, options.tau * costs, (1 - options.tau) * costs)
+    margins = np.array(options.epsilon)
+    if options.costs is None:
+        return BoundHinge(lower - margins, upper + margins, costs, costs)
+    early = np.where(y.event, 0, 2)  # where a row's pair of costs, and of margins, begins
+    upper = np.where(y.event, upper, np.where(np.isfinite(lower), lower, np.inf))
+    slopes = np.array(options.costs)
+    return BoundHinge(lower - margins[early], upper + margins[early + 1], costs * slopes[early], costs * slopes[early + 1])
