@@ -38,6 +38,8 @@ from survstat.models.parametric.fitter import survreg
 from survstat.models.survdiff import SurvDiff, survdiff
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.fitter import survfit
+from survstat.models.svm.fit import SVMFit
+from survstat.models.svm.fitter import survsvm
 from survstat.models.transformation.fit import IntervalCoxFit, PropOddsFit
 from survstat.models.transformation.fitter import propodds
 from survstat.plots.curves import plotcurves
@@ -73,6 +75,7 @@ __all__ = [
     "MTLRFit",
     "ModelFileError",
     "PropOddsFit",
+    "SVMFit",
     "Summary",
     "Surv",
     "SurvDiff",
@@ -113,5 +116,6 @@ __all__ = [
     "survfit",
     "survreg",
     "survsplit",
+    "survsvm",
     "time_error",
 ]

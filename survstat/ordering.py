@@ -4,6 +4,7 @@ import numpy as np
 
 _ROUNDING = float(np.sqrt(np.finfo(float).eps))
 _SIGN = np.uint64(1 << 63)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def order_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,3 +54,22 @@ def new_times(ordered: np.ndarray) -> np.ndarray:
         typical = (sizes.sum() if new.all() else sizes[new].sum()) / np.count_nonzero(new)
         np.greater(gaps, _ROUNDING * max(typical, 1), out=new[1:])
     return new
+
+
+def distinct_rows(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """One of each distinct row, in an order that depends on their values alone, and each row's place among them."""
+    keys = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        keys ^= (column + 0.0).view(np.uint64)
+        keys ^= keys >> 32
+        keys *= _MIXER
+        keys ^= keys >> 29
+    order = keys.argsort()
+    new = np.append(True, np.diff(keys[order]) != 0)
+    repeats = np.flatnonzero(~new)
+    later, earlier = order[repeats], order[repeats - 1]
+    for column in columns:  # equal keys are no proof
+        new[repeats[column[later] != column[earlier]]] = True
+    place = np.empty(len(order), dtype=np.intp)
+    place[order] = new.cumsum() - 1
+    return order[new], place

@@ -1,17 +1,21 @@
 """Scores that are linear in a tall matrix of features, whose coefficients have the penalty |w|^2 / 2."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import iadd
+from typing import TypeVar
 
 import numpy as np
 from scipy import linalg
 
 from survstat.threads import Team
 
+T = TypeVar("T")
 _BLOCK_CELLS = 500_000
 _MOST_BLOCKS = 16
 
 
-def by_blocks(task: Callable[[slice], np.ndarray], n: int, size: int, team: Team) -> list[np.ndarray]:
+def by_blocks(task: Callable[[slice], T], n: int, size: int, team: Team) -> list[T]:
     """`task` on each run of `size` rows. The runs do not depend on the team, so neither do the results."""
     return team.map(lambda i: task(slice(i * size, (i + 1) * size)), max(-(-n // size), 1))
 
@@ -24,7 +28,7 @@ class Features:
         self.n, self.width = matrix.shape
         self._size = max(_BLOCK_CELLS // max(self.width, 1), self.width // 2, -(-self.n // _MOST_BLOCKS))
 
-    def each(self, task: Callable[[slice], np.ndarray]) -> list[np.ndarray]:
+    def each(self, task: Callable[[slice], T]) -> list[T]:
         return by_blocks(task, self.n, self._size, self._team)
 
     def scores(self, w: np.ndarray) -> np.ndarray:
@@ -38,47 +42,52 @@ class Features:
         return self.sums(curvature) / (curvature.sum() or 1.0)
 
 
-class Hessian:
-    """I + X' diag(curvature) X = R'R, with X centred so that an intercept is independent of the rest.
+class Preconditioner:
+    """R'R is about I + X' diag(curvature) X: exactly for the `leading` features, and on the diagonal for the rest.
 
     Attributes:
-        curvature: By row, as given.
-        centre: What was taken from each row of X.
+        centre: What is taken from each row of X, so that an intercept is independent of the rest.
     """
 
-    def __init__(self, features: Features, curvature: np.ndarray) -> None:
-        self._features, self.curvature, self.centre = features, curvature, features.centre(curvature)
+    def __init__(self, features: Features, curvature: np.ndarray, leading: int) -> None:
+        self.centre, self._leading = features.centre(curvature), leading
 
-        def gram(rows: slice) -> np.ndarray:
+        def products(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             block = features.matrix[rows] - self.centre
             block *= np.sqrt(curvature[rows, None])
-            return block.T @ block
+            first, rest = block[:, :leading], block[:, leading:]
+            return first.T @ first, np.einsum("ij,ij->j", rest, rest)
 
-        total, *others = features.each(gram)
-        for part in others:
-            total += part
-        self._root = root_with_ridge(total)
+        gram, squares = (reduce(iadd, parts) for parts in zip(*features.each(products), strict=True))
+        self.root, self._rest = root_with_ridge(gram), np.sqrt(1 + squares)
+
+    def _solve(self, values: np.ndarray, trans: str) -> np.ndarray:
+        first = linalg.solve_triangular(self.root, values[: self._leading], trans, check_finite=False)
+        return np.append(first, values[self._leading :] / self._rest)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
-        """The gradient in coordinates z = R w."""
-        return linalg.solve_triangular(self._root, gradient, trans="T", check_finite=False)
+        """The gradient in the coordinates z = R w."""
+        return self._solve(gradient, "T")
 
     def colour(self, z: np.ndarray) -> np.ndarray:
-        return linalg.solve_triangular(self._root, z, check_finite=False)
-
-    def leverages(self) -> np.ndarray:
-        """How far each row's score moves under a unit force on that row, with the intercept held."""
-        inverse = invert_triangle(self._root, lower=False)
-
-        def lengths(rows: slice) -> np.ndarray:
-            block = times_triangle(self._features.matrix[rows] - self.centre, inverse)
-            return np.einsum("ij,ij->i", block, block)
-
-        return np.concatenate(self._features.each(lengths))
+        """w from z."""
+        return self._solve(z, "N")
 
 
-def invert_triangle(triangle: np.ndarray, lower: bool) -> np.ndarray:
-    return linalg.lapack.dtrtri(triangle, lower=lower)[0] if len(triangle) else triangle
+def leverages(features: Features, curvature: np.ndarray) -> np.ndarray:
+    """How far each row's score moves under a unit force on that row, with the mean score held."""
+    hessian = Preconditioner(features, curvature, features.width)
+    inverse = invert_triangle(hessian.root)
+
+    def lengths(rows: slice) -> np.ndarray:
+        block = times_triangle(features.matrix[rows] - hessian.centre, inverse)
+        return np.einsum("ij,ij->i", block, block)
+
+    return np.concatenate(features.each(lengths))
+
+
+def invert_triangle(upper: np.ndarray) -> np.ndarray:
+    return linalg.lapack.dtrtri(upper)[0] if len(upper) else upper
 
 
 def times_triangle(block: np.ndarray, upper: np.ndarray) -> np.ndarray:

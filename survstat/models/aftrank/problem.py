@@ -8,10 +8,10 @@ from scipy.linalg import solve_triangular
 from survstat.errors import InputError
 from survstat.optimize.features import standardise
 from survstat.optimize.likelihood import aliased_columns
+from survstat.ordering import distinct_rows
 
 EXACT_ROWS = 3000  # up to this many distinct rows, estimates are carried to rounding error
 CLOSE_ENOUGH = 1e-3  # and beyond, to about this share of a standard error
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Solution(NamedTuple):
@@ -19,25 +19,6 @@ class Solution(NamedTuple):
     converged: bool
     iterations: int
     cycle: int = 1  # how many iterates were averaged
-
-
-def _distinct(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """One of each distinct row, in an order that depends on their values alone, and each row's place among them."""
-    keys = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in columns:
-        keys ^= (column + 0.0).view(np.uint64)
-        keys ^= keys >> 32
-        keys *= _MIXER
-        keys ^= keys >> 29
-    order = keys.argsort()
-    new = np.append(True, np.diff(keys[order]) != 0)
-    repeats = np.flatnonzero(~new)
-    later, earlier = order[repeats], order[repeats - 1]
-    for column in columns:  # equal keys are no proof
-        new[repeats[column[later] != column[earlier]]] = True
-    place = np.empty(len(order), dtype=np.intp)
-    place[order] = new.cumsum() - 1
-    return order[new], place
 
 
 class Problem:
@@ -55,7 +36,7 @@ class Problem:
     """
 
     def __init__(self, x: np.ndarray, log_time: np.ndarray, event: np.ndarray, weights: np.ndarray | None) -> None:
-        rows, self.place = _distinct([log_time, event, *x.T])
+        rows, self.place = distinct_rows([log_time, event, *x.T])
         totals = np.bincount(self.place, weights)
         self.shares, self.event, self.exact = totals / totals.sum(), event[rows], len(rows) <= EXACT_ROWS
         features, moments = standardise(x.T.take(rows, axis=1).T, self.shares, True)

@@ -97,7 +97,10 @@ class CoxHead(_Proportional, LossHead):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RankHead(_Proportional):
-    """Only the order of the scores means anything; higher is earlier. A one-variable Cox model gives the curves."""
+    """Only the order of the scores means anything; higher is earlier. A one-variable Cox model gives the curves.
+
+    It also takes strata, though not together with left or interval censoring.
+    """
 
     kind: ClassVar[str] = "rank"
     takes: ClassVar[frozenset[str]] = _RIGHT_CENSORED | {"left", "interval"}
@@ -113,14 +116,16 @@ class RankHead(_Proportional):
         bounded = bool((y.event & (y.lower < y.upper)).any())
         response = "lower, upper, type='interval2'" if bounded else "lower, upper < Inf"
         left = f"Surv({response}{'' if y.entry is None else ', entry=entry'}) ~ "
-        slope = 0.0
+        slope, right = 0.0, "score"
+        if targets.strata is not None:
+            data["stratum"], right = targets.strata, "score + strata(stratum)"
         if score.min() < score.max():
             ridge = _RIDGE * float(targets.case_weights.mean())
-            slope = coxph(left + "score", data, weights=weights, robust=False, ridge=ridge).coef.iloc[0]
+            slope = coxph(left + right, data, weights=weights, robust=False, ridge=ridge).coef.iloc[0]
         # A slope below 0 would turn the curves against the risks.
         head = replace(self, slope=float(np.fmax(slope, 0)))
         if not bounded:
-            return head._with_baseline(CoxLoss(y, None, weights), head._log_risk(scores))
+            return head._with_baseline(CoxLoss(y, targets.strata, weights), head._log_risk(scores))
         level = head.slope * score.mean()
         fit = coxph(left + "offset(score)", data | {"score": head.slope * score - level}, weights=weights, robust=False)
         curve = fit.curves({"score": [0.0]})

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import linalg
 
 from survstat.optimize.ridge import by_blocks, invert_triangle, times_triangle
+from survstat.ordering import distinct_rows
 from survstat.threads import Team
 
 KERNELS = ("linear", "rbf", "poly")
 MOST_LANDMARKS = 10_000
 _BLOCK_CELLS = 250_000
 _REDUNDANT = 1e-10  # a landmark is dropped when the others explain all but this share of its own kernel value
-_FAR = 1e10  # standardised values are held within this, so that powers of them stay finite
+_FAR = 1e20  # a product is held within this, so that its powers stay finite
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,8 @@ class Kernel:
     coef0: float
 
     def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        a = np.clip(a, -_FAR, _FAR) if self.name == "poly" else a
         if self.name == "poly":
-            base = a @ (self.gamma * b.T) + self.coef0
+            base = np.clip(a @ (self.gamma * b.T) + self.coef0, -_FAR, _FAR)
             power = base.copy()
             for _ in range(self.degree - 1):
                 power *= base
@@ -43,8 +43,9 @@ class Kernel:
 
     def scores(self, z: np.ndarray, landmarks: np.ndarray, weights: np.ndarray, team: Team) -> np.ndarray:
         """The weighted sum of the kernel at the landmarks, for each row of `z`."""
-        size = _BLOCK_CELLS // max(len(landmarks), 1) + 1
-        return np.concatenate(by_blocks(lambda rows: self(z[rows], landmarks) @ weights, len(z), size, team))
+        distinct, place = distinct_rows([np.zeros(len(z)), *z.T])  # so that equal rows tie, whatever the rounding
+        z, size = z[distinct], _BLOCK_CELLS // max(len(landmarks), 1) + 1
+        return np.concatenate(by_blocks(lambda rows: self(z[rows], landmarks) @ weights, len(z), size, team))[place]
 
 
 class Embedding:
@@ -84,7 +85,7 @@ class Embedding:
         if self.exact:
             self.features = lower[pivots.argsort()[place]]
             return
-        self.features, inverse = np.empty((len(z), rank)), invert_triangle(self._root.T, lower=False)
+        self.features, inverse = np.empty((len(z), rank)), invert_triangle(self._root.T)
 
         def fill(rows: slice) -> np.ndarray:
             self.features[rows] = times_triangle(kernel(z[rows], self.landmarks), inverse)

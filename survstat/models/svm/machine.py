@@ -13,6 +13,7 @@ from survstat.threads import Team
 
 EXACT_ROWS = 2500  # up to this many, every row is a landmark by default
 _LANDMARKS = 500
+_GAMMA = 0.25  # over the total variance: a Gaussian whose deviation is the typical distance between two rows
 _USUAL_CELLS, _MOST_CELLS = 200_000_000, 500_000_000  # rows x landmarks
 _MOST_FEATURES = 5000
 
@@ -98,7 +99,7 @@ class Space:
         self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
         self.features, self.exact, self._to_weights = z, True, np.array
         if not linear:
-            gamma = options.gamma or GAMMA[options.kernel] / max(variance or 1.0, 1e-200)
+            gamma = options.gamma or _GAMMA / max(variance or 1.0, 1e-200)
             kernel = options.kernel_with(gamma)
             embedding = Embedding(kernel, z, weights, most, random, team)
             self.features, self.exact = embedding.features, embedding.exact
@@ -110,4 +111,3 @@ class Space:
 
     def machine(self, w: np.ndarray, intercept: float) -> Machine:
         return replace(self._blank, weights=self._to_weights(w), intercept=float(intercept))
-GAMMA = {"rbf": 0.5, "poly": 1.0}

@@ -12,7 +12,7 @@ from survstat.models.svm.options import Options
 from survstat.models.svm.ranking import MixedLoss, minimise_mixed
 from survstat.models.svm.targets import bound_hinge, log_bounds
 from survstat.optimize.multipliers import Optimum, minimise_hinges
-from survstat.optimize.ridge import Features, Hessian
+from survstat.optimize.ridge import Features, leverages
 from survstat.threads import Team
 
 
@@ -38,11 +38,11 @@ def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, t
     return MixedLoss(pairs, per_pair, bounds, options.C * (1 - ratio) * weights)
 
 
-def _left_out(best: Optimum, hessian: Hessian, weights: np.ndarray) -> np.ndarray:
+def _left_out(best: Optimum, features: Features, weights: np.ndarray) -> np.ndarray:
     """The scores after one of Newton's steps towards the fit without each row. Whole weights count as several rows."""
     share = 1.0 if (weights % 1).any() else 1 / weights
-    leverage = hessian.leverages() * share
-    return best.scores - best.force * leverage / np.maximum(1 - hessian.curvature * leverage, 1e-3)
+    leverage = leverages(features, best.curvature) * share
+    return best.scores - best.force * leverage / np.maximum(1 - best.curvature * leverage, 1e-3)
 
 
 def solve(
@@ -51,12 +51,11 @@ def solve(
     features, weights = Features(matrix, team), targets.case_weights
     bounds, level, spread = log_bounds(targets.y, weights) if options.predicts_time else (None, 0.0, 1.0)
     if options.loss == "rank" or bounds is None:
-        (best, hessian), spread = minimise_mixed(features, _mixed_loss(options, targets, bounds, team), maxit, advance), 1
+        best, spread = minimise_mixed(features, _mixed_loss(options, targets, bounds, team), maxit, advance), 1
     else:
         best = minimise_hinges(features, bound_hinge(options, targets.y, bounds / spread, weights), maxit, advance)
-        hessian = Hessian(features, best.curvature)
     if bounds is None:
         level = -float(np.average(best.scores, weights=weights))
-    left_out = level + spread * _left_out(best, hessian, weights)
+    left_out = level + spread * _left_out(best, features, weights)
     intercept = level + spread * best.intercept
     return Solution(spread * best.w, intercept, left_out, float(best.value), best.iterations, best.converged)

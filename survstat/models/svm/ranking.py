@@ -7,11 +7,12 @@ import numpy as np
 from survstat.losses.hinge import PairHinge, Slope
 from survstat.optimize.lbfgs import descend
 from survstat.optimize.multipliers import Optimum
-from survstat.optimize.ridge import Features, Hessian
+from survstat.optimize.ridge import Features, Preconditioner
 
 _TOLERANCE = 1e-13  # of the objective's remaining fall, as a share of its value
 _ROUNDING = 1e-9  # the same, where rounding stops the descent first
-_ROUND = 40  # iterations on one estimate of the Hessian
+_LEADING = 300  # features whose Hessian the first round uses: a kernel's first few carry most of it
+_ROUND = 60  # iterations on one estimate of the Hessian
 
 
 class MixedLoss:
@@ -34,7 +35,7 @@ class MixedLoss:
 
 
 def _round(
-    features: Features, loss: MixedLoss, at: Optimum, hessian: Hessian, maxit: int, advance: Callable[[], None]
+    features: Features, loss: MixedLoss, at: Optimum, hessian: Preconditioner, maxit: int, advance: Callable[[], None]
 ) -> tuple[Optimum, float]:
     """A run of L-BFGS-B in the coordinates of `hessian`, and the share of the objective that may still fall."""
     unit, stiffness = np.sqrt(at.value), np.sqrt(loss.costs.sum())
@@ -66,20 +67,17 @@ def _round(
     return end._replace(iterations=at.iterations + best.iterations), best.gap * at.value / (end.value or 1.0)
 
 
-def minimise_mixed(
-    features: Features, loss: MixedLoss, maxit: int, advance: Callable[[], None]
-) -> tuple[Optimum, Hessian]:
-    """The optimum, and the Hessian that led to it. The scores start at 0."""
+def minimise_mixed(features: Features, loss: MixedLoss, maxit: int, advance: Callable[[], None]) -> Optimum:
+    """Minimise |w|^2 / 2 plus the loss, from scores of 0. `advance` is called after each evaluation."""
     value, gradient, curvature = loss(np.zeros(features.n))
     at = Optimum(np.zeros(features.width), 0.0, np.zeros(features.n), -gradient, curvature, value, 0, True)
-    while True:
-        hessian, before = Hessian(features, at.curvature), at
-        if not at.value:
-            return at, hessian
+    while at.value:
+        hessian, before = Preconditioner(features, at.curvature, features.width if at.iterations else _LEADING), at
         at, gap = _round(features, loss, at, hessian, min(_ROUND, maxit - at.iterations), advance)
         # If the loss has fallen far, so has its curvature, and the gap was judged by a Hessian that is too large.
         current = at.value > 0.1 * before.value
         stalled = at.value >= before.value * (1 - _TOLERANCE)
         converged = current and gap <= (_ROUNDING if stalled else 10 * _TOLERANCE)
         if converged or stalled or at.iterations >= maxit:
-            return at._replace(converged=bool(converged)), hessian
+            return at._replace(converged=bool(converged))
+    return at

@@ -42,11 +42,15 @@ def bound_hinge(options: Options, y: Surv, bounds: np.ndarray, weights: np.ndarr
     (lower, upper), costs = bounds, options.C * weights
     if options.tau is not None:
         costs = options.C * kaplan_meier_weights(y, weights)
-        return BoundHinge(np.minimum(lower, lower[y.event].max()), upper, options.tau * costs, (1 - options.tau) * costs)
+        return BoundHinge(
+            np.minimum(lower, lower[y.event].max()), upper, options.tau * costs, (1 - options.tau) * costs
+        )
     margins = np.array(options.epsilon)
     if options.costs is None:
         return BoundHinge(lower - margins, upper + margins, costs, costs)
     early = np.where(y.event, 0, 2)  # where a row's pair of costs, and of margins, begins
     upper = np.where(y.event, upper, np.where(np.isfinite(lower), lower, np.inf))
     slopes = np.array(options.costs)
-    return BoundHinge(lower - margins[early], upper + margins[early + 1], costs * slopes[early], costs * slopes[early + 1])
+    return BoundHinge(
+        lower - margins[early], upper + margins[early + 1], costs * slopes[early], costs * slopes[early + 1]
+    )

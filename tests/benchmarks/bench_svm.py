@@ -1,0 +1,99 @@
+"""Time survsvm beside scikit-survival on the same objective. Words on the command line select jobs.
+
+With --sizes it times each step on inputs of many shapes instead, with no peer.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import at_visits, duration, machine, median_seconds, peak_gigabytes, python_version, run_python, simulate
+
+import survstat as ss
+from survstat.losses.hinge import PairHinge
+from survstat.threads import Team
+
+FORMULA = "Surv(time, status) ~ ."
+JOBS = [("linear", 200, "2x"), ("linear", 20_000, "5x"), ("rbf", 200, "2x"), ("rbf", 2000, "5x")]
+SETUP = """
+from sksurv.svm import FastKernelSurvivalSVM, FastSurvivalSVM
+from sksurv.util import Surv
+def fit(model): return model.fit(d.iloc[:, 2:], Surv.from_arrays(d["status"] == 1, d["time"]))
+"""
+
+
+def beside_peer(kernel, n, target, has_peer):
+    data = simulate(n, 20)
+    x, gamma = data.iloc[:, 2:].to_numpy(), {} if kernel == "linear" else {"gamma": 1 / 80}
+
+    def job():
+        return ss.survsvm(FORMULA, data, kernel=kernel, standardize=False, **gamma)
+
+    fit, seconds = job(), median_seconds(job)
+    peer = ratio = excess = ""
+    if has_peer:
+        pairs = PairHinge(fit.response, np.ones(n), None, Team(1))
+        alpha = fit.nevent / pairs.pairs
+        model = "FastSurvivalSVM(" if kernel == "linear" else f"FastKernelSurvivalSVM(kernel='rbf', gamma={1 / 80}, "
+        theirs, coef = run_python(data, SETUP, f"fit({model}alpha={alpha}, random_state=0))", "result.coef_")
+        scores = (x if kernel == "linear" else fit._machine.kernel(x, x)) @ coef
+        objective = coef @ (coef if kernel == "linear" else scores) / 2 + alpha * pairs(scores).value
+        peer, ratio, excess = duration(theirs), f"{theirs / seconds:.1f}x", f"{objective / fit.objective - 1:.0e}"
+    print(f"| {kernel}, {n:,} x 20 | {duration(seconds)} | {peer} | {ratio} | {target} | {excess} |", flush=True)
+
+
+def shapes(n):
+    data, rng = simulate(n, 20, seed=1), np.random.default_rng(1)
+    yield "plain", FORMULA, data, {}
+    cut = data["time"].quantile(0.07)
+    yield (
+        "95% censored",
+        FORMULA,
+        data.assign(time=data.time.clip(upper=cut), status=data.status * (data.time < cut)),
+        {},
+    )
+    yield "200 levels", FORMULA, data.assign(site=pd.Categorical(rng.integers(200, size=n))), {}
+    yield "badly scaled", FORMULA, data.assign(x1=1e6 * data.x0 + data.x1, x2=1e-6 * data.x2), {}
+    yield "weights", FORMULA, data, {"weights": rng.uniform(0.2, 3, n)}
+    yield "intervals", "Surv(t1, t2, type='interval2') ~ .", at_visits(data), {}
+
+
+def clocked(job, *arguments, **options):
+    start, result = time.perf_counter(), job(*arguments, **options)
+    return result, duration(time.perf_counter() - start)
+
+
+def sizes(words):
+    print("\n| job | fit | steps | summary | median times | evaluate | save |\n|---|---|---|---|---|---|---|")
+    for n in (200, 20_000, 200_000):
+        for shape, formula, data, options in shapes(n):
+            for loss, kernel in (("rank", "linear"), ("svcr", "linear"), ("rank", "rbf"), ("svcr", "rbf")):
+                name = f"{loss}, {kernel}, {n:,} x 20, {shape}"
+                if all(word in name for word in words):
+                    fit, fitting = clocked(ss.survsvm, formula, data, loss, kernel, **options)
+                    with tempfile.TemporaryDirectory() as folder:
+                        uses = [fit.summary], [fit.predict, data, "median_time"], [ss.evaluate, fit, data]
+                        taken = [clocked(*use)[1] for use in (*uses, [fit.save, Path(folder, "fit")])]
+                    print(f"| {name} | {fitting} | {fit.iterations} | {' | '.join(taken)} |", flush=True)
+    print(f"\nPeak memory: {peak_gigabytes():.2f} GB")
+
+
+def main(words):
+    version = python_version("scikit-survival")
+    print(
+        f"{machine()}; " + (f"scikit-survival {version}" if version else "scikit-survival is missing, so it is skipped")
+    )
+    if "--sizes" in words:
+        return sizes([word for word in words if word != "--sizes"])
+    print("\n| job | survstat | scikit-survival | ratio | target | its objective over ours, less 1 |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for kernel, n, target in JOBS:
+        if all(word in f"{kernel}, {n:,} x 20" for word in words):
+            beside_peer(kernel, n, target, version is not None)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
