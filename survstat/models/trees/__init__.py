@@ -1,0 +1,1 @@
+"""Survival trees and forests, grown by one kernel on binned covariates."""

@@ -1,0 +1,161 @@
+"""Using grown trees: sending rows to their leaves, and pooling those leaves into curves."""
+
+import numpy as np
+
+from libc.stdint cimport int64_t, uint16_t
+
+from survstat.losses.simd cimport prefetch
+from survstat.models.trees.splits cimport is_listed
+
+
+def link(const int[:, ::1] splits):
+    """From nodes in preorder: each tree's root, and each node's right child (0 for a leaf). The left is the next."""
+    cdef int node, top = 0, trees = 0, n = splits.shape[0]
+    roots, rights = np.empty(n, np.intc), np.zeros(n, np.intc)
+    cdef int[::1] root = roots, right = rights, waiting = np.empty(n, np.intc)
+    for node in range(n):
+        if node == 0 or splits[node - 1, 0] < 0:
+            if top:
+                top -= 1
+                right[waiting[top]] = node
+            else:
+                root[trees] = node
+                trees += 1
+        if splits[node, 0] >= 0:
+            waiting[top] = node
+            top += 1
+    if top or not n:
+        raise ValueError("a tree is unfinished")
+    return roots[:trees].copy(), rights
+
+
+def route(
+    const int[:, ::1] nodes,
+    const int[::1] roots,
+    const uint16_t[::1] listed,
+    const uint16_t[:, ::1] bins,
+    const uint16_t[:, ::1] index,
+    const unsigned char[:, ::1] skip,
+):
+    """Trees x rows: the node at which each row ends, or -1 where `skip` is set. `index` is trees x rows too.
+
+    A node is its covariate, `low`, `high` and right child. With a factor, -1 - `low` is where its levels are listed.
+    """
+    cdef Py_ssize_t tree, n = bins.shape[0], p = bins.shape[1]
+    cdef int i, k, row, value, left, active, still
+    cdef bint skipping = skip is not None
+    cdef const int* node
+    cdef int* at
+    found = np.empty((roots.shape[0], n), np.intc)
+    cdef int[:, ::1] out = found
+    cdef int[::1] moving = np.empty(n + 1, np.intc)
+    with nogil:
+        for tree in range(roots.shape[0] if n else 0):
+            at, active = &out[tree, 0], 0
+            for i in range(n):
+                at[i] = -1 if skipping and skip[tree, i] else roots[tree]
+                moving[active] = i
+                active += at[i] >= 0
+            if nodes[roots[tree], 0] < 0:
+                continue
+            while active:  # all rows take a step together, so that none waits for its own last one
+                still = 0
+                for k in range(active):
+                    row = moving[k]
+                    node = &nodes[at[row], 0]
+                    value = (&bins[row, node[0]] if node[0] < p else &index[tree, row])[0]
+                    if node[1] < 0:
+                        left = is_listed(&listed[-1 - node[1]], node[2], value)
+                    else:
+                        left = (node[1] <= value) & (value <= node[2])
+                    at[row] = node[3] + ((at[row] + 1 - node[3]) & -left)
+                    moving[still] = row
+                    still += nodes[at[row], 0] >= 0
+                active = still
+    return found
+
+
+def tabulate(sample, const int[::1] rows, const int[::1] sizes):
+    """Each leaf's outcomes, as shares of its weight: their number by node, their codes and the shares.
+
+    A code is slot * (causes + 1) + cause. Cause 0 is a departure after that slot, or if negative, an arrival.
+    """
+    cdef const int[::1] first = sample.first, last = sample.last, cause = sample.cause
+    cdef const double[::1] weight = sample.weight
+    cdef int node, i, row, code, side, start = 0, used = 0, opened, kinds = sample.n_causes + 1
+    cdef double total
+    counts = np.zeros(sizes.shape[0], np.intc)
+    codes = np.empty(rows.shape[0] * (1 + sample.delayed) + 1, np.intc)
+    cdef int[::1] count = counts, coded = codes, place = np.full(len(sample.times) * kinds, -1, np.intc)
+    cdef double[::1] shares = np.empty(len(codes))
+    with nogil:
+        for node in range(sizes.shape[0]):
+            total, opened = 0, used
+            for i in range(start, start + sizes[node]):
+                row = rows[i]
+                total += weight[row]
+                if last[row] < first[row]:
+                    continue
+                for side in range(1 + (first[row] > 0)):
+                    code = (first[row] - 1) * kinds if side else last[row] * kinds + cause[row]
+                    if place[code] < opened:
+                        place[code], coded[used], shares[used] = used, code, 0
+                        used += 1
+                    shares[place[code]] += -weight[row] if side else weight[row]
+            for i in range(opened, used):
+                shares[i] /= total
+            count[node] = used - opened
+            start += sizes[node]
+    return counts, codes[:used].copy(), np.asarray(shares)[:used].astype(np.float32)
+
+
+def pool(
+    const int[:, ::1] leaves,
+    const int64_t[::1] starts,
+    const int[::1] codes,
+    const float[::1] shares,
+    const double[:, ::1] prior,
+    int cause,
+):
+    """Rows x (1 + slots): the product-limit curve of each row's `leaves` (rows x trees), pooled with `prior`.
+
+    It is survival for `cause` 0, or else that cause's incidence. Column 0 is before the first slot.
+    """
+    cdef Py_ssize_t i, k, tree, trees = leaves.shape[1], slots = prior.shape[0], kinds = prior.shape[1]
+    cdef int c, leaf, used
+    cdef double at_risk, events, alive, incidence
+    curves = np.empty((leaves.shape[0], slots + 1))
+    cdef double[:, ::1] out = curves
+    cdef double[::1] scratch = np.empty(slots * kinds)
+    cdef double* table = &scratch[0]
+    cdef const double* base = &prior[0, 0]
+    cdef double* curve
+    with nogil:
+        for i in range(leaves.shape[0]):
+            used, curve = 0, &out[i, 0]
+            for tree in range(trees):
+                used += leaves[i, tree] >= 0
+            for k in range(slots * kinds):
+                table[k] = base[k] * max(used, 1)
+            for tree in range(trees):
+                if tree + 4 < trees and leaves[i, tree + 4] >= 0:
+                    prefetch(&codes[starts[leaves[i, tree + 4]]])
+                    prefetch(&shares[starts[leaves[i, tree + 4]]])
+                leaf = leaves[i, tree]
+                if leaf >= 0:
+                    for k in range(starts[leaf], starts[leaf + 1]):
+                        table[codes[k]] += shares[k]
+            at_risk = 0
+            for k in range(slots - 1, -1, -1):
+                events = table[k * kinds + 1]
+                for c in range(2, kinds):
+                    events += table[k * kinds + c]
+                at_risk += events + table[k * kinds]
+                table[k * kinds] = events
+                curve[k + 1] = 1 / max(at_risk, events, 1e-300)
+            alive, incidence, curve[0] = 1, 0, cause == 0
+            for k in range(slots):
+                incidence += alive * table[k * kinds + cause] * curve[k + 1]
+                alive *= 1 - table[k * kinds] * curve[k + 1]
+                curve[k + 1] = min(incidence, 1) if cause else alive
+    return curves
