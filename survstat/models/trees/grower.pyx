@@ -186,8 +186,10 @@ cdef class Grower:
         leaf by leaf; and the number of them in each node, which is 0 unless it is a leaf.
         """
         cdef int i, start, stop, depth, middle, count = 0, used = 0, top = 1, n_listed = 0
-        cdef const uint16_t* own = NULL if index is None else &index[0]
+        cdef const uint16_t* own = NULL
         cdef Search* s = &self.s
+        if index is not None:
+            own = &index[0]
         for i in range(bag.shape[0]):
             self.rows[count] = i
             count += bag[i] != 0

@@ -117,7 +117,7 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
             if improves(s, gain):
                 s.gain, s.feature = gain, feature
                 # Where the node has no missing values, new ones follow the larger side.
-                s.low = not (missing_left if span[0] == 0 else 2 * left[0] > s.count)
+                s.low = 1 - missing_left if span[0] == 0 else <int> (2 * left[0] <= s.count)
                 s.high = span[1] + ((((before + cell - 1) >> 1) << 16) - 1 - phase) // scale if cell <= last else 65535
             if cell <= last:
                 add(left, s.cells + cell * width, width)

@@ -75,25 +75,30 @@ def route(
     return found
 
 
-def tabulate(sample, const int[::1] rows, const int[::1] sizes):
-    """Each leaf's outcomes, as shares of its weight: their number by node, their codes and the shares.
+def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1] expected):
+    """Each leaf's outcomes, as shares of its weight: their number by node, their codes and the shares; and by
+    node, its observed and `expected` events.
 
     A code is slot * (causes + 1) + cause. Cause 0 is a departure after that slot, or if negative, an arrival.
     """
     cdef const int[::1] first = sample.first, last = sample.last, cause = sample.cause
     cdef const double[::1] weight = sample.weight
     cdef int node, i, row, code, side, start = 0, used = 0, opened, kinds = sample.n_causes + 1
-    cdef double total
+    cdef double total, seen, due
+    rates = np.zeros((sizes.shape[0], 2), np.float32)
+    cdef float[:, ::1] rate = rates
     counts = np.zeros(sizes.shape[0], np.intc)
     codes = np.empty(rows.shape[0] * (1 + sample.delayed) + 1, np.intc)
     cdef int[::1] count = counts, coded = codes, place = np.full(len(sample.times) * kinds, -1, np.intc)
     cdef double[::1] shares = np.empty(len(codes))
     with nogil:
         for node in range(sizes.shape[0]):
-            total, opened = 0, used
+            total, seen, due, opened = 0, 0, 0, used
             for i in range(start, start + sizes[node]):
                 row = rows[i]
                 total += weight[row]
+                seen += weight[row] * (cause[row] > 0)
+                due += weight[row] * expected[row]
                 if last[row] < first[row]:
                     continue
                 for side in range(1 + (first[row] > 0)):
@@ -104,9 +109,10 @@ def tabulate(sample, const int[::1] rows, const int[::1] sizes):
                     shares[place[code]] += -weight[row] if side else weight[row]
             for i in range(opened, used):
                 shares[i] /= total
-            count[node] = used - opened
+            if total:
+                count[node], rate[node, 0], rate[node, 1] = used - opened, seen / total, due / total
             start += sizes[node]
-    return counts, codes[:used].copy(), np.asarray(shares)[:used].astype(np.float32)
+    return counts, codes[:used].copy(), np.asarray(shares)[:used].astype(np.float32), rates
 
 
 def pool(

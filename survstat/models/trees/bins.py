@@ -1,0 +1,61 @@
+"""Covariates as small whole numbers. Bin 0 is a missing value; a factor's level k is bin k + 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MOST_LEVELS = 65_000
+MOST_BINS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """A number goes up one bin for each of its `edges` that it is above. A factor has no edges, but a count of `levels`."""
+
+    edges: tuple[np.ndarray, ...]
+    levels: np.ndarray  # 0 for a number
+
+    @classmethod
+    def of(cls, x: np.ndarray, levels: Sequence[int], most: int) -> Binning:
+        edges = (np.zeros(0) if count else _edges(x[:, j], most) for j, count in enumerate(levels))
+        return cls(tuple(edges), np.array(levels, dtype=np.intp))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The bins of each covariate, the missing one included."""
+        return np.where(self.levels > 0, self.levels + 1, [len(edges) + 2 for edges in self.edges]).astype(np.intp)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        bins = np.empty(x.shape, np.uint16, order="F")
+        for j, edges in enumerate(self.edges):
+            column = x[:, j]
+            bins[:, j] = np.where(np.isnan(column), -1, column if self.levels[j] else edges.searchsorted(column)) + 1
+        return bins
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        counts = np.array([len(edges) for edges in self.edges], np.intc)
+        return {"edges": np.concatenate([np.zeros(0), *self.edges]), "edge_counts": counts}
+
+    @classmethod
+    def restore(cls, edges: np.ndarray, counts: np.ndarray, levels: Sequence[int]) -> Binning:
+        if len(counts) != len(levels) or edges.shape != (counts.sum(),) or max(levels, default=0) > MOST_LEVELS:
+            raise ValueError("its bins do not match its formula")
+        parts = tuple(np.split(edges, counts.cumsum())[:-1])
+        if not np.isfinite(edges).all() or not all((part[1:] > part[:-1]).all() for part in parts):
+            raise ValueError("its bins are not in order")
+        return cls(parts, np.array(levels, dtype=np.intp))
+
+
+def _edges(values: np.ndarray, most: int) -> np.ndarray:
+    """Points halfway between neighbouring values: all of them, or those nearest to evenly spaced quantiles."""
+    ordered = np.sort(values[~np.isnan(values)])
+    gaps = np.flatnonzero(ordered[1:] > ordered[:-1])
+    if len(gaps) >= most:
+        wanted = gaps.searchsorted(np.arange(1, most) * len(ordered) / most - 1)
+        gaps = gaps[np.unique(np.minimum(wanted, len(gaps) - 1))]
+    below, above = ordered[gaps], ordered[gaps + 1]
+    middle = below / 2 + above / 2
+    return np.where((below <= middle) & (middle < above), middle, below)

@@ -1,0 +1,132 @@
+"""A forest on arrays: growing it, and pooling its leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from survstat.models.trees.grower import Grower
+from survstat.models.trees.index import Columns, Indexer, index_bins
+from survstat.models.trees.sample import Sample
+from survstat.models.trees.structure import Rule, Trees
+from survstat.models.trees.walk import pool, tabulate
+from survstat.threads import Team
+
+_BATCH_ROWS = 50_000  # rows x trees in one piece of work
+_BLOCK_CELLS = 400_000  # rows x trees, or rows x slots, when predicting
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Trees, and the outcomes in their leaves. Node k has the next `counts[k]` of `codes` and `shares`."""
+
+    trees: Trees
+    columns: Columns | None
+    coefficients: np.ndarray | None  # of each tree's index
+    times: np.ndarray
+    prior: np.ndarray  # a tally that is added to every leaf
+    counts: np.ndarray
+    codes: np.ndarray
+    shares: np.ndarray
+    rates: np.ndarray  # nodes x 2: a leaf's observed and expected events, as shares of its weight
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.trees.roots)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.append(0, self.counts.cumsum(dtype=np.int64))
+
+    def blocks(self, n: int, slots: bool = True) -> list[slice]:
+        """Runs of rows whose leaves, and perhaps curves, take little memory."""
+        size = max(_BLOCK_CELLS // max(self.n_trees, len(self.times) // 2 * slots, len(self.columns.widths) if self.columns else 0), 16)
+        return [slice(start, start + size) for start in range(0, n, size)]
+
+    def leaves(self, bins: np.ndarray, bags: np.ndarray | None = None) -> np.ndarray:
+        """Trees x rows. `bags`, from `Grown`, leaves out the trees that a row helped to grow."""
+        index = skip = None
+        if self.columns is not None and self.coefficients is not None:
+            index = index_bins(self.columns.matrix(bins), self.coefficients)
+        if bags is not None:
+            skip = np.ascontiguousarray(np.unpackbits(bags, axis=1, count=self.n_trees).T)
+        return self.trees.route(bins, index, skip)
+
+    def pool(self, leaves: np.ndarray, cause: int = 0) -> np.ndarray:
+        """Rows x (1 + slots): survival, or the incidence of `cause`, from before the first slot."""
+        return pool(np.ascontiguousarray(leaves.T), self._starts, self.codes, self.shares, self.prior, cause)
+
+    def risk(self, leaves: np.ndarray) -> np.ndarray:
+        """The log of observed over expected events in the pooled leaves."""
+        # Node -1, which stands for a tree that is left out, is the last leaf.
+        sums = self.rates.view(np.complex64)[:, 0].take(leaves).sum(axis=0, dtype=complex, where=leaves >= 0)
+        events = self.prior[:, 1:].sum() * np.maximum((leaves >= 0).sum(axis=0), 1)
+        return np.log((sums.real + events) / (sums.imag + events))
+
+
+@dataclass(frozen=True, eq=False)
+class Grown:
+    ensemble: Ensemble
+    bags: np.ndarray  # rows x trees, as packed bits: whether the row helped to grow the tree
+    gains: np.ndarray  # by covariate
+
+
+@dataclass(frozen=True, eq=False)
+class Nursery:
+    """What every forest on one sample shares. Tree k has the same rows and random numbers under any rule."""
+
+    sample: Sample
+    prior: np.ndarray
+    fraction: float
+    seed: int
+    indexer: Indexer | None
+
+    def grow(self, rule: Rule, n_trees: int, team: Team, advance: Callable[[int], None]) -> Grown:
+        size, idle = min(max(_BATCH_ROWS // len(self.sample), 1), 64), list[Grower]()
+
+        def batch(k: int) -> list[tuple[np.ndarray, ...]]:
+            try:
+                grower = idle.pop()
+            except IndexError:
+                grower = Grower(self.sample, rule)
+            trees = self._batch(grower, rule, range(k * size, min((k + 1) * size, n_trees)))
+            idle.append(grower)
+            advance(len(trees))
+            return trees
+
+        parts = list(zip(*(tree for trees in team.map(batch, -(-n_trees // size)) for tree in trees), strict=True))
+        idle.clear()
+        splits, listed, counts, codes, shares, rates, coefficients, gains, bags = (
+            np.concatenate(parts.pop(0)) for _ in range(9)
+        )
+        columns = self.indexer.columns if self.indexer and rule.oblique else None
+        trees, own = Trees(splits, listed), coefficients if columns else None
+        ensemble = Ensemble(trees, columns, own, self.sample.times, self.prior, counts, codes, shares, rates)
+        packed = [np.packbits(np.unpackbits(bags[k : k + 8], axis=1), axis=0)[0] for k in range(0, n_trees, 8)]
+        return Grown(ensemble, np.column_stack(packed)[: len(self.sample)], gains.mean(axis=0))
+
+    def _batch(self, grower: Grower, rule: Rule, numbers: range) -> list[tuple[np.ndarray, ...]]:
+        sample, p, count = self.sample, self.sample.bins.shape[1], len(numbers)
+        random = np.random.default_rng([self.seed, numbers[0]])
+        seeds, units = random.integers(2**63, size=64), sample.n_units
+        drawn = np.arange(units) < max(round(self.fraction * units), 1)
+        bags = random.permuted(np.tile(drawn, (count, 1)), axis=1).take(sample.unit, axis=1)
+        coefficients, index, parts = np.zeros((count, 0)), [None] * count, np.zeros((count, p))
+        if self.indexer and rule.oblique:
+            coefficients, index = self.indexer.fit(bags, numbers[0])
+            parts = self.indexer.shares(coefficients)
+        trees, packed, expected = [], np.packbits(bags, axis=1), self._expected
+        for k in range(count):
+            splits, gains, listed, rows, sizes = grower.grow(bags[k].view(np.uint8), index[k], seeds[k])
+            gains = np.bincount(splits[:, 0] + 1, np.maximum(gains, 0), p + 2)
+            gains = gains[1:-1] + gains[-1] * parts[k : k + 1]
+            leaves = tabulate(sample, rows, sizes, expected)
+            trees.append((splits, listed, *leaves, coefficients[k : k + 1], gains, packed[k : k + 1]))
+        return trees
+
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        return self.sample.expected.sum(axis=1)
