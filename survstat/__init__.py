@@ -42,6 +42,10 @@ from survstat.models.svm.fit import SVMFit
 from survstat.models.svm.fitter import survsvm
 from survstat.models.transformation.fit import IntervalCoxFit, PropOddsFit
 from survstat.models.transformation.fitter import propodds
+from survstat.models.trees.forest import ForestFit
+from survstat.models.trees.survforest import survforest
+from survstat.models.trees.survtree import survtree
+from survstat.models.trees.tree import TreeFit
 from survstat.plots.curves import plotcurves
 from survstat.report import Summary
 from survstat.response import Surv
@@ -67,6 +71,7 @@ __all__ = [
     "DataWarning",
     "FineGrayFit",
     "Fit",
+    "ForestFit",
     "FormulaError",
     "GrayTest",
     "GridWarning",
@@ -82,6 +87,7 @@ __all__ = [
     "SurvFit",
     "SurvivalCurves",
     "SurvregFit",
+    "TreeFit",
     "UnsuitedError",
     "__version__",
     "aftrank",
@@ -114,8 +120,10 @@ __all__ = [
     "propodds",
     "survdiff",
     "survfit",
+    "survforest",
     "survreg",
     "survsplit",
     "survsvm",
+    "survtree",
     "time_error",
 ]

@@ -15,14 +15,19 @@ from survstat._version import __version__
 from survstat.errors import ModelFileError
 
 FORMAT = "survstat"
-VERSION = 1
+VERSION = 2
+_COMPACT = tuple(map(np.dtype, ("<i4", "<u2", "<f4")))  # version 2 stores these as they are; all are read as float64
 _DOCUMENT = "model.json"
 
 
 def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Write the file beside `path`, then move it into place: a failure leaves what was there before."""
+    """Write the file beside `path`, then move it into place: a failure leaves what was there before.
+
+    It gets the oldest version that can hold it.
+    """
     target = Path(os.path.realpath(path))
-    header = {"format": FORMAT, "version": VERSION, "written_by": __version__, "arrays": list(arrays)}
+    version = VERSION if any(np.asarray(array).dtype in _COMPACT for array in arrays.values()) else 1
+    header = {"format": FORMAT, "version": version, "written_by": __version__, "arrays": list(arrays)}
     text = json.dumps(header | document, indent=1, allow_nan=False)
     draft = target.with_name(f".survstat-{secrets.token_hex(8)}.tmp")
     try:
@@ -32,8 +37,10 @@ def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[s
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
                 for name, array in arrays.items():
+                    dtype = np.asarray(array).dtype
+                    stored = np.ascontiguousarray(array, dtype if dtype in _COMPACT else "<f8")
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, np.ascontiguousarray(array, "<f8"), (1, 0), False)
+                        np.lib.format.write_array(member, stored, (1, 0), False)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -54,7 +61,7 @@ def _array(content: bytes) -> np.ndarray:
     stream = io.BytesIO(content)
     np.lib.format.read_magic(stream)
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype != "<f8" or fortran or 8 * math.prod(shape) != len(content) - stream.tell():
+    if dtype not in ("<f8", *_COMPACT) or fortran or dtype.itemsize * math.prod(shape) != len(content) - stream.tell():
         raise ValueError("an array does not match its header")
     return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).astype(float)
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
+from survstat.archive import VERSION
 
 F = "Surv(time, status) ~ ns(karno, df = 2) + celltype + scale(age)"
 SAMPLES = Path(__file__).with_name("saved")
@@ -115,7 +116,7 @@ def test_a_missing_file_or_folder(path):
         ss.load(path).save(path.with_name("absent") / "fit")
 
 
-@pytest.mark.parametrize("edit", [lambda d: d.update(version=d["version"] + 1), lambda d: d.update(model="future")])
+@pytest.mark.parametrize("edit", [lambda d: d.update(version=VERSION + 1), lambda d: d.update(model="future")])
 def test_a_newer_file_asks_for_an_upgrade(path, edit):
     rewrite(path, edit)
     with pytest.raises(ss.ModelFileError, match="upgrade survstat"):

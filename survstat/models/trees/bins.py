@@ -13,7 +13,7 @@ MOST_BINS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Binning:
-    """A number goes up one bin for each of its `edges` that it is above. A factor has no edges, but a count of `levels`."""
+    """A number goes up one bin for each of its `edges` that it is above. A factor has a count of `levels` instead."""
 
     edges: tuple[np.ndarray, ...]
     levels: np.ndarray  # 0 for a number

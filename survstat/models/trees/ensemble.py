@@ -16,6 +16,7 @@ from survstat.models.trees.walk import pool, tabulate
 from survstat.threads import Team
 
 _BATCH_ROWS = 50_000  # rows x trees in one piece of work
+_CHANCE = 3.84  # the 5% level of a chi-square, which a split must pass to add to an importance
 _BLOCK_CELLS = 400_000  # rows x trees, or rows x slots, when predicting
 
 
@@ -41,10 +42,11 @@ class Ensemble:
     def _starts(self) -> np.ndarray:
         return np.append(0, self.counts.cumsum(dtype=np.int64))
 
-    def blocks(self, n: int, slots: bool = True) -> list[slice]:
-        """Runs of rows whose leaves, and perhaps curves, take little memory."""
-        size = max(_BLOCK_CELLS // max(self.n_trees, len(self.times) // 2 * slots, len(self.columns.widths) if self.columns else 0), 16)
-        return [slice(start, start + size) for start in range(0, n, size)]
+    @property
+    def block(self) -> int:
+        """A number of rows whose leaves and curves take little memory."""
+        columns = len(self.columns.widths) if self.columns else 0
+        return max(_BLOCK_CELLS // max(self.n_trees, len(self.times) // 2, columns), 16)
 
     def leaves(self, bins: np.ndarray, bags: np.ndarray | None = None) -> np.ndarray:
         """Trees x rows. `bags`, from `Grown`, leaves out the trees that a row helped to grow."""
@@ -68,6 +70,37 @@ class Ensemble:
 
 
 @dataclass(frozen=True, eq=False)
+class Routed:
+    """Binned rows on their way through an ensemble: a `Source` of curves. `bags` is as for `Ensemble.leaves`."""
+
+    ensemble: Ensemble
+    bins: np.ndarray
+    bags: np.ndarray | None = None
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.ensemble.times
+
+    @property
+    def block(self) -> int:
+        return self.ensemble.block
+
+    def _leaves(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.ensemble.leaves(self.bins[rows], None if self.bags is None else self.bags[rows])
+
+    def table(self, rows: np.ndarray, cause: int) -> np.ndarray:
+        return self.ensemble.pool(self._leaves(rows), cause)
+
+    def risk(self, n_jobs: int | None) -> np.ndarray:
+        size = self.block
+        with Team(n_jobs) as team:
+            parts = team.map(
+                lambda k: self.ensemble.risk(self._leaves(slice(k * size, (k + 1) * size))), -(-len(self.bins) // size)
+            )
+        return np.concatenate([np.zeros(0), *parts])
+
+
+@dataclass(frozen=True, eq=False)
 class Grown:
     ensemble: Ensemble
     bags: np.ndarray  # rows x trees, as packed bits: whether the row helped to grow the tree
@@ -84,44 +117,54 @@ class Nursery:
     seed: int
     indexer: Indexer | None
 
-    def grow(self, rule: Rule, n_trees: int, team: Team, advance: Callable[[int], None]) -> Grown:
-        size, idle = min(max(_BATCH_ROWS // len(self.sample), 1), 64), list[Grower]()
+    def grow(self, plan: list[tuple[Rule, int]], team: Team, advance: Callable[[int], None]) -> Grown:
+        """`plan` has rules, and the number of trees for each."""
+        size, idle = min(max(_BATCH_ROWS // len(self.sample), 1), 32), list[Grower]()
+        batches, n_trees = [], 0
+        for rule, count in plan:
+            batches += [(rule, range(n_trees, n_trees + count)[k : k + size]) for k in range(0, count, size)]
+            n_trees += count
 
         def batch(k: int) -> list[tuple[np.ndarray, ...]]:
             try:
                 grower = idle.pop()
             except IndexError:
-                grower = Grower(self.sample, rule)
-            trees = self._batch(grower, rule, range(k * size, min((k + 1) * size, n_trees)))
+                grower = Grower(self.sample, plan[0][0])
+            trees = self._batch(grower, *batches[k], indexed)
             idle.append(grower)
             advance(len(trees))
             return trees
 
-        parts = list(zip(*(tree for trees in team.map(batch, -(-n_trees // size)) for tree in trees), strict=True))
+        indexed = any(rule.oblique for rule, _ in plan)
+        parts = list(zip(*(tree for trees in team.map(batch, len(batches)) for tree in trees), strict=True))
         idle.clear()
         splits, listed, counts, codes, shares, rates, coefficients, gains, bags = (
             np.concatenate(parts.pop(0)) for _ in range(9)
         )
-        columns = self.indexer.columns if self.indexer and rule.oblique else None
+        columns = self.indexer.columns if self.indexer and indexed else None
         trees, own = Trees(splits, listed), coefficients if columns else None
         ensemble = Ensemble(trees, columns, own, self.sample.times, self.prior, counts, codes, shares, rates)
         packed = [np.packbits(np.unpackbits(bags[k : k + 8], axis=1), axis=0)[0] for k in range(0, n_trees, 8)]
         return Grown(ensemble, np.column_stack(packed)[: len(self.sample)], gains.mean(axis=0))
 
-    def _batch(self, grower: Grower, rule: Rule, numbers: range) -> list[tuple[np.ndarray, ...]]:
+    def _batch(self, grower: Grower, rule: Rule, numbers: range, indexed: bool) -> list[tuple[np.ndarray, ...]]:
         sample, p, count = self.sample, self.sample.bins.shape[1], len(numbers)
         random = np.random.default_rng([self.seed, numbers[0]])
-        seeds, units = random.integers(2**63, size=64), sample.n_units
+        seeds, units = random.integers(2**63, size=count), sample.n_units
         drawn = np.arange(units) < max(round(self.fraction * units), 1)
         bags = random.permuted(np.tile(drawn, (count, 1)), axis=1).take(sample.unit, axis=1)
-        coefficients, index, parts = np.zeros((count, 0)), [None] * count, np.zeros((count, p))
+        width = self.indexer.columns.widths.sum() + 1 if self.indexer and indexed else 0
+        coefficients, index, parts = np.zeros((count, width), np.float32), None, np.zeros((count, p))
+        grower.follow(rule)
         if self.indexer and rule.oblique:
             coefficients, index = self.indexer.fit(bags, numbers[0])
             parts = self.indexer.shares(coefficients)
-        trees, packed, expected = [], np.packbits(bags, axis=1), self._expected
+        trees, packed, expected = list[tuple[np.ndarray, ...]](), np.packbits(bags, axis=1), self._expected
         for k in range(count):
-            splits, gains, listed, rows, sizes = grower.grow(bags[k].view(np.uint8), index[k], seeds[k])
-            gains = np.bincount(splits[:, 0] + 1, np.maximum(gains, 0), p + 2)
+            splits, gains, listed, rows, sizes = grower.grow(
+                bags[k].view(np.uint8), None if index is None else index[k], seeds[k]
+            )
+            gains = np.bincount(splits[:, 0] + 1, np.maximum(gains - _CHANCE, 0), p + 2)
             gains = gains[1:-1] + gains[-1] * parts[k : k + 1]
             leaves = tabulate(sample, rows, sizes, expected)
             trees.append((splits, listed, *leaves, coefficients[k : k + 1], gains, packed[k : k + 1]))

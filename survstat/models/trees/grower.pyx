@@ -25,7 +25,7 @@ cdef class Grower:
         const double[::1] weight
         int p, mtry, max_depth, n_causes
         bint delayed
-        double min_gain, crossing, oblique
+        double crossing, oblique
         int[::1] rows, spare, features, slots, reached
         int[:, ::1] stack
         double[::1] at_risk, events, scores, sums
@@ -35,15 +35,14 @@ cdef class Grower:
         self.bins, self.is_factor, self.weight = sample.bins, sample.is_factor, sample.weight
         self.first, self.last, self.cause = sample.first, sample.last, sample.cause
         self.n_causes, self.delayed, self.p = sample.n_causes, sample.delayed, sample.bins.shape[1]
-        self.mtry, self.max_depth, self.min_gain = rule.mtry, rule.max_depth, rule.min_gain
-        self.crossing, self.oblique = rule.crossing, rule.oblique
-        self.s.kl, self.s.min_leaf, self.s.n_cuts = rule.split == "kl", rule.min_leaf, rule.n_cuts
-        self.s.causes = self.n_causes
+        self.s.kl, self.s.causes = rule.split == "kl", self.n_causes
+        self.follow(rule)
         n, cells, slots = len(sample.weight), max(sample.most_bins, INDEX_BINS) + 2, len(sample.times) + 2
         width = 4 + 2 * self.n_causes * (MOST_PERIODS if self.s.kl else 3)
         self.rows, self.spare, self.reached = np.empty((3, n), np.intc)
         self.stack, self.features = np.empty((n + 2, 3), np.intc), np.empty(self.p, np.intc)
-        self.slots, self.at_risk, self.events = np.empty(slots, np.intc), np.empty(slots), np.empty(slots * self.n_causes)
+        self.slots, self.at_risk = np.empty(slots, np.intc), np.empty(slots)
+        self.events = np.empty(slots * self.n_causes)
         self.scores, self.sums = np.empty(slots * width), np.empty(slots * width)
         self.arrays = []
         self.s.vectors, self.s.cells = <double*> self.reserve(8 * n * width), <double*> self.reserve(8 * cells * width)
@@ -51,6 +50,11 @@ cdef class Grower:
         self.s.sums, self.s.ranked = <double*> self.reserve(16 * width), <Ranked*> self.reserve(sizeof(Ranked) * cells)
         self.s.values, self.s.listed = <uint16_t*> self.reserve(2 * n), <uint16_t*> self.reserve(2 * cells)
         self.s.sides = <unsigned char*> self.reserve(cells)
+
+    def follow(self, rule):
+        """Change to another rule with the same kind of split."""
+        self.mtry, self.max_depth, self.crossing, self.oblique = rule.mtry, rule.max_depth, rule.crossing, rule.oblique
+        self.s.min_leaf, self.s.n_cuts = rule.min_leaf, rule.n_cuts
 
     cdef void* reserve(self, Py_ssize_t size) except NULL:
         """Zeroed memory that starts on a cache line."""
@@ -127,7 +131,7 @@ cdef class Grower:
             if self.s.kl:
                 score[min(<int> (u * each + 1e-9), each - 1)] = 1
             else:
-                score[0], score[1], score[2] = 1, 3.4641016151377544 * (u - 0.5), 2.23606797749979 * (6 * u * (u - 1) + 1)
+                score[0], score[1], score[2] = 1, sqrt(3) * (2 * u - 1), sqrt(5) * (6 * u * (u - 1) + 1)
             for j in range(width):
                 sums[j] = sums[j - width]
             sums += 2
@@ -164,15 +168,16 @@ cdef class Grower:
                 tried += try_number(s, feature, &self.bins[0, feature])
         if index != NULL and draw(&s.random, 1024) < 1024 * self.oblique:
             try_number(s, self.p, index)
-        return s.feature >= 0 and s.gain > self.min_gain
+        return s.feature >= 0
 
     cdef int partition(self, int* rows, const uint16_t* column) noexcept nogil:
         """Move the rows that go left to the front, keeping the order on each side, and return how many they are."""
-        cdef int i, row, goes, left = 0, right = 0, low = self.s.low, high = self.s.high
+        cdef int i, row, value, goes, left = 0, right = 0, low = self.s.low, high = self.s.high
         cdef int* spare = &self.spare[0]
         for i in range(self.s.count):
             row = rows[i]
-            goes = is_listed(self.s.listed, high, column[row]) if low < 0 else (low <= column[row]) & (column[row] <= high)
+            value = column[row]
+            goes = is_listed(self.s.listed, high, value) if low < 0 else (low <= value) & (value <= high)
             rows[left] = spare[right] = row
             left += goes
             right += 1 - goes

@@ -51,7 +51,7 @@ class Columns:
 
 
 class Indexer:
-    """Fits an index to a tree's own rows: a ridge regression of their martingale residuals, or a first step of Cox's."""
+    """Fits an index to a tree's rows: a ridge regression of their martingale residuals, as in Cox's first step."""
 
     def __init__(self, sample: Sample) -> None:
         self.columns = Columns.of(sample)

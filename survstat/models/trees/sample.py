@@ -12,6 +12,7 @@ from survstat.nonparametric.risk import rank_times
 from survstat.response import Surv
 
 MOST_UNITS = 2000  # of a lattice
+_MOST_PARTS = 10  # units in the smallest gap between its times
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,19 +80,39 @@ class Sample:
         picked = events[np.linspace(0, len(events) - 1, most - 1).astype(np.intp)]
         return self.on(np.unique(np.append(picked, self.time[-1])))
 
+    def thinned(self, most: int) -> Sample:
+        """About `most` of the rows, evenly spread over the events and over the others, or more if events are rare."""
+        event = self.cause > 0
+        step = min(len(self) / most, np.count_nonzero(event) / (most / 20))
+        if step <= 1:
+            return self
+        kinds = np.flatnonzero(event), np.flatnonzero(~event)
+        rows = np.sort(
+            np.concatenate([k[np.linspace(0, len(k) - 1, round(len(k) / step)).astype(np.intp)] for k in kinds])
+        )
+        return replace(
+            self,
+            bins=self.bins.T.take(rows, axis=1).T,
+            entry=None if self.entry is None else self.entry[rows],
+            unit=_by_appearance(self.unit[rows]),
+            **{name: getattr(self, name)[rows] for name in ("time", "cause", "weight", "order")},
+        )
+
     def lattice(self, end: float | None) -> np.ndarray | None:
-        """If the times are counts of some unit, as prices are: every count from 0 to `end`, or else to the last time."""
+        """If the times are counts of some unit, as prices are: every count from 0 to `end`, or the last time."""
         distinct = np.unique(self.time)
         gaps = np.diff(np.union1d(distinct, [0]))
         if not len(gaps) or distinct[0] < 0:
             return None
-        unit = distinct[-1] / np.rint(distinct[-1] / gaps.min())
-        counts, size = distinct / unit, np.floor(max(end or 0, distinct[-1]) / unit + 1e-6)
-        if size > MOST_UNITS or np.abs(counts - np.rint(counts)).max() > 1e-6:
-            return None
-        times = np.arange(size + 1) * unit
-        times[np.rint(counts).astype(np.intp)] = distinct
-        return times
+        for parts in range(1, _MOST_PARTS + 1):
+            if (size := max(end or 0, distinct[-1]) / gaps.min() * parts) > MOST_UNITS + 0.5:
+                break
+            unit = distinct[-1] / np.rint(distinct[-1] / gaps.min() * parts)
+            if np.abs(distinct / unit - (counts := np.rint(distinct / unit))).max() < 1e-6:
+                times = np.arange(np.floor(size + 1e-6) + 1) * unit
+                times[counts.astype(np.intp)] = distinct
+                return times
+        return None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -125,12 +146,16 @@ class Sample:
 
     def tally(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Slots x (1 + causes): the weight that leaves without an event, less that about to enter; then the events."""
-        first, last, weight, kinds = self.first[rows], self.last[rows], self.weight[rows], self.n_causes + 1
-        size = (len(self.times) + 1) * kinds
-        table = np.bincount((last + 1) * kinds + self.cause[rows], weight, size).astype(float, copy=False)
+        return self.tallies(rows, 0, 1)[0]
+
+    def tallies(self, rows: np.ndarray | slice, group: np.ndarray | int, count: int) -> np.ndarray:
+        """A tally for each of `count` groups."""
+        weight, kinds, slots = self.weight[rows], self.n_causes + 1, len(self.times) + 1
+        size, start = count * slots * kinds, group * np.intp(slots)
+        table = np.bincount((start + self.last[rows] + 1) * kinds + self.cause[rows], weight, size)
         if self.delayed:
-            table -= np.bincount(first * kinds, weight, size)
-        return table.reshape(-1, kinds)[1:]
+            table -= np.bincount((start + self.first[rows]) * kinds, weight, size)
+        return table.reshape(count, slots, kinds)[:, 1:]
 
     @cached_property
     def expected(self) -> np.ndarray:

@@ -23,7 +23,6 @@ class Rule:
     mtry: int
     max_depth: int = NO_LIMIT
     n_cuts: int = MOST_BINS  # tried on each number
-    min_gain: float = -np.inf
     crossing: float = 0.0  # the emphasis on differences that change with time, in a log-rank split
     oblique: float = 0.0  # the chance that a node tries the tree's index
 
@@ -80,7 +79,9 @@ class Trees:
             raise ValueError("its splits do not match its formula")
         sizes = np.append(levels, [0, 0])[feature]
         factor = sizes > 0
-        if ((low < 0) != factor).any() or (high[factor] < 1).any() or high[factor].sum() != len(listed):
+        if ((high < 1) & (feature >= 0)).any():
+            raise ValueError("a split sends nothing left")
+        if ((low < 0) != factor).any() or high[factor].sum() != len(listed):
             raise ValueError("its splits of factors do not match their levels")
         owner = np.repeat(np.flatnonzero(factor), high[factor])
         if (listed > sizes[owner]).any() or ((np.diff(listed) <= 0) & (np.diff(owner) == 0)).any():

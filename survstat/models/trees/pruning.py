@@ -1,0 +1,118 @@
+"""One tree on arrays: growing it, pruning it, and choosing how far by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.models.trees import smoothing
+from survstat.models.trees.grower import Grower
+from survstat.models.trees.sample import Sample
+from survstat.models.trees.structure import Rule, Trees
+from survstat.threads import Team
+
+PENALTIES = (np.inf, 128.0, 64.0, 45.0, 32.0, 23.0, 16.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 0.0)
+SMOOTHINGS = (10.0, 40.0, 160.0, 640.0)
+MOST_CELLS = 40_000_000  # nodes x slots x (1 + causes)
+
+
+@dataclass(frozen=True, eq=False)
+class Tree(Trees):
+    """A single tree, with the statistic of each split."""
+
+    gains: np.ndarray
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return super().__getstate__() | {"gains": self.gains}
+
+    @classmethod
+    def grow(cls, sample: Sample, rule: Rule, bag: np.ndarray, seed: int) -> Tree:
+        splits, gains, listed, _, _ = Grower(sample, rule).grow(bag.view(np.uint8), None, seed)
+        return cls(splits, listed, gains)
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """-1 for the root."""
+        parents, inner = np.full(len(self.splits), -1), np.flatnonzero(~self.is_leaf)
+        parents[inner + 1] = parents[self.right[inner]] = inner
+        return parents
+
+    @cached_property
+    def generations(self) -> list[np.ndarray]:
+        """The nodes at each depth."""
+        found, inner = [np.zeros(1, np.intp)], ~self.is_leaf
+        while len(nodes := found[-1][inner[found[-1]]]):
+            found.append(np.concatenate([nodes + 1, self.right[nodes]]))
+        return found
+
+    def upwards(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Inner nodes, with their left and right children, from the deepest."""
+        for children in self.generations[:0:-1]:
+            left, right = np.split(children, 2)
+            yield left - 1, left, right
+
+    def add_up(self, values: np.ndarray) -> np.ndarray:
+        """Set, in place, each inner node's value to the sum of its leaves'."""
+        for nodes, left, right in self.upwards():
+            values[nodes] = values[left] + values[right]
+        return values
+
+    def kept(self, penalties: Sequence[float]) -> np.ndarray:
+        """Nodes x penalties: the splits of the subtree with the largest sum of statistics, less a penalty for each."""
+        worth = np.zeros((len(self.splits), len(penalties)))
+        for nodes, left, right in self.upwards():
+            worth[nodes] = np.maximum(self.gains[nodes, None] - penalties + worth[left] + worth[right], 0)
+        kept = worth > 0
+        for nodes in self.generations[1:]:
+            kept[nodes] &= kept[self.parents[nodes]]
+        return kept
+
+    def pruned(self, penalty: float) -> Tree:
+        kept = self.kept([penalty])[:, 0]
+        present, factor = kept[self.parents] | (self.parents < 0), self.splits[:, 1] < 0
+        splits = np.where(kept[:, None], self.splits, np.array([-1, 0, 0], np.intc))
+        listed = self.listed[np.repeat(kept[factor], self.splits[factor, 2])]
+        return Tree(splits[present], listed, (self.gains * kept)[present])
+
+    def tallies(self, sample: Sample, leaves: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Every node's tally of `rows`. `leaves` is for all the sample's rows."""
+        nodes, slots = len(self.splits), len(sample.times)
+        if nodes * slots * (sample.n_causes + 1) > MOST_CELLS:
+            raise InputError(
+                f"smoothing {nodes:,} nodes at {slots:,} times needs over {MOST_CELLS:,} values: raise min_leaf"
+            )
+        return self.add_up(sample.tallies(rows, leaves[rows], nodes))
+
+    def hazards(self, tallies: np.ndarray, weight: float, closed: bool) -> np.ndarray:
+        """Every node's smoothed hazards."""
+        hazards = np.empty_like(tallies[..., 1:])
+        hazards[0] = smoothing.root_hazards(tallies[0], closed)
+        for nodes in self.generations[1:]:
+            hazards[nodes] = smoothing.child_hazards(tallies[nodes], hazards[self.parents[nodes]], weight)
+        return hazards
+
+
+def cross_validate(
+    trees: Sequence[Tree],
+    scored: Sample,
+    held_out: Sequence[np.ndarray],
+    penalties: Sequence[float | None],
+    smoothings: Sequence[float],
+    team: Team,
+) -> np.ndarray:
+    """Smoothings x penalties: the mean negative log likelihood of held-out rows, on the slots of `scored`."""
+
+    def fold(k: int) -> np.ndarray:
+        tree, out = trees[k], held_out[k]
+        leaves = tree.route(scored.bins)[0]
+        own, other = tree.tallies(scored, leaves, ~out), tree.tallies(scored, leaves, out)
+        kept = ~tree.is_leaf[:, None] if None in penalties else tree.kept(np.array(penalties).tolist())
+        ends = ~kept & (kept[tree.parents] | (tree.parents < 0)[:, None])
+        fits = [smoothing.log_likelihood(other, tree.hazards(own, weight, False)) for weight in smoothings]
+        return -np.array([(fit[:, None] * ends).sum(axis=0) for fit in fits])
+
+    return np.sum(team.map(fold, len(held_out)), axis=0) / sum(scored.weight[out].sum() for out in held_out)
