@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survstat.columns import require_in_memory
 from survstat.errors import InputError
 
 
@@ -41,6 +42,7 @@ def numbers(
     name: str, values: Any, *, least: float = -math.inf, finite: bool = True, durations: bool = False
 ) -> np.ndarray:
     """A fresh float array. With `durations`, timedeltas count as days. Unless `finite`, NaN and infinity pass."""
+    require_in_memory(values, name)
     try:
         array = np.asarray(values)
         if durations and array.dtype == object and pd.api.types.infer_dtype(array.ravel()).startswith("timedelta"):

@@ -173,8 +173,22 @@ def is_polars(value: object, class_name: str) -> bool:
     return any(c.__name__ == class_name and c.__module__.startswith("polars.") for c in type(value).__mro__)
 
 
+def is_dask(value: object) -> bool:
+    """Whether `value` is a lazy Dask collection, which NumPy would load without a word."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+def require_in_memory(value: object, name: str) -> None:
+    if is_dask(value):
+        raise InputError(
+            f"{name} is a Dask {type(value).__name__}, but this needs the data in memory: load it, or a sample of it, "
+            "with .compute(). Only mtlr, mtlr_cv, survreg, coxph, survfit and predict take a Dask DataFrame"
+        )
+
+
 def as_vector(values: Any, name: str) -> Vector:
     """Classify a Series, array, list or scalar by what it holds. Rows are taken by position, never by label."""
+    require_in_memory(values, name)
     try:
         return _classify(values, name)
     except InputError:

@@ -3,8 +3,14 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Note = tuple[str, type[Warning]]  # the arguments of `warn`
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_HELD: ContextVar[list[Note] | None] = ContextVar("held", default=None)
 
 
 class InputError(ValueError):
@@ -35,8 +41,21 @@ class GridWarning(UserWarning):
     """The best value of a grid is at one of its ends, so a better one may lie beyond."""
 
 
+@contextmanager
+def holding_warnings() -> Iterator[list[Note]]:
+    """Collect this thread's calls of `warn`, for a worker to hand to the process that the user is watching."""
+    notes: list[Note] = []
+    token = _HELD.set(notes)
+    try:
+        yield notes
+    finally:
+        _HELD.reset(token)
+
+
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Issue a warning that points at the caller's line, however deep in the package it arose."""
+    if (held := _HELD.get()) is not None:
+        return held.append((message, category))
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

@@ -41,18 +41,25 @@ def group_order(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return codes.astype(np.min_scalar_type(codes.max(initial=0))).argsort(kind="stable")
 
 
-def new_times(ordered: np.ndarray) -> np.ndarray:
+def rounding_of(ordered: np.ndarray, distinct: np.ndarray) -> float:
+    """The widest gap between finite times, in rising order, that rounding may have made. `distinct` is a mask."""
+    sizes = ordered if ordered[0] >= 0 else np.abs(ordered)
+    return _ROUNDING * max((sizes.sum() if distinct.all() else sizes[distinct].sum()) / np.count_nonzero(distinct), 1)
+
+
+def new_times(ordered: np.ndarray, rounding: float | None = None) -> np.ndarray:
     """For finite times in rising order, whether each is a new time, rather than the one before but for rounding.
 
     This is the rule of R's `aeqSurv`, which pools start and stop times. Ties chain, and take their first value.
+    For some of the data's times, give the `rounding_of` them all.
     """
     new = np.ones(len(ordered), dtype=bool)
     if len(ordered) > 1:
         gaps = np.diff(ordered)
-        np.greater(gaps, 0, out=new[1:])
-        sizes = ordered if ordered[0] >= 0 else np.abs(ordered)
-        typical = (sizes.sum() if new.all() else sizes[new].sum()) / np.count_nonzero(new)
-        np.greater(gaps, _ROUNDING * max(typical, 1), out=new[1:])
+        if rounding is None:
+            np.greater(gaps, 0, out=new[1:])
+            rounding = rounding_of(ordered, new)
+        np.greater(gaps, rounding, out=new[1:])
     return new
 
 

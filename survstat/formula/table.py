@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat.columns import EXACT_INTEGERS, Vector, as_vector, is_polars, list_some
+from survstat.columns import EXACT_INTEGERS, Vector, as_vector, is_polars, list_some, require_in_memory
 from survstat.errors import FormulaError, InputError
 from survstat.text import plain
 
@@ -38,6 +38,7 @@ class Table:
         elif is_polars(data, "DataFrame"):
             self.keys, self.index = data.columns, pd.RangeIndex(data.height)
         else:
+            require_in_memory(data, argument)
             kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
             raise InputError(f"{argument} must be a pandas or polars DataFrame, or a dict of columns, not {kind}")
         self.n = len(self.index)
@@ -160,6 +161,8 @@ def as_slice(positions: list[int]) -> slice | list[int]:
 
 def _index_of(columns: Mapping[Any, Any], argument: str) -> pd.Index:
     """The rows of a dict. Single values are repeated for every row, or make one row if there is nothing else."""
+    for key, values in columns.items():
+        require_in_memory(values, f"column {key!r} of {argument}")
     lengths = {
         key: len(values)
         for key, values in columns.items()

@@ -47,6 +47,7 @@ class CoxLoss:
         strata: Codes from 0, with none unused.
         weights: Positive case weights. Exact ties take none.
         ties: One of `TIES`.
+        rounding: As for `new_times`.
 
     Attributes:
         cell: The cell in which each row ends.
@@ -58,14 +59,16 @@ class CoxLoss:
     """
 
     def __init__(
-        self, y: Surv, strata: np.ndarray | None = None, weights: np.ndarray | None = None, ties: str = "efron"
+        self, y: Surv, strata: np.ndarray | None = None, weights: np.ndarray | None = None, ties: str = "efron", rounding: float | None = None,
     ) -> None:
         n = len(y)
         self.ties, self.strata, self.event = ties, strata, y.event
         self.weights = np.ones(n) if weights is None else np.ascontiguousarray(weights, dtype=float)
         self.observed, self._unweighted = self.event * self.weights, weights is None
         self._least = 1e-100 * (1.0 if weights is None else float(self.weights.min()))
-        cells, self.times, self.cell_starts = _cells(y, strata)
+        times = y.lower if y.entry is None else np.concatenate([y.lower, y.entry])
+        codes = strata if strata is None or y.entry is None else np.tile(strata, 2)
+        cells, self.times, self.cell_starts = cells_of(times, codes, rounding)
         self.cell, dead = cells[:n], np.flatnonzero(self.event)
         dead_cells = self.cell[dead]
         self.deaths = np.bincount(dead_cells, minlength=len(self.times)).astype(np.int32)
@@ -221,15 +224,16 @@ def _require_within(size: int, limit: int, what: str) -> None:
         raise InputError(f"ties='exact' would need {size:,} {what}, above the limit of {limit:,}: use ties='efron'")
 
 
-def _cells(y: Surv, strata: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cell of each row's end and then of each entry, the cells' times, and where each stratum's cells start."""
-    order, times = order_of(y.lower if y.entry is None else np.concatenate([y.lower, y.entry]))
+def cells_of(
+    times: np.ndarray, codes: np.ndarray | None, rounding: float | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cell of each time, the cells' times, and where the cells of each stratum (`codes` from 0) start."""
+    order, times = order_of(times)
     early = int(times.searchsorted(-np.inf, "right"))  # an entry at minus infinity
-    new = new_times(times[early:])
+    new = new_times(times[early:], rounding)
     if early:
         new = np.concatenate([np.arange(early) == 0, new])
-    if strata is not None:
-        codes = strata if y.entry is None else np.tile(strata, 2)
+    if codes is not None:
         by_stratum = group_order(order, codes)
         order, times = order[by_stratum], times[new][new.cumsum() - 1][by_stratum]
         openings = np.concatenate([[0], np.bincount(codes).cumsum()[:-1]])
@@ -239,5 +243,5 @@ def _cells(y: Surv, strata: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, 
     ranks -= 1
     cells = np.empty_like(ranks)
     cells[order] = ranks
-    starts = np.array([0, ranks[-1] + 1]) if strata is None else np.append(ranks[openings], ranks[-1] + 1)
+    starts = np.array([0, ranks[-1] + 1]) if codes is None else np.append(ranks[openings], ranks[-1] + 1)
     return cells, times[new], starts.astype(np.intp)

@@ -121,7 +121,7 @@ def describe_call(fitter: Callable[..., Any], given: Mapping[str, Any]) -> str:
     parts = [f'"{given["formula"]}"' if '"' not in given["formula"] else repr(given["formula"]), "data"]
     for name, default in _defaults(fitter).items():
         value = given.get(name, default)
-        if value is default or name in ("formula", "data", "n_jobs"):
+        if value is default or name in ("formula", "data", "n_jobs", "executor"):
             continue
         value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, str | int | float):
@@ -263,7 +263,7 @@ class Fit(ABC):
 
     def _rows(self, wanted: str, cure: str = "") -> Training:
         if self._training is None:
-            raise InputError(f"{wanted} needs the training rows, which a saved model does not keep{cure}")
+            raise InputError(f"{wanted} needs the training rows, which a fit from Dask or a saved model does not keep{cure}")
         return self._training
 
     def _rows_of(self, newdata: Any, env: Env) -> Rows:

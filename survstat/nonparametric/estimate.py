@@ -145,7 +145,14 @@ def kaplan_meier(
     if not robust:
         return from_table(counts_only(y.lower, y.event, weights, group, y.entry), stype, ctype)
     table, places = risk_table(y.lower, y.event, weights, group, y.entry)
-    estimate = from_table(table, stype, ctype)
+    return jackknifed(from_table(table, stype, ctype), places, weights, cluster, stype, ctype)
+
+
+def jackknifed(
+    estimate: Estimate, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int, ctype: int
+) -> Estimate:
+    """`estimate` with the infinitesimal jackknife's variances."""
+    table = estimate.table
     cumhaz_variance = influence(table, places, weights, cluster, 2, ctype).variances()
     variance = cumhaz_variance if stype == 2 else influence(table, places, weights, cluster, 1, 1).variances()
     variance = np.where(estimate.survival > 0, variance, 0)  # no change of the weights lifts a curve from 0

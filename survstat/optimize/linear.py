@@ -10,6 +10,7 @@ _PIECE_WORK = 400_000  # multiply-adds that make a piece worth handing to anothe
 _MOST_PIECES = 64
 _MOST_CELLS = 16_000_000  # in the pieces' partial sums
 _ROWS_PER_SCORE = 48  # the curvature pools rows down to about this many for each score
+_FEW_SCORES = 128  # up to which it pools none: it is cheap, and a fit then takes one path however its rows are divided
 
 
 class LinearLoss:
@@ -30,7 +31,7 @@ class LinearLoss:
             pieces *= 2
         self._sweep, self._team = Sweep(loss, features, pieces, team.size), team
         self._shape, self._total = (pieces, scores, scores), float(loss.weights.sum())
-        self._pool = max(1, n // (_ROWS_PER_SCORE * max(scores, 100)))
+        self._pool = 1 if scores <= _FEW_SCORES else max(1, n // (_ROWS_PER_SCORE * scores))
 
     def __call__(self, coefficients: np.ndarray, outer: np.ndarray | None = None) -> tuple[float, np.ndarray]:
         """The value and its gradient (features x scores)."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from survstat.folds import Resampler
 from survstat.formula.table import Table
 from survstat.models.base import Env
 from survstat.selection.refitter import Refitter, without_unseen
-from survstat.selection.runner import run_folds
+from survstat.selection.runner import check_executor, run_folds
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -107,6 +109,20 @@ class BootstrapCurves(SurvivalCurves):
         return super().plot(ax, index, **{"conf_int": True, **options})
 
 
+def _refit(
+    source: Refitter, resampler: Resampler, new: Table, stream: np.random.Generator, team: Team
+) -> Iterator[Replicate | InputError]:
+    try:
+        fit = source.fit(np.arange(len(source.y)).repeat(resampler.counts(stream)), team.size)
+    except InputError as error:
+        yield error
+        return
+    found, rows = without_unseen(lambda rows: fit.curves(new.take(rows)), np.arange(new.n))
+    places = np.full(new.n, -1)
+    places[rows] = np.arange(len(rows))
+    yield found, places
+
+
 def bootstrap_curves(
     fitter: Any,
     formula: str,
@@ -120,6 +136,7 @@ def bootstrap_curves(
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
+    executor: Executor | None = None,
     verbose: bool | None = False,
     **options: Any,
 ) -> BootstrapCurves:
@@ -135,29 +152,18 @@ def bootstrap_curves(
         groups: A column name or an array: rows that share a value are resampled together. By default, the `cluster()`.
         seed: For the resamples.
         n_jobs: The number of threads.
+        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the refits on.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         options: Passed to every call of the fitter.
     """
-    n_boot, team = whole("n_boot", n_boot, least=2, most=100_000), Team(n_jobs)
+    n_boot, team, executor = whole("n_boot", n_boot, least=2, most=100_000), Team(n_jobs), check_executor(executor)
     source, new = Refitter(fitter, formula, data, groups, weights, subset, env, options), Table(newdata, "newdata")
     everything = np.arange(len(source.y))
     curves, resampler = source.fit(everything, team.size).curves(newdata), Resampler(len(everything), source.groups)
 
-    def path(stream: np.random.Generator, inner: Team) -> Iterator[Replicate | InputError]:
-        try:
-            fit = source.fit(everything.repeat(resampler.counts(stream)), inner.size)
-        except InputError as error:
-            yield error
-            return
-        found, rows = without_unseen(lambda rows: fit.curves(new.take(rows)), np.arange(new.n))
-        places = np.full(new.n, -1)
-        places[rows] = np.arange(len(rows))
-        yield found, places
-
+    path, streams = partial(_refit, source, resampler, new), generator(seed).spawn(n_boot)
     with team:
-        results = [
-            r[0] for r in run_folds(generator(seed).spawn(n_boot), path, 1, source.size, team, "bootstrap", verbose)
-        ]
+        results = [r[0] for r in run_folds(streams, path, 1, source.size, team, "bootstrap", verbose, executor)]
     replicates = [result for result in results if not isinstance(result, InputError)]
     if failed := [result for result in results if isinstance(result, InputError)]:
         message = f"{len(failed):,} of {n_boot:,} resamples could not be fitted: {failed[0]}"

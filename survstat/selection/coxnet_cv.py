@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +14,17 @@ import pandas as pd
 from survstat.arguments import choice, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.folds import create_folds, read_groups
+from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env, describe_call
 from survstat.models.coxnet.display import describe_penalty, effects
 from survstat.models.coxnet.fit import CoxnetFit
-from survstat.models.coxnet.fitter import coxnet, fit_frame, prepare
+from survstat.models.coxnet.fitter import Options, coxnet, fit_frame, prepare
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood
 from survstat.optimize.coordinate_steps import combine
 from survstat.report import Reported, Summary, listing
 from survstat.selection.refitter import without_idle
-from survstat.selection.runner import divide, run_folds, size_of
+from survstat.selection.runner import check_executor, divide, run_folds, size_of
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -107,6 +110,7 @@ def coxnet_cv(
     subset: str | ArrayLike | None = None,
     env: Env = None,
     n_jobs: int | None = None,
+    executor: Executor | None = None,
 ) -> CoxnetCV:
     """Choose `coxnet`'s lambda by cross-validation. Other arguments are those of `coxnet`.
 
@@ -121,9 +125,11 @@ def coxnet_cv(
         groups: A column name or an array: rows that share a value stay in one fold. `.` leaves the column out.
         seed: For the random fold types.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
+        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
     """
     given = dict(locals())
     loss, nfolds = choice("loss", loss, tuple(_MEASURES)), whole("nfolds", nfolds, least=2)
+    executor = check_executor(executor)
     if foldid is not None and groups is not None:
         raise InputError("give foldid or groups, not both")
     kept = without_idle(formula, data, groups if foldid is None else foldid, weights, subset)
@@ -136,32 +142,40 @@ def coxnet_cv(
         folds = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
         if len(folds) < 2:
             raise InputError("foldid must have at least two different values")
-    outcomes = Outcomes.of(frame)
-
-    def path(held_out: np.ndarray, team: Team) -> Iterator[tuple[float, float, bool]]:
-        """The held-out measure at each lambda in turn, the weight behind it, and whether that fit converged."""
-        x, train, test = divide(frame, held_out)
-        problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team, _FOLD_TOLERANCE)
-        weight = len(test) if frame.weights is None else float(frame.weights[test].sum())
-        measure = _measure(loss, outcomes, problem, test, weight)
-        steps, ended, columns = problem.path(fit.lambdas), False, np.ascontiguousarray(x.T)
-        for _ in fit.lambdas:
-            if not ended:  # after which, as in glmnet, the fold's last fit stands for the smaller lambdas
-                step = next(steps)
-                scores = combine(columns, problem.centre, step.beta)
-                value = measure(scores if outcomes.offset is None else scores + outcomes.offset, step.loglik)
-                ended = (lambdas is None and step.explained > SATURATED) or not (
-                    step.converged or step.diverging is not None
-                )
-            yield value, weight, step.converged
-
     with Team(n_jobs) as team:
         fit = fit_frame(frame, options, team, describe_call(coxnet, given))
-        results = np.array(run_folds(folds, path, len(fit.lambdas), size_of(frame), team, "coxnet_cv", verbose))
+        path = partial(_path, frame, Outcomes.of(frame), options, fit.lambdas, lambdas is None, loss)
+        steps = len(fit.lambdas)
+        results = np.array(run_folds(folds, path, steps, size_of(frame), team, "coxnet_cv", verbose, executor))
     if not results[..., 2].all():
         first = fit.lambdas[results[..., 2].all(axis=0).argmin()]
         warn(f"some folds did not converge, first at lambda = {first:.4g}", ConvergenceWarning)
     return _conclude(fit, results[..., 0], results[:, 0, 1], loss)
+
+
+def _path(
+    frame: ModelFrame,
+    outcomes: Outcomes,
+    options: Options,
+    lambdas: np.ndarray,
+    may_saturate: bool,
+    loss: str,
+    held_out: np.ndarray,
+    team: Team,
+) -> Iterator[tuple[float, float, bool]]:
+    """The held-out measure at each lambda in turn, the weight behind it, and whether that fit converged."""
+    x, train, test = divide(frame, held_out)
+    problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team, _FOLD_TOLERANCE)
+    weight = len(test) if frame.weights is None else float(frame.weights[test].sum())
+    measure = _measure(loss, outcomes, problem, test, weight)
+    steps, ended, columns = problem.path(lambdas), False, np.ascontiguousarray(x.T)
+    for _ in lambdas:
+        if not ended:  # after which, as in glmnet, the fold's last fit stands for the smaller lambdas
+            step = next(steps)
+            scores = combine(columns, problem.centre, step.beta)
+            value = measure(scores if outcomes.offset is None else scores + outcomes.offset, step.loglik)
+            ended = (may_saturate and step.explained > SATURATED) or not (step.converged or step.diverging is not None)
+        yield value, weight, step.converged
 
 
 def _measure(

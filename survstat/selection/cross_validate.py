@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -20,7 +21,7 @@ from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, u
 from survstat.models.base import Env, Fit
 from survstat.report import Reported, Summary, shorten
 from survstat.selection.refitter import Refitter, accepted_options, without_unseen
-from survstat.selection.runner import run_folds
+from survstat.selection.runner import check_executor, run_folds
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -110,6 +111,33 @@ def _candidates(grid: Any) -> list[dict[str, Any]]:
     return list(candidates)
 
 
+def _scores(
+    source: Refitter,
+    candidates: list[dict[str, Any]],
+    plan: Plan,
+    names: Sequence[str],
+    cause: object,
+    held_out: np.ndarray,
+    team: Team,
+) -> Iterator[tuple[dict[str, float], dict[str, str], int]]:
+    """For each candidate on one fold: its scores, why any are missing, and the number of rows that were not scored."""
+
+    def predict(fit: Fit, rows: np.ndarray) -> Sample:
+        return predictions_of(fit, source.data(rows), env=source.env(rows), cause=cause)
+
+    for candidate in candidates:
+        try:
+            fit = source.fit(np.delete(np.arange(len(source.y)), held_out), team.size, candidate)
+        except InputError as error:
+            raise InputError(f"on the training rows of one fold, {error}") from error
+        sample, rows = without_unseen(partial(predict, fit), held_out)
+        case_weights = None if source.weights is None else source.weights[rows]
+        sample = replace(sample, weights=case_weights, censoring_from=(source.y, source.weights))
+        usable = sample.usable()
+        found = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
+        yield *found, len(held_out) - int(usable.sum())
+
+
 def cross_validate(
     fitter: Any,
     formula: str,
@@ -128,6 +156,7 @@ def cross_validate(
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
+    executor: Executor | None = None,
     verbose: bool | None = False,
     **options: Any,
 ) -> CrossValidation:
@@ -146,10 +175,11 @@ def cross_validate(
         refit: Whether to fit the best candidate to all rows.
         seed: For the random fold types.
         n_jobs: The number of threads.
+        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         options: Passed to every call of the fitter.
     """
-    candidates, team, refit = _candidates(grid), Team(n_jobs), flag("refit", refit)
+    candidates, team, refit, executor = _candidates(grid), Team(n_jobs), flag("refit", refit), check_executor(executor)
     parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
     if cause is not None and "cause" in parameters:
         options = options | {"cause": cause}
@@ -161,24 +191,9 @@ def cross_validate(
     )
     folds = create_folds(y.time, y.status, whole("nfolds", nfolds, least=2), foldtype, groups=source.groups, seed=seed)
 
-    def predict(fit: Fit, rows: np.ndarray) -> Sample:
-        return predictions_of(fit, source.data(rows), env=source.env(rows), cause=cause)
-
-    def path(held_out: np.ndarray, inner: Team) -> Iterator[tuple[dict[str, float], dict[str, str], int]]:
-        for candidate in candidates:
-            try:
-                fit = source.fit(np.delete(everything, held_out), inner.size, candidate)
-            except InputError as error:
-                raise InputError(f"on the training rows of one fold, {error}") from error
-            sample, rows = without_unseen(partial(predict, fit), held_out)
-            case_weights = None if source.weights is None else source.weights[rows]
-            sample = replace(sample, weights=case_weights, censoring_from=(y, source.weights))
-            usable = sample.usable()
-            found = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
-            yield *found, len(held_out) - int(usable.sum())
-
+    path = partial(_scores, source, candidates, plan, names, cause)
     with team:
-        results = run_folds(folds, path, len(candidates), source.size, team, "cross_validate", verbose)
+        results = run_folds(folds, path, len(candidates), source.size, team, "cross_validate", verbose, executor)
     by_candidate = [result[i] for i in range(len(candidates)) for result in results]
     index = pd.MultiIndex.from_product([range(len(candidates)), range(len(folds))], names=["candidate", "fold"])
     scores = pd.DataFrame([found for found, _, _ in by_candidate], index, names, dtype=float)

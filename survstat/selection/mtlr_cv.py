@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, flag, numbers, whole
+from survstat.columns import is_dask
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.folds import create_folds, read_groups
+from survstat.folds import FOLD_TYPES, create_folds, read_groups
+from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env, describe_call
 from survstat.models.mtlr.fit import MTLRFit
-from survstat.models.mtlr.fitter import fit_frame, mtlr, mtlr_frame
+from survstat.models.mtlr.fitter import fit_frames, mtlr, mtlr_frames
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
-from survstat.models.mtlr.problem import Problem
+from survstat.models.mtlr.problem import Observed, Problem
+from survstat.optimize.features import Moments
 from survstat.report import Reported, Summary, listing
 from survstat.selection.refitter import without_idle
-from survstat.selection.runner import Rows, run_folds, size_of, split
+from survstat.selection.runner import check_executor, run_folds, size_of, split
+from survstat.shards import Fold, Shards
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -101,6 +108,7 @@ def mtlr_cv(
     groups: str | ArrayLike | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
+    executor: Executor | None = None,
 ) -> MTLRCV:
     """Choose `mtlr`'s C1 by cross-validation, and refit at the best. Other arguments are those of `mtlr`.
 
@@ -115,6 +123,7 @@ def mtlr_cv(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         groups: A column name or an array: rows that share a value stay in one fold. `.` leaves the column out.
         seed: For the random fold types.
+        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
     """
     given = dict(locals())
     options, team = check_options(given), Team(n_jobs)
@@ -126,27 +135,26 @@ def mtlr_cv(
         raise InputError(
             "seed_weights needs nintervals or time_points here, since the folds' default grids are shorter"
         )
-    frame = mtlr_frame("mtlr_cv", given | {"data": without_idle(formula, data, groups, weights, subset)}, options)
-    together = None if groups is None else read_groups(groups, data, frame.rows)
-    folds = create_folds(
-        frame.y.time, frame.y.status, whole("nfolds", nfolds, least=2), foldtype, groups=together, seed=seed
-    )
-
+    nfolds, executor = whole("nfolds", nfolds, least=2), check_executor(executor)
+    if is_dask(data) and (refused := [name for name in ("groups", "executor") if given[name] is not None]):
+        raise InputError(f"mtlr_cv does not support {refused[0]} with a Dask DataFrame")
     order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
+    kept = without_idle(formula, data, groups, weights, subset)
+    with mtlr_frames("mtlr_cv", given | {"data": kept}, options) as frames, team:
+        folds: Sequence[Any]
+        if frames.parts.in_memory:
+            frame = frames.parts.block
+            together = None if groups is None else read_groups(groups, data, frame.rows)
+            folds = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=together, seed=seed)
+            divide, size = partial(_divide, frame), size_of(frame)
+        else:
+            from survstat.distributed.folds import divider
 
-    def path(held_out: np.ndarray, team: Team) -> Iterator[tuple[float, bool]]:
-        """The held-out measure at each C1 in turn, and whether that fit converged."""
-        train, test = split(frame, held_out)
-        problem, start = Problem(*train, options, team), None
-        measure = _measure(problem, test, loss, options)
-        for C1 in grid[order]:
-            solution = problem.solve(float(C1), start)
-            start = solution.weights if warm else None
-            yield measure(solution.weights), solution.converged
-
-    with team:
+            folds, size = range(nfolds), sys.maxsize  # the workers share each fit
+            divide = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed)
+        path = partial(_path, divide, options, grid[order], warm, loss)
         results = np.empty((len(folds), len(grid), 2))
-        results[:, order] = run_folds(folds, path, len(grid), size_of(frame), team, "mtlr_cv", verbose)
+        results[:, order] = run_folds(folds, path, len(grid), size, team, "mtlr_cv", verbose, executor)
         measures, converged = results[..., 0], results[..., 1] == 1
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
@@ -154,7 +162,7 @@ def mtlr_cv(
         shortfall = mean - mean.min() if loss == "ll" else mean.max() - mean
         tied = grid[shortfall <= 1e-9]
         best = float(tied.max())  # of equals, the simplest
-        fit = fit_frame(frame, options, best, team, describe_call(mtlr, given | {"C1": best}))
+        fit = fit_frames(frames, options, best, team, describe_call(mtlr, given | {"C1": best}))
 
     if not converged.all():
         short = listing([f"{C1:g}" for C1 in grid[~converged.all(axis=0)]])
@@ -166,15 +174,39 @@ def mtlr_cv(
     return MTLRCV(best, fit, fold_loss, loss)
 
 
-def _measure(problem: Problem, test: Rows, loss: str, options: Options) -> Callable[[np.ndarray], float]:
+def _divide(frame: ModelFrame, held_out: np.ndarray) -> tuple[Fold, Fold | None]:
+    train, test = (Fold(Shards(rows), Shards(rows)) for rows in split(frame, held_out))
+    return train, test if len(test.rows.block.y) else None
+
+
+def _path(
+    divide: Callable[[Any], tuple[Fold, Fold | None]],
+    options: Options,
+    grid: np.ndarray,
+    warm: bool,
+    loss: str,
+    fold: Any,
+    team: Team,
+) -> Iterator[tuple[float, bool]]:
+    """The held-out measure at each C1 in turn, and whether that fit converged."""
+    train, test = divide(fold)
+    problem, start = Problem(*train, options, team), None
+    measure = _measure(problem, test, loss, options)
+    for C1 in grid:
+        solution = problem.solve(float(C1), start)
+        start = solution.weights if warm else None
+        yield measure(solution.weights), solution.converged
+
+
+def _measure(problem: Problem, test: Fold | None, loss: str, options: Options) -> Callable[[np.ndarray], float]:
     """The held-out measure as a function of a solution's weights."""
-
-    def concordance(weights: np.ndarray) -> float:
-        curves = Predictor(problem.time_points, weights, problem.moments, options.normalize, test.y.causes).curves(
-            test.x
-        )
-        return count_pairs(test.y, -curves.median(), None, test.weights, rounded=True).c
-
-    if not len(test.y):
+    if test is None:
         return lambda weights: np.nan
-    return problem.held_out(*test) if loss == "ll" else concordance
+    if loss == "ll":
+        return problem.held_out(test.rows)
+    return partial(test.sample.sum, _concordance, problem.time_points, problem.moments, options.normalize)
+
+
+def _concordance(test: Observed, points: np.ndarray, moments: Moments, normalize: bool, weights: np.ndarray) -> float:
+    curves = Predictor(points, weights, moments, normalize, test.y.causes).curves(test.x)
+    return count_pairs(test.y, -curves.median(), None, test.weights, rounded=True).c

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from concurrent.futures import Executor, as_completed
+from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat.errors import InputError, Note, holding_warnings, warn
 from survstat.formula import ModelFrame
 from survstat.progress import Progress
 from survstat.response import Surv
@@ -20,6 +21,7 @@ T = TypeVar("T")
 # only one fold is in memory at a time.
 _SMALL = 200_000
 _MOST_AT_ONCE = 16  # folds in memory, unless there are more threads
+_MOST_TASKS = 64  # for an executor: each carries a copy of the data
 
 
 class Rows(NamedTuple):
@@ -60,6 +62,42 @@ def size_of(frame: ModelFrame) -> int:
     return frame.x.size + 10 * len(frame.y)
 
 
+def check_executor(executor: object) -> Executor | None:
+    if executor is not None and not isinstance(executor, Executor):
+        cure = "; give client.get_executor()" * hasattr(executor, "get_executor")
+        raise InputError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}{cure}")
+    return executor
+
+
+class _Batch:
+    """Some folds as one task. It takes no arguments, since Dask would search them for futures and tasks."""
+
+    def __init__(self, folds: Sequence[F], path: Callable[[F, Team], Iterator[object]], steps: int) -> None:
+        self.folds, self.path, self.steps = folds, path, steps
+
+    def __call__(self) -> tuple[list[list], list[Note]]:
+        with Team(1) as team, holding_warnings() as notes:
+            return [list(islice(self.path(fold, team), self.steps)) for fold in self.folds], notes
+
+
+def _submit(
+    executor: Executor, folds: Sequence[F], path: Callable[[F, Team], Iterator[T]], steps: int, progress: Progress
+) -> list[list[T]]:
+    count = min(len(folds), _MOST_TASKS)
+    edges = pairwise(len(folds) * i // count for i in range(count + 1))
+    futures = [executor.submit(_Batch(folds[a:b], path, steps)) for a, b in edges]
+    try:
+        for future in as_completed(futures):
+            progress.advance(steps * len(future.result()[0]))
+    finally:  # after an error or Ctrl-C
+        for future in futures:
+            future.cancel()
+    batches = [future.result() for future in futures]
+    for note in dict.fromkeys(note for _, notes in batches for note in notes):
+        warn(*note)
+    return [result for results, _ in batches for result in results]
+
+
 def run_folds(
     folds: Sequence[F],
     path: Callable[[F, Team], Iterator[T]],
@@ -68,8 +106,15 @@ def run_folds(
     team: Team,
     label: str,
     verbose: bool | None,
+    executor: Executor | None = None,
 ) -> list[list[T]]:
-    """For each fold, the first `steps` results of path(fold, threads for one fit). `size` is `size_of` the data."""
+    """For each fold, the first `steps` results of path(fold, threads for one fit). `size` is `size_of` the data.
+
+    With an `executor` each fit has one thread, and `path` and its results may have to pickle.
+    """
+    if executor is not None:
+        with Progress(len(folds) * steps, label, verbose) as progress:
+            return _submit(executor, folds, path, steps, progress)
     small = size <= _SMALL
     outer, inner, at_once = (team, Team(1), max(_MOST_AT_ONCE, team.size)) if small else (Team(1), team, 1)
 

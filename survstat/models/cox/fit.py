@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from survstat.curves.base import cause_position
 from survstat.curves.step import Steps
 from survstat.errors import InputError
 from survstat.losses.cox import TIES, CoxLoss
-from survstat.models.base import PREDICTIONS, Env, Rows
+from survstat.models.base import PREDICTIONS, Env, Rows, Training
 from survstat.models.cox import display, predictions, residuals
 from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
 from survstat.models.cox.passes import Scores, indicators
@@ -25,6 +25,7 @@ from survstat.models.cox.problem import CoxProblem, team_for
 from survstat.models.regression import ChiSquare, RegressionFit
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import Summary
+from survstat.shards import Shards
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -37,6 +38,25 @@ class Centres(NamedTuple):
     sample: np.ndarray  # the columns' means, but 0 for an indicator
     strata: np.ndarray  # the columns' weighted means in each stratum; no rows without strata
     offset: np.ndarray  # the offset's mean, then its weighted mean
+
+    @classmethod
+    def of(cls, rows: Shards[Any], centre: np.ndarray) -> Centres:
+        """Those of model frames or training rows, whose columns have the unweighted means `centre`."""
+        totals, strata, offset, weighted, not_indicator = rows.sum(_centre_sums)
+        sample = weighted / totals[1] if len(weighted) else centre
+        return cls(np.where(not_indicator, sample, 0.0), (strata[1:] / strata[0]).T, offset / totals)
+
+
+def _centre_sums(rows: Training) -> tuple[np.ndarray, ...]:
+    columns, n = np.ascontiguousarray(rows.x.T), len(rows.x)
+    weights, strata = np.ones(n) if rows.weights is None else rows.weights, np.zeros((len(columns) + 1, 0))
+    if rows.strata is not None:
+        total = partial(np.bincount, rows.strata.codes, minlength=len(rows.strata.levels))
+        strata = np.array([total(weights), *(total(column * weights) for column in columns)])
+    offset = np.zeros(2) if rows.offset is None else np.array([rows.offset.sum(), rows.offset @ weights])
+    # R's start-stop fitter does not weight its means.
+    weighted = columns @ weights if rows.weights is not None and rows.y.entry is None else np.zeros(0)
+    return np.array([n, weights.sum()]), strata, offset, weighted, 1 - indicators(columns)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -133,11 +153,7 @@ class CoxFit(RegressionFit):
     def _score_tests(self) -> np.ndarray:
         kept, cluster = ~np.isnan(self._parameters), self._rows("the score test").cluster
         with self._problem("the score test", exact=True) as problem:
-            score = problem.products(problem.at(self._init).gradient)[kept]
-            spreads = [problem.information(self._init)]
-            if self.robust:
-                spreads.append(problem.score_spread(self._init, None if cluster is None else cluster.codes))
-            return np.array([residuals.quadratic(score, spread[np.ix_(kept, kept)]) for spread in spreads])
+            return problem.score_tests(self._init, kept, self.robust, None if cluster is None else cluster.codes)
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         results = []
@@ -148,17 +164,7 @@ class CoxFit(RegressionFit):
 
     @cached_property
     def _centres(self) -> Centres:
-        rows = self._rows("the means")
-        columns, weights = np.ascontiguousarray(rows.x.T), self._loss.weights
-        sample, strata = self._centre, np.zeros((0, len(columns)))
-        if rows.weights is not None and rows.y.entry is None:  # R's start-stop fitter does not weight its means
-            sample = columns @ weights / weights.sum()
-        if rows.strata is not None:
-            totals = np.bincount(rows.strata.codes, weights)
-            sums = [np.bincount(rows.strata.codes, column * weights) for column in columns]
-            strata = (np.reshape(sums, (len(columns), len(totals))) / totals).T
-        offset = [0, 0] if rows.offset is None else [rows.offset.mean(), np.average(rows.offset, weights=weights)]
-        return Centres(np.where(indicators(columns), 0.0, sample), strata, np.array(offset, dtype=float))
+        return Centres.of(Shards(self._rows("the means")), self._centre)
 
     @cached_property
     def _baseline(self) -> Baseline:

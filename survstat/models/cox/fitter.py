@@ -10,12 +10,13 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.errors import InputError, warn
-from survstat.formula import ModelFrame, model_frame
+from survstat.formula import Design, ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.base import Counts, Training, describe_call
 from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.problem import team_for
+from survstat.models.cox.problem import CoxSums, team_for
+from survstat.models.frames import read_frames
 from survstat.models.regression import report_trouble
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
@@ -45,7 +46,7 @@ def coxph(
 
     Args:
         formula: A `Surv` of any censoring type on the left. The right may have `strata()`, `cluster()` and `offset()`.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A pandas, polars or Dask frame, or a dict of columns.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
         ties: "efron", "breslow", or "exact" for the conditional likelihood of discrete time. As in R, the default
@@ -62,11 +63,17 @@ def coxph(
     call = describe_call(coxph, locals())
     ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
-    frame = model_frame(formula, data, fitter="coxph", specials=specials, weights=weights, subset=subset, env=env)
-    counts, names = Counts.of(frame), frame.design.names
-    ties = choice("ties", ("breslow" if frame.y.causes else "efron") if ties is None else ties, TIES)
-    check(frame, counts, ties)
-    robust = is_robust(robust, frame, ties)
+    passed = {"specials": specials, "weights": weights, "subset": subset, "env": env}
+    with read_frames(formula, data, n_jobs, fitter="coxph", **passed) as frames:
+        counts, names, competing = frames.counts, frames.design.names, frames.ask(lambda frame: bool(frame.y.causes))
+        ties = choice("ties", ("breslow" if competing else "efron") if ties is None else ties, TIES)
+        frames.ask(check, counts, ties)
+        robust = frames.ask(partial(is_robust, robust), ties)
+        if not frames.parts.in_memory:
+            from survstat.distributed.cox import fit_spread
+
+            return fit_spread(frames, init, robust=robust, call=call, ties=ties, ridge=ridge, maxit=maxit)
+    frame = frames.parts.block
     training = Training.of(frame if robust or frame.cluster is None else replace(frame, cluster=None))
     if counts.left or counts.interval:
         return estimate(IntervalCoxFit, frame, call, robust, read_init(init, names), ridge, maxit)
@@ -81,45 +88,55 @@ def fit_frame(
     frame: ModelFrame,
     training: Training,
     *,
-    robust: bool,
-    start: np.ndarray,
-    label: str,
-    call: str,
     ties: str,
-    ridge: float,
-    maxit: int,
     n_jobs: int | None,
     model: type[Model],
     loss: CoxLoss | None = None,
-    **fields: Any,
+    **options: Any,
 ) -> Model:
-    """Fit a checked frame. `label` names the fit in warnings. A subclass has its own `loss` and `fields`."""
-    names = frame.design.names
+    """Fit a checked frame. A subclass has its own `loss`. The `options` are those of `fit_sums`."""
     with team_for(frame.x, n_jobs) as team, np.errstate(over="ignore", invalid="ignore"):
         loss = loss or CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
         problem = model._problem_type(loss, frame.x, frame.offset, team)
-        if not (sized := problem.variances < 1e200).all():
-            raise InputError(f"{names[sized.argmin()]} is too large to be squared: rescale it")
-        initial = problem.at(start).value
-        if not np.isfinite(initial):
-            raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
-        optimum, loglik, df = problem.fit(start, ridge, maxit)
-        beta, covariance = optimum.parameters, optimum.covariance
-        if robust:
-            spread = problem.score_spread(beta, None if frame.cluster is None else frame.cluster.codes)
-            covariance = covariance @ spread @ covariance
+        cluster = None if frame.cluster is None else frame.cluster.codes
+        fields = {"counts": Counts.of(frame), "_training": training, "_n_jobs": n_jobs, "ties": ties}
+        fit = fit_sums(problem, frame.design, cluster, model, **fields, **options)
+    if ties != "exact":
+        vars(fit)["_loss"] = loss
+    return fit
 
-    fit = model(
-        call=call,
-        counts=Counts.of(frame),
+
+def fit_sums(
+    problem: CoxSums,
+    design: Design,
+    cluster: np.ndarray | None,
+    model: type[Model],
+    *,
+    robust: bool,
+    start: np.ndarray,
+    label: str,
+    ridge: float,
+    maxit: int,
+    **fields: Any,
+) -> Model:
+    """Find the optimum and its covariance. `label` names the fit in warnings, and `fields` go to the `model`."""
+    names = design.names
+    if not (sized := problem.variances < 1e200).all():
+        raise InputError(f"{names[sized.argmin()]} is too large to be squared: rescale it")
+    initial = problem.value(start)
+    if not np.isfinite(initial):
+        raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
+    optimum, loglik, df = problem.fit(start, ridge, maxit)
+    beta, covariance = optimum.parameters, optimum.covariance
+    if robust:
+        covariance = covariance @ problem.score_spread(beta, cluster) @ covariance
+    return model(
         converged=report_trouble(label, optimum, names) if maxit else optimum.converged,
-        design=frame.design,
-        ties=ties,
+        design=design,
         ridge=ridge,
         loglik=loglik,
         null_loglik=-initial,
         iterations=optimum.iterations,
-        _training=training,
         _names=tuple(names),
         _parameters=np.where(optimum.aliased, np.nan, beta),
         _covariance=covariance,
@@ -127,12 +144,8 @@ def fit_frame(
         _init=start,
         _centre=problem.centre,
         _df=df,
-        _n_jobs=n_jobs,
         **fields,
     )
-    if ties != "exact":
-        vars(fit)["_loss"] = loss
-    return fit
 
 
 def check(frame: ModelFrame, counts: Counts, ties: str, fitter: str = "coxph") -> None:

@@ -1,5 +1,6 @@
 """The matrix layer: Cox's likelihood as a function of linear coefficients."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.models.cox.passes import Products, Scores
+from survstat.models.cox.residuals import quadratic
 from survstat.optimize.likelihood import Optimum, maximise
 from survstat.threads import Team, thread_count
 
@@ -29,12 +31,82 @@ def _pieces(columns: np.ndarray) -> int:
     return 1 << (max(min(columns.size // _PIECE_CELLS, columns.shape[1] // 500, _MOST_PIECES), 1).bit_length() - 1)
 
 
-class CoxProblem:
-    """The loss at scores = (x - centre) @ beta + offset. `x` is rows x columns, and is not copied if in Fortran order.
+class CoxSums(ABC):
+    """The sums over rows that a fit needs, wherever the rows are, and the fit that is made of them.
 
     Attributes:
         centre: The columns' means. That of a constant column is exact.
+        variances: The columns' variances.
     """
+
+    centre: np.ndarray
+    variances: np.ndarray
+
+    @abstractmethod
+    def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss and its gradient."""
+
+    def value(self, beta: np.ndarray) -> float:
+        return self.objective(beta)[0]
+
+    @abstractmethod
+    def information(self, beta: np.ndarray) -> np.ndarray:
+        """The exact Hessian."""
+
+    @abstractmethod
+    def rough_information(self) -> np.ndarray:
+        """Events x covariance."""
+
+    @abstractmethod
+    def score_spread(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The cross-products of the clusters' scores, or else the rows': the middle of the sandwich."""
+
+    @property
+    @abstractmethod
+    def unit(self) -> float:
+        """The mean case weight."""
+
+    def fit(self, start: np.ndarray, ridge: float = 0, maxit: int = 500) -> tuple[Optimum, float, float]:
+        """The optimum under a ridge on standardised columns, its log-likelihood, and its degrees of freedom."""
+        penalty = ridge * self.variances if ridge else None
+        optimum = self.solve(start, penalty, maxit)
+        loglik, df = -optimum.value, float(np.count_nonzero(~optimum.aliased))
+        if penalty is not None:
+            loglik += float(penalty @ optimum.parameters**2) / 2
+            df -= float(penalty @ optimum.covariance.diagonal())
+        return optimum, loglik, df
+
+    def solve(self, start: np.ndarray, penalty: np.ndarray | None = None, maxit: int = 500) -> Optimum:
+        """Minimise the loss plus sum(penalty * beta^2) / 2."""
+        ridge = 0.0 if penalty is None else np.diag(penalty)
+
+        def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.objective(beta)
+            if penalty is None:
+                return value, gradient
+            return value + float(penalty @ beta**2) / 2, gradient + penalty * beta
+
+        guess = self.rough_information() + ridge
+        return maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, self.unit)
+
+    def score_tests(self, init: np.ndarray, kept: np.ndarray, robust: bool, cluster: np.ndarray | None) -> np.ndarray:
+        """The score test of the `kept` coefficients, and then if `robust` that with the sandwich variance."""
+        score, spreads = self.objective(init)[1][kept], [self.information(init)]
+        if robust:
+            spreads.append(self.score_spread(init, cluster))
+        return np.array([quadratic(score, spread[np.ix_(kept, kept)]) for spread in spreads])
+
+
+def rough_information(cross: np.ndarray, rows: int, variances: np.ndarray, events: float) -> np.ndarray:
+    """Events x covariance. The correlations come from a sample, but not the variances: it can miss a rare level."""
+    scale = np.sqrt(variances / np.maximum(cross.diagonal(), 1e-300 + variances))
+    cross = cross * (scale * scale[:, None])
+    np.fill_diagonal(cross, variances * (1 + 2 / rows))
+    return cross * events
+
+
+class CoxProblem(CoxSums):
+    """The loss at scores = (x - centre) @ beta + offset. `x` is rows x columns, and is not copied if in Fortran order."""
 
     def __init__(
         self, loss: CoxLoss, x: np.ndarray, offset: np.ndarray | None, team: Team, centre: np.ndarray | None = None
@@ -54,7 +126,7 @@ class CoxProblem:
         return job.result.sum(axis=0) if self._pieces > 1 else job.result[0]
 
     @cached_property
-    def variances(self) -> np.ndarray:
+    def variances(self) -> np.ndarray:  # type: ignore[override]
         return self.products(None) / max(self.columns.shape[1] - 1, 1)
 
     def at(self, beta: np.ndarray) -> Evaluation:
@@ -99,7 +171,6 @@ class CoxProblem:
         return squares - self._gram(means, None, loss.slot_events * factor)
 
     def information(self, beta: np.ndarray) -> np.ndarray:
-        """The exact Hessian."""
         loss, at = self.loss, self.at(beta)
         result = self._gram(self.columns, self.centre, at.expected * loss.weights)
         result -= self._gram(self.slot_means(at), None, loss.slot_events)
@@ -109,42 +180,25 @@ class CoxProblem:
             result += cross + cross.T - totals @ totals.T
         return result
 
-    def _rough_information(self) -> np.ndarray:
-        """Events x covariance. The correlations come from a sample, but not the variances: it can miss a rare level."""
+    def rough_information(self) -> np.ndarray:
         p, n = self.columns.shape
         stride = max(n // max(_SAMPLE_ROWS, 20 * p), 1)
         sample, events = self.columns[:, ::stride], float(self.loss.observed.sum())
         cross = self._gram(sample, self.centre, np.ones(sample.shape[1]))
         if stride == 1:
             return cross * (events / n)
-        scale = np.sqrt(self.variances / np.maximum(cross.diagonal(), 1e-300 + self.variances))
-        cross *= scale * scale[:, None]
-        np.fill_diagonal(cross, self.variances * (1 + 2 / sample.shape[1]))
-        return cross * events
+        return rough_information(cross, sample.shape[1], self.variances, events)
 
-    def fit(self, start: np.ndarray, ridge: float = 0, maxit: int = 500) -> tuple[Optimum, float, float]:
-        """The optimum under a ridge on standardised columns, its log-likelihood, and its degrees of freedom."""
-        penalty = ridge * self.variances if ridge else None
-        optimum = self.solve(start, penalty, maxit)
-        loglik, df = -optimum.value, float(np.count_nonzero(~optimum.aliased))
-        if penalty is not None:
-            loglik += float(penalty @ optimum.parameters**2) / 2
-            df -= float(penalty @ optimum.covariance.diagonal())
-        return optimum, loglik, df
+    def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        at = self.at(beta)
+        return at.value, self.products(at.gradient)
 
-    def solve(self, start: np.ndarray, penalty: np.ndarray | None = None, maxit: int = 500) -> Optimum:
-        """Minimise the loss plus sum(penalty * beta^2) / 2."""
-        ridge = 0.0 if penalty is None else np.diag(penalty)
+    def value(self, beta: np.ndarray) -> float:
+        return self.at(beta).value
 
-        def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
-            at = self.at(beta)
-            gradient = self.products(at.gradient)
-            if penalty is None:
-                return at.value, gradient
-            return at.value + float(penalty @ beta**2) / 2, gradient + penalty * beta
-
-        guess, unit = self._rough_information() + ridge, float(self.loss.weights.mean())
-        return maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, unit)
+    @property
+    def unit(self) -> float:
+        return float(self.loss.weights.mean())
 
     def event_means(self, means: np.ndarray) -> np.ndarray:
         """One column's `slot_means`, averaged over the slots of each event's time. Events are in row order."""
@@ -209,7 +263,6 @@ class CoxProblem:
         return out
 
     def score_spread(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-        """The cross-products of `score_totals`: the middle of the sandwich."""
         p, n = self.columns.shape
         if p < 3 or p * n < _HELD_CELLS or (cluster is not None and cluster.max() < n // 2):
             totals = self.score_totals(beta, cluster)

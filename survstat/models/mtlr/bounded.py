@@ -5,30 +5,34 @@ only rescaled, and L-BFGS-B holds them in. All other weights are preconditioned,
 where the quadratic model puts their optimum. docs/methods.md has the derivations.
 """
 
+from operator import getitem
+
 import numpy as np
 
-from survstat.losses.mtlr import MTLRLoss
-from survstat.models.mtlr.objective import ROUNDING, CellLoss, Stage, penalty, time_axes, to_bins, to_points, value_at
+from survstat.models.mtlr.objective import ROUNDING, CellLoss, Placed, Stage, penalty, time_axes, to_bins, to_points, value_at
 from survstat.optimize.features import principal_axes
 from survstat.optimize.lbfgs import descend
-from survstat.threads import Team
+from survstat.shards import Shards
 
 # Rescaling alone leaves the Hessian far from the identity, so the gradient understates the gap.
 _CAUTION = 1e-3
 _ROUND_LENGTH = 200
 
 
+def _moments(features: np.ndarray, shares: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean squares of the first `count` features, and their mean products with the others."""
+    return features[:count] ** 2 @ shares, features[count:] @ (features[:count] * shares).T
+
+
 class _Split:
     """The features as bounded ones (`held`, the bias among them) and the principal axes of the rest."""
 
-    def __init__(self, rows: MTLRLoss, features: np.ndarray, held: np.ndarray, team: Team) -> None:
-        self.held, self.count = held, int(held.sum())
-        shares = rows.weights / rows.weights.sum()
-        turned, self.axes, self.variances = principal_axes(features[np.r_[True, ~held[1:]]], rows.weights)
-        bounded, turned = features[held], turned[1:]
-        self.squares = bounded**2 @ shares
-        self.products = turned @ (bounded * shares).T
-        self.loss = CellLoss(rows, np.concatenate([bounded, turned]), team)
+    def __init__(self, rows: Placed, features: Shards[np.ndarray], held: np.ndarray) -> None:
+        self.held, self.count, shares = held, int(held.sum()), rows.shares()
+        turned, self.axes, self.variances = principal_axes(features.map(getitem, np.r_[True, ~held[1:]]), shares)
+        joined = features.map(lambda block, turned: np.concatenate([block[held], turned[1:]]), turned).keep()
+        self.squares, self.products = joined.sum(_moments, shares, self.count)
+        self.loss = CellLoss(rows, joined)
 
     def inward(self, weights: np.ndarray) -> np.ndarray:
         return np.concatenate([weights[self.held], self.axes.T @ weights[~self.held]])
@@ -80,9 +84,8 @@ class _Round:
 
 
 def solve_bounded(
-    rows: MTLRLoss,
-    features: np.ndarray,
-    team: Team,
+    rows: Placed,
+    features: Shards[np.ndarray],
     C1: float,
     starts: list[np.ndarray],
     lower: float,
@@ -97,7 +100,7 @@ def solve_bounded(
 
     held = outside(starts[0])
     held[0] = True
-    split, iterations = _Split(rows, features, held, team), 0
+    split, iterations = _Split(rows, features, held), 0
     views = [_Round(split, C1, split.inward(start), lower, upper) for start in starts]
     view = min(views, key=lambda view: value_at(split.loss, view.origin, C1))
     while True:
@@ -111,8 +114,8 @@ def solve_bounded(
         converged = run.gap <= (max(tolerance, 10 * ROUNDING) if stalled else _CAUTION * tolerance)
         if iterations >= maxit or ((converged or stalled) and not strays.any()):
             weights = np.clip(weights, lower, upper)
-            value = value_at(CellLoss(rows, features, team), weights, C1) if strays.any() else run.value
+            value = value_at(CellLoss(rows, features), weights, C1) if strays.any() else run.value
             return Stage(weights, value, converged and not strays.any(), min(iterations, maxit))
         if strays.any():
-            split = _Split(rows, features, split.held | strays, team)
+            split = _Split(rows, features, split.held | strays)
         view = _Round(split, C1, split.inward(weights), lower, upper)

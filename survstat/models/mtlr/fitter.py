@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from survstat.arguments import number
 from survstat.errors import ConvergenceWarning, InputError, warn
-from survstat.formula import ModelFrame, model_frame
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.formula import ModelFrame
+from survstat.models.base import Env, describe_call
+from survstat.models.frames import Frames, read_frames
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
 from survstat.optimize.features import check_magnitude
 from survstat.report import listing
-from survstat.response import Surv
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ def mtlr(
 
     Args:
         formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
-        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        data: A pandas, polars or Dask frame, or a dict of columns. Rows with missing values are dropped.
         time_points: The upper ends of the time bins. By default, `nintervals` + 1 quantiles of the observed times.
         nintervals: By default the square root of the number of rows, rounded up. Unused if `time_points` is given.
         normalize: Whether features are centred and divided by their standard deviation.
@@ -70,15 +72,22 @@ def mtlr(
     """
     given = dict(locals())
     options, C1, team = check_options(given), number("C1", C1, least=0), Team(n_jobs)
-    frame = mtlr_frame("mtlr", given, options)
-    with team:
-        return fit_frame(frame, options, C1, team, describe_call(mtlr, given))
+    with mtlr_frames("mtlr", given, options) as frames, team:
+        return fit_frames(frames, options, C1, team, describe_call(mtlr, given))
 
 
-def mtlr_frame(fitter: str, given: dict[str, Any], options: Options) -> ModelFrame:
+@contextmanager
+def mtlr_frames(fitter: str, given: dict[str, Any], options: Options) -> Iterator[Frames]:
     """The rows that a fitter's arguments describe, if MTLR can fit them."""
-    passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env")}
-    frame = model_frame(**passed, fitter=fitter)
+    passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env", "n_jobs")}
+    with read_frames(**passed, fitter=fitter) as frames:
+        frames.ask(_check_response, fitter, options, balanced=True)
+        frames.require_events()
+        frames.parts.gather(lambda frame: check_magnitude(frame.x, frame.design.names))
+        yield frames
+
+
+def _check_response(frame: ModelFrame, fitter: str, options: Options) -> None:
     y = frame.y
     if y.cause is not None and options.r_compatible:
         raise InputError(f"r_compatible=True cannot take competing risks, and {y.status_name} is categorical")
@@ -91,14 +100,11 @@ def mtlr_frame(fitter: str, given: dict[str, Any], options: Options) -> ModelFra
         raise InputError(
             f"{name} is negative ({earliest[row]:g}) in row {frame.rows[row]}; {fitter} needs times from 0"
         )
-    if not y.event.any():
-        raise InputError(f"there are no events: by {y.status_name}, all {len(y):,} rows used are right-censored")
-    check_magnitude(frame.x, frame.design.names)
-    return frame
 
 
-def _check_grid(points: np.ndarray, y: Surv) -> None:
+def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:
     """Warn if the user's time points cannot show what the data say."""
+    y = frame.y
     if y.upper.min() > points[-1]:
         warn(f"time_points end at {points[-1]:g}, before the first event at {y.upper.min():g}: check their unit")
     elif y.entry is not None:
@@ -112,23 +118,23 @@ def _check_grid(points: np.ndarray, y: Surv) -> None:
             )
 
 
-def fit_frame(frame: ModelFrame, options: Options, C1: float, team: Team, call: str) -> MTLRFit:
-    problem = Problem(frame.x, frame.y, frame.weights, options, team)
-    constant = [frame.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]
+def fit_frames(frames: Frames, options: Options, C1: float, team: Team, call: str) -> MTLRFit:
+    problem = Problem(frames.parts, frames.sample(balanced=True), options, team)
+    constant = [frames.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]
     if constant:
         warn(f"constant in the rows used, and so given zero weights: {listing(constant)}")
     if options.time_points is not None:
-        _check_grid(problem.time_points, frame.y)
+        frames.ask(_check_grid, problem.time_points, balanced=True)
     solution = problem.solve(C1)
     if not solution.converged:
         cause = f"reached maxit={options.maxit}" if solution.iterations >= options.maxit else "could make no progress"
         cure = "raise maxit or C1" + ("" if options.normalize else ", or use normalize=True")
         warn(f"mtlr {cause} before it converged: {cure}", ConvergenceWarning)
-    return MTLRFit(
+    fit = MTLRFit(
         call=call,
-        counts=Counts.of(frame),
+        counts=frames.counts,
         converged=solution.converged,
-        design=frame.design,
+        design=frames.design,
         time_points=problem.time_points,
         C1=C1,
         normalize=options.normalize,
@@ -137,7 +143,8 @@ def fit_frame(frame: ModelFrame, options: Options, C1: float, team: Team, call: 
         upper=options.upper,
         loglik=solution.loglik,
         iterations=solution.iterations,
-        _training=Training.of(frame),
+        _training=frames.training,
         _weights=solution.weights,
         _moments=problem.moments,
     )
+    return frames.finish(fit)

@@ -1,11 +1,13 @@
 """MTLR's objective, and what its two optimisation stages share. docs/methods.md has the derivations."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.losses.mtlr import MTLRLoss
+from survstat.models.mtlr.bins import Ranges
 from survstat.optimize.linear import LinearLoss
+from survstat.shards import Shards
 from survstat.threads import Team
 
 ROUNDING = 1e-13  # a gap that can no longer be told from rounding in the objective
@@ -20,12 +22,52 @@ class Stage(NamedTuple):
     iterations: int
 
 
-class CellLoss(LinearLoss):
-    """MTLR's loss in the coefficients of its cells. With several `causes`, each has its own run of time points."""
+class Block:
+    """Rows as the loss reads them. `features` is features x rows, and `share` is their part of all the weight."""
 
-    def __init__(self, loss: MTLRLoss, features: np.ndarray, team: Team) -> None:
-        super().__init__(loss, features, team)
-        self.causes = loss.n_causes
+    def __init__(self, features: np.ndarray, ranges: Ranges, weights: np.ndarray, total: float, team: Team) -> None:
+        self._parts, self.share = (features, ranges, weights, team), float(weights.sum()) / total
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_parts": self._parts, "share": self.share}
+
+    @cached_property
+    def _loss(self) -> LinearLoss:
+        features, ranges, weights, team = self._parts
+        return LinearLoss(ranges.loss(weights), features, team)
+
+    def sums(self, coefficients: np.ndarray, information: bool) -> tuple[Any, ...]:
+        means = self._loss.with_information(coefficients) if information else self._loss(coefficients)
+        return means if self.share == 1 else tuple(mean * self.share for mean in means)
+
+
+class Placed(NamedTuple):
+    """A response on a grid, with like rows side by side, and the threads to evaluate it on."""
+
+    ranges: Shards[Ranges]
+    weights: Shards[np.ndarray]
+    total: float  # of `weights`
+    causes: int
+    team: Team
+
+    def shares(self) -> Shards[np.ndarray]:
+        return self.weights.map(np.divide, self.total)
+
+
+class CellLoss:
+    """MTLR's mean loss in the coefficients of its cells. With several `causes`, each has its own run of time points."""
+
+    def __init__(self, rows: Placed, features: Shards[np.ndarray]) -> None:
+        self.causes = rows.causes
+        self._blocks = features.map(Block, rows.ranges, rows.weights, rows.total, rows.team).keep()
+
+    def __call__(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and its gradient (features x cells)."""
+        return self._blocks.sum(Block.sums, coefficients, False)
+
+    def with_information(self, coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Also the curvature, as `LinearLoss` estimates it."""
+        return self._blocks.sum(Block.sums, coefficients, True)
 
 
 def _by_cause(values: np.ndarray, causes: int) -> np.ndarray:

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import softmax
 
 from survstat.errors import InputError
-from survstat.models.mtlr.bins import complete_grid, default_grid, encode, quantile_points
+from survstat.models.mtlr.bins import Ranges, complete_grid, default_grid, encode, quantile_points
 from survstat.models.mtlr.bounded import solve_bounded
-from survstat.models.mtlr.objective import CellLoss, Stage, from_bins, penalty, to_bins, value_at
+from survstat.models.mtlr.objective import CellLoss, Placed, Stage, from_bins, penalty, to_bins, value_at
 from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
-from survstat.models.mtlr.start import starting_scores
+from survstat.models.mtlr.start import starting_scores_of
 from survstat.models.mtlr.unbounded import rounds
-from survstat.optimize.features import principal_axes, standardise
+from survstat.optimize.features import Moments, principal_axes, standardise_shards
 from survstat.response import Surv
+from survstat.shards import Shards
 from survstat.threads import Team
 
 _PATIENCE = 300  # iterations outside the bounds, after which the optimum is taken to be outside them too
@@ -28,18 +30,30 @@ class Solution(NamedTuple):
     iterations: int
 
 
-class Problem:
-    """Everything that a fit needs and C1 does not change. All of it is learnt from these rows."""
+class Observed(Protocol):
+    """What MTLR reads of a model frame, or of a fold of one."""
 
-    def __init__(self, x: np.ndarray, y: Surv, weights: np.ndarray | None, options: Options, team: Team) -> None:
-        self._x, self._options, self._team = x, options, team
-        n, p = x.shape
-        self._asked, self.time_points = _grid(y, weights, options)
-        self.causes = max(len(y.causes), 1)
+    @property
+    def x(self) -> np.ndarray: ...
+    @property
+    def y(self) -> Surv: ...
+    @property
+    def weights(self) -> np.ndarray | None: ...
+
+
+class Problem:
+    """Everything that a fit needs and C1 does not change. All of it is learnt from `rows`; the grid, from `sample`."""
+
+    def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, team: Team) -> None:
+        self._x, self._options, self._team = rows.map(attrgetter("x")), options, team
+        n, self._total = rows.sum(_size)
+        p, causes, status_name = sample.sum(lambda some: (some.x.shape[1], len(some.y.causes), some.y.status_name))
+        self._asked, self.time_points = sample.sum(_grid, n, options)
+        self._width, self.causes = p + 1, max(causes, 1)
         self._columns = self.causes * len(self.time_points)
         if self.causes > 1 and self._columns > MAX_TIME_POINTS:
             raise InputError(
-                f"the {self.causes:,} causes in {y.status_name} at {len(self.time_points):,} time points pass the "
+                f"the {self.causes:,} causes in {status_name} at {len(self.time_points):,} time points pass the "
                 f"limit of {MAX_TIME_POINTS:,} for their product: lower nintervals"
             )
         if (p + 1) * self._columns > MAX_WEIGHTS:
@@ -49,23 +63,28 @@ class Problem:
             )
         self._seed = None if options.seed_weights is None else self._place(options.seed_weights)
 
-        self._total = float(n if weights is None else weights.sum())
-        weights = np.ones(n) if weights is None else weights / weights.mean()
-        self._ranges, self._order = encode(y, self.time_points, options.r_compatible).sorted()
-        self._rows = self._ranges.loss(weights[self._order])
+        self._rows, self._order, self._log_share = self._on_grid(rows, n, self._total)
+        spread_out, confined = self._rows.ranges.sum(lambda r: (int(r.spread_out().any()), 1 - r.optional_bins()))
         # Such rows make the objective flat in some directions, in which the gradient understates the gap.
-        self._tolerance = options.threshold / (100 if self._ranges.spread_out().any() else 1)
-        self._optional = self._ranges.optional_bins()
+        self._tolerance, self._optional = options.threshold / (100 if spread_out else 1), confined == 0
 
-        features, self.moments = standardise(x, weights, options.normalize)
-        features, self._axes, self._variances = principal_axes(features, weights)
-        self._loss = CellLoss(self._rows, features.take(self._order, axis=1), team)
+        shares = rows.map(_weights, self._total)
+        features, self.moments = standardise_shards(self._x, shares, n, options.normalize)
+        features, self._axes, self._variances = principal_axes(features, shares)
+        self._loss = CellLoss(self._rows, features.map(np.take, self._order, 1))
         # The features are always centred inside. Without `normalize` the user's are not, so the biases differ.
         self._offset = np.zeros(p) if options.normalize else self.moments.mean * (self.moments.sd > 0)
 
+    def _on_grid(self, rows: Shards[Any], n: int, total: float) -> tuple[Placed, Shards[np.ndarray], float]:
+        """The response as the loss reads it, the order that it puts the rows in, and their `mean_log_share`."""
+        found = rows.map(_sorted, self.time_points, self._options.r_compatible, total / n).keep()
+        ranges, weights, order = (found.map(getitem, i) for i in range(3))
+        total, log_share = ranges.sum(lambda block, w: (float(w.sum()), block.mean_log_share(w) * w.sum()), weights)
+        return Placed(ranges, weights, total, self.causes, self._team), order, float(log_share / total)
+
     def _place(self, seed: np.ndarray) -> np.ndarray:
         """`seed_weights`, given in rising order of the time points in use or of those asked for, on the grid in use."""
-        width, causes = self._x.shape[1] + 1, self.causes
+        width, causes = self._width, self.causes
         for points in (self.time_points, np.sort(self._asked)):
             if seed.shape in ((width * causes * len(points),), (causes * len(points), width)):
                 placed, used = np.zeros((width * causes, len(self.time_points))), np.isin(points, self.time_points)
@@ -79,9 +98,9 @@ class Problem:
         )
 
     def _without_covariates(self) -> np.ndarray:
-        weights = np.zeros((self._x.shape[1] + 1, self._columns))
-        options = self._options
-        scores = starting_scores(self._ranges, self._rows.weights, options.train_biases, options.train_uncensored)
+        weights = np.zeros((self._width, self._columns))
+        options, rows = self._options, self._rows
+        scores = starting_scores_of(rows.ranges, rows.weights, self.causes, options.train_biases, options.train_uncensored)
         weights[0] = from_bins(scores, self.causes)
         return weights
 
@@ -141,39 +160,52 @@ class Problem:
             stage = self._solve_bounded(C1, [self._outward(free.weights), start], free.iterations)
         weights = np.clip(stage.weights, options.lower, options.upper)
         weights[1:][self.moments.sd == 0] = 0
-        mean_loglik = penalty(weights[1:], C1) - stage.value + self._ranges.mean_log_share(self._rows.weights)
+        mean_loglik = penalty(weights[1:], C1) - stage.value + self._log_share
         return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
 
-    def held_out(self, x: np.ndarray, y: Surv, weights: np.ndarray | None) -> Callable[[np.ndarray], float]:
+    def held_out(self, rows: Shards[Any]) -> Callable[[np.ndarray], float]:
         """The mean negative log-likelihood of other rows, as a function of a solution's weights."""
-        ranges = encode(y, self.time_points, self._options.r_compatible)
-        rows = ranges.loss(weights)
-        loss, constant = CellLoss(rows, self._features(x), self._team), ranges.mean_log_share(rows.weights)
+        placed, order, constant = self._on_grid(rows, *rows.sum(_size))
+        loss = CellLoss(placed, rows.map(attrgetter("x")).map(_features, order, self.moments, self._options.normalize))
         return lambda weights: value_at(loss, weights, 0) - constant
-
-    def _features(self, x: np.ndarray) -> np.ndarray:
-        """What the user's weights multiply: (1 + features) x rows."""
-        features = np.ones((x.shape[1] + 1, len(x)))
-        features[1:] = self.moments.features(x, self._options.normalize).T
-        return features
 
     def _solve_bounded(self, C1: float, starts: list[np.ndarray], used: int) -> Stage:
         options = self._options
-        features = self._features(self._x[self._order])
         varying = np.concatenate([[True], self.moments.sd > 0])
         starts = [self._lift_empty_bins(start)[varying] for start in starts]
         bounds, left = (options.lower, options.upper), options.maxit - used
-        stage = solve_bounded(self._rows, features[varying], self._team, C1, starts, *bounds, self._tolerance, left)
+        features = self._x.map(_features, self._order, self.moments, options.normalize).map(getitem, varying)
+        stage = solve_bounded(self._rows, features, C1, starts, *bounds, self._tolerance, left)
         weights = np.zeros((len(varying), self._columns))
         weights[varying] = stage.weights
         return stage._replace(weights=weights, iterations=used + stage.iterations)
 
 
-def _grid(y: Surv, weights: np.ndarray | None, options: Options) -> tuple[np.ndarray, np.ndarray]:
-    """The time points asked for, as they come, and the grid that they lead to."""
-    asked = options.time_points
+def _size(rows: Observed) -> tuple[int, float]:
+    return len(rows.y), float(len(rows.y) if rows.weights is None else rows.weights.sum())
+
+
+def _weights(rows: Observed, unit: float) -> np.ndarray:
+    return np.full(len(rows.y), 1 / unit) if rows.weights is None else rows.weights / unit
+
+
+def _sorted(rows: Observed, points: np.ndarray, as_r: bool, unit: float) -> tuple[Ranges, np.ndarray, np.ndarray]:
+    ranges, order = encode(rows.y, points, as_r).sorted()
+    return ranges, _weights(rows, unit)[order], order
+
+
+def _features(x: np.ndarray, order: np.ndarray, moments: Moments, normalize: bool) -> np.ndarray:
+    """What the user's weights multiply: (1 + features) x rows."""
+    features = np.ones((x.shape[1] + 1, len(x)))
+    features[1:] = moments.features(x.T.take(order, axis=1).T, normalize).T
+    return features
+
+
+def _grid(sample: Observed, n: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """The time points asked for, as they come, and the grid that they lead to, for `n` rows."""
+    y, weights, asked = sample.y, sample.weights, options.time_points
     if asked is None:
-        default = min(math.isqrt(len(y) - 1) + 1, MAX_TIME_POINTS - 1)
+        default = min(math.isqrt(n - 1) + 1, MAX_TIME_POINTS - 1)
         nintervals = default if options.nintervals is None else options.nintervals
         asked = quantile_points(y, weights, nintervals, options.r_compatible)
     points = np.unique(asked)

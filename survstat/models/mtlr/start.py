@@ -3,6 +3,7 @@
 import numpy as np
 
 from survstat.models.mtlr.bins import Ranges
+from survstat.shards import Shards
 
 _EM_STEPS = 8
 _LEAST_HAZARD = 1e-12
@@ -17,44 +18,70 @@ def _covered(positions: np.ndarray, weights: np.ndarray, n_bins: int) -> np.ndar
 
 def starting_scores(ranges: Ranges, weights: np.ndarray, life_table: bool, as_uncensored: bool) -> np.ndarray:
     """Log probabilities of the cells, up to a constant. The causes share each bin's as they share its events."""
+    return starting_scores_of(Shards(ranges), Shards(weights), ranges.n_causes, life_table, as_uncensored)
+
+
+def starting_scores_of(
+    ranges: Shards[Ranges], weights: Shards[np.ndarray], causes: int, life_table: bool, as_uncensored: bool
+) -> np.ndarray:
+    """As `starting_scores`, for rows in shards."""
     scores = _bin_scores(ranges, weights, life_table, as_uncensored)
-    if ranges.n_causes == 1:
+    if causes == 1:
         return scores
-    events = np.bincount(ranges.cells() + 1, weights, ranges.n_cells + 1)[1:-1].reshape(ranges.n_causes, -1)
-    shares = events + (_LEAST_HAZARD if life_table else 1)
+    events = ranges.sum(lambda block, weights: np.bincount(block.cells() + 1, weights, block.n_cells + 1), weights)
+    shares = events[1:-1].reshape(causes, -1) + (_LEAST_HAZARD if life_table else 1)
     return np.append(scores[:-1] + np.log(shares / shares.sum(axis=0)), scores[-1])
 
 
-def _bin_scores(ranges: Ranges, weights: np.ndarray, life_table: bool, as_uncensored: bool) -> np.ndarray:
+def _life_table(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each bin's sure events and its exposure of censored rows, and the number of events that are in no one bin."""
+    n_bins, first = ranges.n_bins, ranges.start.astype(np.intp)
+    narrow, endless = ranges.stop - first <= 1, ranges.stop == n_bins
+    exposure = _covered(ranges.start, weights * endless, n_bins)
+    if ranges.entry is not None:
+        exposure -= _covered(ranges.entry, weights, n_bins)
+    return np.bincount(first, weights * (narrow & ~endless), n_bins), exposure, int(ranges.spread_out().sum())
+
+
+def _as_events(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, int]:
+    """The weight in each bin if every row were an event, and the number of rows."""
+    middle = np.where(ranges.stop == ranges.n_bins, ranges.start, (ranges.start + ranges.stop) // 2).astype(np.intp)
+    return np.bincount(middle, weights, ranges.n_bins), len(weights)
+
+
+def _wide_rows(ranges: Ranges, weights: np.ndarray) -> list[np.ndarray]:
+    wide = ranges.spread_out().nonzero()[0]
+    return [values[wide] for values in (ranges.start, ranges.stop, weights)]
+
+
+def _claims(rows: list[np.ndarray], mass: np.ndarray) -> np.ndarray:
+    """The events that these rows are expected to have in each bin, per unit of its `mass`."""
+    (start, stop, weights), n_bins = rows, len(mass)
+    axis, before = np.arange(n_bins + 1), np.concatenate([[0], mass.cumsum()])
+    inside = np.interp(stop, axis, before) - np.interp(start, axis, before)
+    per_mass = weights / np.maximum(inside, 1e-12 * before[-1])
+    return _covered(stop, per_mass, n_bins) - _covered(start, per_mass, n_bins)
+
+
+def _bin_scores(
+    ranges: Shards[Ranges], weights: Shards[np.ndarray], life_table: bool, as_uncensored: bool
+) -> np.ndarray:
     """Log probabilities of the bins, up to a constant.
 
     The first guess is uniform or, with `as_uncensored`, counts every row as an event. With `life_table` it becomes
     the actuarial estimate, where an event known only to within several bins is spread over them by a few EM steps.
     """
-    n_bins, start, stop = ranges.n_bins, ranges.start, ranges.stop
-    first = start.astype(np.intp)
-    narrow, endless = stop - first <= 1, stop == n_bins
-    wide = ranges.spread_out().nonzero()[0]
-    mass = np.ones(n_bins)
-    if as_uncensored and (len(wide) or not life_table):
-        middle = np.where(endless, first, (start + stop) // 2).astype(np.intp)
-        mass += np.bincount(middle, weights * (len(weights) / weights.sum()), n_bins)
+    events, exposure, n_wide = ranges.sum(_life_table, weights)
+    mass = np.ones(n_bins := len(events))
+    if as_uncensored and (n_wide or not life_table):
+        counted, n = ranges.sum(_as_events, weights)
+        mass += counted * (n / counted.sum())
     if not life_table:
         return np.log(mass)
 
-    events = np.bincount(first, weights * (narrow & ~endless), n_bins)
-    exposure = _covered(start, weights * endless, n_bins)
-    if ranges.entry is not None:
-        exposure -= _covered(ranges.entry, weights, n_bins)
-    start, stop, weights = start[wide], stop[wide], weights[wide]
-    for _ in range(_EM_STEPS if len(wide) else 1):
-        expected = events
-        if len(wide):
-            axis, before = np.arange(n_bins + 1), np.concatenate([[0], mass.cumsum()])
-            inside = np.interp(stop, axis, before) - np.interp(start, axis, before)
-            per_mass = weights / np.maximum(inside, 1e-12 * before[-1])
-            covered = _covered(stop, per_mass, n_bins) - _covered(start, per_mass, n_bins)
-            expected = events + mass * np.maximum(covered, 0)
+    wide = ranges.map(_wide_rows, weights) if n_wide else None
+    for _ in range(_EM_STEPS if n_wide else 1):
+        expected = events if wide is None else events + mass * np.maximum(wide.sum(_claims, mass), 0)
         at_risk = exposure + expected[::-1].cumsum()[::-1]
         hazard = expected / np.maximum(at_risk, expected + 1e-300)
         # Late entrants can bring events after everyone at risk has failed: leave them some probability.

@@ -9,10 +9,11 @@ import numpy as np
 
 from survstat.arguments import flag, numbers, whole
 from survstat.errors import FormulaError, InputError, warn
-from survstat.formula import ModelFrame, model_frame
+from survstat.formula import ModelFrame
 from survstat.losses.parametric.family import Kind
-from survstat.models.base import Counts, Env, Training, describe_call
-from survstat.models.parametric.families import Entry, entry_of
+from survstat.models.base import Env, Training, describe_call
+from survstat.models.frames import Frames, read_frames
+from survstat.models.parametric.families import entry_of
 from survstat.models.parametric.fit import SurvregFit
 from survstat.models.parametric.layout import Layout, lay_out
 from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale, read_settings
@@ -54,7 +55,7 @@ def survreg(
 
     Args:
         formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ age + sex".
-        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        data: A pandas, polars or Dask frame, or a dict of columns. Rows with missing values are dropped.
         dist: One of R's families: weibull, exponential, rayleigh, lognormal, loglogistic, gaussian, logistic, extreme
             and t. Or gamma, gengamma, gompertz, piecewise (exponential) or spline (Royston-Parmar).
         scale: For R's families, a value at which to fix the scale. For a spline: "hazard", "odds" or "normal".
@@ -74,39 +75,46 @@ def survreg(
     """
     given = dict(locals())
     dist, anc, team, maxit = read_dist(given), read_anc(anc), Team(n_jobs), whole("maxit", maxit, least=0)
-    fixed, passed = read_scale(dist, scale), {name: given[name] for name in ("weights", "subset", "env")}
+    fixed, passed = read_scale(dist, scale), {name: given[name] for name in ("weights", "subset", "env", "n_jobs")}
     specials = ("strata", "cluster", "offset")
-    frame = model_frame(
+    with read_frames(
         formula, data, fitter="survreg", specials=specials, optional_intercept=True, extra=anc, **passed
-    )
-    robust = frame.cluster is not None if robust is None else flag("robust", robust)
-    _check_response(frame, dist)
-    settings = read_settings(dist, given, frame.y)
+    ) as frames:
+        return _fit(frames, given, dist, anc, fixed, maxit, team)
+
+
+def _fit(
+    frames: Frames, given: dict[str, Any], dist: str, anc: dict[str, str], fixed: float | None, maxit: int, team: Team
+) -> SurvregFit:
+    design, breaks, init = frames.design, given["breaks"], given["init"]
+    robust = "cluster" in design.expanded.specials if given["robust"] is None else flag("robust", given["robust"])
+    frames.require_events()
+    frames.ask(_check_response, dist, balanced=True)
+    asked = {name: given[name] for name in ("parms", "breaks", "k", "knots", "bknots", "scale")}
+    settings = frames.ask(lambda frame: read_settings(dist, asked, frame.y), balanced=True)
     check_anc(dist, entry_of(dist, settings), anc, fixed)
-    _check_design(frame, dist, fixed, robust)
-    training, cluster = Training.of(frame), None if frame.cluster is None else frame.cluster.codes
+    frames.ask(_check_design, dist, fixed, robust, balanced=True)
+    means = frames.parts.sum(_column_sums) / frames.counts.used
     while True:
         entry = entry_of(dist, settings)
-        layout, names = lay_out(entry, frame.design, fixed, training)
-        start = _check_size(layout, init)
         with team:
-            problem = Problem(entry, frame.y, frame.weights, null_layout(layout), team, maxit)
-            optimum, spread = problem.solve(layout, start, robust, cluster)
+            problem, layout, names, cluster = _problem(frames, dist, settings, fixed, team, maxit)
+            optimum, spread = problem.solve(layout, _check_size(layout, init), robust, cluster)
         chosen = dist != "piecewise" or breaks is not None or anc or init is not None
         if chosen or (empty := _empty_piece(layout, optimum)) is None:
             break
         settings = {"breaks": np.delete(settings["breaks"], empty - 1).tolist()}
     if dist == "spline" and optimum.converged:
-        _check_rising(entry, layout, optimum.parameters, np.array(settings["knots"]))
-    return SurvregFit(
+        frames.ask(_check_rising, settings, optimum.parameters, balanced=True)
+    fit = SurvregFit(
         call=describe_call(survreg, given),
-        counts=Counts.of(frame),
+        counts=frames.counts,
         converged=report_trouble("survreg", optimum, names),
-        design=frame.design,
+        design=design,
         dist=dist,
         loglik=-float(optimum.value),
         iterations=optimum.iterations,
-        _training=training,
+        _training=frames.training,
         _names=tuple(names),
         _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
         _covariance=optimum.covariance if spread is None else spread,
@@ -114,9 +122,25 @@ def survreg(
         _settings=settings,
         _fixed_scale=fixed,
         _known_null=None if problem.direct else problem.null_result(),
-        _span=_span(frame, entry),
-        _means=frame.x.mean(axis=0),
+        _span=frames.ask(_span, entry.distribution.positive, balanced=True),
+        _means=means,
     )
+    return frames.finish(fit)
+
+
+def _problem(
+    frames: Frames, dist: str, settings: dict[str, Any], fixed: float | None, team: Team, maxit: int
+) -> tuple[Problem, Layout, list[str], np.ndarray | None]:
+    """The matrix layer, the model's layout and the names of its coefficients, and the codes of any clusters."""
+    entry, rows = entry_of(dist, settings), frames.training
+    if rows is None:
+        from survstat.distributed.survreg import SpreadProblem
+
+        problem = SpreadProblem(frames, dist, settings, fixed, maxit)
+        return problem, problem.whole, problem.names, None
+    layout, names = lay_out(entry, frames.design, fixed, rows)
+    cluster = None if rows.cluster is None else rows.cluster.codes
+    return Problem(entry, rows.y, rows.weights, null_layout(layout), team, maxit), layout, names, cluster
 
 
 def _check_response(frame: ModelFrame, dist: str) -> None:
@@ -126,8 +150,6 @@ def _check_response(frame: ModelFrame, dist: str) -> None:
             f"{y.status_name} is categorical, which means competing risks, and survreg does not fit those: "
             f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
         )
-    if not y.event.any():
-        raise InputError(f"there are no events: by {y.status_name}, all {len(y):,} rows used are right-censored")
     largest = np.abs(y.time).max()
     if largest > 1e100 or 0 < largest < 1e-100:
         raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
@@ -158,11 +180,17 @@ def _check_design(frame: ModelFrame, dist: str, scale: float | None, robust: boo
         raise InputError(f"{y.time_name} is {y.time[0]:g} in every row, so it has no spread to estimate")
     if frame.cluster is not None and not robust:
         raise InputError("robust=False would ignore cluster(): remove one of them")
-    check_magnitude(frame.x, design.names)
     for name, other in design.extra.items():
         if not other.intercept:
             raise FormulaError(f"anc[{name!r}] cannot do without its intercept")
+
+
+def _column_sums(frame: ModelFrame) -> np.ndarray:
+    """Those of the formula's columns, once all columns are known to be of a safe size."""
+    check_magnitude(frame.x, frame.design.names)
+    for name, other in frame.design.extra.items():
         check_magnitude(frame.extra[name], other.names)
+    return frame.x.sum(axis=0)
 
 
 def _check_size(layout: Layout, init: Any) -> np.ndarray | None:
@@ -183,15 +211,17 @@ def _empty_piece(layout: Layout, optimum: Optimum) -> int | None:
     return min(pieces, default=None)
 
 
-def _span(frame: ModelFrame, entry: Entry) -> tuple[float, float]:
+def _span(frame: ModelFrame, positive: bool) -> tuple[float, float]:
     """The first and the last time at which curves are shown by default."""
     times = frame.y.time
     last = times.max() if frame.y.type != "interval" else max(times.max(), frame.y.upper[frame.y.event].max())
-    first = 0.0 if entry.distribution.positive else min(float(times.min()), 0.0)
+    first = 0.0 if positive else min(float(times.min()), 0.0)
     return first, float(last) if last > first else first + 1
 
 
-def _check_rising(entry: Entry, layout: Layout, coefficients: np.ndarray, knots: np.ndarray) -> None:
+def _check_rising(frame: ModelFrame, settings: dict[str, Any], coefficients: np.ndarray) -> None:
+    entry, knots = entry_of("spline", settings), settings["knots"]
+    layout = lay_out(entry, frame.design, None, Training.of(frame))[0]
     grid = np.linspace(knots[0], knots[-1], 100)[:, None]
     theta = layout.take(slice(None, None, layout.n // 200 + 1)).scores(coefficients)
     falling = (entry.distribution.evaluate(Kind.HAZARD, grid, theta) == -np.inf).any(axis=1)

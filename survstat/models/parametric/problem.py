@@ -12,7 +12,6 @@ from survstat.errors import InputError
 from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.parametric.families import Entry, Guess
 from survstat.models.parametric.layout import Layout, Part
-from survstat.models.regression import sandwich
 from survstat.optimize.likelihood import Optimum, aliased_columns, maximise
 from survstat.response import Surv
 from survstat.threads import Team
@@ -22,6 +21,8 @@ _MOST_PIECES = 16
 _SAMPLE = 2000
 _FEW = 2000
 _FAR = 30  # standard deviations from 0, beyond which a column is centred
+
+Centres = list[np.ndarray | None]  # for each part of a layout
 
 
 def loss_of(entry: Entry, y: Surv, weights: np.ndarray | None) -> ParametricLoss:
@@ -43,10 +44,9 @@ class Sums:
     depend on the number of threads. No copy of the columns is kept.
     """
 
-    def __init__(self, loss: ParametricLoss, layout: Layout, team: Team, cost: int) -> None:
+    def __init__(self, loss: ParametricLoss, layout: Layout, team: Team, cost: int, centres: Centres | None = None) -> None:
         self.loss, self.team, n, size = loss, team, layout.n, layout.size
-        self.centres = [_centre(part, layout) for part in layout.parts]
-        self.shifted = any(centre is not None for centre in self.centres)
+        self._centre_on(layout, centres_of(layout) if centres is None else centres)
         width = sum(part.size for part in layout.parts if part.x is not None) + loss.n_scores**2 + 12
         slices = -(-n // max(_CELLS // width, 1000))
         slices = max(slices + (slices > 1) * (slices % 2), 2 * (n * cost >= 20_000))
@@ -54,8 +54,10 @@ class Sums:
         self.slices = [(a, layout.take(slice(a, b))) for a, b in pairwise(edges)]
         self.pieces = max(min(slices, _MOST_PIECES, 20_000_000 // max(size, 1) ** 2), 1)
 
+    def _centre_on(self, layout: Layout, centres: Centres) -> None:
+        self.centres, self.shifted = centres, any(centre is not None for centre in centres)
         # The coefficients of the columns as given are `back` times those of the centred ones.
-        self.back, spans = np.eye(size), layout.spans()
+        self.back, spans = np.eye(layout.size), layout.spans()
         for (part, across), centre in zip(spans, self.centres, strict=True):
             for other, down in spans:
                 if centre is not None and other.x is None and other.parameter == part.parameter:
@@ -101,17 +103,26 @@ class Sums:
 
         return self.total(task)
 
-    def robust(self, coefficients: np.ndarray, covariance: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-        def scores(layout: Layout, first: int) -> np.ndarray:
-            return layout.by_row(self.loss.rows(layout.scores(coefficients), first)[1])
+    def _scores(self, coefficients: np.ndarray, layout: Layout, first: int) -> np.ndarray:
+        return layout.by_row(self.loss.rows(layout.scores(coefficients), first)[1])
 
-        if cluster is None:
-            return covariance @ self.total(lambda *where: (rows := scores(*where)) @ rows.T) @ covariance
+    def score_totals(self, coefficients: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+        """The weighted score of each cluster (codes from 0), as coefficients x clusters."""
         sums = np.zeros((len(coefficients), int(cluster.max()) + 1))
         for first, layout in self.slices:
-            for total, row in zip(sums, scores(self.centred(layout), first), strict=True):
+            for total, row in zip(sums, self._scores(coefficients, self.centred(layout), first), strict=True):
                 np.add.at(total, cluster[first : first + layout.n], row)
-        return sandwich(covariance, sums, None)
+        return sums
+
+    def spread(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The cross-products of the clusters' scores, or else the rows': the middle of the sandwich."""
+        if cluster is None:
+            return self.total(lambda *where: (rows := self._scores(coefficients, *where)) @ rows.T)
+        return (totals := self.score_totals(coefficients, cluster)) @ totals.T
+
+
+def centres_of(layout: Layout) -> Centres:
+    return [_centre(part, layout) for part in layout.parts]
 
 
 def _centre(part: Part, layout: Layout) -> np.ndarray | None:
@@ -135,7 +146,7 @@ class Problem:
         self, entry: Entry, y: Surv, weights: np.ndarray | None, null: Layout, team: Team, maxit: int = 500
     ) -> None:
         self.loss, self.team, self.maxit, self.layout = loss_of(entry, y, weights), team, maxit, null
-        self.unit, self.cost = float(self.loss.weights.mean()), 1 if entry.classic else 8
+        self.n, self.unit, self.cost = len(y), float(self.loss.weights.mean()), 1 if entry.classic else 8
         step = slice(None, None, len(y) // _SAMPLE + 1)
         self.sample = self.loss, null
         if step.step > 1:
@@ -149,8 +160,15 @@ class Problem:
 
     @cached_property
     def null(self) -> Optimum:
-        sums = Sums(self.loss, self.layout, self.team, self.cost)
-        return self._descend(sums, self.layout, self.crude, self.crude, 500)
+        return self._descend(self._sums(self.layout), self.layout, self.crude, self.crude, 500)
+
+    def _sums(self, layout: Layout) -> Sums:
+        return Sums(self.loss, layout, self.team, self.cost)
+
+    def _products(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted inner products of the first part's columns, and their weighted sums."""
+        part = layout.parts[0]
+        return part.cross(part, self.loss.weights), part.gather(self.loss.weights)
 
     def null_result(self) -> tuple[float, int]:
         """The null model's log-likelihood and degrees of freedom."""
@@ -234,7 +252,7 @@ class Problem:
                 start[span] = known.pop(part.parameter)
         if 0 in known and layout.parts and layout.parts[0].parameter == 0:  # columns stand in for the intercept
             part, span = layout.spans()[0]
-            gram, sums = part.cross(part, self.loss.weights), part.gather(self.loss.weights)
+            gram, sums = self._products(layout)
             kept = ~aliased_columns(gram, np.zeros(part.size))
             start[span][kept] = known[0].mean() * np.linalg.solve(gram[np.ix_(kept, kept)], sums[kept])
         return start
@@ -243,7 +261,7 @@ class Problem:
         self, layout: Layout, init: np.ndarray | None = None, robust: bool = False, cluster: np.ndarray | None = None
     ) -> Solution:
         """Fit a layout. `init` replaces the first of the starting coefficients."""
-        sums, best = Sums(self.loss, layout, self.team, self.cost), None
+        sums, best = self._sums(layout), None
         ancillary = any(part.parameter and part.x is not None for part in layout.parts)
         for constants in self._constants(self.direct and not ancillary and init is None and self.maxit > 0):
             start = self._start(layout, constants)
@@ -254,13 +272,13 @@ class Problem:
             if best.converged or best.iterations >= self.maxit:
                 break
         assert best is not None
-        if layout.n <= _FEW and _settled(best) and self.maxit:
+        if self.n <= _FEW and _settled(best) and self.maxit:
             # With few rows, the optimiser's last small step shows in the sixth digit of the standard errors.
             # One step of Schulz's iteration takes the covariance to the inverse of the new Hessian.
             change = best.covariance - best.covariance @ sums.hessian(best.parameters) @ best.covariance
             if (np.abs(change.diagonal()) <= 1e-3 * best.covariance.diagonal()).all():
                 best = best._replace(covariance=best.covariance + (change + change.T) / 2)
-        spread = sums.robust(best.parameters, best.covariance, cluster) if robust else None
+        spread = best.covariance @ sums.spread(best.parameters, cluster) @ best.covariance if robust else None
         if sums.shifted:
             back = sums.back
             best = best._replace(parameters=back @ best.parameters, covariance=back @ best.covariance @ back.T)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -14,11 +15,12 @@ from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import Factor, ModelFrame
 from survstat.formula.frame import read_column
-from survstat.models.base import Counts, Env, Fit, Training, describe_call
+from survstat.models.base import Env, Fit, Training, describe_call
 from survstat.models.competing.states import AalenJohansenFit
+from survstat.models.frames import Frames, read_frames
 from survstat.models.survfit.fit import SurvFit
-from survstat.models.survfit.groups import grouped_frame, has_fractions
-from survstat.nonparametric.aalen_johansen import aalen_johansen
+from survstat.models.survfit.groups import GROUPING, grouped_formula, has_fractions
+from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
 from survstat.response import Surv
@@ -52,7 +54,7 @@ def survfit(  # type: ignore[misc]
     Args:
         formula: Such as "Surv(time, status) ~ sex". The variables on the right are crossed to make the groups.
             Given a fitted model instead, the result is `fit.curves(newdata)`.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A pandas, polars or Dask frame, or a dict of columns.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
         env: Outside variables and functions that the formula names.
@@ -75,19 +77,36 @@ def survfit(  # type: ignore[misc]
     normal_quantile("conf_int", conf_int)
     conf_type = choice("conf_type", conf_type, (*CONF_TYPES, "none"))
     stype, ctype = whole("stype", stype, least=1, most=2), whole("ctype", ctype, least=1, most=2)
-    frame, terms = grouped_frame("survfit", formula, data, weights, subset, env, (id, cluster))
-    counts = Counts.of(frame)
-    by_intervals = bool(counts.left or counts.interval)
-    for name, asked in (("stype=2", stype == 2), ("ctype=2", ctype == 2), ("start_time", start_time is not None)):
-        if asked and by_intervals:
-            raise InputError(f"survfit does not support {name} with left- or interval-censored rows")
-    if start_time is not None:
-        start = numbers("start_time", start_time, durations=True)
-        if start.ndim:
-            raise InputError("start_time must be a single time")
-        frame = _from_time(frame, float(start))
-        counts = Counts.of(frame)
+    start = None if start_time is None else numbers("start_time", start_time, durations=True)
+    if start is not None and start.ndim:
+        raise InputError("start_time must be a single time")
+    text, terms = grouped_formula("survfit", formula, data, (weights, subset, id, cluster))
+    make = partial(
+        _make,
+        call=describe_call(survfit, given),
+        conf_int=float(conf_int),
+        conf_type=conf_type,
+        stype=stype,
+        ctype=ctype,
+        _formula=formula,
+        _terms=terms,
+    )
+    passed = {"specials": GROUPING, "weights": weights, "subset": subset, "env": env}
+    with read_frames(text, data, fitter="survfit", **passed) as frames:
+        by_intervals = bool(frames.counts.left or frames.counts.interval)
+        for name, asked in (("stype=2", stype == 2), ("ctype=2", ctype == 2), ("start_time", start is not None)):
+            if asked and by_intervals:
+                raise InputError(f"survfit does not support {name} with left- or interval-censored rows")
+        if start is not None:
+            frames = _from_time(frames, float(start))
+        if not frames.parts.in_memory:
+            from survstat.distributed.survfit import check_spread, spread_estimate
 
+            robust = frames.ask(partial(_is_robust, robust), None, None)
+            check_spread(frames, robust, id=id, cluster=cluster)
+            return make(frames, spread_estimate(frames, stype, ctype, robust), start, robust=robust)
+
+    frame = frames.parts.block
     subject = identifiers("id", id, data, frame)
     if cluster is not None and frame.cluster is not None:
         raise InputError("give cluster= or cluster() in the formula, not both")
@@ -98,7 +117,6 @@ def survfit(  # type: ignore[misc]
     training = replace(Training.of(frame), cluster=(clusters or subject) if robust else None)
     units = training.cluster.codes if training.cluster else None
     y, w, group = frame.y, frame.weights, frame.strata.codes if frame.strata else None
-    records = np.array([len(y)]) if group is None else np.bincount(group)
     subjects = None if subject is None else _count_subjects(subject, group)
 
     estimate: Estimate
@@ -112,34 +130,35 @@ def survfit(  # type: ignore[misc]
             estimate = aalen_johansen(y, w, group, units)
         else:
             estimate = kaplan_meier(y, w, group, stype=stype, ctype=ctype, robust=robust, cluster=units)
+    return make(frames, estimate, start, robust=robust, _training=training, _subjects=subjects)
+
+
+def _make(frames: Frames, estimate: Estimate, start: np.ndarray | None, **fields: Any) -> SurvFit:
     converged = not isinstance(estimate, IntervalEstimate) or estimate.converged
     if not converged:
         warn("survfit: Turnbull's estimate stopped short of the maximum likelihood", ConvergenceWarning)
-    model: type[SurvFit] = AalenJohansenFit if competing else SurvFit
-    return model(
-        call=describe_call(survfit, given),
-        counts=counts,
+    model: type[SurvFit] = AalenJohansenFit if isinstance(estimate, StateEstimate) else SurvFit
+    fit = model(
+        counts=frames.counts,
         converged=converged,
-        design=frame.design,
-        _training=training,
-        conf_int=float(conf_int),
-        conf_type=conf_type,
-        stype=stype,
-        ctype=ctype,
-        robust=robust,
-        origin=_origin(frame.y, estimate) if start_time is None else float(start),
-        _formula=formula,
-        _terms=terms,
+        design=frames.design,
+        origin=frames.ask(_origin, float(estimate.table.times.min())) if start is None else float(start),
         _estimate=estimate,
-        _records=records,
-        _subjects=subjects,
+        _records=frames.parts.sum(_records),
+        **{"_training": None, "_subjects": None, **fields},
     )
+    return frames.finish(fit)
 
 
-def _origin(y: Surv, estimate: Estimate) -> float:
+def _records(frame: ModelFrame) -> np.ndarray:
+    strata = frame.strata
+    return np.array([len(frame.y)]) if strata is None else np.bincount(strata.codes, minlength=len(strata.levels))
+
+
+def _origin(frame: ModelFrame, earliest: float) -> float:
     """As in R, curves begin at 0, or at the first time or entry if that is negative."""
-    first = min(0.0, float(estimate.table.times.min()))
-    return first if y.entry is None else float(y.entry.min(initial=first, where=np.isfinite(y.entry)))
+    first, entry = min(0.0, earliest), frame.y.entry
+    return first if entry is None else float(entry.min(initial=first, where=np.isfinite(entry)))
 
 
 def _curves_of(fit: Fit, given: dict[str, Any]) -> SurvivalCurves:
@@ -155,17 +174,15 @@ def _curves_of(fit: Fit, given: dict[str, Any]) -> SurvivalCurves:
     return fit.curves(data if newdata is None else newdata, env=env)
 
 
-def _from_time(frame: ModelFrame, start: float) -> ModelFrame:
+def _from_time(frames: Frames, start: float) -> Frames:
     """The rows still at risk at `start`. As in R, those that end just then are among them."""
-    kept = np.flatnonzero(frame.y.lower >= start)
-    if not len(kept):
+    later = frames.only(lambda frame: np.flatnonzero(frame.y.lower >= start))
+    if later is None:
         raise InputError(f"start_time ({start:g}) is after every row's time")
-    strata, cluster = (f and Factor(f.codes[kept], f.levels) for f in (frame.strata, frame.cluster))
-    if strata and not (sizes := np.bincount(strata.codes, minlength=len(strata.levels))).all():
-        raise InputError(f"start_time ({start:g}) is after every time in the group {strata.levels[sizes.argmin()]}")
-    weights = None if frame.weights is None else frame.weights[kept]
-    picked = {name: getattr(frame, name)[kept] for name in ("x", "y", "rows", "index")}
-    return replace(frame, **picked, weights=weights, strata=strata, cluster=cluster)
+    if not (sizes := later.parts.sum(_records)).all():
+        name = frames.design.strata_levels[sizes.argmin()]
+        raise InputError(f"start_time ({start:g}) is after every time in the group {name}")
+    return later
 
 
 def identifiers(name: str, value: Any, data: Any, frame: ModelFrame) -> Factor | None:

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat.columns import is_dask
 from survstat.errors import FormulaError
 from survstat.formula import ModelFrame, model_frame
 from survstat.formula.syntax import Node, parse
 from survstat.formula.table import Table
 from survstat.formula.terms import dot_columns, expand, special_of
 from survstat.models.base import Env
+
+GROUPING = ("strata", "cluster")
 
 
 class Grouped(NamedTuple):
@@ -54,8 +57,15 @@ def grouped_frame(
     fitter: str, formula: str, data: Any, weights: Any, subset: Any, env: Env, reserved: tuple[Any, ...] = ()
 ) -> Grouped:
     """Evaluate a formula with all its variables crossed. For survdiff, the frame's `cluster` holds the strata."""
+    text, terms = grouped_formula(fitter, formula, data, (weights, subset, *reserved))
+    return Grouped(model_frame(text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env), terms)
+
+
+def grouped_formula(fitter: str, formula: str, data: Any, reserved: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
+    """The formula whose strata are the groups, and the variables that make them."""
     left, is_test = parse(formula).left, fitter == "survdiff"
-    terms = expand(formula, dot_columns(formula, Table(data).positions, (weights, subset, *reserved)))
+    columns = map(str, getattr(data, "columns", ())) if is_dask(data) else Table(data).positions
+    terms = expand(formula, dot_columns(formula, columns, reserved))
     for special in ("offset", "cluster") if is_test else ("offset",):
         for node in terms.specials.get(special, ()):
             raise FormulaError(f"{fitter} does not support {special}(); remove {node.text} from the formula")
@@ -63,7 +73,4 @@ def grouped_frame(
     right = _crossed(nodes) + [node.text for node in terms.specials.get("cluster", ())]
     if is_test and "strata" in terms.specials:
         right.append(_as_cluster(terms.specials["strata"]))
-    text = f"{left.text if left else ''} ~ {' + '.join(right) or 1}"
-    specials = ("strata", "cluster")
-    frame = model_frame(text, data, fitter=fitter, specials=specials, weights=weights, subset=subset, env=env)
-    return Grouped(frame, tuple(node.text for node in nodes))
+    return f"{left.text if left else ''} ~ {' + '.join(right) or 1}", tuple(node.text for node in nodes)

@@ -1,0 +1,66 @@
+"""The rows of a fit as a fitter sees them, whether they are in memory or in the partitions of a Dask DataFrame."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from survstat.columns import is_dask
+from survstat.errors import InputError
+from survstat.formula import ModelFrame, model_frame
+from survstat.models.base import Counts, Fit, Training
+from survstat.shards import Shards
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Fit)
+
+
+class Frames:
+    """A model frame in shards. This class is for data in memory; `distributed.frames.SpreadFrames` is for Dask.
+
+    Attributes:
+        parts: The frames, none empty.
+        training: What the fit keeps of them.
+    """
+
+    def __init__(self, frame: ModelFrame) -> None:
+        self.parts, self.design, self.counts = Shards(frame), frame.design, Counts.of(frame)
+        self.training: Training | None = Training.of(frame)
+
+    def sample(self, balanced: bool = False) -> Shards[ModelFrame]:
+        """One frame that stands for all: every row if they are few, and always those with the extreme responses.
+
+        A `balanced` one has plenty of events however rare they are, and weights that make up for it.
+        """
+        return self.parts
+
+    def ask(self, task: Callable[..., T], *arguments: Any, balanced: bool = False) -> T:
+        """task(sample, *arguments)."""
+        return self.sample(balanced).sum(task, *arguments)
+
+    def only(self, choose: Callable[[ModelFrame], np.ndarray]) -> "Frames | None":
+        """The rows at the positions choose(frame) in each frame, or None if there are none."""
+        frame = self.parts.block
+        return Frames(frame.take(rows)) if len(rows := choose(frame)) else None
+
+    def finish(self, fit: F) -> F:
+        """`fit`, with what it could not work out later from its `training`."""
+        return fit
+
+    def require_events(self) -> None:
+        if self.counts.right == self.counts.used:
+            name = self.ask(lambda frame: frame.y.status_name)
+            raise InputError(f"there are no events: by {name}, all {self.counts.used:,} rows used are right-censored")
+
+
+@contextmanager
+def read_frames(formula: str, data: Any, n_jobs: int | None = None, **options: Any) -> Iterator[Frames]:
+    """As `model_frame`, for a fitter that also takes a Dask DataFrame."""
+    if not is_dask(data):
+        yield Frames(model_frame(formula, data, **options))
+        return
+    from survstat.distributed.frames import read_partitions
+
+    with read_partitions(formula, data, n_jobs, **options) as frames:
+        yield frames
