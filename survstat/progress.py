@@ -10,9 +10,12 @@ _DELAY = 2.0  # seconds
 
 
 class Progress:
-    """Counts finished steps, from any thread. `verbose` is True to show the bar at once, or None to never show it."""
+    """Counts finished steps, from any thread. `verbose` is True to show the bar at once, or None to never show it.
 
-    def __init__(self, total: int, label: str, verbose: bool | None, unit: str = "fit") -> None:
+    `total` is None if the number of steps is not known.
+    """
+
+    def __init__(self, total: int | None, label: str, verbose: bool | None, unit: str = "fit") -> None:
         verbose = None if verbose is None else flag("verbose", verbose)
         self._total, self._label, self._unit, self._done = total, label, unit, 0
         self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
@@ -32,7 +35,7 @@ class Progress:
             self._done += steps
             if self._bar is not None:
                 self._bar.update(steps)
-            elif self._done < self._total and time.monotonic() >= self._show_at:
+            elif self._done != self._total and time.monotonic() >= self._show_at:
                 from tqdm import tqdm
 
                 self._bar = tqdm(total=self._total, initial=self._done, desc=self._label, unit=self._unit)

@@ -143,13 +143,31 @@ class Call:
             raise self.error(f"{name} must be a single value")
         return texts[0]
 
+    def training(self, x: Vector) -> np.ndarray:
+        """The table's finite training values of `x`."""
+        values = x.values[self.scope.fold] if x.per_row and self.scope.fold is not None else x.values
+        return values[np.isfinite(values)]
+
+    def total(self, x: Vector, term: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
+        """The sum of term(values) over all the training values of `x`, and their number."""
+        values = self.training(x)
+        sums = np.array([term(values).sum(), len(values)])
+        total, count = self.scope.total(self.text, sums) if x.per_row else sums
+        return total, count
+
+    def mean(self, x: Vector) -> float:
+        total, count = self.total(x, lambda values: values)
+        return total / count
+
     def learn(self, name: str, x: Vector, compute: Callable[[np.ndarray], Any], size: int) -> np.ndarray:
-        """`size` numbers computed from the finite training values of `x`, and the same ever after."""
+        """`size` numbers computed from the finite training values of `x`, and the same ever after.
+
+        If the data is in parts, `compute` gets their extremes and quantiles. For sums it must use `total` or `mean`.
+        """
         scope = self.scope
         learnt = scope.memory.numbers.get(self.text, {}).get(name)
         if learnt is None and (scope.fitting or scope.fold is not None or not x.per_row):
-            values = x.values[scope.fold] if x.per_row and scope.fold is not None else x.values
-            values = values[np.isfinite(values)]
+            values = scope.pooled(self.text, self.training(x)) if x.per_row else self.training(x)
             if not len(values):
                 raise InputError(f"in {self.text}: every value is missing")
             learnt = np.array(compute(values), dtype=np.float64, ndmin=1)

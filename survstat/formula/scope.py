@@ -175,7 +175,18 @@ class Scope:
             )
         return function
 
-    def learn_levels(self, key: str, compute: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+    def pooled(self, key: str, values: np.ndarray) -> np.ndarray:
+        """Values with the extremes and quantiles that `values` have in all the data, of which the table may be part."""
+        return values
+
+    def total(self, key: str, value: Any) -> Any:
+        """A sum over the table's rows, as that over all the data."""
+        return value
+
+    def learn_levels(
+        self, key: str, compute: Callable[[], tuple[str, ...]], source: Vector | None = None
+    ) -> tuple[str, ...]:
+        """The levels under `key`, which at the fit are computed from the values that `source` takes."""
         if key not in self.memory.levels:
             if not self.fitting:
                 raise InputError(f"the model has no record of the levels of {key}")
@@ -210,4 +221,4 @@ class Scope:
     def freeze_levels(self, x: Vector, name: str) -> Vector:
         """`x` with the levels, in the order, that the expression `name` had at the fit."""
         x = categorize(x)
-        return self.recode(x, self.learn_levels(name, lambda: x.levels), name) if x.per_row else x
+        return self.recode(x, self.learn_levels(name, lambda: x.levels, x), name) if x.per_row else x

@@ -42,6 +42,13 @@ class Concordance:
         return f"Concordance {self}: {pairs}"
 
 
+class SampledConcordance(Concordance):
+    """The concordance of a random sample of the rows."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, from a sample"
+
+
 class Timeline(NamedTuple):
     """What is known of each row, as marks in order of stratum and time. pairs.pyx defines the codes."""
 

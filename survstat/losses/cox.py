@@ -59,7 +59,12 @@ class CoxLoss:
     """
 
     def __init__(
-        self, y: Surv, strata: np.ndarray | None = None, weights: np.ndarray | None = None, ties: str = "efron", rounding: float | None = None,
+        self,
+        y: Surv,
+        strata: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        ties: str = "efron",
+        rounding: float | None = None,
     ) -> None:
         n = len(y)
         self.ties, self.strata, self.event = ties, strata, y.event

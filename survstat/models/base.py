@@ -7,22 +7,23 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from functools import cache, cached_property
+from functools import cache, cached_property, wraps
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from survstat import archive
 from survstat.arguments import choice, flag, numbers
+from survstat.columns import is_dask
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
 from survstat.extras import require
 from survstat.formula import Design, ModelFrame
 from survstat.formula.design import Factor, NewRows
-from survstat.losses.concordance import Concordance, count_pairs
+from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
 from survstat.report import Summary, shorten
 from survstat.response import Surv
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Env = Mapping[str, Any] | None
+Method = TypeVar("Method", bound=Callable[..., Any])
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
 # The kinds of saved model whose classes need PyTorch, and the modules that define them.
 _NETWORKS = {
@@ -131,6 +133,20 @@ def describe_call(fitter: Callable[..., Any], given: Mapping[str, Any]) -> str:
     return f"{fitter.__name__}({', '.join(parts)})"
 
 
+def _lazy_on_dask(predict: Method) -> Method:
+    """Makes a `predict` method lazy on a Dask DataFrame. Every subclass's is given this."""
+
+    @wraps(predict)
+    def either(fit: Fit, newdata: Any = None, *arguments: Any, **options: Any) -> Any:
+        if not is_dask(newdata):
+            return predict(fit, newdata, *arguments, **options)
+        from survstat.distributed.predict import predict_lazily
+
+        return predict_lazily(fit, newdata, *arguments, **options)
+
+    return cast(Method, either)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(ABC):
     """A fitted model. It is read-only.
@@ -153,6 +169,8 @@ class Fit(ABC):
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             Fit._kinds[cls.kind] = cls
+        if "predict" in vars(cls):
+            cls.predict = _lazy_on_dask(cls.predict)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -237,7 +255,9 @@ class Fit(ABC):
     @cached_property
     def concordance(self) -> Concordance:
         """Harrell's concordance of the predicted risks on the rows used: `.c` and `.se`."""
-        rows = self._rows("concordance")
+        return self._concordance_of(self._rows("concordance"))
+
+    def _concordance_of(self, rows: Training) -> Concordance:
         cluster = None if rows.cluster is None else rows.cluster.codes
         own = self._own_cause(rows)
         cause = None if own is None else rows.y.causes.index(own) + 1
@@ -263,7 +283,9 @@ class Fit(ABC):
 
     def _rows(self, wanted: str, cure: str = "") -> Training:
         if self._training is None:
-            raise InputError(f"{wanted} needs the training rows, which a fit from Dask or a saved model does not keep{cure}")
+            raise InputError(
+                f"{wanted} needs the training rows, which a fit from Dask or a saved model does not keep{cure}"
+            )
         return self._training
 
     def _rows_of(self, newdata: Any, env: Env) -> Rows:
@@ -276,6 +298,7 @@ class Fit(ABC):
         """A survival curve for each row of `newdata`, or else for each row used in the fit."""
         return self._curves(self._rows_of(newdata, env))
 
+    @_lazy_on_dask
     def predict(
         self,
         newdata: Any = None,
@@ -289,7 +312,7 @@ class Fit(ABC):
         """Predict for each row of `newdata`, or else for each row used in the fit. Missing covariates give NaN.
 
         Args:
-            newdata: A frame or a dict of columns.
+            newdata: A frame or a dict of columns. A Dask DataFrame gives a lazy result, with a row for each of its own.
             type: "survivalcurve" and "prob_times" give S(t), with a row for each time and a column for each row of
                 the data. The others give a Series: "prob_event" is S at the row's own observed time, then there are
                 "mean_time", "median_time" and "risk", which is higher for an earlier event.
@@ -356,6 +379,7 @@ class Fit(ABC):
             "counts": asdict(self.counts),
             "converged": self.converged,
             "concordance": {k: None if np.isnan(v) else v for k, v in asdict(self.concordance).items()},
+            **({"sampled": True} if isinstance(self.concordance, SampledConcordance) else {}),
             "design": self.design.to_dict(),
             "fit": values,
         }
@@ -390,7 +414,7 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) 
             _training=None,
             **model._restore_with(document["fit"], arrays, design, network),
         )
-        vars(fit)["concordance"] = Concordance(
+        vars(fit)["concordance"] = (SampledConcordance if document.get("sampled") is True else Concordance)(
             **{k: np.nan if v is None else float(v) for k, v in dict(document["concordance"]).items()}
         )
     except ModelFileError:

@@ -39,9 +39,10 @@ def _scale(call: Call) -> Vector:
     def spread(values: np.ndarray) -> float:
         if values.min() == values.max() and np.isclose(values[0], center, rtol=1e-12, atol=0):
             return 0.0 if call.scope.fold is None else 1.0  # a rare indicator may be constant within one fold
-        return np.sqrt(np.square(values - center).sum() / max(1, len(values) - 1))
+        squares, count = call.total(x, lambda own: np.square(own - center))
+        return np.sqrt(squares / max(1, count - 1))
 
-    center = setting("center", 0.0, np.mean)
+    center = setting("center", 0.0, lambda _: call.mean(x))
     scale = setting("scale", 1.0, spread)
     if scale == 0:
         raise InputError(f"in {call.text}: the scale is zero, as it is when {call.node('x').text} is constant")
@@ -50,25 +51,28 @@ def _scale(call: Call) -> Vector:
 
 def _center(call: Call) -> Vector:
     x = _argument(call, 1)
-    return x._replace(values=x.values - call.learn("center", x, np.mean, 1))
+    return x._replace(values=x.values - call.learn("center", x, lambda _: call.mean(x), 1))
 
 
-def _orthogonal(x: np.ndarray, degree: int, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def _orthogonal(
+    call: Call, x: np.ndarray, degree: int, known: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal polynomials by their three-term recurrence, and its coefficients, which are computed unless `known`.
 
     The coefficients are `degree` shifts a, then `degree + 1` norms b:
     p[0] = 1 / b[0], and b[k + 1] p[k + 1] = (x - a[k]) p[k] - b[k] p[k - 1].
     """
-    coefficients = np.full(2 * degree + 1, np.sqrt(len(x))) if known is None else known
+    total = partial(call.scope.total, call.text)
+    coefficients = np.full(2 * degree + 1, np.sqrt(total(len(x)))) if known is None else known
     shifts, norms = coefficients[:degree], coefficients[degree:]
     columns = np.empty((len(x), degree), order="F")
     previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
     for k in range(degree):
         if known is None:
-            shifts[k] = (x * current * current).sum()
+            shifts[k] = total((x * current * current).sum())
         following = (x - shifts[k]) * current - norms[k] * previous
         if known is None:
-            norms[k + 1] = np.sqrt(np.square(following).sum())
+            norms[k + 1] = np.sqrt(total(np.square(following).sum()))
         previous, current = current, following / norms[k + 1]
         columns[:, k] = current
     return columns, coefficients
@@ -83,9 +87,9 @@ def _poly(call: Call) -> Vector:
     def recurrence(values: np.ndarray) -> np.ndarray:
         if (distinct := len(np.unique(values))) <= degree:
             raise InputError(f"in {call.text}: the degree must be below the number of distinct values, {distinct}")
-        return _orthogonal(values, degree)[1]
+        return _orthogonal(call, call.training(x), degree)[1]
 
-    return _basis(x, _orthogonal(x.values, degree, call.learn("recurrence", x, recurrence, 2 * degree + 1))[0])
+    return _basis(x, _orthogonal(call, x.values, degree, call.learn("recurrence", x, recurrence, 2 * degree + 1))[0])
 
 
 def _quantile_knots(call: Call, count: int, low: float, high: float, values: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def _with_levels(call: Call, keep_unused: bool) -> Vector:
         return Vector(kind, positions_in(x.levels, levels)[x.values], levels, x.per_row)
     found = x if keep_unused and x.kind != "text" else drop_unused(x)
     # The key differs from the call's own text, under which the levels after relabelling may be kept.
-    levels = call.scope.learn_levels(f"x in {call.text}", lambda: found.levels)
+    levels = call.scope.learn_levels(f"x in {call.text}", lambda: found.levels, x)
     return Vector(kind, call.scope.recode(x, levels, call.node("x").text).values, levels, x.per_row)
 
 

@@ -11,18 +11,26 @@ from survstat.formula.call import Call, Function, as_numbers
 from survstat.formula.scope import constant
 
 
-def _summarise(compute: Callable[[np.ndarray], Any], call: Call, size: int = 1, located: bool = True) -> Vector:
-    """`located` summaries are on the scale of the values, so that of dates is a date."""
+def _summarise(
+    compute: Callable[..., Any], call: Call, size: int = 1, located: bool = True, summed: bool = False
+) -> Vector:
+    """`located` summaries are on the scale of the values, so that of dates is a date.
+
+    `compute` takes the values, or if it is `summed`, the call and the vector.
+    """
     if call.rest:
         raise call.error("it summarises one column; for row-wise extremes use pmin or pmax")
     call.flag("na.rm", True)
     x = call.vector("x")
-    values = call.learn("value", x._replace(values=as_numbers(x, call.node("x").text)), compute, size)
+    numeric = x._replace(values=as_numbers(x, call.node("x").text))
+    values = call.learn("value", numeric, (lambda _: compute(call, numeric)) if summed else compute, size)
     return constant(values, "date" if located and x.kind == "date" else "number")
 
 
-def _variance(values: np.ndarray) -> float:
-    return float(values.var(ddof=1)) if len(values) > 1 else np.nan
+def _variance(call: Call, x: Vector, ddof: int = 1) -> float:
+    mean = call.mean(x)
+    squares, count = call.total(x, lambda values: np.square(values - mean))
+    return squares / (count - ddof) if count > ddof else np.nan
 
 
 def _quantile(call: Call) -> Vector:
@@ -32,19 +40,19 @@ def _quantile(call: Call) -> Vector:
     return _summarise(lambda values: np.quantile(values, probs), call, len(probs))
 
 
-def _summary(compute: Callable[[np.ndarray], Any], **options: Any) -> Function:
+def _summary(compute: Callable[..., Any], **options: Any) -> Function:
     return Function("x ... na.rm", partial(_summarise, compute, **options))
 
 
 FUNCTIONS = {
-    **dict.fromkeys(("mean", "np.mean"), _summary(np.mean)),
+    **dict.fromkeys(("mean", "np.mean"), _summary(Call.mean, summed=True)),
     **dict.fromkeys(("median", "np.median"), _summary(np.median)),
     **dict.fromkeys(("min", "np.min"), _summary(np.min)),
     **dict.fromkeys(("max", "np.max"), _summary(np.max)),
     "range": _summary(lambda values: (values.min(), values.max()), size=2),
-    "var": _summary(_variance, located=False),
-    "sd": _summary(lambda values: np.sqrt(_variance(values)), located=False),
-    "np.std": _summary(np.std, located=False),
+    "var": _summary(_variance, located=False, summed=True),
+    "sd": _summary(lambda call, x: np.sqrt(_variance(call, x)), located=False, summed=True),
+    "np.std": _summary(lambda call, x: np.sqrt(_variance(call, x, 0)), located=False, summed=True),
     "IQR": _summary(lambda values: np.diff(np.quantile(values, (0.25, 0.75))), located=False),
     **dict.fromkeys(("quantile", "np.quantile"), Function("x probs na.rm", _quantile)),
 }

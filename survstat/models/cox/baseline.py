@@ -86,9 +86,13 @@ class Baseline:
         return drift[:, low] + share * (drift[:, high] - drift[:, low])
 
 
-def drift_of(loss: CoxLoss, at: Evaluation, means: np.ndarray) -> np.ndarray:
-    """Minus the derivative of the cumulative hazard in each coefficient (columns x steps), from the slots' means."""
-    inverse, _, cells = _hazards(loss, at)
+def drift_of(loss: CoxLoss, at: Evaluation, means: np.ndarray, cells: np.ndarray | None = None) -> np.ndarray:
+    """Minus the derivative of the cumulative hazard in each coefficient, from the slots' means.
+
+    It is columns x steps, or x `cells` if they are given.
+    """
+    inverse, _, steps = _hazards(loss, at)
+    cells = steps if cells is None else cells
     hazard, drift = inverse * loss.slot_events, np.empty((len(means), len(cells)))
     for j, column in enumerate(means):
         drift[j] = _cumulate(loss, column * hazard, cells)

@@ -106,7 +106,7 @@ def rough_information(cross: np.ndarray, rows: int, variances: np.ndarray, event
 
 
 class CoxProblem(CoxSums):
-    """The loss at scores = (x - centre) @ beta + offset. `x` is rows x columns, and is not copied if in Fortran order."""
+    """The loss at scores = (x - centre) @ beta + offset. `x` is rows x columns, and not copied if in Fortran order."""
 
     def __init__(
         self, loss: CoxLoss, x: np.ndarray, offset: np.ndarray | None, team: Team, centre: np.ndarray | None = None

@@ -9,7 +9,17 @@ from operator import getitem
 
 import numpy as np
 
-from survstat.models.mtlr.objective import ROUNDING, CellLoss, Placed, Stage, penalty, time_axes, to_bins, to_points, value_at
+from survstat.models.mtlr.objective import (
+    ROUNDING,
+    CellLoss,
+    Placed,
+    Stage,
+    penalty,
+    time_axes,
+    to_bins,
+    to_points,
+    value_at,
+)
 from survstat.optimize.features import principal_axes
 from survstat.optimize.lbfgs import descend
 from survstat.shards import Shards

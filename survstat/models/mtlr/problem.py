@@ -100,7 +100,9 @@ class Problem:
     def _without_covariates(self) -> np.ndarray:
         weights = np.zeros((self._width, self._columns))
         options, rows = self._options, self._rows
-        scores = starting_scores_of(rows.ranges, rows.weights, self.causes, options.train_biases, options.train_uncensored)
+        scores = starting_scores_of(
+            rows.ranges, rows.weights, self.causes, options.train_biases, options.train_uncensored
+        )
         weights[0] = from_bins(scores, self.causes)
         return weights
 

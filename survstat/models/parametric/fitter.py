@@ -121,7 +121,7 @@ def _fit(
         _naive_covariance=None if spread is None else optimum.covariance,
         _settings=settings,
         _fixed_scale=fixed,
-        _known_null=None if problem.direct else problem.null_result(),
+        _known_null=None if problem.direct and frames.training else problem.null_result(),
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
         _means=means,
     )

@@ -29,6 +29,11 @@ def loss_of(entry: Entry, y: Surv, weights: np.ndarray | None) -> ParametricLoss
     return ParametricLoss(entry.distribution.kernel, entry.distribution.positive, y.lower, y.upper, y.entry, weights)
 
 
+def cost_of(entry: Entry) -> int:
+    """Roughly the work in a row."""
+    return 1 if entry.classic else 8
+
+
 def typical_times(y: Surv, positive: bool) -> np.ndarray:
     """One time for each row: its own, or the middle of its interval."""
     if y.type not in ("left", "interval"):
@@ -44,7 +49,9 @@ class Sums:
     depend on the number of threads. No copy of the columns is kept.
     """
 
-    def __init__(self, loss: ParametricLoss, layout: Layout, team: Team, cost: int, centres: Centres | None = None) -> None:
+    def __init__(
+        self, loss: ParametricLoss, layout: Layout, team: Team, cost: int, centres: Centres | None = None
+    ) -> None:
         self.loss, self.team, n, size = loss, team, layout.n, layout.size
         self._centre_on(layout, centres_of(layout) if centres is None else centres)
         width = sum(part.size for part in layout.parts if part.x is not None) + loss.n_scores**2 + 12
@@ -146,7 +153,7 @@ class Problem:
         self, entry: Entry, y: Surv, weights: np.ndarray | None, null: Layout, team: Team, maxit: int = 500
     ) -> None:
         self.loss, self.team, self.maxit, self.layout = loss_of(entry, y, weights), team, maxit, null
-        self.n, self.unit, self.cost = len(y), float(self.loss.weights.mean()), 1 if entry.classic else 8
+        self.n, self.unit, self.cost = len(y), float(self.loss.weights.mean()), cost_of(entry)
         step = slice(None, None, len(y) // _SAMPLE + 1)
         self.sample = self.loss, null
         if step.step > 1:

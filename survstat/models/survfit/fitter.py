@@ -14,7 +14,7 @@ from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import Factor, ModelFrame
-from survstat.formula.frame import read_column
+from survstat.formula.row_arguments import read_column
 from survstat.models.base import Env, Fit, Training, describe_call
 from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.frames import Frames, read_frames

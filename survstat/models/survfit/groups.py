@@ -58,7 +58,9 @@ def grouped_frame(
 ) -> Grouped:
     """Evaluate a formula with all its variables crossed. For survdiff, the frame's `cluster` holds the strata."""
     text, terms = grouped_formula(fitter, formula, data, (weights, subset, *reserved))
-    return Grouped(model_frame(text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env), terms)
+    return Grouped(
+        model_frame(text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env), terms
+    )
 
 
 def grouped_formula(fitter: str, formula: str, data: Any, reserved: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:

@@ -1,0 +1,170 @@
+"""Cox's sums over partitions. Rows are dealt out by stratum and time to slabs, which `slab.py` describes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survstat.distributed.clusters import by_key, cluster_spread
+from survstat.distributed.cox_baseline import baseline_of
+from survstat.distributed.cuts import Cuts, codes_of, rounding_in, slab_count
+from survstat.distributed.slab import Plan, Pools, Slab, SlabProblem, late_entries, ranks_of, split
+from survstat.distributed.spread import Spread, spread
+from survstat.errors import InputError
+from survstat.formula import ModelFrame
+from survstat.models.cox.fit import Centres, CoxFit
+from survstat.models.cox.fitter import fit_sums, read_init
+from survstat.models.cox.passes import Products
+from survstat.models.cox.problem import CoxSums, rough_information
+from survstat.models.frames import Frames
+from survstat.threads import Team
+
+
+def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options: Any) -> CoxFit:
+    """The fit, with all that it would otherwise work out from its rows when asked."""
+    counts, design = frames.counts, frames.design
+    for name, asked in (
+        ("left- or interval-censored rows", counts.left or counts.interval),
+        ("competing risks (a categorical status)", design.status_coding.levels),
+        ("ties='exact'", ties == "exact"),
+    ):
+        if asked:
+            raise InputError(f"coxph does not support {name} with a Dask DataFrame: it needs the data in memory")
+    start = read_init(init, design.names)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = SlabSums(frames, ties, robust)
+        fields = {"counts": counts, "ties": ties, "_training": None}
+        fit = fit_sums(sums, design, None, CoxFit, robust=robust, start=start, label="coxph", **fields, **options)
+        baseline, drift = baseline_of(sums.problems(fit._beta), max(len(design.strata_levels), 1), len(start))
+        knots = baseline.knots(len(start))
+        known = {
+            "_baseline": baseline,
+            "_saved_drift": (knots, drift[:, knots]),
+            "_score_tests": sums.score_tests(start, ~np.isnan(fit._parameters), robust, None),
+            "_centres": Centres.of(frames.parts, sums.centre),
+        }
+    return frames.finish(replace(fit, _loaded=known))
+
+
+def _moments(frame: ModelFrame, near: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The sums of the columns less `near` and of their squares; those of the offset and of the events' weights."""
+    columns, n, event = np.ascontiguousarray(frame.x.T), len(frame.y), frame.y.event
+    jobs = [Products(columns, near, vector, 1) for vector in (np.ones(n), None)]
+    for job in jobs:
+        Team(1).run(job, 1)
+    events = np.count_nonzero(event) if frame.weights is None else frame.weights @ event
+    return *(job.result[0] for job in jobs), np.array([0 if frame.offset is None else frame.offset.sum(), events])
+
+
+def _sampled(sample: ModelFrame) -> tuple[np.ndarray, np.ndarray, int]:
+    """The columns' means, which are exact for a constant column; their centred cross-products; and the rows."""
+    mean = sample.x[0] + (sample.x - sample.x[0]).mean(axis=0)
+    centred = sample.x - mean
+    return mean, centred.T @ centred, len(centred)
+
+
+def _cuts(sample: ModelFrame, last_row: int, partitions: int, size: int) -> tuple[Cuts, float]:
+    y, strata, rounding, ranks = sample.y, codes_of(sample), rounding_in(sample), ranks_of(sample.rows, last_row)
+    first_event = float(y.upper.min())
+    late = late_entries(y, first_event, rounding)
+    times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])
+    marks = np.append(strata, strata[late]), times, np.append(ranks * ~y.event, ranks[late])
+    return Cuts.of(*marks, slab_count(partitions, size * len(times) // len(y)), rounding), first_event
+
+
+def _pooled(a: Pools, b: Pools) -> Pools:
+    """Each pool of `a` together with that of `b`."""
+    logs = np.logaddexp(a.logs, b.logs)
+    share = np.exp(b.logs - np.where(logs == -np.inf, 0, logs))
+    return Pools(logs, a.means + share[:, None] * (b.means - a.means))
+
+
+def _nothing(count: int, width: int) -> Pools:
+    return Pools(np.full(count, -np.inf), np.zeros((count, width)))
+
+
+def _later(risks: list[tuple[np.ndarray, Pools]], width: int) -> list[Pools]:
+    """For each slab, the pooled risk of the later rows that are at risk from it or from an earlier slab."""
+    by_since, result = _nothing(len(risks), width), []
+    for k in reversed(range(len(risks))):
+        logs, (since, own) = by_since.logs[: k + 1], risks[k]
+        total = np.logaddexp.reduce(logs, keepdims=True)
+        shares = np.exp(logs - (0 if total[0] == -np.inf else total))
+        result.append(Pools(total, shares[None] @ by_since.means[: k + 1]))
+        by_since.logs[since], by_since.means[since] = _pooled(Pools(by_since.logs[since], by_since.means[since]), own)
+    return result[::-1]
+
+
+def _earlier(hazards: Pools) -> list[Pools]:
+    """For each slab k, the pooled hazard of the slabs from j to k - 1, for every j up to k."""
+    result = [none := _nothing(1, hazards.means.shape[1])]
+    for k in range(len(hazards.logs) - 1):
+        logs, means = _pooled(result[-1], Pools(hazards.logs[k : k + 1], hazards.means[k : k + 1]))
+        result.append(Pools(np.append(logs, none.logs), np.concatenate([means, none.means])))
+    return result
+
+
+class _Point(NamedTuple):
+    value: float
+    gradient: np.ndarray
+    later: list[Pools]
+    hazards: np.ndarray  # the logarithm of each slab's
+
+
+class SlabSums(CoxSums):
+    """An evaluation takes two passes: one for each slab's total risk, and one for its terms of the likelihood."""
+
+    def __init__(self, frames: Frames, ties: str, robust: bool) -> None:
+        parts, counts, n = spread(frames.parts), frames.counts, frames.counts.used
+        near, cross, sampled = frames.ask(_sampled)
+        sums, squares, (offset, events) = parts.sum(_moments, near)
+        self.centre, self.variances = near + sums / n, np.maximum(squares - sums**2 / n, 0) / max(n - 1, 1)
+        self._guess = rough_information(cross, sampled, self.variances, events)
+        self._unit, self._size = (counts.total_weight or n) / n, 8 * n * (len(near) + 4)
+
+        last_row = max(parts.gather(lambda frame: int(frame.rows[-1])))
+        cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._size)
+        delayed = frames.ask(lambda sample: sample.y.entry is not None)
+        self._keyed = robust and (delayed or "cluster" in frames.design.expanded.specials)
+        plan = Plan(cuts, first_event, last_row, self.centre, offset / n, ties, self._keyed)
+        self._slabs = parts.map(split, plan).exchange(cuts.slabs, Slab, plan)
+        self._points: dict[bytes, _Point] = {}
+
+    @property
+    def unit(self) -> float:
+        return self._unit
+
+    def rough_information(self) -> np.ndarray:
+        return self._guess
+
+    def _at(self, beta: np.ndarray) -> _Point:
+        if (key := beta.tobytes()) not in self._points:
+            slabs = self._slabs
+            later = _later(slabs.gather(Slab.risks, beta), len(beta))
+            found = slabs.map(SlabProblem, beta, slabs.each(later)).gather(SlabProblem.sums)
+            values, gradients, hazards = map(np.array, zip(*found, strict=True))
+            self._points[key] = _Point(float(values.sum()), gradients.sum(axis=0), later, hazards)
+        return self._points[key]
+
+    def problems(self, beta: np.ndarray, means: np.ndarray | None = None) -> Spread[SlabProblem]:
+        """The slabs at `beta`. With the `means` under each one's hazard, they also know the earlier hazards."""
+        slabs, known = self._slabs, beta.tobytes() in self._points or means is not None
+        later = self._at(beta).later if known else _later(slabs.gather(Slab.risks, beta), len(beta))
+        earlier = None if means is None else slabs.each(_earlier(Pools(self._at(beta).hazards, means)))
+        return slabs.map(SlabProblem, beta, slabs.each(later), earlier)
+
+    def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._at(beta)[:2]
+
+    def information(self, beta: np.ndarray) -> np.ndarray:
+        return self.problems(beta, np.zeros((self._slabs.count, 0))).sum(SlabProblem.information, beta)
+
+    def score_spread(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The slabs have the clusters."""
+        self._at(beta)
+        problems = self.problems(beta, np.array(self.problems(beta).gather(SlabProblem.hazard_means)))
+        if self._keyed:
+            return cluster_spread(problems.map(lambda own: by_key(own.slab.keys, own.scores())), self._size)
+        return problems.sum(lambda own: (scores := own.scores()) @ scores.T)

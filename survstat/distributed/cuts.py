@@ -1,0 +1,117 @@
+"""Dealing rows out to slabs, each a stretch of the order by group and time, and thinning the steps that slabs make."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from survstat.formula import ModelFrame
+from survstat.losses.cox import cells_of
+from survstat.ordering import rounding_of
+
+SLAB_BYTES = 64_000_000
+MOST_STEPS = 100_000  # of all curves together, up to which every step comes to the client
+_LEAST_SLABS = 16  # unless there are fewer partitions
+_LEAST_STEPS = 200  # of one curve
+
+
+def slab_count(partitions: int, size: int) -> int:
+    """For rows that take up `size` bytes."""
+    return max(min(partitions, _LEAST_SLABS), -(-size // SLAB_BYTES))
+
+
+def codes_of(frame: ModelFrame) -> np.ndarray:
+    return np.zeros(len(frame.y), dtype=np.intp) if frame.strata is None else frame.strata.codes
+
+
+def rounding_in(sample: ModelFrame) -> float:
+    """The widest gap between times that counts as a tie."""
+    y = sample.y
+    times = np.unique(y.lower if y.entry is None else np.concatenate([y.lower, y.entry[np.isfinite(y.entry)]]))
+    return rounding_of(times, np.ones(len(times), dtype=bool))
+
+
+class Cuts(NamedTuple):
+    """Where each slab but the last ends. A mark is a group, a time, and a `rank` from 0 to 1/2 that breaks ties."""
+
+    groups: np.ndarray  # of each cut
+    times: np.ndarray  # the distinct times of the cuts, then infinity
+    keys: np.ndarray
+    rounding: float
+
+    @classmethod
+    def of(cls, groups: np.ndarray, times: np.ndarray, ranks: np.ndarray, count: int, rounding: float) -> Self:
+        """Those that divide a sample of marks into about `count` equal parts."""
+        cells, distinct, _ = cells_of(times, None, rounding)
+        order = np.lexsort((ranks, cells, groups))
+        at = order[np.arange(1, count) * len(order) // count]
+        used, places = np.unique(cells[at], return_inverse=True)
+        keys, first = np.unique(groups[at] * (2.0 * len(used) + 1) + (2 * places + 1) + ranks[at], return_index=True)
+        return cls(groups[at][first], np.append(distinct[used], np.inf), keys, rounding)
+
+    @property
+    def slabs(self) -> int:
+        return len(self.keys) + 1
+
+    def place(
+        self, groups: np.ndarray | int, times: np.ndarray, ranks: np.ndarray | int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The slab of each mark, and its time: that of a cut, if it is that but for rounding."""
+        following = self.times.searchsorted(times - self.rounding)
+        tied = (nearest := self.times.take(following)) <= times + self.rounding
+        keys = groups * (2.0 * len(self.times) - 1) + (2 * following + tied) + ranks
+        return self.keys.searchsorted(keys), np.where(tied, nearest, times)
+
+
+def deal(slabs: np.ndarray, count: int, *arrays: np.ndarray | None, rows: np.ndarray | None = None) -> list[list]:
+    """For each slab, its marks' part of each array. An array's last axis is the marks, but a matrix's is `rows`."""
+    order = slabs.astype(np.min_scalar_type(count)).argsort(kind="stable")
+    edges = np.bincount(slabs, minlength=count).cumsum()[:-1]
+    marks, pieces = np.split(order, edges), [list[np.ndarray | None]() for _ in range(count)]
+    for array in arrays:
+        if array is None or array.ndim == 1:
+            parts = [None if array is None else array.take(own) for own in marks]
+        else:
+            picks = marks if rows is None else np.split(rows[order], edges)
+            parts = [np.empty((len(array), len(own))) for own in picks]
+            for j, column in enumerate(array):  # a column stays in the cache while every slab takes from it
+                for own, part in zip(picks, parts, strict=True):
+                    column.take(own, out=part[j], mode="clip")  # type: ignore[index]
+        for piece, part in zip(pieces, parts, strict=True):
+            piece.append(part)
+    return pieces
+
+
+class Thinning(NamedTuple):
+    """Which steps of a slab come to the client. Each array is measures x groups: a measure is, say, the events."""
+
+    before: np.ndarray  # in earlier slabs
+    totals: np.ndarray
+    steps: np.ndarray | None  # how many each measure may pick in each group, or None to keep all
+
+    @classmethod
+    def plan(cls, amounts: list[np.ndarray], steps: int, most: int) -> list[Self]:
+        """One for each slab, from each slab's `amounts` of every measure and the number of `steps` in all."""
+        reach = np.cumsum([0 * amounts[0], *amounts], axis=0)
+        totals = reach[-1]
+        shares = totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-300)
+        allowed = None if steps <= most else np.maximum(most * shares, _LEAST_STEPS) / len(totals)
+        return [cls(before, totals, allowed) for before in reach[:-1]]
+
+    def keep(self, groups: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """The positions to keep of steps with these `groups` and `amounts`: evenly in each measure, and its tails."""
+        if self.steps is None or not len(groups):
+            return np.arange(len(groups))
+        last = np.append(groups[1:] != groups[:-1], True)
+        kept, opens = last | np.roll(last, 1), np.flatnonzero(np.roll(last, 1))
+        for own, before, totals, steps in zip(amounts, self.before, self.totals, self.steps, strict=True):
+            reach = own.cumsum()
+            reach += before[groups] - np.repeat((reach - own)[opens], np.diff(opens, append=len(own)))
+            share = np.clip(reach / np.maximum(totals, 1e-300)[groups], 1e-10, 1 - 1e-10)
+            marks = np.floor(steps[groups] * (0.8 * share + np.log(share / (1 - share)) / 150))
+            kept[1:] |= marks[1:] != marks[:-1]
+        return np.flatnonzero(kept)
+
+
+def last_of_each(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Which steps are not followed by another of their group and time, as where a tie spans two slabs."""
+    return np.append((groups[1:] != groups[:-1]) | (times[1:] != times[:-1]), True)

@@ -1,0 +1,145 @@
+"""Model frames on Dask's workers, and the sample that stands for them where no sum will do."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat.distributed.site import Site
+from survstat.distributed.source import Source
+from survstat.distributed.spread import Spread
+from survstat.formula import Factor, ModelFrame
+from survstat.losses.concordance import Concordance, SampledConcordance
+from survstat.models.base import Counts, Fit, Training
+from survstat.models.frames import F, Frames
+from survstat.response import Surv
+
+SAMPLE_ROWS = 100_000
+_SAMPLE_CELLS = 10_000_000
+
+
+@contextmanager
+def read_partitions(formula: str, data: Any, n_jobs: int | None, env: Any = None, **options: Any) -> Iterator[Frames]:
+    with Site(options["fitter"], n_jobs) as site:
+        source = Source(site, formula, data, env, **options)
+        yield SpreadFrames(source, source.frames())
+
+
+class SpreadFrames(Frames):
+    """A frame for each partition. The sample is made and used on a worker, and never comes to the client."""
+
+    parts: Spread[ModelFrame]
+
+    def __init__(self, source: Source, parts: Spread[ModelFrame]) -> None:
+        self.source, self.parts, self.design, self.training = source, parts, source.design, None
+        *kinds, weight = zip(*parts.gather(lambda frame: astuple(Counts.of(frame))), strict=True)
+        self.counts = Counts(*map(sum, kinds[:5]), *source.dropped, None if weight[0] is None else sum(weight))  # type: ignore[call-arg]
+        self._size = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (len(self.design.names) + 1), SAMPLE_ROWS // 10))
+        self._samples: dict[bool, Spread[ModelFrame]] = {}
+
+    def sample(self, balanced: bool = False) -> Spread[ModelFrame]:
+        used, right = self.counts.used, self.counts.right
+        events = used - right
+        # Where events are common, a plain sample has enough.
+        balanced = balanced and used > self._size and 10 * events < used
+        if balanced not in self._samples:
+            counts = (right, events) if balanced else (used, used)
+            rates = np.minimum(self._size / np.maximum(counts, 1), 1)
+            self._samples[balanced] = self.parts.map(_draw, rates).join(_pool, rates)
+        return self._samples[balanced]
+
+    def only(self, choose: Callable[..., np.ndarray], *arguments: Any) -> SpreadFrames | None:
+        """Each frame's rows at the positions choose(frame, *arguments)."""
+        chosen = self.parts.map(lambda frame, *rest: frame.take(choose(frame, *rest)), *arguments).keep()
+        sizes = chosen.gather(lambda frame: len(frame.y))
+        return SpreadFrames(self.source, chosen.choose(sizes)) if any(sizes) else None
+
+    def finish(self, fit: F) -> F:
+        """Pairs of rows cannot be summed by partition, so the concordance is the sample's."""
+        found = self.ask(_concordance, fit, balanced=True)
+        vars(fit)["concordance"] = found if self.counts.used <= self._size else SampledConcordance(*astuple(found))
+        return fit
+
+
+def _concordance(sample: ModelFrame, fit: Fit) -> Concordance:
+    return fit._concordance_of(Training.of(sample))
+
+
+def _extremes(frame: ModelFrame) -> np.ndarray:
+    """The positions of the rows that settle the range of the response, and the checks that fitters make of it."""
+    y, event = frame.y, frame.y.event
+    columns = [(y.time, None), (y.upper, event)]
+    if y.type in ("left", "interval"):
+        columns += [(y.upper, event & (y.lower < y.upper)), (y.lower, None)]
+    if y.entry is not None:
+        columns += [(y.entry, None), (y.entry, y.entry > -np.inf)]
+    if frame.weights is not None:
+        columns.append((frame.weights - np.floor(frame.weights), None))
+    if frame.cluster is not None:
+        columns.append((frame.cluster.codes, None))
+    found = []
+    for values, mask in columns:
+        rows = None if mask is None else np.flatnonzero(mask)
+        if len(values := values if rows is None else values[rows]):
+            ends = [values.argmin(), values.argmax()]
+            found += ends if rows is None else rows[ends].tolist()
+    return np.array(found, dtype=np.intp)
+
+
+def _draw(frame: ModelFrame, rates: np.ndarray) -> tuple[ModelFrame, int]:
+    """Rows drawn at the `rates` of censored rows and of events, then the extreme ones; and the number drawn."""
+    n = len(frame.y)
+    if rates.min() == 1:
+        return frame, n
+    # The seed comes from the rows, so that the order of the partitions does not matter.
+    random = np.random.default_rng(zlib.crc32(frame.y.lower[:1000].tobytes() + frame.x[:10].tobytes(), n))
+    if rates[0] == rates[1]:
+        drawn = np.sort(random.choice(n, random.binomial(n, rates[0]), replace=False, shuffle=False))
+    else:
+        drawn = np.flatnonzero(random.random(n) < np.where(frame.y.event, rates[1], rates[0]))
+    return frame.take(np.concatenate([drawn, np.setdiff1d(_extremes(frame), drawn)])), len(drawn)
+
+
+def _pool(draws: list[tuple[ModelFrame, int]], rates: np.ndarray) -> ModelFrame:
+    frame = _concatenate([frame for frame, _ in draws])
+    kept = np.concatenate([np.arange(len(frame.y)) < drawn for frame, drawn in draws])
+    kept[_extremes(frame)] = True
+    frame = frame if kept.all() else frame.take(np.flatnonzero(kept))
+    if rates[0] != rates[1]:
+        weights = 1 / np.where(frame.y.event, rates[1], rates[0])
+        frame = replace(frame, weights=weights if frame.weights is None else weights * frame.weights)
+    if frame.cluster is not None:
+        keys, codes = np.unique(frame.cluster.codes, return_inverse=True)
+        frame = replace(frame, cluster=Factor(codes, ("",) * len(keys)))
+    return frame
+
+
+def end_to_end(arrays: Sequence[Any]) -> Any:
+    """Arrays joined along their last axis, or None if they are None."""
+    return None if arrays[0] is None else np.concatenate(arrays, axis=-1)
+
+
+def _concatenate(frames: list[ModelFrame]) -> ModelFrame:
+    first = frames[0]
+    arrays = {name: end_to_end([getattr(f, name) for f in frames]) for name in ("weights", "offset", "rows")}
+    factors: dict[str, Any] = {
+        name: Factor(end_to_end([getattr(f, name).codes for f in frames]), getattr(first, name).levels)
+        for name in ("strata", "cluster")
+        if getattr(first, name) is not None
+    }
+    bounds = {name: end_to_end([getattr(f.y, name) for f in frames]) for name in ("lower", "upper", "entry", "cause")}
+    return replace(
+        first,
+        x=end_to_end([f.x.T for f in frames]).T,
+        y=Surv._from_fields(**vars(first.y) | bounds),
+        index=pd.RangeIndex(len(arrays["rows"])),
+        extra={name: end_to_end([f.extra[name].T for f in frames]).T for name in first.extra},
+        **arrays,
+        **factors,
+    )

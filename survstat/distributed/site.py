@@ -1,0 +1,120 @@
+"""Where tasks run, and the boxes in which their results wait and travel."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from typing import Any, Self
+
+from survstat.errors import InputError, Note, warn
+from survstat.extras import require
+from survstat.progress import Progress
+from survstat.threads import thread_count
+
+_IN_PROCESS = (None, "threads", "threading", "sync", "synchronous", "single-threaded")
+
+
+def library(module: str = "dask") -> Any:
+    return require(module, "a Dask DataFrame", "survstat[dask]")
+
+
+class Box:
+    """A task's result, which Dask does not look into, with the warnings or the error that came with it."""
+
+    def __init__(self, value: Any, notes: tuple[Note, ...] = (), error: InputError | None = None) -> None:
+        self._value, self.notes, self.error = value, notes, error
+
+    def open(self) -> Any:
+        return self._value
+
+    def __sizeof__(self) -> int:
+        """By this, workers decide what to spill to disk. No array is copied to find it."""
+        buffers: list[pickle.PickleBuffer] = []
+        header = pickle.dumps(self._value, 5, buffer_callback=buffers.append)
+        return len(header) + sum(memoryview(buffer).nbytes for buffer in buffers)
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.remove(path)
+
+
+class _Filed(Box):
+    """A box whose value is in a private temporary file, for as long as the box lasts."""
+
+    def __init__(self, box: Box, folder: str | None) -> None:
+        super().__init__(None, box.notes, box.error)
+        handle, self._path = tempfile.mkstemp(prefix="survstat-", dir=folder)
+        weakref.finalize(self, _remove, self._path)
+        with open(handle, "wb") as file:
+            pickle.dump(box.open(), file, 5)
+
+    def open(self) -> Any:
+        with open(self._path, "rb") as file:
+            return pickle.load(file)  # noqa: S301  (this process wrote it)
+
+
+class Store:
+    """Holds boxes in memory up to a limit, and then on disk. Unlike a cluster, Dask's local scheduler never spills."""
+
+    def __init__(self) -> None:
+        config, self._lock = library().config, threading.RLock()
+        limit = config.get("survstat.memory", None)
+        self._folder = config.get("temporary-directory", None)
+        self._room = (
+            library("psutil").virtual_memory().available // 2
+            if limit is None
+            else library("dask.utils").parse_bytes(limit)
+        )
+
+    def _reserve(self, size: int) -> bool:
+        with self._lock:
+            fits = size < 0 or size <= self._room
+            self._room -= size * fits
+            return fits
+
+    def hold(self, box: Box) -> Box:
+        if not self._reserve(size := box.__sizeof__()):
+            return _Filed(box, self._folder)
+        weakref.finalize(box, self._reserve, -size)
+        return box
+
+
+class Site:
+    """The scheduler of one fit: the open client, or else Dask's local one with `n_jobs` threads."""
+
+    def __init__(self, label: str, n_jobs: int | None) -> None:
+        self._dask, self._seen = library(), set[str]()
+        scheduler = self._dask.config.get("scheduler", None)
+        self.store = Store() if scheduler in _IN_PROCESS else None
+        self._options = {} if n_jobs is None else {"num_workers": thread_count(n_jobs)}
+        if self._options and not self.store:
+            raise InputError("n_jobs is for Dask's local threads; a cluster uses all its workers, so leave it out")
+        self._progress = Progress(None, label, False, "pass")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._progress.__exit__()
+
+    def persist(self, tasks: list[Any]) -> list[Any]:
+        return list(self._dask.persist(*tasks, optimize_graph=False, **self._options))
+
+    def fetch(self, tasks: list[Any]) -> list[Any]:
+        """Run tasks, and bring their results here. Nothing else comes to the client."""
+        boxes = self._dask.compute(*tasks, optimize_graph=False, **self._options)
+        self._progress.advance()
+        for box in boxes:
+            for message, category in box.notes:
+                # Partitions repeat a warning, each with a row of its own, and so does every pass over them.
+                if (gist := message.partition(" in row ")[0]) not in self._seen:
+                    self._seen.add(gist)
+                    warn(message, category)
+            if box.error is not None:
+                raise box.error
+        return [box.open() for box in boxes]

@@ -1,0 +1,241 @@
+"""A Dask DataFrame under a formula: one design for all its partitions, and a model frame for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat.columns import CATEGORICAL, Vector, is_dask, require_in_memory
+from survstat.distributed.learning import Answers, Lesson, learn, witnesses
+from survstat.distributed.site import Site, library
+from survstat.distributed.spread import Spread
+from survstat.errors import InputError, holding_warnings, warn
+from survstat.formula import Design, Factor, ModelFrame
+from survstat.formula.frame import fold_columns, frame_of
+from survstat.formula.reading import Reading, Request
+from survstat.formula.scope import check_env
+from survstat.formula.syntax import Node, parse, walk
+from survstat.formula.table import Table
+from survstat.response import StatusCoding, Surv
+
+
+def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:
+    """A pandas frame with the columns of a Dask DataFrame, and no rows."""
+    if not isinstance(data, library("dask.dataframe").DataFrame):
+        raise InputError(f"{argument} must be a DataFrame, not a Dask {type(data).__name__}")
+    return library("dask.dataframe.utils").make_meta(data)
+
+
+def _names(nodes: Iterable[Node]) -> set[str]:
+    return {part.value for node in nodes for part in walk(node) if part.kind in ("name", "call")}
+
+
+def _merged_categories(found: list[pd.Index], name: object, ordered: bool) -> pd.Index:
+    """The list that holds every partition's categories in their order, or else all of them, sorted."""
+    found = [own for own in found if len(own)] or found
+    longest = max(found, key=len)
+    if all(longest[longest.isin(own)].equals(own) for own in found):
+        return longest
+    if ordered and not all(own.is_monotonic_increasing for own in found):
+        raise InputError(f"the partitions do not agree on the order of {name}: set it with .cat.set_categories")
+    return pd.Categorical(longest.append(found)).categories
+
+
+def _with_categories(data: pd.DataFrame, dtypes: dict[Any, pd.CategoricalDtype]) -> pd.DataFrame:
+    data = data.copy(deep=False)
+    for key in dtypes.keys() & set(data.columns):
+        # astype would leave a column as it is if only the order of its categories differs.
+        data[key] = data[key].astype("category").cat.set_categories(dtypes[key].categories, dtypes[key].ordered)
+    return data
+
+
+class _Survey(NamedTuple):
+    """What a partition holds."""
+
+    sizes: tuple[int, int, int, int]  # its rows, and those that are used, missing and of zero weight
+    status: StatusCoding
+    examples: pd.DataFrame | None  # used rows, among which is every level
+    why_empty: InputError | None
+
+
+class _Reader(NamedTuple):
+    """What a worker needs to read a partition."""
+
+    request: Request
+    lesson: Lesson
+
+    def read(self, data: pd.DataFrame, answers: Answers, status: StatusCoding | None = None) -> Reading:
+        table = Table(data, "a partition")
+        return Reading(self.request, lambda: self.lesson.scope(table, answers), status)
+
+
+def _located(k: int, task: Any, *arguments: Any) -> Any:
+    """task(*arguments), with partition `k` named in the messages that name a row."""
+    try:
+        with holding_warnings() as notes:
+            result = task(*arguments)
+    except InputError as error:
+        raise (type(error)(f"in partition {k}, {error}") if " in row " in str(error) else error) from None
+    for message, category in notes:
+        warn(message + f" (of partition {k}; others may have more)" * (" in row " in message), category)
+    return result
+
+
+def _survey(data: pd.DataFrame, k: int, reader: _Reader, answers: Answers) -> _Survey:
+    if not len(data):
+        return _Survey((0, 0, 0, 0), StatusCoding(), None, None)
+    reading = _located(k, reader.read, data, answers)
+    rows = reading.rows
+    sizes = len(data), len(rows), reading.n_missing, reading.n_zero_weight
+    if not len(rows):
+        return _Survey(sizes, reading.status, None, reading.why_empty())
+    vectors = [pair for each in (reading.covariates, *reading.others.values()) for pair in each.vectors.items()]
+    found = [witnesses(x.values[rows], name) for name, x in vectors if x.kind in CATEGORICAL]
+    if len(reader.request.terms.specials.get("strata", ())) > 1:
+        found.append(witnesses(reading.strata.codes, "strata()"))
+    return _Survey(sizes, reading.status, data.take(rows[np.unique(np.concatenate([[0], *found]))]), None)
+
+
+def _design(surveys: list[_Survey], reader: _Reader, answers: Answers) -> Design:
+    examples = [survey.examples for survey in surveys if survey.examples is not None]
+    if not examples:
+        raise next((survey.why_empty for survey in surveys if survey.why_empty), InputError("data has no rows"))
+    # A column that is new in most rows is taken for an identifier, so examples are repeated as far as the data does.
+    table, used = pd.concat(examples), sum(survey.sizes[1] for survey in surveys)
+    table = table.take(np.resize(np.arange(len(table)), min(used, 2 * len(table) + 1)))
+    reading = reader.read(table, answers, max(survey.status for survey in surveys))
+    for name, x in reading.covariates.vectors.items():
+        if x.kind in CATEGORICAL:
+            witnesses(x.values, name)
+    if reading.strata:
+        witnesses(reading.strata.codes, "strata()")
+    return reading.design()
+
+
+def _hashes(x: Vector) -> np.ndarray:
+    """A 64-bit key for each row's value, which is the same in every partition."""
+    if x.kind in CATEGORICAL:
+        return pd.util.hash_array(np.array([*x.levels, ""], dtype=object))[x.values]
+    if x.kind == "matrix":
+        raise InputError("a term of several columns cannot be used as categories")
+    keys, long = pd.util.hash_array(x.values + 0.0), np.abs(x.values) >= 2.0**53
+    if x.exact is not None and long.any():
+        keys[long] = pd.util.hash_array(x.exact[long])
+    return keys
+
+
+def _frame(data: pd.DataFrame, reader: _Reader, answers: Answers, design: Design, first: int) -> ModelFrame:
+    """A partition's frame. Its `rows` count through all the data, and the codes of its clusters are hashes."""
+    reading = reader.read(data, answers, design.status_coding)
+    cluster = None if reading.cluster is None else Factor(_hashes(reading.cluster)[reading.rows], ())
+    frame = frame_of(reading, design, cluster)
+    return replace(frame, rows=frame.rows + first, index=pd.RangeIndex(len(frame.y)), _scope=None)  # type: ignore[arg-type]
+
+
+def _relearnt(
+    data: pd.DataFrame, frame: ModelFrame, first: int, train: np.ndarray, lesson: Lesson, answers: Answers
+) -> ModelFrame:
+    return replace(frame, x=fold_columns(frame.design, lesson.scope(Table(data), answers, train), frame.rows - first))
+
+
+class Source:
+    """The partitions of a Dask DataFrame that have rows to use.
+
+    Attributes:
+        design: Fixed over all partitions.
+        dropped: The numbers of rows that are missing and of zero weight.
+    """
+
+    def __init__(self, site: Site, formula: str, data: Any, env: Any, **options: Any) -> None:
+        parse(formula)
+        self._site, columns = site, Table(empty_table(data)).positions
+        for name in ("weights", "subset"):
+            if is_dask(value := options.get(name)) and isinstance(value, library("dask.dataframe").Series):
+                data, options[name] = data.assign(**{f"({name})": value}), f"({name})"
+            elif not isinstance(value, str | None):
+                raise InputError(f"with a Dask DataFrame, {name} must be a column's name or a Dask Series of its rows")
+        request, self._data, self._table = Request.of(formula, columns, **options), data, Table(empty_table(data))
+        nodes = _expressions(request)
+        self._needed = _names(nodes) | {request.weights, request.subset} - {None}
+        self._empty = self._table.take(np.arange(0), self._needed)
+        dtypes, types = self._empty.dtypes.items(), pd.api.types
+        text = frozenset(
+            str(k) for k, dtype in dtypes if types.is_string_dtype(dtype) and not types.is_object_dtype(dtype)
+        )
+        lesson = Lesson(tuple(node for node in nodes if node.kind != "name"), _constants(env, nodes, request), text)
+        self._reader, self._lesson = _Reader(request, lesson), lesson
+        self._answers = learn(lesson, self._empty, lambda: self._partitions(_names(lesson.nodes)))
+
+        self._all = partitions = self._partitions(self._needed)
+        numbers = partitions.each(range(partitions.count))
+        surveys = partitions.map(_survey, numbers, self._reader, self._answers).keep()
+        sizes = np.array(surveys.gather(lambda survey: survey.sizes))
+        self.design = surveys.join(_design, self._reader, self._answers).sum(lambda design: design)
+        for design in (self.design, *self.design.extra.values()):  # lambdas are left out of a pickled design
+            for memory in (design.left, design.right):
+                memory.functions.update({name: lesson.env[name] for name in memory.functions})
+        self.dropped, self._used = sizes[:, 2:].sum(axis=0).tolist(), (sizes[:, 1] > 0).tolist()
+        self._first = partitions.each((sizes[:, 0].cumsum() - sizes[:, 0]).tolist()).choose(self._used)
+
+    @cached_property
+    def _categories(self) -> dict[Any, pd.CategoricalDtype]:
+        """The categories of each column for which Dask does not know them."""
+        dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
+        if not (keys := [key for key in dtypes if not self._data[key].cat.known]):
+            return {}
+        partitions = Spread(self._site, self._data[keys].to_delayed())
+        found = partitions.gather(lambda data: [data[key].astype("category").cat.categories for key in keys])
+        return {
+            key: pd.CategoricalDtype(_merged_categories(list(own), key, dtypes[key].ordered), dtypes[key].ordered)
+            for key, own in zip(keys, zip(*found, strict=True), strict=True)
+        }
+
+    def _partitions(self, names: set[str]) -> Spread[pd.DataFrame]:
+        """With these columns alone, so that no others are read from a file."""
+        keys = list(dict.fromkeys(key for key in self._table.keys if str(key) in names))
+        partitions: Spread[pd.DataFrame] = Spread(self._site, self._data[keys or self._table.keys[:1]].to_delayed())
+        return partitions.map(_with_categories, self._categories) if self._categories else partitions
+
+    def frames(self) -> Spread[ModelFrame]:
+        partitions = self._all.choose(self._used)
+        numbers, reader = partitions.each(np.flatnonzero(self._used).tolist()), self._reader
+        return numbers.map(_located, _frame, partitions, reader, self._answers, self.design, self._first).keep()
+
+    def relearn(self, frames: Spread[ModelFrame], train: Spread[np.ndarray]) -> Spread[ModelFrame]:
+        """As `ModelFrame.relearn`, for all the `frames` and a mask of each."""
+        if not self.design.right.numbers:
+            return frames
+        nodes = tuple(node for node in self.design.expanded.variables.values() if node.kind != "name")
+        lesson = replace(self._lesson, nodes=nodes, memory=self.design.right)
+        folds = frames.map(lambda frame, mask, first: frame.rows[mask] - first, train, self._first).keep()
+        answers = learn(lesson, self._empty, lambda: self._partitions(_names(nodes)).choose(self._used), folds)
+        return self._all.choose(self._used).map(_relearnt, frames, self._first, folds, lesson, answers).keep()
+
+
+def _expressions(request: Request) -> list[Node]:
+    """All that a request evaluates. The arguments of Surv are taken one by one."""
+    response = request.terms.response
+    while response is not None and response.kind == "group":
+        response = response.args[0]
+    nodes = list(response.args if response is not None and response.kind == "call" else ())
+    if any(node.kind == "string" and node.value.startswith("m") for node in nodes):
+        raise InputError("type='mstate' is not supported with a Dask DataFrame: wrap the status in factor() instead")
+    for terms in (request.terms, *(other for _, other in request.extra.values())):
+        nodes += [*terms.variables.values(), *terms.removed, *terms.specials.get("cluster", ())]
+    return nodes
+
+
+def _constants(env: Any, nodes: list[Node], request: Request) -> Mapping[str, Any]:
+    """The entries of `env` that the formula names, which are all that go to the workers."""
+    env, names = check_env(env), _names([*nodes, *filter(None, [request.terms.response])])
+    whole = {node.value for node in nodes if node.kind == "name"}
+    for name in names & env.keys():
+        require_in_memory(env[name], f"{name} in env")
+        if isinstance(env[name], Surv) or (name in whole and np.size(env[name]) > 1):
+            raise InputError(f"{name} in env has a value for each row, which with a Dask DataFrame must be a column")
+    return {name: env[name] for name in names & env.keys()}

@@ -1,0 +1,156 @@
+"""Shards on Dask's workers.
+
+Every block is made by a task, from the user's partitions or from other blocks, and none is ever sent from the client.
+So the scheduler can make it again when a worker is lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from survstat.distributed.site import Box, Site, Store, library
+from survstat.errors import InputError, holding_warnings
+from survstat.shards import Shards, add
+from survstat.threads import serial_blas
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_FAN_IN = 16  # results that one task adds up
+
+
+class _Input:
+    def __init__(self, position: int) -> None:
+        self._position = position
+
+    def value(self, inputs: list[Any]) -> Any:
+        return inputs[self._position]
+
+
+class _Step:
+    """A call whose arguments may be inputs or other steps. A chain of maps is one task, with nothing held between."""
+
+    def __init__(self, task: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        self._task, self._arguments = task, arguments
+
+    def value(self, inputs: list[Any]) -> Any:
+        return self._task(*[a.value(inputs) if isinstance(a, _Step | _Input) else a for a in self._arguments])
+
+
+class _Job:
+    """What a worker runs. Its inputs are boxes or partitions. A job that `splits` boxes each of its results."""
+
+    def __init__(self, step: _Step | _Input, store: Store | None = None, splits: bool = False) -> None:
+        self._step, self._store, self._splits = step, store, splits
+
+    def __call__(self, *inputs: Any) -> Box:
+        boxes = [each if isinstance(each, Box) else Box(each) for each in inputs]
+        value, error = None, next((box.error for box in boxes if box.error), None)
+        with holding_warnings() as notes, serial_blas(), np.errstate(all="ignore"):
+            try:
+                value = None if error else self._step.value([box.open() for box in boxes])
+            except InputError as raised:  # it travels as a result, so that workers log no failure
+                error = raised.with_traceback(None)
+        heard = tuple(dict.fromkeys([*(note for box in boxes for note in box.notes), *notes]))
+        hold = self._store.hold if self._store else lambda box: box
+        if self._splits and not error:
+            return Box([hold(Box(piece, heard)) for piece in cast(list, value)])
+        return hold(Box(value, heard, error))
+
+
+def _piece(split: Box, k: int) -> Box:
+    return split if split.error else split.open()[k]
+
+
+def _as_list(*values: Any) -> list[Any]:
+    return list(values)
+
+
+def _call(job: Callable[..., Any], name: str, *inputs: Any) -> Any:
+    return library().delayed(job, name=f"survstat-{name}", pure=False, traverse=False)(*inputs)
+
+
+class Spread(Shards[T]):
+    """Blocks that are either held, as Dask's delayed values, or are a task of others.
+
+    As an argument, a spread of one block gives that block to every task.
+    """
+
+    in_memory = False
+
+    def __init__(self, site: Site, held: Sequence[Any]) -> None:
+        self.site, self.count = site, len(held)
+        self._held: Sequence[Any] | None = held
+        self._recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+
+    def _step(self, sources: list[Spread]) -> _Step | _Input:
+        """What makes a block from those of `sources`, to which this adds the held spreads that it needs."""
+        if self._recipe is not None:
+            task, arguments = self._recipe
+            return _Step(task, [a._step(sources) if isinstance(a, Spread) else a for a in arguments])
+        if self not in sources:
+            sources.append(self)
+        return _Input(sources.index(self))
+
+    def _tasks(self, store: Store | None = None, splits: bool = False) -> list[Any]:
+        if self._held is not None and not splits:
+            return list(self._held)
+        sources: list[Spread] = []
+        job = _Job(self._step(sources), store, splits)
+        inputs = [list(source._held or ()) * (self.count // source.count) for source in sources]
+        return [_call(job, "block", *blocks) for blocks in zip(*inputs, strict=True)]
+
+    def map(self, task: Callable[..., U], *arguments: Any) -> Spread[U]:
+        result: Spread[U] = Spread(self.site, ())
+        result.count, result._held, result._recipe = self.count, None, (task, (self, *arguments))
+        return result
+
+    def keep(self) -> Spread[T]:
+        return Spread(self.site, self.site.persist(self._tasks(self.site.store)))
+
+    def gather(self, task: Callable[..., U], *arguments: Any) -> list[U]:
+        return self.site.fetch(self.map(task, *arguments)._tasks())
+
+    def sum(self, task: Callable[..., U], *arguments: Any) -> U:
+        tasks = self.map(task, *arguments)._tasks()
+        while len(tasks) > 1:
+            tasks = [_join(tasks[i : i + _FAN_IN], add, ()) for i in range(0, len(tasks), _FAN_IN)]
+        return self.site.fetch(tasks)[0]
+
+    def each(self, values: Iterable[U]) -> Spread[U]:
+        """A small value for each block, as an argument of a task."""
+        return Spread(self.site, [Box(value) for value in values])
+
+    def choose(self, wanted: Sequence[object]) -> Spread[T]:
+        """The blocks for which `wanted` is true."""
+        return Spread(self.site, [task for task, kept in zip(self._tasks(), wanted, strict=True) if kept])
+
+    def join(self, task: Callable[..., U], *arguments: Any) -> Spread[U]:
+        """One kept block: task(all these blocks, *arguments), on a worker. They should be small."""
+        return Spread(self.site, self.site.persist([_join(self._tasks(), task, arguments, self.site.store)]))
+
+    def exchange(self: Spread[list[Any]], count: int, merge: Callable[..., U], *arguments: Any) -> Spread[U]:
+        """From blocks that are lists of `count` pieces, kept blocks: merge(every k-th piece, k, *arguments)."""
+        splits, store = self._tasks(self.site.store, splits=True), self.site.store
+        merged = [
+            _join([_call(_piece, "piece", s, k) for s in splits], merge, (k, *arguments), store) for k in range(count)
+        ]
+        return Spread(self.site, self.site.persist(merged))
+
+
+def _join(tasks: list[Any], task: Callable[..., Any], arguments: Sequence[Any], store: Store | None = None) -> Any:
+    """The delayed task(list of the results of `tasks`, *arguments). Any spreads among those have one block."""
+    inputs, rest = list(tasks), []
+    for argument in arguments:
+        rest.append(_Input(len(inputs)) if isinstance(argument, Spread) else argument)
+        inputs += argument._tasks() if isinstance(argument, Spread) else []
+    together = _Step(_as_list, [_Input(i) for i in range(len(tasks))])
+    return _call(_Job(_Step(task, [together, *rest]), store), "join", *inputs)
+
+
+def spread(shards: Shards[T]) -> Spread[T]:
+    """`shards`, which are known to be on Dask."""
+    return cast(Spread[T], shards)

@@ -1,0 +1,159 @@
+"""Kaplan-Meier from partitions: each tallies its rows, slabs merge the tallies, and the client chains their curves."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survstat.curves.step import Steps
+from survstat.distributed import cuts as limits
+from survstat.distributed.cuts import Cuts, Thinning, codes_of, deal, rounding_in, slab_count
+from survstat.distributed.frames import end_to_end
+from survstat.distributed.spread import spread
+from survstat.errors import InputError
+from survstat.formula import ModelFrame
+from survstat.losses.cox import cells_of
+from survstat.models.frames import Frames
+from survstat.nonparametric.estimate import Estimate, from_table, jackknifed
+from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys
+from survstat.nonparametric.sweeps import running_sum
+
+_CENSORED, _EVENTS, _TIED, _ENTERING = range(4)  # the rows of `Tally.sums`; squared weights are the last two
+
+
+class Tally(NamedTuple):
+    """Sums at some times of some groups."""
+
+    groups: np.ndarray
+    times: np.ndarray
+    sums: np.ndarray
+
+
+def check_spread(frames: Frames, robust: bool, **identifiers: Any) -> None:
+    counts, design = frames.counts, frames.design
+    delayed = robust and frames.ask(lambda sample: sample.y.entry is not None)
+    for name, asked in (
+        *((f"{name}=", value is not None) for name, value in identifiers.items()),
+        ("cluster()", "cluster" in design.expanded.specials),
+        ("left- or interval-censored rows", counts.left or counts.interval),
+        ("competing risks (a categorical status)", design.status_coding.levels),
+        ("delayed entry together with the robust variance (the default for fractional weights)", delayed),
+    ):
+        if asked:
+            raise InputError(f"survfit does not support {name} with a Dask DataFrame: it needs the data in memory")
+
+
+def _tally(frame: ModelFrame, robust: bool) -> Tally:
+    y, event, weights = frame.y, frame.y.event, frame.weights
+    levels, codes = np.zeros(1, dtype=np.intp), None
+    if frame.strata is not None:
+        levels, codes = rank_keys(frame.strata.codes, len(frame.strata.levels))
+    table = counts_only(y.lower, event, weights, codes, y.entry)
+    groups, times, sums = levels[table.groups], table.times, [table.n_censor, table.n_event, table.n_tied]
+    if robust:
+        squared = table if weights is None else counts_only(y.lower, event, weights**2, codes)
+        sums += [squared.n_censor, squared.n_event]
+    if (entered := table.entered) is None:
+        return Tally(groups, times, np.array(sums))
+    own = np.repeat(levels, np.diff(entered.starts))
+    both = np.zeros((4, len(times) + len(own)))
+    both[:_ENTERING, : len(times)], both[_ENTERING, len(times) :] = sums, _rises(entered.cumhaz, own)
+    return Tally(np.append(groups, own), np.append(times, entered.times), both)
+
+
+def _rises(totals: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return np.where(np.diff(groups, prepend=-1) == 0, np.diff(totals, prepend=0), totals)
+
+
+def _starts(groups: np.ndarray) -> np.ndarray:
+    return np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
+
+
+def _cuts(sample: ModelFrame, count: int) -> Cuts:
+    y, groups = sample.y, codes_of(sample)
+    late = np.zeros(0, dtype=np.intp) if y.entry is None else np.flatnonzero(np.isfinite(y.entry))
+    times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])
+    return Cuts.of(np.append(groups, groups[late]), times, np.zeros(len(times)), count, rounding_in(sample))
+
+
+def _split(tally: Tally, cuts: Cuts) -> list[list]:
+    slabs, times = cuts.place(tally.groups, tally.times, 0)
+    return deal(slabs, cuts.slabs, tally.groups, times, tally.sums)
+
+
+def _merge(pieces: list[list], _: int, rounding: float) -> Tally:
+    groups, times, sums = map(end_to_end, zip(*pieces, strict=True))
+    if not len(groups):
+        return Tally(groups, times, sums)
+    levels, codes = (groups[:1], None) if groups.min() == groups.max() else rank_keys(groups, int(groups.max()) + 1)
+    cells, times, starts = cells_of(times, codes, rounding)
+    cells = cells.astype(np.intp)
+    return Tally(np.repeat(levels, np.diff(starts)), times, np.array([np.bincount(cells, own) for own in sums]))
+
+
+def _measures(tally: Tally, delayed: bool) -> np.ndarray:
+    """The weight that leaves, that which has an event, and any that enters."""
+    sums = tally.sums
+    return np.array([sums[_CENSORED] + sums[_EVENTS], sums[_EVENTS], *[sums[_ENTERING] for _ in range(delayed)]])
+
+
+def _amounts(tally: Tally, delayed: bool, n_groups: int) -> tuple[np.ndarray, int]:
+    return np.array([np.bincount(tally.groups, own, n_groups) for own in _measures(tally, delayed)]), len(tally.times)
+
+
+def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ctype: int) -> tuple[Tally, Tally]:
+    """A slab's kept steps, with their sums and then the weight at risk and the slab's own curves; and its entries.
+
+    A kept step has the sums of the steps since the one before, and the weight at risk at the first of those.
+    """
+    groups, times, sums = tally
+    delayed = len(later) > 2
+    measures, starts = _measures(tally, delayed), _starts(groups)
+    leaving, entries = measures[0], Tally(groups[:0], times[:0], np.zeros((1, 0)))
+    n_risk = running_sum(leaving, starts, True) + later[0, groups]
+    if delayed:
+        n_risk -= running_sum(measures[2], starts, True) + later[2, groups]
+        n_risk = np.where(n_risk - leaving > 1e-12 * thinning.totals[0, groups], n_risk, leaving)  # rounding
+        steps = np.flatnonzero(measures[2])
+        kept = thinning.keep(groups[steps], measures[:, steps] * [[0], [0], [1]])
+        entering = np.add.reduceat(measures[2, steps], np.append(0, kept + 1)[:-1])
+        entries, steps = Tally(groups[steps[kept]], times[steps[kept]], entering[None]), np.flatnonzero(leaving)
+        groups, times, n_risk, starts = groups[steps], times[steps], n_risk[steps], _starts(groups[steps])
+        sums, measures = sums[:_ENTERING].take(steps, axis=1), measures[:, steps] * [[1], [1], [0]]
+    own = from_table(RiskTable(times, starts, n_risk, *sums[:_ENTERING], None), stype, ctype)  # type: ignore[call-arg]
+    kept = thinning.keep(groups, measures)
+    opening = np.append(0, kept + 1)[:-1]
+    curves = [curve[kept] for curve in (own.survival, own.variance, own.cumhaz, own.cumhaz_variance)]
+    rows = np.array([*np.add.reduceat(sums, opening, axis=1), n_risk[opening], *curves])
+    return Tally(groups[kept], times[kept], rows), entries
+
+
+def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> Estimate:
+    n_groups, tallies = max(len(frames.design.strata_levels), 1), spread(frames.parts).map(_tally, robust).keep()
+    marks, delayed = tallies.sum(lambda tally: (len(tally.times), len(tally.sums) == 4))
+    count = 1 if marks <= limits.MOST_STEPS else slab_count(tallies.count, 64 * frames.counts.used)
+    cuts = frames.ask(_cuts, count)
+    slabs = tallies.map(_split, cuts).exchange(cuts.slabs, _merge, cuts.rounding)
+    amounts, counts = zip(*slabs.gather(_amounts, bool(delayed), n_groups), strict=True)
+    plans = slabs.each(Thinning.plan(list(amounts), sum(counts), limits.MOST_STEPS))
+    later = slabs.each(np.cumsum([0 * amounts[0], *amounts[:0:-1]], axis=0)[::-1])
+    stretches, entries = zip(*slabs.gather(_stretch, plans, later, stype, ctype), strict=True)
+
+    reached = np.array([[1.0], [0], [0], [0]]).repeat(n_groups, axis=1)  # each group's curves, by the slabs so far
+    for groups, _, sums in stretches:
+        sums[-4] *= reached[0, groups]
+        sums[-3:] += reached[1:, groups]
+        ends = _starts(groups)[1:] - 1
+        reached[:, groups[ends]] = sums[-4:, ends]
+    (groups, times, sums), entered = map(end_to_end, zip(*stretches, strict=True)), None
+    if delayed:
+        own, when, entering = map(end_to_end, zip(*entries, strict=True))
+        entered = Steps(when, running_sum(entering[0], _starts(own)), _starts(own))
+    sums = np.ascontiguousarray(sums)
+    estimate = Estimate(RiskTable(times, _starts(groups), sums[-5], *sums[:_ENTERING], entered), *sums[-4:])  # type: ignore[call-arg]
+    if not robust:
+        return estimate
+    # Rows that end alike have one influence, so they stand as one row with the root of their squared weights.
+    event, last = np.nonzero(squares := sums[_ENTERING : _ENTERING + 2])
+    return jackknifed(estimate, Places(None, last, event == 1), np.sqrt(squares[event, last]), None, stype, ctype)
