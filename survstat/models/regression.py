@@ -230,7 +230,9 @@ class RegressionFit(Fit):
         matrix, covariance = matrix[:, kept], self._covariance[np.ix_(kept, kept)]
         gap, spread = matrix @ self._parameters[kept] - target, matrix @ covariance @ matrix.T
         root = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
-        solution, _, rank, _ = np.linalg.lstsq(spread / root / root[:, None], gap / root, rcond=1e-12)
+        if not np.isfinite(correlation := spread / root / root[:, None]).all():
+            return ChiSquare(np.nan, len(gap))
+        solution, _, rank, _ = np.linalg.lstsq(correlation, gap / root, rcond=1e-12)
         return ChiSquare(float(gap / root @ solution), int(rank))
 
     def _parameters_of(self, column: str) -> list[str]:

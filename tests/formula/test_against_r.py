@@ -60,3 +60,13 @@ def test_a_saved_design_gives_single_rows_their_training_columns(build, train, c
             if frame.strata:
                 assert_array_equal(rows.strata.codes, frame.strata.codes[[i]])
         assert design.apply(train[:0]).x.shape == (0, len(case["names"]))
+
+
+def test_formulas_drawn_at_random(build):
+    drawn, wrong = json.loads((Path(__file__).parent / "fixtures" / "drawn.json").read_text()), []
+    for case in drawn:
+        frame = build(case["right"])
+        sums = np.sqrt(np.arange(1, len(frame.x) + 1)) @ frame.x
+        if frame.design.names != case["names"] or not np.allclose(sums, case["sums"], rtol=1e-8, atol=1e-8):
+            wrong.append(case["right"])
+    assert len(drawn) > 100 and not wrong, "\n".join(sorted(wrong, key=len))
