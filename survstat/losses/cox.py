@@ -1,5 +1,6 @@
 """Cox's partial likelihood as a function of one raw score a row. Rows stay in the caller's order."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,14 +8,13 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.losses.cox_exact import Chains
-from survstat.losses.cox_sums import RiskSums
+from survstat.losses.cox_sums import OneScale, RiskSums
 from survstat.ordering import group_order, new_times, order_of
 from survstat.response import Surv
 
 TIES = ("efron", "breslow", "exact")
 MOST_EXACT_WORK = 200_000_000  # rows at risk x tied events
 MOST_EXACT_ROWS = 20_000_000  # in the risk sets of tied times, with delayed entry
-_NARROW = 200  # scores that span less than this share one scale
 _LAYER_CELLS = 4_000_000
 
 
@@ -141,24 +141,21 @@ class CoxLoss:
 
     def evaluate(self, scores: np.ndarray) -> Evaluation:
         scores = np.ascontiguousarray(scores, dtype=float)
-        top = float(scores.max())
-        if top - float(scores.min()) < _NARROW:
-            value, risk, inverse, expected = self.sums.denominators(scores, top, self.weights, self.slot_events, 0)
-            value, layers = value + top * self._total_events, [Layer(risk, inverse, top)]
-        else:
+        value, gradient, expected, risk, inverse, top = self.kernel(scores)
+        layers = [Layer(risk, inverse, top)]
+        if math.isnan(value):
             value, expected, layers = self._in_layers(scores)
-        if value < np.inf:
-            if self._chains is not None:
-                more, chosen, _ = self._chains.evaluate(scores)
-                value, expected = value + more, expected + chosen
-            value -= float(self.observed @ scores)
-        gradient = expected * self.weights
-        gradient -= self.observed
+            value -= float(self.observed @ scores) if value < np.inf else 0
+            gradient = expected * self.weights - self.observed
+        if self._chains is not None and value < np.inf:
+            more, chosen, _ = self._chains.evaluate(scores)
+            value, expected, gradient = value + more, expected + chosen, gradient + chosen
         return Evaluation(value, gradient, expected, scores, layers)
 
     @cached_property
-    def _total_events(self) -> float:
-        return float(self.slot_events.sum())
+    def kernel(self) -> OneScale:
+        """The value and gradient for compiled callers, less the terms of exact ties."""
+        return OneScale(self.sums, self.weights, self.observed, self.slot_events)
 
     def _in_layers(self, scores: np.ndarray) -> tuple[float, np.ndarray, list[Layer]]:
         """Scale by each stratum's highest score, and repeat for the slots in which every risk then underflows."""

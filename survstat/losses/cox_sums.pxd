@@ -13,3 +13,7 @@ cdef class RiskSums:
     ) noexcept nogil
     cdef void _collect(self, const double* u, bint squared, double* out, double* work) noexcept nogil
     cdef void _collect_ranges(self, const double* u, double* out, double* heads) noexcept nogil
+    cdef double _denominators(
+        self, const double* scores, double shift, const double* weights, const double* events, double least,
+        double* risk, double* inverse, double* expected, double* work,
+    ) noexcept nogil

@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.math cimport copysign, fabs, hypot, sqrt
-from libc.string cimport memmove
+from libc.string cimport memcpy, memmove, memset
 from scipy.linalg.cython_blas cimport daxpy, ddot, dgemv, drot, dtrsv
 from scipy.linalg.cython_lapack cimport dpotrf
 
@@ -15,8 +15,15 @@ cdef double FLOOR = 1e-18
 cdef int ONE = 1
 
 
-cdef inline double dot(int n, const double* a, const double* b) noexcept nogil:
+cdef double dot(int n, const double* a, const double* b) noexcept nogil:
     return ddot(&n, <double*>a, &ONE, <double*>b, &ONE)
+
+
+cdef void add_gemv(bint across, int p, int n, const double* a, int stride, const double* v, double* out) noexcept nogil:
+    """Add a @ v to `out`, or with `across`, v @ a. `a` is p x n."""
+    cdef double one = 1
+    cdef char kind = b"N" if across else b"T"
+    dgemv(&kind, &n, &p, &one, <double*>a, &stride, <double*>v, &ONE, &one, out, &ONE)
 
 
 cdef vectorised add_product(double by, const double* a, const double* b, double* out, Py_ssize_t n) noexcept nogil:
@@ -46,13 +53,10 @@ cdef class Product(Job):
         cdef Py_ssize_t first = self.out.shape[0] * i // self.pieces
         cdef int count = self.out.shape[0] * (i + 1) // self.pieces - first
         cdef int p = self.columns.shape[0], n = self.columns.shape[1]
-        cdef double* columns = <double*>&self.columns[0, 0]
-        cdef double* vector = <double*>&self.vector[0]
-        cdef double one = 1
         if self.across:
-            dgemv(b"N", &count, &p, &one, columns + first, &n, vector, &ONE, &one, &self.out[first], &ONE)
+            add_gemv(True, p, count, &self.columns[0, first], n, &self.vector[0], &self.out[first])
         else:
-            dgemv(b"T", &n, &count, &one, columns + first * n, &n, vector, &ONE, &one, &self.out[first], &ONE)
+            add_gemv(False, count, n, &self.columns[first, 0], n, &self.vector[0], &self.out[first])
 
 
 cdef class Quadratic:
@@ -61,29 +65,22 @@ cdef class Quadratic:
     Descent alone crawls on correlated columns. The factor lasts from call to call, and changes a column at a time.
     """
 
-    cdef double[:, ::1] gram, factor  # the factor is upper triangular
-    cdef Py_ssize_t[::1] members
-    cdef unsigned char[::1] inside
-    cdef int room, rank
-    cdef readonly int size
-
     def __init__(self):
-        self.gram, self.factor = np.empty((2, 0, 0))
-        self.members, self.inside = np.empty(0, dtype=np.intp), np.empty(0, dtype=np.uint8)
-        self.grow(8)
+        self.grow(24)
 
     cdef grow(self, int room):
         """Rows that are little longer than they need be stay in the cache."""
-        more = (0, room - self.room)
         gram, factor = np.empty((2, room, room))
-        gram[: self.size, : self.size] = self.gram[: self.size, : self.size]
-        factor[: self.rank, : self.rank] = self.factor[: self.rank, : self.rank]
-        self.gram, self.factor, self.room = gram, factor, room
-        self.members, self.inside = np.pad(self.members, more), np.pad(self.inside, more)
+        members, inside = np.zeros(room, dtype=np.intp), np.zeros(room, dtype=np.uint8)
+        if self.size:
+            gram[: self.size, : self.size] = self.gram[: self.size, : self.size]
+            factor[: self.rank, : self.rank] = self.factor[: self.rank, : self.rank]
+            members[: self.room], inside[: self.room] = self.members, self.inside
+        self.gram, self.factor, self.members, self.inside, self.room = gram, factor, members, inside, room
 
-    def clear(self):
+    cdef void clear(self) noexcept nogil:
         self.size = self.rank = 0
-        self.inside[:] = 0
+        memset(&self.inside[0], 0, self.room)
 
     def extend(self, const double[:, ::1] rows, const double[::1] ridge):
         """Add columns, given their rows of the enlarged Hessian and what to add to their diagonal."""
@@ -168,38 +165,34 @@ cdef class Quadratic:
                 beta[self.members[leaving]] = 0
                 self.remove(leaving)
 
-    def minimise(self, const double[::1] start, const double[::1] gradient, const double[::1] l1):
-        """The minimum, where the quadratic has this `gradient` at `start`."""
-        if not start.shape[0] == gradient.shape[0] == l1.shape[0] == self.size:
-            raise ValueError("the arrays do not match the Hessian")
-        result = np.array(start)
-        cdef double[::1] beta = result, space = np.empty(2 * self.size + 1)
-        cdef double* slope = &space[0]
+    cdef void minimise(
+        self, const double* start, const double* gradient, const double* l1, double* beta, double* slope
+    ) noexcept nogil:
+        """Write to `beta` the minimum, given the `gradient` at `start`. `slope` is work space of twice the size."""
         cdef double* work = slope + self.size
         cdef double excess
         cdef int j, _
         cdef bint entered
-        with nogil:
+        memcpy(beta, start, self.size * sizeof(double))
+        for j in range(self.size):
+            slope[j] = gradient[j] + (copysign(l1[j], beta[j]) if beta[j] != 0 else 0)
+        for _ in range(100):
+            self.follow(beta, work)
+            self.settle(beta, slope, l1, work)
             for j in range(self.size):
-                slope[j] = gradient[j] + (copysign(l1[j], beta[j]) if beta[j] != 0 else 0)
-            for _ in range(100):
-                self.follow(&beta[0], work)
-                self.settle(&beta[0], slope, &l1[0], work)
-                for j in range(self.size):
-                    work[j] = beta[j] - start[j]
-                for j in range(self.size):
-                    if beta[j] == 0:
-                        slope[j] = gradient[j] + dot(self.size, &self.gram[j, 0], work)
-                entered = False
-                for j in range(self.size):
-                    excess = (fabs(slope[j]) - l1[j]) / self.gram[j, j]
-                    if beta[j] == 0 and excess > DAMPING:
-                        beta[j], entered = -copysign(excess, slope[j]), True
-                        daxpy(&self.size, &beta[j], &self.gram[j, 0], &ONE, slope, &ONE)
-                        slope[j] = 0
-                if not entered:
-                    break
-        return result
+                work[j] = beta[j] - start[j]
+            for j in range(self.size):
+                if beta[j] == 0:
+                    slope[j] = gradient[j] + dot(self.size, &self.gram[j, 0], work)
+            entered = False
+            for j in range(self.size):
+                excess = (fabs(slope[j]) - l1[j]) / self.gram[j, j]
+                if beta[j] == 0 and excess > DAMPING:
+                    beta[j], entered = -copysign(excess, slope[j]), True
+                    daxpy(&self.size, &beta[j], &self.gram[j, 0], &ONE, slope, &ONE)
+                    slope[j] = 0
+            if not entered:
+                break
 
 
 def descend(

@@ -172,7 +172,7 @@ def _path(
     for _ in lambdas:
         if not ended:  # after which, as in glmnet, the fold's last fit stands for the smaller lambdas
             step = next(steps)
-            scores = combine(columns, problem.centre, step.beta)
+            scores = combine(columns, problem.centre, step.beta * problem.units)
             value = measure(scores if outcomes.offset is None else scores + outcomes.offset, step.loglik)
             ended = (may_saturate and step.explained > SATURATED) or not (step.converged or step.diverging is not None)
         yield value, weight, step.converged

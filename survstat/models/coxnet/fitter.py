@@ -151,13 +151,13 @@ def fit_frame(frame: ModelFrame, options: Options, team: Team, call: str) -> Cox
             raise InputError("no penalised column varies with the outcome, so there is no path of lambdas to follow")
         lambdas = problem.largest * np.geomspace(1, options.ratio, options.nlambda)
 
-    steps, stopped, used = list[Step](), "", np.zeros(len(names), dtype=bool)
+    steps, stopped = list[Step](), ""
     for step in problem.path(lambdas):
         steps.append(step)
-        used |= step.beta != 0
         if len(steps) < len(lambdas) and (stopped := _reason_to_stop(steps, options.lambdas is None)):
             break
-    lambdas, columns = lambdas[: len(steps)], np.flatnonzero(used)
+    betas = np.array([step.beta for step in steps])
+    lambdas, columns = lambdas[: len(steps)], np.flatnonzero(betas.any(axis=0) & (problem.units != 0))
     return CoxnetFit(
         call=call,
         counts=Counts.of(frame),
@@ -173,7 +173,7 @@ def fit_frame(frame: ModelFrame, options: Options, team: Team, call: str) -> Cox
         null_loglik=problem.null_loglik,
         _training=Training.of(frame),
         _columns=columns,
-        _betas=np.array([step.beta[columns] for step in steps]),
+        _betas=betas.take(columns, axis=1) * problem.units[columns] + 0.0,
         _logliks=np.array([step.loglik for step in steps]),
         _explained=np.array([step.explained for step in steps]),
         _centre=problem.centre,
@@ -195,7 +195,7 @@ def _reason_to_stop(steps: list[Step], automatic: bool) -> str:
 
 
 def _report_trouble(steps: list[Step], lambdas: np.ndarray, names: list[str]) -> bool:
-    for step, lam in zip(steps, lambdas, strict=True):
+    for step, lam in zip(steps, lambdas.tolist(), strict=True):
         if step.diverging is not None:
             warn(
                 f"coxnet: at lambda = {lam:.4g} the likelihood keeps rising as "

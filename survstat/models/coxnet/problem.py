@@ -58,7 +58,7 @@ class PartialLikelihood(ScoreLoss):
 
     def __init__(self, outcomes: Outcomes, ties: str) -> None:
         self.cox = cox = CoxLoss(outcomes.y, outcomes.strata, outcomes.weights, ties)
-        self.total = float(cox.weights.sum())
+        self.total, self.kernel = float(cox.weights.sum()), cox.kernel
         left = cox.slot_starts[1:][cox.slot_cell] - np.arange(len(cox.slot_events))  # of the slots of its time
         self.least = float(cox.slot_events @ np.log(cox.slot_events * left))
 
@@ -83,7 +83,7 @@ class PartialLikelihood(ScoreLoss):
 class Step(NamedTuple):
     """The fit at one lambda."""
 
-    beta: np.ndarray  # in the user's units
+    beta: np.ndarray  # of the standardised columns
     loglik: float
     explained: float  # the share of the null deviance
     converged: bool
@@ -96,6 +96,7 @@ class NetProblem:
     Attributes:
         rows: The rows, in the order that the loss has them.
         centre, sd: Each column's weighted mean and standard deviation, with divisor n.
+        units: What turns a step's coefficients into the user's units.
         largest: The least lambda at which every penalised coefficient is zero.
     """
 
@@ -126,10 +127,10 @@ class NetProblem:
         self.centre, self.sd = np.concatenate(moments, axis=1)
         used = (self.sd > 0) & (self.sd < np.inf) & (penalty.factors < np.inf)
         columns[~used] = 0
-        self._units = used / np.where(used, self.sd, 1)
+        self.units = used / np.where(used, self.sd, 1)
 
         # The solver's columns are always standardised. A penalty on the user's units is a factor for each of them.
-        scale = np.where(used & (not penalty.standardize), self._units, 1.0)
+        scale = np.where(used & (not penalty.standardize), self.units, 1.0)
         factors = np.where(used, penalty.factors, 1.0) * scale
         l1, l2 = penalty.alpha * factors, (1 - penalty.alpha) * factors * scale
         solver = WideRidge if not penalty.alpha and np.count_nonzero(l2) > len(rows) else ElasticNet
@@ -143,4 +144,4 @@ class NetProblem:
         for lam in lambdas.tolist():
             beta, value, converged, diverging = self.solver.solve(lam)
             explained = (-self.null_loglik - value) / room if room > 1e-12 * self.loss.total else 0.0
-            yield Step(beta * self._units + 0.0, -value, explained, converged, diverging)
+            yield Step(beta, -value, explained, converged, diverging)

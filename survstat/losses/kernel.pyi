@@ -1,0 +1,3 @@
+class ScoreKernel:
+    n_rows: int
+    room: int
