@@ -22,6 +22,8 @@ from survstat.models.aftrank.fit import AFTRankFit
 from survstat.models.aftrank.fitter import aftrank
 from survstat.models.anova import anova
 from survstat.models.base import Fit, load
+from survstat.models.boost.fit import BoostFit
+from survstat.models.boost.fitter import survboost
 from survstat.models.competing.cause_specific import CauseSpecificFit
 from survstat.models.competing.fine_gray import FineGrayFit, crr
 from survstat.models.competing.gray import GrayTest
@@ -61,6 +63,7 @@ __all__ = [
     "MTLRCV",
     "AFTRankFit",
     "AalenJohansenFit",
+    "BoostFit",
     "CauseSpecificFit",
     "Concordance",
     "ConvergenceWarning",
@@ -118,6 +121,7 @@ __all__ = [
     "permutation_importance",
     "plotcurves",
     "propodds",
+    "survboost",
     "survdiff",
     "survfit",
     "survforest",

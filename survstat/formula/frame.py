@@ -81,6 +81,7 @@ def model_frame(
     extra: Mapping[str, str] | None = None,
     codes: bool = False,
     keep_missing: Literal["none", "seen", "any"] = "none",
+    linear: Collection[str] = (),
 ) -> ModelFrame:
     """Evaluate a formula on `data`, and drop the rows with missing values or zero weight.
 
@@ -90,18 +91,20 @@ def model_frame(
     `optional_intercept` is for a model whose intercept `- 1` removes. `extra` names further, one-sided formulas, whose
     missing values drop rows too. With `codes`, a factor that is in no interaction makes one column, of its levels'
     positions. `keep_missing` keeps the rows that lack some covariates, with NaN for those; new data may then lack
-    "any" of them, or those that were "seen" to be missing here.
+    "any" of them, or those that were "seen" to be missing here. Neither option touches the variables of the
+    terms in `linear`.
     """
     parse(formula)
     table, env = Table(data), check_env(env)
     request = Request.of(formula, table.positions, fitter, specials, weights, subset, optional_intercept, extra)
     if table.n == 0:
         raise InputError("data has no rows")
-    reading = Reading(request, lambda: Scope(table, env, Memory(), fitting=True), tolerant=keep_missing != "none")
+    tolerant = keep_missing != "none"
+    reading = Reading(request, lambda: Scope(table, env, Memory(), fitting=True), tolerant=tolerant, linear=linear)
     if not len(reading.rows):
         raise reading.why_empty()
     seen = [label for label, gap in reading.covariates.gaps.items() if gap[reading.rows].any()]
-    may_lack = tuple(reading.covariates.features() if keep_missing == "any" else seen)
+    may_lack = tuple(reading.flexible() if keep_missing == "any" else seen)
     cluster = None if reading.cluster is None else groups_of(categorize(reading.cluster), reading.take)
     return frame_of(reading, reading.design(codes, may_lack), cluster)
 

@@ -60,7 +60,12 @@ class Reading:
     """
 
     def __init__(
-        self, request: Request, scope: Callable[[], Scope], status: StatusCoding | None = None, tolerant: bool = False
+        self,
+        request: Request,
+        scope: Callable[[], Scope],
+        status: StatusCoding | None = None,
+        tolerant: bool = False,
+        linear: Collection[str] = (),
     ) -> None:
         # Each has its own memory, so that the design keeps nothing of variables that prediction does not need.
         self.request, self._left, right, transient = request, scope(), scope(), scope()
@@ -69,7 +74,8 @@ class Reading:
         unused = None if chosen is None else np.bincount(chosen, minlength=table.n) == 0
 
         self.covariates = covariates = Covariates(terms, right)
-        covariates.tolerate(covariates.features() if tolerant else ())
+        self._linear = {name for term in terms.terms if term.label in linear for name in term.variables}
+        covariates.tolerate(self.flexible() if tolerant else ())
         self.y, self.status = read_response(terms.response, self._left, status, unused)
         _refuse_unnamed(terms)
         self._gaps = gaps = [(terms.response.text if terms.response else "", self.y.isna())]
@@ -113,12 +119,16 @@ class Reading:
     def strata(self) -> Factor | None:
         return groups_of(self.covariates.strata(), self.take)
 
+    def flexible(self) -> list[str]:
+        """The variables that may be missing or be held as codes: those that are in none of the `linear` terms."""
+        return [name for name in self.covariates.features() if name not in self._linear]
+
     def design(self, codes: bool = False, may_lack: tuple[str, ...] = ()) -> Design:
         """The design that this table leads to."""
         request, rows, extra = self.request, self.take, {}
-        coded = _code(self.covariates, rows, request.optional_intercept, codes)
+        coded = _code(self.covariates, rows, request.optional_intercept, self.flexible() if codes else ())
         for name, other in self.others.items():
-            parts = _code(other, rows, False, False)
+            parts = _code(other, rows, False, ())
             extra[name] = Design(request.extra[name][0], *parts, (), self.status, Memory(), other.scope.memory)
         memories, levels = (self._left.memory, self.covariates.scope.memory), self.strata.levels if self.strata else ()
         return Design(
@@ -153,12 +163,12 @@ def _one_sided(formula: str, main: Terms, columns: Collection[str], reserved: It
 
 
 def _code(
-    covariates: Covariates, rows: np.ndarray | None, optional_intercept: bool, codes: bool
+    covariates: Covariates, rows: np.ndarray | None, optional_intercept: bool, codes: Collection[str]
 ) -> tuple[Terms, dict[str, Coding], Layout]:
     """What makes the columns."""
     terms, codings = covariates.terms, {}
     dot = set(terms.dot) if covariates.vectors else set()
-    singles = set(covariates.features() if codes else ())
+    singles = set(codes)
     singles -= {name for term in terms.terms if codes and len(term.variables) > 1 for name in term.variables}
     for name, x in covariates.vectors.items():
         node = terms.variables[name]

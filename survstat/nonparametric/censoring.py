@@ -8,6 +8,8 @@ from survstat.nonparametric.sweeps import product_limit
 from survstat.ordering import order_of
 from survstat.response import Surv
 
+MOST_WEIGHT = 5.0  # a cap on 1 / G for losses, as in R's mboost
+
 
 class Censoring:
     """G(t), Kaplan-Meier's chance of not being censored by t, in each group. At a tie the event comes first."""

@@ -16,6 +16,8 @@ from survstat.response import Surv
 
 # From C-ordered float64 scores to the loss, summed over rows with their weights, and its gradient in their shape.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+# The same, and last each row's curvature in its score, or a bound on that.
+Curved = Callable[[np.ndarray], tuple[float, np.ndarray, np.ndarray]]
 _RISK_TIMES = 16
 
 
@@ -106,6 +108,11 @@ class LossHead(Head):
     def loss(self, targets: Targets) -> Loss:
         """The loss of any rows: all of those that the head was made from, some, or others."""
 
+    def criterion(self, targets: Targets) -> Callable[[np.ndarray], float]:
+        """What judges the scores of held-out rows: the loss, unless that would mislead. It too is a sum over rows."""
+        loss = self.loss(targets)
+        return lambda scores: loss(scores)[0]
+
     def start(self, targets: Targets) -> np.ndarray:
         """The scores that fit best without covariates."""
         return np.zeros(self.size)
@@ -113,6 +120,17 @@ class LossHead(Head):
     def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
         """For each score, a change that matters, so that a learner's steps need not depend on the unit of time."""
         return np.ones(self.size)
+
+
+class CurvedHead(LossHead):
+    """A head with one score, whose loss also gives its curvature."""
+
+    @abstractmethod
+    def curved(self, targets: Targets) -> Curved: ...
+
+    def loss(self, targets: Targets) -> Loss:
+        curved = self.curved(targets)
+        return lambda scores: curved(scores)[:2]
 
 
 def mean_incidence(curves: SurvivalCurves, horizon: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Heads whose one score multiplies a baseline hazard."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,12 +12,15 @@ import pandas as pd
 from survstat.arguments import choice, number
 from survstat.curves.step import StepCurves, Steps
 from survstat.losses.cox import TIES, CoxLoss
+from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.fitter import coxph
-from survstat.models.heads.base import Head, Loss, LossHead, Targets, require_rising
+from survstat.models.heads.base import Curved, CurvedHead, Head, Targets, require_rising
+from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 
 _RIGHT_CENSORED = frozenset({"entry", "censored at 0", "event at 0", "negative"})
 _RIDGE = 0.01  # keeps the slope finite when the scores order the rows perfectly
+_SMOOTHING = 0.1  # the width of the sigmoid that judges scores, in their standard deviations
 
 
 def _empty() -> np.ndarray:
@@ -65,7 +69,7 @@ class _Proportional(Head):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CoxHead(_Proportional, LossHead):
+class CoxHead(_Proportional, CurvedHead):
     """The score is a log hazard ratio, fitted by the partial likelihood."""
 
     kind: ClassVar[str] = "cox"
@@ -78,12 +82,13 @@ class CoxHead(_Proportional, LossHead):
         strata = None if targets.strata is None else np.unique(targets.strata, return_inverse=True)[1]
         return CoxLoss(targets.y, strata, targets.weights, self.ties)
 
-    def loss(self, targets: Targets) -> Loss:
+    def curved(self, targets: Targets) -> Curved:
+        """The curvature is a row's expected events, which bounds the Hessian."""
         kernel = self.kernel(targets)
 
-        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = kernel(scores[0])
-            return value, gradient[None]
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            value, gradient, expected = kernel.evaluate(scores[0])[:3]
+            return value, gradient[None], (expected if targets.weights is None else expected * targets.weights)[None]
 
         return evaluate
 
@@ -137,3 +142,30 @@ class RankHead(_Proportional):
     def check(self, n_strata: int) -> None:
         number("slope", self.slope, least=0)
         super().check(n_strata)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConcordanceHead(RankHead, CurvedHead):
+    """The score is fitted by Uno's concordance, with a sigmoid in place of each pair's step."""
+
+    kind: ClassVar[str] = "concordance"
+    takes: ClassVar[frozenset[str]] = _RIGHT_CENSORED - {"entry"}
+
+    def _kernel(self, targets: Targets) -> SmoothConcordanceLoss:
+        y, weights = targets.y, targets.case_weights
+        inverse = np.minimum(event_weights(y, targets.weights) / weights, MOST_WEIGHT)
+        return SmoothConcordanceLoss(y.time, y.event, weights * inverse**2, weights)
+
+    def curved(self, targets: Targets) -> Curved:
+        kernel = self._kernel(targets)
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            value, gradient, curvature = kernel.evaluate(scores[0])
+            return value, gradient[None], curvature[None]
+
+        return evaluate
+
+    def criterion(self, targets: Targets) -> Callable[[np.ndarray], float]:
+        """The loss at a fixed spread, since merely stretching the scores lowers it."""
+        kernel = self._kernel(targets)
+        return lambda scores: kernel.value((scores[0] - scores.mean()) / (_SMOOTHING * scores.std() or 1))

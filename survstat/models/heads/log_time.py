@@ -1,5 +1,6 @@
-"""The head whose score is a log time."""
+"""Heads whose score is a log time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -8,7 +9,10 @@ import pandas as pd
 
 from survstat.arguments import number
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve, residual_curve
-from survstat.models.heads.base import Head, Targets
+from survstat.losses.buckley_james import Imputation
+from survstat.losses.gehan import GehanLoss
+from survstat.models.heads.base import Curved, CurvedHead, Head, Targets
+from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,3 +40,55 @@ class LogTimeHead(Head):
     def check(self, n_strata: int) -> None:
         check_residual_curve(self.residuals, self.survival)
         number("last_time", self.last_time, least=1e-100)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IPCWHead(LogTimeHead, CurvedHead):
+    """Least squares on the events' log times, each weighted by the inverse of its chance of not being censored."""
+
+    kind: ClassVar[str] = "ipcw"
+
+    def weights(self, targets: Targets) -> np.ndarray:
+        return np.minimum(event_weights(targets.y, targets.weights), MOST_WEIGHT * targets.case_weights)
+
+    def curved(self, targets: Targets) -> Curved:
+        log_time, weights = np.log(targets.y.time), self.weights(targets)[None]
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            errors = scores - log_time
+            gradient = weights * errors
+            return float(gradient[0] @ errors[0]) / 2, gradient, weights
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.array([np.average(np.log(targets.y.time), weights=self.weights(targets))])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BuckleyJamesHead(LogTimeHead, CurvedHead):
+    """Least squares on log times, the censored ones imputed from the scores. The gradient holds the imputation fixed.
+
+    The level of the scores is left to the residuals' curve.
+    """
+
+    kind: ClassVar[str] = "buckley-james"
+
+    def curved(self, targets: Targets) -> Curved:
+        log_time, weights = np.log(targets.y.time), targets.case_weights
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            residuals = Imputation(log_time - scores[0], targets.y.event, targets.weights).residuals
+            errors = weights @ residuals / weights.sum() - residuals
+            gradient = weights * errors
+            return float(gradient @ errors) / 2, gradient[None], weights[None]
+
+        return evaluate
+
+    def criterion(self, targets: Targets) -> Callable[[np.ndarray], float]:
+        """Gehan's loss. Under heavy censoring the squares of imputed residuals can grow as the scores get better."""
+        loss = GehanLoss(np.log(targets.y.time), targets.y.event, targets.weights)
+        return lambda scores: loss.at(scores[0]).evaluate()[0] * float(targets.case_weights.sum())
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.array([np.average(np.log(targets.y.time), weights=targets.weights)])

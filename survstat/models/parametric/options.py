@@ -71,9 +71,9 @@ def _rising(name: str, values: Any, most: int) -> np.ndarray:
     return array
 
 
-def _default_breaks(y: Surv) -> np.ndarray:
+def default_breaks(y: Surv, pieces: int | None = None) -> np.ndarray:
     times = _event_times(y)
-    pieces = int(np.clip(round(np.count_nonzero(y.event) ** (1 / 3)), 2, 10))
+    pieces = pieces or int(np.clip(round(np.count_nonzero(y.event) ** (1 / 3)), 2, 10))
     breaks = np.unique(np.quantile(times, np.arange(1, pieces) / pieces, method="inverted_cdf"))
     if (y.event & (y.lower < y.upper)).any():
         # Nothing tells apart the hazards of two pieces between the same pair of visits, so breaks move to visits.
@@ -111,7 +111,7 @@ def read_settings(dist: str, given: Mapping[str, Any], y: Surv) -> dict[str, Any
         parms = 4 if given["parms"] is None else given["parms"]
         settings = {"df": parms.get("df") if isinstance(parms, Mapping) else parms}
     elif dist == "piecewise":
-        settings = {"breaks": _default_breaks(y) if given["breaks"] is None else given["breaks"]}
+        settings = {"breaks": default_breaks(y) if given["breaks"] is None else given["breaks"]}
     elif dist == "spline":
         settings = {"knots": _knots(given, y), "scale": given["scale"] or "hazard"}
     return check_settings(dist, settings)

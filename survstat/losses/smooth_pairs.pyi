@@ -1,0 +1,3 @@
+import numpy as np
+
+def sigmoid_sums(scores: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...

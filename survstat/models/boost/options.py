@@ -1,0 +1,126 @@
+"""survboost's arguments, and what it asks of the data."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survstat.arguments import choice, number, whole
+from survstat.errors import FormulaError, InputError
+from survstat.formula import ModelFrame
+from survstat.models.boost.growing import TreeOptions
+from survstat.models.boost.losses import BINNED, LOSSES
+from survstat.models.parametric.options import check_settings
+from survstat.models.support import check_response
+from survstat.optimize.features import check_magnitude, standardise
+from survstat.optimize.likelihood import aliased_columns
+from survstat.report import listing
+
+MOST_MANDATORY = 200
+_OWNERS = dict.fromkeys(TreeOptions._fields, "tree") | {"df": "spline"}
+
+
+class Options(NamedTuple):
+    rounds: int | None
+    rate: float
+    nfolds: int | None
+    trees: TreeOptions
+    df: float
+    breaks: np.ndarray | None
+    time_degree: int
+
+
+def _share(name: str, value: Any) -> float:
+    if not 1e-4 <= (value := number(name, value)) <= 1:
+        raise InputError(f"{name} must be from 0.0001 to 1, not {value:g}")
+    return value
+
+
+def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: ModelFrame) -> Options:
+    for name, owner in _OWNERS.items():
+        if given[name] is not None and learner != owner:
+            raise InputError(f"{name} is for learner={owner!r}, not {learner!r}")
+    for name in ("breaks", "time_degree"):
+        if given[name] is not None and loss not in BINNED:
+            raise InputError(f"{name} is for loss='piecewise' or 'mtlr', not {loss!r}")
+    if given["nfolds"] is not None and given["n_rounds"] is not None:
+        raise InputError("nfolds is for choosing the number of rounds, but n_rounds is given")
+
+    def value(name: str, default: Any) -> Any:
+        return default if given[name] is None else given[name]
+
+    breaks, n = given["breaks"], len(frame.y)
+    if breaks is not None:
+        breaks = np.array(check_settings("piecewise", {"breaks": breaks})["breaks"])
+        if loss == "mtlr" and not len(breaks):
+            raise InputError("breaks must have a time above 0 for loss='mtlr'")
+    if not 2 < (df := number("df", value("df", 4))) <= 12:
+        raise InputError(f"df must be above 2 and at most 12, not {df:g}")
+    return Options(
+        rounds=None if given["n_rounds"] is None else whole("n_rounds", given["n_rounds"], least=0, most=1_000_000),
+        rate=_share("learning_rate", given["learning_rate"]),
+        nfolds=None if given["nfolds"] is None else whole("nfolds", given["nfolds"], least=2, most=100),
+        trees=TreeOptions(
+            max_depth=whole("max_depth", value("max_depth", 3), least=1, most=100),
+            min_leaf=whole("min_leaf", value("min_leaf", min(20, max(n // 10, 2))), least=1, most=1e9),
+            subsample=max(_share("subsample", value("subsample", 1)), min(4 / n, 1)),
+            colsample=_share("colsample", value("colsample", 1)),
+            ridge=number("ridge", value("ridge", 1), least=0),
+            splits=choice("splits", value("splits", "random"), ("best", "random")),
+        ),
+        df=df,
+        breaks=breaks,
+        time_degree=whole("time_degree", value("time_degree", 2), least=0, most=10),
+    )
+
+
+def check_frame(frame: ModelFrame, loss: str, trees: bool) -> None:
+    model, takes = f"survboost with loss={loss!r}", LOSSES[loss].takes
+    for special, nodes in frame.design.expanded.specials.items():
+        if special != "cluster" and special not in takes:
+            able = listing([repr(name) for name, kind in LOSSES.items() if special in kind.takes], 9)
+            raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
+    check_response(frame.y, model, takes, frame.rows)
+    if frame.offset is not None and np.abs(frame.offset).max() > 200:
+        raise InputError("offset() is on the scale of log hazard or log time, but has values beyond 200")
+    if not trees:
+        check_magnitude(frame.x, frame.design.names)
+
+
+def read_names(mandatory: Any) -> list[str]:
+    if mandatory is None:
+        return []
+    names = list(mandatory) if np.iterable(mandatory) and not isinstance(mandatory, str) else [mandatory]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError("mandatory must be the names of terms, such as ['age', 'sex']")
+    return names + [f"`{name}`" for name in names]
+
+
+def mandatory_columns(frame: ModelFrame, names: list[str], loss: str) -> np.ndarray:
+    """The positions of the columns that `read_names` names, by their terms or else one by one."""
+    if not names:
+        return np.zeros(0, dtype=np.intp)
+    if loss == "cindex":
+        raise InputError("mandatory needs a loss that has a best scale for its scores, which 'cindex' has not")
+    design, chosen = frame.design, np.zeros(frame.x.shape[1], dtype=bool)
+    terms, labels, half = np.array(design.terms, object)[design.assign], np.array(design.names, object), len(names) // 2
+    for name, quoted in zip(names[:half], names[half:], strict=True):
+        found = (terms == name) | (terms == quoted)
+        found = found if found.any() else labels == name
+        if not found.any():
+            raise InputError(f"mandatory names {name!r}, but the terms are {listing(design.terms, 12) or 'none'}")
+        chosen |= found
+    columns = np.flatnonzero(chosen)
+    if len(columns) > MOST_MANDATORY:
+        raise InputError(f"mandatory makes {len(columns):,} columns, above the limit of {MOST_MANDATORY}")
+    x, labels = frame.x[:, columns], labels[columns]
+    if (gaps := np.isnan(x).any(axis=0)).any():
+        raise InputError(f"mandatory names {labels[gaps][0]}, which has missing values: name its whole term")
+    check_magnitude(x, list(labels))
+    features = standardise(x, np.ones(len(x)), True)[0][1:]
+    if frame.strata is not None:
+        codes = frame.strata.codes
+        features -= np.array([np.bincount(codes, column) / np.bincount(codes) for column in features])[:, codes]
+    if (aliased := aliased_columns(features @ features.T, np.full(len(columns), len(x)))).any():
+        raise InputError(f"mandatory has {listing(list(labels[aliased]))}, which is constant or repeats the others")
+    return columns
