@@ -22,6 +22,7 @@ from survstat.text import disguise, plain
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
 _CENSORED = ("censor", "censored", "censoring", "alive", "living")  # words that are hardly the name of a cause
+_MANY_CENSORED = 10
 _MOST_PRINTED = 60
 
 
@@ -226,6 +227,11 @@ def code_response(
             kind = "mcounting" if kind == "counting" else "mright"
         else:
             coding, codes = reader.events(status, coding)
+        if status is not None and loses_the_censored(np.isnan(first), codes):
+            raise InputError(
+                f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
+                "give those rows the time at which follow-up ended"
+            )
         if codes.dtype != bool:
             first[np.isnan(codes)], codes = np.nan, codes == 1
         # This is np.where(codes, first, inf), or -inf, without a branch that events at random would mispredict.
@@ -257,6 +263,14 @@ def code_response(
         status_name=status.name if status else time_name if last is not None else "status",
     )
     return response, coding
+
+
+def loses_the_censored(missing: np.ndarray, event: np.ndarray) -> bool:
+    """Whether the `missing` rows are all the censored ones and few others, as an empty date of death makes them."""
+    if np.count_nonzero(missing) < _MANY_CENSORED:
+        return False
+    censored, events = missing[event == 0], missing[event == 1]
+    return len(censored) >= _MANY_CENSORED and bool(censored.all()) and 5 * events.sum() < len(events)
 
 
 def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, list[Argument], Argument | None]:

@@ -18,7 +18,7 @@ from survstat.formula.row_arguments import read_subset, read_weights
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
-from survstat.response import StatusCoding
+from survstat.response import StatusCoding, loses_the_censored
 
 
 class Request(NamedTuple):
@@ -101,12 +101,23 @@ class Reading:
             rows = np.flatnonzero(~missing) if missing.any() else np.arange(table.n)
         else:
             rows = chosen[~missing[chosen]]
+        if len(rows) < table.n:
+            self._require_the_censored(missing)
         n_complete = len(rows)
         if weights is not None and not (weights > 0).all():
             rows = rows[weights[rows] > 0]
         self.n_missing = (table.n if chosen is None else len(chosen)) - n_complete
         self.rows, self.n_zero_weight = rows, n_complete - len(rows)
         self.take = None if chosen is None and len(rows) == table.n else rows
+
+    def _require_the_censored(self, missing: np.ndarray) -> None:
+        event = np.where(self.y.isna(), np.nan, self.y.event)
+        for name, gap in chain(self._gaps, self.covariates.missing_by_variable()) if missing[event == 0].all() else ():
+            if loses_the_censored(gap, event):
+                raise InputError(
+                    f"{name} is missing in every censored row, so only events would be left. It seems to be known only "
+                    "after the event: drop that column from the data, or name the covariates instead of `.`"
+                )
 
     def why_empty(self) -> InputError:
         if self._chosen is not None and not len(self._chosen):

@@ -89,6 +89,12 @@ REFUSED = {
     "a saved index": (read(CLEAN.to_csv()), DOT, "Unnamed: 0.*index_col=0"),
     "a trailing separator": (read(TEXT.replace("\n", ",\n")), DOT, "Unnamed: 5.*drop it"),
     "an identifier": (CLEAN.assign(id=pd.Categorical([f"P{i}" for i in CLEAN.index])), DOT, r"write `\. - id`"),
+    "no end if censored": (
+        DATED.assign(end=DATED.end.where(CLEAN.status == 1)),
+        "Surv(end - start, status) ~ 1",
+        "ended",
+    ),
+    "known after the event": (CLEAN.assign(cause=np.where(CLEAN.status, 1, np.nan)), DOT, "cause is missing.*drop"),
     "semicolons": (read(CLEAN.to_csv(index=False, sep=";")), DOT, "sep="),
     "a title": (read("My study,,,,\n" + TEXT), DOT, "skiprows="),
     "a space in a heading": (CLEAN.rename(columns={"time": "time "}), DOT, "'time '.*Rename"),
