@@ -16,6 +16,7 @@ from survstat.optimize.ridge import Features, root_with_ridge
 
 _TOLERANCE = 1e-10  # of the duality gap, as a share of the objective
 _FIRST_WIDTH, _NARROWING, _LEAST_WIDTH = 0.3, 0.2, 1e-6  # for scores with a spread of about 1
+_ROUNDING = 1e-13
 _INNER = 0.05  # a round ends when its own error is this share of what the multipliers still lack
 
 
@@ -71,19 +72,20 @@ def minimise_hinges(features: Features, loss: BoundHinge, maxit: int, advance: C
     """Minimise over w and a free intercept, in at most `maxit` of Newton's steps. `advance` is called after each."""
     w, intercept, scores = np.zeros(features.width), 0.0, np.zeros(features.n)
     before, width, total = np.zeros(features.n), _FIRST_WIDTH, float(loss.cost.sum())
-    iterations, moved = 0, True
+    iterations, moved, settled = 0, True, False
     while True:
         force, curvature = loss.pulls(scores, before, width)
         gradient, imbalance, hinges = w - features.sums(force), float(force.sum()), loss(scores)
         value = float(w @ w) / 2 + hinges
         # The gap has two parts: this round's own error, and how far the forces are from subgradients of the hinges.
         own, lacking = float(gradient @ gradient) / 2 + abs(imbalance), hinges - loss.floor(scores, force)
-        converged = own + lacking <= _TOLERANCE * value + 1e-13 * total
+        own = 0.0 if settled else own
+        converged = own + lacking <= _TOLERANCE * value + 1e-14 * total
         if converged or iterations >= maxit:
             spread = loss.mean_curvature(scores, _FIRST_WIDTH)
             return Optimum(w, intercept, scores, force, spread, value, iterations, converged)
         if moved and own <= _INNER * lacking:
-            before, width, moved = force, max(width * _NARROWING, _LEAST_WIDTH), False
+            before, width, moved, settled = force, max(width * _NARROWING, _LEAST_WIDTH), False, False
             continue
 
         step, shift = _newton_step(features, curvature, gradient, imbalance, total)
@@ -94,5 +96,6 @@ def minimise_hinges(features: Features, loss: BoundHinge, maxit: int, advance: C
 
         length = _line_minimum(slope, float(gradient @ step - imbalance * shift))
         w, intercept, scores = w + length * step, intercept + length * shift, scores + length * change
-        iterations, moved = iterations + 1, True
+        # Stiff corners magnify the scores' rounding in the forces, so a round also ends when its step is rounding.
+        iterations, moved, settled = iterations + 1, True, bool(np.abs(change).max() < _ROUNDING)
         advance()
