@@ -12,9 +12,10 @@ import numpy as np
 from scipy import linalg, optimize
 
 from survstat.losses.hinge import BoundHinge
-from survstat.optimize.ridge import Features, root_with_ridge
+from survstat.optimize.ridge import Features, Preconditioner, root_with_ridge
 
 _TOLERANCE = 1e-10  # of the duality gap, as a share of the objective
+_PATIENCE, _LATE_TOLERANCE = 200, 1e-7  # steps, after which less will do: degenerate problems only creep
 _FIRST_WIDTH, _NARROWING, _LEAST_WIDTH = 0.3, 0.2, 1e-6  # for scores with a spread of about 1
 _ROUNDING = 1e-13
 _INNER = 0.05  # a round ends when its own error is this share of what the multipliers still lack
@@ -40,15 +41,18 @@ def _newton_step(
     on_corner = np.flatnonzero(curvature)
     if not len(on_corner):
         return -gradient, imbalance / least
-    block, stiffness = features.matrix[on_corner], curvature[on_corner]
-    centre = stiffness @ block / stiffness.sum()
-    block -= centre
-    block *= np.sqrt(stiffness[:, None])
-    step = -gradient - imbalance * centre
-    if len(block) < features.width:
+    stiffness = curvature[on_corner]
+    if len(on_corner) >= features.width:
+        hessian = Preconditioner(features, curvature, features.width)
+        centre = hessian.centre
+        step = hessian.colour(hessian.whiten(-gradient - imbalance * centre))
+    else:  # Woodbury's identity
+        block = features.matrix[on_corner]
+        centre = stiffness @ block / stiffness.sum()
+        block -= centre
+        block *= np.sqrt(stiffness[:, None])
+        step = -gradient - imbalance * centre
         step -= linalg.cho_solve((root_with_ridge(block @ block.T), False), block @ step, check_finite=False) @ block
-    elif features.width:
-        step = linalg.cho_solve((root_with_ridge(block.T @ block), False), step, check_finite=False)
     return step, imbalance / stiffness.sum() - centre @ step
 
 
@@ -80,7 +84,7 @@ def minimise_hinges(features: Features, loss: BoundHinge, maxit: int, advance: C
         # The gap has two parts: this round's own error, and how far the forces are from subgradients of the hinges.
         own, lacking = float(gradient @ gradient) / 2 + abs(imbalance), hinges - loss.floor(scores, force)
         own = 0.0 if settled else own
-        converged = own + lacking <= _TOLERANCE * value + 1e-14 * total
+        converged = own + lacking <= (_TOLERANCE if iterations < _PATIENCE else _LATE_TOLERANCE) * value + 1e-14 * total
         if converged or iterations >= maxit:
             spread = loss.mean_curvature(scores, _FIRST_WIDTH)
             return Optimum(w, intercept, scores, force, spread, value, iterations, converged)

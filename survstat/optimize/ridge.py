@@ -53,8 +53,10 @@ class Preconditioner:
         self.centre, self._leading = features.centre(curvature), leading
 
         def products(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            block = features.matrix[rows] - self.centre
-            block *= np.sqrt(curvature[rows, None])
+            own = curvature[rows]
+            curved = slice(None) if own.all() else np.flatnonzero(own)
+            block = features.matrix[rows][curved] - self.centre
+            block *= np.sqrt(own[curved, None])
             first, rest = block[:, :leading], block[:, leading:]
             return first.T @ first, np.einsum("ij,ij->j", rest, rest)
 

@@ -73,7 +73,7 @@ def sizes(words):
             for loss, kernel in (("rank", "linear"), ("svcr", "linear"), ("rank", "rbf"), ("svcr", "rbf")):
                 name = f"{loss}, {kernel}, {n:,} x 20, {shape}"
                 if all(word in name for word in words):
-                    fit, fitting = clocked(ss.survsvm, formula, data, loss, kernel, **options)
+                    fit, fitting = clocked(ss.survsvm, formula, data, loss, kernel, verbose=None, **options)
                     with tempfile.TemporaryDirectory() as folder:
                         uses = [fit.summary], [fit.predict, data, "median_time"], [ss.evaluate, fit, data]
                         taken = [clocked(*use)[1] for use in (*uses, [fit.save, Path(folder, "fit")])]

@@ -96,6 +96,7 @@ def test_the_seed_draws_the_landmarks(veteran):
     assert first == second != other
 
 
+@pytest.mark.filterwarnings("ignore:.*same score for every row")
 @settings(max_examples=80)
 @given(st.integers(0, 10**6), st.sampled_from(LOSSES), st.sampled_from(["linear", "rbf", "poly"]), st.integers(-4, 4))
 def test_small_tied_or_separable_data_converge(seed, loss, kernel, power):
@@ -177,6 +178,18 @@ def test_what_a_loss_cannot_honour(kind, more, options, message):
     formula, d = simulate(50, kind)
     with pytest.raises(ss.InputError, match=message):
         ss.survsvm(formula + more, d, **options)
+
+
+def test_follow_up_that_ends_early():
+    formula, d = simulate(1000)
+    end = d.time.quantile(0.03)
+    d = d.assign(time=d.time.clip(upper=end), event=d.event * (d.time < end))
+    fit = ss.survsvm(formula, d, "quantile")
+    assert fit.options.tau == pytest.approx(d.event.mean() / 2, rel=0.1) and fit.coef["a"] < -0.2
+    with pytest.warns(ss.DataWarning, match="same score"), pytest.warns(ss.DataWarning, match="tau is 0.5"):
+        ss.survsvm(formula, d, "quantile", tau=0.5)
+    with pytest.warns(ss.DataWarning, match="same score"):
+        assert not ss.survsvm(formula, d, "svcr").coef.any()
 
 
 def test_unusable_responses(veteran):

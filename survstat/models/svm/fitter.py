@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from survstat.arguments import flag, generator, whole
 from survstat.errors import ConvergenceWarning, warn
 from survstat.formula import model_frame
@@ -15,6 +17,7 @@ from survstat.models.svm.fit import SVMFit
 from survstat.models.svm.machine import Space
 from survstat.models.svm.options import NAMES, Options
 from survstat.models.svm.problem import solve
+from survstat.models.svm.targets import reachable_tau
 from survstat.optimize.features import check_magnitude
 from survstat.progress import Progress
 from survstat.threads import Team
@@ -61,7 +64,8 @@ def survsvm(
             "svrc" it is one number, or four in the order of `costs`: by default (0.1, 0.05, 0.1, 0.5).
         costs: For "svrc", of an event predicted too early and too late, then of a censored row predicted before and
             after its time. By default (1, 2, 1, 0.1).
-        tau: For "quantile", the share of events that come before the predicted time. By default 0.5.
+        tau: For "quantile", the share of events that come before the predicted time. By default 0.5, or if
+            follow-up does not reach the median, half of the share that it reaches.
         gamma: In exp(-gamma |a - b|^2) and (gamma a'b + coef0)^degree. By default it follows the columns' variance.
         degree: For "poly". By default 3.
         coef0: For "poly". By default 1.
@@ -78,7 +82,7 @@ def survsvm(
     given = locals()
     call, options = describe_call(survsvm, given), Options.read({name: given[name] for name in NAMES})
     standardize, maxit = flag("standardize", standardize), whole("maxit", maxit, least=1)
-    random, team, progress = generator(seed), Team(n_jobs), Progress(maxit, "survsvm", verbose, "step")
+    random, team, progress = generator(seed), Team(n_jobs), Progress(None, "survsvm", verbose, "step")
     specials = () if options.predicts_time else ("strata",)
     frame = model_frame(formula, data, fitter=options.model, specials=specials, weights=weights, subset=subset, env=env)
     if frame.strata is None:
@@ -88,6 +92,10 @@ def survsvm(
     check_magnitude(frame.x, frame.design.names)
 
     targets = Targets.of(frame)
+    if options.tau is not None:
+        options = replace(
+            options, tau=reachable_tau(None if tau is None else options.tau, frame.y, targets.case_weights)
+        )
     with team, progress:
         space = Space(frame.x, targets.case_weights, options, standardize, random, team)
         solution = solve(space.features, targets, options, maxit, progress.advance, team)
@@ -95,6 +103,11 @@ def survsvm(
     if not solution.converged:
         cure = "raise maxit, or lower C" if solution.iterations >= maxit else "lower C"
         warn(f"survsvm did not converge in {solution.iterations} iterations: {cure}", ConvergenceWarning)
+    elif solution.flat and np.ptp(frame.x, axis=0).any():
+        warn(
+            f"{options.model} is best with the same score for every row, as happens when most rows are censored or "
+            "share one time. loss='rank' does not have this weakness"
+        )
     return SVMFit(
         call=call,
         counts=Counts.of(frame),

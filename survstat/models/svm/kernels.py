@@ -10,7 +10,7 @@ from survstat.ordering import distinct_rows
 from survstat.threads import Team
 
 KERNELS = ("linear", "rbf", "poly")
-MOST_LANDMARKS = 10_000
+MOST_LANDMARKS = 5000
 _BLOCK_CELLS = 250_000
 _REDUNDANT = 1e-10  # a landmark is dropped when the others explain all but this share of its own kernel value
 _FAR = 1e20  # a product is held within this, so that its powers stay finite

@@ -25,6 +25,7 @@ class Solution(NamedTuple):
     objective: float
     iterations: int
     converged: bool
+    flat: bool = False  # whether a regression loss gives every row the same score
 
 
 def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, team: Team) -> MixedLoss:
@@ -54,6 +55,10 @@ def solve(
         best, spread = minimise_mixed(features, _mixed_loss(options, targets, bounds, team), maxit, advance), 1
     else:
         best = minimise_hinges(features, bound_hinge(options, targets.y, bounds / spread, weights), maxit, advance)
+        if np.ptp(best.scores) < 1e-6 and best.w @ best.w <= 1e-9 * best.value:  # what is left of w is rounding
+            level += spread * float(best.scores.mean())
+            same = np.full(len(weights), level)
+            return Solution(0 * best.w, level, same, float(best.value), best.iterations, best.converged, flat=True)
     if bounds is None:
         level = -float(np.average(best.scores, weights=weights))
     left_out = level + spread * _left_out(best, features, weights)

@@ -11,7 +11,7 @@ from survstat.optimize.ridge import Features, Preconditioner
 
 _TOLERANCE = 1e-13  # of the objective's remaining fall, as a share of its value
 _ROUNDING = 1e-9  # the same, where rounding stops the descent first
-_LEADING = 300  # features whose Hessian the first round uses: a kernel's first few carry most of it
+_LEADING = 600  # features whose Hessian the first round uses: a kernel's first few carry most of it
 _ROUND = 60  # iterations on one estimate of the Hessian
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from survstat.errors import warn
 from survstat.losses.hinge import BoundHinge
 from survstat.models.svm.options import Options
 from survstat.nonparametric.estimate import from_table
@@ -35,6 +36,18 @@ def kaplan_meier_weights(y: Surv, weights: np.ndarray) -> np.ndarray:
     if beyond.any():
         shares[beyond] = survival[-1] * weights[beyond] / weights[beyond].sum()
     return shares * weights.sum()
+
+
+def reachable_tau(tau: float | None, y: Surv, weights: np.ndarray) -> float:
+    """`tau`, or its default. A quantile that lies past the end of follow-up is not identified."""
+    reached = float(kaplan_meier_weights(y, weights)[y.event].sum() / weights.sum())
+    if tau is None:
+        return 0.5 if reached > 0.5 + 1e-9 else max(float(f"{reached / 2:.2g}"), 0.001)
+    if tau > reached:
+        warn(
+            f"tau is {tau:g}, but only {reached:.1%} fail during follow-up, so most predictions mean nothing: lower it"
+        )
+    return tau
 
 
 def bound_hinge(options: Options, y: Surv, bounds: np.ndarray, weights: np.ndarray) -> BoundHinge:
