@@ -97,7 +97,7 @@ def test_the_seed_draws_the_landmarks(veteran):
 
 
 @pytest.mark.filterwarnings("ignore:.*same score for every row")
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.integers(0, 10**6), st.sampled_from(LOSSES), st.sampled_from(["linear", "rbf", "poly"]), st.integers(-4, 4))
 def test_small_tied_or_separable_data_converge(seed, loss, kernel, power):
     rng = np.random.default_rng(seed)

@@ -121,7 +121,7 @@ class SVMFit(ScoredFit):
             "Kernel": "linear" if kernel is None else f"{kernel}; {kept}",
             "C": f"{self.options.C:g}",
             "Objective": f"{self.objective:.6g}" + ("" if self.converged else "; not converged"),
-            "Concordance": f"{self.concordance} on the training rows; about {self.loo_concordance:.3f} on new ones",
+            "Concordance": f"{self.concordance} on the rows used; about {self.loo_concordance:.3f} with each left out",
         }
         shares, notes = self._importance_parts()
         tables, frames = [shares], {"importance": self.importance}

@@ -8,7 +8,7 @@ import numpy as np
 from survstat.errors import InputError
 from survstat.models.svm.kernels import Embedding, Kernel
 from survstat.models.svm.options import Options
-from survstat.optimize.features import principal_axes, standardise
+from survstat.optimize.features import standardise
 from survstat.threads import Team
 
 EXACT_ROWS = 2500  # up to this many, every row is a landmark by default
@@ -106,8 +106,8 @@ class Space:
             self._to_weights = embedding.landmark_weights
             self._blank = replace(self._blank, kernel=kernel, landmarks=embedding.landmarks)
         elif p > n:
-            turned, axes, _ = principal_axes(np.vstack([np.ones(n), z.T]), weights)
-            self.features, self._to_weights = turned[1:].T, axes.dot
+            axes, turned = np.linalg.qr(z.T)  # the optimum is a combination of the rows
+            self.features, self._to_weights = turned.T, axes.dot
 
     def machine(self, w: np.ndarray, intercept: float) -> Machine:
         return replace(self._blank, weights=self._to_weights(w), intercept=float(intercept))
