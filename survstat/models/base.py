@@ -6,9 +6,8 @@ import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property, wraps
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -20,7 +19,6 @@ from survstat.columns import is_dask
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
-from survstat.extras import require
 from survstat.formula import Design, ModelFrame
 from survstat.formula.design import Factor, NewRows
 from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
@@ -34,14 +32,6 @@ if TYPE_CHECKING:
 Env = Mapping[str, Any] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
-# The kinds of saved model whose classes need PyTorch, and the modules that define them.
-_NETWORKS = {
-    "survnet": "survstat.nn.net_fit",
-    "survcnn": "survstat.nn.cnn",
-    "survrnn": "survstat.nn.rnn",
-    "deepgp": "survstat.nn.gp",
-    "deeplatent": "survstat.nn.latent",
-}
 
 
 @dataclass(frozen=True)
@@ -157,8 +147,7 @@ class Fit(ABC):
         converged: Whether the optimiser reached the optimum.
     """
 
-    kind: ClassVar[str]  # its name in saved files
-    _kinds: ClassVar[dict[str, type[Fit]]] = {}
+    kind: ClassVar[str]  # its name in saved files, which `loading.KINDS` must list
 
     call: str
     counts: Counts
@@ -384,41 +373,3 @@ class Fit(ABC):
             "fit": values,
         }
         archive.write(path, document, arrays)
-
-
-def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) -> Fit:
-    """Read a model that `fit.save` wrote. Nothing in the file is run as code.
-
-    Args:
-        path: The file.
-        env: The user's own functions that the formula calls, which a file cannot hold.
-        network: For a model that was fitted with the user's own PyTorch module, one with the same layers. A copy of it
-            is given the saved weights.
-    """
-    document, arrays = archive.read(path)
-    kind = document.get("model")
-    if isinstance(kind, str) and kind in _NETWORKS:
-        require("torch", f"a saved {kind} model")
-        import_module(_NETWORKS[kind])
-    if isinstance(kind, str) and kind not in Fit._kinds:
-        raise ModelFileError(f"{os.fspath(path)} holds a {kind!r} model, which this release lacks: upgrade survstat")
-    try:
-        model, design = Fit._kinds[document["model"]], Design.from_dict(document["design"], env)
-        counts = document["counts"]
-        total = None if counts["total_weight"] is None else float(counts["total_weight"])
-        fit = model(
-            call=str(document["call"]),
-            counts=Counts(**{f.name: int(counts[f.name]) for f in fields(Counts)[:-1]}, total_weight=total),
-            converged=flag("converged", document["converged"]),
-            design=design,
-            _training=None,
-            **model._restore_with(document["fit"], arrays, design, network),
-        )
-        vars(fit)["concordance"] = (SampledConcordance if document.get("sampled") is True else Concordance)(
-            **{k: np.nan if v is None else float(v) for k, v in dict(document["concordance"]).items()}
-        )
-    except ModelFileError:
-        raise
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise archive.damaged(path, error) from error
-    return fit

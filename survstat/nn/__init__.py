@@ -15,7 +15,7 @@ PyTorch is imported when a name here is first used. A model is put together from
     head = head.finish(forward(module, scaling(frame.x)).T, targets)         # nn.runtime
     return SomeFit(network=module, _run=run, converged=run.converged, ...)   # a NetworkFit of nn.base
 
-A new public name goes in `_HOMES` below, and a new kind of saved model in `_NETWORKS` of `models.base`.
+A new public name goes in `_HOMES` below, and a new kind of saved model in `loading.KINDS`.
 """
 
 from importlib import import_module
