@@ -156,8 +156,6 @@ class Fit(ABC):
     _training: Training | None
 
     def __init_subclass__(cls) -> None:
-        if "kind" in vars(cls):
-            Fit._kinds[cls.kind] = cls
         if "predict" in vars(cls):
             cls.predict = _lazy_on_dask(cls.predict)  # type: ignore[method-assign]
 
