@@ -60,8 +60,8 @@ class Layer(nn.Module):
         shrink, points = (-self.log_lengths).exp() / width, len(self.inducing)
         both = torch.cat([self.inducing, u]) * shrink
         halves = both.square().sum(1, keepdim=True) / 2
-        kernel = (both @ both[:points].T - halves - halves[:points].T).exp()
-        root = torch.linalg.cholesky(kernel[:points] + _JITTER * torch.eye(points).to(u))
+        kernel = (both @ both[:points].T - halves - halves[:points].T).clamp(max=0).exp()
+        root = torch.linalg.cholesky_ex(kernel[:points] + _JITTER * torch.eye(points).to(u))[0]
         whitened = torch.linalg.solve_triangular(root.T, kernel[points:], upper=True, left=False)
         features = torch.cat([whitened, u * (self.log_slope.exp() / width)], 1)
         unexplained = (1 - whitened.square().sum(1, keepdim=True)).clamp(min=_JITTER)

@@ -34,9 +34,9 @@ def column_kinds(design: Design, binary: Sequence[int]) -> list[int]:
 
 
 def scaling_of(x: np.ndarray, weights: np.ndarray | None, kinds: Sequence[int]) -> Standardiser:
-    """It leaves codes and binary columns as they are."""
+    """It leaves codes and binary columns as they are, unless they are constant."""
     scaling, real = Standardiser.of(x, weights), np.array(kinds) == REAL
-    return Standardiser(np.where(real, scaling.centre, 0), np.where(real, scaling.factor, 1))
+    return Standardiser(np.where(real, scaling.centre, 0), np.where(real, scaling.factor, scaling.factor > 0))
 
 
 def sources(design: Design) -> np.ndarray:

@@ -62,7 +62,7 @@ def deeplatent(
         dist: The family of a time given the latent variables: "weibull", "lognormal" or "loglogistic".
         latent: The size of each latent layer, from the one next to the data.
         hidden: The hidden layers of each network that links two layers.
-        outcome_weight: How much the times count, beside the covariates. By default, 5 for each column.
+        outcome_weight: How much the times count, beside the covariates. By default 25, or the columns if more.
         masking: The mean share of the variables that is hidden from the encoder in training, up to 0.5. It teaches
             the model to do without variables that the training rows never lack.
         epochs: The most passes over the rows.
@@ -98,7 +98,9 @@ def deeplatent(
         checked_targets(frame, "deeplatent", MOST_COLUMNS),
         split_rows(frame, validation, random),
     )
-    default = 5 * max(frame.x.shape[1], 1)
+    if (empty := np.isnan(frame.x).all(axis=0)).any():
+        raise InputError(f"{frame.design.names[empty.argmax()]} is missing in every row used: drop it from the formula")
+    default = max(frame.x.shape[1], 25)
     weight = number("outcome_weight", default if outcome_weight is None else outcome_weight, least=1e-6)
     schedule = Schedule(
         epochs=epochs,
