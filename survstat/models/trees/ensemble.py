@@ -17,7 +17,7 @@ from survstat.threads import Team
 
 _BATCH_ROWS = 50_000  # rows x trees in one piece of work
 _CHANCE = 3.84  # the 5% level of a chi-square, which a split must pass to add to an importance
-_BLOCK_CELLS = 400_000  # rows x trees, or rows x slots, when predicting
+_BLOCK_CELLS = 1_000_000  # rows x trees, or rows x slots, when predicting
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Ensemble:
     def block(self) -> int:
         """A number of rows whose leaves and curves take little memory."""
         columns = len(self.columns.widths) if self.columns else 0
-        return max(_BLOCK_CELLS // max(self.n_trees, len(self.times) // 2, columns), 16)
+        return min(max(_BLOCK_CELLS // max(self.n_trees, len(self.times) // 2, columns), 16), 2000)
 
     def leaves(self, bins: np.ndarray, bags: np.ndarray | None = None) -> np.ndarray:
         """Trees x rows. `bags`, from `Grown`, leaves out the trees that a row helped to grow."""

@@ -47,6 +47,7 @@ class Trees:
         nodes, factor = np.column_stack([self.splits, right]), self.splits[:, 1] < 0
         counts = self.splits[factor, 2]
         nodes[factor, 1] = -1 - (counts.cumsum() - counts)
+        nodes[self.is_leaf, 1:3] = 1, 0
         return roots, nodes
 
     @property
@@ -67,7 +68,7 @@ class Trees:
 
     def route(self, bins: np.ndarray, index: np.ndarray | None = None, skip: np.ndarray | None = None) -> np.ndarray:
         """Trees x rows: each row's leaf, as the number of its node, or -1 where `skip` is set."""
-        return route(self._links[1], self.roots, self.listed, np.ascontiguousarray(bins), index, skip)
+        return route(self._links[1], self.roots, self.listed, bins, index, skip)
 
     @classmethod
     def restore(cls, splits: np.ndarray, listed: np.ndarray, levels: np.ndarray, indexed: bool) -> Trees:

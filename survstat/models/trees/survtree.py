@@ -23,7 +23,7 @@ from survstat.threads import Team
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_BINS = 1024
+_BINS = {"logrank": 1024, "kl": 128}
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 10_000  # rows, after which no further fold is used
 _SCORED_SLOTS, _SCORED_SMOOTHING = 8, 5.0  # Kaplan-Meier leaves have a likelihood only when coarse and smoothed
@@ -78,7 +78,7 @@ def survtree(
         smoothings: tuple[float, ...] = (number("smoothing", smoothing, least=0),)
     else:
         smoothings = SMOOTHINGS if rule.split == "kl" else (0.0,)
-    frame, sample = read_rows("survtree", given, _BINS)
+    frame, sample = read_rows("survtree", given, _BINS[rule.split])
     smoothed, competing, everyone = smoothings[0] > 0, bool(frame.y.causes), np.ones(len(sample), bool)
     end, stream = read_max_time(max_time, smoothed, sample), int(random.integers(2**63))
     if min_leaf is None:

@@ -9,9 +9,9 @@ from survstat.models.trees.splits cimport is_listed
 
 
 def link(const int[:, ::1] splits):
-    """From nodes in preorder: each tree's root, and each node's right child (0 for a leaf). The left is the next."""
+    """From nodes in preorder: each tree's root, and each node's right child (itself, for a leaf). The left is the next."""
     cdef int node, top = 0, trees = 0, n = splits.shape[0]
-    roots, rights = np.empty(n, np.intc), np.zeros(n, np.intc)
+    roots, rights = np.empty(n, np.intc), np.arange(n, dtype=np.intc)
     cdef int[::1] root = roots, right = rights, waiting = np.empty(n, np.intc)
     for node in range(n):
         if node == 0 or splits[node - 1, 0] < 0:
@@ -33,44 +33,48 @@ def route(
     const int[:, ::1] nodes,
     const int[::1] roots,
     const uint16_t[::1] listed,
-    const uint16_t[:, ::1] bins,
+    bins,
     const uint16_t[:, ::1] index,
     const unsigned char[:, ::1] skip,
 ):
     """Trees x rows: the node at which each row ends, or -1 where `skip` is set. `index` is trees x rows too.
 
     A node is its covariate, `low`, `high` and right child. With a factor, -1 - `low` is where its levels are listed.
+    A leaf sends every row right, to itself.
     """
-    cdef Py_ssize_t tree, n = bins.shape[0], p = bins.shape[1]
-    cdef int i, k, row, value, left, active, still
-    cdef bint skipping = skip is not None
+    cdef Py_ssize_t tree, n = bins.shape[0], width = bins.shape[1] + 2
+    cdef int i, k, at, value, left, active, still, _step
+    cdef bint skipping = skip is not None, indexed = index is not None
     cdef const int* node
-    cdef int* at
-    found = np.empty((roots.shape[0], n), np.intc)
+    found, padded = np.empty((roots.shape[0], n), np.intc), np.zeros((n, width), np.uint16)
+    padded[:, 1:width - 1] = bins  # covariate -1 of a leaf comes first, and the tree's index last
     cdef int[:, ::1] out = found
-    cdef int[::1] moving = np.empty(n + 1, np.intc)
+    cdef uint16_t[:, ::1] values = padded
+    cdef int[::1] rows = np.empty(n + 1, np.intc), places = np.empty(n + 1, np.intc)
     with nogil:
-        for tree in range(roots.shape[0] if n else 0):
-            at, active = &out[tree, 0], 0
+        for tree in range(roots.shape[0]):
+            active = 0
             for i in range(n):
-                at[i] = -1 if skipping and skip[tree, i] else roots[tree]
-                moving[active] = i
-                active += at[i] >= 0
-            if nodes[roots[tree], 0] < 0:
-                continue
+                out[tree, i], rows[active], places[active] = -1, i, roots[tree]
+                active += not (skipping and skip[tree, i])
+                if indexed:
+                    values[i, width - 1] = index[tree, i]
             while active:  # all rows take a step together, so that none waits for its own last one
+                for _step in range(3):
+                    for k in range(active):
+                        at = places[k]
+                        node = &nodes[at, 0]
+                        value = values[rows[k], node[0] + 1]
+                        if node[1] < 0:
+                            left = is_listed(&listed[-1 - node[1]], node[2], value)
+                        else:
+                            left = (node[1] <= value) & (value <= node[2])
+                        places[k] = node[3] + ((at + 1 - node[3]) & -left)
                 still = 0
                 for k in range(active):
-                    row = moving[k]
-                    node = &nodes[at[row], 0]
-                    value = (&bins[row, node[0]] if node[0] < p else &index[tree, row])[0]
-                    if node[1] < 0:
-                        left = is_listed(&listed[-1 - node[1]], node[2], value)
-                    else:
-                        left = (node[1] <= value) & (value <= node[2])
-                    at[row] = node[3] + ((at[row] + 1 - node[3]) & -left)
-                    moving[still] = row
-                    still += nodes[at[row], 0] >= 0
+                    i, at = rows[k], places[k]
+                    out[tree, i], rows[still], places[still] = at, i, at
+                    still += nodes[at, 0] >= 0
                 active = still
     return found
 
