@@ -1,6 +1,6 @@
 """What a fit keeps of its formula, so that new data gets the same columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -111,8 +111,11 @@ class Design:
     def __deepcopy__(self, memo: object) -> "Design":
         return self
 
-    def apply(self, newdata: Any, env: Mapping[str, Any] | None = None) -> NewRows:
-        """The columns of the fit for `newdata`, which needs only `variables`."""
+    def apply(self, newdata: Any, env: Mapping[str, Any] | None = None, lenient: Collection[str] = ()) -> NewRows:
+        """The columns of the fit for `newdata`, which needs only `variables`.
+
+        In the factors named by `lenient`, a level that the fit did not see gives NaN rather than an error.
+        """
         scope = Scope(Table(newdata, "newdata"), check_env(env), self.right)
         covariates = Covariates(self.expanded, scope)
         covariates.tolerate(self.may_lack)
@@ -120,7 +123,7 @@ class Design:
         missing = covariates.missing
         for rows in extra.values():
             missing = missing | ~rows.complete
-        covariates.conform(self.codings, ignore=missing)
+        covariates.conform(self.codings, missing, lenient)
         skip = missing if missing.any() else None
         x = covariates.matrix(self.codings, self.layout, None)
         covariates.require_finite(x, self.layout, None, skip)

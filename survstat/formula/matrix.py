@@ -123,8 +123,11 @@ class Covariates:
         for label in gaps.keys() - self.gaps.keys():
             self.missing |= gaps[label]
 
-    def conform(self, codings: dict[str, Coding], ignore: np.ndarray) -> None:
-        """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`."""
+    def conform(self, codings: dict[str, Coding], ignore: np.ndarray, lenient: Collection[str] = ()) -> None:
+        """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`.
+
+        In a `lenient` variable they become gaps.
+        """
         for label, x in self.vectors.items():
             coding = codings.get(label)
             if coding is None:
@@ -132,7 +135,10 @@ class Covariates:
             elif coding.kind == "matrix":
                 matches = x.kind == "matrix" and len(x.levels) == len(coding.levels)
             elif matches := x.kind != "matrix":
-                self.vectors[label] = self.scope.recode(x, coding.levels, label, ignore, coding.empty)
+                excused = np.ones_like(ignore) if label in lenient else ignore
+                self.vectors[label] = self.scope.recode(x, coding.levels, label, excused, coding.empty)
+                if label in lenient:
+                    self.gaps = self.gaps | {label: self.vectors[label].missing()}
                 if self.scope.fold is not None:
                     self.missing |= self.vectors[label].missing()
             if not matches:

@@ -11,6 +11,7 @@ import pandas as pd
 from survstat.arguments import choice, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import Design
+from survstat.formula.coding import SINGLE
 from survstat.models.base import Env, Rows
 from survstat.models.learned.fit import LearnedFit
 from survstat.models.trees.bins import MOST_BINS, Binning
@@ -58,6 +59,13 @@ class TreesFit(LearnedFit):
     split: str
     max_depth: int | None
     _binning: Binning
+
+    def _rows_of(self, newdata: Any, env: Env) -> Rows:
+        """With `keep_missing`, a new level counts as missing."""
+        if newdata is None:
+            return super()._rows_of(newdata, env)
+        coded = {name for name, coding in self.design.codings.items() if coding.contrast in SINGLE}
+        return self.design.apply(newdata, env, coded.intersection(self.design.may_lack))
 
     def _complete(self, rows: Rows) -> np.ndarray:
         return getattr(rows, "complete", np.ones(len(rows.x), bool))

@@ -24,7 +24,7 @@ def conditions(tree: Tree, binning: Binning, design: Design) -> list[str]:
                 if column not in known
                 else ()
             )
-            right = known.get(column, {*used, *[0] * may_lack}) - left
+            right = known.get(column, set(used)) - left or {0}
             possible |= {child: known | {column: side} for child, side in zip(children, (left, right), strict=True)}
             sets = ["{" + ", ".join(labels[k] for k in sorted(side)) + "}" for side in (left, right)]
             sides = [f"{name} in {sets[0]}", f"{name} in {sets[1]}"]

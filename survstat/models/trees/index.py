@@ -14,7 +14,7 @@ from survstat.models.trees.sample import Sample
 _MOST_SOLVED = 1500  # columns; beyond that their correlations are ignored
 _GRAM_WORK = 20_000_000  # rows x covariates x covariates
 _BINS_PER_SD = 40
-_PRIOR_VARIANCE = 1.0  # of the log hazard ratio between rows
+_PRIOR_VARIANCE = 0.4  # of the log hazard ratio between rows
 
 
 @dataclass(frozen=True, eq=False)

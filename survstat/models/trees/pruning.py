@@ -17,6 +17,7 @@ from survstat.threads import Team
 
 PENALTIES = (np.inf, 128.0, 64.0, 45.0, 32.0, 23.0, 16.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 0.0)
 SMOOTHINGS = (10.0, 40.0, 160.0, 640.0)
+_FORGONE = 0.02  # the share of the held-out gain that may be given up for a smaller tree
 MOST_CELLS = 40_000_000  # nodes x slots x (1 + causes)
 
 
@@ -116,3 +117,10 @@ def cross_validate(
         return -np.array([(fit[:, None] * ends).sum(axis=0) for fit in fits])
 
     return np.sum(team.map(fold, len(held_out)), axis=0) / sum(scored.weight[out].sum() for out in held_out)
+
+
+def simplest_good(losses: np.ndarray) -> tuple[int, int]:
+    """The row and column of the first penalty that is nearly as good as the best, with its best smoothing."""
+    best = losses.min(axis=0)
+    column = int(np.argmax(best <= best.min() + _FORGONE * (best[0] - best.min()) + 1e-9))
+    return int(np.argmax(losses[:, column] <= best[column] + 1e-9)), column

@@ -12,6 +12,7 @@ cdef enum:
 
 cdef double PRIOR = 0.5  # events in each period, at the node's own rate, that smooth a level or a side
 cdef double HALVING = 0.6366  # 2 / pi: the share of a normal sample's variance that its best cut in two explains
+cdef double CUTTING = 0.8  # on noise, the best of k cuts beats a single one by about this times log(k)
 cdef double TINY = 1e-9
 
 
@@ -94,8 +95,8 @@ cdef vectorised coarsen(uint16_t* values, int count, int low, int scale, int pha
 cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept nogil:
     """Try `n_cuts` evenly spaced cuts, from a random start, or all if there are no more. False if it is constant."""
     cdef int span[3]
-    cdef int cell, last, before, missing_left, width = s.width, scale = 65536, phase = 0
-    cdef double gain
+    cdef int cell, last, before, missing_left, width = s.width, scale = 65536, phase = 0, cuts = -1
+    cdef double gain, chance
     cdef double* left = s.sums
     gather(s, column, span)
     if span[0] == span[2]:
@@ -105,6 +106,9 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
     coarsen(s.values, s.count, span[1], scale, phase)
     tally(s)
     last = 1 + (((span[2] - span[1]) * scale + phase) >> 16)
+    for cell in range(last + 1):
+        cuts += s.cells[cell * width] > 0
+    chance = CUTTING * log(max(cuts, 1))
     for missing_left in range(1 + (span[0] == 0)):
         memset(left, 0, width * sizeof(double))
         if missing_left:
@@ -113,7 +117,7 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
         for cell in range(1, last + 2):
             if cell <= last and s.cells[cell * width] == 0:
                 continue
-            gain = statistic(s, left) if before else -INFINITY
+            gain = statistic(s, left) - chance if before else -INFINITY
             if improves(s, gain):
                 s.gain, s.feature = gain, feature
                 # Where the node has no missing values, new ones follow the larger side.

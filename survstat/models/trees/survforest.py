@@ -72,7 +72,7 @@ def survforest(
         crossing: The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.3.
         sample_fraction: The share of the rows, or clusters, that each tree draws without replacement.
         max_time: With "kl", the largest possible time or price. What follow-up leaves over is spread up to it.
-        keep_missing: Whether to use, and predict for, rows with missing covariates. By default they are dropped.
+        keep_missing: Whether to use rows with missing covariates, and to predict for those and for new levels.
         weights: Case weights, as a column name or an array. Their scale does not matter.
         subset: The rows to use, as a column name, a mask or positions.
         env: Outside variables and functions that the formula names.

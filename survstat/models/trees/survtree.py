@@ -14,7 +14,7 @@ from survstat.models.base import Env, describe_call
 from survstat.models.learned.split import validation_folds
 from survstat.models.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
 from survstat.models.trees.leaves import Leaves
-from survstat.models.trees.pruning import PENALTIES, SMOOTHINGS, Tree, cross_validate
+from survstat.models.trees.pruning import PENALTIES, SMOOTHINGS, Tree, cross_validate, simplest_good
 from survstat.models.trees.smoothing import price_grid
 from survstat.models.trees.tree import TreeFit
 from survstat.progress import Progress
@@ -62,7 +62,7 @@ def survtree(
             default for "logrank". For "kl" it is chosen by cross-validation.
         max_time: With smoothing, the largest possible time or price. What follow-up leaves over is spread up to it.
         crossing: The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.
-        keep_missing: Whether to use, and predict for, rows with missing covariates. By default they are dropped.
+        keep_missing: Whether to use rows with missing covariates, and to predict for those and for new levels.
         weights: Case weights, as a column name or an array. Their scale does not matter.
         subset: The rows to use, as a column name, a mask or positions.
         env: Outside variables and functions that the formula names.
@@ -100,7 +100,7 @@ def survtree(
             losses = cross_validate(
                 others, scored, held_out, penalties, smoothings if smoothed else [_SCORED_SMOOTHING], team
             )
-            row, column = np.unravel_index(losses.astype(np.float32).argmin(), losses.shape)
+            row, column = simplest_good(losses)
             smoothing, penalty = smoothings[row], penalties[column]
             cv = pd.DataFrame(losses.T, pd.Index(penalties, name="penalty"), pd.Index(smoothings, name="smoothing"))
 

@@ -22,7 +22,7 @@ from survstat.report import Summary, format_column, shorten
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PRINTED = 100  # nodes
+_MOST_PRINTED = 60  # nodes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -110,14 +110,14 @@ class TreeFit(TreesFit):
         depth = int(np.searchsorted(nodes["depth"].value_counts().sort_index().cumsum(), _MOST_PRINTED, "right")) - 1
         shown = nodes[nodes["depth"] <= depth]
         labels = [
-            f"{'| ' * min(level, 15)}{node}) {shorten(text, 40)}{' *' * leaf}"
+            f"{'| ' * min(level, 8)}{node}) {shorten(text, 56)}{' *' * leaf}"
             for node, level, text, leaf in shown[["depth", "condition", "leaf"]].itertuples()
         ]
         cells = {name: [f"{count:,}" for count in shown[name]] for name in ("n", "events")}
-        cells["hazard ratio"] = [f"{ratio:.2f}" for ratio in np.exp(shown["risk"])]
+        cells["ratio"] = [f"{ratio:.2f}" for ratio in np.exp(shown["risk"])]
         cells["median"] = ["" if m != m else "not reached" if m == np.inf else f"{m:.5g}" for m in shown["median"]]
         cells["statistic"] = [text.replace("NA", "") for text in format_column(shown["statistic"].to_numpy(), 2)]
-        notes.insert(0, "* marks a leaf. Hazard ratios are to all rows.")
+        notes.insert(0, "* marks a leaf. The ratio is of observed events to those expected at the hazard of all rows.")
         if len(shown) < len(nodes):
             notes.insert(1, f"Nodes to depth {depth} are shown; .nodes has all {len(nodes):,}.")
         tables = [pd.DataFrame(cells, labels), importance[self.importance.to_numpy()[: len(importance)] > 0]]
