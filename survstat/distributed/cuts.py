@@ -6,7 +6,7 @@ import numpy as np
 
 from survstat.formula import ModelFrame
 from survstat.losses.cox import cells_of
-from survstat.ordering import rounding_of
+from survstat.ordering_passes import rounding_of
 
 SLAB_BYTES = 64_000_000
 MOST_STEPS = 100_000  # of all curves together, up to which every step comes to the client
@@ -27,7 +27,7 @@ def rounding_in(sample: ModelFrame) -> float:
     """The widest gap between times that counts as a tie."""
     y = sample.y
     times = np.unique(y.lower if y.entry is None else np.concatenate([y.lower, y.entry[np.isfinite(y.entry)]]))
-    return rounding_of(times, np.ones(len(times), dtype=bool))
+    return rounding_of(times)
 
 
 class Cuts(NamedTuple):

@@ -1,9 +1,13 @@
 """Buckley and James's imputation of censored log times, as a function of raw scores."""
 
+from functools import cached_property
+
 import numpy as np
 
-from survstat.nonparametric.estimate import from_table, influence
+from survstat.losses.buckley_james_sums import remaining
+from survstat.nonparametric.estimate import Influence, from_table, influence
 from survstat.nonparametric.risk import risk_table
+from survstat.ordering import new_times, order_of
 
 
 class Imputation:
@@ -16,19 +20,26 @@ class Imputation:
     """
 
     def __init__(self, residuals: np.ndarray, event: np.ndarray, weights: np.ndarray | None = None) -> None:
-        self._table, self._places = risk_table(residuals, event, weights)
-        self._weights, survival = weights, from_table(self._table).survival
-        self._pieces = survival * np.diff(self._table.times, append=self._table.times[-1])
-        self._inverse = 1 / np.where(survival > 0, survival, np.inf)
-        self._remaining = self._pieces[::-1].cumsum()[::-1] * self._inverse
-        self.residuals = residuals + self._remaining.take(self._places.last) * ~event
+        order, ordered = order_of(residuals)
+        self._rows = residuals, event, weights
+        self._added = remaining(order, np.asarray(ordered, dtype=float), new_times(ordered), event, weights)
+        self.residuals = residuals + self._added
+
+    @cached_property
+    def _curve(self) -> tuple[Influence, np.ndarray, np.ndarray]:
+        """The rows' influence on the curve, the area under each of its steps, and each row's weight over its height."""
+        table, places = risk_table(*self._rows)
+        on_curve, survival = influence(table, places, self._rows[2], None, 1, 1), from_table(table).survival
+        inverse = 1 / np.where(survival > 0, survival, np.inf)
+        pieces = survival * np.diff(table.times, append=table.times[-1])
+        return on_curve, pieces, on_curve.weights * ~places.event * inverse[places.last]
 
     def through_curve(self, v: np.ndarray) -> np.ndarray:
         """Each row's influence, by way of the curve alone, on the weighted sum of `v` x the completed residuals."""
-        table, places = self._table, self._places
-        on_curve = influence(table, places, self._weights, None, 1, 1)
-        censored = np.bincount(places.last, on_curve.weights * ~places.event * v, len(table.times))
-        return on_curve.of_rows(censored * self._remaining - self._pieces * (censored * self._inverse).cumsum())
+        on_curve, pieces, raised = self._curve
+        last, size = on_curve.places.last, len(pieces)
+        own = np.bincount(last, on_curve.weights * self._added * v, size)
+        return on_curve.of_rows(own - pieces * np.bincount(last, raised * v, size).cumsum())
 
 
 def impute(

@@ -101,10 +101,10 @@ class Influence(NamedTuple):
 
     def of_rows(self, slopes: np.ndarray) -> np.ndarray:
         """Each row's influence on the total, over its group's steps, of `slopes` x the sum up to that step."""
-        table, (_, last, event) = self.table, self.places
+        table, (first, last, event) = self.table, self.places
         later = running_sum(slopes, table.starts, True)
         drift = running_sum(later * self.by_risk, table.starts)
-        exposed = drift[last] - table.before(drift, 0)[self._first()]
+        exposed = drift[last] if first is None else drift[last] - table.before(drift, 0)[first]
         return self.weights * (exposed + event * (later * self.by_event)[last])
 
 

@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpstrf, dtrtrs
 
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys, risk_table
-from survstat.nonparametric.sweeps import running_sum, shared_exposure
+from survstat.nonparametric.sweeps import rank_test_moments, running_sum
 from survstat.response import Surv
 
 
@@ -60,16 +59,10 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
             np.append(joins, -joins[late]),
         )
     keys, mark = rank_keys(step * n_groups + member, len(n) * n_groups)
-    step, member = np.divmod(keys[::-1], n_groups)
-    joins = np.bincount(mark, joins)[::-1].astype(float)
-    expected = np.bincount(member, joins * running_sum(hazard, table.starts)[step], n_groups)
-    clock = running_sum(spread, table.starts)[step]
-    variance = shared_exposure(table.groups[step], member, joins, clock, n_groups)
-    noise = 1e-11 * variance.diagonal()
-    np.negative(variance, out=variance)
-    np.fill_diagonal(variance, 0)
-    np.fill_diagonal(variance, -variance.sum(axis=1))  # each row sums to zero
-    return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, noise))
+    hazard, clock = running_sum(hazard, table.starts), running_sum(spread, table.starts)
+    joins = np.bincount(mark, joins).astype(float)
+    expected, variance, sizes = rank_test_moments(keys, joins, hazard, clock, table.starts, n_groups)
+    return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, 1e-11 * sizes))
 
 
 def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
@@ -90,14 +83,14 @@ def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
 
 def quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]:
     """The statistic and the rank. Groups that are never at risk together, or never at an event, lower the rank."""
-    kept = np.flatnonzero(variance.diagonal() > noise)
+    kept = (variance.diagonal() > noise).nonzero()[0]
     if len(kept) < 2:
         return 0.0, 0
     root = np.sqrt(variance.diagonal()[kept])
-    scaled = variance[np.ix_(kept, kept)]
+    scaled = variance[kept[:, None], kept]
     scaled /= root
     scaled /= root[:, None]
     factor, pivots, rank, _ = dpstrf(scaled.T, tol=1e-9, lower=True, overwrite_a=True)
     rank = min(rank, len(kept) - 1)
-    whitened = solve_triangular(factor[:rank, :rank], (gap[kept] / root)[pivots[:rank] - 1], lower=True)
+    whitened = dtrtrs(factor[:rank, :rank], (gap[kept] / root)[pivots[:rank] - 1], lower=True)[0]
     return float(whitened @ whitened), int(rank)

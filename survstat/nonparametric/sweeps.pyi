@@ -13,6 +13,6 @@ def jackknife(
     starts: np.ndarray,
     n_clusters: int,
 ) -> np.ndarray: ...
-def shared_exposure(
-    stratum: np.ndarray, group: np.ndarray, joins: np.ndarray, clock: np.ndarray, n_groups: int
-) -> np.ndarray: ...
+def rank_test_moments(
+    keys: np.ndarray, joins: np.ndarray, hazard: np.ndarray, clock: np.ndarray, starts: np.ndarray, n_groups: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...

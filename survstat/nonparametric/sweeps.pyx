@@ -94,29 +94,43 @@ def jackknife(
     return np.asarray(out)
 
 
-def shared_exposure(
-    const Py_ssize_t[::1] stratum,
-    const Py_ssize_t[::1] group,
+def rank_test_moments(
+    const Py_ssize_t[::1] keys,
     const double[::1] joins,
+    const double[::1] hazard,
     const double[::1] clock,
+    const Py_ssize_t[::1] starts,
     Py_ssize_t n_groups,
 ):
-    """The integral against a clock of the product of each two groups' numbers at risk, in marks x groups work.
+    """Each group's expected events, their covariance, and the size of the terms behind its diagonal.
 
-    Marks come by stratum from the latest to the earliest. Each changes its group's number by `joins`.
+    A mark has the key step * n_groups + group, and the keys rise. Seen from the end, it changes its group's number at
+    risk by `joins`. `hazard` and `clock` are cumulative. The covariance of two groups is minus the integral against the
+    clock of the product of their numbers, which takes marks x groups work.
     """
-    cdef Py_ssize_t i, b
-    cdef double[:, ::1] half = np.zeros((n_groups, n_groups))
-    cdef double[::1] present = np.zeros(n_groups)
+    cdef Py_ssize_t i, a, b, step, stratum = starts.shape[0] - 1
+    results = np.zeros(n_groups), np.zeros((n_groups, n_groups)), np.zeros(n_groups)
+    cdef double[::1] expected = results[0], sizes = results[2], present = np.empty(n_groups)
+    cdef double[:, ::1] out = results[1]
     cdef double factor
     cdef double* row
     with nogil:
-        for i in range(group.shape[0]):
-            if i and stratum[i] != stratum[i - 1]:
+        for i in range(keys.shape[0] - 1, -1, -1):
+            step, a = keys[i] // n_groups, keys[i] % n_groups
+            while step < starts[stratum]:
+                stratum -= 1
                 memset(&present[0], 0, n_groups * sizeof(double))
-            factor, row = joins[i] * clock[i], &half[group[i], 0]
+            factor, row = joins[i] * clock[step], &out[a, 0]
             for b in range(n_groups):
                 row[b] += factor * present[b]
-            row[group[i]] += factor * joins[i] / 2
-            present[group[i]] += joins[i]
-    return np.asarray(half) + np.asarray(half).T
+            row[a] += factor * joins[i] / 2
+            present[a] += joins[i]
+            expected[a] += joins[i] * hazard[step]
+        for a in range(n_groups):
+            sizes[a], out[a, a] = 2 * out[a, a], 0
+            for b in range(a):
+                factor = out[a, b] + out[b, a]
+                out[a, b] = out[b, a] = -factor
+                out[a, a] += factor  # each row sums to zero
+                out[b, b] += factor
+    return results

@@ -27,7 +27,7 @@ class _CloseEnough(Exception):
 
 def _gap(z: np.ndarray, gradient: np.ndarray, box: Box | None) -> float:
     if box is None:
-        return 0.5 * float(gradient @ gradient)
+        return 0.5 * float(gradient.dot(gradient))
     step = np.clip(z - gradient, *box) - z
     return -float(step @ (gradient + 0.5 * step))
 
@@ -46,12 +46,13 @@ def descend(
     The caller scales z so that the Hessian is near the identity. The gap is judged here, from the projected
     gradient: SciPy's own tests depend on the objective's offset and scale, and pass at points that are no optimum.
     """
-    best = Descent(np.zeros(len(gradient)), value, _gap(np.zeros(len(gradient)), gradient, box), 0)
+    origin = np.zeros(len(gradient))
+    best = Descent(origin, value, _gap(origin, gradient, box), 0)
     if best.gap <= tolerance or maxit < 1:
         return best
     # L-BFGS-B's first trial step has length 1. In these units that is Newton's step, or a safe part of it.
     unit = min(math.sqrt(2 * best.gap), 1.0)
-    rounding = 8 * np.finfo(float).eps * max(abs(value), 1)
+    rounding = 8 * math.ulp(1) * max(abs(value), 1)
     started, slope = False, gradient
 
     def scaled(y: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Maximum likelihood for models with few enough parameters to have a covariance matrix."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -84,18 +85,18 @@ def maximise(
     size = len(start)
     theta, aliased, iterations = np.array(start, dtype=float), np.zeros(size, dtype=bool), 0
     value, gradient = objective(theta)
-    if not np.isfinite(value + gradient.sum()):
+    if not math.isfinite(value + gradient.sum()):
         raise FloatingPointError("the likelihood is not finite at the starting point")
     if not size:
         return Optimum(theta, value, np.zeros((0, 0)), aliased, aliased, True, 0)
 
     scale = guess.diagonal()
-    free, checked = np.flatnonzero(scale > 0), False
+    free, checked = (scale > 0).nonzero()[0], False
     root = np.zeros((size, len(free)))
-    root[free] = _inverse_root(guess[np.ix_(free, free)], 1e-9)[0] if len(free) else 0
+    root[free] = _inverse_root(guess[free[:, None], free], 1e-9)[0] if len(free) else 0
     while True:
         # Below this, changes in a sum over many rows are rounding.
-        noise = 16 * np.finfo(float).eps * max(abs(value), unit)
+        noise = 16 * math.ulp(1) * max(abs(value), unit)
         tolerance, before = max(_FINISHED * unit, noise / 100), value
         run = _run(objective, theta, value, gradient, root, tolerance, min(_ROUND_LENGTH, maxit - iterations))
         theta, value, gradient, iterations = *run[:3], iterations + max(run[3], 1)
@@ -107,10 +108,10 @@ def maximise(
             if aliased.any():
                 theta = _without_aliased(theta, at_start, aliased)
                 value, gradient = objective(theta)
-        free = np.flatnonzero(~aliased)
+        free = (~aliased).nonzero()[0]
         root, definite = np.zeros((size, len(free))), True
         if len(free):
-            root[free], definite = _inverse_root(hessian[np.ix_(free, free)], 0)
+            root[free], definite = _inverse_root(hessian[free[:, None], free], 0)
         whitened = gradient @ root
         gap, stalled = float(whitened @ whitened) / 2, before - value <= noise and iterations > max(run[3], 1)
         converged = definite and gap <= (100 * (tolerance + noise) if stalled else 10 * tolerance)
@@ -158,20 +159,19 @@ def _run(
 ) -> tuple[np.ndarray, float, np.ndarray, int]:
     """One run of L-BFGS-B on theta + root z: the parameters, value, gradient and iterations at its end."""
     gradients: dict[float, np.ndarray] = {}
-    slope = gradient @ root
+    slope = gradient.dot(root)
     # Dividing the objective makes Newton's step no longer than 1, which is the most that `descend` first tries.
-    size = max(float(np.linalg.norm(slope)), 1e-150)
+    size = max(math.sqrt(slope.dot(slope)), 1e-150)
+    wall = value + _WALL * size**2
 
     def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
-        trial, full = objective(theta + root @ z * size)
-        if (
-            not np.isfinite(trial + full.sum()) or trial > value + _WALL * size**2
-        ):  # a wall that the line search backs away from
+        trial, full = objective(theta + root.dot(z) * size)
+        if not math.isfinite(trial + np.add.reduce(full)) or trial > wall:  # the line search backs away from this
             return value / size**2 + 1 + z @ z, 2 * z
         gradients[trial / size**2] = full
-        return trial / size**2, full @ root / size
+        return trial / size**2, full.dot(root) / size
 
     run = descend(whitened, value / size**2, slope / size, tolerance / size**2, maxit, memory=10)
     if not run.z.any():
         return theta, value, gradient, run.iterations
-    return theta + root @ run.z * size, run.value * size**2, gradients[run.value], run.iterations
+    return theta + root.dot(run.z) * size, run.value * size**2, gradients[run.value], run.iterations

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 
 from survstat.errors import InputError
 from survstat.optimize.features import standardise
@@ -46,8 +46,8 @@ class Problem:
         kept = np.flatnonzero(~self.aliased)
         self._turn = np.zeros((len(covariance), len(kept)))
         if len(kept):
-            root = np.linalg.cholesky(covariance[np.ix_(kept, kept)])
-            self._turn[kept] = solve_triangular(root, np.eye(len(kept)), lower=True).T
+            root = np.linalg.cholesky(covariance[kept[:, None], kept])
+            self._turn[kept] = dtrtri(root.T)[0]
         self.x = columns.T @ self._turn
         y = log_time[rows]
         y -= self.shares @ y

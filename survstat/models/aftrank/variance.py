@@ -16,6 +16,7 @@ from survstat.ordering import order_of
 from survstat.threads import Team
 
 _ONE_SIDED = 1e-2  # a step this short needs no second side to cancel the bend
+_SHARED_ROWS = 5000  # on fewer, threads would only wait for the GIL
 
 
 def grain(log_time: np.ndarray, event: np.ndarray, weights: np.ndarray | None) -> float:
@@ -58,7 +59,7 @@ def buckley_james_parts(
     problem: Problem, z: np.ndarray, size: float, coarse: float, team: Team
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `gehan_parts`. The influence includes that on the curve from which times are imputed."""
-    p = len(z)
+    p, team = len(z), team if len(problem.y) >= _SHARED_ROWS else Team(1)
 
     def differences(step: float) -> np.ndarray:
         shifts = step * np.vstack([np.eye(p), -np.eye(p) if step > _ONE_SIDED else np.zeros(p)])

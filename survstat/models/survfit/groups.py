@@ -1,6 +1,7 @@
 """Formulas whose right side makes groups rather than columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -65,9 +66,18 @@ def grouped_frame(
 
 def grouped_formula(fitter: str, formula: str, data: Any, reserved: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
     """The formula whose strata are the groups, and the variables that make them."""
-    left, is_test = parse(formula).left, fitter == "survdiff"
-    columns = map(str, getattr(data, "columns", ())) if is_dask(data) else Table(data).positions
-    terms = expand(formula, dot_columns(formula, columns, reserved))
+    parse(formula)
+    return _regrouped(fitter, formula, dot_columns(formula, _names(data), reserved))
+
+
+def _names(data: Any) -> Iterator[str]:
+    """Read only if the formula has a dot."""
+    yield from map(str, getattr(data, "columns", ())) if is_dask(data) else Table(data).positions
+
+
+@lru_cache(maxsize=32)
+def _regrouped(fitter: str, formula: str, dot: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    left, is_test, terms = parse(formula).left, fitter == "survdiff", expand(formula, dot)
     for special in ("offset", "cluster") if is_test else ("offset",):
         for node in terms.specials.get(special, ()):
             raise FormulaError(f"{fitter} does not support {special}(); remove {node.text} from the formula")

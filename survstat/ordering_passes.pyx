@@ -1,0 +1,81 @@
+"""The loops of `ordering`."""
+
+import numpy as np
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
+
+
+cdef inline int bit_length(uint64_t value) noexcept nogil:
+    cdef int bits = 0
+    while value:
+        value, bits = value >> 1, bits + 1
+    return bits
+
+
+def sort_keys(const double[:] values):
+    """Integers that have each value's leading bits, and then its position."""
+    cdef Py_ssize_t i, n = values.shape[0]
+    result = np.empty(n, dtype=np.uint64)
+    cdef uint64_t[::1] keys = result
+    cdef uint64_t key, low = UINT64_MAX, high = 0
+    cdef int dropped, bits = bit_length(n)
+    cdef double value
+    with nogil:
+        for i in range(n):
+            value = values[i] + 0.0  # turns -0 into 0
+            memcpy(&key, &value, 8)
+            key ^= <uint64_t>(<int64_t>key >> 63) | 1ULL << 63
+            keys[i], low, high = key, min(low, key), max(high, key)
+        dropped = max(bit_length(high - low) + bits - 64, 0)
+        for i in range(n):
+            keys[i] = (keys[i] - low) >> dropped << bits | <uint64_t>i
+    return result
+
+
+def follow_keys(uint64_t[::1] keys, const double[:] values):
+    """Turn sorted keys into positions. Returns the values in that order, and whether any is below the one before."""
+    cdef Py_ssize_t i, falls = 0, n = keys.shape[0]
+    cdef uint64_t mask = (1ULL << bit_length(n)) - 1
+    result = np.empty(n)
+    cdef double[::1] ordered = result
+    with nogil:
+        for i in range(n):
+            keys[i] &= mask
+            ordered[i] = values[keys[i]]
+        for i in range(1, n):
+            falls += ordered[i] < ordered[i - 1]
+    return result, falls > 0
+
+
+cdef double rounding(const double[:] ordered) noexcept nogil:
+    cdef Py_ssize_t i, count = 1
+    cdef double total = fabs(ordered[0])
+    cdef bint new
+    for i in range(1, ordered.shape[0]):
+        new = ordered[i] > ordered[i - 1]
+        total += new * fabs(ordered[i])
+        count += new
+    return sqrt(DBL_EPSILON) * max(total / count, 1)
+
+
+def rounding_of(const double[:] ordered):
+    """The widest gap between finite times, in rising order, that rounding may have made."""
+    return rounding(ordered) if ordered.shape[0] else 0.0
+
+
+def mark_gaps(const double[:] ordered, widest):
+    """Whether each value is the first, or above the last by more than `widest`: if None, than `rounding_of` them."""
+    cdef Py_ssize_t i, n = ordered.shape[0]
+    result = np.empty(n, dtype=bool)
+    cdef uint8_t[::1] new = result
+    cdef bint own = widest is None
+    cdef double gap = 0 if own else widest
+    if n:
+        with nogil:
+            gap, new[0] = rounding(ordered) if own else gap, 1
+            for i in range(1, n):
+                new[i] = ordered[i] - ordered[i - 1] > gap
+    return result
