@@ -135,7 +135,7 @@ def _scores(
         sample = replace(sample, weights=case_weights, censoring_from=(source.y, source.weights))
         usable = sample.usable()
         found = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
-        yield *found, len(held_out) - int(usable.sum())
+        yield *found, len(held_out) - int((usable | sample.y.isna()).sum())  # a fit may count several rows as one
 
 
 def cross_validate(

@@ -1,0 +1,96 @@
+"""Cutting patches from regions, and pooling their risks into those of regions and patients."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice, flag, whole
+from survstat.nn.cnn.regions import Regions
+
+AUGMENTATIONS = ("flip", "brightness", "contrast")
+AGGREGATES = ("second", "max", "median", "mean")
+MAX_SIDE, MAX_SAMPLES = 4096, 1000
+_INSPECTED = 64  # regions, for the size of a patch and the scale of its pixels
+_JITTER = 0.1  # of brightness, in standard deviations of the pixels, and of log contrast
+_PIXELS = 2**18  # in the patches that are scored at once
+
+
+def read_augment(augment: Any) -> tuple[str, ...]:
+    if not isinstance(augment, Collection):
+        return AUGMENTATIONS if flag("augment", augment) else ()
+    return tuple(
+        choice("augment", name, AUGMENTATIONS) for name in ([augment] if isinstance(augment, str) else augment)
+    )
+
+
+def spread_places(count: int) -> np.ndarray:
+    """Points that cover the unit square evenly, whatever their number, beginning at its centre (Roberts's R2)."""
+    return (0.5 + np.arange(count)[:, None] * np.array([0.7548776662466927, 0.5698402909980532])) % 1
+
+
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    """How patches are cut: their height and width, and each channel's `centre` and `scale`."""
+
+    size: tuple[int, int]
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, regions: Regions, patch: Any) -> Self:
+        """Learn from a few regions. By default a patch is a quarter of their least side, kept from 32 to 256."""
+        some = np.linspace(0, len(regions) - 1, min(len(regions), _INSPECTED)).astype(int).tolist()
+        if patch is None:
+            least = min(min(regions.image(k).shape[:2]) for k in some)
+            patch = min(int(np.clip(least // 4, 32, 256)), least)
+        sides = patch if isinstance(patch, tuple | list) and len(patch) == 2 else (patch, patch)
+        height, width = (whole("patch", side, least=1, most=MAX_SIDE) for side in sides)
+        shape = ((*regions.image(0).shape, 1)[2], height, width)
+        patches = (cut.astype(float) for k in some for cut in regions.cut(k, spread_places(2), shape))
+        means, variances = np.stack([(cut.mean((1, 2)), cut.var((1, 2))) for cut in patches], axis=1)
+        scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        return cls((height, width), means.mean(axis=0), np.where(scale > 1e-9 * np.abs(means).max(axis=0), scale, 1))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.centre), *self.size
+
+    def _standard(self, patches: list[np.ndarray]) -> np.ndarray:
+        return ((np.stack(patches) - self.centre[:, None, None]) / self.scale[:, None, None]).astype(np.float32)
+
+    def draw(
+        self, regions: Regions, chosen: np.ndarray, augment: Collection[str], random: np.random.Generator
+    ) -> np.ndarray:
+        """A fresh patch from each chosen region, as patches x channels x height x width."""
+        places = random.random((len(chosen), 1, 2))
+        patches = self._standard([next(regions.cut(k, at, self.shape)) for k, at in zip(chosen, places, strict=True)])
+        for axis in (2, 3) if "flip" in augment else ():
+            flipped = random.random(len(chosen)) < 0.5
+            patches[flipped] = np.flip(patches[flipped], axis)
+        if "contrast" in augment:
+            means = patches.mean(axis=(2, 3), keepdims=True)
+            patches += (patches - means) * np.expm1(random.uniform(-_JITTER, _JITTER, (len(chosen), 1, 1, 1)))
+        if "brightness" in augment:
+            patches += random.uniform(-_JITTER, _JITTER, (len(chosen), 1, 1, 1))
+        return patches
+
+    def sweep(self, regions: Regions, places: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """A patch of every region at each of `places`, in batches: their regions, and the patches."""
+        most = max(_PIXELS // (self.size[0] * self.size[1]), 1)
+        cuts = ((k, cut) for k in range(len(regions)) for cut in regions.cut(k, places, self.shape))
+        while batch := list(islice(cuts, most)):
+            yield np.array([k for k, _ in batch]), self._standard([cut for _, cut in batch])
+
+
+def pool(risks: np.ndarray, patients: np.ndarray, count: int, aggregate: str) -> np.ndarray:
+    """The risk of each of `count` patients from those of their regions, or NaN for one who has none."""
+    if aggregate == "second":
+        top = pd.Series(risks, patients).sort_values(ascending=False).groupby(level=0).head(2)
+        return top.groupby(level=0).min().reindex(range(count)).to_numpy(copy=True)
+    return pd.Series(risks).groupby(patients).agg(aggregate).reindex(range(count)).to_numpy(copy=True)

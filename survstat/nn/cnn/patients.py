@@ -1,0 +1,71 @@
+"""The patients that an image model is trained on, each with their regions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from survstat.errors import InputError
+from survstat.formula import Factor, ModelFrame
+from survstat.nn.cnn.regions import Regions
+
+
+def _require_agreement(frame: ModelFrame, rows: np.ndarray, leaders: np.ndarray) -> None:
+    y, strata = frame.y, None if frame.strata is None else frame.strata.codes
+    parts = (("outcome", y.lower), ("outcome", y.upper), ("entry time", y.entry), ("weight", frame.weights))
+    for name, values in (*parts, ("offset", frame.offset), ("stratum", strata)):
+        if values is not None and (differs := values[rows] != values[leaders]).any():
+            assert frame.cluster is not None
+            patient = frame.cluster.levels[frame.cluster.codes[rows[differs.argmax()]]]
+            raise InputError(f"survcnn takes a cluster() to be one patient, but the rows of {patient} differ in {name}")
+
+
+@dataclass(frozen=True, eq=False)
+class Patients:
+    """`frame` has a row for each patient. Regions are sorted by patient, and each has an `owner` and a row of `x`."""
+
+    frame: ModelFrame
+    regions: Regions
+    owner: np.ndarray
+    x: np.ndarray
+
+    @classmethod
+    def of(cls, frame: ModelFrame, regions: Regions) -> Self:
+        """From a frame of rows, where those of one `cluster()` are one patient. A row with no image is missing."""
+        regions, rows = regions.in_rows(frame.rows)
+        if not len(regions):
+            raise InputError(f"no rows are left: every complete row is missing {regions.column}")
+        regions.require_readable()
+        codes = rows if frame.cluster is None else frame.cluster.codes[rows]
+        _, first, owner = np.unique(codes, return_index=True, return_inverse=True)
+        leaders, order, strata = rows[first], owner.argsort(kind="stable"), frame.strata
+        _require_agreement(frame, rows, leaders[owner])
+        if strata is not None and len(empty := np.setdiff1d(strata.codes, strata.codes[leaders])):
+            raise InputError(f"every row of the stratum {strata.levels[empty[0]]} is missing {regions.column}")
+        patients = replace(
+            frame,
+            x=frame.x[leaders],
+            y=frame.y[leaders],
+            weights=None if frame.weights is None else frame.weights[leaders],
+            offset=None if frame.offset is None else frame.offset[leaders],
+            strata=None if strata is None else Factor(strata.codes[leaders], strata.levels),
+            cluster=None,
+            rows=frame.rows[leaders],
+            index=frame.index[leaders],
+            n_missing=frame.n_missing + len(frame.rows) - len(np.unique(rows)),
+        )
+        return cls(patients, regions.take(order), owner[order], frame.x[rows[order]])
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return self.owner.searchsorted(np.arange(len(self.frame.y) + 1))
+
+    def regions_of(self, patients: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.arange(*self._bounds[k : k + 2]) for k in patients])
+
+    def draw(self, patients: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """One region of each patient, so that those with many regions count no more than the others."""
+        return random.integers(self._bounds[patients], self._bounds[patients + 1])

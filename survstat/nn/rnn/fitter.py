@@ -1,0 +1,182 @@
+"""`survrnn`: from an event log to a model of the time until each user returns."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from survstat.arguments import generator
+from survstat.errors import InputError
+from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.heads import ParametricHead, Targets
+from survstat.models.support import check_response
+from survstat.nn.autograd import head_loss
+from survstat.nn.base import own_module
+from survstat.nn.callbacks import Callback
+from survstat.nn.prescored import held_out_concordance
+from survstat.nn.rnn.fit import ReturnFit, gompertz_scores
+from survstat.nn.rnn.log import Columns
+from survstat.nn.rnn.network import Architecture, Recurrent, SessionLoss, Stretches, train_on_sessions
+from survstat.nn.rnn.problem import Problem
+from survstat.nn.runtime import device_of, seeded
+from survstat.nn.trainer import Run, Schedule
+from survstat.response import Surv
+
+Given = Mapping[str, Any]  # `survrnn`'s arguments, which its baselines share
+_CLIP = 5.0
+_STEEPEST = 50  # the most that a fixed shape may add to the log hazard over a gap
+
+
+def survrnn(
+    formula: str,
+    data: Any,
+    *,
+    user: str,
+    time: str,
+    end: Any = None,
+    duration: str | None = None,
+    shape: str | float = "varying",
+    hidden: int = 32,
+    layers: int = 1,
+    history: int = 32,
+    network: torch.nn.Module | None = None,
+    dropout: float = 0.2,
+    epochs: int = 100,
+    batch_size: int | None = None,
+    learning_rate: float = 0.005,
+    weight_decay: float = 0.0,
+    validation: float | None = 0.2,
+    patience: int | None = 8,
+    callbacks: Sequence[Callback] | Callback | None = (),
+    weights: Any = None,
+    subset: Any = None,
+    env: Env = None,
+    device: Any = None,
+    seed: int | None = 0,
+    verbose: bool | None = False,
+) -> ReturnFit:
+    """Fit a recurrent network for the gap from each session to the user's next, after Grob et al. (2018).
+
+    After a session the hazard of returning is exp(score + shape * gap). Each user's last gap is censored at `end`.
+
+    Args:
+        formula: The features of a row, with nothing before the ~. The timing of sessions is always an input, so
+            "~ 1" will do.
+        data: The log, in any order. A user's rows with the same time are one session, with their mean features.
+        user, time: Its columns. Times are numbers or dates; gaps between dates are in days.
+        end: When observation ends; by default, with the log. Later rows play no part.
+        duration: A column of the sessions' lengths, if gaps are to run from their ends.
+        shape: "varying" has the network give it, "shared" learns one for all, and a number fixes it, per unit of time.
+        hidden, layers: The units in each layer, and the number of LSTM layers.
+        history: The network reads at least this many earlier sessions, if there are as many, and under twice as many.
+        network: A module in the place of the LSTM, from sequences x sessions x `hidden` to the same. It is copied.
+        dropout: Of the recurrent layer's outputs.
+        batch_size: The sequences in a step. By default a sixteenth of them, kept from 16 to 256.
+        validation: The share of users who are held out to decide when to stop.
+        epochs, learning_rate, weight_decay, patience, callbacks, verbose: As in `Schedule`.
+        weights: Case weights, for the gaps that follow the rows. A session of weight 0 is still read as history.
+        subset: The rows that make up the log.
+        env: Outside variables and functions that the formula names.
+        device: Where PyTorch trains.
+        seed: For the split, the starting weights and the batches.
+    """
+    given = dict(locals())
+    sizes, random = sizes_of(given), generator(seed)
+    problem = problem_of(given, random)
+    sessions, frame, unit = problem.sessions, problem.frame, problem.unit
+    check_response(frame.y, "survrnn", ParametricHead.takes_with("gompertz"))
+    head = ParametricHead.of(Targets.of(frame), "gompertz")
+    targets = Targets(Surv(sessions.gaps.time / unit, sessions.gaps.event), problem.weights)
+    start, steps = _start(head, targets.take(np.flatnonzero((problem.weights > 0) & ~problem.held_out)), sizes, unit)
+    module = build_network(problem, given, start, steps, int(sizes.shape != "varying"), random)
+    module.shared.requires_grad_(sizes.shape == "shared")
+
+    def fit_of(run: Run) -> ReturnFit:
+        trained = copy.deepcopy(module).cpu().double().eval()
+        outputs = Stretches.of(sessions.turn, sizes.history).outputs(trained, problem.inputs)
+        scores = gompertz_scores(outputs, unit)[frame.rows]
+        held_out = np.flatnonzero(problem.held_out[frame.rows])
+        return ReturnFit(
+            call=describe_call(survrnn, given),
+            counts=Counts.of(frame),
+            converged=run.converged,
+            design=frame.design,
+            network=trained,
+            validation_concordance=held_out_concordance(Targets.of(frame), head.risk(scores.T), held_out),
+            n_users=len(sessions.users),
+            horizon=sessions.end - float(sessions.start.min()),
+            _training=replace(Training.of(frame), extra={"scores": scores}),
+            _run=run,
+            _head=head,
+            _scaling=problem.scaling,
+            _columns=Columns(user, time, duration),
+            _sizes=sizes,
+            _unit=unit,
+            _dates=sessions.clock.dates,
+            _own=network is not None,
+        )
+
+    def loss(outputs: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+        return head_loss(head, outputs, targets.take(rows))
+
+    run = train_network(module, problem, given, loss, problem.weights, random=random, snapshot=fit_of, label="survrnn")
+    return fit_of(run)
+
+
+def sizes_of(given: Given) -> Architecture:
+    if given["network"] is not None and given["layers"] != 1:
+        raise InputError("layers has no meaning with network, which takes the place of the LSTM")
+    return Architecture(**{field.name: given[field.name] for field in fields(Architecture)})
+
+
+def problem_of(given: Given, random: np.random.Generator) -> Problem:
+    options = {name: given[name] for name in ("formula", "data", "end", "weights", "subset", "env", "validation")}
+    return Problem.of(columns=Columns(given["user"], given["time"], given["duration"]), random=random, **options)
+
+
+def build_network(
+    problem: Problem, given: Given, start: np.ndarray, steps: np.ndarray, shared: int, random: np.random.Generator
+) -> Recurrent:
+    own, place = None if given["network"] is None else own_module(given["network"]).float(), device_of(given["device"])
+    with seeded(random, place):
+        module = Recurrent(problem.x.shape[1], sizes_of(given), start, steps, shared, own).to(place)
+        if own is not None:
+            module.require_causal()
+    return module
+
+
+def train_network(
+    module: Recurrent, problem: Problem, given: Given, loss: SessionLoss, weights: np.ndarray, **options: Any
+) -> Run:
+    """Train on the sessions whose `weights` are above 0. `options` are the trainer's."""
+    stretches, size = Stretches.of(problem.sessions.turn, sizes_of(given).history), given["batch_size"]
+    schedule = Schedule(
+        batch_size=int(np.clip(len(stretches.first) // 16, 16, 256)) if size is None else size,
+        clip=_CLIP,
+        **{
+            name: given[name]
+            for name in ("epochs", "learning_rate", "weight_decay", "patience", "callbacks", "verbose")
+        },
+    )
+    return train_on_sessions(module, problem.inputs, stretches, loss, weights, problem.held_out, schedule, **options)
+
+
+def _start(head: ParametricHead, targets: Targets, sizes: Architecture, unit: float) -> tuple[np.ndarray, np.ndarray]:
+    """The log rate and shape that fit without inputs, and for each a change that matters."""
+    gaps, weights = targets.y.time, targets.case_weights
+    steps = np.array([1, 1 / np.sqrt(np.average(gaps**2, weights=weights))])
+    if isinstance(sizes.shape, str):
+        return head.start(targets), steps
+    shape = sizes.shape * unit
+    if shape * gaps.max() > _STEEPEST:
+        raise InputError(
+            f"shape is per unit of time, and must be under {_STEEPEST / gaps.max() / unit:.3g} for these gaps"
+        )
+    exposure = weights @ head.curves(np.array([[0], [shape]]), pd.RangeIndex(1)).cumhaz(gaps)[0]
+    return np.array([np.log(weights @ targets.y.event / exposure), shape]), steps
