@@ -10,6 +10,7 @@ import pandas as pd
 
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
+from survstat.models.trees.conditions import brief
 from survstat.plots.style import COLOURS, GREY, as_typed, prepare, series_style
 from survstat.report import shorten
 
@@ -73,7 +74,7 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
         for child in children[node]:
             stop, y = left - 0.2 if child in ends else x + _LEVEL, middle[child]
             ax.plot([x, x, stop], [middle[node], y, y], color=GREY, linewidth=1)
-            text = textwrap.fill(shorten(nodes["condition"][child], 56), 20)
+            text = textwrap.fill(brief(nodes["condition"][child], 54), 20)
             side = ("bottom", -0.03) if y < middle[node] else ("top", 0.04)
             ax.text(x + 0.03, y + side[1], text, va=side[0], fontsize="x-small")
 

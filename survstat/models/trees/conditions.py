@@ -5,6 +5,7 @@ import numpy as np
 from survstat.formula import Design
 from survstat.models.trees.bins import Binning
 from survstat.models.trees.pruning import Tree
+from survstat.report import shorten
 
 
 def conditions(tree: Tree, binning: Binning, design: Design) -> list[str]:
@@ -53,3 +54,9 @@ def _short(edges: np.ndarray, k: int) -> str:
     """An edge, with four digits or as many more as keep it apart from its neighbours."""
     room = np.diff(edges[max(k - 1, 0) : k + 2]).min(initial=np.inf) / 4 if len(edges) > 1 else abs(edges[k]) * 1e-9
     return next(text for digits in range(4, 18) if abs(float(text := f"{edges[k]:.{digits}g}") - edges[k]) <= room)
+
+
+def brief(text: str, width: int) -> str:
+    """A condition in at most `width` characters. A list of levels loses whole ones from its end."""
+    end = text.rfind(", ", 0, width - 4)
+    return shorten(f"{text[:end]}, ...}}" if len(text) > width and text.endswith("}") and end > 0 else text, width)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from survstat.errors import InputError
 from survstat.models.trees import smoothing
@@ -15,9 +16,10 @@ from survstat.models.trees.sample import Sample
 from survstat.models.trees.structure import Rule, Trees
 from survstat.threads import Team
 
-PENALTIES = (np.inf, 128.0, 64.0, 45.0, 32.0, 23.0, 16.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 0.0)
+PENALTIES = (np.inf, 512.0, 256.0, 128.0, 64.0, 45.0, 32.0, 23.0, 16.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 0.0)
 SMOOTHINGS = (10.0, 40.0, 160.0, 640.0)
 _FORGONE = 0.02  # the share of the held-out gain that may be given up for a smaller tree
+_CLEAR = 5.0  # a difference of log likelihood
 MOST_CELLS = 40_000_000  # nodes x slots x (1 + causes)
 
 
@@ -119,8 +121,15 @@ def cross_validate(
     return np.sum(team.map(fold, len(held_out)), axis=0) / sum(scored.weight[out].sum() for out in held_out)
 
 
-def simplest_good(losses: np.ndarray) -> tuple[int, int]:
-    """The row and column of the first penalty that is nearly as good as the best, with its best smoothing."""
+def choose(losses: np.ndarray, held_out: float, penalties: Sequence[float | None], columns: int) -> tuple[int, int]:
+    """The row and column of the largest penalty that is nearly as good as the best, with its best smoothing.
+
+    Few rows cannot tell penalties apart. So the one that tests each split at 5%, allowing for the choice among
+    `columns`, stands unless the log likelihood of the `held_out` weight of rows is clearly against it.
+    """
     best = losses.min(axis=0)
     column = int(np.argmax(best <= best.min() + _FORGONE * (best[0] - best.min()) + 1e-9))
-    return int(np.argmax(losses[:, column] <= best[column] + 1e-9)), column
+    if len(penalties) > 1:
+        usual = np.count_nonzero(np.array(penalties) >= special.chdtri(1, 0.05 / max(columns, 1))) - 1
+        column = usual if usual > column and (best[usual] - best[column]) * held_out < _CLEAR else column
+    return int(np.argmax(losses[:, column] <= best[column] + 1e-9)), int(column)

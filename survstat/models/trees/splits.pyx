@@ -13,6 +13,7 @@ cdef enum:
 cdef double PRIOR = 0.5  # events in each period, at the node's own rate, that smooth a level or a side
 cdef double HALVING = 0.6366  # 2 / pi: the share of a normal sample's variance that its best cut in two explains
 cdef double CUTTING = 0.8  # on noise, the best of k cuts beats a single one by about this times log(k)
+cdef double LONG_TAIL = 0.6  # found by simulation
 cdef double TINY = 1e-9
 
 
@@ -224,7 +225,7 @@ cdef void k_means(Search* s, int levels) noexcept nogil:
 cdef bint try_factor(Search* s, int feature, const uint16_t* column) noexcept nogil:
     """Try to part the levels in two. False if the node has only one."""
     cdef int i, k, _start, levels = 0
-    cdef double chance
+    cdef double chance, events = 0
     cdef double* cell
     for i in range(s.count):
         s.values[i] = column[s.rows[i]]
@@ -240,6 +241,10 @@ cdef bint try_factor(Search* s, int feature, const uint16_t* column) noexcept no
     tally(s)
     # What the freedom to group many levels gains on noise. Unless it is taken off, such factors win every split.
     chance = HALVING * (levels - 2 + (2 * sqrt(s.terms) * (sqrt(levels - 1) - 1) if s.kl else 0))
+    if not s.kl:  # with few events to a level, the log-rank statistic has a longer tail than a chi-square
+        for k in range(s.causes):
+            events += s.total[3 + 2 * k * (s.terms // s.causes)]
+        chance *= 1 + LONG_TAIL * (levels - 2) / (levels + events)
     for k in range(s.causes if levels > 2 else 1):
         cut_by_risk(s, levels, k)
         offer(s, feature, levels, chance)

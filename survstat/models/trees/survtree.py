@@ -14,7 +14,7 @@ from survstat.models.base import Env, describe_call
 from survstat.models.learned.split import validation_folds
 from survstat.models.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
 from survstat.models.trees.leaves import Leaves
-from survstat.models.trees.pruning import PENALTIES, SMOOTHINGS, Tree, cross_validate, simplest_good
+from survstat.models.trees.pruning import PENALTIES, SMOOTHINGS, Tree, choose, cross_validate
 from survstat.models.trees.smoothing import price_grid
 from survstat.models.trees.tree import TreeFit
 from survstat.progress import Progress
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _BINS = {"logrank": 1024, "kl": 128}
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 10_000  # rows, after which no further fold is used
-_SCORED_SLOTS, _SCORED_SMOOTHING = 8, 5.0  # Kaplan-Meier leaves have a likelihood only when coarse and smoothed
+_SCORED_SLOTS, _SCORED_EVENTS = 8, 20  # Kaplan-Meier leaves have a likelihood only when coarse and smoothed
 
 
 def survtree(
@@ -54,7 +54,7 @@ def survtree(
         formula: As in R: "Surv(time, status) ~ age + sex". `cluster()` keeps rows together in cross-validation.
         data: A pandas or polars frame, or a dict of columns.
         split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
-        min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows as the root of the rows.
+        min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows with the rows and the censoring.
         max_depth: The most splits on the way to a leaf.
         penalty: Prune the branches whose splits earn less than this, on average, on the scale of a chi-square; or
             "cv", to choose it by cross-validation. That is the default, unless `min_leaf` or `max_depth` is given.
@@ -81,8 +81,9 @@ def survtree(
     frame, sample = read_rows("survtree", given, _BINS[rule.split])
     smoothed, competing, everyone = smoothings[0] > 0, bool(frame.y.causes), np.ones(len(sample), bool)
     end, stream = read_max_time(max_time, smoothed, sample), int(random.integers(2**63))
+    rows_per_event = len(sample) / np.count_nonzero(sample.cause)
     if min_leaf is None:
-        rule = replace(rule, min_leaf=max(10, round(np.sqrt(len(sample)) / 2)))
+        rule = replace(rule, min_leaf=max(10, round(np.sqrt(len(sample) * rows_per_event) / 2)))
     scored = price_grid(sample, end) if smoothed else sample.coarsened(_SCORED_SLOTS)
     held_out = _held_out(frame, random, sample.order) if len(penalties) * len(smoothings) > 1 else []
 
@@ -98,9 +99,9 @@ def survtree(
         tree, *others = team.map(lambda k: grow(bags[k]), len(bags))
         if others:
             losses = cross_validate(
-                others, scored, held_out, penalties, smoothings if smoothed else [_SCORED_SMOOTHING], team
+                others, scored, held_out, penalties, smoothings if smoothed else [_SCORED_EVENTS * rows_per_event], team
             )
-            row, column = simplest_good(losses)
+            row, column = choose(losses, np.count_nonzero(held_out), penalties, frame.x.shape[1])
             smoothing, penalty = smoothings[row], penalties[column]
             cv = pd.DataFrame(losses.T, pd.Index(penalties, name="penalty"), pd.Index(smoothings, name="smoothing"))
 

@@ -13,11 +13,11 @@ from survstat.arguments import number, whole
 from survstat.formula import Design
 from survstat.models.base import Env, Rows
 from survstat.models.trees.base import TreesFit, shaped, whole_numbers
-from survstat.models.trees.conditions import conditions
+from survstat.models.trees.conditions import brief, conditions
 from survstat.models.trees.leaves import LeafCurves, Leaves
 from survstat.models.trees.pruning import Tree
 from survstat.models.trees.structure import SPLITS, Trees
-from survstat.report import Summary, format_column, shorten
+from survstat.report import Summary, format_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -110,7 +110,7 @@ class TreeFit(TreesFit):
         depth = int(np.searchsorted(nodes["depth"].value_counts().sort_index().cumsum(), _MOST_PRINTED, "right")) - 1
         shown = nodes[nodes["depth"] <= depth]
         labels = [
-            f"{'| ' * min(level, 8)}{node}) {shorten(text, 56)}{' *' * leaf}"
+            f"{'| ' * min(level, 8)}{node}) {brief(text, 42)}{' *' * leaf}"
             for node, level, text, leaf in shown[["depth", "condition", "leaf"]].itertuples()
         ]
         cells = {name: [f"{count:,}" for count in shown[name]] for name in ("n", "events")}
