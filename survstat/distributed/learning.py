@@ -16,9 +16,8 @@ import pandas as pd
 
 from survstat.columns import Vector, categorize
 from survstat.distributed.spread import Spread
-from survstat.errors import InputError
-from survstat.formula.evaluate import evaluate
-from survstat.formula.evaluate import evaluate_variable as evaluate_whole
+from survstat.errors import FormulaError, InputError
+from survstat.formula.evaluate import evaluate, evaluate_variable
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
 from survstat.formula.table import Table
@@ -85,6 +84,17 @@ class Probe(Scope):
         return super().learn_levels(key, lambda: self._answer(("levels", key, 0), source))
 
 
+class Partition(Table):
+    """Some columns of some rows. A name that it lacks is reported against the `whole` table's columns."""
+
+    def __init__(self, data: pd.DataFrame, whole: Table) -> None:
+        super().__init__(data)
+        self._whole = whole
+
+    def not_found(self, name: str, role: str = "the formula names") -> FormulaError:
+        return self._whole.not_found(name, role)
+
+
 @dataclass(frozen=True)
 class Lesson:
     """Some expressions, and what they need beside a table. `memory` is what is known from the start."""
@@ -92,6 +102,7 @@ class Lesson:
     nodes: tuple[Node, ...]
     env: Mapping[str, Any]
     text: frozenset[str]
+    whole: Table  # with no rows
     memory: Memory | None = None
 
     def scope(
@@ -103,7 +114,7 @@ class Lesson:
 
 def _ask(node: Node, scope: Probe) -> _Question | None:
     try:
-        (evaluate_whole if special_of(node) else evaluate)(node, scope)
+        (evaluate_variable if special_of(node) else evaluate)(node, scope)
     except _Question as question:
         return question
     return None
@@ -115,7 +126,9 @@ def _shares(
     """For each open question, the variable that asks it and this partition's share of the answer."""
     shares: dict[Key, tuple[int, Any]] = {}
     for i, node in enumerate(lesson.nodes if len(data) else ()):
-        if (question := _ask(node, lesson.scope(Table(data), answers, fold))) and question.key not in shares:
+        if (
+            question := _ask(node, lesson.scope(Partition(data, lesson.whole), answers, fold))
+        ) and question.key not in shares:
             (kind, name, _), share = question.key, question.share
             if kind == "levels":
                 share = data.take(witnesses(categorize(share).values, name))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.columns import CATEGORICAL, Vector, is_dask, require_in_memory
-from survstat.distributed.learning import Answers, Lesson, learn, witnesses
+from survstat.distributed.learning import Answers, Lesson, Partition, learn, witnesses
 from survstat.distributed.site import Site, library
 from survstat.distributed.spread import Spread
 from survstat.errors import InputError, holding_warnings, warn
@@ -70,7 +70,7 @@ class _Reader(NamedTuple):
     lesson: Lesson
 
     def read(self, data: pd.DataFrame, answers: Answers, status: StatusCoding | None = None) -> Reading:
-        table = Table(data, "a partition")
+        table = Partition(data, self.lesson.whole)
         return Reading(self.request, lambda: self.lesson.scope(table, answers), status)
 
 
@@ -167,7 +167,9 @@ class Source:
         text = frozenset(
             str(k) for k, dtype in dtypes if types.is_string_dtype(dtype) and not types.is_object_dtype(dtype)
         )
-        lesson = Lesson(tuple(node for node in nodes if node.kind != "name"), _constants(env, nodes, request), text)
+        lesson = Lesson(
+            tuple(node for node in nodes if node.kind != "name"), _constants(env, nodes, request), text, self._table
+        )
         self._reader, self._lesson = _Reader(request, lesson), lesson
         self._answers = learn(lesson, self._empty, lambda: self._partitions(_names(lesson.nodes)))
 

@@ -19,6 +19,7 @@ from survstat.nonparametric.estimate import Estimate, from_table, jackknifed
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys
 from survstat.nonparametric.sweeps import running_sum
 
+_FEW_MARKS = 200_000  # which one slab takes
 _CENSORED, _EVENTS, _TIED, _ENTERING = range(4)  # the rows of `Tally.sums`; squared weights are the last two
 
 
@@ -132,7 +133,7 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
 def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> Estimate:
     n_groups, tallies = max(len(frames.design.strata_levels), 1), spread(frames.parts).map(_tally, robust).keep()
     marks, delayed = tallies.sum(lambda tally: (len(tally.times), len(tally.sums) == 4))
-    count = 1 if marks <= limits.MOST_STEPS else slab_count(tallies.count, 64 * frames.counts.used)
+    count = 1 if marks <= _FEW_MARKS else slab_count(tallies.count, 64 * frames.counts.used)
     cuts = frames.ask(_cuts, count)
     slabs = tallies.map(_split, cuts).exchange(cuts.slabs, _merge, cuts.rounding)
     amounts, counts = zip(*slabs.gather(_amounts, bool(delayed), n_groups), strict=True)

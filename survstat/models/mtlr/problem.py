@@ -45,7 +45,8 @@ class Problem:
     """Everything that a fit needs and C1 does not change. All of it is learnt from `rows`; the grid, from `sample`."""
 
     def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, team: Team) -> None:
-        self._x, self._options, self._team = rows.map(attrgetter("x")), options, team
+        self._x, self._options = rows.map(attrgetter("x")), options
+        self._team = team if rows.in_memory else Team(1)  # Dask has threads of its own
         n, self._total = rows.sum(_size)
         p, causes, status_name = sample.sum(lambda some: (some.x.shape[1], len(some.y.causes), some.y.status_name))
         self._asked, self.time_points = sample.sum(_grid, n, options)
