@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, generator, numbers, whole
-from survstat.columns import categorize
+from survstat.columns import categorize, require_in_memory
 from survstat.errors import InputError
 from survstat.formula.frame import read_column
 
@@ -39,6 +39,7 @@ def create_folds(
         seed: For the random orders. None gives other folds each time.
     """
     foldtype = choice("foldtype", foldtype, FOLD_TYPES)
+    require_in_memory(delta, "delta")
     time, delta = numbers("time", time, finite=False, durations=True), np.asarray(delta)
     if time.ndim != 1 or time.shape != delta.shape:
         raise InputError(f"time and delta must be two columns of one length, not of shapes {time.shape}, {delta.shape}")

@@ -15,6 +15,7 @@ except ModuleNotFoundError as error:
         "survstat.sklearn needs scikit-learn: pip install scikit-learn", name=error.name
     ) from error
 
+from survstat.columns import require_in_memory
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.formula.syntax import name_node, parse, walk
@@ -32,6 +33,7 @@ _RESPONSE = "survstat.y"  # the name under which a separate y enters the formula
 
 def _frame(X: Any) -> Any:
     """An array's columns are called x0, x1, ..., as scikit-learn calls them."""
+    require_in_memory(X, "X")
     if hasattr(X, "toarray"):
         X = X.toarray()
     return pd.DataFrame(X).add_prefix("x") if isinstance(X, np.ndarray | list) else X

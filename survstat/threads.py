@@ -50,6 +50,9 @@ class _SerialBlas:
     def _set(self, counts: list[int]) -> None:
         for library, count in zip(_blas(), counts, strict=True):
             library.set_num_threads(count)
+            # threadpoolctl 3.8 obeys only the thread that first set a limit, until that thread lets go.
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread()
 
 
 _SERIAL_BLAS = _SerialBlas()

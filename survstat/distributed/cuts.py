@@ -1,5 +1,7 @@
 """Dealing rows out to slabs, each a stretch of the order by group and time, and thinning the steps that slabs make."""
 
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -101,15 +103,29 @@ class Thinning(NamedTuple):
         """The positions to keep of steps with these `groups` and `amounts`: evenly in each measure, and its tails."""
         if self.steps is None or not len(groups):
             return np.arange(len(groups))
-        last = np.append(groups[1:] != groups[:-1], True)
-        kept, opens = last | np.roll(last, 1), np.flatnonzero(np.roll(last, 1))
+        starts = starts_of(groups)
+        kept = [starts[:-1], starts[1:] - 1]
         for own, before, totals, steps in zip(amounts, self.before, self.totals, self.steps, strict=True):
             reach = own.cumsum()
-            reach += before[groups] - np.repeat((reach - own)[opens], np.diff(opens, append=len(own)))
-            share = np.clip(reach / np.maximum(totals, 1e-300)[groups], 1e-10, 1 - 1e-10)
-            marks = np.floor(steps[groups] * (0.8 * share + np.log(share / (1 - share)) / 150))
-            kept[1:] |= marks[1:] != marks[:-1]
-        return np.flatnonzero(kept)
+            for first, stop in pairwise(starts.tolist()):
+                group, base = groups[first], reach[first] - own[first]
+                targets = _shares(int(steps[group])) * totals[group] - before[group] + base
+                kept.append(reach.searchsorted(targets[(targets > base) & (targets <= reach[stop - 1])]))
+        return np.unique(np.concatenate(kept))
+
+
+@lru_cache(maxsize=8)
+def _shares(count: int) -> np.ndarray:
+    """Shares of a total: most evenly spaced, and the rest ever closer towards 0 and 1."""
+    near = np.geomspace(1e-9, 0.05, count // 10)
+    return np.sort(np.concatenate([near, 1 - near, np.linspace(0, 1, count - 2 * len(near))]))
+
+
+def starts_of(groups: np.ndarray) -> np.ndarray:
+    """Where each run of one group starts, then their length."""
+    return np.concatenate([[0][: len(groups)], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [len(groups)]]).astype(
+        np.intp
+    )
 
 
 def last_of_each(groups: np.ndarray, times: np.ndarray) -> np.ndarray:

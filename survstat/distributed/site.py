@@ -10,16 +10,12 @@ import weakref
 from contextlib import suppress
 from typing import Any, Self
 
+from survstat.distributed.graph import Batch, Task, library
 from survstat.errors import InputError, Note, warn
-from survstat.extras import require
 from survstat.progress import Progress
-from survstat.threads import thread_count
+from survstat.threads import serial_blas, thread_count
 
 _IN_PROCESS = (None, "threads", "threading", "sync", "synchronous", "single-threaded")
-
-
-def library(module: str = "dask") -> Any:
-    return require(module, "a Dask DataFrame", "survstat[dask]")
 
 
 class Box:
@@ -97,17 +93,20 @@ class Site:
         self._progress = Progress(None, label, False, "pass")
 
     def __enter__(self) -> Self:
+        serial_blas().__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
+        serial_blas().__exit__()
         self._progress.__exit__()
 
-    def persist(self, tasks: list[Any]) -> list[Any]:
-        return list(self._dask.persist(*tasks, optimize_graph=False, **self._options))
+    def persist(self, tasks: list[Task]) -> list[Any]:
+        """Run tasks, and leave their results where they are: the boxes, or on a cluster their futures."""
+        return self._dask.persist(Batch(tasks), optimize_graph=False, **self._options)[0]
 
-    def fetch(self, tasks: list[Any]) -> list[Any]:
+    def fetch(self, tasks: list[Task]) -> list[Any]:
         """Run tasks, and bring their results here. Nothing else comes to the client."""
-        boxes = self._dask.compute(*tasks, optimize_graph=False, **self._options)
+        boxes = self._dask.compute(Batch(tasks), optimize_graph=False, **self._options)[0]
         self._progress.advance()
         for box in boxes:
             for message, category in box.notes:

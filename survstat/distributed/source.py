@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from survstat.columns import CATEGORICAL, Vector, is_dask, require_in_memory
+from survstat.distributed.graph import library, partitions_of
 from survstat.distributed.learning import Answers, Lesson, Partition, learn, witnesses
-from survstat.distributed.site import Site, library
+from survstat.distributed.site import Site
 from survstat.distributed.spread import Spread
 from survstat.errors import InputError, holding_warnings, warn
 from survstat.formula import Design, Factor, ModelFrame
@@ -190,7 +191,7 @@ class Source:
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
         if not (keys := [key for key in dtypes if not self._data[key].cat.known]):
             return {}
-        partitions = Spread(self._site, self._data[keys].to_delayed())
+        partitions = Spread(self._site, partitions_of(self._data[keys]))
         found = partitions.gather(lambda data: [data[key].astype("category").cat.categories for key in keys])
         return {
             key: pd.CategoricalDtype(_merged_categories(list(own), key, dtypes[key].ordered), dtypes[key].ordered)
@@ -200,7 +201,7 @@ class Source:
     def _partitions(self, names: set[str]) -> Spread[pd.DataFrame]:
         """With these columns alone, so that no others are read from a file."""
         keys = list(dict.fromkeys(key for key in self._table.keys if str(key) in names))
-        partitions: Spread[pd.DataFrame] = Spread(self._site, self._data[keys or self._table.keys[:1]].to_delayed())
+        partitions: Spread[pd.DataFrame] = Spread(self._site, partitions_of(self._data[keys or self._table.keys[:1]]))
         return partitions.map(_with_categories, self._categories) if self._categories else partitions
 
     def frames(self) -> Spread[ModelFrame]:

@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from survstat.distributed.site import Box, Site, Store, library
+from survstat.distributed.graph import Task
+from survstat.distributed.site import Box, Site, Store
 from survstat.errors import InputError, holding_warnings
 from survstat.shards import Shards, add
 from survstat.threads import serial_blas
@@ -69,12 +70,8 @@ def _as_list(*values: Any) -> list[Any]:
     return list(values)
 
 
-def _call(job: Callable[..., Any], name: str, *inputs: Any) -> Any:
-    return library().delayed(job, name=f"survstat-{name}", pure=False, traverse=False)(*inputs)
-
-
 class Spread(Shards[T]):
-    """Blocks that are either held, as Dask's delayed values, or are a task of others.
+    """Blocks that are either held, as tasks, boxes or futures, or are a task of others.
 
     As an argument, a spread of one block gives that block to every task.
     """
@@ -101,7 +98,7 @@ class Spread(Shards[T]):
         sources: list[Spread] = []
         job = _Job(self._step(sources), store, splits)
         inputs = [list(source._held or ()) * (self.count // source.count) for source in sources]
-        return [_call(job, "block", *blocks) for blocks in zip(*inputs, strict=True)]
+        return [Task("block", job, *blocks) for blocks in zip(*inputs, strict=True)]
 
     def map(self, task: Callable[..., U], *arguments: Any) -> Spread[U]:
         result: Spread[U] = Spread(self.site, ())
@@ -109,6 +106,8 @@ class Spread(Shards[T]):
         return result
 
     def keep(self) -> Spread[T]:
+        if self._recipe is None:
+            return self
         return Spread(self.site, self.site.persist(self._tasks(self.site.store)))
 
     def gather(self, task: Callable[..., U], *arguments: Any) -> list[U]:
@@ -136,19 +135,19 @@ class Spread(Shards[T]):
         """From blocks that are lists of `count` pieces, kept blocks: merge(every k-th piece, k, *arguments)."""
         splits, store = self._tasks(self.site.store, splits=True), self.site.store
         merged = [
-            _join([_call(_piece, "piece", s, k) for s in splits], merge, (k, *arguments), store) for k in range(count)
+            _join([Task("piece", _piece, s, k) for s in splits], merge, (k, *arguments), store) for k in range(count)
         ]
         return Spread(self.site, self.site.persist(merged))
 
 
 def _join(tasks: list[Any], task: Callable[..., Any], arguments: Sequence[Any], store: Store | None = None) -> Any:
-    """The delayed task(list of the results of `tasks`, *arguments). Any spreads among those have one block."""
+    """A task for task(list of the results of `tasks`, *arguments). Any spreads among those have one block."""
     inputs, rest = list(tasks), []
     for argument in arguments:
         rest.append(_Input(len(inputs)) if isinstance(argument, Spread) else argument)
         inputs += argument._tasks() if isinstance(argument, Spread) else []
     together = _Step(_as_list, [_Input(i) for i in range(len(tasks))])
-    return _call(_Job(_Step(task, [together, *rest]), store), "join", *inputs)
+    return Task("join", _Job(_Step(task, [together, *rest]), store), *inputs)
 
 
 def spread(shards: Shards[T]) -> Spread[T]:

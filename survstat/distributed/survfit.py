@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from survstat.curves.step import Steps
 from survstat.distributed import cuts as limits
-from survstat.distributed.cuts import Cuts, Thinning, codes_of, deal, rounding_in, slab_count
+from survstat.distributed.cuts import Cuts, Thinning, codes_of, rounding_in, slab_count, starts_of
 from survstat.distributed.frames import end_to_end
 from survstat.distributed.spread import spread
 from survstat.errors import InputError
@@ -24,7 +25,7 @@ _CENSORED, _EVENTS, _TIED, _ENTERING = range(4)  # the rows of `Tally.sums`; squ
 
 
 class Tally(NamedTuple):
-    """Sums at some times of some groups."""
+    """Sums at some times of some groups, in order of group and time."""
 
     groups: np.ndarray
     times: np.ndarray
@@ -60,15 +61,13 @@ def _tally(frame: ModelFrame, robust: bool) -> Tally:
     own = np.repeat(levels, np.diff(entered.starts))
     both = np.zeros((4, len(times) + len(own)))
     both[:_ENTERING, : len(times)], both[_ENTERING, len(times) :] = sums, _rises(entered.cumhaz, own)
-    return Tally(np.append(groups, own), np.append(times, entered.times), both)
+    groups, times = np.append(groups, own), np.append(times, entered.times)
+    order = np.lexsort((times, groups))
+    return Tally(groups[order], times[order], both.take(order, axis=1))
 
 
 def _rises(totals: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.where(np.diff(groups, prepend=-1) == 0, np.diff(totals, prepend=0), totals)
-
-
-def _starts(groups: np.ndarray) -> np.ndarray:
-    return np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
 
 
 def _cuts(sample: ModelFrame, count: int) -> Cuts:
@@ -79,8 +78,13 @@ def _cuts(sample: ModelFrame, count: int) -> Cuts:
 
 
 def _split(tally: Tally, cuts: Cuts) -> list[list]:
-    slabs, times = cuts.place(tally.groups, tally.times, 0)
-    return deal(slabs, cuts.slabs, tally.groups, times, tally.sums)
+    """A tally is in order, so each slab's piece is a run of it."""
+    (groups, times, sums), cut_times = tally, cuts.times[(cuts.keys % (2 * len(cuts.times) - 1)).astype(np.intp) // 2]
+    low, high = (groups.searchsorted(cuts.groups, side) for side in ("left", "right"))
+    ends = [
+        a + times[a:b].searchsorted(t + cuts.rounding, "right") for a, b, t in zip(low, high, cut_times, strict=True)
+    ]
+    return [[groups[a:b], times[a:b], sums[:, a:b]] for a, b in pairwise([0, *ends, len(times)])]
 
 
 def _merge(pieces: list[list], _: int, rounding: float) -> Tally:
@@ -110,7 +114,7 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
     """
     groups, times, sums = tally
     delayed = len(later) > 2
-    measures, starts = _measures(tally, delayed), _starts(groups)
+    measures, starts = _measures(tally, delayed), starts_of(groups)
     leaving, entries = measures[0], Tally(groups[:0], times[:0], np.zeros((1, 0)))
     n_risk = running_sum(leaving, starts, True) + later[0, groups]
     if delayed:
@@ -120,7 +124,7 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
         kept = thinning.keep(groups[steps], measures[:, steps] * [[0], [0], [1]])
         entering = np.add.reduceat(measures[2, steps], np.append(0, kept + 1)[:-1])
         entries, steps = Tally(groups[steps[kept]], times[steps[kept]], entering[None]), np.flatnonzero(leaving)
-        groups, times, n_risk, starts = groups[steps], times[steps], n_risk[steps], _starts(groups[steps])
+        groups, times, n_risk, starts = groups[steps], times[steps], n_risk[steps], starts_of(groups[steps])
         sums, measures = sums[:_ENTERING].take(steps, axis=1), measures[:, steps] * [[1], [1], [0]]
     own = from_table(RiskTable(times, starts, n_risk, *sums[:_ENTERING], None), stype, ctype)  # type: ignore[call-arg]
     kept = thinning.keep(groups, measures)
@@ -145,14 +149,14 @@ def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> Est
     for groups, _, sums in stretches:
         sums[-4] *= reached[0, groups]
         sums[-3:] += reached[1:, groups]
-        ends = _starts(groups)[1:] - 1
+        ends = starts_of(groups)[1:] - 1
         reached[:, groups[ends]] = sums[-4:, ends]
     (groups, times, sums), entered = map(end_to_end, zip(*stretches, strict=True)), None
     if delayed:
         own, when, entering = map(end_to_end, zip(*entries, strict=True))
-        entered = Steps(when, running_sum(entering[0], _starts(own)), _starts(own))
+        entered = Steps(when, running_sum(entering[0], starts_of(own)), starts_of(own))
     sums = np.ascontiguousarray(sums)
-    estimate = Estimate(RiskTable(times, _starts(groups), sums[-5], *sums[:_ENTERING], entered), *sums[-4:])  # type: ignore[call-arg]
+    estimate = Estimate(RiskTable(times, starts_of(groups), sums[-5], *sums[:_ENTERING], entered), *sums[-4:])  # type: ignore[call-arg]
     if not robust:
         return estimate
     # Rows that end alike have one influence, so they stand as one row with the root of their squared weights.

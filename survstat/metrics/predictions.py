@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survstat.columns import require_in_memory
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
@@ -17,6 +18,7 @@ CELLS = 8_000_000  # the most values of S that a metric holds at a time
 
 def as_floats(name: str, values: Any) -> np.ndarray:
     """Numbers with NaN for missing, without a copy where they already are."""
+    require_in_memory(values, name)
     try:
         if isinstance(values, pd.Series | pd.DataFrame):
             return values.to_numpy(float, na_value=np.nan)

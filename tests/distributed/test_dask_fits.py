@@ -148,7 +148,8 @@ def test_many_distinct_times_are_thinned_but_exact_where_kept(monkeypatch):
     hazards = ss.basehaz(fit).merge(ss.basehaz(truth), on=["strata", "time"])
     assert 500 < len(hazards) <= len(ss.basehaz(fit)) <= 1050
     assert_allclose(hazards["hazard_x"], hazards["hazard_y"], rtol=1e-6)
-    assert_allclose(fit.curves(data[:50]).survival(grid), truth.curves(data[:50]).survival(grid), atol=0.03)
+    errors = np.abs(fit.curves(data[:50]).survival(grid) - truth.curves(data[:50]).survival(grid))
+    assert np.nanmean(errors) < 0.003  # with a hundredth of the usual number of steps
 
     fit, truth = (ss.survfit("Surv(start, time, status) ~ 1", d) for d in (lazy, data))
     kept = fit.to_frame().merge(truth.to_frame(), on="time")
