@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import uuid
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from survstat.distributed.source import empty_table
 from survstat.formula.scope import check_env
+from survstat.formula.syntax import walk
 from survstat.models.base import Fit
 
 _ROW = pd.Index(["a row"], name="not a time")
@@ -17,24 +20,43 @@ _ROW = pd.Index(["a row"], name="not a time")
 class _Predictor:
     """A call of `predict` as a function of one partition. Its results have a row for each row."""
 
-    def __init__(self, fit: Fit, arguments: Any, options: Any, empty: pd.DataFrame) -> None:
-        self._call, self._token = (fit, arguments, options), uuid.uuid4().hex
-        # A row of missing values checks the arguments at once, and shows the shape of the result.
-        trial = self._predict(empty.reset_index(drop=True).reindex([0]).set_axis(_ROW))
+    def __init__(self, fit: Fit, options: dict[str, Any], empty: pd.DataFrame) -> None:
+        self._fit, self._options, self._token = fit, options, uuid.uuid4().hex
+        # One row checks the arguments at once, and shows the shape of the result.
+        row = _trial_row(fit, empty)
+        trial = fit.predict(row, **options)
         self._turned = not trial.index.equals(_ROW)
+        if self._turned and options.get("times") is None and not "prob_times".startswith(options.get("type", "any")):
+            # Step curves are by default at the times of their rows' groups, but all partitions need the same columns.
+            times = fit.curves(row, env=options.get("env"))[:0].times
+            self._options = options | {"times": np.union1d(trial.index, times[times != 0]), "add_zero": False}
+            trial = fit.predict(row, **self._options)
         self.empty = (trial.T if self._turned else trial).iloc[:0].set_axis(empty.index)
 
     def __dask_tokenize__(self) -> str:
         return self._token  # or else Dask would pickle and hash the fit
 
-    def _predict(self, data: pd.DataFrame) -> Any:
-        fit, arguments, options = self._call
-        return fit.predict(data, *arguments, **options)
-
     def __call__(self, data: pd.DataFrame) -> Any:
         if not len(data):
             return self.empty
-        return self._predict(data).T if self._turned else self._predict(data)
+        result = self._fit.predict(data, **self._options)
+        return result.T if self._turned else result
+
+
+def _trial_row(fit: Any, empty: pd.DataFrame) -> pd.DataFrame:
+    """Missing values, which suit any formula. A log of sessions needs a user and a time."""
+    row = empty.reset_index(drop=True).reindex([0]).set_axis(_ROW)
+    for key in [key for key in empty if fit.kind == "survrnn" and str(key) in fit._columns[:2]]:
+        row[key] = pd.Timestamp(0) if empty[key].dtype.kind == "M" else 0
+    return row
+
+
+def _tying(fit: Any) -> list[str]:
+    """The columns by which rows bear on each other's predictions: a user's sessions, or a patient's images."""
+    if fit.kind == "survrnn":
+        return [fit._columns.user]
+    nodes = fit.design.expanded.specials.get("cluster", ()) if fit.kind == "survcnn" else ()
+    return [part.value for node in nodes for part in walk(node) if part.kind == "name"]
 
 
 def predict_lazily(fit: Fit, newdata: Any, *arguments: Any, **options: Any) -> Any:
@@ -44,7 +66,11 @@ def predict_lazily(fit: Fit, newdata: Any, *arguments: Any, **options: Any) -> A
     # A pickled fit leaves out lambdas, but Dask can send them.
     if functions := {name: f for memory in memories for name, f in memory.functions.items() if f is not None}:
         options["env"] = {**functions, **check_env(options.get("env"))}
-    needed = {name for memory in memories for name in memory.columns}
+    needed = {name for memory in memories for name in memory.columns} | set(fit.variables)
     keys = list(dict.fromkeys(key for key in empty.columns if str(key) in needed)) or list(empty.columns[:1])
-    predictor = _Predictor(fit, arguments, options, empty)
-    return newdata[keys].map_partitions(predictor, meta=predictor.empty)
+    named = inspect.signature(fit.predict).bind_partial(None, *arguments).arguments
+    predictor = _Predictor(fit, dict(list(named.items())[1:], **options), empty)
+    newdata = newdata[keys]
+    if newdata.npartitions > 1 and (together := [key for key in keys if str(key) in _tying(fit)]):
+        newdata = newdata.shuffle(together)
+    return newdata.map_partitions(predictor, meta=predictor.empty)

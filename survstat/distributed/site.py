@@ -90,7 +90,7 @@ class Site:
         self._options = {} if n_jobs is None else {"num_workers": thread_count(n_jobs)}
         if self._options and not self.store:
             raise InputError("n_jobs is for Dask's local threads; a cluster uses all its workers, so leave it out")
-        self._progress = Progress(None, label, False, "pass")
+        self._progress = Progress(None, label, None if label == "mtlr_cv" else False, " passes")  # it has its own
 
     def __enter__(self) -> Self:
         serial_blas().__enter__()

@@ -20,7 +20,7 @@ from survstat.threads import serial_blas
 T = TypeVar("T")
 U = TypeVar("U")
 
-_FAN_IN = 16  # results that one task adds up
+_FAN_IN = 8  # results that one task adds up
 
 
 class _Input:

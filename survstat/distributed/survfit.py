@@ -134,7 +134,8 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
     return Tally(groups[kept], times[kept], rows), entries
 
 
-def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> Estimate:
+def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> tuple[Estimate, bool]:
+    """The curves, and whether their steps are thinned."""
     n_groups, tallies = max(len(frames.design.strata_levels), 1), spread(frames.parts).map(_tally, robust).keep()
     marks, delayed = tallies.sum(lambda tally: (len(tally.times), len(tally.sums) == 4))
     count = 1 if marks <= _FEW_MARKS else slab_count(tallies.count, 64 * frames.counts.used)
@@ -157,8 +158,10 @@ def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> Est
         entered = Steps(when, running_sum(entering[0], starts_of(own)), starts_of(own))
     sums = np.ascontiguousarray(sums)
     estimate = Estimate(RiskTable(times, starts_of(groups), sums[-5], *sums[:_ENTERING], entered), *sums[-4:])  # type: ignore[call-arg]
+    thinned = sum(counts) > limits.MOST_STEPS
     if not robust:
-        return estimate
+        return estimate, thinned
     # Rows that end alike have one influence, so they stand as one row with the root of their squared weights.
     event, last = np.nonzero(squares := sums[_ENTERING : _ENTERING + 2])
-    return jackknifed(estimate, Places(None, last, event == 1), np.sqrt(squares[event, last]), None, stype, ctype)
+    places, weights = Places(None, last, event == 1), np.sqrt(squares[event, last])
+    return jackknifed(estimate, places, weights, None, stype, ctype), thinned

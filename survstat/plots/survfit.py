@@ -72,7 +72,7 @@ def _p_value(fit: SurvFit, asked: bool | None) -> float | None:
     if p is None and asked:
         raise InputError(
             f"pvalue is the log-rank test's, which needs 2 to {MOST_TESTED} groups, no left or interval censoring, "
-            "and no robust variance"
+            "no robust variance, and curves that are not thinned"
         )
     return p
 

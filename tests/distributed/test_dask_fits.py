@@ -138,7 +138,7 @@ def test_survfit(both, monkeypatch, formula, options, slabs):
     assert str(fit.summary(TIMES)) == str(truth.summary(TIMES))
 
 
-def test_many_distinct_times_are_thinned_but_exact_where_kept(monkeypatch):
+def test_many_distinct_times_are_thinned_but_exact_where_kept(monkeypatch, tmp_path):
     monkeypatch.setattr(cuts, "MOST_STEPS", 1000)
     monkeypatch.setattr(frames, "SAMPLE_ROWS", 2000)
     monkeypatch.setattr("survstat.distributed.survfit._FEW_MARKS", 0)
@@ -152,6 +152,8 @@ def test_many_distinct_times_are_thinned_but_exact_where_kept(monkeypatch):
     assert np.nanmean(errors) < 0.003  # with a hundredth of the usual number of steps
 
     fit, truth = (ss.survfit("Surv(start, time, status) ~ 1", d) for d in (lazy, data))
+    fit.save(tmp_path / "fit")
+    assert ss.load(tmp_path / "fit").thinned and "where they are exact" in str(fit)
     kept = fit.to_frame().merge(truth.to_frame(), on="time")
     assert 300 < len(kept) <= len(fit.to_frame()) <= 1050
     assert_allclose(kept[["surv_x", "std_err_x"]], kept[["surv_y", "std_err_y"]], rtol=1e-6)

@@ -179,6 +179,7 @@ def test_a_fit_prints_plots_predicts_and_saves(fitter, tmp_path):
         (ss.coxph, {"type": "expected"}),
         (ss.survreg, {"type": "quantile"}),
         (ss.survfit, {"type": "prob_times", "times": [1, 5]}),
+        (ss.survfit, {}),
         (ss.coxnet, {"type": "risk"}),
         (ss.aftrank, {"type": "median_time"}),
         (ss.propodds, {"type": "mean_time"}),
@@ -194,3 +195,13 @@ def test_predictions_are_lazy(fitter, options):
     pd.testing.assert_frame_equal(pd.DataFrame(found.compute()), pd.DataFrame(truth))
     with pytest.raises(ss.InputError, match="'arm'"):
         fit.predict(lazy.drop(columns="arm"), **options)
+
+
+def test_a_users_sessions_are_brought_together_for_prediction():
+    from survstat.nn import survrnn
+
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"user": rng.integers(0, 9, 90), "t": rng.uniform(0, 100, 90), "z": rng.normal(size=90)})
+    fit = survrnn("~ z", log, user="user", time="t", epochs=1, hidden=2)
+    found = fit.predict(dd.from_pandas(log, 3), "risk").compute()
+    assert_allclose(found.sort_index(), fit.predict(log, "risk"), rtol=1e-5)

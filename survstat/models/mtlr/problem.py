@@ -21,6 +21,7 @@ from survstat.shards import Shards
 from survstat.threads import Team
 
 _PATIENCE = 300  # iterations outside the bounds, after which the optimum is taken to be outside them too
+_GRID_ROWS = 1_000_000  # on Dask the default grid grows no further, as each partition sends its square
 
 
 class Solution(NamedTuple):
@@ -49,7 +50,7 @@ class Problem:
         self._team = team if rows.in_memory else Team(1)  # Dask has threads of its own
         n, self._total = rows.sum(_size)
         p, causes, status_name = sample.sum(lambda some: (some.x.shape[1], len(some.y.causes), some.y.status_name))
-        self._asked, self.time_points = sample.sum(_grid, n, options)
+        self._asked, self.time_points = sample.sum(_grid, n if rows.in_memory else min(n, _GRID_ROWS), options)
         self._width, self.causes = p + 1, max(causes, 1)
         self._columns = self.causes * len(self.time_points)
         if self.causes > 1 and self._columns > MAX_TIME_POINTS:

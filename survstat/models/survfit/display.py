@@ -39,6 +39,10 @@ def _notes(fit: SurvFit) -> list[str]:
     estimate, table, notes = fit._estimate, fit._estimate.table, []
     if table.n_groups > _MOST_GROUPS:
         notes.append(f"These are the first {_MOST_GROUPS} of {table.n_groups:,} groups; fit.table has them all.")
+    if fit.thinned:
+        notes.append(
+            f"The curves are kept at {len(table.times):,} times, where they are exact; counts pool those between."
+        )
     if fit.method == "Turnbull":
         notes.append("Each interval's probability is placed at its middle; fit.hazards() lists the intervals.")
     if table.entered is not None and (cut := np.unique(table.groups[table.before(estimate.survival, 1) == 0])).size:

@@ -36,6 +36,7 @@ class SurvFit(Fit):
         conf_int, conf_type, stype, ctype: As given to `survfit`.
         robust: Whether the variance is the infinitesimal jackknife's.
         origin: Where the curves and restricted means begin: `start_time`, or else 0 or any earlier time in the data.
+        thinned: Whether a step stands for several times, as in a fit on Dask that has too many to keep.
     """
 
     kind: ClassVar[str] = "survfit"
@@ -46,6 +47,7 @@ class SurvFit(Fit):
     ctype: int
     robust: bool
     origin: float
+    thinned: bool = False
     _formula: str  # as the user wrote it; the design has the variables inside strata()
     _terms: tuple[str, ...]
     _estimate: Estimate
@@ -171,7 +173,7 @@ class SurvFit(Fit):
     def _logrank_p(self) -> float | None:
         """The p-value that the plot shows, if the test applies. It comes from the table, so a loaded fit has it."""
         table = self._estimate.table
-        if self.robust or self.method == "Turnbull" or not 2 <= table.n_groups <= MOST_TESTED:
+        if self.robust or self.thinned or self.method == "Turnbull" or not 2 <= table.n_groups <= MOST_TESTED:
             return None
         test = logrank_of_table(table)
         return ChiSquare(test.chisq, test.df).pvalue if test.df else None

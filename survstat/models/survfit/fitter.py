@@ -104,7 +104,8 @@ def survfit(  # type: ignore[misc]
 
             robust = frames.ask(partial(_is_robust, robust), None, None)
             check_spread(frames, robust, id=id, cluster=cluster)
-            return make(frames, spread_estimate(frames, stype, ctype, robust), start, robust=robust)
+            found, thinned = spread_estimate(frames, stype, ctype, robust)
+            return make(frames, found, start, robust=robust, thinned=thinned)
 
     frame = frames.parts.block
     subject = identifiers("id", id, data, frame)

@@ -35,7 +35,7 @@ def encode(fit: SurvFit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {name: getattr(estimate, name) for name in _INTERVALS}
         arrays["n_knots"] = np.array([len(matrix) for matrix in estimate.covariances])
         arrays["covariances"] = np.concatenate([matrix.ravel() for matrix in estimate.covariances])
-    return {name: getattr(fit, name) for name in names}, arrays
+    return {name: getattr(fit, name) for name in names + ("thinned",) * fit.thinned}, arrays
 
 
 def _require(condition: Any, name: str) -> None:
@@ -87,6 +87,7 @@ def decode(values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design
         "conf_type": choice("conf_type", values["conf_type"], (*CONF_TYPES, "none")),
         **{name: whole(name, values[name], least=1, most=2) for name in ("stype", "ctype")},
         "robust": flag("robust", values["robust"]),
+        "thinned": flag("thinned", values.get("thinned", False)),
         "origin": number("origin", values["origin"]),
         "_formula": str(values["formula"]),
         "_terms": tuple(map(str, values["terms"])),
