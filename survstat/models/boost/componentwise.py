@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,8 +10,13 @@ from survstat.models.boost.learner import Function, Grower, Learner
 from survstat.optimize.features import standardise
 
 
+def step_length(slope: Any, information: Any, typical: Any, rate: Any) -> Any:
+    """Binder and Schumacher's: a Newton step, with a penalty that cuts it to `rate` if its information is `typical`."""
+    return -slope / (information + (1 / rate - 1) * typical + 1e-300)
+
+
 class Componentwise(Grower):
-    """The step is Binder and Schumacher's: a Newton step, with a penalty that cuts a typical one to the rate."""
+    """A round moves one score, by the column whose fit to its gradient explains most."""
 
     def __init__(
         self, n: int, rates: np.ndarray, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray
@@ -42,7 +47,7 @@ class Componentwise(Grower):
             squares, slope = own * own, own @ gradient[k]
             information, size = squares @ curvature[k], squares @ self._own_weights
             if size > 0:
-                length = -min(slope / size, 1) / (information / size + (1 / self._rates[k] - 1) * typical[k])
+                length = step_length(min(slope, size), information, typical[k] * size, self._rates[k])
                 self._sums[k] += length * values
                 self.moves.append((k, j, length * coefficients[k, j], -length * (slope + length * information / 2)))
         return self._sums[:, self._train], self._sums[:, self._held]
@@ -68,7 +73,10 @@ class Lines(Function):
 
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         if len(self.columns):
-            out += self.slopes @ (x[:, self.columns] - self.centres).T
+            out += self.slopes @ self._centred(x).T
+
+    def _centred(self, x: np.ndarray) -> np.ndarray:
+        return x[:, self.columns] - self.centres
 
     def checked(self, n_scores: int, n_columns: int) -> Self:
         columns = column_numbers(self.columns, n_columns)
@@ -112,9 +120,9 @@ class _Lines(Componentwise):
     def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
         return (self._learner.features[column] - self._means[column]) * coefficients
 
-    def result(self, rounds: int) -> tuple[Lines, np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
         learner, moments = self._learner, self._learner.moments
         slopes, gains = self.totals(rounds, learner.columns.shape)
         used, centres = slopes.any(axis=0), moments.mean + self._means * moments.sd
         lines = Lines(learner.columns[used], centres[used], slopes[:, used] / moments.sd[used])
-        return lines, np.bincount(learner.columns, gains, learner.width)
+        return [lines], np.bincount(learner.columns, gains, learner.width)

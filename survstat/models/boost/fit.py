@@ -17,6 +17,7 @@ from survstat.models.boost.learner import Function
 from survstat.models.boost.losses import BINNED, LOSSES
 from survstat.models.boost.splines import Splines
 from survstat.models.boost.trees import Trees
+from survstat.models.boost.trend import Trend
 from survstat.models.heads import BinnedHead, ParametricHead, PiecewiseHead
 from survstat.models.learned.fit import ScoredFit
 from survstat.report import Summary, format_column, listing
@@ -50,15 +51,15 @@ class BoostFit(ScoredFit):
     n_rounds: int
     learning_rate: float
     nfolds: int
-    _level: np.ndarray  # the head's scores are level + basis @ (function + mandatory)
+    _level: np.ndarray  # the head's scores are level + basis @ (functions + mandatory)
     _basis: np.ndarray
-    _function: Function
+    _functions: tuple[Function, ...]  # the learner's, and then any trend
     _mandatory: Lines
     _history: np.ndarray  # the training loss by round, and then any held-out loss
 
     @property
     def learner(self) -> str:
-        return self._function.kind
+        return self._functions[0].kind
 
     @property
     def mandatory(self) -> list[str]:
@@ -102,11 +103,11 @@ class BoostFit(ScoredFit):
 
         For the piecewise and MTLR losses they have a column for each time bin.
         """
-        linear, names = isinstance(self._function, Lines), pd.Index(self.design.names)
+        linear, names = self.learner == "linear", pd.Index(self.design.names)
         if not linear and not len(self._mandatory.columns):
             raise AttributeError(f"a fit with learner={self.learner!r} has no coef, other than for mandatory terms")
         slopes = np.zeros((self._basis.shape[1], len(names)))
-        for part in (self._function, self._mandatory):
+        for part in (self._functions[0], self._mandatory):
             if isinstance(part, Lines):
                 slopes[:, part.columns] += part.slopes
         shown = slice(None) if linear else self._mandatory.columns
@@ -114,8 +115,8 @@ class BoostFit(ScoredFit):
 
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
         f = np.zeros((self._basis.shape[1], len(x)))
-        self._function.add(x, f)
-        self._mandatory.add(x, f)
+        for part in (*self._functions, self._mandatory):
+            part.add(x, f)
         scores = self._basis @ f
         scores += self._level[:, None]
         return scores
@@ -154,7 +155,7 @@ class BoostFit(ScoredFit):
             facts["Loss"] += f", {len(breaks) + 1} time bin{'s' * (len(breaks) > 0)}"
         if self.scale is not None:
             facts["Scale"] = f"{self.scale:.4g}"
-        facts["Learner"] = LEARNERS[self.learner][0]
+        facts["Learner"] = LEARNERS[self.learner][0] + " with linear trends" * (len(self._functions) > 1)
         if self.mandatory:
             facts["Mandatory"] = listing(self.mandatory, 12)
         facts["Rounds"] = f"{self.n_rounds:,} at learning rate {self.learning_rate:g}"
@@ -203,7 +204,7 @@ class BoostFit(ScoredFit):
         values, arrays = super()._state()
         values |= {name: getattr(self, name) for name in ("loss", "learner", "n_rounds", "learning_rate", "nfolds")}
         arrays |= {"level": self._level, "basis": self._basis, "history": self._history}
-        for prefix, part in (("learner", self._function), ("mandatory", self._mandatory)):
+        for prefix, part in zip(("mandatory", "learner", "trend"), (self._mandatory, *self._functions), strict=False):
             arrays |= {f"{prefix}_{name}": array for name, array in vars(part).items()}
         return values, arrays
 
@@ -226,6 +227,7 @@ class BoostFit(ScoredFit):
             own = (numbers(f"{prefix}_{field.name}", arrays[f"{prefix}_{field.name}"]) for field in fields(kind))
             return kind(*own).checked(basis.shape[1], len(design.names))
 
+        learnt = part("learner", LEARNERS[choice("learner", values["learner"], list(LEARNERS))][1])
         return common | {
             "loss": loss,
             "n_rounds": rounds,
@@ -233,7 +235,7 @@ class BoostFit(ScoredFit):
             "nfolds": nfolds,
             "_level": level,
             "_basis": basis,
-            "_function": part("learner", LEARNERS[choice("learner", values["learner"], list(LEARNERS))][1]),
+            "_functions": (learnt, part("trend", Trend)) if "trend_slopes" in arrays else (learnt,),
             "_mandatory": part("mandatory", Lines),
             "_history": history,
         }

@@ -17,11 +17,19 @@ from survstat.models.boost.growing import TreeLearner
 from survstat.models.boost.learner import Learner
 from survstat.models.boost.losses import LOSSES, default_loss, make_model
 from survstat.models.boost.objective import Model
-from survstat.models.boost.options import Options, check_frame, mandatory_columns, read_names, read_options
+from survstat.models.boost.options import (
+    Options,
+    check_frame,
+    event_units,
+    is_large,
+    mandatory_columns,
+    read_names,
+    read_options,
+)
 from survstat.models.boost.problem import MOST_ROUNDS, Problem, boost, validate
 from survstat.models.boost.splines import SplineLearner
-from survstat.models.boost.trees import Trees
-from survstat.models.heads import LogTimeHead, RankHead, Targets
+from survstat.models.boost.trend import WithTrend
+from survstat.models.heads import CurvedHead, LogTimeHead, RankHead, Targets
 from survstat.models.learned.split import canonical_order, validation_folds
 from survstat.optimize.features import standardise
 from survstat.threads import serial_blas, thread_count
@@ -30,8 +38,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _FOLDS = 5
-_LARGE = 20_000, 5000  # rows and events, beyond both of which one tenth is enough to validate on
-DECAY = [0.5]
+_TREND_EVERY = 5  # rounds, on large data
+_DECAY = 0.5  # of the learning rate, with each degree in time
 
 
 def survboost(
@@ -50,6 +58,7 @@ def survboost(
     colsample: float | None = None,
     ridge: float | None = None,
     splits: str | None = None,
+    trend: bool | None = None,
     df: float | None = None,
     breaks: ArrayLike | None = None,
     time_degree: int | None = None,
@@ -74,13 +83,15 @@ def survboost(
         nfolds: The folds of validation: by default 5, or on large data, a single tenth of the rows.
         max_depth: Of a tree; by default 3.
         min_leaf: The fewest rows in a leaf, as LightGBM estimates them from their curvature; by default 20.
-        subsample: The share of the rows that a round's trees see.
-        colsample: The share of the columns that a tree sees.
-        ridge: The penalty on a leaf's squared value, in events.
-        splits: "best" tries every threshold of a column, and "random" one, which gives smoother fits.
+        subsample: The share of the rows that a round's trees see; by default 1.
+        colsample: The share of the columns that a tree sees: by default 1, or on large data a third, but at least 8.
+        ridge: The penalty on a leaf's squared value, as a number of events; by default 30.
+        splits: "random" tries one threshold of each column, which gives smoother fits. "best" tries them all, and is
+            the default on large data, which means over 20,000 rows and 5,000 events (or clusters with one).
+        trend: Whether trees are joined by linear steps in the numeric columns, as they are by default.
         df: The degrees of freedom of a round's spline; by default 4.
         breaks: For "piecewise" and "mtlr", the times between bins. By default they are quantiles of the events.
-        time_degree: For those losses, the degree of the polynomial by which effects change with time; by default 2.
+        time_degree: For those losses, the degree of the polynomial by which effects change with time; by default 3.
         weights: Case weights, as a column name or an array. Only their ratios matter.
         subset: The rows to use, as a column name, a mask or positions.
         env: Outside variables and functions that the formula names.
@@ -128,18 +139,18 @@ def survboost(
             rounds = found.best
         runs = found.runs if found and trees else [boost(problem, rounds, int(random.integers(2**31)), verbose)]
         parts, gains = zip(*(run.grower.result(rounds) for run in runs), strict=True)
-        function = Trees.mean(list(parts)) if trees else parts[0]
+        functions = tuple(type(same[0]).mean(list(same)) for same in zip(*parts, strict=True))
         level = np.mean([run.level(rounds) for run in runs], axis=0)
         lines = Lines(forced, moments.mean, np.mean([run.coefficients(rounds) for run in runs], axis=0) / moments.sd)
 
         head = model.head
-        if not isinstance(head, LOSSES["mtlr"].head | LOSSES["weibull"].head):
+        if isinstance(head, CurvedHead):
             if found and len(held) > 1 and isinstance(head, LogTimeHead | RankHead):
                 # Fitted scores flatter themselves, and would give curves that are too sure.
                 scores, targets = found.scores, targets.take(np.concatenate(held))
             elif found and trees:
                 scores = np.zeros((1, len(order)))
-                for part in (function, lines):
+                for part in (*functions, lines):
                     part.add(frame.x, scores)
                 scores = scores[:, order] + (0 if offset is None else offset)
             else:
@@ -166,7 +177,7 @@ def survboost(
         _head=head,
         _level=level - shift,
         _basis=model.basis,
-        _function=function,
+        _functions=functions,
         _mandatory=lines,
         _history=np.array(history + ([found.losses] if found else [])),
     )
@@ -187,28 +198,30 @@ def _learner(
     name: str, frame: ModelFrame, order: np.ndarray, forced: np.ndarray, model: Model, options: Options, threads: int
 ) -> Learner:
     columns = np.delete(np.arange(frame.x.shape[1]), forced)
-    rates = options.rate * DECAY[0] ** model.orders
+    rates = options.rate * _DECAY**model.orders
     if name == "linear":
         return LinearLearner(frame.x, order, columns, rates)
     if name == "spline":
         return SplineLearner(frame.x, order, columns, rates, options.df)
     guarded = not isinstance(model.head, LogTimeHead)
-    return TreeLearner(frame.x, order, columns, frame.design.categories, rates, guarded, options.trees, threads)
+    categories = frame.design.categories
+    trees = TreeLearner(frame.x, order, columns, categories, rates, guarded, options.trees, threads)
+    numeric = np.setdiff1d(columns, [j for j, levels in categories.items() if len(levels) > 2])
+    every = _TREND_EVERY if is_large(frame) else 1
+    return WithTrend(trees, frame.x, order, numeric, rates, every) if options.trees.trend else trees
 
 
 def _folds(frame: ModelFrame, order: np.ndarray, asked: int | None, random: np.random.Generator) -> list[np.ndarray]:
     """The positions, in `order`, of the rows of each fold that is held out."""
-    event, cluster = frame.y.event, frame.cluster
-    units = np.count_nonzero(event) if cluster is None else len(np.unique(cluster.codes[event]))
-    what = "events" if cluster is None else "clusters with events"
+    units, event = event_units(frame), frame.y.event[order]
+    what = "events" if frame.cluster is None else "clusters with events"
     if units < (asked or 2):
         cure = "lower nfolds" if units > 1 else "give n_rounds"
         raise InputError(f"validation needs {asked or 2} or more {what}, but there are {units}: {cure}")
-    large = asked is None and len(order) > _LARGE[0] and units > _LARGE[1]
+    large = asked is None and is_large(frame)
     count = 10 if large else asked or min(_FOLDS, units)
     folds = validation_folds(frame, count, random)[order]
     held = [np.flatnonzero(folds == k) for k in range(1 if large else count)]
-    event = event[order]
     if any(np.count_nonzero(event[rows]) == np.count_nonzero(event) for rows in held):
         raise InputError(f"there are too few {what} for validation: give n_rounds")
     return [rows for rows in held if len(rows)]

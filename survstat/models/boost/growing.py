@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survstat.extras import require
-from survstat.models.boost.learner import Grower, Learner
+from survstat.models.boost.learner import Function, Grower, Learner
 from survstat.models.boost.trees import Trees
 
 _MOST_LEAVES = 255
-_CELLS_PER_THREAD = 100_000
-_SAMPLE = 20_000  # rows from which the bins are placed
+_CELLS_PER_THREAD = 500_000  # below this, waiting for each other costs threads more than they save
+_SAMPLE = 10_000  # rows from which the bins are placed
 _LARGEST = np.finfo(float).max
-EXTRA: dict = {}
 
 
 class TreeOptions(NamedTuple):
@@ -23,13 +22,16 @@ class TreeOptions(NamedTuple):
     colsample: float
     ridge: float
     splits: str
+    trend: bool
 
 
 class TreeLearner(Learner):
-    """Args:
-    x: The design. `order` has its rows to use, and `columns` its columns, of which `categories` hold codes.
-    rates: The learning rate of each score.
-    guarded: Whether to limit each leaf's Newton step.
+    """The columns in LightGBM's bins, which owe nothing to the response, so that every fold can use them.
+
+    Args:
+        x: The design. `order` has its rows to use, and `columns` its columns, of which `categories` hold codes.
+        rates: The learning rate of each score.
+        guarded: Whether to limit each leaf's Newton step.
     """
 
     def __init__(
@@ -60,7 +62,7 @@ class TreeLearner(Learner):
             "bagging_freq": int(options.subsample < 1),
             "feature_fraction": options.colsample,
             "extra_trees": options.splits == "random",
-            "max_bin": 255,
+            "max_bin": 127,
             "bin_construct_sample_cnt": _SAMPLE,
             "feature_pre_filter": False,
             "data_random_seed": 1,
@@ -68,7 +70,7 @@ class TreeLearner(Learner):
             "force_col_wise": True,
             "num_threads": int(np.clip(len(order) * len(columns) // _CELLS_PER_THREAD, 1, threads)),
             "verbosity": -1,
-        } | EXTRA
+        }
         # LightGBM takes what is below 1e-35 for 0. Scaling by a power of two changes no comparison.
         values, self.exponents = np.empty((len(columns), len(order))), np.zeros(len(columns), dtype=int)
         for k, (j, column) in enumerate(zip(columns.tolist(), values, strict=True)):
@@ -115,7 +117,7 @@ class _Booster(Grower):
         held = rates * _scores(booster.eval_valid) if self._held.size else self._held
         return rates * _scores(booster.eval_train), held
 
-    def result(self, rounds: int) -> tuple[Trees, np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
         learner, trees, splits, thresholds, levels, leaves = self._learner, [], [], [], [], []
         kept, gains = 0 if self._booster is None else self._kept[rounds], [0.0] * learner.width
         columns, rates = learner.columns.tolist(), learner.rates[:, 0].tolist()
@@ -145,4 +147,4 @@ class _Booster(Grower):
         with np.errstate(over="ignore"):
             cuts = np.ldexp(np.array(thresholds, float), exponents[table[:, 1]]).clip(-_LARGEST, _LARGEST)
         sizes = np.array(trees, np.intp).reshape(-1, 2)
-        return Trees(sizes, table, cuts, np.array(levels, float), np.array(leaves, float)), np.array(gains)
+        return [Trees(sizes, table, cuts, np.array(levels, float), np.array(leaves, float))], np.array(gains)

@@ -13,6 +13,12 @@ class Function(ABC):
 
     kind: ClassVar[str]
 
+    @classmethod
+    def mean(cls, parts: list[Self]) -> Self:
+        """The mean of the folds' functions. Only trees and their trends are ever averaged."""
+        (only,) = parts
+        return only
+
     @abstractmethod
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         """Add its values for the rows of `x` to `out`, which is scores x rows."""
@@ -30,8 +36,8 @@ class Grower(ABC):
         """Fit one round. Gives the sum of all rounds so far, as scores x rows, in the training and the held rows."""
 
     @abstractmethod
-    def result(self, rounds: int) -> tuple[Function, np.ndarray]:
-        """The sum of the first `rounds`, and how much each column of the design lowered the loss in them."""
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+        """What the first `rounds` add up to, and how much each column of the design lowered the loss in them."""
 
 
 class Learner(ABC):

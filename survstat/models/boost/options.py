@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.arguments import choice, number, whole
+from survstat.arguments import choice, flag, number, whole
 from survstat.errors import FormulaError, InputError
 from survstat.formula import ModelFrame
 from survstat.models.boost.growing import TreeOptions
@@ -36,6 +36,17 @@ def _share(name: str, value: Any) -> float:
     return value
 
 
+def event_units(frame: ModelFrame) -> int:
+    """The number of events, or of clusters that have one."""
+    event = frame.y.event
+    return int(np.count_nonzero(event if frame.cluster is None else np.bincount(frame.cluster.codes[event])))
+
+
+def is_large(frame: ModelFrame) -> bool:
+    """Whether a tenth of the rows is enough to validate on, and time matters more than noise does."""
+    return len(frame.y) > 20_000 and event_units(frame) > 5000
+
+
 def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: ModelFrame) -> Options:
     for name, owner in _OWNERS.items():
         if given[name] is not None and learner != owner:
@@ -49,7 +60,7 @@ def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: Model
     def value(name: str, default: Any) -> Any:
         return default if given[name] is None else given[name]
 
-    breaks, n = given["breaks"], len(frame.y)
+    breaks, (n, p), large = given["breaks"], frame.x.shape, is_large(frame)
     if breaks is not None:
         breaks = np.array(check_settings("piecewise", {"breaks": breaks})["breaks"])
         if loss == "mtlr" and not len(breaks):
@@ -64,13 +75,14 @@ def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: Model
             max_depth=whole("max_depth", value("max_depth", 3), least=1, most=100),
             min_leaf=whole("min_leaf", value("min_leaf", min(20, max(n // 10, 2))), least=1, most=1e9),
             subsample=max(_share("subsample", value("subsample", 1)), min(4 / n, 1)),
-            colsample=_share("colsample", value("colsample", 1)),
-            ridge=number("ridge", value("ridge", 1), least=0),
-            splits=choice("splits", value("splits", "random"), ("best", "random")),
+            colsample=_share("colsample", value("colsample", max(8 / max(p, 8), 1 / 3) if large else 1)),
+            ridge=number("ridge", value("ridge", 30), least=0),
+            splits=choice("splits", value("splits", "best" if large else "random"), ("best", "random")),
+            trend=flag("trend", value("trend", True)),
         ),
         df=df,
         breaks=breaks,
-        time_degree=whole("time_degree", value("time_degree", 2), least=0, most=10),
+        time_degree=whole("time_degree", value("time_degree", 3), least=0, most=10),
     )
 
 

@@ -21,9 +21,11 @@ _STALE = 0.4  # rounds x the learning rate, for which costly curvatures are kept
 
 @dataclass(frozen=True)
 class Problem:
-    """Attributes:
-    mandatory: Standardised columns x rows.
-    offset: Boosted scores x rows, or None.
+    """What every fold shares.
+
+    Attributes:
+        mandatory: Standardised columns x rows.
+        offset: Boosted scores x rows, or None.
     """
 
     model: Model

@@ -117,9 +117,9 @@ class _Splines(Componentwise):
     def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
         return self._learner.bases[column] @ coefficients
 
-    def result(self, rounds: int) -> tuple[Splines, np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
         learner = self._learner
         coefficients, gains = self.totals(rounds, (len(learner.columns), SIZE))
         used = coefficients.any(axis=(0, 2))
         splines = Splines(learner.columns[used], learner.knots[used], coefficients[:, used])
-        return splines, np.bincount(learner.columns, gains, learner.width)
+        return [splines], np.bincount(learner.columns, gains, learner.width)
