@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from survstat.arguments import choice, flag, numbers
 from survstat.curves.draws import DrawnCurves, Posterior
@@ -22,6 +23,16 @@ _MOST_STRETCH = 8.0  # in log scale
 
 def _by_cause(y: Surv) -> list[Surv]:
     return [y] if y.cause is None else [only_cause(y, k + 1) for k in range(len(y.causes))]
+
+
+def _start(plain: ParametricHead, targets: Targets) -> np.ndarray:
+    """One cause's covariate-free fit. With few events it is a Weibull that expects as many, or half of one."""
+    times, event, weights = typical_times(targets.y, positive=True), targets.y.event, targets.case_weights
+    if len(np.unique(times[event])) >= _FEWEST_EVENTS:
+        return plain.start(targets)
+    logs = np.log(times[times > 0])
+    scale, events = np.clip(logs.std(), 0.1, 1), weights[event].sum() or weights.mean() / 2
+    return np.array([scale * logsumexp(logs / scale, b=weights[times > 0] / events), np.log(scale)])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,17 +54,7 @@ class DrawsHead(ParametricHead):
     @classmethod
     def around(cls, targets: Targets, dist: str, pooled: bool) -> Self:
         plain, y = ParametricHead.of(targets, choice("dist", dist, DISTS)), targets.y
-        typical = typical_times(y, positive=True)
-        logs = np.log(typical[typical > 0])
-        rare = np.array([logs.max(), np.log(max(logs.std(), 0.1))])
-        starts = np.array(
-            [
-                plain.start(Targets(own, targets.weights))
-                if len(np.unique(typical[own.event])) >= _FEWEST_EVENTS
-                else rare
-                for own in _by_cause(y)
-            ]
-        )
+        starts = np.array([_start(plain, Targets(own, targets.weights)) for own in _by_cause(y)])
         shared: dict[str, Any] = {name: getattr(plain, name) for name in ("dist", "settings", "horizon", "last_time")}
         return cls(**shared, causes=list(y.causes), pooled=pooled, locations=starts[:, 0], log_scales=starts[:, 1])
 

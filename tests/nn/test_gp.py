@@ -1,0 +1,78 @@
+"""The deep Gaussian process: its algebra, what it learns, and its bands."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import ndtr
+from simulation import simulate
+
+import survstat as ss
+from survstat import nn
+
+torch = pytest.importorskip("torch")
+
+
+def test_a_layer_is_the_textbook_sparse_process():
+    from survstat.nn.gp.layers import Layer
+
+    rng, layer = np.random.default_rng(0), Layer(2, 1, 4, 1.0).requires_grad_(False)
+    for weight in layer.parameters():
+        weight.copy_(torch.tensor(rng.normal(0, 0.6, weight.shape)))
+    u, points, lengths = rng.normal(size=(5, 2)), layer.inducing.numpy(), layer.log_lengths.exp().numpy() * np.sqrt(2)
+
+    def kernel(a, b):
+        return np.exp(-(((a[:, None] - b) / lengths) ** 2).sum(axis=2) / 2)
+
+    prior, across = kernel(points, points) + 1e-6 * np.eye(4), kernel(u, points)
+    solved, root, centre = np.linalg.solve(prior, across.T).T, layer.values.root()[0], layer.values.mean[0]
+    weights = np.c_[solved @ np.linalg.cholesky(prior), u * layer.log_slope.exp().item() / np.sqrt(2)]
+    variance = 1 - (solved * across).sum(axis=1) + np.diag(weights @ (root @ root.T).numpy() @ weights.T)
+    mean, spread = layer.moments(torch.tensor(u))
+    assert_allclose(np.c_[mean, spread**2], np.c_[weights @ centre.numpy(), variance], rtol=1e-8)
+    normal = torch.distributions.MultivariateNormal
+    exact = torch.distributions.kl_divergence(
+        normal(centre, scale_tril=root), normal(0 * centre, torch.eye(6).double())
+    )
+    assert_allclose(layer.values.divergence(), exact)
+
+
+def test_it_learns_each_cause_and_knows_where_it_is_unsure():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame(rng.normal(size=(1000, 3)), columns=["a", "b", "noise"])
+    first, second = (1 - 1.3 * d.a.abs()).to_numpy(), (0.3 + 0.7 * d.b).to_numpy()
+    times = np.vstack([rng.exponential(4, 1000), np.exp([first, second] + 0.6 * rng.normal(size=(2, 1000)))])
+    d = d.assign(time=times.min(axis=0), cause=pd.Categorical(times.argmin(axis=0)))
+    fit = nn.deepgp("Surv(time, cause) ~ a + b + noise", d[100:], epochs=75)
+    curves, z = fit.curves(d[:100]), np.linspace(-6, 6, 2001)
+    logs = first[:100, None] + 0.6 * z
+    truth = (np.gradient(ndtr(z)) * (logs < 0.2) * ndtr((second[:100, None] - logs) / 0.6)).sum(axis=1, keepdims=True)
+    (lower, upper), mean = curves.incidence_bands(np.exp(0.2), 1), curves.incidence(np.exp(0.2), 1)
+    assert np.abs(mean - truth).mean() < 0.05 < truth.std() / 4
+    assert ((lower < truth) & (truth < upper)).mean() > 0.8 and (upper - lower).mean() < 0.25
+    assert (lower < mean).all() and (mean < upper).all() and fit.importance.index[-1] == "noise"
+
+    odd = fit.curves({"a": [1, 1, np.nan], "b": [0, 0, 0], "noise": [0, 30, 0]})
+    near, far, missing = odd.std_err(0.6)[:, 0]
+    assert far > 2 * near and np.isnan(missing) and np.isnan(odd.bands(0.6)[0][2]).all()
+    assert len(odd.plot_incidence(conf_int=0.9).collections) == len(odd.plot(conf_int=True).collections) == 2
+
+
+def test_without_covariates_it_agrees_with_maximum_likelihood():
+    formula, d = simulate(400, "interval entry")
+    formula, d["w"] = formula.partition("~")[0] + "~ 1", 1 + 2 * (d.a > 0)
+    ours = nn.deepgp(formula, d, "weibull", weights="w", latent=1, inducing=2, epochs=150, batch_size=400)
+    ours, exact = ours.curves(d[:1]), ss.survreg(formula, d, weights="w").curves(d[:1])
+    assert_allclose(ours.survival([4, 12]), exact.survival([4, 12]), atol=0.01)
+    assert 0.8 < (ours.std_err(8) / exact.std_err(8)).item() < 2
+
+
+def test_the_scale_of_sampling_weights_does_not_matter():
+    formula, d = simulate(60)
+    one, other = (nn.deepgp(formula, d, weights=k * d.a.abs(), epochs=5).predict(d, "risk") for k in (1, 1000))
+    assert_allclose(one, other, atol=1e-8)
+
+
+def test_cluster_is_refused(lung):
+    with pytest.raises(ss.InputError, match="cluster"):
+        nn.deepgp("Surv(time, status) ~ age + cluster(inst)", lung)
