@@ -166,12 +166,12 @@ class SurvivalCurves(ABC):
         return lower.T, upper.T
 
     def incidence_bands(
-        self, times: ArrayLike, cause: object = None, level: float = 0.95
+        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper pointwise limits of `incidence(times, cause)`, for models that have them."""
         if cause is not None:
             raise InputError("these curves have no bands for the incidence of one cause")
-        lower, upper = self.bands(times, level)
+        lower, upper = self.bands(times, level, conf_type)
         return 1 - upper, 1 - lower
 
     def quantile(self, q: ArrayLike) -> np.ndarray:

@@ -157,16 +157,16 @@ class DrawnCurves(ParametricCurves):
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper pointwise credible limits of S(t), each as rows x times. They are equal-tailed."""
-        if conf_type is not None:
-            raise InputError("conf_type has no meaning for credible bands, which are the same on every scale")
-        lower, upper = self.incidence_bands(times, None, level)
+        lower, upper = self.incidence_bands(times, None, level, conf_type)
         return 1 - upper, 1 - lower
 
     def incidence_bands(
-        self, times: ArrayLike, cause: object = None, level: float = 0.95
+        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper pointwise credible limits of `incidence(times, cause)`, each as rows x times."""
         normal_quantile("level", level)
+        if conf_type is not None:
+            raise InputError("conf_type has no meaning for credible bands, which are the same on every scale")
 
         def limits(values: np.ndarray, axis: int) -> np.ndarray:
             return np.quantile(values, [0.5 - level / 2, 0.5 + level / 2], axis=axis, method="hazen")
