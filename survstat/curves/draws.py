@@ -151,7 +151,11 @@ class DrawnCurves(ParametricCurves):
 
     def std_err(self, times: ArrayLike) -> np.ndarray:
         """The posterior standard deviation of S(t), as rows x times."""
-        return self._over_posterior(times, None, np.std, 1)[0]
+        return self.incidence_std_err(times, None)
+
+    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
+        """The posterior standard deviation of `incidence(times, cause)`, as rows x times."""
+        return self._over_posterior(times, cause, np.std, 1)[0]
 
     def bands(
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
