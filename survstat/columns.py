@@ -125,7 +125,7 @@ def _occurring(codes: np.ndarray, size: int) -> np.ndarray:
     used = np.zeros(size + 1, dtype=bool)
     head = 1000 + 20 * size
     used[codes[:head]] = True
-    if not used[:-1].all():
+    if len(codes) > head and not used[:-1].all():
         used[codes[head:]] = True
     return used[:-1]
 
@@ -163,7 +163,7 @@ def categorize(x: Vector) -> Vector:
 
 def drop_unused(x: Vector) -> Vector:
     used = _occurring(x.values, len(x.levels))
-    if used.all():
+    if np.count_nonzero(used) == len(used):
         return x
     levels = tuple(level for level, keep in zip(x.levels, used.tolist(), strict=True) if keep)
     return x._replace(values=np.append(np.cumsum(used) - 1, -1)[x.values], levels=levels)

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import survstat as ss
 from survstat.losses.concordance import count_pairs
+from survstat.losses.cox import CoxLoss
 from survstat.losses.mtlr import MTLRLoss, scores_to_survival
 from survstat.optimize.linear import LinearLoss
 from survstat.threads import Team
@@ -80,3 +81,16 @@ def test_concordance_counts_every_comparable_pair(seed, n, delayed):
                 pairs += w[i] * w[j]
                 agree += w[i] * w[j] * (1 + np.sign(risk[i] - risk[j])) / 2
     assert_allclose(count_pairs(y, risk.astype(float), None, w).c, agree / pairs if pairs else np.nan, atol=1e-12)
+
+
+@pytest.mark.parametrize("span", [1, 199, 201, 900])
+@pytest.mark.parametrize("heavy", [1, 1e-120, 1e120])
+def test_cox_loss_for_any_span_of_scores_and_weights(span, heavy):
+    rng = np.random.default_rng(0)
+    scores, event = rng.permutation(np.linspace(0, span, 333)), rng.random(333) < 0.7
+    weights = np.where(event, 1.0, heavy)
+    totals = np.logaddexp.accumulate((scores + np.log(weights))[::-1])[::-1]
+    value, gradient = CoxLoss(ss.Surv(np.arange(333.0), event), weights=weights)(scores)
+    expected = np.exp(scores + np.log(weights) + np.logaddexp.accumulate(np.where(event, -totals, -np.inf)))
+    assert_allclose(value, (totals - scores)[event].sum(), rtol=1e-12)
+    assert_allclose(gradient, expected - event, atol=1e-9)

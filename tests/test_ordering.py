@@ -25,3 +25,10 @@ def test_order_of_is_a_stable_argsort(make):
 def test_times_equal_but_for_rounding_are_tied():
     assert new_times(np.array([0.3, 0.1 + 0.2, 0.31, 0.31])).tolist() == [True, False, True, False]
     assert new_times(np.array([1e9, 1e9 + 10, 1e9 + 20, 1e9 + 50])).tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("n", [0, 1, 299, 300, 511, 512, 513])
+def test_order_of_takes_strided_values_and_signed_zeros(n):
+    values = np.random.default_rng(n).choice([-1.5, -0.0, 0.0, 1e-300, 2.0], 2 * n)[::2]
+    assert_array_equal(order_of(values)[0], values.argsort(kind="stable"))
+    assert new_times(np.sort(values)).sum() == len(np.unique(values.round(9)))

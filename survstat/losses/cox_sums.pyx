@@ -23,6 +23,17 @@ cdef enum:
     NARROW = 200  # scores that span less than this share one scale
 
 
+cdef struct Sum:
+    double value, lost
+
+
+cdef inline void add(Sum* total, double term) noexcept nogil:
+    """Kahan's sum: the line search needs the last digits."""
+    term -= total.lost
+    cdef double after = total.value + term
+    total.lost, total.value = (after - total.value) - term, after
+
+
 cdef inline void rising(double* a, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef double total = 0
     cdef Py_ssize_t k
@@ -264,15 +275,20 @@ cdef class RiskSums:
         double* risk, double* inverse, double* expected, double* work,
     ) noexcept nogil:
         cdef double* hazard = work + self.room
-        cdef double total = 0, lost = 0, term, after
+        cdef double product = 1
+        cdef Sum total = Sum(0, 0)
         cdef Py_ssize_t i, k
         exponentials(scores, shift, risk, self.n_rows)
         self._spread(risk, 0, weights, inverse, work)
         for k in range(self.n_slots):
             if events[k] > 0 and inverse[k] > least:
-                term = events[k] * log(inverse[k]) - lost  # Kahan's sum: the line search needs the last digits
-                after = total + term
-                lost, total = (after - total) - term, after
+                if events[k] == 1 and 1e-100 < inverse[k] < 1e100:  # one logarithm serves many such slots
+                    product *= inverse[k]
+                    if not 1e-100 < product < 1e100:
+                        add(&total, log(product))
+                        product = 1
+                else:
+                    add(&total, events[k] * log(inverse[k]))
                 inverse[k] = 1 / inverse[k]
             else:
                 inverse[k] = 0
@@ -280,7 +296,8 @@ cdef class RiskSums:
         self._collect(hazard, False, expected, work)
         for i in range(self.n_rows):
             expected[i] *= risk[i]
-        return total
+        add(&total, log(product))
+        return total.value
 
 
 cdef vectorised survey(const double* scores, const double* by, Py_ssize_t n, double* out) noexcept nogil:

@@ -80,7 +80,7 @@ class ElasticNet(Path):
         super().__init__(loss.kernel, loss.total, columns, offset, l1, l2, tolerance, 2 * _PIECE_CELLS, room, wide)
         self.null = Solution(*self._start())
         self.pull = self._pull.copy()
-        self._entry = self._lam = float(np.max(self.pull[l1 > 0] / l1[l1 > 0], initial=0))
+        self._entry = self._lam = float((self.pull[l1 > 0] / l1[l1 > 0]).max(initial=0))
         self._lasso_only = not ((l1 == 0) & (l2 > 0)).any()
 
     def solve(self, lam: float) -> Solution:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.math cimport INFINITY, fabs, isfinite, isnan, log
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dasum, dswap
@@ -12,6 +14,7 @@ from survstat.optimize.extrapolation cimport KNOWN, MEMORY, Anderson, History, e
 
 cdef int MOST_STEPS = 1000
 cdef double STALE = 4  # the fall in lambda that a model with a ridge may outlast
+cdef double FEW = 1e5  # columns^2 x rows, up to which a model of all columns costs less than extending one
 cdef int ONE = 1
 
 
@@ -23,7 +26,7 @@ cdef struct Point:
 
 
 cdef object view(const double* values, Py_ssize_t size):
-    return np.asarray(<double[:size]><double*>values)
+    return np.frombuffer(PyMemoryView_FromMemory(<char*>values, size * sizeof(double), PyBUF_READ))
 
 
 cdef int store(const double[::1] values, double* out) except -1:
@@ -52,7 +55,7 @@ cdef class Path:
     cdef Py_ssize_t p, shared, room, modelled  # the columns that the model has; 0 if there is none
     cdef int n
     cdef bint screened, converged
-    cdef object diverging
+    cdef object coefficients, diverging
     cdef readonly int _size
     cdef readonly object _order, _pull
 
@@ -64,7 +67,8 @@ cdef class Path:
         self.offset, self.tolerance, self.shared, self.room, self.screened = offset, tolerance, shared, room, screened
         self.order = self._order = np.arange(p, dtype=np.intp)
         self.pull = self._pull = np.zeros(p)
-        self.beta, self._model, self.memory = np.zeros(p), Quadratic(), []
+        self.beta = self.coefficients = np.zeros(p)
+        self._model, self.memory = Quadratic(), []
         cdef double* by_row = self.reserve(4 * n + kernel.room)
         cdef double* by_column = self.reserve((10 + KNOWN) * p)
         cdef Py_ssize_t i, k = p
@@ -90,7 +94,7 @@ cdef class Path:
                 self.admit(i)
         value = self.minimise(0)
         self.pull_outside(0)
-        return self.beta.base.copy(), value, self.converged, self.diverging
+        return self.coefficients.copy(), value, self.converged, self.diverging
 
     def _advance(self, double lam, double before):
         """As `_start`, at `lam`. `before` is the last lambda, or if less, that at which the first column enters."""
@@ -102,7 +106,7 @@ cdef class Path:
             if lam > 0 and self.converged:
                 extend(&self.history, self.p, log(lam), &self.beta[0])
             # Tibshirani's strong rule guesses the columns that will enter. The optimality of the rest is then checked.
-            self.admit_above(max(2 * lam - before, 0.8 * lam), 0)
+            self.admit_above(max(2 * lam - before, 0.8 * lam) if 1.0 * self.p * self.p * self.n > FEW else 0, 0)
             while True:
                 value = self.minimise(lam)
                 self.pull_outside(lam)
@@ -110,7 +114,7 @@ cdef class Path:
                     break
             if lam > 0:
                 remember(&self.history, self.p, log(lam), &self.beta[0])
-        return self.beta.base.copy(), value, self.converged, None if self.converged else self.diverging
+        return self.coefficients.copy(), value, self.converged, None if self.converged else self.diverging
 
     cdef void swap(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
         if i != j:

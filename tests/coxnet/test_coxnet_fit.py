@@ -152,3 +152,12 @@ def test_general_cross_validation_takes_it(veteran):
 def test_refusals(veteran, formula, options, message):
     with pytest.raises(ss.InputError, match=message):
         ss.coxnet(formula, veteran, **options)
+
+
+def test_an_interrupt_passes_through_the_compiled_loops(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(coordinate.ElasticNet, "_extend_model", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ss.coxnet(ALL, genes(50, 5))

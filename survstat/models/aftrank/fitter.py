@@ -77,7 +77,7 @@ def aftrank(
             naive, covariance = _covariances(frame, problem, solution.z, method, robust, team)
             undetermined = problem.undetermined()
         coefficients = problem.coefficients(solution.z)
-        scores = frame.x @ np.nan_to_num(coefficients) + offset
+        scores = frame.x @ np.where(problem.aliased, 0, coefficients) + offset
     centre = float(np.average(scores, weights=frame.weights))
     residuals, survival = residual_curve(log_time - (scores - centre), event, frame.weights)
 
