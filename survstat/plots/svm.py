@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,8 +27,8 @@ def plot_scores(scores: np.ndarray, y: Surv, log_times: bool, ax: Axes | None) -
     as_typed([ax.yaxis.label])
     left = y.event & ((y.lower == -np.inf) | ((y.lower == 0) & (y.upper > 0)))
     between, times = y.event & ~left & (y.lower < y.upper), np.where(left, y.upper, y.lower)
-    look = {"linestyle": "", "markersize": 4, "alpha": 0.7 if len(y) < 500 else 0.35}
-    lines = [
+    look: dict[str, Any] = {"linestyle": "", "markersize": 4, "alpha": 0.7 if len(y) < 500 else 0.35}
+    lines: list[Any] = [
         ax.plot(x[shown], times[shown], marker=marker, color=colour, label=label, fillstyle=fill, **look)[0]
         for shown, label, marker, fill, colour in (
             (y.lower == y.upper, "event", "o", "full", COLOURS[0]),

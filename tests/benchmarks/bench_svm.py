@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import at_visits, duration, machine, median_seconds, peak_gigabytes, python_version, run_python, simulate
+from scipy.spatial.distance import cdist
 
 import survstat as ss
 from survstat.losses.hinge import PairHinge
@@ -26,21 +27,21 @@ def fit(model): return model.fit(d.iloc[:, 2:], Surv.from_arrays(d["status"] == 
 
 
 def beside_peer(kernel, n, target, has_peer):
+    """The peer has its defaults, and C and gamma are set to give its objective."""
     data = simulate(n, 20)
-    x, gamma = data.iloc[:, 2:].to_numpy(), {} if kernel == "linear" else {"gamma": 1 / 80}
+    pairs = PairHinge(ss.Surv(data["time"], data["status"]), np.ones(n), None, Team(1))
+    options = {"C": pairs.pairs / data["status"].sum()} | ({} if kernel == "linear" else {"gamma": 1 / 20})
 
     def job():
-        return ss.survsvm(FORMULA, data, kernel=kernel, standardize=False, **gamma)
+        return ss.survsvm(FORMULA, data, kernel=kernel, standardize=False, verbose=None, **options)
 
-    fit, seconds = job(), median_seconds(job)
+    fit, seconds, x = job(), median_seconds(job), data.iloc[:, 2:].to_numpy()
     peer = ratio = excess = ""
     if has_peer:
-        pairs = PairHinge(fit.response, np.ones(n), None, Team(1))
-        alpha = fit.nevent / pairs.pairs
-        model = "FastSurvivalSVM(" if kernel == "linear" else f"FastKernelSurvivalSVM(kernel='rbf', gamma={1 / 80}, "
-        theirs, coef = run_python(data, SETUP, f"fit({model}alpha={alpha}, random_state=0))", "result.coef_")
-        scores = (x if kernel == "linear" else fit._machine.kernel(x, x)) @ coef
-        objective = coef @ (coef if kernel == "linear" else scores) / 2 + alpha * pairs(scores).value
+        model = "FastSurvivalSVM(" if kernel == "linear" else "FastKernelSurvivalSVM(kernel='rbf', "
+        theirs, coef = run_python(data, SETUP, f"fit({model}random_state=0))", "result.coef_")
+        scores = (x if kernel == "linear" else np.exp(-cdist(x, x, "sqeuclidean") / 20)) @ coef
+        objective = coef @ (coef if kernel == "linear" else scores) / 2 + pairs(scores).value
         peer, ratio, excess = duration(theirs), f"{theirs / seconds:.1f}x", f"{objective / fit.objective - 1:.0e}"
     print(f"| {kernel}, {n:,} x 20 | {duration(seconds)} | {peer} | {ratio} | {target} | {excess} |", flush=True)
 

@@ -62,7 +62,7 @@ class Embedding:
     ) -> None:
         # A projection puts the distinct rows in an order of their own, so the draw does not depend on the data's.
         keys = np.zeros(len(z))
-        for column, factor in zip(z.T, np.random.default_rng(0).uniform(1, 2, z.shape[1]), strict=True):
+        for column, factor in zip(z.T, np.random.default_rng(0).random(len(z.T)) + 1, strict=True):
             keys += factor * column
         _, chosen, place = np.unique(keys, return_index=True, return_inverse=True)
         self.exact = len(chosen) <= most

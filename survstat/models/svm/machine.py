@@ -1,5 +1,6 @@
 """The fitted function, from a row of the design to a score, and the features that it is fitted on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -97,7 +98,8 @@ class Space:
             centre = np.zeros(p)
         z = (x - centre) * multiplier
         self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
-        self.features, self.exact, self._to_weights = z, True, np.array
+        self.features, self.exact = z, True
+        self._to_weights: Callable[[np.ndarray], np.ndarray] = np.array
         if not linear:
             gamma = options.gamma or _GAMMA / max(variance or 1.0, 1e-200)
             kernel = options.kernel_with(gamma)

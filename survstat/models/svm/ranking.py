@@ -12,6 +12,7 @@ from survstat.optimize.ridge import Features, Preconditioner
 _TOLERANCE = 1e-13  # of the objective's remaining fall, as a share of its value
 _ROUNDING = 1e-9  # the same, where rounding stops the descent first
 _LEADING = 600  # features whose Hessian the first round uses: a kernel's first few carry most of it
+_STIFF = 20  # a row's curvature from which the other features matter too
 _ROUND = 60  # iterations on one estimate of the Hessian
 
 
@@ -72,7 +73,8 @@ def minimise_mixed(features: Features, loss: MixedLoss, maxit: int, advance: Cal
     value, gradient, curvature = loss(np.zeros(features.n))
     at = Optimum(np.zeros(features.width), 0.0, np.zeros(features.n), -gradient, curvature, value, 0, True)
     while at.value:
-        hessian, before = Preconditioner(features, at.curvature, features.width if at.iterations else _LEADING), at
+        easy = not at.iterations and at.curvature.mean() < _STIFF
+        hessian, before = Preconditioner(features, at.curvature, _LEADING if easy else features.width), at
         at, gap = _round(features, loss, at, hessian, min(_ROUND, maxit - at.iterations), advance)
         # If the loss has fallen far, so has its curvature, and the gap was judged by a Hessian that is too large.
         current = at.value > 0.1 * before.value
