@@ -1,8 +1,6 @@
 """Scores that are linear in a tall matrix of features, whose coefficients have the penalty |w|^2 / 2."""
 
-from collections.abc import Callable
-from functools import reduce
-from operator import iadd
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -20,22 +18,37 @@ def by_blocks(task: Callable[[slice], T], n: int, size: int, team: Team) -> list
     return team.map(lambda i: task(slice(i * size, (i + 1) * size)), max(-(-n // size), 1))
 
 
+def _added(parts: Iterable[np.ndarray], *shape: int) -> np.ndarray:
+    """The sum of arrays that are each the first corner of `shape`."""
+    total = np.zeros(shape)
+    for part in parts:
+        total[tuple(map(slice, part.shape))] += part
+    return total
+
+
 class Features:
-    """Products with a matrix of rows x features, shared among threads."""
+    """Products with a matrix of rows x features, shared among threads. Zeros that end a block are skipped."""
 
     def __init__(self, matrix: np.ndarray, team: Team) -> None:
         self.matrix, self._team = matrix, team
         self.n, self.width = matrix.shape
-        self._size = max(_BLOCK_CELLS // max(self.width, 1), self.width // 2, -(-self.n // _MOST_BLOCKS))
+        size = max(_BLOCK_CELLS // max(self.width, 1), -(-self.n // _MOST_BLOCKS))
 
-    def each(self, task: Callable[[slice], T]) -> list[T]:
-        return by_blocks(task, self.n, self._size, self._team)
+        def trimmed(rows: slice) -> tuple[slice, np.ndarray]:
+            block = matrix[rows]
+            full = not self.width or block[-1, -1]
+            return rows, block if full else block[:, : np.flatnonzero(block.any(axis=0)).max(initial=-1) + 1]
+
+        self._blocks = by_blocks(trimmed, self.n, size, team)
+
+    def each(self, task: Callable[[slice, np.ndarray], T]) -> list[T]:
+        return self._team.map(lambda i: task(*self._blocks[i]), len(self._blocks))
 
     def scores(self, w: np.ndarray) -> np.ndarray:
-        return np.concatenate(self.each(lambda rows: self.matrix[rows] @ w))
+        return np.concatenate(self.each(lambda rows, block: block @ w[: block.shape[1]]))
 
     def sums(self, by_row: np.ndarray) -> np.ndarray:
-        return np.sum(self.each(lambda rows: by_row[rows] @ self.matrix[rows]), axis=0)
+        return _added(self.each(lambda rows, block: by_row[rows] @ block), self.width)
 
     def centre(self, curvature: np.ndarray) -> np.ndarray:
         """The features' mean, weighted by `curvature`."""
@@ -50,21 +63,22 @@ class Preconditioner:
     """
 
     def __init__(self, features: Features, curvature: np.ndarray, leading: int) -> None:
-        self.centre, self._leading = features.centre(curvature), leading
+        self._features, self.centre, self._leading = features, features.centre(curvature), min(leading, features.width)
 
-        def products(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        def products(rows: slice, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             own = curvature[rows]
             curved = slice(None) if own.all() else np.flatnonzero(own)
-            block = features.matrix[rows][curved] - self.centre
-            block *= np.sqrt(own[curved, None])
+            block = block[curved] * np.sqrt(own[curved, None])
             first, rest = block[:, :leading], block[:, leading:]
             return first.T @ first, np.einsum("ij,ij->j", rest, rest)
 
-        gram, squares = (reduce(iadd, parts) for parts in zip(*features.each(products), strict=True))
-        self.root, self._rest = root_with_ridge(gram), np.sqrt(1 + squares)
+        grams, squares = zip(*features.each(products), strict=True)
+        first, rest = np.split(self.centre * np.sqrt(curvature.sum()), [self._leading])
+        self._root = root_with_ridge(_added(grams, len(first), len(first)), first)
+        self._rest = np.sqrt(1 + np.maximum(_added(squares, len(rest)) - rest**2, 0))
 
     def _solve(self, values: np.ndarray, trans: str) -> np.ndarray:
-        first = linalg.solve_triangular(self.root, values[: self._leading], trans, check_finite=False)
+        first = linalg.solve_triangular(self._root, values[: self._leading], trans, check_finite=False)
         return np.append(first, values[self._leading :] / self._rest)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
@@ -75,17 +89,15 @@ class Preconditioner:
         """w from z."""
         return self._solve(z, "N")
 
+    def leverages(self) -> np.ndarray:
+        """How far each row's score moves under a unit force on it, with the mean score held. All features must lead."""
+        inverse = invert_triangle(self._root)
 
-def leverages(features: Features, curvature: np.ndarray) -> np.ndarray:
-    """How far each row's score moves under a unit force on that row, with the mean score held."""
-    hessian = Preconditioner(features, curvature, features.width)
-    inverse = invert_triangle(hessian.root)
+        def lengths(rows: slice, _: np.ndarray) -> np.ndarray:
+            block = times_triangle(self._features.matrix[rows] - self.centre, inverse)
+            return np.einsum("ij,ij->i", block, block)
 
-    def lengths(rows: slice) -> np.ndarray:
-        block = times_triangle(features.matrix[rows] - hessian.centre, inverse)
-        return np.einsum("ij,ij->i", block, block)
-
-    return np.concatenate(features.each(lengths))
+        return np.concatenate(self._features.each(lengths))
 
 
 def invert_triangle(upper: np.ndarray) -> np.ndarray:
@@ -101,8 +113,9 @@ def times_triangle(block: np.ndarray, upper: np.ndarray) -> np.ndarray:
     return block
 
 
-def root_with_ridge(gram: np.ndarray) -> np.ndarray:
-    """The upper Cholesky factor of I + `gram`, which it overwrites."""
+def root_with_ridge(gram: np.ndarray, less: np.ndarray | None = None) -> np.ndarray:
+    """The upper Cholesky factor of I + `gram`, which it overwrites, less the outer product of `less` with itself."""
     diagonal = np.einsum("ii->i", gram)
     diagonal += 1 + 1e-13 * diagonal  # the 1 alone can drown in the rounding of a huge, singular matrix
-    return linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
+    upper = gram.T if less is None or not len(less) else linalg.blas.dsyr(-1.0, less, a=gram.T, overwrite_a=True)
+    return linalg.cholesky(upper, overwrite_a=True, check_finite=False)

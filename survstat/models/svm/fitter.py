@@ -98,8 +98,10 @@ def survsvm(
         )
     with team, progress:
         space = Space(frame.x, targets.case_weights, options, standardize, random, team)
-        solution = solve(space.features, targets, options, maxit, progress.advance, team)
+        solution = solve(space.features, targets.take(space.order), options, maxit, progress.advance, team)
         machine = space.machine(solution.w, solution.intercept)
+    left_out = np.empty(len(frame.y))
+    left_out[space.order] = solution.left_out
     if not solution.converged:
         cure = "raise maxit, or lower C" if solution.iterations >= maxit else "lower C"
         warn(f"survsvm did not converge in {solution.iterations} iterations: {cure}", ConvergenceWarning)
@@ -119,8 +121,8 @@ def survsvm(
         low_rank=not space.exact,
         _training=Training.of(frame),
         # A row's own score has been drawn towards its time, so curves made from those would be too sure.
-        _head=RankHead().finish(-solution.left_out[None], targets),
+        _head=RankHead().finish(-left_out[None], targets),
         _machine=machine,
-        _left_out=solution.left_out,
+        _left_out=left_out,
         _n_jobs=n_jobs,
     )

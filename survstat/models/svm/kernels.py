@@ -52,7 +52,8 @@ class Embedding:
     """Nyström's features for the rows `z`. With every distinct row as a landmark they give the kernel exactly.
 
     Attributes:
-        features: Rows x landmarks.
+        order: Of the rows. It makes the features of an exact kernel triangular, which halves the work on them.
+        features: Those rows x landmarks.
         landmarks: Rows of `z`: at most `most`, drawn in proportion to `weights`, less those that add nothing.
         exact: Whether no row was left out of the draw.
     """
@@ -82,8 +83,11 @@ class Embedding:
         lower = np.tril(upper.T[:, :rank])
         lower *= lengths[pivots, None]
         self.landmarks, self._root = points[pivots[:rank]], lower[:rank]
+        self.order: np.ndarray | slice = slice(None)
         if self.exact:
-            self.features = lower[pivots.argsort()[place]]
+            place = pivots.argsort()[place]
+            self.order = place.argsort(kind="stable")
+            self.features = lower if len(z) == len(lower) else lower[place[self.order]]
             return
         self.features, inverse = np.empty((len(z), rank)), invert_triangle(self._root.T)
 

@@ -76,6 +76,7 @@ class Space:
     """Features whose coefficients have the plain penalty |w|^2 / 2.
 
     Attributes:
+        order: Of the rows in `features`.
         features: Rows x features.
         exact: Whether their inner products are the kernel's, rather than a low-rank approximation.
     """
@@ -99,12 +100,13 @@ class Space:
         z = (x - centre) * multiplier
         self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
         self.features, self.exact = z, True
+        self.order: np.ndarray | slice = slice(None)
         self._to_weights: Callable[[np.ndarray], np.ndarray] = np.array
         if not linear:
             gamma = options.gamma or _GAMMA / max(variance or 1.0, 1e-200)
             kernel = options.kernel_with(gamma)
             embedding = Embedding(kernel, z, weights, most, random, team)
-            self.features, self.exact = embedding.features, embedding.exact
+            self.order, self.features, self.exact = embedding.order, embedding.features, embedding.exact
             self._to_weights = embedding.landmark_weights
             self._blank = replace(self._blank, kernel=kernel, landmarks=embedding.landmarks)
         elif p > n:

@@ -12,7 +12,7 @@ from survstat.models.svm.options import Options
 from survstat.models.svm.ranking import MixedLoss, minimise_mixed
 from survstat.models.svm.targets import bound_hinge, log_bounds
 from survstat.optimize.multipliers import Optimum, minimise_hinges
-from survstat.optimize.ridge import Features, leverages
+from survstat.optimize.ridge import Features, Preconditioner
 from survstat.threads import Team
 
 
@@ -39,10 +39,10 @@ def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, t
     return MixedLoss(pairs, per_pair, bounds, options.C * (1 - ratio) * weights)
 
 
-def _left_out(best: Optimum, features: Features, weights: np.ndarray) -> np.ndarray:
+def _left_out(best: Optimum, hessian: Preconditioner, weights: np.ndarray) -> np.ndarray:
     """The scores after one of Newton's steps towards the fit without each row. Whole weights count as several rows."""
     share = 1.0 if (weights % 1).any() else 1 / weights
-    leverage = leverages(features, best.curvature) * share
+    leverage = hessian.leverages() * share
     return best.scores - best.force * leverage / np.maximum(1 - best.curvature * leverage, 1e-3)
 
 
@@ -52,8 +52,10 @@ def solve(
     features, weights = Features(matrix, team), targets.case_weights
     bounds, level, spread = log_bounds(targets.y, weights) if options.predicts_time else (None, 0.0, 1.0)
     if options.loss == "rank" or bounds is None:
-        best, spread = minimise_mixed(features, _mixed_loss(options, targets, bounds, team), maxit, advance), 1
+        best, hessian = minimise_mixed(features, _mixed_loss(options, targets, bounds, team), maxit, advance)
+        spread = 1.0
     else:
+        hessian = None
         best = minimise_hinges(features, bound_hinge(options, targets.y, bounds / spread, weights), maxit, advance)
         if np.ptp(best.scores) < 1e-6 and best.w @ best.w <= 1e-9 * best.value:  # what is left of w is rounding
             level += spread * float(best.scores.mean())
@@ -61,6 +63,7 @@ def solve(
             return Solution(0 * best.w, level, same, float(best.value), best.iterations, best.converged, flat=True)
     if bounds is None:
         level = -float(np.average(best.scores, weights=weights))
-    left_out = level + spread * _left_out(best, features, weights)
+    hessian = hessian or Preconditioner(features, best.curvature, features.width)
+    left_out = level + spread * _left_out(best, hessian, weights)
     intercept = level + spread * best.intercept
     return Solution(spread * best.w, intercept, left_out, float(best.value), best.iterations, best.converged)

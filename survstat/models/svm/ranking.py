@@ -68,8 +68,13 @@ def _round(
     return end._replace(iterations=at.iterations + best.iterations), best.gap * at.value / (end.value or 1.0)
 
 
-def minimise_mixed(features: Features, loss: MixedLoss, maxit: int, advance: Callable[[], None]) -> Optimum:
-    """Minimise |w|^2 / 2 plus the loss, from scores of 0. `advance` is called after each evaluation."""
+def minimise_mixed(
+    features: Features, loss: MixedLoss, maxit: int, advance: Callable[[], None]
+) -> tuple[Optimum, Preconditioner | None]:
+    """Minimise |w|^2 / 2 plus the loss, from scores of 0. `advance` is called after each evaluation.
+
+    With the optimum comes the last Hessian, if it is whole and was taken close by.
+    """
     value, gradient, curvature = loss(np.zeros(features.n))
     at = Optimum(np.zeros(features.width), 0.0, np.zeros(features.n), -gradient, curvature, value, 0, True)
     while at.value:
@@ -81,5 +86,6 @@ def minimise_mixed(features: Features, loss: MixedLoss, maxit: int, advance: Cal
         stalled = at.value >= before.value * (1 - _TOLERANCE)
         converged = current and gap <= (_ROUNDING if stalled else 10 * _TOLERANCE)
         if converged or stalled or at.iterations >= maxit:
-            return at._replace(converged=bool(converged))
-    return at
+            reusable = not easy and at.value > 0.99 * before.value
+            return at._replace(converged=bool(converged)), hessian if reusable else None
+    return at, None
