@@ -92,9 +92,11 @@ class Preconditioner:
     def leverages(self) -> np.ndarray:
         """How far each row's score moves under a unit force on it, with the mean score held. All features must lead."""
         inverse = invert_triangle(self._root)
+        centre = self.centre @ inverse
 
-        def lengths(rows: slice, _: np.ndarray) -> np.ndarray:
-            block = times_triangle(self._features.matrix[rows] - self.centre, inverse)
+        def lengths(rows: slice, block: np.ndarray) -> np.ndarray:
+            block = times_triangle(block, inverse)
+            block -= centre
             return np.einsum("ij,ij->i", block, block)
 
         return np.concatenate(self._features.each(lengths))
@@ -105,12 +107,12 @@ def invert_triangle(upper: np.ndarray) -> np.ndarray:
 
 
 def times_triangle(block: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`block @ upper` in place. NumPy's product, unlike SciPy's triangular one, lets other threads run."""
-    step = 256
-    for start in reversed(range(0, len(upper), step)):
-        stop = start + step
-        block[:, start:stop] = block[:, :stop] @ upper[:stop, start:stop]
-    return block
+    """`block @ upper`, with zeros for the columns that `block` lacks. Unlike SciPy's, it lets other threads run."""
+    product, step = np.empty((len(block), len(upper))), 128
+    for start in range(0, len(upper), step):
+        columns, depth = slice(start, start + step), min(start + step, block.shape[1])
+        np.matmul(block[:, :depth], upper[:depth, columns], out=product[:, columns])
+    return product
 
 
 def root_with_ridge(gram: np.ndarray, less: np.ndarray | None = None) -> np.ndarray:
