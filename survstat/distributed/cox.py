@@ -35,7 +35,7 @@ def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options:
     start = read_init(init, design.names)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = SlabSums(frames, ties, robust)
-        fields = {"counts": counts, "ties": ties, "_training": None}
+        fields: dict[str, Any] = {"counts": counts, "ties": ties, "_training": None}
         fit = fit_sums(sums, design, None, CoxFit, robust=robust, start=start, label="coxph", **fields, **options)
         baseline, drift = baseline_of(sums.problems(fit._beta), max(len(design.strata_levels), 1), len(start))
         knots = baseline.knots(len(start))

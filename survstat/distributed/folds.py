@@ -70,7 +70,7 @@ def _divide(frames: SpreadFrames, folds: Spread[np.ndarray], fold: int) -> tuple
     train, test = (relearnt.only(_defined, training, side) for side in (True, False))
     if train is None or train.counts.right == train.counts.used:
         raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")
-    return Fold(train.parts, train.sample(True)), test and Fold(test.parts, test.sample(True))
+    return Fold(train.parts, train.sample(True)), None if test is None else Fold(test.parts, test.sample(True))
 
 
 def _defined(frame: ModelFrame, training: np.ndarray, side: bool) -> np.ndarray:

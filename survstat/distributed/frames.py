@@ -83,7 +83,7 @@ def _extremes(frame: ModelFrame) -> np.ndarray:
         columns.append((frame.weights - np.floor(frame.weights), None))
     if frame.cluster is not None:
         columns.append((frame.cluster.codes, None))
-    found = []
+    found: list[Any] = []
     for values, mask in columns:
         rows = None if mask is None else np.flatnonzero(mask)
         if len(values := values if rows is None else values[rows]):

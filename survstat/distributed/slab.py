@@ -84,7 +84,7 @@ class Slab:
         joined = [end_to_end([*part, last]) for part, last in zip(parts, extra, strict=True)]
         self.columns, self.time, self.event, self.entry, self.since, strata, self.weights, offset = joined
         self.keys, self.offset = end_to_end(keys), np.zeros(len(self.time)) if offset is None else offset - plan.offset
-        self.levels, self.strata = (np.zeros(1, np.intp), None) if strata is None else _dense(strata)
+        self.levels, self.strata = _dense(strata)
         self._losses: dict[bool, CoxLoss] = {}
         self.reaches = np.flatnonzero(np.bincount(self.since)[:k])  # the distinct `since` before this slab
 
@@ -124,7 +124,10 @@ class Slab:
         return self.reaches, Pools(np.log(totals) + tops[self.reaches], sums / totals[:, None])
 
 
-def _dense(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _dense(codes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """The strata that occur, and codes for those."""
+    if codes is None:
+        return np.zeros(1, dtype=np.intp), None
     used = np.bincount(codes) > 0
     return np.flatnonzero(used), (used.cumsum() - 1)[codes]
 

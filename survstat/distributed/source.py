@@ -174,7 +174,8 @@ class Source:
         self._reader, self._lesson = _Reader(request, lesson), lesson
         self._answers = learn(lesson, self._empty, lambda: self._partitions(_names(lesson.nodes)))
 
-        self._all = partitions = self._partitions(self._needed)
+        partitions: Spread[pd.DataFrame] = self._partitions(self._needed)
+        self._all = partitions
         numbers = partitions.each(range(partitions.count))
         surveys = partitions.map(_survey, numbers, self._reader, self._answers).keep()
         sizes = np.array(surveys.gather(lambda survey: survey.sizes))

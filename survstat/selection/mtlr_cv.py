@@ -142,6 +142,7 @@ def mtlr_cv(
     kept = without_idle(formula, data, groups, weights, subset)
     with mtlr_frames("mtlr_cv", given | {"data": kept}, options) as frames, team:
         folds: Sequence[Any]
+        divide: Callable[[Any], tuple[Fold, Fold | None]]
         if frames.parts.in_memory:
             frame = frames.parts.block
             together = None if groups is None else read_groups(groups, data, frame.rows)

@@ -99,7 +99,7 @@ def fit_frame(
         loss = loss or CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
         problem = model._problem_type(loss, frame.x, frame.offset, team)
         cluster = None if frame.cluster is None else frame.cluster.codes
-        fields = {"counts": Counts.of(frame), "_training": training, "_n_jobs": n_jobs, "ties": ties}
+        fields: dict[str, Any] = {"counts": Counts.of(frame), "_training": training, "_n_jobs": n_jobs, "ties": ties}
         fit = fit_sums(problem, frame.design, cluster, model, **fields, **options)
     if ties != "exact":
         vars(fit)["_loss"] = loss

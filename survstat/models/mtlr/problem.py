@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from operator import attrgetter, getitem
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -80,7 +80,7 @@ class Problem:
     def _on_grid(self, rows: Shards[Any], n: int, total: float) -> tuple[Placed, Shards[np.ndarray], float]:
         """The response as the loss reads it, the order that it puts the rows in, and their `mean_log_share`."""
         found = rows.map(_sorted, self.time_points, self._options.r_compatible, total / n).keep()
-        ranges, weights, order = (found.map(getitem, i) for i in range(3))
+        ranges, weights, order = (found.map(itemgetter(i)) for i in range(3))
         total, log_share = ranges.sum(lambda block, w: (float(w.sum()), block.mean_log_share(w) * w.sum()), weights)
         return Placed(ranges, weights, total, self.causes, self._team), order, float(log_share / total)
 
@@ -178,7 +178,7 @@ class Problem:
         varying = np.concatenate([[True], self.moments.sd > 0])
         starts = [self._lift_empty_bins(start)[varying] for start in starts]
         bounds, left = (options.lower, options.upper), options.maxit - used
-        features = self._x.map(_features, self._order, self.moments, options.normalize).map(getitem, varying)
+        features = self._x.map(_features, self._order, self.moments, options.normalize).map(itemgetter(varying))
         stage = solve_bounded(self._rows, features, C1, starts, *bounds, self._tolerance, left)
         weights = np.zeros((len(varying), self._columns))
         weights[varying] = stage.weights

@@ -105,7 +105,7 @@ def survfit(  # type: ignore[misc]
             robust = frames.ask(partial(_is_robust, robust), None, None)
             check_spread(frames, robust, id=id, cluster=cluster)
             found, thinned = spread_estimate(frames, stype, ctype, robust)
-            return make(frames, found, start, robust=robust, thinned=thinned)
+            return make(frames, found, start, robust=robust, thinned=thinned, _training=None, _subjects=None)
 
     frame = frames.parts.block
     subject = identifiers("id", id, data, frame)
@@ -146,7 +146,7 @@ def _make(frames: Frames, estimate: Estimate, start: np.ndarray | None, **fields
         origin=frames.ask(_origin, float(estimate.table.times.min())) if start is None else float(start),
         _estimate=estimate,
         _records=frames.parts.sum(_records),
-        **{"_training": None, "_subjects": None, **fields},
+        **fields,
     )
     return frames.finish(fit)
 
