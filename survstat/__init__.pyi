@@ -60,6 +60,7 @@ from survstat.models.trees.forest import ForestFit as ForestFit
 from survstat.models.trees.survforest import survforest as survforest
 from survstat.models.trees.survtree import survtree as survtree
 from survstat.models.trees.tree import TreeFit as TreeFit
+from survstat.nn.net import survnet as survnet
 from survstat.plots.curves import plotcurves as plotcurves
 from survstat.report import Summary as Summary
 from survstat.response import Surv as Surv

@@ -32,7 +32,7 @@ KINDS = {
     "survcnn": "nn.ImageFit",
     "survfit": "SurvFit",
     "survforest": "ForestFit",
-    "survnet": "nn.NetFit",
+    "survnet": "nn.SurvnetFit",
     "survreg": "SurvregFit",
     "survrnn": "nn.ReturnFit",
     "survsvm": "SVMFit",

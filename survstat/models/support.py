@@ -12,7 +12,9 @@ from survstat.response import Surv
 KINDS = ("left", "interval", "entry", "causes", "censored at 0", "event at 0", "negative")
 
 
-def check_response(y: Surv, model: str, takes: Collection[str], rows: np.ndarray | None = None) -> None:
+def check_response(
+    y: Surv, model: str, takes: Collection[str], rows: np.ndarray | None = None, needs_events: bool = True
+) -> None:
     """Refuse a response with no events, or with any of `KINDS` that is not in `takes`. `rows` are the data's."""
     if y.cause is not None and "causes" not in takes:
         raise InputError(
@@ -27,7 +29,7 @@ def check_response(y: Surv, model: str, takes: Collection[str], rows: np.ndarray
     ):
         if count and kind not in takes:
             raise InputError(f"{model} does not support {text}")
-    if counts["right"] == len(y):
+    if needs_events and counts["right"] == len(y):
         raise InputError(f"{model} needs events, but there are no events: by {y.status_name}, every row is censored")
     largest = np.abs(times).max()
     if largest > 1e100 or 0 < largest < 1e-100:

@@ -12,6 +12,7 @@ from survstat.errors import InputError
 
 if TYPE_CHECKING:
     import torch
+    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False)
@@ -69,3 +70,27 @@ class Checkpoint:
     def __call__(self, epoch: Epoch) -> None:
         if epoch.number % self.every == 0:
             epoch.fit().save(self.path.replace("{epoch}", str(epoch.number)))
+
+
+class PlotCurves:
+    """Every few epochs, draw the survival curves of some rows, over those drawn before, which fade.
+
+    With a `path`, the picture is saved there each time, and "{epoch}" in it becomes the epoch's number.
+
+    Attributes:
+        ax: The axes, once there is a picture.
+    """
+
+    def __init__(
+        self, rows: Any, every: int = 10, path: str | os.PathLike[str] | None = None, ax: Axes | None = None
+    ) -> None:
+        self.rows, self.every, self.ax = rows, whole("every", every, least=1), ax
+        self.path = None if path is None else os.fspath(path)
+
+    def __call__(self, epoch: Epoch) -> None:
+        if epoch.number % self.every == 0:
+            from survstat.plots.curves import redraw_curves
+
+            self.ax = redraw_curves(epoch.fit().curves(self.rows), f"Epoch {epoch.number:,}", self.ax)
+            if self.path is not None:
+                self.ax.figure.figure.savefig(self.path.replace("{epoch}", str(epoch.number)))

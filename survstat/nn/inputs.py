@@ -23,12 +23,12 @@ class Standardiser:
 
     @classmethod
     def of(cls, x: np.ndarray, weights: np.ndarray | None = None) -> Self:
-        known = ~np.isnan(x)
-        shares = known * (1.0 if weights is None else weights[:, None])
-        shares /= np.maximum(shares.sum(axis=0), 1e-300)
-        x = np.where(known, x, 0)
-        centre = (shares * x).sum(axis=0)
-        spread = np.sqrt((shares * (x - centre) ** 2).sum(axis=0))
+        known, shares = ~np.isnan(x), np.ones(len(x)) if weights is None else weights
+        totals, x = np.maximum(np.einsum("i,ij->j", shares, known), 1e-300), np.where(known, x, 0.0)
+        centre = np.einsum("i,ij->j", shares, x) / totals
+        x -= centre
+        x *= known
+        spread = np.sqrt(np.einsum("i,ij,ij->j", shares, x, x) / totals)
         return cls(centre, 1 / np.where(spread > 1e-12 * np.abs(centre), spread, np.inf))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.adamw import adamw
 
 from survstat.arguments import generator, number, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
@@ -14,8 +15,17 @@ from survstat.nn.callbacks import Callback, Epoch
 from survstat.nn.runtime import seeded
 from survstat.progress import Progress
 
-# From row positions to their mean loss, or to None if the batch has nothing to teach.
-BatchLoss = Callable[[np.ndarray], torch.Tensor | None]
+# From row positions to their mean loss, or to None if the batch has nothing to teach. A plain number says that
+# the function has set the parameters' gradients itself.
+BatchLoss = Callable[[np.ndarray], torch.Tensor | float | None]
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +37,8 @@ class Schedule:
         batch_size: The most rows in a step. An epoch's batches are of equal size, to within a row.
         weight_decay: Shrinks the weight matrices, but not the biases, by this times the learning rate in each step.
         patience: Stop after this many epochs without a better validation loss. None runs every epoch.
+        tolerance: An improvement smaller than this does not renew the patience.
+        averaging: The weights that are judged and kept are a moving average over about this many epochs.
         clip: The largest norm of a gradient, or None.
         anneal: Whether the learning rate falls to 0 over the second half of the epochs.
         callbacks: Functions that are given each `Epoch`.
@@ -38,6 +50,8 @@ class Schedule:
     learning_rate: float = 0.003
     weight_decay: float = 0.0
     patience: int | None = 10
+    tolerance: float = 0.0
+    averaging: float = 0.0
     clip: float | None = None
     anneal: bool = False
     callbacks: Sequence[Callback] | Callback | None = ()
@@ -54,6 +68,8 @@ class Schedule:
             learning_rate=number("learning_rate", self.learning_rate, least=1e-12),
             weight_decay=number("weight_decay", self.weight_decay, least=0),
             patience=None if self.patience is None else whole("patience", self.patience, least=1),
+            tolerance=number("tolerance", self.tolerance, least=0),
+            averaging=number("averaging", self.averaging, least=0),
             clip=None if self.clip is None else number("clip", self.clip, least=1e-12),
             callbacks=callbacks,
         )
@@ -74,6 +90,47 @@ class Run:
     converged: bool = True
 
 
+class _Optimiser:
+    """AdamW, and a moving average of the weights. PyTorch's optimiser classes take a second to import its compiler."""
+
+    def __init__(self, module: torch.nn.Module, plan: Schedule, steps: int) -> None:
+        named = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        self.plan, self.weights, self.steps, self.span = plan, list(named.values()), 0, plan.averaging * steps
+        self.decaying = [w for name, w in named.items() if w.ndim > 1 and "bias" not in name and plan.weight_decay]
+        self.fused = all(w.device.type in ("cpu", "cuda") for w in self.weights)
+        self.state = [
+            (w, torch.zeros_like(w), torch.zeros_like(w), torch.zeros((), dtype=torch.float32, device=place))
+            for w in self.weights
+            for place in [w.device if self.fused else "cpu"]
+        ]
+        self.averages = [(w, w.detach().clone()) for w in self.weights if self.span > 1]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Use up the gradients."""
+        if self.plan.clip is not None:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.plan.clip)
+        for weight in self.decaying:
+            weight.mul_(1 - min(rate * self.plan.weight_decay, 1))
+        live = [parts for parts in self.state if parts[0].grad is not None]
+        weights, means, squares, counts = ([parts[i] for parts in live] for i in range(4))
+        slopes: list[Any] = [weight.grad for weight in weights]
+        adamw(weights, slopes, means, squares, [], counts, fused=self.fused, lr=rate, **_ADAM)
+        for weight in weights:
+            weight.grad = None
+        self.steps += 1
+        for weight, average in self.averages:  # a short run's average must not remember its start
+            average.lerp_(weight, max(1 / self.span, 8 / (self.steps + 7)))
+
+    @torch.no_grad()
+    def swap(self) -> None:
+        """Exchange the weights with their averages."""
+        for weight, average in self.averages:
+            held = weight.clone()
+            weight.copy_(average)
+            average.copy_(held)
+
+
 def train(
     module: torch.nn.Module,
     loss: BatchLoss,
@@ -90,7 +147,8 @@ def train(
 
     Args:
         module: Anything with parameters.
-        loss: From the positions of a batch to its mean loss as a tensor, or to None to skip the batch.
+        loss: From the positions of a batch to its mean loss as a tensor, or to None to skip the batch. If it
+            sets the gradients itself, it returns the loss as a number.
         rows: The positions to train on, which are shuffled in each epoch.
         validation: Positions that `loss` is given all at once, or a function that returns the validation loss. Either
             is used in evaluation mode, without gradients. With neither, the last weights are kept.
@@ -105,37 +163,40 @@ def train(
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     if not weights or not len(rows):
         raise InputError("the network has no weights to train" if len(rows) else "there are no rows to train on")
-    groups = [
-        {"params": [w for w in weights if w.ndim > 1], "weight_decay": plan.weight_decay},
-        {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
-    ]
-    optimiser = torch.optim.AdamW(groups, plan.learning_rate)
+    steps = -(-len(rows) // plan.batch_size)
+    optimiser = _Optimiser(module, plan, steps)
     validate = _validator(loss, validation)
     losses: list[tuple[float, float]] = []
-    best, kept, finite = math.inf, 0, True
+    best, kept, mark, marked, finite = math.inf, 0, math.inf, 0, True
+    module.zero_grad()
 
-    with seeded(random, weights[0].device, threads), Progress(plan.epochs, label, plan.verbose, "epoch") as progress:
+    progress = Progress(plan.epochs, label, plan.verbose, "epoch")
+    with seeded(random, weights[0].device, threads), progress, torch.enable_grad():
         saved = _copy_of(module)
         for epoch in range(1, plan.epochs + 1):
             module.train()
-            for group in optimiser.param_groups if plan.anneal else ():
-                group["lr"] = plan.learning_rate * min(2 * (plan.epochs + 0.5 - epoch) / plan.epochs, 1)
+            rate = plan.learning_rate * (min(2 * (plan.epochs + 0.5 - epoch) / plan.epochs, 1) if plan.anneal else 1)
             total, count = 0.0, 0
-            for batch in np.array_split(random.permutation(rows), -(-len(rows) // plan.batch_size)):
+            for batch in np.array_split(random.permutation(rows), steps):
                 if (value := loss(batch)) is None:
                     continue
-                optimiser.zero_grad()
-                value.backward()
-                if plan.clip is not None:
-                    torch.nn.utils.clip_grad_norm_(weights, plan.clip)
-                optimiser.step()
-                total, count = total + value.item() * len(batch), count + len(batch)
+                if isinstance(value, torch.Tensor):
+                    value.backward()
+                    value = value.item()
+                total, count = total + value * len(batch), count + len(batch)
+                if not math.isfinite(total):
+                    break
+                optimiser.step(rate)
+            optimiser.swap()
             module.eval()
             with torch.no_grad():
                 losses.append((total / max(count, 1), math.nan if validate is None else validate()))
             finite = math.isfinite(total) and all(w.isfinite().all() for w in weights)
-            if finite and (validate is None or losses[-1][1] < best):
-                best, kept, saved = losses[-1][1], epoch, _copy_of(module)
+            judged = math.inf if math.isnan(losses[-1][1]) else losses[-1][1]
+            if finite and (judged < best or best == math.inf):
+                best, kept, saved = judged, epoch, _copy_of(module)
+            if judged < mark - plan.tolerance or mark == math.inf:
+                mark, marked = judged, epoch
             progress.advance()
             if not finite:
                 warn(
@@ -148,8 +209,9 @@ def train(
             state = Epoch(epoch, *losses[-1], kept == epoch, module, now)
             for callback in plan.callbacks:  # type: ignore[union-attr]
                 callback(state)
-            if state.stopped or (plan.patience is not None and epoch - kept >= plan.patience):
+            if state.stopped or (plan.patience is not None and epoch - marked >= plan.patience):
                 break
+            optimiser.swap()
     module.load_state_dict(saved)
     module.zero_grad()
     return Run(np.array(losses), kept, finite)
@@ -158,7 +220,7 @@ def train(
 def _validator(loss: BatchLoss, validation: np.ndarray | Callable[[], float] | None) -> Callable[[], float] | None:
     if validation is None or callable(validation):
         return validation
-    return (lambda: math.nan if (value := loss(validation)) is None else value.item()) if len(validation) else None
+    return (lambda: math.nan if (value := loss(validation)) is None else float(value)) if len(validation) else None
 
 
 def _copy_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -120,3 +120,14 @@ def plotcurves(
     if limits is not None:
         ax.set_xlim(*limits)
     return ax
+
+
+def redraw_curves(curves: SurvivalCurves, title: str, ax: Axes | None) -> Axes:
+    """Draw curves over earlier ones of the same rows, which fade and leave the legend."""
+    for artist in [] if ax is None else [*ax.lines, *ax.collections]:
+        artist.set(alpha=0.2, linewidth=0.8, label="_child")
+    count = min(len(curves), _MOST_BY_DEFAULT)
+    ax = plotcurves(curves, None, [COLOURS[i % len(COLOURS)] for i in range(count)], ax=ax)
+    ax.set_title(title, loc="left")
+    ax.figure.canvas.draw_idle()
+    return ax

@@ -1,0 +1,61 @@
+"""The head whose scores are the log odds of an event in each time bin, given survival to it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.binned import BinnedCurves
+from survstat.models.heads.base import Loss, Targets
+from survstat.models.heads.binned import BinnedHead
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogisticHead(BinnedHead):
+    """Each cause in turn has a score for every closed bin. They give each cell's probability, and so MTLR's scores."""
+
+    kind: ClassVar[str] = "logistic"
+
+    @property
+    def size(self) -> int:
+        return super().size - 1
+
+    def _cells(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log probability of each cell, and the hazards as causes x bins x rows."""
+        m, n = len(self.points), scores.shape[1]
+        logits = scores.reshape(self.size // m, m, n).clip(-600, 600)
+        hazards = np.exp(logits)
+        total = hazards.sum(axis=0)
+        total += 1
+        hazards /= total
+        spent, cells = np.log(total, out=total), np.empty((self.size + 1, n))
+        spent.cumsum(axis=0, out=spent)
+        np.subtract(logits, spent, out=cells[:-1].reshape(logits.shape))
+        cells[-1] = -spent[-1]
+        return cells, hazards
+
+    def loss(self, targets: Targets) -> Loss:
+        kernel = super().loss(targets)
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            cells, hazards = self._cells(scores)
+            value, gradient = kernel(cells)
+            by_bin = gradient[:-1].reshape(hazards.shape).sum(axis=0)
+            by_bin[-1] += gradient[-1]
+            hazards *= by_bin[::-1].cumsum(axis=0)[::-1]
+            return value, gradient[:-1] - hazards.reshape(scores.shape)
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        mass = np.exp(super().start(targets))
+        closed = mass[:-1].reshape(-1, len(self.points))
+        beyond = np.append(closed.sum(axis=0)[1:], mass[-1])[::-1].cumsum()[::-1]
+        return np.log(closed / beyond).ravel()
+
+    def _cell_scores(self, rows: np.ndarray) -> np.ndarray:
+        return self._cells(np.ascontiguousarray(rows.T))[0]
+
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> BinnedCurves:
+        return BinnedCurves(self.points, self._cell_scores, scores.T, index, tuple(self.causes))

@@ -1,0 +1,85 @@
+"""Heads that add a ranking term to a likelihood. The term is a mean over pairs, and counts once for each row."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from survstat.arguments import number
+from survstat.losses.ranking import deephit_ranking, separation
+from survstat.models.heads.base import Loss, Targets, require_rising
+from survstat.models.heads.binned import BinnedHead
+from survstat.models.heads.hazard import CoxHead
+from survstat.models.heads.logistic import LogisticHead
+
+LEAST_SIGMA = 0.01
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeepHitHead(BinnedHead):
+    """MTLR's scores. An event's incidence at its own time should exceed that of each row known to last longer."""
+
+    kind: ClassVar[str] = "deephit"
+    takes: ClassVar[frozenset[str]] = BinnedHead.takes - {"entry"}
+
+    ranking: float = 0.01
+    sigma: float = 0.1
+
+    def loss(self, targets: Targets) -> Loss:
+        likelihood, y, m = super().loss(targets), targets.y, len(self.points)
+        if not self.ranking:
+            return likelihood
+        order = y.lower.argsort(kind="stable")
+        upper, weights, back = y.upper[order], targets.case_weights[order], order.argsort()
+        bins, later = self.points.searchsorted(upper), y.lower[order].searchsorted(upper, "right")
+        cells = np.where(bins < m, bins if y.cause is None else bins + m * (y.cause[order] - 1).astype(np.intp), -1)
+        factor = self.ranking * float(weights.sum())
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = likelihood(scores)
+            term, slopes = deephit_ranking(scores.take(order, axis=1), m, cells, later, weights, self.sigma)
+            slopes *= factor
+            gradient += slopes.take(back, axis=1)
+            return value + factor * term, gradient
+
+        return evaluate
+
+    def check(self, n_strata: int) -> None:
+        number("ranking", self.ranking, least=0)
+        number("sigma", self.sigma, least=LEAST_SIGMA)
+        super().check(n_strata)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LuckHead(CoxHead):
+    """Cox's score, which gives the curves, then a logit at each of `points` for telling the living from the dead."""
+
+    kind: ClassVar[str] = "luck"
+    takes: ClassVar[frozenset[str]] = frozenset({"censored at 0", "event at 0"})
+
+    points: np.ndarray
+    ranking: float = 1.0
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.points)
+
+    def loss(self, targets: Targets) -> Loss:
+        cox, y, weights = self.kernel(targets), targets.y, np.ascontiguousarray(targets.case_weights)
+        event, factor = y.event, self.ranking * float(weights.sum())
+        passed = np.where(event, self.points.searchsorted(y.lower), self.points.searchsorted(y.lower, "right"))
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = cox(scores[0])
+            term, slopes = separation(scores[1:], passed, event.view(np.uint8), weights)
+            return value + factor * term, np.concatenate([gradient[None], factor * slopes])
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.append(0, LogisticHead(points=self.points, causes=[]).start(targets))
+
+    def check(self, n_strata: int) -> None:
+        number("ranking", self.ranking, least=0)
+        require_rising("time points", self.points)
+        super().check(n_strata)

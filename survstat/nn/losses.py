@@ -1,0 +1,103 @@
+"""The package's likelihoods, for a training loop of your own."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from survstat.arguments import numbers
+from survstat.curves import SurvivalCurves
+from survstat.errors import InputError
+from survstat.models.heads import CoxHead, Targets
+from survstat.models.support import check_response
+from survstat.nn.autograd import head_loss
+from survstat.nn.objectives import Objective
+from survstat.nn.runtime import as_array
+from survstat.response import Surv
+
+
+def _array(values: Any) -> Any:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
+
+
+class SurvivalLoss:
+    """A loss of `survnet` as an autograd function of a tensor of rows x `size` scores, on any device.
+
+    Call it with a batch's scores and its positions in `y`, or with scores and a `Surv` of other rows. The result is
+    the weighted mean over the rows. It has first derivatives only.
+
+    Args:
+        loss: As in `survnet`.
+        y: The training rows, which fix the time bins or knots.
+        weights: Their case weights, which must be positive.
+        strata: Their strata, for "cox".
+        options: `breaks`, `ranking`, `sigma`, `ties`, `parms`, `k`, `knots`, `bknots` or `scale`, as in `survnet`.
+
+    Attributes:
+        size: The number of scores in a row.
+        start: The scores that fit best without covariates: a good start for the last layer's bias.
+    """
+
+    def __init__(self, loss: str, y: Surv, *, weights: Any = None, strata: Any = None, **options: Any) -> None:
+        self._objective = Objective(loss=loss, **options)
+        self._name = f"loss={self._objective.loss!r}"
+        check_response(self._complete(y), self._name, self._objective.takes)
+        if weights is not None:
+            weights = numbers("weights", _array(weights), least=1e-300)
+        if strata is not None and "strata" not in self._objective.takes:
+            raise InputError(f"{self._name} does not support strata")
+        codes, self._levels = (None, pd.Index([])) if strata is None else pd.Series(_array(strata)).factorize()
+        for name, values in (("weights", weights), ("strata", codes)):
+            if values is not None and (values.shape != (len(y),) or (values < 0).any()):
+                raise InputError(f"{name} must have a value for each of the {len(y):,} rows of y")
+        self._targets = Targets(y, weights, codes)
+        self._head = self._objective.head(self._targets)
+        self.size, self.start = self._head.size, torch.tensor(self._head.start(self._targets))
+
+    @staticmethod
+    def _complete(y: Any) -> Surv:
+        if not isinstance(y, Surv) or not len(y) or y.isna().any():
+            raise InputError("y must be a Surv with some rows, none of them missing")
+        return y
+
+    def _checked(self, name: str, scores: Any, rows: int | None = None) -> torch.Tensor:
+        if not isinstance(scores, torch.Tensor) or not scores.is_floating_point() or not scores.ndim:
+            raise InputError(f"{name} must be a floating-point tensor of rows x {self.size}")
+        wanted = (len(scores) if rows is None else rows, self.size)
+        if (*scores.shape, 1)[: max(scores.ndim, 2)] != wanted or not len(scores):
+            raise InputError(f"{name} must be {wanted[0]:,} rows x {self.size}, not {tuple(scores.shape)}")
+        return scores
+
+    def _scores(self, name: str, scores: Any, rows: int | None = None) -> np.ndarray:
+        return np.array(as_array(self._checked(name, scores, rows)).reshape(-1, self.size).T, order="C")
+
+    def _codes(self, strata: Any, rows: int) -> np.ndarray | None:
+        if (strata is None) != (self._targets.strata is None):
+            raise InputError("strata must be given for other rows if, and only if, the training rows have them")
+        codes = None if strata is None else self._levels.get_indexer(pd.Series(_array(strata)))
+        if codes is not None and (len(codes) != rows or (codes < 0).any()):
+            raise InputError(f"strata must be one of the training rows' for each of the {rows:,} rows")
+        return codes
+
+    def __call__(self, scores: torch.Tensor, rows: Any = None, *, strata: Any = None) -> torch.Tensor:
+        """`rows` are positions in `y`, by default all of them, or else a `Surv`, which may come with its `strata`."""
+        if isinstance(rows, Surv):
+            if self._complete(rows).causes != self._targets.y.causes:
+                raise InputError("these rows do not have the training rows' causes")
+            check_response(rows, self._name, self._objective.takes, needs_events=False)
+            targets = Targets(rows, None, self._codes(strata, len(rows)))
+        elif strata is not None:
+            raise InputError("strata is for a Surv of other rows: the training rows have theirs already")
+        else:
+            targets = self._targets if rows is None else self._targets.take(_array(rows))
+        return head_loss(self._head, self._checked("scores", scores, len(targets.y)), targets)
+
+    def curves(
+        self, scores: torch.Tensor, training: torch.Tensor | None = None, *, strata: Any = None
+    ) -> SurvivalCurves:
+        """The curves of any rows. For their baseline, "cox" and "luck" need the scores of all `training` rows."""
+        head, values = self._head, self._scores("scores", scores)
+        if isinstance(head, CoxHead):
+            head = head.finish(self._scores("training", training, len(self._targets.y)), self._targets)
+        return head.curves(values, pd.RangeIndex(values.shape[1]), self._codes(strata, values.shape[1]))

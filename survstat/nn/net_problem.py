@@ -1,0 +1,121 @@
+"""The matrix layer of `survnet`: an ensemble's loss and gradient, for the trainer."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from survstat.models.heads import LossHead, Targets
+from survstat.nn.features import Features, Link
+from survstat.nn.objectives import time_runs
+from survstat.nn.runtime import as_array, as_input
+from survstat.nn.scorer import Scorer
+from survstat.optimize.lbfgs import descend
+
+Split = tuple[np.ndarray, np.ndarray]  # a member's rows to fit, and those that it holds out
+_BLOCK = 4096
+_STEEPEST = 5.0  # the root mean square of the rows' gradients, beyond which a batch's is scaled down
+_TOLERANCE = 1e-13
+
+
+def _table(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Members x places. A member with fewer rows repeats some, which are computed but never scored."""
+    return np.array([np.resize(part, max(map(len, parts))) for part in parts])
+
+
+class Problem:
+    """Each member has its own rows, so the trainer shuffles `places`, and a member takes its row at each place."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        features: Features,
+        link: Link,
+        head: LossHead,
+        x: np.ndarray,
+        targets: Targets,
+        offset: np.ndarray | None,
+        splits: Sequence[Split],
+        smoothing: float,
+        random: np.random.Generator,
+    ) -> None:
+        self.scorer, self.link, self.head, self.offset, self.smoothing = scorer, link, head, offset, smoothing
+        weights = targets.weights
+        self.targets = targets._replace(weights=None if weights is None else weights / weights.mean())
+        self.inputs = torch.cat([as_input(features(x[i : i + _BLOCK]), scorer) for i in range(0, len(x), _BLOCK)])
+        self.fitting = [random.permutation(rows) for rows, _ in splits]
+        self.table, self.held = _table(self.fitting), [rows for _, rows in splits]
+        self.places, self.runs = np.arange(self.table.shape[1]), time_runs(head)
+        self.held_losses = [head.criterion(self.targets.take(rows)) for rows in self.held if len(rows)]
+        if self.held_losses and len(splits) > 1:  # no member may start from the outcomes that judge it
+            starts = np.array([head.start(targets.take(rows)) for rows, _ in splits])
+            scorer.bias.data.copy_(as_input((starts - link.start) / link.units, scorer))
+
+    def _inputs(self, table: np.ndarray) -> torch.Tensor:
+        rows = torch.from_numpy(table.ravel()).to(self.inputs.device)
+        return self.inputs.index_select(0, rows).view(*table.shape, self.inputs.shape[1])
+
+    def _scores(self, outputs: np.ndarray, bias: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        scores = self.link(outputs.T, bias)
+        if self.offset is not None:
+            scores[0] += self.offset[rows]
+        return scores
+
+    def _roughness(self, scores: np.ndarray, gradient: np.ndarray, weights: np.ndarray) -> float:
+        """The penalty on steps between neighbouring log hazards. Its gradient is added to `gradient`."""
+        steps = np.diff(scores[self.runs], axis=1)
+        pull = steps * (2 * self.smoothing / max(steps[..., 0].size, 1) * weights)
+        gradient[self.runs[:, 1:]] += pull
+        gradient[self.runs[:, :-1]] -= pull
+        return float(np.vdot(pull, steps)) / 2
+
+    def step(self, places: np.ndarray, clip: bool = True) -> float:
+        """The mean loss of a batch. Every parameter gets its `grad`."""
+        scorer, link, table = self.scorer, self.link, self.table[:, places]
+        tensor, recorded = scorer.record(self._inputs(table))
+        outputs, biases = as_array(tensor), as_array(scorer.bias)
+        slopes, bias_slopes, total = np.zeros(outputs.shape), np.zeros(biases.shape), 0.0
+        for member, own in enumerate(self.fitting):
+            used = slice(None) if len(own) == len(self.places) else np.flatnonzero(places < len(own))
+            if not len(rows := table[member, used]):
+                continue
+            scores, targets = self._scores(outputs[member, used], biases[member], rows), self.targets.take(rows)
+            value, gradient = self.head.loss(targets)(scores)
+            if self.smoothing:
+                value += self._roughness(scores, gradient, targets.case_weights)
+            gradient *= (link.units / len(rows))[:, None]
+            if clip and (size := np.sqrt(np.vdot(gradient, gradient) * len(rows))) > _STEEPEST:
+                gradient *= _STEEPEST / size
+            slopes[member, used], bias_slopes[member] = gradient.T @ link.basis, gradient.sum(axis=1)
+            total += value / len(rows)
+        scorer.bias.grad = torch.from_numpy(bias_slopes).to(tensor.dtype).to(tensor.device)
+        scorer.backward(recorded, torch.from_numpy(slopes).to(tensor.dtype).to(tensor.device))
+        return total / len(table)
+
+    def validate(self) -> float:
+        """The mean loss of the rows held out, each by a member that has never seen it."""
+        scorer, table = self.scorer, _table(self.held)
+        blocks = [table[:, first : first + scorer.block] for first in range(0, table.shape[1], scorer.block)]
+        outputs, biases = as_array(torch.cat([scorer(self._inputs(rows)) for rows in blocks], 1)), as_array(scorer.bias)
+        parts = zip(self.held_losses, outputs, biases, self.held, strict=True)
+        total = sum(loss(self._scores(own[: len(rows)], bias, rows)) for loss, own, bias, rows in parts)
+        return total / float(self.targets.case_weights[np.concatenate(self.held)].sum())
+
+    def solve(self) -> bool:
+        """Take a model with no hidden layer, in double precision, to its optimum. Returns whether it got there."""
+        weights = list(self.scorer.parameters())
+        start = as_array(parameters_to_vector(weights))
+
+        def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
+            vector_to_parameters(torch.from_numpy(start + move), weights)
+            value = self.step(self.places, clip=False)
+            return value, as_array(torch.cat([w.grad.ravel() for w in weights])) / self.scorer.members  # type: ignore[union-attr]
+
+        move, gap = np.zeros(len(start)), np.inf
+        with suppress(FloatingPointError):
+            move, _, gap, _ = descend(objective, *objective(move), _TOLERANCE, 2000, memory=30)
+        vector_to_parameters(torch.from_numpy(start + move), weights)
+        self.scorer.zero_grad()
+        return gap < 1e4 * _TOLERANCE

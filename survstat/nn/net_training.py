@@ -1,0 +1,173 @@
+"""`survnet`'s defaults, and its steps from a model frame to a fit."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from survstat.arguments import flag, generator, number, whole
+from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.formula import ModelFrame
+from survstat.models.base import Counts, Training
+from survstat.models.heads import CoxHead, Targets
+from survstat.models.learned.split import canonical_order, validation_folds
+from survstat.nn.base import own_module
+from survstat.nn.breaks import check_learnable, placement
+from survstat.nn.features import Features, Link
+from survstat.nn.inputs import split_rows, validation_share
+from survstat.nn.net_fit import SurvnetFit, scores_of
+from survstat.nn.net_problem import Problem, Split
+from survstat.nn.objectives import LOSSES, Objective, require_owner, time_runs
+from survstat.nn.runtime import device_of, seeded
+from survstat.nn.scorer import Architecture, Scorer
+from survstat.nn.trainer import Run, Schedule, train
+from survstat.threads import serial_blas, thread_count
+
+_FOLDS = 5
+_MANY_ROWS = 50_000  # beyond these, one network does as well as five
+_BY_HAZARD = ("piecewise", "logistic", "plann")
+_ONE_SCORE = tuple(loss for loss in LOSSES if loss not in ("plann", "mtlr", "deephit", "luck", "mixture"))
+
+
+def _with_defaults(given: Mapping[str, Any], frame: ModelFrame, objective: Objective) -> dict[str, Any]:
+    """The arguments, with a value for each that was left to the data."""
+    n, own, plann = len(frame.y), given["network"] is not None, objective.loss == "plann"
+    plain = own or given["hidden"] is not None
+    batch = min(max(n // 16, 64), 256) if n <= _MANY_ROWS else min(n // 200, 1024)
+    defaults = {
+        "hidden": () if own else (32,) if plann else (64, 64),
+        "activation": "relu",
+        "dropout": 0.0 if plain or plann else 0.2,
+        "ramps": 0 if plain else 5,
+        "ensemble": 1 if plain or n > _MANY_ROWS else _FOLDS,
+        "batch_size": batch,
+        "learning_rate": 0.01 if plann else 0.003,
+        "weight_decay": 0.0 if plain else min(16 * batch / n, 1),  # no more in an epoch, however long
+    }
+    return {**given, **{name: value for name, value in defaults.items() if given[name] is None}}
+
+
+def _splits(frame: ModelFrame, validation: float | str, members: int, random: np.random.Generator) -> list[Split]:
+    """Nothing is held out unless every member would have events to fit, and some member events to be judged by."""
+    order, event = canonical_order(frame), frame.y.event
+    if validation == "auto":
+        folds = validation_folds(frame, max(members, _FOLDS * (1 + (len(order) > _MANY_ROWS))), random)[order]
+        splits = [(order[folds != member], order[folds == member]) for member in range(members)]
+    else:
+        splits = [split_rows(frame, validation, random) for _ in range(members)] if validation else []
+    if all(event[rows].any() and len(held) for rows, held in splits) and any(event[held].any() for _, held in splits):
+        return splits
+    if validation and validation != "auto":
+        warn(f"survnet holds out no rows, since validation={validation:g} would leave one part without events")
+    return [(order, order[:0])] * members
+
+
+def _hazard_ratios(frame: ModelFrame, split: Split, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Of `rows`, by a brief Cox network. Without them, the frail leaving first would look like a falling hazard."""
+    head, targets, features = CoxHead(), Targets.of(frame), Features.of(frame.x[split[0]], None, 0)
+    link, scorer = Link.of(head, targets, "free"), Scorer(Architecture(hidden=(32,)), features.width, 1, 1)
+    problem = Problem(scorer, features, link, head, frame.x, targets, None, [split], 0, random)
+    plan = Schedule(epochs=20, batch_size=max(len(rows) // 40, 64), learning_rate=0.01, patience=3, verbose=None)
+    train(scorer, problem.step, problem.places, problem.validate if len(split[1]) else None, plan, random=random)
+    scores = scores_of(scorer, features, link, frame.x[rows])[0]
+    return np.exp((scores - np.median(scores)).clip(-8, 8))
+
+
+def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any], call: str) -> SurvnetFit:
+    options, loss, targets = _with_defaults(given, frame, objective), objective.loss, Targets.of(frame)
+    trunk = None if given["network"] is None else own_module(given["network"])
+    shape = Architecture(
+        **{name: options[name] for name in ("hidden", "activation", "dropout", "ensemble")},
+        causes=max(len(frame.y.causes), 1) if loss == "deephit" else 1,
+        own=trunk is not None,
+    )
+    for name in ("activation", "dropout"):
+        if given[name] and not shape.hidden:
+            raise InputError(f"{name} is for the layers of hidden, but there are none")
+    if smoothing := number("smoothing", given["smoothing"], least=0):
+        require_owner("smoothing", loss, _BY_HAZARD)
+    if (shared := flag("shared_shape", given["shared_shape"])) and loss not in _ONE_SCORE:
+        raise InputError(f"loss={loss!r} has no form with shared_shape")
+    if learn := placement(objective.breaks) == "learn":
+        check_learnable(targets)
+    ramps, threads = whole("ramps", options["ramps"], least=0, most=64), thread_count(given["n_jobs"])
+    threads = threads if shape.own else 1  # our own layers are too small to gain from more
+    held_by = next(trunk.parameters(), None) if trunk is not None and given["device"] is None else None
+    device, random = device_of(given["device"] if held_by is None else held_by.device), generator(given["seed"])
+
+    linear, validation = not shape.hidden and trunk is None, given["validation"]
+    if not (isinstance(validation, str) and validation == "auto"):
+        validation = validation_share(validation)
+    elif linear and objective.is_regression:
+        validation = 0
+    splits = _splits(frame, validation, shape.ensemble, random)
+    validated = bool(len(splits[0][1]))
+    plan = Schedule(
+        **{name: options[name] for name in ("batch_size", "learning_rate", "weight_decay", "callbacks", "verbose")},
+        epochs=(500 if validated else 30) if given["epochs"] is None else given["epochs"],
+        patience=given["patience"],
+        tolerance=1e-4,
+        averaging=2,
+    )
+    if plan.batch_size == 1 and loss in ("cox", "luck"):
+        raise InputError(f"batch_size must be at least 2, since loss={loss!r} compares the rows of a batch")
+    exact = linear and not validated and not plan.weight_decay
+    # The grid, the scaling and the start know only rows that are fitted.
+    rows = splits[0][0] if shape.ensemble == 1 else canonical_order(frame)
+    seen = targets.take(rows)
+
+    with seeded(random, device, threads), serial_blas():
+        head = objective.head(seen, _hazard_ratios(frame, splits[0], rows, random) if learn else None)
+        shape = replace(shape, bins=time_runs(head).shape[1] * (loss == "plann"))
+        features = Features.of(frame.x[rows], seen.weights, ramps)
+        link = Link.of(head, seen, "shared" if shared else "free" if exact or shape.bins else "smooth")
+        scorer = Scorer(shape, features.width, link.basis.shape[1], head.size, trunk).to(device)
+        parts = (features, link, head, frame.x, targets, frame.offset, splits, smoothing, random)
+        problem = Problem(scorer, *parts)
+
+        def fit_of(run: Run) -> SurvnetFit:
+            # Our own layers predict on the CPU in double precision, so a row's result owes nothing to its batch.
+            network = copy.deepcopy(scorer) if trunk is not None else copy.deepcopy(scorer).cpu().double()
+            finished = head
+            if isinstance(head, CoxHead):
+                scores = scores_of(network, features, link, frame.x)
+                scores[0] += 0 if frame.offset is None else frame.offset
+                finished = head.finish(scores, targets)
+            return SurvnetFit(
+                call=call,
+                counts=Counts.of(frame),
+                converged=run.converged,
+                design=frame.design,
+                loss=loss,
+                network=network,
+                _training=Training.of(frame),
+                _run=run,
+                _head=finished,
+                _architecture=shape,
+                _features=features,
+                _link=link,
+            )
+
+        validate = problem.validate if validated else None
+        with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports a loss that is not finite
+            run = train(
+                scorer,
+                problem.step,
+                problem.places,
+                validate,
+                plan,
+                random=random,
+                snapshot=fit_of,
+                label="survnet",
+                threads=threads,
+            )
+            whole_run = run.converged and len(run.losses) == plan.epochs
+            if exact and whole_run and not Problem(scorer.cpu().double(), *parts).solve():
+                warn("survnet did not converge: the model may have more weights than the data fix", ConvergenceWarning)
+                run = replace(run, converged=False)
+        if validated and whole_run and run.kept == plan.epochs and given["epochs"] is None and plan.patience:
+            warn(f"survnet was still improving after {plan.epochs} epochs: raise epochs", ConvergenceWarning)
+            run = replace(run, converged=False)
+        return fit_of(run)

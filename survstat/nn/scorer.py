@@ -1,0 +1,134 @@
+"""`survnet`'s module: for each member of the ensemble, the user's module if there is one, then dense layers."""
+
+import copy
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survstat.arguments import choice, flag, whole
+from survstat.errors import InputError
+from survstat.nn.layers import ACTIVATIONS, dropout_rate, layer_sizes
+from survstat.nn.perceptrons import Perceptrons, Tape
+from survstat.nn.runtime import as_array, as_input, torch_threads
+
+_MOST_MEMBERS = 50
+_MOST_WEIGHTS = 200_000_000
+_BLOCK = 8192  # members x rows x bins, evaluated at once
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """The dense layers. Making one checks the arguments.
+
+    Attributes:
+        causes: If above 1, the last hidden layer is DeepHit's: one for each cause, which sees the inputs too.
+        bins: If above 0, time is an input, and the network is run once for each of this many bins.
+    """
+
+    hidden: tuple[int, ...]
+    activation: str = "relu"
+    dropout: float = 0.0
+    ensemble: int = 1
+    causes: int = 1
+    bins: int = 0
+    own: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            hidden=layer_sizes(self.hidden),
+            activation=choice("activation", self.activation, list(ACTIVATIONS)),
+            dropout=dropout_rate(self.dropout),
+            ensemble=whole("ensemble", self.ensemble, least=1, most=_MOST_MEMBERS),
+            causes=whole("causes", self.causes, least=1, most=10_000),
+            bins=whole("bins", self.bins, least=0, most=10_000),
+            own=flag("own", self.own),
+        )
+
+    def describe(self) -> str:
+        sizes = ", ".join(map(str, self.hidden))
+        layers = f"hidden layer{'s' * (len(self.hidden) > 1)} of {sizes} ({self.activation})" if sizes else ""
+        text = ", then ".join(filter(None, ["your module" * self.own, layers])) or "no hidden layer"
+        return text + f"; the mean of {self.ensemble}" * (self.ensemble > 1)
+
+
+class Scorer(torch.nn.Module):
+    """From members x rows x inputs to members x rows x outputs. `bias` is for `Link`.
+
+    Attributes:
+        trunks: The trained copies of the user's module, one for each member.
+    """
+
+    def __init__(
+        self, shape: Architecture, inputs: int, outputs: int, scores: int, trunk: torch.nn.Module | None = None
+    ) -> None:
+        super().__init__()
+        self.members, self.bins = shape.ensemble, shape.bins
+        width, like = inputs + bool(self.bins), torch.zeros(0, dtype=torch.float32)
+        if trunk is not None:
+            like = next(trunk.parameters(), like)
+            width = _width_of(trunk, like.new_zeros(2, width))
+        hidden = [*shape.hidden[:-1], *(units * shape.causes for units in shape.hidden[-1:])]
+        sizes = [width, *hidden, outputs // max(self.bins, 1)]
+        if (count := self.members * sum(a * b for a, b in pairwise(sizes))) > _MOST_WEIGHTS:
+            raise InputError(f"hidden and ensemble make {count:,} weights, above the limit of {_MOST_WEIGHTS:,}")
+        self.bias = torch.nn.Parameter(torch.zeros(self.members, scores))
+        self.dense = Perceptrons(self.members, sizes, shape.activation, shape.dropout, shape.causes > 1)
+        self.trunks = torch.nn.ModuleList([] if trunk is None else [copy.deepcopy(trunk) for _ in range(self.members)])
+        self.to(like.device, like.dtype)
+
+    def _features(self, x: Tensor) -> Tensor:
+        if self.bins:
+            times = torch.linspace(-1.7, 1.7, self.bins, dtype=torch.float32, device=x.device).to(x.dtype)
+            x = torch.cat([x.repeat_interleave(self.bins, 1), times.repeat(*x.shape[:2])[..., None]], 2)
+        if not self.trunks:
+            return x
+        # The module gets a copy, since it may work in place.
+        return torch.stack([f(rows.clone()).reshape(len(rows), -1) for f, rows in zip(self.trunks, x, strict=True)])
+
+    def _by_row(self, outputs: Tensor) -> Tensor:
+        return outputs.unflatten(1, (-1, self.bins)).mT.flatten(2) if self.bins else outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._by_row(self.dense(self._features(x)))
+
+    def record(self, x: Tensor) -> tuple[Tensor, tuple[Tensor, Tape]]:
+        """The outputs, and what `backward` needs."""
+        features, tape = self._features(x), Tape()
+        with torch.no_grad():
+            return self._by_row(self.dense.forward(features, tape)), (features, tape)
+
+    def backward(self, recorded: tuple[Tensor, Tape], gradient: Tensor) -> None:
+        """Set the `grad` of every parameter but `bias`, from the gradient in the outputs."""
+        features, tape = recorded
+        if self.bins:
+            gradient = gradient.unflatten(2, (-1, self.bins)).mT.flatten(1, 2)
+        with torch.no_grad():
+            gradient = self.dense.backward(tape, gradient, features.requires_grad)
+        if features.requires_grad:
+            features.backward(gradient)
+
+    @property
+    def block(self) -> int:
+        """The rows to evaluate at once."""
+        return max(_BLOCK // self.members // max(self.bins, 1), 1)
+
+    def mean(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The members' mean outputs x rows, and their mean bias."""
+        with torch_threads(1), torch.no_grad():
+            outputs = self(as_input(inputs, self).expand(self.members, -1, -1))
+            return as_array(outputs.mean(0)).T, as_array(self.bias.mean(0))
+
+
+def _width_of(trunk: torch.nn.Module, rows: Tensor) -> int:
+    """The numbers that the user's module gives for a row."""
+    try:
+        with torch.no_grad():
+            result = trunk.eval()(rows)
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        raise InputError(f"network must take a tensor of rows x {rows.shape[1]} inputs, but: {error}") from error
+    if not isinstance(result, Tensor) or result.shape[:1] != rows.shape[:1] or not result.numel():
+        raise InputError("network must return one tensor, with a row for each row that it is given")
+    return result[0].numel()
