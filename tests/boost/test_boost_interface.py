@@ -16,7 +16,9 @@ from survstat.models.boost.losses import LOSSES
 from survstat.models.boost.problem import Run
 
 V = "Surv(time, status) ~ karno + age + celltype"
-PAIRS = list(zip(LOSSES, ["tree", "spline", "linear", "linear", "tree", "spline", "tree", "linear", "tree"], strict=True))
+PAIRS = list(
+    zip(LOSSES, ["tree", "spline", "linear", "linear", "tree", "spline", "tree", "linear", "tree"], strict=True)
+)
 
 
 @pytest.mark.parametrize("loss, learner", PAIRS)

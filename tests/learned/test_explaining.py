@@ -24,10 +24,13 @@ def test_partial_dependence_is_the_mean_prediction(veteran, learner, variable):
     fit = ss.survboost(V + " + factor(trt) + old", data, "cox", learner, n_rounds=30, learning_rate=0.5)
     for rows in (None, data):
         table = fit.partial_dependence(variable, rows, times=[50, 100])
-        assert table.index.tolist() == sorted(set(data[variable]))
-        means = [fit.curves(data.assign(**{variable: v})).survival([50, 100]).mean(axis=0) for v in table.index]
+        values = sorted(set(data[variable]))
+        assert [str(label).lower() for label in table.index.map(lambda v: int(v) if isinstance(v, float) else v)] == [
+            str(value).lower() for value in values
+        ]
+        means = [fit.curves(data.assign(**{variable: v})).survival([50, 100]).mean(axis=0) for v in values]
         assert_allclose(table, means)
-        assert_allclose(fit.partial_dependence(variable, rows, table.index[1], times=[50, 100]), [means[1]])
+        assert_allclose(fit.partial_dependence(variable, rows, values[1], times=[50, 100]), [means[1]])
 
 
 def test_the_risk_follows_the_coefficient(fit):
@@ -62,6 +65,13 @@ def test_refusals(fit, arguments, message):
 def test_rows_without_a_prediction_do_not_use_up_the_sample(fit, veteran):
     sparse = pd.concat([veteran.assign(age=np.nan)] * 20 + [veteran])
     assert_allclose(fit.partial_dependence("karno", sparse, [50]), fit.partial_dependence("karno", veteran, [50]))
+
+
+def test_training_rows_count_by_their_weights(veteran):
+    weights = np.where(veteran.celltype == "large", 8, 1)
+    fit = ss.survboost(V, veteran, "cox", "linear", n_rounds=60, weights=weights)
+    expected = np.average(fit.predict(veteran.assign(karno=50), "risk"), weights=weights)
+    assert fit.partial_dependence("karno", values=50).iloc[0, 0] == pytest.approx(expected, abs=0.01)
 
 
 def test_shuffled_importance_is_the_variance_of_each_terms_effect(fit, veteran):

@@ -53,7 +53,7 @@ class Componentwise(Grower):
         return self._sums[:, self._train], self._sums[:, self._held]
 
     def totals(self, rounds: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Scores x columns of summed coefficients, and each column's gain. Rounds that moved nothing come last."""
+        """Scores x columns of summed coefficients, and each column's gain."""
         coefficients, gains = np.zeros((len(self._rates), *shape)), np.zeros(shape[0])
         for k, j, move, gain in self.moves[:rounds]:
             coefficients[k, j] += move

@@ -158,6 +158,8 @@ def survboost(
             head = head.finish(model.scores(scores, level), targets)
 
     history = [np.mean([run.losses for run in (found.runs if found else runs)], axis=0)]
+    if found:  # Cox's loss has a constant that grows with the rows, and would keep the two curves apart
+        history.append(np.array(found.losses) + (history[0][0] - found.losses[0] if loss == "cox" else 0))
     finite, finished = any(run.finite for run in runs), found is None or found.finished
     if not finite:
         warn("survboost: a mandatory coefficient may be infinite, as when a group has no events", ConvergenceWarning)
@@ -179,7 +181,7 @@ def survboost(
         _basis=model.basis,
         _functions=functions,
         _mandatory=lines,
-        _history=np.array(history + ([found.losses] if found else [])),
+        _history=np.array(history),
     )
 
 

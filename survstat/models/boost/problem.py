@@ -120,7 +120,7 @@ def validate(problem: Problem, folds: list[np.ndarray], seeds: list[int], verbos
     if isinstance(problem.model.head, RankHead):  # rounds that only stretch the scores change no ranking
         patience *= 3
     losses, best, last_gain, kept = list[float](), 0, 0, list[np.ndarray]()
-    with Progress(MOST_ROUNDS, "survboost, until validation stops it", verbose, "round") as progress:
+    with Progress(None, "survboost, validating", verbose, " rounds") as progress:
         for done in range(MOST_ROUNDS + 1):
             scores = [run.held_scores for run in runs]
             losses.append(judge(scores, [run.level() for run in runs]))

@@ -24,7 +24,7 @@ class Trend(Lines):
         return replace(parts[0], slopes=np.mean([part.slopes for part in parts], axis=0))
 
     def _centred(self, x: np.ndarray) -> np.ndarray:
-        return _centre(x[:, self.columns], *self.bounds, self.centres)
+        return _centre(x[:, self.columns], self.bounds, self.centres)
 
     def checked(self, n_scores: int, n_columns: int) -> Self:
         if self.bounds.shape != (2, self.columns.size):
@@ -32,9 +32,9 @@ class Trend(Lines):
         return super().checked(n_scores, n_columns)
 
 
-def _centre(values: np.ndarray, low: np.ndarray, high: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def _centre(values: np.ndarray, bounds: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """In place."""
-    values.clip(low, high, out=values)
+    values.clip(bounds[0], bounds[1], out=values)
     values -= centre
     values[np.isnan(values)] = 0
     return values
@@ -60,7 +60,7 @@ class WithTrend(Learner):
         centres, self.spreads = np.nanmean(sample, axis=1), np.nanstd(sample, axis=1)
         self.features = np.empty((len(columns), len(order)))
         for k, row in enumerate(self.features):
-            _centre(x[:, columns[k]].take(order, out=row, mode="clip"), *bounds[:, k], centres[k])
+            _centre(x[:, columns[k]].take(order, out=row, mode="clip"), bounds[:, k], centres[k])
             row *= 1 / self.spreads[k]
         self.trend = Trend(columns, centres, np.zeros((len(rates), len(columns))), bounds)
         # A trend that changes with time is held back more than trees are. Together they take at most a full step.

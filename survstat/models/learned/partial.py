@@ -14,6 +14,7 @@ from survstat.formula.design import Factor, NewRows
 from survstat.formula.syntax import walk
 from survstat.formula.table import Table, take_rows
 from survstat.models.base import Env, Fit, Training
+from survstat.models.learned.split import canonical_order
 from survstat.report import listing
 
 _MOST_ROWS = 500
@@ -27,8 +28,13 @@ def _spread(n: int) -> np.ndarray:
 
 
 def some_rows(rows: Training) -> NewRows:
-    """A few hundred of the training rows, evenly spread over the observed times."""
-    picked = rows.y.time.argsort(kind="stable")[_spread(len(rows.x))]
+    """A few hundred of the training rows, evenly spread over the observed times, and over any weights."""
+    order = canonical_order(rows)
+    if rows.weights is None or rows.weights.min() == rows.weights.max():
+        picked = order[_spread(len(order))]
+    else:
+        totals = rows.weights[order].cumsum()
+        picked = order[totals.searchsorted((np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * totals[-1])]
     offset = None if rows.offset is None else rows.offset[picked]
     strata = rows.strata and Factor(rows.strata.codes[picked], rows.strata.levels)
     return NewRows(np.asfortranarray(rows.x[picked]), np.ones(len(picked), bool), rows.index[picked], offset, strata)
@@ -47,7 +53,10 @@ def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Gri
     table = Table(data)
     if variable not in table:
         raise table.not_found(variable, "the model needs")
-    picked, column = _spread(table.n), table.column(variable)
+    complete, column = np.flatnonzero(fit.design.apply(data, env).complete), table.column(variable)
+    if not len(complete):
+        raise InputError("data has no complete rows")
+    picked = complete[_spread(len(complete))]
     columns = {name: take_rows(table.raw(name), picked) for name in fit.variables if name in table}
     if values is None:
         values = take_rows(table.raw(variable), _typical_rows(column.values, column.kind in CATEGORICAL))
@@ -93,13 +102,15 @@ def partial_dependence(
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
     if values is not None:
         values = pd.Series(list(values) if np.iterable(values) and not isinstance(values, str) else [values])
+        if values.empty:
+            raise InputError("values is empty")
     labels, rows_at = (
         _from_training(fit, variable, values) if data is None else _from_data(fit, variable, data, values, env)
     )
     means = []
     for rows in map(rows_at, range(len(labels))):
         if not rows.complete.any():
-            raise InputError("data has no complete rows")
+            raise InputError(f"values has one at which the formula is missing for every row: check {variable}")
         predicted = fit._risk(rows)[:, None] if times is None else fit._curves(rows).survival(times)
         means.append(predicted[rows.complete].mean(axis=0))
     columns = pd.Index(["risk"]) if times is None else pd.Index(times, name="time")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from survstat.formula import ModelFrame
+from survstat.models.base import Training
 from survstat.ordering import order_of
 
 
-def canonical_order(frame: ModelFrame) -> np.ndarray:
+def canonical_order(frame: ModelFrame | Training) -> np.ndarray:
     """The rows by time, with ties broken by what the rows hold. Draws made in this order ignore the data's own."""
     y = frame.y
     order, times = order_of(y.time)
@@ -14,9 +15,13 @@ def canonical_order(frame: ModelFrame) -> np.ndarray:
     places = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
     tied, mixed = order[places], np.zeros(len(places))
     if len(tied):
-        groups = None if frame.strata is None else frame.strata.codes
-        for k, column in enumerate([*frame.x.T, *(a for a in (frame.weights, frame.offset, groups) if a is not None)]):
-            mixed += np.nan_to_num(column[tied], nan=-np.pi) * np.sqrt(k + np.e)
+        groups = [factor.codes for factor in (frame.strata, frame.cluster) if factor is not None]
+        for k, column in enumerate([*frame.x.T, *(a for a in (frame.weights, frame.offset, *groups) if a is not None)]):
+            values = column[tied] / 2
+            values -= np.fmin.reduce(values)  # from 0 to 1, so that no column's unit matters or drowns the others
+            values /= np.fmax.reduce(values) or 1
+            values[np.isnan(values)] = -np.pi
+            mixed += values * np.sqrt(k + np.e)
         keys = (mixed, *(a[tied] for a in (y.entry, y.cause, y.upper, y.lower) if a is not None), times[places])
         order[places] = tied[np.lexsort(keys)]
     return order
