@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import survstat
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "datasets" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -46,3 +48,19 @@ def test_the_pictures_can_be_drawn_again(monkeypatch):
     for script in (ROOT / "docs" / "examples").glob("figures_*.py"):
         runpy.run_path(str(script))
     assert {path.name for path in Path().glob("*.png")} == {path.name for path in (ROOT / "docs" / "images").iterdir()}
+
+
+def test_the_calls_beside_those_of_r_and_lifelines():
+    page = ROOT / "docs" / "from-r-and-lifelines.md"
+    calls = re.findall(r"^\| [^|`]+ \| `(.*?)` \|", page.read_text(encoding="utf-8"), re.M)
+    Path("page.py").write_text("\n".join(blocks(page, "python") + calls), encoding="utf-8")
+    runpy.run_path("page.py")
+    assert len(calls) > 30 and Path("cox.survstat").exists()
+
+
+def test_the_reference_has_every_public_name():
+    listed = set(re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M))
+    for module in (survstat, survstat.nn):
+        public = {name for name in module.__all__ if callable(getattr(module, name))}
+        public -= set() if module is survstat else set(survstat.__all__)
+        assert {f"{module.__name__}.{name}" for name in public} <= listed

@@ -15,48 +15,9 @@ PyTorch is imported when a name here is first used. A model is put together from
     head = head.finish(forward(module, scaling(frame.x)).T, targets)         # nn.runtime
     return SomeFit(network=module, _run=run, converged=run.converged, ...)   # a NetworkFit of nn.base
 
-A new public name goes in `_HOMES` below, and a new kind of saved model in `loading.KINDS`.
+A new public name goes in `__init__.pyi`, and a new kind of saved model in `loading.KINDS`.
 """
 
-from importlib import import_module
-from typing import Any
+from survstat.lazy import attach
 
-from survstat.extras import require
-
-_HOMES = {
-    "Schedule": "trainer",
-    "train": "trainer",
-    "mlp": "layers",
-    "Checkpoint": "callbacks",
-    "Epoch": "callbacks",
-    "Log": "callbacks",
-    "PlotCurves": "callbacks",
-    "SurvivalLoss": "losses",
-    "survnet": "net",
-    "SurvnetFit": "net_fit",
-    "NetworkFit": "base",
-    "survcnn": "cnn",
-    "ImageFit": "cnn",
-    "survrnn": "rnn",
-    "ReturnFit": "rnn",
-    "backtest_returns": "rnn",
-    "Backtest": "rnn",
-    "simulate_slides": "simulated",
-    "simulate_visits": "simulated",
-    "deepgp": "gp",
-    "DeepGPFit": "gp",
-    "deeplatent": "latent",
-    "DeepLatentFit": "latent",
-}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require("torch", f"survstat.nn.{name}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = attach(__name__, __file__, needs="torch")

@@ -1,0 +1,41 @@
+# The manual as a site: mkdocs build -f .mkdocs.yml
+site_name: survstat
+site_description: Survival analysis in Python with R's formulas
+site_dir: build/site
+use_directory_urls: false # so that it can be read from the disk
+strict: true
+exclude_docs: "*.py"
+validation:
+  anchors: warn
+  omitted_files: warn
+hooks: [docs/mkdocs_hook.py]
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions: [pymdownx.superfences, tables]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: true
+            filters: ["!^_"]
+nav:
+  - Start:
+      - index.md
+      - models.md
+      - from-r-and-lifelines.md
+      - formulas.md
+  - Worked analyses: [clinical-trial.md, visits.md, churn.md]
+  - Classical models: [survfit.md, coxph.md, survreg.md, competing-risks.md, propodds.md, aftrank.md, coxnet.md]
+  - MTLR: [mtlr.md, methods.md, differences-from-r.md]
+  - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
+  - Around a fit: [choosing.md, metrics.md, saving.md, dask.md]
+  - Reference: [api.md, benchmarks.md, datasets.md, architecture.md, development.md, changelog.md]

@@ -1,0 +1,18 @@
+"""Draw the picture of each worked analysis, into the folder given as an argument, such as docs/images."""
+
+import re
+import runpy
+import sys
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+for name in ("clinical-trial", "visits", "churn"):
+    page = (Path(__file__).parents[1] / f"{name}.md").read_text(encoding="utf-8")
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(scratch, "page.py")
+        script.write_text("\n".join(re.findall(r"^```python\n(.*?)^```", page.partition("![")[0], re.S | re.M)))
+        runpy.run_path(str(script))
+    plt.gcf().savefig(folder / f"{name}.png", dpi=110)
