@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from survstat.distributed.clusters import by_key, cluster_spread
 from survstat.distributed.cox_baseline import baseline_of
 from survstat.distributed.cuts import Cuts, codes_of, rounding_in, slab_count
+from survstat.distributed.frames import SpreadFrames
 from survstat.distributed.slab import Plan, Pools, Slab, SlabProblem, late_entries, ranks_of, split
 from survstat.distributed.spread import Spread, spread
 from survstat.errors import InputError
 from survstat.formula import ModelFrame
-from survstat.models.cox.fit import Centres, CoxFit
+from survstat.models.cox.fit import Centres, CoxFit, centre_sums
 from survstat.models.cox.fitter import fit_sums, read_init
 from survstat.models.cox.passes import Products
 from survstat.models.cox.problem import CoxSums, rough_information
@@ -43,19 +44,19 @@ def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options:
             "_baseline": baseline,
             "_saved_drift": (knots, drift[:, knots]),
             "_score_tests": sums.score_tests(start, ~np.isnan(fit._parameters), robust, None),
-            "_centres": Centres.of(frames.parts, sums.centre),
+            "_centres": sums.centres,
         }
     return frames.finish(replace(fit, _loaded=known))
 
 
-def _moments(frame: ModelFrame, near: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The sums of the columns less `near` and of their squares; those of the offset and of the events' weights."""
+def _moments(frame: ModelFrame, near: np.ndarray) -> tuple[Any, ...]:
+    """The sums of the columns less `near` and of their squares; the events' weight; and the `centre_sums`."""
     columns, n, event = np.ascontiguousarray(frame.x.T), len(frame.y), frame.y.event
     jobs = [Products(columns, near, vector, 1) for vector in (np.ones(n), None)]
     for job in jobs:
         Team(1).run(job, 1)
     events = np.count_nonzero(event) if frame.weights is None else frame.weights @ event
-    return *(job.result[0] for job in jobs), np.array([0 if frame.offset is None else frame.offset.sum(), events])
+    return *(job.result[0] for job in jobs), events, centre_sums(frame)
 
 
 def _sampled(sample: ModelFrame) -> tuple[np.ndarray, np.ndarray, int]:
@@ -119,16 +120,17 @@ class SlabSums(CoxSums):
     def __init__(self, frames: Frames, ties: str, robust: bool) -> None:
         parts, counts, n = spread(frames.parts), frames.counts, frames.counts.used
         near, cross, sampled = frames.ask(_sampled)
-        sums, squares, (offset, events) = parts.sum(_moments, near)
+        sums, squares, events, others = parts.sum(_moments, near)
         self.centre, self.variances = near + sums / n, np.maximum(squares - sums**2 / n, 0) / max(n - 1, 1)
+        self.centres = Centres.of(others, self.centre)
         self._guess = rough_information(cross, sampled, self.variances, events)
         self._unit, self._size = (counts.total_weight or n) / n, 8 * n * (len(near) + 4)
 
-        last_row = max(parts.gather(lambda frame: int(frame.rows[-1])))
+        last_row = cast(SpreadFrames, frames).last_rows[-1]
         cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._size)
         delayed = frames.ask(lambda sample: sample.y.entry is not None)
         self._keyed = robust and (delayed or "cluster" in frames.design.expanded.specials)
-        plan = Plan(cuts, first_event, last_row, self.centre, offset / n, ties, self._keyed)
+        plan = Plan(cuts, first_event, last_row, self.centre, self.centres.offset[0], ties, self._keyed)
         self._slabs = parts.map(split, plan).exchange(cuts.slabs, Slab, plan)
         self._points: dict[bytes, _Point] = {}
 

@@ -57,7 +57,7 @@ def divider(frames: Frames, nfolds: int, foldtype: str, seed: int | None) -> Cal
     parts, n, entropy = frames.parts, frames.counts.used, int(generator(seed).integers(2**63))
     if nfolds > n:
         raise InputError(f"nfolds is {nfolds:,}, but there are only {n:,} rows")
-    ends = np.array(parts.gather(lambda frame: frame.rows[-1]))
+    ends = np.array(frames.last_rows)
     cuts = frames.ask(_cuts, foldtype, entropy, ends[-1], slab_count(parts.count, 24 * n))
     slabs = parts.map(_out, foldtype, entropy, ends[-1], cuts).exchange(cuts.slabs, _in_order)
     firsts = slabs.each(np.cumsum([0, *slabs.gather(len)])[:-1])
@@ -66,7 +66,8 @@ def divider(frames: Frames, nfolds: int, foldtype: str, seed: int | None) -> Cal
 
 def _divide(frames: SpreadFrames, folds: Spread[np.ndarray], fold: int) -> tuple[Fold, Fold | None]:
     training = folds.map(np.not_equal, fold)
-    relearnt = SpreadFrames(frames.source, frames.source.relearn(frames.parts, training))
+    parts = frames.source.relearn(frames.parts, training)
+    relearnt = frames if parts is frames.parts else SpreadFrames(frames.source, parts, frames.counts.used)
     train, test = (relearnt.only(_defined, training, side) for side in (True, False))
     if train is None or train.counts.right == train.counts.used:
         raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")

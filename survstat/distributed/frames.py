@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from typing import Any
@@ -17,7 +17,7 @@ from survstat.distributed.spread import Spread
 from survstat.formula import Factor, ModelFrame
 from survstat.losses.concordance import Concordance, SampledConcordance
 from survstat.models.base import Counts, Fit, Training
-from survstat.models.frames import F, Frames
+from survstat.models.frames import F, Frames, matrices
 from survstat.response import Surv
 
 SAMPLE_ROWS = 100_000
@@ -28,7 +28,7 @@ _SAMPLE_CELLS = 10_000_000
 def read_partitions(formula: str, data: Any, n_jobs: int | None, env: Any = None, **options: Any) -> Iterator[Frames]:
     with Site(options["fitter"], n_jobs) as site:
         source = Source(site, formula, data, env, **options)
-        yield SpreadFrames(source, source.frames())
+        yield SpreadFrames(source, source.frames(), source.used)
 
 
 class SpreadFrames(Frames):
@@ -36,12 +36,24 @@ class SpreadFrames(Frames):
 
     parts: Spread[ModelFrame]
 
-    def __init__(self, source: Source, parts: Spread[ModelFrame]) -> None:
+    def __init__(self, source: Source, parts: Spread[ModelFrame], used: int) -> None:
         self.source, self.parts, self.design, self.training = source, parts, source.design, None
-        *kinds, weight = zip(*parts.gather(lambda frame: astuple(Counts.of(frame))), strict=True)
-        self.counts = Counts(*map(sum, kinds[:5]), *source.dropped, None if weight[0] is None else sum(weight))  # type: ignore[call-arg]
         self._size = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (len(self.design.names) + 1), SAMPLE_ROWS // 10))
-        self._samples: dict[bool, Spread[ModelFrame]] = {}
+        # Asked for at once, these find each frame as a worker makes it, before it goes to disk.
+        self._samples = {False: self._drawn(used, used)}
+        counts, self.last_rows, self._sums, self._largest = zip(*parts.gather(_overview), strict=True)
+        *kinds, weight = zip(*counts, strict=True)
+        self.counts = Counts(*map(sum, kinds[:5]), *source.dropped, None if weight[0] is None else sum(weight))  # type: ignore[call-arg]
+
+    def _drawn(self, *counts: int) -> Spread[ModelFrame]:
+        rates = np.minimum(self._size / np.maximum(counts, 1), 1)
+        return self.parts.map(_draw, rates).join(_pool, rates)
+
+    def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
+        return self._largest
+
+    def means(self) -> np.ndarray:
+        return np.sum(self._sums, axis=0) / self.counts.used
 
     def sample(self, balanced: bool = False) -> Spread[ModelFrame]:
         used, right = self.counts.used, self.counts.right
@@ -49,22 +61,26 @@ class SpreadFrames(Frames):
         # Where events are common, a plain sample has enough.
         balanced = balanced and used > self._size and 10 * events < used
         if balanced not in self._samples:
-            counts = (right, events) if balanced else (used, used)
-            rates = np.minimum(self._size / np.maximum(counts, 1), 1)
-            self._samples[balanced] = self.parts.map(_draw, rates).join(_pool, rates)
+            self._samples[balanced] = self._drawn(right, events)
         return self._samples[balanced]
 
     def only(self, choose: Callable[..., np.ndarray], *arguments: Any) -> SpreadFrames | None:
         """Each frame's rows at the positions choose(frame, *arguments)."""
         chosen = self.parts.map(lambda frame, *rest: frame.take(choose(frame, *rest)), *arguments).keep()
         sizes = chosen.gather(lambda frame: len(frame.y))
-        return SpreadFrames(self.source, chosen.choose(sizes)) if any(sizes) else None
+        return SpreadFrames(self.source, chosen.choose(sizes), sum(sizes)) if any(sizes) else None
 
     def finish(self, fit: F) -> F:
         """Pairs of rows cannot be summed by partition, so the concordance is the sample's."""
         found = self.ask(_concordance, fit, balanced=True)
         vars(fit)["concordance"] = found if self.counts.used <= self._size else SampledConcordance(*astuple(found))
         return fit
+
+
+def _overview(frame: ModelFrame) -> tuple[Any, ...]:
+    """Its counts, its last row, the sums of its columns, and the largest size in each column of each matrix."""
+    largest = [np.maximum(x.max(axis=0), -x.min(axis=0))[None] for x in matrices(frame)]
+    return astuple(Counts.of(frame)), int(frame.rows[-1]), frame.x.sum(axis=0), largest
 
 
 def _concordance(sample: ModelFrame, fit: Fit) -> Concordance:

@@ -149,6 +149,7 @@ class Source:
 
     Attributes:
         design: Fixed over all partitions.
+        used: The number of rows used.
         dropped: The numbers of rows that are missing and of zero weight.
     """
 
@@ -184,6 +185,7 @@ class Source:
             for memory in (design.left, design.right):
                 memory.functions.update({name: lesson.env[name] for name in memory.functions})
         self.dropped, self._used = sizes[:, 2:].sum(axis=0).tolist(), (sizes[:, 1] > 0).tolist()
+        self.used = int(sizes[:, 1].sum())
         self._first = partitions.each((sizes[:, 0].cumsum() - sizes[:, 0]).tolist()).choose(self._used)
 
     @cached_property

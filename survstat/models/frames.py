@@ -1,6 +1,6 @@
 """The rows of a fit as a fitter sees them, whether they are in memory or in the partitions of a Dask DataFrame."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from survstat.columns import is_dask
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, model_frame
 from survstat.models.base import Counts, Fit, Training
+from survstat.optimize.features import check_magnitude
 from survstat.shards import Shards
 
 T = TypeVar("T")
@@ -44,6 +45,19 @@ class Frames:
         frame = self.parts.block
         return Frames(frame.take(rows)) if len(rows := choose(frame)) else None
 
+    def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
+        """For each frame, its `matrices`, or others whose columns have the same extremes."""
+        return [matrices(self.parts.block)]
+
+    def check_magnitude(self) -> None:
+        for own in self._sizes():
+            for x, design in zip(own, (self.design, *self.design.extra.values()), strict=True):
+                check_magnitude(x, design.names)
+
+    def means(self) -> np.ndarray:
+        """Those of the formula's columns."""
+        return self.parts.block.x.mean(axis=0)
+
     def finish(self, fit: F) -> F:
         """`fit`, with what it could not work out later from its `training`."""
         return fit
@@ -52,6 +66,10 @@ class Frames:
         if self.counts.right == self.counts.used:
             name = self.ask(lambda frame: frame.y.status_name)
             raise InputError(f"there are no events: by {name}, all {self.counts.used:,} rows used are right-censored")
+
+
+def matrices(frame: ModelFrame) -> list[np.ndarray]:
+    return [frame.x, *frame.extra.values()]
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.curves.step import Steps
 from survstat.errors import InputError
+from survstat.formula import ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.base import PREDICTIONS, Env, Rows, Training
 from survstat.models.cox import display, predictions, residuals
@@ -25,7 +26,6 @@ from survstat.models.cox.problem import CoxProblem, team_for
 from survstat.models.regression import ChiSquare, RegressionFit
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import Summary
-from survstat.shards import Shards
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -40,14 +40,14 @@ class Centres(NamedTuple):
     offset: np.ndarray  # the offset's mean, then its weighted mean
 
     @classmethod
-    def of(cls, rows: Shards[Any], centre: np.ndarray) -> Centres:
-        """Those of model frames or training rows, whose columns have the unweighted means `centre`."""
-        totals, strata, offset, weighted, not_indicator = rows.sum(_centre_sums)
+    def of(cls, sums: tuple[np.ndarray, ...], centre: np.ndarray) -> Centres:
+        """From the `centre_sums` of rows whose columns have the unweighted means `centre`."""
+        totals, strata, offset, weighted, not_indicator = sums
         sample = weighted / totals[1] if len(weighted) else centre
         return cls(np.where(not_indicator, sample, 0.0), (strata[1:] / strata[0]).T, offset / totals)
 
 
-def _centre_sums(rows: Training) -> tuple[np.ndarray, ...]:
+def centre_sums(rows: Training | ModelFrame) -> tuple[np.ndarray, ...]:
     columns, n = np.ascontiguousarray(rows.x.T), len(rows.x)
     weights, strata = np.ones(n) if rows.weights is None else rows.weights, np.zeros((len(columns) + 1, 0))
     if rows.strata is not None:
@@ -164,7 +164,7 @@ class CoxFit(RegressionFit):
 
     @cached_property
     def _centres(self) -> Centres:
-        return Centres.of(Shards(self._rows("the means")), self._centre)
+        return Centres.of(centre_sums(self._rows("the means")), self._centre)
 
     @cached_property
     def _baseline(self) -> Baseline:

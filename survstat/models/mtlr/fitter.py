@@ -16,7 +16,6 @@ from survstat.models.frames import Frames, read_frames
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
-from survstat.optimize.features import check_magnitude
 from survstat.report import listing
 from survstat.threads import Team
 
@@ -83,7 +82,7 @@ def mtlr_frames(fitter: str, given: dict[str, Any], options: Options) -> Iterato
     with read_frames(**passed, fitter=fitter) as frames:
         frames.ask(_check_response, fitter, options, balanced=True)
         frames.require_events()
-        frames.parts.gather(lambda frame: check_magnitude(frame.x, frame.design.names))
+        frames.check_magnitude()
         yield frames
 
 

@@ -19,7 +19,6 @@ from survstat.models.parametric.layout import Layout, lay_out
 from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale, read_settings
 from survstat.models.parametric.problem import Problem, null_layout
 from survstat.models.regression import report_trouble
-from survstat.optimize.features import check_magnitude
 from survstat.optimize.likelihood import Optimum
 from survstat.threads import Team
 
@@ -94,7 +93,7 @@ def _fit(
     settings = frames.ask(lambda frame: read_settings(dist, asked, frame.y), balanced=True)
     check_anc(dist, entry_of(dist, settings), anc, fixed)
     frames.ask(_check_design, dist, fixed, robust, balanced=True)
-    means = frames.parts.sum(_column_sums) / frames.counts.used
+    frames.check_magnitude()
     while True:
         entry = entry_of(dist, settings)
         with team:
@@ -123,7 +122,7 @@ def _fit(
         _fixed_scale=fixed,
         _known_null=None if problem.direct and frames.training else problem.null_result(),
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
-        _means=means,
+        _means=frames.means(),
     )
     return frames.finish(fit)
 
@@ -183,14 +182,6 @@ def _check_design(frame: ModelFrame, dist: str, scale: float | None, robust: boo
     for name, other in design.extra.items():
         if not other.intercept:
             raise FormulaError(f"anc[{name!r}] cannot do without its intercept")
-
-
-def _column_sums(frame: ModelFrame) -> np.ndarray:
-    """Those of the formula's columns, once all columns are known to be of a safe size."""
-    check_magnitude(frame.x, frame.design.names)
-    for name, other in frame.design.extra.items():
-        check_magnitude(frame.extra[name], other.names)
-    return frame.x.sum(axis=0)
 
 
 def _check_size(layout: Layout, init: Any) -> np.ndarray | None:
