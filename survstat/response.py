@@ -1,5 +1,6 @@
 """The response of every model: what is known about each row's event time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -199,11 +200,12 @@ def code_response(
     coding: StatusCoding | None = None,
     index: pd.Index | None = None,
     unused: np.ndarray | None = None,
+    judge: Callable[[np.ndarray, np.ndarray, str], None] | None = None,
 ) -> tuple[Surv, StatusCoding]:
     """Reduce the arguments of Surv to bounds, reading the status by `coding` if one is given.
 
     `index` labels the rows in messages. Rows marked `unused` help to decide the coding, as in R, but come back
-    missing, so that a subset can leave out faulty rows.
+    missing, so that a subset can leave out faulty rows. `judge` replaces `require_the_censored`.
     """
     kind, times, status = _assign_roles(arguments, type)
     reader = _Reader(arguments, index, unused)
@@ -227,10 +229,12 @@ def code_response(
             kind = "mcounting" if kind == "counting" else "mright"
         else:
             coding, codes = reader.events(status, coding)
-        if status is not None and loses_the_censored(np.isnan(first), codes):
-            raise InputError(
+        if status is not None and (untimed := np.isnan(first)).any():
+            (judge or require_the_censored)(
+                untimed,
+                codes,
                 f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
-                "give those rows the time at which follow-up ended"
+                "give those rows the time at which follow-up ended",
             )
         if codes.dtype != bool:
             first[np.isnan(codes)], codes = np.nan, codes == 1
@@ -265,12 +269,21 @@ def code_response(
     return response, coding
 
 
-def loses_the_censored(missing: np.ndarray, event: np.ndarray) -> bool:
-    """Whether the `missing` rows are all the censored ones and few others, as an empty date of death makes them."""
-    if np.count_nonzero(missing) < _MANY_CENSORED:
-        return False
+def count_missing(missing: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """The censored rows that are `missing` and all of them, then the same for events."""
     censored, events = missing[event == 0], missing[event == 1]
-    return len(censored) >= _MANY_CENSORED and bool(censored.all()) and 5 * events.sum() < len(events)
+    return np.array([censored.sum(), len(censored), events.sum(), len(events)])
+
+
+def loses_the_censored(counts: np.ndarray) -> bool:
+    """Whether the missing rows are all the censored ones and few others, as an empty date of death makes them."""
+    lost, censored, lost_events, events = counts.tolist()
+    return lost == censored >= _MANY_CENSORED and 5 * lost_events < events
+
+
+def require_the_censored(missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
+    if np.count_nonzero(missing) >= _MANY_CENSORED and loses_the_censored(count_missing(missing, event)):
+        raise InputError(complaint)
 
 
 def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, list[Argument], Argument | None]:

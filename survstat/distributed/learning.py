@@ -22,6 +22,7 @@ from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
 from survstat.formula.table import Table
 from survstat.formula.terms import special_of
+from survstat.response import count_missing
 
 MOST_LEVELS = 10_000
 _QUANTILES = 100_000  # that stand for a column; one with no more values is kept whole
@@ -56,6 +57,7 @@ class Probe(Scope):
     answers: Answers = field(default_factory=dict)
     text: frozenset[str] = frozenset()  # the columns of text, which a partition with no value would take as logical
     settles: Key | None = None  # the levels of which this table has every one
+    losses: dict[str, np.ndarray] = field(default_factory=dict)  # `count_missing`, by the complaint that it may bring
     _sums: dict[str, int] = field(default_factory=dict)
 
     def _discover(self, name: str, as_constant: bool) -> Vector:
@@ -68,6 +70,9 @@ class Probe(Scope):
         if key not in self.answers:
             raise _Question(key, share)
         return self.answers[key]
+
+    def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
+        self.losses[complaint] = count_missing(missing, event)
 
     def pooled(self, key: str, values: np.ndarray) -> np.ndarray:
         return self._answer(("quantiles", key, 0), values)

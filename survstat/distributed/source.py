@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from survstat.columns import CATEGORICAL, Vector, is_dask, require_in_memory
 from survstat.distributed.graph import library, partitions_of
-from survstat.distributed.learning import Answers, Lesson, Partition, learn, witnesses
+from survstat.distributed.learning import Answers, Lesson, Partition, Probe, learn, witnesses
 from survstat.distributed.site import Site
 from survstat.distributed.spread import Spread
 from survstat.errors import InputError, holding_warnings, warn
@@ -22,7 +22,7 @@ from survstat.formula.reading import Reading, Request
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Node, parse, walk
 from survstat.formula.table import Table
-from survstat.response import StatusCoding, Surv
+from survstat.response import StatusCoding, Surv, loses_the_censored
 
 
 def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -62,6 +62,7 @@ class _Survey(NamedTuple):
     status: StatusCoding
     examples: pd.DataFrame | None  # used rows, among which is every level
     why_empty: InputError | None
+    losses: dict[str, np.ndarray]  # as in `Probe`; under no complaint, all the rows with a response
 
 
 class _Reader(NamedTuple):
@@ -89,20 +90,34 @@ def _located(k: int, task: Any, *arguments: Any) -> Any:
 
 def _survey(data: pd.DataFrame, k: int, reader: _Reader, answers: Answers) -> _Survey:
     if not len(data):
-        return _Survey((0, 0, 0, 0), StatusCoding(), None, None)
+        return _Survey((0, 0, 0, 0), StatusCoding(), None, None, {})
     reading = _located(k, reader.read, data, answers)
-    rows = reading.rows
+    rows, y = reading.rows, reading.y
+    losses = cast(Probe, reading.left).losses | {
+        "": np.array([0, np.count_nonzero(y.upper == np.inf), 0, np.count_nonzero(y.event)])
+    }
     sizes = len(data), len(rows), reading.n_missing, reading.n_zero_weight
     if not len(rows):
-        return _Survey(sizes, reading.status, None, reading.why_empty())
+        return _Survey(sizes, reading.status, None, reading.why_empty(), losses)
     vectors = [pair for each in (reading.covariates, *reading.others.values()) for pair in each.vectors.items()]
     found = [witnesses(x.values[rows], name) for name, x in vectors if x.kind in CATEGORICAL]
     if len(reader.request.terms.specials.get("strata", ())) > 1:
         found.append(witnesses(reading.strata.codes, "strata()"))
-    return _Survey(sizes, reading.status, data.take(rows[np.unique(np.concatenate([[0], *found]))]), None)
+    return _Survey(sizes, reading.status, data.take(rows[np.unique(np.concatenate([[0], *found]))]), None, losses)
+
+
+def _require_the_censored(surveys: list[_Survey]) -> None:
+    """A column may well be missing in all the censored rows of one partition, so only the totals count."""
+    totals: dict[str, Any] = {}
+    for complaint, counts in (item for survey in surveys for item in survey.losses.items()):
+        totals[complaint] = totals.get(complaint, 0) + counts
+    for complaint, counts in totals.items():
+        if complaint and loses_the_censored(np.maximum(counts, totals[""])):
+            raise InputError(complaint)
 
 
 def _design(surveys: list[_Survey], reader: _Reader, answers: Answers) -> Design:
+    _require_the_censored(surveys)
     examples = [survey.examples for survey in surveys if survey.examples is not None]
     if not examples:
         raise next((survey.why_empty for survey in surveys if survey.why_empty), InputError("data has no rows"))

@@ -39,4 +39,5 @@ def read_response(
                 raise call.error(f"{arguments['time'].name} is not a column of {table.argument}")
             name, start = arguments["time"]  # as in Surv(0, stop, status)
             arguments["time"] = Argument(name, start._replace(values=start.values.repeat(table.n), per_row=True))
-        return code_response(arguments, call.string("type") if "type" in call else None, coding, table.index, unused)
+        kind = call.string("type") if "type" in call else None
+        return code_response(arguments, kind, coding, table.index, unused, scope.require_the_censored)

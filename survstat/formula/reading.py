@@ -18,7 +18,7 @@ from survstat.formula.row_arguments import read_subset, read_weights
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
-from survstat.response import StatusCoding, loses_the_censored
+from survstat.response import StatusCoding
 
 
 class Request(NamedTuple):
@@ -68,7 +68,7 @@ class Reading:
         linear: Collection[str] = (),
     ) -> None:
         # Each has its own memory, so that the design keeps nothing of variables that prediction does not need.
-        self.request, self._left, right, transient = request, scope(), scope(), scope()
+        self.request, self.left, right, transient = request, scope(), scope(), scope()
         table, terms = right.table, request.terms
         self._chosen = chosen = None if request.subset is None else read_subset(request.subset, table)
         unused = None if chosen is None else np.bincount(chosen, minlength=table.n) == 0
@@ -76,7 +76,7 @@ class Reading:
         self.covariates = covariates = Covariates(terms, right)
         self._linear = {name for term in terms.terms if term.label in linear for name in term.variables}
         covariates.tolerate(self.flexible() if tolerant else ())
-        self.y, self.status = read_response(terms.response, self._left, status, unused)
+        self.y, self.status = read_response(terms.response, self.left, status, unused)
         _refuse_unnamed(terms)
         self._gaps = gaps = [(terms.response.text if terms.response else "", self.y.isna())]
         for node in terms.removed:
@@ -113,10 +113,12 @@ class Reading:
     def _require_the_censored(self, missing: np.ndarray) -> None:
         event = np.where(self.y.isna(), np.nan, self.y.event)
         for name, gap in chain(self._gaps, self.covariates.missing_by_variable()) if missing[event == 0].all() else ():
-            if loses_the_censored(gap, event):
-                raise InputError(
+            if gap.any():
+                self.left.require_the_censored(
+                    gap,
+                    event,
                     f"{name} is missing in every censored row, so only events would be left. It seems to be known only "
-                    "after the event: drop that column from the data, or name the covariates instead of `.`"
+                    "after the event: drop that column from the data, or name the covariates instead of `.`",
                 )
 
     def why_empty(self) -> InputError:
@@ -141,7 +143,7 @@ class Reading:
         for name, other in self.others.items():
             parts = _code(other, rows, False, ())
             extra[name] = Design(request.extra[name][0], *parts, (), self.status, Memory(), other.scope.memory)
-        memories, levels = (self._left.memory, self.covariates.scope.memory), self.strata.levels if self.strata else ()
+        memories, levels = (self.left.memory, self.covariates.scope.memory), self.strata.levels if self.strata else ()
         return Design(
             request.formula, *coded, levels, self.status, *memories, request.optional_intercept, extra, may_lack
         )

@@ -19,6 +19,7 @@ from survstat.columns import (
 )
 from survstat.errors import FormulaError, InputError, warn
 from survstat.formula.table import Table
+from survstat.response import require_the_censored
 
 
 class MissingFunctionError(FormulaError):
@@ -174,6 +175,9 @@ class Scope:
                 f"the formula calls {name}(), and functions are not saved: pass env={{{name!r}: ...}} again"
             )
         return function
+
+    def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
+        require_the_censored(missing, event, complaint)
 
     def pooled(self, key: str, values: np.ndarray) -> np.ndarray:
         """Values with the extremes and quantiles that `values` have in all the data, of which the table may be part."""

@@ -117,6 +117,8 @@ def test_errors_and_warnings_reach_the_caller():
         (ss.coxph, "Surv(time, status) ~ nothing", {}, "'nothing', which is not a column of data"),
         (ss.coxph, "Surv(time, status) ~ factor(id)", {}, "over 100 levels"),
         (ss.coxph, "Surv(time, status) ~ I(x * NA)", {}, "no rows are left"),
+        (ss.coxph, "Surv(time, status) ~ ifelse(status, z, NA)", {}, "missing in every censored row"),
+        (ss.coxph, "Surv(ifelse(status, time, NA), status) ~ z", {}, "missing in every row that is censored"),
         (ss.survreg, "Surv(time, 0 * status) ~ x", {}, "no events"),
         (ss.mtlr, "Surv(time, cause, type='mstate') ~ x", {}, "mstate"),
         (ss.mtlr_cv, "Surv(time, status) ~ x", {"groups": "id"}, "groups with a Dask"),
