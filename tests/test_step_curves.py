@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
+from survstat.nonparametric.steps import Steps
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table
+from survstat.nonparametric.steps import Steps
 
 _ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescaling is not exact
 _LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.curves.step import Steps
 from survstat.distributed import cuts
 from survstat.distributed.cuts import Thinning, last_of_each
 from survstat.distributed.frames import end_to_end
@@ -12,6 +11,7 @@ from survstat.distributed.slab import SlabProblem
 from survstat.distributed.spread import Spread
 from survstat.losses.cox_sums import running_sums
 from survstat.models.cox.baseline import Baseline, drift_of
+from survstat.nonparametric.steps import Steps
 
 _DRIFT_CELLS = 4_000_000
 

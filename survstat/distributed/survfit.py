@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.curves.step import Steps
 from survstat.distributed import cuts as limits
 from survstat.distributed.cuts import Cuts, Thinning, codes_of, rounding_in, slab_count, starts_of
 from survstat.distributed.frames import end_to_end
@@ -18,6 +17,7 @@ from survstat.losses.cox import cells_of
 from survstat.models.frames import Frames
 from survstat.nonparametric.estimate import Estimate, from_table, jackknifed
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
 
 _FEW_MARKS = 200_000  # which one slab takes

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import whole
+from survstat.curves.estimated import StateCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.sample import Sample, from_either, read_times
 from survstat.models.regression import ChiSquare
-from survstat.nonparametric.aalen_johansen import StateCurves
 from survstat.report import Reported, Summary
 
 if TYPE_CHECKING:

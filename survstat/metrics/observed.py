@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from survstat.curves.estimated import curves_of
 from survstat.curves.step import StepCurves
 from survstat.nonparametric.aalen_johansen import aalen_johansen
 from survstat.nonparametric.estimate import kaplan_meier
@@ -18,4 +19,4 @@ def observed_curves(
     estimate = (
         aalen_johansen(y, weights, group) if by_cause else estimator(y, weights, group, robust=weights is not None)
     )
-    return estimate.curves(np.arange(estimate.table.n_groups))
+    return curves_of(estimate, np.arange(estimate.table.n_groups))

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from survstat.arguments import choice
-from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
-from survstat.curves.base import cause_position
 from survstat.errors import InputError
 from survstat.nonparametric.aalen_johansen_sweep import Sweep
-from survstat.nonparametric.estimate import Estimate, EstimatedCurves, from_table
+from survstat.nonparametric.estimate import Estimate, from_table
 from survstat.nonparametric.risk import risk_table
 from survstat.nonparametric.sweeps import running_sum
 from survstat.ordering import order_of
 from survstat.response import Surv
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 MOST_CELLS = 50_000_000  # rows x states
 
@@ -34,9 +26,6 @@ class StateEstimate(Estimate):
     pstate: np.ndarray  # states x steps
     errors: np.ndarray  # 3 x states x steps: the variance of `pstate`, that of the area under it, and their covariance
 
-    def curves(self, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log") -> StateCurves:
-        return StateCurves(self, group, pd.RangeIndex(len(group)) if index is None else index, conf_type)
-
     def time_in_states(self, origin: float, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean time in each state from `origin` up to each group's `tau`, and its variance: states x groups."""
         table, groups = self.table, np.arange(self.table.n_groups)
@@ -48,34 +37,6 @@ class StateEstimate(Estimate):
         step = self.steps.search(table.times, groups, tau, "right") - 1
         (now, area, both), rest = self.errors[..., step], tau - table.times[step]
         return means, np.where(step < table.starts[:-1], 0, np.maximum(area + rest * (2 * both + rest * now), 0))
-
-
-class StateCurves(EstimatedCurves):
-    """Curves whose incidences have standard errors too."""
-
-    def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
-        super().__init__(estimate, group, index, conf_type)
-        self.causes, self._pstate, self._state_variance = estimate.causes, estimate.pstate, estimate.errors[0]
-
-    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        values = self._baseline.at(self._pstate[k + 1], self._group, times) * self._risk
-        return np.where(np.isnan(times), np.nan, values)
-
-    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
-        """The standard error of a cause's incidence, as rows x times."""
-        variance = self._state_variance[cause_position(cause, self.causes) + 1]
-        return (np.sqrt(self._baseline.at(variance, self._group, self._shared("times", times))) * self._risk).T
-
-    def incidence_bands(
-        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """As `bands`, for a cause's incidence."""
-        errors, scale = (
-            self.incidence_std_err(times, cause),
-            choice("conf_type", conf_type or self._conf_type, CONF_TYPES),
-        )
-        values = self.incidence(times, cause)
-        return limits(values, relative(errors, values), normal_quantile("level", level), scale)
 
 
 def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:

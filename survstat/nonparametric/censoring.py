@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from survstat.curves.step import Steps
 from survstat.nonparametric.risk import risk_table
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import product_limit
 from survstat.ordering import order_of
 from survstat.response import Surv

@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from survstat.curves.step import StepCurves, Steps
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, risk_table
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import jackknife, product_limit, running_sum
 from survstat.ordering import order_of
 from survstat.response import Surv
@@ -31,46 +30,12 @@ class Estimate:
         with np.errstate(divide="ignore"):
             return Steps(self.table.times, 0.0 - np.log(self.survival), self.table.starts)
 
-    def curves(self, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log") -> EstimatedCurves:
-        """The curve of each row's group, where -1 is a missing row."""
-        return EstimatedCurves(self, group, pd.RangeIndex(len(group)) if index is None else index, conf_type)
-
     def variance_of(self, slopes: np.ndarray) -> np.ndarray:
         """For each group, the variance of the sum over its steps of `slopes` x log S. This one is Greenwood's."""
         table = self.table
         survivors = table.n_risk - table.n_event
         terms = table.n_event / table.n_risk / np.where(survivors > 0, survivors, np.inf)
         return table.total(running_sum(slopes, table.starts, True) ** 2 * terms)
-
-
-class EstimatedCurves(StepCurves):
-    """Step curves with standard errors."""
-
-    def __init__(self, estimate: Estimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
-        super().__init__(estimate.steps, group, None, index)
-        self._variance, self._conf_type = estimate.variance, conf_type
-
-    def _each_group(self) -> StepCurves | None:
-        """A curve for each group, if that is less work than one for each row."""
-        groups = np.arange(len(self._baseline.starts) - 1)
-        return StepCurves(self._baseline, groups, None, pd.RangeIndex(len(groups))) if len(groups) < len(self) else None
-
-    def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        if levels.shape[1] > 1 or (few := self._each_group()) is None:
-            return super()._time_at(levels)
-        return few._time_at(levels)[:, self._group] * self._risk
-
-    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        if start.size > 1 or stop.size > 1 or (few := self._each_group()) is None:
-            return super()._area(start, stop)
-        return few._area(start, stop)[:, self._group] * self._risk
-
-    def mean(self) -> np.ndarray:
-        few = self._each_group()
-        return super().mean() if few is None else few.mean()[self._group] * self._risk
-
-    def _log_error(self, times: np.ndarray) -> np.ndarray:
-        return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
 
 
 class Influence(NamedTuple):

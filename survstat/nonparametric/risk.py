@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.curves.step import Steps
 from survstat.nonparametric.counting import few_values, pack, tally, tally_few, tally_sorted, unpack
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
 from survstat.ordering import new_times, order_of
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 
-from survstat.curves.step import Steps
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.intervals import cover, expected_events
 from survstat.nonparametric.npmle import Runs, maximise, nodes_of, odds
 from survstat.nonparametric.risk import rank_keys, rank_times, risk_table
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
 from survstat.response import Surv
 from survstat.threads import serial_blas

@@ -11,6 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
 
+# These give no fit, or need more than a frame and have tests of their own.
+OTHERS = {"survdiff", "survsplit", "backtest_returns", "survcnn", "survrnn"}
+
 
 @pytest.fixture(scope="module", params=MODELS, ids=lambda model: model.name)
 def model(request):
@@ -28,7 +31,7 @@ def test_every_fitter_is_listed():
     fitters = {
         name for name, f in functions.items() if getattr(f, "__code__", None) and f.__code__.co_varnames[0] == "formula"
     }
-    assert fitters - {model.fitter for model in MODELS} <= {"survdiff", "survsplit", "survcnn", "survrnn"}
+    assert fitters - {model.fitter for model in MODELS} <= OTHERS
 
 
 def test_row_order_and_index_do_not_matter(model, fit):

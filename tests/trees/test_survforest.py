@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulation import simulate
 
 import survstat as ss
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
+from survstat.nonparametric.steps import Steps
 
 TIMES = np.array([3.0, 6, 10, 15])
 QUICK = {"n_trees": 40, "min_leaf": 10}

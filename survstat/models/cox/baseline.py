@@ -9,9 +9,10 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.losses.cox_sums import running_sums
+from survstat.nonparametric.steps import Steps
 
 _SAVED_CELLS = 250_000
 _SAVED_KNOTS = 2000

@@ -14,7 +14,6 @@ import pandas as pd
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
-from survstat.curves.step import Steps
 from survstat.errors import InputError
 from survstat.formula import ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
@@ -25,6 +24,7 @@ from survstat.models.cox.passes import Scores, indicators
 from survstat.models.cox.problem import CoxProblem, team_for
 from survstat.models.regression import ChiSquare, RegressionFit
 from survstat.models.transformation.fit import IntervalCoxFit
+from survstat.nonparametric.steps import Steps
 from survstat.report import Summary
 from survstat.threads import Team
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice
-from survstat.curves.step import Steps
 from survstat.errors import InputError
 from survstat.formula.design import NewRows
 from survstat.formula.table import Table
 from survstat.models.base import Env, Rows
 from survstat.models.cox.baseline import PathCurves
+from survstat.nonparametric.steps import Steps
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from survstat.curves.step import Steps
 from survstat.models.cox.baseline import Baseline
+from survstat.nonparametric.steps import Steps
 
 
 def with_hazard(like: Baseline, cumhaz: np.ndarray, levels: np.ndarray) -> Baseline:

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, number
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.fitter import coxph
 from survstat.models.heads.base import Curved, CurvedHead, Head, Targets, require_rising
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
+from survstat.nonparametric.steps import Steps
 
 _RIGHT_CENSORED = frozenset({"entry", "censored at 0", "event at 0", "negative"})
 _RIDGE = 0.01  # keeps the slope finite when the scores order the rows perfectly

@@ -11,6 +11,7 @@ import pandas as pd
 
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import limits, normal_quantile
+from survstat.curves.estimated import curves_of
 from survstat.formula import Design
 from survstat.models.base import Fit, Rows
 from survstat.models.regression import ChiSquare
@@ -183,7 +184,7 @@ class SurvFit(Fit):
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
         conf_type = "log" if self.conf_type == "none" else self.conf_type
-        return self._estimate.curves(self._group_of(rows), rows.index, conf_type)
+        return curves_of(self._estimate, self._group_of(rows), rows.index, conf_type)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         means = restricted_mean(self._estimate, self.origin, tables.horizons(self, "common")).values

@@ -8,10 +8,10 @@ import numpy as np
 
 from survstat.arguments import choice, flag, number, whole
 from survstat.curves.bands import CONF_TYPES, normal_quantile
-from survstat.curves.step import Steps
 from survstat.formula import Design
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.risk import RiskTable
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
 
 if TYPE_CHECKING:

@@ -9,9 +9,10 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
 from survstat.losses.transformation_network import crowded
 from survstat.models.transformation.problem import TransformationProblem
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import middles
 
 _EXACT_CELLS = 250_000

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from survstat.curves.step import StepCurves, Steps
+from survstat.curves.step import StepCurves
 from survstat.models.trees.base import shaped, whole_numbers
 from survstat.models.trees.sample import Sample
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table
+from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
 
 

@@ -1,0 +1,86 @@
+"""The curves of Kaplan-Meier, Turnbull and Aalen-Johansen, which have standard errors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat.arguments import choice
+from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
+from survstat.curves.base import cause_position
+from survstat.curves.step import StepCurves
+from survstat.nonparametric.aalen_johansen import StateEstimate, relative
+from survstat.nonparametric.estimate import Estimate
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class EstimatedCurves(StepCurves):
+    """Step curves with standard errors."""
+
+    def __init__(self, estimate: Estimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
+        super().__init__(estimate.steps, group, None, index)
+        self._variance, self._conf_type = estimate.variance, conf_type
+
+    def _each_group(self) -> StepCurves | None:
+        """A curve for each group, if that is less work than one for each row."""
+        groups = np.arange(len(self._baseline.starts) - 1)
+        return StepCurves(self._baseline, groups, None, pd.RangeIndex(len(groups))) if len(groups) < len(self) else None
+
+    def _time_at(self, levels: np.ndarray) -> np.ndarray:
+        if levels.shape[1] > 1 or (few := self._each_group()) is None:
+            return super()._time_at(levels)
+        return few._time_at(levels)[:, self._group] * self._risk
+
+    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        if start.size > 1 or stop.size > 1 or (few := self._each_group()) is None:
+            return super()._area(start, stop)
+        return few._area(start, stop)[:, self._group] * self._risk
+
+    def mean(self) -> np.ndarray:
+        few = self._each_group()
+        return super().mean() if few is None else few.mean()[self._group] * self._risk
+
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
+
+
+class StateCurves(EstimatedCurves):
+    """Curves whose incidences have standard errors too."""
+
+    def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
+        super().__init__(estimate, group, index, conf_type)
+        self.causes, self._pstate, self._state_variance = estimate.causes, estimate.pstate, estimate.errors[0]
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        values = self._baseline.at(self._pstate[k + 1], self._group, times) * self._risk
+        return np.where(np.isnan(times), np.nan, values)
+
+    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
+        """The standard error of a cause's incidence, as rows x times."""
+        variance = self._state_variance[cause_position(cause, self.causes) + 1]
+        return (np.sqrt(self._baseline.at(variance, self._group, self._shared("times", times))) * self._risk).T
+
+    def incidence_bands(
+        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `bands`, for a cause's incidence."""
+        errors, scale = (
+            self.incidence_std_err(times, cause),
+            choice("conf_type", conf_type or self._conf_type, CONF_TYPES),
+        )
+        values = self.incidence(times, cause)
+        return limits(values, relative(errors, values), normal_quantile("level", level), scale)
+
+
+def curves_of(
+    estimate: Estimate, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log"
+) -> EstimatedCurves:
+    """The curve of each row's group, where -1 is a missing row."""
+    index = pd.RangeIndex(len(group)) if index is None else index
+    if isinstance(estimate, StateEstimate):
+        return StateCurves(estimate, group, index, conf_type)
+    return EstimatedCurves(estimate, group, index, conf_type)
