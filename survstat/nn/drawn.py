@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from scipy.special import ndtri
 
 from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame
+from survstat.models.base import Counts, Training
 from survstat.models.heads import Targets
 from survstat.models.heads.draws import DrawsHead
 from survstat.models.learned.fit import ScoredFit
@@ -19,6 +21,7 @@ from survstat.models.support import check_response
 from survstat.nn.base import NetworkFit
 from survstat.nn.inputs import Standardiser
 from survstat.nn.runtime import forward
+from survstat.nn.trainer import Run
 from survstat.optimize.features import check_magnitude
 from survstat.report import Summary
 
@@ -53,6 +56,23 @@ class DrawnFit(NetworkFit, ScoredFit):
 
     _head: DrawsHead
     _scaling: Standardiser
+
+    @classmethod
+    def _of(
+        cls, call: str, frame: ModelFrame, module: torch.nn.Module, head: DrawsHead, scaling: Standardiser, run: Run
+    ) -> Self:
+        """The fit with the module's present weights."""
+        return cls(
+            call=call,
+            counts=Counts.of(frame),
+            converged=run.converged,
+            design=frame.design,
+            network=copy.deepcopy(module).cpu(),
+            _training=Training.of(frame),
+            _run=run,
+            _head=head,
+            _scaling=scaling,
+        )
 
     @abstractmethod
     def _description(self) -> tuple[str, dict[str, str]]:

@@ -76,3 +76,8 @@ def test_weights_choose_whose_times_are_learnt():
     fit = nn.deeplatent("Surv(time, event) ~ 1", d, weights="w", epochs=5)
     assert abs(fit.curves(d[:1]).survival(6).item() - np.average(d.time > 6, weights=d.w)) < 0.06
     assert (d.time > 6).mean() - np.average(d.time > 6, weights=d.w) > 0.15
+
+
+def test_an_identifier_as_a_factor_is_refused():
+    with pytest.raises(ss.InputError, match="6,000 columns and levels"):
+        nn.deeplatent("Surv(time, event) ~ factor(id)", simulate(6000)[1].assign(id=range(6000)))

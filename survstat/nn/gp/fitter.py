@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 
 from survstat.arguments import generator
 from survstat.formula import model_frame
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env, describe_call
 from survstat.models.heads.draws import DrawsHead
 from survstat.models.learned.split import canonical_order
 from survstat.nn.autograd import kernel_loss
@@ -23,7 +23,7 @@ from survstat.nn.gp.fit import DeepGPFit, checked_sizes
 from survstat.nn.gp.layers import DeepGP
 from survstat.nn.inputs import Standardiser
 from survstat.nn.runtime import as_input, device_of
-from survstat.nn.trainer import Run, Schedule, train
+from survstat.nn.trainer import Schedule, train
 from survstat.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -98,19 +98,7 @@ def deepgp(
     def loss(rows: np.ndarray) -> torch.Tensor:
         return kernel_loss(head.loss(targets.take(rows)), module(x[rows]), 1 / len(rows)) + module.penalty() / size
 
-    def fit_of(run: Run) -> DeepGPFit:
-        return DeepGPFit(
-            call=call,
-            counts=Counts.of(frame),
-            converged=run.converged,
-            design=frame.design,
-            network=copy.deepcopy(module).cpu(),
-            _training=Training.of(frame),
-            _run=run,
-            _head=head,
-            _scaling=scaling,
-        )
-
+    fit_of = partial(DeepGPFit._of, call, frame, module, head, scaling)
     return fit_of(train(module, loss, order, None, schedule, random=random, snapshot=fit_of, label="deepgp"))
 
 

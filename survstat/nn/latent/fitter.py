@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from survstat.arguments import generator, number
 from survstat.errors import InputError
 from survstat.formula import model_frame
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env, describe_call
 from survstat.models.heads.draws import DRAWS, DrawsHead
 from survstat.nn.autograd import head_loss, kernel_loss
 from survstat.nn.callbacks import Callback
@@ -22,7 +22,7 @@ from survstat.nn.latent.columns import column_kinds, scaling_of, sources
 from survstat.nn.latent.fit import DeepLatentFit, checked_sizes
 from survstat.nn.latent.layers import DeepLatent
 from survstat.nn.runtime import as_input, device_of, seeded
-from survstat.nn.trainer import Run, Schedule, train
+from survstat.nn.trainer import Schedule, train
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -115,6 +115,8 @@ def deeplatent(
 
     own, binary = targets.take(fitting), ((frame.x == 0) | (frame.x == 1) | np.isnan(frame.x)).all(axis=0)
     kinds = column_kinds(frame.design, np.flatnonzero(binary).tolist())
+    if (slots := sum(max(kind, 1) for kind in kinds)) > MOST_COLUMNS:
+        raise InputError(f"there are {slots:,} columns and levels, above deeplatent's limit of {MOST_COLUMNS:,}")
     head, scaling = DrawsHead.around(own, dist, pooled=True), scaling_of(frame.x[fitting], own.weights, kinds)
     with seeded(random):
         module = DeepLatent(kinds, latent, hidden, len(head.locations))
@@ -133,17 +135,5 @@ def deeplatent(
         covariates = -(module.covariate_bound(known, *posterior) * shares[rows]).mean() / weight
         return times + (covariates - covariates.detach())  # both give gradients; the history shows the times alone
 
-    def fit_of(run: Run) -> DeepLatentFit:
-        return DeepLatentFit(
-            call=call,
-            counts=Counts.of(frame),
-            converged=run.converged,
-            design=frame.design,
-            network=copy.deepcopy(module).cpu(),
-            _training=Training.of(frame),
-            _run=run,
-            _head=head,
-            _scaling=scaling,
-        )
-
+    fit_of = partial(DeepLatentFit._of, call, frame, module, head, scaling)
     return fit_of(train(module, loss, fitting, held_out, schedule, random=random, snapshot=fit_of, label="deeplatent"))
