@@ -8,7 +8,8 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.losses.cox_exact import Chains
-from survstat.losses.cox_sums import OneScale, RiskSums
+from survstat.losses.cox_kernel import OneScale
+from survstat.losses.cox_sums import RiskSums
 from survstat.ordering import group_order, new_times, order_of
 from survstat.response import Surv
 

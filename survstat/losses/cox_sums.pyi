@@ -1,7 +1,5 @@
 import numpy as np
 
-from survstat.losses.kernel import ScoreKernel
-
 def running_sums(values: np.ndarray, starts: np.ndarray) -> None: ...
 
 class RiskSums:
@@ -24,7 +22,3 @@ class RiskSums:
     def denominators(
         self, scores: np.ndarray, shift: float, weights: np.ndarray, events: np.ndarray, least: float
     ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]: ...
-
-class OneScale(ScoreKernel):
-    def __init__(self, sums: RiskSums, weights: np.ndarray, observed: np.ndarray, events: np.ndarray) -> None: ...
-    def __call__(self, scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]: ...

@@ -274,6 +274,10 @@ cdef class Path:
             length = self.aim()
             # Descent alone understates the way left to go along correlated columns.
             if length < self.tolerance / (1 if k <= self.room else 200):
+                # With no penalty the curvature may have gone since the model was made, as a column heads for infinity.
+                if lam == 0 and not fresh:
+                    self.forget(lam)
+                    continue
                 self.converged = True
                 break
             noise = 1e-14 * (fabs(self.point.objective) + dasum(&k, self.point.beta, &ONE))

@@ -161,3 +161,10 @@ def test_an_interrupt_passes_through_the_compiled_loops(monkeypatch):
     monkeypatch.setattr(coordinate.ElasticNet, "_extend_model", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ss.coxnet(ALL, genes(50, 5))
+
+
+@pytest.mark.parametrize("n", range(10, 20))
+def test_no_penalty_after_a_path_is_reported_if_the_rows_can_be_separated(n):
+    d = genes(n, 70).assign(time=lambda d: np.ceil(3 * d["time"]))
+    with pytest.warns(ss.ConvergenceWarning):
+        assert not ss.coxnet(ALL, d, lambdas=[0.3, 0.01, 0]).converged

@@ -1,0 +1,79 @@
+"""Cox's value and gradient in one call, for scores of an ordinary span."""
+
+import numpy as np
+
+from libc.math cimport NAN, isfinite
+
+from survstat.losses.cox_sums cimport RiskSums
+from survstat.losses.kernel cimport ScoreKernel
+from survstat.losses.simd cimport larger, smaller, vectorised
+
+cdef enum:
+    LANES = 16
+    NARROW = 200  # scores that span less than this share one scale
+
+
+cdef vectorised survey(const double* scores, const double* by, Py_ssize_t n, double* out) noexcept nogil:
+    """Write the least score, the greatest, and the sum of scores * by."""
+    cdef double[LANES] low, high, total
+    cdef Py_ssize_t i = 0, k
+    for k in range(LANES):
+        low[k], high[k], total[k] = scores[0], scores[0], 0
+    while i < n:
+        for k in range(min(n - i, LANES)):
+            low[k], high[k] = smaller(low[k], scores[i + k]), larger(high[k], scores[i + k])
+            total[k] += scores[i + k] * by[i + k]
+        i += LANES
+    out[0], out[1], out[2] = low[0], high[0], total[0]
+    for k in range(1, LANES):
+        out[0], out[1], out[2] = smaller(out[0], low[k]), larger(out[1], high[k]), out[2] + total[k]
+    return 0
+
+
+cdef class OneScale(ScoreKernel):
+    """The partial likelihood of scores that are close enough to share one scale. Threads may share it."""
+
+    cdef RiskSums sums
+    cdef const double[::1] weights, observed, events
+    cdef double total
+
+    def __init__(self, RiskSums sums not None, weights, observed, events):
+        if not len(weights) == len(observed) == sums.n_rows or len(events) != sums.n_slots:
+            raise ValueError("the arrays do not match the risk sets")
+        self.sums, self.weights, self.observed, self.events, self.total = sums, weights, observed, events, events.sum()
+        self.n_rows, self.room = sums.n_rows, sums.n_rows + 2 * sums.n_slots + sums.room
+
+    cdef double fill(
+        self, const double* scores, double* gradient, double* expected, double* risk, double* inverse, double* top,
+        double* work,
+    ) noexcept nogil:
+        cdef double[3] seen
+        cdef Py_ssize_t i
+        survey(scores, &self.observed[0], self.n_rows, seen)
+        if not (seen[1] - seen[0] < NARROW and isfinite(seen[2])):
+            return NAN
+        top[0] = seen[1]
+        cdef double value = self.sums._denominators(
+            scores, top[0], &self.weights[0], &self.events[0], 0, risk, inverse, expected, work
+        )
+        for i in range(self.n_rows):
+            gradient[i] = expected[i] * self.weights[i] - self.observed[i]
+        return value + top[0] * self.total - seen[2]
+
+    cdef double evaluate(self, const double* scores, double* gradient, double* work) noexcept nogil:
+        cdef double top
+        cdef double* inverse = work + self.n_rows
+        return self.fill(scores, gradient, gradient, work, inverse, &top, inverse + self.sums.n_slots)
+
+    def __call__(self, const double[::1] scores):
+        """The value (NaN if the scores are too far apart), gradient, expected events, and the fields of a `Layer`."""
+        cdef Py_ssize_t n = self.n_rows
+        if scores.shape[0] != n:
+            raise ValueError("there must be one score a row")
+        results = np.empty(n), np.empty(n), np.empty(n), np.empty(self.sums.n_slots)
+        cdef double[::1] gradient = results[0], expected = results[1], risk = results[2], inverse = results[3]
+        cdef double[::1] work = np.empty(self.sums.room + self.sums.n_slots)
+        cdef double value, top = 0
+        with nogil:
+            value = self.fill(&scores[0], &gradient[0], &expected[0], &risk[0], &inverse[0], &top, &work[0])
+        return value, *results, top
