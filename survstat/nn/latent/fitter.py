@@ -109,6 +109,8 @@ def deeplatent(
         weight_decay=weight_decay,
         patience=patience,
         clip=5,
+        tolerance=1e-4,
+        averaging=3,
         callbacks=callbacks,
         verbose=verbose,
     )
