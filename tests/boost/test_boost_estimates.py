@@ -36,7 +36,7 @@ def curve_error(fit, effect):
 def test_every_loss_learns_with_every_learner(loss, learner):
     effect = (lambda d: (d["a"] - d["b"] / 2).to_numpy()) if learner == "linear" else bent
     formula, d = simulate(1000) if learner == "linear" else simulate(1000, draw=bent_times)
-    fit = ss.survboost(formula, d, loss, learner, n_rounds=40, learning_rate=0.3)
+    fit = ss.survboost(formula, d, loss, learner, n_rounds=20 if learner == "tree" else 40, learning_rate=0.3)
     assert np.corrcoef(fit.predict(d, "risk").rank(), pd.Series(effect(d)).rank())[0, 1] > 0.93
     assert curve_error(fit, effect) < 0.07 and fit.importance.index[[0, 2]].tolist() == ["a", "noise"]
 

@@ -12,6 +12,7 @@ from simulation import simulate
 
 import survstat as ss
 from survstat import archive
+from survstat.models.boost import growing, trees
 from survstat.models.boost.losses import LOSSES
 from survstat.models.boost.problem import Run
 
@@ -49,6 +50,14 @@ def test_saving_and_damage(veteran, tmp_path, loss, learner):
                 archive.write(path, document, arrays | {name: damaged})
                 with pytest.raises(ss.ModelFileError):
                     ss.load(path)
+
+
+def test_threads_do_not_matter(monkeypatch):
+    monkeypatch.setattr(growing, "_CELLS_PER_THREAD", 1)
+    monkeypatch.setattr(trees, "_WORK", 1)
+    formula, d = simulate(1500)
+    one, two = (ss.survboost(formula, d, "cox", n_rounds=2, subsample=0.7, n_jobs=n).predict(d, "lp") for n in (1, 2))
+    assert one.equals(two) and one.std() > 0
 
 
 def test_a_saved_model_needs_no_lightgbm(veteran, tmp_path, monkeypatch):
@@ -128,9 +137,9 @@ def test_output(veteran, capfd):
     fit = ss.survboost(V.replace("age", "`$age <b>`"), data, learner="linear", mandatory="$age <b>", learning_rate=0.5)
     assert fit.summary().coefficients["coef"].equals(fit.coef) and "<b>" not in fit.summary().as_html()
     assert_allclose(fit.plot_history().lines[1].get_ydata(), fit.history["validation"])
-    trees = ss.survboost(V, veteran, n_rounds=3)
-    assert not hasattr(trees, "coef") and trees.plot_history().lines and capfd.readouterr() == ("", "")
-    assert ss.evaluate(trees, veteran).notna().all()
+    fit = ss.survboost(V, veteran, n_rounds=3)
+    assert not hasattr(fit, "coef") and fit.plot_history().lines and capfd.readouterr() == ("", "")
+    assert ss.evaluate(fit, veteran).notna().all()
 
 
 def test_progress_and_interruption(monkeypatch, capsys):

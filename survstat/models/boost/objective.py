@@ -66,12 +66,19 @@ class Objective(ABC):
     def __call__(self, f: np.ndarray, level: np.ndarray) -> Point: ...
 
     def curvature(self, f: np.ndarray, level: np.ndarray, at: Point) -> np.ndarray:
-        """Each row's second derivative in each score, kept above 0. Without a formula it is found by differences."""
+        """Each row's second derivative in each score, kept above 0.
+
+        Without a formula it is found by differences. A score that changes with time is scaled as the steady one before
+        it is, and learns more slowly, so it can borrow that one's.
+        """
         if at.curvature is not None:
             return at.curvature
         curvature = np.empty_like(f)
         for k, direction in enumerate(self.model.basis.T):
-            curvature[k] = np.abs(self(f, level + _STEP * direction).gradient[k] - at.gradient[k]) / _STEP
+            if self.model.orders[k]:
+                curvature[k] = curvature[k - 1]
+            else:
+                curvature[k] = np.abs(self(f, level + _STEP * direction).gradient[k] - at.gradient[k]) / _STEP
         mean = curvature.sum(axis=1, keepdims=True) / self.weights.sum()
         return np.maximum(curvature, _LEAST_CURVATURE * mean * self.weights)
 

@@ -53,7 +53,6 @@ class Run:
         self.grower = problem.learner.grower(train, held, self._objective.weights, seed)
         self._offsets = None if offset is None else (offset[:, rows], offset[:, held])
         self._held_x, self._every = problem.mandatory[:, held], max(int(_STALE / problem.rate), 1)
-        self._baseline_only = model.prior > 0 and not len(problem.mandatory)
         self._place(np.zeros((len(model.orders), len(targets.y))), np.zeros((len(model.orders), len(held))))
         self._at, self.finite = self._block.settle(self._f)
         self.losses, self._thetas = [self._at.value / self._total], [self._block.theta]
@@ -88,7 +87,7 @@ class Run:
             self._curvature = self._objective.curvature(self.scores, self.level(), self._at)
         self._place(*self.grower.step(self._at.gradient, self._curvature))
         self._at = self._block.at(self._f)
-        if math.isfinite(self._at.value) and (not self._baseline_only or (done + 1) % self._every == 0):
+        if math.isfinite(self._at.value) and (not self._block.baseline_only or (done + 1) % self._every == 0):
             self._at = self._block.step(self._f, self._at)
         self.losses.append(self._at.value / self._total)
         self._thetas.append(self._block.theta)

@@ -7,7 +7,6 @@ import numpy as np
 
 from survstat.models.boost.learner import Function
 from survstat.models.boost.walk import add_trees
-from survstat.threads import Team
 
 _WORK = 30_000_000  # rows x splits in a piece of work: Ctrl-C acts between pieces
 
@@ -42,10 +41,8 @@ class Trees(Function):
             return
         n, size, x = len(x), max(_WORK // len(self.splits), 512), np.asfortranarray(x)
         arrays = self.trees, self.splits, self.thresholds, self.levels, self.leaves
-        if n <= size:
-            return add_trees(x, 0, n, *arrays, out)
-        with Team() as team:
-            team.map(lambda i: add_trees(x, i * size, min((i + 1) * size, n), *arrays, out), -(-n // size))
+        for first in range(0, n, size):
+            add_trees(x, first, min(first + size, n), *arrays, out)
 
     def checked(self, n_scores: int, n_columns: int) -> Self:
         if (self.trees.shape[1:], self.splits.shape[1:]) != ((2,), (4,)):

@@ -7,6 +7,7 @@ from survstat.models.boost.objective import Objective, Point
 _STEP = 1e-5
 _LONGEST = 2.0  # of a Newton step, in any parameter
 _FARTHEST = 12.0  # of the level from its start, so that a scale stays above 0 when the rows are fitted exactly
+_NEAR = 0.5  # after a step shorter than this, the Hessian of a baseline is kept
 _TOLERANCE = 1e-7
 _MOST_STEPS = 30
 
@@ -16,6 +17,7 @@ class Unpenalised:
 
     Attributes:
         theta: The moves of the level, then for each score that acts alike at all times, a coefficient for each column.
+        baseline_only: Whether these are just the bins' levels. They are many, and their Hessian hardly changes.
     """
 
     def __init__(self, objective: Objective, x: np.ndarray) -> None:
@@ -26,6 +28,7 @@ class Unpenalised:
         self._prior = model.prior * (np.arange(len(self.theta)) < self._free)
         self._inverse = np.zeros((0, 0))
         self._steps = 0
+        self.baseline_only = model.prior > 0 and not len(x)
 
     def level(self, theta: np.ndarray) -> np.ndarray:
         return self._model.start + self._model.free @ theta[: self._free]
@@ -61,7 +64,7 @@ class Unpenalised:
         """One step from `at`. Unless `exact`, the Hessian is renewed only as the steps double, or if it fails."""
         if not len(self.theta):
             return at
-        self._steps += not exact
+        self._steps += not (exact or self.baseline_only)
         slope, fresh = self._slope(at, self.theta), exact or self._steps.bit_count() == 1
         if fresh:
             self._invert(f, at, slope)
@@ -83,7 +86,7 @@ class Unpenalised:
         at, moves = self.at(f), np.zeros(len(self.theta))
         for _ in range(_MOST_STEPS if len(moves) else 0):
             before, value = self.theta, at.value
-            at = self.step(f, at, exact=True)
+            at = self.step(f, at, exact=not self.baseline_only or not 0 < moves.max() < _NEAR)
             moves = np.abs(self.theta - before)
             flat = not self._objective.squares and abs(value - at.value) < 1e-9 * abs(value)
             if flat or moves.max() < _TOLERANCE:
