@@ -8,9 +8,9 @@ import numpy as np
 from survstat.nn import backtest_returns, simulate_slides, simulate_visits, survcnn
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
-small = {"backbone": [8], "patch": 12, "samples": 3, "average": 1, "epochs": 10, "learning_rate": 0.01}
-fit = survcnn("Surv(time, status) ~ 1", simulate_slides(200, 16), images="regions", **small)
-regions = simulate_slides(20, 48, seed=1).sort_values("grade")["regions"]
+small = {"backbone": [8], "patch": 16, "samples": 1, "average": 1, "epochs": 20, "learning_rate": 0.01}
+fit = survcnn("Surv(time, status) ~ 1", simulate_slides(300, 20), images="regions", validation=0, **small)
+regions = simulate_slides(50, 48, seed=1).sort_values("grade")["regions"]
 halves = np.hstack([regions.iloc[1][0], regions.iloc[-2][0]])
 ax = fit.plot_risk_map({"regions": [halves]})
 ax.set_title("A low grade beside a high one")

@@ -1,5 +1,6 @@
 """survcnn: it learns from images and covariates, reads them lazily, and keeps patients whole."""
 
+import json
 import pickle
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from test_saving import rewrite
+from test_saving import SAMPLES, rewrite
 
 import survstat as ss
 from survstat.nn import Checkpoint, simulate_slides, survcnn
@@ -170,6 +171,14 @@ def test_saving(fit, slides, tmp_path):
         rewrite(path, lambda document, damage=damage: document["fit"].update(damage))
         with pytest.raises(ss.ModelFileError):
             ss.load(path)
+
+
+def test_a_file_of_the_first_format_still_opens():
+    # It lies apart from the other samples: its data is no table of JSON, and it computes in single precision.
+    sample = SAMPLES / "images" / "survcnn-v1.survstat"
+    want, regions = json.loads(sample.with_suffix(".json").read_text()), np.sin(np.arange(128.0) ** 2).reshape(2, 8, 8)
+    curves = ss.load(sample).curves({"marker": [0, 1], "regions": regions})
+    assert_allclose(curves.survival(want["times"]), want["survival"], rtol=1e-5)
 
 
 def test_ones_own_backbone_and_reader_are_passed_again(slides, tmp_path):
