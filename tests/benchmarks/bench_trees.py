@@ -56,8 +56,8 @@ def r(package, job, report):
 
 
 JOBS = [
-    *(("forest", n, forest, python(THEIR_FOREST)) for n in (200, 5000)),
-    *(("forest", n, forest, r("ranger", RANGER, "rowSums(predict(result, new)$chf)")) for n in (200, 5000)),
+    *(("forest", n, forest, python(THEIR_FOREST)) for n in (200, 2000, 5000)),
+    *(("forest", n, forest, r("ranger", RANGER, "rowSums(predict(result, new)$chf)")) for n in (200, 2000, 5000)),
     ("predict", 2000, forest, python("fit.predict(new)", f"fit = {THEIR_FOREST}", "result")),
     ("tree", 5000, tree, python("SurvivalTree(min_samples_leaf=100).fit(x, y)")),
     *(
