@@ -98,7 +98,7 @@ class Link:
 
     def __call__(self, outputs: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """From outputs x rows to scores x rows."""
-        scores = (self.basis * self.units[:, None]) @ outputs
+        scores = (self.basis * self.units[:, None]).dot(outputs)
         scores += (self.start + self.units * bias)[:, None]
         return scores
 

@@ -1,15 +1,17 @@
 """The matrix layer of `survnet`: an ensemble's loss and gradient, for the trainer."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import torch
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.nn.utils import parameters_to_vector
 
 from survstat.models.heads import LossHead, Targets
 from survstat.nn.features import Features, Link
 from survstat.nn.objectives import time_runs
+from survstat.nn.perceptrons import Backpropagation
 from survstat.nn.runtime import as_array, as_input
 from survstat.nn.scorer import Scorer
 from survstat.optimize.lbfgs import descend
@@ -44,7 +46,12 @@ class Problem:
         self.scorer, self.link, self.head, self.offset, self.smoothing = scorer, link, head, offset, smoothing
         weights = targets.weights
         self.targets = targets._replace(weights=None if weights is None else weights / weights.mean())
-        self.inputs = torch.cat([as_input(features(x[i : i + _BLOCK]), scorer) for i in range(0, len(x), _BLOCK)])
+        blocks = [as_input(features(x[first : first + _BLOCK]), scorer) for first in range(0, len(x), _BLOCK)]
+        self.passes, self.bias_grad = Backpropagation(scorer.dense, scorer.dropout), torch.zeros_like(scorer.bias)
+        self.inputs, self.bias, self.bias_slopes = map(
+            self.passes.view, (torch.cat(blocks), scorer.bias, self.bias_grad)
+        )
+        self.direct = not (scorer.bins or scorer.trunks)
         self.fitting = [random.permutation(rows) for rows, _ in splits]
         self.table, self.held = _table(self.fitting), [rows for _, rows in splits]
         self.places, self.runs = np.arange(self.table.shape[1]), time_runs(head)
@@ -52,10 +59,6 @@ class Problem:
         if self.held_losses and len(splits) > 1:  # no member may start from the outcomes that judge it
             starts = np.array([head.start(targets.take(rows)) for rows, _ in splits])
             scorer.bias.data.copy_(as_input((starts - link.start) / link.units, scorer))
-
-    def _inputs(self, table: np.ndarray) -> torch.Tensor:
-        rows = torch.from_numpy(table.ravel()).to(self.inputs.device)
-        return self.inputs.index_select(0, rows).view(*table.shape, self.inputs.shape[1])
 
     def _scores(self, outputs: np.ndarray, bias: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores = self.link(outputs.T, bias)
@@ -73,10 +76,12 @@ class Problem:
 
     def step(self, places: np.ndarray, clip: bool = True) -> float:
         """The mean loss of a batch. Every parameter gets its `grad`."""
-        scorer, link, table = self.scorer, self.link, self.table[:, places]
-        tensor, recorded = scorer.record(self._inputs(table))
-        outputs, biases = as_array(tensor), as_array(scorer.bias)
-        slopes, bias_slopes, total = np.zeros(outputs.shape), np.zeros(biases.shape), 0.0
+        scorer, link, passes, table = self.scorer, self.link, self.passes, self.table.take(places, axis=1)
+        x = self.inputs[table]
+        features = None if self.direct else scorer.features(torch.as_tensor(x))
+        outputs, tape = passes.forward(x if features is None else passes.view(features))
+        outputs, biases = scorer.by_row(passes.to_host(outputs)), passes.to_host(self.bias)
+        slopes, bias_slopes, total = np.zeros(outputs.shape, outputs.dtype), np.zeros(biases.shape, biases.dtype), 0.0
         for member, own in enumerate(self.fitting):
             used = slice(None) if len(own) == len(self.places) else np.flatnonzero(places < len(own))
             if not len(rows := table[member, used]):
@@ -86,19 +91,25 @@ class Problem:
             if self.smoothing:
                 value += self._roughness(scores, gradient, targets.case_weights)
             gradient *= (link.units / len(rows))[:, None]
-            if clip and (size := np.sqrt(np.vdot(gradient, gradient) * len(rows))) > _STEEPEST:
+            if clip and (size := math.sqrt(np.vdot(gradient, gradient) * len(rows))) > _STEEPEST:
                 gradient *= _STEEPEST / size
-            slopes[member, used], bias_slopes[member] = gradient.T @ link.basis, gradient.sum(axis=1)
+            slopes[member, used], bias_slopes[member] = gradient.T.dot(link.basis), gradient.sum(axis=1)
             total += value / len(rows)
-        scorer.bias.grad = torch.from_numpy(bias_slopes).to(tensor.dtype).to(tensor.device)
-        scorer.backward(recorded, torch.from_numpy(slopes).to(tensor.dtype).to(tensor.device))
+        self.bias_slopes[...], scorer.bias.grad = passes.from_host(bias_slopes), self.bias_grad
+        further = features is not None and features.requires_grad
+        slopes = passes.backward(tape, passes.from_host(scorer.by_bin(slopes)), further)
+        if further:
+            torch.autograd.backward([features], [torch.as_tensor(slopes)])  # type: ignore[list-item]
         return total / len(table)
 
     def validate(self) -> float:
         """The mean loss of the rows held out, each by a member that has never seen it."""
         scorer, table = self.scorer, _table(self.held)
         blocks = [table[:, first : first + scorer.block] for first in range(0, table.shape[1], scorer.block)]
-        outputs, biases = as_array(torch.cat([scorer(self._inputs(rows)) for rows in blocks], 1)), as_array(scorer.bias)
+        outputs, biases = (
+            as_array(torch.cat([scorer(torch.as_tensor(self.inputs[rows])) for rows in blocks], 1)),
+            as_array(scorer.bias),
+        )
         parts = zip(self.held_losses, outputs, biases, self.held, strict=True)
         total = sum(loss(self._scores(own[: len(rows)], bias, rows)) for loss, own, bias, rows in parts)
         return total / float(self.targets.case_weights[np.concatenate(self.held)].sum())
@@ -108,14 +119,20 @@ class Problem:
         weights = list(self.scorer.parameters())
         start = as_array(parameters_to_vector(weights))
 
+        def place(move: np.ndarray) -> None:
+            for weight, values in zip(
+                weights, torch.from_numpy(start + move).split([w.numel() for w in weights]), strict=True
+            ):
+                weight.data.copy_(values.view(weight.shape))
+
         def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
-            vector_to_parameters(torch.from_numpy(start + move), weights)
+            place(move)
             value = self.step(self.places, clip=False)
             return value, as_array(torch.cat([w.grad.ravel() for w in weights])) / self.scorer.members  # type: ignore[union-attr]
 
         move, gap = np.zeros(len(start)), np.inf
         with suppress(FloatingPointError):
             move, _, gap, _ = descend(objective, *objective(move), _TOLERANCE, 2000, memory=30)
-        vector_to_parameters(torch.from_numpy(start + move), weights)
+        place(move)
         self.scorer.zero_grad()
         return gap < 1e4 * _TOLERANCE

@@ -1,97 +1,140 @@
 """Several multi-layer perceptrons that are computed as one, with their own backward pass.
 
-For small layers, autograd's bookkeeping takes longer than the arithmetic.
+For small layers, PyTorch's bookkeeping takes longer than the arithmetic. So the passes are written for either library,
+`xp`, and on the CPU training runs them in NumPy, on the memory of the module's own tensors.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-_SPARE = 4096  # dropout's masks are windows on one draw, which is this much longer
-
-
-def _silu_slope(z: Tensor, h: Tensor) -> Tensor:
-    gate = z.sigmoid()
-    return gate.addcmul_(h, gate, value=-1).add_(h)
+Array = Any  # NumPy's or PyTorch's
+Tape = list[tuple[Array, Array]]  # each layer's input, and the slope of its output if it is hidden
 
 
-# Each activation, and its slope from its input and output. Both may overwrite the input.
-_BENDS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "relu": (torch.relu_, lambda z, h: h.sign()),
-    "silu": (torch.nn.functional.silu, _silu_slope),
-    "tanh": (torch.tanh_, lambda z, h: 1 - h * h),
-    "sigmoid": (torch.sigmoid_, lambda z, h: h - h * h),
-}
-# Each layer's input, and for a hidden layer the slope of its output.
-Tape = list[tuple[Tensor, Tensor | None]]
+def _relu(xp: Any, z: Array) -> tuple[Array, Array]:
+    slope = z > 0
+    z *= slope
+    return z, slope
+
+
+def _tanh(xp: Any, z: Array) -> tuple[Array, Array]:
+    h = xp.tanh(z)
+    return h, 1 - h * h
+
+
+def _sigmoid(xp: Any, z: Array) -> tuple[Array, Array]:
+    h = 0.5 * xp.tanh(0.5 * z) + 0.5
+    return h, h - h * h
+
+
+def _silu(xp: Any, z: Array) -> tuple[Array, Array]:
+    gate, slope = _sigmoid(xp, z)
+    return z * gate, gate + z * slope
+
+
+# Each gives its output and its slope, and may overwrite its input.
+_BENDS = {"relu": _relu, "silu": _silu, "tanh": _tanh, "sigmoid": _sigmoid}
 
 
 class Perceptrons(torch.nn.Module):
     """From members x rows x inputs to members x rows x outputs. The last layer has no bias, and starts at 0.
 
     With `skip`, the last hidden layer sees the inputs too, if there is a layer before it.
+
+    Attributes:
+        weights, biases: For each member, those of all layers end to end. A layer's weights are inputs x units.
     """
 
-    def __init__(
-        self, members: int, sizes: Sequence[int], activation: str = "relu", dropout: float = 0.0, skip: bool = False
-    ) -> None:
+    def __init__(self, members: int, sizes: Sequence[int], activation: str = "relu", skip: bool = False) -> None:
         super().__init__()
-        self.activation, self.dropout, self.depth = activation, dropout, len(sizes) - 2
-        self.rejoin = self.depth - 1 if skip and self.depth > 1 else -1
-        self._masks: Tensor | None = None
-        for layer, units in enumerate(sizes[1:]):
-            inputs = sizes[layer] + sizes[0] * (layer == self.rejoin)
-            weight, reach = torch.zeros(members, inputs, units), max(inputs, 1) ** -0.5
-            if layer < self.depth:
-                weight.uniform_(-reach, reach)
-                bias = torch.empty(members, 1, units).uniform_(-reach, reach)
-                self.register_parameter(f"bias{layer}", torch.nn.Parameter(bias))
-            self.register_parameter(f"weight{layer}", torch.nn.Parameter(weight))
+        self.activation, self.rejoin = activation, len(sizes) - 3 if skip and len(sizes) > 3 else -1
+        self.shapes = [(sizes[i] + sizes[0] * (i == self.rejoin), units) for i, units in enumerate(sizes[1:])]
+        weights = torch.zeros(members, sum(inputs * units for inputs, units in self.shapes), dtype=torch.float32)
+        biases = weights.new_zeros(members, sum(sizes[1:-1]))
+        for weight, bias in self.layers(weights, biases)[:-1]:
+            reach = max(weight.shape[1], 1) ** -0.5
+            weight.uniform_(-reach, reach)
+            bias.uniform_(-reach, reach)
+        self.weights, self.biases = torch.nn.Parameter(weights), torch.nn.Parameter(biases)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}: {' x '.join(map(str, w.shape))}" for name, w in self.named_parameters())
+        return f"{len(self.weights)} x {self.shapes}, {self.activation}"
 
-    def train(self, mode: bool = True) -> "Perceptrons":
-        self._masks = None
-        return super().train(mode)
+    def layers(self, weights: Array, biases: Array) -> list[tuple[Array, Array]]:
+        """Each layer's views on arrays that are laid out as the parameters."""
+        views, first, unit = [], 0, 0
+        for inputs, units in self.shapes:
+            weight = weights[:, first : first + inputs * units].reshape(len(weights), inputs, units)
+            views.append((weight, biases[:, None, unit : unit + units]))
+            first, unit = first + inputs * units, unit + units
+        return views
 
-    def _mask(self, h: Tensor) -> Tensor:
-        size = h.numel()
-        if self._masks is None or len(self._masks) < size + _SPARE:
-            kept = torch.rand(size + 2 * _SPARE, device=h.device) >= self.dropout
-            self._masks = kept.to(h.dtype) / (1 - self.dropout)
-        first = int(torch.randint(len(self._masks) - size, ()))
-        return self._masks[first : first + size].view(h.shape)
+    def run(
+        self, xp: Any, layers: list[tuple[Array, Array]], x: Array, mask: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, Tape]:
+        h, tape = x, Tape()
+        for layer, (weight, bias) in enumerate(layers[:-1]):
+            given = xp.concatenate([h, x], axis=2) if layer == self.rejoin else h
+            h = given @ weight
+            h += bias
+            h, slope = _BENDS[self.activation](xp, h)
+            if mask is not None:
+                kept = mask(h)
+                h, slope = h * kept, slope * kept
+            tape.append((given, slope))
+        return h @ layers[-1][0], [*tape, (h, None)]
 
-    def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
-        """With a `tape`, which needs `torch.no_grad()`, what `backward` uses is added to it."""
-        (bend, slope_of), h = _BENDS[self.activation], x
-        for layer in range(self.depth):
-            given = torch.cat([h, x], 2) if layer == self.rejoin else h
-            z = torch.baddbmm(getattr(self, f"bias{layer}"), given, getattr(self, f"weight{layer}"))
-            h = bend(z)
-            slope = None if tape is None else slope_of(z, h)
-            if self.training and self.dropout:
-                mask = self._mask(h)
-                h, slope = h * mask, None if slope is None else slope.mul_(mask)
-            if tape is not None:
-                tape.append((given, slope))
-        if tape is not None:
-            tape.append((h, None))
-        return torch.bmm(h, getattr(self, f"weight{self.depth}"))
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.run(torch, self.layers(self.weights, self.biases), x)[0]
 
-    def backward(self, tape: Tape, gradient: Tensor, to_inputs: bool = False) -> Tensor:
-        """Set each parameter's `grad` from the gradient in the outputs. With `to_inputs`, return that in the inputs."""
-        skipped, width = None, tape[0][0].shape[2]
-        for layer in range(self.depth, -1, -1):
-            (given, slope), weight = tape[layer], getattr(self, f"weight{layer}")
+
+class Backpropagation:
+    """The training passes of some perceptrons, for as long as their parameters stay where they are."""
+
+    def __init__(self, dense: Perceptrons, dropout: float = 0.0, xp: Any = None) -> None:
+        self.dense, self.dropout, self.masks = dense, dropout, np.zeros(0)
+        self.xp = xp or (np if dense.weights.device.type == "cpu" else torch)
+        self.grads = torch.zeros_like(dense.weights), torch.zeros_like(dense.biases)
+        self.layers = dense.layers(self.view(dense.weights), self.view(dense.biases))
+        self.slopes = dense.layers(*map(self.view, self.grads))
+
+    def view(self, tensor: torch.Tensor) -> Array:
+        return tensor.detach().numpy() if self.xp is np else tensor.detach()
+
+    def to_host(self, values: Array) -> np.ndarray:
+        return values if self.xp is np else values.numpy(force=True)
+
+    def from_host(self, values: np.ndarray) -> Array:
+        return values if self.xp is np else torch.from_numpy(values).to(self.dense.weights.device)
+
+    def _mask(self, h: Array) -> Array:
+        """A window at a random place on one long draw, since drawing costs more than a layer does."""
+        size = h.shape[0] * h.shape[1] * h.shape[2]
+        if len(self.masks) < 2 * size:
+            kept = torch.rand(3 * size + 4096, dtype=torch.float32) >= self.dropout
+            self.masks = self.view(kept.to(self.dense.weights) / (1 - self.dropout))
+        first = int(torch.randint(len(self.masks) - size, ()))
+        return self.masks[first : first + size].reshape(h.shape)
+
+    def forward(self, x: Array) -> tuple[Array, Tape]:
+        return self.dense.run(self.xp, self.layers, x, self._mask if self.dropout else None)
+
+    def backward(self, tape: Tape, gradient: Array, to_inputs: bool = False) -> Array:
+        """Set the parameters' `grad` from the gradient in the outputs. With `to_inputs`, return that in the inputs."""
+        dense, skipped, width = self.dense, 0, tape[0][0].shape[2]
+        for layer in reversed(range(len(tape))):
+            (given, slope), (of_weight, of_bias), weight = tape[layer], self.slopes[layer], self.layers[layer][0]
             if slope is not None:
-                gradient = slope.mul_(gradient)
-                getattr(self, f"bias{layer}").grad = gradient.sum(1, keepdim=True)
-            weight.grad = torch.bmm(given.mT, gradient)
+                gradient *= slope
+                of_bias[:, 0] = self.xp.einsum("mru->mu", gradient)
+            of_weight[...] = given.mT @ gradient
             if layer or to_inputs:
-                gradient = torch.bmm(gradient, weight.mT)
-            if layer == self.rejoin:
-                gradient, skipped = gradient.split([gradient.shape[2] - width, width], 2)
-        return gradient + skipped if to_inputs and skipped is not None else gradient
+                gradient = gradient * weight.mT if weight.shape[2] == 1 else gradient @ weight.mT
+            if layer == dense.rejoin:
+                cut = gradient.shape[2] - width
+                gradient, skipped = gradient[..., :cut], gradient[..., cut:]
+        dense.weights.grad, dense.biases.grad = self.grads
+        return gradient + skipped if to_inputs else None

@@ -11,7 +11,7 @@ from torch import Tensor
 from survstat.arguments import choice, flag, whole
 from survstat.errors import InputError
 from survstat.nn.layers import ACTIVATIONS, dropout_rate, layer_sizes
-from survstat.nn.perceptrons import Perceptrons, Tape
+from survstat.nn.perceptrons import Array, Perceptrons
 from survstat.nn.runtime import as_array, as_input, torch_threads
 
 _MOST_MEMBERS = 50
@@ -65,21 +65,24 @@ class Scorer(torch.nn.Module):
         self, shape: Architecture, inputs: int, outputs: int, scores: int, trunk: torch.nn.Module | None = None
     ) -> None:
         super().__init__()
-        self.members, self.bins = shape.ensemble, shape.bins
+        self.members, self.bins, self.dropout = shape.ensemble, shape.bins, shape.dropout
         width, like = inputs + bool(self.bins), torch.zeros(0, dtype=torch.float32)
         if trunk is not None:
             like = next(trunk.parameters(), like)
+            if like.dtype not in (torch.float32, torch.float64):
+                raise InputError(f"network must have weights in single or double precision, not {like.dtype}")
             width = _width_of(trunk, like.new_zeros(2, width))
         hidden = [*shape.hidden[:-1], *(units * shape.causes for units in shape.hidden[-1:])]
         sizes = [width, *hidden, outputs // max(self.bins, 1)]
         if (count := self.members * sum(a * b for a, b in pairwise(sizes))) > _MOST_WEIGHTS:
             raise InputError(f"hidden and ensemble make {count:,} weights, above the limit of {_MOST_WEIGHTS:,}")
         self.bias = torch.nn.Parameter(torch.zeros(self.members, scores))
-        self.dense = Perceptrons(self.members, sizes, shape.activation, shape.dropout, shape.causes > 1)
+        self.dense = Perceptrons(self.members, sizes, shape.activation, shape.causes > 1)
         self.trunks = torch.nn.ModuleList([] if trunk is None else [copy.deepcopy(trunk) for _ in range(self.members)])
         self.to(like.device, like.dtype)
 
-    def _features(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor) -> Tensor:
+        """What the dense layers are given."""
         if self.bins:
             times = torch.linspace(-1.7, 1.7, self.bins, dtype=torch.float32, device=x.device).to(x.dtype)
             x = torch.cat([x.repeat_interleave(self.bins, 1), times.repeat(*x.shape[:2])[..., None]], 2)
@@ -88,27 +91,22 @@ class Scorer(torch.nn.Module):
         # The module gets a copy, since it may work in place.
         return torch.stack([f(rows.clone()).reshape(len(rows), -1) for f, rows in zip(self.trunks, x, strict=True)])
 
-    def _by_row(self, outputs: Tensor) -> Tensor:
-        return outputs.unflatten(1, (-1, self.bins)).mT.flatten(2) if self.bins else outputs
+    def by_row(self, outputs: Array) -> Array:
+        """With time as an input, gather each row's outputs, cause by cause."""
+        if not self.bins:
+            return outputs
+        rows = (self.members, outputs.shape[1] // self.bins)
+        return outputs.reshape(*rows, self.bins, -1).mT.reshape(*rows, -1)
+
+    def by_bin(self, gradient: np.ndarray) -> np.ndarray:
+        """The reverse of `by_row`."""
+        if not self.bins:
+            return gradient
+        rows = gradient.shape[1]
+        return gradient.reshape(self.members, rows, -1, self.bins).mT.reshape(self.members, rows * self.bins, -1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._by_row(self.dense(self._features(x)))
-
-    def record(self, x: Tensor) -> tuple[Tensor, tuple[Tensor, Tape]]:
-        """The outputs, and what `backward` needs."""
-        features, tape = self._features(x), Tape()
-        with torch.no_grad():
-            return self._by_row(self.dense.forward(features, tape)), (features, tape)
-
-    def backward(self, recorded: tuple[Tensor, Tape], gradient: Tensor) -> None:
-        """Set the `grad` of every parameter but `bias`, from the gradient in the outputs."""
-        features, tape = recorded
-        if self.bins:
-            gradient = gradient.unflatten(2, (-1, self.bins)).mT.flatten(1, 2)
-        with torch.no_grad():
-            gradient = self.dense.backward(tape, gradient, features.requires_grad)
-        if features.requires_grad:
-            features.backward(gradient)
+        return self.by_row(self.dense(self.features(x)))
 
     @property
     def block(self) -> int:

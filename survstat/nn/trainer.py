@@ -97,6 +97,7 @@ class _Optimiser:
         named = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         self.plan, self.weights, self.steps, self.span = plan, list(named.values()), 0, plan.averaging * steps
         self.decaying = [w for name, w in named.items() if w.ndim > 1 and "bias" not in name and plan.weight_decay]
+        self.stride = min(1 + steps // 16, 4)  # between updates of the average
         self.fused = all(w.device.type in ("cpu", "cuda") for w in self.weights)
         self.state = [
             (w, torch.zeros_like(w), torch.zeros_like(w), torch.zeros((), dtype=torch.float32, device=place))
@@ -119,8 +120,9 @@ class _Optimiser:
         for weight in weights:
             weight.grad = None
         self.steps += 1
-        for weight, average in self.averages:  # a short run's average must not remember its start
-            average.lerp_(weight, max(1 / self.span, 8 / (self.steps + 7)))
+        if self.steps % self.stride == 0:
+            for weight, average in self.averages:  # a short run's average must not remember its start
+                average.lerp_(weight, min(self.stride * max(1 / self.span, 8 / (self.steps + 7)), 1))
 
     @torch.no_grad()
     def swap(self) -> None:

@@ -1,0 +1,112 @@
+"""The trainer, its callbacks, and the hand-written backward pass."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from simulation import simulate
+
+import survstat as ss
+from survstat import nn
+from survstat.nn.perceptrons import Backpropagation, Perceptrons
+from survstat.nn.scorer import Architecture, Scorer
+
+FORMULA, DATA = simulate(200)
+SMALL = {"hidden": 4, "verbose": None}
+
+
+@pytest.mark.parametrize("xp", [np, torch], ids=["numpy", "torch"])
+@pytest.mark.parametrize("activation", ["relu", "silu", "tanh", "sigmoid"])
+@pytest.mark.parametrize(("sizes", "skip"), [((3, 1), False), ((3, 5, 4, 2), False), ((3, 5, 4, 1), True)])
+def test_the_backward_pass_is_autograds(xp, activation, sizes, skip):
+    dense, random = Perceptrons(2, sizes, activation, skip).double(), torch.Generator().manual_seed(0)
+    dense.weights.data.normal_(generator=random)
+    x, pull = (torch.randn(2, 7, size, dtype=torch.float64, generator=random) for size in (3, sizes[-1]))
+    passes, masks = Backpropagation(dense, 0.3, xp), []
+    draw = passes._mask
+    passes._mask = lambda h: masks.append(draw(h)) or masks[-1]
+    got = passes.backward(passes.forward(passes.view(x))[1], passes.view(pull), True)
+    layers = dense.layers(dense.weights, dense.biases)
+    outputs = dense.run(torch, layers, x.requires_grad_(), lambda h: torch.as_tensor(masks.pop(0)))[0]
+    want = torch.autograd.grad(outputs, [x, dense.weights, dense.biases], pull, materialize_grads=True)
+    for ours, theirs in zip((got, dense.weights.grad, dense.biases.grad), want, strict=True):
+        assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_no_tensor_is_left_behind_on_another_device():
+    scorer = Scorer(Architecture(hidden=(4, 4), ensemble=2, bins=3), 2, 6, 6, torch.nn.Linear(3, 5)).to("meta")
+    passes, features = Backpropagation(scorer.dense, 0.5), scorer.features(torch.zeros(2, 7, 2, device="meta"))
+    outputs, tape = passes.forward(passes.view(features))
+    features.backward(passes.backward(tape, passes.from_host(scorer.by_bin(np.zeros((2, 7, 6), "f"))), True))
+    assert scorer.by_row(outputs).shape == (2, 7, 6) and scorer.trunks[1].weight.grad.is_meta
+
+
+def test_the_path_of_other_devices_trains_alike(monkeypatch):
+    options = {"loss": "plann", "epochs": 3, "dropout": 0.1, "ensemble": 2, **SMALL}
+    want = ss.survnet(FORMULA, DATA, **options).history
+    monkeypatch.setattr("survstat.nn.net_problem.Backpropagation", lambda *given: Backpropagation(*given, torch))
+    assert_allclose(ss.survnet(FORMULA, DATA, **options).history, want, rtol=1e-5)
+
+
+def line(target=3.0):
+    module = torch.nn.Linear(1, 1, bias=False)
+    module.weight.data.zero_()
+    return module, lambda rows: (module.weight.sum() - target) ** 2
+
+
+def test_early_stopping_restores_the_best_weights():
+    (module, loss), seen = line(), []
+    plan = nn.Schedule(learning_rate=0.1, patience=3, callbacks=lambda epoch: seen.append(module.weight.item()))
+    run = nn.train(module, loss, np.arange(4), lambda: abs(module.weight.item() - 1), plan)
+    assert run.kept == 1 + np.argmin(np.abs(np.subtract(seen, 1))) == len(seen) - 3
+    assert module.weight.item() == seen[run.kept - 1] and not module.training
+
+
+def test_each_epoch_has_every_row_once():
+    (module, loss), batches = line(), []
+    nn.train(
+        module,
+        lambda rows: batches.append(rows) or loss(rows),
+        np.arange(10),
+        None,
+        nn.Schedule(epochs=2, batch_size=4),
+    )
+    assert [len(rows) for rows in batches] == [4, 3, 3] * 2 and sorted(np.concatenate(batches[3:])) == [*range(10)]
+
+
+def test_a_loss_that_is_not_finite_stops_the_training():
+    module, loss = line()
+    with pytest.warns(ss.ConvergenceWarning, match="no longer finite"):
+        run = nn.train(module, lambda rows: loss(rows) * (np.nan if module.weight > 0.01 else 1), np.arange(4))
+    assert not run.converged and 0 < module.weight.item() < 0.02
+
+
+def test_rows_held_out_are_never_trained_on():
+    seen = {True: set(), False: set()}
+
+    class Spy(torch.nn.Linear):
+        def forward(self, x):
+            seen[self.training].update(x[:, 0].tolist() if len(x) > 2 else ())
+            return super().forward(x)
+
+    d = DATA.assign(id=DATA.index // 4)
+    ss.survnet("Surv(time, event) ~ id + cluster(id)", d.assign(), network=Spy(1, 2), validation=0.2, epochs=3)
+    assert (len(seen[True]), len(seen[False])) == (40, 10) and not seen[True] & seen[False]
+
+
+def test_callbacks(tmp_path, capsys):
+    picture = nn.PlotCurves(DATA[:2], 2, tmp_path / "{epoch}.png")
+    callbacks = [nn.Log(2), nn.Checkpoint(tmp_path / "fit{epoch}", 2), picture, lambda e: e.number == 4 and e.stop()]
+    fit = ss.survnet(FORMULA, DATA, "cox", validation=0, callbacks=callbacks, **SMALL)
+    assert capsys.readouterr().out.splitlines()[1] == f"epoch 4: training {fit.history['training'][4]:.4f}"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["2.png", "4.png", "fit2", "fit4"]
+    assert ss.load(tmp_path / "fit4").predict(DATA).equals(fit.predict(DATA))
+    assert len(picture.ax.lines) == 4 and len(picture.ax.get_legend().get_texts()) == 2
+    assert ss.survnet(FORMULA, DATA, "cox", validation=0, epochs=4, **SMALL).history.equals(fit.history)
+
+
+def test_seeds_and_global_state():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    first, again, other = (ss.survnet(FORMULA, DATA, epochs=2, seed=seed).history for seed in (1, 1, 2))
+    assert first.equals(again) and not first.equals(other)
+    assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
