@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from survstat.models.heads import LossHead, Targets
+from survstat.models.heads import Loss, LossHead, Targets
+from survstat.models.heads.parametric import best_near
 from survstat.nn.features import Features, Link
 from survstat.nn.objectives import time_runs
 from survstat.nn.perceptrons import Backpropagation
@@ -55,10 +56,18 @@ class Problem:
         self.fitting = [random.permutation(rows) for rows, _ in splits]
         self.table, self.held = _table(self.fitting), [rows for _, rows in splits]
         self.places, self.runs = np.arange(self.table.shape[1]), time_runs(head)
-        self.held_losses = [head.criterion(self.targets.take(rows)) for rows in self.held if len(rows)]
-        if self.held_losses and len(splits) > 1:  # no member may start from the outcomes that judge it
-            starts = np.array([head.start(targets.take(rows)) for rows, _ in splits])
+        self.held_losses = [self._loss(self.targets.take(rows)) for rows in self.held if len(rows)]
+        if len(splits) > 1 or smoothing or offset is not None:  # otherwise the link has the start already
+            starts = np.array([self._start(rows) for rows, _ in splits])
             scorer.bias.data.copy_(as_input((starts - link.start) / link.units, scorer))
+
+    def _start(self, rows: np.ndarray) -> np.ndarray:
+        """A member's own fit without covariates, so that it never starts from the outcomes that judge it."""
+        targets = self.targets.take(rows)
+        start = self.head.start(targets).copy()
+        if self.offset is not None:
+            start[0] -= self.offset[rows].mean()
+        return best_near(self._loss(targets), start, 20.0, targets) if self.smoothing else start
 
     def _scores(self, outputs: np.ndarray, bias: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores = self.link(outputs.T, bias)
@@ -66,13 +75,18 @@ class Problem:
             scores[0] += self.offset[rows]
         return scores
 
-    def _roughness(self, scores: np.ndarray, gradient: np.ndarray, weights: np.ndarray) -> float:
-        """The penalty on steps between neighbouring log hazards. Its gradient is added to `gradient`."""
-        steps = np.diff(scores[self.runs], axis=1)
-        pull = steps * (2 * self.smoothing / max(steps[..., 0].size, 1) * weights)
-        gradient[self.runs[:, 1:]] += pull
-        gradient[self.runs[:, :-1]] -= pull
-        return float(np.vdot(pull, steps)) / 2
+    def _loss(self, targets: Targets) -> Loss:
+        """The head's, with the penalty on steps between neighbouring log hazards."""
+        loss, runs = self.head.loss(targets), self.runs
+
+        def smoothed(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            (value, gradient), steps = loss(scores), np.diff(scores[runs], axis=1)
+            pull = steps * (2 * self.smoothing / max(steps[..., 0].size, 1) * targets.case_weights)
+            gradient[runs[:, 1:]] += pull
+            gradient[runs[:, :-1]] -= pull
+            return value + float(np.vdot(pull, steps)) / 2, gradient
+
+        return smoothed if self.smoothing else loss
 
     def step(self, places: np.ndarray, clip: bool = True) -> float:
         """The mean loss of a batch. Every parameter gets its `grad`."""
@@ -86,10 +100,8 @@ class Problem:
             used = slice(None) if len(own) == len(self.places) else np.flatnonzero(places < len(own))
             if not len(rows := table[member, used]):
                 continue
-            scores, targets = self._scores(outputs[member, used], biases[member], rows), self.targets.take(rows)
-            value, gradient = self.head.loss(targets)(scores)
-            if self.smoothing:
-                value += self._roughness(scores, gradient, targets.case_weights)
+            scores = self._scores(outputs[member, used], biases[member], rows)
+            value, gradient = self._loss(self.targets.take(rows))(scores)
             gradient *= (link.units / len(rows))[:, None]
             if clip and (size := math.sqrt(np.vdot(gradient, gradient) * len(rows))) > _STEEPEST:
                 gradient *= _STEEPEST / size
@@ -111,7 +123,7 @@ class Problem:
             as_array(scorer.bias),
         )
         parts = zip(self.held_losses, outputs, biases, self.held, strict=True)
-        total = sum(loss(self._scores(own[: len(rows)], bias, rows)) for loss, own, bias, rows in parts)
+        total = sum(loss(self._scores(own[: len(rows)], bias, rows))[0] for loss, own, bias, rows in parts)
         return total / float(self.targets.case_weights[np.concatenate(self.held)].sum())
 
     def solve(self) -> bool:

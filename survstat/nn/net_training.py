@@ -113,7 +113,7 @@ def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any
     )
     if plan.batch_size == 1 and loss in ("cox", "luck"):
         raise InputError(f"batch_size must be at least 2, since loss={loss!r} compares the rows of a batch")
-    exact = linear and not validated and not plan.weight_decay
+    exact = linear and not validated and not plan.weight_decay and loss != "luck"  # whose term has no optimum
     # The grid, the scaling and the start know only rows that are fitted.
     rows = splits[0][0] if shape.ensemble == 1 else canonical_order(frame)
     seen = targets.take(rows)

@@ -71,7 +71,7 @@ class Scorer(torch.nn.Module):
             like = next(trunk.parameters(), like)
             if like.dtype not in (torch.float32, torch.float64):
                 raise InputError(f"network must have weights in single or double precision, not {like.dtype}")
-            width = _width_of(trunk, like.new_zeros(2, width))
+            width = _width_of(trunk, torch.zeros(2, width, dtype=like.dtype, device=like.device))
         hidden = [*shape.hidden[:-1], *(units * shape.causes for units in shape.hidden[-1:])]
         sizes = [width, *hidden, outputs // max(self.bins, 1)]
         if (count := self.members * sum(a * b for a, b in pairwise(sizes))) > _MOST_WEIGHTS:

@@ -230,3 +230,8 @@ def test_refusals(kind, options, message):
 def test_torch_is_not_imported_until_it_is_needed():
     code = "import sys; from survstat import *; survnet; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_lazy_module_and_a_large_offset():
+    fit = ss.survnet(FORMULA + " + offset(0 * a + 9)", SMALL, "weibull", network=torch.nn.LazyLinear(4), epochs=1)
+    assert 5 < fit.predict(SMALL, "median_time").median() < 12

@@ -12,7 +12,7 @@ from survstat.curves.distributions import Distribution, solve
 from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.mixture import Mixture
 from survstat.models.heads.base import Targets
-from survstat.models.heads.parametric import ParametricHead
+from survstat.models.heads.parametric import ParametricHead, best_near
 from survstat.models.parametric.families import Entry, Guess, entry_of
 from survstat.models.parametric.problem import typical_times
 
@@ -78,7 +78,9 @@ class MixtureHead(ParametricHead):
 
     def start(self, targets: Targets) -> np.ndarray:
         logs = np.log(typical_times(targets.y, positive=True)[targets.y.event])
-        return self._best_near(np.array(_guess(Guess(logs.mean(), max(logs.std(), 0.1), 0))), _REACH, targets)
+        return best_near(
+            self.loss(targets), np.array(_guess(Guess(logs.mean(), max(logs.std(), 0.1), 0))), _REACH, targets
+        )
 
     def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
         return np.array([np.exp(start[[1, 3]]).max(), 0.5] * 2 + [1, 1])

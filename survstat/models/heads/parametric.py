@@ -21,6 +21,19 @@ from survstat.threads import Team
 _GRID = 201
 
 
+def best_near(loss: Loss, guess: np.ndarray, reach: float, targets: Targets) -> np.ndarray:
+    """Scores within `reach` of a guess that fit well without covariates."""
+    n, total = len(targets.y), targets.case_weights.sum()
+
+    def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss((guess + move)[:, None].repeat(n, axis=1))
+        return value / total, gradient.sum(axis=1) / total
+
+    # The gradient alone ends the search, since the value moves with the unit of time.
+    bounds = [(-reach, reach)] * len(guess)
+    return guess + optimize.fmin_l_bfgs_b(objective, 0 * guess, bounds=bounds, factr=0, pgtol=1e-3, maxiter=30)[0]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ParametricHead(LossHead):
     """The scores are the free parameters of one of `survreg`'s families, as `entry.names` lists them."""
@@ -83,18 +96,6 @@ class ParametricHead(LossHead):
             problem = Problem(self.entry, targets.y, targets.weights, null, team)
             best = problem.null
         return best.parameters if best.converged and not best.diverging.any() else problem.crude
-
-    def _best_near(self, guess: np.ndarray, reach: float, targets: Targets) -> np.ndarray:
-        """Scores within `reach` of a guess that fit well without covariates."""
-        loss, n, total = self.loss(targets), len(targets.y), targets.case_weights.sum()
-
-        def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = loss((guess + move)[:, None].repeat(n, axis=1))
-            return value / total, gradient.sum(axis=1) / total
-
-        # The gradient alone ends the search, since the value moves with the unit of time.
-        bounds = [(-reach, reach)] * self.size
-        return guess + optimize.fmin_l_bfgs_b(objective, 0 * guess, bounds=bounds, factr=0, pgtol=1e-3, maxiter=30)[0]
 
     def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
         """1 / the root of the information that an event has about each score."""

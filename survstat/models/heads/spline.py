@@ -9,7 +9,7 @@ import numpy as np
 from survstat.losses.parametric import linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.heads.base import Loss, Targets
-from survstat.models.heads.parametric import ParametricHead
+from survstat.models.heads.parametric import ParametricHead, best_near
 from survstat.models.parametric.problem import loss_of
 
 _STEEPEST = 30.0
@@ -60,7 +60,7 @@ class SplineHead(ParametricHead):
     def start(self, targets: Targets) -> np.ndarray:
         knots = self.settings["knots"]
         guess = np.append(-2.0, np.full(self.size - 1, np.log(6 / (knots[-1] - knots[0]))))
-        return self._best_near(guess, 8.0, targets)
+        return best_near(self.loss(targets), guess, 8.0, targets)
 
     def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
         return np.append(1, np.full(self.size - 1, 0.5))
