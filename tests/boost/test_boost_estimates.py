@@ -36,8 +36,8 @@ def curve_error(fit, effect):
 def test_every_loss_learns_with_every_learner(loss, learner):
     effect = (lambda d: (d["a"] - d["b"] / 2).to_numpy()) if learner == "linear" else bent
     formula, d = simulate(1000) if learner == "linear" else simulate(1000, draw=bent_times)
-    fit = ss.survboost(formula, d, loss, learner, n_rounds=20 if learner == "tree" else 40, learning_rate=0.3)
-    assert np.corrcoef(fit.predict(d, "risk").rank(), pd.Series(effect(d)).rank())[0, 1] > 0.93
+    fit = ss.survboost(formula, d, loss, learner, n_rounds=80 if loss == "cindex" else 40, learning_rate=0.3)
+    assert np.corrcoef(fit.predict(d, "risk").rank(), pd.Series(effect(d)).rank())[0, 1] > 0.95
     assert curve_error(fit, effect) < 0.07 and fit.importance.index[[0, 2]].tolist() == ["a", "noise"]
 
 
@@ -141,6 +141,14 @@ def test_categories_and_missing_values_carry_signal():
     d["t"] = rng.exponential(size=1000) / np.exp(truth)
     fit = ss.survboost("Surv(t) ~ g + z", d, "cox", learning_rate=0.3, nfolds=2)
     assert fit.n == 1000 and fit.design.names == ["g", "z"] and (fit.predict(d, "lp") - truth).std() < 0.25
+
+
+def test_mtlr_follows_late_entrants_far_into_the_tail():
+    rng = np.random.default_rng(0)
+    start = rng.uniform(0, 16, 2000)
+    d = {"start": start, "stop": start + rng.exponential(size=2000), "event": np.ones(2000)}
+    fit = ss.survboost("Surv(start, stop, event) ~ 1", d, "mtlr", "linear", n_rounds=0, breaks=np.arange(1, 18))
+    assert_allclose(np.diff(fit.curves().cumhaz([3, 9, 15])[0]), 6, atol=0.6)
 
 
 def test_the_default_lets_curves_cross():

@@ -120,7 +120,7 @@ def survboost(
     options = read_options(given, loss, learner, frame)
     check_frame(frame, loss, trees)
 
-    with serial_blas(), np.errstate(over="ignore", under="ignore"):
+    with serial_blas(), np.errstate(over="ignore", under="ignore", invalid="ignore"):  # each round checks its loss
         order = canonical_order(frame)
         targets = Targets.of(frame).take(order)
         if targets.weights is not None:

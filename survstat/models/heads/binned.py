@@ -44,7 +44,12 @@ class BinnedHead(LossHead):
 
     def start(self, targets: Targets) -> np.ndarray:
         mass = np.exp(starting_scores(encode(targets.y, self.points, False), targets.case_weights, True, True))
-        return np.log(np.maximum(mass / mass.sum(), _LEAST_MASS / len(targets.y)))
+        mass, least = mass / mass.sum(), np.full(len(mass), _LEAST_MASS / len(targets.y))
+        if targets.y.entry is not None:  # late entrants can show what happens where next to no probability is left
+            closed = mass[:-1].reshape(-1, len(self.points))
+            left = closed.sum(axis=0)[::-1].cumsum()[::-1] + mass[-1]
+            least *= np.append(np.tile(left, len(closed)), left[-1]).clip(1e-200)
+        return np.log(np.maximum(mass, least))
 
     def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> BinnedCurves:
         return BinnedCurves(self.points, _transposed, scores.T, index, tuple(self.causes))
