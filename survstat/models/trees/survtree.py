@@ -54,7 +54,7 @@ def survtree(
         formula: As in R: "Surv(time, status) ~ age + sex". `cluster()` keeps rows together in cross-validation.
         data: A pandas or polars frame, or a dict of columns.
         split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
-        min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows with the rows and the censoring.
+        min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows with rows and censoring.
         max_depth: The most splits on the way to a leaf.
         penalty: Prune the branches whose splits earn less than this, on average, on the scale of a chi-square; or
             "cv", to choose it by cross-validation. That is the default, unless `min_leaf` or `max_depth` is given.
