@@ -130,6 +130,6 @@ def choose(losses: np.ndarray, held_out: float, penalties: Sequence[float | None
     best = losses.min(axis=0)
     column = int(np.argmax(best <= best.min() + _FORGONE * (best[0] - best.min()) + 1e-9))
     if len(penalties) > 1:
-        usual = np.count_nonzero(np.array(penalties) >= special.chdtri(1, 0.05 / max(columns, 1))) - 1
+        usual = int(np.count_nonzero(np.array(penalties) >= special.chdtri(1, 0.05 / max(columns, 1)))) - 1
         column = usual if usual > column and (best[usual] - best[column]) * held_out < _CLEAR else column
     return int(np.argmax(losses[:, column] <= best[column] + 1e-9)), int(column)

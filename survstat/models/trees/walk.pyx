@@ -9,7 +9,7 @@ from survstat.models.trees.splits cimport is_listed
 
 
 def link(const int[:, ::1] splits):
-    """From nodes in preorder: each tree's root, and each node's right child (itself, for a leaf). The left is the next."""
+    """From nodes in preorder: each tree's root, and each node's right child (a leaf's is itself). The left is next."""
     cdef int node, top = 0, trees = 0, n = splits.shape[0]
     roots, rights = np.empty(n, np.intc), np.arange(n, dtype=np.intc)
     cdef int[::1] root = roots, right = rights, waiting = np.empty(n, np.intc)
