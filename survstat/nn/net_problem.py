@@ -110,8 +110,8 @@ class Problem:
         self.bias_slopes[...], scorer.bias.grad = passes.from_host(bias_slopes), self.bias_grad
         further = features is not None and features.requires_grad
         slopes = passes.backward(tape, passes.from_host(scorer.by_bin(slopes)), further)
-        if further:
-            torch.autograd.backward([features], [torch.as_tensor(slopes)])  # type: ignore[list-item]
+        if features is not None and further:
+            features.backward(torch.as_tensor(slopes))
         return total / len(table)
 
     def validate(self) -> float:

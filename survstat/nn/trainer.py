@@ -117,8 +117,8 @@ class _Optimiser:
         weights, means, squares, counts = ([parts[i] for parts in live] for i in range(4))
         slopes: list[Any] = [weight.grad for weight in weights]
         adamw(weights, slopes, means, squares, [], counts, fused=self.fused, lr=rate, **_ADAM)
-        for weight in weights:
-            weight.grad = None
+        for used in weights:
+            used.grad = None
         self.steps += 1
         if self.steps % self.stride == 0:
             for weight, average in self.averages:  # a short run's average must not remember its start
