@@ -10,6 +10,8 @@ import weakref
 from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
+
 from survstat.distributed.graph import Batch, Task, library
 from survstat.errors import InputError, Note, warn
 from survstat.progress import Progress
@@ -27,11 +29,25 @@ class Box:
     def open(self) -> Any:
         return self._value
 
-    def __sizeof__(self) -> int:
-        """By this, workers decide what to spill to disk. No array is copied to find it."""
+    def _taken_apart(self) -> tuple[bytes, list[np.ndarray]]:
+        """The value as a pickle and the bytes of its arrays, which are not copied."""
         buffers: list[pickle.PickleBuffer] = []
-        header = pickle.dumps(self._value, 5, buffer_callback=buffers.append)
-        return len(header) + sum(memoryview(buffer).nbytes for buffer in buffers)
+        header = pickle.dumps(self.open(), 5, buffer_callback=buffers.append)
+        return header, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+
+    def __sizeof__(self) -> int:
+        """By this, workers decide what to spill to disk."""
+        header, buffers = self._taken_apart()
+        return len(header) + sum(map(len, buffers))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _put_together, (*self._taken_apart(), self.notes, self.error)
+
+
+def _put_together(header: bytes, buffers: list[np.ndarray], notes: tuple[Note, ...], error: InputError | None) -> Box:
+    """From a worker's disk or the network, arrays come at any address. NumPy would copy them at every use."""
+    aligned = [buffer.copy() if buffer.ctypes.data % 8 or not buffer.flags.writeable else buffer for buffer in buffers]
+    return Box(pickle.loads(header, buffers=aligned), notes, error)  # noqa: S301  (part of a pickle that Dask trusts)
 
 
 def _remove(path: str) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from dask_data import assert_same_regression, simulate
 from distributed import Client, LocalCluster
+from distributed.protocol import deserialize_bytes, serialize_bytes
 from numpy.testing import assert_allclose
 
 import survstat as ss
@@ -30,6 +31,12 @@ def stored(tmp_path_factory):
     data, folder = simulate(2000), tmp_path_factory.mktemp("parquet")
     dd.from_pandas(data, 3).to_parquet(folder)
     return data, dd.read_parquet(folder)
+
+
+def test_arrays_come_back_from_a_workers_disk_aligned():
+    box = site.Box([np.ones(3, dtype=bool), np.arange(20_000.0).reshape(-1, 2).T])
+    found = deserialize_bytes(bytearray(serialize_bytes(box))).open()[1]
+    assert found.flags.aligned and found.flags.writeable and np.array_equal(found, box.open()[1])
 
 
 def test_mtlr_survreg_and_survfit(client, stored):

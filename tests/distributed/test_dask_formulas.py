@@ -99,7 +99,7 @@ def test_errors_and_warnings_reach_the_caller():
     data = simulate(200)
     with pytest.raises(ss.InputError, match=r"in partition 1, x is infinite in row 20 \(index 120\)"):
         ss.coxph("Surv(time, status) ~ x", dd.from_pandas(data.assign(x=data["z"].mask(data.index == 120, np.inf)), 2))
-    with pytest.raises(ss.InputError, match="negative .* in row 150"):
+    with pytest.raises(ss.InputError, match=r"negative .* in row 150"):
         ss.mtlr("Surv(time, status) ~ z", dd.from_pandas(data.assign(time=data["time"].mask(data.index == 150, -1)), 2))
     with pytest.warns(ss.DataWarning, match="never at risk") as caught:
         ss.survfit("Surv(pmin(time, 1), time, status) ~ 1", dd.from_pandas(data, 2))
@@ -168,7 +168,7 @@ def test_a_fit_prints_plots_predicts_and_saves(fitter, tmp_path):
     loaded = ss.load(tmp_path / "fit")
     assert str(loaded.summary()) == str(fit.summary())
     assert_allclose(loaded.predict(data, "survivalcurve"), truth.predict(data, "survivalcurve"), atol=1e-6)
-    with pytest.raises(ss.InputError, match="a fit from Dask .* give newdata"):
+    with pytest.raises(ss.InputError, match=r"a fit from Dask .* give newdata"):
         fit.predict()
 
 
