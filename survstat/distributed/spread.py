@@ -134,9 +134,10 @@ class Spread(Shards[T]):
     def exchange(self: Spread[list[Any]], count: int, merge: Callable[..., U], *arguments: Any) -> Spread[U]:
         """From blocks that are lists of `count` pieces, kept blocks: merge(every k-th piece, k, *arguments)."""
         splits, store = self._tasks(self.site.store, splits=True), self.site.store
-        merged = [
-            _join([Task("piece", _piece, s, k) for s in splits], merge, (k, *arguments), store) for k in range(count)
-        ]
+        # With the merges in the same graph, Dask would take one piece from every split before any second piece, and so
+        # read each spilled split again for every piece.
+        pieces = self.site.persist([Task("piece", _piece, split, k) for split in splits for k in range(count)])
+        merged = [_join(pieces[k::count], merge, (k, *arguments), store) for k in range(count)]
         return Spread(self.site, self.site.persist(merged))
 
 
