@@ -28,6 +28,7 @@ def fit(name):
     if name == 'CoxPH':
         model.compute_baseline_hazards()
     return model
+torch.optim.Adam([torch.zeros(1)])  # its imports are not to be timed
 def survival(model):
     table = model.predict_surv_df(inputs(test))
     return np.array([np.interp({TIMES.tolist()}, table.index, table[row]) for row in table])
