@@ -91,7 +91,7 @@ def _polynomials(shares: np.ndarray, degree: int) -> np.ndarray:
     shares = np.maximum(shares / (shares.sum() or 1), 1e-4)
     shares /= shares.sum()
     middles, root = 2 * shares.cumsum() - shares - 1, np.sqrt(shares)[:, None]
-    degree = min(degree, np.count_nonzero(shares > 0.005) - 1)
+    degree = min(degree, int(np.count_nonzero(shares > 0.005)) - 1)
     q, r = np.linalg.qr(np.polynomial.legendre.legvander(middles, degree) * root)
     basis = q * np.sign(r.diagonal()) / root
     basis[:, 0] = 1
@@ -122,7 +122,7 @@ def _binned(targets: Targets, breaks: np.ndarray | None, degree: int) -> Model:
     mass = np.exp(start[:-1]).reshape(-1, bins)
     hazards = mass / (mass.sum(axis=0)[::-1].cumsum()[::-1] + np.exp(start[-1]))
     place = head.points.searchsorted(np.maximum(y.lower, 0) / 2 + y.upper / 2).clip(max=bins)
-    columns, orders = [], []
+    columns, orders = [], list[int]()
     for k, hazard in enumerate(hazards):
         own = y.event if y.cause is None else y.cause == k + 1
         shapes = _polynomials(np.bincount(place[own], targets.case_weights[own], bins + 1)[:bins], degree)

@@ -45,6 +45,9 @@ class Run:
         scores: The boosted scores of the training rows, with the offset and the mandatory part.
     """
 
+    _f: np.ndarray  # what the learner has found, and the offset
+    _held: np.ndarray
+
     def __init__(self, problem: Problem, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
         rows, model, offset = slice(None) if train is None else train, problem.model, problem.offset
         targets = problem.targets if train is None else problem.targets.take(train)
