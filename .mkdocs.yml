@@ -10,10 +10,10 @@ validation:
   omitted_files: warn
 hooks: [docs/mkdocs_hook.py]
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
-markdown_extensions: [pymdownx.superfences, tables]
+  name: readthedocs
+  highlightjs: false # it would be fetched from the web
+  navigation_depth: 2
+extra_css: [site.css]
 plugins:
   - search
   - mkdocstrings:
