@@ -157,7 +157,8 @@ def bootstrap_curves(
         options: Passed to every call of the fitter.
     """
     n_boot, team, executor = whole("n_boot", n_boot, least=2, most=100_000), Team(n_jobs), check_executor(executor)
-    source, new = Refitter(fitter, formula, data, groups, weights, subset, env, options), Table(newdata, "newdata")
+    new = Table(newdata, "newdata")
+    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, team.size)
     everything = np.arange(len(source.y))
     curves, resampler = source.fit(everything, team.size).curves(newdata), Resampler(len(everything), source.groups)
 

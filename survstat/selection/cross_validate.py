@@ -183,7 +183,7 @@ def cross_validate(
     parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
     if cause is not None and "cause" in parameters:
         options = options | {"cause": cause}
-    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, candidates)
+    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, team.size, candidates)
     y, everything = source.y, np.arange(len(source.y))
     names, plan = (
         usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics),

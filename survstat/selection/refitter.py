@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from survstat.errors import InputError
 from survstat.folds import read_groups
-from survstat.formula import model_frame
+from survstat.formula import ModelFrame, model_frame
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
 from survstat.formula.table import Table, take_rows
@@ -85,27 +86,51 @@ class Refitter:
         subset: Any,
         env: Env,
         options: dict[str, Any],
+        n_jobs: int,
         candidates: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
         self._threaded = "n_jobs" in accepted_options(fitter, options)
         self.fitter, self.formula, self.options, self._weights, self._env = fitter, formula, options, weights, env
         extra = further_formulas(*({**options, **candidate} for candidate in candidates))
         kept = without_idle(formula, data, groups, weights, subset, extra=extra)
-        frame = model_frame(
-            formula, kept, fitter="", specials=SPECIALS, weights=weights, subset=subset, env=env, extra=extra
+        self._table = Table(without_idle(formula, kept, subset, weights, extra=extra))
+        read = partial(
+            model_frame,
+            formula,
+            kept,
+            fitter="",
+            specials=SPECIALS,
+            weights=weights,
+            subset=subset,
+            env=env,
+            extra=extra,
         )
-        self._table = table = Table(without_idle(formula, kept, subset, weights, extra=extra))
-        self.y, self.weights, self.positions, self.size = frame.y, frame.weights, frame.rows, size_of(frame)
+        self._use(frame := read(keep_missing="seen"))
+        if frame.design.may_lack:
+            allowed = self._allowed_gaps(frame, n_jobs, candidates)
+            linear = [term.label for term in frame.design.expanded.terms if allowed.isdisjoint(term.variables)]
+            self._use(frame := read(keep_missing="seen" if allowed else "none", linear=linear))
         self.groups = None if frame.cluster is None else frame.cluster.codes
         if groups is not None:
             self.groups = read_groups(groups, data, frame.rows)
+
+    def _allowed_gaps(self, frame: ModelFrame, n_jobs: int, candidates: Sequence[Mapping[str, Any]]) -> set[str]:
+        """The variables that every candidate lets a row lack. Only a fit can say so of any function."""
+        allowed = set(frame.design.may_lack)
+        for candidate in candidates:
+            if allowed:
+                allowed &= set(self.fit(np.arange(len(self.y)), n_jobs, candidate).design.may_lack)
+        return allowed
+
+    def _use(self, frame: ModelFrame) -> None:
+        self.y, self.weights, self.positions, self.size = frame.y, frame.weights, frame.rows, size_of(frame)
         self._by_row = {
             name
-            for name, value in (env or {}).items()
+            for name, value in (self._env or {}).items()
             if not any(name in design.right.constants for design in (frame.design, *frame.design.extra.values()))
             and not isinstance(value, str)
             and hasattr(value, "__len__")
-            and len(value) == table.n
+            and len(value) == self._table.n
         }
 
     def data(self, rows: np.ndarray) -> Any:
