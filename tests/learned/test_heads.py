@@ -78,3 +78,16 @@ def test_validation_folds_keep_clusters_whole_and_ignore_the_order_of_rows(lung)
         own = folds(formula, lung)
         pd.testing.assert_series_equal(own, folds(formula, lung.sample(frac=1, random_state=0)))
     assert (own.groupby(lung.inst).nunique() == 1).all() and own.nunique() == 5
+
+
+@pytest.mark.parametrize("tied", [0, 0.95])
+def test_validation_folds_keep_copies_together_but_not_rows_that_agree_by_chance(tied):
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"t": rng.random(400).clip(max=1 - tied), "x": rng.random(400), "g": rng.integers(0, 30, 400)})
+
+    def spread(formula, data, by):
+        folds = validation_folds(model_frame(formula, data, fitter="test"), 5, rng)
+        return data.assign(fold=folds).groupby(by)["fold"].nunique().max()
+
+    assert spread("Surv(t) ~ x", d.iloc[rng.integers(400, size=400)], "x") == 1
+    assert spread("Surv(t) ~ g", d.assign(t=np.ceil(d["x"] * 4)), ["t", "g"]) > 1

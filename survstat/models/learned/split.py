@@ -1,10 +1,14 @@
 """An order of the rows that owes nothing to the data's, and rows held out for validation."""
 
 import numpy as np
+import pandas as pd
 
 from survstat.formula import ModelFrame
 from survstat.models.base import Training
 from survstat.ordering import order_of
+
+_ABOVE_CHANCE = 5  # how many times as often rows with equal covariates must share an outcome, for copies
+_MOST_COPIES = 10  # of the mean row; beyond it they are the cells of a table
 
 
 def canonical_order(frame: ModelFrame | Training) -> np.ndarray:
@@ -27,17 +31,40 @@ def canonical_order(frame: ModelFrame | Training) -> np.ndarray:
     return order
 
 
+def _kinds(columns: np.ndarray) -> tuple[np.ndarray, float]:
+    """A code that equal rows share, and the number of ordered pairs of them."""
+    codes = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False))[0]
+    counts = np.bincount(codes)
+    return codes, float(counts @ (counts - 1))
+
+
+def _copies(frame: ModelFrame) -> np.ndarray | None:
+    """A code for each row and its copies, if the data have been resampled. Rows that agree by chance are no copies."""
+    y, n = frame.y, len(frame.y)
+    outcomes, same_y = _kinds(np.c_[y.lower, y.upper, y.status])
+    if not same_y or not frame.x.size:
+        return None
+    covariates, same_x = _kinds(frame.x)
+    codes, same = _kinds(np.c_[outcomes, covariates])
+    chance = same_y / (n * (n - 1))
+    copied = same > same_x * min(_ABOVE_CHANCE * chance, (1 + chance) / 2)
+    return codes if copied and n < _MOST_COPIES * (codes.max() + 1) else None
+
+
 def validation_folds(frame: ModelFrame, nfolds: int, random: np.random.Generator) -> np.ndarray:
-    """A fold from 0 for each row. The folds are alike in status and time, and a `cluster()` stays in one."""
+    """A fold from 0 for each row. The folds are alike in status and time.
+
+    A `cluster()` stays in one, and so do the copies of a row, which would otherwise reward learning it by heart.
+    """
     order, status = canonical_order(frame), frame.y.status
-    if frame.cluster is not None:  # a cluster is dealt out by its last row
-        codes = frame.cluster.codes
-        last = np.zeros(len(frame.cluster.levels), dtype=np.intp)
+    codes = _copies(frame) if frame.cluster is None else frame.cluster.codes
+    if codes is not None:  # a cluster is dealt out by its last row
+        last = np.zeros(codes.max() + 1, dtype=np.intp)
         np.maximum.at(last, codes[order], np.arange(len(order)))
         order = order[np.sort(last)]
     order = order[status[order].astype(np.int16).argsort(kind="stable")]
     deals = random.permuted(np.tile(np.arange(nfolds), (-(-len(order) // nfolds), 1)), axis=1).ravel()
-    if frame.cluster is None:
+    if codes is None:
         folds = np.empty(len(order), dtype=np.intp)
         folds[order] = deals[: len(order)]
         return folds
