@@ -1,7 +1,7 @@
 """The steps from a formula and a table to a model frame, for data that may be one of many tables."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
@@ -101,8 +101,8 @@ class Reading:
             rows = np.flatnonzero(~missing) if missing.any() else np.arange(table.n)
         else:
             rows = chosen[~missing[chosen]]
-        if len(rows) < table.n:
-            self._require_the_censored(missing)
+        if len(rows) < table.n or covariates.gaps:
+            self._require_the_censored(reduce(np.logical_or, covariates.gaps.values(), missing))
         n_complete = len(rows)
         if weights is not None and not (weights > 0).all():
             rows = rows[weights[rows] > 0]
@@ -114,11 +114,12 @@ class Reading:
         event = np.where(self.y.isna(), np.nan, self.y.event)
         for name, gap in chain(self._gaps, self.covariates.missing_by_variable()) if missing[event == 0].all() else ():
             if gap.any():
+                harm = "it gives the outcome away" if name in self.covariates.gaps else "only events would be left"
                 self.left.require_the_censored(
                     gap,
                     event,
-                    f"{name} is missing in every censored row, so only events would be left. It seems to be known only "
-                    "after the event: drop that column from the data, or name the covariates instead of `.`",
+                    f"{name} is missing in every censored row, so {harm}. It seems to be known only after the event: "
+                    "drop that column from the data, or name the covariates instead of `.`",
                 )
 
     def why_empty(self) -> InputError:

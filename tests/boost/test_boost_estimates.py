@@ -188,6 +188,7 @@ def test_clusters_keep_validation_honest():
     d = d.assign(id=range(120), time=d["time"].to_numpy()[::-1], event=d["event"].to_numpy()[::-1]).loc[
         [*range(120)] * 5
     ]
+    d["noise"] += np.arange(600) * 1e-9  # a subject's rows are alike, but are not copies
     options = {"loss": "cox", "learning_rate": 0.5, "ridge": 1, "nfolds": 2, "max_depth": 1}
     honest = ss.survboost(formula + " + cluster(id)", d, **options).history["validation"]
     leaky = ss.survboost(formula, d, **options).history["validation"]
@@ -214,3 +215,20 @@ def test_running_out_of_rounds_is_reported(monkeypatch):
     monkeypatch.setattr(problem, "MOST_ROUNDS", 5)
     with pytest.warns(ss.ConvergenceWarning, match="still improving"):
         assert not ss.survboost(*simulate(200), learner="linear").converged
+
+
+def test_copies_of_a_row_are_not_learnt_by_heart():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame(rng.exponential(size=(300, 5)), columns=[*"tabcd"]).iloc[rng.integers(300, size=300)]
+    losses = ss.survboost("Surv(t) ~ .", d, "cox", learning_rate=0.5, ridge=1, min_leaf=3).history["validation"]
+    assert losses[0] - losses.min() < 0.03
+
+
+def test_mtlr_narrows_its_bins_when_rows_last_far_less_than_one():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"start": rng.uniform(0, 60, 2000), "g": rng.integers(0, 2, 2000), "event": 1})
+    d["stop"] = d["start"] + rng.exponential(size=2000) / (1 + d["g"] / 2)
+    fit = ss.survboost("Surv(start, stop, event) ~ g", d, "mtlr", n_rounds=15, learning_rate=0.5, time_degree=0)
+    assert_allclose(np.diff(fit.curves({"g": [0, 1]}).cumhaz([5, 55]))[:, 0] / 50, [1, 1.5], rtol=0.1)
+    with pytest.raises(ss.InputError, match="cumulative hazard reaches"):
+        ss.survboost("Surv(start * 9, stop + start * 8, event) ~ g", d, "mtlr")

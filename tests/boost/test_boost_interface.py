@@ -118,6 +118,7 @@ def test_the_default_loss_suits_the_data(veteran, visits):
         ({"loss": "cindex", "formula": "Surv(time / 2, time, status) ~ age"}, "delayed entry"),
         ({"loss": "ipcw", "formula": "Surv(time - 1, status) ~ age"}, "above 0"),
         ({"loss": "cox", "formula": "Surv(time, celltype) ~ age"}, "competing risks"),
+        ({"loss": "weibull", "formula": "Surv(0 * time + 5, status) ~ age"}, "all at one time"),
         ({"formula": "Surv(time, time == 999) ~ age"}, "give n_rounds"),
         ({"formula": V + " + cluster(trt)", "nfolds": 3}, "clusters with events"),
     ],
@@ -154,3 +155,22 @@ def test_progress_and_interruption(monkeypatch, capsys):
     with pytest.raises(KeyboardInterrupt):
         ss.survboost(*simulate(100), verbose=True)
     assert len(rounds) == 7 and "survboost" in capsys.readouterr().err
+
+
+def test_a_covariate_that_is_known_only_after_the_event_is_refused(lung):
+    with pytest.raises(ss.InputError, match="place is missing in every censored row, so it gives the outcome away"):
+        ss.survboost("Surv(time, status) ~ .", lung.assign(place=lung.sex.where(lung.status == lung.status.max())))
+
+
+def test_steady_coefficients_are_shown_once(veteran):
+    assert "time bins." not in str(ss.survboost(V, veteran, mandatory="age", n_rounds=2))
+    assert "time bins." in str(ss.survboost(V, veteran, "piecewise", "linear", n_rounds=20, learning_rate=1))
+
+
+@pytest.mark.parametrize("rows, share, threads", [(100_000, 1, 1), (200_000, 0.4, 1), (200_000, 1, 2)])
+def test_only_large_trees_get_threads(rows, share, threads):
+    options = growing.TreeOptions(3, 20, 1, share, 1, "best", False)
+    learner = growing.TreeLearner(
+        np.zeros((rows, 20)), np.arange(rows), np.arange(20), [], np.ones(1), True, options, 8
+    )
+    assert learner.parameters["num_threads"] == threads

@@ -187,10 +187,12 @@ class BoostFit(ScoredFit):
             gains[self.mandatory] = np.inf
             used = used[used.index.isin(gains[used.index].nlargest(_MOST_SHOWN).index)]
             notes.append(f"Only the {_MOST_SHOWN} most important are shown; .coef has them all.")
-        if self.loss in BINNED:
+        if self.loss == "piecewise" and np.allclose(used, used.iloc[:, :1], 1e-9, 0):
+            used = used.iloc[:, :1].set_axis(["coef"], axis=1)
+        elif self.loss in BINNED:
             used = used.iloc[:, np.unique(np.linspace(0, used.shape[1] - 1, 4).round().astype(int))]
             used = used.set_axis([_bin_name(label) for label in used.columns], axis=1)
-            notes.append("The columns are some of the time bins.")
+            notes.append(f"The columns are {'some of ' * (used.shape[1] < table.shape[1])}the time bins.")
         cells = {name: format_column(column.to_numpy()) for name, column in used.items()}
         return pd.DataFrame(cells, used.index), [" ".join(notes)]
 

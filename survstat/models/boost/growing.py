@@ -10,7 +10,7 @@ from survstat.models.boost.learner import Function, Grower, Learner
 from survstat.models.boost.trees import Trees
 
 _MOST_LEAVES = 255
-_CELLS_PER_THREAD = 500_000  # below this, waiting for each other costs threads more than they save
+_CELLS_PER_THREAD = 1_500_000  # that a tree reads. With fewer, threads save little, and lose much on a busy machine
 _SAMPLE = 10_000  # rows from which the bins are placed
 _LARGEST = np.finfo(float).max
 
@@ -47,6 +47,7 @@ class TreeLearner(Learner):
     ) -> None:
         self.lightgbm = require("lightgbm", "survboost with learner='tree'")
         self.columns, self.rates, self.width = columns, rates[:, None], x.shape[1]
+        cells = len(order) * options.subsample * len(columns) * options.colsample
         self.parameters = {
             "objective": "none",
             "metric": "none",
@@ -68,7 +69,7 @@ class TreeLearner(Learner):
             "data_random_seed": 1,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": int(np.clip(len(order) * len(columns) // _CELLS_PER_THREAD, 1, threads)),
+            "num_threads": int(np.clip(cells // _CELLS_PER_THREAD, 1, threads)),
             "verbosity": -1,
         }
         # LightGBM takes what is below 1e-35 for 0. Scaling by a power of two changes no comparison.

@@ -1,6 +1,7 @@
 """The losses that can be boosted: what each can honour, and how its scores follow from the few that are learnt."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from survstat.response import Surv
 
 _MOST_PIECES = 16
 _MOST_CAUSES = 20
+_MOST_ADDED = 128  # of MTLR's bins, with delayed entry
+_BIN_HAZARD, _BIN_EVENTS = 0.5, 5  # the cumulative hazard that such a bin aims at, and its fewest events
 _TIED = 0.1  # the share of the rows at risk whose events at one time make that time a period
 
 
@@ -107,6 +110,21 @@ def _piecewise(targets: Targets, breaks: np.ndarray | None, degree: int) -> Mode
     return Model(head, head.start(targets), basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
 
 
+def _narrowed(breaks: np.ndarray, y: Surv, entry: np.ndarray) -> np.ndarray:
+    """More breaks, where late entrants show a cumulative hazard that a bin's even density could not follow."""
+    times, ends = np.sort(y.upper[y.event]), np.sort(np.where(y.event, y.upper, y.lower))
+    jumps = 1 / np.maximum(np.sort(entry).searchsorted(times) - ends.searchsorted(times), 1)
+    if (total := jumps.sum()) > 2 * _MOST_ADDED:
+        raise InputError(
+            f"the cumulative hazard reaches {total:,.0f}, too far for the default bins of loss='mtlr': "
+            "give breaks, measure time from each row's entry, or with one cause use loss='piecewise'"
+        )
+    bins = np.minimum(jumps / max(_BIN_HAZARD, total / _MOST_ADDED), 1 / _BIN_EVENTS).cumsum()
+    edges = np.r_[0, bins][times.searchsorted(np.r_[0, breaks], "right")]
+    cuts = [np.linspace(low, high, round(high - low) + 1)[1:-1] for low, high in pairwise(edges)]
+    return np.union1d(breaks, times[bins.searchsorted(np.concatenate(cuts) - 1e-9)])
+
+
 def _binned(targets: Targets, breaks: np.ndarray | None, degree: int) -> Model:
     """Each score moves the cells as a polynomial added to the log odds of one cause's hazard would, at first."""
     y = targets.y
@@ -115,8 +133,10 @@ def _binned(targets: Targets, breaks: np.ndarray | None, degree: int) -> Model:
     if breaks is None:
         last = y.upper[y.event].max()
         breaks = np.union1d(default_breaks(y, _pieces(y)), last or targets.span()[1])
-        if y.entry is not None and y.entry.min() > 0:  # as in `mtlr`: nothing is known of the time before
-            breaks = np.union1d(breaks, y.entry.min())
+        if y.entry is not None:
+            breaks = _narrowed(breaks, y, y.entry)
+            if y.entry.min() > 0:  # as in `mtlr`: nothing is known of the time before
+                breaks = np.union1d(breaks, y.entry.min())
     head = BinnedHead.of(targets, breaks)
     start, bins = head.start(targets), len(head.points)
     mass = np.exp(start[:-1]).reshape(-1, bins)

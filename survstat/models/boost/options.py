@@ -10,6 +10,7 @@ from survstat.errors import FormulaError, InputError
 from survstat.formula import ModelFrame
 from survstat.models.boost.growing import TreeOptions
 from survstat.models.boost.losses import BINNED, LOSSES
+from survstat.models.heads import ParametricHead
 from survstat.models.parametric.options import check_settings
 from survstat.models.support import check_response
 from survstat.optimize.features import check_magnitude, standardise
@@ -93,6 +94,11 @@ def check_frame(frame: ModelFrame, loss: str, trees: bool) -> None:
             able = listing([repr(name) for name, kind in LOSSES.items() if special in kind.takes], 9)
             raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
     check_response(frame.y, model, takes, frame.rows)
+    y = frame.y
+    if LOSSES[loss].head is ParametricHead and y.lower.max() == y.upper.min() and (y.lower == y.upper).any():
+        raise InputError(
+            f"{model} cannot estimate a scale, since the events are all at one time, which no row outlasts"
+        )
     if frame.offset is not None and np.abs(frame.offset).max() > 200:
         raise InputError("offset() is on the scale of log hazard or log time, but has values beyond 200")
     if not trees:
