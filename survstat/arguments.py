@@ -72,3 +72,9 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
 def generator(seed: Any) -> np.random.Generator:
     """Random numbers from a whole-number `seed`, or with None, other ones each time."""
     return np.random.default_rng(None if seed is None else whole("seed", seed, least=0))
+
+
+def has_fractions(weights: np.ndarray | None) -> bool:
+    """Whether weights cannot be numbers of subjects. They are checked in pieces that stay in the cache."""
+    pieces = () if weights is None else np.split(weights, range(32768, len(weights), 32768))
+    return any((piece != np.floor(piece)).any() for piece in pieces)

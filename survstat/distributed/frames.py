@@ -84,7 +84,7 @@ def _overview(frame: ModelFrame) -> tuple[Any, ...]:
 
 
 def _concordance(sample: ModelFrame, fit: Fit) -> Concordance:
-    return fit._concordance_of(Training.of(sample))
+    return fit._concordance_of(Training.of(sample).clustered(getattr(fit, "robust", True)))
 
 
 def _extremes(frame: ModelFrame) -> np.ndarray:

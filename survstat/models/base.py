@@ -6,7 +6,7 @@ import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
@@ -98,6 +98,10 @@ class Training:
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
         return cls(frame.x, frame.y, frame.weights, frame.index, frame.offset, frame.strata, frame.cluster, frame.extra)
+
+    def clustered(self, robust: bool) -> Self:
+        """The rows, without their clusters unless the variance is `robust`, so that no standard error uses them."""
+        return self if robust else replace(self, cluster=None)
 
 
 Rows = Training | NewRows  # what a fit predicts for: both have x, index, offset and strata

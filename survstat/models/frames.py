@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from survstat.columns import is_dask
-from survstat.errors import InputError
 from survstat.formula import ModelFrame, model_frame
 from survstat.models.base import Counts, Fit, Training
 from survstat.optimize.features import check_magnitude
@@ -61,11 +60,6 @@ class Frames:
     def finish(self, fit: F) -> F:
         """`fit`, with what it could not work out later from its `training`."""
         return fit
-
-    def require_events(self) -> None:
-        if self.counts.right == self.counts.used:
-            name = self.ask(lambda frame: frame.y.status_name)
-            raise InputError(f"there are no events: by {name}, all {self.counts.used:,} rows used are right-censored")
 
 
 def matrices(frame: ModelFrame) -> list[np.ndarray]:

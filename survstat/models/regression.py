@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from survstat.arguments import number, whole
+from survstat.arguments import flag, number, whole
 from survstat.curves.bands import normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.formula import ModelFrame
 from survstat.models.base import Fit
 from survstat.optimize.likelihood import Optimum
 from survstat.report import format_column, format_p, listing
@@ -41,6 +42,17 @@ class ChiSquare(NamedTuple):
 def table_of_tests(tests: Mapping[str, ChiSquare]) -> pd.DataFrame:
     """The tidy table that is `summary().tests`."""
     return pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+
+
+def is_robust(robust: bool | None, frame: ModelFrame, default: bool = False) -> bool:
+    """Whether to use the sandwich variance. Unless `robust` says, `cluster()` does, or else the fitter's `default`."""
+    cluster = frame.cluster
+    robust = cluster is not None or default if robust is None else flag("robust", robust)
+    if cluster is not None and not robust:
+        warn("cluster() has no effect with robust=False")
+    elif cluster is not None and len(cluster.levels) < 2:
+        raise InputError("cluster() has only one group, but a robust variance needs several")
+    return robust
 
 
 def sandwich(covariance: np.ndarray, scores: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:

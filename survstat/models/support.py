@@ -1,6 +1,6 @@
-"""Refusing, by name, the kinds of response that a model cannot honour."""
+"""Refusing, by name, the responses and the sizes that a model cannot honour."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -8,14 +8,25 @@ from survstat.errors import InputError
 from survstat.response import Surv
 
 # Beyond right censoring at positive times: left and interval censoring, delayed entry, competing risks, a time of 0
-# in a censored row, an event at 0, and negative times.
-KINDS = ("left", "interval", "entry", "causes", "censored at 0", "event at 0", "negative")
+# in a censored row, an event at 0, left censoring at 0, negative times, and a unit that takes them past 1e100.
+KINDS = frozenset(
+    ("left", "interval", "entry", "causes", "censored at 0", "event at 0", "left at 0", "negative", "any unit")
+)
 
 
 def check_response(
-    y: Surv, model: str, takes: Collection[str], rows: np.ndarray | None = None, needs_events: bool = True
+    y: Surv,
+    model: str,
+    takes: Collection[str],
+    rows: np.ndarray | None = None,
+    needs_events: bool = True,
+    cures: Mapping[str, str] | None = None,
 ) -> None:
-    """Refuse a response with no events, or with any of `KINDS` that is not in `takes`. `rows` are the data's."""
+    """Refuse a response with no events, or with any of `KINDS` that is not in `takes`. `rows` are the data's.
+
+    `cures` has the model's own advice, by kind.
+    """
+    cures = cures or {}
     if y.cause is not None and "causes" not in takes:
         raise InputError(
             f"{model} does not support competing risks, but the status, {y.status_name}, is categorical: "
@@ -28,11 +39,10 @@ def check_response(
         ("entry", y.entry is not None and (y.entry > 0).any(), "delayed entry or (start, stop] rows"),
     ):
         if count and kind not in takes:
-            raise InputError(f"{model} does not support {text}")
+            raise InputError(f"{model} does not support {text}" + (f"; {cures[kind]}" if kind in cures else ""))
     if needs_events and counts["right"] == len(y):
         raise InputError(f"{model} needs events, but there are no events: by {y.status_name}, every row is censored")
-    largest = np.abs(times).max()
-    if largest > 1e100 or 0 < largest < 1e-100:
+    if "any unit" not in takes and ((largest := np.abs(times).max()) > 1e100 or 0 < largest < 1e-100):
         raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
     if "negative" in takes or min(times.min(), np.inf if y.entry is None else y.entry.min()) > 0:
         return
@@ -41,11 +51,18 @@ def check_response(
         ("negative", y.time_name, times, times < 0, negative),
         ("negative", "the entry time", y.entry, y.entry is not None and y.entry < 0, negative),
         ("event at 0", y.time_name, y.upper, y.upper == 0, zero),
+        ("left at 0", y.time_name, y.upper, (y.upper == 0) & (y.lower < 0), zero),
         ("censored at 0", y.time_name, times, (times == 0) & ~y.event, f"{zero}, or drop it"),
     ):
         if kind not in takes and values is not None and np.any(faulty):
             row = int(np.argmax(faulty))
+            value, bound = (f"negative ({values[row]:g})", "from") if kind == "negative" else ("0", "above")
             raise InputError(
-                f"{name} is {values[row]:g} in row {row if rows is None else rows[row]}, but {model} needs times "
-                f"{'from' if kind == 'negative' else 'above'} 0. {cure}"
+                f"{name} is {value} in row {row if rows is None else rows[row]}, but {model} needs times {bound} 0. "
+                f"{cures.get(kind, cure)}"
             )
+
+
+def check_columns(x: np.ndarray, model: str, most: int) -> None:
+    if x.shape[1] > most:
+        raise InputError(f"the formula makes {x.shape[1]:,} columns, above {model}'s limit of {most:,}")

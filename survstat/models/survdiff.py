@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import number
+from survstat.arguments import has_fractions, number
 from survstat.errors import InputError
 from survstat.models.base import Counts, Env, describe_call
 from survstat.models.competing.gray import GrayTest
 from survstat.models.group_test import MOST_SHOWN, GroupTest
 from survstat.models.regression import ChiSquare
-from survstat.models.survfit.groups import grouped_frame, has_fractions
+from survstat.models.survfit.groups import grouped_frame
 from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import LogRank, logrank
 from survstat.report import Summary, format_column

@@ -35,11 +35,11 @@ _OWNERS = {
     "ranking": ("deephit", "luck"),
     "sigma": ("deephit",),
     "ties": ("cox", "luck"),
-    "parms": ("t",),
-    "k": ("spline",),
-    "knots": ("spline",),
-    "bknots": ("spline",),
-    "scale": ("spline",),
+    **{
+        name: tuple(loss for loss, dist in _FAMILIES.items() if name in FAMILIES[dist].arguments)
+        for name in ("parms", "k", "knots", "bknots")
+    },
+    "scale": ("spline",),  # a network cannot fix the scale of R's families
 }
 _MOST_SCORES = 2000
 
@@ -81,7 +81,7 @@ class Objective:
             return heads.BinnedHead.takes
         if self.loss in _HEADS:
             return _HEADS[self.loss].takes
-        return heads.ParametricHead.takes_with(_FAMILIES[self.loss])
+        return FAMILIES[_FAMILIES[self.loss]].takes
 
     def head(self, targets: Targets, risk: np.ndarray | None = None) -> LossHead:
         """The head for these rows. `risk`, their hazard ratios, sharpens breaks that are learnt."""

@@ -92,7 +92,6 @@ def test_trouble_is_reported(veteran, method):
         ("Surv(time, status > 5) ~ karno", {}, "needs events"),
         ("Surv(time, status) ~ log(time)", {}, "no residuals"),
         ("Surv(time, status) ~ karno + age", {"subset": [0, 1, 2, 9]}, "at least 4 events"),
-        (F + " + cluster(trt)", {"robust": False}, "would ignore"),
         (F, {"method": "logrank"}, "method must be"),
     ],
 )

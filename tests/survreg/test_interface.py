@@ -45,7 +45,6 @@ variants = pytest.mark.parametrize(("formula", "options"), VARIANTS)
         (F, {"anc": {"scale": "~ trt"}, "scale": 1}, "scale is fixed"),
         (F, {"init": [1, 2]}, "init must have 5"),
         (F + " + strata(trt)", {"dist": "exponential"}, "scale is fixed"),
-        (F + " + cluster(trt)", {"robust": False}, "cluster"),
         ("Surv(time, factor(status)) ~ 1", {}, "competing risks"),
         ("Surv(time, status > 1) ~ 1", {}, "no events"),
         ("Surv(time - 1, status) ~ 1", {}, "is 0 in row 76.*half the unit"),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import choice, flag, whole
+from survstat.arguments import choice, has_fractions, whole
 from survstat.curves.accelerated import residual_curve
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame, model_frame
@@ -14,7 +14,8 @@ from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
 from survstat.models.aftrank.problem import Problem, Solution
 from survstat.models.base import Counts, Env, Training, describe_call
-from survstat.models.regression import sandwich
+from survstat.models.regression import is_robust, sandwich
+from survstat.models.support import check_columns, check_response
 from survstat.optimize.features import check_magnitude
 from survstat.report import listing
 from survstat.threads import Team
@@ -56,8 +57,9 @@ def aftrank(
     specials = ("cluster", "offset")
     frame = model_frame(formula, data, fitter="aftrank", specials=specials, weights=weights, subset=subset, env=env)
     counts, names, event = Counts.of(frame), frame.design.names, frame.y.event
-    _check(frame, counts)
-    robust, offset = _is_robust(robust, frame), 0.0 if frame.offset is None else frame.offset
+    _check(frame)
+    robust = is_robust(robust, frame, has_fractions(frame.weights))
+    offset = 0.0 if frame.offset is None else frame.offset
     log_time = np.log(frame.y.time)
 
     with team:
@@ -99,7 +101,7 @@ def aftrank(
         cycle=solution.cycle,
         loglik=None,
         iterations=solution.iterations,
-        _training=Training.of(frame),
+        _training=Training.of(frame).clustered(robust),
         _names=tuple(names),
         _parameters=coefficients,
         _covariance=covariance,
@@ -142,44 +144,10 @@ def _covariances(
     return naive, back @ middle @ back.T / (1 - 1 / groups)
 
 
-def _check(frame: ModelFrame, counts: Counts) -> None:
-    y = frame.y
-    if y.cause is not None:
-        raise InputError(
-            f"aftrank does not support competing risks, but the status, {y.status_name}, is categorical: "
-            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
-        )
-    for count, kind in (
-        (counts.interval, "interval-censored rows"),
-        (counts.left, "left-censored rows"),
-        (counts.delayed, "delayed entry or (start, stop] rows"),
-    ):
-        if count:
-            raise InputError(f"aftrank does not support {kind}; survreg does")
-    if not counts.exact:
-        raise InputError(f"aftrank needs events, but by {y.status_name} every row used is censored")
-    if y.time.min() <= 0:
-        row = int(np.argmax(y.time <= 0))
-        cure = "Give such a row half the unit of time, or drop it if it is censored"
-        raise InputError(
-            f"{y.time_name} is {y.time[row]:g} in row {frame.rows[row]}, but aftrank models log time, so times must "
-            f"be above 0. {cure if y.time[row] == 0 else 'Measure them from the start of follow-up'}"
-        )
-    if y.time.max() > 1e100 or y.time.min() < 1e-100:
-        raise InputError(f"{y.time_name} goes beyond 1e-100 to 1e100: change its unit")
+def _check(frame: ModelFrame) -> None:
+    cures = dict.fromkeys(("left", "interval", "entry"), "survreg does")
+    check_response(frame.y, "aftrank", (), frame.rows, cures=cures)
     if frame.offset is not None and np.abs(frame.offset).max() > 1e6:
         raise InputError("offset() is on the scale of log time, but has values beyond 1e6")
-    if frame.x.shape[1] > MOST_COLUMNS:
-        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above aftrank's limit of {MOST_COLUMNS:,}")
+    check_columns(frame.x, "aftrank", MOST_COLUMNS)
     check_magnitude(frame.x, frame.design.names)
-
-
-def _is_robust(robust: bool | None, frame: ModelFrame) -> bool:
-    if frame.cluster is None:
-        fractional = frame.weights is not None and bool((frame.weights % 1).any())
-        return fractional if robust is None else flag("robust", robust)
-    if robust is not None and not flag("robust", robust):
-        raise InputError("robust=False would ignore cluster(): remove one of them")
-    if len(frame.cluster.levels) < 2:
-        raise InputError("cluster() has only one group, but a robust variance needs several")
-    return True

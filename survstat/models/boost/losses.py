@@ -19,6 +19,7 @@ from survstat.models.heads import (
     PiecewiseHead,
     Targets,
 )
+from survstat.models.parametric.families import FAMILIES
 from survstat.models.parametric.options import default_breaks
 from survstat.response import Surv
 
@@ -36,7 +37,7 @@ class Kind(NamedTuple):
     effect: str  # what a coefficient is
 
 
-_AFT, _TIME_RATIO = ParametricHead.takes_with("weibull"), "log time ratios"
+_AFT, _TIME_RATIO = FAMILIES["weibull"].takes, "log time ratios"
 LOSSES = {
     "cox": Kind("Cox partial likelihood", CoxHead, CoxHead.takes, "log hazard ratios"),
     "weibull": Kind("Weibull likelihood", ParametricHead, _AFT, _TIME_RATIO),

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from survstat.arguments import choice, flag, whole
+from survstat.arguments import choice, flag, has_fractions, whole
 from survstat.curves.base import cause_position
 from survstat.curves.competing import CauseHazards, CauseSpecificCurves
 from survstat.errors import InputError
@@ -25,7 +25,6 @@ from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.residuals import TYPES as RESIDUALS
 from survstat.models.regression import ChiSquare, RegressionFit, sandwich, table_of_tests
-from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
 from survstat.threads import serial_blas
 

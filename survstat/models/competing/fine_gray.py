@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, whole
+from survstat.arguments import choice, has_fractions, whole
 from survstat.curves.base import cause_position
 from survstat.curves.step import StepCurves
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, model_frame
 from survstat.losses.fine_gray import CensoringInfluence, FineGrayLoss
-from survstat.models.base import PREDICTIONS, Counts, Env, Rows, Training, describe_call
+from survstat.models.base import PREDICTIONS, Env, Rows, Training, describe_call
 from survstat.models.cox import fitter
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.problem import CoxProblem
-from survstat.models.regression import ChiSquare, table_of_tests
+from survstat.models.regression import ChiSquare, is_robust, table_of_tests
+from survstat.models.support import check_columns
 from survstat.models.survfit.fitter import identifiers
-from survstat.models.survfit.groups import has_fractions
 from survstat.report import Summary, listing
 
 if TYPE_CHECKING:
@@ -201,14 +201,13 @@ def crr(
     k = 0 if cause is None else cause_position(cause, y.causes)
     if not (ncause := int(np.count_nonzero(y.cause == k + 1))):
         raise InputError(f"crr needs events of its cause, but no row used has {y.status_name} == {y.causes[k]!r}")
-    fitter.check(frame, Counts.of(frame), "breslow", "crr")
-    fitter.is_robust(True, frame, "breslow")
+    check_columns(frame.x, "crr", fitter.MOST_COLUMNS)
     groups = identifiers("cengroup", cengroup, data, frame)
     codes = None if groups is None else groups.codes
     return fitter.fit_frame(
         frame,
         Training.of(frame),
-        robust=True,
+        robust=is_robust(True, frame),
         start=fitter.read_init(init, frame.design.names),
         label="crr",
         call=call,

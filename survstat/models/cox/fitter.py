@@ -1,15 +1,14 @@
 """`coxph`: from a formula and a frame to a fit."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, number, numbers, whole
-from survstat.errors import InputError, warn
+from survstat.arguments import choice, has_fractions, number, numbers, whole
+from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.base import Counts, Training, describe_call
@@ -17,7 +16,8 @@ from survstat.models.competing.cause_specific import CauseSpecificFit, coefficie
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.problem import CoxSums, team_for
 from survstat.models.frames import read_frames
-from survstat.models.regression import report_trouble
+from survstat.models.regression import is_robust, report_trouble
+from survstat.models.support import KINDS, check_columns, check_response
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.report import listing
@@ -67,14 +67,13 @@ def coxph(
     with read_frames(formula, data, n_jobs, fitter="coxph", **passed) as frames:
         counts, names, competing = frames.counts, frames.design.names, frames.ask(lambda frame: bool(frame.y.causes))
         ties = choice("ties", ("breslow" if competing else "efron") if ties is None else ties, TIES)
-        frames.ask(check, counts, ties)
-        robust = frames.ask(partial(is_robust, robust), ties)
+        robust = frames.ask(_check, ties, robust)
         if not frames.parts.in_memory:
             from survstat.distributed.cox import fit_spread
 
             return fit_spread(frames, init, robust=robust, call=call, ties=ties, ridge=ridge, maxit=maxit)
     frame = frames.parts.block
-    training = Training.of(frame if robust or frame.cluster is None else replace(frame, cluster=None))
+    training = Training.of(frame).clustered(robust)
     if counts.left or counts.interval:
         return estimate(IntervalCoxFit, frame, call, robust, read_init(init, names), ridge, maxit)
     fit_one = partial(fit_frame, call=call, ties=ties, ridge=ridge, maxit=maxit, n_jobs=n_jobs, model=CoxFit)
@@ -148,30 +147,19 @@ def fit_sums(
     )
 
 
-def check(frame: ModelFrame, counts: Counts, ties: str, fitter: str = "coxph") -> None:
-    y = frame.y
-    if (counts.left or counts.interval) and ties != "efron":
+def _check(frame: ModelFrame, ties: str, robust: bool | None) -> bool:
+    """Refuse what `ties` cannot do. Returns whether the variance is robust, with R's default."""
+    y, counts, exact = frame.y, frame.y.counts(), ties == "exact"
+    if (counts["left"] or counts["interval"]) and ties != "efron":
         raise InputError(f"ties={ties!r} has no meaning with left- or interval-censored rows: leave it out")
-    if counts.right == counts.used:
-        raise InputError(f"coxph needs events, but by {y.status_name} every row used is censored")
-    if ties == "exact" and frame.weights is not None and (frame.weights != 1).any():
+    check_response(y, "coxph", KINDS)
+    if exact and frame.weights is not None and (frame.weights != 1).any():
         raise InputError("ties='exact' does not support weights")
-    if frame.x.shape[1] > MOST_COLUMNS:
-        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above {fitter}'s limit of {MOST_COLUMNS:,}")
-
-
-def is_robust(robust: bool | None, frame: ModelFrame, ties: str = "efron") -> bool:
-    """Whether to use the sandwich variance, with R's default."""
-    if robust is None:
-        robust = frame.cluster is not None or (frame.weights is not None and bool((frame.weights % 1).any()))
-        robust = robust or (frame.y.cause is not None and ties != "exact")
-    elif not flag("robust", robust) and frame.cluster is not None:
-        warn("cluster() has no effect with robust=False")
-    if robust and ties == "exact":
+    check_columns(frame.x, "coxph", MOST_COLUMNS)
+    robust = is_robust(robust, frame, has_fractions(frame.weights) or (y.cause is not None and not exact))
+    if robust and exact:
         raise InputError("ties='exact' has no robust variance, so it supports neither cluster() nor robust=True")
-    if robust and frame.cluster is not None and len(frame.cluster.levels) < 2:
-        raise InputError("cluster() has only one group, but a robust variance needs several")
-    return bool(robust)
+    return robust
 
 
 def read_init(init: Any, names: list[str]) -> np.ndarray:

@@ -15,6 +15,7 @@ from survstat.formula import Design, ModelFrame, model_frame
 from survstat.models.base import Counts, Env, Training, describe_call
 from survstat.models.coxnet.fit import TIES, CoxnetFit
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, Penalty, Step
+from survstat.models.support import KINDS, check_response
 from survstat.report import listing
 from survstat.threads import Team
 
@@ -106,17 +107,8 @@ def prepare(fitter: str, given: Mapping[str, Any]) -> tuple[ModelFrame, Options]
 
 
 def _check(fitter: str, frame: ModelFrame) -> None:
-    y, counts = frame.y, frame.y.counts()
-    if y.cause is not None:
-        raise InputError(
-            f"{fitter} does not support competing risks, but the status, {y.status_name}, is categorical. "
-            f"For the hazard of one cause, make the status {y.status_name} == {y.causes[0]!r}"
-        )
-    for kind in ("interval", "left"):
-        if counts[kind]:
-            raise InputError(f"{fitter} does not support {kind}-censored rows; mtlr does, with a ridge penalty")
-    if not counts["exact"]:
-        raise InputError(f"{fitter} needs events, but by {y.status_name} every row used is censored")
+    cures = dict.fromkeys(("left", "interval"), "mtlr does, with a ridge penalty")
+    check_response(frame.y, fitter, KINDS - {"left", "interval", "causes"}, cures=cures)
     if not frame.x.shape[1]:
         raise InputError(f"{fitter} needs at least one covariate in the formula")
 

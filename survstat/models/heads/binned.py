@@ -11,6 +11,7 @@ from survstat.curves.binned import BinnedCurves
 from survstat.models.heads.base import Loss, LossHead, Targets, require_rising
 from survstat.models.mtlr.bins import complete_grid, default_grid, encode, quantile_points
 from survstat.models.mtlr.start import starting_scores
+from survstat.models.support import KINDS
 
 _LEAST_MASS = 0.1  # rows' worth, in a cell at the start
 
@@ -20,7 +21,7 @@ class BinnedHead(LossHead):
     """Each cause in turn has a score for every closed bin, and the open bin's is last."""
 
     kind: ClassVar[str] = "binned"
-    takes: ClassVar[frozenset[str]] = frozenset({"left", "interval", "entry", "causes", "censored at 0", "event at 0"})
+    takes: ClassVar[frozenset[str]] = KINDS - {"negative", "any unit"}
 
     points: np.ndarray  # the upper ends of the closed bins
     causes: list[str]

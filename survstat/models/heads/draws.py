@@ -12,6 +12,7 @@ from survstat.curves.draws import DrawnCurves, Posterior
 from survstat.losses.fine_gray import only_cause
 from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.parametric import ParametricHead
+from survstat.models.parametric.families import FAMILIES
 from survstat.models.parametric.problem import loss_of, typical_times
 from survstat.response import Surv
 
@@ -44,7 +45,7 @@ class DrawsHead(ParametricHead):
     """
 
     kind: ClassVar[str] = "draws"
-    takes: ClassVar[frozenset[str]] = ParametricHead.takes_with("weibull") - {"offset"} | {"causes"}
+    takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"} | {"causes"}
 
     causes: list[str]
     pooled: bool

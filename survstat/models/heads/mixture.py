@@ -13,7 +13,7 @@ from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.mixture import Mixture
 from survstat.models.heads.base import Targets
 from survstat.models.heads.parametric import ParametricHead, best_near
-from survstat.models.parametric.families import Entry, Guess, entry_of
+from survstat.models.parametric.families import FAMILIES, Entry, Guess, entry_of
 from survstat.models.parametric.problem import typical_times
 
 _NAMES = (
@@ -67,7 +67,7 @@ class MixtureHead(ParametricHead):
     """The scores are each part's location and log scale, as in `survreg`, then the log odds of each against cure."""
 
     kind: ClassVar[str] = "mixture"
-    takes: ClassVar[frozenset[str]] = ParametricHead.takes_with("weibull") - {"offset"}
+    takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"}
 
     dist: str = "mixture"
     settings: dict[str, Any] = field(default_factory=dict)

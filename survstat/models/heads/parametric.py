@@ -12,7 +12,7 @@ from scipy import optimize
 from survstat.arguments import choice, number
 from survstat.curves.parametric import ParametricCurves
 from survstat.models.heads.base import Loss, LossHead, Targets, mean_incidence
-from survstat.models.parametric.families import FAMILIES, FIXED_SCALES, Entry, entry_of
+from survstat.models.parametric.families import ARGUMENTS, FAMILIES, Entry, entry_of
 from survstat.models.parametric.layout import Layout, Part
 from survstat.models.parametric.options import check_settings, read_settings
 from survstat.models.parametric.problem import Problem, loss_of, typical_times
@@ -48,16 +48,9 @@ class ParametricHead(LossHead):
     @classmethod
     def of(cls, targets: Targets, dist: str, **given: Any) -> Self:
         """`given` has the family's arguments of `survreg`: `parms`, `breaks`, `k`, `knots`, `bknots` or `scale`."""
-        given = dict.fromkeys(("parms", "breaks", "k", "knots", "bknots", "scale")) | given
+        given = dict.fromkeys(ARGUMENTS) | given
         horizon, last = targets.span()
         return cls(dist=dist, settings=read_settings(dist, given, targets.y), horizon=horizon, last_time=last)
-
-    @staticmethod
-    def takes_with(dist: str) -> frozenset[str]:
-        """What `takes` is for a family."""
-        takes = {"left", "interval", "entry", "offset", "censored at 0"}
-        takes |= {"event at 0"} if dist in ("gompertz", "piecewise") else set()
-        return frozenset(takes | ({"negative"} if dist in ("gaussian", "logistic", "extreme", "t") else set()))
 
     @cached_property
     def entry(self) -> Entry:
@@ -68,13 +61,13 @@ class ParametricHead(LossHead):
 
     @property
     def size(self) -> int:
-        return len(self.entry.names) - (self.dist in FIXED_SCALES)
+        return len(self.entry.names) - (FAMILIES[self.dist].fixed_scale is not None)
 
     def parameters(self, scores: np.ndarray) -> np.ndarray:
         """The family's own parameters x rows."""
-        if self.dist not in FIXED_SCALES:
+        if (fixed := FAMILIES[self.dist].fixed_scale) is None:
             return scores
-        return np.array([scores[0], np.full(scores.shape[1], np.log(FIXED_SCALES[self.dist]))])
+        return np.array([scores[0], np.full(scores.shape[1], np.log(fixed))])
 
     def _to_scores(self, gradient: np.ndarray) -> np.ndarray:
         """The gradient in the scores, from that in the parameters."""
@@ -124,7 +117,7 @@ class PiecewiseHead(ParametricHead):
     """The scores are the log hazards of the pieces. Make it with `of(targets, "piecewise", breaks=...)`."""
 
     kind: ClassVar[str] = "piecewise"
-    takes: ClassVar[frozenset[str]] = ParametricHead.takes_with("piecewise") - {"offset"}
+    takes: ClassVar[frozenset[str]] = FAMILIES["piecewise"].takes - {"offset"}
 
     def parameters(self, scores: np.ndarray) -> np.ndarray:
         theta = scores - scores[0]

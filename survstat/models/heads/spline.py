@@ -10,6 +10,7 @@ from survstat.losses.parametric import linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.parametric import ParametricHead, best_near
+from survstat.models.parametric.families import FAMILIES
 from survstat.models.parametric.problem import loss_of
 
 _STEEPEST = 30.0
@@ -23,7 +24,7 @@ class SplineHead(ParametricHead):
     """
 
     kind: ClassVar[str] = "spline"
-    takes: ClassVar[frozenset[str]] = ParametricHead.takes_with("spline")
+    takes: ClassVar[frozenset[str]] = FAMILIES["spline"].takes
 
     @cached_property
     def _ramps(self) -> np.ndarray:

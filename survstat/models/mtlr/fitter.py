@@ -16,6 +16,7 @@ from survstat.models.frames import Frames, read_frames
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
+from survstat.models.support import KINDS, check_response
 from survstat.report import listing
 from survstat.threads import Team
 
@@ -81,7 +82,6 @@ def mtlr_frames(fitter: str, given: dict[str, Any], options: Options) -> Iterato
     passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env", "n_jobs")}
     with read_frames(**passed, fitter=fitter) as frames:
         frames.ask(_check_response, fitter, options, balanced=True)
-        frames.require_events()
         frames.check_magnitude()
         yield frames
 
@@ -92,13 +92,7 @@ def _check_response(frame: ModelFrame, fitter: str, options: Options) -> None:
         raise InputError(f"r_compatible=True cannot take competing risks, and {y.status_name} is categorical")
     if y.entry is not None and options.r_compatible:
         raise InputError("r_compatible=True cannot take delayed entry (start-stop data), which R's MTLR refuses")
-    earliest = y.time if y.entry is None else np.minimum(y.time, y.entry)
-    if earliest.min() < 0:
-        row = int(np.argmax(earliest < 0))
-        name = y.time_name if y.time[row] < 0 else "the entry time"
-        raise InputError(
-            f"{name} is negative ({earliest[row]:g}) in row {frame.rows[row]}; {fitter} needs times from 0"
-        )
+    check_response(y, fitter, KINDS - {"negative"}, frame.rows)
 
 
 def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:

@@ -36,6 +36,7 @@ class Entry:
         stratified: The parameters that `strata()` gives a value each.
         classic: Whether it is a family of R's survreg.
         single_peak: Whether its density is log-concave, so that a location and one scale have no second maximum.
+        plateau: Whether its curves can level off above 0.
         bends: Times at which its curves change their form.
     """
 
@@ -49,6 +50,7 @@ class Entry:
     stratified: tuple[int, ...] = (1,)
     classic: bool = False
     single_peak: bool = False
+    plateau: bool = False
     bends: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
@@ -188,7 +190,16 @@ def _gompertz() -> Entry:
         return np.where(theta[1] == 0, flat, np.log1p(np.maximum(theta[1] * flat, -1)) / theta[1])
 
     distribution, names = Distribution(hazards.Gompertz(), inverse=inverse), ("Log(rate)", "shape")
-    return Entry("Gompertz", distribution, names, lambda g: [np.log(g.rate), 0], {"shape": (1, 1)}, "hazard ratio", 1)
+    return Entry(
+        "Gompertz",
+        distribution,
+        names,
+        lambda g: [np.log(g.rate), 0],
+        {"shape": (1, 1)},
+        "hazard ratio",
+        1,
+        plateau=True,
+    )
 
 
 def _piecewise(breaks: np.ndarray) -> Entry:
@@ -245,24 +256,44 @@ def _spline(knots: np.ndarray, scale: str) -> Entry:
     )
 
 
-# Each makes an entry from the family's settings.
-FAMILIES: dict[str, Callable[..., Entry]] = {
-    "weibull": partial(_location_scale, "Weibull", EXTREME, True, shape=-1),
-    "exponential": partial(_location_scale, "Exponential", EXTREME, True),
-    "rayleigh": partial(_location_scale, "Rayleigh", EXTREME, True),
-    "lognormal": partial(_location_scale, "Log-normal", NORMAL, True, sdlog=1),
-    "loglogistic": partial(_location_scale, "Log-logistic", LOGISTIC, True, shape=-1),
-    "gaussian": partial(_location_scale, "Gaussian", NORMAL, False),
-    "logistic": partial(_location_scale, "Logistic", LOGISTIC, False),
-    "extreme": partial(_location_scale, "Extreme value", EXTREME, False),
-    "t": lambda df: _location_scale("Student's t", _student(df), False),
-    "gamma": _gamma,
-    "gengamma": _generalised_gamma,
-    "gompertz": _gompertz,
-    "piecewise": _piecewise,
-    "spline": _spline,
+class Listing(NamedTuple):
+    """What is known of a family before the data give it its settings."""
+
+    make: Callable[..., Entry]  # from the settings
+    arguments: tuple[str, ...] = ()  # those of survreg that it reads
+    times: tuple[str, ...] = ()  # "event at 0" if its density is finite there, or "negative"
+    fixed_scale: float | None = None
+
+    @property
+    def takes(self) -> frozenset[str]:
+        """The responses that it honours, as `check_response` names them, and offsets."""
+        return frozenset(("left", "interval", "entry", "offset", "censored at 0", *self.times))
+
+
+def _classic(
+    title: str, standard: Standard, logarithmic: bool, fixed_scale: float | None = None, **aliases: int
+) -> Listing:
+    make = partial(_location_scale, title, standard, logarithmic, **aliases)
+    return Listing(make, ("scale",), () if logarithmic else ("negative",), fixed_scale)
+
+
+FAMILIES = {
+    "weibull": _classic("Weibull", EXTREME, True, shape=-1),
+    "exponential": _classic("Exponential", EXTREME, True, fixed_scale=1.0),
+    "rayleigh": _classic("Rayleigh", EXTREME, True, fixed_scale=0.5),
+    "lognormal": _classic("Log-normal", NORMAL, True, sdlog=1),
+    "loglogistic": _classic("Log-logistic", LOGISTIC, True, shape=-1),
+    "gaussian": _classic("Gaussian", NORMAL, False),
+    "logistic": _classic("Logistic", LOGISTIC, False),
+    "extreme": _classic("Extreme value", EXTREME, False),
+    "t": Listing(lambda df: _location_scale("Student's t", _student(df), False), ("scale", "parms"), ("negative",)),
+    "gamma": Listing(_gamma),
+    "gengamma": Listing(_generalised_gamma),
+    "gompertz": Listing(_gompertz, times=("event at 0",)),
+    "piecewise": Listing(_piecewise, ("breaks",), ("event at 0",)),
+    "spline": Listing(_spline, ("scale", "k", "knots", "bknots")),
 }
-FIXED_SCALES = {"exponential": 1.0, "rayleigh": 0.5}
+ARGUMENTS = tuple(dict.fromkeys(name for family in FAMILIES.values() for name in family.arguments))
 
 
 def entry_of(dist: str, settings: Mapping[str, Any]) -> Entry:
@@ -276,7 +307,8 @@ def _plain(dist: str) -> Entry:
 
 
 def _build(dist: str, settings: Mapping[str, Any]) -> Entry:
-    entry = FAMILIES[dist](**{k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()})
+    arrays = {k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()}
+    entry = FAMILIES[dist].make(**arrays)
     return replace(entry, distribution=replace(entry.distribution, recipe=(_distribution, (dist, settings))))
 
 

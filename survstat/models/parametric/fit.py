@@ -190,7 +190,7 @@ class SurvregFit(RegressionFit):
             return entry.direction * theta[0]
         # The first parameter no longer orders the curves. The median does, and if it is infinite, the plateau.
         median = entry.distribution.quantile(np.log([[0.5]]), theta)[0]
-        if self.dist != "gompertz":
+        if not entry.plateau:
             return -median
         with np.errstate(divide="ignore"):
             plateau = entry.distribution.logs(Kind.SURVIVAL, np.array([[np.inf]]), theta)[0]

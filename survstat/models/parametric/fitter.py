@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import flag, numbers, whole
+from survstat.arguments import numbers, whole
 from survstat.errors import FormulaError, InputError, warn
 from survstat.formula import ModelFrame
 from survstat.losses.parametric.family import Kind
 from survstat.models.base import Env, Training, describe_call
 from survstat.models.frames import Frames, read_frames
-from survstat.models.parametric.families import entry_of
+from survstat.models.parametric.families import ARGUMENTS, FAMILIES, entry_of
 from survstat.models.parametric.fit import SurvregFit
 from survstat.models.parametric.layout import Layout, lay_out
 from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale, read_settings
 from survstat.models.parametric.problem import Problem, null_layout
-from survstat.models.regression import report_trouble
+from survstat.models.regression import is_robust, report_trouble
+from survstat.models.support import check_response
 from survstat.optimize.likelihood import Optimum
 from survstat.threads import Team
 
@@ -86,13 +88,12 @@ def _fit(
     frames: Frames, given: dict[str, Any], dist: str, anc: dict[str, str], fixed: float | None, maxit: int, team: Team
 ) -> SurvregFit:
     design, breaks, init = frames.design, given["breaks"], given["init"]
-    robust = "cluster" in design.expanded.specials if given["robust"] is None else flag("robust", given["robust"])
-    frames.require_events()
     frames.ask(_check_response, dist, balanced=True)
-    asked = {name: given[name] for name in ("parms", "breaks", "k", "knots", "bknots", "scale")}
+    robust = frames.ask(partial(is_robust, given["robust"]), balanced=True)
+    asked = {name: given[name] for name in ARGUMENTS}
     settings = frames.ask(lambda frame: read_settings(dist, asked, frame.y), balanced=True)
     check_anc(dist, entry_of(dist, settings), anc, fixed)
-    frames.ask(_check_design, dist, fixed, robust, balanced=True)
+    frames.ask(_check_design, dist, fixed, balanced=True)
     frames.check_magnitude()
     while True:
         entry = entry_of(dist, settings)
@@ -113,7 +114,7 @@ def _fit(
         dist=dist,
         loglik=-float(optimum.value),
         iterations=optimum.iterations,
-        _training=frames.training,
+        _training=frames.training and frames.training.clustered(robust),
         _names=tuple(names),
         _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
         _covariance=optimum.covariance if spread is None else spread,
@@ -143,42 +144,20 @@ def _problem(
 
 
 def _check_response(frame: ModelFrame, dist: str) -> None:
-    y = frame.y
-    if y.cause is not None:
-        raise InputError(
-            f"{y.status_name} is categorical, which means competing risks, and survreg does not fit those: "
-            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
-        )
-    largest = np.abs(y.time).max()
-    if largest > 1e100 or 0 < largest < 1e-100:
-        raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
-    if dist in ("gaussian", "logistic", "extreme", "t"):
-        return
-    for name, times in ((y.time_name, y.time), ("the entry time", y.entry)):
-        if times is not None and times.min() < 0:
-            row = int(np.argmax(times < 0))
-            raise InputError(
-                f"{name} is negative ({times[row]:g}) in row {frame.rows[row]}, but dist={dist!r} needs times from 0; "
-                "'gaussian', 'logistic', 'extreme' and 't' take any"
-            )
-    zero = y.upper == 0
-    if dist in ("gompertz", "piecewise"):  # these have a finite density at 0
-        zero &= y.lower < 0
-    if zero.any():
-        raise InputError(
-            f"{y.time_name} is 0 in row {frame.rows[zero.argmax()]}, but dist={dist!r} needs events to come after 0. "
-            "Give such a row half the unit of time, or left-censor it at one unit with type='interval2'"
-        )
+    signed = ", ".join(repr(name) for name, family in FAMILIES.items() if "negative" in family.takes)
+    cures = {
+        "negative": f"These take any: {signed}",
+        "event at 0": "Give such a row half the unit of time, or left-censor it at one unit with type='interval2'",
+    }
+    check_response(frame.y, f"survreg with dist={dist!r}", FAMILIES[dist].takes, frame.rows, cures=cures)
 
 
-def _check_design(frame: ModelFrame, dist: str, scale: float | None, robust: bool) -> None:
+def _check_design(frame: ModelFrame, dist: str, scale: float | None) -> None:
     design, y = frame.design, frame.y
     if frame.strata is not None and scale is not None:
         raise FormulaError(f"strata() gives each stratum a scale, but the scale is fixed at {scale:g}")
     if scale is None and dist != "piecewise" and y.time.min() == y.time.max() and y.time[0] == y.upper[y.event].max():
         raise InputError(f"{y.time_name} is {y.time[0]:g} in every row, so it has no spread to estimate")
-    if frame.cluster is not None and not robust:
-        raise InputError("robust=False would ignore cluster(): remove one of them")
     for name, other in design.extra.items():
         if not other.intercept:
             raise FormulaError(f"anc[{name!r}] cannot do without its intercept")

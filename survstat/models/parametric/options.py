@@ -7,22 +7,21 @@ import numpy as np
 
 from survstat.arguments import choice, number, numbers, whole
 from survstat.errors import InputError
-from survstat.models.parametric.families import FAMILIES, FIXED_SCALES, SPLINE_SCALES, Entry
+from survstat.models.parametric.families import ARGUMENTS, FAMILIES, SPLINE_SCALES, Entry
 from survstat.response import Surv
 
 MOST_BREAKS = 100
 MOST_KNOTS = 20
 _SYNONYMS = {"loggaussian": "lognormal", "lnorm": "lognormal", "llogis": "loglogistic", "exp": "exponential"}
-_OWNERS = {"parms": "t", "breaks": "piecewise", "k": "spline", "knots": "spline", "bknots": "spline"}
-_UNSCALED = ("gamma", "gengamma", "gompertz", "piecewise")
 
 
 def read_dist(given: Mapping[str, Any]) -> str:
     dist = given["dist"]
     dist = choice("dist", _SYNONYMS.get(dist, dist) if isinstance(dist, str) else dist, list(FAMILIES))
-    for name, owner in _OWNERS.items():
-        if given[name] is not None and dist != owner:
-            raise InputError(f"{name} is for dist={owner!r}, not {dist!r}")
+    for name in ARGUMENTS:
+        if name != "scale" and given[name] is not None and name not in FAMILIES[dist].arguments:
+            owners = " or ".join(repr(other) for other, family in FAMILIES.items() if name in family.arguments)
+            raise InputError(f"{name} is for dist={owners}, not {dist!r}")
     return dist
 
 
@@ -30,12 +29,12 @@ def read_scale(dist: str, scale: Any) -> float | None:
     """The fixed scale of one of R's families, if it has one. As in R, 0 means that it is estimated."""
     if dist == "spline":
         return None
-    value = 0 if scale is None else number("scale", scale, least=0)
-    if value and dist in _UNSCALED:
+    value, fixed = 0 if scale is None else number("scale", scale, least=0), FAMILIES[dist].fixed_scale
+    if value and "scale" not in FAMILIES[dist].arguments:
         raise InputError(f"dist={dist!r} has no scale to fix")
-    if value and value != FIXED_SCALES.get(dist, value):
-        raise InputError(f"dist={dist!r} has its scale fixed at {FIXED_SCALES[dist]:g}; for another, use 'weibull'")
-    return FIXED_SCALES.get(dist, value or None)
+    if value and fixed and value != fixed:
+        raise InputError(f"dist={dist!r} has its scale fixed at {fixed:g}; for another, use 'weibull'")
+    return fixed or value or None
 
 
 def read_anc(anc: Any) -> dict[str, str]:

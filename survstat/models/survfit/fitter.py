@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from survstat.arguments import choice, flag, numbers, whole
+from survstat.arguments import choice, flag, has_fractions, numbers, whole
 from survstat.columns import categorize, drop_unused, name_row
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, normal_quantile
@@ -19,7 +19,7 @@ from survstat.models.base import Env, Fit, Training, describe_call
 from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.frames import Frames, read_frames
 from survstat.models.survfit.fit import SurvFit
-from survstat.models.survfit.groups import GROUPING, grouped_formula, has_fractions
+from survstat.models.survfit.groups import GROUPING, grouped_formula
 from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull

@@ -5,8 +5,6 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from survstat.columns import is_dask
 from survstat.errors import FormulaError
 from survstat.formula import ModelFrame, model_frame
@@ -21,12 +19,6 @@ GROUPING = ("strata", "cluster")
 class Grouped(NamedTuple):
     frame: ModelFrame  # its `strata` are the groups
     terms: tuple[str, ...]  # the variables that make them
-
-
-def has_fractions(weights: np.ndarray | None) -> bool:
-    """Whether weights cannot be numbers of subjects. They are checked in pieces that stay in the cache."""
-    pieces = () if weights is None else np.split(weights, range(32768, len(weights), 32768))
-    return any((piece != np.floor(piece)).any() for piece in pieces)
 
 
 def _call(name: str, arguments: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat.arguments import has_fractions
 from survstat.errors import InputError
 from survstat.losses.hinge import PairHinge
 from survstat.models.heads import Targets
@@ -41,7 +42,7 @@ def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, t
 
 def _left_out(best: Optimum, hessian: Preconditioner, weights: np.ndarray) -> np.ndarray:
     """The scores after one of Newton's steps towards the fit without each row. Whole weights count as several rows."""
-    share = 1.0 if (weights % 1).any() else 1 / weights
+    share = 1.0 if has_fractions(weights) else 1 / weights
     leverage = hessian.leverages() * share
     return best.scores - best.force * leverage / np.maximum(1 - best.curvature * leverage, 1e-3)
 

@@ -1,6 +1,5 @@
 """From a model frame to a fit, for both links."""
 
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from survstat.formula import ModelFrame
 from survstat.models.base import Counts, Training
 from survstat.models.cox.passes import indicators
 from survstat.models.regression import report_trouble, sandwich
+from survstat.models.support import KINDS, check_columns, check_response
 from survstat.models.transformation.baseline import Baseline
 from survstat.models.transformation.fit import TransformationFit, penalty_of, problem_of
 from survstat.optimize.features import check_magnitude
@@ -20,12 +20,8 @@ MOST_COLUMNS = 2000
 
 def _check(frame: ModelFrame, fitter: str) -> None:
     y, strata = frame.y, len(frame.design.strata_levels)
-    if y.cause is not None:
-        raise InputError(f"{fitter} does not support competing risks, but the status, {y.status_name}, is categorical")
-    if not y.event.any():
-        raise InputError(f"{fitter} needs events, but by {y.status_name} every row used is right-censored")
-    if frame.x.shape[1] > MOST_COLUMNS:
-        raise InputError(f"the formula makes {frame.x.shape[1]:,} columns, above the limit of {MOST_COLUMNS:,}")
+    check_response(y, fitter, KINDS - {"causes"})
+    check_columns(frame.x, fitter, MOST_COLUMNS)
     # The bias grows as strata / rows and the standard error shrinks as 1 / sqrt(rows). Here they are about equal.
     most = max(int(np.sqrt(max(len(y), 0 if frame.weights is None else frame.weights.sum())) / 2), 2)
     if strata > most and frame.x.shape[1]:
@@ -69,7 +65,7 @@ def estimate(
         loglik=loglik,
         null_loglik=-null,
         iterations=optimum.iterations,
-        _training=Training.of(frame if robust else replace(frame, cluster=None)),
+        _training=Training.of(frame).clustered(robust),
         _names=tuple(names),
         _parameters=np.where(optimum.aliased, np.nan, beta),
         _covariance=covariance,

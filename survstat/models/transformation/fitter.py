@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from survstat.arguments import number, whole
+from survstat.arguments import has_fractions, number, whole
 from survstat.formula import model_frame
 from survstat.models.base import describe_call
-from survstat.models.cox.fitter import is_robust, read_init
+from survstat.models.cox.fitter import read_init
+from survstat.models.regression import is_robust
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import PropOddsFit
 
@@ -42,5 +43,5 @@ def propodds(
     ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
     frame = model_frame(formula, data, fitter="propodds", specials=specials, weights=weights, subset=subset, env=env)
-    robust, start = is_robust(robust, frame), read_init(init, frame.design.names)
+    robust, start = is_robust(robust, frame, has_fractions(frame.weights)), read_init(init, frame.design.names)
     return estimate(PropOddsFit, frame, call, robust, start, ridge, maxit)

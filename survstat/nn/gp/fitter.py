@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from survstat.arguments import generator
+from survstat.arguments import generator, has_fractions
 from survstat.formula import model_frame
 from survstat.models.base import Env, describe_call
 from survstat.models.heads.draws import DrawsHead
@@ -106,4 +106,4 @@ def _sample_size(weights: np.ndarray | None, rows: int) -> float:
     """How many rows stand against the prior."""
     if weights is None:
         return rows
-    return float(1 / ((weights / weights.sum()) ** 2).sum() if (weights % 1).any() else weights.sum())
+    return float(1 / ((weights / weights.sum()) ** 2).sum() if has_fractions(weights) else weights.sum())

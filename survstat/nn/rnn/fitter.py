@@ -15,6 +15,7 @@ from survstat.arguments import generator
 from survstat.errors import InputError
 from survstat.models.base import Counts, Env, Training, describe_call
 from survstat.models.heads import ParametricHead, Targets
+from survstat.models.parametric.families import FAMILIES
 from survstat.models.support import check_response
 from survstat.nn.autograd import head_loss
 from survstat.nn.base import own_module
@@ -90,7 +91,7 @@ def survrnn(
     sizes, random = sizes_of(given), generator(seed)
     problem = problem_of(given, random)
     sessions, frame, unit = problem.sessions, problem.frame, problem.unit
-    check_response(frame.y, "survrnn", ParametricHead.takes_with("gompertz"))
+    check_response(frame.y, "survrnn", FAMILIES["gompertz"].takes)
     head = ParametricHead.of(Targets.of(frame), "gompertz")
     targets = Targets(Surv(sessions.gaps.time / unit, sessions.gaps.event), problem.weights)
     start, steps = _start(head, targets.take(np.flatnonzero((problem.weights > 0) & ~problem.held_out)), sizes, unit)
