@@ -43,36 +43,37 @@ def deephit_ranking(
     Py_ssize_t closed,
     const Py_ssize_t[::1] cells,
     const Py_ssize_t[::1] later,
+    const Py_ssize_t[::1] entered,
     const double[::1] weights,
     double sigma,
 ):
     """The mean of exp(-(F_i - F_j) / sigma), and its gradient, where F is the incidence up to the cell of i's event.
 
     The scores are MTLR's, with `closed` cells for each cause. Row i has its event in `cells[i]`, or -1 for none, and
-    is paired with each row j from `later[i]` on.
+    is paired with each row j from `later[i]` on, if the event's bin is at least `entered[j]`.
     """
-    cdef Py_ssize_t size = scores.shape[0], n = scores.shape[1], i, j, k, at
-    if closed < 1 or (size - 1) % closed or n < 1 or not cells.shape[0] == later.shape[0] == weights.shape[0] == n:
+    cdef Py_ssize_t size = scores.shape[0], n = scores.shape[1], i, j, k, at, reached
+    if closed < 1 or (size - 1) % closed or not 0 < n == len(cells) == len(later) == len(entered) == len(weights):
         raise ValueError("the scores do not match the rows")
     result = np.zeros((size, n))
-    cdef double[:, ::1] gradient = result, mass = np.empty((size, n)), work = np.zeros((4, n + 1))
+    cdef double[:, ::1] gradient = result, mass = np.empty((size, n)), work = np.zeros((5, n + 1))
     cdef Py_ssize_t[::1] head = np.full(size, -1, dtype=np.intp), following = np.empty(n, dtype=np.intp)
     cdef double* incidence = &work[0, 0]
     cdef double* powers = &work[1, 0]
     cdef double* tail = &work[2, 0]
     cdef double* pull = &work[3, 0]
-    cdef double pairs = 0, value = 0, own, running
+    cdef double* partners = &work[4, 0]
+    cdef double pairs = 0, value = 0, own, running, share
+    cdef bint present
     with nogil:
-        for i in range(n - 1, -1, -1):
-            tail[i] = tail[i + 1] + weights[i]
         for i in range(n):
             if 0 <= cells[i] < size - 1 and 0 <= later[i] < n:  # each cell keeps a list of its events
                 following[i], head[cells[i]] = head[cells[i]], i
-                pairs += weights[i] * tail[later[i]]
         softmax(&scores[0, 0], size, n, &mass[0, 0], incidence)
 
         for k in range(size - 1):  # the gradient is first that in F
-            if k % closed == 0:
+            reached = k % closed
+            if reached == 0:
                 for j in range(n):
                     incidence[j] = 0
             raise_powers(&mass[k, 0], &weights[0], n, 1 / sigma, incidence, powers)
@@ -80,18 +81,22 @@ def deephit_ranking(
             while i >= 0:
                 at, i = min(at, later[i]), following[i]
             for j in range(n - 1, at - 1, -1):
-                tail[j], pull[j] = tail[j + 1] + powers[j], 0
+                present = entered[j] <= reached
+                tail[j], pull[j] = tail[j + 1] + present * powers[j], 0
+                partners[j] = partners[j + 1] + present * weights[j]
             i, running = head[k], 0
             while i >= 0:
-                own = weights[i] * (weights[i] / powers[i]) / pairs
+                own = weights[i] * (weights[i] / powers[i])
+                pairs += weights[i] * partners[later[i]]
                 value += own * tail[later[i]]
                 gradient[k, i] -= own * tail[later[i]] / sigma
                 pull[later[i]] += own / sigma
                 i = following[i]
             for j in range(at, n):
                 running += pull[j]
-                gradient[k, j] += running * powers[j]
+                gradient[k, j] += (entered[j] <= reached) * running * powers[j]
 
+        share = 1 / pairs if pairs else 0
         for j in range(n):
             pull[j] = 0
         for k in range(size - 2, -1, -1):  # then that in each cell's mass
@@ -102,8 +107,8 @@ def deephit_ranking(
                 pull[j] += gradient[k, j] * mass[k, j]
         for k in range(size):
             for j in range(n):
-                gradient[k, j] = mass[k, j] * (gradient[k, j] - pull[j])
-    return value, result
+                gradient[k, j] = share * mass[k, j] * (gradient[k, j] - pull[j])
+    return share * value, result
 
 
 cdef vectorised survive(const double* logits, Py_ssize_t n, double* hazard, double* survival) noexcept nogil:

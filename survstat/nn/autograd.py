@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.function import once_differentiable
 
+from survstat.errors import InputError
 from survstat.models.heads import Loss, LossHead, Targets
 from survstat.nn.runtime import as_array
 
@@ -15,12 +15,15 @@ class _Kernel(torch.autograd.Function):
     def forward(ctx: Any, scores: torch.Tensor, kernel: Loss, factor: float) -> torch.Tensor:
         value, gradient = kernel(np.array(as_array(scores).reshape(len(scores), -1).T, order="C"))
         slopes = torch.from_numpy(np.multiply(gradient.T, factor, order="C"))
-        ctx.save_for_backward(slopes.reshape(scores.shape).to(scores.dtype).to(scores.device))
-        return torch.tensor(value * factor, dtype=scores.dtype, device=scores.device)
+        # Half precision would round a large batch's slopes to 0 before a gradient scaler could save them.
+        precision = torch.promote_types(scores.dtype, torch.float32)
+        ctx.save_for_backward(slopes.reshape(scores.shape).to(precision).to(scores.device))
+        return torch.tensor(value * factor, dtype=precision, device=scores.device)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        if torch.is_grad_enabled():  # PyTorch's `once_differentiable` would let the second derivative pass for 0
+            raise InputError("survstat's losses have first derivatives only, so create_graph must be False")
         return outer * ctx.saved_tensors[0], None, None
 
 

@@ -1,12 +1,13 @@
 """The package's likelihoods, for a training loop of your own."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import numbers
+from survstat.arguments import choice, numbers
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.models.heads import CoxHead, Targets
@@ -25,7 +26,7 @@ class SurvivalLoss:
     """A loss of `survnet` as an autograd function of a tensor of rows x `size` scores, on any device.
 
     Call it with a batch's scores and its positions in `y`, or with scores and a `Surv` of other rows. The result is
-    the weighted mean over the rows. It has first derivatives only.
+    the weighted mean over the rows, in at least single precision. It has first derivatives only.
 
     Args:
         loss: As in `survnet`.
@@ -40,6 +41,8 @@ class SurvivalLoss:
     """
 
     def __init__(self, loss: str, y: Surv, *, weights: Any = None, strata: Any = None, **options: Any) -> None:
+        for option in options:
+            choice("each option", option, [field.name for field in fields(Objective)[1:]])
         self._objective = Objective(loss=loss, **options)
         self._name = f"loss={self._objective.loss!r}"
         check_response(self._complete(y), self._name, self._objective.takes)
@@ -54,6 +57,9 @@ class SurvivalLoss:
         self._targets = Targets(y, weights, codes)
         self._head = self._objective.head(self._targets)
         self.size, self.start = self._head.size, torch.tensor(self._head.start(self._targets))
+
+    def __repr__(self) -> str:
+        return f"<SurvivalLoss with {self._name}: {len(self._targets.y):,} rows x {self.size}>"
 
     @staticmethod
     def _complete(y: Any) -> Surv:
@@ -90,7 +96,10 @@ class SurvivalLoss:
         elif strata is not None:
             raise InputError("strata is for a Surv of other rows: the training rows have theirs already")
         else:
-            targets = self._targets if rows is None else self._targets.take(_array(rows))
+            try:
+                targets = self._targets if rows is None else self._targets.take(_array(rows))
+            except IndexError as error:
+                raise InputError(f"rows must be a Surv, or positions in y: {error}") from None
         return head_loss(self._head, self._checked("scores", scores, len(targets.y)), targets)
 
     def curves(

@@ -77,8 +77,6 @@ class Objective:
 
     @property
     def takes(self) -> frozenset[str]:
-        if self.loss == "deephit" and self.ranking == 0:
-            return heads.BinnedHead.takes
         if self.loss in _HEADS:
             return _HEADS[self.loss].takes
         return FAMILIES[_FAMILIES[self.loss]].takes

@@ -42,7 +42,9 @@ CASES = [(name, "right") for name in LOSSES] + [
 ]
 
 
-@pytest.mark.parametrize(("name", "kind"), [*CASES, ("cox", "entry"), ("deephit", "mixed")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [*CASES, ("cox", "entry"), ("deephit", "mixed"), ("deephit", "interval entry")]
+)
 def test_gradients(name, kind):
     y = response(kind)
     loss = SurvivalLoss(name, y, weights=np.linspace(0.5, 2, len(y)), **({"k": 2} if name == "spline" else {}))
@@ -81,15 +83,19 @@ def test_logistic_starts_at_the_life_table_of_each_cause():
     assert torch.autograd.gradcheck(lambda s: loss(s, range(6)), scores)
 
 
-@given(st.integers(0, 10_000), st.sampled_from([0, 2]))
-def test_deephit_ranks_every_pair(seed, causes):
+@given(st.integers(0, 10_000), st.sampled_from([0, 2]), st.booleans())
+def test_deephit_ranks_every_pair(seed, causes, late):
     y, weights, rng = tied(seed, 12, causes)
+    entry = np.floor(late * y.time * rng.random(12) ** 2)
+    if late:
+        y = ss.Surv(entry, y.time, pd.Categorical(y.cause, range(causes + 1)) if causes else y.event)
     loss, plain = (SurvivalLoss("deephit", y, weights=weights, breaks=POINTS, ranking=r, sigma=0.2) for r in (2, 0))
     scores = torch.tensor(rng.normal(size=(len(y), loss.size)), requires_grad=True)
     incidence, terms, total = scores.softmax(1)[:, :-1].reshape(len(y), -1, 3).cumsum(2), 0 * scores.sum(), 0
     for i in np.flatnonzero(y.event & (y.time <= 6)):
         own, pair = incidence[:, y.cause[i] - 1 if causes else 0, POINTS.searchsorted(y.time[i])], weights[i] * weights
-        pair = torch.tensor(pair * (y.time > y.time[i]))
+        followed = entry <= POINTS[y.time[i] > POINTS].max(initial=0)
+        pair = torch.tensor(pair * (y.time > y.time[i]) * followed * followed[i])
         terms, total = terms + pair @ ((own - own[i]) / 0.2).exp(), total + pair.sum()
     same(loss(scores), plain(scores) + 2 * terms / (total or 1), scores)
 
@@ -147,7 +153,21 @@ def test_a_batch_without_events_in_low_precision(name, dtype):
     loss, rows = SurvivalLoss(name, y), np.flatnonzero(~y.event)
     scores = near_start(loss, len(rows)).to(dtype).requires_grad_()
     (value := loss(scores, torch.tensor(rows))).backward()
-    assert value.dtype == scores.grad.dtype == dtype and scores.grad.isfinite().all() and value == loss(scores, y[rows])
+    assert (value.dtype, scores.grad.dtype) == (torch.float32, dtype)
+    assert scores.grad.isfinite().all() and value == loss(scores, y[rows])
+
+
+def test_a_gradient_scaler_saves_small_slopes_in_half_precision():
+    loss = SurvivalLoss("mtlr", tied(0, 2000)[0], breaks=POINTS)
+    half, double = (near_start(loss, 2000, spread=4).half().to(kind).requires_grad_() for kind in (torch.half, float))
+    for scores in (half, double):
+        (2**16 * loss(scores)).backward()
+    assert_allclose(half.grad, double.grad, rtol=1e-3, atol=1e-7)
+
+
+def test_scores_need_not_be_contiguous():
+    loss = SurvivalLoss("mtlr", tied(0)[0], breaks=POINTS)
+    assert torch.autograd.gradcheck(lambda s: loss(s.T[::2], [0, 1]), near_start(loss, 4).requires_grad_())
 
 
 @pytest.mark.parametrize(
@@ -160,6 +180,9 @@ def test_a_batch_without_events_in_low_precision(name, dtype):
         (lambda y: SurvivalLoss("mtlr", y, strata=y.time), "strata"),
         (lambda y: SurvivalLoss("cox", y, weights=[1, 2]), "weights"),
         (lambda y: SurvivalLoss("cox", y.time), "Surv"),
+        (lambda y: SurvivalLoss("mtlr", y, smoothing=1), "option.*smoothing"),
+        (lambda y: SurvivalLoss("cox", y)(torch.zeros(2), [1, 25]), "positions in y"),
+        (lambda y: torch.autograd.functional.hessian(SurvivalLoss("cox", y), torch.zeros(25)), "first derivatives"),
     ],
 )
 def test_refusals(call, message):

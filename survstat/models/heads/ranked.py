@@ -17,10 +17,12 @@ LEAST_SIGMA = 0.01
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DeepHitHead(BinnedHead):
-    """MTLR's scores. An event's incidence at its own time should exceed that of each row known to last longer."""
+    """MTLR's scores. An event's incidence at its own time should exceed that of each row known to last longer.
+
+    Both rows must have entered by the start of the event's bin, since a later entrant was selected for lasting.
+    """
 
     kind: ClassVar[str] = "deephit"
-    takes: ClassVar[frozenset[str]] = BinnedHead.takes - {"entry"}
 
     ranking: float = 0.01
     sigma: float = 0.1
@@ -33,11 +35,15 @@ class DeepHitHead(BinnedHead):
         upper, weights, back = y.upper[order], targets.case_weights[order], order.argsort()
         bins, later = self.points.searchsorted(upper), y.lower[order].searchsorted(upper, "right")
         cells = np.where(bins < m, bins if y.cause is None else bins + m * (y.cause[order] - 1).astype(np.intp), -1)
+        entered = np.zeros(len(y), dtype=np.intp)  # the first bin that a row is followed from the start of
+        if y.entry is not None:
+            entered = np.append(0, self.points).searchsorted(y.entry[order])
+            cells[entered > bins] = -1
         factor = self.ranking * float(weights.sum())
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = likelihood(scores)
-            term, slopes = deephit_ranking(scores.take(order, axis=1), m, cells, later, weights, self.sigma)
+            term, slopes = deephit_ranking(scores.take(order, axis=1), m, cells, later, entered, weights, self.sigma)
             slopes *= factor
             gradient += slopes.take(back, axis=1)
             return value + factor * term, gradient
