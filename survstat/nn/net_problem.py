@@ -45,8 +45,8 @@ class Problem:
         random: np.random.Generator,
     ) -> None:
         self.scorer, self.link, self.head, self.offset, self.smoothing = scorer, link, head, offset, smoothing
-        weights = targets.weights
-        self.targets = targets._replace(weights=None if weights is None else weights / weights.mean())
+        weights, fitted = targets.weights, np.concatenate([rows for rows, _ in splits])
+        self.targets = targets._replace(weights=None if weights is None else weights / weights[fitted].mean())
         blocks = [as_input(features(x[first : first + _BLOCK]), scorer) for first in range(0, len(x), _BLOCK)]
         self.passes, self.bias_grad = Backpropagation(scorer.dense, scorer.dropout), torch.zeros_like(scorer.bias)
         self.inputs, self.bias, self.bias_slopes = map(

@@ -26,6 +26,7 @@ from survstat.nn.trainer import Run, Schedule, train
 from survstat.threads import serial_blas, thread_count
 
 _FOLDS = 5
+_FIFTH = slice(4, None, 5)
 _MANY_ROWS = 50_000  # beyond these, one network does as well as five
 _BY_HAZARD = ("piecewise", "logistic", "plann")
 _ONE_SCORE = tuple(loss for loss in LOSSES if loss not in ("plann", "mtlr", "deephit", "luck", "mixture"))
@@ -64,8 +65,9 @@ def _splits(frame: ModelFrame, validation: float | str, members: int, random: np
     return [(order, order[:0])] * members
 
 
-def _hazard_ratios(frame: ModelFrame, split: Split, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Of `rows`, by a brief Cox network. Without them, the frail leaving first would look like a falling hazard."""
+    split = np.delete(rows, _FIFTH), rows[_FIFTH]  # the rows that judge the main network must not stop this one
     head, targets, features = CoxHead(), Targets.of(frame), Features.of(frame.x[split[0]], None, 0)
     link, scorer = Link.of(head, targets, "free"), Scorer(Architecture(hidden=(32,)), features.width, 1, 1)
     problem = Problem(scorer, features, link, head, frame.x, targets, None, [split], 0, random)
@@ -114,12 +116,12 @@ def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any
     if plan.batch_size == 1 and loss in ("cox", "luck"):
         raise InputError(f"batch_size must be at least 2, since loss={loss!r} compares the rows of a batch")
     exact = linear and not validated and not plan.weight_decay and loss != "luck"  # whose term has no optimum
-    # The grid, the scaling and the start know only rows that are fitted.
+    # An ensemble fits every row, and its members need one grid. Each still starts from its own rows, in `Problem`.
     rows = splits[0][0] if shape.ensemble == 1 else canonical_order(frame)
     seen = targets.take(rows)
 
     with seeded(random, device, threads), serial_blas():
-        head = objective.head(seen, _hazard_ratios(frame, splits[0], rows, random) if learn else None)
+        head = objective.head(seen, _hazard_ratios(frame, rows, random) if learn else None)
         shape = replace(shape, bins=time_runs(head).shape[1] * (loss == "plann"))
         features = Features.of(frame.x[rows], seen.weights, ramps)
         link = Link.of(head, seen, "shared" if shared else "free" if exact or shape.bins else "smooth")

@@ -89,7 +89,8 @@ class Scorer(torch.nn.Module):
         if not self.trunks:
             return x
         # The module gets a copy, since it may work in place.
-        return torch.stack([f(rows.clone()).reshape(len(rows), -1) for f, rows in zip(self.trunks, x, strict=True)])
+        results = [f(rows.clone()).reshape(len(rows), -1) for f, rows in zip(self.trunks, x, strict=True)]
+        return torch.stack(results).to(x.dtype)  # under autocast they are in half precision
 
     def by_row(self, outputs: Array) -> Array:
         """With time as an input, gather each row's outputs, cause by cause."""

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from simulation import simulate
 
 import survstat as ss
 from survstat import nn
+from survstat.nn import breaks
 from survstat.nn.perceptrons import Backpropagation, Perceptrons
 from survstat.nn.scorer import Architecture, Scorer
 
@@ -92,6 +93,51 @@ def test_rows_held_out_are_never_trained_on():
     d = DATA.assign(id=DATA.index // 4)
     ss.survnet("Surv(time, event) ~ id + cluster(id)", d.assign(), network=Spy(1, 2), validation=0.2, epochs=3)
     assert (len(seen[True]), len(seen[False])) == (40, 10) and not seen[True] & seen[False]
+
+
+def trained_with(monkeypatch, data, splits, **options):
+    """The fit, and its first member's weights after each epoch, when the rows are split as given."""
+    monkeypatch.setattr("survstat.nn.net_training._splits", lambda *given: splits)
+    weights = []
+    record = [lambda epoch: weights.append(epoch.network.dense.weights[0].detach().numpy().copy())]
+    fit = ss.survnet(FORMULA, data, epochs=3, ramps=3, ensemble=len(splits), callbacks=record, **SMALL, **options)
+    return fit, np.array(weights)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"loss": "piecewise", "breaks": "learn"}, {"loss": "cox"}, {"loss": "spline", "k": 2}, {"loss": "mixture"}],
+    ids=str,
+)
+def test_rows_held_out_by_one_network_only_choose_its_epoch(monkeypatch, options):
+    data, split = DATA.assign(w=1.0), [(np.arange(160), np.arange(160, 200))]
+    other = data.copy()
+    other.loc[160:, ["time", "a", "w"]] *= [7, -3, 50]
+    other.loc[160:, "event"] = 1
+    ratios, learn = [], breaks.learnt_breaks
+    monkeypatch.setattr(breaks, "learnt_breaks", lambda targets, risk: ratios.append(risk) or learn(targets, risk))
+    (first, want), (second, got) = (trained_with(monkeypatch, d, split, weights="w", **options) for d in (data, other))
+    assert_array_equal(got, want)
+    assert_array_equal(ratios[:1], ratios[1:])
+    assert_array_equal(first.breaks, second.breaks)
+    assert first.history["training"].equals(second.history["training"]) and not first.history.equals(second.history)
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "weibull"}, {"breaks": [4, 8]}, {"loss": "cox"}], ids=str)
+def test_a_member_of_an_ensemble_learns_nothing_of_the_outcomes_that_judge_it(monkeypatch, options):
+    halves, other = (np.arange(100), np.arange(100, 200)), DATA.copy()
+    for column in ("time", "event"):  # shared breaks and step sizes may know what the outcomes are, but not whose
+        other.loc[100:, column] = DATA[column].to_numpy()[:99:-1]
+    if "breaks" in options or "cox" in options.values():  # these share nothing of them
+        other.loc[100:, "time"] *= 3
+    want, got = (trained_with(monkeypatch, d, [halves, halves[::-1]], **options)[1] for d in (DATA, other))
+    assert_allclose(got, want, atol=1e-5)
+
+
+def test_your_module_may_run_under_autocast():
+    with torch.autocast("cpu"):
+        fit = ss.survnet(FORMULA, DATA, network=torch.nn.Linear(3, 4), epochs=2)
+    assert fit.converged and fit.history["training"].diff()[2] < 0
 
 
 def test_callbacks(tmp_path, capsys):
