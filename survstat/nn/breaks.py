@@ -51,6 +51,10 @@ def place_breaks(
     if binned:
         last = np.quantile(times, 0.99 + 1e-9, weights=weights, method="inverted_cdf")
         points = np.append(points, max(last, points.max(initial=0)) or targets.span()[1])
+    if targets.y.type in ("left", "interval"):  # the data say nothing of the middle of an interval
+        visits = np.append(targets.y.lower, targets.y.upper)
+        visits = np.unique(visits[np.isfinite(visits)])
+        points = visits[visits[:-1].searchsorted(points * (1 - 1e-9))]
     return np.unique(points[(points > 0) & (binned | (points < times.max()))])
 
 

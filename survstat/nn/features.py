@@ -14,6 +14,16 @@ from survstat.nn.objectives import time_runs
 _MOST_RAMPS = 256
 _SAMPLE = 5000
 _TAIL = 3.0  # standard deviations
+_FENCE = 3.0  # times the range of the middle 96% of a column, beyond that range
+
+
+def _tamed(x: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """With wild values drawn in, which would otherwise squash the rest of their column. `sample` is sorted."""
+    edge = -(-len(sample) // 50)
+    low, high = sample[edge], sample[-1 - edge]
+    reach = np.where(high > low, _FENCE * (high - low), np.inf)
+    wild = (x.min(axis=0) < low - reach).any() or (x.max(axis=0) > high + reach).any()
+    return x.clip(low - reach, high + reach) if wild else x
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +43,19 @@ class Features:
     @classmethod
     def of(cls, x: np.ndarray, weights: np.ndarray | None, ramps: int) -> Self:
         """With at most `ramps` for each column that has more than two values, and fewer in wide data."""
-        scaling, table = Standardiser.of(x, weights), []
-        z = np.sort(scaling(x[:: len(x) // _SAMPLE + 1]), axis=0) if ramps > 1 else x[:0]
-        varied = np.flatnonzero((np.diff(z, axis=0) > 0).sum(axis=0) > 1).tolist()
-        ramps = min(ramps, _MOST_RAMPS // max(len(varied), 1))
+        sample = np.sort(x[:: len(x) // _SAMPLE + 1], axis=0) if ramps > 1 else x[:0]
+        varied = np.flatnonzero((np.diff(sample, axis=0) > 0).sum(axis=0) > 1).tolist()
+        ramps = min(ramps, _MOST_RAMPS // len(varied)) if varied else 0
+        scaling, table = Standardiser.of(_tamed(x, sample) if ramps > 1 else x, weights), []
+        z = scaling(sample)
         for column in varied if ramps > 1 else ():
             values = z[:, column]
             knots = np.unique(values[np.linspace(0, len(values) - 1, ramps + 1).round().astype(np.intp)])
             knots = knots[np.append(True, np.diff(knots) > 1e-9)]
             for low, high in pairwise(knots if len(knots) > 2 else ()):
                 table.append((column, low, high, ((values - low) / (high - low)).clip(0, 1).mean()))
+        if ramps > 1 and not table:  # without ramps nothing levels off, so the scale must allow for the outliers
+            return cls.of(x, weights, 0)
         return cls(scaling, np.array(table, dtype=float).reshape(-1, 4).T)
 
     @property

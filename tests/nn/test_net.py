@@ -51,7 +51,8 @@ LEARNERS = [
 
 @pytest.mark.parametrize(
     ("loss", "kind"),
-    [(loss, "right") for loss in LEARNERS] + [("logistic", "interval entry"), ("mixture", "mixed"), ("cox", "entry")],
+    [(loss, "right") for loss in LEARNERS]
+    + [("logistic", "interval entry"), ("mixture", "mixed"), ("cox", "entry"), ("deephit", "entry")],
 )
 def test_it_learns_a_u_shape(loss, kind):
     assert error(ss.survnet(*simulate(1500, kind, draw=bent), loss, **QUICK)) < 0.07  # a linear model has 0.21
@@ -59,6 +60,12 @@ def test_it_learns_a_u_shape(loss, kind):
 
 def test_the_defaults_learn_it():
     assert error(ss.survnet(*simulate(600, draw=bent), verbose=None)) < 0.06
+
+
+def test_one_wild_value_does_not_hide_its_column():
+    formula, d = simulate(600, draw=bent)
+    d.loc[0, "a"] = 1e12
+    assert error(ss.survnet(formula, d, verbose=None)) < 0.06
 
 
 @pytest.mark.parametrize("loss", ["deephit", "logistic"])
@@ -125,6 +132,15 @@ def test_learnt_breaks_find_the_renewals(whole_days):
     fit = ss.survnet("Surv(time, event) ~ usage", churn(4000, whole_days), "piecewise", breaks="learn", **QUICK)
     assert_allclose(fit.breaks, [28, 32, 58, 62, 88, 92], atol=0.5)
     assert_allclose(fit.curves({"usage": [0]}).hazard([15, 30, 60])[0], [0.002, 0.04, 0.03], rtol=0.3)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "piecewise"])
+def test_breaks_fall_on_the_visits(loss):
+    seen = 4 * np.floor(np.random.default_rng(0).weibull(1.5, 500) * 10 / 4).clip(max=5)
+    d = pd.DataFrame({"low": seen, "high": np.where(seen < 20, seen + 4, np.nan)})
+    fit = ss.survnet("Surv(low, high, type='interval2') ~ 1", d, loss, hidden=(), validation=0, epochs=1)
+    assert [*fit.breaks[:4]] == [4, 8, 12, 16]
+    assert_allclose(fit.curves(d[:1]).survival([4, 8])[0], [np.mean(seen >= 4), np.mean(seen >= 8)], atol=1e-4)
 
 
 def test_breaks_by_density_and_smoothing():
@@ -204,7 +220,7 @@ def test_a_damaged_file(tmp_path, change):
     ("kind", "options", "message"),
     [
         ("interval", {"loss": "cox"}, "interval-censored"),
-        ("entry", {"loss": "deephit"}, "delayed entry"),
+        ("entry", {"loss": "luck"}, "delayed entry"),
         ("interval", {"breaks": "learn"}, "exact event times"),
         ("right", {"loss": "cox", "breaks": 3}, "breaks is for"),
         ("right", {"loss": "cox", "batch_size": 1}, "batch_size"),
