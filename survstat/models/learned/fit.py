@@ -78,7 +78,14 @@ class LearnedFit(Fit):
         return plot_importance(self.importance.head(whole("most", most, least=1)), ax)
 
     def partial_dependence(
-        self, variable: str, data: Any = None, values: Any = None, *, times: ArrayLike | None = None, env: Env = None
+        self,
+        variable: str,
+        data: Any = None,
+        values: Any = None,
+        *,
+        times: ArrayLike | None = None,
+        cause: object = None,
+        env: Env = None,
     ) -> pd.DataFrame:
         """The mean prediction over rows, with `variable` set to each of `values` in all of them.
 
@@ -88,10 +95,11 @@ class LearnedFit(Fit):
                 will do for a variable that is in the formula only as itself.
             values: By default the levels, or up to 30 quantiles.
             times: Without these the result has one column, the mean risk. With them it has S at each.
+            cause: With competing risks and `times`, the cause whose incidence to give in place of S.
             env: Outside variables and functions that the formula names.
         """
         at = None if times is None else np.atleast_1d(numbers("times", times, durations=True))
-        return partial_dependence(self, variable, data, values, at, env)
+        return partial_dependence(self, variable, data, values, at, cause, env)
 
     def plot_partial(
         self,
@@ -100,13 +108,16 @@ class LearnedFit(Fit):
         values: Any = None,
         *,
         times: ArrayLike | None = None,
+        cause: object = None,
         env: Env = None,
         ax: Axes | None = None,
     ) -> Axes:
         """Draw `partial_dependence`."""
         from survstat.plots.learned import plot_partial
 
-        return plot_partial(self.partial_dependence(variable, data, values, times=times, env=env), ax)
+        return plot_partial(
+            self.partial_dependence(variable, data, values, times=times, cause=cause, env=env), ax, cause
+        )
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {}, {"importance": self._importance}

@@ -96,10 +96,12 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
 
 
 def partial_dependence(
-    fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, env: Env
+    fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, cause: object, env: Env
 ) -> pd.DataFrame:
     if variable not in fit.variables:
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
+    if cause is not None and times is None:
+        raise InputError("cause needs times, at which to give its incidence")
     if values is not None:
         values = pd.Series(list(values) if np.iterable(values) and not isinstance(values, str) else [values])
         if values.empty:
@@ -111,7 +113,11 @@ def partial_dependence(
     for rows in map(rows_at, range(len(labels))):
         if not rows.complete.any():
             raise InputError(f"values has one at which the formula is missing for every row: check {variable}")
-        predicted = fit._risk(rows)[:, None] if times is None else fit._curves(rows).survival(times)
+        if times is None:
+            predicted = fit._risk(rows)[:, None]
+        else:
+            curves = fit._curves(rows)
+            predicted = curves.survival(times) if cause is None else curves.incidence(times, cause)
         means.append(predicted[rows.complete].mean(axis=0))
     columns = pd.Index(["risk"]) if times is None else pd.Index(times, name="time")
     return pd.DataFrame(means, pd.Index(labels, name=variable), columns)
