@@ -180,6 +180,9 @@ def test_competing_risks(learner):
     for k, cause in enumerate("xy"):
         truth = rates[:, k] / rates.sum(axis=1) * -np.expm1(-0.5 * rates.sum(axis=1))
         assert np.abs(fit.curves(d).incidence([0.5], cause)[:, 0] - truth).mean() < 0.035
+    partial = fit.partial_dependence("a", values=[-1, 1], times=[0.5], cause="y")[0.5]
+    assert_allclose(partial, [fit.curves(d.assign(a=a)).incidence([0.5], "y").mean() for a in (-1, 1)], atol=0.02)
+    assert fit.plot_partial("a", values=[0], times=[0.5], cause="y").get_ylabel() == "Mean incidence of y"
     assert fit.summary().as_text() and fit.predict(d, "lp")["y"].shape == (2000, len(fit.breaks))
 
 
@@ -232,3 +235,11 @@ def test_mtlr_narrows_its_bins_when_rows_last_far_less_than_one():
     assert_allclose(np.diff(fit.curves({"g": [0, 1]}).cumhaz([5, 55]))[:, 0] / 50, [1, 1.5], rtol=0.1)
     with pytest.raises(ss.InputError, match="cumulative hazard reaches"):
         ss.survboost("Surv(start * 9, stop + start * 8, event) ~ g", d, "mtlr")
+
+
+def test_there_is_no_hazard_before_anyone_has_entered():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"age": rng.uniform(50, 52, 1500), "g": rng.integers(0, 2, 1500), "event": 1})
+    d["stop"] = d["age"] + rng.exponential(10, 1500) / (1 + d["g"])
+    curves = ss.survboost("Surv(age, stop, event) ~ g", d, n_rounds=10, learning_rate=0.5).curves({"g": [0, 1]})
+    assert_allclose(curves.survival([50, 55, 65]), np.exp(-np.outer([0.1, 0.2], [0, 5, 15])), atol=0.05)

@@ -25,6 +25,7 @@ from survstat.response import Surv
 
 _MOST_PIECES = 16
 _MOST_CAUSES = 20
+_UNSEEN = 30.0  # off a log hazard
 _MOST_ADDED = 128  # of MTLR's bins, with delayed entry
 _BIN_HAZARD, _BIN_EVENTS = 0.5, 5  # the cumulative hazard that such a bin aims at, and its fewest events
 _TIED = 0.1  # the share of the rows at risk whose events at one time make that time a period
@@ -103,12 +104,16 @@ def _polynomials(shares: np.ndarray, degree: int) -> np.ndarray:
 
 
 def _piecewise(targets: Targets, breaks: np.ndarray | None, degree: int) -> Model:
-    y = targets.y
-    head = PiecewiseHead.of(targets, "piecewise", breaks=default_breaks(y, _pieces(y)) if breaks is None else breaks)
+    y, first = targets.y, 0.0 if targets.y.entry is None else targets.y.entry.min()
+    if breaks is None:
+        breaks = np.union1d(default_breaks(y, _pieces(y)), [first] * int(first > 0))
+    head = PiecewiseHead.of(targets, "piecewise", breaks=breaks)
+    start = head.start(targets)
+    start[: np.count_nonzero(breaks <= first)] -= _UNSEEN  # as in Cox's and MTLR's curves, no hazard before any entry
     middles = (np.maximum(y.lower, 0) + y.upper)[y.event] / 2
     events = np.bincount(head.entry.bends.searchsorted(middles), targets.case_weights[y.event], head.size)
     basis = _polynomials(events, degree)
-    return Model(head, head.start(targets), basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
+    return Model(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
 
 
 def _narrowed(breaks: np.ndarray, y: Surv, entry: np.ndarray) -> np.ndarray:
