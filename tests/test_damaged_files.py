@@ -7,8 +7,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
+from test_saving import newdata_of
 
 import survstat as ss
 from survstat import archive
@@ -52,10 +52,15 @@ def damage(document, arrays, choose):
 
 
 def use(fit, want):
-    new = pd.DataFrame(want["newdata"])
+    new = newdata_of(want)
     curves = fit.curves(new)
     assert curves.survival(want["times"]).shape == (len(curves), len(want["times"]))
     curves.median(), curves.mean(), fit.predict(new, type="risk"), fit.predict(new), str(fit), str(fit.summary())
+    for name in ("region_risks", "forecast", "embed"):
+        if hasattr(fit, name):
+            getattr(fit, name)(new)
+    if fit.kind == "deepgp":
+        curves.bands(want["times"])
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)

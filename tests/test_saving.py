@@ -59,10 +59,15 @@ def test_round_trip(tmp_path, veteran, options):
         assert copy.plot().lines
 
 
+def newdata_of(want):
+    """The rows beside a sample. JSON holds an image as lists."""
+    return pd.DataFrame(want["newdata"]).map(lambda cell: np.array(cell) if isinstance(cell, list) else cell)
+
+
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.survstat")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_open(sample):
     fit, want = ss.load(sample), json.loads(sample.with_suffix(".json").read_text())
-    assert_allclose(fit.curves(pd.DataFrame(want["newdata"])).survival(want["times"]), want["survival"], rtol=1e-10)
+    assert_allclose(fit.curves(newdata_of(want)).survival(want["times"]), want["survival"], want.get("rtol", 1e-10))
     assert fit.n == want["n"] and fit.call == want["call"] and fit.summary().as_text()
 
 

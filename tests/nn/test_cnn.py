@@ -1,6 +1,5 @@
 """survcnn: it learns from images and covariates, reads them lazily, and keeps patients whole."""
 
-import json
 import pickle
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from test_saving import SAMPLES, rewrite
+from test_saving import rewrite
 
 import survstat as ss
 from survstat.nn import Checkpoint, simulate_slides, survcnn
@@ -98,6 +97,44 @@ def test_arrays_files_and_functions_give_the_same_model(slides, tmp_path):
         assert_array_equal(risk(quick(F, columns | {"regions": regions}, read=read)), want)
 
 
+SCALES = {
+    "8 bits": lambda image: (255 * image).astype(np.uint8),
+    "12 bits": lambda image: (4095 * image).astype(np.uint16),
+    "0 to 1": lambda image: image,
+}
+
+
+@pytest.mark.parametrize("trained", SCALES)
+def test_images_on_another_scale_are_refused(slides, trained, tmp_path):
+    unit = np.random.default_rng(0).random((40, 12, 12))
+    own = SCALES[trained](unit)
+    quick(F, slides.assign(regions=list(own))).save(tmp_path / "fit")
+    fit = ss.load(tmp_path / "fit")
+    alike = [own[0].astype(float), own[0].astype(np.int64), 0 * unit[0], SCALES[trained](unit[0] / 100)]
+    assert np.isfinite(risk(fit, slides[:4].assign(regions=alike))).all()
+    for other in (SCALES[name](unit) for name in SCALES if name != trained):
+        with pytest.raises(ss.InputError, match=r"row 1 .*put it on their scale"):
+            fit.predict(slides[:2].assign(regions=[own[0], other[1]]))
+        with pytest.raises(ss.InputError, match="one scale"):
+            quick(F, slides.assign(regions=[*own[:30], *other[30:]]))
+
+
+def test_a_tiff_may_be_a_pyramid_but_not_a_stack(fit, slides, tmp_path):
+    page, paths = Image.fromarray(slides.regions[0][0]), [tmp_path / "pyramid.tif", tmp_path / "stack.tif"]
+    for path, second in zip(paths, (page.resize((6, 6)), page), strict=True):
+        page.save(path, save_all=True, append_images=[second])
+    first, again = risk(fit, {"marker": [0, 0], "regions": [slides.regions[0][0], paths[0]]})
+    assert first == pytest.approx(again)
+    with pytest.raises(ss.InputError, match="2 pages"):
+        fit.predict({"marker": [0], "regions": paths[1:]})
+
+
+def test_the_default_patch_fits_every_region(slides):
+    for small in range(4):  # whether it is trained on or held out
+        regions = [np.eye(9 if k == small else 12) for k in range(4)]
+        assert quick(F, slides[:4].assign(regions=regions, status=1), patch=None, validation=0.5).patch == (9, 9)
+
+
 def test_only_patches_are_read(slides):
     class Vast:
         shape = (10**6, 10**6)
@@ -146,6 +183,29 @@ def test_row_order_time_unit_and_global_state(fit, slides):
     assert not np.allclose(risk(quick(F, slides, seed=1)), risk(fit))
 
 
+def test_the_order_of_tied_patients_and_of_their_regions_does_not_matter(by_region):
+    data, formula = by_region.assign(time=np.ceil(by_region.time / 500)), "Surv(time, status) ~ cluster(id)"
+    before = data.copy()
+    shuffled = data.assign(id=-data.id).sample(frac=1, random_state=0).set_axis([0] * len(data))
+    assert_allclose(risk(quick(formula, shuffled), data), risk(quick(formula, data), data), atol=1e-5)
+    assert data.drop(columns="regions").equals(before.drop(columns="regions"))
+
+
+def test_dtypes_threads_and_other_rows_do_not_matter(fit, slides):
+    plain, threads = slides.drop(columns="regions"), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        for data in (plain.convert_dtypes(), plain.convert_dtypes(dtype_backend="pyarrow")):
+            assert_array_equal(risk(quick(F, data.assign(regions=slides.regions))), risk(fit))
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    assert_allclose(risk(fit, slides[7:8]), risk(fit)[7], atol=1e-6)
+    curves = fit.curves().survival(np.linspace(0, 5000, 30))[np.argsort(risk(fit))]
+    assert (curves[:, 0] == 1).all() and curves.min() >= 0
+    assert (np.diff(curves, axis=1) <= 0).all() and (np.diff(curves, axis=0) <= 1e-12).all()
+
+
 def test_missing_images_and_covariates(slides):
     data = slides.assign(regions=[None, [], *slides.regions[2:]], marker=slides.marker.mask(slides.index == 2))
     fit = quick(F, data)
@@ -173,14 +233,6 @@ def test_saving(fit, slides, tmp_path):
             ss.load(path)
 
 
-def test_a_file_of_the_first_format_still_opens():
-    # It lies apart from the other samples: its data is no table of JSON, and it computes in single precision.
-    sample = SAMPLES / "images" / "survcnn-v1.survstat"
-    want, regions = json.loads(sample.with_suffix(".json").read_text()), np.sin(np.arange(128.0) ** 2).reshape(2, 8, 8)
-    curves = ss.load(sample).curves({"marker": [0, 1], "regions": regions})
-    assert_allclose(curves.survival(want["times"]), want["survival"], rtol=1e-5)
-
-
 def test_ones_own_backbone_and_reader_are_passed_again(slides, tmp_path):
     def backbone(width=3):
         return torch.nn.Sequential(torch.nn.Conv2d(1, width, 3), torch.nn.Flatten())
@@ -206,6 +258,8 @@ def test_ones_own_backbone_and_reader_are_passed_again(slides, tmp_path):
         (7, {}, "row 0 is int"),
         (np.zeros((4, 12)), {}, "row 0 is 4 x 12 x 1"),
         (np.zeros((12, 12, 3)), {}, "channel"),
+        (np.zeros((3, 12, 16)), {}, "channels must come last"),
+        (np.zeros((9, 12, 12)), {}, "several regions must be a list"),
         (np.full((12, 12), np.nan), {}, "row 0 has pixels"),
         (None, {"images": np.zeros((40, 8, 8))}, "name of a column"),
         (None, {"images": "region"}, "did you mean"),

@@ -152,7 +152,8 @@ class ImageFit(PrescoredFit):
             f"patches of {height} x {width}",
             "Covariates": listing(self.terms, 12) or "none",
             "Network": f"{backbone}, giving {self._features:,} features; then {dense}",
-            "Risk": f"the {pooled} of a patient's regions, each the median of {sizes.samples} patches"
+            "Risk": f"the {pooled} of a patient's regions, each the median of {sizes.samples} patch"
+            + "es" * (sizes.samples > 1)
             + f", averaged over {sizes.average} epochs" * (sizes.average > 1),
         }
         return Summary("Convolutional survival network", facts | self._result_facts())
@@ -166,12 +167,14 @@ class ImageFit(PrescoredFit):
             "patch": list(self.patch),
             "slope": self.slope,
         }
+        arrays |= {} if self._sampler.limits is None else {"pixel_limits": self._sampler.limits}
         return values, arrays | {"pixel_centre": self._sampler.centre, "pixel_scale": self._sampler.scale}
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         height, width = (whole("patch", side, least=1, most=MAX_SIDE) for side in values["patch"])
         centre, scale = numbers("centre", arrays["pixel_centre"]), numbers("scale", arrays["pixel_scale"], least=1e-300)
+        limits = numbers("limits", arrays["pixel_limits"], least=0).reshape(2) if "pixel_limits" in arrays else None
         if centre.ndim != 1 or not len(centre) or centre.shape != scale.shape:
             raise ValueError("its scales of pixels are not valid")
         if values["head"]["kind"] != "cox" or not isinstance(values["images"], str):
@@ -182,7 +185,7 @@ class ImageFit(PrescoredFit):
             "_column": values["images"],
             "_sizes": Architecture(**values["sizes"]),
             "_features": whole("features", values["features"], least=1, most=2**31),
-            "_sampler": Sampler((height, width), centre, scale),
+            "_sampler": Sampler((height, width), centre, scale, limits),
             "_needs_reader": flag("needs_reader", values["needs_reader"]),
         }
 

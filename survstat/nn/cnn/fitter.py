@@ -26,10 +26,11 @@ from survstat.nn.base import own_module
 from survstat.nn.callbacks import Callback, Epoch
 from survstat.nn.cnn.fit import ImageFit
 from survstat.nn.cnn.network import Architecture, Average, Fusion, count_features, patch_risks
-from survstat.nn.cnn.patches import Sampler, pool, read_augment, spread_places
+from survstat.nn.cnn.patches import Sampler, patch_shape, pool, read_augment, spread_places
 from survstat.nn.cnn.patients import Patients
+from survstat.nn.cnn.pixels import Pixels, limits_of
 from survstat.nn.cnn.regions import Reader, Regions, check_reader
-from survstat.nn.inputs import Standardiser, split_rows
+from survstat.nn.inputs import Standardiser
 from survstat.nn.prescored import held_out_concordance
 from survstat.nn.runtime import as_input, device_of, seeded
 from survstat.nn.trainer import Run, Schedule, train
@@ -102,12 +103,12 @@ def survcnn(
             one `cluster()` are one patient; without it, each row is. It may have `strata()` and `offset()`.
         data: A pandas or polars frame, or a dict of columns.
         images: The column with each row's region, or list of regions. A region is a height x width (x channels) array,
-            the path of an image or .npy file, or anything that `read` takes. None is read until it is needed.
+            the path of an image or .npy file, or anything that `read` takes. Only patches are kept in memory.
         read: A function from an entry of that column to an array or a path.
         backbone: The channels of each block of convolutions, "vgg19", or a module from patches x channels x height x
             width to features or feature maps. It is copied.
         hidden: The units in each dense layer.
-        patch: Its side in pixels, or its height and width. By default a quarter of a region's, kept from 32 to 256.
+        patch: Its side in pixels, or its height and width. By default a quarter of the least side, kept from 32 to 256.
         samples: In predicting, a region's risk is the median of this many patches.
         aggregate: A patient's risk is the "second" highest of their regions', or the "max", "median" or "mean".
         average: Risks are averaged over the networks of this many epochs, ending with the best.
@@ -152,13 +153,16 @@ def survcnn(
     frame = model_frame(formula, table, fitter="survcnn", specials=SPECIALS, weights=weights, subset=subset, env=env)
     check_response(frame.y, "survcnn", head.takes, frame.rows)
     patients = Patients.of(frame, everything)
-    frame, regions, targets = patients.frame, patients.regions, Targets.of(patients.frame)
+    frame, targets = patients.frame, Targets.of(patients.frame)
     if len(frame.y) < 2 or not frame.y.event.any():
         raise InputError(f"survcnn needs two patients with {images}, and an event among them")
 
-    fitting, held_out = split_rows(frame, validation, random)
-    seen = patients.regions_of(fitting)
-    sampler, scaling = Sampler.of(regions.take(seen), patch), Standardiser.of(patients.x[seen])
+    shape, places = patch_shape(patients.regions, patch), spread_places(sizes.samples)
+    pixels = [Pixels.of(list(patients.regions.cut(k, places, shape))) for k in range(len(patients.regions))]
+    limits, means = limits_of(pixels, patients.regions), np.array([region.mean for region in pixels])
+    (fitting, held_out), patients = patients.split(means, validation, random), patients.sorted_by(means)
+    regions, seen = patients.regions, patients.regions_of(fitting)
+    sampler, scaling = Sampler.of(regions.take(seen), shape), Standardiser.of(patients.x[seen])
     x, offset = scaling(patients.x), np.zeros(len(frame.y)) if frame.offset is None else frame.offset
     with seeded(random, place):
         stack = sizes.convolutions(sampler.shape[0]) if own is None else own
@@ -203,7 +207,7 @@ def survcnn(
             _column=images,
             _sizes=replace(sizes, average=len(members)),
             _features=features,
-            _sampler=sampler,
+            _sampler=replace(sampler, limits=limits),
             _needs_reader=read is not None,
             _read=read,
             _threads=threads,

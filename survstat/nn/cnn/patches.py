@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, flag, whole
+from survstat.nn.cnn.pixels import Pixels
 from survstat.nn.cnn.regions import Regions
 
 AUGMENTATIONS = ("flip", "brightness", "contrast")
 AGGREGATES = ("second", "max", "median", "mean")
 MAX_SIDE, MAX_SAMPLES = 4096, 1000
-_INSPECTED = 64  # regions, for the size of a patch and the scale of its pixels
+_INSPECTED = 64  # regions, for the standardisation of their pixels
 _JITTER = 0.1  # of brightness, in standard deviations of the pixels, and of log contrast
 _PIXELS = 2**18  # in the patches that are scored at once
 
@@ -34,28 +35,33 @@ def spread_places(count: int) -> np.ndarray:
     return (0.5 + np.arange(count)[:, None] * np.array([0.7548776662466927, 0.5698402909980532])) % 1
 
 
+def patch_shape(regions: Regions, patch: Any) -> tuple[int, int, int]:
+    """Channels, height and width. By default a patch is a quarter of the regions' least side, kept from 32 to 256."""
+    if patch is None:
+        least = min(min(regions.image(k).shape[:2]) for k in range(len(regions)))
+        patch = min(int(np.clip(least // 4, 32, 256)), least)
+    sides = patch if isinstance(patch, tuple | list) and len(patch) == 2 else (patch, patch)
+    height, width = (whole("patch", side, least=1, most=MAX_SIDE) for side in sides)
+    return (*regions.image(0).shape, 1)[2], height, width
+
+
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """How patches are cut: their height and width, and each channel's `centre` and `scale`."""
+    """How patches are cut: their height and width, each channel's `centre` and `scale`, and the pixels' `limits`."""
 
     size: tuple[int, int]
     centre: np.ndarray
     scale: np.ndarray
+    limits: np.ndarray | None = None
 
     @classmethod
-    def of(cls, regions: Regions, patch: Any) -> Self:
-        """Learn from a few regions. By default a patch is a quarter of their least side, kept from 32 to 256."""
+    def of(cls, regions: Regions, shape: tuple[int, int, int]) -> Self:
+        """Learn the standardisation from a few regions."""
         some = np.linspace(0, len(regions) - 1, min(len(regions), _INSPECTED)).astype(int).tolist()
-        if patch is None:
-            least = min(min(regions.image(k).shape[:2]) for k in some)
-            patch = min(int(np.clip(least // 4, 32, 256)), least)
-        sides = patch if isinstance(patch, tuple | list) and len(patch) == 2 else (patch, patch)
-        height, width = (whole("patch", side, least=1, most=MAX_SIDE) for side in sides)
-        shape = ((*regions.image(0).shape, 1)[2], height, width)
         patches = (cut.astype(float) for k in some for cut in regions.cut(k, spread_places(2), shape))
         means, variances = np.stack([(cut.mean((1, 2)), cut.var((1, 2))) for cut in patches], axis=1)
         scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
-        return cls((height, width), means.mean(axis=0), np.where(scale > 1e-9 * np.abs(means).max(axis=0), scale, 1))
+        return cls(shape[1:], means.mean(axis=0), np.where(scale > 1e-9 * np.abs(means).max(axis=0), scale, 1))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -80,10 +86,16 @@ class Sampler:
             patches += random.uniform(-_JITTER, _JITTER, (len(chosen), 1, 1, 1))
         return patches
 
+    def _checked(self, regions: Regions, k: int, places: np.ndarray) -> list[np.ndarray]:
+        patches = list(regions.cut(k, places, self.shape))
+        if self.limits is not None:
+            Pixels.of(patches).require_within(self.limits, regions, k)
+        return patches
+
     def sweep(self, regions: Regions, places: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """A patch of every region at each of `places`, in batches: their regions, and the patches."""
         most = max(_PIXELS // (self.size[0] * self.size[1]), 1)
-        cuts = ((k, cut) for k in range(len(regions)) for cut in regions.cut(k, places, self.shape))
+        cuts = ((k, cut) for k in range(len(regions)) for cut in self._checked(regions, k, places))
         while batch := list(islice(cuts, most)):
             yield np.array([k for k, _ in batch]), self._standard([cut for _, cut in batch])
 

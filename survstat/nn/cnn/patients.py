@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from survstat.errors import InputError
 from survstat.formula import Factor, ModelFrame
 from survstat.nn.cnn.regions import Regions
+from survstat.nn.inputs import split_rows
 
 
 def _require_agreement(frame: ModelFrame, rows: np.ndarray, leaders: np.ndarray) -> None:
@@ -58,6 +59,16 @@ class Patients:
             n_missing=frame.n_missing + len(frame.rows) - len(np.unique(rows)),
         )
         return cls(patients, regions.take(order), owner[order], frame.x[rows[order]])
+
+    def sorted_by(self, key: np.ndarray) -> Self:
+        """With each patient's regions in the order of `key`, so that a seeded draw ignores the data's own."""
+        order = np.lexsort((*self.x.T, key, self.owner))
+        return replace(self, regions=self.regions.take(order), x=self.x[order])
+
+    def split(self, key: np.ndarray, validation: Any, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The patients to fit and those held out. The regions' `key` orders those who differ in their images alone."""
+        columns = np.maximum.reduceat(np.c_[self.x, key], self._bounds[:-1])
+        return split_rows(replace(self.frame, x=columns), validation, random)
 
     @cached_property
     def _bounds(self) -> np.ndarray:

@@ -18,6 +18,7 @@ from survstat.formula.table import Table
 
 Reader = Callable[[Any], Any]
 _PLAIN_MODES = ("1", "L", "I", "F", "RGB")  # Pillow's that hold intensities alone
+_MOST_COLOURS = 4
 
 
 def check_reader(read: Any) -> Reader | None:
@@ -43,6 +44,15 @@ def _open(path: str | os.PathLike[str]) -> np.ndarray:
     if Path(path).suffix.lower() == ".npy":
         return np.load(path, mmap_mode="r", allow_pickle=False)
     with require("PIL.Image", "Reading image files", "pillow").open(path) as image:
+        if image.format == "TIFF" and image.is_animated:  # the smaller pages of a pyramid repeat the first
+            sizes = [
+                page.size for page in require("PIL.ImageSequence", "Reading image files", "pillow").Iterator(image)
+            ]
+            if sizes[1] == sizes[0]:
+                raise ValueError(
+                    f"it has {len(sizes)} pages: give a function read, which picks one or makes them channels"
+                )
+            image.seek(0)
         if image.mode in _PLAIN_MODES or image.mode.startswith("I;"):
             return np.asarray(image)
         return np.asarray(image.convert("L" if image.mode == "LA" else "RGB"))
@@ -114,6 +124,11 @@ class Regions:
         image = image if _is_array(image) else np.asarray(image)
         if len(image.shape) not in (2, 3) or 0 in image.shape:
             raise self.fault(k, f"must be height x width, or height x width x channels, not {tuple(image.shape)}")
+        first, *rest = image.shape
+        if len(rest) == 2 and min(rest) > _MOST_COLOURS and (first <= _MOST_COLOURS or first < rest[0] == rest[1]):
+            raise self.fault(
+                k, f"is {tuple(image.shape)}, but channels must come last, and several regions must be a list"
+            )
         return image
 
     def cut(self, k: int, places: np.ndarray, shape: tuple[int, int, int]) -> Iterator[np.ndarray]:
