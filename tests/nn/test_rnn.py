@@ -152,6 +152,15 @@ def test_the_four_metrics_by_brute_force(backtest, log):
     assert ss.evaluate(backtest.response, backtest.curves).attrs["n"] == 40
 
 
+def test_the_rmse_given_a_return_by_quadrature(backtest, log):
+    times, returned = np.linspace(0, backtest.length, 4001), backtest.response.event
+    density = backtest.curves.density(times)[returned]
+    errors = np.trapezoid(times * density) / np.trapezoid(density) - backtest.response.time[returned]
+    assert backtest.rmse_given_return == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-4)
+    nobody = backtest_returns("~ 1", log, start="2025-01-01", end="2025-02-01", **QUICK)
+    assert np.isnan(nobody.rmse_given_return) and "Told" not in str(nobody) and "Told" in str(backtest)
+
+
 def test_the_baselines_learn():
     options = QUICK | {"epochs": 8, "hidden": 8, "learning_rate": 0.02}
     result = backtest_returns("~ rating", simulate_visits(300), start="2024-07-01", **options)
@@ -179,6 +188,31 @@ def test_the_form_of_the_log_does_not_matter(fit, log):
 def test_a_plain_date_is_read_in_the_logs_zone():
     log = pd.DataFrame({"user": 1, "time": pd.date_range("2024-01-01", periods=5, tz="Asia/Tokyo")})
     assert quick("~ 1", log, end="2024-01-03 12:00").response.time.tolist() == [1, 1, 0.5]
+
+
+def test_a_plain_time_may_be_one_that_the_clocks_repeat_or_skip(fit):
+    for day, now, hours in (("2024-11-03", "01:30", 1.5), ("2024-03-10", "02:30", 2)):
+        log = pd.DataFrame({"user": 1, "time": [pd.Timestamp(day, tz="America/New_York")], "rating": 0})
+        assert fit.forecast(log, f"{day} {now}").absence.item() == pytest.approx(hours / 24)
+
+
+def test_seconds_are_not_taken_for_days(log):
+    with pytest.raises(ss.InputError, match=r"most sessions last until .* pd\.to_timedelta"):
+        quick("~ 1", log.assign(seconds=90), duration="seconds")
+    assert quick("~ 1", log.assign(length=pd.Timedelta(seconds=90)), duration="length").horizon < 366
+
+
+def test_curves_risks_threads_and_the_callers_state(fit, log):
+    before, state, threads = log.copy(), torch.get_rng_state(), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert_array_equal(risk(quick("~ rating", log, history=3)), risk(fit))
+        assert torch.get_num_threads() == 2 and torch.equal(state, torch.get_rng_state()) and log.equals(before)
+    finally:
+        torch.set_num_threads(threads)
+    curves = fit.curves().survival(np.linspace(0, 400, 30))
+    assert (curves[:, 0] == 1).all() and curves.min() >= 0 and (np.diff(curves) <= 0).all()
+    assert np.corrcoef(risk(fit), curves[:, 3])[0, 1] < -0.9
 
 
 def test_a_missing_feature_keeps_its_session(fit, log):

@@ -71,6 +71,17 @@ class Backtest(Reported):
         """The metrics, with a column for each method."""
         return pd.DataFrame({name: self.score(gaps.to_numpy()) for name, gaps in self.predictions.items()})
 
+    @cached_property
+    def rmse_given_return(self) -> float:
+        """The fit's RMSE when it is told who returned in the window, as the metric is. It judges the timing alone."""
+        returned = self.response.event
+        curves = self.curves[returned]
+        chance = curves.incidence(self.length)[:, 0]
+        early = np.maximum(self.length - curves.rmst(self.length), 0)
+        # A chance too small to divide by says nothing of when.
+        wait = self.length - np.divide(early, chance, out=np.full(len(chance), self.length / 2), where=chance > 1e-6)
+        return float(np.sqrt(np.mean((wait - self.response.time[returned]) ** 2))) if returned.any() else np.nan
+
     def summary(self) -> Summary:
         table, returned = self.table, self.response.event
         cells = [format_column(table.to_numpy()[0]), *([f"{v:.3f}" for v in row] for row in table.to_numpy()[1:])]
@@ -83,6 +94,8 @@ class Backtest(Reported):
             "All are for the gap after each user's last session before the window. The RMSE counts only the users "
             "who returned, so it favours a method that expects everyone back soon. The recall favours the opposite."
         ]
+        if returned.any():
+            notes.append(f"Told who would return in the window, survrnn has an RMSE of {self.rmse_given_return:.3g}.")
         return Summary(
             "Backtest of return times", facts, [pd.DataFrame(cells, METRICS, table.columns)], notes, table=table
         )

@@ -44,11 +44,12 @@ class Clock(NamedTuple):
             return number(name, numbers(name, moment, durations=True)[()])
         try:
             stamp = pd.NaT if isinstance(moment, int | float | np.number) else pd.Timestamp(moment)
-            stamp = stamp.tz_localize(self.zone) if stamp.tzinfo is None else stamp
         except (TypeError, ValueError):
             stamp = pd.NaT
         if stamp is pd.NaT:
             raise InputError(f"{name} must be a date, as the log's times are, not {moment!r}")
+        if stamp.tzinfo is None:  # of an hour that the clocks repeat, the first; of one that they skip, its end
+            stamp = stamp.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
         return float(as_vector(pd.Series([stamp]), name).values[0])
 
     def show(self, times: Any) -> Any:

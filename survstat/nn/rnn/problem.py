@@ -91,6 +91,11 @@ class Problem:
         own, y = sessions.mean(case_weights[sessions.rows]), sessions.gaps
         used = np.flatnonzero(own > 0)
         completed = y.time[used][(y.event & (y.time > 0))[used]]
+        if 2 * len(completed) < y.event[used].sum():
+            raise InputError(
+                f"by {columns.duration}, most sessions last until the user's next. It must be in the unit of "
+                f"{columns.time}{', which is days: use pd.to_timedelta on it' * sessions.clock.dates}"
+            )
         if not len(completed):
             raise InputError(f"survrnn needs returns, but no {columns.user} comes back after a gap")
         reserved = {name for name in (*columns, weights, subset) if isinstance(name, str)}
