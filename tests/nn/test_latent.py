@@ -25,6 +25,37 @@ def test_the_likelihood_of_mixed_columns_leaves_out_what_is_missing():
     assert_allclose(columns.log_likelihood(torch.tensor(x), torch.tensor(z)), np.nansum([real, binary, factor], axis=0))
 
 
+@pytest.mark.parametrize("latent", [(2,), (2, 2), (2, 1, 2)])
+def test_the_bound_is_the_textbook_one(latent):
+    """Its mean is E[ln p(x, z) - ln q(z | x)], here by scipy's densities on draws of its own."""
+    from survstat.nn.latent.layers import DeepLatent
+    from survstat.nn.runtime import seeded
+
+    rng, n = np.random.default_rng(0), 40_000
+    module = DeepLatent([0, 1], latent, (3,), 1).requires_grad_(False)
+    for weight in module.parameters():
+        weight.copy_(torch.tensor(rng.normal(0, 0.25, weight.shape)))
+    x = torch.tensor([[0.7, np.nan]], dtype=torch.float64).expand(n, 2)
+    with seeded(rng):
+        ours = module.covariate_bound(x, *module.encode(x)).numpy()
+
+    def normal(mean, log_spread):
+        return stats.norm(mean.numpy(), log_spread.exp().numpy())
+
+    layers, terms = [], np.zeros(n)
+    for level, size in enumerate(latent):
+        q = normal(*(module.up[level](torch.tensor(layers[-1])) if level else module.encode(x)))
+        layers.append(q.rvs((n, size), random_state=rng))
+        terms -= q.logpdf(layers[-1]).sum(1)
+    priors = [normal(*down(torch.tensor(above))) for down, above in zip(module.down, layers[1:], strict=True)]
+    terms += sum(prior.logpdf(z).sum(1) for prior, z in zip([*priors, stats.norm()], layers, strict=True))
+    centre = layers[0] @ module.columns.slopes.numpy()[:, 0] + module.columns.intercepts[0].item()
+    terms += stats.t.logpdf(0.7, 4, centre, 0.1 + module.columns.log_scales.exp().item())
+    constant = sum(latent) / 2 + stats.t.logpdf(0, 4)
+    error = np.sqrt((ours.var() + terms.var()) / n)
+    assert abs(ours.mean() + constant - terms.mean()) < 4 * error < 0.1
+
+
 def test_it_learns_and_predicts_without_a_variable_that_training_never_lacked():
     rng = np.random.default_rng(0)
     d = pd.DataFrame({"a": rng.normal(size=1600), "kind": rng.choice([*"xyz"], 1600), "code": rng.random(1600) < 0.3})
