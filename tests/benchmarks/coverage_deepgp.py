@@ -18,6 +18,7 @@ DESIGNS = {
     "two causes: incidence of the first": {"competing": True},
     "Weibull times, fitted as Weibull": {"weibull": True, "dist": "weibull"},
     "Weibull times, fitted as log-normal": {"weibull": True},
+    "Weibull times, family chosen": {"weibull": True, "dist": None},
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import ndtr
 from simulation import simulate
 
@@ -72,6 +73,21 @@ def test_the_scale_of_sampling_weights_does_not_matter():
     formula, d = simulate(60)
     one, other = (nn.deepgp(formula, d, weights=k * d.a.abs(), epochs=5).predict(d, "risk") for k in (1, 1000))
     assert_allclose(one, other, atol=1e-8)
+
+
+@pytest.mark.parametrize(("dist", "noise"), [("weibull", stats.gumbel_l), ("lognormal", stats.norm)])
+def test_the_family_is_chosen_through_a_bent_effect(dist, noise):
+    rng = np.random.default_rng(0)
+    x, stop = rng.normal(size=1000), rng.exponential(8, 1000)
+    time = np.exp(1 - 1.3 * np.abs(x) + 0.7 * noise.rvs(size=1000, random_state=rng))
+    data = {"x": x, "time": np.minimum(time, stop), "event": time <= stop}
+    assert nn.deepgp("Surv(time, event) ~ x", data, inducing=8, callbacks=lambda epoch: epoch.stop()).dist == dist
+
+
+def test_a_chosen_family_gives_the_fit_of_the_named_one():
+    formula, d = simulate(60)
+    chosen = nn.deepgp(formula, d, epochs=4)
+    assert chosen.predict(d).equals(nn.deepgp(formula, d, chosen.dist, epochs=4).predict(d))
 
 
 def test_cluster_is_refused(lung):

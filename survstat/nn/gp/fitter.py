@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 
 from survstat.arguments import generator, has_fractions
 from survstat.formula import model_frame
 from survstat.models.base import Env, describe_call
-from survstat.models.heads.draws import DrawsHead
+from survstat.models.heads import Targets
+from survstat.models.heads.draws import DISTS, DrawsHead
 from survstat.models.learned.split import canonical_order
 from survstat.nn.autograd import kernel_loss
 from survstat.nn.callbacks import Callback
@@ -23,7 +26,7 @@ from survstat.nn.gp.fit import DeepGPFit, checked_sizes
 from survstat.nn.gp.layers import DeepGP
 from survstat.nn.inputs import Standardiser
 from survstat.nn.runtime import as_input, device_of
-from survstat.nn.trainer import Schedule, train
+from survstat.nn.trainer import Run, Schedule, train
 from survstat.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -36,7 +39,7 @@ _FEWEST_STEPS, _FEWEST_EPOCHS = 600, 15
 def deepgp(
     formula: str,
     data: Any,
-    dist: str = "lognormal",
+    dist: str | None = None,
     *,
     latent: int = 3,
     inducing: int = 32,
@@ -57,6 +60,7 @@ def deepgp(
         formula: As in R, with any censoring and delayed entry. A categorical status means competing risks.
         data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
         dist: The family of a time around the second layer's output: "lognormal", "weibull" or "loglogistic".
+            By default, the one that best fits the times around a short first fit.
         latent: The outputs of the first layer, which are the inputs of the second.
         inducing: The inducing points of each layer. More can follow a more winding effect.
         epochs: The passes over the rows. By default there are 15, or enough for 600 steps. No rows are held out.
@@ -89,17 +93,47 @@ def deepgp(
         batches = math.ceil(n / schedule.batch_size)
         schedule = replace(schedule, epochs=max(math.ceil(_FEWEST_STEPS / batches), _FEWEST_EPOCHS))
 
-    head, scaling = DrawsHead.around(targets, dist, pooled=False), Standardiser.of(frame.x, frame.weights)
+    head = DrawsHead.around(targets, DISTS[0] if dist is None else dist, pooled=False)
+    scaling = Standardiser.of(frame.x, frame.weights)
     module, standard = DeepGP(frame.x.shape[1], latent, len(head.locations), inducing), scaling(frame.x)
     with serial_blas():
         module.place(standard[order], random)
     x, size = as_input(standard, module.to(device)), _sample_size(frame.weights, n)
 
-    def loss(rows: np.ndarray) -> torch.Tensor:
-        return kernel_loss(head.loss(targets.take(rows)), module(x[rows]), 1 / len(rows)) + module.penalty() / size
+    def run(network: DeepGP, head: DrawsHead, plan: Schedule, **options: Any) -> Run:
+        def loss(rows: np.ndarray) -> torch.Tensor:
+            times = kernel_loss(head.loss(targets.take(rows)), network(x[rows]), 1 / len(rows))
+            return times + network.penalty() / size
+
+        return train(network, loss, order, None, plan, **options)
+
+    if dist is None:  # on copies, so that the result is the same as if the family had been named
+        pilot, brief = copy.deepcopy(module), replace(schedule, epochs=math.ceil(schedule.epochs / 4), callbacks=())
+        run(pilot, head, brief, random=copy.deepcopy(random), label="deepgp's choice of dist")
+        head = _best_family(targets, pilot.locations(x))
 
     fit_of = partial(DeepGPFit._of, call, frame, module, head, scaling)
-    return fit_of(train(module, loss, order, None, schedule, random=random, snapshot=fit_of, label="deepgp"))
+    return fit_of(run(module, head, schedule, random=random, snapshot=fit_of, label="deepgp"))
+
+
+def _best_family(targets: Targets, locations: np.ndarray) -> DrawsHead:
+    """The head with the highest likelihood when each cause's log time is regressed on its row of `locations`."""
+    z = Standardiser.of(locations.T)(locations.T).T
+
+    def least_loss(head: DrawsHead) -> float:
+        loss = head.loss(targets)
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            level, slope, stretch = flat.reshape(3, -1, 1)
+            value, gradient = loss(np.vstack([level + slope * z, stretch + 0 * z]))
+            shifts, stretches = np.split(gradient, 2)
+            return value / z.shape[1], np.r_[shifts.mean(axis=1), (shifts * z).mean(axis=1), stretches.mean(axis=1)]
+
+        result = minimize(objective, np.zeros(3 * len(z)), jac=True, method="L-BFGS-B", bounds=[(-5, 5)] * 3 * len(z))
+        return float(np.nan_to_num(result.fun, nan=np.inf))
+
+    with serial_blas(), np.errstate(all="ignore"):
+        return min((DrawsHead.around(targets, dist, pooled=False) for dist in DISTS), key=least_loss)
 
 
 def _sample_size(weights: np.ndarray | None, rows: int) -> float:

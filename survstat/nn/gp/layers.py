@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from survstat.models.heads.draws import DRAWS
 from survstat.nn.drawn import even_normals
+from survstat.nn.runtime import as_array, torch_threads
 
 _JITTER = 1e-6
 _LEVEL_PRIOR = 2.0  # the prior standard deviation of each intercept, in scales, and of each log scale
@@ -120,6 +121,12 @@ class DeepGP(nn.Module):
             return self._draw(x, torch.cat([normals, -normals]))
         normals = self.band_normals if bands else self.normals
         return torch.cat([self._draw(some, normals[:, None]) for some in x.split(_AT_ONCE // len(normals))])
+
+    def locations(self, x: Tensor) -> np.ndarray:
+        """Causes x rows, with each layer at its posterior mean."""
+        with torch_threads(1), torch.no_grad():
+            scores = torch.cat([self._draw(some, x.new_zeros(1, 1, sum(self._parts))) for some in x.split(_AT_ONCE)])
+        return as_array(scores).T[: self._parts[0]]
 
     def _draw(self, x: Tensor, normals: Tensor) -> Tensor:
         second, level, first, noise = normals.split(self._parts, 2)
