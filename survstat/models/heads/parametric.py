@@ -60,12 +60,16 @@ class ParametricHead(LossHead):
         return {name: value for name, value in vars(self).items() if name != "entry"}
 
     @property
+    def _fixed_scale(self) -> float | None:
+        return FAMILIES[self.dist].fixed_scale if self.dist in FAMILIES else None  # a mixture is not one of them
+
+    @property
     def size(self) -> int:
-        return len(self.entry.names) - (FAMILIES[self.dist].fixed_scale is not None)
+        return len(self.entry.names) - (self._fixed_scale is not None)
 
     def parameters(self, scores: np.ndarray) -> np.ndarray:
         """The family's own parameters x rows."""
-        if (fixed := FAMILIES[self.dist].fixed_scale) is None:
+        if (fixed := self._fixed_scale) is None:
             return scores
         return np.array([scores[0], np.full(scores.shape[1], np.log(fixed))])
 
