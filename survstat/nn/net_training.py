@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from survstat.arguments import flag, generator, number, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
@@ -77,6 +78,7 @@ def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Genera
     return np.exp((scores - np.median(scores)).clip(-8, 8))
 
 
+@torch.inference_mode(False)  # in which a module of the user's would silently get no gradient
 def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any], call: str) -> SurvnetFit:
     options, loss, targets = _with_defaults(given, frame, objective), objective.loss, Targets.of(frame)
     trunk = None if given["network"] is None else own_module(given["network"])

@@ -134,10 +134,12 @@ def test_a_member_of_an_ensemble_learns_nothing_of_the_outcomes_that_judge_it(mo
     assert_allclose(got, want, atol=1e-5)
 
 
-def test_your_module_may_run_under_autocast():
-    with torch.autocast("cpu"):
-        fit = ss.survnet(FORMULA, DATA, network=torch.nn.Linear(3, 4), epochs=2)
-    assert fit.converged and fit.history["training"].diff()[2] < 0
+@pytest.mark.parametrize("mode", [lambda: torch.autocast("cpu"), torch.no_grad, torch.inference_mode])
+def test_your_module_is_trained_in_any_of_pytorchs_modes(mode):
+    module = torch.nn.Linear(3, 4)
+    with mode():
+        fit = ss.survnet(FORMULA, DATA, network=module, epochs=2)
+    assert fit.converged and not torch.equal(fit.network.trunks[0].weight, module.weight)
 
 
 def test_callbacks(tmp_path, capsys):
