@@ -209,7 +209,7 @@ class Source:
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
         if not (keys := [key for key in dtypes if not self._data[key].cat.known]):
             return {}
-        partitions = Spread(self._site, partitions_of(self._data[keys]))
+        partitions: Spread[pd.DataFrame] = Spread(self._site, partitions_of(self._data[keys]))
         found = partitions.gather(lambda data: [data[key].astype("category").cat.categories for key in keys])
         return {
             key: pd.CategoricalDtype(_merged_categories(list(own), key, dtypes[key].ordered), dtypes[key].ordered)

@@ -28,6 +28,10 @@ class Factor:
     levels: tuple[str, ...]
 
 
+def codes_of(factor: Factor | None) -> np.ndarray | None:
+    return None if factor is None else factor.codes
+
+
 @dataclass(frozen=True, eq=False)
 class NewRows:
     """The right side of a formula on new data, with every row in its place."""

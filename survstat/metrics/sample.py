@@ -14,6 +14,7 @@ from survstat.columns import as_vector, categorize
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
+from survstat.formula import codes_of
 from survstat.formula.frame import read_weights
 from survstat.formula.table import Table
 from survstat.metrics.predictions import Curves, OneCause, as_floats, by_rows, read_curves
@@ -199,7 +200,7 @@ def predictions_of(
     if isinstance(rows, Training):
         if weights is not None:
             raise InputError("weights needs newdata: the training rows keep the weights of the fit")
-        weights, cluster = rows.weights, None if rows.cluster is None else rows.cluster.codes
+        weights, cluster = rows.weights, codes_of(rows.cluster)
     else:
         weights = None if weights is None else read_weights(weights, Table(newdata, "newdata"), None)
         cluster = fit.design.clusters(newdata, env)

@@ -19,7 +19,7 @@ from survstat.columns import is_dask
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
-from survstat.formula import Design, ModelFrame
+from survstat.formula import Design, ModelFrame, codes_of
 from survstat.formula.design import Factor, NewRows
 from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
 from survstat.report import Summary, shorten
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 Env = Mapping[str, Any] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
+_TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
 
 
@@ -152,6 +153,7 @@ class Fit(ABC):
     """
 
     kind: ClassVar[str]  # its name in saved files, which `loading.KINDS` must list
+    _own_types: ClassVar[tuple[str, ...]] = ()  # its further types of prediction, which `_predict_own` makes
 
     call: str
     counts: Counts
@@ -249,14 +251,14 @@ class Fit(ABC):
         return self._concordance_of(self._rows("concordance"))
 
     def _concordance_of(self, rows: Training) -> Concordance:
-        cluster = None if rows.cluster is None else rows.cluster.codes
+        cluster = codes_of(rows.cluster)
         own = self._own_cause(rows)
         cause = None if own is None else rows.y.causes.index(own) + 1
         return count_pairs(rows.y, *self._ranking(rows), rows.weights, cluster, rounded=True, cause=cause)
 
     def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
         """Anything that rises with the risk, and the strata within which it may be compared."""
-        return self._risk(rows), None if rows.strata is None else rows.strata.codes
+        return self._risk(rows), codes_of(rows.strata)
 
     def _cause_risk(self, rows: Rows, k: int) -> np.ndarray:
         """A risk for `causes[k]`: its mean incidence over the span of the model's times."""
@@ -289,6 +291,22 @@ class Fit(ABC):
         """A survival curve for each row of `newdata`, or else for each row used in the fit."""
         return self._curves(self._rows_of(newdata, env))
 
+    def _predict_own(self, rows: Rows, type: str) -> pd.DataFrame | pd.Series:
+        """A prediction of one of `_own_types`."""
+        raise NotImplementedError
+
+    def _checked_type(self, type: str, times: object, cause: object) -> str:
+        """The type of prediction in full, if it has a use for the `times` and the `cause` that were given."""
+        type = choice("type", type, tuple(dict.fromkeys(self._own_types + PREDICTIONS)))
+        if cause is not None:
+            if type not in ("incidence", "risk"):
+                raise InputError(f"cause has no meaning for type={type!r}; it is for 'incidence' and 'risk'")
+            if type == "risk":
+                cause_position(cause, self.causes)
+        if times is not None and type not in _TABLES:
+            raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
+        return type
+
     @_lazy_on_dask
     def predict(
         self,
@@ -306,19 +324,19 @@ class Fit(ABC):
             newdata: A frame or a dict of columns. A Dask DataFrame gives a lazy result, with a row for each of its own.
             type: "survivalcurve" and "prob_times" give S(t), with a row for each time and a column for each row of
                 the data. The others give a Series: "prob_event" is S at the row's own observed time, then there are
-                "mean_time", "median_time" and "risk", which is higher for an earlier event.
+                "mean_time", "median_time" and "risk", which is higher for an earlier event. A fit's class names any
+                further types.
             times: Where to evaluate the curves. By default "survivalcurve" uses the model's own times, and
                 "prob_times" the distinct times of the training data.
             cause: With competing risks, the one for "risk", or for "incidence", a table like "survivalcurve".
             add_zero: Whether the curves begin at time 0. By default they do, unless `times` is given.
             env: Outside variables and functions that the formula names, if they differ from the fit's.
         """
-        type = choice("type", type, PREDICTIONS)
-        rows = self._rows_of(newdata, env)
+        type, rows = self._checked_type(type, times, cause), self._rows_of(newdata, env)
+        if type in self._own_types:
+            return self._predict_own(rows, type)
         curves = self._curves(rows)
-        if cause is not None and type not in ("incidence", "risk"):
-            raise InputError(f"cause has no meaning for type={type!r}; it is for 'incidence' and 'risk'")
-        if type in ("survivalcurve", "prob_times", "incidence"):
+        if type in _TABLES:
             zero = times is None if add_zero is None else flag("add_zero", add_zero)
             if times is None:
                 observed = None if type != "prob_times" else self._rows("prob_times", ": give times").y.time
@@ -332,8 +350,6 @@ class Fit(ABC):
             name = self._own_cause(rows) if cause is None else curves.causes[cause_position(cause, curves.causes)]
             table.attrs.update(steps=curves.steps, incidence=True, cause=name)
             return table
-        if times is not None:
-            raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         if type == "prob_event":
             values = curves.survival_at(self._response_of(newdata, env).time)
         elif type == "risk":

@@ -62,6 +62,11 @@ def sandwich(covariance: np.ndarray, scores: np.ndarray, cluster: np.ndarray | N
     return covariance @ (scores @ scores.T) @ covariance
 
 
+def linear_errors(x: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The standard errors of x @ coefficients."""
+    return np.sqrt(np.maximum(np.einsum("ij,ij->i", x @ covariance, x), 0))
+
+
 def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
     """Warn of parameters heading for infinity or a fit that stopped short. Returns whether all is well."""
     if optimum.diverging.any():
@@ -277,6 +282,12 @@ class RegressionFit(Fit):
         from survstat.plots.regression import plot_forest
 
         return plot_forest(self, ax, level)
+
+    def _wants_errors(self, se_fit: bool, type: str) -> bool:
+        """`se_fit`, which only the fit's own types of prediction can honour."""
+        if flag("se_fit", se_fit) and type not in self._own_types:
+            raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
+        return bool(se_fit)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {"parameters": self._parameters, "covariance": self._covariance}

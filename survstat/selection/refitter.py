@@ -11,7 +11,7 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.folds import read_groups
-from survstat.formula import ModelFrame, model_frame
+from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
 from survstat.formula.table import Table, take_rows
@@ -110,7 +110,7 @@ class Refitter:
             allowed = self._allowed_gaps(frame, n_jobs, candidates)
             linear = [term.label for term in frame.design.expanded.terms if allowed.isdisjoint(term.variables)]
             self._use(frame := read(keep_missing="seen" if allowed else "none", linear=linear))
-        self.groups = None if frame.cluster is None else frame.cluster.codes
+        self.groups = codes_of(frame.cluster)
         if groups is not None:
             self.groups = read_groups(groups, data, frame.rows)
 

@@ -10,16 +10,14 @@ import pandas as pd
 
 from survstat.arguments import choice, number, whole
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve
-from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.buckley_james import Imputation
-from survstat.models.base import PREDICTIONS, Env, Rows
+from survstat.models.base import Rows
 from survstat.models.regression import RegressionFit
 from survstat.report import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 METHODS = {"gehan": "Gehan's rank estimator", "buckley-james": "Buckley-James least squares"}
 
@@ -28,12 +26,15 @@ METHODS = {"gehan": "Gehan's rank estimator", "buckley-james": "Buckley-James le
 class AFTRankFit(RegressionFit):
     """What `aftrank` returns. There is no intercept: the residuals' curve holds the level. `loglik` is None.
 
+    `predict` also takes `type="lp"`: x'b plus any offset, which is higher for a later event.
+
     Attributes:
         method: "gehan" or "buckley-james".
         cycle: How many Buckley-James iterates were averaged; 1 if they reached a fixed point.
     """
 
     kind: ClassVar[str] = "aftrank"
+    _own_types: ClassVar[tuple[str, ...]] = ("lp",)
     _has_likelihood: ClassVar[bool] = False
 
     method: str
@@ -89,22 +90,7 @@ class AFTRankFit(RegressionFit):
     def _curves(self, rows: Rows) -> AcceleratedCurves:
         return AcceleratedCurves(self._residuals, self._survival, -self._risk(rows), rows.index, self._last_time)
 
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "survivalcurve",
-        times: ArrayLike | None = None,
-        *,
-        cause: object = None,
-        add_zero: bool | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame | pd.Series:
-        """As for every fit, and also `type="lp"`: x'b plus any offset, which is higher for a later event."""
-        if (type := choice("type", type, (*PREDICTIONS, "lp"))) != "lp":
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None or cause is not None:
-            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type='lp'")
-        rows = self._rows_of(newdata, env)
+    def _predict_own(self, rows: Rows, type: str) -> pd.Series:
         return pd.Series(self._linear(rows), rows.index, name=type)
 
     def residuals(self, type: str = "log") -> pd.Series:

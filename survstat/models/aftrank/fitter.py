@@ -9,7 +9,7 @@ import numpy as np
 from survstat.arguments import choice, has_fractions, whole
 from survstat.curves.accelerated import residual_curve
 from survstat.errors import ConvergenceWarning, InputError, warn
-from survstat.formula import ModelFrame, model_frame
+from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
 from survstat.models.aftrank.problem import Problem, Solution
@@ -139,7 +139,7 @@ def _covariances(
         return naive, naive
     own = (1.0 if weights is None else weights) / total / np.sqrt(problem.shares)[problem.place]
     cluster = frame.cluster
-    middle = sandwich(identity, influence[problem.place].T * own, None if cluster is None else cluster.codes)
+    middle = sandwich(identity, influence[problem.place].T * own, codes_of(cluster))
     groups = np.inf if cluster is None else len(cluster.levels)
     return naive, back @ middle @ back.T / (1 - 1 / groups)
 

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import choice, number, numbers, whole
-from survstat.errors import InputError
 from survstat.formula import Design
-from survstat.models.base import PREDICTIONS, Env, Rows
+from survstat.models.base import Rows
 from survstat.models.boost.componentwise import Lines
 from survstat.models.boost.learner import Function
 from survstat.models.boost.losses import BINNED, LOSSES
@@ -24,7 +23,6 @@ from survstat.report import Summary, format_column, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 LEARNERS: dict[str, tuple[str, type[Function]]] = {
     "tree": ("regression trees", Trees),
@@ -38,6 +36,8 @@ _MOST_SHOWN = 30
 class BoostFit(ScoredFit):
     """What `survboost` returns.
 
+    `predict` also takes `type="lp"`: the boosted score, such as a log hazard ratio or a log time.
+
     Attributes:
         loss: The loss that was boosted.
         n_rounds: The rounds that were kept.
@@ -45,6 +45,7 @@ class BoostFit(ScoredFit):
     """
 
     kind: ClassVar[str] = "survboost"
+    _own_types: ClassVar[tuple[str, ...]] = ("lp",)
     _importance_is: ClassVar[str] = "how much the term's steps lowered the training loss"
 
     loss: str
@@ -130,22 +131,7 @@ class BoostFit(ScoredFit):
     def _risk(self, rows: Rows) -> np.ndarray:
         return -self._scores(rows)[0] if self.scale is not None else super()._risk(rows)
 
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "survivalcurve",
-        times: ArrayLike | None = None,
-        *,
-        cause: object = None,
-        add_zero: bool | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame | pd.Series:
-        """As for every fit, and also `type="lp"`: the boosted score, such as a log hazard ratio or a log time."""
-        if (type := choice("type", type, (*PREDICTIONS, "lp"))) != "lp":
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None or cause is not None:
-            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type='lp'")
-        rows = self._rows_of(newdata, env)
+    def _predict_own(self, rows: Rows, type: str) -> pd.DataFrame | pd.Series:
         return self._by_bin(self._scores(rows), rows.index, type)
 
     def summary(self) -> Summary:

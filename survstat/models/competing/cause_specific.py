@@ -16,7 +16,7 @@ from survstat.arguments import choice, flag, has_fractions, whole
 from survstat.curves.base import cause_position
 from survstat.curves.competing import CauseHazards, CauseSpecificCurves
 from survstat.errors import InputError
-from survstat.formula import Design, ModelFrame
+from survstat.formula import Design, ModelFrame, codes_of
 from survstat.losses.concordance import Concordance
 from survstat.losses.fine_gray import only_cause
 from survstat.models.base import PREDICTIONS, Counts, Env, Rows, Training
@@ -73,7 +73,7 @@ def fit_causes(
         label = f"coxph for {frame.y.causes[k - 1]}"
         parts[k] = fit_one(own, replace(training, y=own.y), robust=False, start=init, label=label)
     if robust:
-        cluster = None if frame.cluster is None else frame.cluster.codes
+        cluster = codes_of(frame.cluster)
         scores = np.empty((len(causes), p, len(frame.y) if cluster is None else cluster.max() + 1))
         for out, part in zip(scores, parts.values(), strict=True):
             with part._problem("the variance") as problem, np.errstate(over="ignore", invalid="ignore"):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, has_fractions, whole
+from survstat.arguments import has_fractions, whole
 from survstat.curves.base import cause_position
 from survstat.curves.step import StepCurves
 from survstat.errors import InputError
-from survstat.formula import ModelFrame, model_frame
+from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.losses.fine_gray import CensoringInfluence, FineGrayLoss
-from survstat.models.base import PREDICTIONS, Env, Rows, Training, describe_call
+from survstat.models.base import Env, Rows, Training, describe_call
 from survstat.models.cox import fitter
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
@@ -65,6 +65,7 @@ class FineGrayFit(CoxFit):
     """
 
     kind: ClassVar[str] = "crr"
+    _own_types: ClassVar[tuple[str, ...]] = ("lp", "risk", "terms")
     _problem_type: ClassVar[type[CoxProblem]] = FineGrayProblem
 
     cause: str
@@ -109,7 +110,7 @@ class FineGrayFit(CoxFit):
         """
         if cause is not None:
             cause_position(cause, (self.cause,))
-        return super().predict(newdata, choice("type", type, ("lp", "terms", *PREDICTIONS)), times, **options)
+        return super().predict(newdata, type, times, **options)
 
     def _report(self, level: float | None, notes: list[str], **frames: Any) -> Summary:
         table, facts = self._coefficients(level or 0.95), self._facts()
@@ -156,7 +157,7 @@ class FineGrayFit(CoxFit):
 
 
 def _loss(rows: Training | ModelFrame, k: int, cengroup: np.ndarray | None) -> FineGrayLoss:
-    return FineGrayLoss(rows.y, k + 1, None if rows.strata is None else rows.strata.codes, rows.weights, cengroup)
+    return FineGrayLoss(rows.y, k + 1, codes_of(rows.strata), rows.weights, cengroup)
 
 
 def crr(
@@ -203,7 +204,7 @@ def crr(
         raise InputError(f"crr needs events of its cause, but no row used has {y.status_name} == {y.causes[k]!r}")
     check_columns(frame.x, "crr", fitter.MOST_COLUMNS)
     groups = identifiers("cengroup", cengroup, data, frame)
-    codes = None if groups is None else groups.codes
+    codes = codes_of(groups)
     return fitter.fit_frame(
         frame,
         Training.of(frame),

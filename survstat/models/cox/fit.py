@@ -13,15 +13,15 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
-from survstat.curves.base import cause_position
 from survstat.errors import InputError
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, codes_of
 from survstat.losses.cox import TIES, CoxLoss
-from survstat.models.base import PREDICTIONS, Env, Rows, Training
+from survstat.models.base import Env, Rows, Training
 from survstat.models.cox import display, predictions, residuals
 from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
 from survstat.models.cox.passes import Scores, indicators
 from survstat.models.cox.problem import CoxProblem, team_for
+from survstat.models.proportional import ProportionalFit
 from survstat.models.regression import ChiSquare, RegressionFit
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.nonparametric.steps import Steps
@@ -60,7 +60,7 @@ def centre_sums(rows: Training | ModelFrame) -> tuple[np.ndarray, ...]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CoxFit(RegressionFit):
+class CoxFit(RegressionFit, ProportionalFit):
     """What `coxph` returns.
 
     Attributes:
@@ -70,6 +70,7 @@ class CoxFit(RegressionFit):
     """
 
     kind: ClassVar[str] = "coxph"
+    _own_types: ClassVar[tuple[str, ...]] = predictions.TYPES
     _problem_type: ClassVar[type[CoxProblem]] = CoxProblem
 
     ties: str
@@ -135,7 +136,7 @@ class CoxFit(RegressionFit):
 
     def _loss_for(self, ties: str) -> CoxLoss:
         rows = self._rows("this")
-        return CoxLoss(rows.y, None if rows.strata is None else rows.strata.codes, rows.weights, ties)
+        return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, ties)
 
     @cached_property
     def _loss(self) -> CoxLoss:
@@ -153,7 +154,7 @@ class CoxFit(RegressionFit):
     def _score_tests(self) -> np.ndarray:
         kept, cluster = ~np.isnan(self._parameters), self._rows("the score test").cluster
         with self._problem("the score test", exact=True) as problem:
-            return problem.score_tests(self._init, kept, self.robust, None if cluster is None else cluster.codes)
+            return problem.score_tests(self._init, kept, self.robust, codes_of(cluster))
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         results = []
@@ -202,9 +203,6 @@ class CoxFit(RegressionFit):
     def _risk(self, rows: Rows) -> np.ndarray:
         return predictions.linear(self, rows, "risk", "strata", False)[0]
 
-    def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._scores(rows), None if rows.strata is None else rows.strata.codes
-
     def curves(self, newdata: Any = None, *, id: Any = None, env: Env = None) -> SurvivalCurves:
         """A survival curve, with confidence bands, for each row of `newdata`, or else for each row used in the fit.
 
@@ -238,17 +236,12 @@ class CoxFit(RegressionFit):
                 `fit.means` ("sample") or "zero". The default is "strata", but "sample" for "terms".
             env: Outside variables and functions that the formula names, if they differ from the fit's.
         """
-        type = choice("type", type, tuple(dict.fromkeys(predictions.TYPES + PREDICTIONS)))
+        type = self._checked_type(type, times, cause)
         if reference is not None and type not in ("lp", "risk", "terms"):
             raise InputError(f"reference has no meaning for type={type!r}")
-        if cause is not None:
-            cause_position(cause, self.causes)
-        if type in predictions.TYPES:
-            if times is not None:
-                raise InputError(f"times has no meaning for type={type!r}; it is for type='prob_times'")
-            return predictions.predict(self, newdata, type, flag("se_fit", se_fit), reference, env)
-        if flag("se_fit", se_fit):
-            raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
+        se_fit = self._wants_errors(se_fit, type)
+        if type in self._own_types:
+            return predictions.predict(self, newdata, type, se_fit, reference, env)
         return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
 
     def residuals(

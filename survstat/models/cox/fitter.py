@@ -9,7 +9,7 @@ import pandas as pd
 
 from survstat.arguments import choice, has_fractions, number, numbers, whole
 from survstat.errors import InputError
-from survstat.formula import Design, ModelFrame
+from survstat.formula import Design, ModelFrame, codes_of
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.base import Counts, Training, describe_call
 from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
@@ -95,9 +95,9 @@ def fit_frame(
 ) -> Model:
     """Fit a checked frame. A subclass has its own `loss`. The `options` are those of `fit_sums`."""
     with team_for(frame.x, n_jobs) as team, np.errstate(over="ignore", invalid="ignore"):
-        loss = loss or CoxLoss(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, ties)
+        loss = loss or CoxLoss(frame.y, codes_of(frame.strata), frame.weights, ties)
         problem = model._problem_type(loss, frame.x, frame.offset, team)
-        cluster = None if frame.cluster is None else frame.cluster.codes
+        cluster = codes_of(frame.cluster)
         fields: dict[str, Any] = {"counts": Counts.of(frame), "_training": training, "_n_jobs": n_jobs, "ties": ties}
         fit = fit_sums(problem, frame.design, cluster, model, **fields, **options)
     if ties != "exact":

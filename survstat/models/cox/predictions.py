@@ -13,6 +13,7 @@ from survstat.formula.design import NewRows
 from survstat.formula.table import Table
 from survstat.models.base import Env, Rows
 from survstat.models.cox.baseline import PathCurves
+from survstat.models.regression import linear_errors
 from survstat.nonparametric.steps import Steps
 
 if TYPE_CHECKING:
@@ -58,17 +59,13 @@ def _origin(fit: CoxFit, rows: Rows, reference: str) -> tuple[np.ndarray, np.nda
     return fit._centres.sample[None, :] * (reference != "zero"), 0
 
 
-def _errors(x: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(np.einsum("ij,ij->i", x @ covariance, x), 0))
-
-
 def linear(fit: CoxFit, rows: Rows, type: str, reference: str, se_fit: bool) -> Predicted:
     table, line = _origin(fit, rows, reference)
     values = fit._scores(rows) + ((fit._centre - table) @ fit._beta)[line]
     if reference == "sample" or (reference == "strata" and rows.strata is None):
         values += fit._centres.offset[0]  # as in R, these are the fit's linear predictors, whose offset is not centred
     values[strata_of(rows) < 0] = np.nan
-    errors = _errors(rows.x - table[line], fit._covariance) + 0 * values if se_fit else None
+    errors = linear_errors(rows.x - table[line], fit._covariance) + 0 * values if se_fit else None
     if type == "risk":
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.exp(values)
@@ -84,7 +81,7 @@ def terms(fit: CoxFit, rows: Rows, reference: str, se_fit: bool) -> Predicted:
         x = rows.x[:, part] - table[line, part]
         values[:, term] = x @ fit._beta[part]
         if errors is not None:
-            errors[:, term] = _errors(x, fit._covariance[part, part])
+            errors[:, term] = linear_errors(x, fit._covariance[part, part])
     return values, errors
 
 

@@ -13,14 +13,15 @@ from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
 from survstat.curves.step import StepCurves
 from survstat.errors import InputError
-from survstat.formula import Design
+from survstat.formula import Design, codes_of
 from survstat.losses.concordance import Concordance
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.models.base import PREDICTIONS, Env, Fit, Rows
+from survstat.models.base import Env, Rows
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.predictions import strata_of
 from survstat.models.coxnet import display
 from survstat.models.coxnet.baselines import SavedBaselines, blend, positions, require_shapes
+from survstat.models.proportional import ProportionalFit
 from survstat.optimize.coordinate_steps import combine
 from survstat.report import Summary
 
@@ -33,7 +34,7 @@ _ARRAYS = ("columns", "betas", "logliks", "explained", "centre", "sd", "factors"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CoxnetFit(Fit):
+class CoxnetFit(ProportionalFit):
     """What `coxnet` returns: the whole path, and the model at `lam`, which is what predicts and is scored.
 
     Attributes:
@@ -156,7 +157,7 @@ class CoxnetFit(Fit):
     @cached_property
     def _loss(self) -> CoxLoss:
         rows = self._rows("this")
-        return CoxLoss(rows.y, None if rows.strata is None else rows.strata.codes, rows.weights, self.ties)
+        return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, self.ties)
 
     def _evaluate(self, wanted: str, k: int | None = None) -> Evaluation:
         scores = self._scores(self._rows(wanted), k)
@@ -175,13 +176,6 @@ class CoxnetFit(Fit):
     def _curves(self, rows: Rows) -> SurvivalCurves:
         strata, baseline = strata_of(rows), self._baseline
         return StepCurves(baseline.steps, strata, baseline.risk(self._scores(rows), strata), rows.index)
-
-    def _risk(self, rows: Rows) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.exp(self._scores(rows))
-
-    def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._scores(rows), None if rows.strata is None else rows.strata.codes
 
     def curves(self, newdata: Any = None, *, lam: float | None = None, env: Env = None) -> SurvivalCurves:
         """A survival curve for each row of `newdata`, or else for each row used, at `lam` or else at the fit's own."""
@@ -204,12 +198,7 @@ class CoxnetFit(Fit):
         """
         if lam is not None:
             return self.at(lam).predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if choice("type", type, ("lp", *PREDICTIONS)) != "lp":
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None or cause is not None:
-            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type='lp'")
-        rows = self._rows_of(newdata, env)
-        return pd.Series(self._scores(rows), rows.index, name="lp")
+        return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
 
     def residuals(self, type: str = "martingale") -> pd.Series:
         """The "martingale" or "deviance" residuals of the rows used, at `lam`."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, codes_of
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.optimize.coordinate import TOLERANCE, ElasticNet, ScoreLoss
 from survstat.optimize.coordinate_steps import standardise
@@ -40,7 +40,7 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
         offset = None if frame.offset is None else frame.offset - frame.offset.mean()
-        return cls(frame.y, None if frame.strata is None else frame.strata.codes, frame.weights, offset)
+        return cls(frame.y, codes_of(frame.strata), frame.weights, offset)
 
     def take(self, rows: np.ndarray) -> "Outcomes":
         strata, weights, offset = (None if values is None else values[rows] for values in self[1:])

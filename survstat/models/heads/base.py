@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves import SurvivalCurves
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, codes_of
 from survstat.models.base import Training
 from survstat.models.parametric.problem import typical_times
 from survstat.response import Surv
@@ -30,7 +30,7 @@ class Targets(NamedTuple):
 
     @classmethod
     def of(cls, frame: ModelFrame | Training) -> Self:
-        return cls(frame.y, frame.weights, None if frame.strata is None else frame.strata.codes)
+        return cls(frame.y, frame.weights, codes_of(frame.strata))
 
     def take(self, rows: np.ndarray | slice) -> "Targets":
         return Targets(self.y[rows], *(None if part is None else part[rows] for part in self[1:]))

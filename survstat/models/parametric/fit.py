@@ -11,13 +11,13 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import cause_position, check_cells
+from survstat.curves.base import check_cells
 from survstat.curves.parametric import ParametricCurves
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.formula.syntax import walk
 from survstat.losses.parametric.family import Kind
-from survstat.models.base import PREDICTIONS, Env, Rows
+from survstat.models.base import Env, Rows
 from survstat.models.parametric.display import summarise
 from survstat.models.parametric.families import FAMILIES, Entry, entry_of
 from survstat.models.parametric.layout import Layout, lay_out
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_OWN_PREDICTIONS = ("response", "lp", "linear", "link", "terms", "quantile", "uquantile")
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SurvregFit(RegressionFit):
@@ -44,6 +42,7 @@ class SurvregFit(RegressionFit):
     """
 
     kind: ClassVar[str] = "survreg"
+    _own_types: ClassVar[tuple[str, ...]] = ("response", "lp", "linear", "link", "terms", "quantile", "uquantile")
 
     dist: str
     loglik: float
@@ -227,17 +226,12 @@ class SurvregFit(RegressionFit):
             add_zero: Whether curves begin at time 0. By default they do, unless `times` is given.
             env: Outside variables and functions that the formula names, if they differ from the fit's.
         """
-        type, se_fit = choice("type", type, _OWN_PREDICTIONS + PREDICTIONS), flag("se_fit", se_fit)
+        type = self._checked_type(type, times, cause)
         if p is not None and "quantile" not in type:
             raise InputError(f"p has no meaning for type={type!r}; it is for 'quantile'")
-        if cause is not None:
-            cause_position(cause, self.causes)
-        if type in PREDICTIONS:
-            if se_fit:
-                raise InputError(f"type={type!r} has no se_fit; see fit.curves(...).bands and fit.quantile")
+        se_fit = self._wants_errors(se_fit, type)
+        if type not in self._own_types:
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None:
-            raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         rows, columns = self._rows_of(newdata, env), None
         if type == "terms":
             columns, results = self.terms, self._terms(rows, se_fit)

@@ -10,7 +10,7 @@ import numpy as np
 
 from survstat.arguments import numbers, whole
 from survstat.errors import FormulaError, InputError, warn
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, codes_of
 from survstat.losses.parametric.family import Kind
 from survstat.models.base import Env, Training, describe_call
 from survstat.models.frames import Frames, read_frames
@@ -139,7 +139,7 @@ def _problem(
         problem = SpreadProblem(frames, dist, settings, fixed, maxit)
         return problem, problem.whole, problem.names, None
     layout, names = lay_out(entry, frames.design, fixed, rows)
-    cluster = None if rows.cluster is None else rows.cluster.codes
+    cluster = codes_of(rows.cluster)
     return Problem(entry, rows.y, rows.weights, null_layout(layout), team, maxit), layout, names, cluster
 
 

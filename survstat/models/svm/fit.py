@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, number, whole
+from survstat.arguments import flag, number, whole
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.concordance import count_pairs
-from survstat.models.base import PREDICTIONS, Env
+from survstat.models.base import Rows
 from survstat.models.heads import RankHead, Targets
 from survstat.models.learned.fit import ScoredFit
 from survstat.models.svm.machine import Machine
@@ -23,7 +23,6 @@ from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 _MOST_SHOWN = 30
 _ARRAYS = ("centre", "multiplier", "landmarks", "weights")
@@ -33,6 +32,8 @@ _ARRAYS = ("centre", "multiplier", "landmarks", "weights")
 class SVMFit(ScoredFit):
     """What `survsvm` returns. A row's score is higher for a later event, and its risk is minus the score.
 
+    `predict` also takes `type="score"`, and for the losses on log time, its exponential, "time".
+
     Attributes:
         options: The loss, the kernel, C and their own arguments, with the defaults filled in.
         objective: The penalty plus C times the loss, at the fit.
@@ -41,6 +42,7 @@ class SVMFit(ScoredFit):
     """
 
     kind: ClassVar[str] = "survsvm"
+    _own_types: ClassVar[tuple[str, ...]] = ("score", "time")
 
     options: Options
     objective: float
@@ -91,24 +93,9 @@ class SVMFit(ScoredFit):
         with Team(self._n_jobs) as team:
             return -self._machine.scores(x, team)[None]
 
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "survivalcurve",
-        times: ArrayLike | None = None,
-        *,
-        cause: object = None,
-        add_zero: bool | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame | pd.Series:
-        """As for every fit, and also `type="score"`, and for the losses on log time, its exponential, "time"."""
-        if (type := choice("type", type, (*PREDICTIONS, "score", "time"))) in PREDICTIONS:
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None or cause is not None:
-            raise InputError(f"{'cause' if times is None else 'times'} has no meaning for type={type!r}")
+    def _predict_own(self, rows: Rows, type: str) -> pd.Series:
         if type == "time" and not self.options.predicts_time:
             raise InputError("type='time' needs a regression loss, or rank_ratio below 1: use type='median_time'")
-        rows = self._rows_of(newdata, env)
         scores = -self._risk(rows)
         return pd.Series(scores if type == "score" else np.exp(np.minimum(scores, 700)), rows.index, name=type)
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, codes_of
 from survstat.models.base import Counts, Training
 from survstat.models.cox.passes import indicators
 from survstat.models.regression import report_trouble, sandwich
@@ -51,7 +51,7 @@ def estimate(
         if robust:
             scores = problem.score_residuals(beta)
             scores *= 1 if frame.weights is None else frame.weights
-            covariance = sandwich(covariance, scores, None if frame.cluster is None else frame.cluster.codes)
+            covariance = sandwich(covariance, scores, codes_of(frame.cluster))
         baseline, columns = Baseline.of(problem, beta, ends), np.ascontiguousarray(frame.x.T)
         weights = np.ones(len(y)) if frame.weights is None else frame.weights
         means = np.where(indicators(columns), 0.0, columns @ weights / weights.sum())

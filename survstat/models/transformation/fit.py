@@ -13,12 +13,11 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
-from survstat.curves.base import cause_position
-from survstat.errors import InputError
-from survstat.formula import ModelFrame
-from survstat.models.base import PREDICTIONS, Env, Rows, Training
+from survstat.formula import ModelFrame, codes_of
+from survstat.models.base import Env, Rows, Training
 from survstat.models.cox.predictions import strata_of
-from survstat.models.regression import ChiSquare, RegressionFit, table_of_tests
+from survstat.models.proportional import ProportionalFit
+from survstat.models.regression import ChiSquare, RegressionFit, linear_errors, table_of_tests
 from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.report import Summary, listing
@@ -33,7 +32,7 @@ RESIDUALS = ("martingale", "score", "dfbeta", "dfbetas")
 @contextmanager
 def problem_of(rows: Training | ModelFrame, odds: bool) -> Iterator[TransformationProblem]:
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        strata = None if rows.strata is None else rows.strata.codes
+        strata = codes_of(rows.strata)
         yield TransformationProblem(rows.x, rows.y, rows.weights, rows.offset, strata, odds)
 
 
@@ -42,7 +41,7 @@ def penalty_of(x: np.ndarray, ridge: float) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TransformationFit(RegressionFit):
+class TransformationFit(RegressionFit, ProportionalFit):
     """A fit by nonparametric maximum likelihood, in which the covariates multiply a baseline hazard or odds.
 
     Attributes:
@@ -118,13 +117,6 @@ class TransformationFit(RegressionFit):
         scores = self._scores(rows) - self._levels[strata]
         return kind(self._baseline, strata, scores, rows.x, self._centres[:, :-1], self._covariance, rows.index)
 
-    def _risk(self, rows: Rows) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.exp(self._scores(rows))
-
-    def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._scores(rows), None if rows.strata is None else rows.strata.codes
-
     def predict(
         self,
         newdata: Any = None,
@@ -142,21 +134,12 @@ class TransformationFit(RegressionFit):
         with the columns `fit` and `se_fit`.
         """
         default = "survivalcurve" if self.odds else "lp"
-        type = choice("type", default if type is None else type, ("lp", *PREDICTIONS))
-        if flag("se_fit", se_fit) and type != "lp":
-            raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
-        if cause is not None:
-            cause_position(cause, self.causes)
-        if type != "lp":
+        type = self._checked_type(default if type is None else type, times, cause)
+        if not self._wants_errors(se_fit, type):
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None:
-            raise InputError("times has no meaning for type='lp'; it is for type='prob_times'")
         rows = self._rows_of(newdata, env)
         scores = self._scores(rows)
-        if not se_fit:
-            return pd.Series(scores, rows.index, name="lp")
-        x = rows.x - self._means
-        errors = np.sqrt(np.maximum(np.einsum("ij,ij->i", x @ self._covariance, x), 0)) + 0 * scores
+        errors = linear_errors(rows.x - self._means, self._covariance) + 0 * scores
         return pd.DataFrame({"fit": scores, "se_fit": errors}, rows.index)
 
     def baseline(self, centered: bool = True) -> pd.DataFrame:
