@@ -22,7 +22,7 @@ from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
 from survstat.formula.table import Table
 from survstat.formula.terms import special_of
-from survstat.response import count_missing
+from survstat.response_reading import count_missing
 
 MOST_LEVELS = 10_000
 _QUANTILES = 100_000  # that stand for a column; one with no more values is kept whole

@@ -22,7 +22,8 @@ from survstat.formula.reading import Reading, Request
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Node, parse, walk
 from survstat.formula.table import Table
-from survstat.response import StatusCoding, Surv, loses_the_censored
+from survstat.response import Surv
+from survstat.response_reading import StatusCoding, loses_the_censored
 
 
 def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:

@@ -17,7 +17,8 @@ from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
 from survstat.formula.table import Table
 from survstat.formula.terms import Terms
-from survstat.response import StatusCoding, Surv
+from survstat.response import Surv
+from survstat.response_reading import StatusCoding
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,8 @@ from survstat.formula.call import Call
 from survstat.formula.evaluate import evaluate
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
-from survstat.response import Argument, StatusCoding, Surv, code_response
+from survstat.response import Surv
+from survstat.response_reading import Argument, StatusCoding, code_response
 
 _SPELLINGS = ("Surv", "ss.Surv", "survstat.Surv")
 
@@ -40,4 +41,5 @@ def read_response(
             name, start = arguments["time"]  # as in Surv(0, stop, status)
             arguments["time"] = Argument(name, start._replace(values=start.values.repeat(table.n), per_row=True))
         kind = call.string("type") if "type" in call else None
-        return code_response(arguments, kind, coding, table.index, unused, scope.require_the_censored)
+        fields, coding = code_response(arguments, kind, coding, table.index, unused, scope.require_the_censored)
+    return Surv._from_fields(**fields), coding

@@ -18,7 +18,7 @@ from survstat.formula.row_arguments import read_subset, read_weights
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
-from survstat.response import StatusCoding
+from survstat.response_reading import StatusCoding
 
 
 class Request(NamedTuple):

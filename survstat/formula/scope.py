@@ -19,7 +19,7 @@ from survstat.columns import (
 )
 from survstat.errors import FormulaError, InputError, warn
 from survstat.formula.table import Table
-from survstat.response import require_the_censored
+from survstat.response_reading import require_the_censored
 
 
 class MissingFunctionError(FormulaError):

@@ -16,7 +16,7 @@ from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
 from survstat.formula.syntax import parse
 from survstat.formula.table import Table
 from survstat.formula.terms import Terms, expand
-from survstat.response import StatusCoding
+from survstat.response_reading import StatusCoding
 
 if TYPE_CHECKING:
     from survstat.formula.design import Design

@@ -1,0 +1,311 @@
+"""Reading the arguments of `Surv` into bounds, and refusing columns that cannot be times or a status."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat.columns import (
+    CATEGORICAL,
+    Vector,
+    categorize,
+    label,
+    list_some,
+    name_row,
+    positions_in,
+)
+from survstat.errors import InputError, warn
+from survstat.text import disguise, plain
+
+_TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
+_CENSORED = ("censor", "censored", "censoring", "alive", "living")  # words that are hardly the name of a cause
+_MANY_CENSORED = 10
+
+
+class Argument(NamedTuple):
+    """An argument of Surv, and what messages call it."""
+
+    name: str
+    vector: Vector
+
+
+class StatusCoding(NamedTuple):
+    """How a status column was read, so that new data can be read in the same way."""
+
+    censored: int = 0  # the number that means censored: 0, or 1 where events are 2
+    levels: tuple[str, ...] = ()  # with competing risks: the level that means censored, then the causes
+
+
+def code_response(
+    arguments: dict[str, Argument],
+    type: object,
+    coding: StatusCoding | None = None,
+    index: pd.Index | None = None,
+    unused: np.ndarray | None = None,
+    judge: Callable[[np.ndarray, np.ndarray, str], None] | None = None,
+) -> tuple[dict[str, Any], StatusCoding]:
+    """Reduce the arguments of Surv to its fields, reading the status by `coding` if one is given.
+
+    `index` labels the rows in messages. Rows marked `unused` help to decide the coding, as in R, but come back
+    missing, so that a subset can leave out faulty rows. `judge` replaces `require_the_censored`.
+    """
+    kind, times, status = _assign_roles(arguments, type)
+    reader = _Reader(arguments, index, unused)
+    start = times.pop(0) if kind == "counting" else arguments.get("entry")
+    first, last = reader.times(times[0]), reader.times(times[-1]) if len(times) > 1 else None
+    time_name = ", ".join(time.name for time in times)
+
+    competing = status is not None and (status.vector.kind in ("factor", "ordered") or kind == "mstate")
+    cause = None
+    if last is not None:
+        coding = StatusCoding()
+        lower, upper = reader.intervals(first, last, times, status)
+    else:
+        if status is None:
+            coding, codes = StatusCoding(), np.ones(reader.n)
+        elif coding.levels if coding else competing:
+            if kind == "left":
+                raise InputError(f"{status.name} is categorical, but competing risks cannot be left-censored")
+            coding, cause = reader.causes(status, coding)
+            codes = np.where(cause < 0, np.nan, cause > 0)
+            kind = "mcounting" if kind == "counting" else "mright"
+        else:
+            coding, codes = reader.events(status, coding)
+        if status is not None and (untimed := np.isnan(first)).any():
+            (judge or require_the_censored)(
+                untimed,
+                codes,
+                f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
+                "give those rows the time at which follow-up ended",
+            )
+        if codes.dtype != bool:
+            first[np.isnan(codes)], codes = np.nan, codes == 1
+        # This is np.where(codes, first, inf), or -inf, without a branch that events at random would mispredict.
+        lower, upper = first, np.subtract(0.5, codes)
+        upper *= -np.inf if kind == "left" else np.inf
+        (np.minimum if kind == "left" else np.maximum)(first, upper, out=upper)
+        reader.require_finite(lower, times[0])
+        if kind == "left":
+            lower, upper = upper, lower
+
+    missing = np.isnan(lower) | np.isnan(upper) if last is not None else np.isnan(first)
+    entry = None
+    if start is not None:
+        entry = reader.times(start)
+        end = first if last is None else np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
+        missing |= np.isnan(entry) | reader.never_at_risk(entry, end, start.name, time_name)
+    if missing.any():
+        for array, fill in ((lower, np.nan), (upper, np.nan), (entry, np.nan), (cause, -1)):
+            if array is not None:
+                array[missing] = fill
+    fields = {
+        "type": "interval" if kind == "interval2" else kind,
+        "lower": lower,
+        "upper": upper,
+        "entry": entry,
+        "cause": cause,
+        "causes": coding.levels[1:],
+        "time_name": time_name,
+        "status_name": status.name if status else time_name if last is not None else "status",
+    }
+    return fields, coding
+
+
+def count_missing(missing: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """The censored rows that are `missing` and all of them, then the same for events."""
+    censored, events = missing[event == 0], missing[event == 1]
+    return np.array([censored.sum(), len(censored), events.sum(), len(events)])
+
+
+def loses_the_censored(counts: np.ndarray) -> bool:
+    """Whether the missing rows are all the censored ones and few others, as an empty date of death makes them."""
+    lost, censored, lost_events, events = counts.tolist()
+    return lost == censored >= _MANY_CENSORED and 5 * lost_events < events
+
+
+def require_the_censored(missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
+    if np.count_nonzero(missing) >= _MANY_CENSORED and loses_the_censored(count_missing(missing, event)):
+        raise InputError(complaint)
+
+
+def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, list[Argument], Argument | None]:
+    """The censoring type, the time columns and the status column."""
+    if "time" not in arguments:
+        raise InputError("Surv needs a time")
+    given = [arguments[role] for role in ("time", "time2", "event") if role in arguments]
+    if type is None:
+        kind = "counting" if len(given) == 3 else "right"
+    else:
+        matches = [t for t in _TYPES if isinstance(type, str) and t.startswith(type)]
+        if not matches or (len(matches) > 1 and type not in matches):
+            raise InputError(f"type={type!r} does not pick one of Surv's types: {', '.join(_TYPES)}")
+        kind = matches[0]
+    counts, usage = {
+        "right": ((1, 2), "time, status"),
+        "left": ((2,), "time, status"),
+        "counting": ((3,), "start, stop, status"),
+        "interval": ((3,), "time, time2, status"),
+        "interval2": ((2,), "time, time2"),
+        "mstate": ((2, 3), "time, status"),
+    }[kind]
+    if len(given) not in counts:
+        hint = "; for two bounds and no status, use type='interval2'" if kind == "interval" else ""
+        raise InputError(f"type='{kind}' needs Surv({usage}), but {len(given)} of them were given{hint}")
+    if kind == "mstate" and len(given) == 3:
+        name, vector = given[2]
+        kind, given[2] = "counting", Argument(name, categorize(vector)._replace(kind="factor"))
+    if kind == "counting" and "entry" in arguments:
+        raise InputError("entry= cannot be added to Surv(start, stop, status): start is already the entry time")
+    if kind == "interval2" or len(given) == 1:
+        return kind, given, None
+    return kind, given[:-1], given[-1]
+
+
+class _Reader:
+    """Reads and checks the columns of one response. Every array that it returns is new."""
+
+    def __init__(self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None) -> None:
+        time = arguments["time"]
+        self.n, self.index, self.unused = len(time.vector.values), index, unused
+        for name, vector in arguments.values():
+            if vector.kind == "matrix":
+                raise InputError(f"{name} must be a single column")
+            if len(vector.values) != self.n and (vector.per_row or len(vector.values) != 1):
+                raise InputError(f"{name} has {len(vector.values):,} values, but {time.name} has {self.n:,}")
+        self.origin: float | np.ndarray = 0.0
+        if "origin" in arguments:
+            self.origin = self._numbers(arguments["origin"])
+            if np.isinf(self.origin).any():
+                raise InputError(f"the origin of Surv, {arguments['origin'].name}, must be finite")
+
+    def _first(self, faulty: np.ndarray) -> tuple[int, str]:
+        row = int(np.argmax(faulty))
+        return row, name_row(row, self.index)
+
+    def _column(self, values: np.ndarray, fill: float) -> np.ndarray:
+        values = values if len(values) == self.n else values.repeat(self.n)
+        return values if self.unused is None else np.where(self.unused, fill, values)
+
+    def _numbers(self, time: Argument) -> np.ndarray:
+        name, vector = time
+        if vector.kind == "number":
+            return self._column(vector.values, np.nan)
+        if vector.missing().all():
+            return np.full(self.n, np.nan)
+        cure = "subtract the origin date, as in Surv(end - start, status)"
+        if vector.kind != "date":
+            cure = "convert it, for instance with pd.to_numeric"
+        if vector.levels and (found := disguise(vector.levels)):
+            cure = f"it {found.advice}" + ", and write Surv(end - start, status)" * (found.kind == "dates")
+        raise InputError(f"{name} holds {vector.describe()}, but times must be numbers or timedeltas: {cure}")
+
+    def times(self, time: Argument) -> np.ndarray:
+        return self._numbers(time) - self.origin
+
+    def require_finite(self, values: np.ndarray, time: Argument) -> None:
+        if (infinite := np.isinf(values)).any():
+            raise InputError(
+                f"{time.name} is infinite in {self._first(infinite)[1]}; "
+                "give a row without an event its last time of follow-up, and mark it as censored"
+            )
+
+    def events(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray]:
+        """1 for an event, 0 for a censored row, NaN where unknown; or booleans, if none is unknown."""
+        name, vector = status
+        if vector.kind == "logical":
+            return frozen or StatusCoding(), self._column(vector.values, np.nan)
+        if vector.kind != "number":
+            if vector.missing().all():
+                return frozen or StatusCoding(), np.full(self.n, np.nan)
+            cure = "it must be 0/1, 1/2 or TRUE/FALSE"
+            if vector.kind == "text" and not frozen:
+                cure = (
+                    f"say which value is the event, as in {name} == {vector.levels[-1]!r}. "
+                    "For competing risks, make it a categorical whose first level means censored"
+                )
+            values = f" ({list_some(vector.levels)})" if vector.levels else ""
+            raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
+        coding = frozen or StatusCoding(int(np.fmax.reduce(vector.values, initial=0) == 2))
+        given = self._column(vector.values, np.nan)
+        event = given == coding.censored + 1
+        if np.count_nonzero(event) + np.count_nonzero(given == coding.censored) == self.n:
+            return coding, event
+        codes = given - coding.censored
+        if (valid := (codes == 0) | (codes == 1) | np.isnan(codes)).all():
+            return coding, codes
+        if frozen:
+            row, where = self._first(~valid)
+            raise InputError(
+                f"the status, {name}, is {label(codes[row] + coding.censored)} in {where}, but the model was fitted "
+                f"with {coding.censored} for censored and {coding.censored + 1} for an event"
+            )
+        found = list_some(categorize(vector).levels)
+        raise InputError(
+            f"the status, {name}, must be 0/1, 1/2 or TRUE/FALSE, but takes the values {found}. Say which value is "
+            f"the event, as in {name} == 1. For competing risks use factor({name}), whose first level means censored; "
+            "if it is the end of an interval, add type='interval2'"
+        )
+
+    def causes(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray]:
+        vector = categorize(status.vector)
+        coding = frozen or StatusCoding(levels=vector.levels)
+        if len(coding.levels) < 2:
+            raise InputError(f"the status, {status.name}, needs a first level for censoring and one for each cause")
+        censored = [plain(level) in _CENSORED for level in coding.levels]
+        if frozen is None and any(censored) and not censored[0]:
+            raise InputError(
+                f"the first level of the status, {status.name}, means censored, but that is {coding.levels[0]!r}: "
+                f"put {coding.levels[censored.index(True)]!r} first, as with .cat.reorder_categories"
+            )
+        codes = self._column(vector.values, -1)
+        cause = positions_in(vector.levels, coding.levels)[codes]
+        if (unseen := (cause < 0) & (codes >= 0)).any():
+            row, where = self._first(unseen)
+            raise InputError(
+                f"the status, {status.name}, is {vector.levels[codes[row]]!r} in {where}, "
+                f"but the model was fitted with {list_some(coding.levels)}"
+            )
+        return coding, cause
+
+    def intervals(
+        self, first: np.ndarray, last: np.ndarray, times: list[Argument], status: Argument | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if status is None:
+            lower, upper = np.where(np.isfinite(first), first, -np.inf), np.where(np.isfinite(last), last, np.inf)
+        else:
+            name, vector = status
+            codes = self._column(vector.values, np.nan)
+            meaning = "0 (right-censored), 1 (exact), 2 (left-censored) or 3 (interval)"
+            if vector.kind != "number" and not vector.missing().all():
+                raise InputError(f"the status, {name}, holds {vector.describe()}, but type='interval' needs {meaning}")
+            if vector.kind in CATEGORICAL:
+                codes = np.full(self.n, np.nan)
+            if (invalid := ~np.isin(codes, (0, 1, 2, 3)) & ~np.isnan(codes)).any():
+                row, where = self._first(invalid)
+                raise InputError(f"the status, {name}, is {label(codes[row])} in {where}, but must be {meaning}")
+            self.require_finite(np.where((codes < 3) | ((codes == 3) & (first > 0)), first, 0), times[0])
+            lower = np.where(codes == 2, -np.inf, first)
+            upper = np.select([codes == 0, codes < 3, codes == 3], [np.inf, first, last], np.nan)
+            self.require_finite(np.minimum(upper, 0), times[1])
+        self._require_order(lower, upper, times[0].name, times[1].name)
+        lower[(lower == -np.inf) & (upper == np.inf)] = np.nan
+        return lower, upper
+
+    def _require_order(self, early: np.ndarray, late: np.ndarray, early_name: str, late_name: str) -> None:
+        if (backwards := early > late).any():
+            row, where = self._first(backwards)
+            raise InputError(
+                f"the times in {where} are reversed: {early_name} ({label(early[row])}) is after {late_name} "
+                f"({label(late[row])}). Rows like this: {np.count_nonzero(backwards):,}"
+            )
+
+    def never_at_risk(self, entry: np.ndarray, end: np.ndarray, entry_name: str, end_name: str) -> np.ndarray:
+        """The rows that end just as they enter. A row that ends earlier is an error."""
+        self._require_order(entry, end, entry_name, end_name)
+        if (empty := entry == end).any():
+            warn(
+                f"{entry_name} equals {end_name} in {self._first(empty)[1]}. Such rows are never at risk, "
+                f"and count as missing: {np.count_nonzero(empty):,} in all"
+            )
+        return empty
