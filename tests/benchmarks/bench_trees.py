@@ -1,6 +1,7 @@
 """Time survforest and survtree beside scikit-survival, ranger and rpart. Words on the command line select jobs.
 
 The peers' forests take minutes. The jobs named "large" have no peer: run one at a time for its peak memory.
+"headline" selects the forests on 5,000 rows, and the large one on 200,000 untied rows.
 """
 
 import sys
@@ -30,9 +31,11 @@ from sksurv.util import Surv
 x = d.iloc[:, 2:]; new, x, d = x[-{NEW}:], x[:-{NEW}], d[:-{NEW}]
 y = Surv.from_arrays(d["status"] == 1, d["time"])
 """
-R = f"new <- tail(d, {NEW}); d <- head(d, -{NEW})"
+R = f"set.seed(1); new <- tail(d, {NEW}); d <- head(d, -{NEW})"
 THEIR_FOREST = "RandomSurvivalForest(100, min_samples_leaf=15, n_jobs=-1, random_state=0).fit(x, y)"
 RANGER = f"ranger({FORMULA}, d, num.trees = 100, min.bucket = 15, seed = 1, verbose = FALSE)"
+
+PRUNED = f"{{fit <- rpart({FORMULA}, d); prune(fit, fit$cptable[which.min(fit$cptable[, 'xerror']), 'CP'])}}"
 
 
 def forest(data):
@@ -60,10 +63,7 @@ JOBS = [
     *(("forest", n, forest, r("ranger", RANGER, "rowSums(predict(result, new)$chf)")) for n in (200, 2000, 5000)),
     ("predict", 2000, forest, python("fit.predict(new)", f"fit = {THEIR_FOREST}", "result")),
     ("tree", 5000, tree, python("SurvivalTree(min_samples_leaf=100).fit(x, y)")),
-    *(
-        ("pruned tree", n, pruned_tree, r("rpart", f"rpart({FORMULA}, d)", "predict(result, new)"))
-        for n in (200, 20_000)
-    ),
+    *(("pruned tree", n, pruned_tree, r("rpart", PRUNED, "predict(result, new)")) for n in (200, 20_000)),
 ]
 
 
@@ -105,7 +105,7 @@ def main(words):
     print(machine())
     print("\n| job | survstat | peer | ratio | our concordance | theirs |\n|---|---|---|---|---|---|")
     for job, n, fitter, (peer, version, run) in JOBS:
-        if all(word in f"{job} {n:,} {peer}" for word in words):
+        if all(word in f"{job} {n:,} {peer}" + " headline" * ((job, n) == ("forest", 5000)) for word in words):
             if version(peer):
                 beside_peer(job, n, fitter, peer, run)
             else:
@@ -113,7 +113,7 @@ def main(words):
     for n in (20_000, 200_000):
         for kind in ("untied", "95% censored", "200 levels"):
             name = f"large, {kind}, {n:,} rows"
-            if all(word in name for word in words):
+            if all(word in name + " headline" * ((kind, n) == ("untied", 200_000)) for word in words):
                 large(name, n, kind)
 
 

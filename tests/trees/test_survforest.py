@@ -152,3 +152,22 @@ def test_memory_is_not_rows_or_nodes_by_times():
 def test_a_search_on_thinned_rows(monkeypatch):
     monkeypatch.setattr("survstat.models.trees.tuning.TRIAL_ROWS", 400)
     assert error(ss.survforest(*simulate(2000, "entry"), n_trees=50)) < 0.06
+
+
+@pytest.mark.parametrize("kind", ["right", "pieces", "ties"])
+def test_large_leaves_keep_few_times_and_the_same_curves(kind, monkeypatch):
+    d, times = simulate(4000)[1].assign(start=0.0), np.array([0.3, 1, 3, 5.999, 6, 10, 20, 30])
+    if kind == "pieces":
+        d = pd.concat([d.assign(time=d["time"] * 0.9, event=0), d.assign(start=d["time"] * 0.9)])
+    elif kind == "ties":
+        d["time"] = d["time"].mask(d["time"].between(6, 9), 6)
+
+    def grown():
+        fit = ss.survforest("Surv(start, time, event) ~ a + b", d, n_trees=60, min_leaf=400)
+        return fit._ensemble.counts.max(), fit.curves(d[:50]).survival(times)
+
+    entries, rough = grown()
+    monkeypatch.setattr("survstat.models.trees.ensemble._ROUGH_SLOTS", 10**7)
+    all_entries, exact = grown()
+    assert entries < 90 and all_entries > 300
+    assert_allclose(rough, exact, atol=0.01)

@@ -24,14 +24,17 @@ def auctions(n, seed=0):
     return d.assign(price=price, bid=bid, time=np.minimum(price, bid - 1), event=price < bid)
 
 
-def peto(y, left):
+def statistic(y, left):
     test = ss.survdiff(f"{y[0]} ~ left", y[1].assign(left=left))
-    return float(((test.obs - test.exp) ** 2 / test.exp).sum())
+    return min(((test.obs - test.exp) ** 2 / test.exp).sum(), 2 * (test.obs * np.log(test.obs / test.exp)).sum())
 
 
 def test_the_statistic_is_survdiffs_sum_over_groups(lung):
     tree = ss.survtree("Surv(time, status) ~ sex", lung, max_depth=1)
-    assert_allclose(tree.nodes["statistic"][0], peto(("Surv(time, status)", lung), lung["sex"]))
+    assert_allclose(tree.nodes["statistic"][0], statistic(("Surv(time, status)", lung), lung["sex"]))
+    sick = lung.assign(sick=lung["ph.ecog"] > 1)  # a small side with many events, where the likelihood ratio is less
+    capped = ss.survtree("Surv(time, status) ~ sick", sick, max_depth=1).nodes["statistic"][0]
+    assert_allclose(capped, statistic(("Surv(time, status)", sick), sick["sick"]))
     assert list(tree.nodes["condition"]) == ["all", "sex <= 1.5", "sex > 1.5"]
     assert list(tree.nodes["n"]) == [228, 138, 90] and list(tree.nodes["events"]) == [165, 112, 53]
 
@@ -39,10 +42,10 @@ def test_the_statistic_is_survdiffs_sum_over_groups(lung):
 def test_the_split_is_the_best_by_brute_force(veteran):
     y, karno, cells = ("Surv(time, status)", veteran), veteran["karno"], veteran["celltype"]
     cuts = [cut for cut in np.unique(karno) if 10 <= (karno <= cut).sum() <= len(karno) - 10]
-    best = max(cuts, key=lambda cut: peto(y, karno <= cut))
+    best = max(cuts, key=lambda cut: statistic(y, karno <= cut))
     assert ((ss.survtree(f"{y[0]} ~ karno", veteran, max_depth=1).leaf() == 1) == (karno <= best)).all()
     groups = [group for k in (1, 2) for group in itertools.combinations(cells.unique(), k)]
-    best = max(groups, key=lambda group: peto(y, cells.isin(group)))
+    best = max(groups, key=lambda group: statistic(y, cells.isin(group)))
     assert (ss.survtree(f"{y[0]} ~ celltype", veteran, max_depth=1).leaf() == 1).eq(cells.isin(best)).nunique() == 1
 
 
@@ -72,7 +75,40 @@ def test_cutting_follow_up_into_pieces_or_doubling_rows_changes_no_statistic(spl
     d["w"] = 1 + (d["b"] > 0)
     weighted = ss.survtree("Surv(time, event) ~ g", d, max_depth=1, weights="w")
     repeated = ss.survtree("Surv(time, event) ~ g", d.loc[d.index.repeat(d["w"])], max_depth=1)
-    assert_allclose(weighted.nodes["statistic"][0] * d["w"].mean(), repeated.nodes["statistic"][0])
+    design_effect = (d["w"] ** 2).sum() / d["w"].sum()
+    assert_allclose(weighted.nodes["statistic"][0] * design_effect, repeated.nodes["statistic"][0])
+
+
+def test_unequal_weights_do_not_inflate_the_statistic():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"time": rng.exponential(size=400), "w": np.tile([1, 1, 1, 10], 100)})
+    fits = (
+        ss.survtree("Surv(time) ~ g", d.assign(g=rng.random(400) < 0.5), max_depth=1, weights="w") for _ in range(60)
+    )
+    assert 0.6 < np.mean([fit.nodes["statistic"][0] for fit in fits]) < 1.4  # a chi-square's mean is 1
+
+
+def test_noiseless_times_give_a_balanced_tree():
+    d = pd.DataFrame({"x": np.arange(2000), "time": np.arange(2000) + 1})
+    tree = ss.survtree("Surv(time) ~ x", d, max_depth=3)
+    assert tree.n_leaves == 8 and tree.concordance.c > 0.9 and tree.nodes["n"].min() > 80
+
+
+def test_a_useless_factor_of_many_levels_does_not_stunt_the_tree():
+    formula, d = simulate(1500)
+    d["site"] = pd.Categorical(np.random.default_rng(0).integers(200, size=len(d)))
+    plain, tree = ss.survtree(formula, d), ss.survtree(formula + " + site", d)
+    assert tree.importance["site"] < 0.05 and tree.n_leaves > 0.6 * plain.n_leaves
+
+
+@pytest.mark.parametrize("split", ["logrank", "kl"])
+def test_folds_score_alike_together_and_apart(split, monkeypatch):
+    formula, d = simulate(150, "entry")
+    d["g"], losses = pd.qcut(d["b"], 5).cat.as_unordered(), []
+    for small in (0, np.inf):
+        monkeypatch.setattr("survstat.models.trees.pruning._SMALL", small)
+        losses.append(ss.survtree(formula + " + g", d, split).cv)
+    assert_allclose(*losses)
 
 
 @pytest.mark.parametrize("split", ["logrank", "kl"])

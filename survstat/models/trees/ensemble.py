@@ -17,6 +17,7 @@ from survstat.threads import Team
 
 _BATCH_ROWS = 50_000  # rows x trees in one piece of work
 _CHANCE = 3.84  # the 5% level of a chi-square, which a split must pass to add to an importance
+_ROUGH_SLOTS = 40  # in a large leaf; without a limit, a curve would cost more the more rows were fitted
 _BLOCK_CELLS = 1_000_000  # rows x trees, or rows x slots, when predicting
 
 
@@ -116,6 +117,7 @@ class Nursery:
     fraction: float
     seed: int
     indexer: Indexer | None
+    rough: bool  # whether large leaves keep only some of the slots
 
     def grow(self, plan: list[tuple[Rule, int]], team: Team, advance: Callable[[int], None]) -> Grown:
         """`plan` has rules, and the number of trees for each."""
@@ -166,9 +168,24 @@ class Nursery:
             )
             gains = np.bincount(splits[:, 0] + 1, np.maximum(gains - _CHANCE, 0), p + 2)
             gains = gains[1:-1] + gains[-1] * parts[k : k + 1]
-            leaves = tabulate(sample, rows, sizes, expected)
+            leaves = tabulate(sample, rows, sizes, expected, self._moved(seeds[k] / 2**63))
             trees.append((splits, listed, *leaves, coefficients[k : k + 1], gains, packed[k : k + 1]))
         return trees
+
+    def _moved(self, phase: float) -> np.ndarray:
+        """For each slot, the nearest of some evenly spread ones. Trees differ in `phase`, so the rounding cancels."""
+        if not self.rough:
+            return np.arange(len(self.sample.times), dtype=np.intc)
+        ends = self._ends
+        return ends[1:-1].searchsorted(np.rint((ends[:-1] + ends[1:]) / 2 + phase) - phase).astype(np.intc)
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        """The slots' ends on a scale that gives room to large ties, and to the first and last outcomes."""
+        tally = np.abs(self.sample.tally())
+        passed = np.vstack([[0, 0], np.column_stack([tally[:, 0], tally[:, 1:].sum(axis=1)]).cumsum(axis=0)])
+        ends = np.arcsin(np.sqrt(passed / np.maximum(passed[-1], 1e-300))) @ [1, 2]
+        return ends * (_ROUGH_SLOTS / ends[-1])
 
     @cached_property
     def _expected(self) -> np.ndarray:

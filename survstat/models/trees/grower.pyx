@@ -112,7 +112,7 @@ cdef class Grower:
         each = 3 if self.crossing else 1
         if self.s.kl:
             each = max(min(<int> (sqrt(total / causes) / 2 + 1e-6), MOST_PERIODS), 2)
-        self.s.terms = each * causes
+        self.s.each, self.s.terms = each, each * causes
         self.s.width = width = (2 * self.s.terms + 5) & ~3
         memset(&self.sums[0], 0, width * sizeof(double))
         memset(&self.scores[0], 0, <Py_ssize_t> (steps + 1) * width * sizeof(double))
@@ -240,7 +240,7 @@ cdef vectorised fill(
     const double* weight, const int* cause,
 ) noexcept nogil:
     """Make each row's vector, from the steps that it `reached` and those before it `entered`, and their total."""
-    cdef Py_ssize_t i, j, width = s.width, each = s.terms // s.causes
+    cdef Py_ssize_t i, j, width = s.width, each = s.each
     cdef double w
     cdef double* vector
     cdef double* total = s.total

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,12 +20,13 @@ PENALTIES = (np.inf, 512.0, 256.0, 128.0, 64.0, 45.0, 32.0, 23.0, 16.0, 13.0, 11
 SMOOTHINGS = (10.0, 40.0, 160.0, 640.0)
 _FORGONE = 0.02  # the share of the held-out gain that may be given up for a smaller tree
 _CLEAR = 5.0  # a difference of log likelihood
+_SMALL = 50_000  # rows and cells, below which all folds are scored in one pass
 MOST_CELLS = 40_000_000  # nodes x slots x (1 + causes)
 
 
 @dataclass(frozen=True, eq=False)
 class Tree(Trees):
-    """A single tree, with the statistic of each split."""
+    """A tree, or several end to end, with the statistic of each split."""
 
     gains: np.ndarray
 
@@ -37,9 +38,13 @@ class Tree(Trees):
         splits, gains, listed, _, _ = Grower(sample, rule).grow(bag.view(np.uint8), None, seed)
         return cls(splits, listed, gains)
 
+    @classmethod
+    def joined(cls, trees: Sequence[Tree]) -> Tree:
+        return cls(*(np.concatenate([getattr(tree, name) for tree in trees]) for name in ("splits", "listed", "gains")))
+
     @cached_property
     def parents(self) -> np.ndarray:
-        """-1 for the root."""
+        """-1 for a root."""
         parents, inner = np.full(len(self.splits), -1), np.flatnonzero(~self.is_leaf)
         parents[inner + 1] = parents[self.right[inner]] = inner
         return parents
@@ -47,27 +52,27 @@ class Tree(Trees):
     @cached_property
     def generations(self) -> list[np.ndarray]:
         """The nodes at each depth."""
-        found, inner = [np.zeros(1, np.intp)], ~self.is_leaf
+        found, inner = [self.roots], ~self.is_leaf
         while len(nodes := found[-1][inner[found[-1]]]):
             found.append(np.concatenate([nodes + 1, self.right[nodes]]))
         return found
 
-    def upwards(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    @cached_property
+    def upwards(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Inner nodes, with their left and right children, from the deepest."""
-        for children in self.generations[:0:-1]:
-            left, right = np.split(children, 2)
-            yield left - 1, left, right
+        pairs = (children.reshape(2, -1) for children in self.generations[:0:-1])
+        return [(left - 1, left, right) for left, right in pairs]
 
     def add_up(self, values: np.ndarray) -> np.ndarray:
         """Set, in place, each inner node's value to the sum of its leaves'."""
-        for nodes, left, right in self.upwards():
+        for nodes, left, right in self.upwards:
             values[nodes] = values[left] + values[right]
         return values
 
     def kept(self, penalties: Sequence[float]) -> np.ndarray:
         """Nodes x penalties: the splits of the subtree with the largest sum of statistics, less a penalty for each."""
         worth = np.zeros((len(self.splits), len(penalties)))
-        for nodes, left, right in self.upwards():
+        for nodes, left, right in self.upwards:
             worth[nodes] = np.maximum(self.gains[nodes, None] - penalties + worth[left] + worth[right], 0)
         kept = worth > 0
         for nodes in self.generations[1:]:
@@ -82,18 +87,18 @@ class Tree(Trees):
         return Tree(splits[present], listed, (self.gains * kept)[present])
 
     def tallies(self, sample: Sample, leaves: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Every node's tally of `rows`. `leaves` is for all the sample's rows."""
+        """Every node's tally of `rows`, which end in `leaves`."""
         nodes, slots = len(self.splits), len(sample.times)
         if nodes * slots * (sample.n_causes + 1) > MOST_CELLS:
             raise InputError(
                 f"smoothing {nodes:,} nodes at {slots:,} times needs over {MOST_CELLS:,} values: raise min_leaf"
             )
-        return self.add_up(sample.tallies(rows, leaves[rows], nodes))
+        return self.add_up(sample.tallies(rows, leaves, nodes))
 
     def hazards(self, tallies: np.ndarray, weight: float, closed: bool) -> np.ndarray:
         """Every node's smoothed hazards."""
         hazards = np.empty_like(tallies[..., 1:])
-        hazards[0] = smoothing.root_hazards(tallies[0], closed)
+        hazards[self.roots] = [smoothing.root_hazards(tallies[root], closed) for root in self.roots]
         for nodes in self.generations[1:]:
             hazards[nodes] = smoothing.child_hazards(tallies[nodes], hazards[self.parents[nodes]], weight)
         return hazards
@@ -108,17 +113,19 @@ def cross_validate(
     team: Team,
 ) -> np.ndarray:
     """Smoothings x penalties: the mean negative log likelihood of held-out rows, on the slots of `scored`."""
+    work = len(trees) * len(scored) + sum(len(tree.splits) for tree in trees) * len(scored.times) * scored.n_causes
+    size = len(trees) if work < _SMALL else 1
 
-    def fold(k: int) -> np.ndarray:
-        tree, out = trees[k], held_out[k]
-        leaves = tree.route(scored.bins)[0]
-        own, other = tree.tallies(scored, leaves, ~out), tree.tallies(scored, leaves, out)
+    def folds(k: int) -> np.ndarray:
+        tree, out = Tree.joined(trees[k : k + size]), np.array(held_out[k : k + size])
+        leaves = tree.route(scored.bins)
+        own, other = (tree.tallies(scored, leaves[mask], mask.nonzero()[1]) for mask in (~out, out))
         kept = ~tree.is_leaf[:, None] if None in penalties else tree.kept(np.array(penalties).tolist())
         ends = ~kept & (kept[tree.parents] | (tree.parents < 0)[:, None])
         fits = [smoothing.log_likelihood(other, tree.hazards(own, weight, False)) for weight in smoothings]
         return -np.array([(fit[:, None] * ends).sum(axis=0) for fit in fits])
 
-    return np.sum(team.map(fold, len(held_out)), axis=0) / sum(scored.weight[out].sum() for out in held_out)
+    return np.sum(team.map(folds, len(trees) // size), axis=0) / sum(scored.weight[out].sum() for out in held_out)
 
 
 def choose(losses: np.ndarray, held_out: float, penalties: Sequence[float | None], columns: int) -> tuple[int, int]:

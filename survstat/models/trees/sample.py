@@ -28,7 +28,7 @@ class Sample:
     time: np.ndarray
     cause: np.ndarray
     n_causes: int
-    weight: np.ndarray  # with mean 1
+    weight: np.ndarray  # adds up to Kish's effective number of rows, so that unequal weights inflate no statistic
     unit: np.ndarray  # what is resampled: the row's cluster, or the row itself, from 0
     order: np.ndarray  # each row's position in the model frame
     times: np.ndarray
@@ -62,7 +62,7 @@ class Sample:
             time=time,
             cause=cause,
             n_causes=max(len(y.causes), 1),
-            weight=weight / weight.mean(),
+            weight=weight * (weight.sum() / (weight**2).sum()),
             unit=np.arange(n) if cluster is None else _by_appearance(cluster[order]),
             order=order,
             times=np.unique(np.append(time[cause > 0], time[-1])),

@@ -9,7 +9,7 @@ cdef struct Ranked:
 cdef struct Search:
     # The node. Each row has a vector of `width` numbers: 1, its weight, then a score and a variance for each term.
     const int* rows
-    int count, terms, width, causes
+    int count, terms, width, causes, each  # `each` is the terms of one cause
     double* vectors
     double* total
     double* emphasis  # of each term in a log-rank statistic

@@ -48,10 +48,14 @@ cdef inline double deviance(double observed, double expected) noexcept nogil:
     return 2 * observed * log(observed / expected) if observed > TINY and expected > TINY else 0
 
 
-cdef inline double statistic(const Search* s, const double* left) noexcept nogil:
-    """How far the two sides differ, on the scale of a chi-square. `left` is the sum of one side's vectors."""
+cdef inline double statistic(const Search* s, const double* left, double to_beat) noexcept nogil:
+    """How far the two sides differ, on the scale of a chi-square. `left` is the sum of one side's vectors.
+
+    A log-rank statistic is held to the likelihood ratio's: where a side expects next to no events, (O - E)^2 / E is
+    huge however few its rows, and trees would be chains. That is skipped if it is below `to_beat` anyway.
+    """
     cdef int j
-    cdef double score, mine, other, gain = 0
+    cdef double score, mine, other, ratio, gain = 0
     if left[0] < s.min_leaf or s.count - left[0] < s.min_leaf:
         return -INFINITY
     for j in range(s.terms):
@@ -62,6 +66,14 @@ cdef inline double statistic(const Search* s, const double* left) noexcept nogil
                 gain += deviance(mine + score, mine) + deviance(other - score, other) - 1
             else:
                 gain += s.emphasis[j] * score * score * (mine + other) / (mine * other)
+    if s.kl or gain < to_beat:
+        return gain
+    for j in range(s.causes):
+        score, mine = left[2 + 2 * j * s.each], left[3 + 2 * j * s.each]
+        other = s.total[3 + 2 * j * s.each] - mine
+        if mine > TINY and other > TINY:
+            ratio = deviance(mine + score, mine) + deviance(other - score, other)
+            gain -= max(score * score * (mine + other) / (mine * other) - ratio, 0)
     return gain
 
 
@@ -118,7 +130,7 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
         for cell in range(1, last + 2):
             if cell <= last and s.cells[cell * width] == 0:
                 continue
-            gain = statistic(s, left) - chance if before else -INFINITY
+            gain = statistic(s, left, s.gain + chance) - chance if before else -INFINITY
             if improves(s, gain):
                 s.gain, s.feature = gain, feature
                 # Where the node has no missing values, new ones follow the larger side.
@@ -160,7 +172,7 @@ cdef void offer(Search* s, int feature, int levels, double chance) noexcept nogi
     """Keep the partition in `sides` if it is the best so far. The smaller side is listed, so others join the larger."""
     cdef int k
     pool(s, levels)
-    cdef double gain = statistic(s, s.sums) - chance
+    cdef double gain = statistic(s, s.sums, s.gain + chance) - chance
     cdef bint smaller = 2 * s.sums[0] <= s.count
     if improves(s, gain):
         s.gain, s.feature, s.low, s.high = gain, feature, -1, 0
@@ -173,12 +185,12 @@ cdef void offer(Search* s, int feature, int levels, double chance) noexcept nogi
 
 cdef void cut_by_risk(Search* s, int levels, int cause) noexcept nogil:
     """Order the levels by their hazard of `cause`, shrunk to the node's, and put the best cut into `sides`."""
-    cdef int j, k, best = levels // 2, each = s.terms // s.causes
+    cdef int j, k, best = levels // 2
     cdef double score, variance, gain, most = -INFINITY
     cdef const double* cell
     for k in range(levels):
-        cell, score, variance = cell_of(s, k) + 2 + 2 * cause * each, 0, 1
-        for j in range(each if s.kl else 1):
+        cell, score, variance = cell_of(s, k) + 2 + 2 * cause * s.each, 0, 1
+        for j in range(s.each if s.kl else 1):
             score += cell[2 * j]
             variance += cell[2 * j + 1]
         s.ranked[k].key = <float> (1 + score / variance)  # rounded, so that equal levels tie
@@ -186,7 +198,7 @@ cdef void cut_by_risk(Search* s, int levels, int cause) noexcept nogil:
     memset(s.sums, 0, s.width * sizeof(double))
     for k in range(1, levels):
         add(s.sums, cell_of(s, k - 1), s.width)
-        gain = statistic(s, s.sums)
+        gain = statistic(s, s.sums, most)
         if gain - TINY > most:
             most, best = gain, k
     for k in range(levels):
@@ -243,7 +255,7 @@ cdef bint try_factor(Search* s, int feature, const uint16_t* column) noexcept no
     chance = HALVING * (levels - 2 + (2 * sqrt(s.terms) * (sqrt(levels - 1) - 1) if s.kl else 0))
     if not s.kl:  # with few events to a level, the log-rank statistic has a longer tail than a chi-square
         for k in range(s.causes):
-            events += s.total[3 + 2 * k * (s.terms // s.causes)]
+            events += s.total[3 + 2 * k * s.each]
         chance *= 1 + LONG_TAIL * (levels - 2) / (levels + events)
     for k in range(s.causes if levels > 2 else 1):
         cut_by_risk(s, levels, k)

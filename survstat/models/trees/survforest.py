@@ -103,13 +103,12 @@ def survforest(
             oblique=(style.oblique if oblique is None else _share("oblique", oblique)) * (p > 1),
         )
 
-    def nursery_for(sample: Sample, rules: list[Rule]) -> Nursery:
+    def nursery_for(sample: Sample, rules: list[Rule], rough: bool = False) -> Nursery:
         tally = sample.tally()
         overall = smoothing.root_hazards(tally, end is not None) if rule.split == "kl" else hazards(tally)
         indexer = Indexer(sample) if any(rule.oblique for rule in rules) else None
-        return Nursery(
-            sample, _PRIOR[rule.split] * smoothing.as_tally(overall), fraction, int(random.integers(2**63)), indexer
-        )
+        prior = _PRIOR[rule.split] * smoothing.as_tally(overall)
+        return Nursery(sample, prior, fraction, int(random.integers(2**63)), indexer, rough)
 
     rules, counts, losses = [styled(tuning.USUAL)], np.array([n_trees]), np.full(1, np.nan)
     with team, Progress(n_trees, "survforest", verbose, "tree") as progress:
@@ -121,8 +120,9 @@ def survforest(
                 replace(rule, min_leaf=round(rule.min_leaf * (n / len(trial)) ** tuning.LEAF_GROWTH)) for rule in rules
             ]
         plan = [(rule, int(count)) for rule, count in zip(rules, counts, strict=True) if count]
+        rough = rule.split == "logrank" and len(sample.times) > _SLOTS
         sample = smoothing.price_grid(sample, end) if rule.split == "kl" else sample.coarsened(_SLOTS)
-        grown = nursery_for(sample, [rule for rule, _ in plan]).grow(plan, team, progress.advance)
+        grown = nursery_for(sample, [rule for rule, _ in plan], rough).grow(plan, team, progress.advance)
     return ForestFit(
         call=call,
         _ensemble=grown.ensemble,

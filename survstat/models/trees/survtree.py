@@ -101,7 +101,9 @@ def survtree(
             losses = cross_validate(
                 others, scored, held_out, penalties, smoothings if smoothed else [_SCORED_EVENTS * rows_per_event], team
             )
-            row, column = choose(losses, int(np.count_nonzero(held_out)), penalties, frame.x.shape[1])
+            row, column = choose(
+                losses, float(sum(sample.weight[out].sum() for out in held_out)), penalties, frame.x.shape[1]
+            )
             smoothing, penalty = smoothings[row], penalties[column]
             cv = pd.DataFrame(losses.T, pd.Index(penalties, name="penalty"), pd.Index(smoothings, name="smoothing"))
 

@@ -12,7 +12,7 @@ def route(
     skip: np.ndarray | None,
 ) -> np.ndarray: ...
 def tabulate(
-    sample: Sample, rows: np.ndarray, sizes: np.ndarray, expected: np.ndarray
+    sample: Sample, rows: np.ndarray, sizes: np.ndarray, expected: np.ndarray, moved: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...
 def pool(
     leaves: np.ndarray, starts: np.ndarray, codes: np.ndarray, shares: np.ndarray, prior: np.ndarray, cause: int

@@ -7,6 +7,9 @@ from libc.stdint cimport int64_t, uint16_t
 from survstat.losses.simd cimport prefetch
 from survstat.models.trees.splits cimport is_listed
 
+cdef enum:
+    LARGE_LEAF = 80  # rows
+
 
 def link(const int[:, ::1] splits):
     """From nodes in preorder: each tree's root, and each node's right child (a leaf's is itself). The left is next."""
@@ -79,15 +82,16 @@ def route(
     return found
 
 
-def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1] expected):
+def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1] expected, const int[::1] moved):
     """Each leaf's outcomes, as shares of its weight: their number by node, their codes and the shares; and by
     node, its observed and `expected` events.
 
     A code is slot * (causes + 1) + cause. Cause 0 is a departure after that slot, or if negative, an arrival.
+    In a large leaf, each slot is `moved` to another, so that there are few codes.
     """
     cdef const int[::1] first = sample.first, last = sample.last, cause = sample.cause
     cdef const double[::1] weight = sample.weight
-    cdef int node, i, row, code, side, start = 0, used = 0, opened, kinds = sample.n_causes + 1
+    cdef int node, i, row, slot, code, side, start = 0, used = 0, opened, kinds = sample.n_causes + 1
     cdef double total, seen, due
     rates = np.zeros((sizes.shape[0], 2), np.float32)
     cdef float[:, ::1] rate = rates
@@ -106,7 +110,8 @@ def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1
                 if last[row] < first[row]:
                     continue
                 for side in range(1 + (first[row] > 0)):
-                    code = (first[row] - 1) * kinds if side else last[row] * kinds + cause[row]
+                    slot = first[row] - 1 if side else last[row]
+                    code = (moved[slot] if sizes[node] > LARGE_LEAF else slot) * kinds + (0 if side else cause[row])
                     if place[code] < opened:
                         place[code], coded[used], shares[used] = used, code, 0
                         used += 1
