@@ -101,6 +101,23 @@ class Preconditioner:
 
         return np.concatenate(self._features.each(lengths))
 
+    def group_moves(self, force: np.ndarray, curvature: np.ndarray, groups: np.ndarray, least: float) -> np.ndarray:
+        """How far the scores of each group move under its own `force`, once its `curvature` has left the Hessian.
+
+        At least the share `least` of the Hessian stays in every direction. All features must lead.
+        """
+        inverse, moves, sizes = invert_triangle(self._root), np.zeros(len(groups)), np.bincount(groups)[groups]
+        order, width = np.lexsort([groups, sizes]), len(inverse)
+        for size in np.unique(sizes) if width else ():
+            members, step = order[sizes[order] == size].reshape(-1, size), _BLOCK_CELLS // (size * width) + 1
+            for rows in np.split(members, range(step, len(members), step)):
+                z = times_triangle(self._features.matrix[rows.ravel()] - self.centre, inverse).reshape(-1, size, width)
+                _, lengths, axes = np.linalg.svd(z * np.sqrt(curvature[rows, None]), full_matrices=False)
+                pull = np.einsum("gr,grf->gf", force[rows], z)
+                more = np.einsum("gaf,gf->ga", axes, pull) * (1 / np.maximum(1 - lengths**2, least) - 1)
+                moves[rows] = np.einsum("grf,gf->gr", z, pull + np.einsum("ga,gaf->gf", more, axes))
+        return moves
+
 
 def invert_triangle(upper: np.ndarray) -> np.ndarray:
     return linalg.lapack.dtrtri(upper)[0] if len(upper) else upper

@@ -1,6 +1,6 @@
 """Time survsvm beside scikit-survival on the same objective. Words on the command line select jobs.
 
-With --sizes it times each step on inputs of many shapes instead, with no peer.
+"headline" selects the two large ones. With --sizes it times each step on inputs of many shapes instead, with no peer.
 """
 
 import sys
@@ -92,7 +92,7 @@ def main(words):
     print("\n| job | survstat | scikit-survival | ratio | target | its objective over ours, less 1 |")
     print("|---|--:|--:|--:|--:|--:|")
     for kernel, n, target in JOBS:
-        if all(word in f"{kernel}, {n:,} x 20" for word in words):
+        if all(word in f"{kernel}, {n:,} x 20" + " headline" * (n > 200) for word in words):
             beside_peer(kernel, n, target, version is not None)
 
 

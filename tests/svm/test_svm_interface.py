@@ -171,7 +171,6 @@ def test_bad_arguments(veteran, options, message):
         ("left", " + strata(a > 0)", {}, r"strata\(\) does not support left"),
         ("right", " + strata(a > 0)", {"loss": "svrc"}, "does not support strata"),
         ("right", " + offset(a)", {}, "does not support offset"),
-        ("right", " + cluster(a)", {}, "does not support cluster"),
     ],
 )
 def test_what_a_loss_cannot_honour(kind, more, options, message):
@@ -189,7 +188,32 @@ def test_follow_up_that_ends_early():
     with pytest.warns(ss.DataWarning, match="same score"), pytest.warns(ss.DataWarning, match="tau is 0.5"):
         ss.survsvm(formula, d, "quantile", tau=0.5)
     with pytest.warns(ss.DataWarning, match="same score"):
-        assert not ss.survsvm(formula, d, "svcr").coef.any()
+        assert not ss.survsvm(formula, d, "svcr", tau=0.5).coef.any()
+
+
+@pytest.mark.parametrize("loss", ["svcr", "svrc"])
+@pytest.mark.parametrize("stragglers", [0, 20])
+def test_regression_still_learns_when_most_rows_are_censored_at_once(loss, stragglers):
+    formula, d = simulate(1500)
+    assert ss.survsvm(formula, d, loss).options.tau == 0.5
+    end = np.where(np.arange(len(d)) < stragglers, np.inf, d.time.quantile(0.1))
+    d = d.assign(time=np.minimum(d.time, end), event=d.event * (d.time < end))
+    fit = ss.survsvm(formula, d, loss)
+    assert fit.concordance.c > ss.coxph(formula, d).concordance.c - 0.03 and "tilted to tau 0.0" in str(fit)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_cluster_is_left_out_whole(loss, tmp_path):
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame(rng.normal(size=(80, 4)), columns=list("abcd")).assign(time=rng.exponential(size=80))
+    once, d = d, d.reset_index(names="id").loc[d.index.repeat(4)]
+    formula, options = "Surv(time) ~ a + b + c + d", {"loss": loss, "kernel": "rbf", "gamma": 0.5}
+    plain, fit = (ss.survsvm(formula + more, d, **options) for more in ("", " + cluster(id)"))
+    assert fit.loo_concordance < min(plain.loo_concordance - 0.15, 0.7)
+    assert fit.concordance.se > 1.5 * plain.concordance.se
+    assert_allclose(fit.predict(once, "score"), plain.predict(once, "score"))
+    fit.save(tmp_path / "fit")
+    assert "each cluster left out" in str(ss.load(tmp_path / "fit"))
 
 
 def test_unusable_responses(veteran):

@@ -230,3 +230,16 @@ def test_left_out_scores_are_near_those_of_refits(loss):
         scores = ss.survsvm(formula, d.drop(row), loss, "rbf", **options).predict(d, "score")
         refitted.append(scores[row] - (scores - own).drop(row).mean())
     assert np.std(fit.loo_scores[:20] - refitted) < 0.4 * np.std(own[:20] - refitted)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_left_out_clusters_are_refits_of_least_squares(kernel):
+    formula, d = simulate(40)
+    d = d.assign(event=1, id=np.repeat(np.arange(9), [1, 1, 2, 2, 3, 3, 4, 10, 14]))
+    options = {"kernel": kernel, "rank_ratio": 0, "standardize": False} | ({"gamma": 0.3} if kernel == "rbf" else {})
+    x, y = d[["a", "b", "noise"]].to_numpy(), np.log(d["time"].to_numpy())
+    gram = x @ x.T if kernel == "linear" else np.exp(-0.3 * ((x[:, None] - x) ** 2).sum(axis=2))
+    gram, want = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean(), np.empty(40)
+    for out in (d["id"].to_numpy() == k for k in range(9)):  # the mean score is held
+        want[out] = gram[out][:, ~out] @ np.linalg.solve(gram[~out][:, ~out] + np.eye(sum(~out)), y[~out] - y.mean())
+    assert_allclose(ss.survsvm(formula + " + cluster(id)", d, **options).loo_scores, want + y.mean(), atol=1e-5)

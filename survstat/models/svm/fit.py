@@ -77,7 +77,7 @@ class SVMFit(ScoredFit):
 
     @property
     def loo_scores(self) -> pd.Series:
-        """Each training row's score from a fit without it, approximated by one of Newton's steps."""
+        """Each training row's score from a fit without it or its cluster, approximated by one of Newton's steps."""
         index = self._rows("loo_scores").index
         return pd.Series(self._left_out, index, name="loo_score", copy=True)
 
@@ -103,12 +103,14 @@ class SVMFit(ScoredFit):
         """The settings, concordances and importances. `.importance`, and if linear `.coefficients`, are numbers."""
         kernel = self._machine.kernel
         kept = f"{self.n_landmarks:,} landmarks, " + ("a low-rank approximation" if self.low_rank else "exact")
+        each = "each cluster" if self.design.expanded.specials.get("cluster") else "each"
+        left_out = f"about {self.loo_concordance:.3f} with {each} left out"
         facts = self._facts() | {
             "Loss": self.options.describe(),
             "Kernel": "linear" if kernel is None else f"{kernel}; {kept}",
             "C": f"{self.options.C:g}",
             "Objective": f"{self.objective:.6g}" + ("" if self.converged else "; not converged"),
-            "Concordance": f"{self.concordance} on the rows used; about {self.loo_concordance:.3f} with each left out",
+            "Concordance": f"{self.concordance} on the rows used; {left_out}",
         }
         shares, notes = self._importance_parts()
         tables, frames = [shares], {"importance": self.importance}

@@ -17,7 +17,7 @@ from survstat.models.svm.fit import SVMFit
 from survstat.models.svm.machine import Space
 from survstat.models.svm.options import NAMES, Options
 from survstat.models.svm.problem import solve
-from survstat.models.svm.targets import reachable_tau
+from survstat.models.svm.targets import informative_tau, reachable_tau
 from survstat.optimize.features import check_magnitude
 from survstat.progress import Progress
 from survstat.threads import Team
@@ -53,7 +53,8 @@ def survsvm(
     """Fit a survival support vector machine: minimise |w|^2 / 2 plus C times a loss that is summed over rows.
 
     Args:
-        formula: As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`.
+        formula: As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`. The rows of a
+            `cluster()` are left out together for `loo_scores`, and so for the curves.
         data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
         loss: "rank" orders pairs of rows (Pölsterl). The others predict log time: "svcr" within the censoring bounds
             (Shivaswamy), "svrc" with unequal costs (Khan and Zubek), and "quantile" at a quantile (after Eleuteri).
@@ -65,7 +66,8 @@ def survsvm(
         costs: For "svrc", of an event predicted too early and too late, then of a censored row predicted before and
             after its time. By default (1, 2, 1, 0.1).
         tau: For "quantile", the share of events that come before the predicted time. By default 0.5, or if
-            follow-up does not reach the median, half of the share that it reaches.
+            follow-up does not reach the median, half of the share that it reaches. For "svcr" and "svrc" it tilts the
+            costs towards that share: 0.5 leaves them alone, and is the default unless most rows are censored at once.
         gamma: In exp(-gamma |a - b|^2) and (gamma a'b + coef0)^degree. By default it follows the columns' variance.
         degree: For "poly". By default 3.
         coef0: For "poly". By default 1.
@@ -83,7 +85,7 @@ def survsvm(
     call, options = describe_call(survsvm, given), Options.read({name: given[name] for name in NAMES})
     standardize, maxit = flag("standardize", standardize), whole("maxit", maxit, least=1)
     random, team, progress = generator(seed), Team(n_jobs), Progress(None, "survsvm", verbose, "step")
-    specials = () if options.predicts_time else ("strata",)
+    specials = ("cluster",) if options.predicts_time else ("cluster", "strata")
     frame = model_frame(formula, data, fitter=options.model, specials=specials, weights=weights, subset=subset, env=env)
     if frame.strata is None:
         check_response(frame.y, options.model, options.takes, frame.rows)
@@ -92,13 +94,16 @@ def survsvm(
     check_magnitude(frame.x, frame.design.names)
 
     targets = Targets.of(frame)
-    if options.tau is not None:
+    if options.loss == "quantile":
         options = replace(
             options, tau=reachable_tau(None if tau is None else options.tau, frame.y, targets.case_weights)
         )
+    elif options.loss != "rank" and tau is None and costs is None:
+        options = replace(options, tau=informative_tau(options, frame.y, targets.case_weights))
     with team, progress:
         space = Space(frame.x, targets.case_weights, options, standardize, random, team)
-        solution = solve(space.features, targets.take(space.order), options, maxit, progress.advance, team)
+        cluster = None if frame.cluster is None else frame.cluster.codes[space.order]
+        solution = solve(space.features, targets.take(space.order), cluster, options, maxit, progress.advance, team)
         machine = space.machine(solution.w, solution.intercept)
     left_out = np.empty(len(frame.y))
     left_out[space.order] = solution.left_out

@@ -10,6 +10,7 @@ from survstat.errors import InputError
 from survstat.models.svm.kernels import Embedding, Kernel
 from survstat.models.svm.options import Options
 from survstat.optimize.features import standardise
+from survstat.optimize.ridge import by_blocks
 from survstat.threads import Team
 
 EXACT_ROWS = 2500  # up to this many, every row is a landmark by default
@@ -17,6 +18,7 @@ _LANDMARKS = 500
 _GAMMA = 0.25  # over the total variance: a Gaussian whose deviation is the typical distance between two rows
 _USUAL_CELLS, _MOST_CELLS = 200_000_000, 500_000_000  # rows x landmarks
 _MOST_FEATURES = 5000
+_BLOCK_CELLS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +33,11 @@ class Machine:
     intercept: float
 
     def scores(self, x: np.ndarray, team: Team) -> np.ndarray:
-        z = (x - self.centre) * self.multiplier
         if self.kernel is None:
-            return z @ self.weights + self.intercept
+            slopes, size = self.weights * self.multiplier, _BLOCK_CELLS // max(len(self.weights), 1) + 1
+            parts = by_blocks(lambda rows: (x[rows] - self.centre) @ slopes, len(x), size, team)
+            return np.concatenate(parts) + self.intercept
+        z = (x - self.centre) * self.multiplier
         return self.kernel.scores(z, self.landmarks, self.weights, team) + self.intercept
 
     def checked(self, columns: int) -> Self:
@@ -97,7 +101,8 @@ class Space:
         centre, multiplier, variance = _scaled(x, weights, standardize)
         if options.kernel == "poly" and not standardize:  # the one kernel that depends on the origin
             centre = np.zeros(p)
-        z = (x - centre) * multiplier
+        z = x - centre
+        z *= multiplier
         self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
         self.features, self.exact = z, True
         self.order: np.ndarray | slice = slice(None)

@@ -16,7 +16,7 @@ _OWNERS = {
     "rank_ratio": ("loss", "rank"),
     "epsilon": ("loss", "svcr", "svrc"),
     "costs": ("loss", "svrc"),
-    "tau": ("loss", "quantile"),
+    "tau": ("loss", "svcr", "svrc", "quantile"),
     "gamma": ("kernel", "rbf", "poly"),
     "degree": ("kernel", "poly"),
     "coef0": ("kernel", "poly"),
@@ -70,11 +70,11 @@ class Options:
 
         if loss == "rank":
             within("rank_ratio", 1, 0, 1)
-        elif loss == "svcr":
-            within("epsilon", 0, 0, 1000)
-        elif loss == "quantile":
-            within("tau", 0.5, 0.001, 0.999)
         else:
+            within("tau", 0.5, 0.001, 0.999)
+        if loss == "svcr":
+            within("epsilon", 0, 0, 1000)
+        elif loss == "svrc":
             own |= {name: _four(name, given[name]) for name in _SVRC}
             if not min(own["costs"][:2]) > 0:
                 raise InputError("costs must begin with two numbers above 0, which are those of an event")
@@ -115,8 +115,9 @@ class Options:
         if self.loss == "rank":
             mix = f", with regression on log time (rank_ratio {some(self.rank_ratio)})"
             return "ranking by squared hinges" + mix * self.predicts_time
+        margin = f"epsilon {some(self.epsilon or 0)}" + f"; tilted to tau {some(self.tau)}" * (self.tau != 0.5)
         if self.loss == "svcr":
-            return f"regression on censored log times (SVCR), epsilon {some(self.epsilon)}"
+            return f"regression on censored log times (SVCR), {margin}"
         if self.loss == "svrc":
-            return f"asymmetric regression on log time (SVRc), costs {some(self.costs)}; epsilon {some(self.epsilon)}"
+            return f"asymmetric regression on log time (SVRc), costs {some(self.costs)}; {margin}"
         return f"the {some(self.tau)} quantile of log time, with censoring weights"

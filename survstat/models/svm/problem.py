@@ -16,6 +16,8 @@ from survstat.optimize.multipliers import Optimum, minimise_hinges
 from survstat.optimize.ridge import Features, Preconditioner
 from survstat.threads import Team
 
+_LEAST_LEFT = 1e-3  # the share of the Hessian that is taken to remain when rows are left out
+
 
 class Solution(NamedTuple):
     """Scores are features @ w + intercept. They are log times, or else ranks with a mean of 0."""
@@ -40,15 +42,26 @@ def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, t
     return MixedLoss(pairs, per_pair, bounds, options.C * (1 - ratio) * weights)
 
 
-def _left_out(best: Optimum, hessian: Preconditioner, weights: np.ndarray) -> np.ndarray:
-    """The scores after one of Newton's steps towards the fit without each row. Whole weights count as several rows."""
+def _left_out(best: Optimum, hessian: Preconditioner, weights: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    """The scores after one of Newton's steps towards the fit without each row or cluster.
+
+    Without clusters, whole weights count as several rows.
+    """
+    if cluster is not None:
+        return best.scores - hessian.group_moves(best.force, best.curvature, cluster, _LEAST_LEFT)
     share = 1.0 if has_fractions(weights) else 1 / weights
     leverage = hessian.leverages() * share
-    return best.scores - best.force * leverage / np.maximum(1 - best.curvature * leverage, 1e-3)
+    return best.scores - best.force * leverage / np.maximum(1 - best.curvature * leverage, _LEAST_LEFT)
 
 
 def solve(
-    matrix: np.ndarray, targets: Targets, options: Options, maxit: int, advance: Callable[[], None], team: Team
+    matrix: np.ndarray,
+    targets: Targets,
+    cluster: np.ndarray | None,
+    options: Options,
+    maxit: int,
+    advance: Callable[[], None],
+    team: Team,
 ) -> Solution:
     features, weights = Features(matrix, team), targets.case_weights
     bounds, level, spread = log_bounds(targets.y, weights) if options.predicts_time else (None, 0.0, 1.0)
@@ -65,6 +78,6 @@ def solve(
     if bounds is None:
         level = -float(np.average(best.scores, weights=weights))
     hessian = hessian or Preconditioner(features, best.curvature, features.width)
-    left_out = level + spread * _left_out(best, hessian, weights)
+    left_out = level + spread * _left_out(best, hessian, weights, cluster)
     intercept = level + spread * best.intercept
     return Solution(spread * best.w, intercept, left_out, float(best.value), best.iterations, best.converged)

@@ -50,20 +50,31 @@ def reachable_tau(tau: float | None, y: Surv, weights: np.ndarray) -> float:
     return tau
 
 
+def informative_tau(options: Options, y: Surv, weights: np.ndarray) -> float:
+    """The default `tau` of "svcr" and "svrc": 0.5, unless a crowd of rows censored at one time would hold every
+    prediction there. Then it aims at the middle of the events before that time.
+    """
+    late = 1.0 if options.costs is None else options.costs[1] / options.costs[2]
+    step = np.unique(y.lower, return_inverse=True)[1]
+    failed, censored = np.bincount(step, weights * y.event).cumsum(), np.bincount(step, weights * ~y.event)
+    k = np.argmax(late * failed >= weights.sum() * (1 - 1e-9) - failed - censored.cumsum())  # the best constant
+    if not 0 < late * failed[k] < censored[k] * (1 - 1e-9):
+        return 0.5
+    return max(float(f"{late * failed[k] / (weights.sum() + (late - 1) * failed[k]) / 2:.2g}"), 0.001)
+
+
 def bound_hinge(options: Options, y: Surv, bounds: np.ndarray, weights: np.ndarray) -> BoundHinge:
     """The loss of "svcr", "svrc" or "quantile", times C. `bounds` are standardised."""
-    (lower, upper), costs = bounds, options.C * weights
-    if options.tau is not None:
+    (lower, upper), tau = bounds, options.tau or 0.5
+    if options.loss == "quantile":
         costs = options.C * kaplan_meier_weights(y, weights)
-        return BoundHinge(
-            np.minimum(lower, lower[y.event].max()), upper, options.tau * costs, (1 - options.tau) * costs
-        )
-    margins = np.array(options.epsilon)
+        return BoundHinge(np.minimum(lower, lower[y.event].max()), upper, tau * costs, (1 - tau) * costs)
+    margins, under, over = np.array(options.epsilon), 2 * tau * options.C * weights, 2 * (1 - tau) * options.C * weights
     if options.costs is None:
-        return BoundHinge(lower - margins, upper + margins, costs, costs)
+        return BoundHinge(lower - margins, upper + margins, under, over)
     early = np.where(y.event, 0, 2)  # where a row's pair of costs, and of margins, begins
     upper = np.where(y.event, upper, np.where(np.isfinite(lower), lower, np.inf))
     slopes = np.array(options.costs)
     return BoundHinge(
-        lower - margins[early], upper + margins[early + 1], costs * slopes[early], costs * slopes[early + 1]
+        lower - margins[early], upper + margins[early + 1], under * slopes[early], over * slopes[early + 1]
     )
