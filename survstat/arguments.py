@@ -23,11 +23,11 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def number(name: str, value: Any, *, least: float = -math.inf, finite: bool = True) -> float:
+def number(name: str, value: Any, *, least: float = -math.inf, most: float = math.inf, finite: bool = True) -> float:
     if not isinstance(value, Real) or math.isnan(value) or (finite and math.isinf(value)):
         raise _refuse(name, "a finite number" if finite else "a number", value)
-    if float(value) < least:
-        raise _refuse(name, f"at least {least:g}", float(value))
+    if not least <= float(value) <= most:
+        raise _refuse(name, f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}", float(value))
     return float(value)
 
 
@@ -59,6 +59,20 @@ def numbers(
     if least > -math.inf and (array < least).any():
         raise InputError(f"{name} must be at least {least:g}, but holds {array[array < least][0]:g}")
     return array
+
+
+def some_times(name: str, values: Any) -> np.ndarray:
+    times = np.atleast_1d(numbers(name, values, durations=True))
+    if times.ndim > 1 or not times.size:
+        raise InputError(f"{name} must be one time or a flat list of them")
+    return times
+
+
+def probabilities(name: str, values: Any) -> np.ndarray:
+    shares = np.atleast_1d(numbers(name, values))
+    if shares.ndim > 1 or not shares.size or shares.min() < 0 or shares.max() > 1:
+        raise InputError(f"{name} must be one probability or a flat list of them, between 0 and 1")
+    return shares
 
 
 def choice(name: str, value: Any, choices: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, numbers
+from survstat.arguments import choice, numbers, some_times
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.censoring import by_time_series, outcome_weights
@@ -21,7 +21,6 @@ from survstat.metrics.sample import (
     from_either,
     from_fit,
     read_tau,
-    read_times,
 )
 from survstat.metrics.sums import errors_by_row, errors_by_time
 from survstat.models.base import Fit
@@ -48,7 +47,7 @@ def brier(
         weights: Case weights.
         cause: With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
     """
-    at = read_times(times)
+    at = some_times("times", times)
     return by_time_series(
         "brier", at, brier_scores(from_either(y, curves, weights, train, at, cause=cause), at), _FOLLOWED
     )
@@ -144,7 +143,7 @@ def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float
         times: The upper ends of the bins.
         weights: Case weights.
     """
-    at = read_times(times)
+    at = some_times("times", times)
     sample = from_either(y, curves, weights, times=at)
     return float(np.average(row_anlp(sample, at), weights=sample.weights))
 

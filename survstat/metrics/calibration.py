@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import whole
+from survstat.arguments import some_times, whole
 from survstat.curves.estimated import StateCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.observed import observed_curves
-from survstat.metrics.sample import Sample, from_either, read_times
+from survstat.metrics.sample import Sample, from_either
 from survstat.models.regression import ChiSquare
 from survstat.report import Reported, Summary
 
@@ -138,7 +138,7 @@ def calibration(
         weights: Case weights.
         cause: With competing risks, the one whose incidence is set against Aalen and Johansen's.
     """
-    at = read_times(time)
+    at = some_times("time", time)
     if len(at) != 1:
         raise InputError(f"time must be one time, not {len(at):,}")
     count = None if groups is None else whole("groups", groups, least=1, most=1000)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice
+from survstat.arguments import choice, some_times
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.losses import concordance as pairs
@@ -23,7 +23,6 @@ from survstat.metrics.sample import (
     from_either,
     from_fit,
     read_tau,
-    read_times,
     read_train,
 )
 from survstat.metrics.sums import areas_under_roc
@@ -78,7 +77,7 @@ def concordance(
     for name, value, owner in (("train", train, "uno"), ("times", times, "antolini")):
         if value is not None and method != owner:
             raise InputError(f"{name} is only for method={owner!r}")
-    grid = None if times is None else read_times(times)
+    grid = None if times is None else some_times("times", times)
     limit = read_tau(tau, np.inf)
     if isinstance(y, Fit):
         if strata is not None or cluster is not None:
@@ -172,7 +171,7 @@ def auc(
         weights: Case weights.
         cause: With competing risks, the one that makes a case. A row that has had another is a control.
     """
-    at = read_times(times)
+    at = some_times("times", times)
     is_table = isinstance(risk, pd.DataFrame) and not isinstance(y, Fit)
     is_table = is_table and risk.shape not in [(len(as_response(y)), width) for width in (1, len(at))]
     if isinstance(y, Fit) or isinstance(risk, SurvivalCurves) or is_table or "steps" in getattr(risk, "attrs", ()):

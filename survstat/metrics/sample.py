@@ -38,13 +38,6 @@ def any_event(y: Surv) -> Surv:
     return y if y.cause is None else Surv(y.time, y.event, entry=y.entry)
 
 
-def read_times(times: Any) -> np.ndarray:
-    times = np.atleast_1d(numbers("times", times, durations=True))
-    if times.ndim > 1 or not len(times):
-        raise InputError("times must be one time or a flat list of them")
-    return times
-
-
 def read_tau(tau: Any, default: float) -> float:
     value = np.array(default) if tau is None else numbers("tau", tau, finite=False, durations=True)
     if value.size != 1 or np.isnan(value).any():

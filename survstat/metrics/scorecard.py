@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from survstat.arguments import some_times
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics import accuracy, calibration, discrimination
 from survstat.metrics.censoring import outcome_weights
-from survstat.metrics.sample import Sample, from_either, read_times
+from survstat.metrics.sample import Sample, from_either
 from survstat.models.base import Env
 from survstat.response import Surv
 
@@ -42,7 +43,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, y: Surv, times: ArrayLike | None) -> Plan:
-        at = default_times(y) if times is None else np.unique(read_times(times))
+        at = default_times(y) if times is None else np.unique(some_times("times", times))
         return cls(at, default_bins(y, at))
 
     @property
@@ -169,7 +170,9 @@ def evaluate(
         env: Outside variables and functions that the formula names.
     """
     names = list(METRICS) if metrics is None else read_metrics(metrics)
-    sample = from_either(fit, newdata, weights, train, None if times is None else read_times(times), env, cause)
+    sample = from_either(
+        fit, newdata, weights, train, None if times is None else some_times("times", times), env, cause
+    )
     plan = Plan.of(sample.y, times)
     scores, unsuited = score_all(sample, plan, names)
     if unsuited and metrics is not None:

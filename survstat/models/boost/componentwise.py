@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from survstat.models.boost.learner import Function, Grower, Learner
+from survstat.models.restoring import positions
 from survstat.optimize.features import standardise
 
 
@@ -79,17 +80,10 @@ class Lines(Function):
         return x[:, self.columns] - self.centres
 
     def checked(self, n_scores: int, n_columns: int) -> Self:
-        columns = column_numbers(self.columns, n_columns)
+        columns = positions("columns", self.columns, n_columns)
         if (self.centres.shape, self.slopes.shape) != (columns.shape, (n_scores, len(columns))):
             raise ValueError("its coefficients do not match its formula")
         return replace(self, columns=columns)
-
-
-def column_numbers(columns: np.ndarray, n_columns: int) -> np.ndarray:
-    """Positions as read from a file."""
-    if columns.ndim != 1 or not np.isin(columns, np.arange(n_columns)).all() or (np.diff(columns) <= 0).any():
-        raise ValueError("its columns do not match its formula")
-    return columns.astype(np.intp)
 
 
 class LinearLearner(Learner):

@@ -32,9 +32,7 @@ class Options(NamedTuple):
 
 
 def _share(name: str, value: Any) -> float:
-    if not 1e-4 <= (value := number(name, value)) <= 1:
-        raise InputError(f"{name} must be from 0.0001 to 1, not {value:g}")
-    return value
+    return number(name, value, least=1e-4, most=1)
 
 
 def event_units(frame: ModelFrame) -> int:

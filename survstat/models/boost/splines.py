@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from survstat.models.boost.componentwise import Componentwise, column_numbers
+from survstat.models.boost.componentwise import Componentwise
 from survstat.models.boost.learner import Function, Grower, Learner
+from survstat.models.restoring import positions
 
 SIZE = 16  # the most basis functions of a column
 _DEGREE = 3
@@ -52,7 +53,7 @@ class Splines(Function):
             out += BSpline(knots, coefficients.T, _DEGREE)(at).T
 
     def checked(self, n_scores: int, n_columns: int) -> Self:
-        columns, knots = column_numbers(self.columns, n_columns), self.knots
+        columns, knots = positions("columns", self.columns, n_columns), self.knots
         if (knots.shape, self.coefficients.shape) != ((len(columns), SIZE - 2), (n_scores, len(columns), SIZE)):
             raise ValueError("its splines do not match its formula")
         if (np.abs(knots) > 1e300).any() or (np.diff(knots) < 0).any() or (knots[:, 0] == knots[:, -1]).any():

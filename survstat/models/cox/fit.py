@@ -23,6 +23,7 @@ from survstat.models.cox.passes import Scores, indicators
 from survstat.models.cox.problem import CoxProblem, team_for
 from survstat.models.proportional import ProportionalFit
 from survstat.models.regression import ChiSquare, RegressionFit
+from survstat.models.restoring import require_shapes, starts_and_knots
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.nonparametric.steps import Steps
 from survstat.report import Summary
@@ -289,19 +290,8 @@ class CoxFit(RegressionFit, ProportionalFit):
         shapes |= {"starts": (max(strata, 1) + 1,), "levels": (max(strata, 1),), "knots": (arrays["knots"].size,)}
         shapes |= {"offset_means": (2,), "score_tests": (1 + ("naive_covariance" in arrays),)}
         tables = {"strata_means": (strata, p), "drift": (p, arrays["knots"].size), "covariance": (p, p)}
-        for name, shape in {**shapes, **tables}.items():
-            if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
-                raise ValueError(f"its {name} do not match its formula")
-        starts, knots = arrays["starts"], arrays["knots"]
-        if (
-            (starts[0], starts[-1]) != (0, steps)
-            or (np.diff(starts) < 1).any()
-            or not np.isin(starts[:-1], knots).all()
-        ):
-            raise ValueError("its strata do not match its baseline hazard")
-        if knots[0] != 0 or knots[-1] >= steps or (np.diff(knots) < 1).any():
-            raise ValueError("its knots are not in order")
-        starts = starts.astype(np.intp)
+        require_shapes(arrays, {**shapes, **tables})
+        starts, knots = starts_and_knots(arrays, steps)
         for name in ("times", "cumhaz", "variance"):
             if (np.delete(np.diff(arrays[name]), starts[1:-1] - 1) < 0).any() or (
                 name != "times" and arrays[name].min() < 0
@@ -317,7 +307,7 @@ class CoxFit(RegressionFit, ProportionalFit):
             "_centre": arrays["centre"],
             "_loaded": {
                 "_baseline": baseline,
-                "_saved_drift": (knots.astype(np.intp), arrays["drift"]),
+                "_saved_drift": (knots, arrays["drift"]),
                 "_score_tests": arrays["score_tests"],
                 "_centres": Centres(*(arrays[f"{name}_means"] for name in Centres._fields)),
             },

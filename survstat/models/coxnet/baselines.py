@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from survstat.models.cox.baseline import Baseline
+from survstat.models.restoring import require_shapes, starts_and_knots
 from survstat.nonparametric.steps import Steps
 
 
@@ -49,13 +50,11 @@ class SavedBaselines:
 
     @classmethod
     def restore(cls, lam: float, arrays: dict[str, np.ndarray], count: int, strata: int) -> Self:
-        times, cumhaz, starts, knots = (arrays[name] for name in ("times", "cumhaz", "starts", "knots"))
+        times, cumhaz, knots = (arrays[name] for name in ("times", "cumhaz", "knots"))
         shapes = {"times": (times.size,), "cumhaz": (times.size,), "starts": (strata + 1,), "levels": (strata,)}
         tables = {"path_cumhaz": (count, knots.size), "path_levels": (count, strata)}
         require_shapes(arrays, {**shapes, **tables, "knots": (knots.size,)})
-        starts, knots = positions("starts", starts, times.size + 1), positions("knots", knots, times.size)
-        if (starts[0], starts[-1]) != (0, times.size) or not np.isin(starts[:-1], knots).all():
-            raise ValueError("its strata do not match its baseline hazard")
+        starts, knots = starts_and_knots(arrays, times.size)
         ends, table = starts[1:-1], arrays["path_cumhaz"]
         for values, breaks in ((times, ends), (cumhaz, ends), (table, knots.searchsorted(ends))):
             if (np.delete(np.diff(values), breaks - 1, axis=-1) < 0).any() or (
@@ -64,16 +63,3 @@ class SavedBaselines:
                 raise ValueError("its baseline hazard does not rise")
         whole = Baseline(Steps(times, cumhaz, starts), np.zeros(times.size), arrays["levels"])
         return cls(lam, whole, knots, table, arrays["path_levels"])
-
-
-def require_shapes(arrays: dict[str, np.ndarray], shapes: dict[str, tuple[int, ...]]) -> None:
-    for name, shape in shapes.items():
-        if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
-            raise ValueError(f"its {name} do not match its formula and lambdas")
-
-
-def positions(name: str, values: np.ndarray, count: int) -> np.ndarray:
-    """Saved `values` as rising positions below `count`."""
-    if (values % 1).any() or (np.diff(values, prepend=-1, append=count) < 1).any():
-        raise ValueError(f"its {name} are not in order")
-    return values.astype(np.intp)

@@ -20,8 +20,9 @@ from survstat.models.base import Env, Rows
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.predictions import strata_of
 from survstat.models.coxnet import display
-from survstat.models.coxnet.baselines import SavedBaselines, blend, positions, require_shapes
+from survstat.models.coxnet.baselines import SavedBaselines, blend
 from survstat.models.proportional import ProportionalFit
+from survstat.models.restoring import positions, require_shapes
 from survstat.optimize.coordinate_steps import combine
 from survstat.report import Summary
 

@@ -84,9 +84,7 @@ def coxnet(
 
 def prepare(fitter: str, given: Mapping[str, Any]) -> tuple[ModelFrame, Options]:
     """The rows and the options of a call."""
-    alpha, ties = number("alpha", given["alpha"], least=0), choice("ties", given["ties"], TIES)
-    if alpha > 1:
-        raise InputError(f"alpha mixes lasso and ridge, so it must be from 0 to 1, not {alpha:g}")
+    alpha, ties = number("alpha", given["alpha"], least=0, most=1), choice("ties", given["ties"], TIES)
     nlambda = whole("nlambda", given["nlambda"], least=1, most=MOST_LAMBDAS)
     lambdas, ratio = given["lambdas"], given["lambda_min_ratio"]
     if ratio is not None and not 0 < number("lambda_min_ratio", ratio) < 1:

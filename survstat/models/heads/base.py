@@ -136,9 +136,3 @@ class CurvedHead(LossHead):
 def mean_incidence(curves: SurvivalCurves, horizon: float) -> np.ndarray:
     """The share of the time up to `horizon` that each row is expected to lose: a risk for curves that may cross."""
     return curves.incidence((np.arange(_RISK_TIMES) + 0.5) * horizon / _RISK_TIMES).mean(axis=1)
-
-
-def require_rising(name: str, values: np.ndarray, strictly: bool = True) -> None:
-    steps = np.diff(values)
-    if not np.isfinite(values).all() or (steps <= 0 if strictly else steps < 0).any():
-        raise ValueError(f"its {name} do not rise")

@@ -8,9 +8,10 @@ import pandas as pd
 
 from survstat.arguments import numbers
 from survstat.curves.binned import BinnedCurves
-from survstat.models.heads.base import Loss, LossHead, Targets, require_rising
+from survstat.models.heads.base import Loss, LossHead, Targets
 from survstat.models.mtlr.bins import complete_grid, default_grid, encode, quantile_points
 from survstat.models.mtlr.start import starting_scores
+from survstat.models.restoring import require_rising
 from survstat.models.support import KINDS
 
 _LEAST_MASS = 0.1  # rows' worth, in a cell at the start

@@ -15,7 +15,8 @@ from survstat.losses.cox import TIES, CoxLoss
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.fitter import coxph
-from survstat.models.heads.base import Curved, CurvedHead, Head, Targets, require_rising
+from survstat.models.heads.base import Curved, CurvedHead, Head, Targets
+from survstat.models.restoring import require_rising
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 from survstat.nonparametric.steps import Steps
 

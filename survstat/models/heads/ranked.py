@@ -7,10 +7,11 @@ import numpy as np
 
 from survstat.arguments import number
 from survstat.losses.ranking import deephit_ranking, separation
-from survstat.models.heads.base import Loss, Targets, require_rising
+from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.binned import BinnedHead
 from survstat.models.heads.hazard import CoxHead
 from survstat.models.heads.logistic import LogisticHead
+from survstat.models.restoring import require_rising
 
 LEAST_SIGMA = 0.01
 

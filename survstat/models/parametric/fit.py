@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, number, numbers, whole
+from survstat.arguments import choice, flag, number, numbers, probabilities, whole
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import check_cells
 from survstat.curves.parametric import ParametricCurves
@@ -236,7 +236,7 @@ class SurvregFit(RegressionFit):
         if type == "terms":
             columns, results = self.terms, self._terms(rows, se_fit)
         elif "quantile" in type:
-            shares = _shares((0.1, 0.9) if p is None else p)
+            shares = probabilities("p", (0.1, 0.9) if p is None else p)
             results = self._quantiles(rows, shares, se_fit, outer=type == "quantile")
             if p is None or np.ndim(p):
                 columns = shares.tolist()
@@ -298,7 +298,7 @@ class SurvregFit(RegressionFit):
         Each row of `newdata`, or else of the fit, has a line for each `p`. Where times are positive, the intervals
         are symmetric in log time.
         """
-        rows, shares, z = self._rows_of(newdata, env), _shares(p), normal_quantile("level", level)
+        rows, shares, z = self._rows_of(newdata, env), probabilities("p", p), normal_quantile("level", level)
         time, error = (array.T.ravel() for array in self._quantiles(rows, shares, errors=True, outer=True))
         with np.errstate(all="ignore"):
             reach = np.outer([-z, z], error)
@@ -348,10 +348,3 @@ class SurvregFit(RegressionFit):
 
 def _covariance_of(layout: Layout, covariance: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return layout.take(rows).covariance(covariance)
-
-
-def _shares(p: Any) -> np.ndarray:
-    shares = np.atleast_1d(numbers("p", p))
-    if shares.ndim > 1 or ((shares < 0) | (shares > 1)).any():
-        raise InputError("p must be one probability or a flat list of them, from 0 to 1")
-    return shares

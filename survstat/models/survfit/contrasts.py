@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from survstat.arguments import numbers, whole
+from survstat.arguments import probabilities, whole
 from survstat.errors import InputError
 from survstat.models.survfit.tables import read_taus
 from survstat.nonparametric.estimate import influence
@@ -78,13 +78,6 @@ def _read_reference(fit: SurvFit, reference: Any) -> int:
     return names.index(reference.rstrip())
 
 
-def _read_probs(probs: Any) -> np.ndarray:
-    shares = np.atleast_1d(numbers("probs", probs))
-    if shares.ndim > 1 or not shares.size or shares.min() < 0 or shares.max() > 1:
-        raise InputError("probs must be one or more probabilities between 0 and 1")
-    return shares
-
-
 def _quantile(fit: SurvFit, prob: float) -> Measure:
     if prob == 0:
         return Measure(np.full(len(fit._records), fit.origin), np.zeros(len(fit._estimate.survival)))
@@ -98,7 +91,7 @@ def _pointwise_variance(fit: SurvFit, measure: Measure) -> np.ndarray:
 
 
 def quantiles(fit: SurvFit, probs: Any) -> pd.DataFrame:
-    shares, parts = _read_probs(probs), []
+    shares, parts = probabilities("probs", probs), []
     for prob in shares:
         measure = _quantile(fit, prob)
         lower, upper = (crossing(fit._estimate.table, end, 1 - prob) if prob else measure.values for end in fit._band)
@@ -108,7 +101,7 @@ def quantiles(fit: SurvFit, probs: Any) -> pd.DataFrame:
 
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
-    shares, base, parts = _read_probs(probs), _read_reference(fit, reference), []
+    shares, base, parts = probabilities("probs", probs), _read_reference(fit, reference), []
     spread = _spread(fit, base)
     for prob in shares:
         measure = _quantile(fit, prob)

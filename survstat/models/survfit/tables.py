@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, numbers
+from survstat.arguments import choice, flag, some_times
 from survstat.curves.base import check_cells
 from survstat.errors import InputError
 from survstat.nonparametric.measures import crossing, restricted_mean
@@ -23,9 +23,7 @@ def labels(fit: SurvFit) -> pd.Index:
 
 
 def read_times(fit: SurvFit, times: Any, name: str = "times") -> np.ndarray:
-    at = np.atleast_1d(numbers(name, times, durations=True))
-    if at.ndim > 1 or not at.size:
-        raise InputError(f"{name} must be one time or a flat list of them")
+    at = some_times(name, times)
     check_cells(len(fit._records), at.size)
     return at
 

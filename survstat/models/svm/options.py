@@ -25,19 +25,13 @@ _OWNERS = {
 NAMES = ("loss", "kernel", "C", *_OWNERS)
 
 
-def _within(name: str, value: Any, least: float, most: float) -> float:
-    if not least <= (value := number(name, value)) <= most:
-        raise InputError(f"{name} must be from {least:g} to {most:g}, not {value:g}")
-    return value
-
-
 def _four(name: str, value: Any) -> tuple[float, ...]:
     values = numbers(name, _SVRC[name] if value is None else value)
     if values.shape != (4,) and (values.ndim or name == "costs"):
         raise InputError(
             f"{name} must be four numbers: for an event predicted too early and too late, then for a censored row"
         )
-    return tuple(_within(name, each, 0, 1000) for each in np.broadcast_to(values, 4))
+    return tuple(number(name, each, least=0, most=1000) for each in np.broadcast_to(values, 4))
 
 
 @dataclass(frozen=True)
@@ -59,14 +53,14 @@ class Options:
     @classmethod
     def read(cls, given: dict[str, Any]) -> Self:
         loss, kernel = choice("loss", given["loss"], LOSSES), choice("kernel", given["kernel"], KERNELS)
-        own: dict[str, Any] = {"loss": loss, "kernel": kernel, "C": _within("C", given["C"], 1e-10, 1e8)}
+        own: dict[str, Any] = {"loss": loss, "kernel": kernel, "C": number("C", given["C"], least=1e-10, most=1e8)}
         for name, (setting, *owners) in _OWNERS.items():
             if given[name] is not None and own[setting] not in owners:
                 wanted = " or ".join(map(repr, owners))
                 raise InputError(f"{name} has no meaning for {setting}={own[setting]!r}; it is for {wanted}")
 
         def within(name: str, default: float, least: float, most: float) -> None:
-            own[name] = _within(name, default if given[name] is None else given[name], least, most)
+            own[name] = number(name, default if given[name] is None else given[name], least=least, most=most)
 
         if loss == "rank":
             within("rank_ratio", 1, 0, 1)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from survstat.curves.step import StepCurves
 from survstat.losses.transformation_network import crowded
+from survstat.models.restoring import starts_and_knots
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import middles
@@ -75,12 +76,8 @@ class Baseline:
             bad = np.isnan(arrays[name]) if name in ("left", "values") else ~np.isfinite(arrays[name])
             if arrays[name].shape != shape or bad.any():
                 raise ValueError(f"its {name} do not match its formula")
-        starts, knots, values = arrays["starts"], arrays["knots"], arrays["values"]
-        if (starts[0], starts[-1]) != (0, steps) or (np.diff(starts) < 1).any():
-            raise ValueError("its strata do not match its baseline")
-        if not count or knots[0] != 0 or knots[-1] >= steps or (np.diff(knots) < 1).any():
-            raise ValueError("its knots are not in order")
-        whole = {"starts": starts.astype(np.intp), "knots": knots.astype(np.intp)}
+        (starts, knots), values = starts_and_knots(arrays, steps), arrays["values"]
+        whole = {"starts": starts, "knots": knots}
         baseline = cls(**{field.name: arrays[field.name] for field in fields(cls)} | whole)
         falls = (values[1:] < values[:-1]) | (np.diff(baseline.steps.times) < 0)
         if np.delete(falls, baseline.starts[1:-1] - 1).any() or min(values.min(), arrays["variance"].min()) < 0:

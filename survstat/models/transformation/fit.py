@@ -18,6 +18,7 @@ from survstat.models.base import Env, Rows, Training
 from survstat.models.cox.predictions import strata_of
 from survstat.models.proportional import ProportionalFit
 from survstat.models.regression import ChiSquare, RegressionFit, linear_errors, table_of_tests
+from survstat.models.restoring import require_shapes
 from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.report import Summary, listing
@@ -220,9 +221,7 @@ class TransformationFit(RegressionFit, ProportionalFit):
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
         p, strata = len(design.names), max(len(design.strata_levels), 1)
-        for name, shape in {"means": (p,), "centres": (strata, p + 1), "covariance": (p, p)}.items():
-            if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
-                raise ValueError(f"its {name} do not match its formula")
+        require_shapes(arrays, {"means": (p,), "centres": (strata, p + 1), "covariance": (p, p)})
         return super()._restore(values, arrays, design) | {
             "ridge": number("ridge", values["ridge"], least=0),
             "null_loglik": number("null_loglik", values["null_loglik"]),

@@ -14,8 +14,9 @@ from survstat.formula import Design
 from survstat.formula.coding import SINGLE
 from survstat.models.base import Env, Rows
 from survstat.models.learned.fit import LearnedFit
+from survstat.models.restoring import whole_numbers
 from survstat.models.trees.bins import MOST_BINS, Binning
-from survstat.models.trees.structure import NO_LIMIT, SPLITS
+from survstat.models.trees.structure import SPLITS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,24 +26,6 @@ def level_counts(design: Design) -> list[int]:
     """For each column, the number of its unordered levels, or 0."""
     categories = design.categories
     return [len(categories.get(j, ())) for j in range(len(design.names))]
-
-
-def whole_numbers(arrays: dict[str, np.ndarray], name: str, least: int = 0, most: int = NO_LIMIT) -> np.ndarray:
-    """A saved array that must hold whole numbers within limits."""
-    values = arrays[name]
-    if not ((values >= least) & (values <= most) & (values == np.floor(values))).all():
-        raise ValueError(f"{name} has values out of range")
-    return values.astype(np.intc)
-
-
-def shaped(
-    arrays: dict[str, np.ndarray], name: str, *shape: int, least: float = -1e300, most: float = 1e300
-) -> np.ndarray:
-    """A saved array that must be finite, and have this shape."""
-    values = arrays[name]
-    if values.shape != shape or not ((values >= least) & (values <= most)).all():
-        raise ValueError(f"{name} has the wrong shape or values")
-    return values
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

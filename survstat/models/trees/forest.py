@@ -15,7 +15,8 @@ from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.concordance import Concordance, count_pairs
 from survstat.models.base import Rows
-from survstat.models.trees.base import TreesFit, shaped, whole_numbers
+from survstat.models.restoring import shaped, whole_numbers
+from survstat.models.trees.base import TreesFit
 from survstat.models.trees.ensemble import Ensemble, Routed
 from survstat.models.trees.holdout import Brier
 from survstat.models.trees.index import Columns

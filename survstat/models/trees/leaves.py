@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.step import StepCurves
-from survstat.models.trees.base import shaped, whole_numbers
+from survstat.models.restoring import shaped, whole_numbers
 from survstat.models.trees.sample import Sample
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table

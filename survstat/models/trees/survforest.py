@@ -82,7 +82,7 @@ def survforest(
     """
     given = dict(locals())
     call, rule = describe_call(survforest, given), read_rule(split, min_leaf, max_depth, crossing, _CROSSING)
-    random, team, fraction = generator(seed), Team(n_jobs), _share("sample_fraction", sample_fraction)
+    random, team, fraction = generator(seed), Team(n_jobs), number("sample_fraction", sample_fraction, least=0, most=1)
     if not fraction:
         raise InputError("sample_fraction must be above 0")
     if fraction == 1 and min_leaf is None:
@@ -100,7 +100,7 @@ def survforest(
             rule,
             mtry=min(int(np.ceil(style.breadth * p**0.5)), p) if mtry is None else whole("mtry", mtry, least=1, most=p),
             n_cuts=style.n_cuts if n_cuts is None else whole("n_cuts", n_cuts, least=1, most=MOST_BINS),
-            oblique=(style.oblique if oblique is None else _share("oblique", oblique)) * (p > 1),
+            oblique=(style.oblique if oblique is None else number("oblique", oblique, least=0, most=1)) * (p > 1),
         )
 
     def nursery_for(sample: Sample, rules: list[Rule], rough: bool = False) -> Nursery:
@@ -132,9 +132,3 @@ def survforest(
         _n_jobs=n_jobs,
         **shared_fields(frame, sample, rule, grown.gains),
     )
-
-
-def _share(name: str, value: Any) -> float:
-    if (share := number(name, value, least=0)) > 1:
-        raise InputError(f"{name} must be at most 1, not {share:g}")
-    return share

@@ -12,7 +12,8 @@ import pandas as pd
 from survstat.arguments import number, whole
 from survstat.formula import Design
 from survstat.models.base import Env, Rows
-from survstat.models.trees.base import TreesFit, shaped, whole_numbers
+from survstat.models.restoring import shaped, whole_numbers
+from survstat.models.trees.base import TreesFit
 from survstat.models.trees.conditions import brief, conditions
 from survstat.models.trees.leaves import LeafCurves, Leaves
 from survstat.models.trees.pruning import Tree
