@@ -9,6 +9,7 @@ from survstat.models.trees.splits cimport is_listed
 
 cdef enum:
     LARGE_LEAF = 80  # rows
+    AHEAD = 6  # leaves that are fetched from memory before they are needed
 
 
 def link(const int[:, ::1] splits):
@@ -142,6 +143,7 @@ def pool(
     curves = np.empty((leaves.shape[0], slots + 1))
     cdef double[:, ::1] out = curves
     cdef double[::1] scratch = np.empty(slots * kinds)
+    cdef int64_t[::1] begins = np.empty(trees + 1, np.int64), ends = np.empty(trees + 1, np.int64)
     cdef double* table = &scratch[0]
     cdef const double* base = &prior[0, 0]
     cdef double* curve
@@ -149,16 +151,19 @@ def pool(
         for i in range(leaves.shape[0]):
             used, curve = 0, &out[i, 0]
             for tree in range(trees):
-                used += leaves[i, tree] >= 0
-            for k in range(slots * kinds):
-                table[k] = base[k] * max(used, 1)
-            for tree in range(trees):
-                if tree + 4 < trees and leaves[i, tree + 4] >= 0:
-                    prefetch(&codes[starts[leaves[i, tree + 4]]])
-                    prefetch(&shares[starts[leaves[i, tree + 4]]])
                 leaf = leaves[i, tree]
                 if leaf >= 0:
-                    for k in range(starts[leaf], starts[leaf + 1]):
+                    begins[used], ends[used] = starts[leaf], starts[leaf + 1]
+                    used += 1
+            for k in range(slots * kinds):
+                table[k] = base[k] * max(used, 1)
+            for tree in range(-<int> AHEAD, used):
+                if tree + AHEAD < used:
+                    for k in range(begins[tree + AHEAD], ends[tree + AHEAD], 16):
+                        prefetch(&codes[k])
+                        prefetch(&shares[k])
+                if tree >= 0:
+                    for k in range(begins[tree], ends[tree]):
                         table[codes[k]] += shares[k]
             at_risk = 0
             for k in range(slots - 1, -1, -1):
