@@ -10,7 +10,7 @@ from survstat.extras import require
 
 
 def library(module: str = "dask") -> Any:
-    return require(module, "a Dask DataFrame", "survstat[dask]")
+    return require(module, "a Dask DataFrame")
 
 
 class Task:

@@ -18,6 +18,7 @@ from survstat.progress import Progress
 from survstat.threads import serial_blas, thread_count
 
 _IN_PROCESS = (None, "threads", "threading", "sync", "synchronous", "single-threaded")
+_POOLS = ("processes", "multiprocessing")  # they keep nothing, so every pass would send all the rows through the client
 
 
 class Box:
@@ -58,9 +59,9 @@ def _remove(path: str) -> None:
 class _Filed(Box):
     """A box whose value is in a private temporary file, for as long as the box lasts."""
 
-    def __init__(self, box: Box, folder: str | None) -> None:
+    def __init__(self, box: Box, handle: int, path: str) -> None:
         super().__init__(None, box.notes, box.error)
-        handle, self._path = tempfile.mkstemp(prefix="survstat-", dir=folder)
+        self._path = path
         weakref.finalize(self, _remove, self._path)
         with open(handle, "wb") as file:
             pickle.dump(box.open(), file, 5)
@@ -76,7 +77,8 @@ class Store:
     def __init__(self) -> None:
         config, self._lock = library().config, threading.RLock()
         limit = config.get("survstat.memory", None)
-        self._folder = config.get("temporary-directory", None)
+        self._parent, self._closed = config.get("temporary-directory", None), False
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._room = (
             library("psutil").virtual_memory().available // 2
             if limit is None
@@ -90,10 +92,24 @@ class Store:
             return fits
 
     def hold(self, box: Box) -> Box:
-        if not self._reserve(size := box.__sizeof__()):
-            return _Filed(box, self._folder)
-        weakref.finalize(box, self._reserve, -size)
-        return box
+        if self._reserve(size := box.__sizeof__()):
+            weakref.finalize(box, self._reserve, -size)
+            return box
+        with self._lock:
+            if self._closed:  # after an error or Ctrl-C, Dask's threads finish the tasks that they have begun
+                return box
+            if self._folder is None:
+                os.makedirs(self._parent or os.curdir, exist_ok=True)
+                self._folder = tempfile.TemporaryDirectory("", "survstat-", self._parent, ignore_cleanup_errors=True)
+            file = tempfile.mkstemp(dir=self._folder.name)
+        return _Filed(box, *file)
+
+    def close(self) -> None:
+        """Remove the files, even those of boxes that a traceback keeps alive."""
+        with self._lock:
+            self._closed = True
+            if self._folder is not None:
+                self._folder.cleanup()
 
 
 class Site:
@@ -102,10 +118,12 @@ class Site:
     def __init__(self, label: str, n_jobs: int | None) -> None:
         self._dask, self._seen = library(), set[str]()
         scheduler = self._dask.config.get("scheduler", None)
-        self.store = Store() if scheduler in _IN_PROCESS else None
-        self._options = {} if n_jobs is None else {"num_workers": thread_count(n_jobs)}
+        self.store = Store() if scheduler in _IN_PROCESS + _POOLS else None
+        self._options: dict[str, Any] = {} if n_jobs is None else {"num_workers": thread_count(n_jobs)}
         if self._options and not self.store:
             raise InputError("n_jobs is for Dask's local threads; a cluster uses all its workers, so leave it out")
+        if scheduler in _POOLS:
+            self._options["scheduler"] = "threads"
         self._progress = Progress(None, label, None if label == "mtlr_cv" else False, " passes")  # it has its own
 
     def __enter__(self) -> Self:
@@ -115,6 +133,8 @@ class Site:
     def __exit__(self, *error: object) -> None:
         serial_blas().__exit__()
         self._progress.__exit__()
+        if self.store:
+            self.store.close()
 
     def persist(self, tasks: list[Task]) -> list[Any]:
         """Run tasks, and leave their results where they are: the boxes, or on a cluster their futures."""

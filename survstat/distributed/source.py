@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -64,6 +65,7 @@ class _Survey(NamedTuple):
     examples: pd.DataFrame | None  # used rows, among which is every level
     why_empty: InputError | None
     losses: dict[str, np.ndarray]  # as in `Probe`; under no complaint, all the rows with a response
+    status_name: str = ""
 
 
 class _Reader(NamedTuple):
@@ -91,41 +93,51 @@ def _located(k: int, task: Any, *arguments: Any) -> Any:
 
 def _survey(data: pd.DataFrame, k: int, reader: _Reader, answers: Answers) -> _Survey:
     if not len(data):
-        return _Survey((0, 0, 0, 0), StatusCoding(), None, None, {})
+        return _Survey((0, 0, 0, 0), StatusCoding(), None, None, {"": np.zeros(4, dtype=np.intp)})
     reading = _located(k, reader.read, data, answers)
     rows, y = reading.rows, reading.y
-    losses = cast(Probe, reading.left).losses | {
-        "": np.array([0, np.count_nonzero(y.upper == np.inf), 0, np.count_nonzero(y.event)])
-    }
+    censored = np.count_nonzero(y.lower == -np.inf if y.type == "left" else y.upper == np.inf)
+    losses = cast(Probe, reading.left).losses | {"": np.array([0, censored, 0, np.count_nonzero(~y.isna()) - censored])}
     sizes = len(data), len(rows), reading.n_missing, reading.n_zero_weight
     if not len(rows):
-        return _Survey(sizes, reading.status, None, reading.why_empty(), losses)
+        return _Survey(sizes, reading.status, None, reading.why_empty(), losses, y.status_name)
     vectors = [pair for each in (reading.covariates, *reading.others.values()) for pair in each.vectors.items()]
     found = [witnesses(x.values[rows], name) for name, x in vectors if x.kind in CATEGORICAL]
     if len(reader.request.terms.specials.get("strata", ())) > 1:
         found.append(witnesses(reading.strata.codes, "strata()"))
-    return _Survey(sizes, reading.status, data.take(rows[np.unique(np.concatenate([[0], *found]))]), None, losses)
+    examples = data.take(rows[np.unique(np.concatenate([[0], *found]))])
+    return _Survey(sizes, reading.status, examples, None, losses, y.status_name)
 
 
-def _require_the_censored(surveys: list[_Survey]) -> None:
+def _losses(survey: _Survey, status: StatusCoding) -> dict[str, np.ndarray]:
+    """Its losses under the `status` of all the data. Where that is 1/2, a partition with no 2 took 1 for an event."""
+    if survey.status.censored == status.censored:
+        return survey.losses
+    if any(counts[1] for counts in survey.losses.values()):
+        raise InputError(
+            f"the status, {survey.status_name}, must be 0/1, 1/2 or TRUE/FALSE, but is 0 in some partitions and 2 in "
+            f"others. Say which value is the event, or for competing risks use factor({survey.status_name})"
+        )
+    return {complaint: np.roll(counts, 2) for complaint, counts in survey.losses.items()}
+
+
+def _require_the_censored(losses: list[dict[str, np.ndarray]]) -> None:
     """A column may well be missing in all the censored rows of one partition, so only the totals count."""
-    totals: dict[str, Any] = {}
-    for complaint, counts in (item for survey in surveys for item in survey.losses.items()):
-        totals[complaint] = totals.get(complaint, 0) + counts
-    for complaint, counts in totals.items():
-        if complaint and loses_the_censored(np.maximum(counts, totals[""])):
+    for complaint in filter(None, dict.fromkeys(chain(*losses))):
+        if loses_the_censored(np.sum([own.get(complaint, own[""]) for own in losses], axis=0)):
             raise InputError(complaint)
 
 
 def _design(surveys: list[_Survey], reader: _Reader, answers: Answers) -> Design:
-    _require_the_censored(surveys)
+    status = max(survey.status for survey in surveys)
+    _require_the_censored([_losses(survey, status) for survey in surveys])
     examples = [survey.examples for survey in surveys if survey.examples is not None]
     if not examples:
         raise next((survey.why_empty for survey in surveys if survey.why_empty), InputError("data has no rows"))
     # A column that is new in most rows is taken for an identifier, so examples are repeated as far as the data does.
     table, used = pd.concat(examples), sum(survey.sizes[1] for survey in surveys)
     table = table.take(np.resize(np.arange(len(table)), min(used, 2 * len(table) + 1)))
-    reading = reader.read(table, answers, max(survey.status for survey in surveys))
+    reading = reader.read(table, answers, status)
     for name, x in reading.covariates.vectors.items():
         if x.kind in CATEGORICAL:
             witnesses(x.values, name)

@@ -88,7 +88,7 @@ def test_parquet_with_series_for_weights_and_subset_and_a_function(tmp_path):
 
 def test_the_local_scheduler_spills_to_files_and_removes_them(both, tmp_path, monkeypatch):
     (data, lazy), sizes, fetch = both, [], site.Site.fetch
-    monkeypatch.setattr(site.Site, "fetch", lambda *a: sizes.append(len(list(tmp_path.iterdir()))) or fetch(*a))
+    monkeypatch.setattr(site.Site, "fetch", lambda *a: sizes.append(len(list(tmp_path.rglob("*")))) or fetch(*a))
     with dask.config.set({"survstat.memory": "20kB", "temporary-directory": str(tmp_path), "scheduler": "threads"}):
         fit = ss.coxph("Surv(start, time, status) ~ x + arm", lazy, n_jobs=2)
     assert_same_regression(fit, ss.coxph("Surv(start, time, status) ~ x + arm", data))
