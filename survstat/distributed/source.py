@@ -218,9 +218,10 @@ class Source:
 
     @cached_property
     def _categories(self) -> dict[Any, pd.CategoricalDtype]:
-        """The categories of each column for which Dask does not know them."""
+        """The categories of each column for which Dask does not know them. An identifier's are left on the workers."""
+        coded = _names(_expressions(self._reader.request, identifiers=False))
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
-        if not (keys := [key for key in dtypes if not self._data[key].cat.known]):
+        if not (keys := [key for key in dtypes if str(key) in coded and not self._data[key].cat.known]):
             return {}
         partitions: Spread[pd.DataFrame] = Spread(self._site, partitions_of(self._data[keys]))
         found = partitions.gather(lambda data: [data[key].astype("category").cat.categories for key in keys])
@@ -251,8 +252,11 @@ class Source:
         return self._all.choose(self._used).map(_relearnt, frames, self._first, folds, lesson, answers).keep()
 
 
-def _expressions(request: Request) -> list[Node]:
-    """All that a request evaluates. The arguments of Surv are taken one by one."""
+def _expressions(request: Request, identifiers: bool = True) -> list[Node]:
+    """All that a request evaluates. The arguments of Surv are taken one by one.
+
+    The `identifiers` are columns that are only given to cluster() or removed, so that their levels do not matter.
+    """
     response = request.terms.response
     while response is not None and response.kind == "group":
         response = response.args[0]
@@ -260,7 +264,10 @@ def _expressions(request: Request) -> list[Node]:
     if any(node.kind == "string" and node.value.startswith("m") for node in nodes):
         raise InputError("type='mstate' is not supported with a Dask DataFrame: wrap the status in factor() instead")
     for terms in (request.terms, *(other for _, other in request.extra.values())):
-        nodes += [*terms.variables.values(), *terms.removed, *terms.specials.get("cluster", ())]
+        nodes += terms.variables.values()
+        nodes += [node for node in terms.removed if identifiers or node.kind != "name"]
+        clusters = terms.specials.get("cluster", ())
+        nodes += [node for node in clusters if identifiers or any(arg.kind != "name" for arg in node.args)]
     return nodes
 
 

@@ -1,6 +1,7 @@
 """Checks that must judge all the partitions together, and what a fit leaves behind."""
 
 import os
+import pickle
 import stat
 
 import dask
@@ -76,3 +77,13 @@ def test_rows_do_not_travel_to_and_from_a_pool_of_processes():
         fit = ss.coxph(FORMULA, lazy, n_jobs=1)
     assert readers == {os.getpid()}
     assert_same_regression(fit, ss.coxph(FORMULA, pd.concat(parts)))
+
+
+@pytest.mark.parametrize("right", ["z + cluster(id)", ". - id"])
+def test_the_categories_of_an_identifier_stay_on_the_workers(monkeypatch, right):
+    parts = [part.assign(id=[f"patient {i % 60}" for i in part.index]) for part in by_outcome(0)]
+    fetched, fetch, formula = [], site.Site.fetch, f"Surv(time, status) ~ {right}"
+    monkeypatch.setattr(site.Site, "fetch", lambda *a: fetched.append(fetch(*a)) or fetched[-1])
+    fit = ss.coxph(formula, from_parts(parts).astype({"id": "category"}))
+    assert_same_regression(fit, ss.coxph(formula, pd.concat(parts)))
+    assert b"patient" not in pickle.dumps(fetched)
