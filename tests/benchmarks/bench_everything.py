@@ -10,9 +10,11 @@ import multiprocessing
 import tempfile
 import time
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from harness import at_visits, duration, machine, peak_gigabytes
@@ -70,8 +72,6 @@ def simulate(kind, n, seed=0):
 
 def through(name, response, data, weights, budget):
     """The least time of each step, which is repeated for `budget` seconds. A fit is made anew for each repeat."""
-    import matplotlib.pyplot as plt
-
     if name == "crr":
         response = response.replace("status", "factor(status)")
         data = data.assign(status=data["status"] * (1 + (np.arange(len(data)) % 3 == 0))) if "status" in data else data
@@ -125,6 +125,12 @@ def main():
     arguments, records = parser.parse_args(), []
     sizes = list(map(int, arguments.sizes.split(",")))
     print(machine())
+    for name in (
+        "survstat.nn.gp",
+        "survstat.nn.net_training",
+        "statsmodels.iolib.table",
+    ):  # once, rather than in each job
+        import_module(name)
     for kind in [word for word in arguments.words if word in DATA] or DATA:
         print(f"\n{kind}: {DATA[kind]}\n\n| fitter | rows | {' | '.join(STEPS)} | memory | worst growth |")
         print("|---" + "|--:" * (len(STEPS) + 3) + "|")

@@ -1,6 +1,7 @@
 """survboost as users meet it: arguments, awkward data, output and saving."""
 
 import _thread
+import signal
 import pickle
 import sys
 
@@ -143,7 +144,10 @@ def test_output(veteran, capfd):
     assert ss.evaluate(fit, veteran).notna().all()
 
 
-def test_progress_and_interruption(monkeypatch, capsys):
+def test_progress_and_interruption(monkeypatch, capsys, request):
+    # A shell starts a job in the background with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     advance, rounds = Run.advance, []
 
     def interrupted(run):
@@ -167,7 +171,7 @@ def test_steady_coefficients_are_shown_once(veteran):
     assert "time bins." in str(ss.survboost(V, veteran, "piecewise", "linear", n_rounds=20, learning_rate=1))
 
 
-@pytest.mark.parametrize("rows, share, threads", [(100_000, 1, 1), (200_000, 0.4, 1), (200_000, 1, 2)])
+@pytest.mark.parametrize("rows, share, threads", [(20_000, 1, 1), (30_000, 0.4, 1), (30_000, 1, 2)])
 def test_only_large_trees_get_threads(rows, share, threads):
     options = growing.TreeOptions(3, 20, 1, share, 1, "best", False)
     learner = growing.TreeLearner(

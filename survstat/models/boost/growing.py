@@ -10,7 +10,7 @@ from survstat.models.boost.learner import Function, Grower, Learner
 from survstat.models.boost.trees import Trees
 
 _MOST_LEAVES = 255
-_CELLS_PER_THREAD = 1_500_000  # that a tree reads. With fewer, threads save little, and lose much on a busy machine
+_CELLS_PER_THREAD = 250_000  # that a tree reads. With fewer, threads save little, and lose much on a busy machine
 _SAMPLE = 10_000  # rows from which the bins are placed
 _LARGEST = np.finfo(float).max
 
