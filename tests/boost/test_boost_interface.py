@@ -1,8 +1,8 @@
 """survboost as users meet it: arguments, awkward data, output and saving."""
 
 import _thread
-import signal
 import pickle
+import signal
 import sys
 
 import numpy as np
