@@ -79,9 +79,13 @@ def through(name, response, data, weights, budget):
     fitter, least, begun = getattr(ss, name, None) or getattr(ss.nn, name), {}, time.perf_counter()
 
     def timed(step, job):
-        start = time.perf_counter()
-        result = job()
-        least[step] = min(time.perf_counter() - start, least.get(step, np.inf))
+        # A first call on large data mostly waits for fresh pages of memory. Other steps may keep what they work out.
+        for _ in range(3 if budget and step in ("fit", "predict") else 1):
+            start, result = time.perf_counter(), None
+            result = job()
+            least[step] = min(time.perf_counter() - start, least.get(step, np.inf))
+            if least[step] > 1:
+                break
         return result
 
     while not least or time.perf_counter() - begun < budget:
