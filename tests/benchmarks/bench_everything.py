@@ -17,6 +17,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import psutil
 from harness import at_visits, duration, machine, peak_gigabytes
 
 import survstat as ss
@@ -105,7 +106,7 @@ def job(name, kind, inputs, pipe):
     warnings.simplefilter("ignore")
     try:
         through(name, *simulate(kind, 400, 1), 0)  # imports, fonts and the like
-        before = peak_gigabytes()
+        before = psutil.Process().memory_info().rss / 1e9
         pipe.send(through(name, *inputs, 1.0) | {"memory": peak_gigabytes() - before})
     except ss.InputError as error:
         pipe.send(str(error))
