@@ -13,7 +13,8 @@ from survstat.arguments import flag
 from survstat.errors import ModelFileError
 from survstat.formula import Design
 from survstat.losses.concordance import Concordance, SampledConcordance
-from survstat.models.base import Counts, Env, Fit
+from survstat.models.base import Env, Fit
+from survstat.models.rows import Counts
 
 # The public class of each kind of file. Only the one that is needed is imported.
 KINDS = {

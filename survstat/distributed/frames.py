@@ -16,8 +16,9 @@ from survstat.distributed.source import Source
 from survstat.distributed.spread import Spread
 from survstat.formula import Factor, ModelFrame
 from survstat.losses.concordance import Concordance, SampledConcordance
-from survstat.models.base import Counts, Fit, Training
+from survstat.models.base import Fit
 from survstat.models.frames import F, Frames, matrices
+from survstat.models.rows import Counts, Training
 from survstat.response import Surv
 
 SAMPLE_ROWS = 100_000

@@ -10,11 +10,11 @@ import numpy as np
 from survstat.distributed.clusters import Totals, cluster_spread
 from survstat.distributed.spread import spread
 from survstat.formula import ModelFrame
-from survstat.models.base import Training
 from survstat.models.frames import Frames
 from survstat.models.parametric.families import Entry, entry_of
 from survstat.models.parametric.layout import Layout, lay_out
 from survstat.models.parametric.problem import Centres, Problem, Sums, centres_of, cost_of, loss_of, null_layout
+from survstat.models.rows import Training
 from survstat.threads import Team
 
 

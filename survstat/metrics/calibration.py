@@ -13,7 +13,7 @@ from survstat.curves.estimated import StateCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.sample import Sample, from_either
-from survstat.models.regression import ChiSquare
+from survstat.models.hypotheses import ChiSquare
 from survstat.report import Reported, Summary
 
 if TYPE_CHECKING:

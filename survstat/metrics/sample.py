@@ -18,7 +18,8 @@ from survstat.formula import codes_of
 from survstat.formula.frame import read_weights
 from survstat.formula.table import Table
 from survstat.metrics.predictions import Curves, OneCause, as_floats, by_rows, read_curves
-from survstat.models.base import Env, Fit, Rows, Training
+from survstat.models.base import Env, Fit
+from survstat.models.rows import Rows, Training
 from survstat.nonparametric.censoring import Censoring
 from survstat.response import Surv
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from survstat.errors import InputError, warn
-from survstat.models.regression import ChiSquare, RegressionFit
+from survstat.models.hypotheses import ChiSquare
+from survstat.models.regression import RegressionFit
 
 
 def anova(*fits: RegressionFit) -> pd.DataFrame:

@@ -1,14 +1,13 @@
-"""What every fit has: counts, curves, predictions and saving."""
+"""What every fit has: curves, predictions and saving."""
 
 from __future__ import annotations
 
-import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
+from dataclasses import asdict, dataclass
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -19,9 +18,9 @@ from survstat.columns import is_dask
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
-from survstat.formula import Design, ModelFrame, codes_of
-from survstat.formula.design import Factor, NewRows
+from survstat.formula import Design, codes_of
 from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
+from survstat.models.rows import Counts, Rows, Training
 from survstat.report import Summary, shorten
 from survstat.response import Surv
 
@@ -33,99 +32,6 @@ Env = Mapping[str, Any] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 _TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
-
-
-@dataclass(frozen=True)
-class Counts:
-    """What became of the rows of the data."""
-
-    exact: int
-    right: int
-    left: int
-    interval: int
-    delayed: int  # of the rows above, those that entered after time 0
-    missing: int
-    zero_weight: int
-    total_weight: float | None  # None without case weights
-
-    @classmethod
-    def of(cls, frame: ModelFrame) -> Self:
-        return cls(
-            **{kind: int(count) for kind, count in frame.y.counts().items()},
-            delayed=0 if frame.y.entry is None else int(np.count_nonzero(frame.y.entry > 0)),
-            missing=int(frame.n_missing),
-            zero_weight=int(frame.n_zero_weight),
-            total_weight=None if frame.weights is None else float(frame.weights.sum()),
-        )
-
-    @property
-    def used(self) -> int:
-        return self.exact + self.right + self.left + self.interval
-
-    def facts(self) -> dict[str, str]:
-        def some(*parts: tuple[int, str]) -> str:
-            return ", ".join(f"{count:,} {label}" for count, label in parts if count)
-
-        rows = some(
-            (self.used, "used"),
-            (self.missing, "dropped for missing values"),
-            (self.zero_weight, "dropped for zero weight"),
-        )
-        outcomes = some(
-            (self.exact, "event" if self.exact == 1 else "events"),
-            (self.right, "right-censored"),
-            (self.left, "left-censored"),
-            (self.interval, "interval-censored"),
-        )
-        return {
-            "Rows": rows + ("" if self.total_weight is None else f"; total weight {self.total_weight:,.6g}"),
-            "Outcomes": outcomes + (f"; {self.delayed:,} with delayed entry" if self.delayed else ""),
-        }
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """The rows that a fit was made from. They stay in memory and in pickles, but are never saved."""
-
-    x: np.ndarray
-    y: Surv
-    weights: np.ndarray | None
-    index: pd.Index
-    offset: np.ndarray | None
-    strata: Factor | None
-    cluster: Factor | None
-    extra: dict[str, np.ndarray] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, frame: ModelFrame) -> Self:
-        return cls(frame.x, frame.y, frame.weights, frame.index, frame.offset, frame.strata, frame.cluster, frame.extra)
-
-    def clustered(self, robust: bool) -> Self:
-        """The rows, without their clusters unless the variance is `robust`, so that no standard error uses them."""
-        return self if robust else replace(self, cluster=None)
-
-
-Rows = Training | NewRows  # what a fit predicts for: both have x, index, offset and strata
-
-
-@cache
-def _defaults(fitter: Callable[..., Any]) -> dict[str, Any]:
-    return {name: parameter.default for name, parameter in inspect.signature(fitter).parameters.items()}
-
-
-def describe_call(fitter: Callable[..., Any], given: Mapping[str, Any]) -> str:
-    """The call as text, with the arguments that differ from their defaults. No data goes into it."""
-    parts = [f'"{given["formula"]}"' if '"' not in given["formula"] else repr(given["formula"]), "data"]
-    for name, default in _defaults(fitter).items():
-        value = given.get(name, default)
-        if value is default or name in ("formula", "data", "n_jobs", "executor"):
-            continue
-        value = value.item() if isinstance(value, np.generic) else value
-        if isinstance(value, str | int | float):
-            parts += [] if value == default else [f"{name}={value!r}"]
-        else:
-            parts.append(f"{name}=...")
-    return f"{fitter.__name__}({', '.join(parts)})"
 
 
 def _lazy_on_dask(predict: Method) -> Method:

@@ -8,7 +8,8 @@ import numpy as np
 
 from survstat.columns import is_dask
 from survstat.formula import ModelFrame, model_frame
-from survstat.models.base import Counts, Fit, Training
+from survstat.models.base import Fit
+from survstat.models.rows import Counts, Training
 from survstat.optimize.features import check_magnitude
 from survstat.shards import Shards
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from survstat.models.base import Counts
+from survstat.models.rows import Counts
 from survstat.report import Reported, shorten
 
 MOST_SHOWN = 60

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from survstat.formula import codes_of
-from survstat.models.base import Fit, Rows
+from survstat.models.base import Fit
+from survstat.models.rows import Rows
 
 
 class ProportionalFit(Fit):

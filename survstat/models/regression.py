@@ -2,69 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr
+from scipy.special import ndtr
 
 from survstat.arguments import flag, number, whole
 from survstat.curves.bands import normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
-from survstat.formula import ModelFrame
 from survstat.models.base import Fit
+from survstat.models.hypotheses import ChiSquare, parse_constraints
 from survstat.optimize.likelihood import Optimum
 from survstat.report import format_column, format_p, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class ChiSquare(NamedTuple):
-    """A chi-squared test."""
-
-    chisq: float
-    df: float
-
-    @property
-    def pvalue(self) -> float:
-        return float(chdtrc(self.df, max(self.chisq, 0))) if self.df > 0 else float("nan")
-
-    def __repr__(self) -> str:
-        p = format_p(self.pvalue)
-        return f"{self.chisq:,.2f} on {self.df:.4g} df, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
-
-
-def table_of_tests(tests: Mapping[str, ChiSquare]) -> pd.DataFrame:
-    """The tidy table that is `summary().tests`."""
-    return pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
-
-
-def is_robust(robust: bool | None, frame: ModelFrame, default: bool = False) -> bool:
-    """Whether to use the sandwich variance. Unless `robust` says, `cluster()` does, or else the fitter's `default`."""
-    cluster = frame.cluster
-    robust = cluster is not None or default if robust is None else flag("robust", robust)
-    if cluster is not None and not robust:
-        warn("cluster() has no effect with robust=False")
-    elif cluster is not None and len(cluster.levels) < 2:
-        raise InputError("cluster() has only one group, but a robust variance needs several")
-    return robust
-
-
-def sandwich(covariance: np.ndarray, scores: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-    """The robust covariance, from weighted scores (parameters x rows) and each row's cluster (codes from 0)."""
-    if cluster is not None and len(scores):
-        scores = np.array([np.bincount(cluster, row) for row in scores])
-    return covariance @ (scores @ scores.T) @ covariance
-
-
-def linear_errors(x: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """The standard errors of x @ coefficients."""
-    return np.sqrt(np.maximum(np.einsum("ij,ij->i", x @ covariance, x), 0))
 
 
 def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
@@ -269,7 +225,7 @@ class RegressionFit(Fit):
             if isinstance(labels, list | tuple) and all(isinstance(name, str) and name in members for name in labels):
                 matrix = np.eye(len(kept))[[j for name in labels for j in members[name] if kept[j]]]
             elif isinstance(labels, list | tuple) and isinstance(labels[0], str):
-                matrix, value = _parse_constraints(", ".join(labels), self._names)
+                matrix, value = parse_constraints(", ".join(labels), self._names)
             else:
                 matrix = np.asarray(hypothesis, dtype=float).reshape(-1, len(kept))
             return matrix, np.broadcast_to(np.asarray(value, dtype=float).ravel(), len(matrix))
@@ -311,19 +267,3 @@ class RegressionFit(Fit):
             "_covariance": arrays["covariance"],
             "_naive_covariance": naive,
         }
-
-
-def _parse_constraints(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Constraints on R's names, as a matrix and its right side. formulaic parses them, and evaluates nothing."""
-    from formulaic.errors import FormulaicError
-    from formulaic.utils.constraints import LinearConstraints
-
-    # R's names are full of operators, so each is swapped for a plain one, the longest first.
-    plain = {name: f"p{j}_" for j, name in enumerate(names)}
-    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    text = re.sub(rf"(?<![\w.])(?:{pattern})(?![\w.])", lambda match: plain[match[0]], text)
-    try:
-        parsed = LinearConstraints.from_spec(text, list(plain.values()))
-    except (FormulaicError, KeyError, RuntimeError, SyntaxError, ZeroDivisionError) as error:
-        raise ValueError(f"cannot read {error}".splitlines()[0]) from None
-    return parsed.constraint_matrix, parsed.constraint_values

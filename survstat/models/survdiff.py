@@ -10,10 +10,12 @@ import pandas as pd
 
 from survstat.arguments import has_fractions, number
 from survstat.errors import InputError
-from survstat.models.base import Counts, Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.competing.gray import GrayTest
 from survstat.models.group_test import MOST_SHOWN, GroupTest
-from survstat.models.regression import ChiSquare
+from survstat.models.hypotheses import ChiSquare
+from survstat.models.rows import Counts
 from survstat.models.survfit.groups import grouped_frame
 from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import LogRank, logrank

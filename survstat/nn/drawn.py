@@ -13,10 +13,10 @@ from scipy.special import ndtri
 
 from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame
-from survstat.models.base import Counts, Training
 from survstat.models.heads import Targets
 from survstat.models.heads.draws import DrawsHead
 from survstat.models.learned.fit import ScoredFit
+from survstat.models.rows import Counts, Training
 from survstat.models.support import check_response
 from survstat.nn.base import NetworkFit
 from survstat.nn.inputs import Standardiser

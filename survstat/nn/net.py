@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from survstat.extras import require
 from survstat.formula import model_frame
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.support import check_response
 from survstat.optimize.features import check_magnitude
 

@@ -11,9 +11,9 @@ import torch
 from survstat.arguments import flag, generator, number, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame
-from survstat.models.base import Counts, Training
 from survstat.models.heads import CoxHead, Targets
 from survstat.models.learned.split import canonical_order, validation_folds
+from survstat.models.rows import Counts, Training
 from survstat.nn.base import own_module
 from survstat.nn.breaks import check_learnable, placement
 from survstat.nn.features import Features, Link

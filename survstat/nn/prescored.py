@@ -11,8 +11,8 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.concordance import count_pairs
-from survstat.models.base import Rows
 from survstat.models.heads import Head, Targets
+from survstat.models.rows import Rows
 from survstat.nn.base import NetworkFit
 from survstat.nn.inputs import Standardiser
 

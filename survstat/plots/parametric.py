@@ -16,8 +16,9 @@ from survstat.plots.style import GREY, legend, prepare, series_style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.models.base import Env, Rows
+    from survstat.models.base import Env
     from survstat.models.parametric.fit import SurvregFit
+    from survstat.models.rows import Rows
 
 _MOST_GROUPS = 14
 _MOST_PATTERNS = 6

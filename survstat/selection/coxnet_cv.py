@@ -16,7 +16,8 @@ from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.folds import create_folds, read_groups
 from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.coxnet.display import describe_penalty, effects
 from survstat.models.coxnet.fit import CoxnetFit
 from survstat.models.coxnet.fitter import Options, coxnet, fit_frame, prepare

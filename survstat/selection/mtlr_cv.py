@@ -18,7 +18,8 @@ from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.folds import FOLD_TYPES, create_folds, read_groups
 from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import fit_frames, mtlr, mtlr_frames
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options

@@ -12,8 +12,8 @@ from survstat.arguments import choice, number, whole
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve
 from survstat.formula import Design
 from survstat.losses.buckley_james import Imputation
-from survstat.models.base import Rows
 from survstat.models.regression import RegressionFit
+from survstat.models.rows import Rows
 from survstat.report import Summary
 
 if TYPE_CHECKING:

@@ -13,9 +13,11 @@ from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
 from survstat.models.aftrank.problem import Problem, Solution
-from survstat.models.base import Counts, Env, Training, describe_call
-from survstat.models.regression import is_robust, sandwich
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
+from survstat.models.rows import Counts, Training
 from survstat.models.support import check_columns, check_response
+from survstat.models.variance import is_robust, sandwich
 from survstat.optimize.features import check_magnitude
 from survstat.report import listing
 from survstat.threads import Team

@@ -10,7 +10,6 @@ import pandas as pd
 
 from survstat.arguments import choice, number, numbers, whole
 from survstat.formula import Design
-from survstat.models.base import Rows
 from survstat.models.boost.componentwise import Lines
 from survstat.models.boost.learner import Function
 from survstat.models.boost.losses import BINNED, LOSSES
@@ -19,6 +18,7 @@ from survstat.models.boost.trees import Trees
 from survstat.models.boost.trend import Trend
 from survstat.models.heads import BinnedHead, ParametricHead, PiecewiseHead
 from survstat.models.learned.fit import ScoredFit
+from survstat.models.rows import Rows
 from survstat.report import Summary, format_column, listing
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from survstat.arguments import choice, flag, generator
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame, model_frame
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env
 from survstat.models.boost.componentwise import LinearLearner, Lines
 from survstat.models.boost.fit import LEARNERS, BoostFit
 from survstat.models.boost.growing import TreeLearner
@@ -29,8 +29,10 @@ from survstat.models.boost.options import (
 from survstat.models.boost.problem import MOST_ROUNDS, Problem, boost, validate
 from survstat.models.boost.splines import SplineLearner
 from survstat.models.boost.trend import WithTrend
+from survstat.models.calls import describe_call
 from survstat.models.heads import CurvedHead, LogTimeHead, RankHead, Targets
 from survstat.models.learned.split import canonical_order, validation_folds
+from survstat.models.rows import Counts, Training
 from survstat.optimize.features import standardise
 from survstat.threads import serial_blas, thread_count
 

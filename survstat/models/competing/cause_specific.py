@@ -19,12 +19,15 @@ from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame, codes_of
 from survstat.losses.concordance import Concordance
 from survstat.losses.fine_gray import only_cause
-from survstat.models.base import PREDICTIONS, Counts, Env, Rows, Training
+from survstat.models.base import PREDICTIONS, Env
 from survstat.models.cox import display
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.residuals import TYPES as RESIDUALS
-from survstat.models.regression import ChiSquare, RegressionFit, sandwich, table_of_tests
+from survstat.models.hypotheses import ChiSquare, table_of_tests
+from survstat.models.regression import RegressionFit
+from survstat.models.rows import Counts, Rows, Training
+from survstat.models.variance import sandwich
 from survstat.report import Summary, listing
 from survstat.threads import serial_blas
 

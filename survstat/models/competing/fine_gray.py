@@ -15,14 +15,17 @@ from survstat.curves.step import StepCurves
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.losses.fine_gray import CensoringInfluence, FineGrayLoss
-from survstat.models.base import Env, Rows, Training, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.cox import fitter
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.problem import CoxProblem
-from survstat.models.regression import ChiSquare, is_robust, table_of_tests
+from survstat.models.hypotheses import ChiSquare, table_of_tests
+from survstat.models.rows import Rows, Training
 from survstat.models.support import check_columns
 from survstat.models.survfit.fitter import identifiers
+from survstat.models.variance import is_robust
 from survstat.report import Summary, listing
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from survstat.models.group_test import MOST_SHOWN, GroupTest
-from survstat.models.regression import ChiSquare
+from survstat.models.hypotheses import ChiSquare
 from survstat.nonparametric.logrank import LogRank
 from survstat.report import Summary, format_column, format_p
 

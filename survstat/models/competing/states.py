@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.arguments import choice
 from survstat.formula import Design
-from survstat.models.base import Rows
+from survstat.models.rows import Rows
 from survstat.models.survfit import display, tables
 from survstat.models.survfit.fit import SurvFit
 from survstat.nonparametric.aalen_johansen import StateEstimate, relative

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from survstat.models.regression import ChiSquare, table_of_tests
+from survstat.models.hypotheses import ChiSquare, table_of_tests
 from survstat.report import Summary, listing
 
 if TYPE_CHECKING:

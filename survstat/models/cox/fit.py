@@ -16,14 +16,16 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of
 from survstat.losses.cox import TIES, CoxLoss
-from survstat.models.base import Env, Rows, Training
+from survstat.models.base import Env
 from survstat.models.cox import display, predictions, residuals
 from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
 from survstat.models.cox.passes import Scores, indicators
 from survstat.models.cox.problem import CoxProblem, team_for
+from survstat.models.hypotheses import ChiSquare
 from survstat.models.proportional import ProportionalFit
-from survstat.models.regression import ChiSquare, RegressionFit
+from survstat.models.regression import RegressionFit
 from survstat.models.restoring import require_shapes, starts_and_knots
+from survstat.models.rows import Rows, Training
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.nonparametric.steps import Steps
 from survstat.report import Summary

@@ -11,15 +11,17 @@ from survstat.arguments import choice, has_fractions, number, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame, codes_of
 from survstat.losses.cox import TIES, CoxLoss
-from survstat.models.base import Counts, Training, describe_call
+from survstat.models.calls import describe_call
 from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.problem import CoxSums, team_for
 from survstat.models.frames import read_frames
-from survstat.models.regression import is_robust, report_trouble
+from survstat.models.regression import report_trouble
+from survstat.models.rows import Counts, Training
 from survstat.models.support import KINDS, check_columns, check_response
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
+from survstat.models.variance import is_robust
 from survstat.report import listing
 
 MOST_COLUMNS = 5000

@@ -11,9 +11,10 @@ from survstat.arguments import choice
 from survstat.errors import InputError
 from survstat.formula.design import NewRows
 from survstat.formula.table import Table
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
 from survstat.models.cox.baseline import PathCurves
-from survstat.models.regression import linear_errors
+from survstat.models.rows import Rows
+from survstat.models.variance import linear_errors
 from survstat.nonparametric.steps import Steps
 
 if TYPE_CHECKING:

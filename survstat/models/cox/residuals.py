@@ -10,8 +10,8 @@ from scipy.special import xlogy
 
 from survstat.arguments import choice, flag
 from survstat.errors import InputError
-from survstat.models.base import Training
 from survstat.models.cox.predictions import terms
+from survstat.models.rows import Training
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit

@@ -15,7 +15,7 @@ from survstat.losses.cox import CoxLoss
 from survstat.models.cox.fit import CoxFit, describe_other
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import quadratic
-from survstat.models.regression import ChiSquare
+from survstat.models.hypotheses import ChiSquare
 from survstat.report import Summary, format_column, format_p
 
 if TYPE_CHECKING:

@@ -16,13 +16,14 @@ from survstat.errors import InputError
 from survstat.formula import Design, codes_of
 from survstat.losses.concordance import Concordance
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.predictions import strata_of
 from survstat.models.coxnet import display
 from survstat.models.coxnet.baselines import SavedBaselines, blend
 from survstat.models.proportional import ProportionalFit
 from survstat.models.restoring import positions, require_shapes
+from survstat.models.rows import Rows
 from survstat.optimize.coordinate_steps import combine
 from survstat.report import Summary
 

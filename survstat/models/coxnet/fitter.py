@@ -12,9 +12,11 @@ import pandas as pd
 from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import Design, ModelFrame, model_frame
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.coxnet.fit import TIES, CoxnetFit
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, Penalty, Step
+from survstat.models.rows import Counts, Training
 from survstat.models.support import KINDS, check_response
 from survstat.report import listing
 from survstat.threads import Team

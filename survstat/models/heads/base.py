@@ -10,8 +10,8 @@ import pandas as pd
 
 from survstat.curves import SurvivalCurves
 from survstat.formula import ModelFrame, codes_of
-from survstat.models.base import Training
 from survstat.models.parametric.problem import typical_times
+from survstat.models.rows import Training
 from survstat.response import Surv
 
 # From C-ordered float64 scores to the loss, summed over rows with their weights, and its gradient in their shape.

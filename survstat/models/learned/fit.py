@@ -14,9 +14,10 @@ from survstat.arguments import numbers, whole
 from survstat.curves import SurvivalCurves
 from survstat.formula import Design
 from survstat.formula.design import Factor, NewRows
-from survstat.models.base import Env, Fit, Rows
+from survstat.models.base import Env, Fit
 from survstat.models.heads import Head
 from survstat.models.learned.partial import partial_dependence, some_rows
+from survstat.models.rows import Rows
 from survstat.report import format_column
 
 if TYPE_CHECKING:

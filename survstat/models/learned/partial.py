@@ -13,8 +13,9 @@ from survstat.errors import InputError
 from survstat.formula.design import Factor, NewRows
 from survstat.formula.syntax import walk
 from survstat.formula.table import Table, take_rows
-from survstat.models.base import Env, Fit, Training
+from survstat.models.base import Env, Fit
 from survstat.models.learned.split import canonical_order
+from survstat.models.rows import Training
 from survstat.report import listing
 
 _MOST_ROWS = 500

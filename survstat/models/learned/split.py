@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.formula import ModelFrame
-from survstat.models.base import Training
+from survstat.models.rows import Training
 from survstat.ordering import order_of
 
 _ABOVE_CHANCE = 5  # how many times as often rows with equal covariates must share an outcome, for copies

@@ -13,10 +13,11 @@ import pandas as pd
 from survstat.arguments import flag, number, numbers, whole
 from survstat.curves.base import SurvivalCurves, check_cells
 from survstat.formula import Design
-from survstat.models.base import Fit, Rows
+from survstat.models.base import Fit
 from survstat.models.mtlr import display
 from survstat.models.mtlr.bins import encode
 from survstat.models.mtlr.predictor import Predictor
+from survstat.models.rows import Rows
 from survstat.optimize.features import Moments
 from survstat.report import Summary
 

@@ -11,7 +11,8 @@ import numpy as np
 from survstat.arguments import number
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.frames import Frames, read_frames
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options

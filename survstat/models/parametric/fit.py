@@ -17,14 +17,16 @@ from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.formula.syntax import walk
 from survstat.losses.parametric.family import Kind
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
+from survstat.models.hypotheses import ChiSquare
 from survstat.models.parametric.display import summarise
 from survstat.models.parametric.families import FAMILIES, Entry, entry_of
 from survstat.models.parametric.layout import Layout, lay_out
 from survstat.models.parametric.options import check_anc, check_settings
 from survstat.models.parametric.problem import Problem, null_layout
 from survstat.models.parametric.residuals import RESIDUALS, residuals
-from survstat.models.regression import ChiSquare, RegressionFit
+from survstat.models.regression import RegressionFit
+from survstat.models.rows import Rows
 from survstat.report import Summary
 from survstat.threads import Team
 

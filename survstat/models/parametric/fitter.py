@@ -12,15 +12,18 @@ from survstat.arguments import numbers, whole
 from survstat.errors import FormulaError, InputError, warn
 from survstat.formula import ModelFrame, codes_of
 from survstat.losses.parametric.family import Kind
-from survstat.models.base import Env, Training, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.frames import Frames, read_frames
 from survstat.models.parametric.families import ARGUMENTS, FAMILIES, entry_of
 from survstat.models.parametric.fit import SurvregFit
 from survstat.models.parametric.layout import Layout, lay_out
 from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale, read_settings
 from survstat.models.parametric.problem import Problem, null_layout
-from survstat.models.regression import is_robust, report_trouble
+from survstat.models.regression import report_trouble
+from survstat.models.rows import Training
 from survstat.models.support import check_response
+from survstat.models.variance import is_robust
 from survstat.optimize.likelihood import Optimum
 from survstat.threads import Team
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from survstat.formula import Design
-from survstat.models.base import Rows
 from survstat.models.parametric.families import Entry
+from survstat.models.rows import Rows
 
 
 class Part(NamedTuple):

@@ -13,8 +13,8 @@ from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.parametric.problem import loss_of, typical_times
 
 if TYPE_CHECKING:
-    from survstat.models.base import Training
     from survstat.models.parametric.fit import SurvregFit
+    from survstat.models.rows import Training
 
 RESIDUALS = (
     "response",

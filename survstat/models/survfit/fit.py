@@ -13,8 +13,9 @@ from survstat.curves import SurvivalCurves
 from survstat.curves.bands import limits, normal_quantile
 from survstat.curves.estimated import curves_of
 from survstat.formula import Design
-from survstat.models.base import Fit, Rows
-from survstat.models.regression import ChiSquare
+from survstat.models.base import Fit
+from survstat.models.hypotheses import ChiSquare
+from survstat.models.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table

@@ -15,9 +15,11 @@ from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import Factor, ModelFrame
 from survstat.formula.row_arguments import read_column
-from survstat.models.base import Env, Fit, Training, describe_call
+from survstat.models.base import Env, Fit
+from survstat.models.calls import describe_call
 from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.frames import Frames, read_frames
+from survstat.models.rows import Training
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.groups import GROUPING, grouped_formula
 from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen

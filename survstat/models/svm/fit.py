@@ -13,9 +13,9 @@ from survstat.arguments import flag, number, whole
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.concordance import count_pairs
-from survstat.models.base import Rows
 from survstat.models.heads import RankHead, Targets
 from survstat.models.learned.fit import ScoredFit
+from survstat.models.rows import Rows
 from survstat.models.svm.machine import Machine
 from survstat.models.svm.options import Options
 from survstat.report import Summary, format_column

@@ -10,8 +10,10 @@ import numpy as np
 from survstat.arguments import flag, generator, whole
 from survstat.errors import ConvergenceWarning, warn
 from survstat.formula import model_frame
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.heads import RankHead, Targets
+from survstat.models.rows import Counts, Training
 from survstat.models.support import check_response
 from survstat.models.svm.fit import SVMFit
 from survstat.models.svm.machine import Space

@@ -6,12 +6,13 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of
-from survstat.models.base import Counts, Training
 from survstat.models.cox.passes import indicators
-from survstat.models.regression import report_trouble, sandwich
+from survstat.models.regression import report_trouble
+from survstat.models.rows import Counts, Training
 from survstat.models.support import KINDS, check_columns, check_response
 from survstat.models.transformation.baseline import Baseline
 from survstat.models.transformation.fit import TransformationFit, penalty_of, problem_of
+from survstat.models.variance import sandwich
 from survstat.optimize.features import check_magnitude
 
 F = TypeVar("F", bound=TransformationFit)

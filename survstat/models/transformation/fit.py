@@ -14,13 +14,16 @@ import pandas as pd
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
 from survstat.formula import ModelFrame, codes_of
-from survstat.models.base import Env, Rows, Training
+from survstat.models.base import Env
 from survstat.models.cox.predictions import strata_of
+from survstat.models.hypotheses import ChiSquare, table_of_tests
 from survstat.models.proportional import ProportionalFit
-from survstat.models.regression import ChiSquare, RegressionFit, linear_errors, table_of_tests
+from survstat.models.regression import RegressionFit
 from survstat.models.restoring import require_shapes
+from survstat.models.rows import Rows, Training
 from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
 from survstat.models.transformation.problem import TransformationProblem
+from survstat.models.variance import linear_errors
 from survstat.report import Summary, listing
 from survstat.threads import serial_blas
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from survstat.arguments import has_fractions, number, whole
 from survstat.formula import model_frame
-from survstat.models.base import describe_call
+from survstat.models.calls import describe_call
 from survstat.models.cox.fitter import read_init
-from survstat.models.regression import is_robust
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import PropOddsFit
+from survstat.models.variance import is_robust
 
 
 def propodds(

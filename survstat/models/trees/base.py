@@ -12,9 +12,10 @@ from survstat.arguments import choice, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.formula.coding import SINGLE
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
 from survstat.models.learned.fit import LearnedFit
 from survstat.models.restoring import whole_numbers
+from survstat.models.rows import Rows
 from survstat.models.trees.bins import MOST_BINS, Binning
 from survstat.models.trees.structure import SPLITS
 

@@ -14,8 +14,8 @@ from survstat.curves.tabled import TabledCurves
 from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.losses.concordance import Concordance, count_pairs
-from survstat.models.base import Rows
 from survstat.models.restoring import shaped, whole_numbers
+from survstat.models.rows import Rows
 from survstat.models.trees.base import TreesFit
 from survstat.models.trees.ensemble import Ensemble, Routed
 from survstat.models.trees.holdout import Brier

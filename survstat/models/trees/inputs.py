@@ -7,7 +7,7 @@ import numpy as np
 from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, model_frame
-from survstat.models.base import Counts, Training
+from survstat.models.rows import Counts, Training
 from survstat.models.support import check_response
 from survstat.models.trees.base import level_counts
 from survstat.models.trees.bins import MOST_LEVELS, Binning

@@ -9,7 +9,8 @@ import numpy as np
 
 from survstat.arguments import generator, number, whole
 from survstat.errors import InputError
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.trees import smoothing, tuning
 from survstat.models.trees.bins import MOST_BINS
 from survstat.models.trees.ensemble import Nursery

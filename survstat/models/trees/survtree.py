@@ -10,7 +10,8 @@ import pandas as pd
 
 from survstat.arguments import choice, generator, number
 from survstat.formula import ModelFrame
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.learned.split import validation_folds
 from survstat.models.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
 from survstat.models.trees.leaves import Leaves

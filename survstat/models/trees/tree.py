@@ -11,8 +11,9 @@ import pandas as pd
 
 from survstat.arguments import number, whole
 from survstat.formula import Design
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
 from survstat.models.restoring import shaped, whole_numbers
+from survstat.models.rows import Rows
 from survstat.models.trees.base import TreesFit
 from survstat.models.trees.conditions import brief, conditions
 from survstat.models.trees.leaves import LeafCurves, Leaves

@@ -15,7 +15,8 @@ from survstat.errors import InputError
 from survstat.formula import Design, NewRows
 from survstat.formula.syntax import walk
 from survstat.formula.table import Table
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
+from survstat.models.rows import Rows
 from survstat.nn.base import checked_build, module_at_load
 from survstat.nn.cnn.network import Architecture, Average, Fusion, patch_risks
 from survstat.nn.cnn.patches import MAX_SIDE, Sampler, pool, spread_places

@@ -18,8 +18,10 @@ from survstat.formula import model_frame
 from survstat.formula.table import Table
 from survstat.formula.terms import SPECIALS
 from survstat.losses.cox import TIES
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.heads import CoxHead, Targets
+from survstat.models.rows import Counts, Training
 from survstat.models.support import check_response
 from survstat.nn.autograd import head_loss
 from survstat.nn.base import own_module

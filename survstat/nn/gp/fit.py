@@ -12,8 +12,8 @@ import torch
 from survstat.arguments import whole
 from survstat.curves import SurvivalCurves
 from survstat.formula import Design
-from survstat.models.base import Rows
 from survstat.models.heads.draws import DrawsHead
+from survstat.models.rows import Rows
 from survstat.nn.base import checked_build, module_at_load
 from survstat.nn.drawn import DrawnFit
 from survstat.nn.gp.layers import DeepGP

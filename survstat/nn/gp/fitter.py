@@ -15,7 +15,8 @@ from scipy.optimize import minimize
 
 from survstat.arguments import generator, has_fractions
 from survstat.formula import model_frame
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.heads import Targets
 from survstat.models.heads.draws import DISTS, DrawsHead
 from survstat.models.learned.split import canonical_order

@@ -12,7 +12,8 @@ import torch
 from survstat.arguments import generator, number
 from survstat.errors import InputError
 from survstat.formula import model_frame
-from survstat.models.base import Env, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.heads.draws import DRAWS, DrawsHead
 from survstat.nn.autograd import head_loss, kernel_loss
 from survstat.nn.callbacks import Callback

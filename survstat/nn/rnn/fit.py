@@ -14,7 +14,8 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.formula import Design, NewRows
 from survstat.formula.table import Table
-from survstat.models.base import Env, Rows
+from survstat.models.base import Env
+from survstat.models.rows import Rows
 from survstat.nn.base import checked_build, module_at_load
 from survstat.nn.prescored import PrescoredFit
 from survstat.nn.rnn.log import TIMING, Columns, Sessions

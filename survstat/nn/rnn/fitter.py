@@ -13,9 +13,11 @@ import torch
 
 from survstat.arguments import generator
 from survstat.errors import InputError
-from survstat.models.base import Counts, Env, Training, describe_call
+from survstat.models.base import Env
+from survstat.models.calls import describe_call
 from survstat.models.heads import ParametricHead, Targets
 from survstat.models.parametric.families import FAMILIES
+from survstat.models.rows import Counts, Training
 from survstat.models.support import check_response
 from survstat.nn.autograd import head_loss
 from survstat.nn.base import own_module

@@ -1,0 +1,47 @@
+"""Chi-squared tests, and the text of a linear hypothesis."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from survstat.report import format_p
+
+
+class ChiSquare(NamedTuple):
+    """A chi-squared test."""
+
+    chisq: float
+    df: float
+
+    @property
+    def pvalue(self) -> float:
+        return float(chdtrc(self.df, max(self.chisq, 0))) if self.df > 0 else float("nan")
+
+    def __repr__(self) -> str:
+        p = format_p(self.pvalue)
+        return f"{self.chisq:,.2f} on {self.df:.4g} df, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+
+
+def table_of_tests(tests: Mapping[str, ChiSquare]) -> pd.DataFrame:
+    """The tidy table that is `summary().tests`."""
+    return pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+
+
+def parse_constraints(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Constraints on R's names, as a matrix and its right side. formulaic parses them, and evaluates nothing."""
+    from formulaic.errors import FormulaicError
+    from formulaic.utils.constraints import LinearConstraints
+
+    # R's names are full of operators, so each is swapped for a plain one, the longest first.
+    plain = {name: f"p{j}_" for j, name in enumerate(names)}
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    text = re.sub(rf"(?<![\w.])(?:{pattern})(?![\w.])", lambda match: plain[match[0]], text)
+    try:
+        parsed = LinearConstraints.from_spec(text, list(plain.values()))
+    except (FormulaicError, KeyError, RuntimeError, SyntaxError, ZeroDivisionError) as error:
+        raise ValueError(f"cannot read {error}".splitlines()[0]) from None
+    return parsed.constraint_matrix, parsed.constraint_values
