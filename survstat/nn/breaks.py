@@ -9,8 +9,8 @@ from scipy import special
 from survstat.arguments import choice, numbers, whole
 from survstat.errors import InputError
 from survstat.models.heads import Targets
-from survstat.models.parametric.options import MOST_BREAKS
 from survstat.models.parametric.problem import typical_times
+from survstat.models.parametric.settings import MOST_BREAKS
 
 PLACEMENTS = ("quantile", "density", "learn")
 _MOST_POINTS = 1000

@@ -10,7 +10,6 @@ from scipy import optimize, stats
 
 import survstat as ss
 from survstat.models.parametric.families import ARGUMENTS, FAMILIES, entry_of
-from survstat.models.parametric.options import read_settings
 
 F = "Surv(time, status) ~ karno + celltype"
 INTERVALS = "Surv(t1, t2, type='interval2') ~ x + arm"
@@ -23,7 +22,7 @@ def options(dist):
 
 @every_family
 def test_a_family_is_listed_with_the_times_that_its_kernel_takes(dist):
-    settings = read_settings(dist, dict.fromkeys(ARGUMENTS), ss.Surv(np.arange(1.0, 50), np.ones(49)))
+    settings = FAMILIES[dist].settings.read(dict.fromkeys(ARGUMENTS), ss.Surv(np.arange(1.0, 50), np.ones(49)))
     distribution, takes = entry_of(dist, settings).distribution, FAMILIES[dist].takes
     assert ("negative" in takes) == (not distribution.positive)
     assert ("event at 0" in takes) == (distribution.positive and not distribution.kernel.logarithmic)

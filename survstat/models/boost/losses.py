@@ -20,7 +20,7 @@ from survstat.models.heads import (
     Targets,
 )
 from survstat.models.parametric.families import FAMILIES
-from survstat.models.parametric.options import default_breaks
+from survstat.models.parametric.settings import default_breaks
 from survstat.response import Surv
 
 _MOST_PIECES = 16

@@ -11,7 +11,7 @@ from survstat.formula import ModelFrame
 from survstat.models.boost.growing import TreeOptions
 from survstat.models.boost.losses import BINNED, LOSSES
 from survstat.models.heads import ParametricHead
-from survstat.models.parametric.options import check_settings
+from survstat.models.parametric.settings import Breaks
 from survstat.models.support import check_response
 from survstat.optimize.features import check_magnitude, standardise
 from survstat.optimize.likelihood import aliased_columns
@@ -61,7 +61,7 @@ def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: Model
 
     breaks, (n, p), large = given["breaks"], frame.x.shape, is_large(frame)
     if breaks is not None:
-        breaks = np.array(check_settings("piecewise", {"breaks": breaks})["breaks"])
+        breaks = np.array(Breaks().check({"breaks": breaks})["breaks"])
         if loss == "mtlr" and not len(breaks):
             raise InputError("breaks must have a time above 0 for loss='mtlr'")
     if not 2 < (df := number("df", value("df", 4))) <= 12:

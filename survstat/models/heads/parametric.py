@@ -14,7 +14,6 @@ from survstat.curves.parametric import ParametricCurves
 from survstat.models.heads.base import Loss, LossHead, Targets, mean_incidence
 from survstat.models.parametric.families import ARGUMENTS, FAMILIES, Entry, entry_of
 from survstat.models.parametric.layout import Layout, Part
-from survstat.models.parametric.options import check_settings, read_settings
 from survstat.models.parametric.problem import Problem, loss_of, typical_times
 from survstat.threads import Team
 
@@ -50,7 +49,7 @@ class ParametricHead(LossHead):
         """`given` has the family's arguments of `survreg`: `parms`, `breaks`, `k`, `knots`, `bknots` or `scale`."""
         given = dict.fromkeys(ARGUMENTS) | given
         horizon, last = targets.span()
-        return cls(dist=dist, settings=read_settings(dist, given, targets.y), horizon=horizon, last_time=last)
+        return cls(dist=dist, settings=FAMILIES[dist].settings.read(given, targets.y), horizon=horizon, last_time=last)
 
     @cached_property
     def entry(self) -> Entry:
@@ -109,7 +108,7 @@ class ParametricHead(LossHead):
         return mean_incidence(self.curves(scores, pd.RangeIndex(scores.shape[1])), self.horizon)
 
     def check(self, n_strata: int) -> None:
-        if check_settings(choice("dist", self.dist, list(FAMILIES)), self.settings) != self.settings:
+        if FAMILIES[choice("dist", self.dist, list(FAMILIES))].settings.check(self.settings) != self.settings:
             raise ValueError("its family's settings are not valid")
         for name in ("horizon", "last_time"):
             number(name, getattr(self, name), least=1e-100)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from survstat.models.parametric.families import FAMILIES
 from survstat.report import Summary, format_column, format_p, listing
 
 if TYPE_CHECKING:
@@ -21,13 +22,7 @@ def _model(fit: SurvregFit) -> dict[str, str]:
     """The family's settings."""
     facts = {name: other.formula for name, other in fit.design.extra.items()}
     facts = {"Ancillary": "; ".join(f"{name} {text.strip()}" for name, text in facts.items())} if facts else {}
-    if fit.dist == "t":
-        facts["Degrees of freedom"] = f"{fit._settings['df']:g}"
-    if fit.dist == "piecewise":
-        facts["Breaks"] = listing([f"{time:.4g}" for time in fit.breaks], 12) or "none"
-    if fit.dist == "spline":
-        facts["Knots"] = "at times " + listing([f"{time:.4g}" for time in np.exp(fit.knots)], 12)
-        facts["Scale"] = fit._settings["scale"]
+    facts |= FAMILIES[fit.dist].settings.facts(fit._settings)
     if fit._entry.classic:
         scale = fit.scale
         if isinstance(scale, pd.Series):

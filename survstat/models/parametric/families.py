@@ -11,6 +11,7 @@ from scipy import special
 from survstat.curves.distributions import Distribution, solve
 from survstat.losses.parametric import gamma, hazards, linked
 from survstat.losses.parametric.family import Kind
+from survstat.models.parametric.settings import Breaks, Freedom, Knots, Settings
 
 
 class Guess(NamedTuple):
@@ -260,9 +261,15 @@ class Listing(NamedTuple):
     """What is known of a family before the data give it its settings."""
 
     make: Callable[..., Entry]  # from the settings
-    arguments: tuple[str, ...] = ()  # those of survreg that it reads
+    settings: Settings = Settings()
     times: tuple[str, ...] = ()  # "event at 0" if its density is finite there, or "negative"
+    scalable: bool = False  # whether survreg's `scale` can fix its second parameter
     fixed_scale: float | None = None
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Those of survreg that it reads."""
+        return ("scale",) * self.scalable + self.settings.arguments
 
     @property
     def takes(self) -> frozenset[str]:
@@ -274,7 +281,7 @@ def _classic(
     title: str, standard: Standard, logarithmic: bool, fixed_scale: float | None = None, **aliases: int
 ) -> Listing:
     make = partial(_location_scale, title, standard, logarithmic, **aliases)
-    return Listing(make, ("scale",), () if logarithmic else ("negative",), fixed_scale)
+    return Listing(make, times=() if logarithmic else ("negative",), scalable=True, fixed_scale=fixed_scale)
 
 
 FAMILIES = {
@@ -286,18 +293,18 @@ FAMILIES = {
     "gaussian": _classic("Gaussian", NORMAL, False),
     "logistic": _classic("Logistic", LOGISTIC, False),
     "extreme": _classic("Extreme value", EXTREME, False),
-    "t": Listing(lambda df: _location_scale("Student's t", _student(df), False), ("scale", "parms"), ("negative",)),
+    "t": Listing(lambda df: _location_scale("Student's t", _student(df), False), Freedom(), ("negative",), True),
     "gamma": Listing(_gamma),
     "gengamma": Listing(_generalised_gamma),
     "gompertz": Listing(_gompertz, times=("event at 0",)),
-    "piecewise": Listing(_piecewise, ("breaks",), ("event at 0",)),
-    "spline": Listing(_spline, ("scale", "k", "knots", "bknots")),
+    "piecewise": Listing(_piecewise, Breaks(), ("event at 0",)),
+    "spline": Listing(_spline, Knots(list(SPLINE_SCALES))),
 }
 ARGUMENTS = tuple(dict.fromkeys(name for family in FAMILIES.values() for name in family.arguments))
 
 
 def entry_of(dist: str, settings: Mapping[str, Any]) -> Entry:
-    """The entry for a family and its settings: `df` for t, `breaks` for piecewise, `knots` and `scale` for spline."""
+    """The entry for a family and its settings."""
     return _build(dist, settings) if settings else _plain(dist)
 
 

@@ -22,7 +22,7 @@ from survstat.models.hypotheses import ChiSquare
 from survstat.models.parametric.display import summarise
 from survstat.models.parametric.families import FAMILIES, Entry, entry_of
 from survstat.models.parametric.layout import Layout, lay_out
-from survstat.models.parametric.options import check_anc, check_settings
+from survstat.models.parametric.options import check_anc
 from survstat.models.parametric.problem import Problem, null_layout
 from survstat.models.parametric.residuals import RESIDUALS, residuals
 from survstat.models.regression import RegressionFit
@@ -329,7 +329,7 @@ class SurvregFit(RegressionFit):
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         fields, dist = super()._restore(values, arrays, design), choice("dist", values["dist"], list(FAMILIES))
-        settings, span = check_settings(dist, values["settings"]), numbers("span", values["span"])
+        settings, span = FAMILIES[dist].settings.check(values["settings"]), numbers("span", values["span"])
         entry = entry_of(dist, settings)
         scale = None if values["scale"] is None else number("scale", values["scale"], least=1e-300)
         check_anc(dist, entry, design.extra, scale)

@@ -18,7 +18,7 @@ from survstat.models.frames import Frames, read_frames
 from survstat.models.parametric.families import ARGUMENTS, FAMILIES, entry_of
 from survstat.models.parametric.fit import SurvregFit
 from survstat.models.parametric.layout import Layout, lay_out
-from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale, read_settings
+from survstat.models.parametric.options import check_anc, read_anc, read_dist, read_scale
 from survstat.models.parametric.problem import Problem, null_layout
 from survstat.models.regression import report_trouble
 from survstat.models.rows import Training
@@ -94,7 +94,7 @@ def _fit(
     frames.ask(_check_response, dist, balanced=True)
     robust = frames.ask(partial(is_robust, given["robust"]), balanced=True)
     asked = {name: given[name] for name in ARGUMENTS}
-    settings = frames.ask(lambda frame: read_settings(dist, asked, frame.y), balanced=True)
+    settings = frames.ask(lambda frame: FAMILIES[dist].settings.read(asked, frame.y), balanced=True)
     check_anc(dist, entry_of(dist, settings), anc, fixed)
     frames.ask(_check_design, dist, fixed, balanced=True)
     frames.check_magnitude()
