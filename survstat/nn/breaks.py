@@ -1,6 +1,7 @@
 """Where a network cuts time: at quantiles, by the density of events, or where the hazard changes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,26 @@ from scipy import special
 
 from survstat.arguments import choice, numbers, whole
 from survstat.errors import InputError
-from survstat.models.heads import Targets
+from survstat.models.heads import LossHead, Network, Targets
 from survstat.models.parametric.problem import typical_times
 from survstat.models.parametric.settings import MOST_BREAKS
 
 PLACEMENTS = ("quantile", "density", "learn")
 _MOST_POINTS = 1000
+_MOST_SCORES = 2000
 _CANDIDATES = 1500
 _GRID = 512
+
+
+def make_head(use: Network, options: Mapping[str, Any], targets: Targets, risk: np.ndarray | None = None) -> LossHead:
+    """The head for these rows, with any breaks placed. `risk`, their hazard ratios, sharpens breaks that are learnt."""
+    if "breaks" in use.options:
+        count = min(max(math.isqrt(int(targets.y.event.sum())), 3), use.most_breaks)
+        options = {**options, "breaks": _place(options.get("breaks"), targets, use.closed, count, risk)}
+    head = use.head.make(use.name, targets, **options)
+    if head.runs.size > _MOST_SCORES:
+        raise InputError(f"causes x bins is {head.runs.size:,}, above the limit of {_MOST_SCORES:,}: lower breaks")
+    return head
 
 
 def placement(breaks: Any) -> str | None:
@@ -23,9 +36,7 @@ def placement(breaks: Any) -> str | None:
     return choice("breaks", breaks, PLACEMENTS) if isinstance(breaks, str) else None
 
 
-def place_breaks(
-    breaks: Any, targets: Targets, *, binned: bool, count: int, risk: np.ndarray | None = None
-) -> np.ndarray:
+def _place(breaks: Any, targets: Targets, binned: bool, count: int, risk: np.ndarray | None) -> np.ndarray:
     """The argument `breaks` as rising times. `count` is the default number, and `risk` each row's hazard ratio.
 
     A `binned` model says nothing past its last time, so one is placed near the end of follow-up.

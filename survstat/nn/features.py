@@ -9,7 +9,6 @@ import numpy as np
 from survstat.arguments import numbers
 from survstat.models.heads import LossHead, Targets
 from survstat.nn.inputs import Standardiser
-from survstat.nn.objectives import time_runs
 
 _MOST_RAMPS = 256
 _SAMPLE = 5000
@@ -99,7 +98,7 @@ class Link:
         cause's bins. With "smooth" the outputs are cosines over the bins, and the faster a wave, the smaller its
         steps: the network then learns proportional effects first, and effects that vary slowly with time next.
         """
-        start, runs, basis = head.start(targets), time_runs(head), np.eye(head.size)
+        start, runs, basis = head.start(targets), head.runs, np.eye(head.size)
         if shape != "free" and runs.size:
             order = np.arange(1 if shape == "shared" else runs.shape[1])
             waves = np.cos(np.pi * np.outer(np.arange(runs.shape[1]) + 0.5, order) / runs.shape[1])

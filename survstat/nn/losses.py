@@ -1,19 +1,18 @@
 """The package's likelihoods, for a training loop of your own."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import choice, numbers
+from survstat.arguments import numbers
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
-from survstat.models.heads import CoxHead, Targets
+from survstat.models.heads import Network, Targets
 from survstat.models.support import check_response
 from survstat.nn.autograd import head_loss
-from survstat.nn.objectives import Objective
+from survstat.nn.breaks import make_head
 from survstat.nn.runtime import as_array
 from survstat.response import Surv
 
@@ -41,21 +40,21 @@ class SurvivalLoss:
     """
 
     def __init__(self, loss: str, y: Surv, *, weights: Any = None, strata: Any = None, **options: Any) -> None:
-        for option in options:
-            choice("each option", option, [field.name for field in fields(Objective)[1:]])
-        self._objective = Objective(loss=loss, **options)
-        self._name = f"loss={self._objective.loss!r}"
-        check_response(self._complete(y), self._name, self._objective.takes)
+        if unknown := sorted(options.keys() - Network.all_options()):
+            raise InputError(f"each option must be one of {', '.join(Network.all_options())}, not {unknown[0]!r}")
+        self._use = Network.named(loss)
+        options, self._name = self._use.read(options), f"loss={self._use.name!r}"
+        check_response(self._complete(y), self._name, self._use.takes)
         if weights is not None:
             weights = numbers("weights", _array(weights), least=1e-300)
-        if strata is not None and "strata" not in self._objective.takes:
+        if strata is not None and "strata" not in self._use.takes:
             raise InputError(f"{self._name} does not support strata")
         codes, self._levels = (None, pd.Index([])) if strata is None else pd.Series(_array(strata)).factorize()
         for name, values in (("weights", weights), ("strata", codes)):
             if values is not None and (values.shape != (len(y),) or (values < 0).any()):
                 raise InputError(f"{name} must have a value for each of the {len(y):,} rows of y")
         self._targets = Targets(y, weights, codes)
-        self._head = self._objective.head(self._targets)
+        self._head = make_head(self._use, options, self._targets)
         self.size, self.start = self._head.size, torch.tensor(self._head.start(self._targets))
 
     def __repr__(self) -> str:
@@ -91,7 +90,7 @@ class SurvivalLoss:
         if isinstance(rows, Surv):
             if self._complete(rows).causes != self._targets.y.causes:
                 raise InputError("these rows do not have the training rows' causes")
-            check_response(rows, self._name, self._objective.takes, needs_events=False)
+            check_response(rows, self._name, self._use.takes, needs_events=False)
             targets = Targets(rows, None, self._codes(strata, len(rows)))
         elif strata is not None:
             raise InputError("strata is for a Surv of other rows: the training rows have theirs already")
@@ -107,6 +106,6 @@ class SurvivalLoss:
     ) -> SurvivalCurves:
         """The curves of any rows. For their baseline, "cox" and "luck" need the scores of all `training` rows."""
         head, values = self._head, self._scores("scores", scores)
-        if isinstance(head, CoxHead):
+        if head.finishes:
             head = head.finish(self._scores("training", training, len(self._targets.y)), self._targets)
         return head.curves(values, pd.RangeIndex(values.shape[1]), self._codes(strata, values.shape[1]))

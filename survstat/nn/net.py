@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from survstat.extras import require
 from survstat.formula import model_frame
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
+from survstat.models.heads import Network
 from survstat.models.support import check_response
 from survstat.optimize.features import check_magnitude
 
@@ -100,11 +100,11 @@ def survnet(
     call = describe_call(survnet, given)
     require("torch", "survnet")
     from survstat.nn.net_training import fit_network
-    from survstat.nn.objectives import Objective
 
-    objective = Objective(**{field.name: given[field.name] for field in fields(Objective)})
-    name, specials = f"survnet(loss={objective.loss!r})", {"cluster"} | objective.takes & {"strata", "offset"}
+    use = Network.named(loss)
+    options = use.read(given)
+    name, specials = f"survnet(loss={use.name!r})", {"cluster"} | use.takes & {"strata", "offset"}
     frame = model_frame(formula, data, fitter=name, specials=specials, weights=weights, subset=subset, env=env)
-    check_response(frame.y, name, objective.takes, frame.rows)
+    check_response(frame.y, name, use.takes, frame.rows)
     check_magnitude(frame.x, frame.design.names)
-    return fit_network(frame, objective, given, call)
+    return fit_network(frame, use, options, given, call)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice
 from survstat.errors import InputError, ModelFileError
 from survstat.formula import Design
 from survstat.models import heads
@@ -17,22 +16,12 @@ from survstat.models.heads.mixture import log_cured
 from survstat.models.learned.fit import ScoredFit
 from survstat.nn.base import NetworkFit, checked_build, module_at_load
 from survstat.nn.features import Features, Link
-from survstat.nn.objectives import LOSSES, time_runs
 from survstat.nn.scorer import Architecture, Scorer
 from survstat.report import Summary
 from survstat.threads import serial_blas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_TITLES = {
-    "cox": "Cox's partial likelihood",
-    "luck": "Cox's partial likelihood and a ranking term",
-    "logistic": "logistic hazards",
-    "plann": "logistic hazards, with time as an input",
-    "mtlr": "multi-task logistic regression",
-    "deephit": "DeepHit",
-}
 
 
 def scores_of(scorer: Scorer, features: Features, link: Link, x: np.ndarray) -> np.ndarray:
@@ -68,10 +57,7 @@ class SurvnetFit(NetworkFit, ScoredFit):
     @property
     def breaks(self) -> np.ndarray:
         """The times at which its pieces or bins meet. It is empty if the loss has none."""
-        head = self._head
-        if isinstance(head, heads.PiecewiseHead):
-            return head.entry.bends.copy()
-        return head.points.copy() if isinstance(head, heads.BinnedHead | heads.LuckHead) else np.zeros(0)
+        return np.zeros(0) if (breaks := self._head.breaks) is None else breaks
 
     def parameters(self, newdata: Any = None, *, env: Env = None) -> pd.DataFrame:
         """Each row's parameters of its family, named as in `survreg`, or its log hazard in each piece."""
@@ -92,7 +78,7 @@ class SurvnetFit(NetworkFit, ScoredFit):
 
     def summary(self) -> Summary:
         head, ramps = self._head, self._features.ramps.shape[1]
-        title = head.entry.title if isinstance(head, heads.ParametricHead) else _TITLES[self.loss]
+        title = head.entry.title if isinstance(head, heads.ParametricHead) else heads.Network.table[self.loss].title
         weights = sum(weight.numel() for weight in self.network.parameters())
         columns = self._features.width - ramps
         facts = self._facts() | ({"Causes": ", ".join(self.causes)} if self.causes else {})
@@ -118,15 +104,15 @@ class SurvnetFit(NetworkFit, ScoredFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        own, loss = super()._restore(values, arrays, design), choice("loss", values["loss"], LOSSES)
+        own, use = super()._restore(values, arrays, design), heads.Network.named(values["loss"])
         head, shape = own["_head"], Architecture(**values["architecture"])
         link = Link.restore(arrays, head.size)
-        if isinstance(head, heads.ParametricHead) == (loss in _TITLES) or not isinstance(head, heads.LossHead):
+        if type(head) is not use.head:
             raise ValueError("its loss does not match its curves")
-        if shape.bins and (shape.bins != time_runs(head).shape[1] or link.basis.shape[1] % shape.bins):
+        if shape.bins and (shape.bins != head.runs.shape[1] or link.basis.shape[1] % shape.bins):
             raise ValueError("its network does not match its bins")
         features = Features.restore(arrays, len(design.names))
-        return own | {"loss": loss, "_architecture": shape, "_features": features, "_link": link}
+        return own | {"loss": use.name, "_architecture": shape, "_features": features, "_link": link}
 
     @classmethod
     def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> Scorer:

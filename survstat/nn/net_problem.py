@@ -11,7 +11,6 @@ from torch.nn.utils import parameters_to_vector
 from survstat.models.heads import Loss, LossHead, Targets
 from survstat.models.heads.parametric import best_near
 from survstat.nn.features import Features, Link
-from survstat.nn.objectives import time_runs
 from survstat.nn.perceptrons import Backpropagation
 from survstat.nn.runtime import as_array, as_input
 from survstat.nn.scorer import Scorer
@@ -55,7 +54,7 @@ class Problem:
         self.direct = not (scorer.bins or scorer.trunks)
         self.fitting = [random.permutation(rows) for rows, _ in splits]
         self.table, self.held = _table(self.fitting), [rows for _, rows in splits]
-        self.places, self.runs = np.arange(self.table.shape[1]), time_runs(head)
+        self.places, self.runs = np.arange(self.table.shape[1]), head.runs
         self.held_losses = [self._loss(self.targets.take(rows)) for rows in self.held if len(rows)]
         if len(splits) > 1 or smoothing or offset is not None:  # otherwise the link has the start already
             starts = np.array([self._start(rows) for rows, _ in splits])

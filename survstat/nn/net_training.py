@@ -11,16 +11,15 @@ import torch
 from survstat.arguments import flag, generator, number, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame
-from survstat.models.heads import CoxHead, Targets
+from survstat.models.heads import CoxHead, Network, Targets
 from survstat.models.learned.split import canonical_order, validation_folds
 from survstat.models.rows import Counts, Training
 from survstat.nn.base import own_module
-from survstat.nn.breaks import check_learnable, placement
+from survstat.nn.breaks import check_learnable, make_head, placement
 from survstat.nn.features import Features, Link
 from survstat.nn.inputs import split_rows, validation_share
 from survstat.nn.net_fit import SurvnetFit, scores_of
 from survstat.nn.net_problem import Problem, Split
-from survstat.nn.objectives import LOSSES, Objective, require_owner, time_runs
 from survstat.nn.runtime import device_of, seeded
 from survstat.nn.scorer import Architecture, Scorer
 from survstat.nn.trainer import Run, Schedule, train
@@ -29,25 +28,24 @@ from survstat.threads import serial_blas, thread_count
 _FOLDS = 5
 _FIFTH = slice(4, None, 5)
 _MANY_ROWS = 50_000  # beyond these, one network does as well as five
-_BY_HAZARD = ("piecewise", "logistic", "plann")
-_ONE_SCORE = tuple(loss for loss in LOSSES if loss not in ("plann", "mtlr", "deephit", "luck", "mixture"))
 
 
-def _with_defaults(given: Mapping[str, Any], frame: ModelFrame, objective: Objective) -> dict[str, Any]:
+def _with_defaults(given: Mapping[str, Any], frame: ModelFrame, use: Network) -> dict[str, Any]:
     """The arguments, with a value for each that was left to the data."""
-    n, own, plann = len(frame.y), given["network"] is not None, objective.loss == "plann"
+    n, own = len(frame.y), given["network"] is not None
     plain = own or given["hidden"] is not None
     batch = min(max(n // 16, 64), 256) if n <= _MANY_ROWS else min(n // 200, 1024)
     defaults = {
-        "hidden": () if own else (32,) if plann else (64, 64),
+        "hidden": (64, 64),
         "activation": "relu",
-        "dropout": 0.0 if plain or plann else 0.2,
+        "dropout": 0.0 if plain else 0.2,
         "ramps": 0 if plain else 5,
         "ensemble": 1 if plain or n > _MANY_ROWS else _FOLDS,
         "batch_size": batch,
-        "learning_rate": 0.01 if plann else 0.003,
+        "learning_rate": 0.003,
         "weight_decay": 0.0 if plain else min(16 * batch / n, 1),  # no more in an epoch, however long
-    }
+        **use.defaults,
+    } | ({"hidden": ()} if own else {})
     return {**given, **{name: value for name, value in defaults.items() if given[name] is None}}
 
 
@@ -79,22 +77,24 @@ def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Genera
 
 
 @torch.inference_mode(False)  # in which a module of the user's would silently get no gradient
-def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any], call: str) -> SurvnetFit:
-    options, loss, targets = _with_defaults(given, frame, objective), objective.loss, Targets.of(frame)
+def fit_network(
+    frame: ModelFrame, use: Network, of_loss: Mapping[str, Any], given: Mapping[str, Any], call: str
+) -> SurvnetFit:
+    options, targets = _with_defaults(given, frame, use), Targets.of(frame)
     trunk = None if given["network"] is None else own_module(given["network"])
     shape = Architecture(
         **{name: options[name] for name in ("hidden", "activation", "dropout", "ensemble")},
-        causes=max(len(frame.y.causes), 1) if loss == "deephit" else 1,
+        causes=max(len(frame.y.causes), 1) if use.by_cause else 1,
         own=trunk is not None,
     )
     for name in ("activation", "dropout"):
         if given[name] and not shape.hidden:
             raise InputError(f"{name} is for the layers of hidden, but there are none")
     if smoothing := number("smoothing", given["smoothing"], least=0):
-        require_owner("smoothing", loss, _BY_HAZARD)
-    if (shared := flag("shared_shape", given["shared_shape"])) and loss not in _ONE_SCORE:
-        raise InputError(f"loss={loss!r} has no form with shared_shape")
-    if learn := placement(objective.breaks) == "learn":
+        use.require("smoothing", lambda other: other.smoothing)
+    if (shared := flag("shared_shape", given["shared_shape"])) and not use.shared_shape:
+        raise InputError(f"loss={use.name!r} has no form with shared_shape")
+    if learn := placement(of_loss.get("breaks")) == "learn":
         check_learnable(targets)
     ramps, threads = whole("ramps", options["ramps"], least=0, most=64), thread_count(given["n_jobs"])
     threads = threads if shape.own else 1  # our own layers are too small to gain from more
@@ -104,7 +104,7 @@ def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any
     linear, validation = not shape.hidden and trunk is None, given["validation"]
     if not (isinstance(validation, str) and validation == "auto"):
         validation = validation_share(validation)
-    elif linear and objective.is_regression:
+    elif linear and use.regression:
         validation = 0
     splits = _splits(frame, validation, shape.ensemble, random)
     validated = bool(len(splits[0][1]))
@@ -115,16 +115,16 @@ def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any
         tolerance=1e-4,
         averaging=2,
     )
-    if plan.batch_size == 1 and loss in ("cox", "luck"):
-        raise InputError(f"batch_size must be at least 2, since loss={loss!r} compares the rows of a batch")
-    exact = linear and not validated and not plan.weight_decay and loss != "luck"  # whose term has no optimum
+    if plan.batch_size == 1 and use.compares_rows:
+        raise InputError(f"batch_size must be at least 2, since loss={use.name!r} compares the rows of a batch")
+    exact = linear and not validated and not plan.weight_decay and use.has_optimum
     # An ensemble fits every row, and its members need one grid. Each still starts from its own rows, in `Problem`.
     rows = splits[0][0] if shape.ensemble == 1 else canonical_order(frame)
     seen = targets.take(rows)
 
     with seeded(random, device, threads), serial_blas():
-        head = objective.head(seen, _hazard_ratios(frame, rows, random) if learn else None)
-        shape = replace(shape, bins=time_runs(head).shape[1] * (loss == "plann"))
+        head = make_head(use, of_loss, seen, _hazard_ratios(frame, rows, random) if learn else None)
+        shape = replace(shape, bins=head.runs.shape[1] * use.time_input)
         features = Features.of(frame.x[rows], seen.weights, ramps)
         link = Link.of(head, seen, "shared" if shared else "free" if exact or shape.bins else "smooth")
         scorer = Scorer(shape, features.width, link.basis.shape[1], head.size, trunk).to(device)
@@ -135,7 +135,7 @@ def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any
             # Our own layers predict on the CPU in double precision, so a row's result owes nothing to its batch.
             network = copy.deepcopy(scorer) if trunk is not None else copy.deepcopy(scorer).cpu().double()
             finished = head
-            if isinstance(head, CoxHead):
+            if head.finishes:
                 scores = scores_of(network, features, link, frame.x)
                 scores[0] += 0 if frame.offset is None else frame.offset
                 finished = head.finish(scores, targets)
@@ -144,7 +144,7 @@ def fit_network(frame: ModelFrame, objective: Objective, given: Mapping[str, Any
                 counts=Counts.of(frame),
                 converged=run.converged,
                 design=frame.design,
-                loss=loss,
+                loss=use.name,
                 network=network,
                 _training=Training.of(frame),
                 _run=run,

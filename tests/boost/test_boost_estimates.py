@@ -12,8 +12,8 @@ from simulation import simulate
 import survstat as ss
 from survstat.models.boost import problem
 from survstat.models.boost.growing import TreeLearner, TreeOptions
-from survstat.models.boost.losses import LOSSES
 from survstat.models.boost.objective import Objective
+from survstat.models.heads import Boosting
 
 V = "Surv(time, status) ~ karno + age + celltype"
 
@@ -32,7 +32,7 @@ def curve_error(fit, effect):
 
 
 @pytest.mark.parametrize("learner", ["tree", "spline", "linear"])
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", Boosting.table)
 def test_every_loss_learns_with_every_learner(loss, learner):
     effect = (lambda d: (d["a"] - d["b"] / 2).to_numpy()) if learner == "linear" else bent
     formula, d = simulate(1000) if learner == "linear" else simulate(1000, draw=bent_times)

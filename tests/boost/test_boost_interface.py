@@ -14,13 +14,16 @@ from simulation import simulate
 import survstat as ss
 from survstat import archive
 from survstat.models.boost import growing, trees
-from survstat.models.boost.losses import LOSSES
 from survstat.models.boost.problem import Run
+from survstat.models.heads import Boosting
 
 V = "Surv(time, status) ~ karno + age + celltype"
-PAIRS = list(
-    zip(LOSSES, ["tree", "spline", "linear", "linear", "tree", "spline", "tree", "linear", "tree"], strict=True)
-)
+_LEARNERS = {
+    "weibull": "spline",
+    "buckley-james": "spline",
+    **dict.fromkeys(["lognormal", "loglogistic", "mtlr"], "linear"),
+}
+PAIRS = [(loss, _LEARNERS.get(loss, "tree")) for loss in Boosting.table]
 
 
 @pytest.mark.parametrize("loss, learner", PAIRS)

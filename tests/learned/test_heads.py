@@ -11,10 +11,17 @@ import survstat as ss
 from survstat.formula import Design, model_frame
 from survstat.models.heads import BinnedHead, CoxHead, Head, ParametricHead, PiecewiseHead, RankHead, Targets
 from survstat.models.learned.split import validation_folds
+from survstat.models.mtlr.bins import default_grid, quantile_points
+
+
+def binned(targets):
+    y, weights = targets[:2]
+    return BinnedHead.make("mtlr", targets, breaks=default_grid(quantile_points(y, weights, 5, False), y, weights, 6))
+
 
 HEADS = {
     "cox": lambda targets: CoxHead(),
-    "binned": lambda targets: BinnedHead.of(targets, 6),
+    "binned": binned,
     "piecewise": lambda targets: PiecewiseHead.of(targets, "piecewise", breaks=[100, 300]),
     **{d: lambda targets, d=d: ParametricHead.of(targets, d) for d in ("weibull", "exponential", "gompertz", "t")},
 }

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
-from survstat.nn.objectives import LOSSES
+from survstat.models.heads import Network
 
 FORMULA, SMALL = simulate(150)
 TIMES = np.array([3.0, 6, 10, 15])
@@ -164,7 +164,7 @@ def test_time_unit_row_order_and_scale_do_not_matter(loss):
     )
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", Network.table)
 def test_saving_and_every_prediction(tmp_path, loss):
     fit, new = ss.survnet(FORMULA, SMALL, loss, hidden=3, ramps=2, ensemble=2, epochs=1), SMALL[:4].copy()
     new.loc[2, "a"] = np.nan

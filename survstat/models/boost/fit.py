@@ -12,11 +12,10 @@ from survstat.arguments import choice, number, numbers, whole
 from survstat.formula import Design
 from survstat.models.boost.componentwise import Lines
 from survstat.models.boost.learner import Function
-from survstat.models.boost.losses import BINNED, LOSSES
 from survstat.models.boost.splines import Splines
 from survstat.models.boost.trees import Trees
 from survstat.models.boost.trend import Trend
-from survstat.models.heads import BinnedHead, ParametricHead, PiecewiseHead
+from survstat.models.heads import BinnedHead, Boosting, ParametricHead, PiecewiseHead
 from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Rows
 from survstat.report import Summary, format_column, listing
@@ -82,10 +81,7 @@ class BoostFit(ScoredFit):
     @property
     def breaks(self) -> np.ndarray | None:
         """The times between bins, for the piecewise and MTLR losses."""
-        head = self._head
-        if isinstance(head, BinnedHead):
-            return head.points.copy()
-        return np.array(head.entry.bends) if isinstance(head, PiecewiseHead) else None
+        return self._head.breaks
 
     def _by_bin(self, values: np.ndarray, index: pd.Index, name: str) -> pd.Series | pd.DataFrame:
         """The head's scores x anything, labelled."""
@@ -93,7 +89,7 @@ class BoostFit(ScoredFit):
             return pd.Series(values[0], index, name=name)
         edges = np.r_[0, breaks, np.inf]
         bins = pd.IntervalIndex.from_breaks(edges, name="time")
-        if self.loss == "mtlr":
+        if isinstance(self._head, BinnedHead):
             values, bins = values[:-1] - values[-1], bins[:-1]
             bins = pd.MultiIndex.from_product([self.causes, bins], names=["cause", "time"]) if self.causes else bins
         return pd.DataFrame(values.T, index, bins)
@@ -124,7 +120,7 @@ class BoostFit(ScoredFit):
 
     def _scores(self, rows: Rows) -> np.ndarray:
         scores = super()._scores(rows)
-        if self.loss == "piecewise" and rows.offset is not None:
+        if isinstance(self._head, PiecewiseHead) and rows.offset is not None:
             scores[1:] += rows.offset
         return scores
 
@@ -136,7 +132,7 @@ class BoostFit(ScoredFit):
 
     def summary(self) -> Summary:
         """The model, its importances and any coefficients. `.importance` and `.coefficients` have them as numbers."""
-        facts, breaks = self._facts() | {"Loss": LOSSES[self.loss].title}, self.breaks
+        facts, breaks = self._facts() | {"Loss": Boosting.table[self.loss].title}, self.breaks
         if breaks is not None:
             facts["Loss"] += f", {len(breaks) + 1} time bin{'s' * (len(breaks) > 0)}"
         if self.scale is not None:
@@ -164,7 +160,7 @@ class BoostFit(ScoredFit):
         )
 
     def _coefficient_parts(self, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-        notes = [f"Coefficients are {LOSSES[self.loss].effect}."]
+        notes = [f"Coefficients are {Boosting.table[self.loss].effect}."]
         used = table[table.to_numpy().any(axis=1)]
         if len(used) < len(table):
             notes.append(f"{len(table) - len(used):,} of {len(table):,} are 0, and are not shown.")
@@ -173,9 +169,9 @@ class BoostFit(ScoredFit):
             gains[self.mandatory] = np.inf
             used = used[used.index.isin(gains[used.index].nlargest(_MOST_SHOWN).index)]
             notes.append(f"Only the {_MOST_SHOWN} most important are shown; .coef has them all.")
-        if self.loss == "piecewise" and np.allclose(used, used.iloc[:, :1], 1e-9, 0):
+        if isinstance(self._head, PiecewiseHead) and np.allclose(used, used.iloc[:, :1], 1e-9, 0):
             used = used.iloc[:, :1].set_axis(["coef"], axis=1)
-        elif self.loss in BINNED:
+        elif self.breaks is not None:
             used = used.iloc[:, np.unique(np.linspace(0, used.shape[1] - 1, 4).round().astype(int))]
             used = used.set_axis([_bin_name(label) for label in used.columns], axis=1)
             notes.append(f"The columns are {'some of ' * (used.shape[1] < table.shape[1])}the time bins.")
@@ -198,11 +194,11 @@ class BoostFit(ScoredFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        common, loss = super()._restore(values, arrays, design), choice("loss", values["loss"], list(LOSSES))
+        common, use = super()._restore(values, arrays, design), Boosting.named(values["loss"])
         level, basis, history = numbers("level", arrays["level"]), numbers("basis", arrays["basis"]), arrays["history"]
         head, rounds = common["_head"], whole("n_rounds", values["n_rounds"], least=0)
         nfolds = whole("nfolds", values["nfolds"], least=0)
-        if type(head) is not LOSSES[loss].head or getattr(head, "dist", loss) != loss:
+        if type(head) is not use.head or getattr(head, "dist", use.name) != use.name:
             raise ValueError("its curves do not match its loss")
         if getattr(head, "causes", []) != list(design.status_coding.levels[1:]):
             raise ValueError("its causes do not match its formula")
@@ -217,7 +213,7 @@ class BoostFit(ScoredFit):
 
         learnt = part("learner", LEARNERS[choice("learner", values["learner"], list(LEARNERS))][1])
         return common | {
-            "loss": loss,
+            "loss": use.name,
             "n_rounds": rounds,
             "learning_rate": number("learning_rate", values["learning_rate"], least=0),
             "nfolds": nfolds,

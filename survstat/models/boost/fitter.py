@@ -15,11 +15,10 @@ from survstat.models.boost.componentwise import LinearLearner, Lines
 from survstat.models.boost.fit import LEARNERS, BoostFit
 from survstat.models.boost.growing import TreeLearner
 from survstat.models.boost.learner import Learner
-from survstat.models.boost.losses import LOSSES, default_loss, make_model
-from survstat.models.boost.objective import Model
 from survstat.models.boost.options import (
     Options,
     check_frame,
+    default_loss,
     event_units,
     is_large,
     mandatory_columns,
@@ -30,7 +29,7 @@ from survstat.models.boost.problem import MOST_ROUNDS, Problem, boost, validate
 from survstat.models.boost.splines import SplineLearner
 from survstat.models.boost.trend import WithTrend
 from survstat.models.calls import describe_call
-from survstat.models.heads import CurvedHead, LogTimeHead, RankHead, Targets
+from survstat.models.heads import Boosting, CoxHead, LogTimeHead, RankHead, Scheme, Targets
 from survstat.models.learned.split import canonical_order, validation_folds
 from survstat.models.rows import Counts, Training
 from survstat.optimize.features import standardise
@@ -103,7 +102,7 @@ def survboost(
     """
     call, given = describe_call(survboost, locals()), dict(locals())
     learner, names = choice("learner", learner, list(LEARNERS)), read_names(mandatory)
-    loss = None if loss is None else choice("loss", loss, list(LOSSES))
+    use = None if loss is None else Boosting.named(loss)
     random, threads, trees = generator(seed), thread_count(n_jobs), learner == "tree"
     verbose = None if verbose is None else flag("verbose", verbose)
     frame = model_frame(
@@ -118,21 +117,21 @@ def survboost(
         keep_missing="seen" if trees else "none",
         linear=names,
     )
-    loss = loss or default_loss(Targets.of(frame), frame.offset is not None, trees)
-    options = read_options(given, loss, learner, frame)
-    check_frame(frame, loss, trees)
+    use = use or Boosting.named(default_loss(Targets.of(frame), frame.offset is not None, trees))
+    options = read_options(given, use, learner, frame)
+    check_frame(frame, use, trees)
 
     with serial_blas(), np.errstate(over="ignore", under="ignore", invalid="ignore"):  # each round checks its loss
         order = canonical_order(frame)
         targets = Targets.of(frame).take(order)
         if targets.weights is not None:
             targets = targets._replace(weights=targets.weights / targets.weights.mean())
-        model = make_model(loss, targets, options.breaks, options.time_degree)
-        forced = mandatory_columns(frame, names, loss)
+        scheme = use.head.scheme(use.name, targets, **options.of_loss)
+        forced = mandatory_columns(frame, names, use)
         features, moments = standardise(frame.x[:, forced][order], targets.case_weights, True)
-        offset, shift = _offset(frame, order, model)
-        base = _learner(learner, frame, order, forced, model, options, threads)
-        problem = Problem(model, targets, base, features[1:], offset, options.rate)
+        offset, shift = _offset(frame, order, scheme)
+        base = _learner(learner, frame, order, forced, scheme, options, threads)
+        problem = Problem(scheme, targets, base, features[1:], offset, options.rate)
 
         rounds, held, found = options.rounds, [], None
         if rounds is None:
@@ -145,23 +144,23 @@ def survboost(
         level = np.mean([run.level(rounds) for run in runs], axis=0)
         lines = Lines(forced, moments.mean, np.mean([run.coefficients(rounds) for run in runs], axis=0) / moments.sd)
 
-        head = model.head
-        if isinstance(head, CurvedHead):
+        head = scheme.head
+        if head.finishes:
             if found and len(held) > 1 and isinstance(head, LogTimeHead | RankHead):
                 # Fitted scores flatter themselves, and would give curves that are too sure.
                 scores, targets = found.scores, targets.take(np.concatenate(held))
             elif found and trees:
-                scores = np.zeros((1, len(order)))
+                scores = np.zeros((len(scheme.orders), len(order)))
                 for part in (*functions, lines):
                     part.add(frame.x, scores)
                 scores = scores[:, order] + (0 if offset is None else offset)
             else:
                 scores = runs[0].scores
-            head = head.finish(model.scores(scores, level), targets)
+            head = head.finish(scheme.scores(scores, level), targets)
 
     history = [np.mean([run.losses for run in (found.runs if found else runs)], axis=0)]
     if found:  # Cox's loss has a constant that grows with the rows, and would keep the two curves apart
-        history.append(np.array(found.losses) + (history[0][0] - found.losses[0] if loss == "cox" else 0))
+        history.append(np.array(found.losses) + (history[0][0] - found.losses[0] if isinstance(head, CoxHead) else 0))
     finite, finished = any(run.finite for run in runs), found is None or found.finished
     if not finite:
         warn("survboost: a mandatory coefficient may be infinite, as when a group has no events", ConvergenceWarning)
@@ -172,7 +171,7 @@ def survboost(
         counts=Counts.of(frame),
         converged=finite and finished,
         design=frame.design,
-        loss=loss,
+        loss=use.name,
         n_rounds=rounds,
         learning_rate=options.rate,
         nfolds=len(held),
@@ -180,35 +179,34 @@ def survboost(
         _stored_importance=np.bincount(frame.design.assign, np.sum(gains, axis=0), len(frame.design.terms)),
         _head=head,
         _level=level - shift,
-        _basis=model.basis,
+        _basis=scheme.basis,
         _functions=functions,
         _mandatory=lines,
         _history=np.array(history),
     )
 
 
-def _offset(frame: ModelFrame, order: np.ndarray, model: Model) -> tuple[np.ndarray | None, np.ndarray | float]:
+def _offset(frame: ModelFrame, order: np.ndarray, scheme: Scheme) -> tuple[np.ndarray | None, np.ndarray | float]:
     """The offset less its mean, as boosted scores, and what that mean is worth in the level."""
     if frame.offset is None:
         return None, 0.0
-    offset = np.zeros((len(model.orders), len(order)))
-    offset[0] = frame.offset[order] / model.basis[0, 0]
+    offset = np.zeros((len(scheme.orders), len(order)))
+    offset[0] = frame.offset[order] / scheme.basis[0, 0]
     mean = offset[0].mean()
     offset[0] -= mean
-    return offset, mean * model.basis[:, 0]
+    return offset, mean * scheme.basis[:, 0]
 
 
 def _learner(
-    name: str, frame: ModelFrame, order: np.ndarray, forced: np.ndarray, model: Model, options: Options, threads: int
+    name: str, frame: ModelFrame, order: np.ndarray, forced: np.ndarray, scheme: Scheme, options: Options, threads: int
 ) -> Learner:
     columns = np.delete(np.arange(frame.x.shape[1]), forced)
-    rates = options.rate * _DECAY**model.orders
+    rates = options.rate * _DECAY**scheme.orders
     if name == "linear":
         return LinearLearner(frame.x, order, columns, rates)
     if name == "spline":
         return SplineLearner(frame.x, order, columns, rates, options.df)
-    guarded = not isinstance(model.head, LogTimeHead)
-    categories = frame.design.categories
+    guarded, categories = not scheme.head.squares, frame.design.categories
     trees = TreeLearner(frame.x, order, columns, categories, rates, guarded, options.trees, threads)
     numeric = np.setdiff1d(columns, [j for j, levels in categories.items() if len(levels) > 2])
     every = _TREND_EVERY if is_large(frame) else 1

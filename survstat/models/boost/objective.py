@@ -2,41 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from survstat.models.heads import CurvedHead, IPCWHead, LogTimeHead, LossHead, Targets
+from survstat.models.heads import CurvedHead, Scheme, Targets
 
 _CELLS = 32_768  # of the head's scores in a block of rows, which then stays in the cache
 _STEP = 1e-4
 _LEAST_CURVATURE = 0.02  # as a share of the mean
-
-
-@dataclass(frozen=True)
-class Model:
-    """The head's scores are level + basis @ f, where f has the few scores that are boosted.
-
-    Attributes:
-        start: The level that fits best without covariates.
-        basis: The head's scores x the boosted ones, scaled so that a change of 1 is like one in a log hazard.
-        orders: For each boosted score, the degree of its polynomial in time. Degree 0 acts alike at all times.
-        free: The head's scores x the directions in which the level is estimated.
-        prior: The weight, in events, that holds the level to `start`, so that an empty bin keeps some hazard.
-    """
-
-    head: LossHead
-    start: np.ndarray
-    basis: np.ndarray
-    orders: np.ndarray
-    free: np.ndarray
-    prior: float = 0.0
-
-    def scores(self, f: np.ndarray, level: np.ndarray) -> np.ndarray:
-        scores = self.basis * f if len(f) == 1 else self.basis @ f
-        scores += level[:, None]
-        return scores
 
 
 class Point(NamedTuple):
@@ -51,16 +25,14 @@ class Objective(ABC):
 
     Attributes:
         weights: What each row counts for in a least-squares fit to the gradient.
-        squares: Whether the loss is least squares, whose curvature is known and whose steps need no guard.
     """
 
-    def __init__(self, model: Model, targets: Targets) -> None:
-        self.model, self.squares = model, isinstance(model.head, LogTimeHead)
-        self.weights = model.head.weights(targets) if isinstance(model.head, IPCWHead) else targets.case_weights
+    def __init__(self, scheme: Scheme, targets: Targets) -> None:
+        self.scheme, self.squares, self.weights = scheme, scheme.head.squares, scheme.head.weights(targets)
 
     @staticmethod
-    def of(model: Model, targets: Targets) -> "Objective":
-        return (_Whole if isinstance(model.head, CurvedHead) else _ByRow)(model, targets)
+    def of(scheme: Scheme, targets: Targets) -> "Objective":
+        return (_Whole if isinstance(scheme.head, CurvedHead) else _ByRow)(scheme, targets)
 
     @abstractmethod
     def __call__(self, f: np.ndarray, level: np.ndarray) -> Point: ...
@@ -74,8 +46,8 @@ class Objective(ABC):
         if at.curvature is not None:
             return at.curvature
         curvature = np.empty_like(f)
-        for k, direction in enumerate(self.model.basis.T):
-            if self.model.orders[k]:
+        for k, direction in enumerate(self.scheme.basis.T):
+            if self.scheme.orders[k]:
                 curvature[k] = curvature[k - 1]
             else:
                 curvature[k] = np.abs(self(f, level + _STEP * direction).gradient[k] - at.gradient[k]) / _STEP
@@ -86,43 +58,43 @@ class Objective(ABC):
 class _Whole(Objective):
     """A loss with one score, which may tie the rows together."""
 
-    def __init__(self, model: Model, targets: Targets) -> None:
-        super().__init__(model, targets)
-        assert isinstance(model.head, CurvedHead)
-        self._curved = model.head.curved(targets)
+    def __init__(self, scheme: Scheme, targets: Targets) -> None:
+        super().__init__(scheme, targets)
+        assert isinstance(scheme.head, CurvedHead)
+        self._curved = scheme.head.curved(targets)
 
     def __call__(self, f: np.ndarray, level: np.ndarray) -> Point:
         value, gradient, curvature = self._curved(f + level[0] if level[0] else f)
-        return Point(value, gradient, gradient.sum(axis=1) if self.model.free.size else np.zeros(1), curvature)
+        return Point(value, gradient, gradient.sum(axis=1) if self.scheme.free.size else np.zeros(1), curvature)
 
 
 class _ByRow(Objective):
     """A sum over rows. The head's scores, which may be many, exist for one block of rows at a time."""
 
-    def __init__(self, model: Model, targets: Targets) -> None:
-        super().__init__(model, targets)
-        size = max(_CELLS // model.head.size, 256)
+    def __init__(self, scheme: Scheme, targets: Targets) -> None:
+        super().__init__(scheme, targets)
+        size = max(_CELLS // scheme.head.size, 256)
         blocks = [slice(first, first + size) for first in range(0, len(targets.y), size)]
-        self._blocks = [(rows, model.head.loss(targets.take(rows))) for rows in blocks]
+        self._blocks = [(rows, scheme.head.loss(targets.take(rows))) for rows in blocks]
 
     def __call__(self, f: np.ndarray, level: np.ndarray) -> Point:
-        model, value, gradient, total = self.model, 0.0, np.empty_like(f), np.zeros(len(level))
+        scheme, value, gradient, total = self.scheme, 0.0, np.empty_like(f), np.zeros(len(level))
         for rows, loss in self._blocks:
-            part, slopes = loss(model.scores(f[:, rows], level))
-            value, gradient[:, rows] = value + part, model.basis.T @ slopes
+            part, slopes = loss(scheme.scores(f[:, rows], level))
+            value, gradient[:, rows] = value + part, scheme.basis.T @ slopes
             total += slopes.sum(axis=1)
         return Point(value, gradient, total)
 
 
-def held_out_loss(model: Model, targets: Targets, folds: list[np.ndarray]) -> Callable[[list, list], float]:
+def held_out_loss(scheme: Scheme, targets: Targets, folds: list[np.ndarray]) -> Callable[[list, list], float]:
     """From each fold's scores and level to the mean loss of their rows.
 
     A loss that ties rows together is taken over all the folds at once, since a small fold has too few comparisons.
     """
     pooled = targets.take(np.concatenate(folds))
     total = float(pooled.case_weights.sum())
-    if isinstance(model.head, CurvedHead):
-        criterion = model.head.criterion(pooled)
-        return lambda scores, levels: criterion(np.hstack(list(map(model.scores, scores, levels)))) / total
-    parts = [_ByRow(model, targets.take(rows)) for rows in folds]
+    if isinstance(scheme.head, CurvedHead):
+        criterion = scheme.head.criterion(pooled)
+        return lambda scores, levels: criterion(np.hstack(list(map(scheme.scores, scores, levels)))) / total
+    parts = [_ByRow(scheme, targets.take(rows)) for rows in folds]
     return lambda scores, levels: sum(p(f, at).value for p, f, at in zip(parts, scores, levels, strict=True)) / total

@@ -9,15 +9,16 @@ from survstat.arguments import choice, flag, number, whole
 from survstat.errors import FormulaError, InputError
 from survstat.formula import ModelFrame
 from survstat.models.boost.growing import TreeOptions
-from survstat.models.boost.losses import BINNED, LOSSES
-from survstat.models.heads import ParametricHead
+from survstat.models.heads import Boosting, RankHead, Targets
 from survstat.models.parametric.settings import Breaks
 from survstat.models.support import check_response
 from survstat.optimize.features import check_magnitude, standardise
 from survstat.optimize.likelihood import aliased_columns
 from survstat.report import listing
+from survstat.response import Surv
 
 MOST_MANDATORY = 200
+_TIED = 0.1  # the share of the rows at risk whose events at one time make that time a period
 _OWNERS = dict.fromkeys(TreeOptions._fields, "tree") | {"df": "spline"}
 
 
@@ -27,8 +28,7 @@ class Options(NamedTuple):
     nfolds: int | None
     trees: TreeOptions
     df: float
-    breaks: np.ndarray | None
-    time_degree: int
+    of_loss: dict[str, Any]
 
 
 def _share(name: str, value: Any) -> float:
@@ -46,24 +46,42 @@ def is_large(frame: ModelFrame) -> bool:
     return len(frame.y) > 20_000 and event_units(frame) > 5000
 
 
-def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: ModelFrame) -> Options:
+def default_loss(targets: Targets, has_offset: bool, flexible: bool) -> str:
+    """A loss that can honour the data. If `flexible`, it is one whose effects may change with time, where one can."""
+    y = targets.y
+    if y.cause is not None:
+        return "mtlr"
+    bounded = (y.event & (y.lower < y.upper)).any()
+    if not bounded and (targets.strata is not None or not flexible or y.time.min() < 0):
+        return "cox"
+    if _in_periods(y):
+        return "mtlr" if not has_offset else "piecewise" if bounded else "cox"
+    return "piecewise"
+
+
+def _in_periods(y: Surv) -> bool:
+    """Whether events come in lumps, which a hazard that is spread over time would understate."""
+    times, counts = np.unique(y.lower[y.lower == y.upper], return_counts=True)
+    at_risk = len(y) - np.sort(y.time).searchsorted(times)
+    return bool(((counts > _TIED * at_risk) & (counts >= max(0.05 * counts.sum(), 5))).any())
+
+
+def read_options(given: Mapping[str, Any], use: Boosting, learner: str, frame: ModelFrame) -> Options:
     for name, owner in _OWNERS.items():
         if given[name] is not None and learner != owner:
             raise InputError(f"{name} is for learner={owner!r}, not {learner!r}")
-    for name in ("breaks", "time_degree"):
-        if given[name] is not None and loss not in BINNED:
-            raise InputError(f"{name} is for loss='piecewise' or 'mtlr', not {loss!r}")
+    own = use.read(given)
+    if "breaks" in own:
+        own["breaks"] = np.array(Breaks().check(own)["breaks"])
+    if "time_degree" in own:
+        own["time_degree"] = whole("time_degree", own["time_degree"], least=0, most=10)
     if given["nfolds"] is not None and given["n_rounds"] is not None:
         raise InputError("nfolds is for choosing the number of rounds, but n_rounds is given")
 
     def value(name: str, default: Any) -> Any:
         return default if given[name] is None else given[name]
 
-    breaks, (n, p), large = given["breaks"], frame.x.shape, is_large(frame)
-    if breaks is not None:
-        breaks = np.array(Breaks().check({"breaks": breaks})["breaks"])
-        if loss == "mtlr" and not len(breaks):
-            raise InputError("breaks must have a time above 0 for loss='mtlr'")
+    (n, p), large = frame.x.shape, is_large(frame)
     if not 2 < (df := number("df", value("df", 4))) <= 12:
         raise InputError(f"df must be above 2 and at most 12, not {df:g}")
     return Options(
@@ -80,23 +98,17 @@ def read_options(given: Mapping[str, Any], loss: str, learner: str, frame: Model
             trend=flag("trend", value("trend", True)),
         ),
         df=df,
-        breaks=breaks,
-        time_degree=whole("time_degree", value("time_degree", 3), least=0, most=10),
+        of_loss=own,
     )
 
 
-def check_frame(frame: ModelFrame, loss: str, trees: bool) -> None:
-    model, takes = f"survboost with loss={loss!r}", LOSSES[loss].takes
+def check_frame(frame: ModelFrame, use: Boosting, trees: bool) -> None:
+    model, takes = f"survboost with loss={use.name!r}", use.takes
     for special, nodes in frame.design.expanded.specials.items():
         if special != "cluster" and special not in takes:
-            able = listing([repr(name) for name, kind in LOSSES.items() if special in kind.takes], 9)
+            able = listing(Boosting.names_that(lambda other: special in other.takes), 9)  # noqa: B023
             raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
     check_response(frame.y, model, takes, frame.rows)
-    y = frame.y
-    if LOSSES[loss].head is ParametricHead and y.lower.max() == y.upper.min() and (y.lower == y.upper).any():
-        raise InputError(
-            f"{model} cannot estimate a scale, since the events are all at one time, which no row outlasts"
-        )
     if frame.offset is not None and np.abs(frame.offset).max() > 200:
         raise InputError("offset() is on the scale of log hazard or log time, but has values beyond 200")
     if not trees:
@@ -112,12 +124,12 @@ def read_names(mandatory: Any) -> list[str]:
     return names + [f"`{name}`" for name in names]
 
 
-def mandatory_columns(frame: ModelFrame, names: list[str], loss: str) -> np.ndarray:
+def mandatory_columns(frame: ModelFrame, names: list[str], use: Boosting) -> np.ndarray:
     """The positions of the columns that `read_names` names, by their terms or else one by one."""
     if not names:
         return np.zeros(0, dtype=np.intp)
-    if loss == "cindex":
-        raise InputError("mandatory needs a loss that has a best scale for its scores, which 'cindex' has not")
+    if issubclass(use.head, RankHead):
+        raise InputError(f"mandatory needs a loss that has a best scale for its scores, which {use.name!r} has not")
     design, chosen = frame.design, np.zeros(frame.x.shape[1], dtype=bool)
     terms, labels, half = np.array(design.terms, object)[design.assign], np.array(design.names, object), len(names) // 2
     for name, quoted in zip(names[:half], names[half:], strict=True):

@@ -8,9 +8,9 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.models.boost.learner import Learner
-from survstat.models.boost.objective import Model, Objective, held_out_loss
+from survstat.models.boost.objective import Objective, held_out_loss
 from survstat.models.boost.unpenalised import Unpenalised
-from survstat.models.heads import RankHead, Targets
+from survstat.models.heads import RankHead, Scheme, Targets
 from survstat.progress import Progress
 
 MOST_ROUNDS = 5000  # that validation tries
@@ -28,7 +28,7 @@ class Problem:
         offset: Boosted scores x rows, or None.
     """
 
-    model: Model
+    scheme: Scheme
     targets: Targets
     learner: Learner
     mandatory: np.ndarray
@@ -49,14 +49,14 @@ class Run:
     _held: np.ndarray
 
     def __init__(self, problem: Problem, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
-        rows, model, offset = slice(None) if train is None else train, problem.model, problem.offset
+        rows, scheme, offset = slice(None) if train is None else train, problem.scheme, problem.offset
         targets = problem.targets if train is None else problem.targets.take(train)
-        self._objective, self._total = Objective.of(model, targets), float(targets.case_weights.sum())
+        self._objective, self._total = Objective.of(scheme, targets), float(targets.case_weights.sum())
         self._block = Unpenalised(self._objective, problem.mandatory[:, rows])
         self.grower = problem.learner.grower(train, held, self._objective.weights, seed)
         self._offsets = None if offset is None else (offset[:, rows], offset[:, held])
         self._held_x, self._every = problem.mandatory[:, held], max(int(_STALE / problem.rate), 1)
-        self._place(np.zeros((len(model.orders), len(targets.y))), np.zeros((len(model.orders), len(held))))
+        self._place(np.zeros((len(scheme.orders), len(targets.y))), np.zeros((len(scheme.orders), len(held))))
         self._at, self.finite = self._block.settle(self._f)
         self.losses, self._thetas = [self._at.value / self._total], [self._block.theta]
         self._require_finite()
@@ -118,8 +118,8 @@ def validate(problem: Problem, folds: list[np.ndarray], seeds: list[int], verbos
     """Boost without each of `folds`, until their loss stops falling."""
     everything = np.arange(len(problem.targets.y))
     runs = [Run(problem, np.delete(everything, held), held, seed) for held, seed in zip(folds, seeds, strict=True)]
-    judge, patience = held_out_loss(problem.model, problem.targets, folds), max(round(_PATIENCE / problem.rate), 10)
-    if isinstance(problem.model.head, RankHead):  # rounds that only stretch the scores change no ranking
+    judge, patience = held_out_loss(problem.scheme, problem.targets, folds), max(round(_PATIENCE / problem.rate), 10)
+    if isinstance(problem.scheme.head, RankHead):  # rounds that only stretch the scores change no ranking
         patience *= 3
     losses, best, last_gain, kept = list[float](), 0, 0, list[np.ndarray]()
     with Progress(None, "survboost, validating", verbose, " rounds") as progress:

@@ -22,20 +22,20 @@ class Unpenalised:
 
     def __init__(self, objective: Objective, x: np.ndarray) -> None:
         """`x` is the mandatory columns x rows, standardised."""
-        self._objective, self._x, model = objective, x, objective.model
-        self._model, self._free, self._steady = model, model.free.shape[1], np.flatnonzero(model.orders == 0)
+        self._objective, self._x, scheme = objective, x, objective.scheme
+        self._scheme, self._free, self._steady = scheme, scheme.free.shape[1], np.flatnonzero(scheme.orders == 0)
         self.theta = np.zeros(self._free + len(self._steady) * len(x))
-        self._prior = model.prior * (np.arange(len(self.theta)) < self._free)
+        self._prior = scheme.prior * (np.arange(len(self.theta)) < self._free)
         self._inverse = np.zeros((0, 0))
         self._steps = 0
-        self.baseline_only = model.prior > 0 and not len(x)
+        self.baseline_only = scheme.prior > 0 and not len(x)
 
     def level(self, theta: np.ndarray) -> np.ndarray:
-        return self._model.start + self._model.free @ theta[: self._free]
+        return self._scheme.start + self._scheme.free @ theta[: self._free]
 
     def coefficients(self, theta: np.ndarray) -> np.ndarray:
         """Boosted scores x mandatory columns."""
-        coefficients = np.zeros((len(self._model.orders), len(self._x)))
+        coefficients = np.zeros((len(self._scheme.orders), len(self._x)))
         coefficients[self._steady] = theta[self._free :].reshape(len(self._steady), -1)
         return coefficients
 
@@ -47,7 +47,7 @@ class Unpenalised:
         return self._objective(self.scores(f, theta), self.level(theta))
 
     def _slope(self, at: Point, theta: np.ndarray) -> np.ndarray:
-        parts = at.level_gradient @ self._model.free, (at.gradient[self._steady] @ self._x.T).ravel()
+        parts = at.level_gradient @ self._scheme.free, (at.gradient[self._steady] @ self._x.T).ravel()
         return np.concatenate(parts) + self._prior * theta
 
     def _invert(self, f: np.ndarray, at: Point, slope: np.ndarray) -> None:

@@ -10,6 +10,8 @@ import pandas as pd
 
 from survstat.curves import SurvivalCurves
 from survstat.formula import ModelFrame, codes_of
+from survstat.models.heads.scheme import Scheme
+from survstat.models.heads.uses import Use
 from survstat.models.parametric.problem import typical_times
 from survstat.models.rows import Training
 from survstat.response import Surv
@@ -68,6 +70,21 @@ class Head(ABC):
         """The number of scores in a row."""
         return 1
 
+    @property
+    def breaks(self) -> np.ndarray | None:
+        """A fresh array of the times between its bins, if it has bins."""
+        return None
+
+    @property
+    def runs(self) -> np.ndarray:
+        """The positions of the scores that belong to time bins, as causes x bins."""
+        return np.zeros((0, 0), dtype=np.intp)
+
+    @property
+    def finishes(self) -> bool:
+        """Whether its curves need `finish`."""
+        return type(self).finish is not Head.finish
+
     def finish(self, scores: np.ndarray, targets: Targets) -> Self:
         """The head with whatever its curves take from the fitted scores, such as a baseline hazard."""
         return self
@@ -102,7 +119,34 @@ class Head(ABC):
 
 
 class LossHead(Head):
-    """A head whose scores can be fitted by gradients."""
+    """A head whose scores can be fitted by gradients.
+
+    Attributes:
+        uses: Its names in the learners that it suits. They are not inherited.
+        has_level: False if the loss is the same when all rows' first scores move alike.
+        squares: Whether the loss is least squares, whose curvature is known and whose steps need no guard.
+    """
+
+    uses: ClassVar[tuple[Use, ...]] = ()
+    has_level: ClassVar[bool] = True
+    squares: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for use in vars(cls).get("uses", ()):
+            use.register(cls)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        """The head for these rows, from one of its `uses` and those of the options that were given."""
+        return cls(**options)
+
+    @classmethod
+    def scheme(cls, name: str, targets: Targets, **options: Any) -> Scheme:
+        """As `make`, for boosting. Here the first score is boosted, and any others are the same for all rows."""
+        head = cls.make(name, targets, **options)
+        each = np.eye(head.size)
+        return Scheme(head, head.start(targets), each[:, :1], np.zeros(1, int), each[:, int(not head.has_level) :])
 
     @abstractmethod
     def loss(self, targets: Targets) -> Loss:
@@ -112,6 +156,10 @@ class LossHead(Head):
         """What judges the scores of held-out rows: the loss, unless that would mislead. It too is a sum over rows."""
         loss = self.loss(targets)
         return lambda scores: loss(scores)[0]
+
+    def weights(self, targets: Targets) -> np.ndarray:
+        """What each row counts for in a least-squares fit to the gradient."""
+        return targets.case_weights
 
     def start(self, targets: Targets) -> np.ndarray:
         """The scores that fit best without covariates."""
@@ -123,7 +171,7 @@ class LossHead(Head):
 
 
 class CurvedHead(LossHead):
-    """A head with one score, whose loss also gives its curvature."""
+    """A head with one score, whose loss also gives its curvature. In boosting, no other may tie rows together."""
 
     @abstractmethod
     def curved(self, targets: Targets) -> Curved: ...

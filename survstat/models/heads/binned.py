@@ -1,20 +1,24 @@
 """The head whose scores are MTLR's: a softmax over time bins, for each cause."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from survstat.arguments import numbers
 from survstat.curves.binned import BinnedCurves
+from survstat.errors import InputError
 from survstat.models.heads.base import Loss, LossHead, Targets
-from survstat.models.mtlr.bins import complete_grid, default_grid, encode, quantile_points
+from survstat.models.heads.scheme import DEGREE, Scheme, coarse_breaks, narrowed, polynomials
+from survstat.models.heads.uses import Boosting, Network, Use
+from survstat.models.mtlr.bins import complete_grid, encode
 from survstat.models.mtlr.start import starting_scores
 from survstat.models.restoring import require_rising
 from survstat.models.support import KINDS
 
 _LEAST_MASS = 0.1  # rows' worth, in a cell at the start
+_MOST_CAUSES = 20  # in boosting
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,19 +27,63 @@ class BinnedHead(LossHead):
 
     kind: ClassVar[str] = "binned"
     takes: ClassVar[frozenset[str]] = KINDS - {"negative", "any unit"}
+    uses: ClassVar[tuple[Use, ...]] = (
+        Boosting(
+            "mtlr", "MTLR likelihood", "log odds of the bin against the open one", options=("breaks", "time_degree")
+        ),
+        Network("mtlr", "multi-task logistic regression", options=("breaks",), closed=True, shared_shape=False),
+    )
 
     points: np.ndarray  # the upper ends of the closed bins
     causes: list[str]
 
     @classmethod
-    def of(cls, targets: Targets, points: np.ndarray | int) -> Self:
-        """`points` are rising times, or else how many to place at quantiles. Some may be added, as in `mtlr`."""
-        y, weights = targets.y, targets.weights
-        if isinstance(points, int):
-            points = default_grid(np.unique(quantile_points(y, weights, points - 1, False)), y, weights, points)
-        return cls(
-            points=complete_grid(points if points.any() else np.array([targets.span()[1]]), y), causes=[*y.causes]
-        )
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        """The option `breaks` has rising times. Some may be added, as in `mtlr`."""
+        y, points = targets.y, options.pop("breaks")
+        points = complete_grid(points if points.any() else np.array([targets.span()[1]]), y)
+        return cls(points=points, causes=[*y.causes], **options)
+
+    @classmethod
+    def scheme(
+        cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
+    ) -> Scheme:
+        """Each score moves the cells as a polynomial added to the log odds of one cause's hazard would, at first."""
+        y = targets.y
+        if len(y.causes) > _MOST_CAUSES:
+            raise InputError(f"{y.status_name} has {len(y.causes):,} causes, above survboost's limit of {_MOST_CAUSES}")
+        if breaks is None:
+            last = y.upper[y.event].max()
+            breaks = np.union1d(coarse_breaks(y), last or targets.span()[1])
+            if y.entry is not None:
+                breaks = narrowed(breaks, y, y.entry)
+                if y.entry.min() > 0:  # as in `mtlr`: nothing is known of the time before
+                    breaks = np.union1d(breaks, y.entry.min())
+        elif not len(breaks):
+            raise InputError(f"breaks must have a time above 0 for loss={name!r}")
+        head = cls.make(name, targets, breaks=breaks, **options)
+        start, bins = head.start(targets), len(head.points)
+        mass = np.exp(start[:-1]).reshape(-1, bins)
+        hazards = mass / (mass.sum(axis=0)[::-1].cumsum()[::-1] + np.exp(start[-1]))
+        place = head.points.searchsorted(np.maximum(y.lower, 0) / 2 + y.upper / 2).clip(max=bins)
+        columns, orders = [], list[int]()
+        for k, hazard in enumerate(hazards):
+            own = y.event if y.cause is None else y.cause == k + 1
+            shapes = polynomials(np.bincount(place[own], targets.case_weights[own], bins + 1)[:bins], time_degree)
+            lost = -(shapes * hazard[:, None]).cumsum(axis=0)
+            cells = np.tile(lost, (len(hazards), 1))
+            cells[k * bins : (k + 1) * bins] += shapes
+            columns.append(np.vstack([cells - lost[-1], np.zeros(shapes.shape[1])]))
+            orders += range(shapes.shape[1])
+        return Scheme(head, start, np.hstack(columns), np.array(orders), np.eye(head.size), prior=0.5)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.points.copy()
+
+    @property
+    def runs(self) -> np.ndarray:
+        return np.arange(len(self.points) * max(len(self.causes), 1)).reshape(-1, len(self.points))
 
     @property
     def size(self) -> int:

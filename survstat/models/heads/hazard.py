@@ -16,6 +16,7 @@ from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.fitter import coxph
 from survstat.models.heads.base import Curved, CurvedHead, Head, Targets
+from survstat.models.heads.uses import Boosting, Network, Use
 from survstat.models.restoring import require_rising
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 from survstat.nonparametric.steps import Steps
@@ -76,8 +77,16 @@ class CoxHead(_Proportional, CurvedHead):
 
     kind: ClassVar[str] = "cox"
     takes: ClassVar[frozenset[str]] = _RIGHT_CENSORED | {"strata", "offset"}
+    uses: ClassVar[tuple[Use, ...]] = (
+        Boosting("cox", "Cox partial likelihood", "log hazard ratios"),
+        Network("cox", "Cox's partial likelihood", options=("ties",), regression=True, compares_rows=True),
+    )
+    has_level = False
 
     ties: str = "efron"
+
+    def __post_init__(self) -> None:
+        vars(self)["ties"] = choice("ties", self.ties, TIES)
 
     def kernel(self, targets: Targets) -> CoxLoss:
         """The partial likelihood itself, which also has curvature. Some rows need not have every stratum."""
@@ -96,10 +105,6 @@ class CoxHead(_Proportional, CurvedHead):
 
     def finish(self, scores: np.ndarray, targets: Targets) -> Self:
         return self._with_baseline(self.kernel(targets), scores[0])
-
-    def check(self, n_strata: int) -> None:
-        choice("ties", self.ties, TIES)
-        super().check(n_strata)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -152,6 +157,8 @@ class ConcordanceHead(RankHead, CurvedHead):
 
     kind: ClassVar[str] = "concordance"
     takes: ClassVar[frozenset[str]] = _RIGHT_CENSORED - {"entry"}
+    uses: ClassVar[tuple[Use, ...]] = (Boosting("cindex", "smoothed concordance", "slopes of a ranking score"),)
+    has_level = False
 
     def _kernel(self, targets: Targets) -> SmoothConcordanceLoss:
         y, weights = targets.y, targets.case_weights

@@ -12,6 +12,7 @@ from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve,
 from survstat.losses.buckley_james import Imputation
 from survstat.losses.gehan import GehanLoss
 from survstat.models.heads.base import Curved, CurvedHead, Head, Targets
+from survstat.models.heads.uses import Boosting, Use
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 
 
@@ -47,6 +48,8 @@ class IPCWHead(LogTimeHead, CurvedHead):
     """Least squares on the events' log times, each weighted by the inverse of its chance of not being censored."""
 
     kind: ClassVar[str] = "ipcw"
+    uses: ClassVar[tuple[Use, ...]] = (Boosting("ipcw", "least squares with censoring weights", "log time ratios"),)
+    squares = True
 
     def weights(self, targets: Targets) -> np.ndarray:
         return np.minimum(event_weights(targets.y, targets.weights), MOST_WEIGHT * targets.case_weights)
@@ -73,6 +76,9 @@ class BuckleyJamesHead(LogTimeHead, CurvedHead):
     """
 
     kind: ClassVar[str] = "buckley-james"
+    uses: ClassVar[tuple[Use, ...]] = (Boosting("buckley-james", "Buckley-James least squares", "log time ratios"),)
+    has_level = False
+    squares = True
 
     def curved(self, targets: Targets) -> Curved:
         log_time, weights = np.log(targets.y.time), targets.case_weights

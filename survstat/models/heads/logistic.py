@@ -9,6 +9,7 @@ import pandas as pd
 from survstat.curves.binned import BinnedCurves
 from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.binned import BinnedHead
+from survstat.models.heads.uses import Network, Use
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -16,6 +17,19 @@ class LogisticHead(BinnedHead):
     """Each cause in turn has a score for every closed bin. They give each cell's probability, and so MTLR's scores."""
 
     kind: ClassVar[str] = "logistic"
+    uses: ClassVar[tuple[Use, ...]] = (
+        Network("logistic", "logistic hazards", options=("breaks",), closed=True, smoothing=True),
+        Network(
+            "plann",
+            "logistic hazards, with time as an input",
+            options=("breaks",),
+            closed=True,
+            smoothing=True,
+            shared_shape=False,
+            time_input=True,
+            defaults={"hidden": (32,), "dropout": 0.0, "learning_rate": 0.01},
+        ),
+    )
 
     @property
     def size(self) -> int:

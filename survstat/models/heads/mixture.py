@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -13,6 +13,7 @@ from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.mixture import Mixture
 from survstat.models.heads.base import Targets
 from survstat.models.heads.parametric import ParametricHead, best_near
+from survstat.models.heads.uses import Network, Use
 from survstat.models.parametric.families import FAMILIES, Entry, Guess, entry_of
 from survstat.models.parametric.problem import typical_times
 
@@ -68,9 +69,15 @@ class MixtureHead(ParametricHead):
 
     kind: ClassVar[str] = "mixture"
     takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"}
+    uses: ClassVar[tuple[Use, ...]] = (Network("mixture", "", shared_shape=False),)
 
     dist: str = "mixture"
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        horizon, last = targets.span()
+        return cls(horizon=horizon, last_time=last)
 
     @property
     def entry(self) -> Entry:  # type: ignore[override]

@@ -1,5 +1,6 @@
 """Heads whose scores are the parameters of a distribution."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,13 +12,24 @@ from scipy import optimize
 
 from survstat.arguments import choice, number
 from survstat.curves.parametric import ParametricCurves
+from survstat.errors import InputError
 from survstat.models.heads.base import Loss, LossHead, Targets, mean_incidence
+from survstat.models.heads.scheme import DEGREE, Scheme, coarse_breaks, polynomials
+from survstat.models.heads.uses import Boosting, Network, Use
 from survstat.models.parametric.families import ARGUMENTS, FAMILIES, Entry, entry_of
 from survstat.models.parametric.layout import Layout, Part
 from survstat.models.parametric.problem import Problem, loss_of, typical_times
 from survstat.threads import Team
 
 _GRID = 201
+_UNSEEN = 30.0  # off a log hazard
+_SUFFIX = "-distribution"  # on survreg's "logistic", a name that networks use for hazards
+
+
+def family_use(dist: str) -> Network:
+    """A family as a network's loss. Its entry has its title."""
+    family, name = FAMILIES[dist], dist + _SUFFIX * (dist == "logistic")
+    return Network(name, "", options=family.settings.arguments, takes=family.takes, regression=True)
 
 
 def best_near(loss: Loss, guess: np.ndarray, reach: float, targets: Targets) -> np.ndarray:
@@ -38,6 +50,13 @@ class ParametricHead(LossHead):
     """The scores are the free parameters of one of `survreg`'s families, as `entry.names` lists them."""
 
     kind: ClassVar[str] = "parametric"
+    uses: ClassVar[tuple[Use, ...]] = (
+        *map(family_use, FAMILIES),
+        *(
+            Boosting(dist, f"{title} likelihood", "log time ratios", takes=FAMILIES[dist].takes)
+            for dist, title in (("weibull", "Weibull"), ("lognormal", "log-normal"), ("loglogistic", "log-logistic"))
+        ),
+    )
 
     dist: str
     settings: dict[str, Any]
@@ -50,6 +69,24 @@ class ParametricHead(LossHead):
         given = dict.fromkeys(ARGUMENTS) | given
         horizon, last = targets.span()
         return cls(dist=dist, settings=FAMILIES[dist].settings.read(given, targets.y), horizon=horizon, last_time=last)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        return cls.of(targets, name.removesuffix(_SUFFIX), **options)
+
+    @classmethod
+    def scheme(cls, name: str, targets: Targets, **options: Any) -> Scheme:
+        """For a location and a log scale."""
+        y = targets.y
+        if y.lower.max() == y.upper.min() and (y.lower == y.upper).any():
+            raise InputError(
+                f"survboost with loss={name!r} cannot estimate a scale, since the events are all at one time, "
+                "which no row outlasts"
+            )
+        head = cls.make(name, targets, **options)
+        start = head.start(targets)
+        scale = math.exp(start[1])
+        return Scheme(head, start, np.array([[scale], [0]]), np.zeros(1, int), np.diag([scale, 1]))
 
     @cached_property
     def entry(self) -> Entry:
@@ -117,10 +154,43 @@ class ParametricHead(LossHead):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PiecewiseHead(ParametricHead):
-    """The scores are the log hazards of the pieces. Make it with `of(targets, "piecewise", breaks=...)`."""
+    """The scores are the log hazards of the pieces."""
 
     kind: ClassVar[str] = "piecewise"
     takes: ClassVar[frozenset[str]] = FAMILIES["piecewise"].takes - {"offset"}
+    uses: ClassVar[tuple[Use, ...]] = (
+        Boosting(
+            "piecewise",
+            "piecewise exponential likelihood",
+            "log hazard ratios",
+            options=("breaks", "time_degree"),
+            takes=takes | {"offset"},
+        ),
+        Network("piecewise", "", options=("breaks",), smoothing=True),
+    )
+
+    @classmethod
+    def scheme(
+        cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
+    ) -> Scheme:
+        y, first = targets.y, 0.0 if targets.y.entry is None else targets.y.entry.min()
+        if breaks is None:
+            breaks = np.union1d(coarse_breaks(y), [first] * int(first > 0))
+        head = cls.make(name, targets, breaks=breaks, **options)
+        start = head.start(targets)
+        start[: np.count_nonzero(breaks <= first)] -= _UNSEEN  # as in Cox's curves, no hazard before any entry
+        middles = (np.maximum(y.lower, 0) + y.upper)[y.event] / 2
+        events = np.bincount(head.entry.bends.searchsorted(middles), targets.case_weights[y.event], head.size)
+        basis = polynomials(events, time_degree)
+        return Scheme(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.entry.bends.copy()
+
+    @property
+    def runs(self) -> np.ndarray:
+        return np.arange(self.size)[None]
 
     def parameters(self, scores: np.ndarray) -> np.ndarray:
         theta = scores - scores[0]

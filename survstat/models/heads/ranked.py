@@ -1,7 +1,7 @@
 """Heads that add a ranking term to a likelihood. The term is a mean over pairs, and counts once for each row."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.binned import BinnedHead
 from survstat.models.heads.hazard import CoxHead
 from survstat.models.heads.logistic import LogisticHead
+from survstat.models.heads.uses import Network, Use
+from survstat.models.mtlr.bins import complete_grid
 from survstat.models.restoring import require_rising
 
-LEAST_SIGMA = 0.01
+_LEAST_SIGMA = 0.01
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,9 +26,18 @@ class DeepHitHead(BinnedHead):
     """
 
     kind: ClassVar[str] = "deephit"
+    uses: ClassVar[tuple[Use, ...]] = (
+        Network(
+            "deephit", "DeepHit", options=("breaks", "ranking", "sigma"), closed=True, shared_shape=False, by_cause=True
+        ),
+    )
 
     ranking: float = 0.01
     sigma: float = 0.1
+
+    def __post_init__(self) -> None:
+        vars(self)["ranking"] = number("ranking", self.ranking, least=0)
+        vars(self)["sigma"] = number("sigma", self.sigma, least=_LEAST_SIGMA)
 
     def loss(self, targets: Targets) -> Loss:
         likelihood, y, m = super().loss(targets), targets.y, len(self.points)
@@ -51,11 +62,6 @@ class DeepHitHead(BinnedHead):
 
         return evaluate
 
-    def check(self, n_strata: int) -> None:
-        number("ranking", self.ranking, least=0)
-        number("sigma", self.sigma, least=LEAST_SIGMA)
-        super().check(n_strata)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LuckHead(CoxHead):
@@ -63,9 +69,37 @@ class LuckHead(CoxHead):
 
     kind: ClassVar[str] = "luck"
     takes: ClassVar[frozenset[str]] = frozenset({"censored at 0", "event at 0"})
+    uses: ClassVar[tuple[Use, ...]] = (
+        Network(
+            "luck",
+            "Cox's partial likelihood and a ranking term",
+            options=("breaks", "ranking", "ties"),
+            closed=True,
+            most_breaks=10,
+            shared_shape=False,
+            compares_rows=True,
+            has_optimum=False,
+        ),
+    )
 
     points: np.ndarray
     ranking: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["ranking"] = number("ranking", self.ranking, least=0)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        return cls(points=complete_grid(options.pop("breaks"), targets.y), **options)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.points.copy()
+
+    @property
+    def runs(self) -> np.ndarray:
+        return np.arange(1, self.size)[None]
 
     @property
     def size(self) -> int:
@@ -87,6 +121,5 @@ class LuckHead(CoxHead):
         return np.append(0, LogisticHead(points=self.points, causes=[]).start(targets))
 
     def check(self, n_strata: int) -> None:
-        number("ranking", self.ranking, least=0)
         require_rising("time points", self.points)
         super().check(n_strata)

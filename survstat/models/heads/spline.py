@@ -9,7 +9,8 @@ import numpy as np
 from survstat.losses.parametric import linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.heads.base import Loss, Targets
-from survstat.models.heads.parametric import ParametricHead, best_near
+from survstat.models.heads.parametric import ParametricHead, best_near, family_use
+from survstat.models.heads.uses import Use
 from survstat.models.parametric.families import FAMILIES
 from survstat.models.parametric.problem import loss_of
 
@@ -18,13 +19,11 @@ _STEEPEST = 30.0
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SplineHead(ParametricHead):
-    """The scores are the spline's height between its end knots, then the logs of its slope's B-spline coefficients.
-
-    Make it with `of(targets, "spline", k=...)`.
-    """
+    """The scores are the spline's height between its end knots, then the logs of its slope's B-spline coefficients."""
 
     kind: ClassVar[str] = "spline"
     takes: ClassVar[frozenset[str]] = FAMILIES["spline"].takes
+    uses: ClassVar[tuple[Use, ...]] = (family_use("spline"),)
 
     @cached_property
     def _ramps(self) -> np.ndarray:
