@@ -7,6 +7,8 @@ import math
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,11 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(shorten(name, 40) for name in names[:most]) + more
 
 
+def format_each(values: np.ndarray, form: str) -> list[str]:
+    """Numbers in a form such as "%.2f", with NA for those that are missing."""
+    return [form % value if value == value else "NA" for value in values.tolist()]
+
+
 def format_column(values: np.ndarray, digits: int = 3) -> list[str]:
     """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
     sizes = [abs(value) for value in values.tolist() if value and math.isfinite(value)]
@@ -44,22 +51,66 @@ def format_column(values: np.ndarray, digits: int = 3) -> list[str]:
     if sizes:
         decimals = digits - 1 - math.floor(math.log10(max(min(sizes), max(sizes) / 100)))
         form = f"%.{digits - 1}e" if decimals > 8 or max(sizes) >= 1e9 else f"%.{max(decimals, 0)}f"
-    return [form % value if value == value else "NA" for value in values.tolist()]
+    return format_each(values, form)
 
 
 def format_p(p: float) -> str:
     return "NA" if math.isnan(p) else "<2e-16" if p < 2e-16 else f"{p:.2g}" if p < 1e-4 else f"{p:#.3g}"
 
 
-def _table(cells: pd.DataFrame, escape: Callable[[str], str]) -> Any:
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """Columns of numbers or of text, with a label for each row.
+
+    It stands in for a DataFrame, which takes longer to make and to read than a whole summary takes to print.
+    """
+
+    columns: dict[str, Any]
+    index: Sequence[Any]
+    index_name: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, heading: str) -> Any:
+        return self.columns[heading]
+
+    def take(self, rows: slice | np.ndarray) -> Sheet:
+        """Some rows of columns that are arrays."""
+        index = self.index[rows] if isinstance(rows, slice) else [self.index[i] for i in rows.tolist()]
+        return Sheet({heading: column[rows] for heading, column in self.columns.items()}, index, self.index_name)
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns, pd.Index(self.index, name=self.index_name), copy=True)
+
+
+def _stubs(cells: Sheet) -> list[str]:
+    return [shorten(str(label), 80) for label in cells.index]
+
+
+def _text_table(cells: Sheet) -> str:
+    stubs, headings = _stubs(cells), [heading.split("\n") for heading in cells.columns]
+    widths = [max(map(len, [*lines, *cells[name]])) for lines, name in zip(headings, cells.columns, strict=True)]
+    form = "  ".join([f"%-{max(map(len, stubs))}s", *(f"%{width}s" for width in widths)])
+    head = [form % line for line in zip_longest([], *headings, fillvalue="")]
+    return "\n".join([*head, "-" * len(head[0]), *map(form.__mod__, zip(stubs, *cells.columns.values(), strict=True))])
+
+
+def fill(text: str, label: str = "") -> str:
+    """`text` in lines that fit, to the right of `label`. Most need no wrapping, which is slow."""
+    if 0 < len(text) <= _WIDTH - len(label) and text.isprintable() and text[-1] != " ":
+        return label + text
+    return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
+
+
+def _table(cells: Sheet, escape: Callable[[str], str]) -> Any:
     """A statsmodels table. It escapes nothing in HTML and only some LaTeX, so it is given finished text."""
     from statsmodels.iolib.table import SimpleTable
 
     return SimpleTable(
-        [[escape(cell) for cell in row] for row in cells.to_numpy()],
-        [escape(str(name)) for name in cells.columns],
-        [escape(shorten(str(name), 80)) for name in cells.index],
-        txt_fmt={"table_dec_above": None, "table_dec_below": None, "colsep": "  ", "header_align": "r"},
+        [[escape(cell) for cell in row] for row in zip(*cells.columns.values(), strict=True)],
+        [escape(name) for name in cells.columns],
+        [escape(stub) for stub in _stubs(cells)],
         ltx_fmt={"replacements": {}, "data_aligns": "r", "header_align": "r", "stub": "%s"},
     )
 
@@ -70,31 +121,36 @@ class Summary:
     Args:
         title: The kind of model.
         facts: Labelled lines.
-        tables: Frames of formatted cells.
+        tables: Formatted cells.
         notes: Paragraphs below the tables.
-        frames: The same figures as numbers. Each becomes an attribute.
+        frames: The same figures as numbers. Each becomes an attribute, and a `Sheet` a DataFrame when first read.
     """
 
     def __init__(
         self,
         title: str,
         facts: dict[str, str],
-        tables: Sequence[pd.DataFrame] = (),
+        tables: Sequence[Sheet] = (),
         notes: Sequence[str] = (),
         **frames: Any,
     ) -> None:
         self.title, self.facts, self.notes = title, facts, list(notes)
         self._tables = [table for table in tables if len(table)]
-        vars(self).update(frames)
+        self._sheets = {name: value for name, value in frames.items() if isinstance(value, Sheet)}
+        vars(self).update({name: value for name, value in frames.items() if name not in self._sheets})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_sheets", ()):
+            raise AttributeError(f"this summary has no attribute {name!r}")
+        return vars(self).setdefault(name, self._sheets[name].frame())
+
+    def __dir__(self) -> set[str]:
+        return {*super().__dir__(), *self._sheets}
 
     def as_text(self) -> str:
         indent = max(map(len, self.facts), default=0) + 2
-        facts = [
-            textwrap.fill(value, _WIDTH, initial_indent=f"{label}:".ljust(indent), subsequent_indent=" " * indent)
-            for label, value in self.facts.items()
-        ]
-        tables = [_table(table, str).as_text().strip("\n") for table in self._tables]
-        notes = [textwrap.fill(note, _WIDTH) for note in self.notes]
+        facts = [fill(value, f"{label}:".ljust(indent)) for label, value in self.facts.items()]
+        tables, notes = map(_text_table, self._tables), map(fill, self.notes)
         return "\n\n".join(filter(None, [self.title, "\n".join(facts), *tables, "\n".join(notes)]))
 
     def as_html(self) -> str:

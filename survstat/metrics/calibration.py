@@ -14,7 +14,7 @@ from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.sample import Sample, from_either
 from survstat.models.hypotheses import ChiSquare
-from survstat.report import Reported, Summary
+from survstat.report import Reported, Sheet, Summary, format_each
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,11 +39,8 @@ class DCalibration(Reported):
         return self.test.pvalue
 
     def summary(self) -> Summary:
-        cells = (
-            self.shares.map("{:.3f}".format)
-            .to_frame()
-            .set_axis([f"{i.left:.3g} to {i.right:.3g}" for i in self.shares.index])
-        )
+        ranges = [f"{i.left:.3g} to {i.right:.3g}" for i in self.shares.index]
+        cells = Sheet({str(self.shares.name): [f"{share:.3f}" for share in self.shares]}, ranges)
         return Summary(
             "D-calibration: rows by S at their event time", {"Test of equal shares": str(self.test)}, [cells]
         )
@@ -113,10 +110,15 @@ class Calibration(Reported):
         return ChiSquare(float((((known["observed"] - known["predicted"]) / known["se"]) ** 2).sum()), len(known))
 
     def summary(self) -> Summary:
-        cells = self.table[["predicted", "observed", "lower", "upper"]].map("{:.3f}".format).replace("nan", "NA")
-        cells.insert(0, "n", self.table["n"].map("{:,}".format))
+        cells = {"n": [f"{n:,}" for n in self.table["n"]]}
+        for name in ("predicted", "observed", "lower", "upper"):
+            cells[name] = format_each(self.table[name].to_numpy(), "%.3f")
         facts = {"Mean absolute error": f"{self.error:.3f}", "Test of agreement": str(self.test)}
-        return Summary(f"Calibration: the probability of an event by time {self.time:g}", facts, [cells])
+        return Summary(
+            f"Calibration: the probability of an event by time {self.time:g}",
+            facts,
+            [Sheet(cells, self.table.index.tolist())],
+        )
 
     def plot(self, ax: Axes | None = None, label: str | None = None) -> Axes:
         """Draw observed against predicted. With `label`s, several models can share the axes."""

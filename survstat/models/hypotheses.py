@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import chdtrc
 
-from survstat.report import format_p
+from survstat.report import Sheet, format_p
 
 
 class ChiSquare(NamedTuple):
@@ -26,9 +25,10 @@ class ChiSquare(NamedTuple):
         return f"{self.chisq:,.2f} on {self.df:.4g} df, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
 
 
-def table_of_tests(tests: Mapping[str, ChiSquare]) -> pd.DataFrame:
+def table_of_tests(tests: Mapping[str, ChiSquare]) -> Sheet:
     """The tidy table that is `summary().tests`."""
-    return pd.DataFrame([[*test, test.pvalue] for test in tests.values()], list(tests), ["chisq", "df", "p"])
+    fields = {"chisq": "chisq", "df": "df", "p": "pvalue"}
+    return Sheet({name: [getattr(test, fields[name]) for test in tests.values()] for name in fields}, list(tests))
 
 
 def parse_constraints(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.models.base import Fit
 from survstat.models.hypotheses import ChiSquare, parse_constraints
 from survstat.optimize.likelihood import Optimum
-from survstat.report import format_column, format_p, listing
+from survstat.report import Sheet, format_column, format_each, format_p, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -122,7 +122,7 @@ class RegressionFit(Fit):
     @property
     def aliased(self) -> list[str]:
         """The columns that add nothing to those before them."""
-        return [name for name, value in zip(self._names, self._parameters, strict=True) if np.isnan(value)]
+        return [self._names[j] for j in np.flatnonzero(np.isnan(self._parameters))]
 
     @property
     def df(self) -> float:
@@ -146,39 +146,40 @@ class RegressionFit(Fit):
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Wald intervals for `coef`, in the columns `lower` and `upper`."""
-        return self._coefficients(level)[["lower", "upper"]][: self._n_coefficients]
+        return self._coefficients(level).frame()[["lower", "upper"]][: self._n_coefficients]
 
-    def _coefficients(self, level: float = 0.95) -> pd.DataFrame:
+    def _coefficients(self, level: float = 0.95) -> Sheet:
         """The tidy table of all parameters, which is `summary().coefficients`."""
         coef, se, z = self._parameters, self._errors(self._covariance), normal_quantile("level", level)
         with np.errstate(all="ignore"):
             table = {"coef": coef, "se": se, "z": coef / se, "p": 2 * ndtr(-np.abs(coef / se))}
             table |= {"lower": coef - z * se, "upper": coef + z * se}
             if self.ratio_name:
-                shown = np.isin(np.arange(len(coef)), self._ratio_rows)
+                shown = np.zeros(len(coef), bool)
+                shown[self._ratio_rows] = True
                 for name, source in (("ratio", "coef"), ("ratio_lower", "lower"), ("ratio_upper", "upper")):
                     table[name] = np.where(shown, np.exp(table[source]), np.nan)
         if self._naive_covariance is not None:
             table["naive_se"] = self._errors(self._naive_covariance)
-        return pd.DataFrame(table, list(self._names))
+        return Sheet(table, self._names)
 
-    def _coefficient_cells(self, table: pd.DataFrame, level: float | None) -> pd.DataFrame:
+    def _coefficient_cells(self, table: Sheet, level: float | None) -> Sheet:
         """`table` under R's headings, as text. With a `level`, it has the ratios' intervals too."""
 
         def ratios(name: str) -> list[str]:
-            return ["" if np.isnan(value) else f"{value:#.4g}".rstrip(".") for value in table[name]]
+            return ["" if cell == "NA" else cell.rstrip(".") for cell in format_each(table[name], "%#.4g")]
 
-        cells = {"coef": format_column(table["coef"].to_numpy(), 4)}
+        cells = {"coef": format_column(table["coef"], 4)}
         if self.ratio_name:
             cells["exp(coef)"] = ratios("ratio")
-        cells["se(coef)"] = format_column(table["naive_se" if self.robust else "se"].to_numpy(), 4)
-        if self.robust:
-            cells["robust se"] = format_column(table["se"].to_numpy(), 4)
-        cells["z"] = ["NA" if np.isnan(z) else f"{z:.3f}" for z in table["z"]]
-        cells["Pr(>|z|)"] = [format_p(p) for p in table["p"]]
+        cells["se(coef)"] = format_column(table.columns.get("naive_se", table["se"]), 4)
+        if "naive_se" in table.columns:
+            cells["robust se"] = format_column(table["se"], 4)
+        cells["z"] = format_each(table["z"], "%.3f")
+        cells["Pr(>|z|)"] = [format_p(p) for p in table["p"].tolist()]
         if level is not None and self.ratio_name:
             cells |= {f"{end} {level:g}".replace(" 0.", " ."): ratios(f"ratio_{end}") for end in ("lower", "upper")}
-        return pd.DataFrame(cells, table.index)
+        return Sheet(cells, table.index)
 
     def _coefficient_notes(self) -> list[str]:
         references = [f"{name} = {level}" for name, level in self.design.references.items()]

@@ -19,7 +19,7 @@ from survstat.models.rows import Counts
 from survstat.models.survfit.groups import grouped_frame
 from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import LogRank, logrank
-from survstat.report import Summary, format_column
+from survstat.report import Sheet, Summary, format_column, format_each
 
 MAX_GROUPS = 5000  # their covariance is a full matrix
 
@@ -60,23 +60,31 @@ class SurvDiff(GroupTest):
 
     @property
     def table(self) -> pd.DataFrame:
+        return self._sheet().frame()
+
+    def _sheet(self) -> Sheet:
         observed, expected, variance = self._sums[:3]
         columns = {"n": self._sizes, "obs": observed, "exp": expected}
         for name, divisor in (("E", expected), ("V", variance.diagonal())):
             columns[f"(O-E)^2/{name}"] = (observed - expected) ** 2 / np.where(divisor > 0, divisor, np.nan)
-        return pd.DataFrame(columns, self._groups, copy=True)
+        return Sheet(columns, self._labels, "group")
 
     def summary(self) -> Summary:
         """R's table and the test, as text, HTML or LaTeX."""
-        table = self.table
-        shown = table[:MOST_SHOWN].rename(columns={"n": "N", "obs": "Observed", "exp": "Expected"})
-        cells = {name: format_column(shown[name].to_numpy(float)) for name in shown}
-        cells |= {name: [f"{value:.0f}" for value in shown[name]] for name in ("N", "Observed")[: 1 if self.rho else 2]}
+        table = self._sheet()
+        shown = table.take(slice(MOST_SHOWN))
+        observed = shown["obs"]
+        cells = {
+            "N": format_each(shown["n"], "%.0f"),
+            "Observed": format_column(observed) if self.rho else format_each(observed, "%.0f"),
+            "Expected": format_column(shown["exp"]),
+        }
+        cells |= {name: format_column(shown[name]) for name in ("(O-E)^2/E", "(O-E)^2/V")}
         notes = [f"Chisq = {ChiSquare(self.chisq, self.df)}"]
         if len(table) > len(shown):
             notes.append(f"These are the first {len(shown)} of {len(table):,} groups; .table has them all.")
         title = f"G-rho test, rho = {self.rho:g}" if self.rho else "Log-rank test"
-        return Summary(title, self._facts(), [pd.DataFrame(cells, shown.index)], notes, table=table)
+        return Summary(title, self._facts(), [Sheet(cells, shown.index)], notes, table=table)
 
 
 def survdiff(

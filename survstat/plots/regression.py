@@ -42,7 +42,7 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
 def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     from matplotlib.ticker import FuncFormatter, NullLocator
 
-    table, ratio = fit._coefficients(level).iloc[fit._ratio_rows], fit.ratio_name
+    table, ratio = fit._coefficients(level).frame().iloc[fit._ratio_rows], fit.ratio_name
     total = len(table)
     if not total:
         raise InputError("the model has no coefficients to plot; for its curve, use fit.curves()[0].plot()")

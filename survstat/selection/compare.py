@@ -22,7 +22,7 @@ from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
 from survstat.progress import Progress
-from survstat.report import Reported, Summary, format_column
+from survstat.report import Reported, Sheet, Summary, format_column
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ class Comparison(Reported):
                 ),
                 "difference": gaps.where(part.index != self.reference, "reference"),
             }
-            tables.append(pd.DataFrame(cells).replace("NA (NA, NA)", "NA"))
+            tables.append(
+                Sheet({k: v.replace("NA (NA, NA)", "NA").tolist() for k, v in cells.items()}, list(part.index))
+            )
         facts = {"Rows": f"{self.n:,}", "Intervals": f"{100 * self.level:g}%, from {self.n_boot:,} paired resamples"}
         return Summary("Comparison of models on the same rows", facts, tables)
 

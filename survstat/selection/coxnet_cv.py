@@ -23,7 +23,7 @@ from survstat.models.coxnet.fit import CoxnetFit
 from survstat.models.coxnet.fitter import Options, coxnet, fit_frame, prepare
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood
 from survstat.optimize.coordinate_steps import combine
-from survstat.report import Reported, Summary, listing
+from survstat.report import Reported, Sheet, Summary, listing
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import check_executor, divide, run_folds, size_of
 from survstat.threads import Team
@@ -73,13 +73,15 @@ class CoxnetCV(Reported):
     def summary(self) -> Summary:
         """The two choices of lambda. `.table` has every lambda."""
         rows = self.table.loc[[self.lambda_min, self.lambda_1se]]
-        cells = [[f"{lam:#.4g}", f"{mean:.4f}", f"{se:.4f}", f"{df:,}"] for lam, mean, se, df in rows.itertuples()]
+        cells = {"lambda": [f"{lam:#.4g}" for lam in rows.index]}
+        cells |= {name: [f"{value:.4f}" for value in rows[name]] for name in ("mean", "se")}
+        cells["df"] = [f"{df:,}" for df in rows["df"]]
         facts = self.fit.counts.facts() | {
             "Penalty": describe_penalty(self.fit),
             "Measure": f"held-out {self.measure}, over {len(self.fold_loss)} folds and {len(self.table)} lambdas",
-            "Selected": f"{listing(list(effects(self.fit).index), 8) or 'nothing'}, at lambda_min",
+            "Selected": f"{listing(effects(self.fit).index, 8) or 'nothing'}, at lambda_min",
         }
-        table = pd.DataFrame(cells, ["lambda_min", "lambda_1se"], ["lambda", "mean", "se", "df"])
+        table = Sheet(cells, ["lambda_min", "lambda_1se"])
         return Summary("Cross-validated penalised Cox model", facts, [table], table=self.table)
 
     def plot(self, ax: Axes | None = None) -> Axes:

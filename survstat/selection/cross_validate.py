@@ -19,7 +19,7 @@ from survstat.folds import create_folds
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
-from survstat.report import Reported, Summary, shorten
+from survstat.report import Reported, Sheet, Summary, shorten
 from survstat.selection.refitter import Refitter, accepted_options, without_unseen
 from survstat.selection.runner import check_executor, run_folds
 from survstat.threads import Team
@@ -87,7 +87,7 @@ class CrossValidation(Reported):
         facts = {"Folds": f"{len(self.folds):,}, over {sum(map(len, self.folds)):,} rows"}
         if len(labels) > 1:
             facts["Best"] = f"{labels[self.best]}, by {self.metric}"
-        return Summary("Cross-validation", facts, [pd.DataFrame(cells, rows)], notes, table=table)
+        return Summary("Cross-validation", facts, [Sheet(cells, rows)], notes, table=table)
 
     def plot(self, ax: Axes | None = None, metric: str | None = None) -> Axes:
         """Draw a metric, by default the one that chose, for each candidate."""

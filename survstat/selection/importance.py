@@ -16,7 +16,7 @@ from survstat.metrics.sample import predicted_by, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
 from survstat.models.base import Env, Fit
 from survstat.progress import Progress
-from survstat.report import Reported, Summary, format_column, listing
+from survstat.report import Reported, Sheet, Summary, format_column, listing
 from survstat.selection.refitter import without_unseen
 from survstat.threads import Team
 
@@ -43,7 +43,8 @@ class Importance(Reported):
 
     def summary(self) -> Summary:
         top = self.table.head(_MOST_SHOWN)
-        cells = pd.DataFrame(np.reshape(format_column(top.to_numpy().ravel(), 2), top.shape), top.index, top.columns)
+        texts = np.reshape(format_column(top.to_numpy().ravel(), 2), top.shape)
+        cells = Sheet(dict(zip(top.columns, texts.T.tolist(), strict=True)), list(top.index))
         notes = ["Importance: how much worse the score gets when the variable is shuffled."]
         notes += [f"{len(top)} of {len(self.table):,} variables are shown; .table has them all."] * (
             len(top) < len(self.table)

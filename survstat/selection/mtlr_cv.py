@@ -26,7 +26,7 @@ from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Observed, Problem
 from survstat.optimize.features import Moments
-from survstat.report import Reported, Summary, listing
+from survstat.report import Reported, Sheet, Summary, listing
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import check_executor, run_folds, size_of, split
 from survstat.shards import Fold, Shards
@@ -67,8 +67,10 @@ class MTLRCV(Reported):
     def summary(self) -> Summary:
         """The measure at each C1. `.table` has it as numbers, with its standard error over folds."""
         table = pd.DataFrame({"avg_loss": self.avg_loss, "se": self.fold_loss.sem()})
-        cells = table.map("{:.4f}".format).set_axis(["mean", "se"], axis=1)
-        cells = cells.set_axis([f"C1 = {C1:g}" + " (best)" * (self.best_C1 == C1) for C1 in table.index])
+        labels = [f"C1 = {C1:g}" + " (best)" * (self.best_C1 == C1) for C1 in table.index]
+        cells = Sheet(
+            {"mean": [f"{v:.4f}" for v in table["avg_loss"]], "se": [f"{v:.4f}" for v in table["se"]]}, labels
+        )
         facts = {
             "Measure": f"held-out {self.measure}, over {len(self.fold_loss)} folds",
             "Best C1": f"{self.best_C1:g}",

@@ -18,7 +18,7 @@ from survstat.models.boost.trend import Trend
 from survstat.models.heads import BinnedHead, Boosting, ParametricHead, PiecewiseHead
 from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Rows
-from survstat.report import Summary, format_column, listing
+from survstat.report import Sheet, Summary, format_column, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -149,9 +149,9 @@ class BoostFit(ScoredFit):
         if not self.converged:
             facts["Converged"] = "no"
         coefficients = pd.DataFrame(self.coef) if hasattr(self, "coef") else None
-        importance, notes = self._importance_parts()
-        tables = [importance.loc[self.importance.head(len(importance)).to_numpy() > 0]]
-        notes = notes if len(tables[0]) else ["No round changed the model."]
+        importance, notes = self._importance_parts(zeros=False)
+        tables = [importance]
+        notes = notes if len(importance) else ["No round changed the model."]
         if coefficients is not None:
             cells, more = self._coefficient_parts(coefficients)
             tables, notes = ([cells], more) if self.learner == "linear" else ([cells, *tables], more + notes)
@@ -159,7 +159,7 @@ class BoostFit(ScoredFit):
             "Boosted survival model", facts, tables, notes, importance=self.importance, coefficients=coefficients
         )
 
-    def _coefficient_parts(self, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    def _coefficient_parts(self, table: pd.DataFrame) -> tuple[Sheet, list[str]]:
         notes = [f"Coefficients are {Boosting.table[self.loss].effect}."]
         used = table[table.to_numpy().any(axis=1)]
         if len(used) < len(table):
@@ -176,7 +176,7 @@ class BoostFit(ScoredFit):
             used = used.set_axis([_bin_name(label) for label in used.columns], axis=1)
             notes.append(f"The columns are {'some of ' * (used.shape[1] < table.shape[1])}the time bins.")
         cells = {name: format_column(column.to_numpy()) for name, column in used.items()}
-        return pd.DataFrame(cells, used.index), [" ".join(notes)]
+        return Sheet(cells, used.index.tolist()), [" ".join(notes)]
 
     def plot_history(self, ax: Axes | None = None) -> Axes:
         """Draw the learning curve: the training and held-out loss by round."""

@@ -122,8 +122,8 @@ class FineGrayFit(CoxFit):
             facts["Strata"] = f"{len(levels):,} ({listing(levels, 4)})"
         facts |= {"Pseudo log-likelihood": f"{self.loglik:,.2f}"} | ({} if self.converged else {"Converged": "no"})
         # The model's own standard error means nothing here, so as in cmprsk only the sandwich's is shown.
-        cells = self._coefficient_cells(table, level).drop(columns="se(coef)").rename(columns={"robust se": "se(coef)"})
-        return Summary(_TITLE, facts, [cells], notes, coefficients=table.drop(columns="naive_se"), **frames)
+        del table.columns["naive_se"]
+        return Summary(_TITLE, facts, [self._coefficient_cells(table, level)], notes, coefficients=table, **frames)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with intervals at `level`, the concordance and the tests of the whole model."""

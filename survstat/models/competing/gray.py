@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from survstat.models.group_test import MOST_SHOWN, GroupTest
-from survstat.models.hypotheses import ChiSquare
+from survstat.models.hypotheses import ChiSquare, table_of_tests
 from survstat.nonparametric.logrank import LogRank
-from survstat.report import Summary, format_column, format_p
+from survstat.report import Sheet, Summary, format_column, format_p
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,8 +25,11 @@ class GrayTest(GroupTest):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each cause, with `chisq`, `df` and `p`. A cause with no events has 0 degrees of freedom."""
-        rows = [(sums.chisq, sums.df, ChiSquare(sums.chisq, sums.df).pvalue) for sums in self._sums.values()]
-        return pd.DataFrame(rows, pd.Index(self.causes, name="cause"), ["chisq", "df", "p"])
+        return self._sheet().frame()
+
+    def _sheet(self) -> Sheet:
+        tests = {cause: ChiSquare(sums.chisq, sums.df) for cause, sums in self._sums.items()}
+        return replace(table_of_tests(tests), index_name="cause")
 
     @property
     def chisq(self) -> pd.Series:
@@ -58,16 +61,16 @@ class GrayTest(GroupTest):
 
     def summary(self) -> Summary:
         """The counts and the tests, as text, HTML or LaTeX."""
-        table, shown = self.table, slice(MOST_SHOWN)
+        table, shown = self._sheet(), slice(MOST_SHOWN)
         counts = {"N": [f"{n:.0f}" for n in self._sizes[shown]]}
         for cause, (observed, expected, *_) in self._sums.items():
             counts[f"Obs. {cause}"] = (
                 format_column(observed[shown]) if self.rho else [f"{n:.0f}" for n in observed[shown]]
             )
             counts[f"Exp. {cause}"] = format_column(expected[shown])
-        tests = {"Chisq": [f"{value:.2f}" for value in table["chisq"]], "df": table["df"].astype(str).tolist()}
+        tests = {"Chisq": [f"{value:.2f}" for value in table["chisq"]], "df": list(map(str, table["df"]))}
         tests["p"] = [format_p(p) for p in table["p"]]
         notes = [f"These are the first {MOST_SHOWN} groups; .obs and .exp have all."] * (len(self._labels) > MOST_SHOWN)
         title = "Gray's test of equal cumulative incidence" + (f", rho = {self.rho:g}" if self.rho else "")
-        cells = [pd.DataFrame(counts, list(self._labels[shown])), pd.DataFrame(tests, table.index)]
+        cells = [Sheet(counts, self._labels[shown]), Sheet(tests, table.index)]
         return Summary(title, self._facts(), cells, notes, table=table)

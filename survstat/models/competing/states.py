@@ -16,7 +16,7 @@ from survstat.models.survfit import display, tables
 from survstat.models.survfit.fit import SurvFit
 from survstat.nonparametric.aalen_johansen import StateEstimate, relative
 from survstat.nonparametric.sweeps import running_sum
-from survstat.report import Summary
+from survstat.report import Sheet, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 START = "(s0)"  # R's name for the state before any event
 _TITLE = "Aalen-Johansen cumulative incidence"
-_MOST_LINES = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,13 +49,13 @@ class AalenJohansenFit(SurvFit):
     @property
     def table(self) -> pd.DataFrame:
         """R's table, with a row for each state of each group: `n`, `nevent`, and the restricted mean time there."""
-        return self._table.copy()
+        return self._table.frame()
 
     @cached_property
-    def _table(self) -> pd.DataFrame:
+    def _table(self) -> Sheet:
         return self._by_group("common")
 
-    def _by_group(self, rmean: Any) -> pd.DataFrame:
+    def _by_group(self, rmean: Any) -> Sheet:
         estimate, count = self._estimate, len(self._records)
         events = np.add.reduceat(estimate.events, estimate.table.starts[:-1], axis=1)
         columns = {"n": np.tile(self._records, len(self.states)), "nevent": np.append(np.zeros(count), events)}
@@ -64,7 +63,7 @@ class AalenJohansenFit(SurvFit):
             means, variances = estimate.time_in_states(self.origin, tables.horizons(self, rmean))
             columns |= {"rmean": means.ravel(), "se(rmean)": np.sqrt(variances).ravel()}
         groups = [f"{label}, " for label in self.design.strata_levels] or [""]
-        return pd.DataFrame(columns, pd.Index([g + state for state in self.states for g in groups], name="state"))
+        return Sheet(columns, [g + state for state in self.states for g in groups], "state")
 
     def _by_time(self, times: Any, censored: bool, extend: bool) -> pd.DataFrame:
         """A block of rows for each state. The times and counts are those of the curve of any event."""
@@ -97,23 +96,19 @@ class AalenJohansenFit(SurvFit):
         rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
         by_time, by_group = self._by_time(times, censored, extend), self._by_group(rmean)
         size, notes = len(by_time) // len(self.states), self._notes(by_group, rmean)
-        shown = np.arange(size) if size <= _MOST_LINES else np.linspace(0, size - 1, _MOST_LINES // 10).astype(int)
-        if len(shown) < size:
-            notes.append(f"{len(shown)} of {size:,} times are shown: choose some with times=, or see .table.")
-        cells = display._time_cells(self, by_time.iloc[shown].rename(columns={"pstate": "surv"})).iloc[:, :3].copy()
+        shown, figures = display._shown_times(size, notes), {}
         for k, state in enumerate(self.states):
-            part = by_time.iloc[shown + k * size]
-            cells[f"Pr({state})"] = [f"{value:.4f}" for value in part["pstate"]]
-            if k:
-                cells[f"se({state})"] = [f"{value:.4f}" for value in part["std_err"]]
+            for title, name in (("Pr", "pstate"), ("se", "std_err"))[: 2 if k else 1]:
+                figures[f"{title}({state})"] = [f"{v:.4f}" for v in by_time[name].to_numpy()[shown + k * size].tolist()]
+        cells = display._time_cells(by_time, shown, figures)
         facts = self._facts() | {"Variance": "infinitesimal jackknife"}
         if self.conf_type != "none":
             facts["Variance"] += f"; .table has limits on the {self.conf_type} scale"
         return Summary(_TITLE, facts, [cells, display._group_cells(by_group)], notes, table=by_time, groups=by_group)
 
-    def _notes(self, by_group: pd.DataFrame, rmean: Any) -> list[str]:
+    def _notes(self, by_group: Sheet, rmean: Any) -> list[str]:
         notes = [f"{self.states[0].strip()} is the state before any event."]
-        if "rmean" in by_group:
+        if "rmean" in by_group.columns:
             ends = tables.horizons(self, rmean)
             end = f"{ends[0]:g}" if (ends == ends[0]).all() else "each group's last time"
             notes[0] += f" rmean is the mean time in a state from {self.origin:g} to {end}."

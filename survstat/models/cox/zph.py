@@ -16,7 +16,7 @@ from survstat.models.cox.fit import CoxFit, describe_other
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import quadratic
 from survstat.models.hypotheses import ChiSquare
-from survstat.report import Summary, format_column, format_p
+from survstat.report import Sheet, Summary, format_column, format_p
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +49,7 @@ class CoxZph:
     def summary(self) -> Summary:
         table = self.table
         cells = {"chisq": format_column(table["chisq"].to_numpy()), "df": [f"{df:.3g}" for df in table["df"]]}
-        shown = pd.DataFrame(cells | {"p": [format_p(p) for p in table["p"]]}, table.index)
+        shown = Sheet(cells | {"p": [format_p(p) for p in table["p"]]}, table.index.tolist())
         return Summary("Test of proportional hazards", {"Time scale": self.transform}, [shown], table=table)
 
     def __repr__(self) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from survstat.arguments import whole
-from survstat.report import Summary, format_column, listing
+from survstat.report import Sheet, Summary, format_column, listing
 
 if TYPE_CHECKING:
     from survstat.models.coxnet.fit import CoxnetFit
@@ -27,11 +26,11 @@ def describe_penalty(fit: CoxnetFit) -> str:
 
 
 def _facts(fit: CoxnetFit) -> dict[str, str]:
-    lambdas, factors = fit.lambdas, fit.penalty_factor
+    lambdas, factors = fit.lambdas, fit._factors
     facts = fit._facts() | {"Penalty": describe_penalty(fit), "Ties": fit.ties.capitalize()}
     for label, marked in (("Unpenalised", factors == 0), ("Excluded", factors == np.inf), ("Constant", fit._sd == 0)):
         if marked.any():
-            facts[label] = listing(list(factors.index[marked]))
+            facts[label] = listing([fit.design.names[j] for j in np.flatnonzero(marked)])
     if fit.design.strata_levels:
         facts["Strata"] = f"{len(fit.design.strata_levels):,}"
     if len(lambdas) > 1:
@@ -53,32 +52,34 @@ def spread_rows(count: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
-def _path_cells(fit: CoxnetFit, most: int) -> pd.DataFrame:
-    table = fit.table.iloc[spread_rows(len(fit.lambdas), most)]
+def _path_cells(fit: CoxnetFit, most: int) -> Sheet:
+    rows = spread_rows(len(fit.lambdas), most)
+    table = fit._sheet().take(rows)
     cells = {"lambda": [f"{lam:#.4g}" for lam in table.index], "df": [f"{df:,}" for df in table["df"]]}
     cells["%dev"] = [f"{max(100 * share, 0):.2f}" for share in table["dev_ratio"]]
-    return pd.DataFrame(cells, spread_rows(len(fit.lambdas), most))
+    return Sheet(cells, rows.tolist())
 
 
 def brief(fit: CoxnetFit) -> Summary:
     return Summary(TITLE, _facts(fit), [_path_cells(fit, 10)], _notes(fit))
 
 
-def effects(fit: CoxnetFit) -> pd.DataFrame:
+def effects(fit: CoxnetFit) -> Sheet:
     """The coefficients that are not zero, from the largest per standard deviation down."""
-    coef = fit.coef
+    coef = fit._in_full(fit._here(fit._betas))
     with np.errstate(over="ignore"):
-        table = pd.DataFrame({"coef": coef, "ratio": np.exp(coef), "per_sd": coef * fit._sd})[coef != 0]
-    return table.iloc[np.argsort(-table["per_sd"].abs().to_numpy(), kind="stable")]
+        table = Sheet({"coef": coef, "ratio": np.exp(coef), "per_sd": coef * fit._sd}, fit.design.names)
+    order = np.argsort(-np.abs(table["per_sd"]), kind="stable")
+    return table.take(order[coef[order] != 0])
 
 
 def summary(fit: CoxnetFit, top: int) -> Summary:
     top, table = whole("top", top, least=0), effects(fit)
-    shown = table[:top]
+    shown = table.take(slice(top))
     cells = {
-        "coef": format_column(shown["coef"].to_numpy(), 4),
+        "coef": format_column(shown["coef"], 4),
         "exp(coef)": [f"{ratio:#.4g}".rstrip(".") for ratio in shown["ratio"]],
-        "coef x sd": format_column(shown["per_sd"].to_numpy(), 3),
+        "coef x sd": format_column(shown["per_sd"], 3),
     }
     facts, notes = _facts(fit), []
     if not np.isnan(fit.concordance.c):
@@ -87,5 +88,5 @@ def summary(fit: CoxnetFit, top: int) -> Summary:
         notes += [f"These are the {top:,} largest effects; summary().coefficients has all {len(table):,}."]
     if len(table):
         notes += ["exp(coef) is a hazard ratio. Penalised coefficients are shrunk, and have no standard errors."]
-    tables = [pd.DataFrame(cells, shown.index)]
-    return Summary(TITLE, facts, tables, notes + _notes(fit), coefficients=table, table=fit.table)
+    tables = [Sheet(cells, shown.index)]
+    return Summary(TITLE, facts, tables, notes + _notes(fit), coefficients=table, table=fit._sheet())

@@ -25,7 +25,7 @@ from survstat.models.proportional import ProportionalFit
 from survstat.models.restoring import positions, require_shapes
 from survstat.models.rows import Rows
 from survstat.optimize.coordinate_steps import combine
-from survstat.report import Summary
+from survstat.report import Sheet, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -114,8 +114,11 @@ class CoxnetFit(ProportionalFit):
     @property
     def table(self) -> pd.DataFrame:
         """For each lambda: `df`, the number of non-zero coefficients; `dev_ratio`, the deviance explained; `loglik`."""
+        return self._sheet().frame()
+
+    def _sheet(self) -> Sheet:
         df = np.count_nonzero(self._betas, axis=1)
-        return pd.DataFrame({"df": df, "dev_ratio": self._explained, "loglik": self._logliks}, self._index)
+        return Sheet({"df": df, "dev_ratio": self._explained, "loglik": self._logliks}, self.lambdas.tolist(), "lambda")
 
     @property
     def _index(self) -> pd.Index:

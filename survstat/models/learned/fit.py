@@ -18,7 +18,7 @@ from survstat.models.base import Env, Fit
 from survstat.models.heads import Head
 from survstat.models.learned.partial import partial_dependence, some_rows
 from survstat.models.rows import Rows
-from survstat.report import format_column
+from survstat.report import Sheet, format_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,16 +54,20 @@ class LearnedFit(Fit):
     @property
     def importance(self) -> pd.Series:
         """Each term's share of the whole, from the largest. `permutation_importance` measures it on new rows."""
-        shares = self._importance / (self._importance.sum() or 1)
-        series = pd.Series(shares, pd.Index(self.terms, name="term"), name="importance")
-        return series.sort_values(ascending=False, kind="stable")
+        shares = self._shares()
+        return pd.Series(shares["importance"], pd.Index(shares.index, name="term"), name="importance")
 
-    def _importance_parts(self) -> tuple[pd.DataFrame, list[str]]:
-        """A summary's table of importances, and its notes."""
-        top, count = self.importance.head(_MOST_SHOWN), len(self.terms)
+    def _shares(self) -> Sheet:
+        shares = self._importance / (self._importance.sum() or 1)
+        return Sheet({"importance": shares}, self.terms).take(np.argsort(-shares, kind="stable"))
+
+    def _importance_parts(self, zeros: bool = True) -> tuple[Sheet, list[str]]:
+        """A summary's table of importances, with or without those that are 0, and its notes."""
+        top, count = self._shares().take(slice(_MOST_SHOWN)), len(self.terms)
         notes = [f"Importance: {self._importance_is}, as a share of the total."] * (count > 0)
         notes += [f"{len(top)} of {count:,} terms are shown; .importance has them all."] * (len(top) < count)
-        return pd.DataFrame({"importance": format_column(top.to_numpy().round(4), 2)}, top.index), notes
+        shown = top if zeros else top.take(np.flatnonzero(top["importance"] > 0))
+        return Sheet({"importance": format_column(shown["importance"].round(4), 2)}, shown.index), notes
 
     def __repr__(self) -> str:
         return self.summary().as_text()

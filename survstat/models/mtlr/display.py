@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import textwrap
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from survstat.curves.binned import at_the_knots
 from survstat.losses.mtlr import scores_to_survival
 from survstat.models.mtlr.objective import to_bins
-from survstat.report import Summary, format_column, listing, shorten
+from survstat.report import Sheet, Summary, fill, format_column, listing, shorten
 
 if TYPE_CHECKING:
     from survstat.models.mtlr.fit import MTLRFit
@@ -38,7 +36,7 @@ def as_r_prints(fit: MTLRFit) -> str:
     times = _time_labels(fit.time_points[rows])
     if len(rows) < m:
         times.insert(10, "...")
-    lines = [f"Call:  {shorten(fit.call, 300)}", "", "Time points:", textwrap.fill(" ".join(times), 100)]
+    lines = [f"Call:  {shorten(fit.call, 300)}", "", "Time points:", fill(" ".join(times))]
     for k, cause in enumerate([f" for {cause}" for cause in fit.causes[:_MOST_CAUSES]] if several else [""]):
         cells = [[shorten(names[j], 40), *format_column(fit._weights[j, k * m + rows])] for j in columns]
         for column in cells if len(rows) < m else ():
@@ -69,7 +67,7 @@ def _matrix_lines(times: list[str], cells: list[list[str]]) -> list[str]:
     return lines
 
 
-def feature_effects(fit: MTLRFit) -> pd.DataFrame:
+def feature_effects(fit: MTLRFit) -> Sheet:
     """Each feature's influence, and what a rise of one standard deviation around the mean does to the curve."""
     moments = fit._moments
     centre = fit._predictor(moments.mean[None, :])
@@ -87,11 +85,11 @@ def feature_effects(fit: MTLRFit) -> pd.DataFrame:
         ["none", "mixed", "later"],
         "earlier",
     )
-    table = fit.influence.to_frame().assign(rmst_change=gained - lost, direction=direction)
+    table = {"influence": fit._influence(), "rmst_change": gained - lost, "direction": direction}
     for k, cause in enumerate(fit.causes if len(fit.causes) > 1 else ()):
         free_above, free_below = (at_the_knots(tails, len(fit.causes), k)[-1] for tails in (above, below))
         table[f"incidence_change:{cause}"] = free_below - free_above
-    return table.sort_values("influence", ascending=False, kind="stable")
+    return Sheet(table, fit._features).take(np.argsort(-table["influence"], kind="stable"))
 
 
 def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
@@ -105,11 +103,11 @@ def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
         "Log-likelihood": f"{fit.loglik:,.2f}",
         "Concordance": f"{fit.concordance}, on the training rows",
     }
-    top = features.head(numfeatures)
+    top = features.take(slice(numfeatures))
     cells = {
         "influence": [f"{value:.3g}" if value < 1e-3 else f"{value:.4f}" for value in top["influence"]],
-        "RMST change": ["+" * (cell[0] != "-") + cell for cell in format_column(top["rmst_change"].to_numpy(), 2)],
-        "event": top["direction"].to_numpy(),
+        "RMST change": ["+" * (cell[0] != "-") + cell for cell in format_column(top["rmst_change"], 2)],
+        "event": top["direction"].tolist(),
     }
     notes = []
     if len(top):
@@ -133,4 +131,4 @@ def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
         notes.append(
             f"Weights are held at lower or upper for {listing([fit._features[j] for j in held.nonzero()[0]])}."
         )
-    return Summary("Multi-task logistic regression", facts, [pd.DataFrame(cells, top.index)], notes, features=features)
+    return Summary("Multi-task logistic regression", facts, [Sheet(cells, top.index)], notes, features=features)

@@ -97,8 +97,10 @@ class MTLRFit(Fit):
     @property
     def influence(self) -> pd.Series:
         """For each feature, its absolute weights summed over time, per standard deviation of the feature."""
-        per_sd = 1.0 if self.normalize else self._moments.sd
-        return pd.Series(np.abs(self._weights[1:]).sum(axis=1) * per_sd, self._features, name="influence")
+        return pd.Series(self._influence(), self._features, name="influence")
+
+    def _influence(self) -> np.ndarray:
+        return np.abs(self._weights[1:]).sum(axis=1) * (1.0 if self.normalize else self._moments.sd)
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
         return self._predictor.curves(rows.x, rows.index)

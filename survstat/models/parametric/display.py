@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from survstat.models.parametric.families import FAMILIES
-from survstat.report import Summary, format_column, format_p, listing
+from survstat.report import Sheet, Summary, format_column, format_each, format_p, listing
 
 if TYPE_CHECKING:
     from survstat.models.parametric.fit import SurvregFit
@@ -69,14 +68,14 @@ def summarise(fit: SurvregFit, level: float, brief: bool = False) -> Summary:
         facts["Iterations"] = f"{fit.iterations}" + ("" if fit.converged else "; did not converge")
 
     cells = {
-        "Value": format_column(table["coef"].to_numpy(), 4),
-        "Std. Error": format_column(table["se"].to_numpy(), 3),
+        "Value": format_column(table["coef"], 4),
+        "Std. Error": format_column(table["se"], 3),
     }
     if fit.robust:
-        cells["(Naive SE)"] = format_column(table["naive_se"].to_numpy(), 3)
-    cells |= {"z": ["NA" if np.isnan(z) else f"{z:.2f}" for z in table["z"]], "p": [format_p(p) for p in table["p"]]}
+        cells["(Naive SE)"] = format_column(table["naive_se"], 3)
+    cells |= {"z": format_each(table["z"], "%.2f"), "p": [format_p(p) for p in table["p"].tolist()]}
     if fit.ratio_name and fit._ratio_rows:
         shared = fit._coefficient_cells(table, None if brief else level)
-        cells |= {name: shared[name].tolist() for name in shared if name.startswith(("exp", "lower", "upper"))}
+        cells |= {name: shared[name] for name in shared.columns if name.startswith(("exp", "lower", "upper"))}
     title = f"{fit._entry.title} regression"
-    return Summary(title, facts, [pd.DataFrame(cells, table.index)], _notes(fit), coefficients=table)
+    return Summary(title, facts, [Sheet(cells, table.index)], _notes(fit), coefficients=table)

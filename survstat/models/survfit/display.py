@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from survstat.models.survfit.tables import horizons
-from survstat.report import Summary, format_column, listing
+from survstat.report import Sheet, Summary, format_column, format_each, listing
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
@@ -18,21 +18,20 @@ _MOST_GROUPS = 60
 _MOST_LINES = 500
 
 
-def _trimmed(values: Iterable[float], digits: int) -> list[str]:
+def _trimmed(values: np.ndarray, digits: int) -> list[str]:
     """Times and counts: equal decimals, and none that is 0 in every row."""
-    cells = format_column(np.asarray(values, dtype=float), digits)
-    while (ends := {cell[-1] for cell in cells if "." in cell}) and ends <= {"0", "."} and "e" not in "".join(cells):
-        cells = [cell[:-1] if "." in cell else cell for cell in cells]
-    return cells
+    cells = format_column(values, digits)
+    spare = min((len(cell) - len(cell.rstrip("0").rstrip(".")) for cell in cells if "." in cell), default=0)
+    return [cell[:-spare] if "." in cell else cell for cell in cells] if spare and "e" not in "".join(cells) else cells
 
 
 def _title(fit: SurvFit) -> str:
     return f"{fit.method} survival curve{'s' if len(fit._records) > 1 else ''}"
 
 
-def _group_cells(table: pd.DataFrame) -> pd.DataFrame:
-    shown = table[:_MOST_GROUPS]
-    return pd.DataFrame({name: _trimmed(shown[name], 4) for name in shown}, shown.index)
+def _group_cells(table: Sheet, *hidden: str) -> Sheet:
+    shown = table.take(slice(_MOST_GROUPS))
+    return Sheet({name: _trimmed(shown[name], 4) for name in shown.columns if name not in hidden}, shown.index)
 
 
 def _notes(fit: SurvFit) -> list[str]:
@@ -54,40 +53,44 @@ def _notes(fit: SurvFit) -> list[str]:
 
 
 def brief(fit: SurvFit) -> Summary:
-    table = fit.table.drop(columns=["n.start", "rmean", "se(rmean)"]).rename(columns={"n.max": "n", "n.id": "n"})
-    if np.allclose(table["records"], table["n"], rtol=1e-9):
-        table = table.drop(columns="records")
-    return Summary(_title(fit), fit._facts(), [_group_cells(table)], _notes(fit))
+    columns = {"n" if name in ("n.max", "n.id") else name: column for name, column in fit._table.columns.items()}
+    if (abs(columns["records"] - columns["n"]) <= 1e-8 + 1e-9 * columns["n"]).all():
+        del columns["records"]
+    cells = _group_cells(Sheet(columns, fit.strata), "n.start", "rmean", "se(rmean)")
+    return Summary(_title(fit), fit._facts(), [cells], _notes(fit))
 
 
-def _time_cells(fit: SurvFit, rows: pd.DataFrame) -> pd.DataFrame:
-    cells = {"time": _trimmed(rows["time"], 5), "n.risk": _trimmed(rows["n_risk"], 3)}
-    cells["n.event"] = _trimmed(rows["n_event"], 3)
-    names = {"survival": "surv", "std.err": "std_err"}
-    if fit.conf_type != "none":
-        names |= {f"{end} {100 * fit.conf_int:g}% CI": end for end in ("lower", "upper")}
-    cells |= {title: ["NA" if np.isnan(v) else f"{v:.4f}" for v in rows[name]] for title, name in names.items()}
-    stubs = [""] * len(rows)
-    if "strata" in rows:
-        for i in np.flatnonzero(np.diff(rows["strata"].cat.codes.to_numpy(int), prepend=-1)):
-            stubs[i] = rows["strata"].iloc[i]
-    return pd.DataFrame(cells, stubs)
+def _time_cells(by_time: pd.DataFrame, shown: np.ndarray, figures: dict[str, list[str]]) -> Sheet:
+    """The times and counts in the `shown` rows, and then `figures`. A group's first row has its label."""
+    digits = {"time": 5, "n_risk": 3, "n_event": 3}
+    cells = {name.replace("_", "."): _trimmed(by_time[name].to_numpy()[shown], digits[name]) for name in digits}
+    strata = np.asarray(by_time["strata"].array[shown]).tolist() if "strata" in by_time else [""] * len(shown)
+    return Sheet(cells | figures, [label * (label != last) for last, label in pairwise(["", *strata])])
 
 
-def summarise(fit: SurvFit, by_time: pd.DataFrame, by_group: pd.DataFrame, rmean: Any) -> Summary:
+def _shown_times(count: int, notes: list[str]) -> np.ndarray:
+    """Which of `count` times to show. If not all, `notes` is told."""
+    if count <= _MOST_LINES:
+        return np.arange(count)
+    notes.append(f"{_MOST_LINES // 10} of {count:,} times are shown: choose some with times=, or see .table.")
+    return np.linspace(0, count - 1, _MOST_LINES // 10).astype(int)
+
+
+def summarise(fit: SurvFit, by_time: pd.DataFrame, by_group: Sheet, rmean: Any) -> Summary:
     source = {"Turnbull": "observed information", "Kaplan-Meier": "Greenwood"}.get(fit.method, "Aalen")
     facts = fit._facts() | {"Variance": "robust" if fit.robust else source}
     if fit.conf_type != "none":
         facts["Variance"] += f"; limits on the {fit.conf_type} scale"
-    notes, shown = _notes(fit), by_time
-    if "rmean" in by_group:
+    notes = _notes(fit)
+    if "rmean" in by_group.columns:
         ends = horizons(fit, rmean if not isinstance(rmean, str) else "common" if rmean[0] == "c" else "individual")
         end = f"{ends[0]:g}" if (ends == ends[0]).all() else "each group's last time"
         notes.insert(0, f"rmean is the area under the curve from {fit.origin:g} to {end}.")
         if fit.robust and fit.method != "Turnbull":
             notes.insert(1, "As in R, se(rmean) is not robust; the standard error of fit.rmst() is.")
-    if len(by_time) > _MOST_LINES:
-        shown = by_time.iloc[np.linspace(0, len(by_time) - 1, _MOST_LINES // 10).astype(int)]
-        notes.append(f"{len(shown)} of {len(by_time):,} times are shown: choose some with times=, or see .table.")
-    cells = [_time_cells(fit, shown), _group_cells(by_group.drop(columns="n.start"))]
+    shown, names = _shown_times(len(by_time), notes), {"survival": "surv", "std.err": "std_err"}
+    if fit.conf_type != "none":
+        names |= {f"{end} {100 * fit.conf_int:g}% CI": end for end in ("lower", "upper")}
+    figures = {title: format_each(by_time[name].to_numpy()[shown], "%.4f") for title, name in names.items()}
+    cells = [_time_cells(by_time, shown, figures), _group_cells(by_group, "n.start")]
     return Summary(_title(fit), facts, cells, notes, table=by_time, groups=by_group)

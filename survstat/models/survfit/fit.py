@@ -21,7 +21,7 @@ from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
 from survstat.nonparametric.measures import restricted_mean
 from survstat.nonparametric.turnbull import IntervalEstimate
-from survstat.report import Summary
+from survstat.report import Sheet, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,10 +79,10 @@ class SurvFit(Fit):
     @property
     def table(self) -> pd.DataFrame:
         """R's table, with a row for each group: its counts, restricted mean, and median with confidence limits."""
-        return self._table.copy()
+        return self._table.frame()
 
     @cached_property
-    def _table(self) -> pd.DataFrame:
+    def _table(self) -> Sheet:
         return tables.by_group(self, "common")
 
     def summary(
@@ -97,7 +97,7 @@ class SurvFit(Fit):
             rmean: The end of the restricted mean: a time, "common" for the last time in any group, "individual" for
                 each group's own, or "none".
         """
-        groups = self.table if isinstance(rmean, str) and rmean == "common" else tables.by_group(self, rmean)
+        groups = self._table if isinstance(rmean, str) and rmean == "common" else tables.by_group(self, rmean)
         return display.summarise(self, tables.by_time(self, times, censored, extend), groups, rmean)
 
     def to_frame(self) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from survstat.errors import InputError
 from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.sweeps import running_sum
 from survstat.nonparametric.turnbull import IntervalEstimate
+from survstat.report import Sheet
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
@@ -45,7 +46,7 @@ def horizons(fit: SurvFit, rmean: Any) -> np.ndarray:
     return np.full_like(last, taus[0])
 
 
-def by_group(fit: SurvFit, rmean: Any) -> pd.DataFrame:
+def by_group(fit: SurvFit, rmean: Any) -> Sheet:
     estimate, table = fit._estimate, fit._estimate.table
     rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
     columns = {"records": fit._records}
@@ -61,7 +62,7 @@ def by_group(fit: SurvFit, rmean: Any) -> pd.DataFrame:
     if fit.conf_type != "none":
         curves[f"{fit.conf_int:g}LCL"], curves[f"{fit.conf_int:g}UCL"] = fit._band
     columns |= {name: crossing(table, curve, 0.5, printed=True) for name, curve in curves.items()}
-    return pd.DataFrame(columns, labels(fit))
+    return Sheet(columns, fit.strata, "strata")
 
 
 def _frame(fit: SurvFit, columns: dict[str, np.ndarray], group: np.ndarray) -> pd.DataFrame:

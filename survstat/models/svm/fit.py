@@ -18,7 +18,7 @@ from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Rows
 from survstat.models.svm.machine import Machine
 from survstat.models.svm.options import Options
-from survstat.report import Summary, format_column
+from survstat.report import Sheet, Summary, format_column
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -113,17 +113,20 @@ class SVMFit(ScoredFit):
             "Concordance": f"{self.concordance} on the rows used; {left_out}",
         }
         shares, notes = self._importance_parts()
-        tables, frames = [shares], {"importance": self.importance}
+        tables, frames = [shares], dict[str, Sheet]()
         if kernel is None and len(coef := self.coef):
-            table = frames["coefficients"] = pd.DataFrame({"coef": coef, "standardised": self._machine.weights})
-            shown = table.iloc[np.sort(np.argsort(-np.abs(self._machine.weights), kind="stable")[:_MOST_SHOWN])]
-            tables.insert(0, pd.DataFrame({k: format_column(v.to_numpy()) for k, v in shown.items()}, shown.index))
+            weights = self._machine.weights
+            table = frames["coefficients"] = Sheet(
+                {"coef": coef.to_numpy(), "standardised": weights}, self.design.names
+            )
+            shown = table.take(np.sort(np.argsort(-np.abs(weights), kind="stable")[:_MOST_SHOWN]))
+            tables.insert(0, Sheet({k: format_column(v) for k, v in shown.columns.items()}, shown.index))
             unit = "log time" if self.options.predicts_time else "score"
             more = f" The {len(shown)} largest of {len(table):,} are shown." * (len(shown) < len(table))
             notes.insert(0, f"A coefficient is a change in {unit}: above 0, events come later.{more}")
         if not self.terms:
             notes.append("Null model: there are no covariates.")
-        return Summary("Survival support vector machine", facts, tables, notes, **frames)
+        return Summary("Survival support vector machine", facts, tables, notes, importance=self.importance, **frames)
 
     def plot_scores(self, ax: Axes | None = None) -> Axes:
         """Draw the training rows' observed times against their leave-one-out scores."""

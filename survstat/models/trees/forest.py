@@ -23,7 +23,7 @@ from survstat.models.trees.index import Columns
 from survstat.models.trees.sample import Sample
 from survstat.models.trees.structure import SPLITS, Trees
 from survstat.progress import Progress
-from survstat.report import Summary
+from survstat.report import Sheet, Summary
 from survstat.threads import Team
 
 SETTINGS = {"min_leaf": int, "mtry": int, "n_cuts": int, "oblique": float, "trees": int, "trial_brier": float}
@@ -52,7 +52,11 @@ class ForestFit(TreesFit):
     @property
     def settings(self) -> pd.DataFrame:
         """A row for each setting tried: how many `trees` it got, and its trial forest's out-of-bag Brier score."""
-        return pd.DataFrame(self._settings, columns=list(SETTINGS), copy=True).astype(SETTINGS)
+        return self._trials().frame()
+
+    def _trials(self) -> Sheet:
+        columns = {name: self._settings[:, j].astype(kind) for j, (name, kind) in enumerate(SETTINGS.items())}
+        return Sheet(columns, range(len(self._settings)))
 
     def _tabled(self, source: Routed, rows: np.ndarray, index: pd.Index) -> TabledCurves:
         return TabledCurves(source, rows, index, self.causes, self._n_jobs)
@@ -139,10 +143,11 @@ class ForestFit(TreesFit):
 
     def summary(self) -> Summary:
         """The settings, out-of-bag scores and importances."""
-        used, (importance, notes) = self.settings.query("trees > 0"), self._importance_parts()
+        trials, (importance, notes) = self._trials(), self._importance_parts()
 
         def span(name: str) -> str:
-            return " to ".join(dict.fromkeys(f"{value:,}" for value in (used[name].min(), used[name].max())))
+            used = trials[name][trials["trees"] > 0]
+            return " to ".join(dict.fromkeys(f"{value:,}" for value in (used.min(), used.max())))
 
         leaves = np.count_nonzero(self._ensemble.trees.is_leaf) / self.n_trees
         chosen = f"; chosen out of bag from {len(self._settings)} trials" * (len(self._settings) > 1)
@@ -152,9 +157,7 @@ class ForestFit(TreesFit):
             "Settings": f"min_leaf {span('min_leaf')}, mtry {span('mtry')}{chosen}",
             "Out of bag": "no rows" if np.isnan(self.oob_brier) else scores,
         }
-        return Summary(
-            "Survival forest", facts, [importance], notes, importance=self.importance, settings=self.settings
-        )
+        return Summary("Survival forest", facts, [importance], notes, importance=self.importance, settings=trials)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         (values, arrays), ensemble = super()._state(), self._ensemble

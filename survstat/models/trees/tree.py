@@ -19,7 +19,7 @@ from survstat.models.trees.conditions import brief, conditions
 from survstat.models.trees.leaves import LeafCurves, Leaves
 from survstat.models.trees.pruning import Tree
 from survstat.models.trees.structure import SPLITS, Trees
-from survstat.report import Summary, format_column
+from survstat.report import Sheet, Summary, format_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,15 +60,19 @@ class TreeFit(TreesFit):
     def nodes(self) -> pd.DataFrame:
         """A row for each node: its `parent`, `depth`, `condition`, whether it is a `leaf`, its `n` rows and `events`,
         its `risk`, a leaf's `median`, and an inner node's split `statistic`."""
-        tree, index = self._tree, pd.RangeIndex(len(self._totals), name="node")
+        return self._sheet().frame()
+
+    def _sheet(self) -> Sheet:
+        tree, index = self._tree, range(len(self._totals))
         depth, median = np.zeros(len(index), int), np.full(len(index), np.nan)
         for k, nodes in enumerate(tree.generations):
             depth[nodes] = k
         median[tree.is_leaf] = self.leaf_curves().median()
-        columns = {"parent": tree.parents, "depth": depth, "condition": conditions(tree, self._binning, self.design)}
+        texts = np.array(conditions(tree, self._binning, self.design), object)
+        columns = {"parent": tree.parents, "depth": depth, "condition": texts}
         columns |= {"leaf": tree.is_leaf, "n": self._totals[:, 0].astype(int), "events": self._totals[:, 1].astype(int)}
         columns |= {"risk": self._risks, "median": median, "statistic": np.where(tree.is_leaf, np.nan, tree.gains)}
-        return pd.DataFrame(columns, index, copy=True)
+        return Sheet(columns, index, "node")
 
     @cached_property
     def _risks(self) -> np.ndarray:
@@ -108,21 +112,23 @@ class TreeFit(TreesFit):
 
     def summary(self) -> Summary:
         """The nodes and the importances. `.nodes` and `.importance` have them as numbers."""
-        nodes, (importance, notes) = self.nodes, self._importance_parts()
-        depth = int(np.searchsorted(nodes["depth"].value_counts().sort_index().cumsum(), _MOST_PRINTED, "right")) - 1
-        shown = nodes[nodes["depth"] <= depth]
+        nodes, (importance, notes) = self._sheet(), self._importance_parts(zeros=False)
+        depth = int(np.searchsorted(np.bincount(nodes["depth"]).cumsum(), _MOST_PRINTED, "right")) - 1
+        shown = nodes.take(np.flatnonzero(nodes["depth"] <= depth))
         labels = [
             f"{'| ' * min(level, 8)}{node}) {brief(text, 42)}{' *' * leaf}"
-            for node, level, text, leaf in shown[["depth", "condition", "leaf"]].itertuples()
+            for node, level, text, leaf in zip(
+                shown.index, *(shown[name].tolist() for name in ("depth", "condition", "leaf")), strict=True
+            )
         ]
         cells = {name: [f"{count:,}" for count in shown[name]] for name in ("n", "events")}
         cells["ratio"] = [f"{ratio:.2f}" for ratio in np.exp(shown["risk"])]
         cells["median"] = ["" if m != m else "not reached" if m == np.inf else f"{m:.5g}" for m in shown["median"]]
-        cells["statistic"] = [text.replace("NA", "") for text in format_column(shown["statistic"].to_numpy(), 2)]
+        cells["statistic"] = [text.replace("NA", "") for text in format_column(shown["statistic"], 2)]
         notes.insert(0, "* marks a leaf. The ratio is of observed events to those expected at the hazard of all rows.")
         if len(shown) < len(nodes):
             notes.insert(1, f"Nodes to depth {depth} are shown; .nodes has all {len(nodes):,}.")
-        tables = [pd.DataFrame(cells, labels), importance[self.importance.to_numpy()[: len(importance)] > 0]]
+        tables = [Sheet(cells, labels), importance]
         return Summary("Survival tree", self._facts(), tables, notes, nodes=nodes, importance=self.importance)
 
     def plot(self, ax: Axes | None = None, max_depth: int | None = None) -> Axes:

@@ -20,7 +20,7 @@ from survstat.nn.rnn.baselines import cox_gaps, squared_error_gaps
 from survstat.nn.rnn.fit import ReturnFit, read_length
 from survstat.nn.rnn.fitter import problem_of, survrnn
 from survstat.nn.rnn.log import Columns, Sessions
-from survstat.report import Reported, Summary, format_column
+from survstat.report import Reported, Sheet, Summary, format_column
 from survstat.response import Surv
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ class Backtest(Reported):
     def summary(self) -> Summary:
         table, returned = self.table, self.response.event
         cells = [format_column(table.to_numpy()[0]), *([f"{v:.3f}" for v in row] for row in table.to_numpy()[1:])]
+        sheet = Sheet(dict(zip(table.columns, zip(*cells, strict=True), strict=True)), METRICS)
         facts = {
             "Window": "after {}, up to {}".format(*self.window),
             "Users": f"{len(returned):,} seen before it, of whom {returned.sum():,} returned in it",
@@ -96,9 +97,7 @@ class Backtest(Reported):
         ]
         if returned.any():
             notes.append(f"Told who would return in the window, survrnn has an RMSE of {self.rmse_given_return:.3g}.")
-        return Summary(
-            "Backtest of return times", facts, [pd.DataFrame(cells, METRICS, table.columns)], notes, table=table
-        )
+        return Summary("Backtest of return times", facts, [sheet], notes, table=table)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the share of users who have returned as the window goes by, beside the fit's expectation."""
