@@ -7,17 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-try:
-    from sklearn.base import BaseEstimator
-    from sklearn.utils.validation import check_is_fitted
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "survstat.sklearn needs scikit-learn: pip install scikit-learn", name=error.name
-    ) from error
-
 from survstat.columns import require_in_memory
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
+from survstat.extras import require
 from survstat.formula.syntax import name_node, parse, walk
 from survstat.formula.table import Table
 from survstat.metrics.discrimination import harrell_or_uno
@@ -28,6 +21,8 @@ from survstat.selection.refitter import accepted_options, fit_of
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+BaseEstimator: Any = require("sklearn.base", "survstat.sklearn", "scikit-learn").BaseEstimator
+check_is_fitted = require("sklearn.utils.validation", "survstat.sklearn", "scikit-learn").check_is_fitted
 _RESPONSE = "survstat.y"  # the name under which a separate y enters the formula
 
 
