@@ -11,7 +11,6 @@ import pandas as pd
 
 from survstat.distributed.source import empty_table
 from survstat.formula.scope import check_env
-from survstat.formula.syntax import walk
 from survstat.models.base import Fit
 
 _ROW = pd.Index(["a row"], name="not a time")
@@ -43,20 +42,12 @@ class _Predictor:
         return result.T if self._turned else result
 
 
-def _trial_row(fit: Any, empty: pd.DataFrame) -> pd.DataFrame:
-    """Missing values, which suit any formula. A log of sessions needs a user and a time."""
-    row = empty.reset_index(drop=True).reindex([0]).set_axis(_ROW)
-    for key in [key for key in empty if fit.kind == "survrnn" and str(key) in fit._columns[:2]]:
+def _trial_row(fit: Fit, empty: pd.DataFrame) -> pd.DataFrame:
+    """Missing values, which suit any formula, wherever the fit allows them."""
+    row, required = empty.reset_index(drop=True).reindex([0]).set_axis(_ROW), fit._required_columns()
+    for key in [key for key in empty if str(key) in required]:
         row[key] = pd.Timestamp(0) if empty[key].dtype.kind == "M" else 0
     return row
-
-
-def _tying(fit: Any) -> list[str]:
-    """The columns by which rows bear on each other's predictions: a user's sessions, or a patient's images."""
-    if fit.kind == "survrnn":
-        return [fit._columns.user]
-    nodes = fit.design.expanded.specials.get("cluster", ()) if fit.kind == "survcnn" else ()
-    return [part.value for node in nodes for part in walk(node) if part.kind == "name"]
 
 
 def predict_lazily(fit: Fit, newdata: Any, *arguments: Any, **options: Any) -> Any:
@@ -71,6 +62,6 @@ def predict_lazily(fit: Fit, newdata: Any, *arguments: Any, **options: Any) -> A
     named = inspect.signature(fit.predict).bind_partial(None, *arguments).arguments
     predictor = _Predictor(fit, dict(list(named.items())[1:], **options), empty)
     newdata = newdata[keys]
-    if newdata.npartitions > 1 and (together := [key for key in keys if str(key) in _tying(fit)]):
+    if newdata.npartitions > 1 and (together := [key for key in keys if str(key) in fit._tying_columns()]):
         newdata = newdata.shuffle(together)
     return newdata.map_partitions(predictor, meta=predictor.empty)

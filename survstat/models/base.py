@@ -193,6 +193,14 @@ class Fit(ABC):
     def _response_of(self, newdata: Any, env: Env) -> Surv:
         return self.response if newdata is None else self.design.response(newdata, env)
 
+    def _tying_columns(self) -> list[str]:
+        """The columns of new data whose equal values make rows bear on each other's predictions."""
+        return []
+
+    def _required_columns(self) -> list[str]:
+        """The columns of new data in which a missing value is an error, and does not just give NaN."""
+        return []
+
     def curves(self, newdata: Any = None, *, env: Env = None) -> SurvivalCurves:
         """A survival curve for each row of `newdata`, or else for each row used in the fit."""
         return self._curves(self._rows_of(newdata, env))

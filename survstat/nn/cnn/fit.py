@@ -62,9 +62,11 @@ class ImageFit(PrescoredFit):
     @property
     def variables(self) -> list[str]:
         """The columns that new data must have."""
-        nodes = [part for node in self.design.expanded.specials.get("cluster", ()) for part in walk(node)]
-        patient = [node.value for node in nodes if node.kind == "name"]
-        return list(dict.fromkeys([self._column, *self.design.variables, *patient]))
+        return list(dict.fromkeys([self._column, *self.design.variables, *self._tying_columns()]))
+
+    def _tying_columns(self) -> list[str]:
+        nodes = self.design.expanded.specials.get("cluster", ())
+        return [part.value for node in nodes for part in walk(node) if part.kind == "name"]
 
     def with_reader(self, read: Reader | None) -> Self:
         """This model with another function to read its images, or with None, to take arrays and paths as they are."""

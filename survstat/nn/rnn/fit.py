@@ -68,6 +68,12 @@ class ReturnFit(PrescoredFit):
         """The columns that new data must have."""
         return list(dict.fromkeys([*filter(None, self._columns), *self.design.variables]))
 
+    def _tying_columns(self) -> list[str]:
+        return [self._columns.user]
+
+    def _required_columns(self) -> list[str]:
+        return [self._columns.user, self._columns.time]
+
     def _sessions(self, data: Any, now: Any = None) -> Sessions:
         sessions = Sessions.of(Table(data, "newdata"), self._columns, now, "now")
         if sessions.clock.dates != self._dates:
