@@ -17,6 +17,7 @@ from survstat.formula.syntax import parse, walk
 from survstat.formula.table import Table, take_rows
 from survstat.formula.terms import SPECIALS
 from survstat.models.base import Env, Fit
+from survstat.models.calls import gap_rule
 from survstat.selection.runner import size_of
 
 T = TypeVar("T")
@@ -115,11 +116,17 @@ class Refitter:
             self.groups = read_groups(groups, data, frame.rows)
 
     def _allowed_gaps(self, frame: ModelFrame, n_jobs: int, candidates: Sequence[Mapping[str, Any]]) -> set[str]:
-        """The variables that every candidate lets a row lack. Only a fit can say so of any function."""
-        allowed = set(frame.design.may_lack)
+        """The variables that every candidate lets a row lack. Of a user's own function, only a fit can say so."""
+        allowed, rule = set(frame.design.may_lack), gap_rule(self.fitter)
         for candidate in candidates:
-            if allowed:
+            if not allowed:
+                break
+            if rule is None:
                 allowed &= set(self.fit(np.arange(len(self.y)), n_jobs, candidate).design.may_lack)
+            elif (needed := rule({**self.options, **candidate})) is None:
+                allowed.clear()
+            else:
+                allowed -= {name for t in frame.design.expanded.terms if t.label in needed for name in t.variables}
         return allowed
 
     def _use(self, frame: ModelFrame) -> None:

@@ -1,10 +1,13 @@
 """Fits that keep rows with missing covariates are scored and refitted on those rows too."""
 
+from functools import partial, wraps
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
+from survstat.selection.refitter import Refitter
 
 F = "Surv(time, status) ~ age + sex + meal.cal + wt.loss"  # 171 rows are complete, and 214 have wt.loss
 
@@ -14,6 +17,10 @@ F = "Surv(time, status) ~ age + sex + meal.cal + wt.loss"  # 171 rows are comple
     [
         (ss.survboost, {"n_rounds": 3}, 228),
         (lambda formula, data: ss.survboost(formula, data, n_rounds=3), {}, 228),
+        (wraps(ss.coxph)(lambda formula, data, n_jobs=1: ss.survboost(formula, data, n_rounds=3)), {}, 228),
+        (partial(ss.survboost, learner="lin"), {"n_rounds": 3}, 171),
+        (ss.survtree, {"max_depth": 1, "keep_missing": True}, 228),
+        (ss.survtree, {"max_depth": 1}, 171),
         (ss.survboost, {"n_rounds": 3, "mandatory": "wt.loss"}, 214),
         (ss.survboost, {"n_rounds": 3, "learner": "linear"}, 171),
         (ss.survforest, {"n_trees": 5, "keep_missing": True}, 228),
@@ -26,6 +33,19 @@ def test_refits_use_the_rows_of_the_users_own_fit(lung, fitter, options, n):
     curves = ss.bootstrap_curves(fitter, F, lung, lung, 2, **options)
     assert_allclose(curves.survival([300]), own.curves(lung).survival([300]))
     assert np.isfinite(curves.std_err([300])).sum() == n
+
+
+@pytest.mark.parametrize("fitter", [ss.coxph, partial(ss.survboost, n_rounds=2)])
+def test_the_packages_fitters_are_fitted_only_on_the_folds(lung, fitter, monkeypatch):
+    sizes, fit = [], Refitter.fit
+    monkeypatch.setattr(Refitter, "fit", lambda self, rows, *more: sizes.append(len(rows)) or fit(self, rows, *more))
+    ss.cross_validate(fitter, F, lung, nfolds=2, refit=False)
+    assert len(sizes) == 2
+
+
+def test_deeplatent_declares_the_rows_that_it_keeps(lung):
+    pytest.importorskip("torch")
+    assert len(Refitter(ss.nn.deeplatent, F, lung, None, None, None, None, {}, 1).y) == 228
 
 
 def test_candidates_share_the_rows_that_all_keep(lung):

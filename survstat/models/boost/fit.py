@@ -31,6 +31,10 @@ LEARNERS: dict[str, tuple[str, type[Function]]] = {
 _MOST_SHOWN = 30
 
 
+def read_learner(learner: Any) -> str:
+    return choice("learner", learner, list(LEARNERS))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BoostFit(ScoredFit):
     """What `survboost` returns.
@@ -211,7 +215,7 @@ class BoostFit(ScoredFit):
             own = (numbers(f"{prefix}_{field.name}", arrays[f"{prefix}_{field.name}"]) for field in fields(kind))
             return kind(*own).checked(basis.shape[1], len(design.names))
 
-        learnt = part("learner", LEARNERS[choice("learner", values["learner"], list(LEARNERS))][1])
+        learnt = part("learner", LEARNERS[read_learner(values["learner"])][1])
         return common | {
             "loss": use.name,
             "n_rounds": rounds,

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import choice, flag, generator
+from survstat.arguments import flag, generator
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame, model_frame
 from survstat.models.base import Env
 from survstat.models.boost.componentwise import LinearLearner, Lines
-from survstat.models.boost.fit import LEARNERS, BoostFit
+from survstat.models.boost.fit import BoostFit, read_learner
 from survstat.models.boost.growing import TreeLearner
 from survstat.models.boost.learner import Learner
 from survstat.models.boost.options import (
@@ -28,7 +28,7 @@ from survstat.models.boost.options import (
 from survstat.models.boost.problem import MOST_ROUNDS, Problem, boost, validate
 from survstat.models.boost.splines import SplineLearner
 from survstat.models.boost.trend import WithTrend
-from survstat.models.calls import describe_call
+from survstat.models.calls import describe_call, keeps_gaps
 from survstat.models.heads import Boosting, CoxHead, LogTimeHead, RankHead, Scheme, Targets
 from survstat.models.learned.split import canonical_order, validation_folds
 from survstat.models.rows import Counts, Training
@@ -43,6 +43,7 @@ _TREND_EVERY = 5  # rounds, on large data
 _DECAY = 0.5  # of the learning rate, with each degree in time
 
 
+@keeps_gaps(lambda given: read_names(given["mandatory"]) if read_learner(given["learner"]) == "tree" else None)
 def survboost(
     formula: str,
     data: Any,
@@ -101,7 +102,7 @@ def survboost(
         verbose: True shows progress at once, False once the fit has taken two seconds, and None never.
     """
     call, given = describe_call(survboost, locals()), dict(locals())
-    learner, names = choice("learner", learner, list(LEARNERS)), read_names(mandatory)
+    learner, names = read_learner(learner), read_names(mandatory)
     use = None if loss is None else Boosting.named(loss)
     random, threads, trees = generator(seed), thread_count(n_jobs), learner == "tree"
     verbose = None if verbose is None else flag("verbose", verbose)

@@ -10,7 +10,7 @@ import numpy as np
 from survstat.arguments import generator, number, whole
 from survstat.errors import InputError
 from survstat.models.base import Env
-from survstat.models.calls import describe_call
+from survstat.models.calls import describe_call, keeps_gaps
 from survstat.models.trees import smoothing, tuning
 from survstat.models.trees.bins import MOST_BINS
 from survstat.models.trees.ensemble import Nursery
@@ -34,6 +34,7 @@ _CROSSING = 0.3
 _PRIOR = {"logrank": 0.002, "kl": 0.03}  # the weight of all the rows' curve in a leaf, whose own rows have 1
 
 
+@keeps_gaps(lambda given: () if given["keep_missing"] else None)
 def survforest(
     formula: str,
     data: Any,

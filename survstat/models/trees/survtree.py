@@ -11,7 +11,7 @@ import pandas as pd
 from survstat.arguments import choice, generator, number
 from survstat.formula import ModelFrame
 from survstat.models.base import Env
-from survstat.models.calls import describe_call
+from survstat.models.calls import describe_call, keeps_gaps
 from survstat.models.learned.split import validation_folds
 from survstat.models.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
 from survstat.models.trees.leaves import Leaves
@@ -30,6 +30,7 @@ _ENOUGH_HELD_OUT = 10_000  # rows, after which no further fold is used
 _SCORED_SLOTS, _SCORED_EVENTS = 8, 20  # Kaplan-Meier leaves have a likelihood only when coarse and smoothed
 
 
+@keeps_gaps(lambda given: () if given["keep_missing"] else None)
 def survtree(
     formula: str,
     data: Any,

@@ -13,7 +13,7 @@ from survstat.arguments import generator, number
 from survstat.errors import InputError
 from survstat.formula import model_frame
 from survstat.models.base import Env
-from survstat.models.calls import describe_call
+from survstat.models.calls import describe_call, keeps_gaps
 from survstat.models.heads.draws import DRAWS, DrawsHead
 from survstat.nn.autograd import head_loss, kernel_loss
 from survstat.nn.callbacks import Callback
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 5000
 
 
+@keeps_gaps(lambda given: ())
 def deeplatent(
     formula: str,
     data: Any,
