@@ -1,11 +1,10 @@
 """An order of the rows that owes nothing to the data's, and rows held out for validation."""
 
 import numpy as np
-import pandas as pd
 
 from survstat.formula import ModelFrame
 from survstat.models.rows import Training
-from survstat.ordering import order_of
+from survstat.ordering import distinct_rows, order_of
 
 _ABOVE_CHANCE = 5  # how many times as often rows with equal covariates must share an outcome, for copies
 _MOST_COPIES = 10  # of the mean row; beyond it they are the cells of a table
@@ -31,9 +30,9 @@ def canonical_order(frame: ModelFrame | Training) -> np.ndarray:
     return order
 
 
-def _kinds(columns: np.ndarray) -> tuple[np.ndarray, float]:
+def _kinds(columns: list[np.ndarray]) -> tuple[np.ndarray, float]:
     """A code that equal rows share, and the number of ordered pairs of them."""
-    codes = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False))[0]
+    codes = distinct_rows(columns)[1]
     counts = np.bincount(codes)
     return codes, float(counts @ (counts - 1))
 
@@ -41,11 +40,11 @@ def _kinds(columns: np.ndarray) -> tuple[np.ndarray, float]:
 def _copies(frame: ModelFrame) -> np.ndarray | None:
     """A code for each row and its copies, if the data have been resampled. Rows that agree by chance are no copies."""
     y, n = frame.y, len(frame.y)
-    outcomes, same_y = _kinds(np.c_[y.lower, y.upper, y.status])
+    outcomes, same_y = _kinds([y.lower, y.upper, y.status])
     if not same_y or not frame.x.size:
         return None
-    covariates, same_x = _kinds(frame.x)
-    codes, same = _kinds(np.c_[outcomes, covariates])
+    covariates, same_x = _kinds([np.fmax(column, -np.inf) for column in frame.x.T])  # missing values agree
+    codes, same = _kinds([outcomes, covariates])
     chance = same_y / (n * (n - 1))
     copied = same > same_x * min(_ABOVE_CHANCE * chance, (1 + chance) / 2)
     return codes if copied and n < _MOST_COPIES * (codes.max() + 1) else None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 MOST_LEVELS = 65_000
 MOST_BINS = 4096
+_CELLS = 20_000  # sorted at once, since short columns are not worth a call each
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +21,10 @@ class Binning:
 
     @classmethod
     def of(cls, x: np.ndarray, levels: Sequence[int], most: int) -> Binning:
-        edges = (np.zeros(0) if count else _edges(x[:, j], most) for j, count in enumerate(levels))
-        return cls(tuple(edges), np.array(levels, dtype=np.intp))
+        step = max(_CELLS // len(x), 1)
+        found = (edges for j in range(0, x.shape[1], step) for edges in _edges(x[:, j : j + step], most))
+        own = (edges[: 0 if count else None] for edges, count in zip(found, levels, strict=True))
+        return cls(tuple(own), np.array(levels, dtype=np.intp))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -31,8 +34,9 @@ class Binning:
     def apply(self, x: np.ndarray) -> np.ndarray:
         bins = np.empty(x.shape, np.uint16, order="F")
         for j, edges in enumerate(self.edges):
-            column = x[:, j]
-            bins[:, j] = np.where(np.isnan(column), -1, column if self.levels[j] else edges.searchsorted(column)) + 1
+            bins[:, j] = np.fmax(x[:, j], 0) if self.levels[j] else edges.searchsorted(x[:, j])
+        bins += 1
+        bins[np.isnan(x)] = 0
         return bins
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -49,13 +53,15 @@ class Binning:
         return cls(parts, np.array(levels, dtype=np.intp))
 
 
-def _edges(values: np.ndarray, most: int) -> np.ndarray:
-    """Points halfway between neighbouring values: all of them, or those nearest to evenly spaced quantiles."""
-    ordered = np.sort(values[~np.isnan(values)])
-    gaps = np.flatnonzero(ordered[1:] > ordered[:-1])
-    if len(gaps) >= most:
-        wanted = gaps.searchsorted(np.arange(1, most) * len(ordered) / most - 1)
-        gaps = gaps[np.unique(np.minimum(wanted, len(gaps) - 1))]
-    below, above = ordered[gaps], ordered[gaps + 1]
+def _edges(columns: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    """For each column, the points halfway between neighbouring values: all, or those nearest to even quantiles."""
+    ordered = np.sort(columns.T)  # missing values come last, and make no gap
+    below, above = ordered[:, :-1], ordered[:, 1:]
     middle = below / 2 + above / 2
-    return np.where((below <= middle) & (middle < above), middle, below)
+    middle = np.where((below <= middle) & (middle < above), middle, below)
+    for values, rises, points in zip(ordered, above > below, middle, strict=True):
+        gaps = rises.nonzero()[0]
+        if len(gaps) >= most:
+            wanted = gaps.searchsorted(np.arange(1, most) * values.searchsorted(np.nan) / most - 1)
+            gaps = gaps[np.unique(np.minimum(wanted, len(gaps) - 1))]
+        yield points[gaps]

@@ -72,8 +72,9 @@ class Tree(Trees):
     def kept(self, penalties: Sequence[float]) -> np.ndarray:
         """Nodes x penalties: the splits of the subtree with the largest sum of statistics, less a penalty for each."""
         worth = np.zeros((len(self.splits), len(penalties)))
+        own = self.gains[:, None] - penalties
         for nodes, left, right in self.upwards:
-            worth[nodes] = np.maximum(self.gains[nodes, None] - penalties + worth[left] + worth[right], 0)
+            worth[nodes] = np.maximum(own[nodes] + worth[left] + worth[right], 0)
         kept = worth > 0
         for nodes in self.generations[1:]:
             kept[nodes] &= kept[self.parents[nodes]]
@@ -98,7 +99,7 @@ class Tree(Trees):
     def hazards(self, tallies: np.ndarray, weight: float, closed: bool) -> np.ndarray:
         """Every node's smoothed hazards."""
         hazards = np.empty_like(tallies[..., 1:])
-        hazards[self.roots] = [smoothing.root_hazards(tallies[root], closed) for root in self.roots]
+        hazards[self.roots] = smoothing.root_hazards(tallies[self.roots], closed)
         for nodes in self.generations[1:]:
             hazards[nodes] = smoothing.child_hazards(tallies[nodes], hazards[self.parents[nodes]], weight)
         return hazards

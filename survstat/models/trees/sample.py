@@ -49,11 +49,14 @@ class Sample:
             entry = y.entry.copy()
             entry[begun], rank = distinct[rank[n:]], rank[:n]
         cause = (y.event if y.cause is None else y.cause).astype(np.intc)
-        weight, mixed = np.ones(n) if weights is None else weights / weights.max(), np.zeros(n, np.uint64)
-        for column in bins.T:
-            mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + column
-        keys = [key for key in (cluster, weights, entry, mixed, -cause, rank) if key is not None]
-        order = np.lexsort(keys) if len(distinct) < n or entry is not None else rank.argsort()
+        weight = np.ones(n) if weights is None else weights / weights.max()
+        if len(distinct) < n or entry is not None:
+            mixed = np.zeros(n, np.uint64)
+            for column in bins.T:
+                mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + column
+            order = np.lexsort([key for key in (cluster, weights, entry, mixed, -cause, rank) if key is not None])
+        else:
+            order = rank.argsort()
         time, cause, weight = distinct[rank[order]], cause[order], weight[order]
         return cls(
             binning=binning,

@@ -30,7 +30,7 @@ def survival_before(hazards: np.ndarray) -> np.ndarray:
     return survival
 
 
-def _blend(tally: np.ndarray, risk: np.ndarray, prior: np.ndarray, weight: float) -> np.ndarray:
+def _blend(tally: np.ndarray, risk: np.ndarray, prior: np.ndarray, weight: float | np.ndarray) -> np.ndarray:
     """The hazards after `weight` rows that follow `prior` have joined the real ones."""
     joined = weight * survival_before(prior) + 1e-200
     return (tally[..., 1:] + joined[..., None] * prior) / (risk + joined)[..., None]
@@ -38,12 +38,12 @@ def _blend(tally: np.ndarray, risk: np.ndarray, prior: np.ndarray, weight: float
 
 def root_hazards(tally: np.ndarray, closed: bool) -> np.ndarray:
     """Unless `closed`, some chance is left beyond the last slot."""
-    slots, events = len(tally), tally[:, 1:].sum(axis=0)
-    uniform = np.outer(1 / (slots + (not closed) - np.arange(slots)), events / max(events.sum(), 1e-300))
-    risk = at_risk(tally)
-    hazards = _blend(tally, risk, uniform, min(slots, np.sqrt(risk.max() + 1)))
+    slots, events, risk = tally.shape[-2], tally[..., 1:].sum(axis=-2, keepdims=True), at_risk(tally)
+    shares = events / np.maximum(events.sum(axis=-1, keepdims=True), 1e-300)
+    uniform = (1 / (slots + (not closed) - np.arange(slots)))[:, None] * shares
+    hazards = _blend(tally, risk, uniform, np.minimum(slots, np.sqrt(risk.max(axis=-1, keepdims=True) + 1)))
     if closed:
-        hazards[-1] /= max(hazards[-1].sum(), 1e-300)
+        hazards[..., -1, :] /= np.maximum(hazards[..., -1, :].sum(axis=-1, keepdims=True), 1e-300)
     return hazards
 
 

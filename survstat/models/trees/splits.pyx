@@ -108,7 +108,7 @@ cdef vectorised coarsen(uint16_t* values, int count, int low, int scale, int pha
 cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept nogil:
     """Try `n_cuts` evenly spaced cuts, from a random start, or all if there are no more. False if it is constant."""
     cdef int span[3]
-    cdef int cell, last, before, missing_left, width = s.width, scale = 65536, phase = 0, cuts = -1
+    cdef int k, cell, last, before, missing_left, width = s.width, scale = 65536, phase = 0, used = 0
     cdef double gain, chance
     cdef double* left = s.sums
     gather(s, column, span)
@@ -119,17 +119,18 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
     coarsen(s.values, s.count, span[1], scale, phase)
     tally(s)
     last = 1 + (((span[2] - span[1]) * scale + phase) >> 16)
-    for cell in range(last + 1):
-        cuts += s.cells[cell * width] > 0
-    chance = CUTTING * log(max(cuts, 1))
+    for cell in range(1, last + 1):  # a small node leaves most cells empty, in no pattern that a branch could guess
+        s.ranked[used].level = cell
+        used += s.cells[cell * width] > 0
+    s.ranked[used].level = last + 1
+    chance = CUTTING * log(max(used - (span[0] != 0), 1))
     for missing_left in range(1 + (span[0] == 0)):
         memset(left, 0, width * sizeof(double))
         if missing_left:
             add(left, s.cells, width)
         before = 0
-        for cell in range(1, last + 2):
-            if cell <= last and s.cells[cell * width] == 0:
-                continue
+        for k in range(used + 1):
+            cell = s.ranked[k].level
             gain = statistic(s, left, s.gain + chance) - chance if before else -INFINITY
             if improves(s, gain):
                 s.gain, s.feature = gain, feature
