@@ -14,28 +14,30 @@ from survstat import nn
 torch = pytest.importorskip("torch")
 
 
-def test_a_layer_is_the_textbook_sparse_process():
+@pytest.mark.parametrize(("rows", "inputs"), [(5, 2), (3000, 100)])  # the second takes several blocks and panels
+def test_a_layer_is_the_textbook_sparse_process(rows, inputs):
     from survstat.nn.gp.layers import Layer
 
-    rng, layer = np.random.default_rng(0), Layer(2, 1, 4, 1.0).requires_grad_(False)
+    rng, layer = np.random.default_rng(0), Layer(inputs, 2, 4, 1.0).requires_grad_(False)
     for weight in layer.parameters():
         weight.copy_(torch.tensor(rng.normal(0, 0.6, weight.shape)))
-    u, points, lengths = rng.normal(size=(5, 2)), layer.inducing.numpy(), layer.log_lengths.exp().numpy() * np.sqrt(2)
+    u, points = rng.normal(size=(rows, inputs)), layer.inducing.numpy()
+    lengths = layer.log_lengths.exp().numpy() * np.sqrt(inputs)
 
     def kernel(a, b):
         return np.exp(-(((a[:, None] - b) / lengths) ** 2).sum(axis=2) / 2)
 
     prior, across = kernel(points, points) + 1e-6 * np.eye(4), kernel(u, points)
-    solved, root, centre = np.linalg.solve(prior, across.T).T, layer.values.root()[0], layer.values.mean[0]
-    weights = np.c_[solved @ np.linalg.cholesky(prior), u * layer.log_slope.exp().item() / np.sqrt(2)]
-    variance = 1 - (solved * across).sum(axis=1) + np.diag(weights @ (root @ root.T).numpy() @ weights.T)
+    solved, root, centre = np.linalg.solve(prior, across.T).T, layer.values.root(), layer.values.mean
+    weights = np.c_[solved @ np.linalg.cholesky(prior), u * layer.log_slope.exp().item() / np.sqrt(inputs)]
+    variance = 1 - (solved * across).sum(axis=1) + (weights @ (root @ root.mT).numpy() * weights).sum(axis=2)
     mean, spread = layer.moments(torch.tensor(u))
-    assert_allclose(np.c_[mean, spread**2], np.c_[weights @ centre.numpy(), variance], rtol=1e-8)
+    assert_allclose(np.c_[mean, spread**2], np.c_[weights @ centre.numpy().T, variance.T], rtol=1e-8)
     normal = torch.distributions.MultivariateNormal
     exact = torch.distributions.kl_divergence(
-        normal(centre, scale_tril=root), normal(0 * centre, torch.eye(6).double())
+        normal(centre, scale_tril=root), normal(0 * centre, torch.eye(4 + inputs).double())
     )
-    assert_allclose(layer.values.divergence(), exact)
+    assert_allclose(layer.values.divergence(), exact.sum())
 
 
 def test_it_learns_each_cause_and_knows_where_it_is_unsure():

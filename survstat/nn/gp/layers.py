@@ -17,11 +17,19 @@ _JITTER = 1e-6
 _LEVEL_PRIOR = 2.0  # the prior standard deviation of each intercept, in scales, and of each log scale
 _MOST_CLUSTERED = 5000
 _BAND_DRAWS = 400
-_AT_ONCE = 4096  # rows x draws
+_AT_ONCE = 65_536  # rows x draws
+_PANEL = 48  # columns
+_CACHED, _FEWEST_ROWS = 150_000, 1024  # the cells and the rows of a layer's temporary arrays
 
 
 def _parameter(*shape: int, fill: float = 0.0) -> nn.Parameter:
     return nn.Parameter(torch.full(shape, fill, dtype=torch.float64))
+
+
+def _squares(values: Tensor, count: int) -> Tensor:
+    """Each row's sums of squares over `count` equal runs of columns. A norm makes no copy of them."""
+    norms: Tensor = torch.linalg.vector_norm(values.unflatten(1, (count, -1)), dim=2)
+    return norms * norms
 
 
 class Gaussians(nn.Module):
@@ -32,13 +40,18 @@ class Gaussians(nn.Module):
         self.mean, self.log_spread = _parameter(count, size), _parameter(count, size, fill=math.log(spread))
         self.lean = _parameter(count, size, size)
 
-    def root(self) -> Tensor:
-        """Cholesky factors. Each row is scaled as a whole, so that a step matters equally to sure and unsure values."""
+    def _unscaled(self) -> Tensor:
         size = self.mean.shape[1]
-        return (self.lean.tril(-1) / math.sqrt(size) + torch.eye(size).to(self.lean)) * self.log_spread.exp()[..., None]
+        below = self.lean.new_full((size, size), 1 / math.sqrt(size)).tril_(-1)
+        return torch.addcmul(torch.eye(size, dtype=below.dtype, device=below.device), self.lean, below)
+
+    def root(self, scales: Tensor | float = 1.0) -> Tensor:
+        """Cholesky factors. Each row is scaled as a whole, so that a step matters equally to sure and unsure values."""
+        return self._unscaled() * (self.log_spread.exp() * scales)[..., None]
 
     def divergence(self) -> Tensor:
-        return (self.root().square().sum() + self.mean.square().sum() - self.mean.numel()) / 2 - self.log_spread.sum()
+        spreads = torch.linalg.vector_norm(self._unscaled(), dim=2) * self.log_spread.exp()
+        return ((spreads.square() + self.mean.square()).sum() - self.mean.numel()) / 2 - self.log_spread.sum()  # type: ignore[no-any-return]
 
 
 class Layer(nn.Module):
@@ -56,18 +69,43 @@ class Layer(nn.Module):
         self.values = Gaussians(outputs, points + inputs, 0.1)
 
     def moments(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        """The posterior mean and standard deviation of each process at rows of inputs, before mixing."""
-        width = math.sqrt(max(u.shape[1], 1))
-        shrink, points = (-self.log_lengths).exp() / width, len(self.inducing)
-        both = torch.cat([self.inducing, u]) * shrink
-        halves = both.square().sum(1, keepdim=True) / 2
-        kernel = (both @ both[:points].T - halves - halves[:points].T).clamp(max=0).exp()
-        root = torch.linalg.cholesky_ex(kernel[:points] + _JITTER * torch.eye(points).to(u))[0]
-        whitened = torch.linalg.solve_triangular(root.T, kernel[points:], upper=True, left=False)
-        features = torch.cat([whitened, u * (self.log_slope.exp() / width)], 1)
-        unexplained = (1 - whitened.square().sum(1, keepdim=True)).clamp(min=_JITTER)
-        variance = unexplained + (features @ self.values.root()).square().sum(2).T
-        return features @ self.values.mean.T, variance.sqrt()
+        """The posterior mean and standard deviation of each process at rows of inputs, before mixing.
+
+        Lengths and slopes scale the weights and never `u`, so that a wide first layer needs no gradient in its inputs.
+        """
+        inputs, (count, size), points = max(u.shape[1], 1), self.values.mean.shape, len(self.inducing)
+        curvature, identity = (-2 * self.log_lengths).exp()[:, None] / inputs, torch.eye(points).to(u)
+        pulls = self.inducing.T * curvature
+        halves = (self.inducing.T * pulls).sum(0) / -2
+
+        def kernel(rows: Tensor) -> Tensor:
+            return torch.addmm(halves, rows, pulls).sub_((rows * rows) @ curvature, alpha=0.5).clamp_(max=0).exp_()
+
+        root = torch.linalg.cholesky_ex(kernel(self.inducing) + _JITTER * identity)[0]
+        whiten = torch.linalg.solve_triangular(root.T, identity, upper=True)
+        scales = torch.cat([u.new_ones(points), (self.log_slope.exp() / math.sqrt(inputs)).expand(size - points)])
+        mean, slopes = (self.values.mean * scales).T.split([points, size - points])
+        # The roots are triangular, so each panel of their columns needs fewer inputs than the one before.
+        starts = range(_PANEL, size - points, _PANEL)
+        first, *rest = (
+            self.values.root(scales).transpose(0, 1).split(np.diff([-points, *starts, size - points]).tolist(), 2)
+        )
+        top, near = first.flatten(1).split([points, size - points])
+        far = {j: panel[points + j :].flatten(1) for j, panel in zip(starts, rest, strict=True)}
+
+        def some(rows: Tensor) -> tuple[Tensor, Tensor]:
+            whitened = kernel(rows) @ whiten
+            variance = (1 - _squares(whitened, 1)).clamp(min=_JITTER)
+            variance = variance + _squares((rows @ near).addmm_(whitened, top), count)
+            for j, panel in far.items():
+                variance = variance + _squares(rows[:, j:] @ panel, count)
+            return torch.addmm(rows @ slopes, whitened, mean), variance.sqrt()
+
+        step = max(_CACHED // near.shape[1], _FEWEST_ROWS)
+        if len(u) <= step:
+            return some(u)
+        means, spreads = zip(*map(some, u.split(step)), strict=True)
+        return torch.cat(means), torch.cat(spreads)
 
     def penalty(self) -> Tensor:
         """The divergence from the prior, and standard normal priors on the kernel's logarithms."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import cross_entropy, softplus
 
 from survstat.formula import Design
 from survstat.formula.coding import SINGLE
@@ -55,33 +55,40 @@ class Columns(nn.Module):
 
     def __init__(self, kinds: Sequence[int], latent: int) -> None:
         super().__init__()
-        self.kinds, self.widths = list(kinds), [max(kind, 1) for kind in kinds]
-        self.owner = np.repeat(np.arange(len(kinds)), self.widths)
-        own = np.array(kinds, dtype=np.intp)[self.owner]
-        self.level = np.arange(len(own)) - self.owner.searchsorted(self.owner)
-        self.real, self.binary, self.coded = np.flatnonzero(own == REAL), np.flatnonzero(own == BINARY), own > BINARY
-        self.factors = [np.flatnonzero(self.owner == j) for j, kind in enumerate(kinds) if kind > BINARY]
-        self.slopes = nn.Parameter(0.1 * torch.randn(latent, len(own)))
+        self.kinds, own = list(kinds), np.array(kinds, dtype=np.intp)
+        self.widths = np.maximum(own, 1)
+        self.starts, self.n_slots = self.widths.cumsum() - self.widths, int(self.widths.sum())
+        self.real, self.binary, self.factors = map(np.flatnonzero, (own == REAL, own == BINARY, own > BINARY))
+        self.slopes = nn.Parameter(0.1 * torch.randn(latent, self.n_slots))
         self.intercepts, self.log_scales = (
-            nn.Parameter(torch.zeros(len(own))),
+            nn.Parameter(torch.zeros(self.n_slots)),
             nn.Parameter(torch.zeros(len(self.real))),
         )
 
     def slots(self, x: Tensor) -> Tensor:
         """Rows x slots, which are 0 where a value is missing."""
-        spread = x[:, self.owner]
-        level, coded = (torch.tensor(part, device=x.device) for part in (self.level, self.coded))
-        return torch.where(coded, spread == level, spread.nan_to_num())
+        starts, last = (torch.tensor(part, device=x.device) for part in (self.starts, self.widths - 1))
+        values = x.nan_to_num()
+        levels = values.long().clamp_(min=0).minimum(last)
+        return x.new_zeros(len(x), self.n_slots).scatter_(
+            1, starts + levels, torch.where(last > 0, x == levels, values)
+        )
 
     def log_likelihood(self, x: Tensor, z: Tensor) -> Tensor:
         """Of each row's known values, up to a constant."""
-        values, known, scores = self.slots(x), ~x.isnan()[:, self.owner], z @ self.slopes + self.intercepts
-        scale = _LEAST_SCALE + self.log_scales.exp()
-        errors = (values - scores)[:, self.real] / scale
+
+        def scores(slots: np.ndarray | slice) -> Tensor:
+            return torch.addmm(self.intercepts[slots], z, self.slopes[:, slots])
+
+        values, known, scale = x.nan_to_num(), ~x.isnan(), _LEAST_SCALE + self.log_scales.exp()
+        errors = (values[:, self.real] - scores(self.starts[self.real])) / scale
         real = -(_DEGREES + 1) / 2 * (errors.square() / _DEGREES).log1p() - scale.log()
-        rate = softplus(scores[:, self.binary]) + 1e-12
-        binary = torch.where(values[:, self.binary] > 0, (-(-rate).expm1()).log(), -rate)
-        total = (real * known[:, self.real]).sum(1) + (binary * known[:, self.binary]).sum(1)
-        for own in self.factors:
-            total = total + (scores[:, own].log_softmax(1) * values[:, own]).sum(1)
+        total = (real * known[:, self.real]).sum(1)
+        if len(self.binary):
+            rate = softplus(scores(self.starts[self.binary])) + 1e-12
+            binary = torch.where(values[:, self.binary] > 0, (-(-rate).expm1()).log(), -rate)
+            total = total + (binary * known[:, self.binary]).sum(1)
+        for j in self.factors:
+            own = scores(slice(self.starts[j], self.starts[j] + self.widths[j]))
+            total = total - cross_entropy(own, values[:, j].long(), reduction="none") * known[:, j]
         return total

@@ -36,7 +36,7 @@ class DeepLatent(nn.Module):
         binary = [j for j, kind in enumerate(kinds) if kind == 1]
         self.sizes = {"latent": list(latent), "hidden": list(hidden), "binary": binary}
         self.columns = Columns(kinds, latent[0])
-        inputs = 1 + len(self.columns.owner) + len(kinds)
+        inputs = 1 + self.columns.n_slots + len(kinds)
         self.up = nn.ModuleList(Gaussian(below, hidden, size, -1) for below, size in pairwise([inputs, *latent]))
         self.down = nn.ModuleList(Gaussian(above, hidden, size, 0) for size, above in pairwise(latent))
         self.slopes = nn.Parameter(0.1 * torch.randn(causes, latent[0]))
