@@ -10,10 +10,12 @@ from survstat.curves.step import StepCurves
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table
 from survstat.nonparametric.steps import Steps
+from survstat.ordering import order_of
 
 _ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescaling is not exact
 _LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied
 _GRID = 201
+_WORTH_SORTING = 1000  # rows, and steps
 
 
 def _exp(values: np.ndarray) -> np.ndarray:
@@ -68,7 +70,12 @@ class AcceleratedCurves(StepCurves):
     def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
         nudge = 1 + _ROUNDING if side == "right" else 1 - _ROUNDING
         with np.errstate(over="ignore"):
-            return super()._cumhaz(times * (nudge / self._scale), side)
+            if times.shape[1] > 1 or len(times) < 2 or min(len(self), len(self._baseline.times)) < _WORTH_SORTING:
+                return super()._cumhaz(times * (nudge / self._scale), side)
+            # Searching the steps in order is several times faster.
+            order, places = order_of(-self._scale)[0], np.empty(len(self), np.intp)
+            places[order], ordered = np.arange(len(self)), self._take(order)
+            return StepCurves._cumhaz(ordered, times * (nudge / ordered._scale), side).take(places, axis=1)
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         return super()._time_at(levels) * self._scale

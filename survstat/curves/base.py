@@ -81,6 +81,11 @@ class SurvivalCurves(ABC):
     @abstractmethod
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves: ...
 
+    @property
+    def _rows_at_once(self) -> int | None:
+        """For curves that are costly to make: how many rows to pick, to ask several things of them at least cost."""
+        return None
+
     def _cumhaz(self, times: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return 0.0 - np.log(self._survival(times))

@@ -6,7 +6,7 @@ A row's parameters are a flat column of (location, log scale) x causes x draws.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from functools import reduce as fold
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from scipy.special import log_ndtr
 
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import cause_position
-from survstat.curves.distributions import Distribution
+from survstat.curves.distributions import Distribution, solve
 from survstat.curves.parametric import ParametricCurves
 from survstat.errors import InputError
 from survstat.losses.parametric.family import Family, Kind
+from survstat.losses.parametric.linked import LocationScale
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -63,11 +64,11 @@ class Draws(Family):
                 if kind == Kind.SURVIVAL:
                     result[:, rows] = _log_mean(alive)
                     continue
-                hazards = np.logaddexp.reduce(self.by_cause(Kind.HAZARD, inner, theta), axis=1)
+                hazards = fold(np.logaddexp, self.by_cause(Kind.HAZARD, inner, theta).swapaxes(0, 1))
                 if kind == Kind.HAZARD:  # the draws count by their chance of having come this far
                     alive = alive.clip(min=-1e300)
                     alive -= alive.max(axis=1, keepdims=True)
-                    alive -= _log_mean(alive)[:, None]
+                    alive -= np.log(np.exp(alive).mean(axis=1, keepdims=True))
                 result[:, rows] = _log_mean(alive + hazards)
         return result
 
@@ -95,13 +96,19 @@ class Draws(Family):
 
 def mixed(part: Distribution, n_causes: int) -> Distribution:
     """The distribution of the first event, whose quantiles and areas are found as any family's are."""
-    whole = Distribution(Draws(part, n_causes), recipe=(mixed, (part, n_causes)))
+    kernel = Draws(part, n_causes)
+
+    def inverse(level: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        typical = theta.reshape(2, n_causes, len(theta) // (2 * n_causes), -1).mean(axis=2)
+        guesses = np.min([part.quantile(level, typical[:, k]) for k in range(n_causes)], axis=0)
+        found = [solve(kernel, row, theta, guess) for row, guess in zip(level, guesses, strict=True)]
+        return np.array(found).reshape(level.shape)
 
     def expectation(theta: np.ndarray) -> np.ndarray:
         assert part.expectation is not None
         return part.expectation(theta.reshape(2, len(theta) // 2, -1)).mean(axis=0)
 
-    return replace(whole, expectation=expectation) if n_causes == 1 else whole
+    return Distribution(kernel, True, inverse, expectation if n_causes == 1 else None, recipe=(mixed, (part, n_causes)))
 
 
 class DrawnCurves(ParametricCurves):
@@ -123,6 +130,18 @@ class DrawnCurves(ParametricCurves):
     def _take(self, rows: np.ndarray | slice) -> DrawnCurves:
         theta, positions = self._theta[:, rows], self._positions[rows]
         return DrawnCurves(self.index[rows], self.times, self._part, theta, self.causes, self._posterior, positions)
+
+    @property
+    def _rows_at_once(self) -> int:
+        return _CELLS // len(self._theta) + 1
+
+    def _survival(self, times: np.ndarray) -> np.ndarray:
+        kernel, causes, theta = self._part.kernel, len(self.causes) or 1, self._theta
+        assert isinstance(kernel, LocationScale)
+        inner = np.ascontiguousarray(self._part.inner(times.clip(0)))
+        values = kernel.mean_survival(inner, theta.reshape(2, causes, len(theta) // (2 * causes), len(self)))
+        np.copyto(values, np.nan, where=np.isnan(times) | ~np.isfinite(theta.sum(axis=0)))
+        return values
 
     def _reduce(
         self, times: np.ndarray, theta: np.ndarray, k: int | None, reduce: Callable[..., Any], out: np.ndarray

@@ -46,6 +46,11 @@ class TabledCurves(SurvivalCurves):
         picked._kept = None if self._kept is None else self._kept[rows]
         return picked
 
+    @property
+    def _rows_at_once(self) -> int:
+        most, block = max(_MOST_KEPT // len(self._source.times), 1), self._source.block
+        return most - most % (2 * block) or most  # whole blocks, for the threads to share evenly
+
     def _by_block(self, read: Callable[..., np.ndarray], *arguments: np.ndarray, cause: int = 0) -> np.ndarray:
         """`read(table, *arguments)` for all the rows. What `read` takes and gives has rows on its first axis."""
         source, n, kept = self._source, len(self), None if cause else self._kept

@@ -103,8 +103,8 @@ def log_likelihood(y: Any, curves: Any = None, tau: float | None = None, *, weig
 
 def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
     sample.require_any_event("the log-likelihood")
-    y, curves = sample.y, sample.curves
-    if not isinstance(curves, SurvivalCurves) or curves.steps:
+    y, curves = sample.y, sample.whole_curves
+    if curves is None or curves.steps:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
     tau = read_tau(tau, curves._last_estimated())
     # Choosing among curves copies their covariates, which may be many.

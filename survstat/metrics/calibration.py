@@ -66,15 +66,20 @@ def d_calibration(y: Any, curves: Any = None, bins: int = 10, *, weights: Any = 
     return distribution_calibration(from_either(y, curves, weights), whole("bins", bins, least=2, most=1000))
 
 
-def distribution_calibration(sample: Sample, bins: int) -> DCalibration:
+def own_times(sample: Sample) -> list[np.ndarray]:
+    """Where D-calibration reads each row's curve: at the start of its interval, at the end, and at any entry."""
     sample.require_any_event("D-calibration")
-    y, curves, weights = sample.y, sample.curves, sample.case_weights
-    assert curves is not None
+    y = sample.y
     lower = np.where(y.lower == y.upper, np.nextafter(y.lower, -np.inf), y.lower)
-    high = curves.survival_at(lower if y.entry is None else np.maximum(lower, y.entry))
-    low = np.where(y.event, curves.survival_at(y.upper), 0)
-    if y.entry is not None:
-        alive = np.maximum(curves.survival_at(y.entry), 1e-300)
+    return [lower, y.upper] if y.entry is None else [np.maximum(lower, y.entry), y.upper, y.entry]
+
+
+def distribution_calibration(sample: Sample, bins: int) -> DCalibration:
+    assert sample.curves is not None
+    high, low, *entered = map(sample.curves.survival_at, own_times(sample))
+    low, weights = np.where(sample.y.event, low, 0), sample.case_weights
+    if entered:
+        alive = np.maximum(entered[0], 1e-300)
         low, high = low / alive, high / alive
     edges, width = np.linspace(0, 1, bins + 1), np.maximum(high - low, 1e-15)
     below = [np.average(np.clip((edge - low) / width, 0, 1), weights=weights) for edge in edges[1:-1]]

@@ -126,16 +126,21 @@ def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = N
     return _require_pairs(pairs.count_pairs(*rows, rounded=sample.from_fit, n_jobs=n_jobs, **options))
 
 
-def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | None = None) -> Concordance:
-    """Each event is compared with the rows that outlast it, by S at the first time of the grid at or after it."""
-    assert sample.curves is not None
+def antolini_grid(sample: Sample, tau: float, grid: np.ndarray | None) -> tuple[Timeline, np.ndarray, np.ndarray]:
+    """The timeline, which of its marks are events to judge, and the times at which to judge them."""
     line = pairs.for_cause(pairs.timeline(sample.y, sample.strata), sample.y, sample.cause)
     events = ((line.kinds == Mark.EXACT) | (line.kinds == Mark.BOUND)) & (line.times <= tau)
     if grid is None and events.any():
         grid = np.unique(line.times[events])
         if len(grid) > max(_GRID, _EXACT_WORK // len(sample.y)):
             grid = np.quantile(line.times[events], np.arange(1, _GRID + 1) / _GRID, method="inverted_cdf")
-    grid = np.unique([0.0] if grid is None else grid)
+    return line, events, np.unique([0.0] if grid is None else grid)
+
+
+def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | None = None) -> Concordance:
+    """Each event is compared with the rows that outlast it, by S at the first time of the grid at or after it."""
+    assert sample.curves is not None
+    line, events, grid = antolini_grid(sample, tau, grid)
     judged_at = np.where(events, np.minimum(grid.searchsorted(line.times), len(grid) - 1), -1)
     used, firsts = (part[int(not events.all()) :] for part in np.unique(judged_at, return_index=True))
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
 
 CELLS = 8_000_000  # the most values of S that a metric holds at a time
+COSTLY_CELLS = 4 * CELLS  # the same, where to hold fewer would mean making costly curves again
 
 
 def as_floats(name: str, values: Any) -> np.ndarray:
@@ -29,6 +31,8 @@ def as_floats(name: str, values: Any) -> np.ndarray:
 
 class Tabulated:
     """S at some times, as rows x times. Between them it steps, unless it is `linear`; before the first it is 1."""
+
+    _rows_at_once = None
 
     def __init__(self, times: np.ndarray, values: np.ndarray, linear: bool = False) -> None:
         self.times, self.values, self.steps = times, values, not linear
@@ -59,6 +63,7 @@ class OneCause:
 
     def __init__(self, curves: SurvivalCurves, cause: str) -> None:
         self._curves, self._cause, self._k = curves, cause, cause_position(cause, curves.causes)
+        self._rows_at_once = curves._rows_at_once
 
     def __len__(self) -> int:
         return len(self._curves)
@@ -73,7 +78,67 @@ class OneCause:
         return 1 - self._curves._incidence(times[None, :], self._k)[0]
 
 
-Curves = SurvivalCurves | Tabulated | OneCause
+class Needs(NamedTuple):
+    """What a metric will ask of the curves."""
+
+    times: Sequence[np.ndarray] = ()  # sets of times for every row
+    own: Sequence[np.ndarray] = ()  # a time for each row
+    median: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """Costly curves, with the answers to several metrics' needs. Anything else is asked of the `whole` curves."""
+
+    whole: Curves
+    times: np.ndarray
+    values: np.ndarray  # times x rows
+    own: np.ndarray  # (time, S) x sets x rows
+    medians: np.ndarray | None
+
+    @classmethod
+    def of(cls, whole: Curves, needs: Sequence[Needs]) -> Recorded:
+        """From one pass over the rows. A set of times is left out if there is no room for it."""
+        n, size, times = len(whole), whole._rows_at_once or len(whole), np.zeros(0)
+        for wanted in (wanted for need in needs for wanted in need.times):
+            if n * len(more := np.union1d(times, wanted)) <= COSTLY_CELLS:
+                times = more
+        values, own = np.empty((len(times), n)), np.array([[at for need in needs for at in need.own]] * 2)
+        medians = np.empty(n) if any(need.median for need in needs) else None
+        for rows in (slice(first, first + size) for first in range(0, n, size)):
+            block = whole if n <= size else whole[rows]
+            if len(times):
+                values[:, rows] = block.survival(times).T
+            for at, survival in zip(*own, strict=True):
+                survival[rows] = block.survival_at(at[rows])
+            if medians is not None:
+                assert isinstance(block, SurvivalCurves)
+                medians[rows] = block.median()
+        return cls(whole, times, values, own.reshape(2, own.shape[1], n), medians)
+
+    @property
+    def _rows_at_once(self) -> int | None:
+        return self.whole._rows_at_once
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Recorded:
+        medians = None if self.medians is None else self.medians[rows]
+        return Recorded(self.whole[rows], self.times, self.values[:, rows], self.own[..., rows], medians)
+
+    def has(self, times: np.ndarray) -> bool:
+        return bool(np.isin(times, self.times).all())
+
+    def survival(self, times: np.ndarray) -> np.ndarray:
+        return self.values[self.times.searchsorted(times)].T if self.has(times) else self.whole.survival(times)
+
+    def survival_at(self, times: np.ndarray) -> np.ndarray:
+        known = [survival for at, survival in zip(*self.own, strict=True) if np.array_equal(at, times)]
+        return known[0] if known else self.whole.survival_at(times)
+
+
+Curves = SurvivalCurves | Tabulated | OneCause | Recorded
 
 
 def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None) -> tuple[Curves, np.ndarray]:
@@ -130,7 +195,10 @@ def by_rows(curves: Curves, times: np.ndarray) -> Iterator[tuple[slice, np.ndarr
 
 def by_time(curves: Curves, times: np.ndarray) -> Iterator[np.ndarray]:
     """S of all rows, at each of `times` in turn."""
-    size = max(CELLS // len(curves), 1)
+    if isinstance(curves, Recorded) and curves.has(times):
+        yield from (curves.values[k] for k in curves.times.searchsorted(times))
+        return
+    size = max((CELLS if curves._rows_at_once is None else COSTLY_CELLS) // len(curves), 1)
     for first in range(0, len(times), size):
         # Copies, so that the caller's last one does not keep this block alive beside the next.
         yield from map(np.array, curves.survival(times[first : first + size]).T)

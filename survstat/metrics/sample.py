@@ -17,7 +17,7 @@ from survstat.errors import InputError, UnsuitedError
 from survstat.formula import codes_of
 from survstat.formula.frame import read_weights
 from survstat.formula.table import Table
-from survstat.metrics.predictions import Curves, OneCause, as_floats, by_rows, read_curves
+from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
 from survstat.models.base import Env, Fit
 from survstat.models.rows import Rows, Training
 from survstat.nonparametric.censoring import Censoring
@@ -82,6 +82,12 @@ class Sample:
     @cached_property
     def censoring(self) -> Censoring:
         return Censoring(*(self.censoring_from or (self.y, self.weights)))
+
+    @property
+    def whole_curves(self) -> SurvivalCurves | None:
+        """The curves, if they know more than S."""
+        curves = self.curves.whole if isinstance(self.curves, Recorded) else self.curves
+        return curves if isinstance(curves, SurvivalCurves) else None
 
     def ranked(self, times: np.ndarray) -> Sample:
         """With a risk score: if there is none, the mean of 1 - S over `times`."""
@@ -200,19 +206,21 @@ def predictions_of(
         cluster = fit.design.clusters(newdata, env)
         if cluster is not None:  # a row without one can still be scored, as a cluster of its own
             cluster = np.where(cluster < 0, cluster.max(initial=0) + np.cumsum(cluster < 0), cluster)
-    number, _ = _cause(y, cause, fit._curves(rows) if y.causes else None)
+    number, _ = _cause(y, cause, fit._curves(rows) if y.causes and cause is None else None)
     return predicted_by(fit, rows, Sample(y, weights, cluster=cluster, cause=number, from_fit=True))
 
 
 def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:
     """`sample` with the fit's curves and risks for these rows."""
-    curves = fit._curves(rows)
-    name = None if sample.cause is None else sample.y.causes[sample.cause - 1]
-    if name is None or curves.subdistribution:
+    if sample.cause is None:
+        curves, risk, strata = fit._ranked_curves(rows)
+        return replace(sample, curves=curves, risk=risk, strata=strata)
+    curves, name = fit._curves(rows), sample.y.causes[sample.cause - 1]
+    if curves.subdistribution:
         risk, strata = fit._ranking(rows)
     else:
         risk, strata = fit._cause_risk(rows, cause_position(name, fit.causes)), None
-    return replace(sample, curves=curves if name is None else OneCause(curves, name), risk=risk, strata=strata)
+    return replace(sample, curves=OneCause(curves, name), risk=risk, strata=strata)
 
 
 def from_fit(fit: Fit, newdata: Any, weights: Any = None, env: Env = None, cause: object = None) -> Sample:

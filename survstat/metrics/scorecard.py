@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics import accuracy, calibration, discrimination
 from survstat.metrics.censoring import outcome_weights
+from survstat.metrics.predictions import Needs, Recorded
 from survstat.metrics.sample import Sample, from_either
 from survstat.models.base import Env
 from survstat.response import Surv
@@ -50,6 +52,10 @@ class Plan(NamedTuple):
     def horizon(self) -> float:
         return float(self.times[-1])
 
+    @property
+    def middle(self) -> np.ndarray:
+        return self.times[len(self.times) // 2 :][:1]
+
 
 def _known(values: np.ndarray, need: str) -> np.ndarray:
     if np.isnan(values).all():
@@ -79,17 +85,37 @@ def _integrated_brier(sample: Sample, plan: Plan) -> float:
     )
 
 
-def _time_error(sample: Sample, plan: Plan) -> float:
+def _with_times(sample: Sample) -> SurvivalCurves:
     sample.require_any_event("time_error")
-    if not isinstance(sample.curves, SurvivalCurves):
+    if sample.whole_curves is None:
         raise UnsuitedError("time_error needs predicted times, which a table of curves does not give")
-    return _mean(sample, *accuracy.row_time_errors(sample, sample.curves.median(), "ipcw", plan.horizon))
+    return sample.whole_curves
+
+
+def _time_error(sample: Sample, plan: Plan) -> float:
+    curves, medians = _with_times(sample), sample.curves.medians if isinstance(sample.curves, Recorded) else None
+    medians = curves.median() if medians is None else medians
+    return _mean(sample, *accuracy.row_time_errors(sample, medians, "ipcw", plan.horizon))
+
+
+def _needs_median(sample: Sample, plan: Plan) -> Needs:
+    _with_times(sample)
+    sample.require_right_censoring("")
+    return Needs(median=True)
+
+
+def _needs_times(sample: Sample, plan: Plan) -> Needs:
+    sample.require_right_censoring("")
+    return Needs([plan.times])
 
 
 class Metric(NamedTuple):
+    """`needs` lets costly curves be made once for all metrics. It bears on the time that `score` takes, and no more."""
+
     label: str
     sign: int  # 1 if higher is better, -1 if lower is
     score: Callable[[Sample, Plan], float]
+    needs: Callable[[Sample, Plan], Needs] | None = None
 
 
 METRICS = {
@@ -98,20 +124,32 @@ METRICS = {
     ),
     "uno": Metric("Uno's C", 1, lambda s, p: discrimination.harrell_or_uno(s.ranked(p.times), True, p.horizon).c),
     "antolini": Metric(
-        "Antolini's C", 1, lambda s, p: discrimination.antolini(replace(s, strata=None), np.inf, None).c
+        "Antolini's C",
+        1,
+        lambda s, p: discrimination.antolini(replace(s, strata=None), np.inf, None).c,
+        lambda s, p: Needs([discrimination.antolini_grid(replace(s, strata=None), np.inf, None)[2]]),
     ),
-    "auc": Metric("Mean AUC", 1, _mean_auc),
-    "integrated_brier": Metric("Integrated Brier score", -1, _integrated_brier),
+    "auc": Metric("Mean AUC", 1, _mean_auc, _needs_times),
+    "integrated_brier": Metric("Integrated Brier score", -1, _integrated_brier, _needs_times),
     "log_likelihood": Metric("Log-likelihood per row", 1, lambda s, p: _mean(s, accuracy.row_logliks(s, p.horizon))),
-    "anlp": Metric("Average negative log probability", -1, lambda s, p: _mean(s, accuracy.row_anlp(s, p.bins))),
-    "time_error": Metric("Mean absolute error of the median", -1, _time_error),
+    "anlp": Metric(
+        "Average negative log probability",
+        -1,
+        lambda s, p: _mean(s, accuracy.row_anlp(s, p.bins)),
+        lambda s, p: Needs([p.bins]),
+    ),
+    "time_error": Metric("Mean absolute error of the median", -1, _time_error, _needs_median),
     "calibration_error": Metric(
         "Calibration error",
         -1,
-        lambda s, p: calibration.calibration_at(s, p.times[len(p.times) // 2 :][:1], None).error,
+        lambda s, p: calibration.calibration_at(s, p.middle, None).error,
+        lambda s, p: Needs([p.middle]),
     ),
     "d_calibration": Metric(
-        "D-calibration p-value", 1, lambda s, p: calibration.distribution_calibration(s, 10).pvalue
+        "D-calibration p-value",
+        1,
+        lambda s, p: calibration.distribution_calibration(s, 10).pvalue,
+        lambda s, p: Needs(own=calibration.own_times(s)),
     ),
 }
 
@@ -132,9 +170,20 @@ def usual_metrics(y: Surv, by_cause: bool = False) -> list[str]:
     return ["integrated_brier", "concordance", "auc" if by_cause else "anlp"]
 
 
+def _recorded(sample: Sample, plan: Plan, names: Sequence[str]) -> Sample:
+    """With costly curves made once for all the metrics, rather than again by each."""
+    if len(names) < 2 or sample.curves is None or sample.curves._rows_at_once is None:
+        return sample
+    needs = []
+    for needs_of in filter(None, (METRICS[name].needs for name in names)):
+        with suppress(UnsuitedError):
+            needs.append(needs_of(sample, plan))
+    return replace(sample, curves=Recorded.of(sample.curves, needs))
+
+
 def score_all(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[str, float], dict[str, str]]:
     """The metrics that suit the sample, and for the others the reason why not."""
-    scores, unsuited = {}, {}
+    sample, scores, unsuited = _recorded(sample, plan, names), {}, {}
     for name in names:
         try:
             scores[name] = METRICS[name].score(sample, plan)

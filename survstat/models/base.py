@@ -166,6 +166,10 @@ class Fit(ABC):
         """Anything that rises with the risk, and the strata within which it may be compared."""
         return self._risk(rows), codes_of(rows.strata)
 
+    def _ranked_curves(self, rows: Rows) -> tuple[SurvivalCurves, np.ndarray, np.ndarray | None]:
+        """The curves and the `_ranking`, which may have work in common."""
+        return self._curves(rows), *self._ranking(rows)
+
     def _cause_risk(self, rows: Rows, k: int) -> np.ndarray:
         """A risk for `causes[k]`: its mean incidence over the span of the model's times."""
         curves = self._curves(rows)

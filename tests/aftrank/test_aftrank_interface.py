@@ -120,3 +120,10 @@ def test_round_trip(tmp_path, veteran, method):
     archive.write(tmp_path / "b", document, arrays | {"survival": arrays["survival"][::-1]})
     with pytest.raises(ss.ModelFileError, match="not a survival curve"):
         ss.load(tmp_path / "b")
+
+
+def test_many_rows_at_once_have_the_curves_of_a_few_at_a_time():
+    rng, times = np.random.default_rng(0), [0, 0.5, 3, np.inf]
+    shift = np.where(rng.random(1500) < 0.01, np.nan, rng.normal(size=1500))
+    curves = AcceleratedCurves(np.sort(rng.normal(size=1200)), np.linspace(1, 0.1, 1200), shift, pd.RangeIndex(1500), 5)
+    assert_allclose(curves.survival(times), np.vstack([curves[k : k + 500].survival(times) for k in (0, 500, 1000)]))

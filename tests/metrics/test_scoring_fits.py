@@ -9,6 +9,7 @@ from simulation import FORMULAS, simulate
 import survstat as ss
 from survstat.metrics import predictions
 from survstat.metrics.scorecard import METRICS
+from survstat.models.trees.ensemble import Routed
 
 each_fitter = pytest.mark.parametrize("fitter", ["mtlr", "coxph", "survreg"])
 FORMULA, TRAIN = simulate(600)
@@ -204,3 +205,15 @@ def test_calibration_counts_a_group_in_which_none_or_all_had_the_event():
     result = ss.calibration(y, np.repeat([0.2, 0.5], 20), 5, groups=2)
     assert_allclose([result.test.chisq, result.test.df], [20 * 0.5 / 0.5 + 20 * 0.8 / 0.2, 2])
     assert_allclose(result.table[["lower", "upper"]], [[0.8315665, 1], [0, 0.1684335]], atol=1e-7)  # R's binom.test
+
+
+@pytest.mark.parametrize(("room", "passes"), [(10**7, 1), (20 * len(TEST), 9)])
+def test_costly_curves_are_made_once_for_all_metrics_if_there_is_room(monkeypatch, room, passes):
+    fit, made, table = ss.survforest(FORMULA, TRAIN, n_trees=5, min_leaf=20), [], Routed.table
+    monkeypatch.setattr("survstat.curves.tabled._MOST_KEPT", 30_000)
+    monkeypatch.setattr("survstat.metrics.discrimination._EXACT_WORK", 0)
+    monkeypatch.setattr(predictions, "COSTLY_CELLS", room)
+    monkeypatch.setattr(Routed, "table", lambda self, rows, cause: made.append(len(rows)) or table(self, rows, cause))
+    together = ss.evaluate(fit, TEST)
+    assert len(together) == 9 and len(made) > 3 and sum(made) <= passes * len(TEST)
+    assert_allclose(together, [ss.evaluate(fit, TEST, metrics=name).item() for name in together.index], rtol=1e-12)

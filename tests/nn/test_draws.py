@@ -178,3 +178,11 @@ def test_a_wild_learning_rate_is_reported(model, rows):
     with pytest.warns(ss.ConvergenceWarning, match="learning_rate"):
         fit = quick(model, "Surv(time, event) ~ a", rows, learning_rate=1e200)
     assert not fit.converged
+
+
+@pytest.mark.parametrize("dist", DISTS)
+def test_survival_keeps_its_digits_far_into_the_tails(dist):
+    times = np.exp(np.linspace(-40, 40, 4001))
+    expected, found = STANDARD[dist].sf(np.log(times)), curves_of(dist, np.zeros((2, 1, 3, 1))).survival(times)[0]
+    assert_allclose(found, expected, rtol=1e-12, atol=1e-249)
+    assert found.max() <= 1 and (found[expected == 0] == 0).all()

@@ -9,6 +9,16 @@ from survstat.losses.parametric.family cimport CDF, DENSITY, HAZARD, SURVIVAL, F
 from survstat.losses.simd cimport exp_nonpositive, smaller, vectorised
 
 cdef double LOG_ROOT_2PI = 0.9189385332046728
+cdef double NEGLIGIBLE = 1e-250  # just above where `exponentials` stops falling
+# A Chebyshev fit of (1 + z) exp(z^2 / 2) P(Z > z) in (z - 5) / (z + 5), for z from 0 to 40, from the highest power.
+cdef double[22] TAIL = [
+    2.196032905924892e-09, 1.6129107766244392e-09, -2.6332491672878587e-08, -2.1567877175579913e-08,
+    1.9124697360088803e-07, 1.222807738066692e-07, -1.3041981291689899e-06, -6.645126985386993e-08,
+    9.058505485209712e-06, -9.897782095693084e-06, -5.360723737658505e-05, 0.00018233460332349368,
+    7.791539896184297e-06, -0.0016760724212402098, 0.0065220006738440734, -0.015170415395094575,
+    0.024536963243297946, -0.026401042966674067, 0.010002352385241659, 0.0310303684259707,
+    -0.09155228183400917, 0.46151582985003775,
+]
 
 
 cdef vectorised exponentials(Py_ssize_t count, const double* x, double sign, double* out) noexcept nogil:
@@ -16,6 +26,21 @@ cdef vectorised exponentials(Py_ssize_t count, const double* x, double sign, dou
     cdef Py_ssize_t i
     for i in range(count):
         out[i] = exp_nonpositive(smaller(sign * x[i], 709.0))
+    return 0
+
+
+cdef vectorised normal_tails(Py_ssize_t count, const double* z, double* out) noexcept nogil:
+    """P(Z > z). libm's erfc would keep the loop scalar."""
+    cdef Py_ssize_t i, k
+    cdef double size, u, square, even, odd, tail
+    for i in range(count):
+        size = smaller(fabs(z[i]), 40.0)
+        u = (size - 5) / (size + 5)
+        square, even, odd = u * u, 0, 0
+        for k in range(11):
+            odd, even = odd * square + TAIL[2 * k], even * square + TAIL[2 * k + 1]
+        tail = (even + u * odd) / (1 + size) * exp_nonpositive(-0.5 * size * size)
+        out[i] = tail if z[i] > 0 else 1 - tail
     return 0
 
 
@@ -47,6 +72,14 @@ cdef class Standard:
                     if z[i] > 0:
                         value[i] = log(-tail)
 
+    cdef void survival(self, Py_ssize_t count, const double* z, double* value) noexcept nogil:
+        """S itself. Without its log and slope, a subclass may have it much sooner."""
+        cdef double[BLOCK] slope
+        cdef Py_ssize_t i
+        self.logs(SURVIVAL, count, z, value, slope)
+        for i in range(count):
+            value[i] = exp(value[i])
+
 
 cdef class Extreme(Standard):
     """The log of an exponential variable."""
@@ -69,6 +102,11 @@ cdef class Extreme(Standard):
                 value[i] = z[i] if z[i] < -40 else log_complement(-power[i])
                 slope[i] = power[i] / expm1(power[i])
 
+    cdef void survival(self, Py_ssize_t count, const double* z, double* value) noexcept nogil:
+        cdef double[BLOCK] power
+        exponentials(count, z, 1, power)
+        exponentials(count, power, -1, value)
+
 
 cdef class Logistic(Standard):
     cdef double density(self, double z, double* slope) noexcept nogil:
@@ -80,6 +118,12 @@ cdef class Logistic(Standard):
         cdef double small = exp(-fabs(z))
         slope[0] = -(1 if z > 0 else small) / (1 + small)
         return -max(z, 0.0) - log1p(small)
+
+    cdef void survival(self, Py_ssize_t count, const double* z, double* value) noexcept nogil:
+        cdef Py_ssize_t i
+        exponentials(count, z, 1, value)
+        for i in range(count):
+            value[i] = 1 / (1 + value[i])
 
 
 cdef class Normal(Standard):
@@ -98,6 +142,9 @@ cdef class Normal(Standard):
         small = 0.5 * erfc(fabs(z) * 0.7071067811865476)
         slope[0] = -exp(log_f) / (small if z > 0 else 1 - small)
         return log(small) if z > 0 else log1p(-small)
+
+    cdef void survival(self, Py_ssize_t count, const double* z, double* value) noexcept nogil:
+        normal_tails(count, z, value)
 
 
 cdef double beta_fraction(double a, double b, double x) noexcept nogil:
@@ -163,6 +210,41 @@ cdef class LocationScale(Family):
             out[i] -= per_time * theta[BLOCK + i]
             out[BLOCK + i] = -slope[i] * precision[i]
             out[2 * BLOCK + i] = -slope[i] * z[i] - per_time
+
+    def mean_survival(self, const double[:, ::1] times, const double[:, :, :, :] parameters):
+        """Times x rows: the mean over draws of the product of S over causes. NaN in the arguments is not passed on.
+
+        `times` has a column for each row, or one for all. `parameters` is 2 x causes x draws x rows.
+        """
+        cdef Py_ssize_t causes = parameters.shape[1], draws = parameters.shape[2], n = parameters.shape[3]
+        cdef Py_ssize_t first = 0, count, draw, c, i, j
+        cdef bint shared = times.shape[1] == 1
+        if parameters.shape[0] != 2 or not (shared or times.shape[1] == n):
+            raise ValueError("the parameters do not match the family or the times")
+        result = np.zeros((times.shape[0], n))
+        cdef double[:, ::1] total = result, location = np.empty((causes, BLOCK)), precision = np.empty((causes, BLOCK))
+        cdef double[BLOCK] z, value, product
+        with nogil:
+            while first < n:
+                count = min(<Py_ssize_t>BLOCK, n - first)
+                for draw in range(draws):
+                    for c in range(causes):
+                        for i in range(count):
+                            location[c, i], z[i] = parameters[0, c, draw, first + i], parameters[1, c, draw, first + i]
+                        exponentials(count, z, -1, &precision[c, 0])
+                    for j in range(times.shape[0]):
+                        for c in range(causes):
+                            for i in range(count):
+                                z[i] = times[j, 0] if shared else times[j, first + i]
+                                z[i] = (z[i] - location[c, i]) * precision[c, i]
+                            self.standard.survival(count, z, &value[0] if c else &product[0])
+                            for i in range(count if c else 0):
+                                product[i] *= value[i]
+                        for i in range(count):
+                            total[j, first + i] += product[i] if product[i] > NEGLIGIBLE else 0
+                first += count
+        result /= draws
+        return result
 
 
 cdef class Spline(Family):

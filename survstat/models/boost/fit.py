@@ -128,8 +128,8 @@ class BoostFit(ScoredFit):
             scores[1:] += rows.offset
         return scores
 
-    def _risk(self, rows: Rows) -> np.ndarray:
-        return -self._scores(rows)[0] if self.scale is not None else super()._risk(rows)
+    def _risk_from(self, scores: np.ndarray) -> np.ndarray:
+        return -scores[0] if self.scale is not None else super()._risk_from(scores)
 
     def _predict_own(self, rows: Rows, type: str) -> pd.DataFrame | pd.Series:
         return self._by_bin(self._scores(rows), rows.index, type)

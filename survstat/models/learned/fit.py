@@ -12,8 +12,8 @@ import pandas as pd
 
 from survstat.arguments import numbers, whole
 from survstat.curves import SurvivalCurves
-from survstat.formula import Design
-from survstat.formula.design import Factor, NewRows
+from survstat.formula import Design, codes_of
+from survstat.formula.design import NewRows
 from survstat.models.base import Env, Fit
 from survstat.models.heads import Head
 from survstat.models.learned.partial import partial_dependence, some_rows
@@ -156,12 +156,22 @@ class ScoredFit(LearnedFit):
             scores[0] += rows.offset
         return scores
 
+    def _curves_from(self, scores: np.ndarray, rows: Rows) -> SurvivalCurves:
+        return self._head.curves(scores, rows.index, codes_of(rows.strata))
+
+    def _risk_from(self, scores: np.ndarray) -> np.ndarray:
+        return self._head.risk(scores)
+
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        strata: Factor | None = rows.strata
-        return self._head.curves(self._scores(rows), rows.index, None if strata is None else strata.codes)
+        return self._curves_from(self._scores(rows), rows)
 
     def _risk(self, rows: Rows) -> np.ndarray:
-        return self._head.risk(self._scores(rows))
+        return self._risk_from(self._scores(rows))
+
+    def _ranked_curves(self, rows: Rows) -> tuple[SurvivalCurves, np.ndarray, np.ndarray | None]:
+        scores = self._scores(rows)
+        risk = self._risk_from(scores)
+        return self._curves_from(scores, rows), risk, codes_of(rows.strata)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         (values, arrays), (head, more) = super()._state(), self._head.state()

@@ -43,9 +43,9 @@ class DeepGPFit(DrawnFit):
         layers = "2, joined by {latent} latent variables; {inducing} inducing points in each"
         return "Deep multi-task Gaussian process", {"Layers": layers.format(**self.network.sizes)}
 
-    def _curves(self, rows: Rows) -> SurvivalCurves:
+    def _curves_from(self, scores: np.ndarray, rows: Rows) -> SurvivalCurves:
         posterior = partial(_posterior, self.network, self._head, self._scaling(rows.x))
-        return self._head.curves(self._scores(rows), rows.index, posterior=posterior)
+        return self._head.curves(scores, rows.index, posterior=posterior)
 
     @classmethod
     def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> DeepGP:
