@@ -46,11 +46,11 @@ def format_each(values: np.ndarray, form: str) -> list[str]:
 
 def format_column(values: np.ndarray, digits: int = 3) -> list[str]:
     """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
-    sizes = [abs(value) for value in values.tolist() if value and math.isfinite(value)]
+    sizes = sorted(filter(math.isfinite, filter(None, map(abs, values.tolist()))))
     form = "%.0f"
     if sizes:
-        decimals = digits - 1 - math.floor(math.log10(max(min(sizes), max(sizes) / 100)))
-        form = f"%.{digits - 1}e" if decimals > 8 or max(sizes) >= 1e9 else f"%.{max(decimals, 0)}f"
+        decimals = digits - 1 - math.floor(math.log10(max(sizes[0], sizes[-1] / 100)))
+        form = f"%.{digits - 1}e" if decimals > 8 or sizes[-1] >= 1e9 else f"%.{max(decimals, 0)}f"
     return format_each(values, form)
 
 

@@ -65,11 +65,11 @@ class AalenJohansenFit(SurvFit):
         groups = [f"{label}, " for label in self.design.strata_levels] or [""]
         return Sheet(columns, [g + state for state in self.states for g in groups], "state")
 
-    def _by_time(self, times: Any, censored: bool, extend: bool) -> pd.DataFrame:
+    def _by_time(self, times: Any, censored: bool, extend: bool) -> tables.TimeSheet:
         """A block of rows for each state. The times and counts are those of the curve of any event."""
         estimate, table, overall = self._estimate, self._estimate.table, tables.by_time(self, times, censored, extend)
-        group = overall["strata"].cat.codes.to_numpy(np.intp) if "strata" in overall else np.zeros(len(overall), int)
-        step = estimate.steps.search(table.times, group, overall["time"].to_numpy(), "right") - 1
+        group = overall.columns.get("strata", np.zeros(len(overall), int))
+        step = estimate.steps.search(table.times, group, overall["time"], "right") - 1
         begun, opens, count = step >= table.starts[group], np.diff(group, prepend=-1) > 0, len(self.states)
 
         def cumulated(values: np.ndarray) -> np.ndarray:
@@ -81,13 +81,12 @@ class AalenJohansenFit(SurvFit):
             events = np.where(opens, totals, np.diff(totals, prepend=0))
         pstate = np.where(begun, estimate.pstate[:, step], np.eye(count, 1)).ravel()
         errors = np.sqrt(estimate.errors[0][:, step] * begun).ravel()
-        columns: dict[str, Any] = {"time": np.tile(overall["time"], count)}
-        columns["state"] = pd.Categorical.from_codes(np.repeat(np.arange(count), len(step)), pd.Index(self.states))
+        columns = {"time": np.tile(overall["time"], count), "state": np.repeat(np.arange(count), len(step))}
         columns |= {"n_risk": np.tile(overall["n_risk"], count), "n_event": np.append(overall["n_event"], events)}
         columns |= {"n_censor": np.tile(overall["n_censor"], count), "pstate": pstate, "std_err": errors}
         columns["lower"], columns["upper"] = self._limits(pstate, relative(errors, pstate) ** 2)
         columns["cumhaz"] = np.append(overall["cumhaz"], cumulated(estimate.events / table.n_risk))
-        return tables._frame(self, columns, np.tile(group, count))
+        return tables.TimeSheet.of(self, columns, np.tile(group, count), state=self.states)
 
     def summary(
         self, times: ArrayLike | None = None, *, censored: bool = False, extend: bool = False, rmean: Any = "common"
@@ -99,7 +98,7 @@ class AalenJohansenFit(SurvFit):
         shown, figures = display._shown_times(size, notes), {}
         for k, state in enumerate(self.states):
             for title, name in (("Pr", "pstate"), ("se", "std_err"))[: 2 if k else 1]:
-                figures[f"{title}({state})"] = [f"{v:.4f}" for v in by_time[name].to_numpy()[shown + k * size].tolist()]
+                figures[f"{title}({state})"] = [f"{v:.4f}" for v in by_time[name][shown + k * size].tolist()]
         cells = display._time_cells(by_time, shown, figures)
         facts = self._facts() | {"Variance": "infinitesimal jackknife"}
         if self.conf_type != "none":
@@ -118,7 +117,7 @@ class AalenJohansenFit(SurvFit):
 
     def to_frame(self) -> pd.DataFrame:
         """Each state's probability at every time in the data, censored ones too."""
-        return self._by_time(None, True, False)
+        return self._by_time(None, True, False).frame()
 
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw each cause's cumulative incidence in each group, with bands and the numbers at risk.

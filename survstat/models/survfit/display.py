@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from survstat.models.survfit.tables import horizons
+from survstat.models.survfit import tables
 from survstat.report import Sheet, Summary, format_column, format_each, listing
 
 if TYPE_CHECKING:
@@ -29,9 +27,9 @@ def _title(fit: SurvFit) -> str:
     return f"{fit.method} survival curve{'s' if len(fit._records) > 1 else ''}"
 
 
-def _group_cells(table: Sheet, *hidden: str) -> Sheet:
+def _group_cells(table: Sheet) -> Sheet:
     shown = table.take(slice(_MOST_GROUPS))
-    return Sheet({name: _trimmed(shown[name], 4) for name in shown.columns if name not in hidden}, shown.index)
+    return Sheet({name: _trimmed(shown[name], 4) for name in shown.columns if name != "n.start"}, shown.index)
 
 
 def _notes(fit: SurvFit) -> list[str]:
@@ -53,19 +51,24 @@ def _notes(fit: SurvFit) -> list[str]:
 
 
 def brief(fit: SurvFit) -> Summary:
-    columns = {"n" if name in ("n.max", "n.id") else name: column for name, column in fit._table.columns.items()}
+    table = tables.by_group(fit, "none")
+    columns = {"n" if name in ("n.max", "n.id") else name: column for name, column in table.columns.items()}
     if (abs(columns["records"] - columns["n"]) <= 1e-8 + 1e-9 * columns["n"]).all():
         del columns["records"]
-    cells = _group_cells(Sheet(columns, fit.strata), "n.start", "rmean", "se(rmean)")
+    cells = _group_cells(Sheet(columns, table.index))
     return Summary(_title(fit), fit._facts(), [cells], _notes(fit))
 
 
-def _time_cells(by_time: pd.DataFrame, shown: np.ndarray, figures: dict[str, list[str]]) -> Sheet:
+def _time_cells(by_time: tables.TimeSheet, shown: np.ndarray, figures: dict[str, list[str]]) -> Sheet:
     """The times and counts in the `shown` rows, and then `figures`. A group's first row has its label."""
     digits = {"time": 5, "n_risk": 3, "n_event": 3}
-    cells = {name.replace("_", "."): _trimmed(by_time[name].to_numpy()[shown], digits[name]) for name in digits}
-    strata = np.asarray(by_time["strata"].array[shown]).tolist() if "strata" in by_time else [""] * len(shown)
-    return Sheet(cells | figures, [label * (label != last) for last, label in pairwise(["", *strata])])
+    cells = {name.replace("_", "."): _trimmed(by_time[name][shown], digits[name]) for name in digits}
+    stubs = [""] * len(shown)
+    if "strata" in by_time.levels:
+        groups = by_time["strata"][shown]
+        for i in np.flatnonzero(np.diff(groups, prepend=-1)):
+            stubs[i] = by_time.levels["strata"][groups[i]]
+    return Sheet(cells | figures, stubs)
 
 
 def _shown_times(count: int, notes: list[str]) -> np.ndarray:
@@ -76,14 +79,16 @@ def _shown_times(count: int, notes: list[str]) -> np.ndarray:
     return np.linspace(0, count - 1, _MOST_LINES // 10).astype(int)
 
 
-def summarise(fit: SurvFit, by_time: pd.DataFrame, by_group: Sheet, rmean: Any) -> Summary:
+def summarise(fit: SurvFit, by_time: tables.TimeSheet, by_group: Sheet, rmean: Any) -> Summary:
     source = {"Turnbull": "observed information", "Kaplan-Meier": "Greenwood"}.get(fit.method, "Aalen")
     facts = fit._facts() | {"Variance": "robust" if fit.robust else source}
     if fit.conf_type != "none":
         facts["Variance"] += f"; limits on the {fit.conf_type} scale"
     notes = _notes(fit)
     if "rmean" in by_group.columns:
-        ends = horizons(fit, rmean if not isinstance(rmean, str) else "common" if rmean[0] == "c" else "individual")
+        ends = tables.horizons(
+            fit, rmean if not isinstance(rmean, str) else "common" if rmean[0] == "c" else "individual"
+        )
         end = f"{ends[0]:g}" if (ends == ends[0]).all() else "each group's last time"
         notes.insert(0, f"rmean is the area under the curve from {fit.origin:g} to {end}.")
         if fit.robust and fit.method != "Turnbull":
@@ -91,6 +96,6 @@ def summarise(fit: SurvFit, by_time: pd.DataFrame, by_group: Sheet, rmean: Any) 
     shown, names = _shown_times(len(by_time), notes), {"survival": "surv", "std.err": "std_err"}
     if fit.conf_type != "none":
         names |= {f"{end} {100 * fit.conf_int:g}% CI": end for end in ("lower", "upper")}
-    figures = {title: format_each(by_time[name].to_numpy()[shown], "%.4f") for title, name in names.items()}
-    cells = [_time_cells(by_time, shown, figures), _group_cells(by_group, "n.start")]
+    figures = {title: format_each(by_time[name][shown], "%.4f") for title, name in names.items()}
+    cells = [_time_cells(by_time, shown, figures), _group_cells(by_group)]
     return Summary(_title(fit), facts, cells, notes, table=by_time, groups=by_group)

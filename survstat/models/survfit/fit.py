@@ -102,7 +102,7 @@ class SurvFit(Fit):
 
     def to_frame(self) -> pd.DataFrame:
         """The curves at every time in the data, censored ones too."""
-        return tables.by_time(self, None, True, False)
+        return tables.by_time(self, None, True, False).frame()
 
     def at_risk(self, times: ArrayLike) -> pd.DataFrame:
         """The number at risk, with a row for each group and a column for each time."""

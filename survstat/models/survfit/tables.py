@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,13 +66,24 @@ def by_group(fit: SurvFit, rmean: Any) -> Sheet:
     return Sheet(columns, fit.strata, "strata")
 
 
-def _frame(fit: SurvFit, columns: dict[str, np.ndarray], group: np.ndarray) -> pd.DataFrame:
-    if fit.design.strata_levels:
-        columns["strata"] = pd.Categorical.from_codes(group, fit.strata, validate=False)
-    return pd.DataFrame(columns, copy=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TimeSheet(Sheet):
+    """Figures by time, in arrays that nothing else holds. A column that has `levels` holds their codes."""
+
+    levels: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, fit: SurvFit, columns: dict[str, np.ndarray], group: np.ndarray, **levels: list[str]) -> TimeSheet:
+        if fit.design.strata_levels:
+            columns["strata"], levels["strata"] = group, fit.strata
+        return cls(columns, range(len(group)), levels=levels)
+
+    def frame(self) -> pd.DataFrame:
+        coded = {k: pd.Categorical.from_codes(self[k], pd.Index(v), validate=False) for k, v in self.levels.items()}
+        return pd.DataFrame(self.columns | coded, copy=False)
 
 
-def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> pd.DataFrame:
+def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet:
     estimate, table = fit._estimate, fit._estimate.table
     censored, extend = flag("censored", censored), flag("extend", extend)
     if times is None:
@@ -99,7 +111,7 @@ def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> pd.DataFr
         columns |= {"surv": survival, "std_err": survival * np.sqrt(variance)}
     columns["lower"], columns["upper"] = fit._limits(survival, variance)
     columns |= {"cumhaz": read(estimate.cumhaz), "std_chaz": np.sqrt(read(estimate.cumhaz_variance))}
-    return _frame(fit, columns, group)
+    return TimeSheet.of(fit, columns, group)
 
 
 def hazards(fit: SurvFit) -> pd.DataFrame:
@@ -114,4 +126,4 @@ def hazards(fit: SurvFit) -> pd.DataFrame:
         n_event / n_risk if fit.stype == 1 else -np.expm1((table.before(estimate.cumhaz, 0) - estimate.cumhaz)[step])
     )
     columns |= {"n_risk": n_risk, "n_event": n_event, "hazard": hazard, "probability": before - after, "surv": after}
-    return _frame(fit, columns, table.groups[step])
+    return TimeSheet.of(fit, columns, table.groups[step]).frame()

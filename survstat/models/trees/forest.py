@@ -55,7 +55,8 @@ class ForestFit(TreesFit):
         return self._trials().frame()
 
     def _trials(self) -> Sheet:
-        columns = {name: self._settings[:, j].astype(kind) for j, (name, kind) in enumerate(SETTINGS.items())}
+        kinds = enumerate(SETTINGS.items())
+        columns: dict[str, np.ndarray] = {name: self._settings[:, j].astype(kind) for j, (name, kind) in kinds}
         return Sheet(columns, range(len(self._settings)))
 
     def _tabled(self, source: Routed, rows: np.ndarray, index: pd.Index) -> TabledCurves:
