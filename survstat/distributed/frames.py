@@ -120,7 +120,8 @@ def _draw(frame: ModelFrame, rates: np.ndarray) -> tuple[ModelFrame, int]:
         drawn = np.sort(random.choice(n, random.binomial(n, rates[0]), replace=False, shuffle=False))
     else:
         drawn = np.flatnonzero(random.random(n) < np.where(frame.y.event, rates[1], rates[0]))
-    return frame.take(np.concatenate([drawn, np.setdiff1d(_extremes(frame), drawn)])), len(drawn)
+    others = np.setdiff1d(np.unique(_extremes(frame)), drawn, assume_unique=True)
+    return frame.take(np.concatenate([drawn, others])), len(drawn)
 
 
 def _pool(draws: list[tuple[ModelFrame, int]], rates: np.ndarray) -> ModelFrame:

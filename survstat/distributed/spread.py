@@ -134,9 +134,12 @@ class Spread(Shards[T]):
     def exchange(self: Spread[list[Any]], count: int, merge: Callable[..., U], *arguments: Any) -> Spread[U]:
         """From blocks that are lists of `count` pieces, kept blocks: merge(every k-th piece, k, *arguments)."""
         splits, store = self._tasks(self.site.store, splits=True), self.site.store
-        # With the merges in the same graph, Dask would take one piece from every split before any second piece, and so
-        # read each spilled split again for every piece.
-        pieces = self.site.persist([Task("piece", _piece, split, k) for split in splits for k in range(count)])
+        if store:  # the splits are in this process, where a task for each piece would cost more than its work
+            pieces = [_piece(split, k) for split in self.site.persist(splits) for k in range(count)]
+        else:
+            # With the merges in the same graph, Dask would take one piece from every split before any second piece,
+            # and so read each spilled split again for every piece.
+            pieces = self.site.persist([Task("piece", _piece, split, k) for split in splits for k in range(count)])
         merged = [_join(pieces[k::count], merge, (k, *arguments), store) for k in range(count)]
         return Spread(self.site, self.site.persist(merged))
 

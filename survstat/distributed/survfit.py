@@ -10,15 +10,18 @@ import numpy as np
 from survstat.distributed import cuts as limits
 from survstat.distributed.cuts import Cuts, Thinning, codes_of, rounding_in, slab_count, starts_of
 from survstat.distributed.frames import end_to_end
-from survstat.distributed.spread import spread
+from survstat.distributed.spread import Spread, spread
 from survstat.errors import InputError
 from survstat.formula import ModelFrame
 from survstat.losses.cox import cells_of
 from survstat.models.frames import Frames
+from survstat.nonparametric.counting import pack, tally_sorted, unpack
 from survstat.nonparametric.estimate import Estimate, from_table, jackknifed
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
+from survstat.ordering import new_times
+from survstat.ordering_passes import rounding_of
 
 _FEW_MARKS = 200_000  # which one slab takes
 _CENSORED, _EVENTS, _TIED, _ENTERING = range(4)  # the rows of `Tally.sums`; squared weights are the last two
@@ -97,14 +100,54 @@ def _merge(pieces: list[list], _: int, rounding: float) -> Tally:
     return Tally(np.repeat(levels, np.diff(starts)), times, np.array([np.bincount(cells, own) for own in sums]))
 
 
-def _measures(tally: Tally, delayed: bool) -> np.ndarray:
+def _packed_cuts(sample: ModelFrame, count: int) -> tuple[np.ndarray, float] | None:
+    """The last key of each slab but the last, and the rounding; if a row is just its time and event, and few tie."""
+    y, times = sample.y, np.unique(sample.y.lower)
+    if any(part is not None for part in (sample.weights, sample.strata, y.entry)) or 2 * len(times) < len(y):
+        return None
+    rounding = rounding_of(times)
+    keys = pack(times[np.arange(count) * len(times) // count] + rounding, np.ones(count, np.uint8))
+    return None if keys is None or times[0] < 0 else (keys[1:], rounding)
+
+
+def _split_packed(frame: ModelFrame, ends: np.ndarray) -> list[np.ndarray]:
+    keys = pack(np.ascontiguousarray(frame.y.lower), frame.y.event.view(np.uint8))
+    assert keys is not None
+    keys.sort()
+    return np.split(keys, keys.searchsorted(ends, "right"))
+
+
+def _merge_packed(pieces: list[np.ndarray], _: int, rounding: float) -> Tally:
+    keys = np.concatenate(pieces)
+    keys.sort()
+    times, events = unpack(keys)
+    times, counts = tally_sorted(times, events, new_times(times, rounding).view(np.uint8))
+    return Tally(np.zeros(len(times), np.intp), times, counts[[1, 2, 2]])
+
+
+def _slabs(frames: Frames, robust: bool) -> tuple[Spread[Tally], bool]:
+    """The merged tallies, and whether they have entries. Where a tally would be no shorter, the rows go as they are."""
+    parts = spread(frames.parts)
+    count = slab_count(parts.count, 64 * frames.counts.used)
+    if frames.counts.used > _FEW_MARKS and not robust and (packed := frames.ask(_packed_cuts, count)):
+        return parts.map(_split_packed, packed[0]).exchange(count, _merge_packed, packed[1]), False
+    tallies = parts.map(_tally, robust).keep()
+    marks, delayed = tallies.sum(lambda tally: (len(tally.times), len(tally.sums) == 4))
+    cuts = frames.ask(_cuts, 1 if marks <= _FEW_MARKS else count)
+    return tallies.map(_split, cuts).exchange(cuts.slabs, _merge, cuts.rounding), bool(delayed)
+
+
+def _measures(sums: np.ndarray, delayed: bool) -> np.ndarray:
     """The weight that leaves, that which has an event, and any that enters."""
-    sums = tally.sums
-    return np.array([sums[_CENSORED] + sums[_EVENTS], sums[_EVENTS], *[sums[_ENTERING] for _ in range(delayed)]])
+    measures = sums[[_CENSORED, _EVENTS, _ENTERING][: 2 + delayed]]
+    measures[0] += measures[1]
+    return measures
 
 
 def _amounts(tally: Tally, delayed: bool, n_groups: int) -> tuple[np.ndarray, int]:
-    return np.array([np.bincount(tally.groups, own, n_groups) for own in _measures(tally, delayed)]), len(tally.times)
+    amounts, firsts = np.zeros((2 + delayed, n_groups)), starts_of(tally.groups)[:-1]
+    amounts[:, tally.groups[firsts]] = _measures(np.add.reduceat(tally.sums, firsts, axis=1), delayed)
+    return amounts, len(tally.times)
 
 
 def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ctype: int) -> tuple[Tally, Tally]:
@@ -114,9 +157,10 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
     """
     groups, times, sums = tally
     delayed = len(later) > 2
-    measures, starts = _measures(tally, delayed), starts_of(groups)
+    measures, starts = _measures(sums, delayed), starts_of(groups)
     leaving, entries = measures[0], Tally(groups[:0], times[:0], np.zeros((1, 0)))
-    n_risk = running_sum(leaving, starts, True) + later[0, groups]
+    n_risk = running_sum(leaving, starts, True)
+    n_risk += later[0, groups[starts[:-1]]].repeat(np.diff(starts))
     if delayed:
         n_risk -= running_sum(measures[2], starts, True) + later[2, groups]
         n_risk = np.where(n_risk - leaving > 1e-12 * thinning.totals[0, groups], n_risk, leaving)  # rounding
@@ -136,12 +180,8 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
 
 def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> tuple[Estimate, bool]:
     """The curves, and whether their steps are thinned."""
-    n_groups, tallies = max(len(frames.design.strata_levels), 1), spread(frames.parts).map(_tally, robust).keep()
-    marks, delayed = tallies.sum(lambda tally: (len(tally.times), len(tally.sums) == 4))
-    count = 1 if marks <= _FEW_MARKS else slab_count(tallies.count, 64 * frames.counts.used)
-    cuts = frames.ask(_cuts, count)
-    slabs = tallies.map(_split, cuts).exchange(cuts.slabs, _merge, cuts.rounding)
-    amounts, counts = zip(*slabs.gather(_amounts, bool(delayed), n_groups), strict=True)
+    n_groups, (slabs, delayed) = max(len(frames.design.strata_levels), 1), _slabs(frames, robust)
+    amounts, counts = zip(*slabs.gather(_amounts, delayed, n_groups), strict=True)
     plans = slabs.each(Thinning.plan(list(amounts), sum(counts), limits.MOST_STEPS))
     later = slabs.each(np.cumsum([0 * amounts[0], *amounts[:0:-1]], axis=0)[::-1])
     stretches, entries = zip(*slabs.gather(_stretch, plans, later, stype, ctype), strict=True)

@@ -138,6 +138,16 @@ def test_survfit(both, monkeypatch, formula, options, slabs):
     assert str(fit.summary(TIMES)) == str(truth.summary(TIMES))
 
 
+@pytest.mark.parametrize("shift", [0, -5])
+def test_survfit_of_mostly_untied_rows_still_ties_some(monkeypatch, shift):
+    monkeypatch.setattr("survstat.distributed.survfit._FEW_MARKS", 0)
+    data = simulate(300)
+    data = pd.concat([data, data[:200].assign(time=data["time"] * (1 + 1e-12), status=1)], ignore_index=True)
+    truth, fit = (ss.survfit("Surv(time, status) ~ 1", d) for d in awkward(data.assign(time=data["time"] + shift)))
+    assert len(fit.to_frame()) == 1 + (data["time"][:300] < 22).sum()
+    pd.testing.assert_frame_equal(fit.to_frame(), truth.to_frame(), rtol=1e-9, atol=1e-10)
+
+
 def test_many_distinct_times_are_thinned_but_exact_where_kept(monkeypatch, tmp_path):
     monkeypatch.setattr(cuts, "MOST_STEPS", 1000)
     monkeypatch.setattr(frames, "SAMPLE_ROWS", 2000)
