@@ -94,7 +94,8 @@ class SurvivalEstimator(BaseEstimator):
                 raise InputError("give sample_weight or the weights option, not both")
             options["weights"] = np.asarray(sample_weight)
         self.fit_, self.n_features_in_ = fit_of(self.fitter(formula, data, **options)), len(table.keys)
-        if data is X or not isinstance(X, np.ndarray | list):
+        self.__dict__.pop("feature_names_in_", None)
+        if table.data is X:  # as in scikit-learn, only a frame has names
             self.feature_names_in_ = np.array([str(key) for key in table.keys], dtype=object)
         return self
 

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from simulation import simulate
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
@@ -88,3 +89,11 @@ def test_an_array_of_another_width_is_refused():
     model = SurvivalEstimator(ss.coxph).fit(X.to_numpy()[:, 1:], Y)
     with pytest.raises(ss.InputError, match="X has 3 columns, but had 2"):
         model.predict(X.to_numpy())
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_only_a_frame_gives_feature_names(veteran, convert):
+    X, y = veteran[["karno", "age"]], ss.Surv(veteran.time, veteran.status)
+    model = SurvivalEstimator(ss.coxph).fit(X, y)
+    assert list(model.feature_names_in_) == ["karno", "age"]
+    assert not hasattr(model.fit(convert(X.to_numpy(float)), y), "feature_names_in_")
