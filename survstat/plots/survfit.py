@@ -12,8 +12,20 @@ from survstat.errors import InputError
 from survstat.models.survfit.fit import MOST_TESTED, SurvFit
 from survstat.models.survfit.tables import read_times
 from survstat.plots.curves import read_colours, read_xlim
-from survstat.plots.style import COLOURS, as_typed, legend, prepare, series_style, shade
-from survstat.report import shorten
+from survstat.plots.groups import (
+    MOST_BANDS,
+    MOST_DRAWN,
+    MOST_IN_TABLE,
+    MOST_NAMED,
+    draw_risk_table,
+    flag_or,
+    group_names,
+    time_axes,
+    time_span,
+    visible_steps,
+    wants_bands,
+)
+from survstat.plots.style import COLOURS, legend, series_style, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,21 +37,7 @@ _SCALES = {
     "cumhaz": "Cumulative hazard",
     "cloglog": "log(-log survival)",
 }
-_MOST_BANDS, _MOST_IN_TABLE, _MOST_NAMED, _MOST_DRAWN = 4, 8, 28, 500  # groups
 _MOST_MARKS = 500  # more censor marks would only thicken the lines
-_RESOLUTION = 2000  # of each axis: steps closer than this are drawn as one
-_LINE = 13  # points between rows of the table
-
-
-def _group_names(strata: Sequence[str], labels: Sequence[str] | None) -> list[str]:
-    names = list(strata) if labels is None else [str(label) for label in np.atleast_1d(labels)]
-    if len(names) != len(strata):
-        raise InputError(f"labels must have one label for each of the {len(strata)} groups")
-    return names
-
-
-def _wanted(name: str, value: Any, default: bool) -> bool:
-    return default if value is None else flag(name, value)
 
 
 def _on_scale(fit: SurvFit, fun: str, bands: bool) -> np.ndarray:
@@ -53,16 +51,6 @@ def _on_scale(fit: SurvFit, fun: str, bands: bool) -> np.ndarray:
     with np.errstate(divide="ignore"):
         values = -np.log(values) if fun == "cumhaz" else np.log(-np.log(values))
     return np.where(np.isfinite(values), values, np.nan)
-
-
-def _path(times: np.ndarray, values: np.ndarray, span: np.ndarray, fun: str) -> tuple[np.ndarray, np.ndarray]:
-    """One group's steps, less those that nobody could tell from the next."""
-    if len(times) > 2 * _RESOLUTION:
-        x, (low, high) = (np.log(np.maximum(t, 1e-300)) if fun == "cloglog" else t for t in (times, span))
-        column = np.clip(np.floor((x - low) / (high - low) * _RESOLUTION), -1, _RESOLUTION + 1)
-        kept = np.concatenate([[True], column[1:-1] != column[2:], [True]])
-        return times[kept], values[:, kept]
-    return times, values
 
 
 def _p_value(fit: SurvFit, asked: bool | None) -> float | None:
@@ -94,32 +82,30 @@ def plot_survfit(
     """`SurvFit.plot` describes the arguments."""
     table, fun = fit._estimate.table, choice("fun", fun, list(_SCALES))
     count, linear, exact = table.n_groups, fun != "cloglog", fit.method != "Turnbull"
-    if conf_int and fit.conf_type == "none":
-        raise InputError("conf_int needs confidence limits, but the fit has conf_type='none'")
-    if count > _MOST_NAMED and (conf_int or mark_time or risk_table):
-        raise InputError(f"conf_int, mark_time and risk_table are for up to {_MOST_NAMED} groups, not {count:,}")
-    bands = _wanted("conf_int", conf_int, linear and count <= _MOST_BANDS and fit.conf_type != "none")
-    marks = _wanted("mark_time", mark_time, linear and exact and int(np.count_nonzero(table.n_censor)) <= _MOST_MARKS)
-    tabled = _wanted("risk_table", risk_table, linear and exact and count <= _MOST_IN_TABLE)
+    if count > MOST_NAMED and (conf_int or mark_time or risk_table):
+        raise InputError(f"conf_int, mark_time and risk_table are for up to {MOST_NAMED} groups, not {count:,}")
+    bands = wants_bands(fit, conf_int, linear and count <= MOST_BANDS)
+    marks = flag_or("mark_time", mark_time, linear and exact and int(np.count_nonzero(table.n_censor)) <= _MOST_MARKS)
+    tabled = flag_or("risk_table", risk_table, linear and exact and count <= MOST_IN_TABLE)
     p = _p_value(fit, pvalue if linear or pvalue else False)
-    names = _group_names(fit.strata, labels)
+    names = group_names(fit.strata, labels)
     colours = None if color is None else read_colours(color, count)
-    styles = [series_style(g) if colours is None else {"color": colours[g]} for g in range(min(count, _MOST_NAMED))]
+    styles = [series_style(g) if colours is None else {"color": colours[g]} for g in range(min(count, MOST_NAMED))]
     ticks = None if times is None else np.unique(read_times(fit, times))
-    span = _span(fit, linear, ticks) if xlim is None else read_xlim(xlim)
+    span = time_span(fit, linear, ticks) if xlim is None else read_xlim(xlim)
     if not linear and span[0] <= 0:
         raise InputError("xlim must be positive on the logarithmic time axis of fun='cloglog'")
 
-    ax = prepare(ax, "Time", _SCALES[fun], 4.2 + tabled * (count + 1.5) * _LINE / 72)
+    ax = time_axes(ax, _SCALES[fun], tabled * count)
     values = _on_scale(fit, fun, bands)
     initial = np.full((len(values), 1), {"surv": 1, "cloglog": np.nan}.get(fun, 0))
     lines, paths = [], []
-    drawn = np.linspace(0, count - 1, min(count, _MOST_DRAWN)).round().astype(int)
+    drawn = np.linspace(0, count - 1, min(count, MOST_DRAWN)).round().astype(int)
     for g in drawn:
         part = slice(*table.starts[g : g + 2])
-        x, y = _path(np.append(fit.origin, table.times[part]), np.hstack([initial, values[:, part]]), span, fun)
+        x, y = visible_steps(np.append(fit.origin, table.times[part]), np.hstack([initial, values[:, part]]), span, fun)
         corners = np.repeat(x, 2)[1:], np.repeat(y, 2, axis=1)[:, :-1]
-        if count > _MOST_NAMED:
+        if count > MOST_NAMED:
             paths.append(np.column_stack([corners[0], corners[1][0]]))
             continue
         lines += ax.plot(corners[0], corners[1][0], linewidth=1.6, label=names[g].rstrip(), **styles[g])
@@ -147,13 +133,13 @@ def plot_survfit(
         ax.set_xticks(ticks)
     ax.set_xlim(*span)
     if len(lines) > 1 or (lines and labels is not None):
-        legend(ax, lines, beside=count > _MOST_IN_TABLE)
+        legend(ax, lines, beside=count > MOST_IN_TABLE)
         if (box := ax.get_legend()) and _crosses(ax, lines, box.get_window_extent()):
             legend(ax, lines)
     if p is not None:
         _write_p(ax, p, lines, "left" if fun == "surv" else "right")
     if tabled:
-        _draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
+        draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
     return ax
 
 
@@ -170,35 +156,3 @@ def _write_p(ax: Axes, p: float, lines: list[Any], side: str) -> None:
     x, y, side = (1, 1.01, "right") if crossed else (0.02 if side == "left" else 0.98, 0.03, side)
     text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
     ax.text(x, y, text, transform=ax.transAxes, ha=side, va="bottom")
-
-
-def _span(fit: SurvFit, linear: bool, ticks: np.ndarray | None) -> np.ndarray:
-    table = fit._estimate.table
-    last = max(table.last_times.max(), -np.inf if ticks is None else ticks[-1])
-    if linear:
-        first = fit.origin if table.entered is None else max(fit.origin, table.entered.times.min())
-        return np.array([first, last + (0.02 * (last - first) or 1)])
-    events = table.times[(table.n_event > 0) & (table.times > 0)]
-    if not len(events):
-        raise InputError("fun='cloglog' needs events at positive times")
-    return np.array([events.min() / 1.2, last * 1.2])
-
-
-def _draw_risk_table(ax: Axes, fit: SurvFit, names: list[str], styles: list[dict[str, Any]], span: np.ndarray) -> None:
-    """Text that hangs from the axes, so that it follows them into any figure, and the layout makes room for it."""
-    ticks = np.array([tick for tick in ax.get_xticks() if span[0] <= tick <= span[1]])
-    ax.set_xticks(ticks)  # or resizing the figure could move the ticks away from the numbers
-    counts = [[f"{n:,.0f}" for n in row] for row in fit._estimate.table.at_risk(ticks)]
-    margin = 10 + 3 * max((len(row[0]) for row in counts if row), default=0)
-
-    def write(text: str, x: float | None, row: float, shift: float = 0, **style: Any) -> None:
-        system = ax.transAxes if x is None else ax.get_xaxis_transform()
-        place: dict[str, Any] = {"xytext": (shift, -42 - row * _LINE), "textcoords": "offset points", "va": "top"}
-        note = ax.annotate(text, (x or 0, 0), xycoords=system, annotation_clip=False, size="small", **place, **style)
-        as_typed([note])
-
-    write("Number at risk", None, 0, -margin + 10, weight="bold")
-    for row, (name, style, numbers) in enumerate(zip(names, styles, counts, strict=True), 1):
-        write(shorten(name, 30), None, row, -margin, ha="right", color=style["color"])
-        for tick, number in zip(ticks, numbers, strict=True):
-            write(number, tick, row, ha="center")
