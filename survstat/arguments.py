@@ -75,6 +75,11 @@ def probabilities(name: str, values: Any) -> np.ndarray:
     return shares
 
 
+def as_list(value: Any) -> list[Any]:
+    """An argument that may be one value, such as a name, or several."""
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
 def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     """One of `choices`, which as in R may be given by a beginning that fits no other."""
     fitting = [c for c in choices if isinstance(value, str) and c.startswith(value)]

@@ -58,6 +58,12 @@ def format_p(p: float) -> str:
     return "NA" if math.isnan(p) else "<2e-16" if p < 2e-16 else f"{p:.2g}" if p < 1e-4 else f"{p:#.3g}"
 
 
+def state_p(p: float) -> str:
+    """As in "p = 0.03" or "p < 2e-16"."""
+    text = format_p(p)
+    return f"p < {text[1:]}" if text[0] == "<" else f"p = {text}"
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet:
     """Columns of numbers or of text, with a label for each row.

@@ -9,7 +9,7 @@ import numpy as np
 
 from survstat.distributed.clusters import by_key, cluster_spread
 from survstat.distributed.cox_baseline import baseline_of
-from survstat.distributed.cuts import Cuts, codes_of, rounding_in, slab_count
+from survstat.distributed.cuts import Cuts, rounding_in, slab_count, strata_of
 from survstat.distributed.frames import SpreadFrames
 from survstat.distributed.slab import Plan, Pools, Slab, SlabProblem, late_entries, ranks_of, split
 from survstat.distributed.spread import Spread, spread
@@ -67,7 +67,7 @@ def _sampled(sample: ModelFrame) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def _cuts(sample: ModelFrame, last_row: int, partitions: int, size: int) -> tuple[Cuts, float]:
-    y, strata, rounding, ranks = sample.y, codes_of(sample), rounding_in(sample), ranks_of(sample.rows, last_row)
+    y, strata, rounding, ranks = sample.y, strata_of(sample), rounding_in(sample), ranks_of(sample.rows, last_row)
     first_event = float(y.upper.min())
     late = late_entries(y, first_event, rounding)
     times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])

@@ -21,7 +21,8 @@ def slab_count(partitions: int, size: int) -> int:
     return max(min(partitions, _LEAST_SLABS), -(-size // SLAB_BYTES))
 
 
-def codes_of(frame: ModelFrame) -> np.ndarray:
+def strata_of(frame: ModelFrame) -> np.ndarray:
+    """The codes of the strata, which are all 0 if there are none."""
     return np.zeros(len(frame.y), dtype=np.intp) if frame.strata is None else frame.strata.codes
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.distributed.cuts import Cuts, codes_of, deal
+from survstat.distributed.cuts import Cuts, deal, strata_of
 from survstat.distributed.frames import end_to_end
 from survstat.formula import ModelFrame
 from survstat.losses.cox import CoxLoss, Evaluation
@@ -53,7 +53,7 @@ def late_entries(y: Surv, first_event: float, rounding: float) -> np.ndarray:
 
 def split(frame: ModelFrame, plan: Plan) -> list[list]:
     """A partition's piece of each slab."""
-    cuts, y, strata, event = plan.cuts, frame.y, codes_of(frame), frame.y.event
+    cuts, y, strata, event = plan.cuts, frame.y, strata_of(frame), frame.y.event
     ranks = ranks_of(frame.rows, plan.last_row)
     slab, time = cuts.place(0 if frame.strata is None else strata, y.lower, ranks * ~event)
     # The first slab all through which a row is at risk. For most, that is where their stratum begins.

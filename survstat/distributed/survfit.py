@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survstat.distributed import cuts as limits
-from survstat.distributed.cuts import Cuts, Thinning, codes_of, rounding_in, slab_count, starts_of
+from survstat.distributed.cuts import Cuts, Thinning, rounding_in, slab_count, starts_of, strata_of
 from survstat.distributed.frames import end_to_end
 from survstat.distributed.spread import Spread, spread
 from survstat.errors import InputError
@@ -74,7 +74,7 @@ def _rises(totals: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _cuts(sample: ModelFrame, count: int) -> Cuts:
-    y, groups = sample.y, codes_of(sample)
+    y, groups = sample.y, strata_of(sample)
     late = np.zeros(0, dtype=np.intp) if y.entry is None else np.flatnonzero(np.isfinite(y.entry))
     times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])
     return Cuts.of(np.append(groups, groups[late]), times, np.zeros(len(times)), count, rounding_in(sample))

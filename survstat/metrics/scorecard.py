@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import some_times
+from survstat.arguments import as_list, some_times
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError, UnsuitedError
 from survstat.metrics import accuracy, calibration, discrimination
@@ -155,7 +155,7 @@ METRICS = {
 
 
 def read_metrics(metrics: str | Sequence[str], argument: str = "metrics") -> list[str]:
-    names = [metrics] if isinstance(metrics, str) or not np.iterable(metrics) else list(metrics)
+    names = as_list(metrics)
     if not names or not all(isinstance(name, str) and name in METRICS for name in names):
         raise InputError(f"{argument} must be among {', '.join(METRICS)}; not {metrics!r}")
     return list(dict.fromkeys(names))  # type: ignore[arg-type]

@@ -80,6 +80,9 @@ class Fit(ABC):
         vars(self).update(state)
         self.__post_init__()
 
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
     @abstractmethod
     def summary(self) -> Summary:
         """A description of the fit, as text, HTML or LaTeX."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from survstat.report import Sheet, format_p
+from survstat.report import Sheet, state_p
 
 
 class ChiSquare(NamedTuple):
@@ -21,8 +21,7 @@ class ChiSquare(NamedTuple):
         return float(chdtrc(self.df, max(self.chisq, 0))) if self.df > 0 else float("nan")
 
     def __repr__(self) -> str:
-        p = format_p(self.pvalue)
-        return f"{self.chisq:,.2f} on {self.df:.4g} df, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+        return f"{self.chisq:,.2f} on {self.df:.4g} df, {state_p(self.pvalue)}"
 
 
 def table_of_tests(tests: Mapping[str, ChiSquare]) -> Sheet:

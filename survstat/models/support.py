@@ -12,6 +12,7 @@ from survstat.response import Surv
 KINDS = frozenset(
     ("left", "interval", "entry", "causes", "censored at 0", "event at 0", "left at 0", "negative", "any unit")
 )
+_MOST_CAUSES = 20  # of the learners whose work grows with them
 
 
 def check_response(
@@ -66,3 +67,8 @@ def check_response(
 def check_columns(x: np.ndarray, model: str, most: int) -> None:
     if x.shape[1] > most:
         raise InputError(f"the formula makes {x.shape[1]:,} columns, above {model}'s limit of {most:,}")
+
+
+def check_causes(y: Surv, model: str) -> None:
+    if len(y.causes) > _MOST_CAUSES:
+        raise InputError(f"{y.status_name} has {len(y.causes):,} causes, above {model}'s limit of {_MOST_CAUSES}")

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame
 from survstat.models.heads import Targets
 from survstat.models.heads.draws import DrawsHead
 from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Counts, Training
-from survstat.models.support import check_response
+from survstat.models.support import check_causes, check_columns, check_response
 from survstat.nn.base import NetworkFit
 from survstat.nn.inputs import Standardiser
 from survstat.nn.runtime import forward
@@ -25,18 +24,12 @@ from survstat.nn.trainer import Run
 from survstat.optimize.features import check_magnitude
 from survstat.report import Summary
 
-MOST_CAUSES = 20
-
 
 def checked_targets(frame: ModelFrame, model: str, most_columns: int) -> Targets:
     """The rows' outcomes, with weights whose mean is 1, if `model` can fit them."""
     check_response(frame.y, model, DrawsHead.takes, frame.rows)
-    for count, most, what in (
-        (frame.x.shape[1], most_columns, "the formula makes {:,} columns"),
-        (len(frame.y.causes), MOST_CAUSES, "the status has {:,} causes"),
-    ):
-        if count > most:
-            raise InputError(f"{what.format(count)}, above {model}'s limit of {most:,}")
+    check_columns(frame.x, model, most_columns)
+    check_causes(frame.y, model)
     check_magnitude(np.nan_to_num(frame.x), frame.design.names)
     return Targets(frame.y, None if frame.weights is None else frame.weights / frame.weights.mean())
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from survstat.arguments import choice, number, whole
+from survstat.arguments import as_list, choice, number, whole
 from survstat.errors import InputError
 
 ACTIVATIONS = {"relu": torch.nn.ReLU, "silu": torch.nn.SiLU, "tanh": torch.nn.Tanh, "sigmoid": torch.nn.Sigmoid}
@@ -16,7 +16,7 @@ _MOST_UNITS, _MOST_LAYERS = 8192, 100
 
 def layer_sizes(hidden: Any, name: str = "hidden") -> tuple[int, ...]:
     """The argument that gives the units of each hidden layer: a list, or one number. 0 is no layer."""
-    sizes = list(hidden) if np.iterable(hidden) and not isinstance(hidden, str) else [] if hidden == 0 else [hidden]
+    sizes = [] if not np.iterable(hidden) and hidden == 0 else as_list(hidden)
     if len(sizes) > _MOST_LAYERS:
         raise InputError(f"{name} has {len(sizes):,} layers, above the limit of {_MOST_LAYERS}")
     return tuple(whole(name, size, least=1, most=_MOST_UNITS) for size in sizes)

@@ -54,9 +54,6 @@ class PrescoredFit(NetworkFit):
         )
         return self._training_facts() | {"Concordance": f"{self.concordance.c:.3f} on all{held_out}"}
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the learning curve."""
         return self.plot_history(ax)

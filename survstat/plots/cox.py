@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import flag, whole
+from survstat.arguments import as_list, flag, whole
 from survstat.curves.bands import normal_quantile
 from survstat.errors import InputError
 from survstat.plots.style import COLOURS, GREY, as_typed, prepare, shade
-from survstat.report import format_p, listing, shorten
+from survstat.report import listing, shorten, state_p
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ def _chosen(zph: CoxZph, var: Any) -> list[int]:
     names = list(zph.y.columns)
     if var is None:
         return sorted(zph.table["p"].to_numpy()[:-1].argsort(kind="stable")[:_MOST_PANELS].tolist())
-    wanted = list(var) if np.iterable(var) and not isinstance(var, str) else [var]
+    wanted = as_list(var)
     if not wanted or any(isinstance(name, str) and name not in names for name in wanted):
         raise InputError(f"var must pick among {listing(names, 12)}")
     return [names.index(v) if isinstance(v, str) else whole("var", v, least=0, most=len(names) - 1) for v in wanted]
@@ -72,8 +72,7 @@ def _panel(zph: CoxZph, j: int, ax: Axes | None, df: int, resid: bool, z: float)
     x, time, y = (values[~np.isnan(y)] for values in (zph.x, zph.time, y))
     scale = {"identity": "", "km": " (Kaplan-Meier scale)"}.get(zph.transform, f" ({zph.transform} scale)")
     ax = prepare(ax, "Time" + scale, "Coefficient" if zph.coef.iloc[j] != 1 else "Multiple of the fitted effect")
-    p = format_p(zph.table["p"].iloc[j])
-    title = f"{shorten(zph.y.columns[j], 26)}, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+    title = f"{shorten(zph.y.columns[j], 26)}, {state_p(zph.table['p'].iloc[j])}"
     as_typed([ax.set_title(title, loc="left", fontsize="medium"), ax.xaxis.label])
     if not len(y):
         return ax

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from survstat.arguments import as_list
 from survstat.columns import CATEGORICAL, Vector, format_number
 from survstat.errors import InputError
 from survstat.formula.table import Table, take_rows
@@ -41,7 +42,7 @@ def plot_effect(fit: Fit, variable: str, data: Any, values: Any, conf_int: bool 
     table, columns = Table(data), {}
     for name in sorted(fit.variables, key=lambda name: name != variable):
         if name == variable and values is not None:
-            columns[name] = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+            columns[name] = as_list(values)
             continue
         if name not in table:
             raise table.not_found(name, "the model needs")

@@ -1,4 +1,4 @@
-"""Drawing coefficients, and the effect of one covariate on the curves."""
+"""Drawing coefficients."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import generator, whole
+from survstat.arguments import as_list, generator, whole
 from survstat.errors import InputError, UnsuitedError
 from survstat.formula.table import Table, take_rows
 from survstat.metrics.sample import predicted_by, predictions_of
@@ -122,14 +122,10 @@ def permutation_importance(
     return Importance(result.sort_values("importance", ascending=False, kind="stable"), metric, found[metric])
 
 
-def _as_list(names: Any) -> list[str]:
-    return [names] if isinstance(names, str) or not np.iterable(names) else list(names)
-
-
 def _sets(variables: Any, fit: Fit) -> dict[str, list[str]]:
     if not isinstance(variables, Mapping):
-        variables = {name: name for name in _as_list(variables)}
-    sets = {str(label): _as_list(names) for label, names in variables.items()}
+        variables = {name: name for name in as_list(variables)}
+    sets = {str(label): as_list(names) for label, names in variables.items()}
     known = set(fit.variables)
     if not known:
         raise InputError("the model has no variables to shuffle")

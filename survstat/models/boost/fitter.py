@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import flag, generator
+from survstat.arguments import generator
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame, model_frame
 from survstat.models.base import Env
@@ -105,7 +105,6 @@ def survboost(
     learner, names = read_learner(learner), read_names(mandatory)
     use = None if loss is None else Boosting.named(loss)
     random, threads, trees = generator(seed), thread_count(n_jobs), learner == "tree"
-    verbose = None if verbose is None else flag("verbose", verbose)
     frame = model_frame(
         formula,
         data,

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.arguments import choice, flag, number, whole
+from survstat.arguments import as_list, choice, flag, number, whole
 from survstat.errors import FormulaError, InputError
 from survstat.formula import ModelFrame
 from survstat.models.boost.growing import TreeOptions
 from survstat.models.heads import Boosting, RankHead, Targets
 from survstat.models.parametric.settings import Breaks
-from survstat.models.support import check_response
+from survstat.models.support import check_causes, check_response
 from survstat.optimize.features import check_magnitude, standardise
 from survstat.optimize.likelihood import aliased_columns
 from survstat.report import listing
@@ -109,6 +109,7 @@ def check_frame(frame: ModelFrame, use: Boosting, trees: bool) -> None:
             able = listing(Boosting.names_that(lambda other: special in other.takes), 9)  # noqa: B023
             raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
     check_response(frame.y, model, takes, frame.rows)
+    check_causes(frame.y, "survboost")
     if frame.offset is not None and np.abs(frame.offset).max() > 200:
         raise InputError("offset() is on the scale of log hazard or log time, but has values beyond 200")
     if not trees:
@@ -118,7 +119,7 @@ def check_frame(frame: ModelFrame, use: Boosting, trees: bool) -> None:
 def read_names(mandatory: Any) -> list[str]:
     if mandatory is None:
         return []
-    names = list(mandatory) if np.iterable(mandatory) and not isinstance(mandatory, str) else [mandatory]
+    names = as_list(mandatory)
     if not all(isinstance(name, str) for name in names):
         raise InputError("mandatory must be the names of terms, such as ['age', 'sex']")
     return names + [f"`{name}`" for name in names]

@@ -16,7 +16,7 @@ from survstat.models.cox.fit import CoxFit, describe_other
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import quadratic
 from survstat.models.hypotheses import ChiSquare
-from survstat.report import Sheet, Summary, format_column, format_p
+from survstat.report import Reported, Sheet, Summary, format_column, format_p
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ TRANSFORMS = ("km", "rank", "identity", "log")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CoxZph:
+class CoxZph(Reported):
     """What `cox_zph` returns.
 
     Attributes:
@@ -51,12 +51,6 @@ class CoxZph:
         cells = {"chisq": format_column(table["chisq"].to_numpy()), "df": [f"{df:.3g}" for df in table["df"]]}
         shown = Sheet(cells | {"p": [format_p(p) for p in table["p"]]}, table.index.tolist())
         return Summary("Test of proportional hazards", {"Time scale": self.transform}, [shown], table=table)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
     def plot(
         self, ax: Any = None, var: Any = None, *, df: int = 4, resid: bool = True, level: float = 0.95

@@ -18,7 +18,6 @@ from survstat.models.restoring import require_rising
 from survstat.models.support import KINDS
 
 _LEAST_MASS = 0.1  # rows' worth, in a cell at the start
-_MOST_CAUSES = 20  # in boosting
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,8 +49,6 @@ class BinnedHead(LossHead):
     ) -> Scheme:
         """Each score moves the cells as a polynomial added to the log odds of one cause's hazard would, at first."""
         y = targets.y
-        if len(y.causes) > _MOST_CAUSES:
-            raise InputError(f"{y.status_name} has {len(y.causes):,} causes, above survboost's limit of {_MOST_CAUSES}")
         if breaks is None:
             last = y.upper[y.event].max()
             breaks = np.union1d(coarse_breaks(y), last or targets.span()[1])

@@ -69,9 +69,6 @@ class LearnedFit(Fit):
         shown = top if zeros else top.take(np.flatnonzero(top["importance"] > 0))
         return Sheet({"importance": format_column(shown["importance"].round(4), 2)}, shown.index), notes
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the importances."""
         return self.plot_importance(ax)

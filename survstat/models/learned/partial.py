@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import numbers
+from survstat.arguments import as_list, numbers
 from survstat.columns import CATEGORICAL, as_vector, categorize
 from survstat.errors import InputError
 from survstat.formula.design import Factor, NewRows
@@ -104,7 +104,7 @@ def partial_dependence(
     if cause is not None and times is None:
         raise InputError("cause needs times, at which to give its incidence")
     if values is not None:
-        values = pd.Series(list(values) if np.iterable(values) and not isinstance(values, str) else [values])
+        values = pd.Series(as_list(values))
         if values.empty:
             raise InputError("values is empty")
     labels, rows_at = (

@@ -8,13 +8,12 @@ from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, model_frame
 from survstat.models.rows import Counts, Training
-from survstat.models.support import check_response
+from survstat.models.support import check_causes, check_response
 from survstat.models.trees.base import level_counts
 from survstat.models.trees.bins import MOST_LEVELS, Binning
 from survstat.models.trees.sample import Sample
 from survstat.models.trees.structure import NO_LIMIT, SPLITS, Rule
 
-MOST_CAUSES = 20
 _TAKES = ("entry", "causes", "censored at 0", "event at 0", "negative")
 
 
@@ -47,8 +46,7 @@ def read_rows(fitter: str, given: dict[str, Any], most_bins: int) -> tuple[Model
     )
     y, levels = frame.y, level_counts(frame.design)
     check_response(y, fitter, _TAKES, frame.rows)
-    if len(y.causes) > MOST_CAUSES:
-        raise InputError(f"{y.status_name} has {len(y.causes):,} causes, above {fitter}'s limit of {MOST_CAUSES}")
+    check_causes(y, fitter)
     if max(levels, default=0) > MOST_LEVELS:
         name = frame.design.names[int(np.argmax(levels))]
         raise InputError(f"{name} has {max(levels):,} levels, above {fitter}'s limit of {MOST_LEVELS:,}")
