@@ -203,6 +203,8 @@ class ForestFit(TreesFit):
         settings = arrays["settings"]
         if settings.shape[1:] != (len(SETTINGS),) or not ((settings[:, :5] >= 0) & (settings[:, :5] < 2**31)).all():
             raise ValueError("its settings make no sense")
+        if not (settings[:, 4] >= 1).any():
+            raise ValueError("none of its settings has a tree")
         scores = {k: np.nan if v is None else number(k, v) for k, v in dict(values["out_of_bag"]).items()}
         brier = scores.pop("brier")
         return fields | {
