@@ -95,5 +95,5 @@ def generator(seed: Any) -> np.random.Generator:
 
 def has_fractions(weights: np.ndarray | None) -> bool:
     """Whether weights cannot be numbers of subjects. They are checked in pieces that stay in the cache."""
-    pieces = () if weights is None else np.split(weights, range(32768, len(weights), 32768))
-    return any((piece != np.floor(piece)).any() for piece in pieces)
+    pieces = [] if weights is None else [weights[first : first + 32768] for first in range(0, len(weights), 32768)]
+    return any(np.count_nonzero(piece != np.floor(piece)) for piece in pieces)

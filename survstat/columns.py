@@ -2,11 +2,14 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from survstat.column_passes import all_occur, rank_close_integers
 from survstat.errors import InputError
 
 CATEGORICAL = frozenset({"text", "factor", "ordered"})
@@ -75,6 +78,16 @@ def list_some(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f", ... ({len(texts):,} in all)" if len(texts) > most else "")
 
 
+@lru_cache(maxsize=8)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(list(names))
+
+
+def index_of(names: Iterable[str]) -> pd.Index:
+    """Labels for a result. They are remembered, since making them is a tenth of a small fit's time."""
+    return _index(tuple(names)).view()
+
+
 def format_number(value: float, digits: int = 15) -> str:
     """A number as R prints it: the fewest digits, in scientific notation only where that is shorter."""
     if not np.isfinite(value):
@@ -89,6 +102,8 @@ def format_number(value: float, digits: int = 15) -> str:
 
 def label(value: object) -> str:
     """The name of a level. It does not depend on the dtype: 2 and 2.0 are both "2"."""
+    if type(value) in (str, int):
+        return str(value)
     if isinstance(value, bool | np.bool_):
         return LOGICAL_LEVELS[bool(value)]
     if isinstance(value, float | np.floating):
@@ -120,28 +135,17 @@ def from_codes(kind: str, codes: np.ndarray, labels: Sequence[str], per_row: boo
     return Vector(kind, codes.astype(np.intp, copy=False), levels, per_row)
 
 
-def _occurring(codes: np.ndarray, size: int) -> np.ndarray:
-    """Which of the codes from 0 up to `size` occur, -1 aside. Usually the first rows show that all do."""
-    used = np.zeros(size + 1, dtype=bool)
-    head = 1000 + 20 * size
-    used[codes[:head]] = True
-    if len(codes) > head and not used[:-1].all():
-        used[codes[head:]] = True
-    return used[:-1]
-
-
-def _distinct_values(x: Vector) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_values(x: Vector) -> tuple[np.ndarray, list[Any]]:
     """Each row's position among the distinct values, or -1, and those values in order."""
+    if close := rank_close_integers(x.values):
+        return close
     values, missing = x.values if x.exact is None else x.exact, np.isnan(x.values)
-    if missing.any() or not len(values):
+    if missing.any():
         codes = np.full(len(values), -1, dtype=np.intp)
         codes[~missing], distinct = pd.factorize(values[~missing], sort=True)
-        return codes, distinct
-    if values.dtype.kind == "i" and (size := int(values.max()) - int(low := values.min()) + 1) <= len(values):
-        codes = np.subtract(values, low, dtype=np.intp)  # integers that lie close together need no hashing
-        used = _occurring(codes, size)
-        return codes if used.all() else (used.cumsum() - 1)[codes], np.flatnonzero(used) + low
-    return pd.factorize(values, sort=True)
+    else:
+        codes, distinct = pd.factorize(values, sort=True)
+    return codes, distinct.tolist()
 
 
 def categorize(x: Vector) -> Vector:
@@ -154,19 +158,19 @@ def categorize(x: Vector) -> Vector:
     if x.kind == "logical":
         labels = [LOGICAL_LEVELS[int(value)] for value in distinct]
     elif x.kind == "date" and (np.abs(distinct) < 1e9).all():
-        seconds = np.round(distinct * 86400).astype("datetime64[s]")
+        seconds = np.round(np.multiply(distinct, 86400.0)).astype("datetime64[s]")
         labels = [str(moment).removesuffix("T00:00:00") for moment in seconds]
     else:
-        labels = [label(value) for value in distinct.tolist()]
+        labels = [label(value) for value in distinct]
     return from_codes("factor", codes, labels, x.per_row)
 
 
 def drop_unused(x: Vector) -> Vector:
-    used = _occurring(x.values, len(x.levels))
-    if np.count_nonzero(used) == len(used):
+    if all_occur(x.values, used := bytearray(len(x.levels))):
         return x
-    levels = tuple(level for level, keep in zip(x.levels, used.tolist(), strict=True) if keep)
-    return x._replace(values=np.append(np.cumsum(used) - 1, -1)[x.values], levels=levels)
+    return x._replace(
+        values=np.append(np.cumsum(used, dtype=np.intp) - 1, -1)[x.values], levels=tuple(compress(x.levels, used))
+    )
 
 
 def is_polars(value: object, class_name: str) -> bool:
@@ -199,6 +203,8 @@ def as_vector(values: Any, name: str) -> Vector:
 
 def _classify(values: Any, name: str) -> Vector:
     dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and isinstance(values, pd.Series):
+        return _from_array(values.to_numpy(), name)
     if isinstance(dtype, pd.api.extensions.ExtensionDtype):
         return _from_extension(getattr(values, "array", values), name)
     if isinstance(values, np.ma.MaskedArray):
@@ -260,7 +266,7 @@ def _from_objects(array: Any, name: str) -> Vector:
     distinct = np.asarray(distinct, dtype=object)
     found = pd.api.types.infer_dtype(distinct, skipna=False)
     if found == "string":
-        return from_codes("text", codes, [str(text) for text in distinct])
+        return from_codes("text", codes, list(map(str, distinct)))
     if found in ("empty", "boolean"):  # as in R, a column with nothing in it is logical
         decoded = _from_array(distinct.astype(bool), name)
     elif found in ("integer", "floating", "mixed-integer-float", "decimal"):

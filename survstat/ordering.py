@@ -13,10 +13,10 @@ def order_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     NumPy sorts integers several times faster than it argsorts. So each value's leading bits are packed with its
     position, and the few values that differ only in the bits dropped are put right afterwards.
     """
+    values = np.asarray(values, dtype=float)
     if len(values) < 300:
         order = values.argsort(kind="stable")
         return order, values[order]
-    values = np.asarray(values, dtype=float)
     keys = sort_keys(values)
     keys.sort()
     (ordered, falls), order = follow_keys(keys, values), keys.view(np.int64)

@@ -79,3 +79,42 @@ def mark_gaps(const double[:] ordered, widest):
             for i in range(1, n):
                 new[i] = ordered[i] - ordered[i - 1] > gap
     return result
+
+
+def rank_ordered(const Py_ssize_t[::1] order, const double[::1] ordered, const uint8_t[::1] new):
+    """The values that are `new`, and for each row the position among them of its own; row order[i] has ordered[i]."""
+    cdef Py_ssize_t i, k = 0, n = order.shape[0]
+    if not n == ordered.shape[0] == new.shape[0] or (n and not new[0]):
+        raise ValueError("the arrays do not match")
+    for i in range(n):
+        k += new[i] != 0
+    results = np.empty(k), np.empty(n, dtype=np.intp)
+    cdef double[::1] distinct = results[0]
+    cdef Py_ssize_t[::1] ranks = results[1]
+    with nogil:
+        for i in range(n - 1, -1, -1):  # backwards, so that the first of a tie is written last
+            ranks[order[i]], distinct[k - 1] = k - 1, ordered[i]
+            k -= new[i] != 0
+    return results
+
+
+def rank_small(const Py_ssize_t[:] keys, Py_ssize_t size):
+    """The distinct ones of whole numbers from 0 up to `size`, in order, and each one's position among them."""
+    cdef Py_ssize_t i, count = 0, n = keys.shape[0]
+    cdef Py_ssize_t[::1] places = np.zeros(size, dtype=np.intp)
+    for i in range(n):
+        if not 0 <= keys[i] < size:
+            raise ValueError("a key is out of range")
+        places[keys[i]] = 1
+    for i in range(size):
+        count += places[i]
+    results = np.empty(count + 1, dtype=np.intp), np.empty(n, dtype=np.intp)
+    cdef Py_ssize_t[::1] distinct = results[0], ranks = results[1]
+    with nogil:
+        count = 0
+        for i in range(size):
+            distinct[count] = i
+            places[i], count = count, count + places[i]
+        for i in range(n):
+            ranks[i] = places[keys[i]]
+    return results[0][:count], results[1]

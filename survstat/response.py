@@ -65,7 +65,7 @@ class Surv:
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+                value.setflags(write=False)
         vars(self).update(state)
 
     @classmethod

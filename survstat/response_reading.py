@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from survstat.column_passes import censored_bounds, extremes
 from survstat.columns import (
     CATEGORICAL,
     Vector,
@@ -54,14 +55,16 @@ def code_response(
     reader = _Reader(arguments, index, unused)
     start = times.pop(0) if kind == "counting" else arguments.get("entry")
     first, last = reader.times(times[0]), reader.times(times[-1]) if len(times) > 1 else None
-    time_name = ", ".join(time.name for time in times)
+    time_name = ", ".join([time.name for time in times])
 
     competing = status is not None and (status.vector.kind in ("factor", "ordered") or kind == "mstate")
     cause = None
     if last is not None:
         coding = StatusCoding()
         lower, upper = reader.intervals(first, last, times, status)
+        missing = np.isnan(lower) | np.isnan(upper)
     else:
+        censored = 0
         if status is None:
             coding, codes = StatusCoding(), np.ones(reader.n)
         elif coding.levels if coding else competing:
@@ -71,31 +74,27 @@ def code_response(
             codes = np.where(cause < 0, np.nan, cause > 0)
             kind = "mcounting" if kind == "counting" else "mright"
         else:
-            coding, codes = reader.events(status, coding)
-        if status is not None and (untimed := np.isnan(first)).any():
+            coding, codes, censored = reader.events(status, coding)
+        lower, upper, untimed, infinite = censored_bounds(first, codes, censored, -np.inf if kind == "left" else np.inf)
+        if status is not None and untimed:
             (judge or require_the_censored)(
-                untimed,
-                codes,
+                np.isnan(first),
+                codes - censored,
                 f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
                 "give those rows the time at which follow-up ended",
             )
-        if codes.dtype != bool:
-            first[np.isnan(codes)], codes = np.nan, codes == 1
-        # This is np.where(codes, first, inf), or -inf, without a branch that events at random would mispredict.
-        lower, upper = first, np.subtract(0.5, codes)
-        upper *= -np.inf if kind == "left" else np.inf
-        (np.minimum if kind == "left" else np.maximum)(first, upper, out=upper)
-        reader.require_finite(lower, times[0])
+        if infinite:
+            reader.require_finite(lower, times[0])
+        first, missing = lower, np.isnan(lower)
         if kind == "left":
             lower, upper = upper, lower
 
-    missing = np.isnan(lower) | np.isnan(upper) if last is not None else np.isnan(first)
     entry = None
     if start is not None:
-        entry = reader.times(start)
+        entry = reader.times(start).copy()
         end = first if last is None else np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
         missing |= np.isnan(entry) | reader.never_at_risk(entry, end, start.name, time_name)
-    if missing.any():
+    if np.count_nonzero(missing):
         for array, fill in ((lower, np.nan), (upper, np.nan), (entry, np.nan), (cause, -1)):
             if array is not None:
                 array[missing] = fill
@@ -163,7 +162,7 @@ def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, li
 
 
 class _Reader:
-    """Reads and checks the columns of one response. Every array that it returns is new."""
+    """Reads and checks the columns of one response. Times and status codes may be the caller's memory."""
 
     def __init__(self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None) -> None:
         time = arguments["time"]
@@ -173,7 +172,7 @@ class _Reader:
                 raise InputError(f"{name} must be a single column")
             if len(vector.values) != self.n and (vector.per_row or len(vector.values) != 1):
                 raise InputError(f"{name} has {len(vector.values):,} values, but {time.name} has {self.n:,}")
-        self.origin: float | np.ndarray = 0.0
+        self.origin: np.ndarray | None = None
         if "origin" in arguments:
             self.origin = self._numbers(arguments["origin"])
             if np.isinf(self.origin).any():
@@ -201,7 +200,7 @@ class _Reader:
         raise InputError(f"{name} holds {vector.describe()}, but times must be numbers or timedeltas: {cure}")
 
     def times(self, time: Argument) -> np.ndarray:
-        return self._numbers(time) - self.origin
+        return self._numbers(time) if self.origin is None else self._numbers(time) - self.origin
 
     def require_finite(self, values: np.ndarray, time: Argument) -> None:
         if (infinite := np.isinf(values)).any():
@@ -210,14 +209,14 @@ class _Reader:
                 "give a row without an event its last time of follow-up, and mark it as censored"
             )
 
-    def events(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray]:
-        """1 for an event, 0 for a censored row, NaN where unknown; or booleans, if none is unknown."""
+    def events(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray, int]:
+        """The coding, the codes, and which of them means censored. An event is 1 more, and NaN is unknown."""
         name, vector = status
         if vector.kind == "logical":
-            return frozen or StatusCoding(), self._column(vector.values, np.nan)
+            return frozen or StatusCoding(), self._column(vector.values, np.nan), 0
         if vector.kind != "number":
             if vector.missing().all():
-                return frozen or StatusCoding(), np.full(self.n, np.nan)
+                return frozen or StatusCoding(), np.full(self.n, np.nan), 0
             cure = "it must be 0/1, 1/2 or TRUE/FALSE"
             if vector.kind == "text" and not frozen:
                 cure = (
@@ -226,18 +225,16 @@ class _Reader:
                 )
             values = f" ({list_some(vector.levels)})" if vector.levels else ""
             raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
-        coding = frozen or StatusCoding(int(np.fmax.reduce(vector.values, initial=0) == 2))
-        given = self._column(vector.values, np.nan)
-        event = given == coding.censored + 1
-        if np.count_nonzero(event) + np.count_nonzero(given == coding.censored) == self.n:
-            return coding, event
-        codes = given - coding.censored
-        if (valid := (codes == 0) | (codes == 1) | np.isnan(codes)).all():
-            return coding, codes
+        low, high, plain_codes = extremes(vector.values)
+        coding, given = frozen or StatusCoding(int(high == 2)), self._column(vector.values, np.nan)
+        if self.unused is not None:
+            low, high, plain_codes = extremes(given)
+        if plain_codes and low >= coding.censored and high <= coding.censored + 1:
+            return coding, given, coding.censored
         if frozen:
-            row, where = self._first(~valid)
+            row, where = self._first((given != coding.censored) & (given != coding.censored + 1) & ~np.isnan(given))
             raise InputError(
-                f"the status, {name}, is {label(codes[row] + coding.censored)} in {where}, but the model was fitted "
+                f"the status, {name}, is {label(given[row])} in {where}, but the model was fitted "
                 f"with {coding.censored} for censored and {coding.censored + 1} for an event"
             )
         found = list_some(categorize(vector).levels)

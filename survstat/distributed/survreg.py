@@ -13,7 +13,8 @@ from survstat.formula import ModelFrame
 from survstat.models.frames import Frames
 from survstat.models.parametric.families import Entry, entry_of
 from survstat.models.parametric.layout import Layout, lay_out
-from survstat.models.parametric.problem import Centres, Problem, Sums, centres_of, cost_of, loss_of, null_layout
+from survstat.models.parametric.problem import Problem, cost_of, loss_of, null_layout
+from survstat.models.parametric.sums import Centres, Sums, centres_of
 from survstat.models.rows import Training
 from survstat.threads import Team
 

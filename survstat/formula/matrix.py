@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat.column_passes import all_finite
 from survstat.columns import Vector
 from survstat.errors import InputError
 from survstat.formula.coding import Coding
@@ -117,9 +118,9 @@ class Covariates:
             return
         gaps = {label: gap for label, gap in self.missing_by_variable() if gap.any()}
         self.gaps = {label: gap for label, gap in gaps.items() if label in labels}
-        self.missing = np.logical_and.reduce(
-            [gaps.get(label, ~np.ones_like(self.missing)) for label in self.features()]
-        )
+        self.missing = np.ones_like(self.missing)
+        for label in self.features():
+            self.missing &= gaps.get(label, False)
         for label in gaps.keys() - self.gaps.keys():
             self.missing |= gaps[label]
 
@@ -171,7 +172,7 @@ class Covariates:
         if self.suspect:
             spans = [(0, x.shape[1])]
         for start, stop in spans:
-            if _all_finite(x[:, start:stop]):
+            if all_finite(x.T[start:stop]):
                 continue
             faulty = np.isinf(x[:, start:stop]) if self.gaps else ~np.isfinite(x[:, start:stop])
             if skip is not None:
@@ -202,10 +203,8 @@ class Covariates:
         return cross([self.vectors[node.text] for node in nodes], ", ") if nodes else None
 
 
-def _all_finite(values: np.ndarray) -> bool:
-    """A quick test with no temporary array. Overflow can only make it say no wrongly."""
-    with np.errstate(all="ignore"):
-        return values.dtype.kind != "f" or bool(np.isfinite(values.sum()))
+def _all_finite(columns: np.ndarray) -> bool:
+    return all_finite(columns) if columns.dtype == np.float64 else bool(np.isfinite(columns).all())
 
 
 def _write_term(term: Term, values: dict[str, np.ndarray], codings: dict[str, Coding], out: np.ndarray) -> None:

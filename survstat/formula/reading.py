@@ -98,7 +98,7 @@ class Reading:
         for _, gap in gaps:
             missing = missing | gap
         if chosen is None:
-            rows = np.flatnonzero(~missing) if missing.any() else np.arange(table.n)
+            rows = np.flatnonzero(~missing) if np.count_nonzero(missing) else np.arange(table.n)
         else:
             rows = chosen[~missing[chosen]]
         if len(rows) < table.n or covariates.gaps:

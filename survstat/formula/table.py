@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from survstat.column_passes import extremes
 from survstat.columns import EXACT_INTEGERS, Vector, as_vector, is_polars, list_some, require_in_memory
 from survstat.errors import FormulaError, InputError
 from survstat.text import plain
 
 # Up to this many rows, copying a column costs less than the calls needed to handle it separately.
 _SHORT = 12_000
-_FEW_COLUMNS = 4
+_MANY_COLUMNS = 16  # from which it pays to have pandas pick them out, and give them together
 
 
 class Block(NamedTuple):
@@ -46,13 +47,14 @@ class Table:
         self.repeated: set[str] = set()
         if len(self.positions) < len(self.keys):
             self.repeated = {name for name, count in Counter(map(str, self.keys)).items() if count > 1}
+        self._raw: dict[str, Any] = {}
         self._fetched: dict[int, int] = {}  # from a column's position to its row of _numbers
         self._numbers = np.empty((0, self.n))
 
     @property
     def _is_tiny(self) -> bool:
         """Whether copying the whole table costs less than fetching a few of its columns one by one."""
-        return self.n * len(self.keys) <= _SHORT and len(self.keys) <= 4 * _FEW_COLUMNS
+        return self.n * len(self.keys) <= _SHORT and len(self.keys) <= 16
 
     def __contains__(self, name: str) -> bool:
         return name in self.positions
@@ -78,15 +80,18 @@ class Table:
     def raw(self, name: str) -> Any:
         if name in self.repeated:
             raise InputError(f"{self.argument} has more than one column named {name!r}")
-        position = self.positions[name]
-        if self.is_pandas and not isinstance(self.keys[position], str):
-            return self.data.iloc[:, position]
-        return self.data[self.keys[position]]
+        if name not in self._raw:
+            key = self.keys[position := self.positions[name]]
+            by_position = self.is_pandas and not isinstance(key, str)
+            self._raw[name] = self.data.iloc[:, position] if by_position else self.data[key]
+        return self._raw[name]
 
     def column(self, name: str) -> Vector:
         row = self._fetched.get(self.positions[name])
-        if row is not None and not np.fmax.reduce(np.abs(self._numbers[row]), initial=0) >= EXACT_INTEGERS:
-            return Vector("number", self._numbers[row])
+        if row is not None:
+            low, high, _ = extremes(values := self._numbers[row])
+            if max(-low, high) < EXACT_INTEGERS:
+                return Vector("number", values)
         vector = as_vector(self.raw(name), name)
         if not vector.per_row:
             return vector._replace(values=vector.values.repeat(self.n), per_row=True, exact=None)
@@ -112,15 +117,16 @@ class Table:
     def numeric_blocks(self, names: Collection[str]) -> list[Block]:
         """Those of `names` that are columns of numbers, fetched together where that is quicker."""
         found = [name for name in names if name in self.positions]
-        together = len(found) >= _FEW_COLUMNS or (len(found) > 1 and self._is_tiny)
-        if self.is_pandas and not self.repeated and self.n <= _SHORT and together:
-            return self._pandas_blocks(found)
+        together = self.is_pandas and not self.repeated and self.n <= _SHORT
+        if together and (self._is_tiny or len(found) >= _MANY_COLUMNS) and self._fetch_together(found):
+            rows = {name: row for name in found if (row := self._fetched.get(self.positions[name])) is not None}
+            return [Block(list(rows), self._numbers[as_slice(list(rows.values()))], copied=True)] if rows else []
         arrays = {}
         for name in found:
             raw = self.raw(name)
             if not self.is_pandas and is_polars(raw, "Series") and raw.dtype.is_numeric():
                 raw = raw.to_numpy()
-            if isinstance(getattr(raw, "dtype", None), np.dtype) and raw.dtype.kind in "iuf":
+            if isinstance(dtype := getattr(raw, "dtype", None), np.dtype) and dtype.kind in "iuf":
                 array = raw.to_numpy() if isinstance(raw, pd.Series) else raw
                 if type(array) is np.ndarray and array.ndim == 1:
                     arrays[name] = array
@@ -128,20 +134,21 @@ class Table:
             return [Block(list(arrays), np.array(list(arrays.values()), dtype=np.float64), copied=True)]
         return [Block([name], array[None], copied=False) for name, array in arrays.items()]
 
-    def _pandas_blocks(self, names: list[str]) -> list[Block]:
-        dtypes = self.data.dtypes.tolist()
+    def _fetch_together(self, names: list[str]) -> bool:
+        """Fetch the numeric ones of these columns at once, unless that would not pay."""
+        dtypes = self.data.dtypes.to_numpy().tolist()
         numeric = [i for i, dtype in enumerate(dtypes) if dtype.kind in "iuf"]
-        names = [name for name in names if dtypes[self.positions[name]].kind in "iuf"]
-        if not names:
-            return []
-        wanted = [self.positions[name] for name in names]
+        wanted = [self.positions[name] for name in names if dtypes[self.positions[name]].kind in "iuf"]
         # Other numeric columns come along if they are few, since the response is usually among them.
         fetched = numeric if len(numeric) <= 2 * len(wanted) or self._is_tiny else wanted
-        frame = self.data if len(fetched) == len(dtypes) and fetched is numeric else self.data.take(fetched, axis=1)
+        whole = fetched is numeric and len(numeric) == len(dtypes)
+        if not whole and len(wanted) < _MANY_COLUMNS:
+            return False
+        frame = self.data if whole else self.data.take(fetched, axis=1)
         options = {} if all(isinstance(dtypes[i], np.dtype) for i in fetched) else {"na_value": np.nan}
         self._numbers = np.ascontiguousarray(frame.to_numpy(dtype=np.float64, copy=True, **options).T)
         self._fetched = {position: row for row, position in enumerate(fetched)}
-        return [Block(names, self._numbers[as_slice([self._fetched[i] for i in wanted])], copied=True)]
+        return True
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:

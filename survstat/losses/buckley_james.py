@@ -29,7 +29,7 @@ class Imputation:
     def _curve(self) -> tuple[Influence, np.ndarray, np.ndarray]:
         """The rows' influence on the curve, the area under each of its steps, and each row's weight over its height."""
         table, places = risk_table(*self._rows)
-        on_curve, survival = influence(table, places, self._rows[2], None, 1, 1), from_table(table).survival
+        on_curve, survival = influence(table, places, self._rows[2], 1, 1), from_table(table).survival
         inverse = 1 / np.where(survival > 0, survival, np.inf)
         pieces = survival * np.diff(table.times, append=table.times[-1])
         return on_curve, pieces, on_curve.weights * ~places.event * inverse[places.last]

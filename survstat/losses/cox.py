@@ -11,6 +11,7 @@ from survstat.losses.cox_exact import Chains
 from survstat.losses.cox_kernel import OneScale
 from survstat.losses.cox_sums import RiskSums
 from survstat.ordering import group_order, new_times, order_of
+from survstat.ordering_passes import rank_ordered
 from survstat.response import Surv
 
 TIES = ("efron", "breslow", "exact")
@@ -75,18 +76,18 @@ class CoxLoss:
         times = y.lower if y.entry is None else np.concatenate([y.lower, y.entry])
         codes = strata if strata is None or y.entry is None else np.tile(strata, 2)
         cells, self.times, self.cell_starts = cells_of(times, codes, rounding)
-        self.cell, dead = cells[:n], np.flatnonzero(self.event)
+        self.cell, dead = cells[:n], self.event.nonzero()[0]
         dead_cells = self.cell[dead]
         self.deaths = np.bincount(dead_cells, minlength=len(self.times)).astype(np.int32)
         slots = self.deaths if ties == "efron" else np.minimum(self.deaths, 1)
         self.slot_starts = np.zeros(len(slots) + 1, dtype=np.int32)
-        np.cumsum(slots, out=self.slot_starts[1:])
+        np.add.accumulate(slots, out=self.slot_starts[1:])
         n_slots = int(self.slot_starts[-1])
         if weights is None and ties == "efron":
             self.slot_events = np.ones(n_slots)
         else:
             totals = np.bincount(dead_cells, self.weights[dead], len(slots))
-            self.slot_events = np.repeat(totals / np.maximum(slots, 1), slots)
+            self.slot_events = (totals / np.maximum(slots, 1)).repeat(slots)
 
         self._starts = self.slot_starts[self.cell_starts].astype(np.intp)
         last, opening = self.slot_starts[1:].take(self.cell), 0 if strata is None else self._starts[strata]
@@ -101,7 +102,7 @@ class CoxLoss:
         if ties == "efron" and n_slots > np.count_nonzero(slots):
             tied = dead[self.deaths[dead_cells] > 1].astype(np.int32)
             last[tied] = tied_slots = self.slot_starts[self.cell[tied]]
-            shares = (np.repeat(self.slot_starts[1:], slots) - np.arange(n_slots)) / np.repeat(slots, slots)
+            shares = (self.slot_starts[1:].repeat(slots) - np.arange(n_slots)) / slots.repeat(slots)
         if first is None and strata is not None:
             last[last == opening] = 0
         self.sums = RiskSums(first, last, self._starts, tied, tied_slots, shares)
@@ -242,9 +243,6 @@ def cells_of(
         openings = np.concatenate([[0], np.bincount(codes).cumsum()[:-1]])
         np.not_equal(times[1:], times[:-1], out=new[1:])
         new[openings] = True
-    ranks = new.cumsum(dtype=np.int32)
-    ranks -= 1
-    cells = np.empty_like(ranks)
-    cells[order] = ranks
-    starts = np.array([0, ranks[-1] + 1]) if codes is None else np.append(ranks[openings], ranks[-1] + 1)
-    return cells, times[new], starts.astype(np.intp)
+    distinct, cells = rank_ordered(order, times, new)
+    starts = [0, len(distinct)] if codes is None else np.append(cells[order[openings]], len(distinct))
+    return cells.astype(np.int32), distinct, np.array(starts, dtype=np.intp)

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from survstat.arguments import flag, number, whole
+from survstat.columns import index_of
 from survstat.curves.bands import normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.models.base import Fit
@@ -87,18 +88,18 @@ class RegressionFit(Fit):
     def coef(self) -> pd.Series:
         """The coefficients, under R's names. That of an aliased column is NaN."""
         count = self._n_coefficients
-        return pd.Series(self._parameters[:count], list(self._names[:count]), name="coef", copy=True)
+        return pd.Series(self._parameters[:count], index_of(self._names[:count]), name="coef", copy=True)
 
     @property
     def se(self) -> pd.Series:
         """The standard errors of `coef`: the robust ones if the fit has them."""
         count = self._n_coefficients
-        return pd.Series(self._errors(self._covariance)[:count], list(self._names[:count]), name="se")
+        return pd.Series(self._errors(self._covariance)[:count], index_of(self._names[:count]), name="se", copy=False)
 
     @property
     def vcov(self) -> pd.DataFrame:
         """The covariance of all parameters. As in R, an aliased one has zeros."""
-        return pd.DataFrame(self._covariance, list(self._names), list(self._names), copy=True)
+        return pd.DataFrame(self._covariance, index_of(self._names), index_of(self._names), copy=True)
 
     @property
     def robust(self) -> bool:

@@ -112,10 +112,11 @@ def tally(
     """
     cdef Py_ssize_t i, g, k, present, m = starts[starts.shape[0] - 1]
     cdef bint weighted = weights is not None, delayed = first is not None
-    cdef double[::1] at_risk = np.zeros(m)  # until the second pass, the weight that enters
-    cdef double[:, ::1] ends = np.zeros((2, m))
-    cdef double[::1] tied = np.zeros(m) if weighted else ends[1]
-    cdef Py_ssize_t[::1] change = np.zeros(m if delayed else 0, dtype=np.intp)
+    result = np.zeros((3 + weighted, m))
+    cdef double[:, ::1] out = result, ends = out[1:3]
+    cdef double[::1] at_risk = out[0]  # until the second pass, the weight that enters
+    cdef double[::1] tied = out[2 + weighted]
+    cdef Py_ssize_t[::1] change = np.zeros(m, dtype=np.intp) if delayed else None
     cdef double w, carried, entering
     with nogil:
         for i in range(last.shape[0]):
@@ -138,7 +139,7 @@ def tally(
                     carried = max(carried - entering, 0.0) if present else 0.0
                 else:
                     at_risk[k] = carried
-    return np.asarray(at_risk), np.asarray(ends[0]), np.asarray(ends[1]), np.asarray(tied)
+    return result[0], result[1], result[2], result[2 + weighted]
 
 
 def pack(const double[::1] times, const uint8_t[::1] event):

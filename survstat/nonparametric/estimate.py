@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat.nonparametric.jackknife import Marks
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, risk_table
 from survstat.nonparametric.steps import Steps
-from survstat.nonparametric.sweeps import jackknife, product_limit, running_sum
-from survstat.ordering import order_of
+from survstat.nonparametric.sweeps import product_limit, running_sum
 from survstat.response import Surv
 
 
@@ -44,25 +44,8 @@ class Influence(NamedTuple):
     table: RiskTable
     places: Places
     weights: np.ndarray
-    cluster: np.ndarray | None
     by_event: np.ndarray  # the derivative of each step's term by the weight of its events
     by_risk: np.ndarray  # and by the weight at risk
-
-    def _first(self) -> np.ndarray:
-        first, last, _ = self.places
-        return self.table.starts[self.table.groups[last]] if first is None else first
-
-    def variances(self) -> np.ndarray:
-        """The variance of the sum up to each step."""
-        table, w, (_, last, event), first = self.table, self.weights, self.places, self._first()
-        drift = running_sum(self.by_risk, table.starts)
-        # A row has two marks. It begins to follow the drift at the first, and keeps what it has gained at the second.
-        step = np.concatenate([first, last])
-        jump = np.concatenate([-w * table.before(drift, 0)[first], w * (drift[last] + event * self.by_event[last])])
-        cluster = np.arange(len(w)) if self.cluster is None else self.cluster
-        order = order_of(step.astype(float))[0]
-        marks = (values[order] for values in (step, np.tile(cluster, 2), jump, np.concatenate([w, -w])))
-        return jackknife(*marks, drift, table.starts, int(cluster.max()) + 1)  # type: ignore[call-arg]
 
     def of_rows(self, slopes: np.ndarray) -> np.ndarray:
         """Each row's influence on the total, over its group's steps, of `slopes` x the sum up to that step."""
@@ -73,9 +56,7 @@ class Influence(NamedTuple):
         return self.weights * (exposed + event * (later * self.by_event)[last])
 
 
-def influence(
-    table: RiskTable, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int, ctype: int
-) -> Influence:
+def influence(table: RiskTable, places: Places, weights: np.ndarray | None, stype: int, ctype: int) -> Influence:
     """The influence on -log S: of Kaplan-Meier if `stype` is 1, and of the hazard that `ctype` picks if it is 2."""
     divisor = table.n_risk - table.n_event if stype == 1 else table.n_risk
     by_event = 1 / np.where(divisor > 0, divisor, np.inf)
@@ -84,7 +65,7 @@ def influence(
         terms = product_limit(table.n_risk, table.n_event, table.n_tied, alone)[3]
         by_event = np.divide(terms * table.n_risk, table.n_event, out=by_event, where=table.n_event > 0)
     weights = np.ones(len(places.last)) if weights is None else weights
-    return Influence(table, places, weights, cluster, by_event, -by_event * table.n_event / table.n_risk)
+    return Influence(table, places, weights, by_event, -by_event * table.n_event / table.n_risk)
 
 
 def from_table(table: RiskTable, stype: int = 1, ctype: int = 1) -> Estimate:
@@ -117,8 +98,11 @@ def jackknifed(
     estimate: Estimate, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int, ctype: int
 ) -> Estimate:
     """`estimate` with the infinitesimal jackknife's variances."""
-    table = estimate.table
-    cumhaz_variance = influence(table, places, weights, cluster, 2, ctype).variances()
-    variance = cumhaz_variance if stype == 2 else influence(table, places, weights, cluster, 1, 1).variances()
+    table, on_hazard = estimate.table, influence(estimate.table, places, weights, 2, ctype)
+    marks = Marks(table.starts, *places, on_hazard.weights, cluster)
+    variance = cumhaz_variance = marks.variances(on_hazard.by_event, on_hazard.by_risk)
+    if stype == 1:
+        on_curve = influence(table, places, on_hazard.weights, 1, 1)
+        variance = marks.variances(on_curve.by_event, on_curve.by_risk)
     variance = np.where(estimate.survival > 0, variance, 0)  # no change of the weights lifts a curve from 0
     return Estimate(table, estimate.survival, variance, estimate.cumhaz, cumhaz_variance)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.nonparametric.logrank import LogRank, quadratic_form
+from survstat.nonparametric.logrank import LogRank
 from survstat.nonparametric.risk import risk_table
-from survstat.nonparametric.sweeps import product_limit, running_sum
+from survstat.nonparametric.sweeps import product_limit, quadratic_form, running_sum
 from survstat.response import Surv
 from survstat.threads import serial_blas
 

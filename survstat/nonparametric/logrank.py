@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf, dtrtrs
 
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys, risk_table
-from survstat.nonparametric.sweeps import rank_test_moments, running_sum
+from survstat.nonparametric.sweeps import quadratic_form, rank_test_moments
 from survstat.response import Surv
 
 
@@ -37,18 +36,14 @@ def _has_many_ties(times: np.ndarray) -> bool:
 
 def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarray | None, rho: float) -> LogRank:
     first, last, event = places
-    n, d, n_groups = np.maximum(table.n_risk, 1), table.n_event, int(group.max()) + 1
-    emphasis = np.ones(len(n))
+    n_groups, emphasis = int(np.maximum.reduce(group)) + 1, None
     if rho:
         survival = table.before(from_table(table).survival, 1)
-        np.power(survival, rho, out=emphasis, where=survival > 0)
-        emphasis[survival == 0] = 0
-    hazard = emphasis * d / n
-    spread = emphasis * hazard * (n - d) / (n * np.maximum(n - 1, 1))
+        emphasis = np.power(survival, rho, out=np.zeros(len(survival)), where=survival > 0)
 
     # Seen from the end, a row joins its group's risk set at its last step, and leaves it before its first.
     events = event if weights is None else event * weights
-    observed = np.bincount(group, events * emphasis[last] if rho else events, n_groups)
+    observed = np.bincount(group, events if emphasis is None else events * emphasis[last], n_groups)
     step, member, joins = last, group, weights
     if first is not None:
         late = np.flatnonzero(first > table.starts[table.groups[first]])
@@ -58,10 +53,11 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
             np.append(group, group[late]),
             np.append(joins, -joins[late]),
         )
-    keys, mark = rank_keys(step * n_groups + member, len(n) * n_groups)
-    hazard, clock = running_sum(hazard, table.starts), running_sum(spread, table.starts)
+    keys, mark = rank_keys(step * n_groups + member, len(table.times) * n_groups)
     joins = np.bincount(mark, joins).astype(float)
-    expected, variance, sizes = rank_test_moments(keys, joins, hazard, clock, table.starts, n_groups)
+    expected, variance, sizes = rank_test_moments(
+        keys, joins, table.n_risk, table.n_event, emphasis, table.starts, n_groups
+    )
     return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, 1e-11 * sizes))
 
 
@@ -79,18 +75,3 @@ def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
         group = np.append(group, np.repeat(np.arange(table.n_groups), np.diff(entered.starts)))
     kept = weights != 0
     return _sums(*risk_table(time[kept], event[kept], weights[kept], rounded=False), group[kept], weights[kept], rho)
-
-
-def quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]:
-    """The statistic and the rank. Groups that are never at risk together, or never at an event, lower the rank."""
-    kept = (variance.diagonal() > noise).nonzero()[0]
-    if len(kept) < 2:
-        return 0.0, 0
-    root = np.sqrt(variance.diagonal()[kept])
-    scaled = variance[kept[:, None], kept]
-    scaled /= root
-    scaled /= root[:, None]
-    factor, pivots, rank, _ = dpstrf(scaled.T, tol=1e-9, lower=True, overwrite_a=True)
-    rank = min(rank, len(kept) - 1)
-    whitened = dtrtrs(factor[:rank, :rank], (gap[kept] / root)[pivots[:rank] - 1], lower=True)[0]
-    return float(whitened @ whitened), int(rank)

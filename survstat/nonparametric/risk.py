@@ -10,6 +10,7 @@ from survstat.nonparametric.counting import few_values, pack, tally, tally_few, 
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
 from survstat.ordering import new_times, order_of
+from survstat.ordering_passes import rank_ordered, rank_small
 
 _MOST_HASHED = 1 << 16  # distinct times: a table of more would leave the cache
 _MOST_CELLS = 1 << 20  # of times x groups
@@ -20,11 +21,8 @@ def rank_times(times: np.ndarray, rounded: bool = True) -> tuple[np.ndarray, np.
     """The distinct times in order, and each row's position among them. `rounded` ties those that R would."""
     hashed = few_values(times, min(len(times) // 4, _MOST_HASHED)) if len(times) > _SHORT else None
     order, ordered = order_of(times if hashed is None else hashed[0])
-    new = new_times(ordered) if rounded else np.append(True, ordered[1:] > ordered[:-1])
-    dense, ranks = new.cumsum(), np.empty(len(order), dtype=np.intp)
-    dense -= 1
-    ranks[order] = dense
-    return ordered[new], ranks if hashed is None else ranks.take(hashed[1], out=hashed[1], mode="clip")
+    distinct, ranks = rank_ordered(order, ordered, new_times(ordered, None if rounded else 0.0))
+    return distinct, ranks if hashed is None else ranks.take(hashed[1], out=hashed[1], mode="clip")
 
 
 def rank_keys(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,9 +30,7 @@ def rank_keys(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     if size > 4 * len(keys) + 1000:
         distinct, ranks = rank_times(keys.astype(float), rounded=False)
         return distinct.astype(np.intp), ranks
-    used = np.zeros(size, dtype=bool)
-    used[keys] = True
-    return np.flatnonzero(used), (used.cumsum() - 1).take(keys, mode="clip")
+    return rank_small(keys.astype(np.intp, copy=False), size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +52,7 @@ class RiskTable:
     @cached_property
     def groups(self) -> np.ndarray:
         """The group of each step."""
-        return np.repeat(np.arange(self.n_groups), np.diff(self.starts))
+        return np.arange(self.n_groups).repeat(self.starts[1:] - self.starts[:-1])
 
     @property
     def last_times(self) -> np.ndarray:
@@ -68,7 +64,8 @@ class RiskTable:
 
     def before(self, values: np.ndarray, initial: float) -> np.ndarray:
         """The value at the group's step before each."""
-        shifted = np.roll(values, 1)
+        shifted = np.empty_like(values)
+        shifted[1:] = values[:-1]
         shifted[self.starts[:-1]] = initial
         return shifted
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from libc.math cimport sqrt
 from libc.string cimport memset
+from scipy.linalg.cython_lapack cimport dpstrf
 
 
 def product_limit(
@@ -13,7 +15,8 @@ def product_limit(
     Given `tied`, the last two take tied events one after another, as Fleming and Harrington do.
     """
     cdef Py_ssize_t g, k, _
-    cdef double[:, ::1] out = np.empty((4, at_risk.shape[0]))
+    result = np.empty((4, at_risk.shape[0]))
+    cdef double[:, ::1] out = result
     cdef double survival, greenwood, hazard, variance, n, d, share, inverse
     cdef bint split = tied is not None
     with nogil:
@@ -35,13 +38,14 @@ def product_limit(
                     hazard += share
                     variance += share * inverse
                 out[0, k], out[1, k], out[2, k], out[3, k] = survival, greenwood, hazard, variance
-    return np.asarray(out)
+    return result
 
 
 def running_sum(const double[::1] values, const Py_ssize_t[::1] starts, bint backwards=False):
     """The cumulative sum within each group."""
     cdef Py_ssize_t g, j, k
-    cdef double[::1] out = np.empty(values.shape[0])
+    result = np.empty(values.shape[0])
+    cdef double[::1] out = result
     cdef double total
     with nogil:
         for g in range(starts.shape[0] - 1):
@@ -50,82 +54,51 @@ def running_sum(const double[::1] values, const Py_ssize_t[::1] starts, bint bac
                 k = starts[g] + starts[g + 1] - 1 - j if backwards else j
                 total += values[k]
                 out[k] = total
-    return np.asarray(out)
-
-
-def jackknife(
-    const Py_ssize_t[::1] step,
-    const Py_ssize_t[::1] cluster,
-    const double[::1] jump,
-    const double[::1] joins,
-    const double[::1] drift,
-    const Py_ssize_t[::1] starts,
-    Py_ssize_t n_clusters,
-):
-    """The sum over clusters of their squared influence at each step, in one pass.
-
-    A cluster's influence is level + exposure * drift[k]. Only its own marks, which come in order of `step`, change
-    its level (by `jump`) and exposure (by `joins`), so three running sums give the total at any step.
-    """
-    cdef Py_ssize_t g, k, c, i = 0, begun
-    cdef double[:, ::1] state = np.zeros((n_clusters, 2))
-    cdef double[::1] out = np.empty(drift.shape[0])
-    cdef long double levels, products, exposures, level, exposure
-    with nogil:
-        for g in range(starts.shape[0] - 1):
-            levels, products, exposures, begun = 0, 0, 0, i
-            for k in range(starts[g], starts[g + 1]):
-                while i < step.shape[0] and step[i] == k:
-                    c = cluster[i]
-                    level, exposure = state[c, 0], state[c, 1]
-                    levels -= level * level
-                    products -= level * exposure
-                    exposures -= exposure * exposure
-                    state[c, 0] += jump[i]
-                    state[c, 1] += joins[i]
-                    level, exposure = state[c, 0], state[c, 1]
-                    levels += level * level
-                    products += level * exposure
-                    exposures += exposure * exposure
-                    i += 1
-                out[k] = max(levels + drift[k] * (2 * products + drift[k] * exposures), 0)
-            for k in range(begun, i):
-                state[cluster[k], 0] = state[cluster[k], 1] = 0
-    return np.asarray(out)
+    return result
 
 
 def rank_test_moments(
     const Py_ssize_t[::1] keys,
     const double[::1] joins,
-    const double[::1] hazard,
-    const double[::1] clock,
+    const double[::1] at_risk,
+    const double[::1] events,
+    const double[::1] emphasis,
     const Py_ssize_t[::1] starts,
     Py_ssize_t n_groups,
 ):
     """Each group's expected events, their covariance, and the size of the terms behind its diagonal.
 
     A mark has the key step * n_groups + group, and the keys rise. Seen from the end, it changes its group's number at
-    risk by `joins`. `hazard` and `clock` are cumulative. The covariance of two groups is minus the integral against the
-    clock of the product of their numbers, which takes marks x groups work.
+    risk by `joins`. Each step counts its `emphasis`, or if that is None, 1. The covariance of two groups is minus the
+    integral of the product of their numbers against a clock, which takes marks x groups work.
     """
     cdef Py_ssize_t i, a, b, step, stratum = starts.shape[0] - 1
     results = np.zeros(n_groups), np.zeros((n_groups, n_groups)), np.zeros(n_groups)
     cdef double[::1] expected = results[0], sizes = results[2], present = np.empty(n_groups)
     cdef double[:, ::1] out = results[1]
-    cdef double factor
+    cdef double[:, ::1] sums = np.empty((2, at_risk.shape[0]))
+    cdef double factor, n, share, hazard, clock
     cdef double* row
     with nogil:
+        for a in range(stratum):
+            hazard, clock = 0, 0
+            for step in range(starts[a], starts[a + 1]):
+                n, factor = max(at_risk[step], 1.0), 1 if emphasis is None else emphasis[step]
+                share = factor * events[step] / n
+                hazard += share
+                clock += factor * share * (n - events[step]) / (n * max(n - 1, 1.0))
+                sums[0, step], sums[1, step] = hazard, clock
         for i in range(keys.shape[0] - 1, -1, -1):
             step, a = keys[i] // n_groups, keys[i] % n_groups
             while step < starts[stratum]:
                 stratum -= 1
                 memset(&present[0], 0, n_groups * sizeof(double))
-            factor, row = joins[i] * clock[step], &out[a, 0]
+            factor, row = joins[i] * sums[1, step], &out[a, 0]
             for b in range(n_groups):
                 row[b] += factor * present[b]
             row[a] += factor * joins[i] / 2
             present[a] += joins[i]
-            expected[a] += joins[i] * hazard[step]
+            expected[a] += joins[i] * sums[0, step]
         for a in range(n_groups):
             sizes[a], out[a, a] = 2 * out[a, a], 0
             for b in range(a):
@@ -134,3 +107,32 @@ def rank_test_moments(
                 out[a, a] += factor  # each row sums to zero
                 out[b, b] += factor
     return results
+
+
+def quadratic_form(const double[:] gap, const double[:, :] variance, const double[:] noise):
+    """The statistic and the rank. Groups that are never at risk together, or never at an event, lower the rank."""
+    cdef Py_ssize_t i, j
+    cdef int size = 0, rank, status
+    cdef int[:, ::1] places = np.empty((2, gap.shape[0]), dtype=np.intc)  # the groups kept, and the pivots
+    for i in range(gap.shape[0]):
+        places[0, size] = i
+        size += variance[i, i] > noise[i]
+    if size < 2:
+        return 0.0, 0
+    cdef double[:, ::1] factor = np.empty((size + 3, size))
+    cdef double* units = &factor[size, 0]
+    cdef double* whitened = units + size
+    cdef double total = 0, tolerance = 1e-9
+    for i in range(size):
+        units[i] = sqrt(variance[places[0, i], places[0, i]])
+        for j in range(i + 1):
+            factor[i, j] = factor[j, i] = variance[places[0, i], places[0, j]] / units[i] / units[j]
+    dpstrf("U", &size, &factor[0, 0], &size, &places[1, 0], &rank, &tolerance, whitened, &status)
+    rank = min(rank, size - 1)
+    for i in range(rank):
+        whitened[i] = gap[places[0, places[1, i] - 1]] / units[places[1, i] - 1]
+        for j in range(i):
+            whitened[i] -= factor[i, j] * whitened[j]
+        whitened[i] /= factor[i, i]
+        total += whitened[i] * whitened[i]
+    return total, rank

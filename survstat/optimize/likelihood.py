@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from survstat.column_passes import all_finite
+from survstat.optimize.cholesky import has_full_rank, inverse_root
 from survstat.optimize.lbfgs import Objective, descend
 
 Curvature = Callable[[np.ndarray], np.ndarray]
@@ -30,35 +31,34 @@ class Optimum(NamedTuple):
 
 def aliased_columns(information: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """As in R, the columns that add nothing to those before them. `scale` is a typical diagonal."""
+    aliased = np.zeros(len(information), dtype=bool)
+    if has_full_rank(information, np.asarray(scale, dtype=float), _ALIASED):
+        return aliased
     root = np.sqrt(np.maximum(np.maximum(scale, information.diagonal()), 1e-300))
-    rest = information / root / root[:, None]
-    factor, failed = lapack.dpotrf(rest)
-    aliased = np.zeros(len(rest), dtype=bool)
-    if failed or (factor.diagonal() ** 2 <= _ALIASED).any():
-        lower = np.zeros_like(rest)
-        for j in range(len(rest)):
-            column = rest[j:, j] - lower[j:, :j] @ lower[j, :j]
-            aliased[j] = abs(column[0]) <= _ALIASED
-            if column[0] > _ALIASED:  # away from an optimum a pivot can be negative, which is no aliasing
-                lower[j:, j] = column / np.sqrt(column[0])
+    rest, lower = information / root / root[:, None], np.zeros(information.shape)
+    for j in range(len(rest)):
+        column = rest[j:, j] - lower[j:, :j] @ lower[j, :j]
+        aliased[j] = abs(column[0]) <= _ALIASED
+        if column[0] > _ALIASED:  # away from an optimum a pivot can be negative, which is no aliasing
+            lower[j:, j] = column / np.sqrt(column[0])
     return aliased
 
 
-def _inverse_root(curvature: np.ndarray, damping: float) -> tuple[np.ndarray, bool]:
-    """R with R R' the inverse of `curvature`, and whether that was positive definite. If not, it is made so."""
-    root = np.sqrt(np.abs(curvature.diagonal()))
-    root[root == 0] = 1
-    scaled = curvature / root / root[:, None]
-    scaled.flat[:: len(root) + 1] += damping
-    factor, failed = lapack.dpotrf(scaled)
-    if not failed:
-        return lapack.dtrtri(factor)[0] / root[:, None], True
-    values, vectors = np.linalg.eigh(scaled)
-    return vectors / np.sqrt(np.maximum(np.abs(values), 1e-10)) / root[:, None], bool(values[0] > -1e-10)
+def _inverse_root(curvature: np.ndarray, free: np.ndarray, damping: float = 0) -> tuple[np.ndarray, bool]:
+    """As `inverse_root`, and whether the curvature was positive definite. If not, it is made so."""
+    if (root := inverse_root(curvature, free, damping)) is not None:
+        return root, True
+    units, root = np.sqrt(np.abs(curvature.diagonal()[free])), np.zeros((len(curvature), len(free)))
+    units[units == 0] = 1
+    values, vectors = np.linalg.eigh(
+        curvature[np.ix_(free, free)] / units / units[:, None] + damping * np.eye(len(free))
+    )
+    root[free] = vectors / np.sqrt(np.maximum(np.abs(values), 1e-10)) / units[:, None]
+    return root, bool(values[0] > -1e-10)
 
 
-def _variances(curvature: np.ndarray) -> np.ndarray:
-    return (_inverse_root(curvature, 0)[0] ** 2).sum(axis=1)
+def _variances(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
+    return np.square(_inverse_root(curvature, free)[0]).sum(axis=1)
 
 
 def maximise(
@@ -85,15 +85,14 @@ def maximise(
     size = len(start)
     theta, aliased, iterations = np.array(start, dtype=float), np.zeros(size, dtype=bool), 0
     value, gradient = objective(theta)
-    if not math.isfinite(value + gradient.sum()):
+    if not math.isfinite(value + np.add.reduce(gradient)):
         raise FloatingPointError("the likelihood is not finite at the starting point")
     if not size:
         return Optimum(theta, value, np.zeros((0, 0)), aliased, aliased, True, 0)
 
     scale = guess.diagonal()
     free, checked = (scale > 0).nonzero()[0], False
-    root = np.zeros((size, len(free)))
-    root[free] = _inverse_root(guess[free[:, None], free], 1e-9)[0] if len(free) else 0
+    root = _inverse_root(guess, free, 1e-9)[0]
     while True:
         # Below this, changes in a sum over many rows are rounding.
         noise = 16 * math.ulp(1) * max(abs(value), unit)
@@ -101,7 +100,7 @@ def maximise(
         run = _run(objective, theta, value, gradient, root, tolerance, min(_ROUND_LENGTH, maxit - iterations))
         theta, value, gradient, iterations = *run[:3], iterations + max(run[3], 1)
         hessian = curvature(theta)
-        if not checked and aliased_columns(hessian, scale).any():
+        if not checked and np.count_nonzero(aliased_columns(hessian, scale)):
             # Information also vanishes as a parameter diverges, but only aliasing has none at the start.
             at_start, checked = curvature(start), True
             aliased = aliased_columns(at_start, scale) & aliased_columns(hessian, scale)
@@ -109,32 +108,28 @@ def maximise(
                 theta = _without_aliased(theta, at_start, aliased)
                 value, gradient = objective(theta)
         free = (~aliased).nonzero()[0]
-        root, definite = np.zeros((size, len(free))), True
-        if len(free):
-            root[free], definite = _inverse_root(hessian[free[:, None], free], 0)
-        whitened = gradient @ root
-        gap, stalled = float(whitened @ whitened) / 2, before - value <= noise and iterations > max(run[3], 1)
+        root, definite = _inverse_root(hessian, free)
+        whitened = gradient.dot(root)
+        gap, stalled = float(whitened.dot(whitened)) / 2, before - value <= noise and iterations > max(run[3], 1)
         converged = definite and gap <= (100 * (tolerance + noise) if stalled else 10 * tolerance)
         if converged or stalled or iterations >= maxit:
             break
 
-    step = -root @ whitened
+    step, covariance, diverging = -root.dot(whitened), root.dot(root.T), np.zeros(size, dtype=bool)
     # On the way to infinity the objective decays exponentially, so Newton's steps stay long however flat it gets.
-    diverging = converged & (np.abs(step) * np.sqrt(scale / unit) > 1e-2) & (np.abs(step) > 1e-4 * np.abs(theta))
-    if diverging.any():  # nearly collinear columns have long steps too, but not beside their errors
-        diverging[free] &= step[free] ** 2 > 1e-4 * unit * _variances(guess[np.ix_(free, free)])
-    covariance = root @ root.T
-    if maxit and (converged or stalled):
-        # Further on, slope and curvature are lost in rounding, so the fit stalls or seems done. What remains is a
-        # parameter that went a long way and lost the information that it had at the start.
+    if converged and np.count_nonzero(long := step * step * scale > 1e-4 * unit):
+        diverging = long & (np.abs(step) > 1e-4 * np.abs(theta))
+        # Nearly collinear columns have long steps too, but not beside their errors.
+        diverging &= step**2 > 1e-4 * unit * _variances(guess, free)
+    # Further on, slope and curvature are lost in rounding, so the fit stalls or seems done. What remains is a
+    # parameter that went a long way and lost the information that it had at the start.
+    moved = np.square(theta - start)
+    if maxit and (converged or stalled) and np.count_nonzero(lost := moved * scale > 100 * unit):
         variance = covariance.diagonal()
-        lost = ((theta - start) ** 2 * scale > 100 * unit) & ~aliased
-        if converged:
-            lost &= (theta - start) ** 2 < 4 * variance * unit
-        if lost.any():
-            first = _variances(curvature(start)[np.ix_(free, free)])
-            diverging[free] |= lost[free] & (variance[free] > _COLLAPSE * first)
-    if converged and maxit and not diverging.any():
+        lost &= ~aliased & (moved < 4 * variance * unit) if converged else ~aliased
+        if np.count_nonzero(lost):
+            diverging |= lost & (variance > _COLLAPSE * _variances(curvature(start), free))
+    if converged and maxit and not np.count_nonzero(diverging):
         theta, value = theta + step, value - gap
     return Optimum(theta, value, covariance, aliased, diverging, bool(converged), min(iterations, maxit))
 
@@ -162,16 +157,16 @@ def _run(
     slope = gradient.dot(root)
     # Dividing the objective makes Newton's step no longer than 1, which is the most that `descend` first tries.
     size = max(math.sqrt(slope.dot(slope)), 1e-150)
-    wall = value + _WALL * size**2
+    wall, forwards, backwards = value + _WALL * size**2, root * size, root / size
 
     def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
-        trial, full = objective(theta + root.dot(z) * size)
-        if not math.isfinite(trial + np.add.reduce(full)) or trial > wall:  # the line search backs away from this
+        trial, full = objective(theta + forwards.dot(z))
+        if not -math.inf < trial <= wall or not all_finite(full[None]):  # the line search backs away from this
             return value / size**2 + 1 + z @ z, 2 * z
         gradients[trial / size**2] = full
-        return trial / size**2, full.dot(root) / size
+        return trial / size**2, full.dot(backwards)
 
     run = descend(whitened, value / size**2, slope / size, tolerance / size**2, maxit, memory=10)
-    if not run.z.any():
+    if not np.count_nonzero(run.z):
         return theta, value, gradient, run.iterations
-    return theta + root.dot(run.z) * size, run.value * size**2, gradients[run.value], run.iterations
+    return theta + forwards.dot(run.z), run.value * size**2, gradients[run.value], run.iterations

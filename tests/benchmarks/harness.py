@@ -3,6 +3,7 @@
 import os
 import platform
 import resource
+import select
 import shutil
 import statistics
 import subprocess
@@ -60,28 +61,46 @@ def r_version(package):
     return done.stdout if done.returncode == 0 else None
 
 
-def run_r(packages, data, setup, job, report="NULL"):
+def _attend(command, folder, patience):
+    """The numbers that a peer's script writes. It prints a line before its first call, and another after it."""
+    with (
+        Path(folder, "errors").open("w+") as errors,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=errors, bufsize=0) as peer,
+    ):
+        peer.stdout.readline()
+        if not select.select([peer.stdout], [], [], patience)[0]:
+            peer.kill()
+            return np.inf, np.array([])
+        peer.communicate()
+        if peer.returncode:
+            errors.seek(0)
+            raise ChildProcessError(errors.read() or f"stopped with status {peer.returncode}")
+    numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
+    return numbers[0], numbers[1:]
+
+
+def run_r(packages, data, setup, job, report="NULL", patience=None):
     """R's median time for `job` on the frame `d`, and the numbers that `report` makes of its `result`.
 
-    A first call is not counted, unless it alone takes over five seconds.
+    A first call is not counted, unless it alone takes over five seconds. After `patience` seconds it is stopped, and
+    its time is infinite.
     """
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder, "d.csv"), index=False)
         Path(folder, "job.R").write_text(f"""
             suppressMessages(for (name in strsplit("{packages}", " ")[[1]]) library(name, character.only = TRUE))
-            d <- read.csv("d.csv"); pdf(NULL); {setup}
+            d <- read.csv("d.csv"); pdf(NULL); sink("printed.txt"); {setup}
             now <- function() as.numeric(Sys.time())
+            mark <- function() {{ sink(); cat("\\n"); flush(stdout()); sink("printed.txt") }}
             once <- function() {{ start <- now(); result <<- {job}; now() - start }}
-            taken <- once()
+            mark(); taken <- once(); mark()
             if (taken < 5) {{
                 taken <- c()
                 while (length(taken) < 3 || sum(taken) < {BUDGET}) taken <- c(taken, once())
             }}
             writeLines(format(c(median(taken), {report}), digits = 15), "out.txt")
         """)
-        subprocess.run([RSCRIPT, "job.R"], cwd=folder, check=True, capture_output=True)
-        numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
-    return numbers[0], numbers[1:]
+        return _attend([RSCRIPT, "job.R"], folder, patience)
 
 
 def python_version(package):
@@ -91,28 +110,26 @@ def python_version(package):
     return done.stdout if done.returncode == 0 else None
 
 
-def run_python(data, setup, job, report="[]"):
+def run_python(data, setup, job, report="[]", patience=None):
     """As `run_r`, for a Python peer in a process of its own. `setup` is statements; the others are expressions."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_parquet(Path(folder, "d.parquet"))
         lines = [
-            "import time, numpy as np, pandas as pd",
-            "d = pd.read_parquet('d.parquet')",
+            "import os, sys, time, numpy as np, pandas as pd",
+            "d, sys.stdout = pd.read_parquet('d.parquet'), sys.stderr",
             setup,
             "def once():",
             "    global result",
             f"    start = time.perf_counter(); result = {job}",
             "    return time.perf_counter() - start",
-            "taken = [once()]",
+            "os.write(1, b'\\n'); taken = [once()]; os.write(1, b'\\n')",
             "if taken[0] < 5:",
             "    taken = []",
             f"    while len(taken) < 3 or sum(taken) < {BUDGET}: taken.append(once())",
             f"np.savetxt('out.txt', np.r_[np.median(taken), np.ravel({report})])",
         ]
         Path(folder, "job.py").write_text("\n".join(lines))
-        subprocess.run([PEER_PYTHON, "job.py"], cwd=folder, check=True, capture_output=True)
-        numbers = np.loadtxt(Path(folder, "out.txt"), ndmin=1)
-    return numbers[0], numbers[1:]
+        return _attend([PEER_PYTHON, "job.py"], folder, patience)
 
 
 def duration(seconds):

@@ -1,6 +1,7 @@
 import numpy as np
 
 from survstat.crew import Job
+from survstat.losses.kernel import ScoreKernel
 
 class Pass(Job):
     result: np.ndarray
@@ -8,5 +9,11 @@ class Pass(Job):
 
 class Scores(Pass): ...
 class Products(Pass): ...
+
+class Objective(Pass):
+    def __init__(
+        self, columns: np.ndarray, centre: np.ndarray, offset: np.ndarray | None, kernel: ScoreKernel
+    ) -> None: ...
+    def __call__(self, beta: np.ndarray) -> tuple[float, np.ndarray]: ...
 
 def indicators(columns: np.ndarray) -> np.ndarray: ...

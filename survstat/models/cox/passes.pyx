@@ -3,54 +3,31 @@
 import numpy as np
 
 from libc.math cimport fabs
+from libc.string cimport memcpy, memset
 
 from survstat.crew cimport Job
-from survstat.losses.simd cimport vectorised
+from survstat.losses.kernel cimport ScoreKernel
+from survstat.optimize.centred cimport Columns, add_products, add_scores
 
 cdef enum:
-    LANES = 16  # separate partial sums, which vectorise without reordering
     BLOCK = 2048
-
-
-cdef vectorised add_to(double* out, const double* x, double centre, double by, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        out[i] += (x[i] - centre) * by
-    return 0
-
-
-cdef vectorised dot(
-    const double* x, double a, const double* y, double b, Py_ssize_t n, double* out
-) noexcept nogil:
-    cdef double[LANES] sums
-    cdef double total = 0
-    cdef Py_ssize_t i, k
-    for k in range(LANES):
-        sums[k] = 0
-    for i in range(n // LANES):
-        for k in range(LANES):
-            sums[k] += (x[i * LANES + k] - a) * (y[i * LANES + k] - b)
-    for i in range(n - n % LANES, n):
-        total += (x[i] - a) * (y[i] - b)
-    for k in range(LANES):
-        total += sums[k]
-    out[0] += total
-    return 0
 
 
 cdef class Pass(Job):
     """Piece i is an equal share of the rows."""
 
-    cdef const double[:, ::1] columns
+    cdef const double[:, ::1] held
     cdef const double[::1] centre, vector
+    cdef Columns columns
     cdef Py_ssize_t pieces
     cdef readonly object result
 
     def __init__(self, columns, centre, vector, Py_ssize_t pieces):
-        self.columns, self.centre, self.vector, self.pieces = columns, centre, vector, pieces
+        self.held, self.centre, self.vector, self.pieces = columns, centre, vector, pieces
+        self.columns = Columns(&self.held[0, 0], &self.centre[0], self.held.shape[1], self.held.shape[0], 1)
 
     cdef void piece(self, Py_ssize_t piece, Py_ssize_t thread) noexcept nogil:
-        cdef Py_ssize_t n = self.columns.shape[1]
+        cdef Py_ssize_t n = self.held.shape[1]
         self.rows(piece, n * piece // self.pieces, n * (piece + 1) // self.pieces)
 
     cdef void rows(self, Py_ssize_t piece, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
@@ -67,13 +44,11 @@ cdef class Scores(Pass):
         self.out = self.result = np.empty(columns.shape[1])
 
     cdef void rows(self, Py_ssize_t piece, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        cdef Py_ssize_t i, j, count
+        cdef Py_ssize_t count
         while first < last:
             count = min(<Py_ssize_t>BLOCK, last - first)
-            for i in range(first, first + count):
-                self.out[i] = 0
-            for j in range(self.columns.shape[0]):
-                add_to(&self.out[first], &self.columns[j, first], self.centre[j], self.vector[j], count)
+            memset(&self.out[first], 0, count * sizeof(double))
+            add_scores(&self.columns, &self.vector[0], first, count, &self.out[first])
             first += count
 
 
@@ -81,22 +56,41 @@ cdef class Products(Pass):
     """`result[i]` is piece i's (columns - centre) @ vector. Without a vector, it is the sums of squares."""
 
     cdef double[:, ::1] out
-    cdef bint squares
 
     def __init__(self, columns, centre, vector, pieces):
         Pass.__init__(self, columns, centre, vector, pieces)
         self.out = self.result = np.zeros((pieces, columns.shape[0]))
-        self.squares = vector is None
 
     cdef void rows(self, Py_ssize_t piece, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        cdef Py_ssize_t j
-        cdef const double* x
-        for j in range(self.columns.shape[0]):
-            x = &self.columns[j, first]
-            if self.squares:
-                dot(x, self.centre[j], x, self.centre[j], last - first, &self.out[piece, j])
-            else:
-                dot(x, self.centre[j], &self.vector[first], 0, last - first, &self.out[piece, j])
+        cdef const double* values = NULL
+        if self.vector is not None:
+            values = &self.vector[first]
+        add_products(&self.columns, values, first, last - first, &self.out[piece, 0])
+
+
+cdef class Objective(Pass):
+    """Scores, a loss and its products in one call, for so few rows that calls would take most of the time."""
+
+    cdef ScoreKernel kernel
+    cdef double[::1] work
+
+    def __init__(self, columns, centre, offset, ScoreKernel kernel not None):
+        Pass.__init__(self, columns, centre, np.zeros(kernel.n_rows) if offset is None else offset, 1)
+        self.kernel, self.work = kernel, np.empty(2 * kernel.n_rows + kernel.room)
+
+    def __call__(self, const double[::1] beta):
+        """The kernel's value, which may be NaN, and its gradient in `beta`."""
+        cdef Py_ssize_t n = self.kernel.n_rows
+        if beta.shape[0] != self.columns.size or not n == self.held.shape[1] == self.vector.shape[0]:
+            raise ValueError("the arrays do not match the columns")
+        result = np.zeros(self.columns.size)
+        cdef double[::1] gradient = result
+        cdef double* scores = &self.work[0]
+        memcpy(scores, &self.vector[0], n * sizeof(double))
+        add_scores(&self.columns, &beta[0], 0, n, scores)
+        cdef double value = self.kernel.evaluate(scores, scores + n, scores + 2 * n)
+        add_products(&self.columns, scores + n, 0, n, &gradient[0])
+        return value, result
 
 
 def indicators(const double[:, ::1] columns):

@@ -62,7 +62,7 @@ def _origin(fit: CoxFit, rows: Rows, reference: str) -> tuple[np.ndarray, np.nda
 
 def linear(fit: CoxFit, rows: Rows, type: str, reference: str, se_fit: bool) -> Predicted:
     table, line = _origin(fit, rows, reference)
-    values = fit._scores(rows) + ((fit._centre - table) @ fit._beta)[line]
+    values = fit._scores(rows) + (np.ascontiguousarray(fit._centre - table) @ fit._beta)[line]
     if reference == "sample" or (reference == "strata" and rows.strata is None):
         values += fit._centres.offset[0]  # as in R, these are the fit's linear predictors, whose offset is not centred
     values[strata_of(rows) < 0] = np.nan

@@ -1,5 +1,6 @@
 """The matrix layer: Cox's likelihood as a function of linear coefficients."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -7,9 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.models.cox.passes import Products, Scores
+from survstat.models.cox.passes import Objective, Products, Scores
 from survstat.models.cox.residuals import quadratic
+from survstat.optimize.centred import gram
 from survstat.optimize.likelihood import Optimum, maximise
+from survstat.shards import add
 from survstat.threads import Team, thread_count
 
 _PIECE_CELLS = 100_000
@@ -18,6 +21,7 @@ _PARTIAL_CELLS = 4_000_000  # in the pieces' partial cross-products
 _HELD_CELLS = 200_000
 _BLOCK_CELLS = 50_000
 _SAMPLE_ROWS = 4000
+_FEW_ROWS = 2000
 
 
 def team_for(x: np.ndarray, n_jobs: int | None) -> Team:
@@ -78,12 +82,12 @@ class CoxSums(ABC):
 
     def solve(self, start: np.ndarray, penalty: np.ndarray | None = None, maxit: int = 500) -> Optimum:
         """Minimise the loss plus sum(penalty * beta^2) / 2."""
-        ridge = 0.0 if penalty is None else np.diag(penalty)
+        if penalty is None:
+            return maximise(self.objective, self.information, start, self.rough_information(), maxit, self.unit)
+        ridge = np.diag(penalty)
 
         def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.objective(beta)
-            if penalty is None:
-                return value, gradient
             return value + float(penalty @ beta**2) / 2, gradient + penalty * beta
 
         guess = self.rough_information() + ridge
@@ -140,23 +144,14 @@ class CoxProblem(CoxSums):
         return self._last[1]
 
     def _gram(self, columns: np.ndarray, centre: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
-        """The cross-products of centred columns, under weights that are not negative."""
-        p, n = columns.shape
-        pieces, size = max(min(_pieces(columns), _PARTIAL_CELLS // (p * p + 1)), 1), max(_BLOCK_CELLS // (p + 1), 512)
-
-        def piece(i: int) -> np.ndarray:
-            total, stop = np.zeros((p, p)), n * (i + 1) // pieces
-            for first in range(n * i // pieces, stop, size):
-                rows = slice(first, min(first + size, stop))
-                if centre is None:
-                    block = columns[:, rows] * np.sqrt(weights[rows])
-                else:
-                    block = columns[:, rows] - centre[:, None]
-                    block *= np.sqrt(weights[rows])
-                total += block @ block.T
-            return total
-
-        return sum(self._team.map(piece, pieces), np.zeros((p, p))) if pieces > 1 else piece(0)
+        """The weighted cross-products of centred columns."""
+        (p, n), centre = columns.shape, np.zeros(len(columns)) if centre is None else centre
+        pieces = max(min(_pieces(columns), _PARTIAL_CELLS // (p * p + 1)), 1)
+        if pieces == 1:
+            return gram(columns, centre, weights, 0, n)
+        return add(
+            self._team.map(lambda i: gram(columns, centre, weights, n * i // pieces, n * (i + 1) // pieces), pieces)
+        )
 
     def slot_means(self, at: Evaluation) -> np.ndarray:
         """The risk-weighted mean of each centred column in each slot, as columns x slots."""
@@ -183,22 +178,29 @@ class CoxProblem(CoxSums):
     def rough_information(self) -> np.ndarray:
         p, n = self.columns.shape
         stride = max(n // max(_SAMPLE_ROWS, 20 * p), 1)
-        sample, events = self.columns[:, ::stride], float(self.loss.observed.sum())
+        sample, events = np.ascontiguousarray(self.columns[:, ::stride]), float(self.loss.observed.sum())
         cross = self._gram(sample, self.centre, np.ones(sample.shape[1]))
         if stride == 1:
             return cross * (events / n)
         return rough_information(cross, sample.shape[1], self.variances, events)
 
+    @cached_property
+    def _quick(self) -> Objective | None:
+        few = self.columns.shape[1] <= _FEW_ROWS and self._pieces == 1 and self.loss.ties != "exact"
+        return Objective(self.columns, self.centre, self._offset, self.loss.kernel) if few else None
+
     def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        if self._quick and not math.isnan((found := self._quick(beta))[0]):
+            return found
         at = self.at(beta)
         return at.value, self.products(at.gradient)
 
     def value(self, beta: np.ndarray) -> float:
-        return self.at(beta).value
+        return self.objective(beta)[0] if self._quick else self.at(beta).value
 
     @property
     def unit(self) -> float:
-        return float(self.loss.weights.mean())
+        return float(np.add.reduce(self.loss.weights)) / len(self.loss.weights)
 
     def event_means(self, means: np.ndarray) -> np.ndarray:
         """One column's `slot_means`, averaged over the slots of each event's time. Events are in row order."""

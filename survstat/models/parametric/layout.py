@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from survstat.formula import Design
 from survstat.models.parametric.families import Entry
+from survstat.models.parametric.passes import Passes
 from survstat.models.rows import Rows
 
 
@@ -31,36 +31,6 @@ class Part(NamedTuple):
         if self.x is not None:
             return self.x @ (self.sign * coefficients)
         return coefficients[:1] if self.codes is None else coefficients[self.codes]
-
-    def gather(self, values: np.ndarray) -> np.ndarray:
-        """The columns' inner products with `values`, whose last axis is the rows."""
-        if self.x is not None:
-            return self.sign * (values @ self.x)
-        if self.codes is None:
-            return values.sum(axis=-1, keepdims=True)
-        if values.ndim == 1:
-            return np.bincount(self.codes, values, self.size)
-        n = len(self.codes)
-        return values @ sparse.csr_array((np.ones(n), self.codes, np.arange(n + 1)), (n, self.size))
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """Each column times `values`, as columns x rows."""
-        if self.x is not None:
-            return self.x.T * (self.sign * values)
-        return values[None] if self.codes is None else (np.arange(self.size)[:, None] == self.codes) * values
-
-    def cross(self, other: "Part", values: np.ndarray) -> np.ndarray:
-        """A' diag(values) B, for this part's columns A and the other's B."""
-        if self.codes is not None and other.codes is not None:
-            return np.diag(self.gather(values))
-        if self.codes is not None or (self.x is not None and other.x is None and other.codes is None):
-            return other.cross(self, values).T
-        if self.x is None:
-            return other.gather(values)[None]
-        if other is self and values.min() >= 0:  # a symmetric product is half the work
-            rooted = self.x.T * np.sqrt(values)
-            return rooted @ rooted.T
-        return other.gather(self.spread(values))
 
 
 @dataclass(frozen=True)
@@ -101,30 +71,7 @@ class Layout:
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
         """Parameters x rows."""
-        theta = self.base[:, None].repeat(self.n, axis=1)
-        if self.offset is not None:
-            theta[0] += self.offset
-        for part, span in self.spans():
-            theta[part.parameter] += part.times(coefficients[span])
-        return theta
-
-    def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        return np.concatenate([np.zeros(0), *(part.gather(slopes[part.parameter]) for part in self.parts)])
-
-    def by_row(self, slopes: np.ndarray) -> np.ndarray:
-        """Each row's share of `gradient`, as coefficients x rows."""
-        result = np.empty((self.size, self.n))
-        for part, span in self.spans():
-            result[span] = part.spread(slopes[part.parameter])
-        return result
-
-    def hessian(self, curvature: np.ndarray) -> np.ndarray:
-        result, spans = np.empty((self.size, self.size)), self.spans()
-        for i, (a, down) in enumerate(spans):
-            for b, across in spans[i:]:
-                result[down, across] = a.cross(b, curvature[a.parameter, b.parameter])
-                result[across, down] = result[down, across].T
-        return result
+        return Passes(self).scores(np.ascontiguousarray(coefficients), 0, self.n)
 
     def covariance(self, covariance: np.ndarray) -> np.ndarray:
         """That of each row's parameters (parameters x parameters x rows), from that of the coefficients."""

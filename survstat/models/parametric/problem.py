@@ -1,28 +1,27 @@
 """The matrix layer of survreg: a family, a response and a layout of columns become estimates."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from survstat.column_passes import all_finite
 from survstat.errors import InputError
 from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.parametric.families import Entry, Guess
 from survstat.models.parametric.layout import Layout, Part
+from survstat.models.parametric.passes import Passes
+from survstat.models.parametric.sums import Sums
+from survstat.optimize.cholesky import has_full_rank
 from survstat.optimize.likelihood import Optimum, aliased_columns, maximise
 from survstat.response import Surv
 from survstat.threads import Team
 
-_CELLS = 400_000  # in a slice of rows, which then stays in the cache between its two matrix products
-_MOST_PIECES = 16
 _SAMPLE = 2000
 _FEW = 2000
-_FAR = 30  # standard deviations from 0, beyond which a column is centred
-
-Centres = list[np.ndarray | None]  # for each part of a layout
 
 
 def loss_of(entry: Entry, y: Surv, weights: np.ndarray | None) -> ParametricLoss:
@@ -42,105 +41,6 @@ def typical_times(y: Surv, positive: bool) -> np.ndarray:
     return np.where(y.upper == np.inf, lower, (lower + y.upper) / 2)
 
 
-class Sums:
-    """The loss as a function of a layout's coefficients, with columns that are far from 0 centred on the way.
-
-    The rows are cut into pieces that depend on the problem alone and are summed in order, so that results do not
-    depend on the number of threads. No copy of the columns is kept.
-    """
-
-    def __init__(
-        self, loss: ParametricLoss, layout: Layout, team: Team, cost: int, centres: Centres | None = None
-    ) -> None:
-        self.loss, self.team, n, size = loss, team, layout.n, layout.size
-        self._centre_on(layout, centres_of(layout) if centres is None else centres)
-        width = sum(part.size for part in layout.parts if part.x is not None) + loss.n_scores**2 + 12
-        slices = -(-n // max(_CELLS // width, 1000))
-        slices = max(slices + (slices > 1) * (slices % 2), 2 * (n * cost >= 20_000))
-        edges = [n * i // slices for i in range(slices + 1)]
-        self.slices = [(a, layout.take(slice(a, b))) for a, b in pairwise(edges)]
-        self.pieces = max(min(slices, _MOST_PIECES, 20_000_000 // max(size, 1) ** 2), 1)
-
-    def _centre_on(self, layout: Layout, centres: Centres) -> None:
-        self.centres, self.shifted = centres, any(centre is not None for centre in centres)
-        # The coefficients of the columns as given are `back` times those of the centred ones.
-        self.back, spans = np.eye(layout.size), layout.spans()
-        for (part, across), centre in zip(spans, self.centres, strict=True):
-            for other, down in spans:
-                if centre is not None and other.x is None and other.parameter == part.parameter:
-                    self.back[down, across] = -part.sign * centre
-
-    def centred(self, layout: Layout) -> Layout:
-        if not self.shifted:
-            return layout
-        parts = zip(layout.parts, self.centres, strict=True)
-        return replace(layout, parts=[part if c is None else part._replace(x=part.x - c) for part, c in parts])
-
-    def total(self, task: Callable[[Layout, int], np.ndarray]) -> np.ndarray:
-        """The sum of task(layout, first row) over slices of the rows."""
-
-        def piece(i: int) -> np.ndarray:
-            with np.errstate(all="ignore"):
-                return sum(task(self.centred(layout), first) for first, layout in self.slices[i :: self.pieces])  # type: ignore[return-value]
-
-        with np.errstate(all="ignore"):
-            if len(self.slices) == 1:
-                return task(self.centred(self.slices[0][1]), 0)
-            if self.pieces == 1:
-                return piece(0)
-            return sum(self.team.map(piece, self.pieces))  # type: ignore[return-value]
-
-    def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        def task(layout: Layout, first: int) -> np.ndarray:
-            values, slopes = self.loss.rows(layout.scores(coefficients), first)
-            return np.concatenate([values.sum(keepdims=True), layout.gradient(slopes)])
-
-        sums = self.total(task)
-        return float(sums[0]), sums[1:]
-
-    def hessian(self, coefficients: np.ndarray) -> np.ndarray:
-        return self.total(lambda layout, first: layout.hessian(self.loss.curvature(layout.scores(coefficients), first)))
-
-    def gram(self) -> np.ndarray:
-        """The weighted inner products of all the columns."""
-        shape = (self.loss.n_scores, self.loss.n_scores)
-
-        def task(layout: Layout, first: int) -> np.ndarray:
-            return layout.hessian(np.broadcast_to(self.loss.weights[first : first + layout.n], (*shape, layout.n)))
-
-        return self.total(task)
-
-    def _scores(self, coefficients: np.ndarray, layout: Layout, first: int) -> np.ndarray:
-        return layout.by_row(self.loss.rows(layout.scores(coefficients), first)[1])
-
-    def score_totals(self, coefficients: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-        """The weighted score of each cluster (codes from 0), as coefficients x clusters."""
-        sums = np.zeros((len(coefficients), int(cluster.max()) + 1))
-        for first, layout in self.slices:
-            for total, row in zip(sums, self._scores(coefficients, self.centred(layout), first), strict=True):
-                np.add.at(total, cluster[first : first + layout.n], row)
-        return sums
-
-    def spread(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-        """The cross-products of the clusters' scores, or else the rows': the middle of the sandwich."""
-        if cluster is None:
-            return self.total(lambda *where: (rows := self._scores(coefficients, *where)) @ rows.T)
-        return (totals := self.score_totals(coefficients, cluster)) @ totals.T
-
-
-def centres_of(layout: Layout) -> Centres:
-    return [_centre(part, layout) for part in layout.parts]
-
-
-def _centre(part: Part, layout: Layout) -> np.ndarray | None:
-    """What to subtract from a part's columns, if a constant can make up for it and precision would otherwise suffer."""
-    if part.x is None or not any(other.x is None and other.parameter == part.parameter for other in layout.parts):
-        return None
-    sample = part.x[:: layout.n // 100 + 1]
-    far = np.abs(sample[0]) > _FAR * (sample.max(axis=0) - sample.min(axis=0)) / 4
-    return np.where(far, sample[0], 0) if far.any() else None
-
-
 class Solution(NamedTuple):
     optimum: Optimum  # for the columns as given
     robust: np.ndarray | None
@@ -153,7 +53,7 @@ class Problem:
         self, entry: Entry, y: Surv, weights: np.ndarray | None, null: Layout, team: Team, maxit: int = 500
     ) -> None:
         self.loss, self.team, self.maxit, self.layout = loss_of(entry, y, weights), team, maxit, null
-        self.n, self.unit, self.cost = len(y), float(self.loss.weights.mean()), cost_of(entry)
+        self.n, self.unit, self.cost = len(y), float(np.add.reduce(self.loss.weights)) / len(y), cost_of(entry)
         step = slice(None, None, len(y) // _SAMPLE + 1)
         self.sample = self.loss, null
         if step.step > 1:
@@ -174,8 +74,8 @@ class Problem:
 
     def _products(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
         """The weighted inner products of the first part's columns, and their weighted sums."""
-        part = layout.parts[0]
-        return part.cross(part, self.loss.weights), part.gather(self.loss.weights)
+        gram = Passes(replace(layout, parts=[layout.parts[0], Part(0, 1)])).gram(self.loss.weights)
+        return gram[:-1, :-1], gram[:-1, -1]
 
     def null_result(self) -> tuple[float, int]:
         """The null model's log-likelihood and degrees of freedom."""
@@ -193,59 +93,55 @@ class Problem:
     def _information(self, constants: np.ndarray) -> np.ndarray:
         """Roughly the mean curvature in a row's parameters, at the null model with these coefficients."""
         loss, layout = self.sample
-        theta, total = layout.scores(constants), loss.weights.sum()
         with np.errstate(all="ignore"):
-            curvature = loss.curvature(theta).sum(axis=2) / total
-            curvature = curvature if np.isfinite(curvature).all() else np.nan_to_num(curvature)
-            if _definite(curvature):
-                return curvature
+            curvature = np.add.reduce(loss.curvature(layout.scores(constants)), 2) / np.add.reduce(loss.weights)
+        curvature = curvature if all_finite(curvature) else np.nan_to_num(curvature)
+        if has_full_rank(curvature, curvature.diagonal(), 1e-12):
+            return curvature
         size = np.abs(curvature.diagonal())
         return np.diag(np.where(size > 0, size, 1 / self.loss.n_rows))
 
     def _descend(self, sums: Sums, layout: Layout, start: np.ndarray, constants: np.ndarray, maxit: int) -> Optimum:
-        owner = np.repeat([part.parameter for part in layout.parts], [part.size for part in layout.parts]).astype(int)
-        gram, aliased = sums.gram(), np.zeros(len(start), dtype=bool)
-        for k in {part.parameter for part in layout.parts if part.x is not None}:
-            spans = sorted((s for s in layout.spans() if s[0].parameter == k), key=lambda s: s[0].x is not None)
-            own = np.concatenate([np.arange(span.start, span.stop) for _, span in spans])
-            aliased[own] = aliased_columns(gram[own[:, None], own], np.zeros(len(own)))
-        free = np.flatnonzero(~aliased)
-        square = free[:, None], free
+        gram = sums.gram()
+        owner = np.array([part.parameter for part in layout.parts for _ in range(part.size)], dtype=np.intp)
+        aliased = _aliased(layout, gram)
+        free = (~aliased).nonzero()[0]
         whole, last = len(free) == len(start), np.zeros(len(free))
 
         def full(values: np.ndarray) -> np.ndarray:
-            result = np.zeros(len(start), values.dtype)
-            result[free] = values
+            if whole:
+                return values
+            result = np.zeros((len(start),) * values.ndim, values.dtype)
+            result[np.ix_(*[free] * values.ndim)] = values
             return result
 
+        def square(matrix: np.ndarray) -> np.ndarray:
+            return matrix if whole else matrix[np.ix_(free, free)]
+
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-            if whole:
-                return sums.objective(values)
             value, gradient = sums.objective(full(values))
             return value, gradient[free]
 
         def curvature(values: np.ndarray) -> np.ndarray:
-            hessian = sums.hessian(full(values))[square]
-            if not np.array_equal(values, start[free]) or not last.any():
+            hessian = square(sums.hessian(full(values)))
+            if np.count_nonzero(values - first) or not np.count_nonzero(last):
                 last[:] = hessian.diagonal()
             # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
-            return hessian if np.abs(hessian).max() < 1e300 else -guess
+            return hessian if all_finite(hessian * 1e8) else -guess
 
-        guess = (gram * self._information(constants)[owner[:, None], owner])[square]
+        first, guess = start[free], square(gram * self._information(constants).take(owner, 0).take(owner, 1))
         try:
             with np.errstate(all="ignore"):
-                best = maximise(objective, curvature, start[free], guess, maxit, self.unit)
+                best = maximise(sums.objective if whole else objective, curvature, first, guess, maxit, self.unit)
         except (FloatingPointError, np.linalg.LinAlgError):
             raise InputError(
                 "the likelihood overflows: check that the times vary, and that offset(), scale and init suit them"
             ) from None
         # At the edge of a family, such as Q far from 0, a group with no events can leave its coefficient no curvature.
         flat = best.converged & ~best.aliased & (np.abs(last) < 1e-14 * guess.diagonal())
-        covariance = np.zeros(gram.shape)
-        covariance[square] = best.covariance
         return best._replace(
             parameters=full(best.parameters),
-            covariance=covariance,
+            covariance=full(best.covariance),
             aliased=aliased | full(best.aliased),
             diverging=full(best.diverging | flat),
         )
@@ -273,7 +169,8 @@ class Problem:
         for constants in self._constants(self.direct and not ancillary and init is None and self.maxit > 0):
             start = self._start(layout, constants)
             if init is not None:
-                start = np.linalg.solve(sums.back, np.r_[init, start[len(init) :]])
+                start[: len(init)] = init
+                start = start if sums.back is None else np.linalg.solve(sums.back, start)
             found = self._descend(sums, layout, start, constants, self.maxit)
             best = found if best is None or found.value < best.value else best
             if best.converged or best.iterations >= self.maxit:
@@ -286,20 +183,24 @@ class Problem:
             if (np.abs(change.diagonal()) <= 1e-3 * best.covariance.diagonal()).all():
                 best = best._replace(covariance=best.covariance + (change + change.T) / 2)
         spread = best.covariance @ sums.spread(best.parameters, cluster) @ best.covariance if robust else None
-        if sums.shifted:
-            back = sums.back
+        if (back := sums.back) is not None:
             best = best._replace(parameters=back @ best.parameters, covariance=back @ best.covariance @ back.T)
             spread = None if spread is None else back @ spread @ back.T
         return Solution(best, spread)
 
 
 def _settled(optimum: Optimum) -> bool:
-    return optimum.converged and not optimum.diverging.any()
+    return optimum.converged and not np.count_nonzero(optimum.diverging)
 
 
-def _definite(matrix: np.ndarray) -> bool:
-    root = np.sqrt(np.abs(matrix.diagonal()))
-    return bool(matrix.diagonal().min() > 0 and np.linalg.eigvalsh(matrix / root / root[:, None])[0] > 1e-12)
+def _aliased(layout: Layout, gram: np.ndarray) -> np.ndarray:
+    """The columns that add nothing to their parameter's constants, or to its columns before them."""
+    aliased = np.zeros(len(gram), dtype=bool)
+    for k in {part.parameter for part in layout.parts if part.x is not None}:
+        spans = sorted([s for s in layout.spans() if s[0].parameter == k], key=lambda s: s[0].x is not None)
+        own = np.array([j for _, span in spans for j in range(span.start, span.stop)], dtype=np.intp)
+        aliased[own] = aliased_columns(gram.take(own, 0).take(own, 1), np.zeros(len(own)))
+    return aliased
 
 
 def _guess(entry: Entry, y: Surv, null: Layout) -> Guess:
@@ -310,9 +211,9 @@ def _guess(entry: Entry, y: Surv, null: Layout) -> Guess:
     inner = distribution.inner(times[times > 0] if distribution.kernel.logarithmic and times.min() <= 0 else times)
     if null.offset is not None and entry.direction < 0 and len(inner) == len(times):
         inner = inner - (null.offset - np.median(null.offset))
-    centre, top = float(inner.mean()), float(inner.max())
+    centre, top = float(np.add.reduce(inner)) / len(inner), float(np.maximum.reduce(inner))
     # No row starts so far out that it overflows, or outweighs all the others.
-    spread = max(float(inner.std()), (top - centre) / 8)
+    spread = max(math.sqrt(np.add.reduce(np.square(inner - centre)) / len(inner)), (top - centre) / 8)
     spread = spread if spread > 1e-12 * abs(centre) else 1.0
     if entry.classic and len(null.parts) == 1:  # the scale is fixed
         scale = float(np.exp(null.base[1]))

@@ -10,6 +10,7 @@ import pandas as pd
 from survstat.curves.base import check_cells
 from survstat.errors import InputError
 from survstat.losses.parametric.likelihood import ParametricLoss
+from survstat.models.parametric.passes import Passes
 from survstat.models.parametric.problem import loss_of, typical_times
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, 
     if kind == "dfbetas":
         errors = fit._errors(covariance)
         covariance = covariance / np.where(errors > 0, errors, np.nan)[:, None]
-    return covariance @ layout.by_row(slopes), list(fit._names)
+    return covariance @ Passes(layout).by_row(slopes), list(fit._names)
 
 
 def _observed(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:

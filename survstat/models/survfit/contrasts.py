@@ -40,7 +40,7 @@ def _spread(fit: SurvFit, reference: int | None = None) -> Callable[[Measure], t
         return _spread(fit)
     # The fit's own table can have fewer steps, where a subject's rows were joined.
     table, places = risk_table(y.lower, y.event, rows.weights, group, y.entry)
-    effects = influence(table, places, rows.weights, None, fit.stype, fit.ctype)
+    effects = influence(table, places, rows.weights, fit.stype, fit.ctype)
     events, own_events = np.flatnonzero(table.n_event), np.flatnonzero(estimate.table.n_event)
 
     def robust(measure: Measure) -> tuple[np.ndarray, np.ndarray]:

@@ -8,11 +8,11 @@ from scipy import sparse
 
 from survstat.losses.transformation import State, TransformationLoss
 from survstat.losses.transformation_network import Network
+from survstat.optimize.centred import gram
 from survstat.optimize.likelihood import Optimum, maximise
 from survstat.ordering import group_order, order_of
 from survstat.response import Surv
 
-_BLOCK_CELLS = 200_000
 _MOST_FAILURES = 6  # of the search for the baseline
 _PERFECT = 1e-3  # a loss at which every row's outcome is as good as certain
 _ABSURD = 5.0  # a coefficient times its column's standard deviation
@@ -90,12 +90,7 @@ class TransformationProblem:
         return self.columns[:count] @ state.gradient - shift * state.gradient.sum(), shift
 
     def _gram(self, shift: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        count = len(shift)
-        total, size = np.zeros((count, count)), max(_BLOCK_CELLS // (count + 1), 512)
-        for first in range(0, len(weights), size):
-            block = self.columns[:count, first : first + size] - shift[:, None]
-            total += (block * weights[first : first + size]) @ block.T
-        return total
+        return gram(self.columns[: len(shift)], shift, weights, 0, len(weights))
 
     def _by_node(self, values: np.ndarray, place: np.ndarray) -> sparse.csr_array:
         """Rows x nodes of the support, from the rows' values at their three nodes."""

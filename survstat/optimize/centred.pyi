@@ -1,0 +1,3 @@
+import numpy as np
+
+def gram(columns: np.ndarray, centre: np.ndarray, weights: np.ndarray, first: int, stop: int) -> np.ndarray: ...

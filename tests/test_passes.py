@@ -1,0 +1,67 @@
+"""The compiled passes, against the plain algebra that they stand for."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import survstat as ss
+from survstat.column_passes import all_finite
+from survstat.columns import as_vector, categorize, label
+from survstat.models.parametric.layout import Layout, Part
+from survstat.models.parametric.passes import Passes
+from survstat.optimize.centred import gram
+from survstat.optimize.cholesky import inverse_root
+from survstat.ordering_passes import rank_small
+
+ODD = [np.nan, np.inf, -np.inf, -0.0, 0.5, 1e14, 1e15, -1e300]
+
+
+@given(st.lists(st.integers(-3, 6).map(float) | st.sampled_from(ODD), max_size=12))
+def test_numbers_become_levels_in_their_order(values):
+    found, (codes, distinct) = categorize(as_vector(np.array(values), "x")), pd.factorize(np.array(values), sort=True)
+    assert found.levels == tuple(map(label, distinct)) and found.values.tolist() == codes.tolist()
+    assert all_finite(np.array(values)[None, ::-1]) == np.isfinite(values).all()
+
+
+@given(st.lists(st.integers(0, 9), max_size=12))
+def test_small_keys_are_ranked(keys):
+    keys = np.array(keys, dtype=np.intp)
+    for found, wanted in zip(rank_small(keys, 10), np.unique(keys, return_inverse=True), strict=True):
+        assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("n", [1, 511, 1300])
+@pytest.mark.parametrize("least", [0, -1])
+def test_a_layout_acts_as_its_dense_columns(n, least):
+    random = np.random.default_rng(n)
+    x, z, codes = random.normal(size=(n + 5, 3)), random.normal(size=(2, n + 5)).T, random.integers(3, size=n + 5)
+    parts = [Part(0, 3, codes=codes), Part(0, 3, x), Part(1, 2, z, sign=-1), Part(1, 3, codes=codes), Part(2, 1)]
+    layout, centre = Layout(parts, np.array([0.0, 1, 2]), x[:, 0], n + 5), np.array([5.0, 0, -2])
+    dense = np.c_[np.eye(3)[codes], x - centre, -z, np.eye(3)[codes], np.ones(n + 5)][5:].T
+    owner, beta = np.repeat([0, 1, 2], [6, 5, 1]), random.normal(size=12)
+    passes, curvature = Passes(layout, [None, centre, None, None, None]), random.uniform(least, 1, (3, 3, n))
+    curvature = curvature + curvature.transpose(1, 0, 2)
+    scores = (np.eye(3)[owner].T * beta) @ dense + [[0], [1], [2]] + np.outer([1, 0, 0], x[5:, 0])
+    assert_allclose(passes.scores(beta, 5, n + 5), scores, atol=1e-12)
+    assert_allclose(passes.by_row(scores, 5), dense * scores[owner], atol=1e-12)
+    wanted = np.einsum("ai,bi,abi->ab", dense, dense, curvature[np.ix_(owner, owner)])
+    assert_allclose(passes.hessian(curvature, 5), wanted, atol=1e-9)
+    assert_allclose(passes.gram(curvature[0, 0], 5), dense * curvature[0, 0] @ dense.T, atol=1e-9)
+    weights = np.r_[np.ones(5), curvature[0, 0]]
+    assert_allclose(gram(x.T.copy(), centre, weights, 5, n + 5), wanted[3:6, 3:6], atol=1e-9)
+
+
+def test_the_inverse_root_whitens_the_free_parameters_whatever_their_units():
+    x, free = np.random.default_rng(0).normal(size=(5, 20)) * 1e40 ** np.arange(-2, 3)[:, None], np.array([0, 2, 4])
+    root = inverse_root(x @ x.T, free, 0)
+    assert_allclose(root.T @ x @ x.T @ root, np.eye(3), atol=1e-12)
+    assert not root[[1, 3]].any() and inverse_root(-x @ x.T, free, 0) is None
+
+
+def test_results_do_not_share_their_labels():
+    fit = ss.coxph("Surv(time, status) ~ age", ss.datasets.load("lung"))
+    fit.coef.index.name = "term"
+    assert fit.coef.index.name is None and fit.vcov.columns.name is None
