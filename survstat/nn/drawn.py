@@ -84,7 +84,7 @@ class DrawnFit(NetworkFit, ScoredFit):
         return Summary(title, facts, [table], notes, importance=self.importance)
 
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
-        return forward(self.network, self._scaling(x)).T
+        return forward(self.network, self._scaling(x), None).T
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         (values, arrays), (more, weights) = super()._state(), self._network_state()

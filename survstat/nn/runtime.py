@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from survstat.errors import InputError
+from survstat.threads import Team
 
 _TURN = threading.RLock()  # PyTorch's generators and thread count belong to the process, so fits take turns
 _BLOCK = 4096
@@ -59,9 +60,21 @@ def as_array(values: torch.Tensor) -> np.ndarray:
     return values.detach().cpu().double().numpy()
 
 
-def forward(module: torch.nn.Module, x: np.ndarray) -> np.ndarray:
-    """The outputs (rows x outputs) of a module that is in evaluation mode, a block of rows at a time."""
-    with torch_threads(1), torch.no_grad():
-        blocks = [as_array(module(as_input(x[i : i + _BLOCK], module))) for i in range(0, max(len(x), 1), _BLOCK)]
-    outputs = np.concatenate(blocks)
+def forward(module: torch.nn.Module, x: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+    """The outputs (rows x outputs) of a module that is in evaluation mode, a block of rows at a time.
+
+    With `n_jobs`, threads share the blocks, which a user's own module may not allow.
+    """
+
+    def block(k: int) -> np.ndarray:
+        with torch.no_grad():
+            return as_array(module(as_input(x[k * _BLOCK : (k + 1) * _BLOCK], module)))
+
+    count = -(-len(x) // _BLOCK)
+    with torch_threads(1):
+        if count < 2:
+            outputs = block(0).copy()
+        else:
+            with Team(n_jobs) as team:
+                outputs = np.concatenate(team.map(block, count))
     return outputs[:, None] if outputs.ndim == 1 else outputs

@@ -84,6 +84,7 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
         panel = prepare(ax.inset_axes((left, row - 0.4, _PANEL, 0.8), transform=ax.transData), "", "")
         _draw_curves(panel, inside := curves[bounds[row] : bounds[row + 1]], span)
         panel.tick_params(labelbottom=node == ends[-1])
+        panel.set_in_layout(node == ends[-1])  # the others lie within `ax`, and are slow to measure
         title = f"Node {node}" + (f": {len(inside):,} leaves" if len(inside) > 1 else "")
         note = f"{title}\n{nodes['n'][node]:,} rows\n{nodes['events'][node]:,} events"
         ax.text(left + _PANEL + 0.1, row, note, va="center", fontsize="x-small")
@@ -92,6 +93,7 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
         "Cumulative incidence" if curves.causes else "Survival probability",
         fontsize="medium",
         x=(left + _PANEL / 2) / width,
+        y=1,
     )
     if curves.causes:
         lines, names = panel.lines[:: len(panel.lines) // len(curves.causes)], [shorten(c, 20) for c in curves.causes]

@@ -186,3 +186,12 @@ def test_survival_keeps_its_digits_far_into_the_tails(dist):
     expected, found = STANDARD[dist].sf(np.log(times)), curves_of(dist, np.zeros((2, 1, 3, 1))).survival(times)[0]
     assert_allclose(found, expected, rtol=1e-12, atol=1e-249)
     assert found.max() <= 1 and (found[expected == 0] == 0).all()
+
+
+@both
+def test_threads_that_share_the_rows_change_no_prediction(model, monkeypatch):
+    formula, data = simulate(100)
+    fit = getattr(nn, model)(formula, data, "weibull", epochs=1)
+    whole = fit.curves(data).survival([2, 9])
+    monkeypatch.setattr("survstat.nn.runtime._BLOCK", 16)
+    assert_allclose(fit.curves(data).survival([2, 9]), whole, rtol=1e-10)

@@ -67,8 +67,11 @@ class DrawsHead(ParametricHead):
         count = len(self.locations)
         shift, stretch = scores.reshape(2, count, len(scores) // (2 * count), -1)
         location, log_scale = self.locations[:, None, None], self.log_scales[:, None, None]
-        theta = [location + np.exp(log_scale) * shift, log_scale + stretch.clip(-_MOST_STRETCH, _MOST_STRETCH)]
-        return np.array(theta).reshape(scores.shape)
+        theta = np.empty((2, *shift.shape))  # filled in place, since the draws of many rows are large
+        np.multiply(np.exp(log_scale), shift, out=theta[0])
+        stretch.clip(-_MOST_STRETCH, _MOST_STRETCH, out=theta[1])
+        theta += np.array([location, log_scale])
+        return theta.reshape(scores.shape)
 
     def _row_losses(self, y: Surv, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Draws x rows, added over causes, and the gradient, for parameters x causes x draws x rows."""
