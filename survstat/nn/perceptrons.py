@@ -73,22 +73,21 @@ class Perceptrons(torch.nn.Module):
         return views
 
     def run(
-        self, xp: Any, layers: list[tuple[Array, Array]], x: Array, mask: Callable[[Array], Array] | None = None
+        self, xp: Any, layers: list[tuple[Array, Array]], x: Array, bend: Callable[[Array], tuple[Array, Array]]
     ) -> tuple[Array, Tape]:
+        """`bend` gives a hidden layer's output and its slope."""
         h, tape = x, Tape()
         for layer, (weight, bias) in enumerate(layers[:-1]):
             given = xp.concatenate([h, x], axis=2) if layer == self.rejoin else h
             h = given @ weight
             h += bias
-            h, slope = _BENDS[self.activation](xp, h)
-            if mask is not None:
-                kept = mask(h)
-                h, slope = h * kept, slope * kept
+            h, slope = bend(h)
             tape.append((given, slope))
         return h @ layers[-1][0], [*tape, (h, None)]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.run(torch, self.layers(self.weights, self.biases), x)[0]
+        bend = getattr(torch.nn.functional, self.activation)
+        return self.run(torch, self.layers(self.weights, self.biases), x, lambda z: (bend(z), None))[0]
 
 
 class Backpropagation:
@@ -119,8 +118,15 @@ class Backpropagation:
         first = int(torch.randint(len(self.masks) - size, ()))
         return self.masks[first : first + size].reshape(h.shape)
 
+    def _bend(self, z: Array) -> tuple[Array, Array]:
+        h, slope = _BENDS[self.dense.activation](self.xp, z)
+        if not self.dropout:
+            return h, slope
+        kept = self._mask(h)
+        return h * kept, slope * kept
+
     def forward(self, x: Array) -> tuple[Array, Tape]:
-        return self.dense.run(self.xp, self.layers, x, self._mask if self.dropout else None)
+        return self.dense.run(self.xp, self.layers, x, self._bend)
 
     def backward(self, tape: Tape, gradient: Array, to_inputs: bool = False) -> Array:
         """Set the parameters' `grad` from the gradient in the outputs. With `to_inputs`, return that in the inputs."""

@@ -16,7 +16,7 @@ from survstat.nn.runtime import as_array, as_input, torch_threads
 
 _MOST_MEMBERS = 50
 _MOST_WEIGHTS = 200_000_000
-_BLOCK = 8192  # members x rows x bins, evaluated at once
+_BLOCK = 4096  # members x rows x bins, evaluated at once
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,8 @@ def test_the_backward_pass_is_autograds(xp, activation, sizes, skip):
     passes._mask = lambda h: masks.append(draw(h)) or masks[-1]
     got = passes.backward(passes.forward(passes.view(x))[1], passes.view(pull), True)
     layers = dense.layers(dense.weights, dense.biases)
-    outputs = dense.run(torch, layers, x.requires_grad_(), lambda h: torch.as_tensor(masks.pop(0)))[0]
+    bend = getattr(torch.nn.functional, activation)
+    outputs = dense.run(torch, layers, x.requires_grad_(), lambda z: (bend(z) * torch.as_tensor(masks.pop(0)), None))[0]
     want = torch.autograd.grad(outputs, [x, dense.weights, dense.biases], pull, materialize_grads=True)
     for ours, theirs in zip((got, dense.weights.grad, dense.biases.grad), want, strict=True):
         assert_allclose(ours, theirs, atol=1e-12)

@@ -1,6 +1,7 @@
 """The head whose scores are the log odds of an event in each time bin, given survival to it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -44,7 +45,8 @@ class LogisticHead(BinnedHead):
         total += 1
         hazards /= total
         spent, cells = np.log(total, out=total), np.empty((self.size + 1, n))
-        spent.cumsum(axis=0, out=spent)
+        for earlier, later in pairwise(spent):  # several times quicker than cumsum down the rows
+            later += earlier
         np.subtract(logits, spent, out=cells[:-1].reshape(logits.shape))
         cells[-1] = -spent[-1]
         return cells, hazards
