@@ -10,7 +10,10 @@ import pandas as pd
 from survstat.arguments import choice, generator, numbers, whole
 from survstat.columns import categorize, require_in_memory
 from survstat.errors import InputError
+from survstat.formula import ModelFrame, codes_of
 from survstat.formula.frame import read_column
+from survstat.ordering import scramble
+from survstat.response import Surv
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -63,6 +66,46 @@ def create_folds(
         if foldtype == "censorstrat":
             order = order[np.argsort(status[order], kind="stable")]
     return [order[i::nfolds].copy() for i in range(nfolds)]
+
+
+def fingerprints(frame: ModelFrame, sizes: np.ndarray | None = None) -> np.ndarray:
+    """For each row a number between 0 and 1/2, from what it holds, which orders rows of one time and status.
+
+    It owes nothing to the row's position or to any unit. For a part of the data, give the `sizes` of the whole: each
+    column's largest magnitude.
+    """
+    x, y = frame.x, frame.y
+    sizes = np.fmax(np.fmax.reduce(x), -np.fmin.reduce(x)) if sizes is None else sizes
+    others = [np.arctan(a) for a in (frame.weights, frame.offset, codes_of(frame.strata)) if a is not None]
+    others += [np.arctan2(y.lower, y.upper)] if y.type == "interval" else []
+    others += [] if y.entry is None else [np.arctan2(y.entry, y.time)]
+    factors = np.sqrt(np.arange(len(sizes) + len(others)) + np.e)  # no whole multiples of these cancel
+    slopes = factors[: len(sizes)] / np.where(sizes > 0, sizes, np.inf)
+    mixed = x @ slopes
+    if (holed := np.isnan(mixed)).any():
+        mixed[holed] = np.where(np.isnan(x[holed]), -np.pi * factors[: len(sizes)], x[holed] * slopes).sum(axis=1)
+    mixed += sum(factor * values for factor, values in zip(factors[len(sizes) :], others, strict=True))
+    return 0.25 + mixed / (16 * factors.sum() or 1)
+
+
+def order_by_outcome(y: Surv, keys: np.ndarray) -> np.ndarray:
+    """The rows by status and time. With `fingerprints` as the `keys`, draws in this order ignore the data's own.
+
+    Ties are sorted, then shuffled. Folds dealt from sorted ties would match in covariates, and reward overfitting.
+    """
+    status, time = y.status, y.time
+    order = np.lexsort((keys, time, status))
+    return order[np.lexsort((scramble(np.arange(len(y))), time[order], status[order]))]
+
+
+def folds_of(
+    y: Surv, keys: np.ndarray, nfolds: int, foldtype: str, groups: np.ndarray | None, seed: int | None
+) -> list[np.ndarray]:
+    """`create_folds` on the rows in `order_by_outcome`."""
+    order = order_by_outcome(y, keys)
+    groups = None if groups is None else groups[order]
+    folds = create_folds(y.time[order], y.status[order], nfolds, foldtype, groups=groups, seed=seed)
+    return [order[rows] for rows in folds]
 
 
 def read_groups(groups: Any, data: Any, rows: np.ndarray | slice, name: str = "groups") -> np.ndarray:

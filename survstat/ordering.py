@@ -41,6 +41,20 @@ def new_times(ordered: np.ndarray, rounding: float | None = None) -> np.ndarray:
     return mark_gaps(np.asarray(ordered, dtype=float), rounding)
 
 
+def middles(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """A hair short of each interval's middle. That often equals some visit's time, and rounding would pick the side."""
+    return lower + (upper - lower) * (0.5 - 1e-10)
+
+
+def scramble(positions: np.ndarray) -> np.ndarray:
+    """For each position a number between 0 and 1/2 that seems random, but depends on the position alone."""
+    keys = positions.astype(np.uint64) + 1
+    for shift in (32, 29, 32):
+        keys *= _MIXER
+        keys ^= keys >> shift
+    return ((keys >> 24) + 0.5) / 2**41
+
+
 def distinct_rows(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """One of each distinct row, in an order that depends on their values alone, and each row's place among them."""
     keys = np.zeros(len(columns[0]), dtype=np.uint64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,34 +14,56 @@ from survstat.distributed.frames import SpreadFrames, end_to_end
 from survstat.distributed.slab import ranks_of
 from survstat.distributed.spread import Spread
 from survstat.errors import InputError
+from survstat.folds import fingerprints
 from survstat.formula import ModelFrame
 from survstat.models.frames import Frames
+from survstat.ordering import scramble
 from survstat.shards import Fold
 
-
-def _marks(frame: ModelFrame, foldtype: str, entropy: int) -> tuple[np.ndarray, np.ndarray]:
-    """The status and the time by which rows are put in order, as in `create_folds`."""
-    status = frame.y.status.astype(np.intp) * (foldtype != "random")
-    if foldtype == "fullstrat":
-        return status, frame.y.time
-    return status, np.random.default_rng([entropy, int(frame.rows[0])]).random(len(status))
+Marks = list[np.ndarray]  # rows, keys from 0 to 1/2 that order tied rows, times and statuses
 
 
-def _cuts(sample: ModelFrame, foldtype: str, entropy: int, last_row: int, count: int) -> Cuts:
-    return Cuts.of(*_marks(sample, foldtype, entropy), ranks_of(sample.rows, last_row), count, 0.0)
+def _marks(frame: ModelFrame, foldtype: str, entropy: int, keys_of: Callable[[ModelFrame], np.ndarray]) -> Marks:
+    """What puts rows in order, as in `create_folds`."""
+    status, time = frame.y.status.astype(np.intp) * (foldtype != "random"), frame.y.time
+    if foldtype != "fullstrat":
+        time = np.random.default_rng([entropy, int(frame.rows[0])]).random(len(status))
+    return [frame.rows, keys_of(frame), time, status]
 
 
-def _out(frame: ModelFrame, foldtype: str, entropy: int, last_row: int, cuts: Cuts) -> list[list]:
-    status, time = _marks(frame, foldtype, entropy)
-    return deal(cuts.place(status, time, ranks_of(frame.rows, last_row))[0], cuts.slabs, frame.rows, time, status)
+def _positions(frame: ModelFrame, last_row: int) -> np.ndarray:
+    return ranks_of(frame.rows, last_row)
 
 
-def _in_order(pieces: list[list], _: int) -> np.ndarray:
-    keys = [end_to_end(parts) for parts in zip(*pieces, strict=True)]
-    return keys[0][np.lexsort(keys)]
+def _scrambled(marks: Marks, first: int) -> Marks:
+    return [marks[0], scramble(first + np.arange(len(marks[0]))), *marks[2:]]
 
 
-def _back(rows: np.ndarray, first: int, nfolds: int, ends: np.ndarray) -> list[list]:
+def _cuts(sample: ModelFrame, marks_of: Callable[[ModelFrame], Marks], count: int) -> list[Cuts]:
+    """For the marks as they are, and once their keys are scrambled."""
+    both = (marks := marks_of(sample)), _scrambled(marks, 0)
+    return [Cuts.of(status, time, keys, count, 0.0) for _, keys, time, status in both]
+
+
+def _out(marks: Marks, cuts: Cuts) -> list[list]:
+    _, keys, time, status = marks
+    return deal(cuts.place(status, time, keys)[0], cuts.slabs, *marks)
+
+
+def _in_order(pieces: list[list], _: int) -> Marks:
+    marks = [end_to_end(parts) for parts in zip(*pieces, strict=True)]
+    order = np.lexsort(marks)
+    return [part[order] for part in marks]
+
+
+def _sorted(marks: Spread[Marks], cuts: Cuts) -> tuple[Spread[Marks], Any]:
+    """The marks in slabs, and each slab's first position."""
+    slabs = marks.map(_out, cuts).exchange(cuts.slabs, _in_order)
+    return slabs, slabs.each(np.cumsum([0, *slabs.gather(lambda marks: len(marks[0]))])[:-1])
+
+
+def _back(marks: Marks, first: int, nfolds: int, ends: np.ndarray) -> list[list]:
+    rows = marks[0]
     folds = (first + np.arange(len(rows))) % nfolds
     return deal(ends.searchsorted(rows), len(ends), rows, folds.astype(np.min_scalar_type(nfolds)))
 
@@ -51,16 +73,21 @@ def _by_row(pieces: list[list], _: int) -> np.ndarray:
     return folds[rows.argsort()]
 
 
-def divider(frames: Frames, nfolds: int, foldtype: str, seed: int | None) -> Callable[[int], tuple[Fold, Fold | None]]:
+def divider(
+    frames: Frames, nfolds: int, foldtype: str, seed: int | None, by_position: bool
+) -> Callable[[int], tuple[Fold, Fold | None]]:
     """A function from a fold's number to its training and its test rows. Only the response is sorted and moved."""
     frames = cast(SpreadFrames, frames)
     parts, n, entropy = frames.parts, frames.counts.used, int(generator(seed).integers(2**63))
     if nfolds > n:
         raise InputError(f"nfolds is {nfolds:,}, but there are only {n:,} rows")
     ends = np.array(frames.last_rows)
-    cuts = frames.ask(_cuts, foldtype, entropy, ends[-1], slab_count(parts.count, 24 * n))
-    slabs = parts.map(_out, foldtype, entropy, ends[-1], cuts).exchange(cuts.slabs, _in_order)
-    firsts = slabs.each(np.cumsum([0, *slabs.gather(len)])[:-1])
+    keys_of = partial(_positions, last_row=ends[-1]) if by_position else partial(fingerprints, sizes=frames.largest())
+    marks_of = partial(_marks, foldtype=foldtype, entropy=entropy, keys_of=keys_of)
+    cuts, again = frames.ask(_cuts, marks_of, slab_count(parts.count, 32 * n))
+    slabs, firsts = _sorted(parts.map(marks_of), cuts)
+    if foldtype == "fullstrat" and not by_position:  # as in `order_by_outcome`
+        slabs, firsts = _sorted(slabs.map(_scrambled, firsts), again)
     return partial(_divide, frames, slabs.map(_back, firsts, nfolds, ends).exchange(parts.count, _by_row))
 
 

@@ -53,6 +53,10 @@ class SpreadFrames(Frames):
     def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
         return self._largest
 
+    def largest(self) -> np.ndarray:
+        """The largest magnitude in each of the formula's columns."""
+        return np.max([own[0][0] for own in self._largest], axis=0)
+
     def means(self) -> np.ndarray:
         return np.sum(self._sums, axis=0) / self.counts.used
 

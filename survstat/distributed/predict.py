@@ -22,7 +22,7 @@ class _Predictor:
     def __init__(self, fit: Fit, options: dict[str, Any], empty: pd.DataFrame) -> None:
         self._fit, self._options, self._token = fit, options, uuid.uuid4().hex
         # One row checks the arguments at once, and shows the shape of the result.
-        row = _trial_row(fit, empty)
+        row = empty.reset_index(drop=True).reindex([0]).set_axis(_ROW)  # missing values suit any formula
         trial = fit.predict(row, **options)
         self._turned = not trial.index.equals(_ROW)
         if self._turned and options.get("times") is None and not "prob_times".startswith(options.get("type", "any")):
@@ -40,14 +40,6 @@ class _Predictor:
             return self.empty
         result = self._fit.predict(data, **self._options)
         return result.T if self._turned else result
-
-
-def _trial_row(fit: Fit, empty: pd.DataFrame) -> pd.DataFrame:
-    """Missing values, which suit any formula, wherever the fit allows them."""
-    row, required = empty.reset_index(drop=True).reindex([0]).set_axis(_ROW), fit._required_columns()
-    for key in [key for key in empty if str(key) in required]:
-        row[key] = pd.Timestamp(0) if empty[key].dtype.kind == "M" else 0
-    return row
 
 
 def predict_lazily(fit: Fit, newdata: Any, *arguments: Any, **options: Any) -> Any:

@@ -19,9 +19,18 @@ from survstat.formula.frame import read_weights
 from survstat.formula.table import Table
 from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
 from survstat.models.base import Env, Fit
+from survstat.models.group_test import GroupTest
 from survstat.models.rows import Rows, Training
 from survstat.nonparametric.censoring import Censoring
 from survstat.response import Surv
+
+
+def describe_other(value: Any) -> str:
+    """The type of what was given in the place of a fit, with the cure if it is another result of ours."""
+    name = type(value).__name__
+    if isinstance(value, GroupTest):
+        return f"{name}: survdiff is a test, and predicts nothing. For the groups' curves, use survfit"
+    return f"{name}: give its .fit" if isinstance(getattr(value, "fit", None), Fit) else name
 
 
 def as_response(y: Any, name: str = "y") -> Surv:
@@ -31,7 +40,7 @@ def as_response(y: Any, name: str = "y") -> Surv:
     fields = getattr(getattr(y, "dtype", None), "names", None)
     if fields and len(fields) == 2 and y.dtype[0].kind == "b":
         return Surv(y[fields[1]], y[fields[0]])
-    raise InputError(f"{name} must be a Surv, or a structured array of (event, time), not {type(y).__name__}")
+    raise InputError(f"{name} must be a Surv, or a structured array of (event, time), not {describe_other(y)}")
 
 
 def any_event(y: Surv) -> Surv:
@@ -193,7 +202,7 @@ def predictions_of(
 ) -> Sample:
     """A fit's predictions for every row of `newdata`, or else for its training rows. Some may be missing."""
     if not isinstance(fit, Fit):
-        raise InputError(f"fit must be a survstat fit, not {type(fit).__name__}")
+        raise InputError(f"fit must be a survstat fit, not {describe_other(fit)}")
     rows, y = fit._rows_of(newdata, env), fit._response_of(newdata, env) if y is None else y
     if len(y) != len(rows.index):
         raise InputError(f"y has {len(y):,} rows, but the data has {len(rows.index):,}")

@@ -204,8 +204,8 @@ class Fit(ABC):
         """The columns of new data whose equal values make rows bear on each other's predictions."""
         return []
 
-    def _required_columns(self) -> list[str]:
-        """The columns of new data in which a missing value is an error, and does not just give NaN."""
+    def _ordering_columns(self) -> list[str]:
+        """The columns that put such rows in order."""
         return []
 
     def curves(self, newdata: Any = None, *, env: Env = None) -> SurvivalCurves:

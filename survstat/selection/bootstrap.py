@@ -13,7 +13,7 @@ from survstat.arguments import generator, whole
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
 from survstat.errors import InputError, warn
-from survstat.folds import Resampler
+from survstat.folds import Resampler, order_by_outcome
 from survstat.formula.table import Table
 from survstat.models.base import Env
 from survstat.selection.refitter import Refitter, without_unseen
@@ -110,10 +110,14 @@ class BootstrapCurves(SurvivalCurves):
 
 
 def _refit(
-    source: Refitter, resampler: Resampler, new: Table, stream: np.random.Generator, team: Team
+    source: Refitter, resampler: Resampler, pools: bool, new: Table, stream: np.random.Generator, team: Team
 ) -> Iterator[Replicate | InputError]:
+    counts = resampler.counts(stream)
     try:
-        fit = source.fit(np.arange(len(source.y)).repeat(resampler.counts(stream)), team.size)
+        if pools:  # the fitter would take a subject's copies for one subject
+            fit = source.fit(np.flatnonzero(counts), team.size, counts=counts[counts > 0])
+        else:
+            fit = source.fit(np.arange(len(counts)).repeat(counts), team.size)
     except InputError as error:
         yield error
         return
@@ -160,9 +164,11 @@ def bootstrap_curves(
     new = Table(newdata, "newdata")
     source = Refitter(fitter, formula, data, groups, weights, subset, env, options, team.size)
     everything = np.arange(len(source.y))
-    curves, resampler = source.fit(everything, team.size).curves(newdata), Resampler(len(everything), source.groups)
+    fit = source.fit(everything, team.size)
+    units = order_by_outcome(source.y, source.keys).argsort() if source.groups is None else source.groups
+    curves, resampler = fit.curves(newdata), Resampler(len(everything), units)
 
-    path, streams = partial(_refit, source, resampler, new), generator(seed).spawn(n_boot)
+    path, streams = partial(_refit, source, resampler, bool(fit._tying_columns()), new), generator(seed).spawn(n_boot)
     with team:
         results = [r[0] for r in run_folds(streams, path, 1, source.size, team, "bootstrap", verbose, executor)]
     replicates = [result for result in results if not isinstance(result, InputError)]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from survstat.arguments import choice, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.folds import create_folds, read_groups
+from survstat.folds import fingerprints, folds_of, read_groups
 from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env
@@ -139,7 +139,7 @@ def coxnet_cv(
     frame, options = prepare("coxnet_cv", given | {"data": kept})
     if foldid is None:
         together = None if groups is None else read_groups(groups, data, frame.rows)
-        folds = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=together, seed=seed)
+        folds = folds_of(frame.y, fingerprints(frame), nfolds, foldtype, together, seed)
     else:
         codes = read_groups(foldid, data, frame.rows, "foldid")
         folds = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])

@@ -15,7 +15,7 @@ import pandas as pd
 
 from survstat.arguments import flag, whole
 from survstat.errors import InputError, UnsuitedError, warn
-from survstat.folds import create_folds
+from survstat.folds import folds_of
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
@@ -189,7 +189,7 @@ def cross_validate(
         usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics),
         Plan.of(y, times),
     )
-    folds = create_folds(y.time, y.status, whole("nfolds", nfolds, least=2), foldtype, groups=source.groups, seed=seed)
+    folds = folds_of(y, source.keys, whole("nfolds", nfolds, least=2), foldtype, source.groups, seed)
 
     path = partial(_scores, source, candidates, plan, names, cause)
     with team:

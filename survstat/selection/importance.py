@@ -90,13 +90,16 @@ def permutation_importance(
     if more:
         raise InputError("metric must be one name")
     table, everyone = Table(newdata, "newdata"), predictions_of(fit, newdata, weights, env, cause=cause)
-    sample, rows = everyone.only(everyone.usable()), np.flatnonzero(everyone.usable())
-    sets = _sets(fit.variables if variables is None else variables, fit)
+    structure = fit._tying_columns() + fit._ordering_columns()
+    # Where rows are read together, those that are not scored still feed the predictions of those that are.
+    rows = np.flatnonzero(~np.isnan(everyone.risk) if structure else everyone.usable())  # type: ignore[arg-type]
+    scored, sample = everyone.only(everyone.usable()), everyone.take(rows)
+    sets = _sets(variables, [name for name in fit.variables if name not in structure])
     columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
-    columns, plan = {name: take_rows(column, rows) for name, column in columns.items()}, Plan.of(sample.y, times)
+    columns, plan = {name: take_rows(column, rows) for name, column in columns.items()}, Plan.of(scored.y, times)
     # Without a risk score of its own, a shuffled stratum is judged by the curves, like any other variable.
-    sample = sample if sample.strata is None else replace(sample, risk=None, strata=None)
-    found, unsuited = score_all(sample, plan, [metric])
+    scored = scored if scored.strata is None else replace(scored, risk=None, strata=None)
+    found, unsuited = score_all(scored, plan, [metric])
     if unsuited:
         raise UnsuitedError(f"{metric}: {unsuited[metric]}")
 
@@ -122,13 +125,13 @@ def permutation_importance(
     return Importance(result.sort_values("importance", ascending=False, kind="stable"), metric, found[metric])
 
 
-def _sets(variables: Any, fit: Fit) -> dict[str, list[str]]:
+def _sets(variables: Any, usable: list[str]) -> dict[str, list[str]]:
     if not isinstance(variables, Mapping):
-        variables = {name: name for name in as_list(variables)}
+        variables = {name: name for name in as_list(usable if variables is None else variables)}
     sets = {str(label): as_list(names) for label, names in variables.items()}
-    known = set(fit.variables)
+    known = set(usable)
     if not known:
         raise InputError("the model has no variables to shuffle")
     if not sets or not all(names and known.issuperset(names) for names in sets.values()):
-        raise InputError(f"variables must be among {listing(fit.variables, 12)}")
+        raise InputError(f"variables must be among {listing(usable, 12)}")
     return sets

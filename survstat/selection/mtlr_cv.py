@@ -15,7 +15,7 @@ import pandas as pd
 from survstat.arguments import choice, flag, numbers, whole
 from survstat.columns import is_dask
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.folds import FOLD_TYPES, create_folds, read_groups
+from survstat.folds import FOLD_TYPES, create_folds, fingerprints, folds_of, read_groups
 from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env
@@ -149,13 +149,16 @@ def mtlr_cv(
         if frames.parts.in_memory:
             frame = frames.parts.block
             together = None if groups is None else read_groups(groups, data, frame.rows)
-            folds = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=together, seed=seed)
+            if options.r_compatible:
+                folds = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=together, seed=seed)
+            else:
+                folds = folds_of(frame.y, fingerprints(frame), nfolds, foldtype, together, seed)
             divide, size = partial(_divide, frame), size_of(frame)
         else:
             from survstat.distributed.folds import divider
 
             folds, size = range(nfolds), sys.maxsize  # the workers share each fit
-            divide = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed)
+            divide = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed, options.r_compatible)
         path = partial(_path, divide, options, grid[order], warm, loss)
         results = np.empty((len(folds), len(grid), 2))
         results[:, order] = run_folds(folds, path, len(grid), size, team, "mtlr_cv", verbose, executor)

@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.folds import read_groups
+from survstat.folds import fingerprints, read_groups
 from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
 from survstat.formula.table import Table, take_rows
 from survstat.formula.terms import SPECIALS
+from survstat.metrics.sample import describe_other
 from survstat.models.base import Env, Fit
 from survstat.models.calls import gap_rule
 from survstat.selection.runner import size_of
@@ -39,7 +40,7 @@ def fit_of(result: Any) -> Fit:
     """A fitter's result, or the fit inside that of a search such as `mtlr_cv`."""
     fit = result if isinstance(result, Fit) else getattr(result, "fit", None)
     if not isinstance(fit, Fit):
-        raise InputError(f"the fitter must return a survstat fit, not {type(result).__name__}")
+        raise InputError(f"the fitter must return a survstat fit, not {describe_other(result)}")
     return fit
 
 
@@ -90,11 +91,19 @@ class Refitter:
         n_jobs: int,
         candidates: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
-        self._threaded = "n_jobs" in accepted_options(fitter, options)
+        parameters = accepted_options(fitter, options)
+        if "user" in {*parameters, *options} and parse(formula)[0] is None:
+            raise InputError(
+                "an event log cannot be divided or resampled by rows, since a row's outcome is the time of the user's "
+                "next: compare survrnn's settings with survstat.nn.backtest_returns, or evaluate a fit on other users"
+            )
+        self._threaded = "n_jobs" in parameters
         self.fitter, self.formula, self.options, self._weights, self._env = fitter, formula, options, weights, env
         extra = further_formulas(*({**options, **candidate} for candidate in candidates))
         kept = without_idle(formula, data, groups, weights, subset, extra=extra)
         self._table = Table(without_idle(formula, kept, subset, weights, extra=extra))
+        for column in {str(each["images"]) for each in (options, *candidates) if "images" in each}:
+            kept = without_idle(formula, kept, column)  # the fitter needs it, but `.` does not reach it
         read = partial(
             model_frame,
             formula,
@@ -111,7 +120,7 @@ class Refitter:
             allowed = self._allowed_gaps(frame, n_jobs, candidates)
             linear = [term.label for term in frame.design.expanded.terms if allowed.isdisjoint(term.variables)]
             self._use(frame := read(keep_missing="seen" if allowed else "none", linear=linear))
-        self.groups = codes_of(frame.cluster)
+        self.keys, self.groups = fingerprints(frame), codes_of(frame.cluster)
         if groups is not None:
             self.groups = read_groups(groups, data, frame.rows)
 
@@ -148,12 +157,19 @@ class Refitter:
             return None
         return {k: take_rows(v, self.positions[rows]) if k in self._by_row else v for k, v in self._env.items()}
 
-    def fit(self, rows: np.ndarray, n_jobs: int, options: Mapping[str, Any] | None = None) -> Fit:
+    def fit(
+        self, rows: np.ndarray, n_jobs: int, options: Mapping[str, Any] | None = None, counts: np.ndarray | None = None
+    ) -> Fit:
+        """The fit to these rows. `counts`, one for each, multiply their weights."""
         if not self.y.event[rows].any():  # a status of all 1s would also be read anew, as all events
             raise InputError("the rows to train on have no events: there are too few")
         given = {**({"n_jobs": n_jobs} if self._threaded else {}), **self.options, **(options or {})}
-        if self.weights is not None:
+        data = self.data(rows)
+        if counts is not None:
+            data = without_idle(self.formula, data, self._weights)
+            given["weights"] = counts if self.weights is None else counts * self.weights[rows]
+        elif self.weights is not None:
             given["weights"] = self._weights if isinstance(self._weights, str) else self.weights[rows]
         if self._env is not None:
             given["env"] = self.env(rows)
-        return fit_of(self.fitter(self.formula, self.data(rows), **given))
+        return fit_of(self.fitter(self.formula, data, **given))

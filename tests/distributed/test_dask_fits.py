@@ -103,9 +103,12 @@ def test_mtlr_on_more_rows_than_the_sample(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::survstat.GridWarning")
-@pytest.mark.parametrize(("right", "loss"), [("ns(z, 2) + scale(x) + factor(site)", "ll"), ("x + z", "concordance")])
-def test_mtlr_cv(both, right, loss):
-    options = {"nintervals": 3, "C1_vec": [0.01, 10], "nfolds": 2, "loss": loss}
+@pytest.mark.parametrize(
+    ("right", "more"),
+    [("ns(z, 2) + scale(x) + factor(site)", {}), ("x + z", {"loss": "concordance", "r_compatible": True})],
+)
+def test_mtlr_cv(both, right, more):
+    options = {"nintervals": 3, "C1_vec": [0.01, 10], "nfolds": 2, **more}
     truth, found = (ss.mtlr_cv(f"Surv(month, status) ~ {right}", d, **options) for d in both)
     pd.testing.assert_frame_equal(found.fold_loss, truth.fold_loss, rtol=1e-7)
     assert_allclose(found.fit.weight_matrix, truth.fit.weight_matrix, atol=1e-6)

@@ -86,7 +86,7 @@ def test_the_cured_fraction():
     group = rng.integers(0, 2, 2000)
     true = np.where(rng.random(2000) < 0.2 + 0.4 * group, np.inf, 5 * rng.weibull(2, 2000))
     d = pd.DataFrame({"group": group, "time": true.clip(max=60), "event": true < 60})
-    fit = ss.survnet("Surv(time, event) ~ group", d, "mixture", **QUICK)
+    fit = ss.survnet("Surv(time, event) ~ group", d, "mixture", ensemble=5, **QUICK)  # every row validates
     assert_allclose(fit.cured({"group": [0, 1, np.nan]}), [0.2, 0.6, np.nan], atol=0.05)
 
 

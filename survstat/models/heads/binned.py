@@ -16,6 +16,7 @@ from survstat.models.mtlr.bins import complete_grid, encode
 from survstat.models.mtlr.start import starting_scores
 from survstat.models.restoring import require_rising
 from survstat.models.support import KINDS
+from survstat.ordering import middles
 
 _LEAST_MASS = 0.1  # rows' worth, in a cell at the start
 
@@ -62,7 +63,7 @@ class BinnedHead(LossHead):
         start, bins = head.start(targets), len(head.points)
         mass = np.exp(start[:-1]).reshape(-1, bins)
         hazards = mass / (mass.sum(axis=0)[::-1].cumsum()[::-1] + np.exp(start[-1]))
-        place = head.points.searchsorted(np.maximum(y.lower, 0) / 2 + y.upper / 2).clip(max=bins)
+        place = head.points.searchsorted(middles(np.maximum(y.lower, 0), y.upper)).clip(max=bins)
         columns, orders = [], list[int]()
         for k, hazard in enumerate(hazards):
             own = y.event if y.cause is None else y.cause == k + 1

@@ -179,8 +179,8 @@ class PiecewiseHead(ParametricHead):
         head = cls.make(name, targets, breaks=breaks, **options)
         start = head.start(targets)
         start[: np.count_nonzero(breaks <= first)] -= _UNSEEN  # as in Cox's curves, no hazard before any entry
-        middles = (np.maximum(y.lower, 0) + y.upper)[y.event] / 2
-        events = np.bincount(head.entry.bends.searchsorted(middles), targets.case_weights[y.event], head.size)
+        times = typical_times(y, positive=True)[y.event]
+        events = np.bincount(head.entry.bends.searchsorted(times), targets.case_weights[y.event], head.size)
         basis = polynomials(events, time_degree)
         return Scheme(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from survstat.formula import ModelFrame
 from survstat.models.rows import Training
-from survstat.ordering import distinct_rows, order_of
+from survstat.ordering import distinct_rows, order_of, scramble
 
 _ABOVE_CHANCE = 5  # how many times as often rows with equal covariates must share an outcome, for copies
 _MOST_COPIES = 10  # of the mean row; beyond it they are the cells of a table
@@ -56,6 +56,9 @@ def validation_folds(frame: ModelFrame, nfolds: int, random: np.random.Generator
     A `cluster()` stays in one, and so do the copies of a row, which would otherwise reward learning it by heart.
     """
     order, status = canonical_order(frame), frame.y.status
+    if not (new := np.diff(frame.y.time[order], prepend=-np.inf) > 0).all():
+        # Folds dealt from sorted ties would match in their covariates, and reward overfitting.
+        order = order[order_of(new.cumsum() + scramble(np.arange(len(order))))[0]]
     codes = _copies(frame) if frame.cluster is None else frame.cluster.codes
     if codes is not None:  # a cluster is dealt out by its last row
         last = np.zeros(codes.max() + 1, dtype=np.intp)

@@ -94,7 +94,9 @@ def _fit(
     frames.ask(_check_response, dist, balanced=True)
     robust = frames.ask(partial(is_robust, given["robust"]), balanced=True)
     asked = {name: given[name] for name in ARGUMENTS}
-    settings = frames.ask(lambda frame: FAMILIES[dist].settings.read(asked, frame.y), balanced=True)
+    settings = frames.ask(
+        lambda frame: FAMILIES[dist].settings.read(asked | {"case_weights": frame.weights}, frame.y), balanced=True
+    )
     check_anc(dist, entry_of(dist, settings), anc, fixed)
     frames.ask(_check_design, dist, fixed, balanced=True)
     frames.check_magnitude()

@@ -17,6 +17,7 @@ from survstat.models.parametric.passes import Passes
 from survstat.models.parametric.sums import Sums
 from survstat.optimize.cholesky import has_full_rank
 from survstat.optimize.likelihood import Optimum, aliased_columns, maximise
+from survstat.ordering import middles
 from survstat.response import Surv
 from survstat.threads import Team
 
@@ -38,7 +39,7 @@ def typical_times(y: Surv, positive: bool) -> np.ndarray:
     if y.type not in ("left", "interval"):
         return y.lower
     lower = np.maximum(y.lower, 0) if positive else np.where(y.lower == -np.inf, y.upper, y.lower)
-    return np.where(y.upper == np.inf, lower, (lower + y.upper) / 2)
+    return middles(lower, np.where(y.upper == np.inf, lower, y.upper))
 
 
 class Solution(NamedTuple):
@@ -173,7 +174,8 @@ class Problem:
                 start = start if sums.back is None else np.linalg.solve(sums.back, start)
             found = self._descend(sums, layout, start, constants, self.maxit)
             best = found if best is None or found.value < best.value else best
-            if best.converged or best.iterations >= self.maxit:
+            # A run that spends its iterations on a ridge may have passed a peak, which the next start can find.
+            if best.converged or not self.maxit or (init is not None and best.iterations >= self.maxit):
                 break
         assert best is not None
         if self.n <= _FEW and _settled(best) and self.maxit:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from survstat.arguments import choice, number, numbers, whole
+from survstat.arguments import choice, has_fractions, number, numbers, whole
 from survstat.errors import InputError
+from survstat.ordering import middles
 from survstat.report import listing
 from survstat.response import Surv
 
@@ -14,11 +15,11 @@ MOST_BREAKS = 100
 MOST_KNOTS = 20
 
 
-def _event_times(y: Surv) -> np.ndarray:
-    """As flexsurv places knots: the exact times and the middles of intervals, or failing those, the upper bounds."""
+def _event_times(y: Surv) -> tuple[np.ndarray, np.ndarray]:
+    """As in flexsurv, the exact times and the middles of intervals, or else the upper bounds; and their rows."""
     bounded = np.isfinite(y.lower) & np.isfinite(y.upper)
-    times = (y.lower[bounded] + y.upper[bounded]) / 2
-    return times if len(times) and times.min() < times.max() else y.upper[y.event]
+    times = middles(y.lower[bounded], y.upper[bounded])
+    return (times, bounded) if len(times) and np.ptp(times) > 1e-9 * times.max() else (y.upper[y.event], y.event)
 
 
 def _rising(name: str, values: Any, most: int) -> np.ndarray:
@@ -28,10 +29,12 @@ def _rising(name: str, values: Any, most: int) -> np.ndarray:
     return array
 
 
-def default_breaks(y: Surv, pieces: int | None = None) -> np.ndarray:
-    times = _event_times(y)
-    pieces = pieces or int(np.clip(round(np.count_nonzero(y.event) ** (1 / 3)), 2, 10))
-    breaks = np.unique(np.quantile(times, np.arange(1, pieces) / pieces, method="inverted_cdf"))
+def default_breaks(y: Surv, pieces: int | None = None, weights: np.ndarray | None = None) -> np.ndarray:
+    times, rows = _event_times(y)
+    events = np.count_nonzero(y.event) if weights is None or has_fractions(weights) else weights[y.event].sum()
+    pieces = pieces or int(np.clip(round(events ** (1 / 3)), 2, 10))
+    levels, shares = np.arange(1, pieces) / pieces - 1e-12, None if weights is None else weights[rows]
+    breaks = np.unique(np.quantile(times, levels, weights=shares, method="inverted_cdf"))
     if (y.event & (y.lower < y.upper)).any():
         # Nothing tells apart the hazards of two pieces between the same pair of visits, so breaks move to visits.
         ends = np.unique(np.r_[y.lower, y.upper])
@@ -42,7 +45,7 @@ def default_breaks(y: Surv, pieces: int | None = None) -> np.ndarray:
 
 
 def _knots(given: Mapping[str, Any], y: Surv) -> np.ndarray:
-    times = np.log(_event_times(y))
+    times = np.log(_event_times(y)[0])
     ends = [times.min(), times.max()] if given["bknots"] is None else _rising("bknots", given["bknots"], 2)
     if given["knots"] is None:
         k = 0 if given["k"] is None else whole("k", given["k"], least=0, most=MOST_KNOTS)
@@ -67,7 +70,7 @@ class Settings:
     arguments: tuple[str, ...] = ()  # of `survreg` and `survnet`; `parms` is for any family that needs one
 
     def read(self, given: Mapping[str, Any], y: Surv) -> dict[str, Any]:
-        """The settings, from the `arguments`, which are None if left out."""
+        """The settings, from the `arguments`, which are None if left out. `survreg` adds its rows' "case_weights"."""
         return {}
 
     def check(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,7 +103,8 @@ class Breaks(Settings):
     arguments = ("breaks",)
 
     def read(self, given: Mapping[str, Any], y: Surv) -> dict[str, Any]:
-        return self.check({"breaks": default_breaks(y) if given["breaks"] is None else given["breaks"]})
+        breaks = default_breaks(y, weights=given.get("case_weights")) if given["breaks"] is None else given["breaks"]
+        return self.check({"breaks": breaks})
 
     def check(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         breaks = _rising("breaks", settings["breaks"], MOST_BREAKS + 1)

@@ -79,7 +79,11 @@ class Regions:
             raise table.not_found(column, "images is")
         raw = table.raw(column)
         if isinstance(raw, str | os.PathLike):
-            cells = [raw] * table.n
+            cells: list[Any] = [raw] * table.n
+        elif (
+            len(getattr(getattr(raw, "dtype", None), "shape", ())) >= 2
+        ):  # polars' Array, whose lists would be of pixels
+            cells = [None if missing else image for image, missing in zip(raw.to_numpy(), raw.is_null(), strict=True)]
         else:
             cells = raw.to_list() if hasattr(raw, "to_list") else [raw[k] for k in range(table.n)]
         found = [_sources(cell) for cell in cells]

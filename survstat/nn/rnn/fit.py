@@ -71,32 +71,34 @@ class ReturnFit(PrescoredFit):
     def _tying_columns(self) -> list[str]:
         return [self._columns.user]
 
-    def _required_columns(self) -> list[str]:
-        return [self._columns.user, self._columns.time]
+    def _ordering_columns(self) -> list[str]:
+        return [self._columns.time]
 
-    def _sessions(self, data: Any, now: Any = None) -> Sessions:
-        sessions = Sessions.of(Table(data, "newdata"), self._columns, now, "now")
-        if sessions.clock.dates != self._dates:
+    def _sessions(self, data: Any, now: Any = None, may_be_empty: bool = False) -> Sessions:
+        sessions = Sessions.of(Table(data, "newdata"), self._columns, now, "now", may_be_empty=may_be_empty)
+        if len(sessions) and sessions.clock.dates != self._dates:
             raise InputError(f"{self._columns.time} must hold {'dates' if self._dates else 'numbers'}, as at the fit")
         return sessions
 
     def _score(self, sessions: Sessions, env: Env) -> tuple[np.ndarray, np.ndarray]:
         """The sessions' inputs and scores."""
         x = session_inputs(sessions, self.design, self._columns, self._unit, env)
+        if not len(sessions):
+            return x, np.empty((0, 2))
         stretches = Stretches.of(sessions.turn, self._sizes.history)
         return x, gompertz_scores(stretches.outputs(self.network, standard_inputs(self._scaling, x)), self._unit)
 
     def _rows_of(self, newdata: Any, env: Env) -> Rows:
         if newdata is None:
             return super()._rows_of(None, env)
-        sessions = self._sessions(newdata)
+        sessions = self._sessions(newdata, may_be_empty=True)
         x, scores = map(sessions.by_row, self._score(sessions, env))
         return NewRows(x, ~np.isnan(scores[:, 0]), sessions.table.index, None, None, {"scores": scores})
 
     def _response_of(self, newdata: Any, env: Env) -> Surv:
         if newdata is None:
             return self.response
-        sessions = self._sessions(newdata)
+        sessions = self._sessions(newdata, may_be_empty=True)
         return Surv(sessions.by_row(sessions.gaps.time, once=True), sessions.by_row(sessions.gaps.event, once=True))
 
     def _waits(self, sessions: Sessions, env: Env) -> SurvivalCurves:

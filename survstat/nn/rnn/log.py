@@ -100,14 +100,22 @@ class Sessions:
     n_missing: int
 
     @classmethod
-    def of(cls, table: Table, columns: Columns, end: Any = None, end_name: str = "end", subset: Any = None) -> Self:
+    def of(
+        cls,
+        table: Table,
+        columns: Columns,
+        end: Any = None,
+        end_name: str = "end",
+        subset: Any = None,
+        may_be_empty: bool = False,
+    ) -> Self:
         """The sessions in all the rows of `table`, or in its `subset`."""
         users, (times, clock) = categorize(columns.read(table, "user")).values, _read_times(table, columns)
         chosen = (
             np.ones(table.n, dtype=bool) if subset is None else np.isin(np.arange(table.n), read_subset(subset, table))
         )
         known = chosen & (users >= 0) & ~np.isnan(times)
-        if not known.any():
+        if not (known.any() or may_be_empty):
             raise InputError(f"{table.argument} has no row with both {columns.user} and {columns.time}")
         stops = times
         if columns.duration is not None:
@@ -115,9 +123,9 @@ class Sessions:
             if lengths.kind != "number" or not ((lengths.values >= 0) & (lengths.values < np.inf))[known].all():
                 raise InputError(f"{columns.duration} must hold timedeltas or numbers from 0, with none missing")
             stops = times + lengths.values
-        last = float(stops[known].max()) if end is None else clock.read(end_name, end)
+        last = float(stops[known].max(initial=-np.inf)) if end is None else clock.read(end_name, end)
         rows = np.flatnonzero(known & (times <= last))
-        if not len(rows):
+        if known.any() and not len(rows):
             raise InputError(f"{end_name} is before the first {columns.time}, {clock.text(times[known].min())}")
         rows = rows[np.lexsort((times[rows], users[rows]))]
         new_user = np.diff(users[rows], prepend=-1) != 0

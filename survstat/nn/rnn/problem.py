@@ -16,6 +16,8 @@ from survstat.formula.table import Table, take_rows
 from survstat.models.base import Env
 from survstat.nn.inputs import Standardiser, split_rows
 from survstat.nn.rnn.log import Columns, Sessions
+from survstat.ordering import new_times, order_of
+from survstat.response import Surv
 
 
 def _known_rows(sessions: Sessions, names: Any) -> dict[str, Any]:
@@ -52,6 +54,13 @@ def _frame(formula: str, sessions: Sessions, columns: Columns, reserved: set[Any
     data |= {".gap": sessions.by_row(sessions.gaps.time)[rows], ".returned": sessions.by_row(sessions.gaps.event)[rows]}
     whole = f"Surv(.gap, .returned) ~ {formula.partition('~')[2].strip()} + cluster({name_node(columns.user).text})"
     return model_frame(whole, data, fitter="survrnn", specials=("cluster",), env=env, keep_missing="any")
+
+
+def _ranked(gaps: Surv, unit: float) -> Surv:
+    """The gaps' ranks. Equal gaps come out of subtraction a little apart, which must not decide who is held out."""
+    (order, ordered), ranks = order_of(gaps.time / unit), np.empty(len(gaps))
+    ranks[order] = new_times(ordered).cumsum()
+    return Surv(ranks, gaps.event)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +122,8 @@ class Problem:
             n_missing=sessions.n_missing + int(np.isnan(own).sum()),
             n_zero_weight=int((own == 0).sum()),
         )
-        held_out = np.isin(sessions.user, sessions.user[used[split_rows(frame, validation, random)[1]]])
+        chosen = split_rows(replace(frame, y=_ranked(frame.y, unit)), validation, random)[1]
+        held_out = np.isin(sessions.user, sessions.user[used[chosen]])
         return cls(sessions, frame, x, np.nan_to_num(own), unit, held_out, Standardiser.of(x[~held_out]))
 
     @cached_property
