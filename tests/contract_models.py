@@ -1,6 +1,7 @@
 """Every fitter, with options that make it quick, and one data set that can be read in every way."""
 
 import inspect
+import pickle
 import warnings
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,16 +13,24 @@ import survstat as ss
 
 TIMES = np.array([2.0, 5.0, 9.0, 14.0]) + 1e-3
 RESPONSE = "Surv(time, event)"
+QUICK = {"epochs": 5, "learning_rate": 0.03}
 
 
 @dataclass(frozen=True)
 class Model:
+    """A fitter of a plain frame, whose result has curves. A subclass makes other inputs, or reads another result."""
+
     fitter: str
     options: dict = field(default_factory=dict)
     shown: str = ""  # the options that the manual's table gives
     right: str = "a + b + g"
     response: str = RESPONSE
     tolerance: float = 1e-5
+    needs: tuple = ("g",)  # a row without these cannot be predicted
+    refusal: str = ""  # words that refuse any other response
+    counts: str = ""  # "estimates" or "risk": the method below for which whole weights are repeated rows
+
+    has_curves = True
 
     @property
     def name(self):
@@ -31,15 +40,69 @@ class Model:
     def function(self):
         return getattr(ss, self.fitter, None) or getattr(ss.nn, self.fitter)
 
-    @property
-    def threaded(self):
-        return "n_jobs" in inspect.signature(self.function).parameters
+    def if_taken(self, **options):
+        return {name: value for name, value in options.items() if name in inspect.signature(self.function).parameters}
+
+    def inputs(self, data):
+        """A simulated frame as the fitter takes it, row for row. Rows of one `subject` are predicted together."""
+        return data.assign(subject=np.arange(len(data)))
+
+    def data(self, n=240, seed=0, tied=False):
+        return self.inputs(simulated(n, seed, tied))
+
+    def formula(self, response=None, more=""):
+        return f"{response or self.response} ~ {self.right}{more}"
 
     def fit(self, data, response=None, more="", **options):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ss.GridWarning)
-            result = self.function(f"{response or self.response} ~ {self.right}{more}", data, **self.options, **options)
-        return result if isinstance(result, ss.Fit) else result.fit
+            result = self.function(self.formula(response, more), data, **self.options | options)
+        return result.fit if self.fitter.endswith("_cv") else result
+
+    def estimates(self, fit, data=None, unit=1):
+        """Numbers that sum up a result, for rows of `data`, whose times have been multiplied by `unit`."""
+        curves = fit.curves(in_unit(self.data(30, 1), unit) if data is None else data)
+        incidences = [curves.incidence(TIMES * unit, cause) for cause in curves.causes[1:]]
+        return np.hstack([curves.survival(TIMES * unit), *incidences])
+
+    def risk(self, fit, data=None):
+        return fit.predict(self.data(30, 1) if data is None else data, type="risk")
+
+    def reopened(self, fit, path):
+        fit.save(path)
+        return ss.load(path)
+
+
+class OfImages(Model):
+    """The covariate b is seen only as the brightness of an image."""
+
+    def inputs(self, data):
+        patients = np.arange(len(data))  # a cluster() is one patient here
+        return data.assign(subject=patients, family=patients, image=[b + np.eye(6) for b in data.b])
+
+
+class OfLog(Model):
+    """Each row is a session, and its `time` the gap that follows. A user's last is censored by the log's end, at 0."""
+
+    def inputs(self, data):
+        user = (data.event == 0).cumsum() % (data.event == 0).sum()
+        ago = data.time.iloc[data.event.to_numpy().argsort(kind="stable")].groupby(user).cumsum()
+        return data.assign(subject=user, when=-ago)
+
+
+class OfGroups(Model):
+    """A test between the groups of g, which has no curves."""
+
+    has_curves = False
+
+    def estimates(self, fit, data=None, unit=1):
+        return np.r_[np.ravel(fit.chisq), np.ravel(fit.obs - fit.exp)]
+
+    def risk(self, fit, data=None):
+        return ("g=" + (self.data(30, 1) if data is None else data).g).map(fit.obs / fit.exp)
+
+    def reopened(self, fit, path):
+        return pickle.loads(pickle.dumps(fit))  # a test predicts nothing, so it has no file
 
 
 def each(fitter, argument, values, options=None, **fields):
@@ -47,15 +110,16 @@ def each(fitter, argument, values, options=None, **fields):
 
 
 MODELS = [
-    Model("survfit", right="g"),
-    Model("coxph"),
-    Model("coxnet", {"nlambda": 10}),
+    Model("survfit", right="g", counts="estimates"),
+    OfGroups("survdiff", right="g", counts="estimates"),
+    Model("coxph", counts="estimates"),
+    Model("coxnet", {"nlambda": 10}, counts="estimates"),
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}),
-    Model("survreg"),
-    *each("survreg", "dist", ["gengamma", "piecewise", "spline"]),
-    *each("aftrank", "method", ["gehan", "buckley-james"]),
-    Model("propodds"),
-    Model("crr", {"cause": "relapse"}, response="Surv(time, cause)"),
+    Model("survreg", counts="estimates"),
+    *each("survreg", "dist", ["gengamma", "piecewise", "spline"], counts="estimates"),
+    *each("aftrank", "method", ["gehan", "buckley-james"], counts="estimates"),
+    Model("propodds", counts="estimates"),
+    Model("crr", {"cause": "relapse"}, response="Surv(time, cause)", refusal="categorical", counts="estimates"),
     Model("mtlr", tolerance=1e-4),
     Model("mtlr_cv", {"C1_vec": [0.01, 0.1, 1], "nfolds": 3}, tolerance=1e-4),
     Model("survboost"),
@@ -63,8 +127,8 @@ MODELS = [
     *each("survboost", "learner", ["linear", "spline"], {"n_rounds": 40}),
     *each("survtree", "split", ["logrank", "kl"], {"min_leaf": 30}),
     *each("survforest", "split", ["logrank", "kl"], {"n_trees": 20}),
-    *each("survsvm", "loss", ["rank", "svcr", "svrc", "quantile"]),
-    Model("survsvm", {"kernel": "rbf"}, 'kernel="rbf"'),
+    *each("survsvm", "loss", ["rank", "svcr", "svrc", "quantile"], counts="risk"),
+    Model("survsvm", {"kernel": "rbf"}, 'kernel="rbf"', counts="risk"),
     Model("survnet", {"epochs": 15}),
     *each(
         "survnet",
@@ -73,7 +137,20 @@ MODELS = [
         {"epochs": 15, "hidden": 16, "learning_rate": 0.02},
     ),
     Model("deepgp", {"epochs": 20, "inducing": 8}),
-    Model("deeplatent", {"epochs": 15, "learning_rate": 0.02}),
+    Model("deeplatent", {"epochs": 15, "learning_rate": 0.02}, needs=("a", "b", "g")),
+    OfImages(
+        "survcnn",
+        {"images": "image", "backbone": [2], "patch": 4, "samples": 2, "average": 2, "batch_size": 64, **QUICK},
+        right="a + g",
+        needs=("image",),
+    ),
+    OfLog(
+        "survrnn",
+        {"user": "subject", "time": "when", "end": 0, "hidden": 8, **QUICK},
+        response="",
+        needs=("when",),
+        refusal="gaps between sessions are the response",
+    ),
 ]
 
 
@@ -103,10 +180,18 @@ def _simulated(n, seed):
     )
 
 
-def simulated(n=240, seed=0):
-    """A higher `a`, and g = "q", mean earlier events."""
-    return _simulated(n, seed).copy()
+def simulated(n=240, seed=0, tied=False):
+    """A higher `a`, and g = "q", mean earlier events. `tied` rounds times to whole numbers, and `a` too."""
+    data = _simulated(n, seed).copy()
+    if tied:
+        data[["start", "t1"]], data[["time", "t2"]] = np.floor(data[["start", "t1"]]), np.ceil(data[["time", "t2"]])
+        data["a"] = data.a.round()
+    return data
 
 
-def survival(fit, data=None, unit=1):
-    return fit.curves(simulated(30, 1) if data is None else data).survival(TIMES * unit)
+def in_unit(data, unit):
+    return data.assign(**{name: data[name] * unit for name in ("time", "start", "t1", "t2", "when") if name in data})
+
+
+def shuffled(data):
+    return data.sample(frac=1, random_state=0).set_axis(["same"] * len(data))

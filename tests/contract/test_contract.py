@@ -1,101 +1,118 @@
 """What holds for every fitter."""
 
+import inspect
 import pickle
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from contract_models import MODELS, TIMES, simulated, survival
+import torch
+from contract_models import MODELS, TIMES, in_unit, shuffled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
+from survstat.nn.runtime import torch_threads
 
-# These give no fit, or need more than a frame and have tests of their own.
-OTHERS = {"survdiff", "survsplit", "backtest_returns", "survcnn", "survrnn"}
-
-
-@pytest.fixture(scope="module", params=MODELS, ids=lambda model: model.name)
-def model(request):
-    return request.param
+NOT_FITTERS = {"survsplit", "backtest_returns"}  # a frame, and a comparison of fitters
+every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
+with_curves = pytest.mark.parametrize("model", [m for m in MODELS if m.has_curves], ids=lambda model: model.name)
+_fits = {}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def fit(model):
-    return model.fit(simulated())
+    if model.name not in _fits:
+        _fits[model.name] = model.fit(model.data())
+    return _fits[model.name]
+
+
+def global_state():
+    return pickle.dumps((np.random.get_state(), torch.get_rng_state().numpy(), torch.get_num_threads()))  # noqa: NPY002
 
 
 def test_every_fitter_is_listed():
-    public = [(module, name) for module in (ss, ss.nn) for name in module.__all__]
-    functions = {name: getattr(module, name) for module, name in public}
-    fitters = {
-        name for name, f in functions.items() if getattr(f, "__code__", None) and f.__code__.co_varnames[0] == "formula"
-    }
-    assert fitters - {model.fitter for model in MODELS} <= OTHERS
+    public = {name: getattr(module, name) for module in (ss, ss.nn) for name in module.__all__}
+    signatures = {name: list(inspect.signature(f).parameters) for name, f in public.items() if inspect.isfunction(f)}
+    fitters = {name for name, parameters in signatures.items() if parameters[:1] == ["formula"]}
+    assert fitters - NOT_FITTERS == {model.fitter for model in MODELS}
 
 
+@every_model
 def test_row_order_and_index_do_not_matter(model, fit):
-    data = simulated().sample(frac=1, random_state=0).set_axis(["same"] * 240)
-    assert_allclose(survival(model.fit(data)), survival(fit), atol=model.tolerance)
+    assert_allclose(model.estimates(model.fit(shuffled(model.data()))), model.estimates(fit), atol=model.tolerance)
 
 
+@every_model
 def test_the_unit_of_time_does_not_matter(model, fit):
-    data = simulated().assign(time=lambda d: d.time * 86_400)
-    assert_allclose(survival(model.fit(data), unit=86_400), survival(fit), atol=model.tolerance)
+    other = model.fit(in_unit(model.data(), 86_400))
+    assert_allclose(model.estimates(other, unit=86_400), model.estimates(fit), atol=model.tolerance)
 
 
+@every_model
 def test_dtypes_threads_and_empty_rows_do_not_matter(model, fit):
-    data = simulated()[["time", "event", "cause", "a", "b", "g"]].reindex(range(-1, 242))
+    data = model.data().reindex(range(-1, 242))
     data = data.astype({"time": "Float64", "event": "boolean", "a": "double[pyarrow]", "b": "Int8", "g": "category"})
-    before = data.copy()
-    other = model.fit(data, **({"n_jobs": 3} if model.threaded else {}))
-    assert_array_equal(survival(other, pl.from_pandas(simulated(30, 1))), survival(fit))
-    assert (other.n, other.counts.missing) == (240, 3)
+    with torch_threads(3 - min(torch.get_num_threads(), 2)):
+        before, state = data.copy(), global_state()
+        other = model.fit(data, **model.if_taken(n_jobs=3))
+        assert global_state() == state
+    new = pl.DataFrame({name: np.array(column.tolist()) for name, column in model.data(30, 1).items()})
+    assert_array_equal(model.estimates(other, new), model.estimates(fit))
+    assert (other.counts.used, other.counts.missing) == (240, 3)
     pd.testing.assert_frame_equal(data, before)
 
 
-def test_curves_fall_from_1_towards_0(fit):
-    far = simulated(30, 1).assign(a=lambda d: d.a * 20)
+@with_curves
+def test_curves_fall_from_1_towards_0(model, fit):
+    far = model.data(30, 1).assign(a=lambda d: d.a * 20)
     for curves in (fit.curves(), fit.curves(far)):
         values = curves.survival(np.r_[-1, np.linspace(0, 80, 161), 1e6])
         assert_allclose(values[:, 0], 1, atol=1e-12)
         assert (values >= 0).all() and (values <= 1).all() and (np.diff(values) <= 1e-12).all()
 
 
+@every_model
 def test_a_higher_risk_means_an_earlier_event(model, fit):
-    new = simulated(300, 2)
-    risk = fit.predict(new, type="risk")
-    assert risk.corr(pd.Series(survival(fit, new).mean(axis=1)), method="spearman") < -0.9
+    new = model.data(300, 2)
+    risk = model.risk(fit, new)
     assert ss.concordance(ss.Surv(new.time, new.event), risk).c > (0.52 if model.right == "g" else 0.62)
+    if model.has_curves:
+        assert risk.corr(pd.Series(fit.curves(new).survival(TIMES).mean(axis=1)), method="spearman") < -0.9
 
 
-def test_missing_rows_stay_in_place_and_rows_are_predicted_alone(model, fit):
-    new = simulated(6, 3).set_axis(list("uvvwxy"))
-    lacking = ["a", "b", "g"] if model.fitter == "deeplatent" else ["g"]  # it does without any but all
-    holed = new.assign(**{name: new[name].where(np.arange(6) != 1) for name in lacking})
+@with_curves
+def test_missing_rows_stay_in_place_and_subjects_are_predicted_alone(model, fit):
+    new = model.data(30, 3)[:6].assign(subject=range(6)).set_axis(list("uvvwxy"))
+    holed = new.assign(**{name: new[name].where(np.arange(6) != 1) for name in model.needs})
     for kind in ("risk", "median_time", "mean_time", "prob_event"):
         whole, values = fit.predict(new, type=kind), fit.predict(holed, type=kind)
         assert list(values.index) == list(new.index) and values.isna().tolist() == [i == 1 for i in range(6)]
-        assert_allclose(values.iloc[2:], whole.iloc[2:], rtol=1e-5, atol=1e-6)
-        assert_allclose(fit.predict(new[4:5], type=kind), whole.iloc[4:5], rtol=1e-5, atol=1e-6)
-        assert fit.predict(new[:0], type=kind).empty
+        assert fit.predict(new[:0], type=kind).empty and fit.predict(holed[1:2], type=kind).isna().all()
+        if kind != "prob_event" or model.response:  # a log's last gaps run to its end, which other rows set
+            assert_allclose(values.iloc[2:], whole.iloc[2:], rtol=1e-5, atol=1e-6)
+            assert_allclose(fit.predict(new[4:5], type=kind), whole.iloc[4:5], rtol=1e-5, atol=1e-6)
     table = fit.predict(holed, type="prob_times", times=TIMES)
     assert list(table.columns) == list(new.index) and table.isna().sum().tolist() == [0, 4, 0, 0, 0, 0]
 
 
-def test_saving_and_pickling(fit, tmp_path):
-    fit.save(tmp_path / "fit")
-    loaded, new = ss.load(tmp_path / "fit"), simulated(30, 1)
-    loaded.save(tmp_path / "again")
-    for copy in (ss.load(tmp_path / "again"), pickle.loads(pickle.dumps(fit)), pickle.loads(pickle.dumps(loaded))):
+@every_model
+def test_saving_and_pickling(model, fit, tmp_path):
+    loaded = model.reopened(fit, tmp_path / "fit")
+    for copy in (model.reopened(loaded, tmp_path / "again"), *(pickle.loads(pickle.dumps(f)) for f in (fit, loaded))):
         assert type(copy) is type(fit) and (str(copy), str(copy.summary())) == (str(fit), str(fit.summary()))
-        assert_allclose(survival(copy), survival(fit), rtol=1e-12)
-        assert_allclose(copy.predict(new, type="risk"), fit.predict(new, type="risk"), rtol=1e-12)
+        assert_allclose(model.estimates(copy), model.estimates(fit), rtol=1e-12)
+        assert_allclose(model.risk(copy), model.risk(fit), rtol=1e-12)
 
 
-def test_it_can_be_shown_and_scored(model, fit):
-    assert (fit.n, fit.converged) == (240, True) and fit.nevent > 100
+@every_model
+def test_it_says_what_was_fitted(model, fit):
+    assert fit.counts.used == 240 and fit.counts.exact > 100
     assert model.fitter.removesuffix("_cv") in fit.call and "<table" in fit.summary().as_html()
-    assert fit.plot().has_data()
-    scores = ss.evaluate(fit, simulated(300, 2))
+
+
+@with_curves
+def test_it_can_be_drawn_and_scored(model, fit):
+    assert (fit.n, fit.nevent, fit.converged) == (240, fit.counts.exact, True) and fit.plot().has_data()
+    scores = ss.evaluate(fit, model.data(300, 2))
     assert scores["concordance"] > 0.52 and 0 < scores["integrated_brier"] < 0.25

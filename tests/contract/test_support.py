@@ -2,15 +2,13 @@
 
 import pytest
 from contract_models import MODELS
-from contract_support import PAGE, TABLE, row_of
-
-ROWS = TABLE.search(PAGE.read_text(encoding="utf-8")).group().split("\n")[2:-2]
+from contract_support import published_rows, row_of
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 def test_the_table_is_right(model):
-    assert row_of(model) in ROWS, "run `python tests/contract_support.py`"
+    assert row_of(model) in published_rows(), "run `python tests/contract_support.py`"
 
 
 def test_the_table_has_no_other_rows():
-    assert len(ROWS) == len(MODELS)
+    assert len(published_rows()) == len(MODELS)

@@ -1,9 +1,8 @@
 """survcnn: it learns from images and covariates, reads them lazily, and keeps patients whole."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -95,6 +94,10 @@ def test_arrays_files_and_functions_give_the_same_model(slides, tmp_path):
         (torch.from_numpy(stack), None),
     ):
         assert_array_equal(risk(quick(F, columns | {"regions": regions}, read=read)), want)
+    frame = pl.DataFrame(columns | {"regions": stack})
+    fit = quick(F, frame)
+    assert_array_equal(risk(fit), want)
+    assert_allclose(risk(fit, frame[:2].with_columns(pl.col("regions").shift(-1)))[1], np.nan)
 
 
 SCALES = {
@@ -175,11 +178,7 @@ def test_no_region_of_a_held_out_patient_is_trained_on(by_region):
     assert len(quick(F + " + cluster(id)", data, **options).history) == 5
 
 
-def test_row_order_time_unit_and_global_state(fit, slides):
-    state = torch.get_rng_state()
-    other = quick(F, slides[::-1].assign(time=slides.time * 1e6))
-    assert_allclose(risk(other, slides), risk(fit), atol=1e-5)
-    assert torch.equal(state, torch.get_rng_state())
+def test_the_seed_matters(fit, slides):
     assert not np.allclose(risk(quick(F, slides, seed=1)), risk(fit))
 
 
@@ -189,21 +188,6 @@ def test_the_order_of_tied_patients_and_of_their_regions_does_not_matter(by_regi
     shuffled = data.assign(id=-data.id).sample(frac=1, random_state=0).set_axis([0] * len(data))
     assert_allclose(risk(quick(formula, shuffled), data), risk(quick(formula, data), data), atol=1e-5)
     assert data.drop(columns="regions").equals(before.drop(columns="regions"))
-
-
-def test_dtypes_threads_and_other_rows_do_not_matter(fit, slides):
-    plain, threads = slides.drop(columns="regions"), torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        for data in (plain.convert_dtypes(), plain.convert_dtypes(dtype_backend="pyarrow")):
-            assert_array_equal(risk(quick(F, data.assign(regions=slides.regions))), risk(fit))
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(threads)
-    assert_allclose(risk(fit, slides[7:8]), risk(fit)[7], atol=1e-6)
-    curves = fit.curves().survival(np.linspace(0, 5000, 30))[np.argsort(risk(fit))]
-    assert (curves[:, 0] == 1).all() and curves.min() >= 0
-    assert (np.diff(curves, axis=1) <= 0).all() and (np.diff(curves, axis=0) <= 1e-12).all()
 
 
 def test_missing_images_and_covariates(slides):
@@ -222,10 +206,28 @@ def test_the_usual_tools(fit, slides, by_region):
     assert np.isfinite(search.table["concordance"]).all()
 
 
-def test_saving(fit, slides, tmp_path):
-    fit.save(path := tmp_path / "fit")
-    for copy in (ss.load(path), pickle.loads(pickle.dumps(fit))):
-        assert copy.predict(slides).equals(fit.predict(slides)) and str(copy) == str(fit)
+def test_importance_scores_all_the_regions_of_a_patient(by_region):
+    data = by_region.assign(constant=1.0)
+    fit = quick(F + " + offset(constant) + cluster(id)", data)
+    importance = ss.permutation_importance(fit, data, "anlp", n_repeats=1).table.importance
+    assert set(importance.index) == {"regions", "marker", "constant"} and importance["constant"] == 0
+
+
+def test_the_bootstrap_counts_a_patient_as_often_as_they_are_drawn(by_region):
+    fits, data = [], by_region.drop(columns="grade").assign(w=2)
+
+    def fitter(formula, data, **options):
+        fits.append(quick(formula, data, epochs=1, **options))
+        return fits[-1]
+
+    ss.bootstrap_curves(
+        fitter, "Surv(time, status) ~ . + cluster(id)", data, data[:1], 2, weights="w", images="regions"
+    )
+    assert [(fit.counts.total_weight, fit.terms) for fit in fits] == [(80, ["marker"])] * 3 and fits[-1].n < 40
+
+
+def test_damaged_files(fit, tmp_path):
+    path = tmp_path / "fit"
     for damage in ({"features": 10**9}, {"patch": [0, 8]}, {"slope": None}, {"sizes": {"blocks": [[8192] * 99]}}):
         fit.save(path)
         rewrite(path, lambda document, damage=damage: document["fit"].update(damage))
@@ -270,8 +272,3 @@ def test_ones_own_backbone_and_reader_are_passed_again(slides, tmp_path):
 def test_refusals(slides, first, options, message):
     with pytest.raises(ss.InputError, match=message):
         quick(F, slides.assign(regions=[first, *slides.regions[1:]]), **options)
-
-
-def test_other_censoring_is_refused(slides):
-    with pytest.raises(ss.InputError, match="left-censored"):
-        quick("Surv(time, status, type='left') ~ 1", slides)

@@ -1,7 +1,5 @@
 """survrnn: gaps from a log, what it learns, its expectations, and a backtest that nothing later can reach."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -175,7 +173,6 @@ def test_the_baselines_learn():
 def test_the_form_of_the_log_does_not_matter(fit, log):
     seconds = (log.time - START).dt.total_seconds()
     for data in (
-        log.sample(frac=1, random_state=0).set_axis([0] * len(log)),
         log.assign(time=seconds),
         log.assign(time=log.time.astype(str)),
         log.assign(time=log.time.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
@@ -202,19 +199,6 @@ def test_seconds_are_not_taken_for_days(log):
     assert quick("~ 1", log.assign(length=pd.Timedelta(seconds=90)), duration="length").horizon < 366
 
 
-def test_curves_risks_threads_and_the_callers_state(fit, log):
-    before, state, threads = log.copy(), torch.get_rng_state(), torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        assert_array_equal(risk(quick("~ rating", log, history=3)), risk(fit))
-        assert torch.get_num_threads() == 2 and torch.equal(state, torch.get_rng_state()) and log.equals(before)
-    finally:
-        torch.set_num_threads(threads)
-    curves = fit.curves().survival(np.linspace(0, 400, 30))
-    assert (curves[:, 0] == 1).all() and curves.min() >= 0 and (np.diff(curves) <= 0).all()
-    assert np.corrcoef(risk(fit), curves[:, 3])[0, 1] < -0.9
-
-
 def test_a_missing_feature_keeps_its_session(fit, log):
     data = log.assign(rating=log.rating.mask(log.index % 5 == 0), page=np.where(log.index % 3, "home", None))
     other = quick("~ rating + is.na(page)", data)
@@ -227,10 +211,17 @@ def test_subset_chooses_the_log(log):
     assert_array_equal(risk(quick("~ rating", log, subset=chosen)), risk(quick("~ rating", log[chosen])))
 
 
+def test_importance_leaves_the_sessions_as_they_are(fit, log):
+    data = log.assign(time=log.time.dt.floor("30D"))  # many rows to a session
+    importance = ss.permutation_importance(fit, data, n_repeats=1)
+    assert list(importance.table.index) == ["rating"] and importance.score == pytest.approx(ss.concordance(fit, data).c)
+    alike = data.assign(rating=0.0)
+    assert ss.permutation_importance(fit, alike, "anlp", n_repeats=1).table.importance.item() == 0
+
+
 def test_saving(fit, log, tmp_path):
     fit.save(path := tmp_path / "fit")
-    for copy in (ss.load(path), pickle.loads(pickle.dumps(fit))):
-        assert copy.forecast(log).equals(fit.forecast(log)) and str(copy) == str(fit) and copy.plot().lines
+    assert ss.load(path).forecast(log).equals(fit.forecast(log)) and ss.load(path).plot().lines
     sizes = {"hidden": 2048, "layers": 16, "dropout": 0, "history": 3, "shape": "shared"}
     for damage in ({"unit": 0}, {"sizes": sizes}, {"columns": {"user": 1, "time": 2, "duration": None}}):
         fit.save(path)
