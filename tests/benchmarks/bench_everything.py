@@ -21,12 +21,12 @@ import numpy as np
 import pandas as pd
 import psutil
 from everything_peers import Race
+from everything_tables import STEPS, growth
 from harness import at_visits, duration, machine, peak_gigabytes
 
 import survstat as ss
 
 matplotlib.use("agg")
-STEPS = ("fit", "summary", "predict", "plot", "evaluate", "save")
 # Grids, rounds and epochs are fixed, so that only the rows grow. A second word marks settings that match a peer's.
 FITTERS = {
     "survfit": {},
@@ -163,9 +163,9 @@ def series(name, kind, simulated, with_peers):
             print(f"| {name} | {n:,} | refused: {result[:70]} |", flush=True)
             return
         cells = [duration(result[step]) if step in result else "" for step in STEPS]
-        cells += [f"{result['memory'] * 1000:,.0f} MB", ""]
-        if last and n == 10 * last["rows"]:  # below 20 MB, the peak says more of the allocator than of the job
-            ratios = {key: result[key] / max(last[key], 0.02 * (key == "memory")) for key in result}
+        cells += [f"{max(result['memory'], 0) * 1000:,.0f} MB", ""]
+        if last and n == 10 * last["rows"]:
+            ratios = growth(last, result)
             cells[-1] = f"{max(ratios.values()):.1f}x ({max(ratios, key=ratios.get)})"
         last, beside = {"data": kind, "fitter": name, "rows": n, **result}, []
         for step, (seconds, peer, bound) in race.run(result, *inputs[:2]).items():
