@@ -54,6 +54,14 @@ def format_column(values: np.ndarray, digits: int = 3) -> list[str]:
     return format_each(values, form)
 
 
+def format_estimates(values: np.ndarray, digits: int = 4) -> list[str]:
+    """As `format_column`, for numbers in different units: none is rounded to less than two significant digits."""
+    return [
+        f"{value:#.{digits - 1}g}" if value and len(cell.replace(".", "").lstrip("-0")) < 2 else cell
+        for value, cell in zip(values.tolist(), format_column(values, digits), strict=True)
+    ]
+
+
 def format_p(p: float) -> str:
     return "NA" if math.isnan(p) else "<2e-16" if p < 2e-16 else f"{p:.2g}" if p < 1e-4 else f"{p:#.3g}"
 

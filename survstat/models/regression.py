@@ -18,7 +18,7 @@ from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.models.base import Fit
 from survstat.models.hypotheses import ChiSquare, parse_constraints
 from survstat.optimize.likelihood import Optimum
-from survstat.report import Sheet, format_column, format_each, format_p, listing
+from survstat.report import Sheet, format_each, format_estimates, format_p, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -170,12 +170,12 @@ class RegressionFit(Fit):
         def ratios(name: str) -> list[str]:
             return ["" if cell == "NA" else cell.rstrip(".") for cell in format_each(table[name], "%#.4g")]
 
-        cells = {"coef": format_column(table["coef"], 4)}
+        cells = {"coef": format_estimates(table["coef"])}
         if self.ratio_name:
             cells["exp(coef)"] = ratios("ratio")
-        cells["se(coef)"] = format_column(table.columns.get("naive_se", table["se"]), 4)
+        cells["se(coef)"] = format_estimates(table.columns.get("naive_se", table["se"]))
         if "naive_se" in table.columns:
-            cells["robust se"] = format_column(table["se"], 4)
+            cells["robust se"] = format_estimates(table["se"])
         cells["z"] = format_each(table["z"], "%.3f")
         cells["Pr(>|z|)"] = [format_p(p) for p in table["p"].tolist()]
         if level is not None and self.ratio_name:

@@ -1,5 +1,6 @@
 """The sums of the log-rank test and its G-rho family."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,9 @@ from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys, risk_table
 from survstat.nonparametric.sweeps import quadratic_form, rank_test_moments
 from survstat.response import Surv
+from survstat.threads import serial_blas
+
+_FEW_GROUPS = 16  # whose covariance is too small for BLAS to start threads
 
 
 class LogRank(NamedTuple):
@@ -58,7 +62,8 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
     expected, variance, sizes = rank_test_moments(
         keys, joins, table.n_risk, table.n_event, emphasis, table.starts, n_groups
     )
-    return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, 1e-11 * sizes))
+    with serial_blas() if n_groups > _FEW_GROUPS else nullcontext():
+        return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, 1e-11 * sizes))
 
 
 def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:

@@ -36,3 +36,11 @@ def test_fractional_weights_mean_a_robust_variance_as_in_r(fitter):
 def test_models_of_ranks_take_any_times(fitter):
     data = simulated()
     assert_allclose(fitter(F, data.assign(time=(data.time - 5) * 1e120)).coef, fitter(F, data).coef, rtol=1e-6)
+
+
+@every_fitter
+def test_a_small_estimate_is_readable_beside_a_large_one(fitter):
+    fit = fitter(F, simulated().assign(a=lambda d: d.a * 1e5, b=lambda d: d.b / 1e4))
+    cells = next(line for line in str(fit.summary()).split("\n") if line.startswith("a ")).split()[1:]
+    assert float(cells[0]) == pytest.approx(fit.coef["a"], rel=0.05)
+    assert any(float(cell) == pytest.approx(fit.se["a"], rel=0.05) for cell in cells[1:3])

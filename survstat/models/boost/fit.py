@@ -18,7 +18,7 @@ from survstat.models.boost.trend import Trend
 from survstat.models.heads import BinnedHead, Boosting, ParametricHead, PiecewiseHead
 from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Rows
-from survstat.report import Sheet, Summary, format_column, listing
+from survstat.report import Sheet, Summary, format_estimates, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -179,7 +179,7 @@ class BoostFit(ScoredFit):
             used = used.iloc[:, np.unique(np.linspace(0, used.shape[1] - 1, 4).round().astype(int))]
             used = used.set_axis([_bin_name(label) for label in used.columns], axis=1)
             notes.append(f"The columns are {'some of ' * (used.shape[1] < table.shape[1])}the time bins.")
-        cells = {name: format_column(column.to_numpy()) for name, column in used.items()}
+        cells = {name: format_estimates(column.to_numpy(), 3) for name, column in used.items()}
         return Sheet(cells, used.index.tolist()), [" ".join(notes)]
 
     def plot_history(self, ax: Axes | None = None) -> Axes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat.arguments import whole
-from survstat.report import Sheet, Summary, format_column, listing
+from survstat.report import Sheet, Summary, format_column, format_estimates, listing
 
 if TYPE_CHECKING:
     from survstat.models.coxnet.fit import CoxnetFit
@@ -77,7 +77,7 @@ def summary(fit: CoxnetFit, top: int) -> Summary:
     top, table = whole("top", top, least=0), effects(fit)
     shown = table.take(slice(top))
     cells = {
-        "coef": format_column(shown["coef"], 4),
+        "coef": format_estimates(shown["coef"]),
         "exp(coef)": [f"{ratio:#.4g}".rstrip(".") for ratio in shown["ratio"]],
         "coef x sd": format_column(shown["per_sd"], 3),
     }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from survstat.models.parametric.families import FAMILIES
-from survstat.report import Sheet, Summary, format_column, format_each, format_p, listing
+from survstat.report import Sheet, Summary, format_each, format_estimates, format_p, listing
 
 if TYPE_CHECKING:
     from survstat.models.parametric.fit import SurvregFit
@@ -68,11 +68,11 @@ def summarise(fit: SurvregFit, level: float, brief: bool = False) -> Summary:
         facts["Iterations"] = f"{fit.iterations}" + ("" if fit.converged else "; did not converge")
 
     cells = {
-        "Value": format_column(table["coef"], 4),
-        "Std. Error": format_column(table["se"], 3),
+        "Value": format_estimates(table["coef"]),
+        "Std. Error": format_estimates(table["se"], 3),
     }
     if fit.robust:
-        cells["(Naive SE)"] = format_column(table["naive_se"], 3)
+        cells["(Naive SE)"] = format_estimates(table["naive_se"], 3)
     cells |= {"z": format_each(table["z"], "%.2f"), "p": [format_p(p) for p in table["p"].tolist()]}
     if fit.ratio_name and fit._ratio_rows:
         shared = fit._coefficient_cells(table, None if brief else level)

@@ -18,7 +18,7 @@ from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Rows
 from survstat.models.svm.machine import Machine
 from survstat.models.svm.options import Options
-from survstat.report import Sheet, Summary, format_column
+from survstat.report import Sheet, Summary, format_estimates
 from survstat.threads import Team
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class SVMFit(ScoredFit):
                 {"coef": coef.to_numpy(), "standardised": weights}, self.design.names
             )
             shown = table.take(np.sort(np.argsort(-np.abs(weights), kind="stable")[:_MOST_SHOWN]))
-            tables.insert(0, Sheet({k: format_column(v) for k, v in shown.columns.items()}, shown.index))
+            tables.insert(0, Sheet({k: format_estimates(v, 3) for k, v in shown.columns.items()}, shown.index))
             unit = "log time" if self.options.predicts_time else "score"
             more = f" The {len(shown)} largest of {len(table):,} are shown." * (len(shown) < len(table))
             notes.insert(0, f"A coefficient is a change in {unit}: above 0, events come later.{more}")
