@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, NAN, fabs, isinf, isnan
+from libc.math cimport INFINITY, NAN, fabs, floor, isinf, isnan
 from libc.stdint cimport uint8_t
 
 
@@ -42,7 +42,7 @@ def rank_close_integers(const double[:] values):
     for i in range(n):
         value = values[i]
         low, high = value if value < low else low, value if value > high else high
-    if not (0 <= high - low <= n and fabs(low) < 1e14):
+    if not (0 <= high - low <= n and fabs(low) < 1e14 and low == floor(low)):
         return None
     result = np.empty(n, dtype=np.intp)
     cdef Py_ssize_t[::1] codes = result, ranks = np.zeros(<Py_ssize_t>(high - low) + 1, dtype=np.intp)

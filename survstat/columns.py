@@ -85,7 +85,7 @@ def _index(names: tuple[str, ...]) -> pd.Index:
 
 def index_of(names: Iterable[str]) -> pd.Index:
     """Labels for a result. They are remembered, since making them is a tenth of a small fit's time."""
-    return _index(tuple(names)).view()
+    return _index(tuple(names)).copy(deep=True)  # pandas 2 lets a user write to an index
 
 
 def format_number(value: float, digits: int = 15) -> str:

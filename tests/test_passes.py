@@ -1,5 +1,7 @@
 """The compiled passes, against the plain algebra that they stand for."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
-from survstat.column_passes import all_finite
+from survstat.column_passes import all_finite, rank_close_integers
 from survstat.columns import as_vector, categorize, label
 from survstat.models.parametric.layout import Layout, Part
 from survstat.models.parametric.passes import Passes
@@ -24,6 +26,13 @@ def test_numbers_become_levels_in_their_order(values):
     found, (codes, distinct) = categorize(as_vector(np.array(values), "x")), pd.factorize(np.array(values), sort=True)
     assert found.levels == tuple(map(label, distinct)) and found.values.tolist() == codes.tolist()
     assert all_finite(np.array(values)[None, ::-1]) == np.isfinite(values).all()
+
+
+@pytest.mark.parametrize("values", [[2, 1, 0.5], [-1, 0, -1.5], [-1, 0, 1.5]])
+def test_a_fraction_among_whole_numbers_is_a_level_of_its_own(values):
+    # In the first, 2 lies past the end of a table whose size comes from the range, 1.5.
+    assert rank_close_integers(np.array(values)) is None
+    assert categorize(as_vector(values, "x")).levels == tuple(map(label, sorted(values)))
 
 
 @given(st.lists(st.integers(0, 9), max_size=12))
@@ -65,3 +74,6 @@ def test_results_do_not_share_their_labels():
     fit = ss.coxph("Surv(time, status) ~ age", ss.datasets.load("lung"))
     fit.coef.index.name = "term"
     assert fit.coef.index.name is None and fit.vcov.columns.name is None
+    with suppress(ValueError):  # from pandas 3, it is read-only
+        fit.vcov.columns.values[0] = "Age"
+    assert list(fit.coef.index) == list(fit.vcov.columns) == ["age"]
