@@ -14,6 +14,7 @@ from survstat.models.trees import smoothing
 from survstat.models.trees.grower import Grower
 from survstat.models.trees.sample import Sample
 from survstat.models.trees.structure import Rule, Trees
+from survstat.models.trees.walk import add_children, prune
 from survstat.threads import Team
 
 PENALTIES = (np.inf, 512.0, 256.0, 128.0, 64.0, 45.0, 32.0, 23.0, 16.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 0.0)
@@ -57,28 +58,15 @@ class Tree(Trees):
             found.append(np.concatenate([nodes + 1, self.right[nodes]]))
         return found
 
-    @cached_property
-    def upwards(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Inner nodes, with their left and right children, from the deepest."""
-        pairs = (children.reshape(2, -1) for children in self.generations[:0:-1])
-        return [(left - 1, left, right) for left, right in pairs]
-
     def add_up(self, values: np.ndarray) -> np.ndarray:
-        """Set, in place, each inner node's value to the sum of its leaves'."""
-        for nodes, left, right in self.upwards:
-            values[nodes] = values[left] + values[right]
-        return values
+        """`values` by node, which may be overwritten, with each inner node's set to the sum of its leaves'."""
+        flat = np.asarray(values, float).reshape(len(self.splits), -1)
+        add_children(self.right, flat)
+        return flat.reshape(values.shape)
 
     def kept(self, penalties: Sequence[float]) -> np.ndarray:
         """Nodes x penalties: the splits of the subtree with the largest sum of statistics, less a penalty for each."""
-        worth = np.zeros((len(self.splits), len(penalties)))
-        own = self.gains[:, None] - penalties
-        for nodes, left, right in self.upwards:
-            worth[nodes] = np.maximum(own[nodes] + worth[left] + worth[right], 0)
-        kept = worth > 0
-        for nodes in self.generations[1:]:
-            kept[nodes] &= kept[self.parents[nodes]]
-        return kept
+        return prune(self.right, self.gains, np.array(penalties, float)) > 0
 
     def pruned(self, penalty: float) -> Tree:
         kept = self.kept([penalty])[:, 0]

@@ -33,6 +33,30 @@ def link(const int[:, ::1] splits):
     return roots[:trees].copy(), rights
 
 
+def add_children(const int[:] right, double[:, :] values):
+    """Set each inner node's row of `values` to the sum of its leaves'. `right` is as `link` gives it."""
+    cdef Py_ssize_t node, k
+    with nogil:
+        for node in range(right.shape[0] - 1, -1, -1):
+            for k in range(values.shape[1] if right[node] != node else 0):
+                values[node, k] = values[node + 1, k] + values[right[node], k]
+
+
+def prune(const int[:] right, const double[::1] gains, const double[::1] penalties):
+    """Nodes x penalties: what the best subtree under each node earns, or 0 if that node's split is not kept."""
+    cdef Py_ssize_t node, k
+    result = np.zeros((right.shape[0], penalties.shape[0]))
+    cdef double[:, ::1] worth = result
+    for node in range(right.shape[0] - 1, -1, -1):
+        for k in range(penalties.shape[0] if right[node] != node else 0):
+            worth[node, k] = max(gains[node] - penalties[k] + worth[node + 1, k] + worth[right[node], k], 0)
+    for node in range(right.shape[0]):
+        for k in range(penalties.shape[0] if right[node] != node else 0):
+            if not worth[node, k]:
+                worth[node + 1, k] = worth[right[node], k] = 0
+    return result
+
+
 def route(
     const int[:, ::1] nodes,
     const int[::1] roots,
