@@ -232,7 +232,8 @@ def _classify(values: Any, name: str) -> Vector:
 def _from_array(array: np.ndarray, name: str) -> Vector:
     kind = array.dtype.kind
     if kind in "iuf":
-        return Vector("number", array.astype(np.float64, copy=False), exact=None if kind == "f" else array)
+        exact = None if kind == "f" else array.astype(array.dtype.type, copy=False)  # in this machine's byte order
+        return Vector("number", array.astype(np.float64, copy=False), exact=exact)
     if kind == "b":
         return Vector("logical", array.astype(np.float64))
     if kind == "m":

@@ -101,6 +101,12 @@ def test_long_identifiers_stay_distinct(build, train):
     assert len(frame.cluster.levels) == 18
 
 
+@pytest.mark.parametrize("low", [0, 2**60])
+def test_integers_may_be_big_endian(build, train, low):
+    data = {"time": train.time, "status": train.status, "k": (low + np.arange(18) % 3 * 100).astype(">i8")}
+    assert_array_equal(build("factor(k)", data).x, np.tile(np.eye(3)[:, 1:], (6, 1)))
+
+
 def test_column_labels_need_not_be_text(build, train):
     data = train[["time", "status", "age", "k"]].rename(columns={"age": 0, "k": 1})
     assert build(".", data).design.names == ["`0`", "`1`"]
