@@ -74,6 +74,12 @@ def test_missing_values_of_anc_drop_rows_too(lung):
         assert fit.predict(lung, kind).dropna().index.equals(complete.index)
 
 
+def test_an_ancillary_column_far_from_zero_prints_without_a_warning(veteran):
+    fits = [ss.survreg("Surv(time, status) ~ 1", veteran, anc={"scale": f"~ I(trt {sign} 1e6)"}) for sign in "+-"]
+    assert sorted(fit.scale for fit in fits) == [0, np.inf]
+    assert all("where the ancillary columns are 0" in str(fit) for fit in fits)
+
+
 def test_a_dot_in_anc_leaves_out_the_response(veteran):
     fit = ss.survreg("Surv(time, status) ~ 1", veteran[["time", "status", "trt"]], anc={"scale": "~ ."})
     assert list(fit.vcov.index) == ["(Intercept)", "scale(trt)", "Log(scale)"]

@@ -100,7 +100,8 @@ class SurvregFit(RegressionFit):
         if self._entry.direction > 0:
             return float("nan")
         levels = self.design.strata_levels
-        values = np.exp(self._parameters[[span for p, span in self._layout(None).spans() if p.parameter == 1][-1]])
+        with np.errstate(over="ignore"):  # it is the scale where the ancillary columns are 0, which may be far away
+            values = np.exp(self._parameters[[span for p, span in self._layout(None).spans() if p.parameter == 1][-1]])
         return pd.Series(values, list(levels), name="scale") if levels else float(values[0])
 
     @property
