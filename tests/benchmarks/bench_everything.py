@@ -94,7 +94,7 @@ def prepare(name, response, data, weights):
         data = data.assign(status=data["status"] * (1 + (np.arange(len(data)) % 3 == 0)))
     if fitter == "survcnn":
         data = data.assign(image=list(np.random.default_rng(0).random((len(data), 8, 8), np.float32)))
-    if fitter == "survrnn" and "time" in data:  # the times are the gaps between ten visits of each user
+    if fitter == "survrnn":  # the times are the gaps between ten visits of each user
         response, user = "", np.arange(len(data)) // 10
         data = data.assign(user=user, time=data["time"].groupby(user).cumsum())
         weights = None if weights is None else weights[user]
@@ -193,7 +193,7 @@ def main():
         )
         print("|---" + "|--:" * (len(STEPS) + 3) + "|---|")
         simulated = {n: simulate(kind, n) for n in map(int, arguments.sizes.split(","))}
-        for name in names:
+        for name in [name for name in names if (name, kind) != ("survrnn", "intervals")]:  # a log has exact times
             records += series(name, kind, simulated, arguments.peers)
             if arguments.csv:
                 pd.DataFrame(records).to_csv(arguments.csv, index=False)
