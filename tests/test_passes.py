@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp
 
 import survstat as ss
 from survstat.column_passes import all_finite, rank_close_integers
 from survstat.columns import as_vector, categorize, label
+from survstat.losses.mtlr import logits_to_survival
 from survstat.models.parametric.layout import Layout, Part
 from survstat.models.parametric.passes import Passes
 from survstat.optimize.centred import gram
@@ -68,6 +70,16 @@ def test_the_inverse_root_whitens_the_free_parameters_whatever_their_units():
     root = inverse_root(x @ x.T, free, 0)
     assert_allclose(root.T @ x @ x.T @ root, np.eye(3), atol=1e-12)
     assert not root[[1, 3]].any() and inverse_root(-x @ x.T, free, 0) is None
+
+
+@pytest.mark.parametrize("causes", [1, 3])
+def test_logits_give_the_product_of_their_chances_of_survival(causes):
+    logits = np.random.default_rng(0).normal(size=(causes, 5, 300)) * np.geomspace(0.1, 100, 300)
+    alive = np.exp(-np.logaddexp(0, logsumexp(logits, axis=0)).cumsum(axis=0))
+    cells = np.r_[(np.exp(logits) * alive).reshape(-1, 300), alive[-1:]]
+    found = np.r_[logits.reshape(-1, 300), np.full((1, 300), np.nan)]
+    logits_to_survival(found, causes)
+    assert_allclose(found, cells[::-1].cumsum(axis=0)[::-1], rtol=1e-11, atol=1e-150)
 
 
 def test_results_do_not_share_their_labels():

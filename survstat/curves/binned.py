@@ -31,6 +31,7 @@ class BinnedCurves(SurvivalCurves):
 
     `score` turns rows of `x` into bins x rows scores, of which the last bin is the open one. With several `causes`,
     each in turn has a score for every closed bin, and past the last time point each keeps its share of the events.
+    `to_survival` is for scores that are not those of a softmax.
     """
 
     def __init__(
@@ -40,14 +41,17 @@ class BinnedCurves(SurvivalCurves):
         x: np.ndarray,
         index: pd.Index,
         causes: tuple[str, ...] = (),
+        to_survival: Callable[[np.ndarray], None] = scores_to_survival,
     ) -> None:
         # With a time point at 0 the first two knots coincide, and the curve drops at once.
         self._knots = np.concatenate([[0.0], time_points])
         super().__init__(index, self._knots[int(time_points[0] == 0) :].copy())
-        self._score, self._x, self.causes = score, x, causes
+        self._score, self._x, self.causes, self._to_survival = score, x, causes, to_survival
 
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
-        return BinnedCurves(self._knots[1:], self._score, self._x[rows], self.index[rows], self.causes)
+        return BinnedCurves(
+            self._knots[1:], self._score, self._x[rows], self.index[rows], self.causes, self._to_survival
+        )
 
     def _last_estimated(self) -> float:
         return float(self._knots[-1])
@@ -63,7 +67,7 @@ class BinnedCurves(SurvivalCurves):
                 rows = slice(first, first + size)
                 at_knots = self._score(self._x[rows])
                 missing = np.isnan(at_knots[0])
-                scores_to_survival(at_knots)
+                self._to_survival(at_knots)
                 at_knots = at_the_knots(at_knots, len(self.causes), cause)
                 out[:, rows] = evaluate(at_knots, *(a if a.shape[1] == 1 else a[:, rows] for a in arguments))
                 out[:, rows][:, missing] = np.nan

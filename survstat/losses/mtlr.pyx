@@ -8,7 +8,7 @@ With competing risks each cause has a score, or cell, for every closed bin, and 
 open bin last. An event covers the cells of its own cause alone.
 """
 
-from libc.math cimport INFINITY, exp, log
+from libc.math cimport INFINITY, exp, fabs, log
 
 from survstat.losses.base cimport BLOCK, RowLoss
 from survstat.losses.simd cimport exp_nonpositive, larger, smaller, vectorised
@@ -203,4 +203,51 @@ def scores_to_survival(double[:, ::1] scores):
     with nogil:
         while first < n:
             tail_sums(&scores[0, first], n, scores.shape[0], min(<Py_ssize_t>BLOCK, n - first))
+            first += BLOCK
+
+
+cdef vectorised hazard_sums(
+    double* cells, Py_ssize_t stride, Py_ssize_t causes, Py_ssize_t bins, Py_ssize_t count
+) noexcept nogil:
+    cdef double[BLOCK] alive, total
+    cdef double* cell
+    cdef double small
+    cdef Py_ssize_t i, k, c
+    for i in range(count):
+        alive[i] = 1
+    for k in range(bins):
+        for i in range(count):
+            total[i] = 1
+        for c in range(causes):
+            cell = cells + (c * bins + k) * stride
+            for i in range(count):
+                small = exp_nonpositive(-fabs(cell[i]))
+                cell[i] = 1 / small if cell[i] > 0 else small
+                total[i] += cell[i]
+        for i in range(count):
+            alive[i] /= total[i]
+        for c in range(causes):
+            cell = cells + (c * bins + k) * stride
+            for i in range(count):
+                cell[i] *= alive[i]
+    for i in range(count):
+        cells[causes * bins * stride + i] = alive[i]
+    for k in range(causes * bins - 1, -1, -1):
+        for i in range(count):
+            alive[i] += cells[k * stride + i]
+            cells[k * stride + i] = alive[i]
+    for k in range(causes * bins + 1):
+        for i in range(count):
+            cells[k * stride + i] /= alive[i]
+    return 0
+
+
+def logits_to_survival(double[:, ::1] logits, Py_ssize_t causes):
+    """As `scores_to_survival`, from the log odds of each cell given survival to its bin. The open bin's are ignored."""
+    cdef Py_ssize_t first = 0, n = logits.shape[1], bins = (logits.shape[0] - 1) // max(causes, 1)
+    if causes < 1 or logits.shape[0] != causes * bins + 1:
+        raise ValueError("each cause must have a cell for every closed bin")
+    with nogil:
+        while first < n:
+            hazard_sums(&logits[0, first], n, causes, bins, min(<Py_ssize_t>BLOCK, n - first))
             first += BLOCK

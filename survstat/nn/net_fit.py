@@ -16,9 +16,9 @@ from survstat.models.heads.mixture import log_cured
 from survstat.models.learned.fit import ScoredFit
 from survstat.nn.base import NetworkFit, checked_build, module_at_load
 from survstat.nn.features import Features, Link
+from survstat.nn.runtime import by_block
 from survstat.nn.scorer import Architecture, Scorer
 from survstat.report import Summary
-from survstat.threads import serial_blas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,10 +27,12 @@ if TYPE_CHECKING:
 def scores_of(scorer: Scorer, features: Features, link: Link, x: np.ndarray) -> np.ndarray:
     """Scores x rows, without the offset."""
     scores = np.empty((len(link.start), len(x)))
-    with serial_blas():
-        for first in range(0, len(x), scorer.block):
-            rows = slice(first, first + scorer.block)
-            scores[:, rows] = link(*scorer.mean(features(x[rows])))
+
+    def fill(rows: slice) -> None:
+        scores[:, rows] = link(*scorer.mean(features(x[rows])))
+
+    if len(x):
+        by_block(fill, len(x), scorer.block, 1 if scorer.trunks else None)  # a user's module may not allow threads
     return scores
 
 

@@ -1,9 +1,9 @@
 """Where a network runs: its device, threads and random numbers."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from survstat.threads import Team
 
 _TURN = threading.RLock()  # PyTorch's generators and thread count belong to the process, so fits take turns
 _BLOCK = 4096
+T = TypeVar("T")
 
 
 def device_of(device: Any) -> torch.device:
@@ -60,21 +61,18 @@ def as_array(values: torch.Tensor) -> np.ndarray:
     return values.detach().cpu().double().numpy()
 
 
-def forward(module: torch.nn.Module, x: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
-    """The outputs (rows x outputs) of a module that is in evaluation mode, a block of rows at a time.
+def by_block(task: Callable[[slice], T], n: int, size: int, n_jobs: int | None) -> list[T]:
+    """task(rows) for blocks of `size` of `n` rows, without gradients. `n_jobs` threads share the blocks."""
 
-    With `n_jobs`, threads share the blocks, which a user's own module may not allow.
-    """
-
-    def block(k: int) -> np.ndarray:
+    def block(k: int) -> T:
         with torch.no_grad():
-            return as_array(module(as_input(x[k * _BLOCK : (k + 1) * _BLOCK], module)))
+            return task(slice(k * size, (k + 1) * size))
 
-    count = -(-len(x) // _BLOCK)
-    with torch_threads(1):
-        if count < 2:
-            outputs = block(0).copy()
-        else:
-            with Team(n_jobs) as team:
-                outputs = np.concatenate(team.map(block, count))
+    with torch_threads(1), Team(n_jobs) as team:
+        return team.map(block, max(-(-n // size), 1))
+
+
+def forward(module: torch.nn.Module, x: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+    """The outputs (rows x outputs) of a module that is in evaluation mode. A user's own may not allow `n_jobs`."""
+    outputs = np.concatenate(by_block(lambda rows: as_array(module(as_input(x[rows], module))), len(x), _BLOCK, n_jobs))
     return outputs[:, None] if outputs.ndim == 1 else outputs

@@ -12,7 +12,7 @@ from survstat.arguments import choice, flag, whole
 from survstat.errors import InputError
 from survstat.nn.layers import ACTIVATIONS, dropout_rate, layer_sizes
 from survstat.nn.perceptrons import Array, Perceptrons
-from survstat.nn.runtime import as_array, as_input, torch_threads
+from survstat.nn.runtime import as_array, as_input
 
 _MOST_MEMBERS = 50
 _MOST_WEIGHTS = 200_000_000
@@ -116,9 +116,8 @@ class Scorer(torch.nn.Module):
 
     def mean(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The members' mean outputs x rows, and their mean bias."""
-        with torch_threads(1), torch.no_grad():
-            outputs = self(as_input(inputs, self).expand(self.members, -1, -1))
-            return as_array(outputs.mean(0)).T, as_array(self.bias.mean(0))
+        outputs = self(as_input(inputs, self).expand(self.members, -1, -1))
+        return as_array(outputs.mean(0) if self.members > 1 else outputs[0]).T, as_array(self.bias.mean(0))
 
 
 def _width_of(trunk: torch.nn.Module, rows: Tensor) -> int:

@@ -34,7 +34,7 @@ def boost():
 PYCOX = """
 import torch, torchtuples as tt
 from pycox.models import LogisticHazard
-torch.set_num_threads(1); torch.optim.Adam([torch.zeros(1)])
+torch.optim.Adam([torch.zeros(1)])
 def train():
     x, labels = scaled().astype("float32"), LogisticHazard.label_transform(20, scheme="quantiles")
     y = labels.fit_transform(d.time.to_numpy("float32"), d.status.to_numpy("float32"))

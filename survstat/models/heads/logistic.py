@@ -1,6 +1,7 @@
 """The head whose scores are the log odds of an event in each time bin, given survival to it."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.binned import BinnedCurves
+from survstat.losses.mtlr import logits_to_survival
 from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.binned import BinnedHead
 from survstat.models.heads.uses import Network, Use
@@ -70,8 +72,12 @@ class LogisticHead(BinnedHead):
         beyond = np.append(closed.sum(axis=0)[1:], mass[-1])[::-1].cumsum()[::-1]
         return np.log(closed / beyond).ravel()
 
-    def _cell_scores(self, rows: np.ndarray) -> np.ndarray:
-        return self._cells(np.ascontiguousarray(rows.T))[0]
-
     def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> BinnedCurves:
-        return BinnedCurves(self.points, self._cell_scores, scores.T, index, tuple(self.causes))
+        to_survival = partial(logits_to_survival, causes=self.size // len(self.points))
+        return BinnedCurves(self.points, _with_open_bin, scores.T, index, tuple(self.causes), to_survival)
+
+
+def _with_open_bin(rows: np.ndarray) -> np.ndarray:
+    logits = np.empty((rows.shape[1] + 1, len(rows)))
+    logits[:-1] = rows.T
+    return logits

@@ -37,6 +37,7 @@ class Entry:
         stratified: The parameters that `strata()` gives a value each.
         classic: Whether it is a family of R's survreg.
         single_peak: Whether its density is log-concave, so that a location and one scale have no second maximum.
+        extreme: Whether it is a location and a scale of the extreme-value law, as Weibull's is.
         plateau: Whether its curves can level off above 0.
         bends: Times at which its curves change their form.
     """
@@ -51,6 +52,7 @@ class Entry:
     stratified: tuple[int, ...] = (1,)
     classic: bool = False
     single_peak: bool = False
+    extreme: bool = False
     plateau: bool = False
     bends: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
@@ -133,6 +135,7 @@ def _location_scale(title: str, standard: Standard, logarithmic: bool, **aliases
         direction=-1,
         classic=True,
         single_peak=not isinstance(standard.kernel, linked.Student),
+        extreme=standard is EXTREME,
     )
 
 

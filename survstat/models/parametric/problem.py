@@ -217,10 +217,13 @@ def _guess(entry: Entry, y: Surv, null: Layout) -> Guess:
     # No row starts so far out that it overflows, or outweighs all the others.
     spread = max(math.sqrt(np.add.reduce(np.square(inner - centre)) / len(inner)), (top - centre) / 8)
     spread = spread if spread > 1e-12 * abs(centre) else 1.0
-    if entry.classic and len(null.parts) == 1:  # the scale is fixed
-        scale = float(np.exp(null.base[1]))
-        return Guess(max(centre, top - 8 * scale), scale, rate)
-    return Guess(centre, spread, rate)
+    fixed = float(np.exp(null.base[1])) if entry.classic and len(null.parts) == 1 else None
+    if entry.extreme and y.entry is None:
+        # At this location the law expects as many events as there were, however many rows are censored.
+        scale = fixed or spread * math.sqrt(6) / math.pi
+        expected = float(np.add.reduce(np.exp((inner - top) / scale)))
+        return Guess(top + scale * (math.log(expected / max(np.count_nonzero(y.event), 1)) - 0.5), scale, rate)
+    return Guess(centre, spread, rate) if fixed is None else Guess(max(centre, top - 8 * fixed), fixed, rate)
 
 
 def null_layout(layout: Layout) -> Layout:
