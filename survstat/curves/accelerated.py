@@ -16,6 +16,7 @@ _ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescalin
 _LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied
 _GRID = 201
 _WORTH_SORTING = 1000  # rows, and steps
+_BLOCK_CELLS = 50_000  # times are taken in blocks that stay in the cache
 
 
 def _exp(values: np.ndarray) -> np.ndarray:
@@ -75,7 +76,11 @@ class AcceleratedCurves(StepCurves):
             # Searching the steps in order is several times faster.
             order, places = order_of(-self._scale)[0], np.empty(len(self), np.intp)
             places[order], ordered = np.arange(len(self)), self._take(order)
-            return StepCurves._cumhaz(ordered, times * (nudge / ordered._scale), side).take(places, axis=1)
+            values, size = np.empty((len(times), len(self))), max(_BLOCK_CELLS // len(self), 1)
+            for some in (slice(first, first + size) for first in range(0, len(times), size)):
+                found = StepCurves._cumhaz(ordered, times[some] * (nudge / ordered._scale), side)
+                found.take(places, axis=1, out=values[some], mode="clip")
+            return values
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         return super()._time_at(levels) * self._scale

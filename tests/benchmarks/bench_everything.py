@@ -7,6 +7,7 @@ the fastest peer over ours, for the steps in everything_peers.py. They are found
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import statistics
 import tempfile
@@ -134,10 +135,17 @@ def through(name, formula, data, options, budget):
     return {step: statistics.median_low(times) for step, times in taken.items()}
 
 
+def release_memory():
+    """glibc keeps freed memory, in which a small job's peak would go unseen."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def job(name, kind, inputs, pipe):
     warnings.simplefilter("ignore")
     try:
         through(name, *prepare(name, *simulate(kind, 400, 1)), 0)  # imports, fonts and the like
+        release_memory()
         before = psutil.Process().memory_info().rss / 1e9
         pipe.send(through(name, *inputs, 1.0) | {"memory": peak_gigabytes() - before})
     except ss.InputError as error:
@@ -145,6 +153,7 @@ def job(name, kind, inputs, pipe):
 
 
 def measure(name, kind, inputs):
+    release_memory()
     mine, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=job, args=(name, kind, inputs, theirs))
     process.start()

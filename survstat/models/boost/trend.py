@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from survstat.models.boost.componentwise import Lines, step_length
 from survstat.models.boost.learner import Function, Grower, Learner
@@ -71,6 +72,16 @@ class WithTrend(Learner):
         return _Both(self, self.trees.grower(train, held, weights, seed), slice(None) if train is None else train, held)
 
 
+def _combine(direction: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """direction @ features. With one score, most columns stand still and need not be read."""
+    if len(direction) > 1:
+        return direction @ features
+    values = np.zeros(features.shape[1])
+    for j in direction[0].nonzero()[0].tolist():
+        values = daxpy(features[j], values, a=direction[0, j])
+    return values[None]
+
+
 class _Both(Grower):
     """The step follows Friedman and Popescu's thresholded gradient, whose path is between the lasso's and ridge's."""
 
@@ -92,11 +103,12 @@ class _Both(Grower):
         self._padded[:, self._train] = gradient
         direction = self._padded @ features.T
         direction *= np.abs(direction) >= _THRESHOLD * np.abs(direction).max(axis=1, keepdims=True, initial=0)
-        values, slopes = direction @ features, direction**2
-        squares = values[:, self._train] ** 2
-        information, typical = np.vecdot(squares, curvature), squares.mean(axis=1) * curvature.sum(axis=1)
-        lengths = step_length(slopes.sum(axis=1), information, typical, self._learner.rates)[:, None]
-        self._sums += lengths * values
+        values, slopes = _combine(direction, features), direction**2
+        squares = np.square(values[:, self._train])
+        typical = np.add.reduce(squares, 1) * np.add.reduce(curvature, 1) / squares.shape[1]
+        lengths = step_length(slopes.sum(axis=1), np.vecdot(squares, curvature), typical, self._learner.rates)[:, None]
+        values *= lengths
+        self._sums += values
         self._moves.append((lengths * direction, -(lengths * slopes).sum(axis=0)))
 
     def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
