@@ -118,3 +118,21 @@ def rank_small(const Py_ssize_t[:] keys, Py_ssize_t size):
         for i in range(n):
             ranks[i] = places[keys[i]]
     return results[0][:count], results[1]
+
+
+def search_in_order(const double[:] table, const double[:, :] values, bint right):
+    """As `table.searchsorted`, by walking from each value's place to the next. Each row should rise or fall."""
+    cdef Py_ssize_t i, j, k = 0, m = table.shape[0]
+    result = np.empty((values.shape[0], values.shape[1]), dtype=np.intp)
+    cdef Py_ssize_t[:, ::1] places = result
+    cdef double value
+    with nogil:
+        for j in range(values.shape[0]):
+            for i in range(values.shape[1]):
+                value = values[j, i]
+                while k < m and (table[k] <= value if right else table[k] < value):
+                    k += 1
+                while k and (table[k - 1] > value if right else table[k - 1] >= value):
+                    k -= 1
+                places[j, i] = k if value == value else m
+    return result

@@ -18,7 +18,7 @@ from survstat.models.parametric.layout import Layout, Part
 from survstat.models.parametric.passes import Passes
 from survstat.optimize.centred import gram
 from survstat.optimize.cholesky import inverse_root
-from survstat.ordering_passes import rank_small
+from survstat.ordering_passes import rank_small, search_in_order
 
 ODD = [np.nan, np.inf, -np.inf, -0.0, 0.5, 1e14, 1e15, -1e300]
 
@@ -42,6 +42,12 @@ def test_small_keys_are_ranked(keys):
     keys = np.array(keys, dtype=np.intp)
     for found, wanted in zip(rank_small(keys, 10), np.unique(keys, return_inverse=True), strict=True):
         assert_array_equal(found, wanted)
+
+
+@given(st.lists(st.integers(-3, 6)), st.lists(st.integers(-4, 7).map(float) | st.sampled_from(ODD)), st.booleans())
+def test_a_walk_finds_what_a_search_does(table, values, right):
+    table, values = np.sort(np.array(table, dtype=float)), np.array([values, values[::-1]])
+    assert_array_equal(search_in_order(table, values, right), table.searchsorted(values, "right" if right else "left"))
 
 
 @pytest.mark.parametrize("n", [1, 511, 1300])

@@ -11,6 +11,7 @@ from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table
 from survstat.nonparametric.steps import Steps
 from survstat.ordering import order_of
+from survstat.ordering_passes import search_in_order
 
 _ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescaling is not exact
 _LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied
@@ -40,6 +41,13 @@ def check_residual_curve(residuals: np.ndarray, survival: np.ndarray) -> None:
     falling = (np.diff(survival, prepend=1, append=0) <= 0).all()
     if not (falling and np.isfinite(residuals).all() and (np.diff(residuals) > 0).all()):
         raise ValueError("its curve is not a survival curve")
+
+
+class _WalkedSteps(Steps):
+    """One group's steps, to be read at times that are in order."""
+
+    def search(self, table: np.ndarray, groups: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
+        return search_in_order(table, values, side == "right")
 
 
 class AcceleratedCurves(StepCurves):
@@ -76,6 +84,7 @@ class AcceleratedCurves(StepCurves):
             # Searching the steps in order is several times faster.
             order, places = order_of(-self._scale)[0], np.empty(len(self), np.intp)
             places[order], ordered = np.arange(len(self)), self._take(order)
+            ordered._baseline = _WalkedSteps(self._baseline.times, self._baseline.cumhaz, self._baseline.starts)
             values, size = np.empty((len(times), len(self))), max(_BLOCK_CELLS // len(self), 1)
             for some in (slice(first, first + size) for first in range(0, len(times), size)):
                 found = StepCurves._cumhaz(ordered, times[some] * (nudge / ordered._scale), side)
