@@ -220,9 +220,9 @@ def _guess(entry: Entry, y: Surv, null: Layout) -> Guess:
     fixed = float(np.exp(null.base[1])) if entry.classic and len(null.parts) == 1 else None
     if entry.extreme and y.entry is None:
         # At this location the law expects as many events as there were, however many rows are censored.
-        scale = fixed or spread * math.sqrt(6) / math.pi
+        scale, events = fixed or spread * math.sqrt(6) / math.pi, int(np.count_nonzero(y.event)) or 1
         expected = float(np.add.reduce(np.exp((inner - top) / scale)))
-        return Guess(top + scale * (math.log(expected / max(np.count_nonzero(y.event), 1)) - 0.5), scale, rate)
+        return Guess(top + scale * (math.log(expected / events) - 0.5), scale, rate)
     return Guess(centre, spread, rate) if fixed is None else Guess(max(centre, top - 8 * fixed), fixed, rate)
 
 
