@@ -1,5 +1,7 @@
 """The left side of a formula."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from survstat.errors import FormulaError, InputError
@@ -30,8 +32,7 @@ def read_response(
             f"given in env; it is {node.text if node else 'empty'}"
         )
     # Surv does its own checks of kinds: a status that was 1/2 at the fit may now be TRUE/FALSE.
-    scope.coerce = False
-    call = Call(node, "time time2 event type origin entry", scope, evaluate)
+    call = Call(node, "time time2 event type origin entry", replace(scope, coerce=False), evaluate)
     with np.errstate(all="ignore"):
         arguments = {role: Argument(arg.text, call.vector(role)) for role, arg in call.nodes.items() if role != "type"}
         if "time" in arguments and not arguments["time"].vector.per_row:

@@ -125,10 +125,10 @@ class Problem:
 
         def curvature(values: np.ndarray) -> np.ndarray:
             hessian = square(sums.hessian(full(values)))
-            if np.count_nonzero(values - first) or not np.count_nonzero(last):
+            if not np.array_equal(values, first) or not last.any():
                 last[:] = hessian.diagonal()
             # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
-            return hessian if all_finite(hessian * 1e8) else -guess
+            return hessian if np.abs(hessian).max() < 1e300 else -guess
 
         first, guess = start[free], square(gram * self._information(constants).take(owner, 0).take(owner, 1))
         try:

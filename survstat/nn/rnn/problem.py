@@ -16,7 +16,7 @@ from survstat.formula.table import Table, take_rows
 from survstat.models.base import Env
 from survstat.nn.inputs import Standardiser, split_rows
 from survstat.nn.rnn.log import Columns, Sessions
-from survstat.ordering import new_times, order_of
+from survstat.nonparametric.risk import rank_times
 from survstat.response import Surv
 
 
@@ -58,9 +58,7 @@ def _frame(formula: str, sessions: Sessions, columns: Columns, reserved: set[Any
 
 def _ranked(gaps: Surv, unit: float) -> Surv:
     """The gaps' ranks. Equal gaps come out of subtraction a little apart, which must not decide who is held out."""
-    (order, ordered), ranks = order_of(gaps.time / unit), np.empty(len(gaps))
-    ranks[order] = new_times(ordered).cumsum()
-    return Surv(ranks, gaps.event)
+    return Surv(rank_times(gaps.time / unit)[1] + 1, gaps.event)
 
 
 @dataclass(frozen=True, eq=False)
