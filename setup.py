@@ -1,5 +1,6 @@
 """Builds the Cython kernels and maps `datasets/` into the package. The rest is in pyproject.toml."""
 
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -18,6 +19,11 @@ DIRECTIVES = {
     "initializedcheck": False,
 }
 
+# Holds Cython's memoryview code once. Otherwise every extension compiles a copy, which is most of the build's time.
+SHARED = "survstat._cython_shared"
+# A spawned process would run this file again, so Cython translates in parallel only where processes are forked.
+PROCESSES = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
+
 extensions = [
     Extension(".".join(path.with_suffix("").parts), [path.as_posix()], extra_compile_args=FLAGS)
     for path in sorted(Path("survstat").rglob("*.pyx"))
@@ -29,5 +35,11 @@ setup(
     package_data={"survstat._datasets": ["*.csv", "README.md"], "": ["py.typed", "*.pyi", "*.pyx", "*.pxd"]},
     include_package_data=False,
     options={"build_ext": {"parallel": os.cpu_count()}},
-    ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+    ext_modules=cythonize(
+        [*extensions, Extension(SHARED, [], extra_compile_args=FLAGS)],
+        build_dir="build/cython",
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED,
+        nthreads=PROCESSES,
+    ),
 )
