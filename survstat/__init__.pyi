@@ -7,6 +7,7 @@ from survstat.curves import SurvivalCurves as SurvivalCurves
 from survstat.episodes import survsplit as survsplit
 from survstat.errors import ConvergenceWarning as ConvergenceWarning
 from survstat.errors import DataWarning as DataWarning
+from survstat.errors import ExtrapolationWarning as ExtrapolationWarning
 from survstat.errors import FormulaError as FormulaError
 from survstat.errors import GridWarning as GridWarning
 from survstat.errors import InputError as InputError

@@ -15,18 +15,22 @@ from survstat._version import __version__
 from survstat.errors import ModelFileError
 
 FORMAT = "survstat"
-VERSION = 2
+VERSION = 3
+_COMPACT_VERSION = 2
 _COMPACT = tuple(map(np.dtype, ("<i4", "<u2", "<f4")))  # version 2 stores these as they are; all are read as float64
 _DOCUMENT = "model.json"
 
 
-def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def write(
+    path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, np.ndarray], version: int = 1
+) -> None:
     """Write the file beside `path`, then move it into place: a failure leaves what was there before.
 
-    It gets the oldest version that can hold it.
+    It gets the oldest version that can hold its arrays, from the `version` that its document needs.
     """
     target = Path(os.path.realpath(path))
-    version = VERSION if any(np.asarray(array).dtype in _COMPACT for array in arrays.values()) else 1
+    if any(np.asarray(array).dtype in _COMPACT for array in arrays.values()):
+        version = max(version, _COMPACT_VERSION)
     header = {"format": FORMAT, "version": version, "written_by": __version__, "arrays": list(arrays)}
     text = json.dumps(header | document, indent=1, allow_nan=False)
     draft = target.with_name(f".survstat-{secrets.token_hex(8)}.tmp")

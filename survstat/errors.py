@@ -33,6 +33,10 @@ class DataWarning(UserWarning):
     """The data were used, but perhaps not in the way that was meant."""
 
 
+class ExtrapolationWarning(DataWarning):
+    """A mean, a quantile or a restricted mean rests on the tail of a curve, past what the data show."""
+
+
 class ConvergenceWarning(UserWarning):
     """An optimiser ended short of its optimum."""
 

@@ -11,15 +11,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
 from survstat.curves.binned import BinnedCurves
+from survstat.curves.tail import ContinuedCurves, StraightTailCurves
+
+pytestmark = pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")  # test_tail.py has the warnings
 
 
 def as_scores(x):
     return x.T.copy()
 
 
-def binned(points, masses):
+def binned(points, masses, tail=StraightTailCurves):
     masses = np.atleast_2d(masses)
-    return BinnedCurves(np.array(points, dtype=float), as_scores, np.log(masses), pd.RangeIndex(len(masses)))
+    return tail(BinnedCurves(np.array(points, dtype=float), as_scores, np.log(masses), pd.RangeIndex(len(masses))))
 
 
 @pytest.fixture
@@ -61,19 +64,30 @@ def test_conditional_by_hand(curve):
     assert np.isnan([gone.median(), gone.mean(), gone.survival(12)[0]]).all()
 
 
-def test_a_curve_that_never_falls():
-    curve = binned([1], [1e-300, 1])
+def test_a_constant_hazard_tail_by_hand():
+    """The last bin halves S in 4 units, and so does the tail."""
+    curve, rate = binned([2, 6], [0.2, 0.4, 0.4], ContinuedCurves), np.log(2) / 4
+    assert_allclose(curve.survival([4, 6, 10, 14, np.inf])[0], [0.6, 0.4, 0.2, 0.1, 0])
+    assert_allclose(curve.hazard([0, 2, 7, 1e6])[0], [0.1, 0.1 / 0.8, rate, rate])
+    assert_allclose(curve.cumhaz(4006), np.log(2.5) + 1000 * np.log(2))
+    assert_allclose(curve.quantile([0.5, 0.8, 1])[0], [5, 10, np.inf])
+    assert_allclose([curve.mean(), curve.rmst(10)], [[4.2 + 0.4 / rate], [4.2 + 0.2 / rate]])
+
+
+@pytest.mark.parametrize("tail", [ContinuedCurves, StraightTailCurves])
+def test_a_curve_that_never_falls(tail):
+    curve = binned([1], [1e-300, 1], tail)
     assert curve.median() == np.inf and curve.mean() == np.inf and curve.rmst(5) == 5 and curve.survival(1e9) == 1
 
 
-@given(st.integers(0, 10**6), st.integers(1, 9), st.booleans())
-def test_all_views_describe_one_distribution(seed, m, conditional):
+@given(st.integers(0, 10**6), st.integers(1, 9), st.booleans(), st.sampled_from([ContinuedCurves, StraightTailCurves]))
+def test_all_views_describe_one_distribution(seed, m, conditional, tail):
     rng = np.random.default_rng(seed)
     points = rng.uniform(0.1, 3, m).cumsum()
-    curves = binned(points, rng.dirichlet(np.ones(m + 1), 3) + 0.02)
+    curves = binned(points, rng.dirichlet(np.ones(m + 1), 3) + 0.02, tail)
     if conditional:
         curves = curves.conditional(rng.uniform(0, points[-1], 3))
-    grid = np.linspace(0, curves.quantile(1).max(), 20_001)
+    grid = curves.quantile(1 - 1e-9).max() * np.linspace(0, 1, 20_001) ** 3
     survival, q = curves.survival(grid), rng.uniform(0.01, 0.99)
     assert (survival >= 0).all() and (survival <= 1).all() and (np.diff(survival) <= 0).all()
     assert_allclose(curves.survival_at(curves.quantile(q)), 1 - q)

@@ -59,7 +59,7 @@ def use(fit, want):
     for name in ("region_risks", "forecast", "embed"):
         if hasattr(fit, name):
             getattr(fit, name)(new)
-    if fit.kind == "deepgp":
+    if fit.kind == "deepgp" or getattr(fit, "edf", None):
         curves.bands(want["times"])
 
 

@@ -15,6 +15,7 @@ from simulation import simulate
 
 import survstat as ss
 from survstat.archive import VERSION
+from survstat.curves.tail import StraightTailCurves
 
 F = "Surv(time, status) ~ ns(karno, df = 2) + celltype + scale(age)"
 SAMPLES = Path(__file__).with_name("saved")
@@ -67,7 +68,13 @@ def newdata_of(want):
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.survstat")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_open(sample):
     fit, want = ss.load(sample), json.loads(sample.with_suffix(".json").read_text())
-    assert_allclose(fit.curves(newdata_of(want)).survival(want["times"]), want["survival"], want.get("rtol", 1e-10))
+    curves = fit.curves(newdata_of(want))
+    if sample.stem == "mtlr-v1":  # its last time lies past the grid, and its numbers there are those of R's line
+        curves = StraightTailCurves(curves._inner)
+    assert_allclose(curves.survival(want["times"]), want["survival"], want.get("rtol", 1e-10))
+    if "bands" in want:
+        assert_allclose(curves.bands(want["times"]), want["bands"], 1e-5)
+        assert_allclose(fit.summary().terms["p"], want["p"], 1e-10)
     assert fit.n == want["n"] and fit.call == want["call"] and fit.summary().as_text()
 
 

@@ -94,8 +94,8 @@ class AcceleratedCurves(StepCurves):
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         return super()._time_at(levels) * self._scale
 
-    def _horizon(self) -> np.ndarray:
-        return super()._horizon() * self._scale
+    def _by_group(self, times: np.ndarray) -> np.ndarray:
+        return super()._by_group(times) * self._scale
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         # Summed from 0, so that a short span loses nothing to a last residual far beyond it.

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, numbers
+from survstat.arguments import choice, number, numbers
 from survstat.columns import as_vector, categorize, list_some
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
-from survstat.errors import InputError
+from survstat.errors import ExtrapolationWarning, InputError, warn
+from survstat.nonparametric.aalen_johansen import relative
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 MAX_CELLS = 500_000_000
+_ROUNDING = 1e-12  # of a time
+_MOSTLY = 0.5  # the share of a mean that may lie in the tail without a warning
+
+# A function of some curves, and of the positions of the rows that they stand for. Its result has a column for each.
+Statistic = Callable[["SurvivalCurves", np.ndarray], np.ndarray]
+
+
+def pick_rows(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """Some rows' part of an argument that has one column for all rows, or one for each."""
+    return values if values.shape[1] == 1 else values[:, rows]
 
 
 def check_cells(rows: int, times: int) -> None:
@@ -55,8 +66,9 @@ class SurvivalCurves(ABC):
 
     causes: tuple[str, ...] = ()
     subdistribution = False
-    steps: ClassVar[bool] = False
+    steps = False
     _conf_type = "log"
+    _least_exact = 1e-6  # below this S, areas and quantiles have too few digits to be divided by it
 
     # A subclass supplies the five abstract methods. Their arguments are 2-D, with one column if they hold for every
     # row, or else a column for each row; their results have a column for each row.
@@ -97,21 +109,61 @@ class SurvivalCurves(ABC):
         """Of `causes[k]`. Curves with several causes supply their own."""
         return 1 - self._survival(times)
 
-    def _last_estimated(self) -> float:
-        """The time past which the curves follow a convention, rather than the model."""
-        return np.inf
+    def _incidence_after(self, t0: np.ndarray, times: np.ndarray, k: int) -> np.ndarray:
+        """Of `causes[k]` by `times`, given survival to `t0`, which is no later."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return (self._incidence(times, k) - self._incidence(t0, k)) / self._survival(t0)
 
-    def _horizon(self) -> np.ndarray:
-        """Where the integral for the mean ends."""
+    def _end(self) -> np.ndarray:
+        """The time past which the curves are not estimated. It is infinite for a model that extrapolates by itself."""
         return np.full((1, 1), np.inf)
+
+    def _tail_marks(self) -> np.ndarray:
+        """For curves that have an end: times that fall from there over their last stretch. See `tail.marks_back`."""
+        raise NotImplementedError
+
+    def _continued(self) -> SurvivalCurves:
+        """These curves with their tail, which step curves by themselves lack."""
+        return self
+
+    def _without_errors(self) -> SurvivalCurves:
+        """These curves without their standard errors, for which some hold on to all their fit's rows."""
+        return self
+
+    def _origin(self) -> np.ndarray:
+        """The time up to which survival is taken for granted."""
+        return np.zeros((1, 1))
+
+    def _rmst(self, tau: np.ndarray) -> np.ndarray:
+        """The mean of min(T, `tau`), which may be infinite."""
+        return self._continued()._area(np.zeros((1, 1)), tau)
+
+    def _median(self) -> np.ndarray:
+        """As `median`, without its warning."""
+        return self._time_at(np.full((1, 1), 0.5))[0]
 
     def _negative_part(self, after: np.ndarray) -> np.ndarray:
         """The mean of min(T, 0), where a T that is not past `after` counts as 0."""
         return np.zeros((1, 1))
 
+    def _error_of(self, statistic: Statistic) -> np.ndarray:
+        """The standard error of any smooth function of the curves."""
+        raise InputError("these curves have no standard errors for that: bootstrap_curves gives them")
+
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         """The standard error of log S."""
-        raise InputError("these curves have no standard errors, and so no confidence bands")
+        return self._error_of(lambda curves, rows: curves._cumhaz(pick_rows(times, rows)))
+
+    def _warn_of_tail(self, rests: np.ndarray, what: str, cure: str) -> None:
+        """Warn if `what` owes more to the tail than to the data in any row. `rests` has a column for each."""
+        rows = np.broadcast_to(rests.any(axis=0), len(self))
+        if rows.any():
+            end = np.broadcast_to(self._end()[0], len(self))[rows].min()
+            warn(
+                f"{what} past time {end:g}, where the estimated curve ends, in {rows.sum():,} of {len(self):,} rows. "
+                f"That is an extrapolation: {cure}",
+                ExtrapolationWarning,
+            )
 
     def _shared(self, name: str, values: ArrayLike, durations: bool = True) -> np.ndarray:
         array = numbers(name, values, finite=False, durations=durations)
@@ -174,17 +226,35 @@ class SurvivalCurves(ABC):
         self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper pointwise limits of `incidence(times, cause)`, for models that have them."""
-        if cause is not None:
-            raise InputError("these curves have no bands for the incidence of one cause")
-        lower, upper = self.bands(times, level, conf_type)
-        return 1 - upper, 1 - lower
+        if cause is None:
+            lower, upper = self.bands(times, level, conf_type)
+            return 1 - upper, 1 - lower
+        scale = choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
+        values = self.incidence(times, cause)
+        errors = relative(self.incidence_std_err(times, cause), values)
+        return limits(values, errors, normal_quantile("level", level), scale)
 
-    def quantile(self, q: ArrayLike) -> np.ndarray:
-        """The first time by which the event has probability `q`: a value per row, or rows x q for several."""
+    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
+        """The standard error of `incidence(times, cause)`, as rows x times, for models that have one."""
+        if cause is None:
+            return self.std_err(times)
+        at, k = self._shared("times", times), cause_position(cause, self.causes)
+        return self._error_of(lambda curves, rows: curves._incidence(at, k)).T
+
+    def _levels(self, q: ArrayLike) -> np.ndarray:
         shares = self._shared("q", q, durations=False)
         if ((shares < 0) | (shares > 1)).any():
             raise InputError("q must lie between 0 and 1")
-        times = self._time_at(1 - shares)
+        return 1 - shares
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        """The first time by which the event has probability `q`: a value per row, or rows x q for several.
+
+        One that lies in the tail, past the estimated curve, gives an `ExtrapolationWarning`.
+        """
+        times = self._time_at(self._levels(q))
+        in_tail = (times > self._end()) & (times < np.inf)
+        self._warn_of_tail(in_tail, "the quantile lies", "a lower quantile or a restricted mean would need none")
         return times.T if np.ndim(q) else times[0]
 
     def median(self) -> np.ndarray:
@@ -192,19 +262,104 @@ class SurvivalCurves(ABC):
         return self.quantile(0.5)
 
     def mean(self) -> np.ndarray:
-        """The mean time of each row. Step curves end with the data, so theirs is restricted to their last time."""
-        return self._area(np.zeros((1, 1)), self._horizon())[0]
+        """The mean time of each row. Past its end, a curve counts as going on at the hazard of its last stretch.
 
-    def rmst(self, tau: ArrayLike) -> np.ndarray:
-        """The restricted mean time E[min(T, tau)] of each row."""
+        A mean that lies mostly in that tail gives an `ExtrapolationWarning`. A heavy tail can make it infinite.
+        """
+        forever = np.full((1, 1), np.inf)
+        whole = self._continued()
+        means = whole._rmst(forever)
+        if (self._end() < np.inf).any():
+            tail = whole._area(np.maximum(self._end(), self._origin()), forever)
+            mostly = (tail > _MOSTLY * (means - self._origin())) | (tail == np.inf)
+            self._warn_of_tail(mostly, "most of the mean lies", "rmst(tau) up to that time would need none")
+        return means[0]
+
+    def _tau(self, tau: ArrayLike) -> np.ndarray:
         stop = self._each("tau", tau)
         if (stop < 0).any():
             raise InputError("tau must not be negative")
-        return self._area(np.zeros((1, 1)), stop)[0]
+        return stop
+
+    def rmst(self, tau: ArrayLike) -> np.ndarray:
+        """The restricted mean time E[min(T, tau)] of each row.
+
+        A `tau` past the estimated curve uses the tail, as `mean` does, and gives an `ExtrapolationWarning`.
+        """
+        stop = self._tau(tau)
+        beyond = stop > self._end() * (1 + _ROUNDING)
+        if beyond.any():
+            going_on = self._cumhaz(self._end()) < np.inf
+            self._warn_of_tail(beyond & going_on, "tau lies", "a lower tau would need none")
+        return self._rmst(stop)[0]
+
+    def quantile_interval(self, q: float = 0.5, level: float = 0.95) -> pd.DataFrame:
+        """Each row's `q` quantile, by default the median, with its standard error and confidence interval.
+
+        The limits are the times at which the curve passes the limits of S at the quantile (Woodruff 1952).
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each curve, with the columns `estimate`, `se`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> ss.mtlr("Surv(time, status) ~ age + sex", lung).curves(lung[:2]).quantile_interval().columns.tolist()
+        ['estimate', 'se', 'lower', 'upper']
+        """
+        z = normal_quantile("level", level)
+        estimate = self.quantile(number("q", q))
+        survival = np.full((1, len(self)), 1 - q)
+        known = np.isfinite(estimate)
+        error = self._log_error(np.where(known, estimate, 0)[None])
+        low, high = limits(survival, np.where(known, error, np.nan), z, self._conf_type)
+        lower, upper = self._time_at(np.vstack([high, low]))
+        return self._intervals(estimate, (upper - lower) / (2 * z), lower, upper)
+
+    def rmst_interval(self, tau: ArrayLike, level: float = 0.95) -> pd.DataFrame:
+        """Each row's restricted mean time up to `tau`, with its standard error and confidence interval.
+
+        The interval is symmetric in the logit of the mean's share of `tau`, and so stays below `tau`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each curve, with the columns `estimate`, `se`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> table = ss.mtlr("Surv(time, status) ~ age + sex", lung).curves(lung[:2]).rmst_interval(365)
+        >>> bool((table["lower"] < table["estimate"]).all())
+        True
+        """
+        z = normal_quantile("level", level)
+        stop = self._tau(tau)
+        if np.isinf(stop).any():
+            raise InputError("tau must be finite")
+        estimate = self.rmst(tau)
+        error = self._error_of(lambda curves, rows: curves._rmst(pick_rows(stop, rows)))[0]
+        origin = np.minimum(self._origin(), stop)[0]
+        span = stop[0] - origin
+        share = np.divide(estimate - origin, span, out=np.ones(len(self)), where=span > 0).clip(0, 1)
+        lower, upper = limits(share, relative(error, estimate - origin), z, "logit")
+        return self._intervals(estimate, error, origin + lower * span, origin + upper * span)
+
+    def _intervals(self, estimate: np.ndarray, error: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"estimate": estimate, "se": error, "lower": lower, "upper": upper}, self.index)
 
     def conditional(self, t0: ArrayLike) -> SurvivalCurves:
-        """The curves given T > t0 (one time, or one for each row), on the same clock. NaN where S(t0) is 0."""
-        return ConditionalCurves(self, self._each("t0", t0))
+        """The curves given T > t0 (one time, or one for each row), on the same clock. NaN where S(t0) is 0.
+
+        Being forecasts, they go on past the estimated curve at the hazard of its last stretch, even if it has steps.
+        """
+        from survstat.curves.conditional import ConditionalCurves
+
+        return ConditionalCurves(self._continued(), self._each("t0", t0))
 
     def to_frame(self, times: ArrayLike | None = None) -> pd.DataFrame:
         """S(t) with a row for each of `times` (by default `self.times`) and a column for each curve."""
@@ -248,54 +403,3 @@ class SurvivalCurves(ABC):
 
     def __repr__(self) -> str:
         return f"<SurvivalCurves: {len(self):,} rows, times {self.times[0]:g} to {self.times[-1]:g}>"
-
-
-class ConditionalCurves(SurvivalCurves):
-    """Other curves, given survival to `t0`."""
-
-    def __init__(self, whole: SurvivalCurves, t0: np.ndarray) -> None:
-        bends = t0[np.isfinite(t0)] if t0.size == 1 else []
-        super().__init__(whole.index, np.union1d(whole.times, bends))
-        vars(self).update(steps=whole.steps, causes=whole.causes, subdistribution=whole.subdistribution)
-        self._whole, self._t0 = whole, t0
-        alive = whole._survival(t0)
-        self._alive = np.where(alive > 0, alive, np.nan)
-
-    def _survival(self, times: np.ndarray) -> np.ndarray:
-        return np.minimum(self._whole._survival(np.maximum(times, self._t0)) / self._alive, 1)
-
-    def _density(self, times: np.ndarray) -> np.ndarray:
-        return self._whole._density(times) * (times > self._t0) / self._alive
-
-    def _hazard(self, times: np.ndarray) -> np.ndarray:
-        return np.where(times > self._t0, self._whole._hazard(times), 0 * self._alive)
-
-    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        return (
-            self._whole._incidence(np.maximum(times, self._t0), k) - self._whole._incidence(self._t0, k)
-        ) / self._alive
-
-    def _last_estimated(self) -> float:
-        return self._whole._last_estimated()
-
-    def _horizon(self) -> np.ndarray:
-        return np.maximum(self._whole._horizon(), self._t0)
-
-    def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        return np.maximum(self._whole._time_at(levels * self._alive), self._t0)
-
-    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        middle = np.clip(self._t0, start, stop)
-        return middle - start + self._whole._area(middle, stop) / self._alive
-
-    def _negative_part(self, after: np.ndarray) -> np.ndarray:
-        return self._whole._negative_part(np.maximum(after, self._t0)) / self._alive
-
-    def mean(self) -> np.ndarray:
-        return super().mean() + self._negative_part(self._t0)[0]
-
-    def rmst(self, tau: ArrayLike) -> np.ndarray:
-        return super().rmst(tau) + self._negative_part(self._t0)[0]
-
-    def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
-        return ConditionalCurves(self._whole._take(rows), self._t0 if self._t0.size == 1 else self._t0[:, rows])

@@ -1,15 +1,38 @@
-"""Curves from a softmax over time bins."""
+"""Curves from the probabilities of time bins."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import SurvivalCurves
+from survstat.curves.base import Statistic, SurvivalCurves, pick_rows
+from survstat.curves.tail import marks_back
 from survstat.losses.mtlr import scores_to_survival
 from survstat.threads import serial_blas
 
 _BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
+_LEAST_BLOCK = 128  # rows
+_SCORE_STEP = 1e-6  # of the finite differences in the delta method
+
+# From rows of x, and the gradients of some functions in their scores (functions x cells x rows), to the variances.
+Variance = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Link(NamedTuple):
+    """What the scores mean. Both functions take cells x rows."""
+
+    to_survival: Callable[[np.ndarray], None]  # overwrites them with the probability of each cell or a later one
+    log_mass: Callable[[np.ndarray], np.ndarray]  # the log probability of each cell, up to a constant
+
+
+SOFTMAX = Link(scores_to_survival, np.asarray)
+
+
+def transposed(scores: np.ndarray) -> np.ndarray:
+    """The `score` of curves whose `x` already holds their scores."""
+    return np.array(scores.T, order="C")
 
 
 def _pick(table: np.ndarray, k: np.ndarray) -> np.ndarray:
@@ -26,13 +49,21 @@ def at_the_knots(tails: np.ndarray, causes: int, cause: int | None = None) -> np
     return 1 - np.minimum(np.sum([tails[c * m] - tails[c * m : (c + 1) * m + 1] for c in picked], axis=0), 1)
 
 
-class BinnedCurves(SurvivalCurves):
-    """S is linear between time points. Past the last, it follows the line from (0, 1) through that point to zero.
+def log_tails(log_mass: np.ndarray, bins: int) -> np.ndarray:
+    """The log mass of each bin or a later one, of any cause, from that of the cells. `bins` counts the closed ones."""
+    closed = log_mass[:-1].reshape(-1, bins, *log_mass.shape[1:])
+    by_bin = np.concatenate([np.logaddexp.reduce(closed, axis=0), log_mass[-1:]])
+    return np.logaddexp.accumulate(by_bin[::-1], axis=0)[::-1]
 
-    `score` turns rows of `x` into bins x rows scores, of which the last bin is the open one. With several `causes`,
-    each in turn has a score for every closed bin, and past the last time point each keeps its share of the events.
-    `to_survival` is for scores that are not those of a softmax.
+
+class BinnedCurves(SurvivalCurves):
+    """S is linear between time points, and flat past the last. `tail.py` has the curves that continue these.
+
+    `score` turns rows of `x` into cells x rows scores, of which the last is the open bin's. With several `causes`,
+    each in turn has a score for every closed bin. With `variance`, the curves have bands.
     """
+
+    _conf_type = "log-log"
 
     def __init__(
         self,
@@ -41,35 +72,58 @@ class BinnedCurves(SurvivalCurves):
         x: np.ndarray,
         index: pd.Index,
         causes: tuple[str, ...] = (),
-        to_survival: Callable[[np.ndarray], None] = scores_to_survival,
+        link: Link = SOFTMAX,
+        variance: Variance | None = None,
     ) -> None:
         # With a time point at 0 the first two knots coincide, and the curve drops at once.
         self._knots = np.concatenate([[0.0], time_points])
         super().__init__(index, self._knots[int(time_points[0] == 0) :].copy())
-        self._score, self._x, self.causes, self._to_survival = score, x, causes, to_survival
+        self.causes = causes
+        self._score = score
+        self._x = x
+        self._link = link
+        self._variance = variance
 
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
-        return BinnedCurves(
-            self._knots[1:], self._score, self._x[rows], self.index[rows], self.causes, self._to_survival
-        )
+        x, index = self._x[rows], self.index[rows]
+        return BinnedCurves(self._knots[1:], self._score, x, index, self.causes, self._link, self._variance)
 
-    def _last_estimated(self) -> float:
-        return float(self._knots[-1])
+    def _without_errors(self) -> SurvivalCurves:
+        return BinnedCurves(self._knots[1:], self._score, self._x, self.index, self.causes, self._link)
+
+    def _end(self) -> np.ndarray:
+        return self._knots[-1:, None]
+
+    def _tail_marks(self) -> np.ndarray:
+        return self._knots[-1 - marks_back(np.full((1, 1), len(self._knots) - 1), least=1)]
+
+    def _at_knots(self, scores: np.ndarray, cause: int | None = None) -> np.ndarray:
+        """S at the knots or, with a `cause`, 1 less its incidence. It overwrites `scores`."""
+        self._link.to_survival(scores)
+        return at_the_knots(scores, len(self.causes), cause)
+
+    def _log_at_knots(self, scores: np.ndarray) -> np.ndarray:
+        """The logarithm of S at the knots. Where S comes close to 0, it is summed on that scale, which is slower."""
+        at_knots = self._at_knots(scores.copy())
+        small = at_knots[-1] < self._least_exact
+        logs = np.log(at_knots, out=at_knots)
+        if small.any():
+            tails = log_tails(self._link.log_mass(scores[:, small]), len(self._knots) - 1)
+            logs[:, small] = tails - tails[0]
+        return logs
 
     def _by_block(
-        self, evaluate: Callable[..., np.ndarray], *arguments: np.ndarray, cause: int | None = None
+        self, tabulate: Callable[[np.ndarray], np.ndarray], evaluate: Callable[..., np.ndarray], *arguments: np.ndarray
     ) -> np.ndarray:
-        """Join evaluate(S at the knots, *arguments) over blocks of rows. With a `cause`, S is 1 less its incidence."""
+        """Join evaluate(tabulate(scores), *arguments) over blocks of rows."""
         out = np.empty((len(arguments[0]), len(self)))
-        size = max(_BLOCK_CELLS // max(len(self._knots), len(out)), 128)
-        with serial_blas(), np.errstate(divide="ignore", invalid="ignore"):
+        size = max(_BLOCK_CELLS // max(len(self._knots), len(out)), _LEAST_BLOCK)
+        with serial_blas(), np.errstate(all="ignore"):
             for first in range(0, len(self), size):
                 rows = slice(first, first + size)
-                at_knots = self._score(self._x[rows])
-                missing = np.isnan(at_knots[0])
-                self._to_survival(at_knots)
-                at_knots = at_the_knots(at_knots, len(self.causes), cause)
-                out[:, rows] = evaluate(at_knots, *(a if a.shape[1] == 1 else a[:, rows] for a in arguments))
+                scores = self._score(self._x[rows])
+                missing = np.isnan(scores[0])
+                out[:, rows] = evaluate(tabulate(scores), *(pick_rows(values, rows) for values in arguments))
                 out[:, rows][:, missing] = np.nan
         for argument in arguments:
             unknown = np.isnan(argument)
@@ -77,51 +131,70 @@ class BinnedCurves(SurvivalCurves):
                 np.copyto(out, np.nan, where=unknown)
         return out
 
-    def _tail_slope(self, at_knots: np.ndarray) -> np.ndarray:
-        return (1 - at_knots[-1]) / self._knots[-1]
-
-    def _tail(self, at_knots: np.ndarray, times: np.ndarray) -> np.ndarray:
-        return np.fmax(at_knots[-1] - (times - self._knots[-1]) * self._tail_slope(at_knots), 0)
-
-    def _segment(self, times: np.ndarray, side: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each time, the knot that starts its segment, and the segment's width."""
+    def _segment(self, times: np.ndarray, side: str = "right") -> tuple[np.ndarray, np.ndarray]:
+        """For each time, the bin that holds it, and the share of that bin that has passed."""
         knots = self._knots
         k = np.clip(knots.searchsorted(times, side) - 1, int(knots[1] == 0), len(knots) - 2)  # type: ignore[call-overload]
-        return k, knots[k + 1] - knots[k]
+        passed = np.clip(times - knots[k], 0, None) / (knots[k + 1] - knots[k])
+        return np.where(times < 0, 0, k), np.minimum(passed, 1)
 
-    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        end = self._knots[-1:, None]
-        incidence = 1 - self._survival(np.minimum(times, end), k)
-        if (times > end).any():
-            so_far = 1 - self._survival(end)
-            incidence *= np.where(times > end, (1 - self._survival(times)) / np.where(so_far > 0, so_far, 1), 1)
-        return incidence
+    def _inverse_width(self, times: np.ndarray, k: np.ndarray) -> np.ndarray:
+        """1 over the width of bins `k`, or 0 at times outside the grid."""
+        inside = (times >= 0) & (times <= self._knots[-1])
+        return np.divide(1, np.diff(self._knots)[k], out=np.zeros(times.shape), where=inside)
 
     def _survival(self, times: np.ndarray, cause: int | None = None) -> np.ndarray:
-        k, width = self._segment(times, "right")
-
-        def evaluate(at_knots: np.ndarray, times: np.ndarray, k: np.ndarray, part: np.ndarray) -> np.ndarray:
-            values = _pick(at_knots, k)
-            if part.any():
+        def evaluate(at_knots: np.ndarray, k: np.ndarray, passed: np.ndarray) -> np.ndarray:
+            ended = passed == 1
+            values = _pick(at_knots, k + ended)
+            passed = passed * ~ended
+            if passed.any():
                 after = _pick(at_knots, k + 1)
-                values -= part * (values - after)
+                values -= passed * (values - after)
                 np.maximum(values, after, out=values)
-            late, early = times >= self._knots[-1], times < 0
-            for outside, fill in ((late, lambda t: self._tail(at_knots, t)), (early, np.ones_like)):
-                some = outside.any(axis=1)
-                values[some] = np.where(outside[some], fill(times[some]), values[some])
             return values
 
-        part = np.where(times < self._knots[-1], np.maximum(times - self._knots[k], 0) / width, 0)
-        return self._by_block(evaluate, times, k, part, cause=cause)
+        return self._by_block(partial(self._at_knots, cause=cause), evaluate, *self._segment(times))
+
+    def _cumhaz(self, times: np.ndarray) -> np.ndarray:
+        def evaluate(logs: np.ndarray, k: np.ndarray, passed: np.ndarray) -> np.ndarray:
+            before, after = _pick(logs, k), _pick(logs, k + 1)
+            return 0.0 - np.where(passed == 1, after, before + np.log1p(passed * np.expm1(after - before)))
+
+        return self._by_block(self._log_at_knots, evaluate, *self._segment(times))
 
     def _density(self, times: np.ndarray) -> np.ndarray:
-        def evaluate(at_knots: np.ndarray, times: np.ndarray, k: np.ndarray, width: np.ndarray) -> np.ndarray:
-            slope = self._tail_slope(at_knots)
-            within = (_pick(at_knots, k) - _pick(at_knots, k + 1)) / width
-            return np.where(times > self._knots[-1], slope * (times * slope <= 1), within * (times >= 0))
+        def evaluate(at_knots: np.ndarray, k: np.ndarray, per_time: np.ndarray, passed: np.ndarray) -> np.ndarray:
+            return (_pick(at_knots, k) - _pick(at_knots, k + 1)) * per_time
 
-        return self._by_block(evaluate, times, *self._segment(times, "left"))
+        k, passed = self._segment(times, "left")
+        return self._by_block(self._at_knots, evaluate, k, self._inverse_width(times, k), passed)
+
+    def _hazard(self, times: np.ndarray) -> np.ndarray:
+        def evaluate(logs: np.ndarray, k: np.ndarray, per_time: np.ndarray, passed: np.ndarray) -> np.ndarray:
+            fall = _pick(logs, k + 1) - _pick(logs, k)
+            left = 1 - passed + passed * np.exp(fall)
+            return np.where(per_time > 0, -np.expm1(fall) * per_time / left, 0)
+
+        k, passed = self._segment(times, "left")
+        return self._by_block(self._log_at_knots, evaluate, k, self._inverse_width(times, k), passed)
+
+    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        return 1 - self._survival(times, k)
+
+    def _incidence_after(self, t0: np.ndarray, times: np.ndarray, k: int) -> np.ndarray:
+        bins = np.arange(len(self._knots) - 1)[:, None]
+
+        def evaluate(log_mass: np.ndarray, j: np.ndarray, passed: np.ndarray, start: np.ndarray) -> np.ndarray:
+            ahead = np.clip(bins + 1 - start, 0, 1)  # the share of each bin that lies after t0
+            closed = np.where(ahead > 0, log_mass[:-1].reshape(-1, len(bins), log_mass.shape[1]), -np.inf)
+            top = np.maximum(closed.max(axis=(0, 1)), log_mass[-1])
+            mass = np.exp(closed - top)
+            total = (mass * ahead).sum(axis=(0, 1)) + np.exp(log_mass[-1] - top)
+            by_end_of_bin = _pick((mass[k] * ahead).cumsum(axis=0), j)
+            return np.maximum(by_end_of_bin - _pick(mass[k], j) * (1 - passed), 0) / total
+
+        return self._by_block(self._link.log_mass, evaluate, *self._segment(times), np.add(*self._segment(t0)))
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
         knots, last = self._knots, len(self._knots) - 1
@@ -134,21 +207,36 @@ class BinnedCurves(SurvivalCurves):
                 k = np.where(_pick(at_knots, further) > levels, further, k)
             following, before = np.minimum(k + 1, last), _pick(at_knots, k)
             pace = (knots[following] - knots[k]) / (before - _pick(at_knots, following))
-            pace = np.where(k == last, 1 / self._tail_slope(at_knots), pace)
-            return np.where(levels < 1, knots[k] + (before - levels) * pace, 0)
+            return np.where(levels < 1, np.where(k < last, knots[k] + (before - levels) * pace, np.inf), 0)
 
-        return self._by_block(evaluate, levels)
+        return self._by_block(self._at_knots, evaluate, levels)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """Up to the last time point."""
         left, right = self._knots[:-1, None], self._knots[1:, None]
 
         def evaluate(at_knots: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
             low, high = np.clip(start, left, right), np.clip(stop, left, right)
             later = np.nan_to_num((high - low) * ((low + high) / 2 - left) / (right - left))
-            area = np.einsum("kr,kr->r", at_knots[:-1], high - low - later) + np.einsum("kr,kr->r", at_knots[1:], later)
-            end = 1 / self._tail_slope(at_knots)
-            low, high = np.clip(start, right[-1], end), np.clip(stop, right[-1], end)
-            tail = (high - low) * (self._tail(at_knots, low) + self._tail(at_knots, high)) / 2
-            return area + np.where(high > low, tail, 0)
+            return np.einsum("kr,kr->r", at_knots[:-1], high - low - later) + np.einsum("kr,kr->r", at_knots[1:], later)
 
-        return self._by_block(evaluate, start, stop)
+        return self._by_block(self._at_knots, evaluate, start, stop)
+
+    def _error_of(self, statistic: Statistic) -> np.ndarray:
+        """By the delta method. Each row's curve is made once as it is, and once with each of its scores moved."""
+        if self._variance is None:
+            return super()._error_of(statistic)
+        cells = (len(self._knots) - 1) * max(len(self.causes), 1) + 1
+        moves = _SCORE_STEP * np.eye(cells + 1, cells)[:, None]
+        size = max(2 * _BLOCK_CELLS // cells**2, 1)
+        errors = []
+        with serial_blas(), np.errstate(invalid="ignore"):
+            for first in range(0, max(len(self), 1), size):
+                rows = np.arange(first, min(first + size, len(self)))
+                scores = (self._score(self._x[rows]).T + moves).reshape(-1, cells)
+                moved = BinnedCurves(self._knots[1:], transposed, scores, pd.RangeIndex(len(scores)), self.causes)
+                values = statistic(moved, np.tile(rows, cells + 1))
+                values = values.reshape(len(values), cells + 1, len(rows))
+                gradients = (values[:, :-1] - values[:, -1:]) / _SCORE_STEP
+                errors.append(np.sqrt(np.maximum(self._variance(self._x[rows], gradients), 0)))
+        return np.hstack(errors)

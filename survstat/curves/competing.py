@@ -75,17 +75,27 @@ class CauseSpecificCurves(StepCurves):
     def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
         return self._blank(self._hazard_at(self._hazards.points(self._group, times, side)), times)
 
-    def _walk(self, points: np.ndarray, k: int) -> np.ndarray:
+    def _falls(self) -> np.ndarray:
+        hazards = self._hazards
+        rises = np.diff(hazards.hazard.sum(axis=1), prepend=0) > 0
+        return np.flatnonzero(np.delete(rises, hazards.starts[:-1]))
+
+    def _walk(self, points: np.ndarray, k: int, origins: np.ndarray | None = None) -> np.ndarray:
+        """From each row's point in `origins`, by default its first, to rising `points`."""
         starts, group = self._hazards.starts, self._group
-        return self._hazards.walk.totals(
-            np.ascontiguousarray(self._risks), starts[group], starts[group + 1] - 1, points, k
-        )
+        origins = starts[group] if origins is None else np.ascontiguousarray(origins)
+        return self._hazards.walk.totals(np.ascontiguousarray(self._risks), origins, starts[group + 1] - 1, points, k)
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        column, order = self._columns[k], times[:, 0].argsort() if len(self) else slice(None)
+        return self._incidence_after(np.full((1, 1), -np.inf), times, k)
+
+    def _incidence_after(self, t0: np.ndarray, times: np.ndarray, k: int) -> np.ndarray:
         values = np.zeros((len(times), len(self)))
-        if column is not None:
-            values[order] = self._walk(self._hazards.points(self._group, times[order]), column)
+        if (column := self._columns[k]) is not None:
+            order = times.argsort(axis=0)
+            points = self._hazards.points(self._group, np.take_along_axis(times, order, axis=0))
+            origins = self._hazards.points(self._group, t0)[0]
+            np.put_along_axis(values, order, self._walk(np.maximum(points, origins), column, origins), axis=0)
         return self._blank(np.minimum(values, 1, out=values), times)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:

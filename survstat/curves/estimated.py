@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice
-from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.base import cause_position
 from survstat.curves.step import StepCurves
-from survstat.nonparametric.aalen_johansen import StateEstimate, relative
+from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -40,10 +38,6 @@ class EstimatedCurves(StepCurves):
             return super()._area(start, stop)
         return few._area(start, stop)[:, self._group] * self._risk
 
-    def mean(self) -> np.ndarray:
-        few = self._each_group()
-        return super().mean() if few is None else few.mean()[self._group] * self._risk
-
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
 
@@ -61,19 +55,10 @@ class StateCurves(EstimatedCurves):
 
     def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
         """The standard error of a cause's incidence, as rows x times."""
+        if cause is None:
+            return self.std_err(times)
         variance = self._state_variance[cause_position(cause, self.causes) + 1]
         return (np.sqrt(self._baseline.at(variance, self._group, self._shared("times", times))) * self._risk).T
-
-    def incidence_bands(
-        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """As `bands`, for a cause's incidence."""
-        errors, scale = (
-            self.incidence_std_err(times, cause),
-            choice("conf_type", conf_type or self._conf_type, CONF_TYPES),
-        )
-        values = self.incidence(times, cause)
-        return limits(values, relative(errors, values), normal_quantile("level", level), scale)
 
 
 def curves_of(

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import SurvivalCurves
+from survstat.curves.base import Statistic, SurvivalCurves
 from survstat.curves.distributions import Distribution
 from survstat.losses.parametric.family import Kind
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # For rows picked by position, the covariance of their parameters, as parameters x parameters x rows.
 Covariance = Callable[[np.ndarray], np.ndarray]
 _CELLS = 1_000_000  # of temporary arrays
+_PARAMETER_STEP = 1e-3  # in standard errors, of the finite differences in the delta method
 
 
 class ParametricCurves(SurvivalCurves):
     """Each row has parameters of its own: `theta` is parameters x rows. With `covariance`, the curves have bands."""
 
     _conf_type = "log-log"
+    _least_exact = 1e-200
 
     def __init__(
         self,
@@ -72,7 +70,7 @@ class ParametricCurves(SurvivalCurves):
         whole = (alive == 1) & (start < 0)
         start = np.where(whole, 0, start)
         part = start * alive + self._area(start, zero)
-        return np.where(whole, self.mean() - self._area(zero, self._horizon()), part)
+        return np.where(whole, self._rmst(self._end()) - self._area(zero, self._end()), part)
 
     def _take(self, rows: np.ndarray | slice) -> ParametricCurves:
         theta, positions = self._theta[:, rows], self._positions[rows]
@@ -100,14 +98,24 @@ class ParametricCurves(SurvivalCurves):
         with np.errstate(all="ignore"):
             return self._error(inner) / np.exp(self._distribution.evaluate(Kind.HAZARD, inner, self._theta))
 
-    def mean(self) -> np.ndarray:
-        """The mean time of each row, which a heavy tail can make infinite."""
-        if self._distribution.positive or self._distribution.expectation is None:
-            return super().mean()
-        return self._distribution.expectation(self._theta)
+    def _error_of(self, statistic: Statistic) -> np.ndarray:
+        if self._covariance is None:
+            return super()._error_of(statistic)
+        covariance, rows = self._covariance(self._positions), np.arange(len(self))
 
-    def rmst(self, tau: ArrayLike) -> np.ndarray:
-        """The restricted mean time E[min(T, tau)] of each row. Negative times count, in a family that has them."""
-        if self._distribution.positive:
-            return super().rmst(tau)
-        return self.mean() - self._area(self._each("tau", tau), self._horizon())[0]
+        def moved(shift: np.ndarray) -> np.ndarray:
+            return statistic(ParametricCurves(self.index, self.times, self._distribution, self._theta + shift), rows)
+
+        slopes = []
+        for k, step in enumerate(_PARAMETER_STEP * np.sqrt(covariance.diagonal().T)):
+            shift = np.outer(np.arange(len(self._theta)) == k, step)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                slopes.append(np.where(step == 0, 0, (moved(shift) - moved(-shift)) / (2 * step)))
+        return np.sqrt(np.einsum("jti,jki,kti->ti", slopes, covariance, slopes))
+
+    def _rmst(self, tau: np.ndarray) -> np.ndarray:
+        """Negative times count, in a family that has them."""
+        if self._distribution.positive or self._distribution.expectation is None:
+            return super()._rmst(tau)
+        mean = self._distribution.expectation(self._theta)[None]
+        return mean if (tau == np.inf).all() else mean - self._area(tau, self._end())

@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import SurvivalCurves
+from survstat.curves.base import SurvivalCurves, pick_rows
+from survstat.curves.tail import ContinuedCurves, marks_back
 from survstat.nonparametric.steps import Steps
 
 _LEVEL_ROUNDING = 1.5e-8  # a curve this close to a level is at it, as in R
@@ -21,10 +22,10 @@ class StepCurves(SurvivalCurves):
 
     The distribution is discrete, so `density` is the probability of an event at exactly t, and `hazard` is that
     given T >= t. A quantile that a curve never reaches is infinite; one that it sits at is the middle of that
-    stretch, as in R. `mean` is restricted to the group's last time.
+    stretch, as in R. Means and conditional curves go on past the group's last time: see `tail.ContinuedCurves`.
     """
 
-    steps: ClassVar[bool] = True
+    steps = True
     _by_row: ClassVar[tuple[str, ...]] = ("index", "_group", "_risk")  # the attributes that picking rows cuts
 
     def __init__(self, baseline: Steps, group: np.ndarray, risk: np.ndarray | None, index: pd.Index) -> None:
@@ -82,8 +83,32 @@ class StepCurves(SurvivalCurves):
         origin = np.minimum(baseline.times[baseline.starts[self._group]], 0)
         return np.where(np.isnan(targets), np.nan, np.where(levels < 1, times, origin))
 
-    def _horizon(self) -> np.ndarray:
-        return self._baseline.times[self._baseline.starts[self._group + 1] - 1][None, :]
+    def _by_group(self, times: np.ndarray) -> np.ndarray:
+        """Times x groups, as an argument for the rows."""
+        return pick_rows(times, self._group)
+
+    def _end(self) -> np.ndarray:
+        return self._by_group(self._baseline.times[None, self._baseline.starts[1:] - 1])
+
+    def _falls(self) -> np.ndarray:
+        """The positions of the baseline's steps at which the curves fall."""
+        cumhaz, firsts = self._baseline.cumhaz, self._baseline.starts[:-1]
+        before = np.roll(cumhaz, 1)
+        before[firsts] = 0
+        return np.flatnonzero(cumhaz > before)
+
+    def _tail_marks(self) -> np.ndarray:
+        times, starts = self._baseline.times, self._baseline.starts
+        falls = self._falls()
+        bounds = falls.searchsorted(starts)
+        marked = bounds[1:] - 1 - marks_back(np.diff(bounds)[None])
+        origins = np.minimum(times[starts[:-1]], 0)
+        marks = np.where(marked >= bounds[:-1], times[np.append(falls, 0)[marked]], origins)
+        marks[0] = times[starts[1:] - 1]
+        return self._by_group(marks)
+
+    def _continued(self) -> SurvivalCurves:
+        return ContinuedCurves(self)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         baseline, out = self._baseline, np.full(len(self), np.nan)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
 from survstat.curves.step import _LEVEL_ROUNDING
+from survstat.curves.tail import ContinuedCurves, marks_back
 from survstat.threads import Team
 
 _MOST_KEPT = 4_000_000  # rows x times of survival
@@ -32,7 +33,7 @@ class Source(Protocol):
 class TabledCurves(SurvivalCurves):
     """The curves of a source's `rows`, where -1 is a missing row. They follow the conventions of `StepCurves`."""
 
-    steps: ClassVar[bool] = True
+    steps = True
 
     def __init__(
         self, source: Source, rows: np.ndarray, index: pd.Index, causes: tuple[str, ...], n_jobs: int | None
@@ -107,8 +108,23 @@ class TabledCurves(SurvivalCurves):
 
         return self._by_block(read, levels) if len(levels) else np.zeros((0, len(self)))
 
-    def _horizon(self) -> np.ndarray:
+    def _end(self) -> np.ndarray:
         return self.times[-1:, None]
+
+    def _tail_marks(self) -> np.ndarray:
+        times = np.append(self.times[0], self._source.times)
+
+        def read(table: np.ndarray, shape: np.ndarray) -> np.ndarray:
+            falls = (np.diff(table, axis=1, prepend=1) < 0).cumsum(axis=1)
+            marked = falls[:, -1] - marks_back(falls[None, :, -1])
+            marks = times[[(falls < rank[:, None]).sum(axis=1) for rank in marked]]
+            marks[0] = times[-1]
+            return marks.T
+
+        return self._by_block(read, marks_back(np.ones((1, 1))))
+
+    def _continued(self) -> SurvivalCurves:
+        return ContinuedCurves(self)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         times = self._source.times

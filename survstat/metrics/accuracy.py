@@ -106,7 +106,7 @@ def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
     y, curves = sample.y, sample.whole_curves
     if curves is None or curves.steps:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
-    tau = read_tau(tau, curves._last_estimated())
+    tau = read_tau(tau, curves._end().min())
     # Choosing among curves copies their covariates, which may be many.
     return np.concatenate([_logliks(y[rows], curves[rows], tau) for rows in row_blocks(len(y), 20)])
 
@@ -205,7 +205,7 @@ def time_error(
         own = from_fit(y, predicted, weights)
         own.require_any_event("time_error")
         assert isinstance(own.curves, SurvivalCurves)
-        y, predicted, weights = own.y, own.curves.median(), own.weights
+        y, predicted, weights = own.y, own.curves._median(), own.weights
     if predicted is None:
         raise InputError("predicted is missing")
     predicted = numbers("predicted", predicted, finite=False, durations=True)
@@ -234,7 +234,7 @@ def row_time_errors(
         source = sample.censoring_from or (y, sample.weights)
         marginal = observed_curves(*source, None)[np.zeros(len(y), dtype=int)]
         shares = np.where(known, 1, 1 - marginal.survival_at(time))
-        time = np.where(known, time, np.fmax(marginal.conditional(time).rmst(tau), time))
+        time = np.where(known, time, np.fmax(marginal.conditional(time)._rmst(np.full((1, 1), tau))[0], time))
     if not shares.any():
         raise UnsuitedError(f"the error of predicted times needs a row with an event, or followed up to tau={tau:g}")
     return np.abs(predicted - time), shares

@@ -162,7 +162,7 @@ def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibra
     group = (np.bincount(group) > 0).cumsum()[group] - 1
     total, curves = np.bincount(group, weights), observed_curves(y, sample.weights, group, sample.cause is not None)
     survival, (low, high) = curves.survival(at)[:, 0], curves.bands(at, conf_type="log-log")
-    followed = (curves._horizon()[0] >= at[0]) | (survival == 0)
+    followed = (curves._end()[0] >= at[0]) | (survival == 0)
     if not followed.any():
         raise UnsuitedError(f"calibration needs rows followed up to time {at[0]:g}, but all follow-up ends sooner")
     seen = {"observed": 1 - survival, "se": curves.std_err(at)[:, 0], "lower": 1 - high[:, 0], "upper": 1 - low[:, 0]}

@@ -113,7 +113,7 @@ class Recorded:
                 survival[rows] = block.survival_at(at[rows])
             if medians is not None:
                 assert isinstance(block, SurvivalCurves)
-                medians[rows] = block.median()
+                medians[rows] = block._median()
         return cls(whole, times, values, own.reshape(2, own.shape[1], n), medians)
 
     @property

@@ -94,7 +94,7 @@ def _with_times(sample: Sample) -> SurvivalCurves:
 
 def _time_error(sample: Sample, plan: Plan) -> float:
     curves, medians = _with_times(sample), sample.curves.medians if isinstance(sample.curves, Recorded) else None
-    medians = curves.median() if medians is None else medians
+    medians = curves._median() if medians is None else medians
     return _mean(sample, *accuracy.row_time_errors(sample, medians, "ipcw", plan.horizon))
 
 

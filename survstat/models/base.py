@@ -298,6 +298,11 @@ class Fit(ABC):
     def _facts(self) -> dict[str, str]:
         return {"Call": shorten(self.call, 300), **self.counts.facts()}
 
+    @property
+    def _format_version(self) -> int:
+        """The first version of the saved format that has all of this fit's fields."""
+        return 1
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without its training rows, to a file that `survstat.load` reads."""
         values, arrays = self._state()
@@ -311,4 +316,4 @@ class Fit(ABC):
             "design": self.design.to_dict(),
             "fit": values,
         }
-        archive.write(path, document, arrays)
+        archive.write(path, document, arrays, self._format_version)

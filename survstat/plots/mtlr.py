@@ -1,14 +1,17 @@
-"""Drawing MTLR's weights."""
+"""Drawing MTLR's effects and weights over time."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from survstat.arguments import whole
+from survstat.curves.bands import normal_quantile
 from survstat.curves.base import cause_position
 from survstat.errors import InputError
-from survstat.plots.style import GREY, MARKERS, as_typed, legend, prepare, series_style
+from survstat.plots.style import GREY, MARKERS, as_typed, legend, prepare, series_style, shade
 from survstat.report import listing, shorten
 
 if TYPE_CHECKING:
@@ -16,31 +19,78 @@ if TYPE_CHECKING:
 
     from survstat.models.mtlr.fit import MTLRFit
 
+_MOST_MARKED = 50  # time points
+_BAND_ALPHA = 0.1  # faint, since the bands overlap
 
-def plot_weights(
-    fit: MTLRFit, ax: Axes | None, numfeatures: int, featurenames: str | Sequence[str] | None, cause: object
-) -> Axes:
-    weights, event = fit.weight_matrix, "event"
-    k = 0 if cause is None else cause_position(cause, fit.causes)
-    if len(fit.causes) > 1:
-        weights, event = weights.xs(fit.causes[k]), shorten(fit.causes[k], 20)
+
+def _chosen(fit: MTLRFit, numfeatures: int, featurenames: str | Sequence[str] | None, effects: bool) -> list[str]:
     if featurenames is None:
-        ranked = fit.influence.sort_values(ascending=False, kind="stable")
-        names = list(ranked.index[: whole("numfeatures", numfeatures, least=1)]) or ["Bias"]
-    else:
-        names = [featurenames] if isinstance(featurenames, str) else list(featurenames)
-        unknown = [str(name) for name in names if name not in weights.columns]
-        if unknown or not names:
-            known = listing(list(weights.columns), 12)
-            raise InputError(f"featurenames must be among {known}; not {listing(unknown) or 'empty'}")
+        strength = fit._influence()
+        if effects:
+            found = fit._inference.effects
+            strength = (
+                np.abs(found.estimates).mean(axis=(1, 2)) * fit._moments.sd / np.where(found.steps, found.steps, 1)
+            )
+        order = np.argsort(-strength, kind="stable")[: whole("numfeatures", numfeatures, least=1)]
+        return [fit._features[j] for j in order] or ["Bias"]
+    names = [featurenames] if isinstance(featurenames, str) else list(featurenames)
+    known = ["Bias", *fit._features]
+    unknown = [str(name) for name in names if name not in known]
+    if unknown or not names:
+        raise InputError(f"featurenames must be among {listing(known, 12)}; not {listing(unknown) or 'empty'}")
+    return list(dict.fromkeys(names))
 
-    unit = " per SD" if fit.normalize and "Bias" not in names else ""
-    ax = prepare(ax, "Time", f"Weight{unit} (above 0: earlier {event})")
+
+def plot_features(
+    fit: MTLRFit,
+    ax: Axes | None,
+    numfeatures: int,
+    featurenames: str | Sequence[str] | None,
+    cause: object,
+    type: str | None,
+    conf_int: bool | float,
+) -> Axes:
+    k = 0 if cause is None else cause_position(cause, fit.causes)
+    event = shorten(fit.causes[k], 20) if len(fit.causes) > 1 else "event"
+    effects = fit.C1 is None if type is None else type == "effects"
+    names = _chosen(fit, numfeatures, featurenames, effects)
+    if "Bias" in names and type == "effects":
+        raise InputError("the bias is no feature's effect: draw it with type='weights'")
+    if effects and "Bias" not in names:
+        ax, lines = _draw_effects(fit, ax, names, k, event, conf_int)
+    else:
+        ax, lines = _draw_weights(fit, ax, names, k, event)
     as_typed([ax.yaxis.label])
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
-    lines = []
-    for i, (name, column) in enumerate(weights[list(dict.fromkeys(names))].items()):
-        marker = MARKERS[i % len(MARKERS)] if len(weights) <= 50 else None
-        lines += ax.plot(column.index, column, label=name, marker=marker, markersize=4, **series_style(i))
     legend(ax, lines, "Feature")
     return ax
+
+
+def _draw_effects(
+    fit: MTLRFit, ax: Axes | None, names: list[str], k: int, event: str, conf_int: bool | float
+) -> tuple[Axes, list[Any]]:
+    effects = fit._inference.effects
+    z = normal_quantile("conf_int", 0.95 if conf_int is True else conf_int) if conf_int else None
+    ax = prepare(ax, "Time", f"Log hazard ratio (above 0: earlier {event})")
+    lines = []
+    for i, name in enumerate(names):
+        j, style = fit._features.index(name), series_style(i)
+        estimate, error = effects.estimates[j, k], effects.errors[j, k]
+        label = f"{name}, per SD" if effects.steps[j] == fit._moments.sd[j] else name
+        lines += ax.plot(effects.times, estimate, label=label, marker="o" if len(estimate) == 1 else None, **style)
+        if z is not None:
+            shade(ax, effects.times, estimate - z * error, estimate + z * error, style["color"], alpha=_BAND_ALPHA)
+    return ax, lines
+
+
+def _draw_weights(fit: MTLRFit, ax: Axes | None, names: list[str], k: int, event: str) -> tuple[Axes, list[Any]]:
+    weights = fit.weight_matrix
+    if len(fit.causes) > 1:
+        weights = weights.xs(fit.causes[k])
+    unit = " per SD" if fit.normalize and "Bias" not in names else ""
+    ax = prepare(ax, "Time", f"Weight{unit} (above 0: earlier {event})")
+    lines = []
+    for i, (name, column) in enumerate(weights[names].items()):
+        marker = MARKERS[i % len(MARKERS)] if len(weights) <= _MOST_MARKED else None
+        lines += ax.plot(column.index, column, label=name, marker=marker, markersize=4, **series_style(i))
+    return ax, lines

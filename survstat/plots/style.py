@@ -55,11 +55,11 @@ def as_typed(texts: Sequence[Any]) -> None:
         text.set(parse_math=False, usetex=False)
 
 
-def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: Any, steps: bool = False) -> None:
+def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: Any, steps: bool = False, alpha: float = 0.18) -> None:
     """A confidence band."""
     if steps:  # matplotlib's own steps lose the one before a missing limit, as where a curve reaches 0
         x, lower, upper = np.repeat(x, 2)[1:], np.repeat(lower, 2)[:-1], np.repeat(upper, 2)[:-1]
-    ax.fill_between(x, lower, upper, color=colour, alpha=0.18, linewidth=0)
+    ax.fill_between(x, lower, upper, color=colour, alpha=alpha, linewidth=0)
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> range:

@@ -12,6 +12,8 @@ import numpy as np
 from survstat.arguments import generator, whole
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
+from survstat.curves.base import Statistic
+from survstat.curves.wrapped import WrappedCurves
 from survstat.errors import InputError, warn
 from survstat.folds import Resampler, order_by_outcome
 from survstat.formula.table import Table
@@ -28,46 +30,31 @@ _CELLS = 8_000_000  # of resamples x rows x times, at a time
 Replicate = tuple[SurvivalCurves, np.ndarray]  # curves, and each row's position among them, or -1
 
 
-class BootstrapCurves(SurvivalCurves):
+class BootstrapCurves(WrappedCurves):
     """The curves of the fit to all rows, whose `bands` and `std_err` come from the refits' curves."""
 
     def __init__(self, whole: SurvivalCurves, replicates: list[Replicate]) -> None:
-        super().__init__(whole.index, whole.times)
-        self._whole, self._replicates = whole, replicates
-        vars(self).update(steps=whole.steps, causes=whole.causes, subdistribution=whole.subdistribution)
-
-    def _survival(self, times: np.ndarray) -> np.ndarray:
-        return self._whole._survival(times)
-
-    def _cumhaz(self, times: np.ndarray) -> np.ndarray:
-        return self._whole._cumhaz(times)
-
-    def _density(self, times: np.ndarray) -> np.ndarray:
-        return self._whole._density(times)
-
-    def _hazard(self, times: np.ndarray) -> np.ndarray:
-        return self._whole._hazard(times)
-
-    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        return self._whole._incidence(times, k)
-
-    def _last_estimated(self) -> float:
-        return self._whole._last_estimated()
-
-    def _horizon(self) -> np.ndarray:
-        return self._whole._horizon()
-
-    def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        return self._whole._time_at(levels)
-
-    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        return self._whole._area(start, stop)
-
-    def mean(self) -> np.ndarray:
-        return self._whole.mean()
+        super().__init__(whole)
+        self._replicates = replicates
 
     def _take(self, rows: np.ndarray | slice) -> BootstrapCurves:
-        return BootstrapCurves(self._whole._take(rows), [(curves, places[rows]) for curves, places in self._replicates])
+        return BootstrapCurves(self._inner._take(rows), [(curves, places[rows]) for curves, places in self._replicates])
+
+    def _continued(self) -> BootstrapCurves:
+        return BootstrapCurves(self._inner._continued(), [(c._continued(), places) for c, places in self._replicates])
+
+    def _rmst(self, tau: np.ndarray) -> np.ndarray:
+        return self._inner._rmst(tau)
+
+    def _error_of(self, statistic: Statistic) -> np.ndarray:
+        """The standard deviation over the refits."""
+        results = []
+        for curves, places in self._replicates:
+            rows = np.flatnonzero(places >= 0)
+            values = statistic(curves._take(places[rows]), rows)
+            results.append(np.full((len(values), len(self)), np.nan))
+            results[-1][:, rows] = values
+        return np.ma.masked_invalid(results).std(axis=0, ddof=1).filled(np.nan)
 
     def replicates(self, statistic: Any) -> np.ndarray:
         """statistic(curves) for each refit, such as `lambda c: c.median()`: resamples x rows x anything more."""
@@ -124,7 +111,7 @@ def _refit(
     found, rows = without_unseen(lambda rows: fit.curves(new.take(rows)), np.arange(new.n))
     places = np.full(new.n, -1)
     places[rows] = np.arange(len(rows))
-    yield found, places
+    yield found._without_errors(), places
 
 
 def bootstrap_curves(

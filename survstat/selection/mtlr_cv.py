@@ -211,9 +211,9 @@ def _measure(problem: Problem, test: Fold | None, loss: str, options: Options) -
         return lambda weights: np.nan
     if loss == "ll":
         return problem.held_out(test.rows)
-    return partial(test.sample.sum, _concordance, problem.time_points, problem.moments, options.normalize)
+    return partial(test.sample.sum, _concordance, problem.time_points, problem.moments, options)
 
 
-def _concordance(test: Observed, points: np.ndarray, moments: Moments, normalize: bool, weights: np.ndarray) -> float:
-    curves = Predictor(points, weights, moments, normalize, test.y.causes).curves(test.x)
-    return count_pairs(test.y, -curves.median(), None, test.weights, rounded=True).c
+def _concordance(test: Observed, points: np.ndarray, moments: Moments, options: Options, weights: np.ndarray) -> float:
+    curves = Predictor(points, weights, moments, options.normalize, test.y.causes).curves(test.x, options.r_compatible)
+    return count_pairs(test.y, -curves._median(), None, test.weights, rounded=True).c

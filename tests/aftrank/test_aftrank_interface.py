@@ -22,7 +22,8 @@ def test_curves_by_hand():
     assert_allclose(curves.density([3, 6]), [[0.5, 0], [0, 0.5], [np.nan] * 2])
     assert_allclose(curves.median(), [3, 6, np.nan])
     assert_allclose(curves.quantile(0.9), [np.inf, np.inf, np.nan])
-    assert_allclose(curves.mean(), [3, 6, np.nan])
+    assert_allclose(curves.rmst([5, 10, 1]), [3, 6, np.nan])
+    assert_allclose(curves.mean(), (3 + 0.25 / (np.log(3) / 4)) * np.exp(shift))  # S falls threefold from 1 to 5
     assert_allclose(curves.rmst(4), [2.75, 3.5, np.nan])
     assert_allclose(curves[1].conditional(2).rmst(8), [2 + 4 + 2 / 3])
 

@@ -1,4 +1,4 @@
-"""Times MTLR beside R's MTLR package, from data frame to result, both at their defaults.
+"""Times MTLR beside R's MTLR package, from data frame to result, both at their defaults or with C1 = 1.
 
     python tests/benchmarks/bench_mtlr.py [words in the names of the jobs to run]
     python tests/benchmarks/bench_mtlr.py --million
@@ -29,6 +29,7 @@ class Job(NamedTuple):
     target: int = 2
     formula: str = RIGHT
     weighted: bool = False
+    C1: float | None = None
 
 
 def drawn(ax):
@@ -41,9 +42,12 @@ def medium():
 
 
 JOBS = [
-    Job("`lung`", lambda: ss.datasets.load("lung"), None, target=4),
-    Job("2,000 x 20", medium, None, target=60),
+    Job("`lung`", lambda: ss.datasets.load("lung"), None, target=1),
+    Job("2,000 x 20", medium, None, target=25),
     Job("10,000 x 20", lambda: simulate(10_000, 20), None, target=100),
+    Job("`lung`, `C1=1`", lambda: ss.datasets.load("lung"), None, target=3, C1=1),
+    Job("2,000 x 20, `C1=1`", medium, None, target=60, C1=1),
+    Job("10,000 x 20, `C1=1`", lambda: simulate(10_000, 20), None, target=200, C1=1),
     Job("`mtlr_cv`, 2,000 x 20", medium, lambda fit, d: ss.mtlr_cv(RIGHT, d), "mtlr_cv(f, d)", 50),
     Job(
         "median times, 2,000 rows",
@@ -72,7 +76,8 @@ JOBS = [
         'predict(fit, d, type = "prob_times", times = 1:50 / 2)',
     ),
     Job("`print`, 2,000 x 20", medium, lambda fit, d: str(fit), "capture.output(print(fit))"),
-    Job("`summary`, 2,000 x 20", medium, lambda fit, d: (vars(fit).pop("concordance", 0), str(fit.summary()))),
+    Job("fit and `summary`, 2,000 x 20", medium, lambda fit, d: str(ss.mtlr(RIGHT, d).summary())),
+    Job("bands at 10 times, 2,000 rows", medium, lambda fit, d: fit.curves(d).bands(np.arange(1, 11))),
     Job("`fit.plot`, drawn", medium, lambda fit, d: drawn(fit.plot()), "print(plot(fit, digits = 2))"),
     Job(
         "`plotcurves` of 10, drawn",
@@ -91,7 +96,7 @@ def error(survival, formula, data, **options):
 
 def run(job, with_r):
     data, cells = job.data(), {}
-    options = {"weights": np.random.default_rng(1).lognormal(size=len(data))} if job.weighted else {}
+    options = {"C1": job.C1, "weights": np.random.default_rng(1).lognormal(size=len(data)) if job.weighted else None}
     fit = ss.mtlr(job.formula, data, **options)
     if job.ours is None:
         ours = median_seconds(lambda: ss.mtlr(job.formula, data, **options))
@@ -113,19 +118,20 @@ def run(job, with_r):
 
 def million():
     data = simulate(1_000_000, 20)
-    start = time.perf_counter()
     fit = ss.mtlr(RIGHT, data)
-    print(f"1,000,000 x 20 at {len(fit.time_points):,} time points: fit {duration(time.perf_counter() - start)}")
+    print(f"converged: {fit.converged}; peak memory of the process, data included: {peak_gigabytes():.2f} GB")
+    ours, cox = (median_seconds(lambda fitter=fitter: fitter(RIGHT, data)) for fitter in (ss.mtlr, ss.coxph))
+    print(f"1,000,000 x 20: fit {duration(ours)}, {ours / cox:.1f} times coxph's {duration(cox)}")
     for name, job in (("summary", fit.summary), ("median times", lambda: fit.predict(data, "median_time"))):
         start = time.perf_counter()
         job()
         print(name, duration(time.perf_counter() - start))
-    print(f"converged: {fit.converged}; peak memory of the process, data included: {peak_gigabytes():.2f} GB")
 
 
 def main(words):
     plt.switch_backend("agg")
     warnings.simplefilter("ignore", ss.GridWarning)
+    warnings.simplefilter("ignore", ss.ExtrapolationWarning)
     print(machine())
     if words == ["--million"]:
         return million()

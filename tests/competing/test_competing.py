@@ -179,6 +179,7 @@ def test_a_cause_without_events():
 
 
 @each_fitter
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_row_order_and_missing_rows(fitter):
     d = simulate(200, grid=0.1)
     new = d[:3].assign(z=[0, np.nan, 1])

@@ -82,6 +82,7 @@ def test_a_higher_risk_means_an_earlier_event(model, fit):
 
 
 @with_curves
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_missing_rows_stay_in_place_and_subjects_are_predicted_alone(model, fit):
     new = model.data(30, 3)[:6].assign(subject=range(6)).set_axis(list("uvvwxy"))
     holed = new.assign(**{name: new[name].where(np.arange(6) != 1) for name in model.needs})

@@ -91,6 +91,8 @@ def test_mtlr(both, formula, options):
     pd.testing.assert_frame_equal(fit.weight_matrix, truth.weight_matrix, atol=1e-6, rtol=0)
     assert fit.loglik == pytest.approx(truth.loglik, rel=1e-9)
     assert str(fit.summary()) == str(truth.summary())
+    if fit.C1 is None:
+        assert_allclose(fit.curves(data[:20]).bands(TIMES), truth.curves(data[:20]).bands(TIMES), atol=1e-6)
 
 
 def test_mtlr_on_more_rows_than_the_sample(monkeypatch):

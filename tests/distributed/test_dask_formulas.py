@@ -187,6 +187,7 @@ def test_a_fit_prints_plots_predicts_and_saves(fitter, tmp_path):
         (ss.propodds, {"type": "mean_time"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_predictions_are_lazy(fitter, options):
     (data, lazy), loads = awkward(simulate(200)), []
     fit = fitter("Surv(time, status) ~ arm + site" + " + x" * (fitter is not ss.survfit), data)

@@ -11,7 +11,7 @@ import survstat as ss
 from survstat.formula import Design, model_frame
 from survstat.models.heads import BinnedHead, CoxHead, Head, ParametricHead, PiecewiseHead, RankHead, Targets
 from survstat.models.learned.split import validation_folds
-from survstat.models.mtlr.bins import default_grid, quantile_points
+from survstat.models.mtlr.grid import default_grid, quantile_points
 
 
 def binned(targets):

@@ -230,3 +230,10 @@ def test_candidates_with_other_ancillary_formulas_are_scored_on_the_same_rows():
     formula, grid = "Surv(time, event) ~ a", {"anc": [None, {"scale": "~ b + site"}]}
     found, want = (ss.cross_validate(ss.survreg, formula, rows, grid, groups="site") for rows in (d, d.dropna()))
     assert_allclose(found.scores, want.scores)
+
+
+@pytest.mark.parametrize("fitter", [ss.mtlr, ss.coxph])
+def test_the_bootstrap_keeps_no_refits_rows(fitter):
+    data = pd.DataFrame(np.random.default_rng(0).integers(1, 20, (5000, 6))).add_prefix("x")
+    sizes = [len(pickle.dumps(ss.bootstrap_curves(fitter, "Surv(x0) ~ .", data, data[:2], n))) for n in (2, 12)]
+    assert sizes[1] - sizes[0] < data.memory_usage().sum()

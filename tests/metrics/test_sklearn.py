@@ -35,6 +35,7 @@ def test_the_response_may_be_in_the_frame_or_in_y():
         assert estimator.score(data, y) == pytest.approx(want.concordance.c)
 
 
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_it_clones_and_pickles():
     estimator = SurvivalEstimator(ss.mtlr, FORMULA, time_points=[3, 9]).fit(D)
     copy = clone(estimator).set_params(C1=0.1)

@@ -45,4 +45,4 @@ def test_folds_are_rs(lung):
 
 
 def test_default_grid_is_rs(lung):
-    assert_allclose(ss.mtlr("Surv(time, status) ~ .", lung).time_points, REFERENCE["fits"][1]["time_points"])
+    assert_allclose(ss.mtlr("Surv(time, status) ~ .", lung, C1=1).time_points, REFERENCE["fits"][1]["time_points"])

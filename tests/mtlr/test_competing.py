@@ -55,7 +55,7 @@ def test_the_loss_is_right_for_huge_scores():
 
 def test_without_covariates_it_is_aalen_johansen():
     d = pd.DataFrame({"t": [1, 1, 1, 2, 3], "c": pd.Categorical(list("AB-A-"), ["-", "A", "B"])})
-    fit = ss.mtlr("Surv(t, c) ~ 1", d, [1, 2, 3])
+    fit = ss.mtlr("Surv(t, c) ~ 1", d, [1, 2, 3], C1=1)
     assert fit.converged
     assert_allclose(
         [fit.curves()[0].incidence([1, 2], cause)[0] for cause in "AB"], [[0.2, 0.5], [0.2, 0.2]], atol=1e-4
@@ -91,7 +91,7 @@ def test_the_whole_surface(tmp_path):
     loaded = ss.load(tmp_path / "fit")
     assert loaded.causes == ("A", "B") and "Weights for B:" in str(loaded) and "P(B)" in str(loaded.summary())
     assert_allclose(loaded.predict(d, "incidence", [1], cause="B").T, fit.curves(d).incidence(1, "B"))
-    assert_allclose(fit.plot(featurenames="b", cause="B").lines[-1].get_ydata(), fit.weight_matrix.loc["B", "b"])
+    assert_allclose(fit.plot(featurenames="b", cause="B").lines[0].get_ydata(), fit.weight_matrix.loc["B", "b"])
     assert len(fit.curves().plot_incidence().collections) == len(fit.curves().plot_incidence(stacked=False).lines) == 2
     assert_allclose(
         ss.mtlr(F, d, C1=fit.C1, nintervals=4, seed_weights=fit.weight_matrix, maxit=3).weight_matrix,

@@ -21,6 +21,7 @@ F = "Surv(time, status) ~ karno + celltype"
 
 @pytest.mark.parametrize("kind", FORMULAS)
 @pytest.mark.parametrize("loss", ["ll", "concordance"])
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_each_fold_is_a_fit_that_never_saw_its_test_rows(kind, loss):
     """Knots, centres, normalisation and time points all come from the training rows."""
     formula, d = simulate(240, kind)

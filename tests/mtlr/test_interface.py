@@ -96,7 +96,7 @@ def test_threads_do_not_change_a_bit():
 
 
 def test_whole_weights_equal_repeated_rows(veteran):
-    d, options = veteran.assign(w=np.arange(137) % 4), {"time_points": [20, 60, 150], "normalize": False}
+    d, options = veteran.assign(w=np.arange(137) % 4), {"time_points": [20, 60, 150], "normalize": False, "C1": 1}
     weighted, repeated = ss.mtlr(F, d, weights="w", **options), ss.mtlr(F, d.loc[d.index.repeat(d["w"])], **options)
     assert_allclose(weighted.weight_matrix, repeated.weight_matrix, atol=1e-4)
     assert_allclose([weighted.loglik, weighted.concordance.c], [repeated.loglik, repeated.concordance.c], rtol=1e-5)
@@ -136,16 +136,18 @@ def test_a_constant_column_gets_zero_weights(veteran, normalize, bound):
 
 
 def test_seed_weights_are_the_starting_point(veteran):
-    fit = ss.mtlr(F, veteran, nintervals=5, threshold=1e-14)
+    fit = ss.mtlr(F, veteran, nintervals=5, C1=1, threshold=1e-14)
     for seed in (fit.weight_matrix, fit.weight_matrix.to_numpy().ravel(order="F")):
-        again = ss.mtlr(F, veteran, nintervals=5, seed_weights=seed, maxit=0)
+        again = ss.mtlr(F, veteran, nintervals=5, C1=1, seed_weights=seed, maxit=0)
         assert again.converged
         assert_allclose(again.weight_matrix, fit.weight_matrix, atol=1e-12)
 
 
 def test_seed_weights_match_the_grid_that_was_asked_for(visits):
     with pytest.warns(ss.ConvergenceWarning):
-        fit = ss.mtlr("Surv(t1, t2, type='interval2') ~ x", visits, [4, 8], seed_weights=[1, 2, 0.3, 0.4], maxit=0)
+        fit = ss.mtlr(
+            "Surv(t1, t2, type='interval2') ~ x", visits, [4, 8], C1=1, seed_weights=[1, 2, 0.3, 0.4], maxit=0
+        )
     assert_allclose(fit.weight_matrix, [[1, 0.3], [2, 0.4], [0, 0], [0, 0], [0, 0], [0, 0]], atol=1e-12)
 
 

@@ -11,6 +11,7 @@ from simulation import EDGES, FORMULAS, binned_survival, binned_times, simulate
 
 import survstat as ss
 
+either_penalty = pytest.mark.parametrize("C1", [None, 1])
 every_kind = pytest.mark.parametrize("kind", FORMULAS)
 
 
@@ -35,7 +36,7 @@ def test_fit_is_the_dense_optimum(kind, weighted):
 
 
 @every_kind
-@pytest.mark.parametrize("C1", [0.001, 1])
+@pytest.mark.parametrize("C1", [None, 0.001, 1])
 def test_default_stopping_is_within_a_thousandth(kind, C1):
     formula, d = simulate(1500, kind, seed=2)
     assert_allclose(
@@ -46,7 +47,7 @@ def test_default_stopping_is_within_a_thousandth(kind, C1):
 def test_no_empty_bin_wants_probability_back():
     """Interval data leave many bins empty. Moving probability to any bin must not raise the likelihood."""
     formula, d = simulate(800, "interval")
-    fit = ss.mtlr(formula.split("~")[0] + "~ 1", d, nintervals=40)
+    fit = ss.mtlr(formula.split("~")[0] + "~ 1", d, nintervals=40, C1=1)
     mass = -np.diff(np.r_[1, at_points(fit)[0], 0])
     seen = shares(fit.response.lower, fit.response.upper, fit.time_points)
     assert (mass < 1e-6).sum() > 5
@@ -66,20 +67,20 @@ def test_without_covariates_it_is_kaplan_meier(veteran):
     points = np.unique(veteran["time"])[:60]
     died = np.array([((veteran["time"] == t) & (veteran["status"] == 1)).sum() for t in points])
     at_risk = np.array([(veteran["time"] >= t).sum() for t in points])
-    fit = ss.mtlr("Surv(time, status) ~ 1", veteran, time_points=points)
+    fit = ss.mtlr("Surv(time, status) ~ 1", veteran, time_points=points, C1=1)
     assert_allclose(at_points(fit)[0], np.cumprod(1 - died / at_risk), atol=2e-6)
 
 
 def test_delayed_entry_by_hand():
     d = {"a": [0, 0, 2], "b": [2, 5, 4], "e": [1, 0, 1]}  # the third row is not at risk at time 2
     assert_allclose(
-        at_points(ss.mtlr("Surv(a, b, e) ~ 1", d, time_points=[2, 4, 5]))[0], [1 / 2, 1 / 4, 1 / 4], atol=1e-5
+        at_points(ss.mtlr("Surv(a, b, e) ~ 1", d, time_points=[2, 4, 5], C1=1))[0], [1 / 2, 1 / 4, 1 / 4], atol=1e-5
     )
 
 
 def test_late_entrants_after_everyone_has_failed():
     d = {"a": [0, 2, 2, 2, 2], "b": [1, 3, 4, 4, 5], "e": [1, 1, 1, 1, 0]}
-    fit = ss.mtlr("Surv(a, b, e) ~ 1", d, time_points=[1, 2, 3, 4, 5])
+    fit = ss.mtlr("Surv(a, b, e) ~ 1", d, time_points=[1, 2, 3, 4, 5], C1=1)
     assert fit.converged and at_points(fit)[0, 0] < 1e-5
     assert_allclose(fit.curves().conditional(2).survival([3, 4])[0], [3 / 4, 1 / 4], atol=1e-4)
 
@@ -91,8 +92,9 @@ def test_events_at_time_zero_get_a_time_point():
     assert fit.predict().index.is_unique and fit.predict().iloc[0, 0] < 1
 
 
-def test_rows_censored_at_zero_get_none():
-    assert ss.mtlr("Surv(t, e) ~ 1", {"t": [0] * 8 + [1, 2, 3, 4], "e": [0] * 8 + [1] * 4}).time_points[0] > 0
+@either_penalty
+def test_rows_censored_at_zero_get_none(C1):
+    assert ss.mtlr("Surv(t, e) ~ 1", {"t": [0] * 8 + [1, 2, 3, 4], "e": [0] * 8 + [1] * 4}, C1=C1).time_points[0] > 0
 
 
 def test_grid_reaches_the_last_finite_bound(visits):
@@ -103,14 +105,15 @@ def test_grid_reaches_the_last_finite_bound(visits):
 
 def test_interval_grid_takes_both_ends_but_not_zero():
     d = {"a": [0, 1, 3, np.nan, 7], "b": [2, 4, 3, 5, np.nan]}
-    fit = ss.mtlr("Surv(a, b, type='interval2') ~ 1", d, nintervals=3)
+    fit = ss.mtlr("Surv(a, b, type='interval2') ~ 1", d, nintervals=3, C1=1)
     assert_allclose(fit.time_points, np.quantile([2, 1, 4, 3, 5, 7], [0.2, 0.4, 0.6, 0.8]))
 
 
-def test_the_coding_of_the_response_does_not_matter(veteran):
+@either_penalty
+def test_the_coding_of_the_response_does_not_matter(veteran, C1):
     recoded = veteran.assign(end=veteran["time"].where(veteran["status"] == 1))
-    fit = ss.mtlr("Surv(time, end, type='interval2') ~ karno", recoded)
-    assert_allclose(fit.weight_matrix, ss.mtlr("Surv(time, status) ~ karno", veteran).weight_matrix, atol=1e-10)
+    fit = ss.mtlr("Surv(time, end, type='interval2') ~ karno", recoded, C1=C1)
+    assert_allclose(fit.weight_matrix, ss.mtlr("Surv(time, status) ~ karno", veteran, C1=C1).weight_matrix, atol=1e-10)
 
 
 times = st.sampled_from([0, 0.5, 1, 1.5, 2, 3, 3.25, 4, 6])
@@ -140,7 +143,7 @@ def test_bounds_give_the_optimum_in_the_box(kind, bound):
 
 def test_raw_features_far_from_zero_still_converge(lung):
     """Their weights push the biases to the bounds, on a badly conditioned problem."""
-    fit = ss.mtlr("Surv(time, status) ~ I(age + 2000) + sex + meal.cal", lung, normalize=False, nintervals=4)
+    fit = ss.mtlr("Surv(time, status) ~ I(age + 2000) + sex + meal.cal", lung, normalize=False, nintervals=4, C1=1)
     weights, truth = fit.weight_matrix.to_numpy(), dense(fit)
     assert fit.converged and np.abs(weights[:, 0]).max() == pytest.approx(15)
     assert_allclose(at_points(fit), truth.survival(weights), atol=1e-9)
@@ -159,26 +162,29 @@ def test_separation_without_a_penalty_stays_finite():
 def test_more_features_than_rows():
     rng = np.random.default_rng(0)
     d = pd.DataFrame(rng.normal(size=(30, 80))).add_prefix("x").assign(t=rng.exponential(size=30))
-    fit = ss.mtlr("Surv(t) ~ .", d, nintervals=3)
+    fit = ss.mtlr("Surv(t) ~ .", d, nintervals=3, C1=1)
     assert_allclose(fit.weight_matrix, dense(fit).optimum(), atol=1e-4)
 
 
 def test_collinear_features_share_their_weight(veteran):
-    for C1 in (0, 1):
+    for C1 in (None, 0, 1):
         weights = ss.mtlr("Surv(time, status) ~ karno + I(2 * karno)", veteran, C1=C1, nintervals=4).weight_matrix
         assert_allclose(weights["karno"], weights["I(2 * karno)"], atol=1e-9)
 
 
 def test_raw_features_in_very_different_units(veteran):
     d = veteran.assign(big=(veteran["age"] - 58) * 1e9, small=(veteran["karno"] - 58) / 20)
-    fit, unit = (ss.mtlr(f"Surv(time, status) ~ {big} + small", d, normalize=False) for big in ("big", "I(big / 1e6)"))
+    fit, unit = (
+        ss.mtlr(f"Surv(time, status) ~ {big} + small", d, normalize=False, C1=1) for big in ("big", "I(big / 1e6)")
+    )
     assert fit.weight_matrix["small"].min() < -0.05
     assert_allclose(at_points(fit), at_points(unit), atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["right", "mixed", "entry"])
 @pytest.mark.parametrize("start", ["no biases", "no uncensored", "neither", "wild"])
-def test_the_start_does_not_change_the_answer(kind, start):
+@either_penalty
+def test_the_start_does_not_change_the_answer(kind, start, C1):
     formula, d = simulate(400, kind)
     options = {
         "no biases": {"train_biases": False},
@@ -187,13 +193,15 @@ def test_the_start_does_not_change_the_answer(kind, start):
         "wild": {"seed_weights": np.random.default_rng(0).uniform(-15, 15, 4 * 7)},
     }[start]
     assert_allclose(
-        at_points(ss.mtlr(formula, d, nintervals=6, **options)), at_points(ss.mtlr(formula, d, nintervals=6)), atol=1e-3
+        at_points(ss.mtlr(formula, d, C1=C1, nintervals=6, **options)),
+        at_points(ss.mtlr(formula, d, C1=C1, nintervals=6)),
+        atol=1e-3,
     )
 
 
 def test_pooled_curvature_on_many_sorted_rows():
     formula, d = simulate(30_000, seed=5)
-    fit, ordered = (ss.mtlr(formula, rows, nintervals=20) for rows in (d, d.sort_values("time")))
+    fit, ordered = (ss.mtlr(formula, rows, nintervals=20, C1=1) for rows in (d, d.sort_values("time")))
     assert ordered.converged and ordered.iterations < 15
     assert_allclose(ordered.weight_matrix, fit.weight_matrix, atol=1e-4)
 
@@ -215,21 +223,23 @@ def test_tiny_data_with_huge_weights_ends_at_an_optimum():
         assert truth.objective(weights.ravel())[0] - truth.objective(truth.optimum(start=weights).ravel())[0] < 1e-4
 
 
-def test_age_as_the_time_scale():
+@either_penalty
+def test_age_as_the_time_scale(C1):
     """Nobody is seen before 60, so nobody is predicted to die before 60."""
     rng = np.random.default_rng(0)
     d = pd.DataFrame({"entry": rng.uniform(60, 70, 5000)}).assign(age=lambda d: d["entry"] + rng.exponential(15, 5000))
     times = np.array([30, 60, 65, 80])
-    curve = ss.mtlr("Surv(age, entry=entry) ~ 1", d).curves()[0]
+    curve = ss.mtlr("Surv(age, entry=entry) ~ 1", d, C1=C1).curves()[0]
     assert_allclose(curve.survival(times)[0], np.exp(-(times - 60).clip(0) / 15), atol=0.03)
     with pytest.warns(ss.DataWarning, match="add 60.* to time_points"):
         ss.mtlr("Surv(age, entry=entry) ~ 1", d, time_points=[65, 80])
 
 
-def test_rare_events_with_a_common_end_of_follow_up():
+@either_penalty
+def test_rare_events_with_a_common_end_of_follow_up(C1):
     true = np.random.default_rng(0).weibull(0.3, 20_000)
     true *= 365 / np.quantile(true, 0.02)
-    fit = ss.mtlr("Surv(t, e) ~ 1", {"t": np.minimum(true, 365), "e": true <= 365}, nintervals=40)
+    fit = ss.mtlr("Surv(t, e) ~ 1", {"t": np.minimum(true, 365), "e": true <= 365}, C1=C1, nintervals=40)
     assert_allclose(fit.curves()[0].incidence([30, 365])[0], [(true <= 30).mean(), 0.02], rtol=0.05)
 
 

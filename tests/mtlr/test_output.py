@@ -90,10 +90,11 @@ def test_users_text_stays_text(veteran):
         assert len(labels(ax)) == 3
 
 
-def test_plot_draws_the_most_influential_weights(fit):
+def test_plot_draws_the_most_influential_weights(lung):
+    fit = ss.mtlr("Surv(time, status) ~ .", lung, C1=1)
     ax = fit.plot()
     assert labels(ax) == list(fit.influence.nlargest(5).index) and ax.get_xlabel() and ax.get_ylabel()
-    assert_allclose(ax.lines[-1].get_xydata().T, [fit.time_points, fit.weight_matrix[labels(ax)[-1]]])
+    assert_allclose(ax.lines[4].get_xydata().T, [fit.time_points, fit.weight_matrix[labels(ax)[-1]]])
     assert len(labels(fit.plot(numfeatures=50))) == 8
     assert labels(fit.plot(featurenames=["age", "Bias"])) == ["age", "Bias"] and labels(
         fit.plot(featurenames="age")
@@ -130,7 +131,7 @@ def test_plotcurves(fit, lung):
 def test_plotcurves_adds_to_a_plot_and_follows_the_tail(fit):
     ax = ss.plotcurves(fit.curves(), 1, xlim=(0, 2000), ax=ss.plotcurves(fit.curves(), 0))
     assert len(labels(ax)) == 2 and ax.lines[0].get_color() != ax.lines[1].get_color()
-    assert tuple(ax.lines[1].get_xydata()[-1]) == (2000, 0)
+    assert_allclose(ax.lines[1].get_xydata()[-1], [2000, fit.curves()[1].survival(2000).item()])
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,8 @@ def test_degenerate_baselines():
     data = {"t": [1, 2, 3, 4, 5], "e": [1, 0, 1, 0, 0], "g": [0, 0, 0, 1, 1]}
     curves = ss.propodds("Surv(t, e) ~ strata(g)", data).curves()[[0, 4]]
     assert_allclose(curves.survival([1, 3, 9]), [[2 / 3, 0, 0], [1, 1, 1]], atol=1e-7)
-    assert_allclose(curves.mean(), [1 + 4 / 3, 5], atol=1e-6)
+    with pytest.warns(ss.ExtrapolationWarning):
+        assert_allclose(curves.mean(), [1 + 4 / 3, np.inf], atol=1e-6)
 
 
 def test_a_large_fit_keeps_its_bands_at_knots(monkeypatch):

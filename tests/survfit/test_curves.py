@@ -19,7 +19,9 @@ def test_by_hand():
     assert_allclose(table[["n_risk", "n_event", "surv", "cumhaz"]], [4, 2, 0.6, 0.45])
     assert_allclose(table["std_err"], 0.6 * (1 / 20 + 1 / 12) ** 0.5)
     assert_allclose(fit.rmst([0.5, 2.5, 6])["rmst"], [0.5, 2.1, 3.3])
-    assert_allclose(fit.predict({"t": [0]}, "mean_time"), 2.7)
+    assert_allclose(
+        fit.predict({"t": [0]}, "mean_time"), 2.7 + 0.3 / (np.log(0.8 / 0.6 * 0.8 / 0.3) / (1 + 3))
+    )  # from 1 to 2 and 4
 
 
 def test_without_censoring_the_restricted_mean_is_the_sample_mean():

@@ -83,6 +83,7 @@ def test_it_learns_which_cause_comes():
     assert_allclose(x + y, fit.curves(new).incidence([15])[:, 0])
 
 
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_curves_follow_the_conventions_of_step_curves():
     formula, d = simulate(120)
     new = d[:6].assign(a=d["a"][:6].mask(d.index[:6] == 2))
@@ -124,6 +125,7 @@ def test_clusters_leave_the_bag_together():
     assert leaky > 0.8 and honest < 0.6
 
 
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_rows_that_are_never_out_of_bag():
     formula, d = simulate(100)
     fit = ss.survforest(formula, d, n_trees=1, min_leaf=5, sample_fraction=0.7)

@@ -165,6 +165,10 @@ class CoxCurves(StepCurves):
         super().__init__(baseline.steps, strata, baseline.risk(scores, strata), index)
         self._whole, self._x, self._uncertainty = baseline, x, uncertainty
 
+    def _without_errors(self) -> StepCurves:
+        group = np.where(np.isnan(self._risk), -1, self._group)
+        return StepCurves(self._baseline, group, self._risk, self.index)
+
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         return self._uncertainty().error(self._x, self._whole.positions(self._group, times)) * self._risk
 

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from survstat.arguments import numbers
-from survstat.curves.binned import BinnedCurves
+from survstat.curves.binned import BinnedCurves, transposed
+from survstat.curves.tail import ContinuedCurves
 from survstat.errors import InputError
 from survstat.models.heads.base import Loss, LossHead, Targets
 from survstat.models.heads.scheme import DEGREE, Scheme, coarse_breaks, narrowed, polynomials
 from survstat.models.heads.uses import Boosting, Network, Use
-from survstat.models.mtlr.bins import complete_grid, encode
+from survstat.models.mtlr.bins import encode
+from survstat.models.mtlr.grid import complete_grid
 from survstat.models.mtlr.start import starting_scores
 from survstat.models.restoring import require_rising
 from survstat.models.support import KINDS
@@ -99,8 +101,8 @@ class BinnedHead(LossHead):
             least *= np.append(np.tile(left, len(closed)), left[-1]).clip(1e-200)
         return np.log(np.maximum(mass, least))
 
-    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> BinnedCurves:
-        return BinnedCurves(self.points, _transposed, scores.T, index, tuple(self.causes))
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> ContinuedCurves:
+        return ContinuedCurves(BinnedCurves(self.points, transposed, scores.T, index, tuple(self.causes)))
 
     def risk(self, scores: np.ndarray) -> np.ndarray:
         """The time lost before the last time point."""
@@ -110,7 +112,3 @@ class BinnedHead(LossHead):
         require_rising("time points", numbers("points", self.points, least=0))
         if not self.points.any() or not all(isinstance(cause, str) for cause in self.causes):
             raise ValueError("its time points or causes are not valid")
-
-
-def _transposed(scores: np.ndarray) -> np.ndarray:
-    return np.array(scores.T, order="C")

@@ -8,7 +8,8 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.curves.binned import BinnedCurves
+from survstat.curves.binned import BinnedCurves, Link
+from survstat.curves.tail import ContinuedCurves
 from survstat.losses.mtlr import logits_to_survival
 from survstat.models.heads.base import Loss, Targets
 from survstat.models.heads.binned import BinnedHead
@@ -72,9 +73,12 @@ class LogisticHead(BinnedHead):
         beyond = np.append(closed.sum(axis=0)[1:], mass[-1])[::-1].cumsum()[::-1]
         return np.log(closed / beyond).ravel()
 
-    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> BinnedCurves:
-        to_survival = partial(logits_to_survival, causes=self.size // len(self.points))
-        return BinnedCurves(self.points, _with_open_bin, scores.T, index, tuple(self.causes), to_survival)
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> ContinuedCurves:
+        link = Link(partial(logits_to_survival, causes=self.size // len(self.points)), self._log_mass)
+        return ContinuedCurves(BinnedCurves(self.points, _with_open_bin, scores.T, index, tuple(self.causes), link))
+
+    def _log_mass(self, logits: np.ndarray) -> np.ndarray:
+        return self._cells(logits[:-1])[0]
 
 
 def _with_open_bin(rows: np.ndarray) -> np.ndarray:

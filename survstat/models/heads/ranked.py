@@ -12,7 +12,7 @@ from survstat.models.heads.binned import BinnedHead
 from survstat.models.heads.hazard import CoxHead
 from survstat.models.heads.logistic import LogisticHead
 from survstat.models.heads.uses import Network, Use
-from survstat.models.mtlr.bins import complete_grid
+from survstat.models.mtlr.grid import complete_grid
 from survstat.models.restoring import require_rising
 
 _LEAST_SIGMA = 0.01

@@ -1,6 +1,5 @@
-"""MTLR's time grid, and where on it each observation lies."""
+"""Where on MTLR's time grid each observation lies."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,71 +7,6 @@ import numpy as np
 
 from survstat.losses.mtlr import MTLRLoss
 from survstat.response import Surv
-
-_TAIL_POINTS = 4
-
-
-def _quantiles(times: np.ndarray, weights: np.ndarray | None, count: int, r_compatible: bool) -> np.ndarray:
-    """R's default (type 7) quantiles at 1/(count + 1) ... count/(count + 1), extended to case weights."""
-    steps, last = np.arange(1, count + 1), len(times) - 1
-    if weights is not None:
-        order = np.argsort(times, kind="stable")
-        times, weights = times[order], weights[order]
-        # Tied rows share their weight equally, so that the order of the rows does not matter.
-        tie = np.r_[0, np.cumsum(times[1:] != times[:-1])]
-        weights = (np.bincount(tie, weights) / np.bincount(tie))[tie]
-        middles = np.cumsum(weights) - weights / 2
-        position = np.interp(
-            middles[0] + steps / (count + 1) * (middles[-1] - middles[0]), middles, np.arange(last + 1)
-        )
-        position = position.round(7)
-    else:
-        times = np.sort(times)
-        # A point that ought to equal an observed time decides that observation's bin. R's order of operations
-        # lets rounding move it to either side; ours does not.
-        position = (1 + last * (steps * (1 / (count + 1)))) - 1 if r_compatible else last * steps / (count + 1)
-    below = position.astype(np.intp)
-    low, high, part = times[below], times[np.minimum(below + 1, last)], position - below
-    return np.where(low == high, low, (1 - part) * low + part * high)
-
-
-def quantile_points(y: Surv, weights: np.ndarray | None, nintervals: int, r_compatible: bool) -> np.ndarray:
-    """`nintervals` + 1 quantiles of the observed times, duplicates included."""
-    times = y.time
-    if y.type == "interval" and not r_compatible:
-        lower = (y.lower > 0) & (y.lower < y.upper)
-        upper = y.upper < np.inf
-        times = np.concatenate([y.lower[lower], y.upper[upper]])
-        weights = None if weights is None else np.concatenate([weights[lower], weights[upper]])
-    if weights is not None and weights.min() == weights.max():
-        weights = None
-    return _quantiles(times, weights, nintervals + 1, r_compatible)
-
-
-def default_grid(points: np.ndarray, y: Surv, weights: np.ndarray | None, most: int) -> np.ndarray:
-    """Sorted distinct quantile `points`, mended where they would miss the shape of the curve."""
-    points, events = points[points > 0], y.event.nonzero()[0]
-    if 2 * len(points) < most:
-        # Rare events and a common end of follow-up put nearly every quantile at that end.
-        count = min(most, math.isqrt(len(events)) + 1)
-        among = np.unique(quantile_points(y[events], None if weights is None else weights[events], count - 1, False))
-        if np.count_nonzero(among) > 2 * len(points):
-            points = np.union1d(points, among[among > 0])
-    if y.entry is not None and y.entry.min() > 0:
-        # Nothing is known of the time before anyone entered. In a bin of its own it gets no probability.
-        points = np.union1d(points, y.entry.min())
-    return points
-
-
-def complete_grid(points: np.ndarray, y: Surv) -> np.ndarray:
-    """Sorted distinct `points`, with what the likelihood needs: 0 if an event is at 0, and a cover for upper bounds."""
-    beyond = y.upper[(y.upper > points[-1]) & (y.upper < np.inf) & (y.lower < y.upper)]
-    if len(beyond):
-        shares = np.arange(1, _TAIL_POINTS + 1) / _TAIL_POINTS
-        points = np.concatenate([points, np.unique(np.quantile(beyond, shares, method="inverted_cdf"))])
-    if points[0] > 0 and y.upper.min() == 0:
-        points = np.concatenate([[0.0], points])
-    return points
 
 
 @dataclass(frozen=True)
@@ -111,8 +45,11 @@ class Ranges:
         key = self.start.astype(np.uint16)
         key[self.stop - key > 1] += self.n_bins
         order = key.argsort(kind="stable")
-        by_row: dict[str, Any] = {k: v[order] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **by_row), order
+        return self.take(order), order
+
+    def take(self, rows: np.ndarray | slice) -> "Ranges":
+        by_row: dict[str, Any] = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **by_row)
 
     def spread_out(self) -> np.ndarray:
         """Which rows have an event that may lie in any of several bins, other than by right censoring."""

@@ -9,17 +9,8 @@ from operator import getitem
 
 import numpy as np
 
-from survstat.models.mtlr.objective import (
-    ROUNDING,
-    CellLoss,
-    Placed,
-    Stage,
-    penalty,
-    time_axes,
-    to_bins,
-    to_points,
-    value_at,
-)
+from survstat.models.mtlr.objective import ROUNDING, CellLoss, Placed, Stage, to_bins, to_points
+from survstat.models.mtlr.penalty import Ridge
 from survstat.optimize.features import principal_axes
 from survstat.optimize.lbfgs import descend
 from survstat.shards import Shards
@@ -39,7 +30,8 @@ class _Split:
 
     def __init__(self, rows: Placed, features: Shards[np.ndarray], held: np.ndarray) -> None:
         self.held, self.count, shares = held, int(held.sum()), rows.shares()
-        turned, self.axes, self.variances = principal_axes(features.map(getitem, np.r_[True, ~held[1:]]), shares)
+        turned, axes = principal_axes(features.map(getitem, np.r_[True, ~held[1:]]), shares)
+        self.axes, self.variances = axes
         joined = features.map(lambda block, turned: np.concatenate([block[held], turned[1:]]), turned).keep()
         self.squares, self.products = joined.sum(_moments, shares, self.count)
         self.loss = CellLoss(rows, joined)
@@ -56,18 +48,20 @@ class _Split:
 class _Round:
     """One run of L-BFGS-B's view of the objective, with curvature taken at `weights` and moved inside the box."""
 
-    def __init__(self, split: _Split, C1: float, weights: np.ndarray, lower: float, upper: float) -> None:
-        self.split, self.C1, count = split, C1, split.count
+    def __init__(self, split: _Split, penalty: Ridge, weights: np.ndarray, bounds: np.ndarray) -> None:
+        self.split, self.penalty, count = split, penalty, split.count
         self.causes = causes = split.loss.causes
-        over_time, self.axes = time_axes(split.loss.with_information(to_bins(weights, causes))[2], causes)
-        stiffness = split.variances[:, None] * over_time + C1
+        self.axes = penalty.axes(split.loss.with_information(to_bins(weights, causes))[2], causes)
+        over_time = self.axes.curvature
+        stiffness = split.variances[:, None] * over_time + penalty.strength
         self.free_step, self.follow = stiffness**-0.5, over_time / stiffness
         own = split.squares[:, None] * over_time
         net = np.maximum(own - over_time * (split.products.T**2 @ self.follow), 1e-12 * own)
-        net[1:] += C1
-        self.held_step = (net @ self.axes.T**2 + 1e-300) ** -0.5
+        net[1:] += penalty.strength
+        self.held_step = (net @ self.axes.from_weights.T**2 + 1e-300) ** -0.5
 
         self.origin = weights
+        lower, upper = bounds[:, split.held]
         z = np.zeros(weights.shape)
         z[:count] = (np.clip(weights[:count], lower, upper) - weights[:count]) / self.held_step
         self.origin = self.weights(z.ravel())
@@ -79,40 +73,43 @@ class _Round:
     def weights(self, z: np.ndarray) -> np.ndarray:
         z, count = z.reshape(self.origin.shape), self.split.count
         held = self.held_step * z[:count]
-        free = self.free_step * z[count:] - self.follow * (self.split.products @ held @ self.axes)
-        return self.origin + np.concatenate([held, free @ self.axes.T])
+        free = self.free_step * z[count:] - self.follow * (self.split.products @ held @ self.axes.from_weights)
+        return self.origin + np.concatenate([held, free @ self.axes.to_weights])
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         weights, count = self.weights(z), self.split.count
         value, gradient = self.split.loss(to_bins(weights, self.causes))
         gradient = to_points(gradient, self.causes)
-        gradient[1:] += self.C1 * weights[1:]
-        free = gradient[count:] @ self.axes
-        held = gradient[:count] - self.split.products.T @ (self.follow * free) @ self.axes.T
+        gradient[1:] += self.penalty.gradient(weights[1:])
+        free = gradient[count:] @ self.axes.to_weights.T
+        held = gradient[:count] - self.split.products.T @ (self.follow * free) @ self.axes.from_weights.T
         gradient = np.concatenate([self.held_step * held, self.free_step * free])
-        return value + penalty(weights[1:], self.C1), gradient.ravel()
+        return value + self.penalty(weights[1:]), gradient.ravel()
 
 
 def solve_bounded(
     rows: Placed,
     features: Shards[np.ndarray],
-    C1: float,
+    penalty: Ridge,
     starts: list[np.ndarray],
-    lower: float,
-    upper: float,
+    bounds: np.ndarray,
     tolerance: float,
     maxit: int,
 ) -> Stage:
-    """The optimum within the bounds, from the best of `starts`. `features` is (1 + features) x rows."""
+    """The optimum within the bounds, from the best of `starts`.
+
+    `features` is (1 + features) x rows, and `bounds` has the lower and the upper bounds, each as (1 + features) x 1.
+    """
+    lower, upper = bounds
 
     def outside(weights: np.ndarray) -> np.ndarray:
-        return (weights.min(axis=1) < lower - 1e-12) | (weights.max(axis=1) > upper + 1e-12)
+        return ((weights < lower - 1e-12) | (weights > upper + 1e-12)).any(axis=1)
 
     held = outside(starts[0])
     held[0] = True
     split, iterations = _Split(rows, features, held), 0
-    views = [_Round(split, C1, split.inward(start), lower, upper) for start in starts]
-    view = min(views, key=lambda view: value_at(split.loss, view.origin, C1))
+    views = [_Round(split, penalty, split.inward(start), bounds) for start in starts]
+    view = min(views, key=lambda view: penalty.objective(split.loss, view.origin))
     while True:
         value, gradient = view(np.zeros(view.origin.size))
         length = min(_ROUND_LENGTH, maxit - iterations)
@@ -124,8 +121,8 @@ def solve_bounded(
         converged = run.gap <= (max(tolerance, 10 * ROUNDING) if stalled else _CAUTION * tolerance)
         if iterations >= maxit or ((converged or stalled) and not strays.any()):
             weights = np.clip(weights, lower, upper)
-            value = value_at(CellLoss(rows, features), weights, C1) if strays.any() else run.value
+            value = penalty.objective(CellLoss(rows, features), weights) if strays.any() else run.value
             return Stage(weights, value, converged and not strays.any(), min(iterations, maxit))
         if strays.any():
             split = _Split(rows, features, split.held | strays)
-        view = _Round(split, C1, split.inward(weights), lower, upper)
+        view = _Round(split, penalty, split.inward(weights), bounds)

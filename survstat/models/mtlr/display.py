@@ -10,12 +10,14 @@ import numpy as np
 from survstat.curves.binned import at_the_knots
 from survstat.losses.mtlr import scores_to_survival
 from survstat.models.mtlr.objective import to_bins
-from survstat.report import Sheet, Summary, fill, format_column, listing, shorten
+from survstat.report import Sheet, Summary, fill, format_column, format_each, format_p, listing, shorten
 
 if TYPE_CHECKING:
     from survstat.models.mtlr.fit import MTLRFit
 
 _MOST_CAUSES = 5
+_MOST_LEVELS = 8  # of a factor, for each to get a line
+_LEVEL = 0.05  # of the test of a change with time
 _CROSSING = 0.1  # an effect is "mixed" if this share of the area between the two curves has the other sign
 
 
@@ -89,20 +91,15 @@ def feature_effects(fit: MTLRFit) -> Sheet:
     for k, cause in enumerate(fit.causes if len(fit.causes) > 1 else ()):
         free_above, free_below = (at_the_knots(tails, len(fit.causes), k)[-1] for tails in (above, below))
         table[f"incidence_change:{cause}"] = free_below - free_above
+    if fit.C1 is None:
+        suffixes = [f":{cause}" for cause in fit.causes] if len(fit.causes) > 1 else [""]
+        for suffix, average in zip(suffixes, fit._inference.effects.averages.T, strict=True):
+            table[f"hazard_ratio{suffix}"] = np.exp(average)
     return Sheet(table, fit._features).take(np.argsort(-table["influence"], kind="stable"))
 
 
-def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
-    features, points = feature_effects(fit), fit.time_points
-    first, last = (f"{time:,.0f}" if time >= 1000 else f"{time:.4g}" for time in points[[0, -1]])
-    steps = f"{fit.iterations:,} iteration" + "s" * (fit.iterations != 1)
-    facts = fit._facts() | {
-        "Time points": f"{len(points):,}, from {first} to {last}" + " (R's bins)" * fit.r_compatible,
-        "Penalty": f"C1 = {fit.C1:g}, on {'normalised' if fit.normalize else 'raw'} features",
-        "Converged": f"yes, in {steps}" if fit.converged else f"NO, stopped after {steps}",
-        "Log-likelihood": f"{fit.loglik:,.2f}",
-        "Concordance": f"{fit.concordance}, on the training rows",
-    }
+def _weights_report(fit: MTLRFit, features: Sheet, numfeatures: int, last: str) -> tuple[Sheet, list[str]]:
+    """The table and the notes of a fit with a number for C1."""
     top = features.take(slice(numfeatures))
     cells = {
         "influence": [f"{value:.3g}" if value < 1e-3 else f"{value:.4f}" for value in top["influence"]],
@@ -116,19 +113,87 @@ def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
             f"RMST change: in the mean time up to {last}, as the feature rises by one standard deviation.",
             "Event: whether that rise brings it earlier or later; 'mixed' if the two curves cross.",
         ]
-    if len(fit.causes) > 1:
-        facts["Causes"] = f"{listing(fit.causes, 8)}; concordance, RMST and event are for any of them"
+    if len(fit.causes) > 1 and len(top):
         for cause in fit.causes[:_MOST_CAUSES]:
             cells[f"P({shorten(cause, 20)})"] = [f"{value:+.3f}" for value in top[f"incidence_change:{cause}"]]
-        notes += [f"P(cause): the change in its incidence by {last} with that rise."] * bool(len(top))
+        notes.append(f"P(cause): the change in its incidence by {last} with that rise.")
     if len(top) < len(features):
         notes.append(f"{len(top):,} of {len(features):,} features are shown; summary().features has them all.")
+    return Sheet(cells, top.index), notes
+
+
+def term_table(fit: MTLRFit) -> Sheet:
+    """Each term's size and tests, from the largest down."""
+    size, p, p_time = fit._inference.effects.terms.T
+    columns = np.bincount(fit.design.assign, minlength=len(size))
+    table = {"size": size, "columns": columns, "p": p, "p_time": p_time, "changes": p_time < _LEVEL}
+    return Sheet(table, fit.terms).take(np.argsort(-size, kind="stable"))
+
+
+def _terms_report(fit: MTLRFit, terms: Sheet, numfeatures: int) -> tuple[Sheet, list[str]]:
+    """The table and the notes of a self-tuned fit. A factor with few levels is followed by a line for each."""
+    top, design = terms.take(slice(numfeatures)), fit.design
+    ratios = np.exp(fit._inference.effects.averages[:, :_MOST_CAUSES])
+    blank = [""] * ratios.shape[1]
+    positions, assign = {term: k for k, term in enumerate(design.terms)}, design.assign
+    labels, lines = [], []
+    for term, size, _, p, p_time, changes in zip(top.index, *top.columns.values(), strict=True):
+        columns = np.flatnonzero(assign == positions[term])
+        cells = [format_each(ratios[column], "%#.3g") for column in columns[: _MOST_LEVELS + 1]]
+        alone = len(columns) == 1
+        verdict = "NA" if np.isnan(p_time) else "yes" if changes else "no"
+        labels.append(fit._features[columns[0]] if alone else term)
+        lines.append([f"{size:.3f}", *(cells[0] if alone else blank), format_p(p), verdict, format_p(p_time)])
+        if term in design.references and 1 < len(columns) <= _MOST_LEVELS:
+            labels += [f"- {fit._features[column].removeprefix(term)}" for column in columns]
+            lines += [["", *ratio, "", "", ""] for ratio in cells]
+    several = len(fit.causes) > 1
+    by_cause = [f"HR\n{shorten(cause, 20)}" for cause in fit.causes[:_MOST_CAUSES]] if several else ["HR"]
+    headings = ["size", *by_cause, "p", "changes\nwith time", "p of\nchange"]
+    notes = []
+    if len(top):
+        notes += [
+            "Size: the standard deviation of the term's part of the log hazard. p: of no effect at any time.",
+            "HR: the mean hazard ratio over time, per standard deviation, or between a feature's two values.",
+            "Changes with time: by more than the fade of a third that this model gives a proportional effect.",
+        ]
+    if len(top) < len(terms):
+        notes.append(f"{len(top):,} of {len(terms):,} terms are shown; summary().terms has them all.")
+    return Sheet({name: [line[k] for line in lines] for k, name in enumerate(headings)}, labels), notes
+
+
+def _penalty(fit: MTLRFit) -> str:
+    if fit.C1 is None:
+        return f"self-tuned, with {fit.edf:.1f} effective degrees of freedom"
+    return f"C1 = {fit.C1:g}, on {'normalised' if fit.normalize else 'raw'} features"
+
+
+def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
+    frames, points = {"features": feature_effects(fit)}, fit.time_points
+    first, last = (f"{time:,.0f}" if time >= 1000 else f"{time:.4g}" for time in points[[0, -1]])
+    steps = f"{fit.iterations:,} iteration" + "s" * (fit.iterations != 1)
+    facts = fit._facts() | {
+        "Time points": f"{len(points):,}, from {first} to {last}" + " (R's bins)" * fit.r_compatible,
+        "Penalty": _penalty(fit),
+        "Converged": f"yes, in {steps}" if fit.converged else f"NO, stopped after {steps}",
+        "Log-likelihood": f"{fit.loglik:,.2f}",
+        "Concordance": f"{fit.concordance}, on the training rows",
+    }
+    if fit.C1 is None:
+        frames["terms"] = term_table(fit)
+        table, notes = _terms_report(fit, frames["terms"], numfeatures)
+        together = "concordance, size and tests are for all of them"
+    else:
+        table, notes = _weights_report(fit, frames["features"], numfeatures, last)
+        together = "concordance, RMST and event are for any of them"
+    if len(fit.causes) > 1:
+        facts["Causes"] = f"{listing(fit.causes, 8)}; {together}"
     references = [f"{name} = {level}" for name, level in fit.design.references.items()]
     if references:
         notes.append(f"Reference levels: {listing(references, 8)}.")
     held = ((fit._weights[1:] <= fit.lower) | (fit._weights[1:] >= fit.upper)).any(axis=1) & (fit._moments.sd > 0)
     if held.any():
-        notes.append(
-            f"Weights are held at lower or upper for {listing([fit._features[j] for j in held.nonzero()[0]])}."
-        )
-    return Summary("Multi-task logistic regression", facts, [Sheet(cells, top.index)], notes, features=features)
+        names = listing([fit._features[j] for j in held.nonzero()[0]])
+        ignored = " The tests and the widths of bands ignore those bounds." if fit.C1 is None else ""
+        notes.append(f"Weights are held at lower or upper for {names}.{ignored}")
+    return Summary("Multi-task logistic regression", facts, [table], notes, **frames)

@@ -10,19 +10,26 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import flag, number, numbers, whole
+from survstat.arguments import choice, flag, number, numbers, whole
+from survstat.curves.bands import normal_quantile
 from survstat.curves.base import SurvivalCurves, check_cells
+from survstat.errors import InputError
 from survstat.formula import Design
 from survstat.models.base import Fit
 from survstat.models.mtlr import display
 from survstat.models.mtlr.bins import encode
+from survstat.models.mtlr.inference import Inference, Tuning
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.rows import Rows
 from survstat.optimize.features import Moments
 from survstat.report import Summary
+from survstat.shards import Shards
+from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_SELF_TUNED_FORMAT = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,7 +38,8 @@ class MTLRFit(Fit):
 
     Attributes:
         time_points: The upper ends of the time bins. One more bin is open.
-        C1: The strength of the ridge penalty.
+        C1: The strength of the ridge penalty, or None for a fit that tuned itself.
+        edf: A self-tuned fit's effective degrees of freedom, without the biases; otherwise None.
         loglik: The log-likelihood at the fit, without the penalty, summed with the case weights.
         iterations: The iterations of L-BFGS-B.
     """
@@ -39,7 +47,8 @@ class MTLRFit(Fit):
     kind: ClassVar[str] = "mtlr"
 
     time_points: np.ndarray
-    C1: float
+    C1: float | None
+    edf: float | None
     normalize: bool
     r_compatible: bool
     lower: float
@@ -48,6 +57,24 @@ class MTLRFit(Fit):
     iterations: int
     _weights: np.ndarray  # (1 + features) x time points
     _moments: Moments
+    _uncertainty: Tuning | Inference | None = None  # a `Tuning` still needs the training rows
+    _n_jobs: int | None = None
+
+    @cached_property
+    def _inference(self) -> Inference:
+        if self._uncertainty is None:
+            raise InputError(
+                "a fit with a number for C1 has no standard errors, since that penalty's bias is unknown: "
+                "leave C1 out, or use bootstrap_curves"
+            )
+        if isinstance(self._uncertainty, Inference):
+            return self._uncertainty
+        rows = Shards(self._rows("inference"))
+        with Team(self._n_jobs) as team:
+            return self._uncertainty.infer(rows, self.design, self._predictor, self._moments, team)
+
+    def _variance(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        return self._inference.squared_error(x, gradients)
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -103,14 +130,43 @@ class MTLRFit(Fit):
         return np.abs(self._weights[1:]).sum(axis=1) * (1.0 if self.normalize else self._moments.sd)
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        return self._predictor.curves(rows.x, rows.index)
+        return self._predictor.curves(rows.x, self.r_compatible, rows.index, self._variance)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         """The time lost before the last time point. Unlike the mean time, it owes nothing to extrapolation."""
         return self.time_points[-1] - self._curves(rows).rmst(self.time_points[-1])
 
+    def effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Each feature's log hazard ratio over time, with its pointwise confidence band. It needs a self-tuned fit.
+
+        The ratio is for a rise of one standard deviation or, in a feature with two values, from the lower to the
+        higher. It is that of a row that is typical of those at risk at each time.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each feature, cause (if they compete) and time, with `estimate`, `se`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.mtlr("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> bool((fit.effects().loc["sex", "estimate"] < 0).all())
+        True
+        """
+        z, effects = normal_quantile("level", level), self._inference.effects
+        labels = {"feature": self._features, "cause": self.causes, "time": effects.times}
+        if len(self.causes) < 2:
+            del labels["cause"]
+        estimate, error = effects.estimates.ravel(), effects.errors.ravel()
+        table = {"estimate": estimate, "se": error, "lower": estimate - z * error, "upper": estimate + z * error}
+        return pd.DataFrame(table, pd.MultiIndex.from_product(list(labels.values()), names=list(labels)), copy=True)
+
     def summary(self, numfeatures: int = 20) -> Summary:
-        """Describe the fit and its `numfeatures` most influential features. `.features` has them all, as numbers."""
+        """Describe the fit and its `numfeatures` largest terms or, with a number for C1, its most influential features.
+
+        `.features` has all the features as numbers, and for a self-tuned fit `.terms` has all the terms.
+        """
         return display.summarise(self, whole("numfeatures", numfeatures, least=0))
 
     def plot(  # type: ignore[override]
@@ -119,14 +175,22 @@ class MTLRFit(Fit):
         numfeatures: int = 5,
         featurenames: str | Sequence[str] | None = None,
         cause: object = None,
+        *,
+        type: str | None = None,
+        conf_int: bool | float = True,
     ) -> Axes:
-        """Draw the weights over time, of `featurenames` or else of the `numfeatures` most influential features.
+        """Draw over time `featurenames`, or else the `numfeatures` most influential features.
 
-        With competing risks they are those of one `cause`, by default the first.
+        Args:
+            cause: With competing risks, the one to draw; by default the first.
+            type: "effects", the log hazard ratios of `effects`, or "weights", the columns of `weight_matrix`.
+                By default it is the effects, unless the fit has a number for C1 or `featurenames` has "Bias".
+            conf_int: Whether to shade the effects' 95% confidence bands, or their level.
         """
-        from survstat.plots.mtlr import plot_weights
+        from survstat.plots.mtlr import plot_features
 
-        return plot_weights(self, ax, numfeatures, featurenames, cause)
+        type = None if type is None else choice("type", type, ("effects", "weights"))
+        return plot_features(self, ax, numfeatures, featurenames, cause, type, conf_int)
 
     def __repr__(self) -> str:
         return display.as_r_prints(self)
@@ -138,7 +202,14 @@ class MTLRFit(Fit):
             "weights": self._weights,
             "bounds": np.array([self.lower, self.upper]),
         }
-        return values, arrays | {"mean": self._moments.mean, "sd": self._moments.sd}
+        arrays |= {"mean": self._moments.mean, "sd": self._moments.sd}
+        if self.C1 is None:
+            return values | {"edf": self.edf}, arrays | self._inference.arrays()
+        return values, arrays
+
+    @property
+    def _format_version(self) -> int:
+        return _SELF_TUNED_FORMAT if self.C1 is None else 1
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
@@ -150,8 +221,14 @@ class MTLRFit(Fit):
         if (weights.shape, mean.shape, sd.shape) != ((p + 1, len(points) * causes), (p,), (p,)):
             raise ValueError("its arrays do not match its formula")
         lower, upper = map(float, arrays["bounds"])
+        self_tuned = values["C1"] is None
+        if self_tuned and values["r_compatible"]:
+            raise ValueError("it has R's bins without R's penalty")
         return {
-            **{name: number(name, values[name]) for name in ("C1", "loglik")},
+            "C1": None if self_tuned else number("C1", values["C1"]),
+            "edf": number("edf", values["edf"]) if self_tuned else None,
+            "_uncertainty": Inference.restore(arrays, design, causes, len(points)) if self_tuned else None,
+            "loglik": number("loglik", values["loglik"]),
             **{name: flag(name, values[name]) for name in ("normalize", "r_compatible")},
             "iterations": whole("iterations", values["iterations"], least=0),
             "time_points": points,

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import number
+from survstat.arguments import flag, number
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.frames import Frames, read_frames
 from survstat.models.mtlr.fit import MTLRFit
+from survstat.models.mtlr.inference import Tuning
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
+from survstat.models.mtlr.tuned import TunedProblem
 from survstat.models.support import KINDS, check_response
 from survstat.report import listing
 from survstat.threads import Team
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+R_DEFAULT_C1 = 1.0
 
 
 def mtlr(
@@ -31,7 +36,7 @@ def mtlr(
     time_points: ArrayLike | None = None,
     nintervals: int | None = None,
     normalize: bool = True,
-    C1: float = 1.0,
+    C1: float | None = None,
     train_biases: bool = True,
     train_uncensored: bool = True,
     seed_weights: ArrayLike | None = None,
@@ -48,31 +53,75 @@ def mtlr(
 ) -> MTLRFit:
     """Fit multi-task logistic regression (Yu et al. 2011), which gives each row a survival curve of its own shape.
 
-    Right, left, interval and mixed censoring are taken, with or without delayed entry. A categorical status means
-    competing risks, and gives each cause weights of its own.
+    By default the fit tunes itself: it shrinks towards proportional hazards, smoothly in time, by as much as the
+    marginal likelihood says, and its curves and effects have confidence bands. Right, left, interval and mixed
+    censoring are taken, with or without delayed entry. A categorical status means competing risks, and gives each
+    cause weights of its own.
 
-    Args:
-        formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
-        data: A pandas, polars or Dask frame, or a dict of columns. Rows with missing values are dropped.
-        time_points: The upper ends of the time bins. By default, `nintervals` + 1 quantiles of the observed times.
-        nintervals: By default the square root of the number of rows, rounded up. Unused if `time_points` is given.
-        normalize: Whether features are centred and divided by their standard deviation.
-        C1: The strength of the ridge penalty on the weights. `mtlr_cv` chooses it.
-        train_biases: Whether the biases start at the life-table estimate.
-        train_uncensored: Whether the first guess of the biases treats censored rows as events.
-        seed_weights: The starting point, instead: a matrix laid out like `weight_matrix`, or its columns end to end.
-        threshold: The fit stops when the objective is estimated to be this close to its minimum.
-        maxit: The most iterations of L-BFGS-B.
-        lower: The least value of any weight or bias.
-        upper: The greatest.
-        r_compatible: Whether to use the bins of R's MTLR package, which reproduce its weights but bias the curves.
-        weights: Case weights, as a column name or an array. Only their ratios affect the curves.
-        subset: The rows to use, as a column name, a mask or positions.
-        env: Outside variables and functions that the formula names.
-        n_jobs: The number of threads; by default, every core. Results do not depend on it.
+    Parameters
+    ----------
+    formula : str
+        As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
+    data : DataFrame
+        A pandas, polars or Dask frame, or a dict of columns. Rows with missing values are dropped.
+    time_points : array-like, optional
+        The upper ends of the time bins. By default they are quantiles of the event times, and cover the follow-up.
+        With a number for `C1`, they are quantiles of all the observed times, as in R.
+    nintervals : int, optional
+        There are `nintervals` + 1 quantiles. By default they follow the square root of the number of events, or with
+        a number for `C1`, that of the rows. Unused if `time_points` is given.
+    normalize : bool
+        Whether the weights are those of features that are centred and divided by their standard deviation.
+    C1 : float, optional
+        The strength of R's ridge penalty on the weights, in place of the self-tuned one. `mtlr_cv` chooses it.
+    train_biases : bool
+        Whether the biases start at the life-table estimate.
+    train_uncensored : bool
+        Whether the first guess of the biases treats censored rows as events.
+    seed_weights : array-like, optional
+        The starting point, instead: a matrix laid out like `weight_matrix`, or its columns end to end.
+    threshold : float
+        The fit stops when the objective is estimated to be this close to its minimum.
+    maxit : int
+        The most iterations of L-BFGS-B.
+    lower, upper : float
+        The least and the greatest value of any weight or bias.
+    r_compatible : bool
+        Whether to use the bins, the default `C1` of 1 and the straight tail of R's MTLR package. They reproduce its
+        weights, but bias the curves.
+    weights : str or array-like, optional
+        Case weights, as a column name or an array. Only their ratios affect the curves.
+    subset : str or array-like, optional
+        The rows to use, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+
+    Returns
+    -------
+    MTLRFit
+        It has `summary`, `plot`, `predict`, `curves`, `effects` and `save`.
+
+    See Also
+    --------
+    mtlr_cv : R's search over `C1` by cross-validation.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.mtlr("Surv(time, status) ~ age + sex", lung)
+    >>> fit.curves({"age": [60], "sex": [2]}).survival([365]).round(1)
+    array([[0.5]])
     """
     given = dict(locals())
-    options, C1, team = check_options(given), number("C1", C1, least=0), Team(n_jobs)
+    if C1 is not None:
+        C1 = number("C1", C1, least=0)
+    elif flag("r_compatible", r_compatible):
+        C1 = R_DEFAULT_C1
+    options = check_options(given, self_tuned=C1 is None)
+    team = Team(n_jobs)
     with mtlr_frames("mtlr", given, options) as frames, team:
         return fit_frames(frames, options, C1, team, describe_call(mtlr, given))
 
@@ -112,17 +161,25 @@ def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:
             )
 
 
-def fit_frames(frames: Frames, options: Options, C1: float, team: Team, call: str) -> MTLRFit:
-    problem = Problem(frames.parts, frames.sample(balanced=True), options, team)
+def fit_frames(frames: Frames, options: Options, C1: float | None, team: Team, call: str) -> MTLRFit:
+    problem = (TunedProblem if C1 is None else Problem)(frames.parts, frames.sample(balanced=True), options, team)
     constant = [frames.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]
     if constant:
         warn(f"constant in the rows used, and so given zero weights: {listing(constant)}")
     if options.time_points is not None:
         frames.ask(_check_grid, problem.time_points, balanced=True)
-    solution = problem.solve(C1)
+    tuning = None
+    if isinstance(problem, TunedProblem):
+        solution, mode = problem.tune()
+        tuning = Tuning(mode, problem.time_points, problem.events, problem.ranges)
+    else:
+        assert C1 is not None
+        solution = problem.solve(C1)
     if not solution.converged:
         cause = f"reached maxit={options.maxit}" if solution.iterations >= options.maxit else "could make no progress"
-        cure = "raise maxit or C1" + ("" if options.normalize else ", or use normalize=True")
+        cure = "raise maxit" if C1 is None else "raise maxit or C1"
+        if not options.normalize:
+            cure += ", or use normalize=True"
         warn(f"mtlr {cause} before it converged: {cure}", ConvergenceWarning)
     fit = MTLRFit(
         call=call,
@@ -131,6 +188,7 @@ def fit_frames(frames: Frames, options: Options, C1: float, team: Team, call: st
         design=frames.design,
         time_points=problem.time_points,
         C1=C1,
+        edf=None if tuning is None else tuning.mode.edf,
         normalize=options.normalize,
         r_compatible=options.r_compatible,
         lower=options.lower,
@@ -140,5 +198,10 @@ def fit_frames(frames: Frames, options: Options, C1: float, team: Team, call: st
         _training=frames.training,
         _weights=solution.weights,
         _moments=problem.moments,
+        _uncertainty=tuning,
+        _n_jobs=team.size,
     )
+    if tuning is not None and frames.training is None:  # the rows will not be at hand later
+        inference = tuning.infer(frames.parts, fit.design, fit._predictor, problem.moments, Team(1))
+        fit = replace(fit, _uncertainty=inference)
     return frames.finish(fit)

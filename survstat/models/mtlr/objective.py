@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survstat.models.mtlr.bins import Ranges
+from survstat.models.mtlr.curvature import Curvature, sum_over_chunks
 from survstat.optimize.linear import LinearLoss
 from survstat.shards import Shards
 from survstat.threads import Team
@@ -40,6 +41,17 @@ class Block:
         means = self._loss.with_information(coefficients) if information else self._loss(coefficients)
         return means if self.share == 1 else tuple(mean * self.share for mean in means)
 
+    def curvature(self, coefficients: np.ndarray, basis: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`Curvature.moments` as means over all the rows, where a row's value is `direction` times its features."""
+        features, ranges, weights, team = self._parts
+
+        def task(rows: slice) -> tuple[np.ndarray, ...]:
+            curvature = Curvature(ranges.take(rows), weights[rows], coefficients.T @ features[:, rows])
+            return curvature.moments(basis, direction @ features[:, rows])
+
+        sums = sum_over_chunks(task, len(weights), ranges.n_cells, team)
+        return tuple(part * (self.share / weights.sum()) for part in sums)
+
 
 class Placed(NamedTuple):
     """A response on a grid, with like rows side by side, and the threads to evaluate it on."""
@@ -59,15 +71,18 @@ class CellLoss:
 
     def __init__(self, rows: Placed, features: Shards[np.ndarray]) -> None:
         self.causes = rows.causes
-        self._blocks = features.map(Block, rows.ranges, rows.weights, rows.total, rows.team).keep()
+        self.blocks = features.map(Block, rows.ranges, rows.weights, rows.total, rows.team).keep()
+
+    def _sums(self, coefficients: np.ndarray, information: bool) -> tuple[Any, ...]:
+        return self.blocks.sum(Block.sums, coefficients, information)
 
     def __call__(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and its gradient (features x cells)."""
-        return self._blocks.sum(Block.sums, coefficients, False)
+        return self._sums(coefficients, False)
 
     def with_information(self, coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Also the curvature, as `LinearLoss` estimates it."""
-        return self._blocks.sum(Block.sums, coefficients, True)
+        return self._sums(coefficients, True)
 
 
 def _by_cause(values: np.ndarray, causes: int) -> np.ndarray:
@@ -93,15 +108,6 @@ def to_points(gradient: np.ndarray, causes: int) -> np.ndarray:
     return _by_cause(gradient[..., :-1], causes).cumsum(axis=-1).reshape(*gradient.shape[:-1], -1)
 
 
-def penalty(weights: np.ndarray, C1: float) -> float:
-    return C1 / 2 * float(np.vdot(weights, weights))
-
-
-def value_at(loss: CellLoss, weights: np.ndarray, C1: float) -> float:
-    return loss(to_bins(weights, loss.causes))[0] + penalty(weights[1:], C1)
-
-
-def time_axes(information: np.ndarray, causes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues and eigenvectors of the information over time points, given that over cells."""
-    values, vectors = np.linalg.eigh(to_points(to_points(information, causes).T, causes))
-    return np.maximum(values, 1e-8 * values[-1] + 1e-12), vectors
+def information_over_points(information: np.ndarray, causes: int) -> np.ndarray:
+    """A Hessian in the cells' coefficients as one in the weights."""
+    return to_points(to_points(information, causes).T, causes)

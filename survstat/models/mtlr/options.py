@@ -26,9 +26,10 @@ class Options:
     lower: float
     upper: float
     r_compatible: bool
+    self_tuned: bool  # whether the penalty is the smooth one that is chosen from the data, rather than C1
 
 
-def check_options(given: dict[str, Any]) -> Options:
+def check_options(given: dict[str, Any], self_tuned: bool = False) -> Options:
     """Options from a fitter's arguments, by name."""
     points, nintervals, seed = given["time_points"], given["nintervals"], given["seed_weights"]
     if points is not None:
@@ -53,5 +54,6 @@ def check_options(given: dict[str, Any]) -> Options:
         maxit=whole("maxit", given["maxit"], least=0),
         lower=lower,
         upper=upper,
+        self_tuned=self_tuned,
         **{name: flag(name, given[name]) for name in ("normalize", "train_biases", "train_uncensored", "r_compatible")},
     )

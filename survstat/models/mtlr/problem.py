@@ -1,4 +1,4 @@
-"""MTLR's matrix layer: a design and a response, prepared once and solved for any C1."""
+"""MTLR's matrix layer: a design and a response, prepared once and solved for any penalty."""
 
 import math
 from collections.abc import Callable
@@ -9,13 +9,16 @@ import numpy as np
 from scipy.special import softmax
 
 from survstat.errors import InputError
-from survstat.models.mtlr.bins import Ranges, complete_grid, default_grid, encode, quantile_points
+from survstat.models.mtlr.bins import Ranges, encode
 from survstat.models.mtlr.bounded import solve_bounded
-from survstat.models.mtlr.objective import CellLoss, Placed, Stage, from_bins, penalty, to_bins, value_at
+from survstat.models.mtlr.coupling import Coupling
+from survstat.models.mtlr.grid import choose_grid
+from survstat.models.mtlr.objective import CellLoss, Placed, Stage, from_bins, to_bins
 from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
+from survstat.models.mtlr.penalty import Ridge
 from survstat.models.mtlr.start import starting_scores_of
 from survstat.models.mtlr.unbounded import rounds
-from survstat.optimize.features import Moments, principal_axes, standardise_shards
+from survstat.optimize.features import Moments, centre_shards, principal_axes, rescale
 from survstat.response import Surv
 from survstat.shards import Shards
 from survstat.threads import Team
@@ -43,14 +46,19 @@ class Observed(Protocol):
 
 
 class Problem:
-    """Everything that a fit needs and C1 does not change. All of it is learnt from `rows`; the grid, from `sample`."""
+    """What a fit needs and its penalty does not change. All of it is learnt from `rows`; the grid, from `sample`.
+
+    The optimiser works on inner weights, of features that are centred, scaled as the penalty wants, and uncorrelated.
+    """
 
     def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, team: Team) -> None:
         self._x, self._options = rows.map(attrgetter("x")), options
         self._team = team if rows.in_memory else Team(1)  # Dask has threads of its own
         n, self._total = rows.sum(_size)
+        events = rows.sum(lambda block: np.count_nonzero(block.y.event))
         p, causes, status_name = sample.sum(lambda some: (some.x.shape[1], len(some.y.causes), some.y.status_name))
-        self._asked, self.time_points = sample.sum(_grid, n if rows.in_memory else min(n, _GRID_ROWS), options)
+        grid_rows = n if rows.in_memory else min(n, _GRID_ROWS)
+        self._asked, self.time_points = sample.sum(choose_grid, grid_rows, events, options)
         self._width, self.causes = p + 1, max(causes, 1)
         self._columns = self.causes * len(self.time_points)
         if self.causes > 1 and self._columns > MAX_TIME_POINTS:
@@ -70,12 +78,24 @@ class Problem:
         # Such rows make the objective flat in some directions, in which the gradient understates the gap.
         self._tolerance, self._optional = options.threshold / (100 if spread_out else 1), confined == 0
 
-        shares = rows.map(_weights, self._total)
-        features, self.moments = standardise_shards(self._x, shares, n, options.normalize)
-        features, self._axes, self._variances = principal_axes(features, shares)
-        self._loss = CellLoss(self._rows, features.map(np.take, self._order, 1))
-        # The features are always centred inside. Without `normalize` the user's are not, so the biases differ.
-        self._offset = np.zeros(p) if options.normalize else self.moments.mean * (self.moments.sd > 0)
+        self._prepare(rows, sample, n)
+
+    def _prepare(self, rows: Shards[Any], sample: Shards[Any], n: int) -> None:
+        """Make the inner features, and the loss in their weights."""
+        shares = self._rows.shares()
+        features, self.moments = centre_shards(self._x, shares, n, self._order)
+        multiplier = self.moments.multiplier(self._options.normalize)
+        features, self._axes = principal_axes(features.map(rescale, multiplier), shares)
+        self._loss = CellLoss(self._rows, features)
+        self._relate(self.moments.mean, multiplier)
+
+    def _relate(self, centre: np.ndarray, multiplier: np.ndarray) -> None:
+        """Relate the user's features to the inner ones, which are (x - centre) * multiplier before they are turned."""
+        moments, normalize = self.moments, self._options.normalize
+        self._varies = (moments.sd > 0) & (multiplier > 0)
+        own = moments.multiplier(normalize)
+        self._ratio = np.divide(multiplier, own, out=np.ones(len(own)), where=self._varies)[:, None]
+        self._offset = (centre - moments.mean * normalize) * own
 
     def _on_grid(self, rows: Shards[Any], n: int, total: float) -> tuple[Placed, Shards[np.ndarray], float]:
         """The response as the loss reads it, the order that it puts the rows in, and their `mean_log_share`."""
@@ -109,15 +129,15 @@ class Problem:
         return weights
 
     def _inward(self, weights: np.ndarray) -> np.ndarray:
-        return np.vstack([weights[0] + self._offset @ weights[1:], self._axes.T @ weights[1:]])
+        return np.vstack([weights[0] + self._offset @ weights[1:], self._axes.vectors.T @ (weights[1:] / self._ratio)])
 
     def _outward(self, weights: np.ndarray) -> np.ndarray:
-        slopes = self._axes @ weights[1:]
-        slopes[self.moments.sd == 0] = 0
+        slopes = self._axes.vectors @ weights[1:] * self._ratio
+        slopes[~self._varies] = 0
         return np.vstack([weights[0] - self._offset @ slopes, slopes])
 
     def _inside(self, weights: np.ndarray) -> bool:
-        varying = weights[np.concatenate([[True], self.moments.sd > 0])]
+        varying = weights[np.concatenate([[True], self._varies])]
         return bool(varying.min() >= self._options.lower - 1e-9 and varying.max() <= self._options.upper + 1e-9)
 
     def _lift_empty_bins(self, weights: np.ndarray) -> np.ndarray:
@@ -135,7 +155,7 @@ class Problem:
         lifted[0] = from_bins(np.append(cells, scores[0, -1]), self.causes)
         return lifted
 
-    def _within_bounds(self, stage: Stage, C1: float) -> Stage | None:
+    def _within_bounds(self, stage: Stage, penalty: Ridge) -> Stage | None:
         """An unbounded stage in the user's terms, if it is inside the bounds or only its empty bins are not."""
         weights = self._outward(stage.weights)
         if self._inside(weights):
@@ -145,43 +165,66 @@ class Problem:
             return None
         inner = self._inward(lifted)
         before, after = (softmax(to_bins(biases, self.causes)) for biases in (stage.weights[0], inner[0]))
-        value = value_at(self._loss, inner, C1)
+        value = penalty.objective(self._loss, inner)
         limit = max(3 * math.sqrt(self._options.threshold), 1e-5)  # about the error that the threshold allows
         slight = max(np.abs(after - before).sum() / 2, value - stage.value) <= limit
         return stage._replace(weights=lifted, value=value) if slight else None
 
+    def _start(self) -> np.ndarray:
+        return self._without_covariates() if self._seed is None else self._seed
+
+    def _solve_unbounded(
+        self, penalty: Ridge, inner: np.ndarray, tolerance: float, maxit: int, coupling: Coupling | None = None
+    ) -> Stage:
+        for free in rounds(
+            self._loss, self._axes.variances, self._optional, penalty, inner, tolerance, maxit, coupling
+        ):
+            if free.iterations >= _PATIENCE and self._within_bounds(free, penalty) is None:
+                break
+        return free
+
+    def _finish(self, free: Stage, penalty: Ridge, start: np.ndarray) -> Solution:
+        """The solution within the bounds, from the unbounded one."""
+        stage = self._within_bounds(free, penalty)
+        if stage is None:
+            penalty = penalty.full_rank()
+            stage = self._solve_bounded(penalty, [self._outward(free.weights), start], free.iterations)
+            loss = stage.value
+        else:
+            loss = stage.value - self._pseudo_loss(stage.weights)
+        weights = np.clip(stage.weights, self._options.lower, self._options.upper)
+        weights[1:][~self._varies] = 0
+        mean_loglik = self._log_share - loss + penalty(weights[1:] / self._ratio)
+        return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
+
+    def _pseudo_loss(self, weights: np.ndarray) -> float:
+        """What the unbounded objective has beside the rows' loss and the penalty."""
+        return 0.0
+
     def solve(self, C1: float, start: np.ndarray | None = None) -> Solution:
         """The optimum for `C1`, from `start`, the seed weights, or else the fit without covariates."""
-        options = self._options
-        if start is None:
-            start = self._without_covariates() if self._seed is None else self._seed
-        inner = self._inward(start)
-        for free in rounds(self._loss, self._variances, self._optional, C1, inner, self._tolerance, options.maxit):
-            if free.iterations >= _PATIENCE and self._within_bounds(free, C1) is None:
-                break
-        stage = self._within_bounds(free, C1)
-        if stage is None:
-            stage = self._solve_bounded(C1, [self._outward(free.weights), start], free.iterations)
-        weights = np.clip(stage.weights, options.lower, options.upper)
-        weights[1:][self.moments.sd == 0] = 0
-        mean_loglik = penalty(weights[1:], C1) - stage.value + self._log_share
-        return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
+        start, penalty = self._start() if start is None else start, Ridge(C1)
+        free = self._solve_unbounded(penalty, self._inward(start), self._tolerance, self._options.maxit)
+        return self._finish(free, penalty, start)
 
     def held_out(self, rows: Shards[Any]) -> Callable[[np.ndarray], float]:
         """The mean negative log-likelihood of other rows, as a function of a solution's weights."""
         placed, order, constant = self._on_grid(rows, *rows.sum(_size))
         loss = CellLoss(placed, rows.map(attrgetter("x")).map(_features, order, self.moments, self._options.normalize))
-        return lambda weights: value_at(loss, weights, 0) - constant
+        return lambda weights: loss(to_bins(weights, self.causes))[0] - constant
 
-    def _solve_bounded(self, C1: float, starts: list[np.ndarray], used: int) -> Stage:
+    def _solve_bounded(self, penalty: Ridge, starts: list[np.ndarray], used: int) -> Stage:
+        """The features are scaled as the penalty wants them, and each one's bounds to match."""
         options = self._options
-        varying = np.concatenate([[True], self.moments.sd > 0])
-        starts = [self._lift_empty_bins(start)[varying] for start in starts]
-        bounds, left = (options.lower, options.upper), options.maxit - used
-        features = self._x.map(_features, self._order, self.moments, options.normalize).map(itemgetter(varying))
-        stage = solve_bounded(self._rows, features, C1, starts, *bounds, self._tolerance, left)
+        varying = np.concatenate([[True], self._varies])
+        ratio = np.vstack([1, self._ratio])[varying]
+        starts = [self._lift_empty_bins(start)[varying] / ratio for start in starts]
+        bounds = np.array([options.lower / ratio, options.upper / ratio])
+        features = self._x.map(_features, self._order, self.moments, options.normalize)
+        features = features.map(lambda block: block[varying] * ratio)
+        stage = solve_bounded(self._rows, features, penalty, starts, bounds, self._tolerance, options.maxit - used)
         weights = np.zeros((len(varying), self._columns))
-        weights[varying] = stage.weights
+        weights[varying] = stage.weights * ratio
         return stage._replace(weights=weights, iterations=used + stage.iterations)
 
 
@@ -189,13 +232,13 @@ def _size(rows: Observed) -> tuple[int, float]:
     return len(rows.y), float(len(rows.y) if rows.weights is None else rows.weights.sum())
 
 
-def _weights(rows: Observed, unit: float) -> np.ndarray:
+def case_weights(rows: Observed, unit: float) -> np.ndarray:
     return np.full(len(rows.y), 1 / unit) if rows.weights is None else rows.weights / unit
 
 
 def _sorted(rows: Observed, points: np.ndarray, as_r: bool, unit: float) -> tuple[Ranges, np.ndarray, np.ndarray]:
     ranges, order = encode(rows.y, points, as_r).sorted()
-    return ranges, _weights(rows, unit)[order], order
+    return ranges, case_weights(rows, unit)[order], order
 
 
 def _features(x: np.ndarray, order: np.ndarray, moments: Moments, normalize: bool) -> np.ndarray:
@@ -203,18 +246,3 @@ def _features(x: np.ndarray, order: np.ndarray, moments: Moments, normalize: boo
     features = np.ones((x.shape[1] + 1, len(x)))
     features[1:] = moments.features(x.T.take(order, axis=1).T, normalize).T
     return features
-
-
-def _grid(sample: Observed, n: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
-    """The time points asked for, as they come, and the grid that they lead to, for `n` rows."""
-    y, weights, asked = sample.y, sample.weights, options.time_points
-    if asked is None:
-        default = min(math.isqrt(n - 1) + 1, MAX_TIME_POINTS - 1)
-        nintervals = default if options.nintervals is None else options.nintervals
-        asked = quantile_points(y, weights, nintervals, options.r_compatible)
-    points = np.unique(asked)
-    if options.time_points is None and not options.r_compatible:
-        points = default_grid(points, y, weights, len(asked))
-    if not points.any():
-        raise InputError(f"nearly all of {y.time_name} is 0, so its quantiles make no grid: give time_points")
-    return asked, points if options.r_compatible else complete_grid(points, y)

@@ -1,5 +1,7 @@
 """A starting point for MTLR: the bins' probabilities when covariates are ignored."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from survstat.models.mtlr.bins import Ranges
@@ -7,6 +9,14 @@ from survstat.shards import Shards
 
 _EM_STEPS = 8
 _LEAST_HAZARD = 1e-12
+
+
+class LifeTable(NamedTuple):
+    """All have a value for each bin, the open one included."""
+
+    events: np.ndarray  # weighted
+    at_risk: np.ndarray  # rows that enter or leave within a bin count by their share of it
+    hazard: np.ndarray  # the chance of an event in the bin, given survival to its start
 
 
 def _covered(positions: np.ndarray, weights: np.ndarray, n_bins: int) -> np.ndarray:
@@ -25,15 +35,24 @@ def starting_scores_of(
     ranges: Shards[Ranges], weights: Shards[np.ndarray], causes: int, life_table: bool, as_uncensored: bool
 ) -> np.ndarray:
     """As `starting_scores`, for rows in shards."""
-    scores = _bin_scores(ranges, weights, life_table, as_uncensored)
+    if life_table:
+        scores = _log_mass(estimate_life_table(ranges, weights, as_uncensored).hazard)
+    else:
+        scores = np.log(_first_guess(ranges, weights, as_uncensored))
     if causes == 1:
         return scores
+    shares = cause_shares(ranges, weights, causes, _LEAST_HAZARD if life_table else 1)
+    return np.append(scores[:-1] + np.log(shares), scores[-1])
+
+
+def cause_shares(ranges: Shards[Ranges], weights: Shards[np.ndarray], causes: int, floor: float) -> np.ndarray:
+    """Each cause's share of each closed bin's events, as causes x bins, once `floor` is added to every count."""
     events = ranges.sum(lambda block, weights: np.bincount(block.cells() + 1, weights, block.n_cells + 1), weights)
-    shares = events[1:-1].reshape(causes, -1) + (_LEAST_HAZARD if life_table else 1)
-    return np.append(scores[:-1] + np.log(shares / shares.sum(axis=0)), scores[-1])
+    counts = events[1:-1].reshape(causes, -1) + floor
+    return counts / counts.sum(axis=0)
 
 
-def _life_table(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+def _tally(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     """Each bin's sure events and its exposure of censored rows, and the number of events that are in no one bin."""
     n_bins, first = ranges.n_bins, ranges.start.astype(np.intp)
     narrow, endless = ranges.stop - first <= 1, ranges.stop == n_bins
@@ -63,23 +82,24 @@ def _claims(rows: list[np.ndarray], mass: np.ndarray) -> np.ndarray:
     return _covered(stop, per_mass, n_bins) - _covered(start, per_mass, n_bins)
 
 
-def _bin_scores(
-    ranges: Shards[Ranges], weights: Shards[np.ndarray], life_table: bool, as_uncensored: bool
-) -> np.ndarray:
-    """Log probabilities of the bins, up to a constant.
+def _first_guess(ranges: Shards[Ranges], weights: Shards[np.ndarray], as_uncensored: bool) -> np.ndarray:
+    """The bins' masses: equal or, with `as_uncensored`, as if every row were an event."""
+    counted, n = ranges.sum(_as_events, weights)
+    return 1 + as_uncensored * counted * (n / counted.sum())
 
-    The first guess is uniform or, with `as_uncensored`, counts every row as an event. With `life_table` it becomes
-    the actuarial estimate, where an event known only to within several bins is spread over them by a few EM steps.
-    """
-    events, exposure, n_wide = ranges.sum(_life_table, weights)
-    mass = np.ones(n_bins := len(events))
-    if as_uncensored and (n_wide or not life_table):
-        counted, n = ranges.sum(_as_events, weights)
-        mass += counted * (n / counted.sum())
-    if not life_table:
-        return np.log(mass)
 
+def _log_mass(hazard: np.ndarray) -> np.ndarray:
+    scores = np.log(hazard)
+    scores[1:] += np.log1p(-hazard[:-1]).cumsum()
+    return scores
+
+
+def estimate_life_table(ranges: Shards[Ranges], weights: Shards[np.ndarray], as_uncensored: bool) -> LifeTable:
+    """The actuarial estimate. An event known only to within several bins is spread over them by a few EM steps."""
+    events, exposure, n_wide = ranges.sum(_tally, weights)
+    n_bins = len(events)
     wide = ranges.map(_wide_rows, weights) if n_wide else None
+    mass = _first_guess(ranges, weights, as_uncensored) if n_wide else np.ones(n_bins)
     for _ in range(_EM_STEPS if n_wide else 1):
         expected = events if wide is None else events + mass * np.maximum(wide.sum(_claims, mass), 0)
         at_risk = exposure + expected[::-1].cumsum()[::-1]
@@ -88,7 +108,5 @@ def _bin_scores(
         most = np.where(np.arange(n_bins) < expected.nonzero()[0].max(initial=0), 1 - 1e-3, 1 - _LEAST_HAZARD)
         hazard = np.clip(hazard, _LEAST_HAZARD, most)
         hazard[-1] = 1
-        scores = np.log(hazard)
-        scores[1:] += np.log1p(-hazard[:-1]).cumsum()
-        mass = np.exp(scores)
-    return scores
+        mass = np.exp(_log_mass(hazard))
+    return LifeTable(expected, at_risk, hazard)

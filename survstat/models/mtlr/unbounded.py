@@ -10,8 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from survstat.models.mtlr.objective import ROUNDING, CellLoss, Stage, from_bins, penalty, time_axes, to_bins, value_at
-from survstat.optimize.lbfgs import descend
+from survstat.models.mtlr.coupling import Coupling, Decoupled
+from survstat.models.mtlr.objective import ROUNDING, CellLoss, Stage, from_bins, to_bins
+from survstat.models.mtlr.penalty import Ridge
+from survstat.optimize.lbfgs import Descent, descend
 
 _DAMPING = 1e-4  # keeps steps finite between bins that the data cannot tell apart
 _EMPTY = 100  # a bin this far below the top score is empty, yet its gradient still has digits
@@ -21,13 +23,13 @@ class _Round:
     """One run of L-BFGS-B's view of the objective: z holds the bins' scores, then the weights, as steps from here."""
 
     def __init__(
-        self, loss: CellLoss, variances: np.ndarray, optional: np.ndarray, C1: float, weights: np.ndarray
+        self, loss: CellLoss, variances: np.ndarray, optional: np.ndarray, penalty: Ridge, weights: np.ndarray
     ) -> None:
-        self.loss, self.C1, self.optional = loss, C1, optional.nonzero()[0]
+        self.loss, self.penalty, self.optional = loss, penalty, optional.nonzero()[0]
         self.coefficients = to_bins(weights, loss.causes)
         self.scores = self.coefficients[0].copy()
         value, gradient, information = loss.with_information(self.coefficients)
-        self.value = value + penalty(weights[1:], C1)
+        self.value = value + penalty(weights[1:])
         self.slope, self.diagonal = gradient[0], information.diagonal()
 
         # The second term is the curvature that the logarithm or the square root adds away from the optimum.
@@ -38,10 +40,10 @@ class _Round:
         hessian.flat[:: len(root) + 1] = 1 + _DAMPING + shift**2
         self.to_scores = lapack.dtrtri(lapack.dpotrf(hessian)[0])[0] / root[:, None]
 
-        over_time, self.axes = time_axes(information, loss.causes)
-        self.axes_to_bins = to_bins(self.axes.T, loss.causes)
-        self.step = 1 / np.sqrt(variances[:, None] * over_time + C1)
-        self.turned = weights[1:] @ self.axes
+        self.axes = penalty.axes(information, loss.causes)
+        self.axes_to_bins = to_bins(self.axes.to_weights, loss.causes)
+        self.step = 1 / np.sqrt(variances[:, None] * self.axes.curvature + penalty.strength)
+        self.turned = weights[1:] @ self.axes.from_weights
         self.gradient = self._gradient_in_z(gradient, self.turned, 1.0)
 
     def _point(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
@@ -58,7 +60,7 @@ class _Round:
         return self.scores + move, turned, rate
 
     def _gradient_in_z(self, gradient: np.ndarray, turned: np.ndarray, rate: np.ndarray | float) -> np.ndarray:
-        of_weights = self.step * (gradient[1:] @ self.axes_to_bins.T + self.C1 * turned)
+        of_weights = self.step * (gradient[1:] @ self.axes_to_bins.T + self.penalty.strength * turned)
         return np.concatenate([(gradient[0] * rate) @ self.to_scores, of_weights.ravel()])
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -66,12 +68,19 @@ class _Round:
         np.matmul(turned, self.axes_to_bins, out=self.coefficients[1:])
         value, gradient = self.loss(self.coefficients)
         self.slope = gradient[0]
-        return value + penalty(turned, self.C1), self._gradient_in_z(gradient, turned, rate)
+        return value + self.penalty.of_coordinates(turned), self._gradient_in_z(gradient, turned, rate)
+
+    def minimise(self, tolerance: float, maxit: int, coupling: Coupling | None) -> Descent:
+        if coupling is None:
+            return descend(self, self.value, self.gradient, tolerance, maxit)
+        decoupled = Decoupled(self, coupling, self.to_scores, self.step, self.axes)
+        run = descend(decoupled, self.value, decoupled.gradient(self.gradient), tolerance, maxit)
+        return run._replace(z=decoupled.point(run.z))
 
     def weights(self, z: np.ndarray) -> np.ndarray:
         scores, turned, _ = self._point(z)
         scores[self.optional] = np.maximum(scores[self.optional], scores.max() - _EMPTY)
-        return np.vstack([from_bins(scores, self.loss.causes), turned @ self.axes.T])
+        return np.vstack([from_bins(scores, self.loss.causes), turned @ self.axes.to_weights])
 
     def revive(self, weights: np.ndarray, value: float, tolerance: float) -> np.ndarray | None:
         """Better weights, in which nearly empty bins that the likelihood wants back have more probability, or None.
@@ -90,7 +99,7 @@ class _Round:
             growth[k[starved]] = pull[starved] / stiffness[starved] / np.sqrt(starved.sum())
             for share in (1, 1e-1, 1e-2, 1e-4):
                 revived = np.vstack([weights[0] + from_bins(np.log1p(share * growth), self.loss.causes), weights[1:]])
-                if value_at(self.loss, revived, self.C1) < value * (1 - 1e-15):
+                if self.penalty.objective(self.loss, revived) < value * (1 - 1e-15):
                     return revived
         return None
 
@@ -99,19 +108,21 @@ def rounds(
     loss: CellLoss,
     variances: np.ndarray,
     optional: np.ndarray,
-    C1: float,
+    penalty: Ridge,
     weights: np.ndarray,
     tolerance: float,
     maxit: int,
+    coupling: Coupling | None = None,
 ) -> Iterator[Stage]:
     """Run L-BFGS-B from `weights`, and again with fresh curvature until it is done, yielding after each run.
 
-    The features of `loss` are centred and uncorrelated, with these `variances`.
+    The features of `loss` are centred and uncorrelated, with these `variances`. `weights` must be ones that the
+    penalty allows.
     """
     iterations, length = 0, 12 if optional.any() else 25  # the curvature changes fast while bins are emptying
     while True:
-        view = _Round(loss, variances, optional, C1, weights)
-        run = descend(view, view.value, view.gradient, tolerance, min(length, maxit - iterations))
+        view = _Round(loss, variances, optional, penalty, weights)
+        run = view.minimise(tolerance, min(length, maxit - iterations), coupling)
         iterations += max(run.iterations, 1)
         stalled = view.value - run.value <= 1e-15 * view.value
         weights = view.weights(run.z)

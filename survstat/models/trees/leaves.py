@@ -74,14 +74,11 @@ class Leaves:
 
 
 class LeafCurves(StepCurves):
-    """The curve of each row's leaf. So that leaves can be compared, every mean runs to the last time of any."""
+    """The curve of each row's leaf."""
 
     def __init__(self, leaves: Leaves, leaf: np.ndarray, index: pd.Index, causes: tuple[str, ...]) -> None:
         super().__init__(leaves.steps, leaf, None, index)
         self.causes, self._by_cause = causes, leaves.incidence
-
-    def _horizon(self) -> np.ndarray:
-        return np.full((1, 1), self._baseline.times.max())
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
         values = self._baseline.at(self._by_cause[k], self._group, times) * self._risk

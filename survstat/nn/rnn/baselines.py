@@ -29,7 +29,7 @@ def cox_gaps(problem: Problem, horizon: float) -> np.ndarray:
     ridge = _RIDGE * float(problem.weights[frame.rows].mean())
     fit = coxph("Surv(gap, returned) ~ .", data, weights=frame.weights, robust=False, ridge=ridge)
     absence = sessions.absence
-    gaps = fit.curves(table.iloc[sessions.latest]).conditional(absence).rmst(absence + horizon)
+    gaps = fit.curves(table.iloc[sessions.latest]).conditional(absence)._rmst((absence + horizon)[None])[0]
     return np.fmax(gaps, absence)  # NaN where the model gives so long an absence no chance: then, due at once
 
 

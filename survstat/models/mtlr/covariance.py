@@ -1,0 +1,139 @@
+"""The posterior covariance of a self-tuned MTLR's parameters, in the coordinates of `tuned.Mode`.
+
+The parameters are the biases of the cells, and then each feature's coefficients, feature by feature.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg
+
+from survstat.models.mtlr.curvature import Curvature
+from survstat.models.mtlr.tuned import Mode
+from survstat.models.restoring import shaped
+
+MOST_EXACT = 1200  # coefficients. The exact Hessian costs their square for each row, and in the saved file
+_LEAST_BIAS_PRECISION = 0.5  # of a cell with next to no events, whose log probability is far from normal
+_LEAST_EIGENVALUE = 1e-3  # of a Hessian that is not positive definite, as at a fit that was stopped early
+
+
+def is_exact(mode: Mode) -> bool:
+    return mode.coefficients.size <= MOST_EXACT
+
+
+def score_crossproduct(curvature: Curvature, features: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The sum of the outer products of the rows' weighted gradients: the middle of a sandwich."""
+    in_cells = curvature.gradient * curvature.weights
+    in_coefficients = (features[:, None] * (basis @ in_cells)).reshape(-1, in_cells.shape[1])
+    gradients = np.concatenate([in_cells, in_coefficients])
+    return gradients @ gradients.T
+
+
+def prior_precision(mode: Mode, likelihood: np.ndarray) -> np.ndarray:
+    """What the prior adds to the Hessian of the `likelihood`."""
+    cells = len(mode.biases)
+    on_biases = np.maximum(mode.pseudo_events, _LEAST_BIAS_PRECISION - likelihood.diagonal()[:cells])
+    precision = np.diag(np.append(on_biases, np.ones(len(likelihood) - cells)))
+    # A constant added to every bias changes nothing. That direction is taken out, and then given a unit precision.
+    if on_biases.any():
+        precision[:cells, :cells] -= np.outer(on_biases, on_biases) / on_biases.sum()
+    precision[:cells, :cells] += 1 / cells
+    return precision
+
+
+def inverse(precision: np.ndarray) -> np.ndarray:
+    try:
+        return linalg.cho_solve(linalg.cho_factor(precision), np.eye(len(precision)))
+    except linalg.LinAlgError:
+        values, vectors = linalg.eigh(precision)
+        return vectors / np.maximum(np.abs(values), _LEAST_EIGENVALUE) @ vectors.T
+
+
+def _quadratic(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """v' `matrix` v for each v along the middle axis of `vectors`."""
+    return np.einsum("mkr,mkr->mr", matrix @ vectors, vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A subclass has the covariance itself. These are the coordinates, as in `Mode`."""
+
+    centre: np.ndarray
+    multiplier: np.ndarray
+    basis: np.ndarray
+
+    def _variance(self, features: np.ndarray, in_cells: np.ndarray, in_terms: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def blocks(self, columns: np.ndarray) -> np.ndarray:
+        """For each row of `columns`, the covariance of those features' coefficients."""
+        raise NotImplementedError
+
+    def __call__(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """The variance of functions of each row's scores, from their `gradients` (functions x cells x rows)."""
+        return self._variance((x - self.centre) * self.multiplier, gradients, self.basis @ gradients)
+
+    @staticmethod
+    def restore(arrays: dict[str, np.ndarray], features: int, cells: int) -> "Covariance":
+        terms = len(arrays["basis"])
+        shapes: dict[str, tuple[int, ...]] = {"centre": (features,), "multiplier": (features,), "basis": (terms, cells)}
+        kind: Any = ExactCovariance if "covariance" in arrays else KroneckerCovariance
+        if kind is ExactCovariance:
+            shapes["covariance"] = (cells + features * terms,) * 2
+        else:
+            rank = len(arrays["learnt"])
+            shapes |= {"bias_covariance": (cells, cells), "feature_axes": (features, rank)}
+            shapes |= {"term_axes": (terms, terms), "learnt": (rank, terms)}
+        return kind(**{name: shaped(arrays, name, *shape) for name, shape in shapes.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class ExactCovariance(Covariance):
+    covariance: np.ndarray
+
+    def _variance(self, features: np.ndarray, in_cells: np.ndarray, in_terms: np.ndarray) -> np.ndarray:
+        (terms, cells), (rows, count) = self.basis.shape, features.shape
+        by_feature = self.covariance[cells:].reshape(count, terms * len(self.covariance))
+        # The covariance of each row's combination of the coefficients with every parameter, and then with itself.
+        with_all = (features @ by_feature).reshape(rows, terms, len(self.covariance))
+        with_itself = np.einsum("rjfk,rf->rjk", with_all[..., cells:].reshape(rows, terms, count, terms), features)
+        pulled = 2 * with_all[..., :cells] @ in_cells.T + with_itself @ in_terms.T
+        return _quadratic(self.covariance[:cells, :cells], in_cells) + (pulled * in_terms.T).sum(axis=1).T
+
+    def blocks(self, columns: np.ndarray) -> np.ndarray:
+        terms, cells = self.basis.shape
+        positions = (cells + columns[..., None] * terms + np.arange(terms)).reshape(-1, columns.shape[1] * terms)
+        return self.covariance[positions[:, :, None], positions[:, None, :]]
+
+
+@dataclass(frozen=True, eq=False)
+class KroneckerCovariance(Covariance):
+    """For many features. The biases are taken as independent of the coefficients, whose Hessian is a Kronecker product.
+
+    `learnt` is the share of the prior's variance that the data remove, along each pair of axes.
+    """
+
+    bias_covariance: np.ndarray
+    feature_axes: np.ndarray
+    term_axes: np.ndarray
+    learnt: np.ndarray
+
+    @classmethod
+    def of(cls, mode: Mode, bias_covariance: np.ndarray) -> Self:
+        values, term_axes = np.linalg.eigh(mode.information)
+        information = np.outer(mode.axes.variances, np.maximum(values, 0))
+        learnt = information / (1 + information)
+        return cls(mode.centre, mode.multiplier, mode.basis, bias_covariance, mode.axes.vectors, term_axes, learnt)
+
+    def _variance(self, features: np.ndarray, in_cells: np.ndarray, in_terms: np.ndarray) -> np.ndarray:
+        left = (features**2).sum(axis=1, keepdims=True) - (features @ self.feature_axes) ** 2 @ self.learnt
+        from_coefficients = np.einsum("mjr,rj->mr", (self.term_axes.T @ in_terms) ** 2, left)
+        return _quadratic(self.bias_covariance, in_cells) + from_coefficients
+
+    def blocks(self, columns: np.ndarray) -> np.ndarray:
+        axes = self.feature_axes[columns]
+        removed = np.stack([axes * share @ axes.swapaxes(1, 2) for share in self.learnt.T], axis=-1)
+        removed = np.einsum("bfgl,jl,kl->bfjgk", removed, self.term_axes, self.term_axes, optimize=True)
+        size = columns.shape[1] * len(self.term_axes)
+        return np.eye(size) - removed.reshape(len(columns), size, size)

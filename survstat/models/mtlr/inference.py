@@ -1,0 +1,215 @@
+"""What a self-tuned MTLR knows of its own uncertainty. It takes a pass over the rows, so it waits until wanted."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from survstat.formula import Design
+from survstat.models.mtlr import covariance as posterior
+from survstat.models.mtlr import lack_of_fit
+from survstat.models.mtlr.bins import encode
+from survstat.models.mtlr.covariance import Covariance, ExactCovariance, KroneckerCovariance
+from survstat.models.mtlr.curvature import Curvature, sum_over_chunks
+from survstat.models.mtlr.effects import bins_to_show, hazard_slopes, typical_weights
+from survstat.models.mtlr.lack_of_fit import LackOfFit
+from survstat.models.mtlr.predictor import Predictor
+from survstat.models.mtlr.problem import Observed, case_weights
+from survstat.models.mtlr.smoothing import time_shapes
+from survstat.models.mtlr.term_tests import score_tests
+from survstat.models.mtlr.tuned import Mode
+from survstat.models.restoring import shaped
+from survstat.optimize.features import Moments
+from survstat.shards import Shards
+from survstat.threads import Team
+
+_MOST_TESTED = 2400  # coefficients in one term: a test costs their cube
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """A log hazard ratio is for a rise by the feature's step: its SD, or its range if it has two values.
+
+    Attributes:
+        times: The middles of the bins that are shown.
+        estimates, errors: Features x causes x times.
+        averages: Features x causes: the mean over the events.
+        terms: For each term of the formula its size, the p-value of no effect, and that of no change with time.
+    """
+
+    times: np.ndarray
+    steps: np.ndarray
+    estimates: np.ndarray
+    errors: np.ndarray
+    averages: np.ndarray
+    terms: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    covariance: Covariance
+    lack_of_fit: LackOfFit
+    effects: Effects
+
+    def squared_error(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """The variance plus the squared bias of functions of each row's scores: see `curves.binned.Variance`."""
+        return self.covariance(x, gradients) + self.lack_of_fit(x - self.covariance.centre, gradients) ** 2
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        effects = {f"effect_{name}": values for name, values in vars(self.effects).items()}
+        return vars(self.covariance) | vars(self.lack_of_fit) | effects
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray], design: Design, causes: int, time_points: int) -> Self:
+        features, times = len(design.names), len(arrays["effect_times"])
+        terms = arrays["effect_terms"]
+        if terms.shape != (len(design.terms), 3) or (terms < 0).any() or (terms[:, 1:] > 1).any():
+            raise ValueError("its tests do not match its formula")
+        effects = Effects(
+            times=shaped(arrays, "effect_times", times),
+            steps=shaped(arrays, "effect_steps", features),
+            estimates=shaped(arrays, "effect_estimates", features, causes, times),
+            errors=shaped(arrays, "effect_errors", features, causes, times, least=0),
+            averages=shaped(arrays, "effect_averages", features, causes),
+            terms=terms,
+        )
+        cells = causes * time_points + 1
+        covariance = Covariance.restore(arrays, features, cells)
+        return cls(covariance, LackOfFit.restore(arrays, features, causes, cells), effects)
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """What the tuning found, from which the rows give the `Inference`.
+
+    Attributes:
+        events: Each cause's weighted events in each closed bin.
+        ranges: The least and the greatest value of each feature that has only two, and NaN for the others.
+    """
+
+    mode: Mode
+    time_points: np.ndarray
+    events: np.ndarray
+    ranges: np.ndarray
+
+    def infer(self, rows: Shards[Any], design: Design, predictor: Predictor, moments: Moments, team: Team) -> Inference:
+        shown = bins_to_show(self.events.sum(axis=0))
+        mode, causes = self.mode, len(self.events)
+        # Unequal weights may depend on the outcome or the covariates, which only a sandwich allows for.
+        robust = posterior.is_exact(mode) and np.ptp(rows.gather(_weight_range)) > 0
+        sums = _Sums(*rows.sum(_sums, mode, self.time_points, shown, robust, team))
+        inverse_hessian, covariance = _covariances(mode, sums.hessian, sums.crossproduct if robust else None)
+        misfit = LackOfFit.of(mode, causes, sums.misfit_gradient, sums.misfit_hessian)
+        typical = mode.centre + sums.typical_rows / np.maximum(sums.typical_weight, np.finfo(float).tiny)[:, None]
+        # A feature with two values is held half way between them, where its slope is that from one to the other.
+        shifts = np.nan_to_num(self.ranges.mean(axis=0) - typical).T
+        scores = predictor(typical).T
+        slopes, gradients = hazard_slopes(scores, predictor.slopes.T, shifts, mode.basis, shown, causes)
+        own = covariance.blocks(np.arange(len(slopes))[:, None])[:, None]
+        variances = (gradients @ own * gradients).sum(axis=-1) * mode.multiplier[:, None, None] ** 2
+
+        scores = scores + misfit.scores(typical - mode.centre).T
+        bent, by_power = hazard_slopes(scores, predictor.slopes.T, shifts, misfit.moves[1:], shown, causes)
+        bent += (by_power * misfit.power_slopes(typical - mode.centre)[:, None]).sum(axis=-1)
+        errors = np.sqrt(variances + (bent - slopes) ** 2)
+
+        events = self.events[:, shown] + np.finfo(float).tiny
+        shares = events / events.sum(axis=1, keepdims=True)
+        to_shapes = _projection(time_shapes(self.events.sum(axis=0))[:, shown], shares) @ gradients
+        terms = np.full((len(design.terms), 3), np.nan)
+        for positions, columns in _terms_by_width(design.assign):
+            terms[positions, 0] = _sizes(rows, columns, moments, slopes, events / events.sum())
+            if columns.shape[1] * len(mode.basis) <= _MOST_TESTED:
+                coefficients = mode.coefficients[columns].reshape(len(columns), -1)
+                blocks = inverse_hessian.blocks(columns), covariance.blocks(columns)
+                terms[positions, 1:] = np.transpose(score_tests(coefficients, *blocks, to_shapes[columns]))
+
+        steps = np.where(np.isnan(self.ranges[0]), moments.sd, self.ranges[1] - self.ranges[0])
+        estimates = slopes * steps[:, None, None]
+        edges = np.append(0, self.time_points)
+        times = (edges[shown] + edges[shown + 1]) / 2
+        averages = (estimates * shares).sum(axis=-1)
+        effects = Effects(times, steps, estimates, errors * steps[:, None, None], averages, terms)
+        return Inference(covariance, misfit, effects)
+
+
+class _Sums(NamedTuple):
+    """Over the rows."""
+
+    hessian: np.ndarray
+    crossproduct: np.ndarray  # the middle of the sandwich
+    misfit_gradient: np.ndarray
+    misfit_hessian: np.ndarray
+    typical_rows: np.ndarray  # shown bins x features
+    typical_weight: np.ndarray
+
+
+def _covariances(mode: Mode, hessian: np.ndarray, crossproduct: np.ndarray | None) -> tuple[Covariance, Covariance]:
+    """The inverse of the penalised Hessian, and the covariance, which is a sandwich if there is a `crossproduct`."""
+    prior = posterior.prior_precision(mode, hessian)
+    inverse = posterior.inverse(hessian + prior)
+    if not posterior.is_exact(mode):
+        approximate = KroneckerCovariance.of(mode, inverse)
+        return approximate, approximate
+    plain = ExactCovariance(mode.centre, mode.multiplier, mode.basis, inverse)
+    if crossproduct is None:
+        return plain, plain
+    return plain, replace(plain, covariance=inverse @ (crossproduct + prior) @ inverse)
+
+
+def _weight_range(rows: Observed) -> tuple[float, float]:
+    return (1.0, 1.0) if rows.weights is None else (rows.weights.min(), rows.weights.max())
+
+
+def _sums(rows: Observed, mode: Mode, points: np.ndarray, shown: np.ndarray, robust: bool, team: Team) -> Any:
+    ranges, order = encode(rows.y, points, r_compatible=False).sorted()
+    weights = case_weights(rows, 1 / mode.weight_scale)[order]
+    used = slice(None if posterior.is_exact(mode) else 0)  # without features, the Hessian is that of the biases
+
+    def task(chunk: slice) -> _Sums:
+        centred = rows.x[order[chunk]] - mode.centre
+        features = np.ascontiguousarray((centred * mode.multiplier).T)
+        scores = mode.basis.T @ (mode.coefficients.T @ features) + mode.biases[:, None]
+        curvature = Curvature(ranges.take(chunk), weights[chunk], scores)
+        hessian = curvature.hessian(features[used], mode.basis)
+        crossproduct = posterior.score_crossproduct(curvature, features, mode.basis) if robust else np.zeros(())
+        typical = typical_weights(curvature, ranges.take(chunk), shown)
+        misfit = lack_of_fit.sums(curvature, centred, mode, ranges.n_causes)
+        return _Sums(hessian, crossproduct, *misfit, typical @ centred, typical.sum(axis=1))
+
+    parameters = ranges.n_cells + len(mode.basis) * max(len(mode.centre[used]), 2 * ranges.n_causes)
+    return sum_over_chunks(task, len(order), ranges.n_cells, team, least=min(parameters, posterior.MOST_EXACT))
+
+
+def _projection(shapes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Causes x shapes x times: the least-squares fit of `shapes` to a curve, weighted by each cause's events."""
+    root = np.sqrt((shares + shares.mean(axis=0)) / 2)[:, None]  # a rare cause's own events may fall in one bin
+    return np.linalg.pinv((shapes * root).mT) * root
+
+
+def _terms_by_width(assign: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each number of columns, the positions of the terms that have it, and those terms x their columns."""
+    widths = np.bincount(assign)
+    firsts = widths.cumsum() - widths
+    groups = [(np.flatnonzero(widths == width), width) for width in np.unique(widths[widths > 0])]
+    return [(positions, firsts[positions, None] + np.arange(width)) for positions, width in groups]
+
+
+def _sizes(
+    rows: Shards[Any], columns: np.ndarray, moments: Moments, slopes: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """The standard deviation over rows of each term's part of the log hazard, as a root mean square over the events."""
+    own = (slopes[columns] * np.sqrt(shares)).reshape(*columns.shape, -1)
+    if columns.shape[1] == 1:
+        return moments.sd[columns[:, 0]] * np.linalg.norm(own[:, 0], axis=-1)
+    squares, weight = rows.sum(_squared_contributions, columns, moments.mean, own)
+    return np.sqrt(squares / weight)
+
+
+def _squared_contributions(rows: Observed, columns: np.ndarray, mean: np.ndarray, slopes: np.ndarray) -> Any:
+    weights = case_weights(rows, 1)
+    squares = []
+    for own, values in zip(columns, slopes, strict=True):
+        few_columns = np.transpose(np.linalg.qr(values.T, mode="r"))  # with the same sum of squares in every row
+        squares.append(weights @ (((rows.x[:, own] - mean[own]) @ few_columns) ** 2).sum(axis=1))
+    return np.array(squares), weights.sum()
