@@ -25,6 +25,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            docstring_style: auto
             show_bases: true
             filters: ["!^_"]
 nav:
@@ -33,6 +34,7 @@ nav:
       - models.md
       - from-r-and-lifelines.md
       - formulas.md
+      - curves.md
   - Worked analyses: [clinical-trial.md, visits.md, churn.md]
   - Classical models: [survfit.md, coxph.md, survreg.md, competing-risks.md, propodds.md, aftrank.md, coxnet.md]
   - MTLR: [mtlr.md, methods.md, differences-from-r.md]

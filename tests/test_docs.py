@@ -1,5 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
+import importlib
 import re
 import runpy
 import sys
@@ -36,6 +38,14 @@ def test_examples_print_what_the_page_shows(page, capsys):
 def test_links(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)[)#]", re.sub(r"`[^`\n]*`", "", page.read_text(encoding="utf-8"))):
         assert (page.parent / target).exists(), target
+
+
+def test_the_examples_in_docstrings():
+    package = Path(survstat.__file__).parent
+    paths = [path for path in package.rglob("*.py") if ">>> " in path.read_text(encoding="utf-8")]
+    names = [".".join(path.relative_to(package.parent).with_suffix("").parts) for path in paths]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    assert results and all(result.attempted and not result.failed for result in results)
 
 
 def test_the_main_example(capsys):

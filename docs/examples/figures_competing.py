@@ -15,7 +15,7 @@ ax = ss.survfit("Surv(etime, cause) ~ sex", mgus).plot(labels=["Women", "Men"])
 ax.set_xlabel("Months")
 ax.figure.savefig(folder / "competing.png", dpi=110)
 
-fit = ss.mtlr("Surv(etime, cause) ~ age + sex + mspike", mgus, nintervals=10, C1=0.1)
+fit = ss.mtlr("Surv(etime, cause) ~ age + sex + mspike", mgus)
 ax = fit.curves({"age": 60, "sex": "F", "mspike": 1.5}).plot_incidence()
 ax.set_xlabel("Months")
 ax.figure.savefig(folder / "stacked.png", dpi=110)

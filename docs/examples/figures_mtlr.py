@@ -8,7 +8,9 @@ import numpy as np
 import survstat as ss
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
-cv = ss.mtlr_cv("Surv(time, status) ~ .", ss.datasets.load("lung"))
+lung = ss.datasets.load("lung")
+lung_fit = ss.mtlr("Surv(time, status) ~ .", lung)
+cv = ss.mtlr_cv("Surv(time, status) ~ .", lung)
 
 # Churn recorded in whole months, fitted with our bins and with R's.
 true = np.random.default_rng(0).exponential(6, 40_000)
@@ -21,8 +23,8 @@ bins.plot(months, np.exp(-months / 6), "ko", markersize=4, label="Truth", clip_o
 bins.legend(frameon=False)
 
 pictures = {
-    "curves": (ss.plotcurves(cv.fit.predict(), range(6)), "Days"),
-    "weights": (cv.fit.plot(), "Days"),
+    "curves": (lung_fit.curves(lung.dropna()[:3]).plot(conf_int=True), "Days"),
+    "effects": (lung_fit.plot(featurenames=["ph.ecog", "sex", "age"]), "Days"),
     "cv": (cv.plot(), "Penalty C1"),
     "bins": (bins, "Months"),
 }

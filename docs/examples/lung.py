@@ -1,4 +1,4 @@
-"""Fit MTLR to the lung cancer data, print a summary, and save ten patients' curves as lung_curves.png."""
+"""Fit MTLR to the lung cancer data, print a summary, and save three patients' curves and their bands as lung_curves.png."""
 
 import survstat as ss
 
@@ -6,7 +6,7 @@ lung = ss.datasets.load("lung")
 fit = ss.mtlr("Surv(time, status) ~ .", lung)
 print(fit.summary())
 
-ax = ss.plotcurves(fit.predict(lung), range(10))
+ax = fit.curves(lung.dropna()[:3]).plot(conf_int=True)
 ax.set_xlabel("Days")
 ax.figure.savefig("lung_curves.png", dpi=150)
 print("\nSaved lung_curves.png")

@@ -112,8 +112,8 @@ def mtlr(
     >>> import survstat as ss
     >>> lung = ss.datasets.load("lung")
     >>> fit = ss.mtlr("Surv(time, status) ~ age + sex", lung)
-    >>> fit.curves({"age": [60], "sex": [2]}).survival([365]).round(1)
-    array([[0.5]])
+    >>> fit.curves({"age": [60], "sex": [1]}).survival([180, 365]).round(1)
+    array([[0.7, 0.4]])
     """
     given = dict(locals())
     if C1 is not None:
