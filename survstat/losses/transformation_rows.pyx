@@ -9,6 +9,8 @@ import numpy as np
 
 from libc.math cimport expm1, log
 
+from survstat.compensated cimport Sum, add, value_of
+
 
 cdef struct Row:
     double value  # minus the log-likelihood
@@ -89,14 +91,14 @@ cdef class RowTerms:
         by_node, by_row, slopes = np.zeros((4, self.h.shape[0])), np.empty((2, n_wide)), np.empty(n)
         cdef double[:, ::1] node = by_node, listed = by_row
         cdef double[::1] slope = slopes
-        cdef long double total = 0
+        cdef Sum total = Sum(0, 0)
         cdef double w
         cdef Row row
         with nogil:
             for i in range(n):
                 self.fill(&row, i)
                 w, b = self.weights[i], self.nodes[2, i]
-                total += w * row.value
+                add(&total, w * row.value)
                 slope[i] = w * row.slope
                 for k in range(3):
                     node[0, self.nodes[k, i]] += w * row.push[k]
@@ -107,7 +109,7 @@ cdef class RowTerms:
                 elif b > self.nodes[1, i] and wide < n_wide:
                     listed[0, wide], listed[1, wide] = w * row.force, w * row.stiffness
                     wide += 1
-        return <double>total, slopes, by_node, by_row
+        return value_of(total), slopes, by_node, by_row
 
     def derivatives(self, bint second):
         """Rows x 4, unweighted: the derivatives in h at e, a and b and in the log risk, of the loss or of its slope."""

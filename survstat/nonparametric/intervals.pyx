@@ -4,6 +4,8 @@ import numpy as np
 
 from libc.math cimport exp
 
+from survstat.compensated cimport Sum, add, value_of
+
 
 def stab(const Py_ssize_t[::1] a, const Py_ssize_t[::1] b, Py_ssize_t m):
     """The fewest cells such that every row covers one, as a mask."""
@@ -23,7 +25,7 @@ def cover(const Py_ssize_t[::1] a, const Py_ssize_t[::1] b, const double[::1] va
     """For each cell, the sum of `values` over the rows that cover it."""
     cdef Py_ssize_t i, j
     cdef double[::1] change = np.zeros(m + 1), out = np.zeros(m)
-    cdef long double total = 0
+    cdef Sum total = Sum(0, 0)
     with nogil:
         for i in range(a.shape[0]):
             if b[i] == a[i] + 1:  # these can be large, and would leave their rounding in every other cell
@@ -32,8 +34,8 @@ def cover(const Py_ssize_t[::1] a, const Py_ssize_t[::1] b, const double[::1] va
                 change[b[i]] += values[i]
                 change[a[i]] -= values[i]
         for j in range(m - 1, -1, -1):
-            total += change[j + 1]
-            out[j] += total
+            add(&total, change[j + 1])
+            out[j] += value_of(total)
     return np.asarray(out)
 
 

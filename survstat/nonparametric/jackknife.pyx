@@ -2,7 +2,12 @@
 
 import numpy as np
 
+from libc.float cimport DBL_EPSILON
 from libc.stdint cimport uint8_t
+
+from survstat.compensated cimport Sum, add, value_of
+
+cdef double CANCELLED = 16 * DBL_EPSILON  # of its terms: a variance below this is only their rounding
 
 cdef enum:
     JOINS, CENSORED, EVENT
@@ -15,18 +20,27 @@ cdef struct Mark:
 
 
 cdef struct Totals:
-    long double levels, products, exposures  # the sums over clusters of level^2, level * exposure and exposure^2
+    Sum levels, products, exposures  # the sums over clusters of level^2, level * exposure and exposure^2
+
+
+cdef inline void count(Totals* totals, const double* state, double sign) noexcept nogil:
+    add(&totals.levels, sign * (state[0] * state[0]))
+    add(&totals.products, sign * (state[0] * state[1]))
+    add(&totals.exposures, sign * (state[1] * state[1]))
 
 
 cdef inline void move(Totals* totals, double* state, double jump, double joins) noexcept nogil:
-    """Add to a cluster's `state`, which is its level and its exposure."""
-    cdef long double level = state[0], exposure = state[1]
+    """Add to a cluster's `state`, which is its level and its exposure. The terms taken out are those once put in."""
+    count(totals, state, -1)
     state[0] += jump
     state[1] += joins
-    cdef long double new_level = state[0], new_exposure = state[1]
-    totals.levels += new_level * new_level - level * level
-    totals.products += new_level * new_exposure - level * exposure
-    totals.exposures += new_exposure * new_exposure - exposure * exposure
+    count(totals, state, 1)
+
+
+cdef inline double variance_at(const Totals* totals, double drift) noexcept nogil:
+    cdef double squares = value_of(totals.levels) + drift * drift * value_of(totals.exposures)
+    cdef double variance = squares + 2 * drift * value_of(totals.products)
+    return variance if variance > CANCELLED * abs(squares) else 0
 
 
 cdef class Marks:
@@ -84,12 +98,15 @@ cdef class Marks:
         cdef double[:, ::1] states = np.zeros((self.n_clusters + 1, 2))
         cdef double* state = &states[0, 0]
         cdef Py_ssize_t g, k, i = 0, begun, stop
-        cdef double drift, gained
+        cdef double drift, gained, variance
         cdef Totals totals
         cdef Mark mark
         with nogil:
             for g in range(self.starts.shape[0] - 1):
-                totals, drift, begun, stop = Totals(0, 0, 0), 0, i, self.ends[self.starts[g + 1] - 1]
+                totals = Totals(Sum(0, 0), Sum(0, 0), Sum(0, 0))
+                drift = variance = 0
+                begun = i
+                stop = self.ends[self.starts[g + 1] - 1]
                 for k in range(begun, begun if self.delayed else stop):  # every row joins at once
                     if self.n_clusters:
                         state = &states[self.marks[k].unit, 0]
@@ -110,7 +127,9 @@ cdef class Marks:
                         else:
                             gained = drift + by_event[k] if mark.kind == EVENT else drift
                             move(&totals, state, mark.weight * gained, -mark.weight)
-                    out[k] = max(totals.levels + drift * (2 * totals.products + drift * totals.exposures), 0)
+                    if by_risk[k]:  # without an event no influence changes, so neither may the last digit
+                        variance = variance_at(&totals, drift)
+                    out[k] = variance
                 for k in range(begun, stop if self.n_clusters else begun):
                     states[self.marks[k].unit, 0] = states[self.marks[k].unit, 1] = 0
                 state[0] = 0

@@ -8,6 +8,7 @@ from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.risk import RiskTable
 
 _ROUNDING = float(np.sqrt(np.finfo(float).eps))  # a curve this close to a level is at it, as in R
+_SAME_LIMIT = 1e-12  # values of a confidence limit this close differ by rounding, which must not choose between them
 
 
 class Measure(NamedTuple):
@@ -34,7 +35,8 @@ def crossing(table: RiskTable, curve: np.ndarray, level: float | np.ndarray, pri
 
     def step_within(below: np.ndarray) -> np.ndarray:
         if not printed:
-            below &= curve == np.maximum.reduceat(np.where(below, curve, 0), table.starts[:-1])[table.groups]
+            nearest = np.maximum.reduceat(np.where(below, curve, 0), table.starts[:-1])
+            below &= curve >= nearest[table.groups] - _SAME_LIMIT
         return _first_step(table, below)
 
     reached, passed = step_within(curve < level + _ROUNDING), step_within(curve <= level - _ROUNDING)

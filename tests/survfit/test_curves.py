@@ -147,3 +147,12 @@ def test_it_learns_which_group_is_at_higher_risk(lung):
         assert_allclose(measure(curves), [measure(curve).item() for curve in curves])
     men, women = fit.predict({"sex": [1, 2]}, "risk")
     assert men > women and fit.concordance.c > 0.55
+
+
+def test_a_robust_variance_keeps_its_digits_and_changes_only_at_events():
+    """With a row in each cluster and no censoring, it is S (1 - S) / n, down to the last of many rows."""
+    n = 200_000
+    steps = ss.survfit("Surv(t) ~ 1", {"t": np.arange(1.0, n + 1)}, weights=np.full(n, 0.1)).to_frame()[:-1]
+    assert_allclose(steps["std_err"] ** 2, steps["surv"] * (1 - steps["surv"]) / n, rtol=1e-9)
+    steps = ss.survfit("Surv(time, status) ~ cluster(inst)", ss.datasets.load("lung")).to_frame()
+    assert (steps["std_err"].diff()[steps["n_event"] == 0] == 0).all()

@@ -4,6 +4,7 @@ import numpy as np
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
+from survstat.compensated cimport Sum, add, value_of
 from survstat.losses.base cimport BLOCK, RowLoss
 from survstat.optimize.centred cimport CHUNK, Columns, add_cross, add_products, add_scores, mirror, write_column
 
@@ -97,7 +98,8 @@ cdef class Passes:
         cdef double[::1] gradient = result
         cdef double[:, ::1] work = np.empty((2 * loss.n_scores, CHUNK))  # scores, then slopes
         cdef double* slopes
-        cdef long double value = 0
+        cdef Sum value = Sum(0, 0)
+        cdef double term
         cdef Py_ssize_t i, k, count, at
         cdef Part* part
         with nogil:
@@ -106,7 +108,8 @@ cdef class Passes:
                 self.write_scores(&coefficients[0], first, count, &work[0, 0], CHUNK)
                 while at < count:
                     slopes = &work[loss.n_scores, at]
-                    value += loss.block(first + at, min(count - at, <Py_ssize_t>BLOCK), &work[0, at], slopes, CHUNK)
+                    term = loss.block(first + at, min(count - at, <Py_ssize_t>BLOCK), &work[0, at], slopes, CHUNK)
+                    add(&value, term)
                     at += BLOCK
                 for k in range(self.count):
                     part = &self.parts[k]
@@ -117,7 +120,7 @@ cdef class Passes:
                     for i in range(count):
                         gradient[part.first + part.codes[first + i]] += slopes[i]
                 first += CHUNK
-        return <double>value, result
+        return value_of(value), result
 
     def by_row(self, const double[:, ::1] slopes, Py_ssize_t first=0):
         """Each row's share of the gradient, as coefficients x rows, from its `slopes` in the parameters."""

@@ -196,10 +196,11 @@ def pool(
                     events += table[k * kinds + c]
                 at_risk += events + table[k * kinds]
                 table[k * kinds] = events
-                curve[k + 1] = 1 / max(at_risk, events, 1e-300)
+                curve[k + 1] = max(at_risk, events, 1e-300)
             alive, incidence, curve[0] = 1, 0, cause == 0
             for k in range(slots):
-                incidence += alive * table[k * kinds + cause] * curve[k + 1]
-                alive *= 1 - table[k * kinds] * curve[k + 1]
+                at_risk = curve[k + 1]
+                incidence += alive * table[k * kinds + cause] / at_risk if cause else 0
+                alive *= (at_risk - table[k * kinds]) / at_risk  # exactly 0 if all have the event
                 curve[k + 1] = min(incidence, 1) if cause else alive
     return curves
