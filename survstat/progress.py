@@ -1,12 +1,46 @@
 """A progress bar that appears only once a job has shown itself to be long."""
 
+import sys
 import threading
 import time
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec, Self, TypeVar
 
 from survstat.arguments import flag
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _DELAY = 2.0  # seconds
+_SILENT: ContextVar[bool] = ContextVar("silent", default=False)
+
+
+def is_silent() -> bool:
+    return _SILENT.get()
+
+
+@contextmanager
+def silence(wanted: bool) -> Iterator[None]:
+    """If `wanted`, a block in which no bar appears unless its own `verbose` is True."""
+    token = _SILENT.set(wanted or is_silent())
+    try:
+        yield
+    finally:
+        _SILENT.reset(token)
+
+
+def silences_nested(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that runs other fits: its keyword `verbose=None` silences those too."""
+
+    @wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        with silence(options.get("verbose", False) is None):
+            return function(*arguments, **options)
+
+    return call
 
 
 class Progress:
@@ -17,6 +51,8 @@ class Progress:
 
     def __init__(self, total: int | None, label: str, verbose: bool | None, unit: str = "fit") -> None:
         verbose = None if verbose is None else flag("verbose", verbose)
+        if sys.stderr is None or (is_silent() and not verbose):  # a windowed program has no standard error
+            verbose = None
         self._total, self._label, self._unit, self._done = total, label, unit, 0
         self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
         self._bar: Any = None

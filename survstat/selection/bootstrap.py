@@ -18,6 +18,7 @@ from survstat.errors import InputError, warn
 from survstat.folds import Resampler, order_by_outcome
 from survstat.formula.table import Table
 from survstat.models.base import Env
+from survstat.progress import silences_nested
 from survstat.selection.refitter import Refitter, without_unseen
 from survstat.selection.runner import check_executor, run_folds
 from survstat.threads import Team
@@ -114,6 +115,7 @@ def _refit(
     yield found._without_errors(), places
 
 
+@silences_nested
 def bootstrap_curves(
     fitter: Any,
     formula: str,

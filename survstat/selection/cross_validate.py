@@ -19,6 +19,7 @@ from survstat.folds import folds_of
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
+from survstat.progress import silences_nested
 from survstat.report import Reported, Sheet, Summary, shorten
 from survstat.selection.refitter import Refitter, accepted_options, without_unseen
 from survstat.selection.runner import check_executor, run_folds
@@ -138,6 +139,7 @@ def _scores(
         yield *found, len(held_out) - int((usable | sample.y.isna()).sum())  # a fit may count several rows as one
 
 
+@silences_nested
 def cross_validate(
     fitter: Any,
     formula: str,

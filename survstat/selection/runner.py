@@ -10,7 +10,7 @@ import numpy as np
 
 from survstat.errors import InputError, Note, holding_warnings, warn
 from survstat.formula import ModelFrame
-from survstat.progress import Progress
+from survstat.progress import Progress, is_silent, silence
 from survstat.response import Surv
 from survstat.threads import Team
 
@@ -74,9 +74,10 @@ class _Batch:
 
     def __init__(self, folds: Sequence[F], path: Callable[[F, Team], Iterator[object]], steps: int) -> None:
         self.folds, self.path, self.steps = folds, path, steps
+        self.silent = is_silent()
 
     def __call__(self) -> tuple[list[list], list[Note]]:
-        with Team(1) as team, holding_warnings() as notes:
+        with Team(1) as team, holding_warnings() as notes, silence(self.silent):
             return [list(islice(self.path(fold, team), self.steps)) for fold in self.folds], notes
 
 
