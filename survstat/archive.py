@@ -7,7 +7,7 @@ import os
 import secrets
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -24,34 +24,48 @@ _DOCUMENT = "model.json"
 def write(
     path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, np.ndarray], version: int = 1
 ) -> None:
-    """Write the file beside `path`, then move it into place: a failure leaves what was there before.
+    """Write a file, or to a pipe or a device.
 
     It gets the oldest version that can hold its arrays, from the `version` that its document needs.
     """
-    target = Path(os.path.realpath(path))
     if any(np.asarray(array).dtype in _COMPACT for array in arrays.values()):
         version = max(version, _COMPACT_VERSION)
     header = {"format": FORMAT, "version": version, "written_by": __version__, "arrays": list(arrays)}
     text = json.dumps(header | document, indent=1, allow_nan=False)
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            content = io.BytesIO()  # a pipe cannot seek, so zipfile would lay it out differently
+            _pack(content, text, arrays)
+            Path(path).write_bytes(content.getbuffer())
+        else:
+            _replace(Path(os.path.realpath(path)), text, arrays)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # under the user's name, not the draft's
+
+
+def _replace(target: Path, text: str, arrays: dict[str, np.ndarray]) -> None:
+    """Write the file beside `target`, then move it into place: a failure leaves what was there before."""
     draft = target.with_name(f".survstat-{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as file:
             if target.is_file():
                 draft.chmod(target.stat().st_mode)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-                for name, array in arrays.items():
-                    dtype = np.asarray(array).dtype
-                    stored = np.ascontiguousarray(array, dtype if dtype in _COMPACT else "<f8")
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, stored, (1, 0), False)
+            _pack(file, text, arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # under the user's name, not the draft's
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _pack(file: BinaryIO, text: str, arrays: dict[str, np.ndarray]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+        for name, array in arrays.items():
+            dtype = np.asarray(array).dtype
+            stored = np.ascontiguousarray(array, dtype if dtype in _COMPACT else "<f8")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, stored, (1, 0), False)
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:

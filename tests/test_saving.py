@@ -168,3 +168,16 @@ def test_no_changed_byte_goes_unnoticed(path, veteran):
         except ss.ModelFileError:
             refused += 1
     assert refused > len(content) / 10
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_saving_to_a_pipe(tmp_path, veteran):
+    fit = ss.coxph("Surv(time, status) ~ age", veteran)
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    fit.save(pipe)
+    with open(reader, "rb") as stream:
+        (tmp_path / "copy").write_bytes(stream.read())
+    assert pipe.is_fifo()
+    assert ss.load(tmp_path / "copy").coef.equals(fit.coef)
