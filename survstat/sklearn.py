@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 BaseEstimator: Any = require("sklearn.base", "survstat.sklearn", "scikit-learn").BaseEstimator
 check_is_fitted = require("sklearn.utils.validation", "survstat.sklearn", "scikit-learn").check_is_fitted
+MetadataRequest = require("sklearn.utils.metadata_routing", "survstat.sklearn", "scikit-learn").MetadataRequest
 _RESPONSE = "survstat.y"  # the name under which a separate y enters the formula
 
 
@@ -43,7 +44,8 @@ class SurvivalEstimator(BaseEstimator):
     Args:
         fitter: Such as `survstat.coxph`.
         formula: As for the fitter.
-        options: The fitter's other arguments. Any of them can be set by a search, whether or not it is given here.
+        options: The fitter's other arguments. Any of them can be set by a search, or as an attribute, whether or
+            not it is given here.
 
     Attributes:
         fit_: The survstat fit, with its summary and plots.
@@ -66,6 +68,13 @@ class SurvivalEstimator(BaseEstimator):
             return vars(self)["_options"][name]
         except KeyError:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """As in scikit-learn, a name that neither begins nor ends with an underscore is a parameter."""
+        if name in ("fitter", "formula") or name.startswith("_") or (name.endswith("_") and name not in self._options):
+            super().__setattr__(name, value)
+        else:
+            self._options = self._options | {name: value}
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -133,6 +142,8 @@ class SurvivalEstimator(BaseEstimator):
 class Scorer:
     """A metric of `survstat.evaluate` for `scoring=`. It is negated if lower is better, as scikit-learn expects.
 
+    The test rows count by any `sample_weight` that the search is given.
+
     Args:
         metric: Such as "integrated_brier".
         times: As for `evaluate`; by default, each test fold has its own.
@@ -141,17 +152,27 @@ class Scorer:
     def __init__(self, metric: str, times: ArrayLike | None = None) -> None:
         self.metric, self.times = read_metrics(metric, "metric")[0], times
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
             if hasattr(estimator, "steps"):
                 estimator, X = estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
             else:
                 estimator = estimator.best_estimator_
-        sample = estimator._sample(X, y, None)
+        sample = estimator._sample(X, y, sample_weight)
         found, unsuited = score_all(sample, Plan.of(sample.y, self.times), [self.metric])
         if unsuited:
             raise InputError(f"{self.metric}: {unsuited[self.metric]}")
         return METRICS[self.metric].sign * found[self.metric]
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each of them this."""
+        return True
+
+    def get_metadata_routing(self) -> Any:
+        """With scikit-learn's metadata routing, any `sample_weight` is wanted."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
     def __repr__(self) -> str:
         return f"Scorer({self.metric!r})"

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from simulation import simulate
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
@@ -98,3 +99,34 @@ def test_only_a_frame_gives_feature_names(veteran, convert):
     model = SurvivalEstimator(ss.coxph).fit(X, y)
     assert list(model.feature_names_in_) == ["karno", "age"]
     assert not hasattr(model.fit(convert(X.to_numpy(float)), y), "feature_names_in_")
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_scorers_take_a_searchs_sample_weight(veteran, routing):
+    X = veteran[["karno", "age"]]
+    y = ss.Surv(veteran.time, veteran.status)
+    weights = np.where(veteran.trt == 1, 5.0, 1.0)
+    train = np.arange(0, 137, 2)
+    test = np.arange(1, 137, 2)
+    with config_context(enable_metadata_routing=routing):
+        estimator = SurvivalEstimator(ss.coxph)
+        if routing:
+            estimator.set_fit_request(sample_weight=True)
+        scoring = {"c": Scorer("concordance"), "brier": Scorer("integrated_brier")}
+        search = GridSearchCV(estimator, {"ties": ["efron"]}, scoring=scoring, cv=[(train, test)], refit=False)
+        search.fit(X, y, sample_weight=weights)
+    fit = ss.coxph("Surv(time, status) ~ karno + age", veteran.iloc[train], weights=weights[train])
+    truth = ss.evaluate(fit, veteran.iloc[test], weights=weights[test])
+    assert search.cv_results_["mean_test_c"][0] == pytest.approx(truth["concordance"])
+    assert search.cv_results_["mean_test_brier"][0] == pytest.approx(-truth["integrated_brier"])
+
+
+@pytest.mark.parametrize("given", [{}, {"ties": "efron"}])
+def test_an_option_set_as_an_attribute(veteran, given):
+    estimator = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age", **given)
+    estimator.ties = "breslow"
+    assert estimator.get_params()["ties"] == "breslow"
+    assert clone(estimator).fit(veteran).fit_.ties == "breslow"
+    estimator.tise = "exact"
+    with pytest.raises(ss.InputError, match="no option 'tise'"):
+        estimator.fit(veteran)
