@@ -40,7 +40,7 @@ def even_normals(count: int, size: int, random: np.random.Generator) -> torch.Te
     if size < count:
         left, _, right = np.linalg.svd(normals, full_matrices=False)
         normals = left @ right
-    return torch.tensor(normals / normals.std(axis=0))
+    return torch.tensor(normals / normals.std(axis=0), device="cpu")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

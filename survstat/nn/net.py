@@ -88,7 +88,7 @@ def survnet(
         validation: The share of rows that each network holds out, to choose its epoch. 0 or None holds out none.
         patience: Stop after this many epochs with no better validation loss. None runs them all.
         callbacks: Functions that are given each `survstat.nn.Epoch`, such as `Log()` and `Checkpoint(path)`.
-        device: Where to train, such as "cuda". By default it is where `network` is, or the CPU.
+        device: Where to train, such as "cuda". By default it is where `network` is, or PyTorch's default device.
         seed: For the starting weights, the rows held out and the batches. None differs each time.
         verbose: True shows a progress bar at once, False once training has proved long, and None never.
         weights: Case weights, as a column name or an array.

@@ -91,7 +91,7 @@ class Problem:
         """The mean loss of a batch. Every parameter gets its `grad`."""
         scorer, link, passes, table = self.scorer, self.link, self.passes, self.table.take(places, axis=1)
         x = self.inputs[table]
-        features = None if self.direct else scorer.features(torch.as_tensor(x))
+        features = None if self.direct else scorer.features(torch.as_tensor(x, device=scorer.bias.device))
         outputs, tape = passes.forward(x if features is None else passes.view(features))
         outputs, biases = scorer.by_row(passes.to_host(outputs)), passes.to_host(self.bias)
         slopes, bias_slopes, total = np.zeros(outputs.shape, outputs.dtype), np.zeros(biases.shape, biases.dtype), 0.0
@@ -110,7 +110,7 @@ class Problem:
         further = features is not None and features.requires_grad
         slopes = passes.backward(tape, passes.from_host(scorer.by_bin(slopes)), further)
         if features is not None and further:
-            features.backward(torch.as_tensor(slopes))
+            features.backward(torch.as_tensor(slopes, device=features.device))
         return total / len(table)
 
     def validate(self) -> float:
@@ -118,7 +118,9 @@ class Problem:
         scorer, table = self.scorer, _table(self.held)
         blocks = [table[:, first : first + scorer.block] for first in range(0, table.shape[1], scorer.block)]
         outputs, biases = (
-            as_array(torch.cat([scorer(torch.as_tensor(self.inputs[rows])) for rows in blocks], 1)),
+            as_array(
+                torch.cat([scorer(torch.as_tensor(self.inputs[rows], device=scorer.bias.device)) for rows in blocks], 1)
+            ),
             as_array(scorer.bias),
         )
         parts = zip(self.held_losses, outputs, biases, self.held, strict=True)

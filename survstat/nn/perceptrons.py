@@ -113,9 +113,9 @@ class Backpropagation:
         """A window at a random place on one long draw, since drawing costs more than a layer does."""
         size = h.shape[0] * h.shape[1] * h.shape[2]
         if len(self.masks) < 2 * size:
-            kept = torch.rand(3 * size + 4096, dtype=torch.float32) >= self.dropout
+            kept = torch.rand(3 * size + 4096, dtype=torch.float32, device="cpu") >= self.dropout
             self.masks = self.view(kept.to(self.dense.weights) / (1 - self.dropout))
-        first = int(torch.randint(len(self.masks) - size, ()))
+        first = int(torch.randint(len(self.masks) - size, (), device="cpu"))
         return self.masks[first : first + size].reshape(h.shape)
 
     def _bend(self, z: Array) -> tuple[Array, Array]:

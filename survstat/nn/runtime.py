@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,13 +17,22 @@ T = TypeVar("T")
 
 
 def device_of(device: Any) -> torch.device:
-    """The argument `device`, if PyTorch can compute there. None is the CPU."""
+    """The argument `device`, if PyTorch can compute there. None is its default device, if that holds values."""
+    if device is None:
+        default = torch.get_default_device()
+        device = "cpu" if default.type == "meta" else default
     try:
-        probe = torch.zeros(1, device="cpu" if device is None else device)
+        probe = torch.zeros(1, device=device)
         probe.item()
     except (RuntimeError, TypeError, AssertionError, ImportError) as error:  # each backend has its own
         raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0][:200]}") from None
     return probe.device
+
+
+def default_device(device: torch.device | str) -> AbstractContextManager[Any]:
+    """A block in which new tensors are made on `device`. A change of the default slows every call, so none is idle."""
+    device = torch.device(device)
+    return nullcontext() if torch.get_default_device() == device else device
 
 
 @contextmanager
@@ -40,10 +49,13 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(random: np.random.Generator, device: torch.device | None = None, threads: int = 1) -> Iterator[None]:
-    """A block in which PyTorch's random numbers follow from `random`. Its own state is put back afterwards."""
+    """A block in which PyTorch's random numbers follow from `random`. Its own state is put back afterwards.
+
+    New tensors are made on the CPU, so that a network starts from the same weights on any device.
+    """
     seed, others = int(random.integers(2**62)), [] if device is None or device.type == "cpu" else [device]
     kind = others[0].type if others else "cpu"
-    with torch_threads(threads), torch.random.fork_rng(others, device_type=kind):
+    with torch_threads(threads), torch.random.fork_rng(others, device_type=kind), default_device("cpu"):
         torch.default_generator.manual_seed(seed)
         for other in others:
             getattr(torch, kind).set_rng_state(torch.Generator(other).manual_seed(seed).get_state(), other)

@@ -12,7 +12,7 @@ from torch.optim.adamw import adamw
 from survstat.arguments import generator, number, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.nn.callbacks import Callback, Epoch
-from survstat.nn.runtime import seeded
+from survstat.nn.runtime import default_device, seeded
 from survstat.progress import Progress
 
 # From row positions to their mean loss, or to None if the batch has nothing to teach. A plain number says that
@@ -173,7 +173,8 @@ def train(
     module.zero_grad()
 
     progress = Progress(plan.epochs, label, plan.verbose, "epoch")
-    with seeded(random, weights[0].device, threads), progress, torch.enable_grad():
+    device = weights[0].device
+    with seeded(random, device, threads), default_device(device), progress, torch.enable_grad():
         saved = _copy_of(module)
         for epoch in range(1, plan.epochs + 1):
             module.train()

@@ -26,7 +26,7 @@ from survstat.nn.drawn import checked_targets
 from survstat.nn.gp.fit import DeepGPFit, checked_sizes
 from survstat.nn.gp.layers import DeepGP
 from survstat.nn.inputs import Standardiser
-from survstat.nn.runtime import as_input, device_of
+from survstat.nn.runtime import as_input, default_device, device_of
 from survstat.nn.trainer import Run, Schedule, train
 from survstat.threads import serial_blas
 
@@ -96,8 +96,9 @@ def deepgp(
 
     head = DrawsHead.around(targets, DISTS[0] if dist is None else dist, pooled=False)
     scaling = Standardiser.of(frame.x, frame.weights)
-    module, standard = DeepGP(frame.x.shape[1], latent, len(head.locations), inducing), scaling(frame.x)
-    with serial_blas():
+    standard = scaling(frame.x)
+    with serial_blas(), default_device("cpu"):
+        module = DeepGP(frame.x.shape[1], latent, len(head.locations), inducing)
         module.place(standard[order], random)
     x, size = as_input(standard, module.to(device)), _sample_size(frame.weights, n)
 

@@ -74,7 +74,7 @@ class Layer(nn.Module):
         Lengths and slopes scale the weights and never `u`, so that a wide first layer needs no gradient in its inputs.
         """
         inputs, (count, size), points = max(u.shape[1], 1), self.values.mean.shape, len(self.inducing)
-        curvature, identity = (-2 * self.log_lengths).exp()[:, None] / inputs, torch.eye(points).to(u)
+        curvature, identity = (-2 * self.log_lengths).exp()[:, None] / inputs, torch.eye(points, device=u.device).to(u)
         pulls = self.inducing.T * curvature
         halves = (self.inducing.T * pulls).sum(0) / -2
 

@@ -52,7 +52,9 @@ class DeepLatent(nn.Module):
     def scores(self, mean: Tensor, log_spread: Tensor) -> Tensor:
         """The causes' locations are linear in a Gaussian layer, so only as many numbers as causes need drawing."""
         loadings = self.slopes * log_spread.exp()[:, None]
-        root = torch.linalg.cholesky_ex(loadings @ loadings.mT + 1e-8 * torch.eye(len(self.slopes)).to(mean))[0]
+        root = torch.linalg.cholesky_ex(
+            loadings @ loadings.mT + 1e-8 * torch.eye(len(self.slopes), device=mean.device).to(mean)
+        )[0]
         location = (mean @ self.slopes.T)[..., None] + root @ self.normals.T
         return (torch.stack([location, torch.zeros_like(location)], 1) + self.levels).flatten(1)
 
