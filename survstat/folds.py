@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 FOLD_TYPES = ("fullstrat", "censorstrat", "random")
+_LARGEST_LOG = 745  # in size, of any float
 
 
 def create_folds(
@@ -68,17 +69,23 @@ def create_folds(
     return [order[i::nfolds].copy() for i in range(nfolds)]
 
 
+def _log_span(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """Between -1 and 1, and 0 for a span that is empty or endless. A change of unit adds the same to every other."""
+    span = stop - start
+    return np.log(span, out=np.zeros(len(span)), where=(span > 0) & (span < np.inf)) / _LARGEST_LOG
+
+
 def fingerprints(frame: ModelFrame, sizes: np.ndarray | None = None) -> np.ndarray:
     """For each row a number between 0 and 1/2, from what it holds, which orders rows of one time and status.
 
-    It owes nothing to the row's position or to any unit. For a part of the data, give the `sizes` of the whole: each
-    column's largest magnitude.
+    It owes nothing to the row's position, nor the order to any unit or origin. For a part of the data, give the `sizes`
+    of the whole: each column's largest magnitude.
     """
     x, y = frame.x, frame.y
     sizes = np.fmax(np.fmax.reduce(x), -np.fmin.reduce(x)) if sizes is None else sizes
     others = [np.arctan(a) for a in (frame.weights, frame.offset, codes_of(frame.strata)) if a is not None]
-    others += [np.arctan2(y.lower, y.upper)] if y.type == "interval" else []
-    others += [] if y.entry is None else [np.arctan2(y.entry, y.time)]
+    others += [_log_span(y.lower, y.upper)] if y.type == "interval" else []
+    others += [] if y.entry is None else [_log_span(y.entry, y.time)]
     factors = np.sqrt(np.arange(len(sizes) + len(others)) + np.e)  # no whole multiples of these cancel
     slopes = factors[: len(sizes)] / np.where(sizes > 0, sizes, np.inf)
     mixed = x @ slopes

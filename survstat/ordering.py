@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from survstat.ordering_passes import follow_keys, mark_gaps, sort_keys
+from survstat.ordering_passes import follow_keys, sort_keys
+from survstat.ties import mark_gaps, rounding_of, slack
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -35,10 +36,17 @@ def group_order(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def new_times(ordered: np.ndarray, rounding: float | None = None) -> np.ndarray:
     """For finite times in rising order, whether each is a new time, rather than the one before but for rounding.
 
-    This is the rule of R's `aeqSurv`, which pools start and stop times. Ties chain, and take their first value.
-    For some of the data's times, give the `rounding_of` them all.
+    `ties.pyx` has the rule. A tie takes its first value. For some of the data's times, give the `rounding_of` them all.
+    With a `rounding` of 0, only equal times tie.
     """
-    return mark_gaps(np.asarray(ordered, dtype=float), rounding)
+    ordered = np.asarray(ordered, dtype=float)
+    return mark_gaps(ordered, rounding_of(ordered) if rounding is None else rounding)
+
+
+def overlaps(stops: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Whether each start is before the matching stop, by more than rounding."""
+    times = np.concatenate([stops, starts])
+    return stops - starts > slack(stops, rounding_of(np.sort(times[np.isfinite(times)])))
 
 
 def middles(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, sqrt
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -48,37 +46,6 @@ def follow_keys(uint64_t[::1] keys, const double[:] values):
         for i in range(1, n):
             falls += ordered[i] < ordered[i - 1]
     return result, falls > 0
-
-
-cdef double rounding(const double[:] ordered) noexcept nogil:
-    cdef Py_ssize_t i, count = 1
-    cdef double total = fabs(ordered[0])
-    cdef bint new
-    for i in range(1, ordered.shape[0]):
-        new = ordered[i] > ordered[i - 1]
-        total += new * fabs(ordered[i])
-        count += new
-    return sqrt(DBL_EPSILON) * max(total / count, 1)
-
-
-def rounding_of(const double[:] ordered):
-    """The widest gap between finite times, in rising order, that rounding may have made."""
-    return rounding(ordered) if ordered.shape[0] else 0.0
-
-
-def mark_gaps(const double[:] ordered, widest):
-    """Whether each value is the first, or above the last by more than `widest`: if None, than `rounding_of` them."""
-    cdef Py_ssize_t i, n = ordered.shape[0]
-    result = np.empty(n, dtype=bool)
-    cdef uint8_t[::1] new = result
-    cdef bint own = widest is None
-    cdef double gap = 0 if own else widest
-    if n:
-        with nogil:
-            gap, new[0] = rounding(ordered) if own else gap, 1
-            for i in range(1, n):
-                new[i] = ordered[i] - ordered[i - 1] > gap
-    return result
 
 
 def rank_ordered(const Py_ssize_t[::1] order, const double[::1] ordered, const uint8_t[::1] new):

@@ -62,6 +62,7 @@ class AcceleratedCurves(StepCurves):
     """
 
     _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_scale")
+    _step_width = 10 * _ROUNDING
 
     def __init__(
         self, residuals: np.ndarray, survival: np.ndarray, shift: np.ndarray, index: pd.Index, last_time: float

@@ -67,6 +67,7 @@ class SurvivalCurves(ABC):
     causes: tuple[str, ...] = ()
     subdistribution = False
     steps = False
+    _step_width = 0.0  # as a share of its time: more than the rounding within which a step is placed
     _conf_type = "log"
     _least_exact = 1e-6  # below this S, areas and quantiles have too few digits to be divided by it
 

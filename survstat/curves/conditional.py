@@ -11,7 +11,6 @@ from survstat.curves.wrapped import WrappedCurves
 _DOUBLINGS = 200  # of the wait for a hazard to build up, after which it never does
 _FIRST_WAIT = 1e-15  # as a share of the time that is conditioned on
 _BISECTIONS = 55
-_JUST_BEFORE = 1e-9  # as a share of a time: more than the rounding within which curves place their steps
 _PANEL_HAZARDS = 2.0 ** np.arange(-2, 6)  # where the panels of an integral end. Past the last, S is below 1e-13
 _PANEL_NODES = 8
 _BLOCK_CELLS = 1_000_000
@@ -63,7 +62,8 @@ class ConditionalCurves(WrappedCurves):
         with np.errstate(divide="ignore", invalid="ignore"):
             hazard = self._hazard(times)
             if self.steps:  # whose hazard is a share of S just before the step
-                times = np.where(times > self._end(), times, times - np.abs(times) * _JUST_BEFORE)
+                just_before = np.nextafter(times - np.abs(times) * self._step_width, -np.inf)
+                times = np.where(times > self._end(), times, just_before)
             survival = self._survival(times)
             return np.where(survival == 0, 0, hazard * survival)
 

@@ -15,6 +15,7 @@ class WrappedCurves(SurvivalCurves):
     def __init__(self, inner: SurvivalCurves) -> None:
         self._inner = inner
         self.steps = inner.steps
+        self._step_width = inner._step_width
         self.causes = inner.causes
         self.subdistribution = inner.subdistribution
         self._conf_type = inner._conf_type

@@ -8,7 +8,7 @@ import numpy as np
 
 from survstat.formula import ModelFrame
 from survstat.losses.cox import cells_of
-from survstat.ordering_passes import rounding_of
+from survstat.ties import rounding_of, slack
 
 SLAB_BYTES = 64_000_000
 MOST_STEPS = 100_000  # of all curves together, up to which every step comes to the client
@@ -27,7 +27,7 @@ def strata_of(frame: ModelFrame) -> np.ndarray:
 
 
 def rounding_in(sample: ModelFrame) -> float:
-    """The widest gap between times that counts as a tie."""
+    """The `rounding_of` its times and entries."""
     y = sample.y
     times = np.unique(y.lower if y.entry is None else np.concatenate([y.lower, y.entry[np.isfinite(y.entry)]]))
     return rounding_of(times)
@@ -59,8 +59,10 @@ class Cuts(NamedTuple):
         self, groups: np.ndarray | int, times: np.ndarray, ranks: np.ndarray | int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The slab of each mark, and its time: that of a cut, if it is that but for rounding."""
-        following = self.times.searchsorted(times - self.rounding)
-        tied = (nearest := self.times.take(following)) <= times + self.rounding
+        margins = np.append(slack(self.times[:-1], self.rounding), 0)
+        following = (self.times + margins).searchsorted(times)
+        nearest = self.times.take(following)
+        tied = times >= (self.times - margins).take(following)
         keys = groups * (2.0 * len(self.times) - 1) + (2 * following + tied) + ranks
         return self.keys.searchsorted(keys), np.where(tied, nearest, times)
 

@@ -20,16 +20,22 @@ from survstat.models.base import Fit
 from survstat.models.frames import F, Frames, matrices
 from survstat.models.rows import Counts, Training
 from survstat.response import Surv
+from survstat.response_ties import NearTies
 
 SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS = 10_000_000
 
 
 @contextmanager
-def read_partitions(formula: str, data: Any, n_jobs: int | None, env: Any = None, **options: Any) -> Iterator[Frames]:
+def read_partitions(
+    formula: str, data: Any, n_jobs: int | None, merge_ties: bool, env: Any = None, **options: Any
+) -> Iterator[Frames]:
     with Site(options["fitter"], n_jobs) as site:
         source = Source(site, formula, data, env, **options)
-        yield SpreadFrames(source, source.frames(), source.used)
+        frames = SpreadFrames(source, source.frames(), source.used)
+        if merge_ties:
+            frames.merge_ties()
+        yield frames
 
 
 class SpreadFrames(Frames):
@@ -45,6 +51,14 @@ class SpreadFrames(Frames):
         counts, self.last_rows, self._sums, self._largest = zip(*parts.gather(_overview), strict=True)
         *kinds, weight = zip(*counts, strict=True)
         self.counts = Counts(*map(sum, kinds[:5]), *source.dropped, None if weight[0] is None else sum(weight))  # type: ignore[call-arg]
+
+    def merge_ties(self) -> None:
+        """Make the times equal that the sample shows to differ by rounding."""
+        ties = self.ask(lambda sample: NearTies.of(sample.y))
+        if len(ties.firsts):
+            self.source.ties = ties
+            self.parts = self.parts.map(ModelFrame.tied, ties)
+            self._samples = {False: self.sample().map(ModelFrame.tied, ties).keep()}
 
     def _drawn(self, *counts: int) -> Spread[ModelFrame]:
         rates = np.minimum(self._size / np.maximum(counts, 1), 1)

@@ -17,9 +17,6 @@ from survstat.errors import InputError, Note, warn
 from survstat.progress import Progress
 from survstat.threads import serial_blas, thread_count
 
-_IN_PROCESS = (None, "threads", "threading", "sync", "synchronous", "single-threaded")
-_POOLS = ("processes", "multiprocessing")  # they keep nothing, so every pass would send all the rows through the client
-
 
 class Box:
     """A task's result, which Dask does not look into, with the warnings or the error that came with it."""
@@ -113,16 +110,17 @@ class Store:
 
 
 class Site:
-    """The scheduler of one fit: the open client, or else Dask's local one with `n_jobs` threads."""
+    """The scheduler of one fit: the open client or a task's own cluster, or else `n_jobs` local threads."""
 
     def __init__(self, label: str, n_jobs: int | None) -> None:
         self._dask, self._seen = library(), set[str]()
-        scheduler = self._dask.config.get("scheduler", None)
-        self.store = Store() if scheduler in _IN_PROCESS + _POOLS else None
+        scheduler = self._dask.base.get_scheduler()  # inside a task, that of the worker's cluster
+        local = self._dask.base.named_schedulers
+        self.store = Store() if scheduler is None or scheduler in local.values() else None
         self._options: dict[str, Any] = {} if n_jobs is None else {"num_workers": thread_count(n_jobs)}
         if self._options and not self.store:
             raise InputError("n_jobs is for Dask's local threads; a cluster uses all its workers, so leave it out")
-        if scheduler in _POOLS:
+        if scheduler is local["processes"]:  # they keep nothing, so every pass would send the rows through the client
             self._options["scheduler"] = "threads"
         self._progress = Progress(None, label, None if label == "mtlr_cv" else False, " passes")  # it has its own
 

@@ -20,6 +20,7 @@ from survstat.models.cox.passes import Products, Scores
 from survstat.models.cox.problem import CoxProblem
 from survstat.response import Surv
 from survstat.threads import Team
+from survstat.ties import slack
 
 
 class Pools(NamedTuple):
@@ -48,7 +49,9 @@ def ranks_of(rows: np.ndarray, last_row: int) -> np.ndarray:
 
 def late_entries(y: Surv, first_event: float, rounding: float) -> np.ndarray:
     """The rows that enter late enough to miss an event."""
-    return np.zeros(0, dtype=np.intp) if y.entry is None else np.flatnonzero(y.entry >= first_event - rounding)
+    if y.entry is None:
+        return np.zeros(0, dtype=np.intp)
+    return np.flatnonzero(y.entry >= first_event - slack(np.array([first_event]), rounding))
 
 
 def split(frame: ModelFrame, plan: Plan) -> list[list]:

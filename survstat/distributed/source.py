@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, cast
 
@@ -25,6 +24,7 @@ from survstat.formula.syntax import Node, parse, walk
 from survstat.formula.table import Table
 from survstat.response import Surv
 from survstat.response_reading import StatusCoding, loses_the_censored
+from survstat.response_ties import NearTies
 
 
 def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -47,6 +47,10 @@ def _merged_categories(found: list[pd.Index], name: object, ordered: bool) -> pd
     if ordered and not all(own.is_monotonic_increasing for own in found):
         raise InputError(f"the partitions do not agree on the order of {name}: set it with .cat.set_categories")
     return pd.Categorical(longest.append(found)).categories
+
+
+def _unchanged(data: pd.DataFrame) -> pd.DataFrame:
+    return data
 
 
 def _with_categories(data: pd.DataFrame, dtypes: dict[Any, pd.CategoricalDtype]) -> pd.DataFrame:
@@ -175,11 +179,17 @@ def _relearnt(
 class Source:
     """The partitions of a Dask DataFrame that have rows to use.
 
+    They are computed once and kept. After a merge or a shuffle Dask may give the rows in another order each time, and
+    it divides files into other partitions for another choice of columns.
+
     Attributes:
         design: Fixed over all partitions.
         used: The number of rows used.
         dropped: The numbers of rows that are missing and of zero weight.
+        ties: Those that a fold's frames are to have merged.
     """
+
+    ties = NearTies(np.empty(0), np.empty(0))
 
     def __init__(self, site: Site, formula: str, data: Any, env: Any, **options: Any) -> None:
         parse(formula)
@@ -201,10 +211,9 @@ class Source:
             tuple(node for node in nodes if node.kind != "name"), _constants(env, nodes, request), text, self._table
         )
         self._reader, self._lesson = _Reader(request, lesson), lesson
-        self._answers = learn(lesson, self._empty, lambda: self._partitions(_names(lesson.nodes)))
+        partitions = self._read()
+        self._answers = learn(lesson, self._empty, lambda: partitions)
 
-        partitions: Spread[pd.DataFrame] = self._partitions(self._needed)
-        self._all = partitions
         numbers = partitions.each(range(partitions.count))
         surveys = partitions.map(_survey, numbers, self._reader, self._answers).keep()
         sizes = np.array(surveys.gather(lambda survey: survey.sizes))
@@ -214,32 +223,39 @@ class Source:
                 memory.functions.update({name: lesson.env[name] for name in memory.functions})
         self.dropped, self._used = sizes[:, 2:].sum(axis=0).tolist(), (sizes[:, 1] > 0).tolist()
         self.used = int(sizes[:, 1].sum())
+        self._partitions = partitions.choose(self._used)
         self._first = partitions.each((sizes[:, 0].cumsum() - sizes[:, 0]).tolist()).choose(self._used)
 
-    @cached_property
-    def _categories(self) -> dict[Any, pd.CategoricalDtype]:
+    def _read(self) -> Spread[pd.DataFrame]:
+        """With the needed columns alone, so that no others are read from a file."""
+        keys = list(dict.fromkeys(key for key in self._table.keys if str(key) in self._needed))
+        chosen = self._data[keys or self._table.keys[:1]]
+        partitions = Spread[pd.DataFrame](self._site, partitions_of(chosen)).map(_unchanged).keep()
+        categories = self._categories(partitions)
+        return partitions.map(_with_categories, categories) if categories else partitions
+
+    def _categories(self, partitions: Spread[pd.DataFrame]) -> dict[Any, pd.CategoricalDtype]:
         """The categories of each column for which Dask does not know them. An identifier's are left on the workers."""
         coded = _names(_expressions(self._reader.request, identifiers=False))
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
         if not (keys := [key for key in dtypes if str(key) in coded and not self._data[key].cat.known]):
             return {}
-        partitions: Spread[pd.DataFrame] = Spread(self._site, partitions_of(self._data[keys]))
         found = partitions.gather(lambda data: [data[key].astype("category").cat.categories for key in keys])
         return {
             key: pd.CategoricalDtype(_merged_categories(list(own), key, dtypes[key].ordered), dtypes[key].ordered)
             for key, own in zip(keys, zip(*found, strict=True), strict=True)
         }
 
-    def _partitions(self, names: set[str]) -> Spread[pd.DataFrame]:
-        """With these columns alone, so that no others are read from a file."""
-        keys = list(dict.fromkeys(key for key in self._table.keys if str(key) in names))
-        partitions: Spread[pd.DataFrame] = Spread(self._site, partitions_of(self._data[keys or self._table.keys[:1]]))
-        return partitions.map(_with_categories, self._categories) if self._categories else partitions
+    def _frames(self) -> Spread[ModelFrame]:
+        numbers = self._partitions.each(np.flatnonzero(self._used).tolist())
+        return numbers.map(_located, _frame, self._partitions, self._reader, self._answers, self.design, self._first)
 
     def frames(self) -> Spread[ModelFrame]:
-        partitions = self._all.choose(self._used)
-        numbers, reader = partitions.each(np.flatnonzero(self._used).tolist()), self._reader
-        return numbers.map(_located, _frame, partitions, reader, self._answers, self.design, self._first).keep()
+        """To be called once. The partitions are then let go, unless a fold may have to learn from them again."""
+        frames = self._frames().keep()
+        if not self.design.right.numbers:
+            del self._partitions
+        return frames
 
     def relearn(self, frames: Spread[ModelFrame], train: Spread[np.ndarray]) -> Spread[ModelFrame]:
         """As `ModelFrame.relearn`, for all the `frames` and a mask of each."""
@@ -248,8 +264,10 @@ class Source:
         nodes = tuple(node for node in self.design.expanded.variables.values() if node.kind != "name")
         lesson = replace(self._lesson, nodes=nodes, memory=self.design.right)
         folds = frames.map(lambda frame, mask, first: frame.rows[mask] - first, train, self._first).keep()
-        answers = learn(lesson, self._empty, lambda: self._partitions(_names(nodes)).choose(self._used), folds)
-        return self._all.choose(self._used).map(_relearnt, frames, self._first, folds, lesson, answers).keep()
+        answers = learn(lesson, self._empty, lambda: self._partitions, folds)
+        # Outcomes come from the same task as covariates, since a lost worker's partition may return in another order.
+        frames = self._frames().map(ModelFrame.tied, self.ties)
+        return self._partitions.map(_relearnt, frames, self._first, folds, lesson, answers).keep()
 
 
 def _expressions(request: Request, identifiers: bool = True) -> list[Node]:

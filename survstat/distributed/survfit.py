@@ -21,7 +21,7 @@ from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_key
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.sweeps import running_sum
 from survstat.ordering import new_times
-from survstat.ordering_passes import rounding_of
+from survstat.ties import rounding_of, slack
 
 _FEW_MARKS = 200_000  # which one slab takes
 _CENSORED, _EVENTS, _TIED, _ENTERING = range(4)  # the rows of `Tally.sums`; squared weights are the last two
@@ -50,14 +50,15 @@ def check_spread(frames: Frames, robust: bool, **identifiers: Any) -> None:
 
 
 def _tally(frame: ModelFrame, robust: bool) -> Tally:
+    """Only equal times are tied here, since a partition cannot tell what is rounding in all the data."""
     y, event, weights = frame.y, frame.y.event, frame.weights
     levels, codes = np.zeros(1, dtype=np.intp), None
     if frame.strata is not None:
         levels, codes = rank_keys(frame.strata.codes, len(frame.strata.levels))
-    table = counts_only(y.lower, event, weights, codes, y.entry)
+    table = counts_only(y.lower, event, weights, codes, y.entry, rounded=False)
     groups, times, sums = levels[table.groups], table.times, [table.n_censor, table.n_event, table.n_tied]
     if robust:
-        squared = table if weights is None else counts_only(y.lower, event, weights**2, codes)
+        squared = table if weights is None else counts_only(y.lower, event, weights**2, codes, rounded=False)
         sums += [squared.n_censor, squared.n_event]
     if (entered := table.entered) is None:
         return Tally(groups, times, np.array(sums))
@@ -84,9 +85,8 @@ def _split(tally: Tally, cuts: Cuts) -> list[list]:
     """A tally is in order, so each slab's piece is a run of it."""
     (groups, times, sums), cut_times = tally, cuts.times[(cuts.keys % (2 * len(cuts.times) - 1)).astype(np.intp) // 2]
     low, high = (groups.searchsorted(cuts.groups, side) for side in ("left", "right"))
-    ends = [
-        a + times[a:b].searchsorted(t + cuts.rounding, "right") for a, b, t in zip(low, high, cut_times, strict=True)
-    ]
+    last_times = cut_times + slack(cut_times, cuts.rounding)
+    ends = [a + times[a:b].searchsorted(t, "right") for a, b, t in zip(low, high, last_times, strict=True)]
     return [[groups[a:b], times[a:b], sums[:, a:b]] for a, b in pairwise([0, *ends, len(times)])]
 
 
@@ -106,7 +106,8 @@ def _packed_cuts(sample: ModelFrame, count: int) -> tuple[np.ndarray, float] | N
     if any(part is not None for part in (sample.weights, sample.strata, y.entry)) or 2 * len(times) < len(y):
         return None
     rounding = rounding_of(times)
-    keys = pack(times[np.arange(count) * len(times) // count] + rounding, np.ones(count, np.uint8))
+    cut_times = times[np.arange(count) * len(times) // count]
+    keys = pack(cut_times + slack(cut_times, rounding), np.ones(count, np.uint8))
     return None if keys is None or times[0] < 0 else (keys[1:], rounding)
 
 

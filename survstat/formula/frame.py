@@ -18,6 +18,7 @@ from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import parse
 from survstat.formula.table import Table
 from survstat.response import Surv
+from survstat.response_ties import NearTies
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,9 @@ class ModelFrame:
         picked = {name: getattr(self, name)[rows] for name in ("y", "rows", "index")}
         extra = dict(zip(self.extra, others, strict=True))
         return replace(self, **picked, x=x, weights=weights, offset=offset, strata=strata, cluster=cluster, extra=extra)
+
+    def tied(self, ties: NearTies) -> Self:
+        return replace(self, y=ties.merge(self.y)) if len(ties.firsts) else self
 
     def relearn(self, train: Any) -> np.ndarray:
         """`x` for all the frame's rows, with knots, centres and the like learnt from the rows in `train` alone.
@@ -82,6 +86,7 @@ def model_frame(
     codes: bool = False,
     keep_missing: Literal["none", "seen", "any"] = "none",
     linear: Collection[str] = (),
+    merge_ties: bool = True,
 ) -> ModelFrame:
     """Evaluate a formula on `data`, and drop the rows with missing values or zero weight.
 
@@ -93,6 +98,9 @@ def model_frame(
     positions. `keep_missing` keeps the rows that lack some covariates, with NaN for those; new data may then lack
     "any" of them, or those that were "seen" to be missing here. Neither option touches the variables of the
     terms in `linear`.
+
+    Times that are equal but for rounding are made equal. A fitter that finds ties as it sorts, or to which they are
+    nothing, saves a sort by turning `merge_ties` off.
     """
     parse(formula)
     table, env = Table(data), check_env(env)
@@ -106,7 +114,8 @@ def model_frame(
     seen = [label for label, gap in reading.covariates.gaps.items() if gap[reading.rows].any()]
     may_lack = tuple(reading.flexible() if keep_missing == "any" else seen)
     cluster = None if reading.cluster is None else groups_of(categorize(reading.cluster), reading.take)
-    return frame_of(reading, reading.design(codes, may_lack), cluster)
+    frame = frame_of(reading, reading.design(codes, may_lack), cluster)
+    return frame.tied(NearTies.of(frame.y)) if merge_ties else frame
 
 
 def frame_of(reading: Reading, design: Design, cluster: Factor | None) -> ModelFrame:

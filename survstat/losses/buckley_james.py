@@ -7,7 +7,9 @@ import numpy as np
 from survstat.losses.buckley_james_sums import remaining
 from survstat.nonparametric.estimate import Influence, from_table, influence
 from survstat.nonparametric.risk import risk_table
-from survstat.ordering import new_times, order_of
+from survstat.ordering import order_of
+
+_TIED = 1e-8  # residuals this close are equal but for rounding: they are logarithms, so they have no unit
 
 
 class Imputation:
@@ -21,15 +23,21 @@ class Imputation:
 
     def __init__(self, residuals: np.ndarray, event: np.ndarray, weights: np.ndarray | None = None) -> None:
         order, ordered = order_of(residuals)
-        self._rows = residuals, event, weights
-        self._added = remaining(order, np.asarray(ordered, dtype=float), new_times(ordered), event, weights)
+        new = np.diff(ordered, prepend=-np.inf) > _TIED
+        self._sorted = order, ordered, new
+        self._event = event
+        self._weights = weights
+        self._added = remaining(order, ordered, new, event, weights)
         self.residuals = residuals + self._added
 
     @cached_property
     def _curve(self) -> tuple[Influence, np.ndarray, np.ndarray]:
         """The rows' influence on the curve, the area under each of its steps, and each row's weight over its height."""
-        table, places = risk_table(*self._rows)
-        on_curve, survival = influence(table, places, self._rows[2], 1, 1), from_table(table).survival
+        order, ordered, new = self._sorted
+        tied = np.empty(len(order))
+        tied[order] = ordered[new][new.cumsum() - 1]
+        table, places = risk_table(tied, self._event, self._weights, rounded=False)
+        on_curve, survival = influence(table, places, self._weights, 1, 1), from_table(table).survival
         inverse = 1 / np.where(survival > 0, survival, np.inf)
         pieces = survival * np.diff(table.times, append=table.times[-1])
         return on_curve, pieces, on_curve.weights * ~places.event * inverse[places.last]

@@ -23,6 +23,7 @@ from survstat.models.group_test import GroupTest
 from survstat.models.rows import Rows, Training
 from survstat.nonparametric.censoring import Censoring
 from survstat.response import Surv
+from survstat.response_ties import with_ties
 
 
 def describe_other(value: Any) -> str:
@@ -156,7 +157,7 @@ def read_train(train: Any) -> tuple[Surv, None] | None:
     y = as_response(train, "train")
     if y.isna().all():
         raise InputError("train has no rows")
-    return y[~y.isna()], None
+    return with_ties(y[~y.isna()]), None
 
 
 def from_arrays(
@@ -172,7 +173,7 @@ def from_arrays(
     cause: object = None,
 ) -> Sample:
     """Predictions for the rows of `y`, matched by position. `risk` may have a column for each of `times`."""
-    y = as_response(y)
+    y = with_ties(as_response(y))
     number, name = _cause(y, cause, curves)
     n, missing = len(y), np.zeros(len(y), dtype=bool)
     if curves is not None:
@@ -216,7 +217,7 @@ def predictions_of(
         if cluster is not None:  # a row without one can still be scored, as a cluster of its own
             cluster = np.where(cluster < 0, cluster.max(initial=0) + np.cumsum(cluster < 0), cluster)
     number, _ = _cause(y, cause, fit._curves(rows) if y.causes and cause is None else None)
-    return predicted_by(fit, rows, Sample(y, weights, cluster=cluster, cause=number, from_fit=True))
+    return predicted_by(fit, rows, Sample(with_ties(y), weights, cluster=cluster, cause=number, from_fit=True))
 
 
 def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:

@@ -68,12 +68,14 @@ def matrices(frame: ModelFrame) -> list[np.ndarray]:
 
 
 @contextmanager
-def read_frames(formula: str, data: Any, n_jobs: int | None = None, **options: Any) -> Iterator[Frames]:
+def read_frames(
+    formula: str, data: Any, n_jobs: int | None = None, merge_ties: bool = False, **options: Any
+) -> Iterator[Frames]:
     """As `model_frame`, for a fitter that also takes a Dask DataFrame."""
     if not is_dask(data):
-        yield Frames(model_frame(formula, data, **options))
+        yield Frames(model_frame(formula, data, merge_ties=merge_ties, **options))
         return
     from survstat.distributed.frames import read_partitions
 
-    with read_partitions(formula, data, n_jobs, **options) as frames:
+    with read_partitions(formula, data, n_jobs, merge_ties, **options) as frames:
         yield frames

@@ -18,7 +18,7 @@ _SHORT = 2000  # rows, up to which the plainest way is the quickest
 
 
 def rank_times(times: np.ndarray, rounded: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct times in order, and each row's position among them. `rounded` ties those that R would."""
+    """The distinct times in order, and each row's position among them. `rounded` ties as `new_times` does."""
     hashed = few_values(times, min(len(times) // 4, _MOST_HASHED)) if len(times) > _SHORT else None
     order, ordered = order_of(times if hashed is None else hashed[0])
     distinct, ranks = rank_ordered(order, ordered, new_times(ordered, None if rounded else 0.0))
@@ -107,7 +107,9 @@ def risk_table(
     """Tabulate rows that are at risk over (entry, time]. `event` is boolean; every code of `group` from 0 occurs."""
     n, n_groups = len(time), 1 if group is None else int(group.max()) + 1
     if entry is not None and entry.min() == -np.inf:
-        entry = np.where(entry == -np.inf, min(entry[entry > -np.inf].min(initial=0), time.min() - 1), entry)
+        first_exit = time.min()
+        before_all = 0.0 if first_exit > 0 else first_exit - max(abs(first_exit), 1)
+        entry = np.where(entry == -np.inf, entry[entry > -np.inf].min(initial=before_all), entry)
     times, cell = rank_times(np.ascontiguousarray(time) if entry is None else np.concatenate([time, entry]), rounded)
     if entry is not None and (cell[n:] == cell[:n]).any():  # rounding must not close a row's own interval
         return risk_table(time, event, weights, group, entry, rounded=False)
@@ -140,6 +142,8 @@ def counts_only(
     weights: np.ndarray | None = None,
     group: np.ndarray | None = None,
     entry: np.ndarray | None = None,
+    *,
+    rounded: bool = True,
 ) -> RiskTable:
     """The table of `risk_table` alone. That can be much quicker, since no row's place need be kept."""
     if entry is None and len(time) > _SHORT:
@@ -151,11 +155,12 @@ def counts_only(
             times, sums = few
             which, groups, events = np.nonzero(sums[..., 0])
             sums = sums[which, groups, events]
-            table, places = risk_table(times[which], events == 1, sums[:, -1], groups)
+            table, places = risk_table(times[which], events == 1, sums[:, -1], groups, rounded=rounded)
             return replace(table, n_tied=np.bincount(places.last, sums[:, 0] * events))
         if weights is None and n_groups == 1 and (keys := pack(time, flags)) is not None:
             keys.sort()  # several times faster than any argsort
             time, flags = unpack(keys)
-            times, (n_risk, n_censor, n_event) = tally_sorted(time, flags, new_times(time).view(np.uint8))
+            new = new_times(time, None if rounded else 0.0)
+            times, (n_risk, n_censor, n_event) = tally_sorted(time, flags, new.view(np.uint8))
             return RiskTable(times, np.array([0, len(times)]), n_risk, n_censor, n_event, n_event, None)
-    return risk_table(time, event, weights, group, entry)[0]
+    return risk_table(time, event, weights, group, entry, rounded=rounded)[0]

@@ -87,3 +87,15 @@ def test_a_worker_lost_in_mid_fit_changes_nothing(client, stored, monkeypatch):
     monkeypatch.setattr(site.Site, "fetch", fetch_and_lose_a_worker)
     assert_same_regression(ss.coxph(formula, lazy), ss.coxph(formula, data))
     assert lost and len(passes) > 20
+
+
+def test_fits_inside_tasks(client):
+    """As many tasks as the cluster has threads, each of which waits for tasks of its own."""
+    data = simulate(300)
+
+    def coefficients(fitter):
+        return getattr(ss, fitter)(FORMULA, dd.from_pandas(data, 2)).coef
+
+    fitters = ["coxph", "survreg"]
+    for fitter, future in zip(fitters, client.map(coefficients, fitters), strict=True):
+        assert_allclose(future.result(120), getattr(ss, fitter)(FORMULA, data).coef, atol=1e-6)

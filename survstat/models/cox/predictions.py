@@ -16,6 +16,7 @@ from survstat.models.cox.baseline import PathCurves
 from survstat.models.rows import Rows
 from survstat.models.variance import linear_errors
 from survstat.nonparametric.steps import Steps
+from survstat.ordering import overlaps
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit
@@ -119,7 +120,7 @@ def paths(fit: CoxFit, newdata: Any, id: Any, env: Env) -> PathCurves:
     start, stop = (np.where(known[subject], times[order], 0.0) for times in (y.entry, y.time))
     opens = np.diff(subject, prepend=-1) != 0
     gaps = np.where(opens, 0, start - np.roll(stop, 1))
-    if (overlap := gaps < -1e-8 * np.abs(start)).any():
+    if (overlap := ~opens & overlaps(np.roll(stop, 1), start)).any():
         raise InputError(f"the rows of id {labels[subject[overlap.argmax()]]} overlap in time")
     shift = pd.Series(gaps).groupby(subject).cumsum().to_numpy()
 

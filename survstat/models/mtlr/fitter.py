@@ -130,7 +130,7 @@ def mtlr(
 def mtlr_frames(fitter: str, given: dict[str, Any], options: Options) -> Iterator[Frames]:
     """The rows that a fitter's arguments describe, if MTLR can fit them."""
     passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env", "n_jobs")}
-    with read_frames(**passed, fitter=fitter) as frames:
+    with read_frames(**passed, fitter=fitter, merge_ties=not options.r_compatible) as frames:
         frames.ask(_check_response, fitter, options, balanced=True)
         frames.check_magnitude()
         yield frames

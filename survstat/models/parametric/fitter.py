@@ -81,6 +81,7 @@ def survreg(
     dist, anc, team, maxit = read_dist(given), read_anc(anc), Team(n_jobs), whole("maxit", maxit, least=0)
     fixed, passed = read_scale(dist, scale), {name: given[name] for name in ("weights", "subset", "env", "n_jobs")}
     specials = ("strata", "cluster", "offset")
+    passed["merge_ties"] = "breaks" in FAMILIES[dist].settings.arguments  # at which the likelihood jumps
     with read_frames(
         formula, data, fitter="survreg", specials=specials, optional_intercept=True, extra=anc, **passed
     ) as frames:

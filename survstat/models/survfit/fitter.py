@@ -25,6 +25,7 @@ from survstat.models.survfit.groups import GROUPING, grouped_formula
 from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
+from survstat.ordering import overlaps
 from survstat.response import Surv
 
 
@@ -234,7 +235,7 @@ def _join_rows(frame: ModelFrame, subject: Factor, units: np.ndarray | None) -> 
     y = frame.y[order]
     assert y.entry is not None
     same, gaps = np.diff(subject.codes[order]) == 0, y.entry[1:] - y.lower[:-1]
-    if (overlap := same & (gaps < -1e-8 * np.maximum(np.abs(y.lower[:-1]), 1))).any():
+    if (overlap := same & overlaps(y.lower[:-1], y.entry[1:])).any():
         raise InputError(f"id {subject.levels[subject.codes[order[overlap.argmax()]]]} has rows that overlap in time")
     continues = same & (gaps == 0) & ~y.event[:-1]
     for values in (frame.weights, frame.strata.codes if frame.strata else None, units):

@@ -52,7 +52,10 @@ def grouped_frame(
     """Evaluate a formula with all its variables crossed. For survdiff, the frame's `cluster` holds the strata."""
     text, terms = grouped_formula(fitter, formula, data, (weights, subset, *reserved))
     return Grouped(
-        model_frame(text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env), terms
+        model_frame(
+            text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env, merge_ties=False
+        ),
+        terms,
     )
 
 
