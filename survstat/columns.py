@@ -3,9 +3,10 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -16,6 +17,8 @@ CATEGORICAL = frozenset({"text", "factor", "ordered"})
 LOGICAL_LEVELS = ("FALSE", "TRUE")
 EXACT_INTEGERS = 2.0**53
 
+_SAS_ZERO = 16.0**-65  # what pandas.read_sas gives for each 0 of a transport file
+_MOST_STATES = 100  # levels; a factor with more is no status, so its order is not examined
 _DAY = np.timedelta64(1, "D")
 _DESCRIPTIONS = {
     "number": "numbers",
@@ -46,6 +49,7 @@ class Vector(NamedTuple):
     per_row: bool = True  # false for a constant such as c(1, 2, 3), even if there happen to be three rows
     contrast: tuple[str, int] | None = None  # the coding and reference level chosen with C()
     exact: np.ndarray | None = None  # the original integers, since float64 would merge long identifiers
+    chosen: bool = False  # whether someone chose the first level, rather than sorting or chance
 
     def missing(self) -> np.ndarray:
         if self.kind in CATEGORICAL:
@@ -107,7 +111,7 @@ def label(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return LOGICAL_LEVELS[bool(value)]
     if isinstance(value, float | np.floating):
-        number = float(value)
+        number = 0.0 if float(value) == _SAS_ZERO else float(value)
         return str(int(number)) if number.is_integer() and abs(number) < 1e19 else format_number(number)
     return str(value)
 
@@ -118,6 +122,37 @@ def collation_key(text: str) -> tuple[str, str, str]:
     if not text.isascii():
         plain = "".join(c for c in unicodedata.normalize("NFKD", folded) if not unicodedata.combining(c))
     return plain.translate(_PUNCTUATION), folded, text.swapcase()
+
+
+def is_sorted(labels: Sequence[str]) -> bool:
+    """Whether some program's sorting would give this order: Python's, R's, or that of numbers."""
+    if any(list(labels) == sorted(labels, key=key) for key in (str, str.casefold, collation_key)):
+        return True
+    try:
+        return list(labels) == sorted(labels, key=float)
+    except ValueError:
+        return False
+
+
+def true_zeros(values: np.ndarray) -> np.ndarray:
+    """`values` with the zeros of a SAS transport file made exact, for comparing them."""
+    return np.where(values == _SAS_ZERO, 0.0, values)
+
+
+def is_reordered(a: pd.Index, b: pd.Index) -> bool:
+    """Whether two indexes have the same labels in different orders, so that matching their rows is ambiguous."""
+    return len(a) == len(b) and not a.equals(b) and a.is_unique and b.is_unique and bool(a.isin(b).all())
+
+
+def require_one_order(columns: Iterable[tuple[str, object]]) -> None:
+    """Refuse named Series that have one index in different orders."""
+    indexes = [(name, values.index) for name, values in columns if isinstance(values, pd.Series)]
+    for (first, index), (name, other) in pairwise(indexes):
+        if is_reordered(other, index):
+            raise InputError(
+                f"{name} has the index of {first} in another order, and rows are matched by position: "
+                f"give it .loc[{first}.index] to match by label, or .to_numpy() to keep its order"
+            )
 
 
 def positions_in(labels: Iterable[str], levels: Sequence[str]) -> np.ndarray:
@@ -173,8 +208,23 @@ def drop_unused(x: Vector) -> Vector:
     )
 
 
-def is_polars(value: object, class_name: str) -> bool:
-    return any(c.__name__ == class_name and c.__module__.startswith("polars.") for c in type(value).__mro__)
+def as_series(values: Any) -> Any:
+    """A column of polars, pyarrow or the like as a narwhals Series. Anything else is left as it is."""
+    if isinstance(values, pd.Series | np.ndarray | list):
+        return values
+    if hasattr(values, "__arrow_c_array__") and hasattr(values, "type"):  # narwhals reads only chunked arrays
+        return nw.new_series("", values, backend="pyarrow")
+    return nw.from_native(values, series_only=True) if nw.dependencies.is_into_series(values) else values
+
+
+def is_dictionary(dtype: object) -> bool:
+    """Whether this is pandas' dtype for an Arrow dictionary."""
+    return isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type
+
+
+def decode_dictionary(array: Any) -> pd.Categorical:
+    """pandas' array of an Arrow dictionary, with its levels in their order."""
+    return array.__arrow_array__().to_pandas().array
 
 
 def is_dask(value: object) -> bool:
@@ -202,6 +252,9 @@ def as_vector(values: Any, name: str) -> Vector:
 
 
 def _classify(values: Any, name: str) -> Vector:
+    values = as_series(values)
+    if isinstance(values, nw.Series):
+        return _from_series(values.alias("values"), name)  # polars takes some names, such as *, for patterns
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and isinstance(values, pd.Series):
         return _from_array(values.to_numpy(), name)
@@ -209,9 +262,6 @@ def _classify(values: Any, name: str) -> Vector:
         return _from_extension(getattr(values, "array", values), name)
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
-    elif dtype is not None and is_polars(dtype, "Enum"):
-        codes = values.to_physical().to_numpy().astype(np.float64)
-        return from_codes("factor", np.nan_to_num(codes, nan=-1).astype(np.intp), dtype.categories.to_list())
     array = values.to_numpy() if hasattr(values, "to_numpy") else np.asarray(values)
     # NumPy would turn a NaN among strings into text, and booleans beside a NaN into numbers.
     has_booleans = isinstance(values, list | tuple) and array.dtype.kind == "f" and bool in map(type, values)
@@ -227,6 +277,34 @@ def _classify(values: Any, name: str) -> Vector:
         return _from_array(array[:, 0], name)
     columns = getattr(values, "columns", range(1, array.shape[1] + 1))
     return Vector("matrix", array.astype(np.float64, copy=False), tuple(map(str, columns)))
+
+
+def _from_series(series: nw.Series[Any], name: str) -> Vector:
+    dtype = series.dtype
+    if isinstance(dtype, nw.Enum):
+        return _from_categorical(pd.Categorical(series.to_numpy(), pd.Index(dtype.categories)))
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():
+        return _from_dictionary(series.to_native().to_pandas().array)
+    if dtype in (nw.Int128, nw.UInt128):  # NumPy has none so long
+        return _from_objects(np.array(series.to_list(), dtype=object), name)
+    if dtype.is_integer() and series.null_count():
+        whole = _from_array(series.fill_null(0).to_numpy(), name)
+        return whole._replace(values=np.where(series.is_null().to_numpy(), np.nan, whole.values))
+    return _classify(series.to_numpy(), name)
+
+
+def _from_categorical(array: Any) -> Vector:
+    labels = [label(category) for category in array.categories]
+    chosen = len(labels) <= _MOST_STATES and not array.categories.is_monotonic_increasing and not is_sorted(labels)
+    return from_codes("ordered" if array.ordered else "factor", array.codes, labels)._replace(chosen=chosen)
+
+
+def _from_dictionary(array: Any) -> Vector:
+    """Arrow's encoder lists the levels as it meets them, and nobody chose that order."""
+    x = _from_categorical(array)
+    if x.chosen and x.kind != "ordered":
+        return x._replace(chosen=pd.unique(x.values[x.values >= 0]).tolist() != list(range(len(x.levels))))
+    return x
 
 
 def _from_array(array: np.ndarray, name: str) -> Vector:
@@ -248,8 +326,9 @@ def _from_array(array: np.ndarray, name: str) -> Vector:
 def _from_extension(array: Any, name: str) -> Vector:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        labels = [label(category) for category in dtype.categories]
-        return from_codes("ordered" if dtype.ordered else "factor", array.codes, labels)
+        return _from_categorical(array)
+    if is_dictionary(dtype):
+        return _from_dictionary(decode_dictionary(array))
     if isinstance(dtype, pd.SparseDtype):
         return _from_array(np.asarray(array), name)
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -272,10 +351,15 @@ def _from_objects(array: Any, name: str) -> Vector:
         decoded = _from_array(distinct.astype(bool), name)
     elif found in ("integer", "floating", "mixed-integer-float", "decimal"):
         decoded = Vector("number", distinct.astype(np.float64), exact=distinct if found == "integer" else None)
+        if found == "decimal" and all(value.as_tuple().exponent == 0 for value in distinct):  # SQL's long integers
+            decoded = decoded._replace(exact=np.array([int(value) for value in distinct], dtype=object))
     elif found in ("timedelta", "timedelta64"):
         decoded = _from_array(pd.to_timedelta(distinct).to_numpy(), name)
     elif found in ("date", "datetime", "datetime64"):
         decoded = _from_array(pd.to_datetime(distinct, utc=True).tz_convert(None).to_numpy(), name)
+    elif all(type(value) is pd.DateOffset and not value.kwds.get("months", 1) for value in distinct):  # SQL's intervals
+        spans = [pd.Timedelta(days=span.kwds["days"], nanoseconds=span.kwds["nanoseconds"]) for span in distinct]
+        decoded = _from_array(pd.to_timedelta(spans).to_numpy(), name)
     else:
         examples: dict[str, int] = {}
         for code, value in enumerate(distinct):

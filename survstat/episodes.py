@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -10,7 +11,7 @@ from survstat.arguments import number, numbers
 from survstat.errors import InputError
 from survstat.formula.left_side import read_response
 from survstat.formula.scope import Memory, Scope, check_env
-from survstat.formula.syntax import parse, walk
+from survstat.formula.syntax import parse, unquoted, walk
 from survstat.formula.table import Table
 from survstat.formula.terms import dot_columns
 
@@ -38,7 +39,7 @@ def survsplit(
         data: A pandas or polars frame, or a dict of columns. The result is a pandas frame.
         cut: The times to split at.
         start, end, event: The names of the new response's columns. By default they are the formula's, or else
-            "tstart", "tstop" and "event". The status becomes 0/1, unless it is categorical.
+            "tstart", "tstop" and "event". The status becomes 0/1, unless it is categorical or has `censored=`.
         episode: The name of a column for the stretch between cuts: 1 up to the first cut, then 2, and so on.
         id: The name of a column for the label of the original row.
         zero: The start of rows that have none.
@@ -65,13 +66,17 @@ def survsplit(
     status: Any = np.where(final, y.status[row], 0)
     if y.cause is not None:
         status = pd.Categorical.from_codes(np.where(final, y.cause[row], 0), pd.Index(coding.levels))
+    elif coding.values:  # so that the formula's censored= still fits
+        status = np.array([*coding.values, None], dtype=object)[np.nan_to_num(status, nan=-1).astype(np.intp)]
     elif not y.isna().any():
         status = status.astype(int)
 
     assert left is not None
+    time_name = unquoted(y.time_name)
+    status_name = unquoted(y.status_name)
     used = [node.value for node in walk(left) if node.kind == "name" and node.value in table]
-    entered = y.entry is not None and [name for name in used if name not in (y.time_name, y.status_name)]
-    plain_start = entered and len(entered) == 1 and y.time_name in table and y.status_name in table
+    entered = y.entry is not None and [name for name in used if name not in (time_name, status_name)]
+    plain_start = entered and len(entered) == 1 and time_name in table and status_name in table
     added = [
         ("id", id, table.index.take(row)),
         (
@@ -81,10 +86,10 @@ def survsplit(
         ),
         (
             "end",
-            end or (y.time_name if y.time_name in table else "tstop"),
+            end or (time_name if time_name in table else "tstop"),
             np.where(final, stop[row], edges[piece + 1]),
         ),
-        ("event", event or (y.status_name if y.status_name in table else "event"), status),
+        ("event", event or (status_name if status_name in table else "event"), status),
         ("episode", episode, piece + 1),
     ]
     names = [node.value for node in walk(right) if node.kind == "name" and node.value not in env]
@@ -101,10 +106,12 @@ def survsplit(
 
 
 def _as_pandas(table: Table, name: str) -> Any:
-    column = table.data[table.keys[table.positions[name]]]
-    if table.is_pandas or isinstance(table.data, Mapping):
+    column = table.raw(name)
+    if not isinstance(column, nw.Series):
         return column
-    vector = table.column(name)  # polars' own conversion needs pyarrow
-    if vector.kind in ("factor", "ordered"):
-        return pd.Categorical.from_codes(vector.values, pd.Index(vector.levels))
+    if column.dtype in (nw.Enum, nw.Categorical):  # polars' own conversion needs pyarrow
+        vector = table.column(name)
+        return pd.Categorical.from_codes(vector.values, pd.Index(vector.levels), ordered=vector.kind == "ordered")
+    if column.dtype in (nw.Int128, nw.UInt128) or (column.dtype.is_integer() and column.null_count()):
+        return pd.array(column.to_list())
     return column.to_numpy()

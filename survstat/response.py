@@ -9,7 +9,10 @@ import pandas as pd
 from survstat.columns import (
     as_vector,
     format_number,
+    label,
+    require_one_order,
 )
+from survstat.errors import InputError
 from survstat.response_reading import Argument, code_response
 
 _MOST_PRINTED = 60
@@ -27,8 +30,12 @@ class Surv:
     | `Surv(t1, t2, type="interval2")` | the event lies in (t1, t2]; a missing or infinite end is open |
     | `Surv(t1, t2, status, type="interval")` | status 0 right-censored, 1 exact, 2 left-censored, 3 interval |
 
-    A categorical status means competing risks, and its first level is censoring. `entry` adds delayed entry to any
-    type, and `origin` is subtracted from every time. Times are numbers, or timedeltas, which count in days.
+    A categorical status means competing risks. Its censoring level is the one that `censored` names, or else the first
+    of an order that someone chose, or else one that plainly means no event, such as 0 or "censored". With `censored`,
+    the status may also be text or any numbers, and several other values are competing risks.
+
+    `entry` adds delayed entry to any type, and `origin` is subtracted from every time. Times are numbers, or
+    timedeltas, which count in days.
 
     Whatever the type, a row says that T > `entry` and that T lies in (`lower`, `upper`]. The bounds are equal for an
     exact event, infinite on a censored side, and NaN in a missing row. `lower` is not raised to `entry`.
@@ -42,6 +49,7 @@ class Surv:
     causes: tuple[str, ...]
     time_name: str
     status_name: str
+    censored: str | None = None  # the status's value that means censored, unless it is a plain 0 or FALSE
 
     def __init__(
         self,
@@ -51,8 +59,10 @@ class Surv:
         type: str | None = None,
         origin: Any = 0,
         entry: Any = None,
+        censored: str | float | None = None,
     ) -> None:
         given = {"time": time, "time2": time2, "event": event, "origin": origin, "entry": entry}
+        require_one_order(given.items())
         arguments = {}
         for role, values in given.items():
             if values is not None:
@@ -60,7 +70,9 @@ class Surv:
                 name = getattr(values, "name", None)
                 name = name if isinstance(name, str) and name else "status" if is_status else role
                 arguments[role] = Argument(name, as_vector(values, name))
-        self.__setstate__(code_response(arguments, type)[0])
+        if not pd.api.types.is_scalar(censored):
+            raise InputError("censored must be a single value of the status")
+        self.__setstate__(code_response(arguments, type, censored=None if censored is None else label(censored))[0])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
@@ -165,4 +177,5 @@ class Surv:
         return " ".join([*map(self._format_row, range(10)), "...", *map(self._format_row, range(n - 5, n))])
 
     def __repr__(self) -> str:
-        return f"Surv({self.type}, {len(self):,} row{'' if len(self) == 1 else 's'}): {self}".rstrip()
+        coding = "" if self.censored is None else f", censored={self.censored!r}"
+        return f"Surv({self.type}, {len(self):,} row{'' if len(self) == 1 else 's'}{coding}): {self}".rstrip()

@@ -1,6 +1,5 @@
 """Reading the arguments of `Surv` into bounds, and refusing columns that cannot be times or a status."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,13 @@ from survstat.columns import (
     list_some,
     name_row,
     positions_in,
+    true_zeros,
 )
 from survstat.errors import InputError, warn
-from survstat.text import disguise, plain
+from survstat.status import MANY_CENSORED, StatusCoding, check_blanks, code_levels
+from survstat.text import disguise
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
-_CENSORED = ("censor", "censored", "censoring", "alive", "living")  # words that are hardly the name of a cause
-_MANY_CENSORED = 10
 
 
 class Argument(NamedTuple):
@@ -31,11 +30,15 @@ class Argument(NamedTuple):
     vector: Vector
 
 
-class StatusCoding(NamedTuple):
-    """How a status column was read, so that new data can be read in the same way."""
+class Judge:
+    """Judges patterns of missing values. A partition of the data has a subclass, which only counts them."""
 
-    censored: int = 0  # the number that means censored: 0, or 1 where events are 2
-    levels: tuple[str, ...] = ()  # with competing risks: the level that means censored, then the causes
+    def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
+        if np.count_nonzero(missing) >= MANY_CENSORED and loses_the_censored(count_missing(missing, event)):
+            raise InputError(complaint)
+
+    def check_blanks(self, name: str, blank: int, censored: int, events: int) -> None:
+        check_blanks(name, blank, censored, events)
 
 
 def code_response(
@@ -44,15 +47,19 @@ def code_response(
     coding: StatusCoding | None = None,
     index: pd.Index | None = None,
     unused: np.ndarray | None = None,
-    judge: Callable[[np.ndarray, np.ndarray, str], None] | None = None,
+    judge: Judge | None = None,
+    censored: str | None = None,
 ) -> tuple[dict[str, Any], StatusCoding]:
     """Reduce the arguments of Surv to its fields, reading the status by `coding` if one is given.
 
     `index` labels the rows in messages. Rows marked `unused` help to decide the coding, as in R, but come back
-    missing, so that a subset can leave out faulty rows. `judge` replaces `require_the_censored`.
+    missing, so that a subset can leave out faulty rows. `censored` is the status's value that means censored.
     """
     kind, times, status = _assign_roles(arguments, type)
     reader = _Reader(arguments, index, unused)
+    judge = judge or Judge()
+    if censored is not None and (status is None or kind == "interval"):
+        raise InputError("censored= names a value of the status, so it needs a status, and no interval censoring")
     start = times.pop(0) if kind == "counting" else arguments.get("entry")
     first, last = reader.times(times[0]), reader.times(times[-1]) if len(times) > 1 else None
     time_name = ", ".join([time.name for time in times])
@@ -64,22 +71,32 @@ def code_response(
         lower, upper = reader.intervals(first, last, times, status)
         missing = np.isnan(lower) | np.isnan(upper)
     else:
-        censored = 0
+        base = 0  # the code that means censored
+        is_new = coding is None
         if status is None:
             coding, codes = StatusCoding(), np.ones(reader.n)
-        elif coding.levels if coding else competing:
-            if kind == "left":
+        elif (coding.levels or coding.values) if coding else (competing or censored is not None):
+            if kind == "left" and competing:
                 raise InputError(f"{status.name} is categorical, but competing risks cannot be left-censored")
-            coding, cause = reader.causes(status, coding)
-            codes = np.where(cause < 0, np.nan, cause > 0)
-            kind = "mcounting" if kind == "counting" else "mright"
+            coding = coding or code_levels(status.name, categorize(status.vector), censored, competing)
+            positions = reader.positions(status, coding.levels or coding.values)
+            codes = np.where(positions < 0, np.nan, positions > 0)
+            if coding.levels:
+                if kind == "left":
+                    raise InputError(f"{status.name} has several causes, but competing risks cannot be left-censored")
+                cause = positions
+                kind = "mcounting" if kind == "counting" else "mright"
         else:
-            coding, codes, censored = reader.events(status, coding)
-        lower, upper, untimed, infinite = censored_bounds(first, codes, censored, -np.inf if kind == "left" else np.inf)
+            coding, codes, base = reader.events(status, coding)
+        lower, upper, untimed, infinite = censored_bounds(first, codes, base, -np.inf if kind == "left" else np.inf)
+        if status is not None and is_new and np.isnan(codes).any():
+            timed = codes[~np.isnan(first)]
+            counts = (int(np.count_nonzero(rows)) for rows in (np.isnan(timed), timed == base, timed > base))
+            judge.check_blanks(status.name, *counts)
         if status is not None and untimed:
-            (judge or require_the_censored)(
+            judge.require_the_censored(
                 np.isnan(first),
-                codes - censored,
+                codes - base,
                 f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
                 "give those rows the time at which follow-up ended",
             )
@@ -105,6 +122,7 @@ def code_response(
         "entry": entry,
         "cause": cause,
         "causes": coding.levels[1:],
+        "censored": coding.censored_label,
         "time_name": time_name,
         "status_name": status.name if status else time_name if last is not None else "status",
     }
@@ -120,12 +138,7 @@ def count_missing(missing: np.ndarray, event: np.ndarray) -> np.ndarray:
 def loses_the_censored(counts: np.ndarray) -> bool:
     """Whether the missing rows are all the censored ones and few others, as an empty date of death makes them."""
     lost, censored, lost_events, events = counts.tolist()
-    return lost == censored >= _MANY_CENSORED and 5 * lost_events < events
-
-
-def require_the_censored(missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
-    if np.count_nonzero(missing) >= _MANY_CENSORED and loses_the_censored(count_missing(missing, event)):
-        raise InputError(complaint)
+    return lost == censored >= MANY_CENSORED and 5 * lost_events < events
 
 
 def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, list[Argument], Argument | None]:
@@ -220,8 +233,8 @@ class _Reader:
             cure = "it must be 0/1, 1/2 or TRUE/FALSE"
             if vector.kind == "text" and not frozen:
                 cure = (
-                    f"say which value is the event, as in {name} == {vector.levels[-1]!r}. "
-                    "For competing risks, make it a categorical whose first level means censored"
+                    f"say which value is the event, as in {name} == 'value', or which one means censored, as in "
+                    "Surv(..., censored='value'). With the second, several other values are competing risks"
                 )
             values = f" ({list_some(vector.levels)})" if vector.levels else ""
             raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
@@ -231,6 +244,8 @@ class _Reader:
             low, high, plain_codes = extremes(given)
         if plain_codes and low >= coding.censored and high <= coding.censored + 1:
             return coding, given, coding.censored
+        if not np.array_equal(zeroed := true_zeros(vector.values), vector.values, equal_nan=True):
+            return self.events(Argument(name, vector._replace(values=zeroed)), frozen)
         if frozen:
             row, where = self._first((given != coding.censored) & (given != coding.censored + 1) & ~np.isnan(given))
             raise InputError(
@@ -240,30 +255,22 @@ class _Reader:
         found = list_some(categorize(vector).levels)
         raise InputError(
             f"the status, {name}, must be 0/1, 1/2 or TRUE/FALSE, but takes the values {found}. Say which value is "
-            f"the event, as in {name} == 1. For competing risks use factor({name}), whose first level means censored; "
-            "if it is the end of an interval, add type='interval2'"
+            f"the event, as in {name} == value. For competing risks use factor({name}) if 0 means censored, or else "
+            "Surv(..., censored=value); if it is the end of an interval, add type='interval2'"
         )
 
-    def causes(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray]:
+    def positions(self, status: Argument, levels: tuple[str, ...]) -> np.ndarray:
+        """Each row's position in `levels`, or -1 where the status is missing."""
         vector = categorize(status.vector)
-        coding = frozen or StatusCoding(levels=vector.levels)
-        if len(coding.levels) < 2:
-            raise InputError(f"the status, {status.name}, needs a first level for censoring and one for each cause")
-        censored = [plain(level) in _CENSORED for level in coding.levels]
-        if frozen is None and any(censored) and not censored[0]:
-            raise InputError(
-                f"the first level of the status, {status.name}, means censored, but that is {coding.levels[0]!r}: "
-                f"put {coding.levels[censored.index(True)]!r} first, as with .cat.reorder_categories"
-            )
         codes = self._column(vector.values, -1)
-        cause = positions_in(vector.levels, coding.levels)[codes]
+        cause = positions_in(vector.levels, levels)[codes]
         if (unseen := (cause < 0) & (codes >= 0)).any():
             row, where = self._first(unseen)
             raise InputError(
                 f"the status, {status.name}, is {vector.levels[codes[row]]!r} in {where}, "
-                f"but the model was fitted with {list_some(coding.levels)}"
+                f"but the model was fitted with {list_some(levels)}"
             )
-        return coding, cause
+        return cause
 
     def intervals(
         self, first: np.ndarray, last: np.ndarray, times: list[Argument], status: Argument | None

@@ -12,7 +12,7 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.extras import require
 from survstat.formula.syntax import name_node, parse, walk
-from survstat.formula.table import Table
+from survstat.formula.table import Table, collected
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
@@ -87,6 +87,7 @@ class SurvivalEstimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         accepted_options(self.fitter, self._options)
+        X = collected(X)
         data, formula, options = _frame(X), self.formula, dict(self._options)
         table, (left, right) = Table(data, "X"), parse(formula)
         if y is not None:
@@ -110,6 +111,7 @@ class SurvivalEstimator(BaseEstimator):
 
     def _new(self, X: Any) -> Any:
         check_is_fitted(self, "fit_")
+        X = collected(X)
         data = _frame(X)
         if data is not X and data.shape[1] != self.n_features_in_:  # an array's columns are known by position alone
             raise InputError(f"X has {data.shape[1]:,} columns, but had {self.n_features_in_:,} at the fit")

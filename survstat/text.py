@@ -28,7 +28,8 @@ class Disguise(NamedTuple):
 
 def disguise(levels: Sequence[str]) -> Disguise | None:
     """What most of these distinct values are, if they are not words."""
-    sample = [level.strip()[:40] for level in levels[:: len(levels) // _SAMPLE + 1]]
+    typed = levels[:: len(levels) // _SAMPLE + 1]
+    sample = [level.strip()[:40] for level in typed]
     kinds = [next((kind for kind, form in _FORMS.items() if form.fullmatch(text)), None) for text in sample]
     odd = [text for text, kind in zip(sample, kinds, strict=True) if kind is None]
     if sum(not _NO_VALUE.fullmatch(text) for text in odd) > len(sample) // 10 or len(odd) == len(sample):
@@ -45,7 +46,7 @@ def disguise(levels: Sequence[str]) -> Disguise | None:
     else:
         advice = "numbers: convert it with pd.to_numeric"
     if odd:
-        advice += f", after correcting {odd[0]!r} or reading it as missing (na_values=)"
+        advice += f", after correcting {typed[kinds.index(None)][:40]!r} or reading it as missing (na_values=)"
     return Disguise(kind, f"looks like {advice}")
 
 

@@ -103,11 +103,11 @@ def test_forms_of_status(status):
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        (([1, 2, 3], pd.Series([0, 1, 2], name="dead")), {}, r"dead.*0, 1, 2.*dead == 1.*factor\(dead\)"),
+        (([1, 2, 3], pd.Series([0, 1, 2], name="dead")), {}, r"dead.*0, 1, 2.*dead == value.*factor\(dead\)"),
         (([1, 2, 3], [1, 2, 3]), {}, "status.*1, 2, 3"),
         (([1, 2], [7, 9]), {}, "interval2"),
-        (([1, 2], ["no", "yes"]), {}, "status == 'yes'"),
-        (([1, 2], pd.Categorical(["a", "a"])), {}, "first level for censoring"),
+        (([1, 2], ["no", "yes"]), {}, "no, yes.*status == 'value'"),
+        (([1, 2], pd.Categorical(["none", "none"])), {}, "a level for censoring"),
         (([1, 2], pd.Categorical(["a", "b"])), {"type": "left"}, "competing risks"),
         ((pd.to_datetime(["2020-01-01"]), [1]), {}, "subtract the origin date"),
         ((["1", "2"], [1, 1]), {}, "time holds text"),

@@ -18,6 +18,8 @@ from survstat.columns import Vector, categorize
 from survstat.distributed.spread import Spread
 from survstat.errors import FormulaError, InputError
 from survstat.formula.evaluate import evaluate, evaluate_variable
+from survstat.formula.left_side import read_arguments, response_call
+from survstat.formula.row_arguments import left_out, read_subset
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
 from survstat.formula.table import Table
@@ -58,6 +60,7 @@ class Probe(Scope):
     text: frozenset[str] = frozenset()  # the columns of text, which a partition with no value would take as logical
     settles: Key | None = None  # the levels of which this table has every one
     losses: dict[str, np.ndarray] = field(default_factory=dict)  # `count_missing`, by the complaint that it may bring
+    blanks: int = 0  # the rows that have a time but no status
     _sums: dict[str, int] = field(default_factory=dict)
 
     def _discover(self, name: str, as_constant: bool) -> Vector:
@@ -73,6 +76,9 @@ class Probe(Scope):
 
     def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
         self.losses[complaint] = count_missing(missing, event)
+
+    def check_blanks(self, name: str, blank: int, censored: int, events: int) -> None:
+        self.blanks = blank
 
     def pooled(self, key: str, values: np.ndarray) -> np.ndarray:
         return self._answer(("quantiles", key, 0), values)
@@ -109,17 +115,25 @@ class Lesson:
     text: frozenset[str]
     whole: Table  # with no rows
     memory: Memory | None = None
+    subset: str | None = None
 
     def scope(
         self, table: Table, answers: Answers, fold: np.ndarray | None = None, settles: Key | None = None
     ) -> Probe:
         memory = Memory() if self.memory is None else replace(self.memory, numbers={})
-        return Probe(table, self.env, memory, fold is None, fold, answers=answers, text=self.text, settles=settles)
+        chosen = read_subset(self.subset, table) if self.subset is not None and fold is None else None
+        unused = left_out(chosen, table)
+        return Probe(
+            table, self.env, memory, fold is None, fold, unused=unused, answers=answers, text=self.text, settles=settles
+        )
 
 
 def _ask(node: Node, scope: Probe) -> _Question | None:
     try:
-        (evaluate_variable if special_of(node) else evaluate)(node, scope)
+        if response_call(node):
+            read_arguments(node, scope)
+        else:
+            (evaluate_variable if special_of(node) else evaluate)(node, scope)
     except _Question as question:
         return question
     return None

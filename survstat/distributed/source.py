@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple, cast
@@ -10,7 +10,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from survstat.columns import CATEGORICAL, Vector, is_dask, require_in_memory
+from survstat.columns import (
+    CATEGORICAL,
+    Vector,
+    decode_dictionary,
+    is_dask,
+    is_dictionary,
+    require_in_memory,
+)
 from survstat.distributed.graph import library, partitions_of
 from survstat.distributed.learning import Answers, Lesson, Partition, Probe, learn, witnesses
 from survstat.distributed.site import Site
@@ -18,13 +25,16 @@ from survstat.distributed.spread import Spread
 from survstat.errors import InputError, holding_warnings, warn
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.formula.frame import fold_columns, frame_of
+from survstat.formula.intent import LEAST_NUMBERED, remark_on_row_numbers, row_numbers
+from survstat.formula.left_side import response_call, surv_options
 from survstat.formula.reading import Reading, Request
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Node, parse, walk
 from survstat.formula.table import Table
 from survstat.response import Surv
-from survstat.response_reading import StatusCoding, loses_the_censored
+from survstat.response_reading import loses_the_censored
 from survstat.response_ties import NearTies
+from survstat.status import StatusCoding, check_blanks
 
 
 def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -53,11 +63,35 @@ def _unchanged(data: pd.DataFrame) -> pd.DataFrame:
     return data
 
 
+def _categorical(column: pd.Series) -> pd.Series:
+    if is_dictionary(column.dtype):
+        return pd.Series(decode_dictionary(column.array), column.index)
+    return column.astype("category")
+
+
+def _own_categories(column: pd.Series) -> tuple[pd.Index, list[Any]]:
+    """A partition's categories and, of an Arrow dictionary, those that occur, in the order in which they do."""
+    values = _categorical(column)
+    return values.cat.categories, values.dropna().unique().tolist() if is_dictionary(column.dtype) else []
+
+
+def _dtype_of(
+    found: Sequence[tuple[pd.Index, list[Any]]], name: object, ordered: bool, is_status: bool
+) -> pd.CategoricalDtype:
+    """From the partitions' `_own_categories`. A status's are sorted if nobody chose their order."""
+    categories = _merged_categories([own for own, _ in found], name, ordered)
+    appearing = list(dict.fromkeys(chain(*(met for _, met in found))))
+    by_chance = appearing == categories.tolist() or all(own.tolist() == met for own, met in found)
+    return pd.CategoricalDtype(
+        categories.sort_values() if is_status and by_chance and not ordered else categories, ordered
+    )
+
+
 def _with_categories(data: pd.DataFrame, dtypes: dict[Any, pd.CategoricalDtype]) -> pd.DataFrame:
     data = data.copy(deep=False)
     for key in dtypes.keys() & set(data.columns):
         # astype would leave a column as it is if only the order of its categories differs.
-        data[key] = data[key].astype("category").cat.set_categories(dtypes[key].categories, dtypes[key].ordered)
+        data[key] = _categorical(data[key]).cat.set_categories(dtypes[key].categories, dtypes[key].ordered)
     return data
 
 
@@ -70,6 +104,8 @@ class _Survey(NamedTuple):
     why_empty: InputError | None
     losses: dict[str, np.ndarray]  # as in `Probe`; under no complaint, all the rows with a response
     status_name: str = ""
+    blanks: int = 0  # as in `Probe`
+    row_numbers: set[str] | None = None  # None if it has too few rows to tell
 
 
 class _Reader(NamedTuple):
@@ -103,14 +139,16 @@ def _survey(data: pd.DataFrame, k: int, reader: _Reader, answers: Answers) -> _S
     censored = np.count_nonzero(y.lower == -np.inf if y.type == "left" else y.upper == np.inf)
     losses = cast(Probe, reading.left).losses | {"": np.array([0, censored, 0, np.count_nonzero(~y.isna()) - censored])}
     sizes = len(data), len(rows), reading.n_missing, reading.n_zero_weight
+    blanks = cast(Probe, reading.left).blanks
     if not len(rows):
-        return _Survey(sizes, reading.status, None, reading.why_empty(), losses, y.status_name)
+        return _Survey(sizes, reading.status, None, reading.why_empty(), losses, y.status_name, blanks)
     vectors = [pair for each in (reading.covariates, *reading.others.values()) for pair in each.vectors.items()]
     found = [witnesses(x.values[rows], name) for name, x in vectors if x.kind in CATEGORICAL]
     if len(reader.request.terms.specials.get("strata", ())) > 1:
         found.append(witnesses(reading.strata.codes, "strata()"))
     examples = data.take(rows[np.unique(np.concatenate([[0], *found]))])
-    return _Survey(sizes, reading.status, examples, None, losses, y.status_name)
+    numbered = row_numbers(reading.covariates) if len(data) >= LEAST_NUMBERED else None
+    return _Survey(sizes, reading.status, examples, None, losses, y.status_name, blanks, numbered)
 
 
 def _losses(survey: _Survey, status: StatusCoding) -> dict[str, np.ndarray]:
@@ -134,7 +172,13 @@ def _require_the_censored(losses: list[dict[str, np.ndarray]]) -> None:
 
 def _design(surveys: list[_Survey], reader: _Reader, answers: Answers) -> Design:
     status = max(survey.status for survey in surveys)
-    _require_the_censored([_losses(survey, status) for survey in surveys])
+    losses = [_losses(survey, status) for survey in surveys]
+    _require_the_censored(losses)
+    _, censored, _, events = np.sum([own[""] for own in losses], axis=0).tolist()
+    blanks = sum(survey.blanks for survey in surveys)
+    check_blanks(max(survey.status_name for survey in surveys), blanks, censored, events)
+    if numbered := [survey.row_numbers for survey in surveys if survey.row_numbers is not None]:
+        remark_on_row_numbers(reader.request.formula, set.intersection(*numbered))
     examples = [survey.examples for survey in surveys if survey.examples is not None]
     if not examples:
         raise next((survey.why_empty for survey in surveys if survey.why_empty), InputError("data has no rows"))
@@ -207,9 +251,8 @@ class Source:
         text = frozenset(
             str(k) for k, dtype in dtypes if types.is_string_dtype(dtype) and not types.is_object_dtype(dtype)
         )
-        lesson = Lesson(
-            tuple(node for node in nodes if node.kind != "name"), _constants(env, nodes, request), text, self._table
-        )
+        taught = tuple(node for node in nodes if node.kind != "name")
+        lesson = Lesson(taught, _constants(env, nodes, request), text, self._table, subset=request.subset)
         self._reader, self._lesson = _Reader(request, lesson), lesson
         partitions = self._read()
         self._answers = learn(lesson, self._empty, lambda: partitions)
@@ -238,11 +281,14 @@ class Source:
         """The categories of each column for which Dask does not know them. An identifier's are left on the workers."""
         coded = _names(_expressions(self._reader.request, identifiers=False))
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
-        if not (keys := [key for key in dtypes if str(key) in coded and not self._data[key].cat.known]):
+        ordered = {k: dtype.ordered for k, dtype in dtypes.items() if not self._data[k].cat.known}
+        ordered |= {k: dtype.pyarrow_dtype.ordered for k, dtype in self._empty.dtypes.items() if is_dictionary(dtype)}
+        if not (keys := [key for key in ordered if str(key) in coded]):
             return {}
-        found = partitions.gather(lambda data: [data[key].astype("category").cat.categories for key in keys])
+        response = _names(filter(None, [self._reader.request.terms.response]))
+        found = partitions.gather(lambda data: [_own_categories(data[key]) for key in keys])
         return {
-            key: pd.CategoricalDtype(_merged_categories(list(own), key, dtypes[key].ordered), dtypes[key].ordered)
+            key: _dtype_of(own, key, ordered[key], str(key) in response)
             for key, own in zip(keys, zip(*found, strict=True), strict=True)
         }
 
@@ -275,11 +321,12 @@ def _expressions(request: Request, identifiers: bool = True) -> list[Node]:
 
     The `identifiers` are columns that are only given to cluster() or removed, so that their levels do not matter.
     """
-    response = request.terms.response
-    while response is not None and response.kind == "group":
-        response = response.args[0]
-    nodes = list(response.args if response is not None and response.kind == "call" else ())
-    if any(node.kind == "string" and node.value.startswith("m") for node in nodes):
+    response = response_call(request.terms.response)
+    nodes = list(response.args if response else ())
+    options = surv_options(response) if response else {}
+    if response and "censored" in options:  # then Surv itself learns the values of the status
+        nodes.append(response)
+    if "type" in options and options["type"].kind == "string" and options["type"].value.startswith("m"):
         raise InputError("type='mstate' is not supported with a Dask DataFrame: wrap the status in factor() instead")
     for terms in (request.terms, *(other for _, other in request.extra.values())):
         nodes += terms.variables.values()

@@ -46,34 +46,40 @@ def check_lengths(vectors: list[Vector], text: str) -> bool:
     return per_row
 
 
+def match_arguments(node: Node, parameters: str) -> tuple[dict[str, Node], list[tuple[str, Node]]]:
+    """A call's arguments by parameter, and those that "..." collects."""
+    nodes: dict[str, Node] = {}
+    rest = []
+    names = parameters.split()
+    leading = names[: names.index("...")] if "..." in names else names
+    unnamed = []
+    for key, arg in zip(node.keys, node.args, strict=True):
+        name = _match(key, names, leading) if key else None
+        if name in nodes:
+            raise FormulaError(f"in {node.text}: {name} is given twice")
+        if name:
+            nodes[name] = arg
+        elif key and "..." not in names:
+            raise FormulaError(f"in {node.text}: {key} is not one of its arguments, which are {', '.join(names)}")
+        else:
+            unnamed.append((key, arg))
+    free = [name for name in leading if name not in nodes]
+    for key, arg in unnamed:
+        if free and not key:
+            nodes[free.pop(0)] = arg
+        elif "..." in names:
+            rest.append((key, arg))
+        else:
+            raise FormulaError(f"in {node.text}: too many arguments; it takes {', '.join(names)}")
+    return {name: arg for name, arg in nodes.items() if arg.text not in ("NULL", "None")}, rest
+
+
 class Call:
     def __init__(self, node: Node, parameters: str, scope: Scope, evaluate: Evaluator) -> None:
         self.text, self.scope, self.evaluate = node.text, scope, evaluate
-        self.nodes: dict[str, Node] = {}
-        self.rest: list[tuple[str, Node]] = []
+        self.nodes, self.rest = match_arguments(node, parameters)
         self._vectors: dict[str, Vector] = {}  # evaluating an argument twice would double the work at each nesting
-        names = parameters.split()
-        leading = names[: names.index("...")] if "..." in names else names
-        unnamed = []
-        for key, arg in zip(node.keys, node.args, strict=True):
-            name = _match(key, names, leading) if key else None
-            if name in self.nodes:
-                raise self.error(f"{name} is given twice")
-            if name:
-                self.nodes[name] = arg
-            elif key and "..." not in names:
-                raise self.error(f"{key} is not one of its arguments, which are {', '.join(names)}")
-            else:
-                unnamed.append((key, arg))
-        free = [name for name in leading if name not in self.nodes]
-        for key, arg in unnamed:
-            if free and not key:
-                self.nodes[free.pop(0)] = arg
-            elif "..." in names:
-                self.rest.append((key, arg))
-            else:
-                raise self.error(f"too many arguments; it takes {', '.join(names)}")
-        self.nodes = {name: arg for name, arg in self.nodes.items() if arg.text not in ("NULL", "None")}
+        self._pool = node.text  # names the values that `learn` draws on
 
     def error(self, problem: str) -> FormulaError:
         return FormulaError(f"in {self.text}: {problem}")
@@ -159,6 +165,19 @@ class Call:
         total, count = self.total(x, lambda values: values)
         return total / count
 
+    def spanning(self, x: Vector, stretches: int) -> Vector:
+        """`x`, or only its values in the subset if that has none in some of so many stretches between quantiles."""
+        scope = self.scope
+        if scope.unused is None or not x.per_row or not len(values := scope.pooled(self._pool, self.training(x))):
+            return x
+        chosen = x._replace(values=np.where(scope.unused, np.nan, x.values))
+        places = np.quantile(values, np.arange(1, stretches) / stretches).searchsorted(self.training(chosen))
+        counts = scope.total(self.text, np.bincount(places, minlength=stretches))
+        if counts.all() or not counts.any():
+            return x
+        self._pool = f"subset of {self.text}"
+        return chosen
+
     def learn(self, name: str, x: Vector, compute: Callable[[np.ndarray], Any], size: int) -> np.ndarray:
         """`size` numbers computed from the finite training values of `x`, and the same ever after.
 
@@ -167,7 +186,7 @@ class Call:
         scope = self.scope
         learnt = scope.memory.numbers.get(self.text, {}).get(name)
         if learnt is None and (scope.fitting or scope.fold is not None or not x.per_row):
-            values = scope.pooled(self.text, self.training(x)) if x.per_row else self.training(x)
+            values = scope.pooled(self._pool, self.training(x)) if x.per_row else self.training(x)
             if not len(values):
                 raise InputError(f"in {self.text}: every value is missing")
             learnt = np.array(compute(values), dtype=np.float64, ndmin=1)

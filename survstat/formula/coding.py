@@ -1,5 +1,6 @@
 """How a variable other than a plain number becomes columns."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unused, list_some
 from survstat.errors import FormulaError, InputError, warn
+from survstat.formula.call import match_arguments
+from survstat.formula.functions import SPECIAL_FUNCTIONS
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
+from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
 from survstat.formula.terms import Terms, special_of, without_reference
 from survstat.text import disguise, respelling
@@ -112,7 +116,17 @@ def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: boo
     if x.kind != "text" and not special_of(node) and contrast not in ("poly", "ranks"):
         counts = np.bincount(x.values[rows] + 1, minlength=len(x.levels) + 1)[1:]
         empty = tuple(x.levels[i] for i in np.flatnonzero(counts == 0).tolist())
+        if contrast == "treatment" and counts.any() and not counts[base]:  # nothing can be compared with no rows
+            base = int(np.flatnonzero(counts)[0])
     return Coding("factor", x.levels, contrast, base, empty)
+
+
+def check_groups(strata: Iterable[Node], scope: Scope, rows: np.ndarray | slice) -> None:
+    """Give the columns of text in these calls of strata() the checks of a covariate."""
+    for node in strata:
+        for _, arg in match_arguments(node, SPECIAL_FUNCTIONS["strata"].parameters)[1]:
+            if arg.kind == "name" and (x := scope.lookup(arg.value)).kind == "text":
+                _check_text(arg.text, drop_unused(x._replace(values=x.values[rows])).levels, single=True)
 
 
 def _check_identifier(label: str, x: Vector, used: int) -> None:
@@ -135,7 +149,7 @@ def _check_text(label: str, levels: tuple[str, ...], single: bool) -> None:
             raise InputError(f"{label} is text with {len(levels):,} different values, and {found.advice}; {meant}")
         if found.kind == "whole":  # most likely grades or codes, and as categories they lose nothing
             warn(f"{label} is text that {found.advice}; {meant}. It is being used as {len(levels):,} categories")
-    elif any(level.isspace() for level in levels):
+    elif any(not level.strip() for level in levels):
         raise InputError(f"{label} has blank text in some rows: make that missing (pd.NA), {meant}")
     elif pair := respelling(levels):
         raise InputError(

@@ -18,7 +18,7 @@ from survstat.formula.syntax import walk
 from survstat.formula.table import Table
 from survstat.formula.terms import Terms
 from survstat.response import Surv
-from survstat.response_reading import StatusCoding
+from survstat.status import StatusCoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,13 @@ class Design:
     @property
     def terms(self) -> list[str]:
         """R's labels for the terms that make columns."""
-        return [term.label for term in self.expanded.terms]
+        if not self.layout.plain:
+            return [term.label for term in self.expanded.terms]
+        return [":".join(map(self.shown, term.variables)) for term in self.expanded.terms]
+
+    def shown(self, label: str) -> str:
+        """The name by which results show a variable: a column's has no backticks."""
+        return self.layout.plain.get(label, label)
 
     @property
     def assign(self) -> np.ndarray:
@@ -79,7 +85,7 @@ class Design:
     @property
     def xlevels(self) -> dict[str, list[str]]:
         """The levels of each categorical variable."""
-        return {label: list(coding.levels) for label, coding in self.codings.items() if coding.kind == "factor"}
+        return {self.shown(label): list(c.levels) for label, c in self.codings.items() if c.kind == "factor"}
 
     @property
     def categories(self) -> dict[int, tuple[str, ...]]:
@@ -95,9 +101,10 @@ class Design:
         """The reference level of each categorical variable that has treatment contrasts in some term."""
         contrasted = {v for t in self.expanded.terms for v, c in zip(t.variables, t.contrasted, strict=True) if c}
         return {
-            label: coding.levels[coding.base]
+            self.shown(label): coding.levels[coding.base]
             for label, coding in self.codings.items()
             if coding.kind == "factor" and coding.contrast == "treatment" and label in contrasted
+            if coding.levels[coding.base] not in coding.empty  # as it may be in a saved model
         }
 
     @property

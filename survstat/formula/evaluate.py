@@ -25,6 +25,13 @@ _LITERALS = {
     "NULL": constant([]),
     "Inf": constant(np.inf),
 }
+# In R these change how the model is fitted, which no function of a column can do.
+_UNSUPPORTED = {
+    "tt": "for an effect that changes with time, split the rows with survsplit and use the time at which each starts",
+    "frailty": "for a robust variance use cluster(), and for a baseline in each group strata()",
+    "pspline": "for a smooth effect use ns(x, df = 4)",
+    "ridge": "for a penalty use coxph's ridge=, or coxnet",
+}
 
 
 def evaluate_variable(node: Node, scope: Scope) -> Vector:
@@ -84,17 +91,26 @@ def _call(node: Node, scope: Scope) -> Vector:
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")
     if name == "Surv":
         raise FormulaError(f"{node.text} must be the whole of the left side")
+    if scope.fitting and (cure := _UNSUPPORTED.get(name.partition(".")[0])):
+        _refuse_column(node, scope)
+        raise FormulaError(f"{name}() is not supported: {cure}")
     if function := scope.function(name):
         return _call_user_function(function, node, scope)
-    for column in scope.table.positions:
-        if column.replace(" ", "") == node.text.replace(" ", ""):
-            raise FormulaError(f"the formula calls {name}(), but {column!r} is a column.{scope.table.quoting(column)}")
+    _refuse_column(node, scope)
     close = get_close_matches(name[:100], [*FUNCTIONS, *SPECIAL_FUNCTIONS], n=1, cutoff=0.75)
     raise FormulaError(
         f"the formula calls {name}(), which is not built in; "
         + (f"did you mean {close[0]}()? If not, " if close else "")
         + f"supply it with env={{{name!r}: ...}}"
     )
+
+
+def _refuse_column(node: Node, scope: Scope) -> None:
+    """Catch a column's name, such as `time (days)`, that reads as a call."""
+    for column in scope.table.positions:
+        if column.replace(" ", "") == node.text.replace(" ", ""):
+            quoting = scope.table.quoting(column)
+            raise FormulaError(f"the formula calls {node.value}(), but {column!r} is a column.{quoting}")
 
 
 def _call_user_function(function: Callable[..., Any], node: Node, scope: Scope) -> Vector:

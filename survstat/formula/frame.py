@@ -10,6 +10,7 @@ import pandas as pd
 from survstat.columns import categorize, positions_in
 from survstat.errors import InputError
 from survstat.formula.design import Design, Factor
+from survstat.formula.intent import remark_on_row_numbers, row_numbers
 from survstat.formula.matrix import Covariates
 from survstat.formula.reading import Reading, Request, groups_of
 from survstat.formula.row_arguments import read_column as read_column
@@ -87,6 +88,7 @@ def model_frame(
     keep_missing: Literal["none", "seen", "any"] = "none",
     linear: Collection[str] = (),
     merge_ties: bool = True,
+    most_columns: int | None = None,
 ) -> ModelFrame:
     """Evaluate a formula on `data`, and drop the rows with missing values or zero weight.
 
@@ -97,14 +99,16 @@ def model_frame(
     missing values drop rows too. With `codes`, a factor that is in no interaction makes one column, of its levels'
     positions. `keep_missing` keeps the rows that lack some covariates, with NaN for those; new data may then lack
     "any" of them, or those that were "seen" to be missing here. Neither option touches the variables of the
-    terms in `linear`.
+    terms in `linear`. `most_columns` is the fitter's limit, which is checked before the columns are made.
 
     Times that are equal but for rounding are made equal. A fitter that finds ties as it sorts, or to which they are
     nothing, saves a sort by turning `merge_ties` off.
     """
     parse(formula)
     table, env = Table(data), check_env(env)
-    request = Request.of(formula, table.positions, fitter, specials, weights, subset, optional_intercept, extra)
+    request = Request.of(
+        formula, table.positions, fitter, specials, weights, subset, optional_intercept, extra, most_columns
+    )
     if table.n == 0:
         raise InputError("data has no rows")
     tolerant = keep_missing != "none"
@@ -114,7 +118,9 @@ def model_frame(
     seen = [label for label, gap in reading.covariates.gaps.items() if gap[reading.rows].any()]
     may_lack = tuple(reading.flexible() if keep_missing == "any" else seen)
     cluster = None if reading.cluster is None else groups_of(categorize(reading.cluster), reading.take)
-    frame = frame_of(reading, reading.design(codes, may_lack), cluster)
+    design = reading.design(codes, may_lack)
+    remark_on_row_numbers(formula, row_numbers(reading.covariates))
+    frame = frame_of(reading, design, cluster)
     return frame.tied(NearTies.of(frame.y)) if merge_ties else frame
 
 

@@ -21,3 +21,8 @@ def check_size(rows: int, columns: int, cause: str) -> None:
             f"the design is too large, mainly because of {cause}: {rows:,} rows x {columns:,} columns, where the "
             f"limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Remove that term, or give it fewer levels"
         )
+
+
+def check_columns(columns: int, model: str, most: int) -> None:
+    if columns > most:
+        raise FormulaError(f"the formula makes {columns:,} columns, above {model}'s limit of {most:,}")

@@ -25,10 +25,12 @@ class Layout(NamedTuple):
     starts: tuple[int, ...]  # the first column of each term, then the number of columns
     derived: int  # the columns that are not just a numeric variable
     widest: str  # the term with most of them
+    plain: dict[str, str]  # the names by which results show those variables that a formula has in backticks
 
 
-def lay_out(terms: Terms, codings: dict[str, Coding], rows: int) -> Layout:
-    """R's column names: within an interaction, the first variable varies fastest."""
+def lay_out(terms: Terms, codings: dict[str, Coding], rows: int, backticks: bool = False) -> Layout:
+    """R's column names, by default without `backticks`. Within an interaction, the first variable varies fastest."""
+    plain = {} if backticks else _plain_names(terms)
     widths: dict[str, int] = {}
     for term in terms.terms:
         if len(term.variables) > 1 or term.label in codings:
@@ -45,16 +47,26 @@ def lay_out(terms: Terms, codings: dict[str, Coding], rows: int) -> Layout:
     for position, term in enumerate(terms.terms):
         if term.label in widths:
             parts = [
-                [label + suffix for suffix in codings[label].suffixes(contrasted)] if label in codings else [label]
+                [
+                    plain.get(label, label) + end
+                    for end in (codings[label].suffixes(contrasted) if label in codings else [""])
+                ]
                 for label, contrasted in zip(term.variables, term.contrasted, strict=True)
             ]
             names += (":".join(reversed(cell)) for cell in product(*reversed(parts)))
             assign += [position] * widths[term.label]
         else:
-            names.append(term.label)
+            names.append(plain.get(term.label, term.label))
             assign.append(position)
         starts.append(len(names))
-    return Layout(_make_unique(names), tuple(assign), tuple(starts), derived, widest)
+    return Layout(_make_unique(names), tuple(assign), tuple(starts), derived, widest, plain)
+
+
+def _plain_names(terms: Terms) -> dict[str, str]:
+    """A column keeps its backticks only if it is spelt like another term, or like a parameter of a model."""
+    quoted = {label: node.value for label, node in terms.variables.items() if node.kind == "name" and label[0] == "`"}
+    taken = {*terms.variables, *(term.label for term in terms.terms), "(Intercept)", "Log(scale)", ""} if quoted else ()
+    return {label: name for label, name in quoted.items() if name not in taken}
 
 
 def _make_unique(names: list[str]) -> tuple[str, ...]:

@@ -3,7 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from survstat.columns import CATEGORICAL, Vector, as_vector, categorize, collation_key, list_some, positions_in
+from survstat.columns import (
+    CATEGORICAL,
+    Vector,
+    as_vector,
+    categorize,
+    collation_key,
+    list_some,
+    positions_in,
+    true_zeros,
+)
 from survstat.errors import FormulaError
 from survstat.formula.call import as_numbers, check_lengths
 from survstat.formula.limits import MAX_CONSTANT
@@ -33,7 +42,7 @@ Names = tuple[str, str]  # the text of the left and the right operand
 
 def truth(x: Vector, name: str) -> np.ndarray:
     """1 for TRUE, 0 for FALSE, NaN for NA."""
-    return np.abs(np.sign(as_numbers(x, name)))
+    return np.abs(np.sign(true_zeros(as_numbers(x, name))))
 
 
 def unary(operator: str, x: Vector, name: str) -> Vector:
@@ -105,7 +114,7 @@ def _comparable(operator: str, a: Vector, b: Vector, names: Names, scope: Scope)
     """Numbers that compare as `a` and `b` do."""
     kinds = {a.kind, b.kind}
     if kinds.isdisjoint(CATEGORICAL) or "matrix" in kinds:
-        return as_numbers(a, names[0]), as_numbers(b, names[1])
+        return true_zeros(as_numbers(a, names[0])), true_zeros(as_numbers(b, names[1]))
     if "date" in kinds:
         return as_dates(a, names[0]).values, as_dates(b, names[1]).values
     _check_spelling(a, b, names)
@@ -136,5 +145,5 @@ def _is_in(a: Vector, b: Vector, names: Names) -> np.ndarray:
         a, b = categorize(a), categorize(b)
         found = np.isin(positions_in(a.levels, b.levels)[a.values], b.values[b.values >= 0])
     else:
-        found = np.isin(as_numbers(a, names[0]), as_numbers(b, names[1]))
+        found = np.isin(true_zeros(as_numbers(a, names[0])), true_zeros(as_numbers(b, names[1])))
     return found | (a.missing() & b.missing().any())

@@ -1,6 +1,7 @@
 """The steps from a formula and a table to a model frame, for data that may be one of many tables."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import chain
 from typing import Any, NamedTuple, Self
@@ -9,16 +10,18 @@ import numpy as np
 
 from survstat.columns import Vector, drop_unused, list_some
 from survstat.errors import FormulaError, InputError
-from survstat.formula.coding import Coding, choose_coding, drop_intercept
+from survstat.formula.coding import Coding, check_groups, choose_coding, drop_intercept
 from survstat.formula.design import Design, Factor
 from survstat.formula.evaluate import evaluate_variable
+from survstat.formula.intent import refuse_random_effects, refuse_unnamed, remark_on_time
 from survstat.formula.left_side import read_response
+from survstat.formula.limits import check_columns
 from survstat.formula.matrix import Covariates, Layout, lay_out
-from survstat.formula.row_arguments import read_subset, read_weights
+from survstat.formula.row_arguments import left_out, read_subset, read_weights
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
-from survstat.response_reading import StatusCoding
+from survstat.status import StatusCoding
 
 
 class Request(NamedTuple):
@@ -30,6 +33,8 @@ class Request(NamedTuple):
     weights: Any
     subset: Any
     optional_intercept: bool
+    fitter: str
+    most_columns: int | None
 
     @classmethod
     def of(
@@ -42,13 +47,18 @@ class Request(NamedTuple):
         subset: Any = None,
         optional_intercept: bool = False,
         extra: Mapping[str, str] | None = None,
+        most_columns: int | None = None,
     ) -> Self:
         terms = expand(formula, dot_columns(formula, columns, (weights, subset)))
         for special, nodes in terms.specials.items():
             if special not in specials:
                 raise FormulaError(f"{fitter} does not support {special}(); remove {nodes[0].text} from the formula")
         others = {k: (text, _one_sided(text, terms, columns, (weights, subset))) for k, text in (extra or {}).items()}
-        return cls(formula, terms, others, weights, subset, optional_intercept)
+        sides = [terms, *(other for _, other in others.values())]
+        for side in sides:
+            refuse_random_effects(side)
+        remark_on_time(terms, sides, columns)
+        return cls(formula, terms, others, weights, subset, optional_intercept, fitter, most_columns)
 
 
 class Reading:
@@ -71,13 +81,13 @@ class Reading:
         self.request, self.left, right, transient = request, scope(), scope(), scope()
         table, terms = right.table, request.terms
         self._chosen = chosen = None if request.subset is None else read_subset(request.subset, table)
-        unused = None if chosen is None else np.bincount(chosen, minlength=table.n) == 0
+        right.unused = unused = left_out(chosen, table)
 
         self.covariates = covariates = Covariates(terms, right)
         self._linear = {name for term in terms.terms if term.label in linear for name in term.variables}
         covariates.tolerate(self.flexible() if tolerant else ())
         self.y, self.status = read_response(terms.response, self.left, status, unused)
-        _refuse_unnamed(terms)
+        refuse_unnamed(terms)
         self._gaps = gaps = [(terms.response.text if terms.response else "", self.y.isna())]
         for node in terms.removed:
             is_column = node.kind == "name" and node.value in table
@@ -91,7 +101,9 @@ class Reading:
         self.weights = weights = None if request.weights is None else read_weights(request.weights, table, unused)
         if weights is not None:
             gaps.append(("weights", np.isnan(weights)))
-        self.others = {name: Covariates(other, scope()) for name, (_, other) in request.extra.items()}
+        self.others = {
+            name: Covariates(other, replace(scope(), unused=unused)) for name, (_, other) in request.extra.items()
+        }
         gaps += [gap for other in self.others.values() for gap in other.missing_by_variable()]
 
         missing = covariates.missing
@@ -141,6 +153,10 @@ class Reading:
         """The design that this table leads to."""
         request, rows, extra = self.request, self.take, {}
         coded = _code(self.covariates, rows, request.optional_intercept, self.flexible() if codes else ())
+        if request.most_columns is not None:
+            check_columns(len(coded[2].names), request.fitter, request.most_columns)
+        strata = request.terms.specials.get("strata", ())
+        check_groups(strata, self.covariates.scope, slice(None) if rows is None else rows)
         for name, other in self.others.items():
             parts = _code(other, rows, False, ())
             extra[name] = Design(request.extra[name][0], *parts, (), self.status, Memory(), other.scope.memory)
@@ -153,16 +169,6 @@ class Reading:
         """The columns of the rows used: the formula's, and those of each extra one."""
         x = _matrix(self.covariates, design, self.take)
         return x, {name: _matrix(other, design.extra[name], self.take) for name, other in self.others.items()}
-
-
-def _refuse_unnamed(terms: Terms) -> None:
-    """pandas calls a column without a heading "Unnamed: 0". If it is a saved index, it may give the outcome away."""
-    for name in terms.dot:
-        if name.startswith("Unnamed: ") and f"`{name}`" in terms.variables:
-            raise FormulaError(
-                f"`.` includes {name!r}, a column that had no heading, most likely row numbers or empty cells: "
-                "drop it (read_csv has index_col=0 for row numbers), or rename it"
-            )
 
 
 def _one_sided(formula: str, main: Terms, columns: Collection[str], reserved: Iterable[object]) -> Terms:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.columns import Vector, as_vector, label, name_row
+from survstat.columns import Vector, as_vector, is_reordered, label, name_row
 from survstat.errors import InputError
 from survstat.formula.table import Table
 
@@ -15,7 +15,7 @@ def _read_argument(value: Any, argument: str, table: Table) -> Vector:
         if value not in table:
             raise table.not_found(value, f"{argument} is")
         return table.column(value)
-    if isinstance(value, pd.Series) and table.is_pandas and _reordered(value.index, table.index):
+    if isinstance(value, pd.Series) and table.is_pandas and is_reordered(value.index, table.index):
         raise InputError(
             f"{argument} has the index of data in another order, and rows are matched by position: "
             "give it .loc[data.index] to match by label, or .to_numpy() to keep its order"
@@ -24,10 +24,6 @@ def _read_argument(value: Any, argument: str, table: Table) -> Vector:
     if not x.per_row:
         raise InputError(f"{argument} must be the name of a column or an array, not a single value")
     return x
-
-
-def _reordered(a: pd.Index, b: pd.Index) -> bool:
-    return len(a) == len(b) and not a.equals(b) and a.is_unique and bool(a.isin(b).all())
 
 
 def _require_length(x: Vector, argument: str, table: Table) -> None:
@@ -80,3 +76,8 @@ def read_subset(subset: Any, table: Table) -> np.ndarray:
             raise InputError(f"subset has the position {found}, but the rows of data are 0 to {table.n - 1}")
         chosen = values.astype(np.intp)
     return chosen
+
+
+def left_out(chosen: np.ndarray | None, table: Table) -> np.ndarray | None:
+    """A mask of the rows that are not `chosen`, if there is a subset."""
+    return None if chosen is None else np.bincount(chosen, minlength=table.n) == 0

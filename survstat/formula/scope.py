@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from survstat.columns import (
     CATEGORICAL,
@@ -16,10 +17,11 @@ from survstat.columns import (
     list_some,
     name_row,
     positions_in,
+    require_one_order,
 )
 from survstat.errors import FormulaError, InputError, warn
 from survstat.formula.table import Table
-from survstat.response_reading import require_the_censored
+from survstat.response_reading import Judge
 
 
 class MissingFunctionError(FormulaError):
@@ -79,7 +81,7 @@ def check_env(env: object) -> Mapping[str, Any]:
 
 
 @dataclass
-class Scope:
+class Scope(Judge):
     """One pass over one table.
 
     A fit (`fitting`) fills the memory, and later passes only read it. The exception is a fold of a cross-validation,
@@ -92,6 +94,7 @@ class Scope:
     fitting: bool = False
     fold: np.ndarray | None = None
     coerce: bool = True  # whether columns must be of the kinds that they were at the fit
+    unused: np.ndarray | None = None  # at the fit, the rows that a subset leaves out
     _vectors: dict[str, Vector] = field(default_factory=dict)
 
     def row(self, faulty: np.ndarray) -> str:
@@ -111,7 +114,7 @@ class Scope:
         if name in self.table:
             vector = self.table.column(name)
         elif name in self.env:
-            vector = as_vector(self.env[name], name)
+            vector = self._outside(name)
             if as_constant or not vector.per_row or len(vector.values) != self.table.n:
                 if vector.kind == "matrix":
                     raise self._wrong_length(name, vector)
@@ -135,13 +138,19 @@ class Scope:
         if name in self.table:
             vector = self.table.column(name)
         elif name in self.env:
-            vector = as_vector(self.env[name], name)
+            vector = self._outside(name)
             if len(vector.values) != self.table.n:
                 raise self._wrong_length(name, vector)
             vector = vector._replace(per_row=True)
         else:
             raise self.table.not_found(name, "the model needs")
         return self._as_kind(vector, self.memory.columns[name], name) if self.coerce else vector
+
+    def _outside(self, name: str) -> Vector:
+        values = self.env[name]
+        if isinstance(values, pd.Series) and self.table.is_pandas:
+            require_one_order([(self.table.argument, self.table.index.to_series()), (name, values)])
+        return as_vector(values, name)
 
     def _wrong_length(self, name: str, vector: Vector) -> InputError:
         table = self.table
@@ -175,9 +184,6 @@ class Scope:
                 f"the formula calls {name}(), and functions are not saved: pass env={{{name!r}: ...}} again"
             )
         return function
-
-    def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
-        require_the_censored(missing, event, complaint)
 
     def pooled(self, key: str, values: np.ndarray) -> np.ndarray:
         """Values with the extremes and quantiles that `values` have in all the data, of which the table may be part."""

@@ -16,7 +16,7 @@ from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
 from survstat.formula.syntax import parse
 from survstat.formula.table import Table
 from survstat.formula.terms import Terms, expand
-from survstat.response_reading import StatusCoding
+from survstat.status import StatusCoding
 
 if TYPE_CHECKING:
     from survstat.formula.design import Design
@@ -34,13 +34,18 @@ def encode(design: "Design") -> dict[str, Any]:
             for label, c in design.codings.items()
         },
         "strata": list(design.strata_levels),
-        "status": {"censored": design.status_coding.censored, "levels": list(design.status_coding.levels)},
+        "status": _encode_status(design.status_coding),
         "left": _encode_memory(design.left),
         "right": _encode_memory(design.right),
         **({"optional_intercept": True} if design.optional_intercept else {}),
         **({"may_lack": list(design.may_lack)} if design.may_lack else {}),
         **({"extra": {name: encode(other) for name, other in design.extra.items()}} if design.extra else {}),
     }
+
+
+def _encode_status(status: StatusCoding) -> dict[str, Any]:
+    named = {"values": list(status.values)} if status.values else {}
+    return {"censored": status.censored, "levels": list(status.levels), **named}
 
 
 def _encode_memory(memory: Memory) -> dict[str, Any]:
@@ -121,11 +126,16 @@ def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> d
     terms = drop_intercept(terms, codings) if optional else terms
     extra = saved["extra"].items() if "extra" in saved.value and not one_sided else []
     layout = lay_out(terms, codings, rows=0)
+    if saved["names"].strings() != layout.names:  # a file may have its names as R writes them
+        layout = lay_out(terms, codings, rows=0, backticks=True)
     saved["names"].require(saved["names"].strings() == layout.names, "the columns that the formula makes")
     strata, nodes = saved["strata"].strings(), terms.specials.get("strata", ())
     saved["strata"].require(bool(strata) == bool(nodes), "given just when the formula has strata")
     saved["codings"].require(all(node.text in codings for node in nodes), "given for the strata")
     status = StatusCoding(saved["status"]["censored"].choice((0, 1)), saved["status"]["levels"].strings())
+    if "values" in saved["status"].value:
+        status = status._replace(values=saved["status"]["values"].strings())
+        saved["status"].require(len(status.values) <= 2 and not status.levels, "of one kind of event")
     left, right = (_decode_memory(saved[side], env) for side in ("left", "right"))
     may_lack = saved["may_lack"].strings() if "may_lack" in saved.value else ()
     saved.require(terms.variables.keys() >= set(may_lack), "limited to the formula's variables in may_lack")

@@ -1,7 +1,7 @@
 """Formula text to a tree, by R's grammar. Each node carries the text that R would print for it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SYNTACTIC = re.compile(_NAME)
+_QUOTED = re.compile(r"`(?:[^`\\]|\\.)*`", re.DOTALL)
 _ESCAPED = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
@@ -92,6 +93,24 @@ def _unquote(token: str) -> str:
 def name_node(name: str) -> Node:
     """The node for a column, in backticks where R would use them."""
     return Node("name", name if _SYNTACTIC.fullmatch(name) and name not in _RESERVED else _quote(name, "`"), name)
+
+
+def unquoted(text: str) -> str:
+    """A label without the backticks around its names."""
+    return _QUOTED.sub(lambda match: _unquote(match[0]), text)
+
+
+def as_known(name: object, known: Container[str]) -> str:
+    """A name that a user gave, as results have it. Backticks around a column's name are optional."""
+    name = str(name)
+    if name in known:
+        return name
+    return next((other for other in (unquoted(name), name_node(name).text) if other in known), name)
+
+
+def by_name(given: Any, known: Container[str]) -> dict[str, Any]:
+    """A dict or a Series, keyed by `as_known` names."""
+    return {as_known(name, known): value for name, value in given.items()}
 
 
 def walk(node: Node) -> Iterator[Node]:

@@ -1,15 +1,25 @@
-"""One way to read the columns of a pandas frame, a polars frame or a dict."""
+"""One way to read the columns of a frame that narwhals knows, a dict of columns or a list of records."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from survstat.column_passes import extremes
-from survstat.columns import EXACT_INTEGERS, Vector, as_vector, is_polars, list_some, require_in_memory
+from survstat.columns import (
+    EXACT_INTEGERS,
+    Vector,
+    as_series,
+    as_vector,
+    is_dask,
+    list_some,
+    require_in_memory,
+    require_one_order,
+)
 from survstat.errors import FormulaError, InputError
 from survstat.text import plain
 
@@ -26,22 +36,57 @@ class Block(NamedTuple):
     copied: bool  # if so, values is contiguous float64; if not, it is the caller's memory, of any numeric dtype
 
 
+def collected(data: Any) -> Any:
+    """`data` with its rows in memory, if it is a query, a stream or a list of records. Dask's frames stay lazy.
+
+    A query need not give its rows in the same order twice, so whatever reads data more than once calls this first.
+    """
+    if data is None or isinstance(data, pd.DataFrame | Mapping) or is_dask(data):
+        return data
+    if isinstance(data, list | tuple):
+        records = [row._asdict() if hasattr(row, "_asdict") else row for row in data]
+        if not all(isinstance(record, Mapping) for record in records):
+            return data
+        keys = dict.fromkeys(key for record in records for key in record)
+        return {key: [record.get(key) for record in records] for key in keys}
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect().to_native()
+    if isinstance(frame, nw.DataFrame):
+        return frame.to_native()
+    if hasattr(data, "to_arrow_table"):  # the result of DuckDB's execute()
+        return data.to_arrow_table()
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
+        return nw.from_arrow(data, backend="pyarrow").to_native()
+    return data
+
+
 class Table:
-    """Read-only access to the user's data, by column name and row position."""
+    """Read-only access to the user's data, by column name and row position.
+
+    pandas' frames are read directly, for their index and for speed, and all others through narwhals.
+    """
 
     def __init__(self, data: Any, argument: str = "data") -> None:
-        self.data, self.argument = data, argument
+        require_in_memory(data, argument)
+        self.data = data = collected(data)
+        self.argument = argument
+        self._frame: nw.DataFrame[Any] | None = None
         self.is_pandas = isinstance(data, pd.DataFrame)
         if self.is_pandas:
             self.keys, self.index = data.columns.tolist(), data.index
         elif isinstance(data, Mapping):
             self.keys, self.index = list(data), _index_of(data, argument)
-        elif is_polars(data, "DataFrame"):
-            self.keys, self.index = data.columns, pd.RangeIndex(data.height)
+        elif isinstance(frame := nw.from_native(data, pass_through=True), nw.DataFrame):
+            self._frame = frame
+            self.keys = frame.columns
+            self.index = pd.RangeIndex(len(frame))
         else:
-            require_in_memory(data, argument)
             kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
-            raise InputError(f"{argument} must be a pandas or polars DataFrame, or a dict of columns, not {kind}")
+            raise InputError(
+                f"{argument} must be a DataFrame (of pandas, polars, pyarrow or DuckDB), a dict of columns "
+                f"or a list of records, not {kind}"
+            )
         self.n = len(self.index)
         self.positions = {str(key): i for i, key in enumerate(self.keys)}
         self.repeated: set[str] = set()
@@ -82,8 +127,12 @@ class Table:
             raise InputError(f"{self.argument} has more than one column named {name!r}")
         if name not in self._raw:
             key = self.keys[position := self.positions[name]]
-            by_position = self.is_pandas and not isinstance(key, str)
-            self._raw[name] = self.data.iloc[:, position] if by_position else self.data[key]
+            if self._frame is not None:
+                self._raw[name] = self._frame.get_column(key).alias("values")  # polars takes * for a pattern
+            elif self.is_pandas:
+                self._raw[name] = self.data[key] if isinstance(key, str) else self.data.iloc[:, position]
+            else:
+                self._raw[name] = as_series(self.data[key])
         return self._raw[name]
 
     def column(self, name: str) -> Vector:
@@ -102,9 +151,9 @@ class Table:
         chosen = range(len(self.keys)) if names is None else [i for i, k in enumerate(self.keys) if str(k) in names]
         if self.is_pandas:
             return (self.data if names is None else self.data.take(chosen, axis=1)).take(rows)
-        if isinstance(self.data, Mapping):
+        if self._frame is None:
             return {self.keys[i]: take_rows(self.data[self.keys[i]], rows) for i in chosen}
-        return self.data.select(self.keys[i] for i in chosen)[rows]
+        return (self._frame if names is None else self._frame[:, list(chosen)])[rows].to_native()
 
     def missing(self, name: str) -> np.ndarray:
         """Where a column is missing, even one that holds nothing a model could use."""
@@ -124,8 +173,8 @@ class Table:
         arrays = {}
         for name in found:
             raw = self.raw(name)
-            if not self.is_pandas and is_polars(raw, "Series") and raw.dtype.is_numeric():
-                raw = raw.to_numpy()
+            if isinstance(raw, nw.Series) and raw.dtype.is_numeric():
+                raw = self.column(name).values
             if isinstance(dtype := getattr(raw, "dtype", None), np.dtype) and dtype.kind in "iuf":
                 array = raw.to_numpy() if isinstance(raw, pd.Series) else raw
                 if type(array) is np.ndarray and array.ndim == 1:
@@ -157,7 +206,15 @@ def take_rows(values: Any, rows: np.ndarray) -> Any:
         return values.take(rows)
     if isinstance(values, list | tuple | range):
         return [values[row] for row in rows.tolist()]
+    if isinstance(series := as_series(values), nw.Series):
+        return series[rows] if series is values else series[rows].to_native()
     return values if np.isscalar(values) or values is None or getattr(values, "ndim", 1) == 0 else values[rows]
+
+
+def take_values(values: Any, rows: np.ndarray) -> Any:
+    """As `take_rows`, but without an index, so that the result can stand beside other rows of other columns."""
+    taken = take_rows(values, rows)
+    return taken.reset_index(drop=True) if isinstance(taken, pd.Series) else taken
 
 
 def as_slice(positions: list[int]) -> slice | list[int]:
@@ -170,6 +227,7 @@ def _index_of(columns: Mapping[Any, Any], argument: str) -> pd.Index:
     """The rows of a dict. Single values are repeated for every row, or make one row if there is nothing else."""
     for key, values in columns.items():
         require_in_memory(values, f"column {key!r} of {argument}")
+    require_one_order((str(key), values) for key, values in columns.items())
     lengths = {
         key: len(values)
         for key, values in columns.items()

@@ -16,7 +16,7 @@ from survstat.curves.base import cause_position
 from survstat.errors import InputError, UnsuitedError
 from survstat.formula import codes_of
 from survstat.formula.frame import read_weights
-from survstat.formula.table import Table
+from survstat.formula.table import Table, collected
 from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
 from survstat.models.base import Env, Fit
 from survstat.models.group_test import GroupTest
@@ -202,6 +202,7 @@ def predictions_of(
     fit: Fit, newdata: Any, weights: Any = None, env: Env = None, y: Surv | None = None, cause: object = None
 ) -> Sample:
     """A fit's predictions for every row of `newdata`, or else for its training rows. Some may be missing."""
+    newdata = collected(newdata)
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be a survstat fit, not {describe_other(fit)}")
     rows, y = fit._rows_of(newdata, env), fit._response_of(newdata, env) if y is None else y

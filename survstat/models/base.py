@@ -19,6 +19,7 @@ from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
 from survstat.errors import InputError, ModelFileError
 from survstat.formula import Design, codes_of
+from survstat.formula.table import collected
 from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
 from survstat.models.rows import Counts, Rows, Training
 from survstat.report import Summary, shorten
@@ -39,6 +40,7 @@ def _lazy_on_dask(predict: Method) -> Method:
 
     @wraps(predict)
     def either(fit: Fit, newdata: Any = None, *arguments: Any, **options: Any) -> Any:
+        newdata = collected(newdata)
         if not is_dask(newdata):
             return predict(fit, newdata, *arguments, **options)
         from survstat.distributed.predict import predict_lazily
@@ -296,7 +298,7 @@ class Fit(ABC):
         return plot_effect(self, variable, data, values, conf_int, ax)
 
     def _facts(self) -> dict[str, str]:
-        return {"Call": shorten(self.call, 300), **self.counts.facts()}
+        return {"Call": shorten(self.call, 300), **self.counts.facts(self.design.status_coding.censored_label)}
 
     @property
     def _format_version(self) -> int:

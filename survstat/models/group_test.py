@@ -1,6 +1,6 @@
 """What the results of survdiff share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ class GroupTest(Reported):
     n_strata: int
     _labels: tuple[str, ...]
     _sizes: np.ndarray
+    censored: str | None = field(default=None, kw_only=True)  # as in `Surv`
 
     @property
     def _groups(self) -> pd.Index:
@@ -32,5 +33,5 @@ class GroupTest(Reported):
         return pd.Series(self._sizes, self._groups, name="n", copy=True)
 
     def _facts(self) -> dict[str, str]:
-        facts = {"Call": shorten(self.call, 300), **self.counts.facts()}
+        facts = {"Call": shorten(self.call, 300), **self.counts.facts(self.censored)}
         return facts | ({"Strata": f"{self.n_strata:,}"} if self.n_strata > 1 else {})

@@ -37,8 +37,9 @@ def parse_constraints(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.n
 
     # R's names are full of operators, so each is swapped for a plain one, the longest first.
     plain = {name: f"p{j}_" for j, name in enumerate(names)}
-    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    text = re.sub(rf"(?<![\w.])(?:{pattern})(?![\w.])", lambda match: plain[match[0]], text)
+    spellings = {f"`{name}`": swapped for name, swapped in plain.items()} | plain
+    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    text = re.sub(rf"(?<![\w.])(?:{pattern})(?![\w.])", lambda match: spellings[match[0]], text)
     try:
         parsed = LinearConstraints.from_spec(text, list(plain.values()))
     except (FormulaicError, KeyError, RuntimeError, SyntaxError, ZeroDivisionError) as error:

@@ -15,6 +15,7 @@ from survstat.arguments import flag, number, whole
 from survstat.columns import index_of
 from survstat.curves.bands import normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.formula import as_known
 from survstat.models.base import Fit
 from survstat.models.hypotheses import ChiSquare, parse_constraints
 from survstat.optimize.likelihood import Optimum
@@ -223,6 +224,8 @@ class RegressionFit(Fit):
         if hypothesis is None:
             hypothesis = self.design.terms
         labels = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+        if isinstance(labels, list | tuple):
+            labels = [as_known(name, members) if isinstance(name, str) else name for name in labels]
         try:
             if isinstance(labels, list | tuple) and all(isinstance(name, str) and name in members for name in labels):
                 matrix = np.eye(len(kept))[[j for name in labels for j in members[name] if kept[j]]]

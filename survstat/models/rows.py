@@ -38,7 +38,9 @@ class Counts:
     def used(self) -> int:
         return self.exact + self.right + self.left + self.interval
 
-    def facts(self) -> dict[str, str]:
+    def facts(self, censored: str | None = None) -> dict[str, str]:
+        """The lines of a printout. `censored` is the value of the status that was taken to mean so."""
+
         def some(*parts: tuple[int, str]) -> str:
             return ", ".join(f"{count:,} {label}" for count, label in parts if count)
 
@@ -53,9 +55,13 @@ class Counts:
             (self.left, "left-censored"),
             (self.interval, "interval-censored"),
         )
+        if self.delayed:
+            outcomes += f"; {self.delayed:,} with delayed entry"
+        if censored is not None:
+            outcomes += f"; status {censored if censored.isdigit() else repr(censored)} means censored"
         return {
             "Rows": rows + ("" if self.total_weight is None else f"; total weight {self.total_weight:,.6g}"),
-            "Outcomes": outcomes + (f"; {self.delayed:,} with delayed entry" if self.delayed else ""),
+            "Outcomes": outcomes,
         }
 
 

@@ -4,7 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat.columns import list_some
+from survstat.errors import InputError, warn
+from survstat.formula import Factor, codes_of
+from survstat.models.transitions import refuse_multistate
 from survstat.response import Surv
 
 # Beyond right censoring at positive times: left and interval censoring, delayed entry, competing risks, a time of 0
@@ -22,16 +25,19 @@ def check_response(
     rows: np.ndarray | None = None,
     needs_events: bool = True,
     cures: Mapping[str, str] | None = None,
+    cluster: Factor | None = None,
+    signed: bool = False,
 ) -> None:
     """Refuse a response with no events, or with any of `KINDS` that is not in `takes`. `rows` are the data's.
 
-    `cures` has the model's own advice, by kind.
+    `cures` has the model's own advice, by kind. A `signed` model is one for any real response, so that a negative one
+    needs no remark. Without `needs_events`, the rows are only some of the data, and are not judged as a whole.
     """
     cures = cures or {}
     if y.cause is not None and "causes" not in takes:
         raise InputError(
             f"{model} does not support competing risks, but the status, {y.status_name}, is categorical: "
-            f"give it as TRUE/FALSE or 0/1, such as {y.status_name} == {y.causes[-1]!r}"
+            f"say which of {list_some(map(repr, y.causes))} is the event, as in {y.status_name} == 'value'"
         )
     counts, times = y.counts(), y.time
     for kind, count, text in (
@@ -45,6 +51,10 @@ def check_response(
         raise InputError(f"{model} needs events, but there are no events: by {y.status_name}, every row is censored")
     if "any unit" not in takes and ((largest := np.abs(times).max()) > 1e100 or 0 < largest < 1e-100):
         raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
+    if needs_events:
+        refuse_multistate(y, model, codes_of(cluster))
+        if "negative" in takes and not signed:
+            remark_on_response(y, model, rows)
     if "negative" in takes or min(times.min(), np.inf if y.entry is None else y.entry.min()) > 0:
         return
     zero, negative = "Give such a row half the unit of time", "Measure them from the start of follow-up"
@@ -64,9 +74,16 @@ def check_response(
             )
 
 
-def check_columns(x: np.ndarray, model: str, most: int) -> None:
-    if x.shape[1] > most:
-        raise InputError(f"the formula makes {x.shape[1]:,} columns, above {model}'s limit of {most:,}")
+def remark_on_response(y: Surv, model: str, rows: np.ndarray | None = None) -> None:
+    """Warn of what `model` can fit, but is seldom meant. Start-stop rows may be on any scale of time."""
+    if y.counts()["right"] == len(y):
+        warn(f"there are no events: by {y.status_name}, every row is censored. Check how the status is coded")
+    if y.entry is None and (negative := y.time < 0).any():
+        row = int(negative.argmax())
+        warn(
+            f"{y.time_name} is negative ({y.time[row]:g}) in row {row if rows is None else rows[row]}, and {model} "
+            "uses it as it is. If it is a length of follow-up, correct or drop such rows"
+        )
 
 
 def check_causes(y: Surv, model: str) -> None:

@@ -16,6 +16,7 @@ from survstat.models.competing.gray import GrayTest
 from survstat.models.group_test import MOST_SHOWN, GroupTest
 from survstat.models.hypotheses import ChiSquare
 from survstat.models.rows import Counts
+from survstat.models.support import remark_on_response
 from survstat.models.survfit.groups import grouped_frame
 from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import LogRank, logrank
@@ -125,10 +126,15 @@ def survdiff(
         )
     n_strata, sizes = len(strata.levels) if strata else 1, np.bincount(groups.codes, w)
     y, codes = frame.y, strata.codes if strata else None
+    remark_on_response(y, "survdiff", frame.rows)
     if y.cause is not None:
         if y.entry is not None and y.entry.max() >= y.lower.min():
             raise InputError("survdiff does not support delayed entry or start-stop rows with competing risks")
         tests = dict(zip(y.causes, gray(y, groups.codes, codes, w, rho), strict=True))
-        return GrayTest(describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, tests)
+        return GrayTest(
+            describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, tests, censored=y.censored
+        )
     sums = logrank(y, groups.codes, codes, w, rho)
-    return SurvDiff(describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, sums)
+    return SurvDiff(
+        describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, sums, censored=y.censored
+    )

@@ -16,7 +16,7 @@ from survstat.models.heads import Targets
 from survstat.models.heads.draws import DrawsHead
 from survstat.models.learned.fit import ScoredFit
 from survstat.models.rows import Counts, Training
-from survstat.models.support import check_causes, check_columns, check_response
+from survstat.models.support import check_causes, check_response
 from survstat.nn.base import NetworkFit
 from survstat.nn.inputs import Standardiser
 from survstat.nn.runtime import forward
@@ -25,10 +25,9 @@ from survstat.optimize.features import check_magnitude
 from survstat.report import Summary
 
 
-def checked_targets(frame: ModelFrame, model: str, most_columns: int) -> Targets:
+def checked_targets(frame: ModelFrame, model: str) -> Targets:
     """The rows' outcomes, with weights whose mean is 1, if `model` can fit them."""
-    check_response(frame.y, model, DrawsHead.takes, frame.rows)
-    check_columns(frame.x, model, most_columns)
+    check_response(frame.y, model, DrawsHead.takes, frame.rows, cluster=frame.cluster)
     check_causes(frame.y, model)
     check_magnitude(np.nan_to_num(frame.x), frame.design.names)
     return Targets(frame.y, None if frame.weights is None else frame.weights / frame.weights.mean())

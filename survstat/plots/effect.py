@@ -10,7 +10,7 @@ import pandas as pd
 from survstat.arguments import as_list
 from survstat.columns import CATEGORICAL, Vector, format_number
 from survstat.errors import InputError
-from survstat.formula.table import Table, take_rows
+from survstat.formula.table import Table, take_values
 from survstat.plots.curves import plotcurves
 from survstat.report import listing, shorten
 
@@ -49,7 +49,7 @@ def plot_effect(fit: Fit, variable: str, data: Any, values: Any, conf_int: bool 
         if table.missing(name).all():
             raise InputError(f"{name} has no values in data")
         rows = _rows_at(table.column(name), [0.1, 0.25, 0.5, 0.75, 0.9] if name == variable else [0.5])
-        columns[name] = take_rows(table.raw(name), rows if name == variable else rows.repeat(len(columns[variable])))
+        columns[name] = take_values(table.raw(name), rows if name == variable else rows.repeat(len(columns[variable])))
     curves = fit.curves(columns)
     curves.index = pd.Index([format_number(v, 4) if isinstance(v, float) else str(v) for v in columns[variable]])
     ax = plotcurves(curves, None, remove_legend=False, conf_int=conf_int, ax=ax)

@@ -9,6 +9,7 @@ import numpy as np
 from survstat.columns import categorize, format_number
 from survstat.errors import InputError
 from survstat.formula.frame import read_column
+from survstat.formula.table import collected
 from survstat.nonparametric.estimate import kaplan_meier
 from survstat.nonparametric.turnbull import turnbull
 from survstat.plots.style import GREY, legend, prepare, series_style
@@ -56,6 +57,7 @@ def _default_groups(fit: SurvregFit, rows: Rows, used: np.ndarray) -> tuple[np.n
 
 
 def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: Env) -> Axes:
+    data = collected(data)
     from matplotlib.lines import Line2D
 
     if data is None and by is not None:

@@ -16,7 +16,7 @@ from survstat.curves.base import Statistic
 from survstat.curves.wrapped import WrappedCurves
 from survstat.errors import InputError, warn
 from survstat.folds import Resampler, order_by_outcome
-from survstat.formula.table import Table
+from survstat.formula.table import Table, collected
 from survstat.models.base import Env
 from survstat.progress import silences_nested
 from survstat.selection.refitter import Refitter, without_unseen
@@ -149,6 +149,7 @@ def bootstrap_curves(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         options: Passed to every call of the fitter.
     """
+    newdata = collected(newdata)
     n_boot, team, executor = whole("n_boot", n_boot, least=2, most=100_000), Team(n_jobs), check_executor(executor)
     new = Table(newdata, "newdata")
     source = Refitter(fitter, formula, data, groups, weights, subset, env, options, team.size)

@@ -13,6 +13,7 @@ from survstat.arguments import generator, whole
 from survstat.curves.bands import normal_quantile
 from survstat.errors import InputError, UnsuitedError
 from survstat.folds import Resampler, read_groups
+from survstat.formula.table import collected
 from survstat.losses import concordance as pairs
 from survstat.losses.pairs import partners
 from survstat.metrics import accuracy
@@ -119,6 +120,7 @@ def compare(
         n_jobs: The number of threads.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
+    newdata = collected(newdata)
     normal_quantile("level", level)
     n_boot, seeds = whole("n_boot", n_boot, least=2, most=1_000_000), generator(seed)
     samples, usable = _common_rows(fits, newdata, weights, env, cause)

@@ -15,6 +15,7 @@ from survstat.arguments import choice, whole
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.folds import fingerprints, folds_of, read_groups
 from survstat.formula import ModelFrame
+from survstat.formula.table import collected
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
@@ -76,7 +77,7 @@ class CoxnetCV(Reported):
         cells = {"lambda": [f"{lam:#.4g}" for lam in rows.index]}
         cells |= {name: [f"{value:.4f}" for value in rows[name]] for name in ("mean", "se")}
         cells["df"] = [f"{df:,}" for df in rows["df"]]
-        facts = self.fit.counts.facts() | {
+        facts = self.fit.counts.facts(self.fit.design.status_coding.censored_label) | {
             "Penalty": describe_penalty(self.fit),
             "Measure": f"held-out {self.measure}, over {len(self.fold_loss)} folds and {len(self.table)} lambdas",
             "Selected": f"{listing(effects(self.fit).index, 8) or 'nothing'}, at lambda_min",
@@ -130,6 +131,7 @@ def coxnet_cv(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
     """
+    data = collected(data)
     given = dict(locals())
     loss, nfolds = choice("loss", loss, tuple(_MEASURES)), whole("nfolds", nfolds, least=2)
     executor = check_executor(executor)

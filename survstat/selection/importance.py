@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.arguments import as_list, generator, whole
 from survstat.errors import InputError, UnsuitedError
-from survstat.formula.table import Table, take_rows
+from survstat.formula.table import Table, collected, take_values
 from survstat.metrics.sample import predicted_by, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
 from survstat.models.base import Env, Fit
@@ -86,6 +86,7 @@ def permutation_importance(
         n_jobs: The number of threads.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
+    newdata = collected(newdata)
     (metric, *more), n_repeats = read_metrics(metric, "metric"), whole("n_repeats", n_repeats, least=1, most=100_000)
     if more:
         raise InputError("metric must be one name")
@@ -96,7 +97,7 @@ def permutation_importance(
     scored, sample = everyone.only(everyone.usable()), everyone.take(rows)
     sets = _sets(variables, [name for name in fit.variables if name not in structure])
     columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
-    columns, plan = {name: take_rows(column, rows) for name, column in columns.items()}, Plan.of(scored.y, times)
+    columns, plan = {name: take_values(column, rows) for name, column in columns.items()}, Plan.of(scored.y, times)
     # Without a risk score of its own, a shuffled stratum is judged by the curves, like any other variable.
     scored = scored if scored.strata is None else replace(scored, risk=None, strata=None)
     found, unsuited = score_all(scored, plan, [metric])
@@ -109,7 +110,7 @@ def permutation_importance(
 
         def shuffled(i: int) -> float:
             order = np.random.default_rng(streams[i % n_repeats]).permutation(len(rows))
-            changed = Table(columns | {name: take_rows(columns[name], order) for name in sets[names[i // n_repeats]]})
+            changed = Table(columns | {name: take_values(columns[name], order) for name in sets[names[i // n_repeats]]})
             new, kept = without_unseen(
                 lambda kept: fit._rows_of(changed.data if kept is everything else changed.take(kept), env), everything
             )

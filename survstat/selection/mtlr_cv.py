@@ -17,6 +17,7 @@ from survstat.columns import is_dask
 from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.folds import FOLD_TYPES, create_folds, fingerprints, folds_of, read_groups
 from survstat.formula import ModelFrame
+from survstat.formula.table import collected
 from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
@@ -128,6 +129,7 @@ def mtlr_cv(
         seed: For the random fold types.
         executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
     """
+    data = collected(data)
     given = dict(locals())
     options, team = check_options(given), Team(n_jobs)
     loss, warm = choice("loss", loss, tuple(_MEASURES)), flag("previous_weights", previous_weights)

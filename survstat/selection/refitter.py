@@ -14,7 +14,7 @@ from survstat.folds import fingerprints, read_groups
 from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
-from survstat.formula.table import Table, take_rows
+from survstat.formula.table import Table, collected, take_rows
 from survstat.formula.terms import SPECIALS
 from survstat.metrics.sample import describe_other
 from survstat.models.base import Env, Fit
@@ -91,6 +91,7 @@ class Refitter:
         n_jobs: int,
         candidates: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
+        data = collected(data)
         parameters = accepted_options(fitter, options)
         if "user" in {*parameters, *options} and parse(formula)[0] is None:
             raise InputError(

@@ -88,17 +88,17 @@ def test_trouble_is_reported(veteran, method):
         ("Surv(time / 2, time, status) ~ karno", {}, "delayed entry"),
         ("Surv(time, status, type='left') ~ karno", {}, "left-censored"),
         ("Surv(time, time + 1, type='interval2') ~ karno", {}, "interval-censored"),
-        ("Surv(time, celltype) ~ karno", {}, "competing risks"),
+        ("Surv(time, celltype, censored='large') ~ karno", {}, "competing risks"),
         ("Surv(time - 1, status) ~ karno", {}, "is 0 in row 76.*half the unit"),
         ("Surv(time, status > 5) ~ karno", {}, "needs events"),
-        ("Surv(time, status) ~ log(time)", {}, "no residuals"),
+        ("Surv(time, status) ~ log(copy)", {}, "no residuals"),
         ("Surv(time, status) ~ karno + age", {"subset": [0, 1, 2, 9]}, "at least 4 events"),
         (F, {"method": "logrank"}, "method must be"),
     ],
 )
 def test_refusals(veteran, formula, options, message):
     with pytest.raises(ss.InputError, match=message):
-        ss.aftrank(formula, veteran.astype({"celltype": "category"}), **options)
+        ss.aftrank(formula, veteran.astype({"celltype": "category"}).assign(copy=veteran.time), **options)
 
 
 def test_there_is_no_likelihood(veteran):

@@ -121,7 +121,7 @@ def test_the_default_loss_suits_the_data(veteran, visits):
         ({"loss": "cox", "formula": "Surv(time, status, type='left') ~ age"}, "left-censored"),
         ({"loss": "cindex", "formula": "Surv(time / 2, time, status) ~ age"}, "delayed entry"),
         ({"loss": "ipcw", "formula": "Surv(time - 1, status) ~ age"}, "above 0"),
-        ({"loss": "cox", "formula": "Surv(time, celltype) ~ age"}, "competing risks"),
+        ({"loss": "cox", "formula": "Surv(time, celltype, censored='large') ~ age"}, "competing risks"),
         ({"loss": "weibull", "formula": "Surv(0 * time + 5, status) ~ age"}, "all at one time"),
         ({"formula": "Surv(time, time == 999) ~ age"}, "give n_rounds"),
         ({"formula": V + " + cluster(trt)", "nfolds": 3}, "clusters with events"),

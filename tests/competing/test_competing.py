@@ -28,12 +28,12 @@ def simulate(n, seed=0, grid=None):
     d = pd.DataFrame({"x": rng.normal(size=n), **{name: rng.integers(2, size=n) for name in "zs"}})
     latent = rng.exponential(size=(3, n)) / [np.full(n, 0.2), 0.5 * np.exp(d.x), 0.3 * np.exp(-d.z)]
     time = latent.min(axis=0) if grid is None else np.ceil(latent.min(axis=0) / grid) * grid
-    cause = pd.Categorical.from_codes(latent.argmin(axis=0), ["-", "a", "b"])
+    cause = pd.Categorical.from_codes(latent.argmin(axis=0), ["0", "a", "b"])
     return d.assign(time=time, cause=cause, k=rng.integers(1, 4, n), family=rng.integers(n // 3, size=n))
 
 
 def test_tied_causes_by_hand():
-    d = pd.DataFrame({"t": [1, 1, 1, 2, 3], "c": pd.Categorical(list("AB-A-"), ["-", "A", "B"])})
+    d = pd.DataFrame({"t": [1, 1, 1, 2, 3], "c": pd.Categorical(list("AB0A0"), ["0", "A", "B"])})
     fit = ss.survfit("Surv(t, c) ~ 1", d)
     curves = fit.curves(d[:1])
     assert_allclose(curves.incidence([0.5, 1, 2.5], "A"), [[0, 0.2, 0.5]])
@@ -59,6 +59,7 @@ def test_errors_are_the_derivatives_by_the_clusters_weights():
     assert_allclose(values(d.w, ("std_err", "se(rmean)")), np.linalg.norm(slopes, axis=0), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:there are no events:survstat.errors.DataWarning")
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2), st.integers(0, 1)), min_size=1, max_size=12))
 def test_any_small_data(rows):
     d = pd.DataFrame(rows, columns=["time", "code", "z"]).assign(cause=lambda d: pd.Categorical(d.code, [0, 1, 2]))
@@ -239,7 +240,7 @@ def test_the_plot_draws_the_incidences():
         (lambda d: ss.survdiff("Surv(time, cause) ~ family", simulate(3000)), "too many"),
         (lambda d: ss.crr("Surv(time / 2, time, cause) ~ z", d), "delayed entry"),
         (lambda d: ss.crr("Surv(time, z) ~ x", d), "categorical status"),
-        (lambda d: ss.crr(F, d, "-"), "cause must be"),
+        (lambda d: ss.crr(F, d, "0"), "cause must be"),
         (lambda d: ss.crr(F, d[d.cause != "a"]), "needs events"),
         (lambda d: ss.crr(F, d, cengroup="nowhere"), "cengroup"),
         (lambda d: ss.crr(F, d).predict(d, "incidence", cause="b"), "cause must be"),

@@ -35,7 +35,9 @@ def test_fractional_weights_mean_a_robust_variance_as_in_r(fitter):
 @pytest.mark.parametrize("fitter", [ss.coxph, ss.propodds])
 def test_models_of_ranks_take_any_times(fitter):
     data = simulated()
-    assert_allclose(fitter(F, data.assign(time=(data.time - 5) * 1e120)).coef, fitter(F, data).coef, rtol=1e-6)
+    with pytest.warns(ss.DataWarning, match="time is negative"):
+        moved = fitter(F, data.assign(time=(data.time - 5) * 1e120))
+    assert_allclose(moved.coef, fitter(F, data).coef, rtol=1e-6)
 
 
 @every_fitter

@@ -108,7 +108,7 @@ def test_an_infinite_coefficient_is_named(veteran, column):
 def test_complete_separation_is_never_reported_as_converged(seed):
     d = pd.DataFrame(np.random.default_rng(seed).normal(size=(8, 2)), columns=["a", "b"])
     with pytest.warns(ss.ConvergenceWarning, match="heads for infinity"):
-        ss.coxph("Surv(exp(b - a), a < 9) ~ a + b", d)
+        ss.coxph("Surv(t, a < 9) ~ a + b", d.assign(t=np.exp(d.b - d.a)))
 
 
 def test_zph_finds_an_effect_that_fades():
@@ -242,4 +242,4 @@ def test_default_predictions_keep_the_offset_whole(lung):
 def test_complete_separation_of_many_rows_is_named(seed, n):
     d = pd.DataFrame(np.random.default_rng(seed).normal(size=(n, 3)), columns=["a", "b", "c"])
     with pytest.warns(ss.ConvergenceWarning, match="heads for infinity"):
-        assert not ss.coxph("Surv(exp(b - a), a < 9) ~ a + b", d).converged
+        assert not ss.coxph("Surv(t, a < 9) ~ a + b", d.assign(t=np.exp(d.b - d.a))).converged

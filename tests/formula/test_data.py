@@ -77,7 +77,7 @@ def test_text_is_sorted_as_in_an_english_locale(build, train):
 
 
 def test_levels_may_be_spelled_in_any_way(build, train):
-    assert build("g", train.assign(g=["", "__b", "__c"] * 6)).design.names == ["g__b", "g__c"]
+    assert build("g", train.assign(g=pd.Categorical(["", "__b", "__c"] * 6))).design.names == ["g__b", "g__c"]
     assert build("factor(k)", train.assign(k=[0.5, 1.0, 1e5] * 6)).design.names == ["factor(k)1", "factor(k)100000"]
 
 
@@ -109,7 +109,7 @@ def test_integers_may_be_big_endian(build, train, low):
 
 def test_column_labels_need_not_be_text(build, train):
     data = train[["time", "status", "age", "k"]].rename(columns={"age": 0, "k": 1})
-    assert build(".", data).design.names == ["`0`", "`1`"]
+    assert build(".", data).design.names == ["0", "1"]
     assert_array_equal(build("log(`0`)", data).x[:, 0], np.log(train.age))
 
 
@@ -211,7 +211,6 @@ def test_a_special_that_the_fitter_lacks_is_refused(train, special):
         (lambda d: pd.concat([d, d.age], axis=1), ".", "more than one column named 'age'"),
         (lambda d: d.rename(columns={"age": "Age "}), "age", "did you mean 'Age '"),
         (lambda d: d.to_numpy(), "age", "DataFrame"),
-        (lambda d: to_polars(d).lazy(), "age", "LazyFrame"),
         (lambda d: d.to_dict(), "age", "is a dict"),
         (lambda d: {**d, "k": [1, 2]}, "age", "'k' of data has 2 values"),
     ],

@@ -61,7 +61,7 @@ def test_unambiguous_changes_of_kind(build):
         ("factor(k)", {"k": [7]}, "k has the level '7'"),
         ("as.numeric(arm)", {"arm": ["other"]}, "arm has the level 'other'"),
         ("strata(sex)", {"sex": [3]}, "sex has the level '3'"),
-        ("strata(age) + strata(time)", {"age": [], "k": []}, "needs 'time'"),
+        ("strata(age) + strata(sex)", {"age": [], "k": []}, "needs 'sex'"),
         ("factor(k)", {"k": ["5"]}, "k held numbers.*now holds text"),
         ("age", {"age": ["60"]}, "age held numbers"),
         ("b", {"b": [2]}, "b held TRUE/FALSE"),

@@ -74,7 +74,7 @@ def test_any_word_can_name_a_column(build, train, name):
 def test_columns_spelled_like_terms_stay_apart(build, train):
     odd = {"1": train.k, "age:sex": train.k + 1, "log(age)": train.k + 2, "TRUE": train.k + 3, "a`\\\n": train.k + 4}
     frame = build(". + log(age) + age:sex", train[["time", "status", "age", "sex"]].assign(**odd))
-    assert frame.design.names[2:] == ["`1`", "`age:sex`", "`log(age)`", "`TRUE`", r"`a\`\\\n`", "log(age)", "age:sex"]
+    assert frame.design.names[2:] == ["1", "`age:sex`", "`log(age)`", "TRUE", "a`\\\n", "log(age)", "age:sex"]
     assert_allclose(frame.x[:, 2:], np.column_stack([*odd.values(), np.log(train.age), train.age * train.sex]))
 
 
@@ -133,7 +133,7 @@ def test_dates(build, train):
 
 
 def test_env_supplies_constants_vectors_and_functions(build, train):
-    z = pd.Series(np.arange(18.0), index=np.arange(18)[::-1])
+    z = pd.Series(np.arange(18.0), index=np.arange(100, 118)[::-1])
     env = {"cutoff": 60, "z": z, "shift": lambda x, by: x + by, "age": "hidden by the column", "m": np.ones((18, 2))}
     frame = build("I(age > cutoff) + I(k + z) + shift(age, by = 2) + m", env=env)
     assert_array_equal(frame.x[:, :3], np.c_[train.age > 60, train.k + np.arange(18), train.age + 2])

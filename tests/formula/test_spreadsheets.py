@@ -52,16 +52,16 @@ SAME = {
     ),
 }
 REFUSED = {
-    "yes/no": (saved(with_status("yes", "no")), DOT, "status == 'yes'"),
+    "yes/no": (saved(with_status("yes", "no")), DOT, "no, yes.*status == 'value'"),
     "two spellings of yes": (
         with_status(np.where(CLEAN.age > 60, "yes", "Yes "), "no"),
         "Surv(time, status == 'yes') ~ .",
         "status is compared with 'yes', but has 'Yes '",
     ),
     "censored is not first": (
-        with_status("Death", "censored").astype({"status": "category"}),
+        with_status("death", "censored").astype({"status": pd.CategoricalDtype(["death", "censored"])}),
         DOT,
-        "put 'censored' first",
+        "also has 'censored'.*censored=",
     ),
     "all text": (read(TEXT, dtype=str), DOT, "time holds text.*pd.to_numeric"),
     "numbers as text": (CLEAN.astype({"age": str}), DOT, "age is text.*pd.to_numeric"),

@@ -54,7 +54,7 @@ def test_the_loss_is_right_for_huge_scores():
 
 
 def test_without_covariates_it_is_aalen_johansen():
-    d = pd.DataFrame({"t": [1, 1, 1, 2, 3], "c": pd.Categorical(list("AB-A-"), ["-", "A", "B"])})
+    d = pd.DataFrame({"t": [1, 1, 1, 2, 3], "c": pd.Categorical(list("AB0A0"), ["0", "A", "B"])})
     fit = ss.mtlr("Surv(t, c) ~ 1", d, [1, 2, 3], C1=1)
     assert fit.converged
     assert_allclose(

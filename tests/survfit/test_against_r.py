@@ -31,6 +31,8 @@ def same(table, columns, what):
         assert_allclose(table[name], np.array(want, dtype=float), rtol=1e-8, atol=1e-10, err_msg=f"{what}: {name}")
 
 
+@pytest.mark.filterwarnings("ignore:time - 50 is negative:survstat.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:time is on both sides:survstat.errors.DataWarning")
 @each("survfit")
 def test_survfit(case):
     fit, times = ss.survfit(case["formula"], read(case["data"]), **dict(case["options"])), case["times"]

@@ -114,7 +114,8 @@ def test_the_plots_test_is_survdiffs_under_delayed_entry(lung):
 
 
 def test_a_single_censored_row():
-    fit = ss.survfit("Surv(t, e) ~ 1", {"t": [3], "e": [0]})
+    with pytest.warns(ss.DataWarning, match="no events"):
+        fit = ss.survfit("Surv(t, e) ~ 1", {"t": [3], "e": [0]})
     assert fit.summary().table.empty and "NA" in str(fit.summary()) and fit.quantile()["time"].isna().all()
     assert fit.plot().lines and fit.rmst()["rmst"].item() == 3
 

@@ -27,6 +27,7 @@ def by_definition(d, rho):
 ROW = st.tuples(st.integers(0, 4), st.integers(1, 5), st.booleans(), st.integers(1, 3), st.integers(0, 1))
 
 
+@pytest.mark.filterwarnings("ignore:there are no events:survstat.errors.DataWarning")
 @given(st.lists(ROW, min_size=3, max_size=25), st.sampled_from([0, 1]))
 def test_against_the_definition(rows, rho):
     d = pd.DataFrame(rows, columns=[*"atews"]).eval("t = a + t").assign(g=np.arange(len(rows)) % 3)
@@ -46,7 +47,8 @@ def test_many_tied_rows_are_the_same_as_weights(lung):
 
 
 def test_no_events_give_no_test():
-    test = ss.survdiff("Surv(t, e) ~ g", {"t": [1, 2], "e": [0, 0], "g": [0, 1]})
+    with pytest.warns(ss.DataWarning, match="no events"):
+        test = ss.survdiff("Surv(t, e) ~ g", {"t": [1, 2], "e": [0, 0], "g": [0, 1]})
     assert (test.chisq, test.df) == (0, 0) and np.isnan(test.pvalue) and "p = NA" in str(test)
 
 

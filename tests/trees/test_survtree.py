@@ -199,7 +199,7 @@ def test_conditions_use_the_datas_own_terms():
 def test_printing_and_plotting():
     formula, d = simulate(1500)
     tree = ss.survtree(formula.replace("a +", "`$a$<` +"), d.rename(columns={"a": "$a$<"}), min_leaf=10)
-    assert "| 1) `$a$<` <=" in str(tree) and ".nodes has all" in str(tree) and "<`" not in tree.summary().as_html()
+    assert "| 1) $a$< <=" in str(tree) and ".nodes has all" in str(tree) and "<`" not in tree.summary().as_html()
     ax = tree.plot()
     assert len(ax.child_axes) == 12 and sum(len(panel.lines) for panel in ax.child_axes) == tree.n_leaves
     assert not any(text.get_parse_math() for text in ax.texts)

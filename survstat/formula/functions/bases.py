@@ -118,6 +118,8 @@ def _spline(call: Call, degree: int, without_knots: int) -> tuple[Vector, Any, n
     if count > MAX_BASIS:
         raise call.error(f"it has more than {MAX_BASIS:,} knots")
     x = _argument(call, count + without_knots)
+    if knots is None and count:  # knots that a subset does not reach would make columns that cannot be estimated
+        x = call.spanning(x, count + 1)
     if "Boundary.knots" in call:
         boundary = np.sort(call.finite("Boundary.knots", 2))
     else:

@@ -12,6 +12,7 @@ from survstat.columns import CATEGORICAL, Vector, categorize, drop_unused, from_
 from survstat.errors import InputError
 from survstat.formula.call import Call, Function, as_numbers
 from survstat.formula.limits import MAX_COLUMNS
+from survstat.status import means_no_event
 
 _CONTRASTS = {"treatment": "treatment", "sas": "last", "sum": "sum", "helmert": "helmert", "poly": "poly"}
 
@@ -31,11 +32,12 @@ def _with_levels(call: Call, keep_unused: bool) -> Vector:
         levels = tuple(call.strings("levels"))
         if len(set(levels)) < len(levels):
             raise call.error("levels has a repeated value")
-        return Vector(kind, positions_in(x.levels, levels)[x.values], levels, x.per_row)
+        return Vector(kind, positions_in(x.levels, levels)[x.values], levels, x.per_row, chosen=True)
     found = x if keep_unused and x.kind != "text" else drop_unused(x)
     # The key differs from the call's own text, under which the levels after relabelling may be kept.
     levels = call.scope.learn_levels(f"x in {call.text}", lambda: found.levels, x)
-    return Vector(kind, call.scope.recode(x, levels, call.node("x").text).values, levels, x.per_row)
+    codes = call.scope.recode(x, levels, call.node("x").text).values
+    return Vector(kind, codes, levels, x.per_row, chosen=x.chosen and levels[:1] == x.levels[:1])
 
 
 def _factor(call: Call, ordered: bool = False, keep_unused: bool = False) -> Vector:
@@ -48,7 +50,8 @@ def _factor(call: Call, ordered: bool = False, keep_unused: bool = False) -> Vec
         if len(labels) != len(x.levels):
             raise call.error(f"there are {len(labels)} labels for the levels {list_some(x.levels)}")
     ordered = call.flag("ordered", ordered or x.kind == "ordered")
-    return from_codes("ordered" if ordered else "factor", x.values, labels, x.per_row)
+    chosen = x.chosen or ("labels" in call and any(map(means_no_event, x.levels[:1])))
+    return from_codes("ordered" if ordered else "factor", x.values, labels, x.per_row)._replace(chosen=chosen)
 
 
 def _add_na(call: Call) -> Vector:
@@ -71,7 +74,8 @@ def _relevel(call: Call) -> Vector:
         raise call.error("it needs text or unordered categories; wrap the variable in factor(..., ordered = FALSE)")
     x = _with_levels(call, keep_unused=True)
     first = _find_level(call, "ref", x.levels, by_position=True)
-    return call.scope.recode(x, (x.levels[first], *x.levels[:first], *x.levels[first + 1 :]), call.text)
+    levels = (x.levels[first], *x.levels[:first], *x.levels[first + 1 :])
+    return call.scope.recode(x, levels, call.text)._replace(chosen=True)
 
 
 def _contrast(call: Call) -> Vector:

@@ -16,7 +16,7 @@ from survstat.models.aftrank.problem import Problem, Solution
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.rows import Counts, Training
-from survstat.models.support import check_columns, check_response
+from survstat.models.support import check_response
 from survstat.models.variance import is_robust, sandwich
 from survstat.optimize.features import check_magnitude
 from survstat.report import listing
@@ -57,7 +57,16 @@ def aftrank(
     call = describe_call(aftrank, locals())
     method, maxit, team = choice("method", method, list(METHODS)), whole("maxit", maxit, least=1), Team(n_jobs)
     specials = ("cluster", "offset")
-    frame = model_frame(formula, data, fitter="aftrank", specials=specials, weights=weights, subset=subset, env=env)
+    frame = model_frame(
+        formula,
+        data,
+        fitter="aftrank",
+        specials=specials,
+        weights=weights,
+        subset=subset,
+        env=env,
+        most_columns=MOST_COLUMNS,
+    )
     counts, names, event = Counts.of(frame), frame.design.names, frame.y.event
     _check(frame)
     robust = is_robust(robust, frame, has_fractions(frame.weights))
@@ -151,5 +160,4 @@ def _check(frame: ModelFrame) -> None:
     check_response(frame.y, "aftrank", (), frame.rows, cures=cures)
     if frame.offset is not None and np.abs(frame.offset).max() > 1e6:
         raise InputError("offset() is on the scale of log time, but has values beyond 1e6")
-    check_columns(frame.x, "aftrank", MOST_COLUMNS)
     check_magnitude(frame.x, frame.design.names)

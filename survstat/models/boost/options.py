@@ -7,7 +7,7 @@ import numpy as np
 
 from survstat.arguments import as_list, choice, flag, number, whole
 from survstat.errors import FormulaError, InputError
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, as_known
 from survstat.models.boost.growing import TreeOptions
 from survstat.models.heads import Boosting, RankHead, Targets
 from survstat.models.parametric.settings import Breaks
@@ -108,7 +108,7 @@ def check_frame(frame: ModelFrame, use: Boosting, trees: bool) -> None:
         if special != "cluster" and special not in takes:
             able = listing(Boosting.names_that(lambda other: special in other.takes), 9)  # noqa: B023
             raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
-    check_response(frame.y, model, takes, frame.rows)
+    check_response(frame.y, model, takes, frame.rows, cluster=frame.cluster)
     check_causes(frame.y, "survboost")
     if frame.offset is not None and np.abs(frame.offset).max() > 200:
         raise InputError("offset() is on the scale of log hazard or log time, but has values beyond 200")
@@ -132,9 +132,11 @@ def mandatory_columns(frame: ModelFrame, names: list[str], use: Boosting) -> np.
     if issubclass(use.head, RankHead):
         raise InputError(f"mandatory needs a loss that has a best scale for its scores, which {use.name!r} has not")
     design, chosen = frame.design, np.zeros(frame.x.shape[1], dtype=bool)
-    terms, labels, half = np.array(design.terms, object)[design.assign], np.array(design.names, object), len(names) // 2
-    for name, quoted in zip(names[:half], names[half:], strict=True):
-        found = (terms == name) | (terms == quoted)
+    terms = np.array(design.terms, object)[design.assign]
+    labels = np.array(design.names, object)
+    for given in names[: len(names) // 2]:
+        name = as_known(given, {*terms, *labels})
+        found = terms == name
         found = found if found.any() else labels == name
         if not found.any():
             raise InputError(f"mandatory names {name!r}, but the terms are {listing(design.terms, 12) or 'none'}")

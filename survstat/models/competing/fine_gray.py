@@ -14,6 +14,7 @@ from survstat.curves.base import cause_position
 from survstat.curves.step import StepCurves
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of, model_frame
+from survstat.formula.table import collected
 from survstat.losses.fine_gray import CensoringInfluence, FineGrayLoss
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
@@ -23,7 +24,7 @@ from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.hypotheses import ChiSquare, table_of_tests
 from survstat.models.rows import Rows, Training
-from survstat.models.support import check_columns
+from survstat.models.support import remark_on_response
 from survstat.models.survfit.fitter import identifiers
 from survstat.models.variance import is_robust
 from survstat.report import Summary, listing
@@ -179,7 +180,7 @@ def crr(
     """Fit Fine and Gray's model, in which covariates multiply -log(1 - the cumulative incidence of one cause).
 
     Args:
-        formula: `Surv(time, status)` on the left, where the status is categorical and its first level means
+        formula: `Surv(time, status)` on the left, where the status is categorical and one level means
             censored. The right may have `strata()`, `cluster()` and `offset()`.
         data: A pandas or polars frame, or a dict of columns.
         cause: The level of interest; by default the first after censoring.
@@ -191,21 +192,31 @@ def crr(
         env: Outside variables and functions that the formula names.
         n_jobs: The most threads; by default one for each core.
     """
+    data = collected(data)
     call, maxit = describe_call(crr, locals()), whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
-    frame = model_frame(formula, data, fitter="crr", specials=specials, weights=weights, subset=subset, env=env)
+    frame = model_frame(
+        formula,
+        data,
+        fitter="crr",
+        specials=specials,
+        weights=weights,
+        subset=subset,
+        env=env,
+        most_columns=fitter.MOST_COLUMNS,
+    )
     y = frame.y
     if y.cause is None:
         raise InputError(
-            f"crr needs a categorical status whose first level means censored, such as factor({y.status_name}) "
-            "for the codes 0, 1, 2, ..."
+            f"crr needs a categorical status, such as factor({y.status_name}) for the codes 0, 1, 2, ..., "
+            "of which 0 means censored"
         )
     if y.entry is not None and y.entry.max() >= y.lower.min():
         raise InputError("crr does not support delayed entry or start-stop rows; coxph and survfit do")
     k = 0 if cause is None else cause_position(cause, y.causes)
     if not (ncause := int(np.count_nonzero(y.cause == k + 1))):
         raise InputError(f"crr needs events of its cause, but no row used has {y.status_name} == {y.causes[k]!r}")
-    check_columns(frame.x, "crr", fitter.MOST_COLUMNS)
+    remark_on_response(y, "crr", frame.rows)
     groups = identifiers("cengroup", cengroup, data, frame)
     codes = codes_of(groups)
     return fitter.fit_frame(

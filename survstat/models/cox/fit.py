@@ -15,6 +15,7 @@ from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of
+from survstat.formula.table import collected
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.base import Env
 from survstat.models.cox import display, predictions, residuals
@@ -212,6 +213,7 @@ class CoxFit(RegressionFit, ProportionalFit):
         With `id`, a column's name or an array, there is a curve for each subject instead. It follows the covariates
         and strata of the subject's rows, which need the response's start and stop times.
         """
+        newdata = collected(newdata)
         return super().curves(newdata, env=env) if id is None else predictions.paths(self, newdata, id, env)
 
     def predict(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from survstat.arguments import choice, has_fractions, number, numbers, whole
 from survstat.errors import InputError
-from survstat.formula import Design, ModelFrame, codes_of
+from survstat.formula import Design, ModelFrame, by_name, codes_of
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.calls import describe_call
 from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
@@ -18,7 +18,7 @@ from survstat.models.cox.problem import CoxSums, team_for
 from survstat.models.frames import read_frames
 from survstat.models.regression import report_trouble
 from survstat.models.rows import Counts, Training
-from survstat.models.support import KINDS, check_columns, check_response
+from survstat.models.support import KINDS, check_response
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.models.variance import is_robust
@@ -66,7 +66,7 @@ def coxph(
     ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
     passed = {"specials": specials, "weights": weights, "subset": subset, "env": env}
-    with read_frames(formula, data, n_jobs, fitter="coxph", **passed) as frames:
+    with read_frames(formula, data, n_jobs, fitter="coxph", most_columns=MOST_COLUMNS, **passed) as frames:
         counts, names, competing = frames.counts, frames.design.names, frames.ask(lambda frame: bool(frame.y.causes))
         ties = choice("ties", ("breslow" if competing else "efron") if ties is None else ties, TIES)
         robust = frames.ask(_check, ties, robust)
@@ -154,10 +154,9 @@ def _check(frame: ModelFrame, ties: str, robust: bool | None) -> bool:
     y, counts, exact = frame.y, frame.y.counts(), ties == "exact"
     if (counts["left"] or counts["interval"]) and ties != "efron":
         raise InputError(f"ties={ties!r} has no meaning with left- or interval-censored rows: leave it out")
-    check_response(y, "coxph", KINDS)
+    check_response(y, "coxph", KINDS, frame.rows, cluster=frame.cluster)
     if exact and frame.weights is not None and (frame.weights != 1).any():
         raise InputError("ties='exact' does not support weights")
-    check_columns(frame.x, "coxph", MOST_COLUMNS)
     robust = is_robust(robust, frame, has_fractions(frame.weights) or (y.cause is not None and not exact))
     if robust and exact:
         raise InputError("ties='exact' has no robust variance, so it supports neither cluster() nor robust=True")
@@ -169,7 +168,7 @@ def read_init(init: Any, names: list[str]) -> np.ndarray:
     if init is None:
         return np.zeros(len(names))
     if isinstance(init, Mapping) or (isinstance(init, pd.Series) and init.index.inferred_type == "string"):
-        given = dict(init)
+        given = by_name(init, names)
         if unknown := [str(name) for name in given if name not in names]:
             raise InputError(f"init names {listing(unknown)}, but the coefficients are {listing(names, 12)}")
         init = pd.Series([given.get(name, 0.0) for name in names]).fillna(0.0)  # another fit's aliased column is NaN

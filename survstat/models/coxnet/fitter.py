@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number, numbers, whole
 from survstat.errors import ConvergenceWarning, InputError, warn
-from survstat.formula import Design, ModelFrame, model_frame
+from survstat.formula import Design, ModelFrame, by_name, model_frame
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.coxnet.fit import TIES, CoxnetFit
@@ -108,7 +108,7 @@ def prepare(fitter: str, given: Mapping[str, Any]) -> tuple[ModelFrame, Options]
 
 def _check(fitter: str, frame: ModelFrame) -> None:
     cures = dict.fromkeys(("left", "interval"), "mtlr does, with a ridge penalty")
-    check_response(frame.y, fitter, KINDS - {"left", "interval", "causes"}, cures=cures)
+    check_response(frame.y, fitter, KINDS - {"left", "interval", "causes"}, frame.rows, cures=cures)
     if not frame.x.shape[1]:
         raise InputError(f"{fitter} needs at least one covariate in the formula")
 
@@ -118,8 +118,9 @@ def _factors(given: Any, design: Design) -> np.ndarray:
     if given is None:
         return np.ones(len(names))
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.index.inferred_type == "string"):
-        named, terms = dict(given), design.terms
+        terms = design.terms
         known = {*names, *terms}
+        named = by_name(given, known)
         if unknown := [str(name) for name in named if name not in known]:
             raise InputError(f"penalty_factor names {listing(unknown)}, but the columns are {listing(names, 12)}")
         given = [named.get(name, named.get(terms[term], 1)) for name, term in zip(names, design.assign, strict=True)]

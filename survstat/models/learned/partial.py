@@ -12,7 +12,7 @@ from survstat.columns import CATEGORICAL, as_vector, categorize
 from survstat.errors import InputError
 from survstat.formula.design import Factor, NewRows
 from survstat.formula.syntax import walk
-from survstat.formula.table import Table, take_rows
+from survstat.formula.table import Table, collected, take_values
 from survstat.models.base import Env, Fit
 from survstat.models.learned.split import canonical_order
 from survstat.models.rows import Training
@@ -58,12 +58,12 @@ def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Gri
     if not len(complete):
         raise InputError("data has no complete rows")
     picked = complete[_spread(len(complete))]
-    columns = {name: take_rows(table.raw(name), picked) for name in fit.variables if name in table}
+    columns = {name: take_values(table.raw(name), picked) for name in fit.variables if name in table}
     if values is None:
-        values = take_rows(table.raw(variable), _typical_rows(column.values, column.kind in CATEGORICAL))
+        values = take_values(table.raw(variable), _typical_rows(column.values, column.kind in CATEGORICAL))
     shown = as_vector(values, "values")
     labels = shown.values.tolist() if shown.kind == "number" else list(values)
-    return labels, lambda k: fit.design.apply(columns | {variable: take_rows(values, np.full(len(picked), k))}, env)
+    return labels, lambda k: fit.design.apply(columns | {variable: take_values(values, np.full(len(picked), k))}, env)
 
 
 def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
@@ -71,7 +71,7 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
     users = [node for node in design.expanded.variables.values() if any(part.value == variable for part in walk(node))]
     terms = [i for i, term in enumerate(design.expanded.terms) if users[0].text in term.variables]
     coding = design.codings.get(label := users[0].text)
-    alone = len(users) == 1 and [design.terms[i] for i in terms] == [label]
+    alone = len(users) == 1 and [design.expanded.terms[i].label for i in terms] == [label]
     if not alone or (users[0].kind != "name" and (coding is None or not label.startswith("factor("))):
         raise InputError(f"the formula makes other columns from {variable}, so partial dependence needs data")
     rows, own = some_rows(training), np.flatnonzero(design.assign == terms[0])
@@ -99,6 +99,7 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
 def partial_dependence(
     fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, cause: object, env: Env
 ) -> pd.DataFrame:
+    data = collected(data)
     if variable not in fit.variables:
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
     if cause is not None and times is None:

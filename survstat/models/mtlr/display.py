@@ -39,6 +39,8 @@ def as_r_prints(fit: MTLRFit) -> str:
     if len(rows) < m:
         times.insert(10, "...")
     lines = [f"Call:  {shorten(fit.call, 300)}", "", "Time points:", fill(" ".join(times))]
+    if fit.causes:
+        lines.insert(1, f"Status: {fit.design.status_coding.censored_label!r} means censored")
     for k, cause in enumerate([f" for {cause}" for cause in fit.causes[:_MOST_CAUSES]] if several else [""]):
         cells = [[shorten(names[j], 40), *format_column(fit._weights[j, k * m + rows])] for j in columns]
         for column in cells if len(rows) < m else ():

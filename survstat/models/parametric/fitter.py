@@ -83,7 +83,14 @@ def survreg(
     specials = ("strata", "cluster", "offset")
     passed["merge_ties"] = "breaks" in FAMILIES[dist].settings.arguments  # at which the likelihood jumps
     with read_frames(
-        formula, data, fitter="survreg", specials=specials, optional_intercept=True, extra=anc, **passed
+        formula,
+        data,
+        fitter="survreg",
+        specials=specials,
+        optional_intercept=True,
+        extra=anc,
+        most_columns=MOST_PARAMETERS,
+        **passed,
     ) as frames:
         return _fit(frames, given, dist, anc, fixed, maxit, team)
 
@@ -155,7 +162,7 @@ def _check_response(frame: ModelFrame, dist: str) -> None:
         "negative": f"These take any: {signed}",
         "event at 0": "Give such a row half the unit of time, or left-censor it at one unit with type='interval2'",
     }
-    check_response(frame.y, f"survreg with dist={dist!r}", FAMILIES[dist].takes, frame.rows, cures=cures)
+    check_response(frame.y, f"survreg with dist={dist!r}", FAMILIES[dist].takes, frame.rows, cures=cures, signed=True)
 
 
 def _check_design(frame: ModelFrame, dist: str, scale: float | None) -> None:

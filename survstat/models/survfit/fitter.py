@@ -13,15 +13,18 @@ from survstat.columns import categorize, drop_unused, name_row
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
-from survstat.formula import Factor, ModelFrame
+from survstat.formula import Factor, ModelFrame, codes_of
 from survstat.formula.row_arguments import read_column
+from survstat.formula.table import collected
 from survstat.models.base import Env, Fit
 from survstat.models.calls import describe_call
 from survstat.models.competing.states import AalenJohansenFit
 from survstat.models.frames import Frames, read_frames
 from survstat.models.rows import Training
+from survstat.models.support import remark_on_response
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.groups import GROUPING, grouped_formula
+from survstat.models.transitions import refuse_multistate
 from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
@@ -72,6 +75,7 @@ def survfit(  # type: ignore[misc]
         start_time: The curves are for those still at risk at this time.
         newdata: For a fitted model, the rows whose curves are wanted.
     """
+    data = collected(data)
     given = dict(locals())
     if isinstance(formula, Fit):
         return _curves_of(formula, given)
@@ -100,6 +104,7 @@ def survfit(  # type: ignore[misc]
         for name, asked in (("stype=2", stype == 2), ("ctype=2", ctype == 2), ("start_time", start is not None)):
             if asked and by_intervals:
                 raise InputError(f"survfit does not support {name} with left- or interval-censored rows")
+        frames.ask(lambda frame: remark_on_response(frame.y, "survfit", frame.rows))
         if start is not None:
             frames = _from_time(frames, float(start))
         if not frames.parts.in_memory:
@@ -117,6 +122,7 @@ def survfit(  # type: ignore[misc]
     clusters = frame.cluster or identifiers("cluster", cluster, data, frame)
     if competing := frame.y.cause is not None:
         _check_causes(frame, subject, robust, stype, ctype)
+        refuse_multistate(frame.y, "survfit", codes_of(subject or clusters))
     robust = competing or _is_robust(robust, frame, subject, clusters)
     training = replace(Training.of(frame), cluster=(clusters or subject) if robust else None)
     units = training.cluster.codes if training.cluster else None

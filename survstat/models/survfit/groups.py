@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 from survstat.columns import is_dask
 from survstat.errors import FormulaError
 from survstat.formula import ModelFrame, model_frame
-from survstat.formula.syntax import Node, parse
-from survstat.formula.table import Table
+from survstat.formula.coding import check_groups
+from survstat.formula.intent import refuse_random_effects
+from survstat.formula.scope import Memory, Scope, check_env
+from survstat.formula.syntax import Node, parse, walk
+from survstat.formula.table import Table, collected
 from survstat.formula.terms import dot_columns, expand, special_of
 from survstat.models.base import Env
 
@@ -50,13 +53,15 @@ def grouped_frame(
     fitter: str, formula: str, data: Any, weights: Any, subset: Any, env: Env, reserved: tuple[Any, ...] = ()
 ) -> Grouped:
     """Evaluate a formula with all its variables crossed. For survdiff, the frame's `cluster` holds the strata."""
+    data = collected(data)
     text, terms = grouped_formula(fitter, formula, data, (weights, subset, *reserved))
-    return Grouped(
-        model_frame(
-            text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env, merge_ties=False
-        ),
-        terms,
+    frame = model_frame(
+        text, data, fitter=fitter, specials=GROUPING, weights=weights, subset=subset, env=env, merge_ties=False
     )
+    if fitter == "survdiff" and frame.cluster is not None:
+        strata = [node for node in walk(parse(formula).right) if special_of(node) == "strata"]
+        check_groups(strata, Scope(Table(data), check_env(env), Memory(), fitting=True), frame.rows)
+    return Grouped(frame, terms)
 
 
 def grouped_formula(fitter: str, formula: str, data: Any, reserved: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
@@ -73,6 +78,7 @@ def _names(data: Any) -> Iterator[str]:
 @lru_cache(maxsize=32)
 def _regrouped(fitter: str, formula: str, dot: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     left, is_test, terms = parse(formula).left, fitter == "survdiff", expand(formula, dot)
+    refuse_random_effects(terms)
     for special in ("offset", "cluster") if is_test else ("offset",):
         for node in terms.specials.get(special, ()):
             raise FormulaError(f"{fitter} does not support {special}(); remove {node.text} from the formula")
@@ -80,4 +86,6 @@ def _regrouped(fitter: str, formula: str, dot: tuple[str, ...]) -> tuple[str, tu
     right = _crossed(nodes) + [node.text for node in terms.specials.get("cluster", ())]
     if is_test and "strata" in terms.specials:
         right.append(_as_cluster(terms.specials["strata"]))
-    return f"{left.text if left else ''} ~ {' + '.join(right) or 1}", tuple(node.text for node in nodes)
+    return f"{left.text if left else ''} ~ {' + '.join(right) or 1}", tuple(
+        node.value if node.kind == "name" else node.text for node in nodes
+    )

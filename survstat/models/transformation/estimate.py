@@ -6,10 +6,11 @@ import numpy as np
 
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of
+from survstat.formula.limits import check_columns
 from survstat.models.cox.passes import indicators
 from survstat.models.regression import report_trouble
 from survstat.models.rows import Counts, Training
-from survstat.models.support import KINDS, check_columns, check_response
+from survstat.models.support import KINDS, check_response
 from survstat.models.transformation.baseline import Baseline
 from survstat.models.transformation.fit import TransformationFit, penalty_of, problem_of
 from survstat.models.variance import sandwich
@@ -21,8 +22,8 @@ MOST_COLUMNS = 2000
 
 def _check(frame: ModelFrame, fitter: str) -> None:
     y, strata = frame.y, len(frame.design.strata_levels)
-    check_response(y, fitter, KINDS - {"causes"})
-    check_columns(frame.x, fitter, MOST_COLUMNS)
+    check_response(y, fitter, KINDS - {"causes"}, frame.rows)
+    check_columns(frame.x.shape[1], fitter, MOST_COLUMNS)
     # The bias grows as strata / rows and the standard error shrinks as 1 / sqrt(rows). Here they are about equal.
     most = max(int(np.sqrt(max(len(y), 0 if frame.weights is None else frame.weights.sum())) / 2), 2)
     if strata > most and frame.x.shape[1]:

@@ -7,7 +7,7 @@ from survstat.arguments import has_fractions, number, whole
 from survstat.formula import model_frame
 from survstat.models.calls import describe_call
 from survstat.models.cox.fitter import read_init
-from survstat.models.transformation.estimate import estimate
+from survstat.models.transformation.estimate import MOST_COLUMNS, estimate
 from survstat.models.transformation.fit import PropOddsFit
 from survstat.models.variance import is_robust
 
@@ -42,6 +42,15 @@ def propodds(
     call = describe_call(propodds, locals())
     ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
-    frame = model_frame(formula, data, fitter="propodds", specials=specials, weights=weights, subset=subset, env=env)
+    frame = model_frame(
+        formula,
+        data,
+        fitter="propodds",
+        specials=specials,
+        weights=weights,
+        subset=subset,
+        env=env,
+        most_columns=MOST_COLUMNS,
+    )
     robust, start = is_robust(robust, frame, has_fractions(frame.weights)), read_init(init, frame.design.names)
     return estimate(PropOddsFit, frame, call, robust, start, ridge, maxit)

@@ -36,7 +36,7 @@ def conditions(tree: Tree, binning: Binning, design: Design) -> list[str]:
         else:
             edges = binning.edges[column]
             if coding is not None and coding.kind == "logical":
-                sides = [f"{term.label} is FALSE", f"{term.label} is TRUE"]
+                sides = [f"{design.shown(term.label)} is {value}" for value in ("FALSE", "TRUE")]
             else:
                 if coding is not None and coding.contrast == "ranks":
                     cut = coding.levels[int(np.clip(edges[high - 1], 0, len(coding.levels) - 1))]

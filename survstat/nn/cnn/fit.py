@@ -14,7 +14,7 @@ from survstat.arguments import flag, number, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import Design, NewRows
 from survstat.formula.syntax import walk
-from survstat.formula.table import Table
+from survstat.formula.table import Table, collected
 from survstat.models.base import Env
 from survstat.models.rows import Rows
 from survstat.nn.base import checked_build, module_at_load
@@ -96,6 +96,7 @@ class ImageFit(PrescoredFit):
         return self.slope * patch_risks(self.network, self._sampler, regions, x, places, self._threads)
 
     def _rows_of(self, newdata: Any, env: Env) -> Rows:
+        newdata = collected(newdata)
         if newdata is None:
             return super()._rows_of(None, env)
         rows, regions, patients, x = self._regions(newdata, env)

@@ -15,7 +15,7 @@ from scipy.optimize import minimize_scalar
 from survstat.arguments import choice, generator, whole
 from survstat.errors import InputError
 from survstat.formula import model_frame
-from survstat.formula.table import Table
+from survstat.formula.table import Table, collected
 from survstat.formula.terms import SPECIALS
 from survstat.losses.cox import TIES
 from survstat.models.base import Env
@@ -126,6 +126,7 @@ def survcnn(
         threads: PyTorch's, on a CPU. Their number changes its rounding, and so the course of the training.
         seed: For the split, the starting weights, the batches and the patches.
     """
+    data = collected(data)
     call = describe_call(survcnn, locals() | {"formula": str(formula)})
     own = own_module(backbone, "backbone").cpu().float() if isinstance(backbone, torch.nn.Module) else None
     sizes = Architecture(
@@ -153,7 +154,7 @@ def survcnn(
     random, place, everything = generator(seed), device_of(device), Regions.of(Table(data), images, check_reader(read))
     table = without_idle(formula, data, images)
     frame = model_frame(formula, table, fitter="survcnn", specials=SPECIALS, weights=weights, subset=subset, env=env)
-    check_response(frame.y, "survcnn", head.takes, frame.rows)
+    check_response(frame.y, "survcnn", head.takes, frame.rows, cluster=frame.cluster)
     patients = Patients.of(frame, everything)
     frame, targets = patients.frame, Targets.of(patients.frame)
     if len(frame.y) < 2 or not frame.y.event.any():

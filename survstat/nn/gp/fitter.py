@@ -77,8 +77,10 @@ def deepgp(
     """
     call = describe_call(deepgp, locals())
     (latent, inducing), random, device = checked_sizes(latent, inducing), generator(seed), device_of(device)
-    frame = model_frame(formula, data, fitter="deepgp", weights=weights, subset=subset, env=env)
-    targets, order = checked_targets(frame, "deepgp", MOST_COLUMNS), canonical_order(frame)
+    frame = model_frame(
+        formula, data, fitter="deepgp", weights=weights, subset=subset, env=env, most_columns=MOST_COLUMNS
+    )
+    targets, order = checked_targets(frame, "deepgp"), canonical_order(frame)
     n = len(order)
     schedule = Schedule(
         epochs=1 if epochs is None else epochs,

@@ -95,9 +95,10 @@ def deeplatent(
         env=env,
         codes=True,
         keep_missing="any",
+        most_columns=MOST_COLUMNS,
     )
     targets, (fitting, held_out) = (
-        checked_targets(frame, "deeplatent", MOST_COLUMNS),
+        checked_targets(frame, "deeplatent"),
         split_rows(frame, validation, random),
     )
     if (empty := np.isnan(frame.x).all(axis=0)).any():

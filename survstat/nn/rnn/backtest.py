@@ -13,7 +13,7 @@ import pandas as pd
 from survstat.arguments import generator
 from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
-from survstat.formula.table import Table
+from survstat.formula.table import Table, collected
 from survstat.losses.concordance import count_pairs
 from survstat.metrics.predictions import as_floats
 from survstat.nn.rnn.baselines import cox_gaps, squared_error_gaps
@@ -121,6 +121,7 @@ def backtest_returns(
         start, end: The window is (start, end]. By default it ends with the log.
         horizon: As for `ReturnFit.forecast`; by default the fit's, or twice the window's length if that is more.
     """
+    data = collected(data)
     call = inspect.signature(survrnn).bind(formula, data, user=user, time=time, end=start, **options)
     call.apply_defaults()
     given, table = call.arguments, Table(data)
