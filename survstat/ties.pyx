@@ -14,6 +14,7 @@ from libc.stdint cimport uint8_t
 cdef enum:
     STRETCHES = 8  # into which the distinct times are cut, with equal numbers in each
     OUTLYING = 2  # the widest stretches, which are passed over: there may be outliers at both ends
+    BUCKETS = 65536  # of equal width, which spare most times a search among the ties
     FEW = 32  # distinct times, which may be only two or three in many roundings, and so show no spacing
 
 cdef double LAST_DIGITS = 2 * DBL_EPSILON  # of a time: two to four floats, which is under a microsecond of Unix time
@@ -30,6 +31,11 @@ cdef inline double slack_at(double time, double rounding) noexcept nogil:
     if time <= 0:
         inherited = max(inherited, AT_ZERO * rounding)
     return max(LAST_DIGITS * fabs(time), min(inherited, rounding))
+
+
+cdef inline Py_ssize_t bucket_of(double time, double least, double width) noexcept nogil:
+    cdef double place = (time - least) / width
+    return <Py_ssize_t>min(place, <double>BUCKETS) if place > 0 else 0
 
 
 def rounding_of(const double[:] ordered):
@@ -80,4 +86,35 @@ def mark_gaps(const double[:] ordered, double rounding):
                 first = ordered[i]
             else:
                 new[i] = False
+    return result
+
+
+def moved_to(const double[:] times, const double[::1] firsts, const double[::1] margins):
+    """`times`, with any that is within its margin of one of the rising `firsts` moved there."""
+    cdef Py_ssize_t i, k, bucket, low, high, count = firsts.shape[0]
+    result = np.array(times)
+    if not count:
+        return result
+    cdef double[::1] out = result
+    cdef double least = firsts[0] - margins[0], most = firsts[count - 1] + margins[count - 1]
+    cdef double width = max((most - least) / BUCKETS, DBL_MIN)
+    cdef uint8_t[::1] occupied = np.zeros(BUCKETS + 1, np.uint8)
+    with nogil:
+        for k in range(count):
+            low = bucket_of(firsts[k] - margins[k], least, width)
+            for bucket in range(low, bucket_of(firsts[k] + margins[k], least, width) + 1):
+                occupied[bucket] = True
+        for i in range(out.shape[0]):
+            if not (least <= out[i] <= most and occupied[bucket_of(out[i], least, width)]):
+                continue
+            low = 0
+            high = count - 1
+            while low < high:
+                k = (low + high) // 2
+                if firsts[k] + margins[k] < out[i]:
+                    low = k + 1
+                else:
+                    high = k
+            if fabs(out[i] - firsts[low]) <= margins[low]:
+                out[i] = firsts[low]
     return result
