@@ -36,7 +36,7 @@ def survsplit(
     Args:
         formula: Such as "Surv(time, status) ~ ." or "Surv(start, stop, status) ~ age + sex". The columns that the
             right side names are kept.
-        data: A pandas or polars frame, or a dict of columns. The result is a pandas frame.
+        data: A frame, a dict of columns or a list of records. The result is a pandas frame.
         cut: The times to split at.
         start, end, event: The names of the new response's columns. By default they are the formula's, or else
             "tstart", "tstop" and "event". The status becomes 0/1, unless it is categorical or has `censored=`.

@@ -140,6 +140,14 @@ def _check_identifier(label: str, x: Vector, used: int) -> None:
         )
 
 
+def refuse_blank(label: str, levels: tuple[str, ...]) -> None:
+    if any(not level.strip() for level in levels):
+        raise InputError(
+            f"{label} has blank text in some rows: make that missing (pd.NA), "
+            f"or write factor({label}) if these categories are meant"
+        )
+
+
 def _check_text(label: str, levels: tuple[str, ...], single: bool) -> None:
     """Catch text that was hardly meant as these categories. `single` is for a model that makes no dummies."""
     meant = f"or write factor({label}) if these categories are meant"
@@ -149,9 +157,9 @@ def _check_text(label: str, levels: tuple[str, ...], single: bool) -> None:
             raise InputError(f"{label} is text with {len(levels):,} different values, and {found.advice}; {meant}")
         if found.kind == "whole":  # most likely grades or codes, and as categories they lose nothing
             warn(f"{label} is text that {found.advice}; {meant}. It is being used as {len(levels):,} categories")
-    elif any(not level.strip() for level in levels):
-        raise InputError(f"{label} has blank text in some rows: make that missing (pd.NA), {meant}")
-    elif pair := respelling(levels):
+        return
+    refuse_blank(label, levels)
+    if pair := respelling(levels):
         raise InputError(
             f"{label} has both {pair[0]!a} and {pair[1]!a}: spell them alike, as with .str.strip().str.lower(), {meant}"
         )

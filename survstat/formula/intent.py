@@ -11,6 +11,7 @@ from survstat.formula.syntax import Node, name_node, parse, walk
 from survstat.formula.terms import Terms
 
 LEAST_NUMBERED = 20  # rows; in fewer, a real covariate may well look like a row number
+_EXPECTED_TIES = 10  # among whole numbers drawn at random; to find none then has a chance of exp(-10)
 _LOGICAL_OPERATORS = frozenset({"==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "%in%"})
 
 
@@ -87,12 +88,15 @@ def row_numbers(covariates: Covariates) -> set[str]:
 
 
 def _counts_rows(values: np.ndarray) -> bool:
-    """Whether these are distinct whole numbers that are in order, or that fill at least half of their range."""
+    """Whether these are distinct whole numbers that are in order, or too close together to differ by chance."""
     if not (np.isfinite(values) & (values == np.floor(values))).all():
         return False
     if (values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all():
         return True
-    return float(values.max()) - float(values.min()) < 2 * len(values) and len(np.unique(values)) == len(values)
+    n = len(values)
+    span = float(values.max()) - float(values.min())
+    crowded = span < 2 * n or n * n / (2 * span) > _EXPECTED_TIES
+    return crowded and len(np.unique(values)) == n
 
 
 def remark_on_row_numbers(formula: str, names: set[str]) -> None:

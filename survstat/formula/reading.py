@@ -10,7 +10,7 @@ import numpy as np
 
 from survstat.columns import Vector, drop_unused, list_some
 from survstat.errors import FormulaError, InputError
-from survstat.formula.coding import Coding, check_groups, choose_coding, drop_intercept
+from survstat.formula.coding import Coding, check_groups, choose_coding, drop_intercept, refuse_blank
 from survstat.formula.design import Design, Factor
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.intent import refuse_random_effects, refuse_unnamed, remark_on_time
@@ -121,6 +121,11 @@ class Reading:
         self.n_missing = (table.n if chosen is None else len(chosen)) - n_complete
         self.rows, self.n_zero_weight = rows, n_complete - len(rows)
         self.take = None if chosen is None and len(rows) == table.n else rows
+        if self.cluster is not None and self.cluster.kind == "text":
+            refuse_blank(
+                terms.specials["cluster"][0].args[0].text,
+                drop_unused(self.cluster._replace(values=self.cluster.values[rows])).levels,
+            )
 
     def _require_the_censored(self, missing: np.ndarray) -> None:
         event = np.where(self.y.isna(), np.nan, self.y.event)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from narwhals.exceptions import DuplicateError
 
 from survstat.column_passes import extremes
 from survstat.columns import (
@@ -36,7 +37,7 @@ class Block(NamedTuple):
     copied: bool  # if so, values is contiguous float64; if not, it is the caller's memory, of any numeric dtype
 
 
-def collected(data: Any) -> Any:
+def collected(data: Any, argument: str = "data") -> Any:
     """`data` with its rows in memory, if it is a query, a stream or a list of records. Dask's frames stay lazy.
 
     A query need not give its rows in the same order twice, so whatever reads data more than once calls this first.
@@ -49,7 +50,10 @@ def collected(data: Any) -> Any:
             return data
         keys = dict.fromkeys(key for record in records for key in record)
         return {key: [record.get(key) for record in records] for key in keys}
-    frame = nw.from_native(data, pass_through=True)
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except DuplicateError as error:
+        raise InputError(f"{argument} has more than one column of the same name: {error}") from None
     if isinstance(frame, nw.LazyFrame):
         return frame.collect().to_native()
     if isinstance(frame, nw.DataFrame):
@@ -69,7 +73,7 @@ class Table:
 
     def __init__(self, data: Any, argument: str = "data") -> None:
         require_in_memory(data, argument)
-        self.data = data = collected(data)
+        self.data = data = collected(data, argument)
         self.argument = argument
         self._frame: nw.DataFrame[Any] | None = None
         self.is_pandas = isinstance(data, pd.DataFrame)

@@ -96,7 +96,7 @@ def survdiff(
     Args:
         formula: Such as "Surv(time, status) ~ arm + strata(centre)". The variables outside `strata()` are crossed
             to make the groups. The response may have delayed entry, but no left or interval censoring.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         weights: How many subjects each row stands for: a column's name or an array of whole numbers.
         subset: The rows to use: a column's name, a mask or positions.
         env: Outside variables and functions that the formula names.

@@ -8,6 +8,7 @@ from survstat.response import Surv
 _OVERLAPPING = 0.1  # the share of a cluster's successive rows that may overlap, by mistake, if it is one subject
 _LEAST_MATCHES = 5  # entries at the time of an event; fewer may be chance
 _UNTIED = 0.9  # the share of distinct times above which two rows hardly meet by chance
+_NEARLY_ALL = 0.8  # of a cause's times; at the others, follow-up may have ended, or a row been split
 _CURE = "Keep each subject's rows up to the first event, or fit one transition at a time with a TRUE/FALSE status"
 
 
@@ -29,20 +30,29 @@ def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None) -> None:
         return
     found = f"{after_event:,} rows start just when another ends in an event"
     untied = len(np.unique(y.lower[y.event])) > _UNTIED * np.count_nonzero(y.event)
-    if untied and after_event > fresh:
+    if (untied and after_event > fresh) or (not fresh and _mirrors_a_cause(y.entry, y.lower, y.cause)):
         raise InputError(f"{found}, so subjects go on after an event, and {unsupported}")
     if not fresh:
         warn(f"{found}. If they are the same subjects, the fit is wrong, since {unsupported}")
 
 
+def _mirrors_a_cause(entry: np.ndarray, stop: np.ndarray, cause: np.ndarray) -> bool:
+    """Whether at nearly every time at which some cause occurs, just as many rows start as end in it."""
+    entries = np.sort(entry)
+    for k in np.unique(cause[cause > 0]):
+        times, ending = np.unique(stop[cause == k], return_counts=True)
+        if len(times) >= _LEAST_MATCHES and (_count_at(entries, times) == ending).mean() >= _NEARLY_ALL:
+            return True
+    return False
+
+
+def _count_at(ordered: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return ordered.searchsorted(times, "right") - ordered.searchsorted(times, "left")
+
+
 def _late_entries(entry: np.ndarray, stop: np.ndarray, event: np.ndarray) -> tuple[int, int]:
     """Of the late rows that continue no censored row: how many continue nothing, and how many may continue an event."""
     times, entering = np.unique(entry[entry > entry.min()], return_counts=True)
-
-    def ending(ends: np.ndarray) -> np.ndarray:
-        ends = np.sort(ends)
-        return ends.searchsorted(times, "right") - ends.searchsorted(times, "left")
-
-    unexplained = np.maximum(entering - ending(stop[~event]), 0)
-    after_event = int(np.minimum(unexplained, ending(stop[event])).sum())
+    unexplained = np.maximum(entering - _count_at(np.sort(stop[~event]), times), 0)
+    after_event = int(np.minimum(unexplained, _count_at(np.sort(stop[event]), times)).sum())
     return int(unexplained.sum()) - after_event, after_event

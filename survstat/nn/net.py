@@ -64,7 +64,7 @@ def survnet(
 
     Args:
         formula: As in R: "Surv(time, status) ~ age + sex". The rows of a `cluster()` are held out together.
-        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        data: A frame, a dict of columns or a list of records. Rows with missing values are dropped.
         loss: "logistic" (a hazard for each time bin), "plann", "mtlr", "deephit", "piecewise", "cox", "luck",
             "mixture", or a family of `survreg`, whose own "logistic" is "logistic-distribution" here.
         hidden: The units of each hidden layer. With `()` the model is linear.

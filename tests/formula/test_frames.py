@@ -70,6 +70,11 @@ def test_sql_intervals_count_in_days():
     assert_array_equal(ss.Surv(spans).time, [2.5, np.nan, 1])
 
 
+def test_a_repeated_name_in_arrow():
+    with pytest.raises(ss.InputError, match="more than one column"):
+        ss.coxph("Surv(t, e) ~ x", ARROW.append_column("x", ARROW["t"]))
+
+
 def test_records():
     records = [{key: value for key, value in row.items() if pd.notna(value)} for row in DATA.to_dict("records")]
     fit = ss.coxph("Surv(t, e) ~ x + g", records)

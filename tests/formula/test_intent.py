@@ -45,6 +45,19 @@ def test_rows_after_an_event_on_dask_and_on_coarse_times(held):
     coarse = rows.assign(start=np.ceil(rows.start), t=np.ceil(rows.t) + (rows.start > 0))
     with pytest.warns(ss.DataWarning, match="multi-state"):
         ss.survfit("Surv(start, t, factor(to)) ~ 1", coarse)
+    ill = two_rows_each("ill")
+    with pytest.raises(ss.InputError, match="multi-state"):
+        ss.survfit(
+            "Surv(ceiling(9 * start), ceiling(9 * t) + (start > 0), factor(to), censored = 0) ~ 1",
+            ill.assign(to=1 + (ill.start > 0)),
+        )
+    with pytest.raises(ss.InputError, match="multi-state"):
+        ss.survfit("Surv(t, factor(to)) ~ 1", rows, id="id")
+
+
+def test_blank_text_is_no_cluster(held):
+    with pytest.raises(ss.InputError, match="id has blank text"):
+        ss.coxph("Surv(t, e) ~ x + cluster(id)", held(DATA.assign(id=np.resize(["", *"abcdefghij"], N))))
 
 
 def test_split_rows_and_late_entry_in_clusters_are_competing_risks():
@@ -83,7 +96,7 @@ def test_time_on_both_sides(held):
 
 
 @pytest.mark.parametrize(
-    "numbers", [np.arange(N), 7 * np.arange(N), RANDOM.permutation(N)], ids=["plain", "gaps", "mixed"]
+    "numbers", [np.arange(N), 7 * np.arange(N), RANDOM.permutation(5 * N)[:N]], ids=["plain", "gaps", "mixed"]
 )
 def test_a_row_number_through_the_dot(held, numbers):
     data = DATA.assign(row=numbers, age=RANDOM.integers(20, 90, N))

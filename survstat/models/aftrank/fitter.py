@@ -44,7 +44,7 @@ def aftrank(
 
     Args:
         formula: As in R: "Surv(time, status) ~ age + sex". It may have `offset()`, in log time, and `cluster()`.
-        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        data: A frame, a dict of columns or a list of records. Rows with missing values are dropped.
         method: "gehan", the rank estimator, or "buckley-james", least squares with censored times imputed.
         robust: Whether each row, or each cluster, is one unit in the variance whatever its weight. By default it is
             with `cluster()`, or with weights that are not whole numbers. Otherwise a weight of 2 counts as two rows.

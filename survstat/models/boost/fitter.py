@@ -75,7 +75,7 @@ def survboost(
 
     Args:
         formula: As in R: "Surv(time, status) ~ .". `cluster()` keeps a subject's rows in one validation fold.
-        data: A pandas or polars frame, or a dict of columns. Trees keep the rows that lack some covariates.
+        data: A frame, a dict of columns or a list of records. Trees keep the rows that lack some covariates.
         loss: "cox", "weibull", "lognormal", "loglogistic", "ipcw", "buckley-james", "cindex", "mtlr" or "piecewise".
             By default it is "piecewise" for trees and "cox" for the other learners, unless the data need another.
         learner: "tree", which needs LightGBM; or "linear" or "spline", which change one column's effect in a round.

@@ -182,7 +182,7 @@ def crr(
     Args:
         formula: `Surv(time, status)` on the left, where the status is categorical and one level means
             censored. The right may have `strata()`, `cluster()` and `offset()`.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         cause: The level of interest; by default the first after censoring.
         weights: Case weights: a column's name or an array. Whole numbers count subjects, unless there are clusters.
         subset: The rows to use: a column's name, a mask or positions.

@@ -48,7 +48,7 @@ def coxph(
 
     Args:
         formula: A `Surv` of any censoring type on the left. The right may have `strata()`, `cluster()` and `offset()`.
-        data: A pandas, polars or Dask frame, or a dict of columns.
+        data: A frame (Dask's too), a dict of columns or records.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
         ties: "efron", "breslow", or "exact" for the conditional likelihood of discrete time. As in R, the default

@@ -62,7 +62,7 @@ def coxnet(
     Args:
         formula: `Surv(time, status)` or `Surv(start, stop, status)` on the left. The right may have `strata()` and
             `offset()`.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         alpha: 1 is the lasso, and 0 is ridge.
         lambdas: The penalties, which are taken from the largest down. By default they fall geometrically from the
             least that zeroes every coefficient, and stop early if the fit saturates or no longer improves.

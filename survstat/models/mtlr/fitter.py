@@ -63,7 +63,7 @@ def mtlr(
     formula : str
         As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
     data : DataFrame
-        A pandas, polars or Dask frame, or a dict of columns. Rows with missing values are dropped.
+        A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
     time_points : array-like, optional
         The upper ends of the time bins. By default they are quantiles of the event times, and cover the follow-up.
         With a number for `C1`, they are quantiles of all the observed times, as in R.

@@ -59,7 +59,7 @@ def survreg(
 
     Args:
         formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ age + sex".
-        data: A pandas, polars or Dask frame, or a dict of columns. Rows with missing values are dropped.
+        data: A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
         dist: One of R's families: weibull, exponential, rayleigh, lognormal, loglogistic, gaussian, logistic, extreme
             and t. Or gamma, gengamma, gompertz, piecewise (exponential) or spline (Royston-Parmar).
         scale: For R's families, a value at which to fix the scale. For a spline: "hazard", "odds" or "normal".

@@ -60,7 +60,7 @@ def survfit(  # type: ignore[misc]
     Args:
         formula: Such as "Surv(time, status) ~ sex". The variables on the right are crossed to make the groups.
             Given a fitted model instead, the result is `fit.curves(newdata)`.
-        data: A pandas, polars or Dask frame, or a dict of columns.
+        data: A frame (Dask's too), a dict of columns or records.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
         env: Outside variables and functions that the formula names.
@@ -222,7 +222,7 @@ def _check_causes(frame: ModelFrame, subject: Factor | None, robust: Any, stype:
     for name, asked in (("stype=2", stype == 2), ("ctype=2", ctype == 2), ("robust=False", plain)):
         if asked:
             raise InputError(f"survfit does not support {name} with competing risks")
-    if subject is not None and frame.y.entry is not None:
+    if subject is not None:
         latest = np.full(len(subject.levels), -np.inf)
         np.maximum.at(latest, subject.codes, frame.y.lower)
         if (early := frame.y.event & (frame.y.lower < latest[subject.codes])).any():

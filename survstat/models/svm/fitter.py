@@ -57,7 +57,7 @@ def survsvm(
     Args:
         formula: As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`. The rows of a
             `cluster()` are left out together for `loo_scores`, and so for the curves.
-        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        data: A frame, a dict of columns or a list of records. Rows with missing values are dropped.
         loss: "rank" orders pairs of rows (Pölsterl). The others predict log time: "svcr" within the censoring bounds
             (Shivaswamy), "svrc" with unequal costs (Khan and Zubek), and "quantile" at a quantile (after Eleuteri).
         kernel: "linear", "rbf" or "poly". The last two keep the covariates of their landmarks, even when saved.

@@ -30,7 +30,7 @@ def propodds(
 
     Args:
         formula: A `Surv` of any censoring type on the left. The right may have `strata()`, `cluster()` and `offset()`.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         weights: Case weights: a column's name or an array.
         subset: The rows to use: a column's name, a mask or positions.
         robust: Whether to use the sandwich variance, by default as `coxph` does.

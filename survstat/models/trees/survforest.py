@@ -63,7 +63,7 @@ def survforest(
 
     Args:
         formula: As in R: "Surv(time, status) ~ age + sex". With `cluster()`, whole clusters are drawn for each tree.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
         n_trees: By default 500, falling to 100 between 10,000 and 50,000 rows.
         mtry: The columns tried at each node, a factor being one. Without a search, the root of their number.

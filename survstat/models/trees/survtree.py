@@ -54,7 +54,7 @@ def survtree(
 
     Args:
         formula: As in R: "Surv(time, status) ~ age + sex". `cluster()` keeps rows together in cross-validation.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
         min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows with rows and censoring.
         max_depth: The most splits on the way to a leaf.

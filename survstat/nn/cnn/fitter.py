@@ -103,7 +103,7 @@ def survcnn(
     Args:
         formula: A right-censored `Surv` on the left, and the covariates that join the images' features, or 1. Rows of
             one `cluster()` are one patient; without it, each row is. It may have `strata()` and `offset()`.
-        data: A pandas or polars frame, or a dict of columns.
+        data: A frame, a dict of columns or a list of records.
         images: The column with each row's region, or list of regions. A region is a height x width (x channels) array,
             the path of an image or .npy file, or anything that `read` takes. Only patches are kept in memory.
         read: A function from an entry of that column to an array or a path.

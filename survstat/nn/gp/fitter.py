@@ -59,7 +59,7 @@ def deepgp(
 
     Args:
         formula: As in R, with any censoring and delayed entry. A categorical status means competing risks.
-        data: A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        data: A frame, a dict of columns or a list of records. Rows with missing values are dropped.
         dist: The family of a time around the second layer's output: "lognormal", "weibull" or "loglogistic".
             By default, the one that best fits the times around a short first fit.
         latent: The outputs of the first layer, which are the inputs of the second.

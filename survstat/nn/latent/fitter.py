@@ -60,7 +60,7 @@ def deeplatent(
     Args:
         formula: As in R, with any censoring, delayed entry or competing risks. `cluster(id)` keeps the rows of a
             patient on one side of the validation split.
-        data: A pandas or polars frame, or a dict of columns. A row is used if it has its outcome and any covariate.
+        data: A frame, a dict of columns or a list of records. A row is used if it has its outcome and any covariate.
         dist: The family of a time given the latent variables: "weibull", "lognormal" or "loglogistic".
         latent: The size of each latent layer, from the one next to the data.
         hidden: The hidden layers of each network that links two layers.
