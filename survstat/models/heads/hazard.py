@@ -11,9 +11,11 @@ import pandas as pd
 
 from survstat.arguments import choice, number
 from survstat.curves.step import StepCurves
+from survstat.errors import DataWarning, holding_warnings, warn
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 from survstat.models.cox.baseline import Baseline
+from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.fitter import coxph
 from survstat.models.heads.base import Curved, CurvedHead, Head, Targets
 from survstat.models.heads.uses import Boosting, Network, Use
@@ -28,6 +30,16 @@ _SMOOTHING = 0.1  # the width of the sigmoid that judges scores, in their standa
 
 def _empty() -> np.ndarray:
     return np.zeros(0)
+
+
+def _refit(formula: str, data: dict[str, Any], **options: Any) -> CoxFit:
+    """A Cox fit to the scores, without the remarks on the response that the learner has already made."""
+    with holding_warnings() as notes:
+        fit = coxph(formula, data, **options)
+    for message, category in notes:
+        if category is not DataWarning:
+            warn(message, category)
+    return fit
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,13 +145,15 @@ class RankHead(_Proportional):
             data["stratum"], right = targets.strata, "score + strata(stratum)"
         if score.min() < score.max():
             ridge = _RIDGE * float(targets.case_weights.mean())
-            slope = coxph(left + right, data, weights=weights, robust=False, ridge=ridge).coef.iloc[0]
+            slope = _refit(left + right, data, weights=weights, robust=False, ridge=ridge).coef.iloc[0]
         # A slope below 0 would turn the curves against the risks.
         head = replace(self, slope=float(np.fmax(slope, 0)))
         if not bounded:
             return head._with_baseline(CoxLoss(y, targets.strata, weights), head._log_risk(scores))
         level = head.slope * score.mean()
-        fit = coxph(left + "offset(score)", data | {"score": head.slope * score - level}, weights=weights, robust=False)
+        fit = _refit(
+            left + "offset(score)", data | {"score": head.slope * score - level}, weights=weights, robust=False
+        )
         curve = fit.curves({"score": [0.0]})
         times = curve.times
         return replace(
