@@ -54,3 +54,13 @@ def simulate(n, kind="right", seed=0, draw=weibull_times):
     if "entry" in kind:
         d = d.assign(start=start)[true > start].reset_index(drop=True)
     return FORMULAS[kind] + " ~ a + b + noise", d
+
+
+def panel(hazards, ratio=1, n=1000):
+    """A row for each subject and period, until they leave. Those with x = 1 have `ratio` times these `hazards`."""
+    random = np.random.default_rng(0)
+    x = np.arange(n) % 2
+    leaves = random.random((n, len(hazards))) < np.outer(np.where(x, ratio, 1), hazards)
+    subject, period = np.nonzero(leaves.cumsum(axis=1) == leaves)
+    rows = {"id": subject, "x": x[subject], "start": period, "stop": period + 1, "left": leaves[subject, period]}
+    return pd.DataFrame(rows)

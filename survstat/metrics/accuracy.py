@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import convolve1d
 
 from survstat.arguments import choice, numbers, some_times
 from survstat.curves import SurvivalCurves
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _LEAST = 1e-15  # a difference of two values of S cannot be known to be smaller
+# Falls to a third with each bin, so it has a standard deviation of 1.2 bins. Beyond its ends it would be under _LEAST.
+_KERNEL = 3.0 ** -np.abs(np.arange(-32, 33)) / 2
 _FOLLOWED = "a row followed up to then"
 
 
@@ -136,6 +139,7 @@ def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float
 
     An event scores the probability of its bin; a last bin is open. A censored row scores the probability of its
     interval, with each bin's spread evenly. Any model and response will do, and scores on one grid are comparable.
+    A step curve that is flat over a bin which holds an event is first smoothed over the neighbouring bins.
 
     Args:
         y: A `Surv`; or a fit, with its `newdata` in the place of `curves`.
@@ -167,14 +171,33 @@ def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
     entry = np.zeros(len(y)) if y.entry is None else position(y.entry)
     start = np.maximum(np.where(exact, own_bin, position(y.lower)), entry)
     stop = np.where(exact | (own_bin == m), own_bin + 1, position(y.upper))
+    reached = np.bincount(np.where(y.event, start, m).astype(np.intp), minlength=m + 1) > 0
     values = np.empty(len(y))
     for rows, survival in by_rows(sample.curves, grid):
         levels, each = np.c_[np.ones(len(survival)), survival, np.zeros(len(survival))], np.arange(len(survival))
+        if sample.curves.steps:
+            _smooth_sparse_steps(levels, reached)
         positions = np.array([entry[rows], start[rows], stop[rows]])
         k = np.minimum(positions.astype(np.intp), m)
         alive, after, beyond = levels[each, k] + (positions - k) * (levels[each, k + 1] - levels[each, k])
         values[rows] = np.log(np.maximum(alive, _LEAST) / np.maximum(after - beyond, _LEAST))
     return values
+
+
+def _smooth_sparse_steps(levels: np.ndarray, reached: np.ndarray) -> None:
+    """Smooth, over the bins, each step curve that is flat in one which some outcome has `reached`.
+
+    Such a curve was estimated from too few events to fill the bins, and does not claim that the outcome is impossible.
+    `levels` is S at the bins' edges, as rows x edges, and is changed in place.
+    """
+    mass = -np.diff(levels, axis=1)
+    sparse = ((mass <= 0) & reached).any(axis=1)
+    mass = mass[sparse]
+    kept = np.maximum(mass[:, -1] - 1 / len(reached), 0)  # the open bin shares no more than an average bin holds
+    mass[:, -1] -= kept
+    mass = convolve1d(mass, _KERNEL, axis=1, mode="reflect")
+    mass[:, -1] += kept
+    levels[sparse, :-1] = mass[:, ::-1].cumsum(axis=1)[:, ::-1]
 
 
 def time_error(

@@ -64,6 +64,7 @@ class OneCause:
     def __init__(self, curves: SurvivalCurves, cause: str) -> None:
         self._curves, self._cause, self._k = curves, cause, cause_position(cause, curves.causes)
         self._rows_at_once = curves._rows_at_once
+        self.steps = curves.steps
 
     def __len__(self) -> int:
         return len(self._curves)
@@ -119,6 +120,10 @@ class Recorded:
     @property
     def _rows_at_once(self) -> int | None:
         return self.whole._rows_at_once
+
+    @property
+    def steps(self) -> bool:
+        return self.whole.steps
 
     def __len__(self) -> int:
         return len(self.whole)

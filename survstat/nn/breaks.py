@@ -10,6 +10,7 @@ from scipy import special
 from survstat.arguments import choice, numbers, whole
 from survstat.errors import InputError
 from survstat.models.heads import LossHead, Network, Targets
+from survstat.models.heads.periods import Periods
 from survstat.models.parametric.problem import typical_times
 from survstat.models.parametric.settings import MOST_BREAKS
 
@@ -62,6 +63,8 @@ def _place(breaks: Any, targets: Targets, binned: bool, count: int, risk: np.nda
     if binned:
         last = np.quantile(times, 0.99 + 1e-9, weights=weights, method="inverted_cdf")
         points = np.append(points, max(last, points.max(initial=0)) or targets.span()[1])
+    if breaks is None:
+        points = Periods(targets.y).added_to(np.unique(points), most)
     if targets.y.type in ("left", "interval"):  # the data say nothing of the middle of an interval
         visits = np.append(targets.y.lower, targets.y.upper)
         visits = np.unique(visits[np.isfinite(visits)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -16,14 +16,13 @@ from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat.folds import fingerprints, folds_of, read_groups
 from survstat.formula import ModelFrame
 from survstat.formula.table import collected
-from survstat.losses.concordance import count_pairs
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.coxnet.display import describe_penalty, effects
 from survstat.models.coxnet.fit import CoxnetFit
 from survstat.models.coxnet.fitter import Options, coxnet, fit_frame, prepare
-from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood
-from survstat.optimize.coordinate_steps import combine
+from survstat.models.coxnet.problem import NetProblem, Outcomes
+from survstat.models.coxnet.validation import FOLD_TOLERANCE, held_out_path
 from survstat.report import Reported, Sheet, Summary, listing
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import check_executor, divide, run_folds, size_of
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_FOLD_TOLERANCE = 3e-5  # a fold's coefficients are only scored, which needs fewer of their digits
 _MEASURES = {"deviance": "partial-likelihood deviance", "concordance": "concordance"}
 
 
@@ -170,31 +168,8 @@ def _path(
 ) -> Iterator[tuple[float, float, bool]]:
     """The held-out measure at each lambda in turn, the weight behind it, and whether that fit converged."""
     x, train, test = divide(frame, held_out)
-    problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team, _FOLD_TOLERANCE)
-    weight = len(test) if frame.weights is None else float(frame.weights[test].sum())
-    measure = _measure(loss, outcomes, problem, test, weight)
-    steps, ended, columns = problem.path(lambdas), False, np.ascontiguousarray(x.T)
-    for _ in lambdas:
-        if not ended:  # after which, as in glmnet, the fold's last fit stands for the smaller lambdas
-            step = next(steps)
-            scores = combine(columns, problem.centre, step.beta * problem.units)
-            value = measure(scores if outcomes.offset is None else scores + outcomes.offset, step.loglik)
-            ended = (may_saturate and step.explained > SATURATED) or not (step.converged or step.diverging is not None)
-        yield value, weight, step.converged
-
-
-def _measure(
-    loss: str, outcomes: Outcomes, problem: NetProblem, test: np.ndarray, weight: float
-) -> Callable[[np.ndarray, float], float]:
-    """The held-out measure as a function of every row's score and the training rows' log-likelihood."""
-    if not len(test):
-        return lambda scores, loglik: np.nan
-    if loss == "concordance":
-        y, strata, weights, _ = outcomes.take(test)
-        return lambda scores, loglik: count_pairs(y, scores[test], strata, weights, rounded=True, n_jobs=1).c
-    rows, least = np.concatenate([problem.rows, test]), problem.loss.least
-    both = PartialLikelihood(outcomes.take(rows), problem.loss.cox.ties)
-    return lambda scores, loglik: (both.deviance(scores[rows]) + 2 * (loglik + least)) / weight
+    problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team, FOLD_TOLERANCE)
+    yield from held_out_path(problem, x, outcomes, test, lambdas, may_saturate, loss)
 
 
 def _conclude(fit: CoxnetFit, measures: np.ndarray, weights: np.ndarray, loss: str) -> CoxnetCV:

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 import survstat as ss
 from survstat.losses.buckley_james import Imputation, impute
 from survstat.losses.gehan import GehanLoss
-from survstat.models.aftrank import problem
+from survstat.models.aftrank import fitter, problem
 
 F = "Surv(time, status) ~ a + b + c"
 both = pytest.mark.parametrize("method", ["gehan", "buckley-james"])
@@ -23,6 +23,12 @@ def sample(n, seed, discrete=False, tied=False, effect=0.5):
     return d.assign(time=np.ceil(time) if tied else time, status=true <= stop, w=rng.integers(1, 4, n))
 
 
+@pytest.fixture
+def coarse_times_allowed(monkeypatch):
+    """For tests of the solvers, which heavy ties try hardest."""
+    monkeypatch.setattr(fitter, "check_rounding", lambda *arguments: None)
+
+
 def pairs(d):
     i, j = np.nonzero(d.status.to_numpy()[:, None] & ~np.eye(len(d), dtype=bool))
     x, y, w = d[list("abc")].to_numpy(float), np.log(d.time.to_numpy()), d.w.to_numpy()
@@ -32,6 +38,7 @@ def pairs(d):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("discrete", [False, True])
 @pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.usefixtures("coarse_times_allowed")
 def test_gehan_solves_the_linear_programme(seed, discrete, tied):
     d = sample(25 + 12 * seed, seed, discrete, tied, effect=seed % 2 / 2)
     dx, dy, w = pairs(d)
@@ -46,6 +53,7 @@ def test_gehan_solves_the_linear_programme(seed, discrete, tied):
 @both
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("discrete", "tied"), [(False, False), (True, False), (True, True)])
+@pytest.mark.usefixtures("coarse_times_allowed")
 def test_order_and_units_do_not_matter(method, seed, discrete, tied):
     d = sample(24, seed, discrete, tied)
     fit, shuffled = ss.aftrank(F, d, method), ss.aftrank(F, d.sample(frac=1, random_state=0), method, n_jobs=1)
@@ -56,6 +64,7 @@ def test_order_and_units_do_not_matter(method, seed, discrete, tied):
 
 
 @pytest.mark.parametrize("options", [{}, {"tied": True}, {"tied": True, "effect": 0}])
+@pytest.mark.usefixtures("coarse_times_allowed")
 def test_the_large_data_rule_ends_close_to_the_minimum(monkeypatch, options):
     d = sample(1500, 0, **options)
     exact = ss.aftrank(F, d)
@@ -153,3 +162,27 @@ def test_a_flat_minimum_has_a_finite_error():
     fit = ss.aftrank("Surv(time, status) ~ rare", d)
     assert fit.converged
     assert 1 < fit.se.iloc[0] < 50
+
+
+def rounded_up(unit, n=1500):
+    rng = np.random.default_rng(3)
+    x = np.arange(n) % 2
+    true = np.exp(0.25 * x + rng.normal(size=n))
+    return pd.DataFrame({"x": x, "time": unit * np.ceil(true / unit)})
+
+
+@both
+def test_coarse_times_are_refused_and_the_cure_works(method):
+    d = rounded_up(1.5)
+    with pytest.raises(ss.InputError, match=r"too coarse .* type='interval2'"):
+        ss.aftrank("Surv(time) ~ x", d, method)
+    drawn = d.assign(time=d.time - np.random.default_rng(0).uniform(0, 1.5, len(d)))
+    bounded = ss.survreg("Surv(time - 1.5, time, type='interval2') ~ x", d, "lognormal")
+    for fit in (ss.aftrank("Surv(time) ~ x", drawn, method), bounded):
+        assert abs(fit.coef["x"] - 0.25) < 2.5 * fit.se["x"]
+
+
+@both
+def test_finely_rounded_times_are_fitted(method):
+    fit = ss.aftrank("Surv(time) ~ x", rounded_up(0.05), method)
+    assert abs(fit.coef["x"] - 0.25) < 2.5 * fit.se["x"]

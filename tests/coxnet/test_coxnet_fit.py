@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat.models.cox import baseline
+from survstat.models.coxnet import validation
 from survstat.optimize import coordinate
 
 ALL, F = "Surv(time, status) ~ .", "Surv(time, status) ~ karno + age + trt + strata(celltype) + offset(prior / 20)"
@@ -168,3 +169,24 @@ def test_no_penalty_after_a_path_is_reported_if_the_rows_can_be_separated(n):
     d = genes(n, 70).assign(time=lambda d: np.ceil(3 * d["time"]))
     with pytest.warns(ss.ConvergenceWarning):
         assert not ss.coxnet(ALL, d, lambdas=[0.3, 0.01, 0]).converged
+
+
+@pytest.mark.parametrize("alpha", [1, 0.2])
+def test_the_default_lambda_predicts_nearly_as_well_as_the_best(alpha):
+    d = genes(700, 200)
+    fit = ss.coxnet(ALL, d[:100], alpha=alpha, nlambda=20)
+    scores = {lam: ss.evaluate(fit.at(lam), d[100:], metrics="integrated_brier").item() for lam in fit.lambdas}
+    assert scores[fit.lam] < min(scores.values()) + 0.01 < scores[fit.lambdas[-1]]
+
+
+def test_the_default_lambda_keeps_little_noise_even_in_a_resample():
+    d = genes(80, 103).drop(columns=["g0", "g1", "g2"])
+    assert ss.coxnet(ALL, d).df <= 5
+    assert ss.coxnet(ALL, d.sample(frac=1, replace=True, random_state=0)).df <= 10
+
+
+def test_nothing_is_searched_with_given_lambdas_or_ample_events(monkeypatch):
+    monkeypatch.delattr(validation, "validation_folds")
+    assert ss.coxnet(ALL, genes(40, 60), lambdas=[0.3, 0.02]).lam == 0.02
+    fit = ss.coxnet(ALL, genes(500, 3))
+    assert fit.lam == fit.lambdas[-1]

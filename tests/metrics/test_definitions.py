@@ -197,3 +197,20 @@ def test_by_cause(seed, n):
     assert_allclose(ss.auc(y, incidence, times, weights=w, cause=1), aucs)
     with pytest.raises(ss.InputError, match="cause="):
         ss.concordance(y, risk)
+
+
+def test_anlp_smooths_only_a_step_curve_that_leaves_an_event_no_chance():
+    grid = np.arange(1.0, 100)
+    one_step = np.where(grid < 50, 1.0, 0.0)[None]
+    assert ss.anlp(ss.Surv([50.0]), one_step, grid) == 0
+    assert ss.anlp(ss.Surv([52.0]), one_step, grid) == pytest.approx(np.log(2 * 3**2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_anlp_prefers_a_true_model_with_small_strata_to_no_model(seed):
+    rng = np.random.default_rng(seed)
+    site, x = rng.integers(0, 10, 1250), rng.normal(size=1250)
+    data = pd.DataFrame({"site": site, "x": x, "time": rng.exponential(np.exp(-0.8 * x - site / 8))})
+    fits = ss.coxph("Surv(time) ~ x + strata(site)", data[:250]), ss.survfit("Surv(time) ~ 1", data[:250])
+    cox, none = (ss.evaluate(fit, data[250:], metrics="anlp").item() for fit in fits)
+    assert cox < none - 0.05

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from simulation import simulate
+from simulation import panel, simulate
 
 import survstat as ss
 from survstat.models.heads import Network
@@ -251,3 +251,10 @@ def test_torch_is_not_imported_until_it_is_needed():
 def test_a_lazy_module_and_a_large_offset():
     fit = ss.survnet(FORMULA + " + offset(0 * a + 9)", SMALL, "weibull", network=torch.nn.LazyLinear(4), epochs=1)
     assert 5 < fit.predict(SMALL, "median_time").median() < 12
+
+
+def test_the_default_bins_find_the_renewal_month():
+    rows = panel(np.where(np.arange(1, 37) == 30, 0.2, 0.03), n=1500)
+    fit = ss.survnet("Surv(stop, left) ~ x", rows.groupby("id").last(), verbose=None)
+    survival = fit.curves({"x": [0, 1]}).survival([29, 30])
+    assert_allclose(1 - survival[:, 1] / survival[:, 0], rows.query("stop == 30")["left"].mean(), atol=0.04)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import exp1
+from scipy.stats import lognorm
 from test_saving import rewrite
 
 import survstat as ss
@@ -250,6 +251,8 @@ def test_ones_own_layer_is_passed_again(log, tmp_path):
         ("~ 1", {"end": "2000"}, "end is before"),
         ("~ 1", {"duration": "rating"}, "from 0"),
         ("~ 1", {"shape": "rising"}, "shape"),
+        ("~ 1", {"dist": "normal"}, "dist"),
+        ("~ 1", {"dist": "lognormal", "shape": 0}, "shape is for"),
         ("~ 1", {"shape": 5}, "shape is per unit"),
         ("~ 1", {"network": torch.nn.LSTM(4, 2, batch_first=True, bidirectional=True)}, "later ones"),
         ("~ 1", {"network": torch.nn.LSTM(4, 4)}, "other users"),
@@ -266,3 +269,42 @@ def test_refusals_after_the_fit(fit, log):
         fit.predict(log.assign(time=1.0))
     with pytest.raises(ss.InputError, match="start must lie within"):
         backtest_returns("~ 1", log, start="2030", **QUICK)
+
+
+def renewals(draw, users=600, end=500):
+    """A log whose gaps are independent draws."""
+    random = np.random.default_rng(2)
+    times = random.uniform(0, 100, (users, 1)) + draw(random, (users, 60)).cumsum(axis=1)
+    return pd.DataFrame({"user": np.arange(users).repeat(60), "time": times.ravel()}).query(f"time < {end}")
+
+
+def test_heavy_tailed_gaps_get_their_family_and_the_long_absent_their_chance():
+    log = renewals(lambda random, size: random.lognormal(3, 1.5, size))
+    fit = quick("~ 1", log)
+    away = fit.forecast(log, within=100).query("absence > 150")
+    gap = lognorm(1.5, scale=np.exp(3))
+    assert fit.dist == "lognormal" and "log-normal" in str(fit)
+    truth = 1 - gap.sf(away.absence + 100) / gap.sf(away.absence)
+    assert away.p_return.mean() == pytest.approx(truth.mean(), rel=0.1)
+
+
+def test_gaps_with_two_humps_get_pieces_and_callbacks_see_one_training():
+    log = renewals(lambda random, size: random.choice([5, 60], size) * random.lognormal(0, 0.2, size), users=100)
+    epochs = []
+    fit = quick("~ 1", log, callbacks=epochs.append)
+    assert fit.dist == "piecewise" and len(epochs) == 2
+    assert_array_equal(risk(fit), risk(quick("~ 1", log)))
+
+
+@pytest.mark.parametrize("dist", ["gompertz", "lognormal", "piecewise"])
+def test_a_wait_is_the_rest_of_a_gap_in_every_family(log, dist, tmp_path):
+    fit = quick("~ rating", log, dist=dist)
+    table, waits = fit.forecast(log, within=30, horizon=200), fit.wait_curves(log)
+    gaps = fit.curves(log)[log.sort_values(["user", "time"]).groupby("user").tail(1).index]
+    absence, times = table.absence.to_numpy(), np.linspace(0, 200, 4001)
+    assert_allclose(1 - table.p_return, gaps.survival_at(absence + 30) / gaps.survival_at(absence))
+    assert_allclose(table.wait, np.trapezoid(waits.survival(times), times), rtol=1e-3)
+    assert_allclose(waits.survival_at(waits.quantile([1e-4])[:, 0]), 1 - 1e-4)
+    assert fit.forecast(log, "2100-01-01").notna().all(axis=None)
+    fit.save(tmp_path / "fit")
+    assert ss.load(tmp_path / "fit").forecast(log).equals(fit.forecast(log))

@@ -13,6 +13,7 @@ from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
 from survstat.models.aftrank.problem import Problem, Solution
+from survstat.models.aftrank.rounding import check_rounding
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.rows import Counts, Training
@@ -82,14 +83,13 @@ def aftrank(
                 raise InputError(
                     f"aftrank needs at least {estimated + 2} events for {estimated} coefficients, but has {events:g}"
                 )
-            if method == "gehan":
-                solution = gehan.solve(problem, maxit)
-            else:
-                start = gehan.solve(problem, 2000, rough=True)
-                solution = buckley_james.solve(problem, start.z, maxit)
+            solution = _solve(problem, method, maxit)
             naive, covariance = _covariances(frame, problem, solution.z, method, robust, team)
             undetermined = problem.undetermined()
         coefficients = problem.coefficients(solution.z)
+        if estimated and solution.converged and not undetermined.any():
+            se = np.sqrt(covariance.diagonal())
+            check_rounding(frame, problem, coefficients, se, lambda other: _solve(other, method, maxit))
         scores = frame.x @ np.where(problem.aliased, 0, coefficients) + offset
     centre = float(np.average(scores, weights=frame.weights))
     residuals, survival = residual_curve(log_time - (scores - centre), event, frame.weights)
@@ -122,6 +122,13 @@ def aftrank(
         _survival=survival,
         _last_time=float(frame.y.time.max()),
     )
+
+
+def _solve(problem: Problem, method: str, maxit: int) -> Solution:
+    if method == "gehan":
+        return gehan.solve(problem, maxit)
+    start = gehan.solve(problem, 2000, rough=True)
+    return buckley_james.solve(problem, start.z, maxit)
 
 
 def _effective_events(frame: ModelFrame, robust: bool) -> float:

@@ -1,17 +1,21 @@
 """Regression trees, which LightGBM grows from our gradients and curvatures."""
 
+import multiprocessing
+import os
+import sys
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from survstat.extras import require
+from survstat.models.boost.binning import BINS, LEAST_IN_BIN, bin_sample
 from survstat.models.boost.learner import Function, Grower, Learner
 from survstat.models.boost.trees import Trees
 
 _MOST_LEAVES = 255
 _CELLS_PER_THREAD = 250_000  # that a tree reads. With fewer, threads save little, and lose much on a busy machine
-_SAMPLE = 10_000  # rows from which the bins are placed
+_IMPORTED_BY = os.getpid()
 _LARGEST = np.finfo(float).max
 
 
@@ -23,6 +27,16 @@ class TreeOptions(NamedTuple):
     ridge: float
     splits: str
     trend: bool
+
+
+def _may_use_threads() -> bool:
+    """Whether LightGBM's OpenMP can start threads safely.
+
+    In a forked process it waits for ever for its parent's threads, and a worker of `multiprocessing` may have been
+    forked before this module was imported. On macOS, PyTorch brings a second OpenMP, and the two crash together.
+    """
+    forked = os.getpid() != _IMPORTED_BY or multiprocessing.parent_process() is not None
+    return not forked and sys.platform != "darwin"
 
 
 class TreeLearner(Learner):
@@ -63,13 +77,13 @@ class TreeLearner(Learner):
             "bagging_freq": int(options.subsample < 1),
             "feature_fraction": options.colsample,
             "extra_trees": options.splits == "random",
-            "max_bin": 127,
-            "bin_construct_sample_cnt": _SAMPLE,
+            "min_data_in_bin": LEAST_IN_BIN,
+            "enable_bundle": False,  # which would judge from the sample alone that two rare flags never meet
             "feature_pre_filter": False,
             "data_random_seed": 1,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": int(np.clip(cells // _CELLS_PER_THREAD, 1, threads)),
+            "num_threads": int(np.clip(cells // _CELLS_PER_THREAD, 1, threads)) if _may_use_threads() else 1,
             "verbosity": -1,
         }
         # LightGBM takes what is below 1e-35 for 0. Scaling by a power of two changes no comparison.
@@ -83,8 +97,19 @@ class TreeLearner(Learner):
         self.data, self.n = None, len(order)
         if len(columns):
             coded = [k for k, j in enumerate(columns.tolist()) if j in categories]
-            data = self.lightgbm.Dataset(values.T, categorical_feature=coded, params=self.parameters).construct()
+            data = self._binned(values, coded)
             self.data = data if any(data.feature_num_bin(k) > 1 for k in range(len(columns))) else None
+
+    def _binned(self, values: np.ndarray, coded: list[int]) -> Any:
+        """LightGBM's data set for `values`, which is columns x rows."""
+        sample = bin_sample(values, coded)
+        bins = [BINS] * len(values)
+        for k in coded:  # with fewer bins than levels, LightGBM pools the rarest
+            bins[k] = max(len(np.unique(sample[k])) + 1, BINS)
+        self.parameters |= {"max_bin_by_feature": bins, "bin_construct_sample_cnt": sample.shape[1]}
+        options = {"categorical_feature": coded, "params": self.parameters}
+        reference = None if sample is values else self.lightgbm.Dataset(sample.T, **options)
+        return self.lightgbm.Dataset(values.T, reference=reference, **options).construct()
 
     def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
         return _Booster(self, train, held, seed)

@@ -10,15 +10,14 @@ from survstat.errors import FormulaError, InputError
 from survstat.formula import ModelFrame, as_known
 from survstat.models.boost.growing import TreeOptions
 from survstat.models.heads import Boosting, RankHead, Targets
+from survstat.models.heads.periods import Periods
 from survstat.models.parametric.settings import Breaks
 from survstat.models.support import check_causes, check_response
 from survstat.optimize.features import check_magnitude, standardise
 from survstat.optimize.likelihood import aliased_columns
 from survstat.report import listing
-from survstat.response import Surv
 
 MOST_MANDATORY = 200
-_TIED = 0.1  # the share of the rows at risk whose events at one time make that time a period
 _OWNERS = dict.fromkeys(TreeOptions._fields, "tree") | {"df": "spline"}
 
 
@@ -54,16 +53,9 @@ def default_loss(targets: Targets, has_offset: bool, flexible: bool) -> str:
     bounded = (y.event & (y.lower < y.upper)).any()
     if not bounded and (targets.strata is not None or not flexible or y.time.min() < 0):
         return "cox"
-    if _in_periods(y):
+    if Periods(y).discrete:
         return "mtlr" if not has_offset else "piecewise" if bounded else "cox"
     return "piecewise"
-
-
-def _in_periods(y: Surv) -> bool:
-    """Whether events come in lumps, which a hazard that is spread over time would understate."""
-    times, counts = np.unique(y.lower[y.lower == y.upper], return_counts=True)
-    at_risk = len(y) - np.sort(y.time).searchsorted(times)
-    return bool(((counts > _TIED * at_risk) & (counts >= max(0.05 * counts.sum(), 5))).any())
 
 
 def read_options(given: Mapping[str, Any], use: Boosting, learner: str, frame: ModelFrame) -> Options:

@@ -16,6 +16,7 @@ from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.coxnet.fit import TIES, CoxnetFit
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, Penalty, Step
+from survstat.models.coxnet.validation import choose_lambda
 from survstat.models.rows import Counts, Training
 from survstat.models.support import KINDS, check_response
 from survstat.report import listing
@@ -57,7 +58,8 @@ def coxnet(
     """Fit Cox's model with a lasso or elastic-net penalty, at each of a path of lambdas.
 
     As in glmnet, it minimises -loglik / total weight + lambda * sum(factor * (alpha * |b| + (1 - alpha) * b^2 / 2)).
-    The result stands at the smallest lambda; `fit.at(lam)` moves it, and `coxnet_cv` chooses one.
+    The result stands at the lambda that five-fold cross-validation prefers, or at the smallest of any `lambdas` given.
+    `fit.at(lam)` moves it, and `coxnet_cv` gives control of the search and its results.
 
     Args:
         formula: `Surv(time, status)` or `Surv(start, stop, status)` on the left. The right may have `strata()` and
@@ -81,7 +83,10 @@ def coxnet(
     given = dict(locals())
     frame, options = prepare("coxnet", given)
     with Team(n_jobs) as team:
-        return fit_frame(frame, options, team, describe_call(coxnet, given))
+        fit = fit_frame(frame, options, team, describe_call(coxnet, given))
+        if options.lambdas is not None:
+            return fit
+        return fit.at(choose_lambda(frame, options.penalty, options.ties, fit.lambdas, team))
 
 
 def prepare(fitter: str, given: Mapping[str, Any]) -> tuple[ModelFrame, Options]:

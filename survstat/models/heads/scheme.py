@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat.errors import InputError
-from survstat.models.parametric.settings import default_breaks
+from survstat.models.heads.periods import Periods
+from survstat.models.parametric.settings import MOST_BREAKS, default_breaks
 from survstat.response import Surv
 
 if TYPE_CHECKING:
@@ -60,7 +61,10 @@ def polynomials(shares: np.ndarray, degree: int) -> np.ndarray:
 
 
 def coarse_breaks(y: Surv) -> np.ndarray:
-    return default_breaks(y, int(np.clip(math.isqrt(np.count_nonzero(y.event)) // 2, 2, _MOST_PIECES)))
+    """Quantiles of the events, and the bounds of any periods that need bins of their own."""
+    pieces = int(np.clip(math.isqrt(np.count_nonzero(y.event)) // 2, 2, _MOST_PIECES))
+    breaks = Periods(y).added_to(default_breaks(y, pieces), MOST_BREAKS - 1)  # the first entry may add one
+    return breaks[breaks < y.lower.max()]
 
 
 def narrowed(breaks: np.ndarray, y: Surv, entry: np.ndarray) -> np.ndarray:

@@ -15,19 +15,16 @@ from survstat.errors import InputError
 from survstat.formula import Design, NewRows
 from survstat.formula.table import Table
 from survstat.models.base import Env
+from survstat.models.heads import Head, ParametricHead
 from survstat.models.rows import Rows
 from survstat.nn.base import checked_build, module_at_load
 from survstat.nn.prescored import PrescoredFit
+from survstat.nn.rnn.gaps import DISTS, gap_scores, wait_curves
 from survstat.nn.rnn.log import TIMING, Columns, Sessions
 from survstat.nn.rnn.network import Architecture, Recurrent, Stretches
 from survstat.nn.rnn.problem import session_inputs, standard_inputs
 from survstat.report import Summary, listing, shorten
 from survstat.response import Surv
-
-
-def gompertz_scores(outputs: np.ndarray, unit: float) -> np.ndarray:
-    """The log rate and shape of each session, from the network's unit of time to the user's."""
-    return np.c_[outputs[:, 0] - np.log(unit), outputs[:, 1] / unit]
 
 
 def read_length(name: str, value: Any) -> float:
@@ -51,11 +48,17 @@ class ReturnFit(PrescoredFit):
 
     n_users: int
     horizon: float
+    _head: ParametricHead
     _columns: Columns
     _sizes: Architecture
     _unit: float
     _dates: bool
     _own: bool
+
+    @property
+    def dist(self) -> str:
+        """The family of the gaps: "gompertz", "lognormal" or "piecewise"."""
+        return self._head.dist
 
     @property
     def shape(self) -> float | None:
@@ -84,9 +87,10 @@ class ReturnFit(PrescoredFit):
         """The sessions' inputs and scores."""
         x = session_inputs(sessions, self.design, self._columns, self._unit, env)
         if not len(sessions):
-            return x, np.empty((0, 2))
+            return x, np.empty((0, self._head.size))
         stretches = Stretches.of(sessions.turn, self._sizes.history)
-        return x, gompertz_scores(stretches.outputs(self.network, standard_inputs(self._scaling, x)), self._unit)
+        outputs = stretches.outputs(self.network, standard_inputs(self._scaling, x))
+        return x, gap_scores(self._head, outputs, self._unit)
 
     def _rows_of(self, newdata: Any, env: Env) -> Rows:
         if newdata is None:
@@ -102,10 +106,8 @@ class ReturnFit(PrescoredFit):
         return Surv(sessions.by_row(sessions.gaps.time, once=True), sessions.by_row(sessions.gaps.event, once=True))
 
     def _waits(self, sessions: Sessions, env: Env) -> SurvivalCurves:
-        rate, shape = self._score(sessions, env)[1][sessions.latest].T
-        # Given an absence, the rest of a Gompertz time is Gompertz. Dividing by S(absence) could underflow.
-        rate = np.clip(rate + shape * sessions.absence, *(np.array([-200, 200]) - np.log(self._unit)))
-        return self._head.curves(np.array([rate, shape]), sessions.users)
+        scores = self._score(sessions, env)[1][sessions.latest].T
+        return wait_curves(self._head, scores, sessions.absence, sessions.users, self._unit)
 
     def wait_curves(self, newdata: Any, now: Any = None, *, env: Env = None) -> SurvivalCurves:
         """For each user, the curve of the time from `now` to their return, given that they have been away till then.
@@ -129,7 +131,7 @@ class ReturnFit(PrescoredFit):
             newdata, now, env: As for `wait_curves`.
             within: A length of time. It adds the column `p_return`, the chance of a return that soon.
             horizon: Longer waits count as this in the mean; by default, `self.horizon`. Infinity gives the plain mean,
-                which is infinite where the hazard falls.
+                which is infinite where a Gompertz hazard falls.
         """
         sessions = self._sessions(newdata, now)
         curves, absence = self._waits(sessions, env), sessions.absence
@@ -144,6 +146,11 @@ class ReturnFit(PrescoredFit):
         sizes, counts, shape = self._sizes, self.counts, self.shape
         layer = "your own layer" if self._own else "LSTM" + f" of {sizes.layers} layers" * (sizes.layers > 1)
         slope = "given by the network" if shape is None else f"{shape:.3g}{' a day' * self._dates}"
+        hazards = {
+            "gompertz": f"Gompertz, with shape {slope}{' (fixed)' * isinstance(sizes.shape, float)}",
+            "lognormal": "that of a log-normal gap",
+            "piecewise": f"piecewise constant, in {self._head.size} pieces",
+        }
         facts = {
             "Call": shorten(self.call, 300),
             "Log": f"{self.n_users:,} users over {self.horizon:,.6g}{' days' * self._dates}",
@@ -151,7 +158,7 @@ class ReturnFit(PrescoredFit):
             "Gaps": f"{counts.exact:,} ended by a return, {counts.right:,} censored",
             "Inputs": listing(["timing of sessions", *self.terms], 12),
             "Network": f"{layer}, {sizes.hidden} units, reading {sizes.history} or more earlier sessions",
-            "Hazard": f"Gompertz, with shape {slope}{' (fixed)' * isinstance(sizes.shape, float)}",
+            "Hazard": hazards[self.dist],
         }
         never = "The hazard falls with the time away, so some users never return, and the plain mean gap is infinite."
         notes = [never] * (shape is not None and shape < 0)
@@ -169,13 +176,17 @@ class ReturnFit(PrescoredFit):
         columns = Columns(**values["columns"])
         if not all(isinstance(name, str) for name in (columns.user, columns.time, columns.duration or "")):
             raise ValueError("its columns are not names")
-        if (values["head"]["kind"], values["head"].get("dist")) != ("parametric", "gompertz"):
-            raise ValueError("its hazard is not Gompertz")
+        head = shared["_head"]
+        sizes = Architecture(**values["sizes"])
+        if head.kind not in ("parametric", "piecewise") or head.dist not in DISTS:
+            raise ValueError("its family is not one of survrnn's")
+        if head.dist != "gompertz" and sizes.shape != "varying":
+            raise ValueError("it has a shape, but its hazard is not Gompertz")
         return shared | {
             "n_users": whole("n_users", values["n_users"], least=1),
             "horizon": number("horizon", values["horizon"], least=0),
             "_columns": columns,
-            "_sizes": Architecture(**values["sizes"]),
+            "_sizes": sizes,
             "_unit": number("unit", values["unit"], least=1e-300),
             "_dates": flag("dates", values["dates"]),
             "_own": flag("own_network", values["own_network"]),
@@ -189,7 +200,8 @@ class ReturnFit(PrescoredFit):
 
         def build() -> torch.nn.Module:
             inputs = len(design.names) + len(TIMING)
-            return Recurrent(inputs, sizes, np.zeros(2), np.ones(2), shared=sizes.shape != "varying", own=own)
+            size = Head.restore(values["head"], arrays, 0).size
+            return Recurrent(inputs, sizes, np.zeros(size), np.ones(size), shared=sizes.shape != "varying", own=own)
 
         if own is not None and arrays["network.embed.0.weight"].shape != (sizes.hidden, len(arrays["input_centre"])):
             raise ValueError("its weights do not match its network")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import generator
-from survstat.errors import InputError
+from survstat.arguments import choice, generator
+from survstat.errors import InputError, Note, holding_warnings, warn
 from survstat.models.base import Env
 from survstat.models.calls import describe_call
 from survstat.models.heads import ParametricHead, Targets
@@ -23,7 +23,8 @@ from survstat.nn.autograd import head_loss
 from survstat.nn.base import own_module
 from survstat.nn.callbacks import Callback
 from survstat.nn.prescored import held_out_concordance
-from survstat.nn.rnn.fit import ReturnFit, gompertz_scores
+from survstat.nn.rnn.fit import ReturnFit
+from survstat.nn.rnn.gaps import DISTS, gap_scores, head_of, time_unit
 from survstat.nn.rnn.log import Columns
 from survstat.nn.rnn.network import Architecture, Recurrent, SessionLoss, Stretches, train_on_sessions
 from survstat.nn.rnn.problem import Problem
@@ -44,6 +45,7 @@ def survrnn(
     time: str,
     end: Any = None,
     duration: str | None = None,
+    dist: str | None = None,
     shape: str | float = "varying",
     hidden: int = 32,
     layers: int = 1,
@@ -66,7 +68,7 @@ def survrnn(
 ) -> ReturnFit:
     """Fit a recurrent network for the gap from each session to the user's next, after Grob et al. (2018).
 
-    After a session the hazard of returning is exp(score + shape * gap). Each user's last gap is censored at `end`.
+    After each session the network gives the distribution of the gap. Each user's last gap is censored at `end`.
 
     Args:
         formula: The features of a row, with nothing before the ~. The timing of sessions is always an input, so
@@ -75,7 +77,10 @@ def survrnn(
         user, time: Its columns. Times are numbers or dates; gaps between dates are in days.
         end: When observation ends; by default, with the log. Later rows play no part.
         duration: A column of the sessions' lengths, if gaps are to run from their ends.
-        shape: "varying" has the network give it, "shared" learns one for all, and a number fixes it, per unit of time.
+        dist: The family of the gaps: "gompertz", "lognormal" or "piecewise". By default a network is trained for each,
+            and the one with the best likelihood on the held-out users is kept.
+        shape: Of Gompertz's hazard, exp(score + shape * gap). "varying" has the network give it. "shared" learns one
+            for all, and a number fixes it, per unit of time; these two imply that family.
         hidden, layers: The units in each layer, and the number of LSTM layers.
         history: The network reads at least this many earlier sessions, if there are as many, and under twice as many.
         network: A module in the place of the LSTM, from sequences x sessions x `hidden` to the same. It is copied.
@@ -90,12 +95,53 @@ def survrnn(
         seed: For the split, the starting weights and the batches.
     """
     given = dict(locals())
-    sizes, random = sizes_of(given), generator(seed)
+    random = generator(seed)
+    dists = _families(dist, sizes_of(given))
     problem = problem_of(given, random)
+    if len(dists) > 1 and problem.frame.y.upper.min() == 0:  # as when a session lasts until the next
+        dists = [name for name in dists if "event at 0" in FAMILIES[name].takes]
+    if len(dists) == 1:
+        return _fit(problem, given, dists[0], random, callbacks)
+    best = min((_trial(problem, given, name, copy.deepcopy(random)) for name in dists), key=lambda trial: trial.loss)
+    if callbacks:  # which are to see one training, that of the fit that is returned
+        return _fit(problem, given, best.fit.dist, random, callbacks)
+    for note in best.notes:
+        warn(*note)
+    return best.fit
+
+
+def _families(dist: str | None, sizes: Architecture) -> list[str]:
+    """Those to choose from."""
+    if sizes.shape == "varying":
+        return list(DISTS) if dist is None else [choice("dist", dist, DISTS)]
+    if dist not in (None, "gompertz"):
+        raise InputError(f"shape is for dist='gompertz', not {dist!r}")
+    return ["gompertz"]
+
+
+class _Trial(NamedTuple):
+    fit: ReturnFit
+    loss: float  # of the held-out users' gaps, or of all if none is held out
+    notes: list[Note]  # its warnings
+
+
+def _trial(problem: Problem, given: Given, dist: str, random: np.random.Generator) -> _Trial:
+    with holding_warnings() as notes:
+        fit = _fit(problem, given, dist, random, ())
+    held_out = problem.held_out[problem.frame.rows]
+    rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(held_out))
+    scores = np.ascontiguousarray(fit._rows("the choice of a family").extra["scores"][rows].T)
+    loss = fit._head.loss(Targets.of(problem.frame).take(rows))(scores)[0]
+    return _Trial(fit, np.inf if np.isnan(loss) else loss, notes)
+
+
+def _fit(problem: Problem, given: Given, dist: str, random: np.random.Generator, callbacks: Any) -> ReturnFit:
+    """Train the network for one family."""
+    sizes = sizes_of(given)
     sessions, frame, unit = problem.sessions, problem.frame, problem.unit
-    check_response(frame.y, "survrnn", FAMILIES["gompertz"].takes)
-    head = ParametricHead.of(Targets.of(frame), "gompertz")
-    targets = Targets(Surv(sessions.gaps.time / unit, sessions.gaps.event), problem.weights)
+    check_response(frame.y, "survrnn", FAMILIES[dist].takes)
+    head = head_of(dist, Targets.of(frame))
+    targets = Targets(Surv(sessions.gaps.time / time_unit(head, unit), sessions.gaps.event), problem.weights)
     start, steps = _start(head, targets.take(np.flatnonzero((problem.weights > 0) & ~problem.held_out)), sizes, unit)
     module = build_network(problem, given, start, steps, int(sizes.shape != "varying"), random)
     module.shared.requires_grad_(sizes.shape == "shared")
@@ -103,7 +149,7 @@ def survrnn(
     def fit_of(run: Run) -> ReturnFit:
         trained = copy.deepcopy(module).cpu().double().eval()
         outputs = Stretches.of(sessions.turn, sizes.history).outputs(trained, problem.inputs)
-        scores = gompertz_scores(outputs, unit)[frame.rows]
+        scores = gap_scores(head, outputs, unit)[frame.rows]
         held_out = np.flatnonzero(problem.held_out[frame.rows])
         return ReturnFit(
             call=describe_call(survrnn, given),
@@ -118,18 +164,18 @@ def survrnn(
             _run=run,
             _head=head,
             _scaling=problem.scaling,
-            _columns=Columns(user, time, duration),
+            _columns=Columns(given["user"], given["time"], given["duration"]),
             _sizes=sizes,
             _unit=unit,
             _dates=sessions.clock.dates,
-            _own=network is not None,
+            _own=given["network"] is not None,
         )
 
     def loss(outputs: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
         return head_loss(head, outputs, targets.take(rows))
 
-    run = train_network(module, problem, given, loss, problem.weights, random=random, snapshot=fit_of, label="survrnn")
-    return fit_of(run)
+    options = {"random": random, "snapshot": fit_of, "label": f"survrnn, {dist}"}
+    return fit_of(train_network(module, problem, {**given, "callbacks": callbacks}, loss, problem.weights, **options))
 
 
 def sizes_of(given: Given) -> Architecture:
@@ -171,7 +217,10 @@ def train_network(
 
 
 def _start(head: ParametricHead, targets: Targets, sizes: Architecture, unit: float) -> tuple[np.ndarray, np.ndarray]:
-    """The log rate and shape that fit without inputs, and for each a change that matters."""
+    """The scores that fit without inputs, and for each a change that matters."""
+    if head.dist != "gompertz":
+        start = head.start(targets)
+        return start, head.units(targets, start)
     gaps, weights = targets.y.time, targets.case_weights
     steps = np.array([1, 1 / np.sqrt(np.average(gaps**2, weights=weights))])
     if isinstance(sizes.shape, str):

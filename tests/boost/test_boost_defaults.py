@@ -1,0 +1,96 @@
+"""What the defaults make of panels and of rare values, and when LightGBM may use threads."""
+
+import multiprocessing
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from simulation import panel
+
+import survstat as ss
+from survstat.models.boost import growing
+from survstat.models.heads.periods import Periods
+
+PANEL = "Surv(start, stop, left) ~ x + cluster(id)"
+FAST = {"loss": "cox", "n_rounds": 12, "learning_rate": 0.7, "ridge": 1, "min_leaf": 5, "verbose": None}
+
+
+def test_a_panel_gets_a_discrete_hazard():
+    rows = panel(np.full(24, 0.15), ratio=2, n=2000)
+    fit = ss.survboost(PANEL, rows, n_rounds=20, learning_rate=0.3)
+    assert fit.loss == "mtlr"
+    assert_allclose(fit.curves({"x": [0, 1]}).survival([1, 3]), np.power([[0.85], [0.7]], [1, 3]), atol=0.03)
+
+
+@pytest.mark.parametrize(("periods", "renewal", "unit"), [(30, 24, 1), (30, 24, 1 / 12), (120, 52, 7)])
+def test_a_renewal_has_its_own_hazard(periods, renewal, unit):
+    rows = panel(np.where(np.arange(1, periods + 1) == renewal, 0.09, 0.01), n=2500)
+    observed = rows.groupby("stop")["left"].mean()
+    fit = ss.survboost(PANEL, rows.assign(start=rows["start"] * unit, stop=rows["stop"] * unit), n_rounds=0)
+    hazards = np.diff(fit.curves({"x": [0]}).cumhaz(unit * np.arange(renewal - 2, renewal + 1))[0])
+    assert_allclose(hazards, [0.01, observed[renewal]], atol=0.008)
+
+
+def test_continuous_and_finely_rounded_times_keep_their_bins():
+    time = np.random.default_rng(0).exponential(300, 20_000)
+    for y in (ss.Surv(time), ss.Surv(np.ceil(time))):
+        assert not Periods(y).discrete
+        assert Periods(y).added_to(np.array([100.0]), 100).tolist() == [100]
+
+
+@pytest.mark.parametrize("kind", ["level", "one of many levels", "flag", "missing"])
+def test_a_rare_value_is_told_apart(kind):
+    random = np.random.default_rng(0)
+    n = 300_000
+    rare = np.arange(n) < 40
+    column = {
+        "level": lambda: pd.Categorical(np.where(rare, 3, np.arange(n) % 3)),
+        "one of many levels": lambda: pd.Categorical(np.where(rare, 150, np.arange(n) % 150)),
+        "flag": lambda: rare.astype(float),
+        "missing": lambda: np.where(rare, np.nan, random.normal(size=n)),
+    }[kind]()
+    data = pd.DataFrame({"g": column, "same": 1.0, "time": random.exponential(np.where(rare, 0.3, 1))})
+    lp = ss.survboost("Surv(time) ~ g + same", data, **FAST).predict(data[:1000], "lp")
+    assert lp[0] - lp[40:].mean() == pytest.approx(-np.log(0.3), abs=0.5)
+
+
+def threads_used(monkeypatch):
+    monkeypatch.setattr(growing, "_CELLS_PER_THREAD", 1)
+    options = growing.TreeOptions(3, 20, 1, 1, 30, "best", False)
+    learner = growing.TreeLearner(np.zeros((9, 1)), np.arange(9), np.arange(0), [], np.ones(1), True, options, 2)
+    return learner.parameters["num_threads"]
+
+
+def test_lightgbm_has_one_thread_on_macos(monkeypatch):
+    pytest.importorskip("lightgbm")
+    monkeypatch.setattr(multiprocessing, "parent_process", lambda: None)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert threads_used(monkeypatch) == 1
+
+
+def test_lightgbm_has_one_thread_in_a_worker(monkeypatch):
+    monkeypatch.setattr(multiprocessing, "parent_process", object)
+    assert threads_used(monkeypatch) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_child_finishes():
+    script = """
+import os, signal
+import survstat as ss
+from survstat.models.boost import growing
+
+growing._CELLS_PER_THREAD = 1
+veteran = ss.datasets.load("veteran")
+def fit():
+    return ss.survboost("Surv(time, status) ~ .", veteran, "cox", nfolds=2, learning_rate=1, n_jobs=2)
+risk = fit().predict(type="risk")
+if not os.fork():
+    signal.alarm(60)
+    os._exit(0 if fit().predict(type="risk").equals(risk) else 1)
+print(os.wait()[1])
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "0\n"
