@@ -73,6 +73,14 @@ class Model:
         return ss.load(path)
 
 
+class OfLogTimes(Model):
+    """A regression of log times that refuses coarse ones. Its tied times start later, where a month is a small step."""
+
+    def data(self, n=240, seed=0, tied=False):
+        data = super().data(n, seed, tied)
+        return data.assign(time=data.time + 1) if tied else data
+
+
 class OfImages(Model):
     """The covariate b is seen only as the brightness of an image."""
 
@@ -117,7 +125,8 @@ MODELS = [
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}),
     Model("survreg", counts="estimates"),
     *each("survreg", "dist", ["gengamma", "piecewise", "spline"], counts="estimates"),
-    *each("aftrank", "method", ["gehan", "buckley-james"], counts="estimates"),
+    Model("aftrank", {"method": "gehan"}, 'method="gehan"', counts="estimates"),
+    OfLogTimes("aftrank", {"method": "buckley-james"}, 'method="buckley-james"', counts="estimates"),
     Model("propodds", counts="estimates"),
     Model("crr", {"cause": "relapse"}, response="Surv(time, cause)", refusal="categorical", counts="estimates"),
     Model("mtlr", tolerance=1e-4),

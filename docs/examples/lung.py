@@ -1,4 +1,4 @@
-"""Fit MTLR to the lung cancer data, print a summary, and save three patients' curves and their bands as lung_curves.png."""
+"""Fit MTLR to the lung cancer data, print a summary, and save three curves with their bands as lung_curves.png."""
 
 import survstat as ss
 

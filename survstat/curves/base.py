@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MAX_CELLS = 500_000_000
+_BAND_CELLS = 200_000  # rows x times at once: limits need about ten temporary tables
 _ROUNDING = 1e-12  # of a time
 _MOSTLY = 0.5  # the share of a mean that may lie in the tail without a warning
 
@@ -210,7 +211,24 @@ class SurvivalCurves(ABC):
         """The standard error of S(t), as rows x times, for models that have one."""
         at = self._shared("times", times)
         with np.errstate(invalid="ignore"):
-            return (self._survival(at) * self._log_error(at)).T
+            return self._in_blocks(at, lambda some: [(some._survival(at) * some._log_error(at)).T])[0]
+
+    def _in_blocks(self, times: np.ndarray, tables: Callable[[SurvivalCurves], Sequence[np.ndarray]]) -> np.ndarray:
+        """tables(self), each of rows x `times`, made for a few rows at a time so that little more memory is needed."""
+        size = max(_BAND_CELLS // max(len(times), 1), 1)
+        if len(self) <= size:
+            return np.asarray(tables(self))
+        first = tables(self._take(slice(size)))
+        result = np.empty((len(first), len(self), len(times)))
+        result[:, :size] = first
+        for start in range(size, len(self), size):
+            rows = slice(start, start + size)
+            result[:, rows] = tables(self._take(rows))
+        return result
+
+    def _limits(self, times: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper limits of S, at `z` standard errors."""
+        return limits(self._survival(times), self._log_error(times), z, conf_type)
 
     def bands(
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
@@ -220,8 +238,9 @@ class SurvivalCurves(ABC):
         `conf_type` is the scale on which they are symmetric: "log", "log-log", "plain", "logit" or "arcsin".
         """
         at, scale = self._shared("times", times), choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
-        lower, upper = limits(self._survival(at), self._log_error(at), normal_quantile("level", level), scale)
-        return lower.T, upper.T
+        z = normal_quantile("level", level)
+        lower, upper = self._in_blocks(at, lambda some: [end.T for end in some._limits(at, z, scale)])
+        return lower, upper
 
     def incidence_bands(
         self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
@@ -231,9 +250,15 @@ class SurvivalCurves(ABC):
             lower, upper = self.bands(times, level, conf_type)
             return 1 - upper, 1 - lower
         scale = choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
-        values = self.incidence(times, cause)
-        errors = relative(self.incidence_std_err(times, cause), values)
-        return limits(values, errors, normal_quantile("level", level), scale)
+        at = self._shared("times", times)
+        z = normal_quantile("level", level)
+
+        def ends(some: SurvivalCurves) -> tuple[np.ndarray, np.ndarray]:
+            values = some.incidence(at[:, 0], cause)
+            return limits(values, relative(some.incidence_std_err(at[:, 0], cause), values), z, scale)
+
+        lower, upper = self._in_blocks(at, ends)
+        return lower, upper
 
     def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
         """The standard error of `incidence(times, cause)`, as rows x times, for models that have one."""
@@ -313,12 +338,16 @@ class SurvivalCurves(ABC):
         """
         z = normal_quantile("level", level)
         estimate = self.quantile(number("q", q))
-        survival = np.full((1, len(self)), 1 - q)
+        lower, upper = self._quantile_limits(estimate, 1 - q, z)
+        return self._intervals(estimate, (upper - lower) / (2 * z), lower, upper)
+
+    def _quantile_limits(self, estimate: np.ndarray, level: float, z: float) -> tuple[np.ndarray, np.ndarray]:
+        """The limits of the times, `estimate`, at which S falls to `level`."""
         known = np.isfinite(estimate)
         error = self._log_error(np.where(known, estimate, 0)[None])
-        low, high = limits(survival, np.where(known, error, np.nan), z, self._conf_type)
+        low, high = limits(np.full((1, len(self)), level), np.where(known, error, np.nan), z, self._conf_type)
         lower, upper = self._time_at(np.vstack([high, low]))
-        return self._intervals(estimate, (upper - lower) / (2 * z), lower, upper)
+        return lower, upper
 
     def rmst_interval(self, tau: ArrayLike, level: float = 0.95) -> pd.DataFrame:
         """Each row's restricted mean time up to `tau`, with its standard error and confidence interval.

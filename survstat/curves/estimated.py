@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.base import cause_position
+from survstat.curves.brackets import BracketedCurves, Brackets
 from survstat.curves.step import StepCurves
 from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.estimate import Estimate
+from survstat.nonparametric.steps import Steps
+from survstat.nonparametric.turnbull import IntervalEstimate
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -42,6 +45,22 @@ class EstimatedCurves(StepCurves):
         return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
 
 
+class IntervalCurves(EstimatedCurves, BracketedCurves):
+    """Turnbull's curves."""
+
+    def __init__(self, estimate: IntervalEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
+        super().__init__(estimate, group, index, conf_type)
+        # The table also has a step at each censoring, which may lie inside the interval of a fall.
+        table = estimate.table
+        shown = table.n_event > 0
+        shown[table.starts[:-1]] |= table.total(table.n_event) == 0
+        falls = np.flatnonzero(shown)
+        steps = Steps(table.times[falls], estimate.steps.cumhaz[falls], falls.searchsorted(table.starts))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            error = np.sqrt(estimate.variance[falls]) / steps.cumhaz
+        self._brackets = Brackets(steps, estimate.left[falls], estimate.right[falls], error)
+
+
 class StateCurves(EstimatedCurves):
     """Curves whose incidences have standard errors too."""
 
@@ -68,4 +87,6 @@ def curves_of(
     index = pd.RangeIndex(len(group)) if index is None else index
     if isinstance(estimate, StateEstimate):
         return StateCurves(estimate, group, index, conf_type)
+    if isinstance(estimate, IntervalEstimate):
+        return IntervalCurves(estimate, group, index, conf_type)
     return EstimatedCurves(estimate, group, index, conf_type)

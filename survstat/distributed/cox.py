@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from survstat.distributed.clusters import by_key, cluster_spread
+from survstat.distributed.clusters import Totals, by_key, cluster_spread
 from survstat.distributed.cox_baseline import baseline_of
 from survstat.distributed.cuts import Cuts, rounding_in, slab_count, strata_of
 from survstat.distributed.frames import SpreadFrames
@@ -20,6 +20,7 @@ from survstat.models.cox.fitter import fit_sums, read_init
 from survstat.models.cox.passes import Products
 from survstat.models.cox.problem import CoxSums, rough_information
 from survstat.models.frames import Frames
+from survstat.models.variance import cluster_effect
 from survstat.threads import Team
 
 
@@ -38,7 +39,9 @@ def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options:
         sums = SlabSums(frames, ties, robust)
         fields: dict[str, Any] = {"counts": counts, "ties": ties, "_training": None}
         fit = fit_sums(sums, design, None, CoxFit, robust=robust, start=start, label="coxph", **fields, **options)
-        baseline, drift = baseline_of(sums.problems(fit._beta), max(len(design.strata_levels), 1), len(start))
+        n_strata = max(len(design.strata_levels), 1)
+        effect = sums.design_effect(fit._beta) if robust else None
+        baseline, drift = baseline_of(sums.problems(fit._beta), n_strata, len(start), effect)
         knots = baseline.knots(len(start))
         known = {
             "_baseline": baseline,
@@ -107,6 +110,13 @@ def _earlier(hazards: Pools) -> list[Pools]:
     return result
 
 
+def _cluster_totals(problem: SlabProblem) -> Totals:
+    """Each cluster's weighted martingale residual in a slab, and its number of events there."""
+    loss, slab = problem.loss, problem.slab
+    residuals = loss.observed - loss.weights * problem.at(problem.beta).expected
+    return by_key(slab.keys, np.array([residuals, loss.event])[:, :-1])
+
+
 class _Point(NamedTuple):
     value: float
     gradient: np.ndarray
@@ -129,7 +139,9 @@ class SlabSums(CoxSums):
         last_row = cast(SpreadFrames, frames).last_rows[-1]
         cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._size)
         delayed = frames.ask(lambda sample: sample.y.entry is not None)
-        self._keyed = robust and (delayed or "cluster" in frames.design.expanded.specials)
+        self._events = counts.exact
+        self._clustered = "cluster" in frames.design.expanded.specials
+        self._keyed = robust and (delayed or self._clustered)
         plan = Plan(cuts, first_event, last_row, self.centre, self.centres.offset[0], ties, self._keyed)
         self._slabs = parts.map(split, plan).exchange(cuts.slabs, Slab, plan)
         self._points: dict[bytes, _Point] = {}
@@ -162,6 +174,16 @@ class SlabSums(CoxSums):
 
     def information(self, beta: np.ndarray) -> np.ndarray:
         return self.problems(beta, np.zeros((self._slabs.count, 0))).sum(SlabProblem.information, beta)
+
+    def design_effect(self, beta: np.ndarray) -> float:
+        """As `CoxFit._design_effect`."""
+        if not self._clustered:
+            return 1.0
+        problems = self.problems(beta, np.zeros((self._slabs.count, 0)))
+        spread, squared_events = cluster_spread(problems.map(_cluster_totals), self._size).diagonal()
+        if squared_events == self._events:  # no cluster has several
+            return 1.0
+        return cluster_effect(spread, problems.sum(lambda own: own.loss.observed @ own.loss.observed))
 
     def score_spread(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         """The slabs have the clusters."""

@@ -39,14 +39,14 @@ def _amounts(problem: SlabProblem, n_strata: int) -> tuple[np.ndarray, int]:
     return np.array([np.bincount(strata, own, n_strata) for own in amounts]), len(cells)
 
 
-def _stretch(problem: SlabProblem, thinning: Thinning) -> _Stretch:
+def _stretch(problem: SlabProblem, thinning: Thinning, design_effect: float | None) -> _Stretch:
     loss, (cells, strata, amounts) = problem.loss, _steps(problem)
     kept = thinning.keep(strata, amounts)
     events, cells, strata = np.diff(amounts[1].cumsum()[kept], prepend=0), cells[kept], strata[kept]
     levels, totals = np.zeros(len(cells)), np.zeros((len(problem.beta) + 2, len(cells)))
     if loss.sums.n_slots:
         at = problem.at(problem.beta)
-        own, places = Baseline.of(loss, at), np.flatnonzero(np.bincount(loss.cell)).searchsorted(cells)
+        own, places = Baseline.of(loss, at, design_effect), np.flatnonzero(np.bincount(loss.cell)).searchsorted(cells)
         levels = own.levels[problem.slab.levels.searchsorted(strata)]
         totals[:2] = own.steps.cumhaz[places], own.variance[places]
         totals[2:] = drift_of(loss, at, problem.slot_means(at), cells)
@@ -54,11 +54,13 @@ def _stretch(problem: SlabProblem, thinning: Thinning) -> _Stretch:
     return _Stretch(strata, loss.times[cells], levels, events, rises)
 
 
-def baseline_of(problems: Spread[SlabProblem], n_strata: int, columns: int) -> tuple[Baseline, np.ndarray]:
+def baseline_of(
+    problems: Spread[SlabProblem], n_strata: int, columns: int, design_effect: float | None
+) -> tuple[Baseline, np.ndarray]:
     """The baseline, and the drift at each of its steps."""
     amounts, counts = zip(*problems.gather(_amounts, n_strata), strict=True)
     plans = Thinning.plan(list(amounts), sum(counts), min(cuts.MOST_STEPS, _DRIFT_CELLS // (columns + 1)))
-    found = problems.gather(_stretch, problems.each(plans))
+    found = problems.gather(_stretch, problems.each(plans), design_effect)
     strata, times, own, events, rises = map(end_to_end, zip(*found, strict=True))
     levels = np.bincount(strata, own * events) / np.maximum(np.bincount(strata, events), 1)
     factor, starts = np.exp(np.clip(levels[strata] - own, -300, 150)), strata.searchsorted(np.arange(n_strata + 1))

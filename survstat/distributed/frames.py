@@ -14,7 +14,7 @@ import pandas as pd
 from survstat.distributed.site import Site
 from survstat.distributed.source import Source
 from survstat.distributed.spread import Spread
-from survstat.formula import Factor, ModelFrame
+from survstat.formula import Design, Factor, ModelFrame
 from survstat.losses.concordance import Concordance, SampledConcordance
 from survstat.models.base import Fit
 from survstat.models.frames import F, Frames, matrices
@@ -88,6 +88,11 @@ class SpreadFrames(Frames):
         chosen = self.parts.map(lambda frame, *rest: frame.take(choose(frame, *rest)), *arguments).keep()
         sizes = chosen.gather(lambda frame: len(frame.y))
         return SpreadFrames(self.source, chosen.choose(sizes), sum(sizes)) if any(sizes) else None
+
+    def redesigned(self, design: Design, change: Callable[[ModelFrame], ModelFrame]) -> SpreadFrames:
+        frames = SpreadFrames(self.source, self.parts.map(change), self.counts.used)
+        frames.design = design
+        return frames
 
     def finish(self, fit: F) -> F:
         """Pairs of rows cannot be summed by partition, so the concordance is the sample's."""

@@ -27,6 +27,7 @@ from survstat.metrics.sample import (
 )
 from survstat.metrics.sums import areas_under_roc
 from survstat.models.base import Env, Fit
+from survstat.models.variance import check_clusters
 from survstat.nonparametric.censoring import Censoring
 from survstat.ordering import order_of
 
@@ -93,6 +94,8 @@ def concordance(
         raise InputError("risk is a set of curves: use method='antolini', or give fit.predict(type='risk')")
     else:
         sample = from_arrays(y, risk=risk, weights=weights, strata=strata, cluster=cluster, train=train, cause=cause)
+    if cluster is not None and sample.cluster is not None:
+        check_clusters(len(np.unique(sample.cluster)))
     if method == "antolini":
         return antolini(sample if strata is not None else replace(sample, strata=None), limit, grid, n_jobs)
     return harrell_or_uno(sample, method == "uno", limit, n_jobs)

@@ -7,12 +7,14 @@ from survstat.errors import InputError, warn
 from survstat.models.hypotheses import ChiSquare
 from survstat.models.regression import RegressionFit
 
+_ROUNDING = 1e-4  # two searches for one optimum can differ by this much in chisq
+
 
 def anova(*fits: RegressionFit) -> pd.DataFrame:
     """Likelihood-ratio tests, in the columns `loglik`, `chisq`, `df` and `p`.
 
     One fit has its terms added in order. Several fits, which must be nested and share their rows, are each tested
-    against the one before.
+    against the one before. Where the larger of two fits worse, `chisq` is negative and `p` is NaN.
     """
     if not fits or not all(isinstance(fit, RegressionFit) for fit in fits):
         raise InputError("anova takes one or more fits that have a likelihood and coefficients")
@@ -27,10 +29,24 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
     if not all(fit._has_true_likelihood for fit in fits):
         warn("likelihood-ratio tests assume independent, unweighted rows; with a robust variance, use wald_test")
     loglik, df = np.array(rows, dtype=float).T
-    tests = [ChiSquare(2 * abs(a), abs(b)) for a, b in zip(np.diff(loglik), np.diff(df), strict=True)]
-    table = pd.DataFrame([[np.nan] * 3, *([*test, test.pvalue] for test in tests)], labels, ["chisq", "df", "p"])
+    tests = [_test(gain, added) for gain, added in zip(np.diff(loglik), np.diff(df), strict=True)]
+    table = pd.DataFrame([[np.nan] * 3, *tests], labels, ["chisq", "df", "p"])
     table.insert(0, "loglik", loglik)
+    if (table["chisq"] < 0).any():
+        warn(
+            "anova gives no p where the larger model fits worse than the smaller: they are not nested, or one is "
+            "penalised or has not converged. Compare models that are not nested by their aic"
+        )
     return table
+
+
+def _test(gain: float, added: float) -> list[float]:
+    """The chisq, df and p of the larger model against the smaller, from the rise in log-likelihood and in df."""
+    chisq = 2 * (gain * np.sign(added) if added else abs(gain))
+    if chisq < -_ROUNDING:
+        return [chisq, abs(added), np.nan]
+    test = ChiSquare(max(chisq, 0.0), abs(added))
+    return [*test, test.pvalue]
 
 
 def _difference(a: RegressionFit, b: RegressionFit) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from survstat.columns import is_dask
-from survstat.formula import ModelFrame, model_frame
+from survstat.formula import Design, ModelFrame, model_frame
 from survstat.models.base import Fit
 from survstat.models.rows import Counts, Training
 from survstat.optimize.features import check_magnitude
@@ -44,6 +44,10 @@ class Frames:
         """The rows at the positions choose(frame) in each frame, or None if there are none."""
         frame = self.parts.block
         return Frames(frame.take(rows)) if len(rows := choose(frame)) else None
+
+    def redesigned(self, design: Design, change: Callable[[ModelFrame], ModelFrame]) -> "Frames":
+        """The same rows under another `design`, to which change(frame) brings each frame."""
+        return Frames(change(self.parts.block))
 
     def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
         """For each frame, its `matrices`, or others whose columns have the same extremes."""

@@ -30,6 +30,19 @@ def table_of_tests(tests: Mapping[str, ChiSquare]) -> Sheet:
     return Sheet({name: [getattr(test, fields[name]) for test in tests.values()] for name in fields}, list(tests))
 
 
+def _in_plain_arithmetic(text: str) -> str:
+    """`text` without exponents in its numbers or signs before its operands, neither of which formulaic reads."""
+    exponential = r"(?<![\w.])(?:\d+\.?\d*|\.\d+)[eE][-+]?\d+"
+    text = re.sub(exponential, lambda match: np.format_float_positional(float(match[0]), trim="0"), text)
+
+    def as_factor(match: re.Match[str]) -> str:
+        operator = match[1]
+        sign = "(0 - 1)" if match[2].count("-") % 2 else "1"
+        return f"* {sign} /" if operator == "/" else f"{operator} {sign} *"
+
+    return re.sub(r"(^|[-+*/=,(])((?:\s*[-+])+)", as_factor, text)
+
+
 def parse_constraints(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Constraints on R's names, as a matrix and its right side. formulaic parses them, and evaluates nothing."""
     from formulaic.errors import FormulaicError
@@ -41,7 +54,7 @@ def parse_constraints(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.n
     pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
     text = re.sub(rf"(?<![\w.])(?:{pattern})(?![\w.])", lambda match: spellings[match[0]], text)
     try:
-        parsed = LinearConstraints.from_spec(text, list(plain.values()))
+        parsed = LinearConstraints.from_spec(_in_plain_arithmetic(text), list(plain.values()))
     except (FormulaicError, KeyError, RuntimeError, SyntaxError, ZeroDivisionError) as error:
         raise ValueError(f"cannot read {error}".splitlines()[0]) from None
     return parsed.constraint_matrix, parsed.constraint_values

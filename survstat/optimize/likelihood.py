@@ -15,6 +15,7 @@ Curvature = Callable[[np.ndarray], np.ndarray]
 _ALIASED = 1.8e-12  # the share of a column's information that must be its own: R's toler.chol
 _FINISHED = 1e-11  # the gap in log-likelihood at which parameters are within 5e-6 standard errors of the optimum
 _COLLAPSE = 1e7  # a variance that has grown this many times since the start has lost its information
+_FLAT = 1e-3  # one standard error past a true optimum, the objective has risen by about 0.5, far more than this
 _ROUND_LENGTH = 30
 _WALL = 1e3  # a rise of this many times the expected fall is treated as infinite
 
@@ -129,6 +130,10 @@ def maximise(
         lost &= ~aliased & (moved < 4 * variance * unit) if converged else ~aliased
         if np.count_nonzero(lost):
             diverging |= lost & (variance > _COLLAPSE * _variances(curvature(start), free))
+        # An outlier can hide that loss, by leaving little information at the start. The likelihood itself still tells.
+        for j in np.flatnonzero(lost & ~diverging):
+            onwards = np.sign(theta[j] - start[j]) * math.sqrt(unit / variance[j]) * covariance[j]
+            diverging[j] = objective(theta + onwards)[0] < value + _FLAT * unit
     if converged and maxit and not np.count_nonzero(diverging):
         theta, value = theta + step, value - gap
     return Optimum(theta, value, covariance, aliased, diverging, bool(converged), min(iterations, maxit))

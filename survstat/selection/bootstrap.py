@@ -18,6 +18,7 @@ from survstat.errors import InputError, warn
 from survstat.folds import Resampler, order_by_outcome
 from survstat.formula.table import Table, collected
 from survstat.models.base import Env
+from survstat.models.variance import check_clusters
 from survstat.progress import silences_nested
 from survstat.selection.refitter import Refitter, without_unseen
 from survstat.selection.runner import check_executor, run_folds
@@ -156,6 +157,8 @@ def bootstrap_curves(
     everything = np.arange(len(source.y))
     fit = source.fit(everything, team.size)
     units = order_by_outcome(source.y, source.keys).argsort() if source.groups is None else source.groups
+    if source.groups is not None:
+        check_clusters(len(np.unique(source.groups)))
     curves, resampler = fit.curves(newdata), Resampler(len(everything), units)
 
     path, streams = partial(_refit, source, resampler, bool(fit._tying_columns()), new), generator(seed).spawn(n_boot)

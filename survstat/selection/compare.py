@@ -22,6 +22,7 @@ from survstat.metrics.predictions import OneCause
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.models.base import Env, Fit
+from survstat.models.variance import check_clusters
 from survstat.progress import Progress
 from survstat.report import Reported, Sheet, Summary, format_column
 from survstat.threads import Team
@@ -146,6 +147,8 @@ def compare(
     clusters = [sample.cluster for sample in samples.values() if sample.cluster is not None]
     if units is None and clusters:
         units = np.unique(clusters[0], return_inverse=True)[1]
+    if units is not None:
+        check_clusters(int(units.max()) + 1)
     resampler = Resampler(len(first.y), units)
     draws, streams = np.full((n_boot, *scores.shape), np.nan), seeds.spawn(n_boot)
     with (

@@ -43,6 +43,7 @@ def test_tied_causes_by_hand():
     assert_allclose(np.ravel(curves.incidence_bands(2, "A")), [row["lower"], row["upper"]])
 
 
+@pytest.mark.filterwarnings("ignore:.*rest on only")
 def test_errors_are_the_derivatives_by_the_clusters_weights():
     d = simulate(45, grid=0.25).assign(entry=lambda d: np.maximum(d.time - d.k, 0), w=lambda d: d.k / 2)
 

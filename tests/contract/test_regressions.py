@@ -27,9 +27,9 @@ def test_one_cluster_is_refused(fitter):
 
 
 @every_fitter
-def test_fractional_weights_mean_a_robust_variance_as_in_r(fitter):
+def test_fractional_weights_mean_a_robust_variance(fitter):
     assert not fitter(F, simulated(), weights="w").robust
-    assert fitter(F, simulated().assign(w=1.5), weights="w").robust == (fitter is not ss.survreg)
+    assert fitter(F, simulated().assign(w=1.5), weights="w").robust
 
 
 @pytest.mark.parametrize("fitter", [ss.coxph, ss.propodds])

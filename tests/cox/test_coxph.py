@@ -124,8 +124,9 @@ def test_zph_finds_an_effect_that_fades():
 def test_a_missing_covariate_predicts_nan(lung):
     fit = ss.coxph("Surv(time, status) ~ age + strata(sex)", lung)
     new = lung[:3].assign(age=[60, np.nan, 60], sex=[1, 1, np.nan])
-    for kind in ("lp", "risk", "expected", "survival", "terms"):
+    for kind in ("lp", "risk", "expected", "survival"):
         assert fit.predict(new, kind, se_fit=True).isna().mean(axis=1).tolist() == [0, 1, 1]
+    assert fit.predict(new, "terms", se_fit=True).isna().mean(axis=1).tolist() == [0, 1, 0]  # they need no stratum
     assert np.isnan(fit.curves(new).bands([100])[0][:, 0]).tolist() == [False, True, True]
     assert fit.predict(new, "median_time").isna().tolist() == [False, True, True]
 
@@ -169,7 +170,7 @@ def test_a_damaged_baseline_is_refused(tmp_path, veteran, name):
         (lambda d: ss.coxph(F, d.assign(status=0)), "needs events"),
         (lambda d: ss.coxph(F, d.assign(age=d.age * 1e200)), "age"),
         (lambda d: ss.coxph(F, d, ties="exact", weights="trt"), "weights"),
-        (lambda d: ss.coxph(F + " + cluster(trt)", d, ties="exact"), "cluster"),
+        (lambda d: ss.coxph(F + " + cluster(age)", d, ties="exact"), "cluster"),
         (lambda d: ss.coxph(F, d, init=[1]), "init"),
         (lambda d: ss.coxph(F, d, init={"weight": 1}), "weight"),
         (lambda d: ss.coxph(F, d, ridge=-1), "ridge"),

@@ -45,6 +45,7 @@ def test_levels_and_nulls_survive(form):
 
 
 @pytest.mark.parametrize("form", FRAMES)
+@pytest.mark.filterwarnings("ignore:.*rest on only")
 def test_what_takes_some_rows_or_reads_twice(form):
     formula, make = "Surv(t, e) ~ x + g", FRAMES[form]
     fit = ss.coxph(formula, DATA)

@@ -18,7 +18,7 @@ torch = pytest.importorskip("torch")
 def test_a_layer_is_the_textbook_sparse_process(rows, inputs):
     from survstat.nn.gp.layers import Layer
 
-    rng, layer = np.random.default_rng(0), Layer(inputs, 2, 4, 1.0).requires_grad_(False)
+    rng, layer = np.random.default_rng(0), Layer(inputs, 4, [1.0, 1.0]).requires_grad_(False)
     for weight in layer.parameters():
         weight.copy_(torch.tensor(rng.normal(0, 0.6, weight.shape)))
     u, points = rng.normal(size=(rows, inputs)), layer.inducing.numpy()

@@ -127,4 +127,4 @@ def test_a_band_lasts_until_its_curve_reaches_zero():
     curves = ss.propodds("Surv(t) ~ 1", {"t": [1, 2, 3, 7]}).curves({"t": [1]})
     (band,) = curves.plot(conf_int=True).collections[0].get_paths()
     last = band.vertices[band.vertices[:, 0] == 7, 1]
-    assert_allclose(np.unique(last), np.ravel(curves.bands([5])))
+    assert_allclose(np.unique(last), np.unique(curves.bands([5, 7])))

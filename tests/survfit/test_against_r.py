@@ -33,14 +33,20 @@ def same(table, columns, what):
 
 @pytest.mark.filterwarnings("ignore:time - 50 is negative:survstat.errors.DataWarning")
 @pytest.mark.filterwarnings("ignore:time is on both sides:survstat.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:.*rest on only")
 @each("survfit")
 def test_survfit(case):
     fit, times = ss.survfit(case["formula"], read(case["data"]), **dict(case["options"])), case["times"]
     assert fit.strata == (case["strata"] or ["all"])
     same(fit.summary().table.iloc[case["some"]], case["events"], "events")
+    assert list(fit.table) == list(case["table"])
+    # R is wrong in these two, which tests/test_right_inference.py and tests/test_coverage.py hold to the truth.
+    wrong = {"n_risk"} if fit.response.entry is not None else set()
+    wrong |= {"se(rmean)"} if fit.robust else set()
+    tables = ("at", "extended", "table", "restricted", "individual")
+    case = case | {key: {name: want for name, want in case[key].items() if name not in wrong} for key in tables}
     same(fit.summary(times).table, case["at"], "times")
     same(fit.summary(times, extend=True).table, case["extended"], "extended")
-    assert list(fit.table) == list(case["table"])
     same(fit.table, case["table"], "table")
     same(fit.summary(rmean=times[2]).groups, case["restricted"], "restricted")
     same(fit.summary(rmean="individual").groups, case["individual"], "individual")

@@ -75,7 +75,7 @@ def test_every_way_of_counting_agrees_with_pandas(decimals, groups, weighted, sh
 @pytest.mark.parametrize("options", [{}, {"stype": 2}, {"stype": 2, "ctype": 2}])
 def test_robust_errors_are_derivatives_by_the_clusters_weights(lung, options):
     row = np.arange(len(lung))
-    d, w = lung.assign(family=row % 9, late=lung["time"] * (row % 3) // 4), 0.5 + row % 4
+    d, w = lung.assign(family=row % 19, late=lung["time"] * (row % 3) // 4), 0.5 + row % 4
 
     def fitted(weights):
         return ss.survfit("Surv(late, time, status) ~ sex + cluster(family)", d, weights=weights, **options)
@@ -85,7 +85,7 @@ def test_robust_errors_are_derivatives_by_the_clusters_weights(lung, options):
         return np.r_[fit.summary([300]).table["surv"], fit.rmst(400)["rmst"], gap["difference"], np.log(gap["ratio"])]
 
     fit = fitted(w)
-    slopes = [(estimates(fitted(w * (1 + 1e-6 * (d["family"] == k)))) - estimates(fit)) / 1e-6 for k in range(9)]
+    slopes = [(estimates(fitted(w * (1 + 1e-6 * (d["family"] == k)))) - estimates(fit)) / 1e-6 for k in range(19)]
     gap = fit.rmst_difference(400).iloc[0]
     of_ratio = np.log(gap["ratio_upper"] / gap["ratio"]) / 1.959964
     errors = np.r_[fit.summary([300]).table["std_err"], fit.rmst(400)["std_err"], gap["std_err"], of_ratio]

@@ -27,7 +27,8 @@ def data(name):
 
 
 def fit_of(case):
-    return ss.survreg(case["formula"], data(case["data"]), **case["options"])
+    as_in_r = {} if "cluster" in case["formula"] else {"robust": False}  # which is R's default with any weights
+    return ss.survreg(case["formula"], data(case["data"]), **as_in_r | case["options"])
 
 
 def close(got, want, rtol=1e-6, label=""):

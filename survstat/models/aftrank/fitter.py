@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import choice, has_fractions, whole
+from survstat.arguments import choice, whole
 from survstat.curves.accelerated import residual_curve
 from survstat.errors import ConvergenceWarning, InputError, warn
 from survstat.formula import ModelFrame, codes_of, model_frame
@@ -70,7 +70,7 @@ def aftrank(
     )
     counts, names, event = Counts.of(frame), frame.design.names, frame.y.event
     _check(frame)
-    robust = is_robust(robust, frame, has_fractions(frame.weights))
+    robust = is_robust(robust, frame)
     offset = 0.0 if frame.offset is None else frame.offset
     log_time = np.log(frame.y.time)
 

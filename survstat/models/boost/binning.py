@@ -30,3 +30,13 @@ def bin_sample(values: np.ndarray, coded: Collection[int]) -> np.ndarray:
         elif np.isnan(column).any():
             sample[k, :LEAST_IN_BIN] = np.nan
     return sample
+
+
+def with_missing_level(sample: np.ndarray, coded: list[int]) -> np.ndarray:
+    """`sample` with a row more, in which the `coded` columns are missing.
+
+    LightGBM counts its bin for missing values among a factor's levels, so without any it would pool the rarest level.
+    """
+    extra = sample[:, :1].copy()
+    extra[coded] = np.nan
+    return np.hstack([sample, extra])

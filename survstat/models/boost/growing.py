@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survstat.extras import require
-from survstat.models.boost.binning import BINS, LEAST_IN_BIN, bin_sample
+from survstat.models.boost.binning import BINS, LEAST_IN_BIN, bin_sample, with_missing_level
 from survstat.models.boost.learner import Function, Grower, Learner
 from survstat.models.boost.trees import Trees
 
@@ -103,6 +103,8 @@ class TreeLearner(Learner):
     def _binned(self, values: np.ndarray, coded: list[int]) -> Any:
         """LightGBM's data set for `values`, which is columns x rows."""
         sample = bin_sample(values, coded)
+        if coded:
+            sample = with_missing_level(sample, coded)
         bins = [BINS] * len(values)
         for k in coded:  # with fewer bins than levels, LightGBM pools the rarest
             bins[k] = max(len(np.unique(sample[k])) + 1, BINS)

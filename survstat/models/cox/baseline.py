@@ -36,6 +36,12 @@ def _hazards(loss: CoxLoss, at: Evaluation) -> tuple[np.ndarray, np.ndarray, np.
     return relative, levels, np.flatnonzero(np.bincount(loss.cell))
 
 
+def _squared_weights(loss: CoxLoss) -> np.ndarray:
+    """Each slot's share of the squared weights of its cell's events."""
+    by_cell = np.bincount(loss.cell, loss.observed**2, len(loss.times))
+    return by_cell[loss.slot_cell] / np.diff(loss.slot_starts)[loss.slot_cell]
+
+
 @dataclass(frozen=True, eq=False)
 class Baseline:
     """The cumulative hazard of each stratum at the times at which its rows end, and that estimate's own variance.
@@ -48,9 +54,12 @@ class Baseline:
     levels: np.ndarray
 
     @classmethod
-    def of(cls, loss: CoxLoss, at: Evaluation) -> Self:
+    def of(cls, loss: CoxLoss, at: Evaluation, design_effect: float | None = None) -> Self:
+        """A robust fit has sampling weights, and a `design_effect` by which its clusters raise the variance."""
         inverse, levels, cells = _hazards(loss, at)
-        cumhaz, variance = (_cumulate(loss, loss.slot_events * inverse**power, cells) for power in (1, 2))
+        squares = loss.slot_events if design_effect is None else design_effect * _squared_weights(loss)
+        cumhaz = _cumulate(loss, loss.slot_events * inverse, cells)
+        variance = _cumulate(loss, squares * inverse**2, cells)
         return cls(Steps(loss.times[cells], cumhaz, cells.searchsorted(loss.cell_starts)), variance, levels)
 
     def risk(self, scores: np.ndarray, strata: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from survstat.curves import SurvivalCurves
 from survstat.errors import InputError
 from survstat.formula import ModelFrame, codes_of
 from survstat.formula.table import collected
-from survstat.losses.cox import TIES, CoxLoss
+from survstat.losses.cox import TIES, CoxLoss, Evaluation
 from survstat.models.base import Env
 from survstat.models.cox import display, predictions, residuals
 from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
@@ -28,6 +28,7 @@ from survstat.models.regression import RegressionFit
 from survstat.models.restoring import require_shapes, starts_and_knots
 from survstat.models.rows import Rows, Training
 from survstat.models.transformation.fit import IntervalCoxFit
+from survstat.models.variance import cluster_effect
 from survstat.nonparametric.steps import Steps
 from survstat.report import Summary
 from survstat.threads import Team
@@ -174,7 +175,16 @@ class CoxFit(RegressionFit, ProportionalFit):
     @cached_property
     def _baseline(self) -> Baseline:
         with self._problem("the baseline hazard") as problem:
-            return Baseline.of(problem.loss, problem.at(self._beta))
+            at = problem.at(self._beta)
+            return Baseline.of(problem.loss, at, self._design_effect(problem.loss, at) if self.robust else None)
+
+    def _design_effect(self, loss: CoxLoss, at: Evaluation) -> float:
+        """How many times clusters raise the baseline's variance. They do not unless one has several events."""
+        cluster = self._rows("the baseline hazard").cluster
+        if cluster is None or np.bincount(cluster.codes, loss.event).max() <= 1:
+            return 1.0
+        totals = np.bincount(cluster.codes, at.gradient)
+        return cluster_effect(float(totals @ totals), loss.observed @ loss.observed)
 
     @cached_property
     def _saved_drift(self) -> tuple[np.ndarray, np.ndarray]:

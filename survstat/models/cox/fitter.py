@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, has_fractions, number, numbers, whole
+from survstat.arguments import choice, number, numbers, whole
 from survstat.errors import InputError
 from survstat.formula import Design, ModelFrame, by_name, codes_of
 from survstat.losses.cox import TIES, CoxLoss
@@ -21,7 +21,7 @@ from survstat.models.rows import Counts, Training
 from survstat.models.support import KINDS, check_response
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
-from survstat.models.variance import is_robust
+from survstat.models.variance import has_sampling_weights, is_robust
 from survstat.report import listing
 
 MOST_COLUMNS = 5000
@@ -69,7 +69,7 @@ def coxph(
     with read_frames(formula, data, n_jobs, fitter="coxph", most_columns=MOST_COLUMNS, **passed) as frames:
         counts, names, competing = frames.counts, frames.design.names, frames.ask(lambda frame: bool(frame.y.causes))
         ties = choice("ties", ("breslow" if competing else "efron") if ties is None else ties, TIES)
-        robust = frames.ask(_check, ties, robust)
+        robust = frames.ask(_check, ties, robust, has_sampling_weights(frames))
         if not frames.parts.in_memory:
             from survstat.distributed.cox import fit_spread
 
@@ -149,7 +149,7 @@ def fit_sums(
     )
 
 
-def _check(frame: ModelFrame, ties: str, robust: bool | None) -> bool:
+def _check(frame: ModelFrame, ties: str, robust: bool | None, sampled: bool) -> bool:
     """Refuse what `ties` cannot do. Returns whether the variance is robust, with R's default."""
     y, counts, exact = frame.y, frame.y.counts(), ties == "exact"
     if (counts["left"] or counts["interval"]) and ties != "efron":
@@ -157,7 +157,7 @@ def _check(frame: ModelFrame, ties: str, robust: bool | None) -> bool:
     check_response(y, "coxph", KINDS, frame.rows, cluster=frame.cluster)
     if exact and frame.weights is not None and (frame.weights != 1).any():
         raise InputError("ties='exact' does not support weights")
-    robust = is_robust(robust, frame, has_fractions(frame.weights) or (y.cause is not None and not exact))
+    robust = is_robust(robust, frame, sampled or (y.cause is not None and not exact))
     if robust and exact:
         raise InputError("ties='exact' has no robust variance, so it supports neither cluster() nor robust=True")
     return robust

@@ -36,9 +36,12 @@ def strata_of(rows: Rows) -> np.ndarray:
 def predict(
     fit: CoxFit, newdata: Any, type: str, se_fit: bool, reference: str | None, env: Env
 ) -> pd.Series | pd.DataFrame:
-    rows = fit._rows_of(newdata, env)
     default = "sample" if type == "terms" else "strata"
     reference = default if reference is None else choice("reference", reference, ("strata", "sample", "zero"))
+    if type in ("lp", "risk", "terms") and reference != "strata":
+        rows = fit._unstratified_rows_of(newdata, env)
+    else:
+        rows = fit._rows_of(newdata, env)
     if type == "terms":
         parts = [pd.DataFrame(a, rows.index, fit.terms) for a in terms(fit, rows, reference, se_fit) if a is not None]
         return pd.concat(parts, axis=1, keys=["fit", "se_fit"]) if se_fit else parts[0]
@@ -71,7 +74,7 @@ def linear(fit: CoxFit, rows: Rows, type: str, reference: str, se_fit: bool) -> 
     if type == "risk":
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.exp(values)
-            errors = None if errors is None else errors * np.sqrt(values)  # R's formula
+            errors = None if errors is None else errors * values
     return values, errors
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TRANSFORMS = ("km", "rank", "identity", "log")
+_LEAST_EIGENVALUE = 1e-8  # of a correlation matrix that can be inverted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,6 +180,9 @@ def _scaled(
     mean = information / np.maximum(counts, 1)
     root = np.sqrt(np.maximum(mean.diagonal(), 1e-300))
     unit = mean / root / root[:, None]
+    if not varies.all() and np.linalg.eigvalsh(unit)[0] < _LEAST_EIGENVALUE:
+        # Means over different events need not make a covariance, as with x * strata(s). That over all events does.
+        return _scaled(residuals, information, np.ones_like(varies), events, loss)
 
     def inverse(used: np.ndarray) -> np.ndarray:
         return np.linalg.pinv(unit[np.ix_(used, used)], hermitian=True) / root[used] / root[used, None]

@@ -1,13 +1,14 @@
 """Scoring a path on held-out rows, and the lambda at which a default path stands."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood, Penalty
-from survstat.models.learned.split import validation_folds
+from survstat.models.learned.split import copies_of, validation_folds
 from survstat.optimize.coordinate_steps import combine
 from survstat.threads import Team
 
@@ -62,11 +63,19 @@ def choose_lambda(frame: ModelFrame, penalty: Penalty, ties: str, lambdas: np.nd
     The costly end of the path is left unscored once a fold has clearly begun to overfit.
     """
     event = frame.y.event
-    if len(lambdas) == 1 or np.count_nonzero(event) >= _AMPLE_EVENTS * frame.x.shape[1]:
+    if len(lambdas) == 1:
+        return float(lambdas[-1])
+    copies = copies_of(frame)
+    if copies is None:
+        copies = np.arange(len(event))
+    originals = np.unique(copies, return_index=True)[1]
+    if np.count_nonzero(event[originals]) >= _AMPLE_EVENTS * frame.x.shape[1]:
         return float(lambdas[-1])
     outcomes = Outcomes.of(frame)
-    folds = validation_folds(frame, _FOLDS, np.random.default_rng(0))
-    mean_weight = 1.0 if frame.weights is None else frame.weights.mean()
+    # Folds are dealt to the distinct rows, whatever their weights, so that a whole weight is the same as copies.
+    distinct = replace(frame.take(originals), weights=None)
+    folds = validation_folds(distinct, _FOLDS, np.random.default_rng(0))[copies]
+    mean_weight = (len(event) if frame.weights is None else frame.weights.sum()) / len(originals)
     total = np.zeros(len(lambdas))
     for fold in np.unique(folds):
         train = np.flatnonzero(folds != fold)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from survstat.models.cox.fitter import coxph
 from survstat.models.heads.base import Curved, CurvedHead, Head, Targets
 from survstat.models.heads.uses import Boosting, Network, Use
 from survstat.models.restoring import require_rising
+from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 from survstat.nonparametric.steps import Steps
 
@@ -32,13 +33,14 @@ def _empty() -> np.ndarray:
     return np.zeros(0)
 
 
-def _refit(formula: str, data: dict[str, Any], **options: Any) -> CoxFit:
+def _refit(formula: str, data: dict[str, Any], **options: Any) -> CoxFit | IntervalCoxFit:
     """A Cox fit to the scores, without the remarks on the response that the learner has already made."""
     with holding_warnings() as notes:
         fit = coxph(formula, data, **options)
     for message, category in notes:
         if category is not DataWarning:
             warn(message, category)
+    assert isinstance(fit, CoxFit | IntervalCoxFit)
     return fit
 
 

@@ -31,7 +31,7 @@ class Periods:
             return
         firsts, ranks = rank_times(y.lower[exact])
         counts = np.bincount(ranks)
-        entered = len(y) if y.entry is None else np.sort(y.entry).searchsorted(firsts)
+        entered = np.full(len(firsts), len(y)) if y.entry is None else np.sort(y.entry).searchsorted(firsts)
         at_risk = np.maximum(entered - np.sort(y.time).searchsorted(firsts), counts)
         hazards = counts / at_risk
         usual = at_risk * median_filter(hazards, _NEIGHBOURS, mode="mirror")

@@ -23,7 +23,7 @@ from survstat.models.parametric.problem import Problem, null_layout
 from survstat.models.regression import report_trouble
 from survstat.models.rows import Training
 from survstat.models.support import check_response
-from survstat.models.variance import is_robust
+from survstat.models.variance import has_sampling_weights, is_robust
 from survstat.optimize.likelihood import Optimum
 from survstat.threads import Team
 
@@ -69,10 +69,11 @@ def survreg(
         k: The number of inner knots of "spline", at quantiles of the log event times; by default 0.
         knots: The inner knots themselves, as log times.
         bknots: The two boundary knots, as log times; by default the first and the last event.
-        robust: Whether the variance is the sandwich estimate. By default it is if the formula has `cluster()`.
+        robust: Whether the variance is the sandwich estimate. By default it is with `cluster()`, or with weights
+            that are not whole numbers.
         init: Where to start: values for the formula's coefficients, or for every row of `vcov`.
         maxit: The most iterations.
-        weights: Case weights, as a column name or an array. A weight of 2 counts as two rows.
+        weights: Case weights, as a column name or an array. Whole numbers count rows; others are sampling weights.
         subset: The rows to use, as a column name, a mask or positions.
         env: Outside variables and functions that the formulas name.
         n_jobs: The number of threads; by default, every core. Results do not depend on it.
@@ -100,7 +101,7 @@ def _fit(
 ) -> SurvregFit:
     design, breaks, init = frames.design, given["breaks"], given["init"]
     frames.ask(_check_response, dist, balanced=True)
-    robust = frames.ask(partial(is_robust, given["robust"]), balanced=True)
+    robust = frames.ask(partial(is_robust, given["robust"]), has_sampling_weights(frames))
     asked = {name: given[name] for name in ARGUMENTS}
     settings = frames.ask(
         lambda frame: FAMILIES[dist].settings.read(asked | {"case_weights": frame.weights}, frame.y), balanced=True

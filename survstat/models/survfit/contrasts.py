@@ -13,8 +13,9 @@ from survstat.arguments import probabilities, whole
 from survstat.errors import InputError
 from survstat.models.survfit.tables import read_taus
 from survstat.nonparametric.estimate import influence
-from survstat.nonparametric.measures import Measure, crossing, quantile, restricted_mean
+from survstat.nonparametric.measures import Measure, quantile, restricted_mean
 from survstat.nonparametric.risk import rank_keys, risk_table
+from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.report import listing
 
 if TYPE_CHECKING:
@@ -60,11 +61,21 @@ def _stack(fit: SurvFit, name: str, at: np.ndarray, parts: list[Columns], withou
     return pd.DataFrame({key: np.array([part[key][groups] for part in parts]).T.ravel() for key in parts[0]}, index)
 
 
-def _wald(fit: SurvFit, name: str, values: np.ndarray, variance: np.ndarray, test: bool = True) -> Columns:
+def _wald(
+    fit: SurvFit,
+    name: str,
+    values: np.ndarray,
+    variance: np.ndarray,
+    test: bool = True,
+    slack: np.ndarray | float = 0.0,
+) -> Columns:
+    """`slack` is how far the values could be out however many rows there were."""
     error = np.where(np.isnan(values), np.nan, np.sqrt(np.maximum(variance, 0)))
-    columns = {name: values, "std_err": error, "lower": values - fit._z * error, "upper": values + fit._z * error}
+    reach = fit._z * error + slack
+    columns = {name: values, "std_err": error, "lower": values - reach, "upper": values + reach}
     with np.errstate(divide="ignore", invalid="ignore"):
-        return columns | ({"p": 2 * ndtr(-np.abs(values / error))} if test else {})
+        z = np.where((np.abs(values) <= slack) & (slack > 0), 0, (np.abs(values) - slack) / error)
+    return columns | ({"p": 2 * ndtr(-z)} if test else {})
 
 
 def _read_reference(fit: SurvFit, reference: Any) -> int:
@@ -94,10 +105,18 @@ def quantiles(fit: SurvFit, probs: Any) -> pd.DataFrame:
     shares, parts = probabilities("probs", probs), []
     for prob in shares:
         measure = _quantile(fit, prob)
-        lower, upper = (crossing(fit._estimate.table, end, 1 - prob) if prob else measure.values for end in fit._band)
+        lower, upper = fit._quantile_limits(1 - prob) if prob else (measure.values, measure.values)
         error = np.sqrt(_pointwise_variance(fit, measure))
         parts.append({"time": measure.values, "std_err": error, "lower": lower, "upper": upper})
     return _stack(fit, "prob", shares, parts)
+
+
+def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
+    """Half the width of the interval in which each group's curve falls at its time. It is 0 for exact events."""
+    estimate = fit._estimate
+    if not isinstance(estimate, IntervalEstimate):
+        return np.zeros(len(times))
+    return estimate.steps.at(estimate.right - estimate.table.times, np.arange(len(times)), times[None])[0]
 
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
@@ -106,8 +125,11 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
     for prob in shares:
         measure = _quantile(fit, prob)
         variance = _pointwise_variance(fit, measure)
+        slack = _half_intervals(fit, measure.values)
+        variance[(slack > 0) & np.isnan(variance)] = 0  # the data leave no doubt as to which interval it is in
         variance += variance[base] - 2 * spread(measure)[1]
-        parts.append(_wald(fit, "difference", measure.values - measure.values[base], variance))
+        difference = measure.values - measure.values[base]
+        parts.append(_wald(fit, "difference", difference, variance, slack=slack + slack[base]))
     return _stack(fit, "prob", shares, parts, base)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import limits, normal_quantile
-from survstat.curves.estimated import curves_of
+from survstat.curves.estimated import IntervalCurves, curves_of
 from survstat.formula import Design
 from survstat.models.base import Fit
 from survstat.models.hypotheses import ChiSquare
@@ -19,7 +19,7 @@ from survstat.models.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
-from survstat.nonparametric.measures import restricted_mean
+from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.report import Sheet, Summary
 
@@ -170,6 +170,19 @@ class SurvFit(Fit):
     def _band(self) -> tuple[np.ndarray, np.ndarray]:
         """The confidence limits at every step."""
         return self._limits(self._estimate.survival, self._estimate.variance)
+
+    def _interval_curves(self, group: np.ndarray) -> IntervalCurves | None:
+        """The curves of these groups, if they are Turnbull's and have limits."""
+        if not isinstance(self._estimate, IntervalEstimate) or self.conf_type == "none":
+            return None
+        return IntervalCurves(self._estimate, group, pd.RangeIndex(len(group)), self.conf_type)
+
+    def _quantile_limits(self, level: float, printed: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """For each group, the times at which the band's two edges fall to `level`."""
+        lower, upper = (crossing(self._estimate.table, edge, level, printed=printed) for edge in self._band)
+        groups = np.arange(len(self._records))
+        curves = self._interval_curves(groups)
+        return (lower, upper) if curves is None else curves._brackets.widened(lower, upper, groups)
 
     @cached_property
     def _logrank_p(self) -> float | None:

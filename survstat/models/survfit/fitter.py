@@ -13,7 +13,7 @@ from survstat.columns import categorize, drop_unused, name_row
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.errors import ConvergenceWarning, InputError, warn
-from survstat.formula import Factor, ModelFrame, codes_of
+from survstat.formula import Design, Factor, ModelFrame, codes_of
 from survstat.formula.row_arguments import read_column
 from survstat.formula.table import collected
 from survstat.models.base import Env, Fit
@@ -25,10 +25,12 @@ from survstat.models.support import remark_on_response
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.groups import GROUPING, grouped_formula
 from survstat.models.transitions import refuse_multistate
+from survstat.models.variance import check_clusters, has_sampling_weights
 from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
 from survstat.ordering import overlaps
+from survstat.report import listing
 from survstat.response import Surv
 
 
@@ -110,7 +112,7 @@ def survfit(  # type: ignore[misc]
         if not frames.parts.in_memory:
             from survstat.distributed.survfit import check_spread, spread_estimate
 
-            robust = frames.ask(partial(_is_robust, robust), None, None)
+            robust = has_sampling_weights(frames) if robust is None else flag("robust", robust)
             check_spread(frames, robust, id=id, cluster=cluster)
             found, thinned = spread_estimate(frames, stype, ctype, robust)
             return make(frames, found, start, robust=robust, thinned=thinned, _training=None, _subjects=None)
@@ -128,6 +130,8 @@ def survfit(  # type: ignore[misc]
     units = training.cluster.codes if training.cluster else None
     y, w, group = frame.y, frame.weights, frame.strata.codes if frame.strata else None
     subjects = None if subject is None else _count_subjects(subject, group)
+    if training.cluster is not None:
+        _check_clusters(training.cluster, frame)
 
     estimate: Estimate
     if by_intervals:
@@ -185,14 +189,35 @@ def _curves_of(fit: Fit, given: dict[str, Any]) -> SurvivalCurves:
 
 
 def _from_time(frames: Frames, start: float) -> Frames:
-    """The rows still at risk at `start`. As in R, those that end just then are among them."""
+    """The rows still at risk at `start`. As in R, those that end just then are among them.
+
+    A group that has none is left out.
+    """
     later = frames.only(lambda frame: np.flatnonzero(frame.y.lower >= start))
     if later is None:
         raise InputError(f"start_time ({start:g}) is after every row's time")
-    if not (sizes := later.parts.sum(_records)).all():
-        name = frames.design.strata_levels[sizes.argmin()]
-        raise InputError(f"start_time ({start:g}) is after every time in the group {name}")
+    kept = later.parts.sum(_records) > 0
+    if not kept.all():
+        levels = np.array(frames.design.strata_levels, dtype=object)
+        ended = listing(levels[~kept].tolist())
+        warn(f"start_time ({start:g}) is after every time in {ended}, which survfit therefore leaves out")
+        design = replace(later.design, strata_levels=tuple(levels[kept]))
+        return later.redesigned(design, partial(_regrouped, design, kept.cumsum() - 1))
     return later
+
+
+def _regrouped(design: Design, new_codes: np.ndarray, frame: ModelFrame) -> ModelFrame:
+    assert frame.strata is not None
+    return replace(frame, design=design, strata=Factor(new_codes[frame.strata.codes], design.strata_levels))
+
+
+def _check_clusters(clusters: Factor, frame: ModelFrame) -> None:
+    """Each curve's variance rests on its own clusters. A group whose rows are all independent needs no remark."""
+    counts = _count_subjects(clusters, codes_of(frame.strata))
+    clustered = np.flatnonzero(counts < _records(frame))
+    if len(clustered):
+        fewest = clustered[counts[clustered].argmin()]
+        check_clusters(int(counts[fewest]), f"in {frame.strata.levels[fewest]}, " if frame.strata else "")
 
 
 def identifiers(name: str, value: Any, data: Any, frame: ModelFrame) -> Factor | None:

@@ -47,6 +47,18 @@ def horizons(fit: SurvFit, rmean: Any) -> np.ndarray:
     return np.full_like(last, taus[0])
 
 
+def _variance_of(fit: SurvFit, slopes: np.ndarray) -> np.ndarray:
+    """As `Estimate.variance_of`. A robust fit puts the rises of its own variance in place of Greenwood's terms.
+
+    That needs no rows, so a loaded fit and one on Dask have it too.
+    """
+    estimate, table = fit._estimate, fit._estimate.table
+    if not fit.robust or isinstance(estimate, IntervalEstimate):
+        return estimate.variance_of(slopes)
+    rises = estimate.variance - table.before(estimate.variance, 0)
+    return table.total(running_sum(slopes, table.starts, True) ** 2 * rises)
+
+
 def by_group(fit: SurvFit, rmean: Any) -> Sheet:
     estimate, table = fit._estimate, fit._estimate.table
     rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
@@ -58,11 +70,10 @@ def by_group(fit: SurvFit, rmean: Any) -> Sheet:
     columns |= {"n.start": table.n_risk[table.starts[:-1]], "events": table.total(table.n_event)}
     if not isinstance(rmean, str) or rmean != "none":
         means, slopes = restricted_mean(estimate, fit.origin, horizons(fit, rmean))
-        columns |= {"rmean": means, "se(rmean)": np.sqrt(np.maximum(estimate.variance_of(slopes), 0))}
-    curves = {"median": estimate.survival}
+        columns |= {"rmean": means, "se(rmean)": np.sqrt(np.maximum(_variance_of(fit, slopes), 0))}
+    columns["median"] = crossing(table, estimate.survival, 0.5, printed=True)
     if fit.conf_type != "none":
-        curves[f"{fit.conf_int:g}LCL"], curves[f"{fit.conf_int:g}UCL"] = fit._band
-    columns |= {name: crossing(table, curve, 0.5, printed=True) for name, curve in curves.items()}
+        columns[f"{fit.conf_int:g}LCL"], columns[f"{fit.conf_int:g}UCL"] = fit._quantile_limits(0.5, printed=True)
     return Sheet(columns, fit.strata, "strata")
 
 
@@ -93,8 +104,8 @@ def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet
         at = np.sort(read_times(fit, times))
         group, column = np.nonzero(extend | (at <= table.last_times[:, None]))
         time, step = at[column], table.search(at, "right")[group, column] - 1
-        following, begun = table.search(at, "left")[group, column], step >= table.starts[group]
-        n_risk = np.where(following < table.starts[group + 1], table.n_risk.take(following, mode="clip"), 0.0)
+        begun = step >= table.starts[group]
+        n_risk = table.at_risk(at)[group, column]
 
     def read(values: np.ndarray, initial: float = 0.0) -> np.ndarray:
         return values[step] if begun is None else np.where(begun, values[step], initial)
@@ -109,7 +120,10 @@ def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet
     columns["n_censor"] = read(table.n_censor) if times is None and censored else since_the_last(table.n_censor)
     with np.errstate(invalid="ignore"):
         columns |= {"surv": survival, "std_err": survival * np.sqrt(variance)}
-    columns["lower"], columns["upper"] = fit._limits(survival, variance)
+    if (curves := fit._interval_curves(group)) is None:
+        columns["lower"], columns["upper"] = fit._limits(survival, variance)
+    else:
+        columns["lower"], columns["upper"] = (end[0] for end in curves._limits(time[None], fit._z, fit.conf_type))
     columns |= {"cumhaz": read(estimate.cumhaz), "std_chaz": np.sqrt(read(estimate.cumhaz_variance))}
     return TimeSheet.of(fit, columns, group)
 

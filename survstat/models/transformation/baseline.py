@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat.curves.step import StepCurves
+from survstat.curves.brackets import BracketedCurves, Brackets
 from survstat.losses.transformation_network import crowded
 from survstat.models.restoring import starts_and_knots
 from survstat.models.transformation.problem import TransformationProblem
@@ -40,8 +40,8 @@ class Baseline:
             getattr(self, field.name).flags.writeable = False
 
     @classmethod
-    def of(cls, problem: TransformationProblem, beta: np.ndarray, ends: np.ndarray) -> Self:
-        """`ends` has each stratum's last time."""
+    def of(cls, problem: TransformationProblem, beta: np.ndarray, ends: np.ndarray, design_effects: np.ndarray) -> Self:
+        """Each stratum has its last time in `ends`, and what its variance is multiplied by in `design_effects`."""
         loss, state, places = problem.loss, problem.at(beta), problem.loss.places
         values, slope = loss.baseline(state)
         dead = np.maximum.accumulate(np.where(places.certain, places.stratum, -1)) == places.stratum
@@ -65,6 +65,7 @@ class Baseline:
         curvature = problem.last_curvature(beta)
         place, slope = curvature.place[node[knots]], np.where(values > 0, slope, 0)[node[knots]]
         variance = loss.on_support(state, lambda network, _: network.variances())[place] * slope**2
+        variance *= np.repeat(design_effects, np.diff(starts))[knots]
         steps = np.where(fatal, np.inf, values[node])
         return cls(left, right, steps, starts, knots, np.abs(variance), curvature.drift[:, place] * slope)
 
@@ -88,16 +89,23 @@ class Baseline:
     def steps(self) -> Steps:
         return Steps(middles(self.left, self.right), self.values, self.starts)
 
+    def brackets(self, covariance: np.ndarray) -> Brackets:
+        """What bands are made from, given the coefficients' covariance."""
+        variance = self.variance + (self.drift * (covariance @ self.drift)).sum(axis=0)
+        error = np.sqrt(np.maximum(np.interp(np.arange(len(self.values)), self.knots, variance), 0))
+        return Brackets(self.steps, self.left, self.right, error)
+
     @cached_property
     def strata(self) -> np.ndarray:
         """The stratum of each step."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
 
-class HazardCurves(StepCurves):
+class HazardCurves(BracketedCurves):
     """S = exp(-risk * baseline)."""
 
-    _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_x")
+    _by_row: ClassVar[tuple[str, ...]] = (*BracketedCurves._by_row, "_x")
+    _conf_type = "log-log"
 
     def __init__(
         self,
@@ -107,10 +115,12 @@ class HazardCurves(StepCurves):
         x: np.ndarray,
         centres: np.ndarray,
         covariance: np.ndarray,
+        brackets: Brackets,
         index: pd.Index,
     ) -> None:
         super().__init__(baseline.steps, strata, np.exp(np.clip(scores, -690, 690)), index)
         self._whole, self._x, self._centres, self._covariance = baseline, x, centres, covariance
+        self._brackets = brackets
 
     def _sensitivity(self, cumhaz: np.ndarray) -> np.ndarray:
         """The derivative of the cumulative hazard in the score."""

@@ -13,7 +13,8 @@ from survstat.models.rows import Counts, Training
 from survstat.models.support import KINDS, check_response
 from survstat.models.transformation.baseline import Baseline
 from survstat.models.transformation.fit import TransformationFit, penalty_of, problem_of
-from survstat.models.variance import sandwich
+from survstat.models.transformation.problem import TransformationProblem
+from survstat.models.variance import cluster_effect, sandwich
 from survstat.optimize.features import check_magnitude
 
 F = TypeVar("F", bound=TransformationFit)
@@ -32,6 +33,21 @@ def _check(frame: ModelFrame, fitter: str) -> None:
             "here, and so many would inflate the coefficients: merge them, or use cluster()"
         )
     check_magnitude(frame.x, frame.design.names)
+
+
+def _design_effects(
+    problem: TransformationProblem, beta: np.ndarray, frame: ModelFrame, strata: np.ndarray
+) -> np.ndarray:
+    """How many times sampling weights and clusters raise the variance of each stratum's baseline."""
+    scores = np.empty(len(strata))
+    scores[problem.order] = problem.at(beta).gradient
+    sampled = np.bincount(strata, scores**2)
+    counted = sampled if frame.weights is None else np.bincount(strata, scores**2 / frame.weights)
+    effects = np.divide(sampled, counted, out=np.ones(len(sampled)), where=counted > 0)
+    if frame.cluster is None:
+        return effects
+    totals = np.bincount(frame.cluster.codes, scores)
+    return effects * cluster_effect(float(totals @ totals), sampled.sum())
 
 
 def estimate(
@@ -54,7 +70,9 @@ def estimate(
             scores = problem.score_residuals(beta)
             scores *= 1 if frame.weights is None else frame.weights
             covariance = sandwich(covariance, scores, codes_of(frame.cluster))
-        baseline, columns = Baseline.of(problem, beta, ends), np.ascontiguousarray(frame.x.T)
+        effects = _design_effects(problem, beta, frame, strata) if robust else np.ones(len(ends))
+        baseline = Baseline.of(problem, beta, ends, effects)
+        columns = np.ascontiguousarray(frame.x.T)
         weights = np.ones(len(y)) if frame.weights is None else frame.weights
         means = np.where(indicators(columns), 0.0, columns @ weights / weights.sum())
 

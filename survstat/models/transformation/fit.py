@@ -13,6 +13,7 @@ import pandas as pd
 
 from survstat.arguments import choice, flag, number
 from survstat.curves import SurvivalCurves
+from survstat.curves.brackets import Brackets
 from survstat.formula import ModelFrame, codes_of
 from survstat.models.base import Env
 from survstat.models.cox.predictions import strata_of
@@ -116,10 +117,15 @@ class TransformationFit(RegressionFit, ProportionalFit):
         """For each stratum, the linear predictor that its baseline is for."""
         return (self._centres[:, :-1] - self._means) @ self._beta + self._centres[:, -1]
 
+    @cached_property
+    def _brackets(self) -> Brackets:
+        return self._baseline.brackets(self._covariance)
+
     def _curves(self, rows: Rows) -> SurvivalCurves:
         kind, strata = OddsCurves if self.odds else HazardCurves, strata_of(rows)
         scores = self._scores(rows) - self._levels[strata]
-        return kind(self._baseline, strata, scores, rows.x, self._centres[:, :-1], self._covariance, rows.index)
+        centres = self._centres[:, :-1]
+        return kind(self._baseline, strata, scores, rows.x, centres, self._covariance, self._brackets, rows.index)
 
     def predict(
         self,
@@ -139,9 +145,12 @@ class TransformationFit(RegressionFit, ProportionalFit):
         """
         default = "survivalcurve" if self.odds else "lp"
         type = self._checked_type(default if type is None else type, times, cause)
-        if not self._wants_errors(se_fit, type):
+        se_fit = self._wants_errors(se_fit, type)
+        if type != "lp":
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        rows = self._rows_of(newdata, env)
+        rows = self._unstratified_rows_of(newdata, env)
+        if not se_fit:
+            return self._predict_own(rows, type)
         scores = self._scores(rows)
         errors = linear_errors(rows.x - self._means, self._covariance) + 0 * scores
         return pd.DataFrame({"fit": scores, "se_fit": errors}, rows.index)

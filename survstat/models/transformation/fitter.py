@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from survstat.arguments import has_fractions, number, whole
+from survstat.arguments import number, whole
 from survstat.formula import model_frame
 from survstat.models.calls import describe_call
 from survstat.models.cox.fitter import read_init
@@ -52,5 +52,6 @@ def propodds(
         env=env,
         most_columns=MOST_COLUMNS,
     )
-    robust, start = is_robust(robust, frame, has_fractions(frame.weights)), read_init(init, frame.design.names)
+    robust = is_robust(robust, frame)
+    start = read_init(init, frame.design.names)
     return estimate(PropOddsFit, frame, call, robust, start, ridge, maxit)

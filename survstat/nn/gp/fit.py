@@ -39,6 +39,10 @@ class DeepGPFit(DrawnFit):
 
     network: DeepGP
 
+    @property
+    def _format_version(self) -> int:
+        return 3 if self.network.spread_varies else 1
+
     def _description(self) -> tuple[str, dict[str, str]]:
         layers = "2, joined by {latent} latent variables; {inducing} inducing points in each"
         return "Deep multi-task Gaussian process", {"Layers": layers.format(**self.network.sizes)}
@@ -53,6 +57,7 @@ class DeepGPFit(DrawnFit):
         (latent, points), causes = checked_sizes(**values["sizes"]), len(arrays["head_locations"])
         if max(np.abs(array).max(initial=0) for name, array in arrays.items() if ".log_" in name) > 100:
             raise ValueError("its kernels are not valid")
-        module = checked_build(lambda: DeepGP(len(design.names), latent, causes, points), arrays)
+        spread_varies = len(arrays["network.second.mixing"]) > causes
+        module = checked_build(lambda: DeepGP(len(design.names), latent, causes, points, spread_varies), arrays)
         assert isinstance(module, DeepGP)
         return module

@@ -55,7 +55,9 @@ def deepgp(
     subset: str | ArrayLike | None = None,
     env: Env = None,
 ) -> DeepGPFit:
-    """Fit two layers of Gaussian processes to the log time of each cause, after Alaa and van der Schaar (2017).
+    """Fit two layers of Gaussian processes to the location and spread of each cause's log time.
+
+    The model follows Alaa and van der Schaar (2017).
 
     Args:
         formula: As in R, with any censoring and delayed entry. A categorical status means competing risks.
@@ -114,26 +116,25 @@ def deepgp(
     if dist is None:  # on copies, so that the result is the same as if the family had been named
         pilot, brief = copy.deepcopy(module), replace(schedule, epochs=math.ceil(schedule.epochs / 4), callbacks=())
         run(pilot, head, brief, random=copy.deepcopy(random), label="deepgp's choice of dist")
-        head = _best_family(targets, pilot.locations(x))
+        head = _best_family(targets, pilot.typical_scores(x))
 
     fit_of = partial(DeepGPFit._of, call, frame, module, head, scaling)
     return fit_of(run(module, head, schedule, random=random, snapshot=fit_of, label="deepgp"))
 
 
-def _best_family(targets: Targets, locations: np.ndarray) -> DrawsHead:
-    """The head with the highest likelihood when each cause's log time is regressed on its row of `locations`."""
-    z = Standardiser.of(locations.T)(locations.T).T
+def _best_family(targets: Targets, scores: np.ndarray) -> DrawsHead:
+    """The head with the highest likelihood when each cause's location and log scale are linear in their `scores`."""
+    z = Standardiser.of(scores.T)(scores.T).T
 
     def least_loss(head: DrawsHead) -> float:
         loss = head.loss(targets)
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            level, slope, stretch = flat.reshape(3, -1, 1)
-            value, gradient = loss(np.vstack([level + slope * z, stretch + 0 * z]))
-            shifts, stretches = np.split(gradient, 2)
-            return value / z.shape[1], np.r_[shifts.mean(axis=1), (shifts * z).mean(axis=1), stretches.mean(axis=1)]
+            level, slope = flat.reshape(2, -1, 1)
+            value, gradient = loss(level + slope * z)
+            return value / z.shape[1], np.r_[gradient.mean(axis=1), (gradient * z).mean(axis=1)]
 
-        result = minimize(objective, np.zeros(3 * len(z)), jac=True, method="L-BFGS-B", bounds=[(-5, 5)] * 3 * len(z))
+        result = minimize(objective, np.zeros(2 * len(z)), jac=True, method="L-BFGS-B", bounds=[(-5, 5)] * 2 * len(z))
         return float(np.nan_to_num(result.fun, nan=np.inf))
 
     with serial_blas(), np.errstate(all="ignore"):

@@ -15,6 +15,9 @@ from survstat.nn.runtime import as_array, torch_threads
 
 _JITTER = 1e-6
 _LEVEL_PRIOR = 2.0  # the prior standard deviation of each intercept, in scales, and of each log scale
+_AMPLITUDE = 0.5  # the prior standard deviation that a process starts with, and then learns
+_SPREAD_AMPLITUDE = 0.125  # that of a log scale, which is smaller since most data have nearly one spread
+_WISHART_POWER = 2.0  # an output with no effect keeps the uncertainty of about this many parameters
 _MOST_CLUSTERED = 5000
 _BAND_DRAWS = 400
 _AT_ONCE = 65_536  # rows x draws
@@ -61,12 +64,12 @@ class Layer(nn.Module):
     the inducing points, its slopes, and what the inducing points leave unexplained.
     """
 
-    def __init__(self, inputs: int, outputs: int, points: int, amplitude: float) -> None:
+    def __init__(self, inputs: int, points: int, amplitudes: list[float]) -> None:
         super().__init__()
         self.inducing = _parameter(points, inputs)
         self.log_lengths, self.log_slope = _parameter(inputs), _parameter(1)
-        self.mixing = nn.Parameter(amplitude * torch.eye(outputs, dtype=torch.float64))
-        self.values = Gaussians(outputs, points + inputs, 0.1)
+        self.mixing = nn.Parameter(torch.eye(len(amplitudes)).double() * torch.tensor(amplitudes, dtype=torch.float64))
+        self.values = Gaussians(len(amplitudes), points + inputs, 0.1)
 
     def moments(self, u: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean and standard deviation of each process at rows of inputs, before mixing.
@@ -113,21 +116,27 @@ class Layer(nn.Module):
 
 
 class DeepGP(nn.Module):
-    """Its outputs are 0 at the covariate-free fit, and its locations are in units of that fit's scales."""
+    """Its outputs are 0 at the covariate-free fit, and its locations are in units of that fit's scales.
+
+    The second layer has a process for each cause's location and then, if the `spread_varies`, for each log scale.
+    """
 
     projection: Tensor
     normals: Tensor
     band_normals: Tensor
 
-    def __init__(self, inputs: int, latent: int, causes: int, points: int) -> None:
+    def __init__(self, inputs: int, latent: int, causes: int, points: int, spread_varies: bool = True) -> None:
         super().__init__()
-        self.first, self.second = Layer(inputs, latent, points, 0.5), Layer(latent, causes, points, 0.5)
+        amplitudes = [_AMPLITUDE] * causes + [_SPREAD_AMPLITUDE] * causes * spread_varies
+        self.first = Layer(inputs, points, [_AMPLITUDE] * latent)
+        self.second = Layer(latent, points, amplitudes)
         self.levels = Gaussians(1, 2 * causes, 0.02)
         self.log_noise = _parameter(1, fill=math.log(0.05))
         self.log_gains = _parameter(latent)
         self.register_buffer("projection", torch.zeros(inputs, latent, dtype=torch.float64))
+        self.spread_varies = spread_varies
         self.sizes = {"latent": latent, "inducing": points}
-        self._parts = [causes, 2 * causes, latent, latent]  # of the normal numbers that make a draw
+        self._parts = [len(amplitudes), 2 * causes, latent, latent]  # of the normal numbers that make a draw
         for name, count in (("normals", DRAWS), ("band_normals", _BAND_DRAWS)):
             self.register_buffer(name, torch.zeros(count, sum(self._parts), dtype=torch.float64))
 
@@ -160,11 +169,11 @@ class DeepGP(nn.Module):
         normals = self.band_normals if bands else self.normals
         return torch.cat([self._draw(some, normals[:, None]) for some in x.split(_AT_ONCE // len(normals))])
 
-    def locations(self, x: Tensor) -> np.ndarray:
-        """Causes x rows, with each layer at its posterior mean."""
+    def typical_scores(self, x: Tensor) -> np.ndarray:
+        """The causes' locations and then their log scales, x rows, with each layer at its posterior mean."""
         with torch_threads(1), torch.no_grad():
             scores = torch.cat([self._draw(some, x.new_zeros(1, 1, sum(self._parts))) for some in x.split(_AT_ONCE)])
-        return as_array(scores).T[: self._parts[0]]
+        return as_array(scores).T
 
     def _draw(self, x: Tensor, normals: Tensor) -> Tensor:
         second, level, first, noise = normals.split(self._parts, 2)
@@ -172,10 +181,17 @@ class DeepGP(nn.Module):
         z = (x @ self.projection) * self.log_gains.exp() + (mean + spread * first) @ self.first.mixing.T
         z = z + self.log_noise.exp() * noise
         mean, spread = (part.unflatten(0, z.shape[:2]) for part in self.second.moments(z.flatten(0, 1)))
-        location = (mean + spread * second) @ self.second.mixing.T
+        outputs = (mean + spread * second) @ self.second.mixing.T
         levels = _LEVEL_PRIOR * (self.levels.mean + level @ self.levels.root()[0].T)
-        return (torch.cat([location, torch.zeros_like(location)], 2) + levels).permute(1, 2, 0).flatten(1)
+        outputs = nn.functional.pad(outputs, (0, levels.shape[2] - outputs.shape[2]))
+        return (outputs + levels).permute(1, 2, 0).flatten(1)
 
     def penalty(self) -> Tensor:
-        """What the evidence lower bound takes from the expected log-likelihood."""
-        return self.first.penalty() + self.second.penalty() + self.levels.divergence()
+        """What the evidence lower bound takes from the expected log-likelihood.
+
+        The outputs' covariance has a Wishart prior. Without one, the bound sets to 0 an effect that the data cannot
+        show, and the bands then treat it as known to be 0.
+        """
+        mixing = self.second.mixing
+        wishart: Tensor = mixing.square().sum() / 2 - _WISHART_POWER * torch.linalg.slogdet(mixing)[1]
+        return self.first.penalty() + self.second.penalty() + self.levels.divergence() + wishart
