@@ -56,3 +56,12 @@ class Dense:
         """At the time points: rows x time points."""
         scores = self.x @ matrix.T @ self.later
         return 1 - np.exp(scores - logsumexp(scores, axis=1, keepdims=True)).cumsum(axis=1)[:, :-1]
+
+
+def in_prior_coordinates(fit, x):
+    """A self-tuned fit's dense model in the coordinates of its prior, its basis, and its weights from flat ones."""
+    mode = fit._uncertainty.mode
+    dense = Dense((x - mode.centre) * mode.multiplier, fit.response, fit.time_points)
+    basis = -np.diff(mode.basis)
+    m = len(fit.time_points)
+    return dense, basis, lambda flat: np.c_[flat[:m], (flat[m:].reshape(x.shape[1], -1) @ basis).T]

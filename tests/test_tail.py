@@ -1,7 +1,5 @@
 """Every kind of curve past its follow-up, at time 0, and where S is too small to divide by."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,8 +47,7 @@ def test_the_oldest_customers_keep_their_hazard(fit):
 
 
 def test_the_mean_goes_on_past_the_follow_up_and_says_so(fit):
-    # The residuals of a rank fit's high-risk rows carry its curve on beyond the follow-up.
-    with nullcontext() if fit.kind == "aftrank" else pytest.warns(ss.ExtrapolationWarning, match="most of the mean"):
+    with pytest.warns(ss.ExtrapolationWarning, match="most of the mean"):
         assert fit.predict({"x": [0.0]}, "mean_time").item() == pytest.approx(1000, rel=0.3)
     with pytest.warns(ss.ExtrapolationWarning, match="tau lies past time"):
         assert fit.curves({"x": [0.0]}).rmst(1200).item() == pytest.approx(-1000 * np.expm1(-1.2), rel=0.1)
@@ -147,3 +144,39 @@ def test_competing_risks_add_up_however_small_s_is(fitter):
         parts = [later.survival(times), later.incidence(times, 1), later.incidence(times, 2)]
         assert_allclose(np.sum(parts, axis=0), 1, atol=1e-9)
         assert np.min(parts) >= 0
+
+
+@pytest.mark.parametrize("name", ["mtlr", "coxph", "survtree", "survfit"])
+def test_a_plateau_does_not_bring_back_the_early_hazard(name):
+    random = np.random.default_rng(0)
+    cured = random.random(1000) < 0.4
+    days = np.where(cured, random.uniform(300, 2000, 1000), random.exponential(80, 1000))
+    data = pd.DataFrame({"x": random.normal(size=1000), "days": days, "left": ~cured})
+    assert FITS[name](data).curves({"x": [0.0]}).conditional(1990).survival(2300).item() > 0.97
+
+
+@pytest.mark.parametrize("name", ["mtlr", "coxph", "survfit"])
+def test_a_mean_that_rests_on_one_placeholder_time_is_remarked_on(name):
+    data = customers(500).assign(left=lambda rows: rows["days"] < 400)
+    data.loc[data["days"].idxmax(), "days"] = 99_999
+    with pytest.warns(ss.ExtrapolationWarning, match=r"most of the mean lies past time 3\d\d"):
+        FITS[name](data).predict({"x": [0.0]}, "mean_time")
+
+
+@pytest.mark.parametrize("fitter", [ss.mtlr, ss.survreg])
+def test_bands_close_at_zero_where_s_underflows(fitter):
+    lower, upper = fitter(F, customers()).curves({"x": [0.0]}).bands([1e8, np.inf])
+    assert_allclose([lower, upper], 0, atol=1e-100)
+
+
+@pytest.mark.parametrize(("shape", "limit"), [(0.7, np.inf), (1.5, 0)])
+def test_a_weibull_hazard_at_time_0_is_its_limit(shape, limit):
+    data = pd.DataFrame({"days": np.random.default_rng(0).weibull(shape, 500)})
+    assert ss.survreg("Surv(days) ~ 1", data).curves(data[:1]).hazard(0).item() == limit
+    assert ss.survreg("Surv(days) ~ 1", data, "exponential").curves(data[:1]).hazard(0).item() == pytest.approx(
+        1 / data["days"].mean()
+    )
+
+
+def test_no_rows_have_no_bands():
+    assert ss.propodds(F, customers(200)).curves(customers(5))[:0].bands([1])[0].shape == (0, 1)

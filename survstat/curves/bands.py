@@ -33,3 +33,15 @@ def limits(survival: np.ndarray, error: np.ndarray, z: float, conf_type: str) ->
             ends = np.sin(np.clip(np.arcsin(np.sqrt(s)) + spread / 2 * np.sqrt(s / (1 - s)), 0, np.pi / 2)) ** 2
     lower, upper = np.where(error == 0, survival, np.clip(ends, 0, 1))
     return lower, upper
+
+
+def upper_limit_near_zero(cumhaz: np.ndarray, error: np.ndarray, z: float, conf_type: str) -> np.ndarray:
+    """The upper limit where S rounds to 0, from -log S and its standard error. It is 0 if they have overflowed too."""
+    with np.errstate(all="ignore"):
+        if conf_type == "log-log":
+            upper = np.exp(-cumhaz * np.exp(-z * error / cumhaz))
+        elif conf_type in ("log", "logit"):
+            upper = np.exp(np.minimum(z * error - cumhaz, 0))
+        else:
+            upper = np.zeros(np.shape(cumhaz))
+    return np.where(np.isfinite(error), upper, 0)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.arguments import choice, number, numbers
 from survstat.columns import as_vector, categorize, list_some
-from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
+from survstat.curves.bands import CONF_TYPES, limits, normal_quantile, upper_limit_near_zero
 from survstat.errors import ExtrapolationWarning, InputError, warn
 from survstat.nonparametric.aalen_johansen import relative
 
@@ -124,6 +124,10 @@ class SurvivalCurves(ABC):
         """For curves that have an end: times that fall from there over their last stretch. See `tail.marks_back`."""
         raise NotImplementedError
 
+    def _last_events(self) -> np.ndarray:
+        """The time past which the curves rest on few events or none: the start of a final plateau, or else the end."""
+        return self._end()
+
     def _continued(self) -> SurvivalCurves:
         """These curves with their tail, which step curves by themselves lack."""
         return self
@@ -156,13 +160,13 @@ class SurvivalCurves(ABC):
         """The standard error of log S."""
         return self._error_of(lambda curves, rows: curves._cumhaz(pick_rows(times, rows)))
 
-    def _warn_of_tail(self, rests: np.ndarray, what: str, cure: str) -> None:
-        """Warn if `what` owes more to the tail than to the data in any row. `rests` has a column for each."""
+    def _warn_of_tail(self, rests: np.ndarray, past: np.ndarray, what: str, cure: str) -> None:
+        """Warn of the rows in which `what` mostly `rests` on the curve `past` a time. Both have a column for each."""
         rows = np.broadcast_to(rests.any(axis=0), len(self))
         if rows.any():
-            end = np.broadcast_to(self._end()[0], len(self))[rows].min()
+            end = np.broadcast_to(past[0], len(self))[rows].min()
             warn(
-                f"{what} past time {end:g}, where the estimated curve ends, in {rows.sum():,} of {len(self):,} rows. "
+                f"{what} past time {end:g}, where the data give out, in {rows.sum():,} of {len(self):,} rows. "
                 f"That is an extrapolation: {cure}",
                 ExtrapolationWarning,
             )
@@ -228,7 +232,16 @@ class SurvivalCurves(ABC):
 
     def _limits(self, times: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper limits of S, at `z` standard errors."""
-        return limits(self._survival(times), self._log_error(times), z, conf_type)
+        survival = self._survival(times)
+        error = self._log_error(times)
+        lower, upper = limits(survival, error, z, conf_type)
+        if not (survival == 0).any():
+            return lower, upper
+        cumhaz = self._cumhaz(times)
+        underflow = (survival == 0) & ((cumhaz < np.inf) | (times == np.inf))
+        return np.where(underflow, 0, lower), np.where(
+            underflow, upper_limit_near_zero(cumhaz, error, z, conf_type), upper
+        )
 
     def bands(
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
@@ -280,7 +293,9 @@ class SurvivalCurves(ABC):
         """
         times = self._time_at(self._levels(q))
         in_tail = (times > self._end()) & (times < np.inf)
-        self._warn_of_tail(in_tail, "the quantile lies", "a lower quantile or a restricted mean would need none")
+        self._warn_of_tail(
+            in_tail, self._end(), "the quantile lies", "a lower quantile or a restricted mean would need none"
+        )
         return times.T if np.ndim(q) else times[0]
 
     def median(self) -> np.ndarray:
@@ -296,9 +311,10 @@ class SurvivalCurves(ABC):
         whole = self._continued()
         means = whole._rmst(forever)
         if (self._end() < np.inf).any():
-            tail = whole._area(np.maximum(self._end(), self._origin()), forever)
+            last = whole._last_events()
+            tail = whole._area(np.maximum(last, self._origin()), forever)
             mostly = (tail > _MOSTLY * (means - self._origin())) | (tail == np.inf)
-            self._warn_of_tail(mostly, "most of the mean lies", "rmst(tau) up to that time would need none")
+            self._warn_of_tail(mostly, last, "most of the mean lies", "rmst(tau) up to that time would need none")
         return means[0]
 
     def _tau(self, tau: ArrayLike) -> np.ndarray:
@@ -316,7 +332,7 @@ class SurvivalCurves(ABC):
         beyond = stop > self._end() * (1 + _ROUNDING)
         if beyond.any():
             going_on = self._cumhaz(self._end()) < np.inf
-            self._warn_of_tail(beyond & going_on, "tau lies", "a lower tau would need none")
+            self._warn_of_tail(beyond & going_on, self._end(), "tau lies", "a lower tau would need none")
         return self._rmst(stop)[0]
 
     def quantile_interval(self, q: float = 0.5, level: float = 0.95) -> pd.DataFrame:

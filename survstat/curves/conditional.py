@@ -55,7 +55,7 @@ class ConditionalCurves(WrappedCurves):
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         if self.steps:  # a step at t0 itself has been survived
             return np.where(times > self._t0, self._inner._hazard(times), 0) + 0 * self._spent
-        just_after = np.maximum(times, np.nextafter(self._t0, np.inf))
+        just_after = np.maximum(times, np.where(self._t0 == 0, 0, np.nextafter(self._t0, np.inf)))
         return np.where(times >= self._t0, self._inner._hazard(just_after), 0) + 0 * self._spent
 
     def _density(self, times: np.ndarray) -> np.ndarray:

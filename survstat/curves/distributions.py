@@ -14,6 +14,8 @@ from survstat.losses.parametric.family import Family, Kind
 
 Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+_NEXT_TO_ZERO = (1e-300, 1e-200)  # two times from which a limit is judged
+_LEVEL = 1e-9  # a change in a log hazard between them that is only rounding
 _HUGE = 700.0  # the largest log time that is looked at
 _ROWS = 4096  # integrated at once
 
@@ -68,6 +70,8 @@ class Distribution:
         values = self.evaluate(kind, inner, theta)
         if kind != Kind.SURVIVAL and self.kernel.logarithmic:
             values -= inner
+            if (times == 0).any():
+                values = np.where(times == 0, self._limit_at_zero(kind, theta), values)
         before = (times <= 0 if kind == Kind.SURVIVAL else times < 0) if self.positive else times == -np.inf
         if before.any():
             values = np.where(before & ~np.isnan(theta.sum(axis=0)), 0 if kind == Kind.SURVIVAL else -np.inf, values)
@@ -78,6 +82,13 @@ class Distribution:
                 gone & (self.kernel.logarithmic | (not self.positive) | np.isnan(values)), -np.inf, values
             )
         return values
+
+    def _limit_at_zero(self, kind: Kind, theta: np.ndarray) -> np.ndarray:
+        """Of the log density or hazard of a family of log time: infinite, unless it levels off as the time shrinks."""
+        inner = np.log(_NEXT_TO_ZERO)[:, None]
+        nearer, further = self.evaluate(kind, inner, theta) - inner
+        with np.errstate(invalid="ignore"):
+            return np.where(np.abs(nearer - further) > _LEVEL, (nearer - further) * np.inf, nearer)
 
     def quantile(self, level: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """The time, on the kernel's scale, at which log S is `level`."""

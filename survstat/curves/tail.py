@@ -10,6 +10,7 @@ from survstat.curves.wrapped import WrappedCurves
 _TAIL_SHARE = 3  # the tail's hazard comes from one in this many of a curve's steps or bins: the last
 _LEAST_TAIL_STEPS = 5  # where there are so many. A bin has several events, so one will do
 _TAIL_MARKS = 8
+_PLATEAU = 0.5  # if its last few steps take more than this share of the stretch's time, they alone are the stretch
 
 
 def marks_back(count: np.ndarray, least: int = _LEAST_TAIL_STEPS) -> np.ndarray:
@@ -37,9 +38,24 @@ class ContinuedCurves(WrappedCurves):
         return ContinuedCurves(inner)
 
     @cached_property
+    def _marks(self) -> np.ndarray:
+        """The times of the last stretch, from its end back. After a plateau, the earlier hazard is not brought back."""
+        marks = self._inner._tail_marks()
+        return np.maximum(marks, np.where(self._has_plateau(marks), marks[1], -np.inf))
+
+    @staticmethod
+    def _has_plateau(marks: np.ndarray) -> np.ndarray:
+        return (marks[0] - marks[1] > _PLATEAU * (marks[0] - marks[-1])) & (marks[1] > marks[-1])
+
+    def _last_events(self) -> np.ndarray:
+        marks = self._inner._tail_marks()
+        unfinished = self._inner._cumhaz(marks[:1]) < np.inf
+        return np.where(self._has_plateau(marks) & unfinished, marks[1], marks[0])
+
+    @cached_property
     def _tail(self) -> tuple[np.ndarray, np.ndarray]:
         """The cumulative hazard at the end, and the hazard from there on. It is 0 for a curve that has reached 0."""
-        marks = self._inner._tail_marks()
+        marks = self._marks
         cumhaz = self._inner._cumhaz(marks)
         with np.errstate(divide="ignore", invalid="ignore"):
             rate = np.maximum(cumhaz - cumhaz[-1], 0).sum(axis=0) / (marks - marks[-1]).sum(axis=0)
@@ -81,7 +97,7 @@ class ContinuedCurves(WrappedCurves):
     def _cause_share(self, k: int) -> np.ndarray:
         if len(self.causes) < 2:
             return np.ones((1, 1))
-        marks = self._inner._tail_marks()
+        marks = self._marks
         parts = [self._inner._incidence_after(marks[-1:], marks[:-1], cause) for cause in range(len(self.causes))]
         totals = np.sum(parts, axis=1, keepdims=True)
         total = totals.sum(axis=0)

@@ -64,6 +64,9 @@ class WrappedCurves(SurvivalCurves):
     def _end(self) -> np.ndarray:
         return self._inner._end()
 
+    def _last_events(self) -> np.ndarray:
+        return self._inner._last_events()
+
     def _negative_part(self, after: np.ndarray) -> np.ndarray:
         return self._inner._negative_part(after)
 

@@ -1,9 +1,11 @@
 """A self-tuned MTLR's standard errors, effects and tests, against finite differences and simulations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from dense_mtlr import Dense
+from dense_mtlr import in_prior_coordinates
 from mtlr_worlds import TIMES, WORLDS, World, coverage
 from numpy.testing import assert_allclose
 from simulation import FORMULAS, simulate
@@ -17,11 +19,8 @@ def test_the_variance_is_the_delta_methods_with_a_numerical_hessian(kind):
     formula, d = simulate(300, kind)
     fit = ss.mtlr(formula, d, time_points=[4, 8, 14], threshold=1e-13)
     mode, x = fit._uncertainty.mode, d[["a", "b", "noise"]].to_numpy()
-    dense = Dense((x - mode.centre) * mode.multiplier, fit.response, fit.time_points)
-    basis, m = -np.diff(mode.basis), len(fit.time_points)
-
-    def matrix(flat):
-        return np.c_[flat[:m], (flat[m:].reshape(3, -1) @ basis).T]
+    dense, basis, matrix = in_prior_coordinates(fit, x)
+    m = len(fit.time_points)
 
     def gradient(flat):
         slope = dense.loglik(matrix(flat))[1]
@@ -33,7 +32,8 @@ def test_the_variance_is_the_delta_methods_with_a_numerical_hessian(kind):
     at = np.r_[-np.diff(mode.biases), mode.coefficients.ravel()]
     slopes = jacobian(lambda flat: dense.survival(matrix(flat))[:5, 1], at)
     want = np.einsum("pr,pr->r", np.linalg.solve(jacobian(gradient, at), slopes), slopes)
-    curves = fit._predictor.curves(x[:5], False, variance=fit._inference.covariance)
+    without_sandwich = replace(fit, _uncertainty=replace(fit._uncertainty, wide_intervals=False))
+    curves = fit._predictor.curves(x[:5], False, variance=without_sandwich._inference.covariance)
     assert_allclose(curves.std_err(8)[:, 0] ** 2, want, rtol=0.02)
 
 
@@ -154,3 +154,39 @@ def test_other_models_answer_the_same_questions(lung):
     assert_allclose(weibull.curves(new).rmst_interval(500)["se"], resampled.rmst_interval(500)["se"], rtol=0.15)
     km = ss.survfit(formula, lung)
     assert_allclose(km.curves(new).quantile_interval()[["lower", "upper"]], km.table[["0.95LCL", "0.95UCL"]], rtol=0.1)
+
+
+def exponential_rows(n, seed=0):
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": random.normal(size=n), "b": random.integers(0, 2, n)})
+    data["true"] = random.exponential(100 * np.exp(0.3 * data.b - 0.5 * data.x))
+    data["seen"] = random.uniform(0, 400, n)
+    return data.assign(time=np.minimum(data.true, data.seen), event=data.true <= data.seen)
+
+
+def test_errors_when_nobody_is_there_from_time_0():
+    rows = exponential_rows(1000).assign(start=50.0, time=lambda data: data.time + 50)
+    new = {"x": [0.0, 1.0], "b": [0, 1]}
+    late, reversed_rows = (ss.mtlr("Surv(start, time, event) ~ x + b", data) for data in (rows, rows[::-1]))
+    cox = ss.coxph("Surv(start, time, event) ~ x + b", rows)
+    assert_allclose(late.curves(new).std_err([100, 200]), reversed_rows.curves(new).std_err([100, 200]), rtol=1e-4)
+    assert_allclose(late.curves(new).std_err([100, 200]), cox.curves(new).std_err([100, 200]), rtol=0.35)
+
+
+def test_one_visit_each_seldom_shows_a_false_change():
+    changes = []
+    for seed in range(20):
+        rows = exponential_rows(500, seed)
+        rows = rows.assign(t1=rows.seen.mask(rows.event), t2=rows.seen.where(rows.event))
+        changes.append(ss.mtlr("Surv(t1, t2, type='interval2') ~ x + b", rows).summary().terms.changes)
+    assert np.mean(changes) <= 0.125
+
+
+def test_a_cause_that_was_never_seen_has_no_incidence_and_no_effects(tmp_path):
+    rows = exponential_rows(500)
+    rows["cause"] = pd.Categorical.from_codes(rows.event * (1 + rows.b), ["none", "a", "b", "unused"])
+    ss.mtlr("Surv(time, cause) ~ x", rows).save(tmp_path / "fit")
+    fit = ss.load(tmp_path / "fit")
+    assert fit.curves(rows).incidence([400], "unused").max() < 1e-5
+    assert fit.effects().loc["x", "unused"].isna().all(axis=None)
+    assert fit.effects().loc["x", "a"].notna().all(axis=None)

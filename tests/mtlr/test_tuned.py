@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dense_mtlr import Dense
+from dense_mtlr import Dense, in_prior_coordinates
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mtlr_worlds import TIMES, World
@@ -42,11 +42,8 @@ def test_it_is_the_dense_optimum_under_its_prior(kind):
     formula, d = simulate(300, kind)
     fit = ss.mtlr(formula, d, time_points=[3, 6, 10, 16, 45], threshold=1e-13)
     mode, x = fit._uncertainty.mode, d[["a", "b", "noise"]].to_numpy()
-    dense = Dense((x - mode.centre) * mode.multiplier, fit.response, fit.time_points)
-    basis, m = -np.diff(mode.basis), len(fit.time_points)
-
-    def matrix(flat):
-        return np.c_[flat[:m], (flat[m:].reshape(3, -1) @ basis).T]
+    dense, basis, matrix = in_prior_coordinates(fit, x)
+    m = len(fit.time_points)
 
     def objective(flat):
         scores = flat[:m] @ dense.later
@@ -185,3 +182,15 @@ def test_tiny_and_tied_data_give_curves_and_bands(seed, n, kind, tied):
     (lower, upper), values = curves.bands(fit.time_points), curves.survival(fit.time_points)
     assert fit.converged and (lower <= values + 1e-12).all() and (values <= upper + 1e-12).all()
     assert np.isfinite(fit.effects()).all(axis=None) and not (fit.summary().terms["p"] > 1).any()
+
+
+@pytest.mark.parametrize("change", [lambda x: 2000 + 5 * x, lambda x: x / 1e4])
+def test_raw_features_of_any_size_give_the_same_curves(change):
+    data = lognormal(500, 0)[0]
+    data["x0"] = change(data["x0"])
+    assert_allclose(survival(ss.mtlr(F, data, normalize=False), data), survival(ss.mtlr(F, data), data), atol=1e-5)
+
+
+def test_a_time_point_at_0_gets_no_probability_without_events():
+    data = lognormal(100, 0)[0]
+    assert_allclose(ss.mtlr(F, data, time_points=[0, 5, 10]).curves(data).survival(0), 1, atol=1e-5)

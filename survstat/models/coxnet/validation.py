@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from survstat.arguments import has_fractions
 from survstat.formula import ModelFrame
 from survstat.losses.concordance import count_pairs
 from survstat.models.coxnet.problem import SATURATED, NetProblem, Outcomes, PartialLikelihood, Penalty
-from survstat.models.learned.split import copies_of, validation_folds
+from survstat.models.learned.split import validation_folds
 from survstat.optimize.coordinate_steps import combine
 from survstat.threads import Team
 
 FOLD_TOLERANCE = 3e-5  # a fold's coefficients are only scored, which needs fewer of their digits
 _FOLDS = 5
 _AMPLE_EVENTS = 100  # for each column. Overfitting then costs under 0.005 of log-likelihood for each event
+_MOST_COPIES = 5  # of the mean row, beyond which whole weights would take too much memory as rows
 _DECISIVE = 20.0  # a rise in a fold's deviance that chance gives with odds of about exp(-10)
 
 
@@ -57,25 +59,26 @@ def _measure(
     return lambda scores, loglik: (both.deviance(scores[rows]) + 2 * (loglik + least)) / weight
 
 
+def _with_weights_as_rows(frame: ModelFrame) -> ModelFrame:
+    """Whole weights become copies, so that both give the same folds."""
+    weights = frame.weights
+    if weights is None or has_fractions(weights) or weights.mean() > _MOST_COPIES:
+        return frame
+    return replace(frame.take(np.repeat(np.arange(len(weights)), weights.astype(np.intp))), weights=None)
+
+
 def choose_lambda(frame: ModelFrame, penalty: Penalty, ties: str, lambdas: np.ndarray, team: Team) -> float:
     """The one of `lambdas` with the least cross-validated deviance, or the last if the data are too ample to overfit.
 
     The costly end of the path is left unscored once a fold has clearly begun to overfit.
     """
+    frame = _with_weights_as_rows(frame)
     event = frame.y.event
-    if len(lambdas) == 1:
-        return float(lambdas[-1])
-    copies = copies_of(frame)
-    if copies is None:
-        copies = np.arange(len(event))
-    originals = np.unique(copies, return_index=True)[1]
-    if np.count_nonzero(event[originals]) >= _AMPLE_EVENTS * frame.x.shape[1]:
+    if len(lambdas) == 1 or np.count_nonzero(event) >= _AMPLE_EVENTS * frame.x.shape[1]:
         return float(lambdas[-1])
     outcomes = Outcomes.of(frame)
-    # Folds are dealt to the distinct rows, whatever their weights, so that a whole weight is the same as copies.
-    distinct = replace(frame.take(originals), weights=None)
-    folds = validation_folds(distinct, _FOLDS, np.random.default_rng(0))[copies]
-    mean_weight = (len(event) if frame.weights is None else frame.weights.sum()) / len(originals)
+    folds = validation_folds(frame, _FOLDS, np.random.default_rng(0))
+    mean_weight = 1.0 if frame.weights is None else frame.weights.mean()
     total = np.zeros(len(lambdas))
     for fold in np.unique(folds):
         train = np.flatnonzero(folds != fold)

@@ -37,7 +37,7 @@ def _kinds(columns: list[np.ndarray]) -> tuple[np.ndarray, float]:
     return codes, float(counts @ (counts - 1))
 
 
-def copies_of(frame: ModelFrame) -> np.ndarray | None:
+def _copies(frame: ModelFrame) -> np.ndarray | None:
     """A code for each row and its copies, if the data have been resampled. Rows that agree by chance are no copies."""
     y, n = frame.y, len(frame.y)
     outcomes, same_y = _kinds([y.lower, y.upper, y.status])
@@ -59,7 +59,7 @@ def validation_folds(frame: ModelFrame, nfolds: int, random: np.random.Generator
     if not (new := np.diff(frame.y.time[order], prepend=-np.inf) > 0).all():
         # Folds dealt from sorted ties would match in their covariates, and reward overfitting.
         order = order[order_of(new.cumsum() + scramble(np.arange(len(order))))[0]]
-    codes = copies_of(frame) if frame.cluster is None else frame.cluster.codes
+    codes = _copies(frame) if frame.cluster is None else frame.cluster.codes
     if codes is not None:  # a cluster is dealt out by its last row
         last = np.zeros(codes.max() + 1, dtype=np.intp)
         np.maximum.at(last, codes[order], np.arange(len(order)))

@@ -33,11 +33,16 @@ def score_crossproduct(curvature: Curvature, features: np.ndarray, basis: np.nda
 def prior_precision(mode: Mode, likelihood: np.ndarray) -> np.ndarray:
     """What the prior adds to the Hessian of the `likelihood`."""
     cells = len(mode.biases)
-    on_biases = np.maximum(mode.pseudo_events, _LEAST_BIAS_PRECISION - likelihood.diagonal()[:cells])
-    precision = np.diag(np.append(on_biases, np.ones(len(likelihood) - cells)))
-    # A constant added to every bias changes nothing. That direction is taken out, and then given a unit precision.
-    if on_biases.any():
-        precision[:cells, :cells] -= np.outer(on_biases, on_biases) / on_biases.sum()
+    counts = mode.pseudo_events
+    precision = np.diag(np.append(counts, np.ones(len(likelihood) - cells)))
+    if counts.any():
+        precision[:cells, :cells] -= np.outer(counts, counts) / counts.sum()
+    on_biases = np.diag_indices(cells)
+    lacking = _LEAST_BIAS_PRECISION - likelihood[on_biases] - precision[on_biases]
+    # A constant added to every bias changes nothing. So a cell's floor holds it to the mean of the others, and that
+    # direction is then given a unit precision.
+    contrasts = np.eye(cells) - 1 / cells
+    precision[:cells, :cells] += contrasts * np.maximum(lacking, 0) @ contrasts
     precision[:cells, :cells] += 1 / cells
     return precision
 

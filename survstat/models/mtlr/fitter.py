@@ -42,8 +42,8 @@ def mtlr(
     seed_weights: ArrayLike | None = None,
     threshold: float = THRESHOLD,
     maxit: int = 5000,
-    lower: float = -15.0,
-    upper: float = 15.0,
+    lower: float | None = None,
+    upper: float | None = None,
     r_compatible: bool = False,
     *,
     weights: str | ArrayLike | None = None,
@@ -84,8 +84,9 @@ def mtlr(
         The fit stops when the objective is estimated to be this close to its minimum.
     maxit : int
         The most iterations of L-BFGS-B.
-    lower, upper : float
-        The least and the greatest value of any weight or bias.
+    lower, upper : float, optional
+        The least and the greatest value of any weight or bias. By default they are R's -15 and 15, but a self-tuned
+        fit with `normalize=False` has none.
     r_compatible : bool
         Whether to use the bins, the default `C1` of 1 and the straight tail of R's MTLR package. They reproduce its
         weights, but bias the curves.
@@ -171,7 +172,7 @@ def fit_frames(frames: Frames, options: Options, C1: float | None, team: Team, c
     tuning = None
     if isinstance(problem, TunedProblem):
         solution, mode = problem.tune()
-        tuning = Tuning(mode, problem.time_points, problem.events, problem.ranges)
+        tuning = Tuning(mode, problem.time_points, problem.events, problem.ranges, problem.wide_intervals)
     else:
         assert C1 is not None
         solution = problem.solve(C1)

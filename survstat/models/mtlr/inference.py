@@ -15,7 +15,7 @@ from survstat.models.mtlr.effects import bins_to_show, hazard_slopes, typical_we
 from survstat.models.mtlr.lack_of_fit import LackOfFit
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Observed, case_weights
-from survstat.models.mtlr.smoothing import time_shapes
+from survstat.models.mtlr.smoothing import LEAST_EVENT_SHARE, time_shapes
 from survstat.models.mtlr.term_tests import score_tests
 from survstat.models.mtlr.tuned import Mode
 from survstat.models.restoring import shaped
@@ -65,12 +65,16 @@ class Inference:
         terms = arrays["effect_terms"]
         if terms.shape != (len(design.terms), 3) or (terms < 0).any() or (terms[:, 1:] > 1).any():
             raise ValueError("its tests do not match its formula")
+        known = {name: np.where(np.isnan(values), 0, values) for name, values in arrays.items()}
+        shaped(known, "effect_estimates", features, causes, times)
+        shaped(known, "effect_errors", features, causes, times, least=0)
+        shaped(known, "effect_averages", features, causes)
         effects = Effects(
             times=shaped(arrays, "effect_times", times),
             steps=shaped(arrays, "effect_steps", features),
-            estimates=shaped(arrays, "effect_estimates", features, causes, times),
-            errors=shaped(arrays, "effect_errors", features, causes, times, least=0),
-            averages=shaped(arrays, "effect_averages", features, causes),
+            estimates=arrays["effect_estimates"],
+            errors=arrays["effect_errors"],
+            averages=arrays["effect_averages"],
             terms=terms,
         )
         cells = causes * time_points + 1
@@ -85,18 +89,21 @@ class Tuning:
     Attributes:
         events: Each cause's weighted events in each closed bin.
         ranges: The least and the greatest value of each feature that has only two, and NaN for the others.
+        wide_intervals: Whether some events are known only to within several bins.
     """
 
     mode: Mode
     time_points: np.ndarray
     events: np.ndarray
     ranges: np.ndarray
+    wide_intervals: bool
 
     def infer(self, rows: Shards[Any], design: Design, predictor: Predictor, moments: Moments, team: Team) -> Inference:
         shown = bins_to_show(self.events.sum(axis=0))
         mode, causes = self.mode, len(self.events)
         # Unequal weights may depend on the outcome or the covariates, which only a sandwich allows for.
-        robust = posterior.is_exact(mode) and np.ptp(rows.gather(_weight_range)) > 0
+        # So too the information of events in wide intervals, which their observed Hessian often overstates.
+        robust = posterior.is_exact(mode) and (self.wide_intervals or np.ptp(rows.gather(_weight_range)) > 0)
         sums = _Sums(*rows.sum(_sums, mode, self.time_points, shown, robust, team))
         inverse_hessian, covariance = _covariances(mode, sums.hessian, sums.crossproduct if robust else None)
         misfit = LackOfFit.of(mode, causes, sums.misfit_gradient, sums.misfit_hessian)
@@ -115,21 +122,29 @@ class Tuning:
 
         events = self.events[:, shown] + np.finfo(float).tiny
         shares = events / events.sum(axis=1, keepdims=True)
-        to_shapes = _projection(time_shapes(self.events.sum(axis=0))[:, shown], shares) @ gradients
+        projection = _projection(time_shapes(self.events.sum(axis=0))[:, shown], shares)
+        to_shapes = projection @ gradients
+        per_scaled_feature = np.divide(1, mode.multiplier, out=np.zeros(len(slopes)), where=mode.multiplier > 0)
+        bias = (projection @ (bent - slopes)[..., None])[..., 0] * per_scaled_feature[:, None, None]
         terms = np.full((len(design.terms), 3), np.nan)
         for positions, columns in _terms_by_width(design.assign):
             terms[positions, 0] = _sizes(rows, columns, moments, slopes, events / events.sum())
             if columns.shape[1] * len(mode.basis) <= _MOST_TESTED:
                 coefficients = mode.coefficients[columns].reshape(len(columns), -1)
                 blocks = inverse_hessian.blocks(columns), covariance.blocks(columns)
-                terms[positions, 1:] = np.transpose(score_tests(coefficients, *blocks, to_shapes[columns]))
+                terms[positions, 1:] = np.transpose(
+                    score_tests(coefficients, *blocks, to_shapes[columns], bias[columns])
+                )
 
         steps = np.where(np.isnan(self.ranges[0]), moments.sd, self.ranges[1] - self.ranges[0])
-        estimates = slopes * steps[:, None, None]
+        # Nothing is known of the effects on a cause that was never seen.
+        seen = self.events.sum(axis=1) > LEAST_EVENT_SHARE * self.events.sum()
+        scale = np.where(seen[:, None], steps[:, None, None], np.nan)
+        estimates = slopes * scale
         edges = np.append(0, self.time_points)
         times = (edges[shown] + edges[shown + 1]) / 2
         averages = (estimates * shares).sum(axis=-1)
-        effects = Effects(times, steps, estimates, errors * steps[:, None, None], averages, terms)
+        effects = Effects(times, steps, estimates, errors * scale, averages, terms)
         return Inference(covariance, misfit, effects)
 
 

@@ -11,6 +11,7 @@ from survstat.errors import InputError
 MAX_TIME_POINTS = 5000
 MAX_WEIGHTS = 20_000_000
 THRESHOLD = 1e-9
+R_BOUND = 15.0  # on the size of any weight or bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,10 @@ def check_options(given: dict[str, Any], self_tuned: bool = False) -> Options:
             raise InputError(f"time_points has {len(points):,} times; the limit is {MAX_TIME_POINTS:,}")
     if nintervals is not None:
         nintervals = whole("nintervals", nintervals, least=0, most=MAX_TIME_POINTS - 1)
-    lower, upper = (number(name, given[name], finite=False) for name in ("lower", "upper"))
+    # Weights and biases in the features' own units can be of any size, so the self-tuned fit does not bound them.
+    bound = np.inf if self_tuned and not flag("normalize", given["normalize"]) else R_BOUND
+    lower = -bound if given["lower"] is None else number("lower", given["lower"], finite=False)
+    upper = bound if given["upper"] is None else number("upper", given["upper"], finite=False)
     if not lower < upper:
         raise InputError(f"lower ({lower:g}) must be below upper ({upper:g})")
     threshold = number("threshold", given["threshold"])

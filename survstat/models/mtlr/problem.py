@@ -75,6 +75,7 @@ class Problem:
 
         self._rows, self._order, self._log_share = self._on_grid(rows, n, self._total)
         spread_out, confined = self._rows.ranges.sum(lambda r: (int(r.spread_out().any()), 1 - r.optional_bins()))
+        self.wide_intervals = spread_out > 0
         # Such rows make the objective flat in some directions, in which the gradient understates the gap.
         self._tolerance, self._optional = options.threshold / (100 if spread_out else 1), confined == 0
 

@@ -45,7 +45,7 @@ def _either(p_mean: np.ndarray, p_change: np.ndarray) -> np.ndarray:
 
 
 def score_tests(
-    mode: np.ndarray, inverse_hessian: np.ndarray, covariance: np.ndarray, to_shapes: np.ndarray
+    mode: np.ndarray, inverse_hessian: np.ndarray, covariance: np.ndarray, to_shapes: np.ndarray, bias: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The p-values of no effect at any time, and of an effect that does not change with time.
 
@@ -54,6 +54,7 @@ def score_tests(
         inverse_hessian: Their block of the inverse of the penalised Hessian.
         covariance: The same block of the sandwich.
         to_shapes: Terms x columns x causes x time shapes x coefficients: the log hazard ratio that each one gives.
+        bias: Terms x columns x causes x time shapes: how far that ratio may be off for lack of fit.
     """
     count, columns, causes, shapes, size = to_shapes.shape
     # Taking the term's own prior out leaves what the data say, with the other terms integrated out.
@@ -76,7 +77,9 @@ def score_tests(
 
     mean_inverse = _pseudo_inverse(information[:, mean, mean])[0]
     adjust = np.eye(tested * width)[change] - information[:, change, mean] @ mean_inverse @ np.eye(tested * width)[mean]
-    weight, df = _pseudo_inverse(adjust @ variance @ adjust.mT)
+    bias = bias.reshape(count, width, shapes)[..., :tested].mT.reshape(count, -1, 1)
+    biased_score = adjust @ information @ bias
+    weight, df = _pseudo_inverse(adjust @ variance @ adjust.mT + biased_score @ biased_score.mT)
     score_of_change = adjust @ score
     # What that score would be if the mean effect had a trend of its own size.
     fading = adjust @ information[:, :, width : 2 * width] @ mean_inverse @ score[:, mean]

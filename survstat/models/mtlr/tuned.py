@@ -106,8 +106,9 @@ class TunedProblem(Problem):
         within_cause = np.arange(len(shapes)) > 0
         self._groups = np.add.outer(self._groups_per_cause * np.arange(self.causes), within_cause).ravel()
 
-        before_entry = self.time_points <= sample.sum(_first_entry)
-        empty = self._optional & ~np.append(np.tile(before_entry, self.causes), False)
+        # No pseudo-events go where an event is impossible, or to a cause that was never seen.
+        possible = np.outer(rows.sum(_events_by_cause, self.causes) > 0, self.time_points > sample.sum(_first_entry))
+        empty = self._optional & np.append(possible, True)
         self._pseudo_events = smoothing.pseudo_events(empty, self.causes)
         self._optional = self._optional & ~empty
         self._prepare_features()
@@ -235,7 +236,12 @@ def _event_weights(rows: Observed, unit: float) -> tuple[float, float]:
 
 
 def _first_entry(rows: Observed) -> float:
-    return -np.inf if rows.y.entry is None or rows.y.entry.min() <= 0 else float(rows.y.entry.min())
+    return 0.0 if rows.y.entry is None else max(float(rows.y.entry.min()), 0.0)
+
+
+def _events_by_cause(rows: Observed, causes: int) -> np.ndarray:
+    codes = rows.y.event if rows.y.cause is None else rows.y.cause
+    return np.bincount(codes.astype(np.intp), minlength=causes + 1)[1:]
 
 
 def _extremes(x: np.ndarray) -> np.ndarray:

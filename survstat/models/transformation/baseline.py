@@ -130,7 +130,9 @@ class HazardCurves(BracketedCurves):
         whole, x = self._whole, self._x - self._centres[self._group]
         step = self._baseline.at(np.arange(float(len(whole.values))), self._group, times)
         used, which = np.unique(step, return_inverse=True)
-        drift = np.reshape([np.interp(used, whole.knots, column) for column in whole.drift], (-1, len(used)))
+        drift = np.reshape(
+            [np.interp(used, whole.knots, column) for column in whole.drift], (len(whole.drift), len(used))
+        )
         pull, which = self._covariance @ drift, which.reshape(step.shape)
         total = (np.interp(used, whole.knots, whole.variance) + (drift * pull).sum(axis=0))[which]
         total += np.einsum("ij,ij->i", x @ self._covariance, x)
