@@ -4,7 +4,7 @@ from importlib import resources
 
 import pandas as pd
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
 
 _FOLDER = "survstat._datasets"
 

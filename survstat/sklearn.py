@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from survstat.columns import require_in_memory
+from survstat._util.errors import InputError
+from survstat._util.extras import require
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
-from survstat.extras import require
+from survstat.data.columns import require_in_memory
+from survstat.data.table import Table, collected
 from survstat.formula.syntax import name_node, parse, walk
-from survstat.formula.table import Table, collected
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all

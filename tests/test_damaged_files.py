@@ -11,7 +11,7 @@ import pytest
 from test_saving import newdata_of
 
 import survstat as ss
-from survstat import archive
+from survstat.results import archive
 
 SAMPLES = sorted((Path(__file__).parent / "saved").glob("*.survstat"))
 TRIALS = int(os.environ.get("SURVSTAT_FUZZ", 25))  # for each sample

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import survstat as ss
+from survstat._util.threads import ThreadPool
 from survstat.losses.concordance import count_pairs
 from survstat.losses.cox import CoxLoss
 from survstat.losses.mtlr import MTLRLoss, scores_to_survival
-from survstat.optimize.linear import LinearLoss
-from survstat.threads import Team
+from survstat.models.mtlr.linear_loss import LinearLoss
 
 seeds = st.integers(0, 10**6)
 
@@ -57,8 +57,8 @@ def test_the_linear_sweep_is_the_chain_rule(n, tolerance):
     features, coefficients, weights = rng.normal(size=(5, n)), rng.normal(size=(5, 40)) / 3, rng.uniform(0.5, 2, n)
     loss = MTLRLoss(40, *random_ranges(rng, n, 40, True), weights)
     total, slopes = loss.evaluate(coefficients.T @ features)
-    with Team(2) as team:
-        value, gradient, information = LinearLoss(loss, features, team).with_information(coefficients)
+    with ThreadPool(2) as thread_pool:
+        value, gradient, information = LinearLoss(loss, features, thread_pool).with_information(coefficients)
     assert value == pytest.approx(total / weights.sum())
     assert_allclose(gradient, features @ slopes.T / weights.sum(), atol=1e-13)
     outer = (slopes / weights) @ slopes.T / weights.sum()

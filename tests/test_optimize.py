@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import rosen, rosen_der
 
+from survstat._util.threads import ThreadPool
 from survstat.optimize.lbfgs import descend
-from survstat.optimize.likelihood import maximise
-from survstat.threads import Team
+from survstat.optimize.likelihood import fit_likelihood
 
 
 def run(objective, size, tolerance=1e-16, maxit=500, box=None):
@@ -45,11 +45,11 @@ def test_an_infinite_value_is_not_taken_for_success():
         run(lambda z: (np.inf if z.any() else 1.0, np.ones(1)), 1)
 
 
-def test_a_team_keeps_order_and_passes_on_errors():
-    with Team(3) as team:
-        assert team.map(lambda i: i * i, 50) == [i * i for i in range(50)]
+def test_a_thread_pool_keeps_order_and_passes_on_errors():
+    with ThreadPool(3) as thread_pool:
+        assert thread_pool.map(lambda i: i * i, 50) == [i * i for i in range(50)]
         with pytest.raises(ZeroDivisionError):
-            team.map(lambda i: 1 // (i - 7), 50)
+            thread_pool.map(lambda i: 1 // (i - 7), 50)
 
 
 def poisson(x, counts):
@@ -67,7 +67,7 @@ GROUPS = np.c_[np.ones(6), [0, 0, 0, 1, 1, 1]]
 
 @pytest.mark.parametrize("size", [1, 1e6])
 def test_maximum_likelihood_by_algebra(size):
-    optimum = maximise(*poisson(GROUPS, size * np.array([1, 2, 3, 7, 8, 9])))
+    optimum = fit_likelihood(*poisson(GROUPS, size * np.array([1, 2, 3, 7, 8, 9])))
     assert optimum.converged and not optimum.diverging.any() and not optimum.aliased.any()
     assert_allclose(optimum.parameters, np.log([2 * size, 4]), rtol=1e-9)
     assert_allclose(optimum.covariance * size, [[1 / 6, -1 / 6], [-1 / 6, 1 / 6 + 1 / 24]], rtol=1e-5)
@@ -75,13 +75,13 @@ def test_maximum_likelihood_by_algebra(size):
 
 def test_later_columns_are_the_aliased_ones():
     x = np.c_[GROUPS[:, 0], np.zeros(6), GROUPS[:, 1] * 1e6, 1 - GROUPS[:, 1]]
-    optimum = maximise(*poisson(x, np.array([1, 2, 3, 7, 8, 9])))
+    optimum = fit_likelihood(*poisson(x, np.array([1, 2, 3, 7, 8, 9])))
     assert optimum.converged and optimum.aliased.tolist() == [False, True, False, True]
     assert_allclose(optimum.parameters, [np.log(2), 0, np.log(4) / 1e6, 0], rtol=1e-9)
 
 
 @pytest.mark.parametrize("copies", [1, 20_000])
 def test_a_parameter_heading_for_infinity_is_not_aliased(copies):
-    optimum = maximise(*poisson(np.tile(GROUPS, (copies, 1)), np.tile([1, 2, 3, 0, 0, 0], copies)))
+    optimum = fit_likelihood(*poisson(np.tile(GROUPS, (copies, 1)), np.tile([1, 2, 3, 0, 0, 0], copies)))
     assert optimum.diverging.tolist() == [False, True] and not optimum.aliased.any()
     assert optimum.parameters[0] == pytest.approx(np.log(2), rel=1e-5)

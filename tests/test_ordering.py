@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from survstat.ordering import new_times, order_of
+from survstat._util.ordering import new_times, order_of
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import survstat as ss
-from survstat.column_passes import all_finite, rank_close_integers
-from survstat.columns import as_vector, categorize, label
+from survstat._util.ordering_kernels import rank_small, search_in_order
+from survstat.data.column_passes import all_finite, rank_close_integers
+from survstat.data.columns import as_vector, categorize, label
+from survstat.linear.centred import gram
 from survstat.losses.mtlr import logits_to_survival
-from survstat.models.parametric.layout import Layout, Part
-from survstat.models.parametric.passes import Passes
-from survstat.optimize.centred import gram
+from survstat.models.survreg.layout import Layout, Part
+from survstat.models.survreg.products import Passes
 from survstat.optimize.cholesky import inverse_root
-from survstat.ordering_passes import rank_small, search_in_order
 
 ODD = [np.nan, np.inf, -np.inf, -0.0, 0.5, 1e14, 1e15, -1e300]
 

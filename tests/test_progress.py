@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import survstat as ss
-from survstat import progress
+from survstat._util import progress
 
 FORMULA = "Surv(time, status) ~ karno + age"
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from survstat.report import Sheet, Summary, fill
+from survstat._util.report import Sheet, Summary, fill
 
 
 def test_a_table_is_laid_out_under_its_headings():

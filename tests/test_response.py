@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
-from survstat.errors import DataWarning, InputError
-from survstat.response import Surv
+from survstat._util.errors import DataWarning, InputError
+from survstat.data.surv import Surv
 
 FROM_R = json.loads((Path(__file__).parent / "formula" / "fixtures" / "responses.json").read_text())
 

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
-from survstat.archive import VERSION
 from survstat.curves.tail import StraightTailCurves
+from survstat.results.archive import VERSION
 
 F = "Surv(time, status) ~ ns(karno, df = 2) + celltype + scale(age)"
 SAMPLES = Path(__file__).with_name("saved")

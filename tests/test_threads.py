@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info
 
-from survstat import threads
-from survstat.threads import Team, serial_blas
+from survstat._util import threads
+from survstat._util.threads import ThreadPool, serial_blas
 
 
 def blas_threads():
@@ -62,6 +62,6 @@ def test_a_teams_threads_have_the_limit(mkl):
         together.wait(30)
         return mkl.count
 
-    with Team(3) as team:
-        assert team.map(limit, 3) == [1, 1, 1]
+    with ThreadPool(3) as thread_pool:
+        assert thread_pool.map(limit, 3) == [1, 1, 1]
     assert mkl.count == 8

@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from survstat._util.ordering import order_of
+from survstat._util.ordering_kernels import search_in_order
 from survstat.curves.step import StepCurves
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table
 from survstat.nonparametric.steps import Steps
-from survstat.ordering import order_of
-from survstat.ordering_passes import search_in_order
 
 _ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescaling is not exact
 _LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from survstat.arguments import number
-from survstat.errors import InputError
+from survstat._util.arguments import number
+from survstat._util.errors import InputError
 
 CONF_TYPES = ("log", "log-log", "plain", "logit", "arcsin")
 

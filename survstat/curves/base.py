@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, number, numbers
-from survstat.columns import as_vector, categorize, list_some
+from survstat._util.arguments import choice, number, numbers
+from survstat._util.errors import ExtrapolationWarning, InputError, warn
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile, upper_limit_near_zero
-from survstat.errors import ExtrapolationWarning, InputError, warn
+from survstat.data.columns import as_vector, categorize, list_some
 from survstat.nonparametric.aalen_johansen import relative
 
 if TYPE_CHECKING:

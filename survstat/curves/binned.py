@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from survstat._util.threads import serial_blas
 from survstat.curves.base import Statistic, SurvivalCurves, pick_rows
 from survstat.curves.tail import marks_back
 from survstat.losses.mtlr import scores_to_survival
-from survstat.threads import serial_blas
 
 _BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
 _LEAST_BLOCK = 128  # rows

@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.curves.competing_walk import Walk
+from survstat._util.errors import InputError
+from survstat.curves.incidence_kernel import Walk
 from survstat.curves.step import _LEVEL_ROUNDING, StepCurves, Steps
-from survstat.errors import InputError
 
 MOST_MOMENTS = 200_000_000  # steps x causes x causes
 

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr
 
+from survstat._util.errors import InputError
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import cause_position
 from survstat.curves.distributions import Distribution, solve
 from survstat.curves.parametric import ParametricCurves
-from survstat.errors import InputError
 from survstat.losses.parametric.family import Family, Kind
 from survstat.losses.parametric.linked import LocationScale
 

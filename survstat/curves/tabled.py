@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
+from survstat._util.threads import ThreadPool
 from survstat.curves.base import SurvivalCurves
 from survstat.curves.step import _LEVEL_ROUNDING
 from survstat.curves.tail import ContinuedCurves, marks_back
-from survstat.threads import Team
 
 _MOST_KEPT = 4_000_000  # rows x times of survival
 
@@ -66,8 +66,8 @@ class TabledCurves(SurvivalCurves):
                 fresh[part] = table
             out[part] = read(table, *(a.T if a.shape[1] == 1 else a.T[part] for a in arguments))
 
-        with Team(self._n_jobs) as team:
-            team.map(task, -(-n // size))
+        with ThreadPool(self._n_jobs) as thread_pool:
+            thread_pool.map(task, -(-n // size))
         if keep:
             self._kept = fresh
         out[self._rows < 0] = np.nan

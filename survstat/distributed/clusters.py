@@ -4,7 +4,7 @@ import numpy as np
 
 from survstat.distributed.cuts import deal, slab_count
 from survstat.distributed.frames import end_to_end
-from survstat.distributed.spread import Spread
+from survstat.distributed.spread import DaskShards
 
 Totals = tuple[np.ndarray, np.ndarray]  # keys, and their scores as coefficients x keys
 
@@ -23,7 +23,7 @@ def _products(pieces: list[list], _: int) -> np.ndarray:
     return scores @ scores.T
 
 
-def cluster_spread(totals: Spread[Totals], size: int) -> np.ndarray:
+def cluster_spread(totals: DaskShards[Totals], size: int) -> np.ndarray:
     """The cross-products of the scores, added up by key on the workers. They take up at most `size` bytes."""
     count = slab_count(totals.count, size)
     return totals.map(_split, count).exchange(count, _products).sum(np.asarray)

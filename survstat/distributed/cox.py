@@ -7,21 +7,21 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from survstat._util.errors import InputError
+from survstat._util.threads import ThreadPool
 from survstat.distributed.clusters import Totals, by_key, cluster_spread
 from survstat.distributed.cox_baseline import baseline_of
 from survstat.distributed.cuts import Cuts, rounding_in, slab_count, strata_of
-from survstat.distributed.frames import SpreadFrames
+from survstat.distributed.frames import DaskFrames
 from survstat.distributed.slab import Plan, Pools, Slab, SlabProblem, late_entries, ranks_of, split
-from survstat.distributed.spread import Spread, spread
-from survstat.errors import InputError
+from survstat.distributed.spread import DaskShards, spread
+from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
+from survstat.linear.products import Products
 from survstat.models.cox.fit import Centres, CoxFit, centre_sums
 from survstat.models.cox.fitter import fit_sums, read_init
-from survstat.models.cox.passes import Products
 from survstat.models.cox.problem import CoxSums, rough_information
-from survstat.models.frames import Frames
-from survstat.models.variance import cluster_effect
-from survstat.threads import Team
+from survstat.results.variance import cluster_effect
 
 
 def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options: Any) -> CoxFit:
@@ -57,7 +57,7 @@ def _moments(frame: ModelFrame, near: np.ndarray) -> tuple[Any, ...]:
     columns, n, event = np.ascontiguousarray(frame.x.T), len(frame.y), frame.y.event
     jobs = [Products(columns, near, vector, 1) for vector in (np.ones(n), None)]
     for job in jobs:
-        Team(1).run(job, 1)
+        ThreadPool(1).run(job, 1)
     events = np.count_nonzero(event) if frame.weights is None else frame.weights @ event
     return *(job.result[0] for job in jobs), events, centre_sums(frame)
 
@@ -136,7 +136,7 @@ class SlabSums(CoxSums):
         self._guess = rough_information(cross, sampled, self.variances, events)
         self._unit, self._size = (counts.total_weight or n) / n, 8 * n * (len(near) + 4)
 
-        last_row = cast(SpreadFrames, frames).last_rows[-1]
+        last_row = cast(DaskFrames, frames).last_rows[-1]
         cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._size)
         delayed = frames.ask(lambda sample: sample.y.entry is not None)
         self._events = counts.exact
@@ -162,7 +162,7 @@ class SlabSums(CoxSums):
             self._points[key] = _Point(float(values.sum()), gradients.sum(axis=0), later, hazards)
         return self._points[key]
 
-    def problems(self, beta: np.ndarray, means: np.ndarray | None = None) -> Spread[SlabProblem]:
+    def problems(self, beta: np.ndarray, means: np.ndarray | None = None) -> DaskShards[SlabProblem]:
         """The slabs at `beta`. With the `means` under each one's hazard, they also know the earlier hazards."""
         slabs, known = self._slabs, beta.tobytes() in self._points or means is not None
         later = self._at(beta).later if known else _later(slabs.gather(Slab.risks, beta), len(beta))

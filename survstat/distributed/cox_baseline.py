@@ -8,8 +8,8 @@ from survstat.distributed import cuts
 from survstat.distributed.cuts import Thinning, last_of_each
 from survstat.distributed.frames import end_to_end
 from survstat.distributed.slab import SlabProblem
-from survstat.distributed.spread import Spread
-from survstat.losses.cox_sums import running_sums
+from survstat.distributed.spread import DaskShards
+from survstat.losses.risk_sets import running_sums
 from survstat.models.cox.baseline import Baseline, drift_of
 from survstat.nonparametric.steps import Steps
 
@@ -55,7 +55,7 @@ def _stretch(problem: SlabProblem, thinning: Thinning, design_effect: float | No
 
 
 def baseline_of(
-    problems: Spread[SlabProblem], n_strata: int, columns: int, design_effect: float | None
+    problems: DaskShards[SlabProblem], n_strata: int, columns: int, design_effect: float | None
 ) -> tuple[Baseline, np.ndarray]:
     """The baseline, and the drift at each of its steps."""
     amounts, counts = zip(*problems.gather(_amounts, n_strata), strict=True)

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from survstat._util.ties import rounding_of, slack
 from survstat.formula import ModelFrame
 from survstat.losses.cox import cells_of
-from survstat.ties import rounding_of, slack
 
 SLAB_BYTES = 64_000_000
 MOST_STEPS = 100_000  # of all curves together, up to which every step comes to the client

@@ -8,17 +8,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from survstat.arguments import generator
+from survstat._util.arguments import generator
+from survstat._util.errors import InputError
+from survstat._util.ordering import scramble
+from survstat._util.shards import Fold
+from survstat.data.folds import fingerprints
 from survstat.distributed.cuts import Cuts, deal, slab_count
-from survstat.distributed.frames import SpreadFrames, end_to_end
+from survstat.distributed.frames import DaskFrames, end_to_end
 from survstat.distributed.slab import ranks_of
-from survstat.distributed.spread import Spread
-from survstat.errors import InputError
-from survstat.folds import fingerprints
+from survstat.distributed.spread import DaskShards
+from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
-from survstat.models.frames import Frames
-from survstat.ordering import scramble
-from survstat.shards import Fold
 
 Marks = list[np.ndarray]  # rows, keys from 0 to 1/2 that order tied rows, times and statuses
 
@@ -56,7 +56,7 @@ def _in_order(pieces: list[list], _: int) -> Marks:
     return [part[order] for part in marks]
 
 
-def _sorted(marks: Spread[Marks], cuts: Cuts) -> tuple[Spread[Marks], Any]:
+def _sorted(marks: DaskShards[Marks], cuts: Cuts) -> tuple[DaskShards[Marks], Any]:
     """The marks in slabs, and each slab's first position."""
     slabs = marks.map(_out, cuts).exchange(cuts.slabs, _in_order)
     return slabs, slabs.each(np.cumsum([0, *slabs.gather(lambda marks: len(marks[0]))])[:-1])
@@ -77,7 +77,7 @@ def divider(
     frames: Frames, nfolds: int, foldtype: str, seed: int | None, by_position: bool
 ) -> Callable[[int], tuple[Fold, Fold | None]]:
     """A function from a fold's number to its training and its test rows. Only the response is sorted and moved."""
-    frames = cast(SpreadFrames, frames)
+    frames = cast(DaskFrames, frames)
     parts, n, entropy = frames.parts, frames.counts.used, int(generator(seed).integers(2**63))
     if nfolds > n:
         raise InputError(f"nfolds is {nfolds:,}, but there are only {n:,} rows")
@@ -91,10 +91,10 @@ def divider(
     return partial(_divide, frames, slabs.map(_back, firsts, nfolds, ends).exchange(parts.count, _by_row))
 
 
-def _divide(frames: SpreadFrames, folds: Spread[np.ndarray], fold: int) -> tuple[Fold, Fold | None]:
+def _divide(frames: DaskFrames, folds: DaskShards[np.ndarray], fold: int) -> tuple[Fold, Fold | None]:
     training = folds.map(np.not_equal, fold)
     parts = frames.source.relearn(frames.parts, training)
-    relearnt = frames if parts is frames.parts else SpreadFrames(frames.source, parts, frames.counts.used)
+    relearnt = frames if parts is frames.parts else DaskFrames(frames.source, parts, frames.counts.used)
     train, test = (relearnt.only(_defined, training, side) for side in (True, False))
     if train is None or train.counts.right == train.counts.used:
         raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survstat.data.surv import Surv
+from survstat.data.surv_ties import NearTies
 from survstat.distributed.site import Site
 from survstat.distributed.source import Source
-from survstat.distributed.spread import Spread
+from survstat.distributed.spread import DaskShards
+from survstat.fitting.frames import F, Frames, matrices
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.losses.concordance import Concordance, SampledConcordance
-from survstat.models.base import Fit
-from survstat.models.frames import F, Frames, matrices
-from survstat.models.rows import Counts, Training
-from survstat.response import Surv
-from survstat.response_ties import NearTies
+from survstat.results.fit import Fit
+from survstat.results.rows import Counts, Training
 
 SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS = 10_000_000
@@ -32,18 +32,18 @@ def read_partitions(
 ) -> Iterator[Frames]:
     with Site(options["fitter"], n_jobs) as site:
         source = Source(site, formula, data, env, **options)
-        frames = SpreadFrames(source, source.frames(), source.used)
+        frames = DaskFrames(source, source.frames(), source.used)
         if merge_ties:
             frames.merge_ties()
         yield frames
 
 
-class SpreadFrames(Frames):
+class DaskFrames(Frames):
     """A frame for each partition. The sample is made and used on a worker, and never comes to the client."""
 
-    parts: Spread[ModelFrame]
+    parts: DaskShards[ModelFrame]
 
-    def __init__(self, source: Source, parts: Spread[ModelFrame], used: int) -> None:
+    def __init__(self, source: Source, parts: DaskShards[ModelFrame], used: int) -> None:
         self.source, self.parts, self.design, self.training = source, parts, source.design, None
         self._size = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (len(self.design.names) + 1), SAMPLE_ROWS // 10))
         # Asked for at once, these find each frame as a worker makes it, before it goes to disk.
@@ -60,7 +60,7 @@ class SpreadFrames(Frames):
             self.parts = self.parts.map(ModelFrame.tied, ties)
             self._samples = {False: self.sample().map(ModelFrame.tied, ties).keep()}
 
-    def _drawn(self, *counts: int) -> Spread[ModelFrame]:
+    def _drawn(self, *counts: int) -> DaskShards[ModelFrame]:
         rates = np.minimum(self._size / np.maximum(counts, 1), 1)
         return self.parts.map(_draw, rates).join(_pool, rates)
 
@@ -74,7 +74,7 @@ class SpreadFrames(Frames):
     def means(self) -> np.ndarray:
         return np.sum(self._sums, axis=0) / self.counts.used
 
-    def sample(self, balanced: bool = False) -> Spread[ModelFrame]:
+    def sample(self, balanced: bool = False) -> DaskShards[ModelFrame]:
         used, right = self.counts.used, self.counts.right
         events = used - right
         # Where events are common, a plain sample has enough.
@@ -83,14 +83,14 @@ class SpreadFrames(Frames):
             self._samples[balanced] = self._drawn(right, events)
         return self._samples[balanced]
 
-    def only(self, choose: Callable[..., np.ndarray], *arguments: Any) -> SpreadFrames | None:
+    def only(self, choose: Callable[..., np.ndarray], *arguments: Any) -> DaskFrames | None:
         """Each frame's rows at the positions choose(frame, *arguments)."""
         chosen = self.parts.map(lambda frame, *rest: frame.take(choose(frame, *rest)), *arguments).keep()
         sizes = chosen.gather(lambda frame: len(frame.y))
-        return SpreadFrames(self.source, chosen.choose(sizes), sum(sizes)) if any(sizes) else None
+        return DaskFrames(self.source, chosen.choose(sizes), sum(sizes)) if any(sizes) else None
 
-    def redesigned(self, design: Design, change: Callable[[ModelFrame], ModelFrame]) -> SpreadFrames:
-        frames = SpreadFrames(self.source, self.parts.map(change), self.counts.used)
+    def redesigned(self, design: Design, change: Callable[[ModelFrame], ModelFrame]) -> DaskFrames:
+        frames = DaskFrames(self.source, self.parts.map(change), self.counts.used)
         frames.design = design
         return frames
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from survstat.extras import require
+from survstat._util.extras import require
 
 
 def library(module: str = "dask") -> Any:

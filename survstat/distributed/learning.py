@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.columns import Vector, categorize
-from survstat.distributed.spread import Spread
-from survstat.errors import FormulaError, InputError
+from survstat._util.errors import FormulaError, InputError
+from survstat.data.columns import Vector, categorize
+from survstat.data.surv_reading import count_missing
+from survstat.data.table import Table
+from survstat.distributed.spread import DaskShards
 from survstat.formula.evaluate import evaluate, evaluate_variable
 from survstat.formula.left_side import read_arguments, response_call
 from survstat.formula.row_arguments import left_out, read_subset
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
-from survstat.formula.table import Table
 from survstat.formula.terms import special_of
-from survstat.response_reading import count_missing
 
 MOST_LEVELS = 10_000
 _QUANTILES = 100_000  # that stand for a column; one with no more values is kept whole
@@ -193,9 +193,9 @@ def _progress(answers: Answers, lesson: Lesson, empty: pd.DataFrame) -> tuple[in
 
 def learn(
     lesson: Lesson, empty: pd.DataFrame, partitions: Callable[[], Spread], folds: Spread | None = None
-) -> Spread[Answers] | Answers:
+) -> DaskShards[Answers] | Answers:
     """All that the lesson's expressions ask, kept on a worker. `folds` has the positions of the rows that count."""
-    answers: Spread[Answers] | Answers = {}
+    answers: DaskShards[Answers] | Answers = {}
     count, done = _progress({}, lesson, empty)
     while not done:
         data = partitions()

@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.distributed.source import empty_table
 from survstat.formula.scope import check_env
-from survstat.models.base import Fit
+from survstat.results.fit import Fit
 
 _ROW = pd.Index(["a row"], name="not a time")
 

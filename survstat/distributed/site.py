@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from survstat._util.errors import InputError, Note, warn
+from survstat._util.progress import Progress
+from survstat._util.threads import serial_blas, thread_count
 from survstat.distributed.graph import Batch, Task, library
-from survstat.errors import InputError, Note, warn
-from survstat.progress import Progress
-from survstat.threads import serial_blas, thread_count
 
 
 class Box:

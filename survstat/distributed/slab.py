@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.threads import ThreadPool
+from survstat._util.ties import slack
+from survstat.data.surv import Surv
 from survstat.distributed.cuts import Cuts, deal, strata_of
 from survstat.distributed.frames import end_to_end
 from survstat.formula import ModelFrame
+from survstat.linear.products import Products, Scores
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.models.cox.passes import Products, Scores
 from survstat.models.cox.problem import CoxProblem
-from survstat.response import Surv
-from survstat.threads import Team
-from survstat.ties import slack
 
 
 class Pools(NamedTuple):
@@ -111,13 +111,13 @@ class Slab:
         centre, count = self.plan.centre, len(self.reaches)
         if not count:
             return self.reaches, Pools(np.zeros(0), np.zeros((0, len(centre))))
-        Team(1).run(job := Scores(self.columns, centre, beta, 1), 1)
+        ThreadPool(1).run(job := Scores(self.columns, centre, beta, 1), 1)
         scores, tops = job.result + self.offset, np.full(self.k + 1, -np.inf)
         np.maximum.at(tops, self.since, scores)
         risk = np.exp(scores - tops.take(self.since)) * (self.since < self.k)
         risk *= 1 if self.weights is None else self.weights
         if count == 1:
-            Team(1).run(products := Products(self.columns, centre, risk, 1), 1)
+            ThreadPool(1).run(products := Products(self.columns, centre, risk, 1), 1)
             totals, sums = risk.sum(keepdims=True), products.result
         else:
             since = self.since.astype(np.intp)
@@ -147,7 +147,7 @@ class SlabProblem(CoxProblem):
         carried, centre = self._later != -np.inf, slab.plan.centre
         slab.columns[:, -1] = centre + later.means[0]
         slab.offset[-1] = self._later - (slab.columns[:, -1] - centre) @ beta if carried else 0
-        super().__init__(slab.loss(carried), slab.columns.T, None, Team(1), centre)
+        super().__init__(slab.loss(carried), slab.columns.T, None, ThreadPool(1), centre)
         self._offset = slab.offset
 
     def _before(self, at: Evaluation) -> np.ndarray:

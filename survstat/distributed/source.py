@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from survstat.columns import (
+from survstat._util.errors import InputError, holding_warnings, warn
+from survstat.data.columns import (
     CATEGORICAL,
     Vector,
     decode_dictionary,
@@ -18,11 +19,15 @@ from survstat.columns import (
     is_dictionary,
     require_in_memory,
 )
+from survstat.data.status import StatusCoding, check_blanks
+from survstat.data.surv import Surv
+from survstat.data.surv_reading import loses_the_censored
+from survstat.data.surv_ties import NearTies
+from survstat.data.table import Table
 from survstat.distributed.graph import library, partitions_of
 from survstat.distributed.learning import Answers, Lesson, Partition, Probe, learn, witnesses
 from survstat.distributed.site import Site
-from survstat.distributed.spread import Spread
-from survstat.errors import InputError, holding_warnings, warn
+from survstat.distributed.spread import DaskShards
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.formula.frame import fold_columns, frame_of
 from survstat.formula.intent import LEAST_NUMBERED, remark_on_row_numbers, row_numbers
@@ -30,11 +35,6 @@ from survstat.formula.left_side import response_call, surv_options
 from survstat.formula.reading import Reading, Request
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Node, parse, walk
-from survstat.formula.table import Table
-from survstat.response import Surv
-from survstat.response_reading import loses_the_censored
-from survstat.response_ties import NearTies
-from survstat.status import StatusCoding, check_blanks
 
 
 def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -269,15 +269,15 @@ class Source:
         self._partitions = partitions.choose(self._used)
         self._first = partitions.each((sizes[:, 0].cumsum() - sizes[:, 0]).tolist()).choose(self._used)
 
-    def _read(self) -> Spread[pd.DataFrame]:
+    def _read(self) -> DaskShards[pd.DataFrame]:
         """With the needed columns alone, so that no others are read from a file."""
         keys = list(dict.fromkeys(key for key in self._table.keys if str(key) in self._needed))
         chosen = self._data[keys or self._table.keys[:1]]
-        partitions = Spread[pd.DataFrame](self._site, partitions_of(chosen)).map(_unchanged).keep()
+        partitions = DaskShards[pd.DataFrame](self._site, partitions_of(chosen)).map(_unchanged).keep()
         categories = self._categories(partitions)
         return partitions.map(_with_categories, categories) if categories else partitions
 
-    def _categories(self, partitions: Spread[pd.DataFrame]) -> dict[Any, pd.CategoricalDtype]:
+    def _categories(self, partitions: DaskShards[pd.DataFrame]) -> dict[Any, pd.CategoricalDtype]:
         """The categories of each column for which Dask does not know them. An identifier's are left on the workers."""
         coded = _names(_expressions(self._reader.request, identifiers=False))
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
@@ -292,18 +292,18 @@ class Source:
             for key, own in zip(keys, zip(*found, strict=True), strict=True)
         }
 
-    def _frames(self) -> Spread[ModelFrame]:
+    def _frames(self) -> DaskShards[ModelFrame]:
         numbers = self._partitions.each(np.flatnonzero(self._used).tolist())
         return numbers.map(_located, _frame, self._partitions, self._reader, self._answers, self.design, self._first)
 
-    def frames(self) -> Spread[ModelFrame]:
+    def frames(self) -> DaskShards[ModelFrame]:
         """To be called once. The partitions are then let go, unless a fold may have to learn from them again."""
         frames = self._frames().keep()
         if not self.design.right.numbers:
             del self._partitions
         return frames
 
-    def relearn(self, frames: Spread[ModelFrame], train: Spread[np.ndarray]) -> Spread[ModelFrame]:
+    def relearn(self, frames: DaskShards[ModelFrame], train: DaskShards[np.ndarray]) -> DaskShards[ModelFrame]:
         """As `ModelFrame.relearn`, for all the `frames` and a mask of each."""
         if not self.design.right.numbers:
             return frames

@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from survstat._util.errors import InputError, holding_warnings
+from survstat._util.shards import Shards, add
+from survstat._util.threads import serial_blas
 from survstat.distributed.graph import Task
 from survstat.distributed.site import Box, Site, Store
-from survstat.errors import InputError, holding_warnings
-from survstat.shards import Shards, add
-from survstat.threads import serial_blas
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -70,7 +70,7 @@ def _as_list(*values: Any) -> list[Any]:
     return list(values)
 
 
-class Spread(Shards[T]):
+class DaskShards(Shards[T]):
     """Blocks that are either held, as tasks, boxes or futures, or are a task of others.
 
     As an argument, a spread of one block gives that block to every task.
@@ -87,7 +87,7 @@ class Spread(Shards[T]):
         """What makes a block from those of `sources`, to which this adds the held spreads that it needs."""
         if self._recipe is not None:
             task, arguments = self._recipe
-            return _Step(task, [a._step(sources) if isinstance(a, Spread) else a for a in arguments])
+            return _Step(task, [a._step(sources) if isinstance(a, DaskShards) else a for a in arguments])
         if self not in sources:
             sources.append(self)
         return _Input(sources.index(self))
@@ -100,15 +100,15 @@ class Spread(Shards[T]):
         inputs = [list(source._held or ()) * (self.count // source.count) for source in sources]
         return [Task("block", job, *blocks) for blocks in zip(*inputs, strict=True)]
 
-    def map(self, task: Callable[..., U], *arguments: Any) -> Spread[U]:
-        result: Spread[U] = Spread(self.site, ())
+    def map(self, task: Callable[..., U], *arguments: Any) -> DaskShards[U]:
+        result: DaskShards[U] = DaskShards(self.site, ())
         result.count, result._held, result._recipe = self.count, None, (task, (self, *arguments))
         return result
 
-    def keep(self) -> Spread[T]:
+    def keep(self) -> DaskShards[T]:
         if self._recipe is None:
             return self
-        return Spread(self.site, self.site.persist(self._tasks(self.site.store)))
+        return DaskShards(self.site, self.site.persist(self._tasks(self.site.store)))
 
     def gather(self, task: Callable[..., U], *arguments: Any) -> list[U]:
         return self.site.fetch(self.map(task, *arguments)._tasks())
@@ -119,19 +119,19 @@ class Spread(Shards[T]):
             tasks = [_join(tasks[i : i + _FAN_IN], add, ()) for i in range(0, len(tasks), _FAN_IN)]
         return self.site.fetch(tasks)[0]
 
-    def each(self, values: Iterable[U]) -> Spread[U]:
+    def each(self, values: Iterable[U]) -> DaskShards[U]:
         """A small value for each block, as an argument of a task."""
-        return Spread(self.site, [Box(value) for value in values])
+        return DaskShards(self.site, [Box(value) for value in values])
 
-    def choose(self, wanted: Sequence[object]) -> Spread[T]:
+    def choose(self, wanted: Sequence[object]) -> DaskShards[T]:
         """The blocks for which `wanted` is true."""
-        return Spread(self.site, [task for task, kept in zip(self._tasks(), wanted, strict=True) if kept])
+        return DaskShards(self.site, [task for task, kept in zip(self._tasks(), wanted, strict=True) if kept])
 
-    def join(self, task: Callable[..., U], *arguments: Any) -> Spread[U]:
+    def join(self, task: Callable[..., U], *arguments: Any) -> DaskShards[U]:
         """One kept block: task(all these blocks, *arguments), on a worker. They should be small."""
-        return Spread(self.site, self.site.persist([_join(self._tasks(), task, arguments, self.site.store)]))
+        return DaskShards(self.site, self.site.persist([_join(self._tasks(), task, arguments, self.site.store)]))
 
-    def exchange(self: Spread[list[Any]], count: int, merge: Callable[..., U], *arguments: Any) -> Spread[U]:
+    def exchange(self: DaskShards[list[Any]], count: int, merge: Callable[..., U], *arguments: Any) -> DaskShards[U]:
         """From blocks that are lists of `count` pieces, kept blocks: merge(every k-th piece, k, *arguments)."""
         splits, store = self._tasks(self.site.store, splits=True), self.site.store
         if store:  # the splits are in this process, where a task for each piece would cost more than its work
@@ -141,19 +141,19 @@ class Spread(Shards[T]):
             # and so read each spilled split again for every piece.
             pieces = self.site.persist([Task("piece", _piece, split, k) for split in splits for k in range(count)])
         merged = [_join(pieces[k::count], merge, (k, *arguments), store) for k in range(count)]
-        return Spread(self.site, self.site.persist(merged))
+        return DaskShards(self.site, self.site.persist(merged))
 
 
 def _join(tasks: list[Any], task: Callable[..., Any], arguments: Sequence[Any], store: Store | None = None) -> Any:
     """A task for task(list of the results of `tasks`, *arguments). Any spreads among those have one block."""
     inputs, rest = list(tasks), []
     for argument in arguments:
-        rest.append(_Input(len(inputs)) if isinstance(argument, Spread) else argument)
-        inputs += argument._tasks() if isinstance(argument, Spread) else []
+        rest.append(_Input(len(inputs)) if isinstance(argument, DaskShards) else argument)
+        inputs += argument._tasks() if isinstance(argument, DaskShards) else []
     together = _Step(_as_list, [_Input(i) for i in range(len(tasks))])
     return Task("join", _Job(_Step(task, [together, *rest]), store), *inputs)
 
 
-def spread(shards: Shards[T]) -> Spread[T]:
+def spread(shards: Shards[T]) -> DaskShards[T]:
     """`shards`, which are known to be on Dask."""
-    return cast(Spread[T], shards)
+    return cast(DaskShards[T], shards)

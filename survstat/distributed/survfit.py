@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.errors import InputError
+from survstat._util.ordering import new_times
+from survstat._util.ties import rounding_of, slack
 from survstat.distributed import cuts as limits
 from survstat.distributed.cuts import Cuts, Thinning, rounding_in, slab_count, starts_of, strata_of
 from survstat.distributed.frames import end_to_end
-from survstat.distributed.spread import Spread, spread
-from survstat.errors import InputError
+from survstat.distributed.spread import DaskShards, spread
+from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 from survstat.losses.cox import cells_of
-from survstat.models.frames import Frames
 from survstat.nonparametric.counting import pack, tally_sorted, unpack
 from survstat.nonparametric.estimate import Estimate, from_table, jackknifed
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys
 from survstat.nonparametric.steps import Steps
-from survstat.nonparametric.sweeps import running_sum
-from survstat.ordering import new_times
-from survstat.ties import rounding_of, slack
 
 _FEW_MARKS = 200_000  # which one slab takes
 _CENSORED, _EVENTS, _TIED, _ENTERING = range(4)  # the rows of `Tally.sums`; squared weights are the last two
@@ -126,7 +126,7 @@ def _merge_packed(pieces: list[np.ndarray], _: int, rounding: float) -> Tally:
     return Tally(np.zeros(len(times), np.intp), times, counts[[1, 2, 2]])
 
 
-def _slabs(frames: Frames, robust: bool) -> tuple[Spread[Tally], bool]:
+def _slabs(frames: Frames, robust: bool) -> tuple[DaskShards[Tally], bool]:
     """The merged tallies, and whether they have entries. Where a tally would be no shorter, the rows go as they are."""
     parts = spread(frames.parts)
     count = slab_count(parts.count, 64 * frames.counts.used)

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.threads import ThreadPool
 from survstat.distributed.clusters import Totals, cluster_spread
 from survstat.distributed.spread import spread
+from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
-from survstat.models.frames import Frames
-from survstat.models.parametric.families import Entry, entry_of
-from survstat.models.parametric.layout import Layout, lay_out
-from survstat.models.parametric.problem import Problem, cost_of, loss_of, null_layout
-from survstat.models.parametric.sums import Centres, Sums, centres_of
-from survstat.models.rows import Training
-from survstat.threads import Team
+from survstat.models.survreg.families import Entry, entry_of
+from survstat.models.survreg.layout import Layout, lay_out
+from survstat.models.survreg.problem import Problem, cost_of, loss_of, null_layout
+from survstat.models.survreg.sums import Centres, Sums, centres_of
+from survstat.results.rows import Training
 
 
 class _Model(NamedTuple):
@@ -37,7 +37,7 @@ class _Model(NamedTuple):
 
 
 def _problem(sample: ModelFrame, model: _Model) -> Problem:
-    return Problem(model.entry, sample.y, sample.weights, null_layout(model.layout(sample)), Team(1))
+    return Problem(model.entry, sample.y, sample.weights, null_layout(model.layout(sample)), ThreadPool(1))
 
 
 class _Block:
@@ -53,7 +53,7 @@ class _Block:
     @cached_property
     def _sums(self) -> Sums:
         model, y, weights, layout, centres = self._parts
-        return Sums(loss_of(model.entry, y, weights), layout, Team(1), cost_of(model.entry), centres)
+        return Sums(loss_of(model.entry, y, weights), layout, ThreadPool(1), cost_of(model.entry), centres)
 
     def call(self, method: Any, *arguments: Any) -> Any:
         return method(self._sums, *arguments)

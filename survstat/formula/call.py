@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survstat.columns import CATEGORICAL, Vector
-from survstat.errors import FormulaError, InputError
+from survstat._util.errors import FormulaError, InputError
+from survstat.data.columns import CATEGORICAL, Vector
+from survstat.data.text import disguise
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
-from survstat.text import disguise
 
 Evaluator = Callable[[Node, Scope], Vector]
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unused, list_some
-from survstat.errors import FormulaError, InputError, warn
+from survstat._util.errors import FormulaError, InputError, warn
+from survstat.data.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unused, list_some
+from survstat.data.text import disguise, respelling
 from survstat.formula.call import match_arguments
 from survstat.formula.functions import SPECIAL_FUNCTIONS
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
 from survstat.formula.terms import Terms, special_of, without_reference
-from survstat.text import disguise, respelling
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
 SINGLE = ("codes", "ranks")  # in place of a contrast: one column of the levels' positions, unordered or ordered

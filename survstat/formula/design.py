@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.columns import categorize
+from survstat.data.columns import categorize
+from survstat.data.status import StatusCoding
+from survstat.data.surv import Surv
+from survstat.data.table import Table
 from survstat.formula import storage
 from survstat.formula.coding import Coding
 from survstat.formula.evaluate import evaluate_variable
@@ -15,10 +18,7 @@ from survstat.formula.left_side import read_response
 from survstat.formula.matrix import Covariates, Layout
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
-from survstat.formula.table import Table
 from survstat.formula.terms import Terms
-from survstat.response import Surv
-from survstat.status import StatusCoding
 
 
 @dataclass(frozen=True, eq=False)

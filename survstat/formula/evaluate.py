@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.columns import CATEGORICAL, Vector, as_vector
-from survstat.errors import FormulaError
+from survstat._util.errors import FormulaError
+from survstat.data.columns import CATEGORICAL, Vector, as_vector
 from survstat.formula import operators
 from survstat.formula.call import Call, evaluate_constant
 from survstat.formula.functions import FUNCTIONS, SPECIAL_FUNCTIONS

@@ -7,8 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from survstat.columns import categorize, positions_in
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.columns import categorize, positions_in
+from survstat.data.surv import Surv
+from survstat.data.surv_ties import NearTies
+from survstat.data.table import Table
 from survstat.formula.design import Design, Factor
 from survstat.formula.intent import remark_on_row_numbers, row_numbers
 from survstat.formula.matrix import Covariates
@@ -17,9 +20,6 @@ from survstat.formula.row_arguments import read_column as read_column
 from survstat.formula.row_arguments import read_weights as read_weights
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import parse
-from survstat.formula.table import Table
-from survstat.response import Surv
-from survstat.response_ties import NearTies
 
 
 @dataclass(frozen=True, eq=False)

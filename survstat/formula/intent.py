@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from survstat.errors import FormulaError, warn
+from survstat._util.errors import FormulaError, warn
 from survstat.formula.left_side import response_call, time_nodes
 from survstat.formula.matrix import Covariates
 from survstat.formula.syntax import Node, name_node, parse, walk

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from survstat.errors import FormulaError, InputError
+from survstat._util.errors import FormulaError, InputError
+from survstat.data.status import StatusCoding
+from survstat.data.surv import Surv
+from survstat.data.surv_reading import Argument, code_response
 from survstat.formula.call import Call, match_arguments
 from survstat.formula.evaluate import evaluate
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
-from survstat.response import Surv
-from survstat.response_reading import Argument, code_response
-from survstat.status import StatusCoding
 
 _SPELLINGS = ("Surv", "ss.Surv", "survstat.Surv")
 _PARAMETERS = "time time2 event type origin entry censored"

@@ -1,6 +1,6 @@
 """The sizes beyond which a formula is refused, each checked before the time or memory is spent."""
 
-from survstat.errors import FormulaError
+from survstat._util.errors import FormulaError
 
 MAX_LENGTH = 1_000_000  # characters in a formula
 MAX_DEPTH = 100  # calls, brackets and operators inside one another

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.column_passes import all_finite
-from survstat.columns import Vector
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.column_passes import all_finite
+from survstat.data.columns import Vector
+from survstat.data.table import Block, as_slice
 from survstat.formula.coding import Coding
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.functions.factors import cross
 from survstat.formula.limits import check_size
 from survstat.formula.scope import Scope
-from survstat.formula.table import Block, as_slice
 from survstat.formula.terms import Term, Terms
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from survstat.columns import (
+from survstat._util.errors import FormulaError
+from survstat.data.columns import (
     CATEGORICAL,
     Vector,
     as_vector,
@@ -13,11 +14,10 @@ from survstat.columns import (
     positions_in,
     true_zeros,
 )
-from survstat.errors import FormulaError
+from survstat.data.text import respelling
 from survstat.formula.call import as_numbers, check_lengths
 from survstat.formula.limits import MAX_CONSTANT
 from survstat.formula.scope import Scope, constant
-from survstat.text import respelling
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "+": np.add,

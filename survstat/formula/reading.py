@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from survstat.columns import Vector, drop_unused, list_some
-from survstat.errors import FormulaError, InputError
+from survstat._util.errors import FormulaError, InputError
+from survstat.data.columns import Vector, drop_unused, list_some
+from survstat.data.status import StatusCoding
 from survstat.formula.coding import Coding, check_groups, choose_coding, drop_intercept, refuse_blank
 from survstat.formula.design import Design, Factor
 from survstat.formula.evaluate import evaluate_variable
@@ -21,7 +22,6 @@ from survstat.formula.row_arguments import left_out, read_subset, read_weights
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
-from survstat.status import StatusCoding
 
 
 class Request(NamedTuple):

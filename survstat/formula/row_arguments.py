@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.columns import Vector, as_vector, is_reordered, label, name_row
-from survstat.errors import InputError
-from survstat.formula.table import Table
+from survstat._util.errors import InputError
+from survstat.data.columns import Vector, as_vector, is_reordered, label, name_row
+from survstat.data.table import Table
 
 
 def _read_argument(value: Any, argument: str, table: Table) -> Vector:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.columns import (
+from survstat._util.errors import FormulaError, InputError, warn
+from survstat.data.columns import (
     CATEGORICAL,
     Vector,
     as_vector,
@@ -19,9 +20,8 @@ from survstat.columns import (
     positions_in,
     require_one_order,
 )
-from survstat.errors import FormulaError, InputError, warn
-from survstat.formula.table import Table
-from survstat.response_reading import Judge
+from survstat.data.surv_reading import Judge
+from survstat.data.table import Table
 
 
 class MissingFunctionError(FormulaError):

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, from_codes
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, from_codes
+from survstat.data.status import StatusCoding
+from survstat.data.table import Table
 from survstat.formula.coding import CONTRASTS, SINGLE, Coding, drop_intercept
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.matrix import lay_out
 from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
 from survstat.formula.syntax import parse
-from survstat.formula.table import Table
 from survstat.formula.terms import Terms, expand
-from survstat.status import StatusCoding
 
 if TYPE_CHECKING:
     from survstat.formula.design import Design

@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
-from survstat.columns import format_number
-from survstat.errors import FormulaError
+from survstat._util.errors import FormulaError
+from survstat.data.columns import format_number
 from survstat.formula.limits import MAX_DEPTH, MAX_LENGTH
 
 _NAME = r"(?:[^\W\d_]|\.(?![0-9]))[\w.]*"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from survstat.errors import FormulaError
+from survstat._util.errors import FormulaError
 from survstat.formula.limits import MAX_ORDER, MAX_PRODUCTS, MAX_TERMS
 from survstat.formula.syntax import Node, name_node, parse, walk
 

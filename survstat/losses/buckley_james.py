@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from survstat.losses.buckley_james_sums import remaining
+from survstat._util.ordering import order_of
+from survstat.losses.residual_life import remaining
 from survstat.nonparametric.estimate import Influence, from_table, influence
 from survstat.nonparametric.risk import risk_table
-from survstat.ordering import order_of
 
 _TIED = 1e-8  # residuals this close are equal but for rounding: they are logarithms, so they have no unit
 

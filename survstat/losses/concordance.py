@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.ordering import group_order, new_times, order_of
+from survstat._util.threads import ThreadPool
+from survstat.data.surv import Surv
 from survstat.losses.pairs import Boundary, Mark, partners
-from survstat.ordering import group_order, new_times, order_of
-from survstat.response import Surv
-from survstat.threads import Team
 
 _WORTH_THREADS = 20_000  # rows
 
@@ -135,10 +135,14 @@ class Tally(NamedTuple):
         return np.add(influence, self.earlier @ [-on_score, on_score, on_pairs] * self.as_later, out=influence)
 
 
-def tally(line: Timeline, ranks: np.ndarray, as_later: np.ndarray, as_earlier: np.ndarray, team: Team) -> Tally:
+def tally(
+    line: Timeline, ranks: np.ndarray, as_later: np.ndarray, as_earlier: np.ndarray, thread_pool: ThreadPool
+) -> Tally:
     """`ranks` and the weights have a value for each mark."""
     n_ranks, weights = int(ranks.max()) + 1, (as_later, as_earlier)
-    later, earlier = team.map(lambda i: partners(line.kinds, line.boundaries, ranks, weights[i], n_ranks, i == 0), 2)
+    later, earlier = thread_pool.map(
+        lambda i: partners(line.kinds, line.boundaries, ranks, weights[i], n_ranks, i == 0), 2
+    )
     return Tally(later, earlier, as_later, as_earlier)
 
 
@@ -157,8 +161,8 @@ def conclude(
     return Concordance((somers + 1) / 2, se, concordant, discordant, max(pairs - concordant - discordant, 0.0))
 
 
-def team_for(n: int, n_jobs: int | None) -> Team:
-    return Team(n_jobs if n >= _WORTH_THREADS else 1)
+def thread_pool_for(n: int, n_jobs: int | None) -> ThreadPool:
+    return ThreadPool(n_jobs if n >= _WORTH_THREADS else 1)
 
 
 def clusters_of(line: Timeline, n: int, cluster: np.ndarray | None) -> np.ndarray | None:
@@ -185,17 +189,17 @@ def count_pairs(
     cause, and they also precede the rows that have had another (Wolbers et al. 2014). `inverse_censoring` gives
     1 / G just before each mark. `rounded` is for risks from a matrix product, which can round equal rows differently.
     """
-    with team_for(len(y), n_jobs) as team:
+    with thread_pool_for(len(y), n_jobs) as thread_pool:
         tasks: list[Callable[[], Any]] = [lambda: timeline(y, strata), lambda: risk_ranks(risk, rounded)]
-        line, ranks = team.map(lambda i: tasks[i](), 2)
+        line, ranks = thread_pool.map(lambda i: tasks[i](), 2)
         ranks, weights = ranks[line.rows], np.ones(len(line.rows)) if weights is None else weights[line.rows]
         known = 1.0 if inverse_censoring is None else inverse_censoring(line)
         cases = weights if tau == np.inf and inverse_censoring is None else weights * known * (line.times <= tau)
         own = for_cause(line, y, cause)
-        parts = [tally(own, ranks, weights, cases if inverse_censoring is None else cases * known, team)]
+        parts = [tally(own, ranks, weights, cases if inverse_censoring is None else cases * known, thread_pool)]
         if cause is not None:
             later, rivals = cases * (own.kinds == Mark.EXACT), own.kinds != line.kinds
-            parts.append(tally(line, ranks.max() - ranks, later, weights * known * rivals, team))
+            parts.append(tally(line, ranks.max() - ranks, later, weights * known * rivals, thread_pool))
         counts = np.sum([part.counts() for part in parts], axis=0)
         if counts[2] <= 1e-9 * weights.min() ** 2:  # entrants' weights are added and taken away again
             counts[:] = 0

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat._util.ordering import group_order, new_times, order_of
+from survstat._util.ordering_kernels import rank_ordered
+from survstat.data.surv import Surv
 from survstat.losses.cox_exact import Chains
 from survstat.losses.cox_kernel import OneScale
-from survstat.losses.cox_sums import RiskSums
-from survstat.ordering import group_order, new_times, order_of
-from survstat.ordering_passes import rank_ordered
-from survstat.response import Surv
+from survstat.losses.risk_sets import RiskSums
 
 TIES = ("efron", "breslow", "exact")
 MOST_EXACT_WORK = 200_000_000  # rows at risk x tied events

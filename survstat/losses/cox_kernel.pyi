@@ -1,7 +1,7 @@
 import numpy as np
 
-from survstat.losses.cox_sums import RiskSums
 from survstat.losses.kernel import ScoreKernel
+from survstat.losses.risk_sets import RiskSums
 
 class OneScale(ScoreKernel):
     def __init__(self, sums: RiskSums, weights: np.ndarray, observed: np.ndarray, events: np.ndarray) -> None: ...

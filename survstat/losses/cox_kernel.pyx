@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.math cimport NAN, isfinite
 
-from survstat.losses.cox_sums cimport RiskSums
+from survstat.losses.risk_sets cimport RiskSums
 from survstat.losses.kernel cimport ScoreKernel
 from survstat.losses.simd cimport larger, smaller, vectorised
 

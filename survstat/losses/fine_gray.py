@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat._util.ordering import group_order
+from survstat.data.surv import Surv
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.losses.cox_sums import running_sums
-from survstat.losses.fine_gray_sums import FadingSums
-from survstat.ordering import group_order
-from survstat.response import Surv
+from survstat.losses.fine_gray_risk_sets import FadingSums
+from survstat.losses.risk_sets import running_sums
 
 MOST_CELLS = 20_000_000  # censoring groups x distinct times
 

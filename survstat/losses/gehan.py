@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from survstat.losses.gehan_sums import contrasts, pair_sums
-from survstat.ordering import order_of
+from survstat._util.ordering import order_of
+from survstat.losses.gehan_kernel import contrasts, pair_sums
 
 _TIED = 1e-7  # residuals this close share their rank
 

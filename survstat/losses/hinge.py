@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat._util.ordering import order_of
+from survstat._util.threads import ThreadPool
+from survstat.data.surv import Surv
 from survstat.losses.concordance import timeline
-from survstat.losses.hinge_sums import pulls, shortfalls
+from survstat.losses.hinge_kernel import pulls, shortfalls
 from survstat.losses.pairs import Boundary, Mark
-from survstat.ordering import order_of
-from survstat.response import Surv
-from survstat.threads import Team
 
 _WORTH_THREADS = 10_000  # rows
 
@@ -31,7 +31,7 @@ class PairHinge:
         pairs: The weight of all the pairs.
     """
 
-    def __init__(self, y: Surv, weights: np.ndarray, strata: np.ndarray | None, team: Team) -> None:
+    def __init__(self, y: Surv, weights: np.ndarray, strata: np.ndarray | None, thread_pool: ThreadPool) -> None:
         line = timeline(y, strata)
         moment = np.cumsum(line.boundaries != Boundary.TIED) - 1
         ends = (line.kinds == Mark.EXACT) | (line.kinds == Mark.BOUND)
@@ -52,7 +52,7 @@ class PairHinge:
             span[line.rows[marks]] = ranks[marks]
         self._spans = np.column_stack([own, np.minimum(first, stop), stop]).astype(np.int32)
         self._weights, self._n_times = weights, max(int(through[-1]), 1)
-        self._team = team if len(y) >= _WORTH_THREADS else Team(1)
+        self._thread_pool = thread_pool if len(y) >= _WORTH_THREADS else ThreadPool(1)
         passed = np.append(0, np.bincount(own[own >= 0], weights[own >= 0], self._n_times).cumsum())
         self.pairs = float(weights @ (passed[stop] - passed[self._spans[:, 1]]))
 
@@ -60,7 +60,7 @@ class PairHinge:
         order, f = order_of(scores)
         f -= f[len(f) // 2]
         weights, spans = self._weights[order], self._spans.take(order, axis=0)
-        later, earlier = self._team.map(lambda i: shortfalls(f, weights, spans, self._n_times, i == 0), 2)
+        later, earlier = self._thread_pool.map(lambda i: shortfalls(f, weights, spans, self._n_times, i == 0), 2)
         slope = earlier[:, 0] - later[:, 0]
         gradient, curvature = np.empty((2, len(f)))
         gradient[order], curvature[order] = slope, np.maximum(later[:, 1] + earlier[:, 1], 0)

@@ -13,13 +13,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from survstat.losses.transformation_network import Network
+from survstat.data.surv import Surv
+from survstat.losses.baseline_hessian import Network
 from survstat.losses.transformation_rows import RowTerms
 from survstat.nonparametric.intervals import cover, stab
 from survstat.nonparametric.npmle import most_promising, nodes_of
-from survstat.nonparametric.sweeps import running_sum
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.turnbull import intersections, tied_bounds
-from survstat.response import Surv
 
 T = TypeVar("T")
 _FINISHED = 1e-13  # the gap in log-likelihood; a hundredth of that at which the coefficients are finished

@@ -9,7 +9,7 @@ import numpy as np
 
 from libc.math cimport expm1, log
 
-from survstat.compensated cimport Sum, add, value_of
+from survstat._util.compensated cimport Sum, add, value_of
 
 
 cdef struct Row:

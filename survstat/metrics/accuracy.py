@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import convolve1d
 
-from survstat.arguments import choice, numbers, some_times
+from survstat._util.arguments import choice, numbers, some_times
+from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError, UnsuitedError
+from survstat.data.surv import Surv
+from survstat.metrics.brier_auc_kernels import errors_by_row, errors_by_time
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import by_rows, row_blocks
@@ -23,9 +25,7 @@ from survstat.metrics.sample import (
     from_fit,
     read_tau,
 )
-from survstat.metrics.sums import errors_by_row, errors_by_time
-from survstat.models.base import Fit
-from survstat.response import Surv
+from survstat.results.fit import Fit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import some_times, whole
+from survstat._util.arguments import some_times, whole
+from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.report import Reported, Sheet, Summary, format_each
 from survstat.curves.estimated import StateCurves
-from survstat.errors import InputError, UnsuitedError
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.sample import Sample, from_either
-from survstat.models.hypotheses import ChiSquare
-from survstat.report import Reported, Sheet, Summary, format_each
+from survstat.results.hypotheses import ChiSquare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat.errors import UnsuitedError, warn
-from survstat.report import listing
+from survstat._util.errors import UnsuitedError, warn
+from survstat._util.report import listing
 
 if TYPE_CHECKING:
     from survstat.metrics.sample import Sample

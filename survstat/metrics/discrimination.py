@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, some_times
+from survstat._util.arguments import choice, some_times
+from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.ordering import order_of
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError, UnsuitedError
 from survstat.losses import concordance as pairs
 from survstat.losses.concordance import Concordance, Timeline
 from survstat.losses.pairs import Boundary, Mark
+from survstat.metrics.brier_auc_kernels import areas_under_roc
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.predictions import by_time
 from survstat.metrics.sample import (
@@ -25,11 +27,9 @@ from survstat.metrics.sample import (
     read_tau,
     read_train,
 )
-from survstat.metrics.sums import areas_under_roc
-from survstat.models.base import Env, Fit
-from survstat.models.variance import check_clusters
 from survstat.nonparametric.censoring import Censoring
-from survstat.ordering import order_of
+from survstat.results.fit import Env, Fit
+from survstat.results.variance import check_clusters
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -148,14 +148,14 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
     used, firsts = (part[int(not events.all()) :] for part in np.unique(judged_at, return_index=True))
 
     weights, counts, shares = sample.case_weights[line.rows], np.zeros(3), np.zeros((2, len(line.rows)))
-    with pairs.team_for(len(sample.y), n_jobs) as team:
+    with pairs.thread_pool_for(len(sample.y), n_jobs) as thread_pool:
         for k, first, survival in zip(used, firsts, by_time(sample.curves, grid[used]), strict=True):
             while line.boundaries[first] == Boundary.TIED:
                 first -= 1
             rest = Timeline(*(part[first:] for part in line))
             rest = rest._replace(boundaries=np.r_[np.uint8(Boundary.NEW_STRATUM), rest.boundaries[1:]])
             ranks = pairs.risk_ranks(-survival[rest.rows], sample.from_fit)
-            found = pairs.tally(rest, ranks, weights[first:], weights[first:] * (judged_at[first:] == k), team)
+            found = pairs.tally(rest, ranks, weights[first:], weights[first:] * (judged_at[first:] == k), thread_pool)
             counts += found.counts()
             shares[0, first:] += found.influence(1, 0)
             shares[1, first:] += found.influence(0, 1)

@@ -4,10 +4,10 @@ import numpy as np
 
 from survstat.curves.estimated import curves_of
 from survstat.curves.step import StepCurves
+from survstat.data.surv import Surv
 from survstat.nonparametric.aalen_johansen import aalen_johansen
 from survstat.nonparametric.estimate import kaplan_meier
 from survstat.nonparametric.turnbull import turnbull
-from survstat.response import Surv
 
 
 def observed_curves(

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from survstat.arguments import numbers
-from survstat.columns import as_vector, categorize
+from survstat._util.arguments import numbers
+from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
-from survstat.errors import InputError, UnsuitedError
+from survstat.data.columns import as_vector, categorize
+from survstat.data.surv import Surv
+from survstat.data.surv_ties import with_ties
+from survstat.data.table import Table, collected
 from survstat.formula import codes_of
 from survstat.formula.frame import read_weights
-from survstat.formula.table import Table, collected
 from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
-from survstat.models.base import Env, Fit
-from survstat.models.group_test import GroupTest
-from survstat.models.rows import Rows, Training
+from survstat.models.survfit.group_test import GroupTest
 from survstat.nonparametric.censoring import Censoring
-from survstat.response import Surv
-from survstat.response_ties import with_ties
+from survstat.results.fit import Env, Fit
+from survstat.results.rows import Rows, Training
 
 
 def describe_other(value: Any) -> str:

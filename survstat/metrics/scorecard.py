@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import as_list, some_times
+from survstat._util.arguments import as_list, some_times
+from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError, UnsuitedError
+from survstat.data.surv import Surv
 from survstat.metrics import accuracy, calibration, discrimination
 from survstat.metrics.censoring import outcome_weights
 from survstat.metrics.predictions import Needs, Recorded
 from survstat.metrics.sample import Sample, from_either
-from survstat.models.base import Env
-from survstat.response import Surv
+from survstat.results.fit import Env
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -18,6 +18,6 @@ PyTorch is imported when a name here is first used. A model is put together from
 A new public name goes in `__init__.pyi`, and a new kind of saved model in `loading.KINDS`.
 """
 
-from survstat.lazy import attach
+from survstat._util.lazy import attach
 
 __getattr__, __dir__, __all__ = attach(__name__, __file__, needs="torch")

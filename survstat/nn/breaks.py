@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from survstat.arguments import choice, numbers, whole
-from survstat.errors import InputError
-from survstat.models.heads import LossHead, Network, Targets
-from survstat.models.heads.periods import Periods
-from survstat.models.parametric.problem import typical_times
-from survstat.models.parametric.settings import MOST_BREAKS
+from survstat._util.arguments import choice, numbers, whole
+from survstat._util.errors import InputError
+from survstat.learners.heads import LossHead, Network, Targets
+from survstat.learners.heads.periods import Periods
+from survstat.models.survreg.problem import typical_times
+from survstat.models.survreg.settings import MOST_BREAKS
 
 PLACEMENTS = ("quantile", "density", "learn")
 _MOST_POINTS = 1000

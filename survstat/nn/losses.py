@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import numbers
+from survstat._util.arguments import numbers
+from survstat._util.errors import InputError
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
-from survstat.models.heads import Network, Targets
-from survstat.models.support import check_response
-from survstat.nn.autograd import head_loss
+from survstat.data.surv import Surv
+from survstat.fitting.checks import check_response
+from survstat.learners.heads import Network, Targets
 from survstat.nn.breaks import make_head
-from survstat.nn.runtime import as_array
-from survstat.response import Surv
+from survstat.nn.training.autograd import head_loss
+from survstat.nn.training.runtime import as_array
 
 
 def _array(values: Any) -> Any:

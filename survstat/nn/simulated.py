@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import maximum_filter
 
-from survstat.arguments import generator, whole
+from survstat._util.arguments import generator, whole
 
 
 def simulate_slides(n: int = 300, side: int = 32, *, seed: int | None = 0) -> pd.DataFrame:

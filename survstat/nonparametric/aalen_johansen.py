@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survstat.errors import InputError
-from survstat.nonparametric.aalen_johansen_sweep import Sweep
+from survstat._util.errors import InputError
+from survstat._util.ordering import order_of
+from survstat.data.surv import Surv
+from survstat.nonparametric.aalen_johansen_variance import Sweep
 from survstat.nonparametric.estimate import Estimate, from_table
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import risk_table
-from survstat.nonparametric.sweeps import running_sum
-from survstat.ordering import order_of
-from survstat.response import Surv
 
 MOST_CELLS = 50_000_000  # rows x states
 

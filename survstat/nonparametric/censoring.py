@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from survstat._util.ordering import order_of
+from survstat.data.surv import Surv
+from survstat.nonparametric.product_limit import product_limit
 from survstat.nonparametric.risk import risk_table
 from survstat.nonparametric.steps import Steps
-from survstat.nonparametric.sweeps import product_limit
-from survstat.ordering import order_of
-from survstat.response import Surv
 
 MOST_WEIGHT = 5.0  # a cap on 1 / G for losses, as in R's mboost
 

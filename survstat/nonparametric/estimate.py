@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat.data.surv import Surv
 from survstat.nonparametric.jackknife import Marks
+from survstat.nonparametric.product_limit import product_limit, running_sum
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, risk_table
 from survstat.nonparametric.steps import Steps
-from survstat.nonparametric.sweeps import product_limit, running_sum
-from survstat.response import Surv
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat._util.threads import serial_blas
+from survstat.data.surv import Surv
 from survstat.nonparametric.logrank import LogRank
+from survstat.nonparametric.product_limit import product_limit, quadratic_form, running_sum
 from survstat.nonparametric.risk import risk_table
-from survstat.nonparametric.sweeps import product_limit, quadratic_form, running_sum
-from survstat.response import Surv
-from survstat.threads import serial_blas
 
 MOST_CELLS = 20_000_000  # groups x times with events
 MOST_WORK = 500_000_000  # that, times the groups again, times the causes

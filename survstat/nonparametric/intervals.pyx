@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.math cimport exp
 
-from survstat.compensated cimport Sum, add, value_of
+from survstat._util.compensated cimport Sum, add, value_of
 
 
 def stab(const Py_ssize_t[::1] a, const Py_ssize_t[::1] b, Py_ssize_t m):

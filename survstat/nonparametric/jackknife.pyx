@@ -5,7 +5,7 @@ import numpy as np
 from libc.float cimport DBL_EPSILON
 from libc.stdint cimport uint8_t
 
-from survstat.compensated cimport Sum, add, value_of
+from survstat._util.compensated cimport Sum, add, value_of
 
 cdef double CANCELLED = 16 * DBL_EPSILON  # of its terms: a variance below this is only their rounding
 

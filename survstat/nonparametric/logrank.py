@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat._util.threads import serial_blas
+from survstat.data.surv import Surv
 from survstat.nonparametric.estimate import from_table
+from survstat.nonparametric.product_limit import quadratic_form, rank_test_moments
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, rank_keys, risk_table
-from survstat.nonparametric.sweeps import quadratic_form, rank_test_moments
-from survstat.response import Surv
-from survstat.threads import serial_blas
 
 _FEW_GROUPS = 16  # whose covariance is too small for BLAS to start threads
 

@@ -57,7 +57,7 @@ class Runs(NamedTuple):
         return spans(self.a, self.b, values)
 
 
-def maximise(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
+def fit_likelihood(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
     """The hazards, and whether they meet the Kuhn-Tucker conditions. Every exposure must be positive."""
     m = len(exposure)
     x = np.zeros(m)

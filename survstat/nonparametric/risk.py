@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat._util.ordering import new_times, order_of
+from survstat._util.ordering_kernels import rank_ordered, rank_small
 from survstat.nonparametric.counting import few_values, pack, tally, tally_few, tally_sorted, unpack
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
-from survstat.nonparametric.sweeps import running_sum
-from survstat.ordering import new_times, order_of
-from survstat.ordering_passes import rank_ordered, rank_small
 
 _MOST_HASHED = 1 << 16  # distinct times: a table of more would leave the cache
 _MOST_CELLS = 1 << 20  # of times x groups

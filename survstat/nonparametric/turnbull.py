@@ -7,14 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 
+from survstat._util.threads import serial_blas
+from survstat.data.surv import Surv
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.intervals import cover, expected_events
-from survstat.nonparametric.npmle import Runs, maximise, nodes_of, odds
+from survstat.nonparametric.npmle import Runs, fit_likelihood, nodes_of, odds
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import rank_keys, rank_times, risk_table
 from survstat.nonparametric.steps import Steps
-from survstat.nonparametric.sweeps import running_sum
-from survstat.response import Surv
-from survstat.threads import serial_blas
 
 _MOST_KNOTS = 400  # the order of the information matrix that is inverted
 
@@ -159,7 +159,7 @@ def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> t
     uncertain = seen & (passed[a] == passed[b])
     hazard = np.where(certain, np.inf, 0.0)
     open_rows = Runs(a[uncertain], b[uncertain], weights[uncertain])
-    hazard[finite], converged = maximise(open_rows.within(finite), np.maximum(exposure[finite], weights.min()))
+    hazard[finite], converged = fit_likelihood(open_rows.within(finite), np.maximum(exposure[finite], weights.min()))
 
     free = finite & (hazard > 0)
     q = np.zeros(len(a))

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.threads import ThreadPool
 from survstat.losses.kernel import ScoreKernel
 from survstat.optimize.coordinate_path import Path
 from survstat.optimize.coordinate_steps import Product, descend
-from survstat.threads import Team
 
 TOLERANCE = 1e-6  # the longest last step of a standardised coefficient
 # Up to this many columns in the working set, the model keeps their cross-products. Ridge needs them less.
@@ -69,10 +69,10 @@ class ElasticNet(Path):
         offset: np.ndarray | None,
         l1: np.ndarray,
         l2: np.ndarray,
-        team: Team,
+        thread_pool: ThreadPool,
         tolerance: float = TOLERANCE,
     ) -> None:
-        self._loss, self._columns, self._l1, self._team = loss, columns, l1, team
+        self._loss, self._columns, self._l1, self._thread_pool = loss, columns, l1, thread_pool
         # Checking the columns outside the working set is bound by memory, and single precision can clear most.
         wide = bool(l1.any()) and columns.size > _SCREENED_CELLS and len(columns) > columns.shape[1] // 10
         self._rough = (columns if wide else columns[:0]).astype(np.float32)
@@ -100,13 +100,15 @@ class ElasticNet(Path):
         columns = self._columns[first:stop]
         length = columns.shape[across]  # the pieces depend on the data alone, not on the threads
         count = 1 << (max(min(columns.size // _PIECE_CELLS, length // (500 if across else 4), 16), 1).bit_length() - 1)
-        self._team.run(job := Product(columns, vector, across, count), count)
+        self._thread_pool.run(job := Product(columns, vector, across, count), count)
         return job.result
 
     def _screened_pull(self, gradient: np.ndarray, lam: float) -> np.ndarray:
         slopes, outside = gradient / self._loss.total, self._order[self._size :]
         parts, single = np.array_split(self._rough, 2 if self._rough.size > 1_000_000 else 1), slopes.astype(np.float32)
-        pull = np.abs(np.concatenate(self._team.map(lambda i: parts[i] @ single, len(parts)))[outside], dtype=float)
+        pull = np.abs(
+            np.concatenate(self._thread_pool.map(lambda i: parts[i] @ single, len(parts)))[outside], dtype=float
+        )
         # Rounding is about 1e-7 of the sum of the products' sizes, and standardised columns are about 1.
         near = np.flatnonzero(pull + 1e-4 * np.abs(slopes).sum() > lam * self._l1[outside])
         pull[near] = np.abs(self._columns[self._size + near] @ slopes)
@@ -130,13 +132,15 @@ class ElasticNet(Path):
         new, old = self._columns[first:stop], self._columns[:stop]
         if old.shape[1] > 10_000:  # on fewer rows, the threads would only wait for the GIL
             parts = np.array_split(new, min(len(new), 8))
-            bent = np.vstack(self._team.map(lambda i: self._loss.hessian_times(self._model_at, parts[i]), len(parts)))
+            bent = np.vstack(
+                self._thread_pool.map(lambda i: self._loss.hessian_times(self._model_at, parts[i]), len(parts))
+            )
         else:
             bent = self._loss.hessian_times(self._model_at, new)
         if old.size <= 2 * _PIECE_CELLS:
             return bent.dot(old.T)
         halves = np.array_split(old, 2)
-        return np.hstack(self._team.map(lambda i: bent @ halves[i].T, 2))
+        return np.hstack(self._thread_pool.map(lambda i: bent @ halves[i].T, 2))
 
     def _descend(self, beta: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
         return descend(self._columns[: self._size], *self._diagonal, beta, gradient, l1, l2, 2)

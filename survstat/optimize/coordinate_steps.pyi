@@ -1,8 +1,8 @@
 import numpy as np
 
-from survstat.crew import Job
+from survstat._util.task_queue import Task
 
-class Product(Job):
+class Product(Task):
     result: np.ndarray
     def __init__(self, columns: np.ndarray, vector: np.ndarray, across: bool, pieces: int) -> None: ...
 

@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memmove, memset
 from scipy.linalg.cython_blas cimport daxpy, ddot, dgemv, drot, dtrsv
 from scipy.linalg.cython_lapack cimport dpotrf
 
-from survstat.crew cimport Job
+from survstat._util.task_queue cimport Task
 from survstat.losses.simd cimport larger, vectorised
 
 cdef double DAMPING = 1e-10  # of the diagonal: it shortens steps along aliased columns, and moves no optimum
@@ -33,7 +33,7 @@ cdef vectorised add_product(double by, const double* a, const double* b, double*
     return 0
 
 
-cdef class Product(Job):
+cdef class Product(Task):
     """columns @ vector, or with `across`, vector @ columns. Each piece is a stretch of the result."""
 
     cdef const double[:, ::1] columns

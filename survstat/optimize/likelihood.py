@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.column_passes import all_finite
+from survstat.data.column_passes import all_finite
 from survstat.optimize.cholesky import has_full_rank, inverse_root
 from survstat.optimize.lbfgs import Objective, descend
 
@@ -62,7 +62,7 @@ def _variances(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
     return np.square(_inverse_root(curvature, free)[0]).sum(axis=1)
 
 
-def maximise(
+def fit_likelihood(
     objective: Objective,
     curvature: Curvature,
     start: np.ndarray,

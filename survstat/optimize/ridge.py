@@ -6,16 +6,16 @@ from typing import TypeVar
 import numpy as np
 from scipy import linalg
 
-from survstat.threads import Team
+from survstat._util.threads import ThreadPool
 
 T = TypeVar("T")
 _BLOCK_CELLS = 500_000
 _MOST_BLOCKS = 16
 
 
-def by_blocks(task: Callable[[slice], T], n: int, size: int, team: Team) -> list[T]:
-    """`task` on each run of `size` rows. The runs do not depend on the team, so neither do the results."""
-    return team.map(lambda i: task(slice(i * size, (i + 1) * size)), max(-(-n // size), 1))
+def by_blocks(task: Callable[[slice], T], n: int, size: int, thread_pool: ThreadPool) -> list[T]:
+    """`task` on each run of `size` rows. The runs do not depend on the thread_pool, so neither do the results."""
+    return thread_pool.map(lambda i: task(slice(i * size, (i + 1) * size)), max(-(-n // size), 1))
 
 
 def _added(parts: Iterable[np.ndarray], *shape: int) -> np.ndarray:
@@ -29,8 +29,8 @@ def _added(parts: Iterable[np.ndarray], *shape: int) -> np.ndarray:
 class Features:
     """Products with a matrix of rows x features, shared among threads. Zeros that end a block are skipped."""
 
-    def __init__(self, matrix: np.ndarray, team: Team) -> None:
-        self.matrix, self._team = matrix, team
+    def __init__(self, matrix: np.ndarray, thread_pool: ThreadPool) -> None:
+        self.matrix, self._thread_pool = matrix, thread_pool
         self.n, self.width = matrix.shape
         size = max(_BLOCK_CELLS // max(self.width, 1), -(-self.n // _MOST_BLOCKS))
 
@@ -39,10 +39,10 @@ class Features:
             full = not self.width or block[-1, -1]
             return rows, block if full else block[:, : np.flatnonzero(block.any(axis=0)).max(initial=-1) + 1]
 
-        self._blocks = by_blocks(trimmed, self.n, size, team)
+        self._blocks = by_blocks(trimmed, self.n, size, thread_pool)
 
     def each(self, task: Callable[[slice, np.ndarray], T]) -> list[T]:
-        return self._team.map(lambda i: task(*self._blocks[i]), len(self._blocks))
+        return self._thread_pool.map(lambda i: task(*self._blocks[i]), len(self._blocks))
 
     def scores(self, w: np.ndarray) -> np.ndarray:
         return np.concatenate(self.each(lambda rows, block: block @ w[: block.shape[1]]))

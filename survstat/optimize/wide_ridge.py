@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from survstat._util.threads import ThreadPool
 from survstat.optimize.coordinate import ElasticNet, ScoreLoss, Solution
-from survstat.threads import Team
 
 
 class WideRidge:
@@ -19,7 +19,7 @@ class WideRidge:
         offset: np.ndarray | None,
         l1: np.ndarray,
         l2: np.ndarray,
-        team: Team,
+        thread_pool: ThreadPool,
         tolerance: float,
     ) -> None:
         self._free, n = np.flatnonzero(l2 == 0), columns.shape[1]
@@ -31,7 +31,7 @@ class WideRidge:
         values, axes = values[kept], vectors.T[kept] * np.sqrt(n)
         self._columns, self._to_rows = columns, axes / values[:, None]
         reduced, penalties = np.vstack([free, axes]), np.concatenate([np.zeros(len(free)), n / values])
-        self._inner = ElasticNet(loss, reduced.copy(), offset, 0 * penalties, penalties, team, tolerance)
+        self._inner = ElasticNet(loss, reduced.copy(), offset, 0 * penalties, penalties, thread_pool, tolerance)
         self.null = self._expand(self._inner.null)
         at = loss.evaluate(self._inner.null.beta @ reduced + (0 if offset is None else offset))
         self.pull = np.abs(columns @ at.gradient) * np.sqrt(l2) / loss.total

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from survstat._util.errors import InputError
 from survstat.curves.base import cause_position
-from survstat.errors import InputError
 from survstat.models.survfit.tables import read_times
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.plots.curves import read_colours, read_xlim
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-    from survstat.models.competing.states import AalenJohansenFit
+    from survstat.models.survfit.states import AalenJohansenFit
 
 
 def plot_states(

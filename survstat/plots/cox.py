@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import as_list, flag, whole
+from survstat._util.arguments import as_list, flag, whole
+from survstat._util.errors import InputError
+from survstat._util.report import listing, shorten, state_p
 from survstat.curves.bands import normal_quantile
-from survstat.errors import InputError
 from survstat.plots.style import COLOURS, GREY, as_typed, prepare, shade
-from survstat.report import listing, shorten, state_p
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from survstat.arguments import flag, whole
-from survstat.models.coxnet.display import spread_rows
+from survstat._util.arguments import flag, whole
+from survstat.models.cox.net.display import spread_rows
 from survstat.plots.style import COLOURS, GREY, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.models.coxnet.fit import CoxnetFit
+    from survstat.models.cox.net.fit import CoxnetFit
     from survstat.selection.coxnet_cv import CoxnetCV
 
 _MOST_LINES = 1000

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import numbers
+from survstat._util.arguments import numbers
+from survstat._util.errors import InputError
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
 from survstat.plots.style import COLOURS, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:

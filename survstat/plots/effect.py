@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import as_list
-from survstat.columns import CATEGORICAL, Vector, format_number
-from survstat.errors import InputError
-from survstat.formula.table import Table, take_values
+from survstat._util.arguments import as_list
+from survstat._util.errors import InputError
+from survstat._util.report import listing, shorten
+from survstat.data.columns import CATEGORICAL, Vector, format_number
+from survstat.data.table import Table, take_values
 from survstat.plots.curves import plotcurves
-from survstat.report import listing, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.models.base import Fit
+    from survstat.results.fit import Fit
 
 _MOST_VALUES = 6
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import flag
-from survstat.errors import InputError
+from survstat._util.arguments import flag
+from survstat._util.errors import InputError
+from survstat._util.report import shorten
 from survstat.models.survfit.fit import SurvFit
 from survstat.plots.style import as_typed, prepare
-from survstat.report import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import flag, whole
-from survstat.errors import InputError
+from survstat._util.arguments import flag, whole
+from survstat._util.errors import InputError
 from survstat.plots.style import COLOURS, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from survstat._util.report import shorten
 from survstat.plots.style import COLOURS, GREY, as_typed, legend, name_rows, prepare, series_style
-from survstat.report import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

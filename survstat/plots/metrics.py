@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from survstat.arguments import choice
+from survstat._util.arguments import choice
 from survstat.metrics.scorecard import METRICS
 from survstat.plots.style import COLOURS, GREY, MARKERS, legend, name_rows, prepare
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import whole
+from survstat._util.arguments import whole
+from survstat._util.errors import InputError
+from survstat._util.report import listing, shorten
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import cause_position
-from survstat.errors import InputError
 from survstat.plots.style import GREY, MARKERS, as_typed, legend, prepare, series_style, shade
-from survstat.report import listing, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

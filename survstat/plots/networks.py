@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from survstat.data.surv import Surv
 from survstat.plots.style import legend, prepare, series_style
-from survstat.response import Surv
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

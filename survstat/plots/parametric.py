@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.columns import categorize, format_number
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.columns import categorize, format_number
+from survstat.data.table import collected
 from survstat.formula.frame import read_column
-from survstat.formula.table import collected
 from survstat.nonparametric.estimate import kaplan_meier
 from survstat.nonparametric.turnbull import turnbull
 from survstat.plots.style import GREY, legend, prepare, series_style
@@ -17,9 +17,9 @@ from survstat.plots.style import GREY, legend, prepare, series_style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.models.base import Env
-    from survstat.models.parametric.fit import SurvregFit
-    from survstat.models.rows import Rows
+    from survstat.models.survreg.fit import SurvregFit
+    from survstat.results.fit import Env
+    from survstat.results.rows import Rows
 
 _MOST_GROUPS = 14
 _MOST_PATTERNS = 6

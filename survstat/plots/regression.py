@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat._util.report import format_p
 from survstat.plots.style import COLOURS, GREY, name_rows, prepare
-from survstat.report import format_p
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.models.regression import RegressionFit
+    from survstat.results.regression import RegressionFit
 
 _MOST_ROWS = 40
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice
+from survstat._util.arguments import choice
 from survstat.metrics.scorecard import METRICS
 from survstat.plots.style import COLOURS, as_typed, legend, name_rows, prepare
 

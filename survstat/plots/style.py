@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.errors import InputError
-from survstat.report import shorten
+from survstat._util.errors import InputError
+from survstat._util.report import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

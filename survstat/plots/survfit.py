@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import choice, flag
-from survstat.errors import InputError
+from survstat._util.arguments import choice, flag
+from survstat._util.errors import InputError
 from survstat.models.survfit.fit import MOST_TESTED, SurvFit
 from survstat.models.survfit.tables import read_times
 from survstat.plots.curves import read_colours, read_xlim

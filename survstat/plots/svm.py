@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from survstat._util.report import shorten
+from survstat.data.surv import Surv
 from survstat.plots.style import COLOURS, GREY, as_typed, legend, prepare
-from survstat.report import shorten
-from survstat.response import Surv
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from survstat._util.errors import InputError
+from survstat._util.report import shorten
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
-from survstat.models.trees.conditions import brief
+from survstat.learners.trees.conditions import brief
 from survstat.plots.style import COLOURS, GREY, as_typed, prepare, series_style
-from survstat.report import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import generator, whole
+from survstat._util.arguments import generator, whole
+from survstat._util.errors import InputError, warn
+from survstat._util.progress import silences_nested
+from survstat._util.threads import ThreadPool
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import Statistic
 from survstat.curves.wrapped import WrappedCurves
-from survstat.errors import InputError, warn
-from survstat.folds import Resampler, order_by_outcome
-from survstat.formula.table import Table, collected
-from survstat.models.base import Env
-from survstat.models.variance import check_clusters
-from survstat.progress import silences_nested
+from survstat.data.folds import Resampler, order_by_outcome
+from survstat.data.table import Table, collected
+from survstat.results.fit import Env
+from survstat.results.variance import check_clusters
 from survstat.selection.refitter import Refitter, without_unseen
 from survstat.selection.runner import check_executor, run_folds
-from survstat.threads import Team
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -99,14 +99,19 @@ class BootstrapCurves(WrappedCurves):
 
 
 def _refit(
-    source: Refitter, resampler: Resampler, pools: bool, new: Table, stream: np.random.Generator, team: Team
+    source: Refitter,
+    resampler: Resampler,
+    pools: bool,
+    new: Table,
+    stream: np.random.Generator,
+    thread_pool: ThreadPool,
 ) -> Iterator[Replicate | InputError]:
     counts = resampler.counts(stream)
     try:
         if pools:  # the fitter would take a subject's copies for one subject
-            fit = source.fit(np.flatnonzero(counts), team.size, counts=counts[counts > 0])
+            fit = source.fit(np.flatnonzero(counts), thread_pool.size, counts=counts[counts > 0])
         else:
-            fit = source.fit(np.arange(len(counts)).repeat(counts), team.size)
+            fit = source.fit(np.arange(len(counts)).repeat(counts), thread_pool.size)
     except InputError as error:
         yield error
         return
@@ -151,19 +156,23 @@ def bootstrap_curves(
         options: Passed to every call of the fitter.
     """
     newdata = collected(newdata)
-    n_boot, team, executor = whole("n_boot", n_boot, least=2, most=100_000), Team(n_jobs), check_executor(executor)
+    n_boot, thread_pool, executor = (
+        whole("n_boot", n_boot, least=2, most=100_000),
+        ThreadPool(n_jobs),
+        check_executor(executor),
+    )
     new = Table(newdata, "newdata")
-    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, team.size)
+    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, thread_pool.size)
     everything = np.arange(len(source.y))
-    fit = source.fit(everything, team.size)
+    fit = source.fit(everything, thread_pool.size)
     units = order_by_outcome(source.y, source.keys).argsort() if source.groups is None else source.groups
     if source.groups is not None:
         check_clusters(len(np.unique(source.groups)))
     curves, resampler = fit.curves(newdata), Resampler(len(everything), units)
 
     path, streams = partial(_refit, source, resampler, bool(fit._tying_columns()), new), generator(seed).spawn(n_boot)
-    with team:
-        results = [r[0] for r in run_folds(streams, path, 1, source.size, team, "bootstrap", verbose, executor)]
+    with thread_pool:
+        results = [r[0] for r in run_folds(streams, path, 1, source.size, thread_pool, "bootstrap", verbose, executor)]
     replicates = [result for result in results if not isinstance(result, InputError)]
     if failed := [result for result in results if isinstance(result, InputError)]:
         message = f"{len(failed):,} of {n_boot:,} resamples could not be fitted: {failed[0]}"

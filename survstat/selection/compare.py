@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import generator, whole
+from survstat._util.arguments import generator, whole
+from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.progress import Progress
+from survstat._util.report import Reported, Sheet, Summary, format_column
+from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
-from survstat.errors import InputError, UnsuitedError
-from survstat.folds import Resampler, read_groups
-from survstat.formula.table import collected
+from survstat.data.folds import Resampler, read_groups
+from survstat.data.table import collected
 from survstat.losses import concordance as pairs
 from survstat.losses.pairs import partners
 from survstat.metrics import accuracy
@@ -21,11 +24,8 @@ from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import OneCause
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
-from survstat.models.base import Env, Fit
-from survstat.models.variance import check_clusters
-from survstat.progress import Progress
-from survstat.report import Reported, Sheet, Summary, format_column
-from survstat.threads import Team
+from survstat.results.fit import Env, Fit
+from survstat.results.variance import check_clusters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -152,7 +152,7 @@ def compare(
     resampler = Resampler(len(first.y), units)
     draws, streams = np.full((n_boot, *scores.shape), np.nan), seeds.spawn(n_boot)
     with (
-        Team(n_jobs if len(first.y) > 2000 else 1) as team,
+        ThreadPool(n_jobs if len(first.y) > 2000 else 1) as thread_pool,
         Progress(n_boot, "compare", verbose, "resample") as progress,
     ):
 
@@ -162,7 +162,7 @@ def compare(
                 draws[b][place] = scorer(counts)
             progress.advance()
 
-        team.map(resample, n_boot)
+        thread_pool.map(resample, n_boot)
 
     base = [list(samples).index(reference)]
     with np.errstate(invalid="ignore"):

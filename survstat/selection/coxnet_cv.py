@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, whole
-from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.folds import fingerprints, folds_of, read_groups
+from survstat._util.arguments import choice, whole
+from survstat._util.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat._util.report import Reported, Sheet, Summary, listing
+from survstat._util.threads import ThreadPool
+from survstat.data.folds import fingerprints, folds_of, read_groups
+from survstat.data.table import collected
+from survstat.fitting.calls import describe_call
 from survstat.formula import ModelFrame
-from survstat.formula.table import collected
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
-from survstat.models.coxnet.display import describe_penalty, effects
-from survstat.models.coxnet.fit import CoxnetFit
-from survstat.models.coxnet.fitter import Options, coxnet, fit_frame, prepare
-from survstat.models.coxnet.problem import NetProblem, Outcomes
-from survstat.models.coxnet.validation import FOLD_TOLERANCE, held_out_path
-from survstat.report import Reported, Sheet, Summary, listing
+from survstat.models.cox.net.display import describe_penalty, effects
+from survstat.models.cox.net.fit import CoxnetFit
+from survstat.models.cox.net.fitter import Options, coxnet, fit_frame, prepare
+from survstat.models.cox.net.problem import NetProblem, Outcomes
+from survstat.models.cox.net.validation import FOLD_TOLERANCE, held_out_path
+from survstat.results.fit import Env
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import check_executor, divide, run_folds, size_of
-from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -145,11 +145,11 @@ def coxnet_cv(
         folds = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
         if len(folds) < 2:
             raise InputError("foldid must have at least two different values")
-    with Team(n_jobs) as team:
-        fit = fit_frame(frame, options, team, describe_call(coxnet, given))
+    with ThreadPool(n_jobs) as thread_pool:
+        fit = fit_frame(frame, options, thread_pool, describe_call(coxnet, given))
         path = partial(_path, frame, Outcomes.of(frame), options, fit.lambdas, lambdas is None, loss)
         steps = len(fit.lambdas)
-        results = np.array(run_folds(folds, path, steps, size_of(frame), team, "coxnet_cv", verbose, executor))
+        results = np.array(run_folds(folds, path, steps, size_of(frame), thread_pool, "coxnet_cv", verbose, executor))
     if not results[..., 2].all():
         first = fit.lambdas[results[..., 2].all(axis=0).argmin()]
         warn(f"some folds did not converge, first at lambda = {first:.4g}", ConvergenceWarning)
@@ -164,11 +164,11 @@ def _path(
     may_saturate: bool,
     loss: str,
     held_out: np.ndarray,
-    team: Team,
+    thread_pool: ThreadPool,
 ) -> Iterator[tuple[float, float, bool]]:
     """The held-out measure at each lambda in turn, the weight behind it, and whether that fit converged."""
     x, train, test = divide(frame, held_out)
-    problem = NetProblem(x, outcomes, train, options.penalty, options.ties, team, FOLD_TOLERANCE)
+    problem = NetProblem(x, outcomes, train, options.penalty, options.ties, thread_pool, FOLD_TOLERANCE)
     yield from held_out_path(problem, x, outcomes, test, lambdas, may_saturate, loss)
 
 

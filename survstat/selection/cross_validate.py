@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import flag, whole
-from survstat.errors import InputError, UnsuitedError, warn
-from survstat.folds import folds_of
+from survstat._util.arguments import flag, whole
+from survstat._util.errors import InputError, UnsuitedError, warn
+from survstat._util.progress import silences_nested
+from survstat._util.report import Reported, Sheet, Summary, shorten
+from survstat._util.threads import ThreadPool
+from survstat.data.folds import folds_of
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
-from survstat.models.base import Env, Fit
-from survstat.progress import silences_nested
-from survstat.report import Reported, Sheet, Summary, shorten
+from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import Refitter, accepted_options, without_unseen
 from survstat.selection.runner import check_executor, run_folds
-from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -119,7 +119,7 @@ def _scores(
     names: Sequence[str],
     cause: object,
     held_out: np.ndarray,
-    team: Team,
+    thread_pool: ThreadPool,
 ) -> Iterator[tuple[dict[str, float], dict[str, str], int]]:
     """For each candidate on one fold: its scores, why any are missing, and the number of rows that were not scored."""
 
@@ -128,7 +128,7 @@ def _scores(
 
     for candidate in candidates:
         try:
-            fit = source.fit(np.delete(np.arange(len(source.y)), held_out), team.size, candidate)
+            fit = source.fit(np.delete(np.arange(len(source.y)), held_out), thread_pool.size, candidate)
         except InputError as error:
             raise InputError(f"on the training rows of one fold, {error}") from error
         sample, rows = without_unseen(partial(predict, fit), held_out)
@@ -181,11 +181,16 @@ def cross_validate(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         options: Passed to every call of the fitter.
     """
-    candidates, team, refit, executor = _candidates(grid), Team(n_jobs), flag("refit", refit), check_executor(executor)
+    candidates, thread_pool, refit, executor = (
+        _candidates(grid),
+        ThreadPool(n_jobs),
+        flag("refit", refit),
+        check_executor(executor),
+    )
     parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
     if cause is not None and "cause" in parameters:
         options = options | {"cause": cause}
-    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, team.size, candidates)
+    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, thread_pool.size, candidates)
     y, everything = source.y, np.arange(len(source.y))
     names, plan = (
         usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics),
@@ -194,8 +199,8 @@ def cross_validate(
     folds = folds_of(y, source.keys, whole("nfolds", nfolds, least=2), foldtype, source.groups, seed)
 
     path = partial(_scores, source, candidates, plan, names, cause)
-    with team:
-        results = run_folds(folds, path, len(candidates), source.size, team, "cross_validate", verbose, executor)
+    with thread_pool:
+        results = run_folds(folds, path, len(candidates), source.size, thread_pool, "cross_validate", verbose, executor)
     by_candidate = [result[i] for i in range(len(candidates)) for result in results]
     index = pd.MultiIndex.from_product([range(len(candidates)), range(len(folds))], names=["candidate", "fold"])
     scores = pd.DataFrame([found for found, _, _ in by_candidate], index, names, dtype=float)
@@ -208,5 +213,5 @@ def cross_validate(
 
     merit = scores[names[0]].groupby("candidate").mean() * METRICS[names[0]].sign
     best = int(merit.idxmax())
-    fit = source.fit(everything, team.size, candidates[best]) if refit else None
+    fit = source.fit(everything, thread_pool.size, candidates[best]) if refit else None
     return CrossValidation(candidates, scores, names[0], best, fit, [source.positions[rows] for rows in folds])

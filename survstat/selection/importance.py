@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import as_list, generator, whole
-from survstat.errors import InputError, UnsuitedError
-from survstat.formula.table import Table, collected, take_values
+from survstat._util.arguments import as_list, generator, whole
+from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.progress import Progress
+from survstat._util.report import Reported, Sheet, Summary, format_column, listing
+from survstat._util.threads import ThreadPool
+from survstat.data.table import Table, collected, take_values
 from survstat.metrics.sample import predicted_by, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
-from survstat.models.base import Env, Fit
-from survstat.progress import Progress
-from survstat.report import Reported, Sheet, Summary, format_column, listing
+from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import without_unseen
-from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,7 +106,10 @@ def permutation_importance(
 
     streams, names = generator(seed).integers(2**62, size=n_repeats), list(sets)
     count, everything = len(sets) * n_repeats, np.arange(len(rows))
-    with Team(n_jobs if len(rows) > 2000 else 1) as team, Progress(count, "importance", verbose, "shuffle") as progress:
+    with (
+        ThreadPool(n_jobs if len(rows) > 2000 else 1) as thread_pool,
+        Progress(count, "importance", verbose, "shuffle") as progress,
+    ):
 
         def shuffled(i: int) -> float:
             order = np.random.default_rng(streams[i % n_repeats]).permutation(len(rows))
@@ -119,7 +122,7 @@ def permutation_importance(
             progress.advance()
             return score_all(trial.only(trial.usable(~new.complete)), plan, [metric])[0].get(metric, np.nan)  # type: ignore[union-attr]
 
-        scores = np.reshape(team.map(shuffled, count), (len(sets), n_repeats))
+        scores = np.reshape(thread_pool.map(shuffled, count), (len(sets), n_repeats))
     with np.errstate(invalid="ignore"):
         losses = pd.DataFrame((found[metric] - scores) * METRICS[metric].sign + 0.0, pd.Index(names, name="variable"))
         result = pd.DataFrame({"importance": losses.mean(axis=1), "sd": losses.std(axis=1)})

@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, numbers, whole
-from survstat.columns import is_dask
-from survstat.errors import ConvergenceWarning, GridWarning, InputError, warn
-from survstat.folds import FOLD_TYPES, create_folds, fingerprints, folds_of, read_groups
+from survstat._util.arguments import choice, flag, numbers, whole
+from survstat._util.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat._util.report import Reported, Sheet, Summary, listing
+from survstat._util.shards import Fold, Shards
+from survstat._util.threads import ThreadPool
+from survstat.data.columns import is_dask
+from survstat.data.folds import FOLD_TYPES, create_folds, fingerprints, folds_of, read_groups
+from survstat.data.table import collected
+from survstat.fitting.calls import describe_call
 from survstat.formula import ModelFrame
-from survstat.formula.table import collected
+from survstat.linear.standardise import Moments
 from survstat.losses.concordance import count_pairs
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import fit_frames, mtlr, mtlr_frames
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
 from survstat.models.mtlr.problem import Observed, Problem
-from survstat.optimize.features import Moments
-from survstat.report import Reported, Sheet, Summary, listing
+from survstat.results.fit import Env
 from survstat.selection.refitter import without_idle
 from survstat.selection.runner import check_executor, run_folds, size_of, split
-from survstat.shards import Fold, Shards
-from survstat.threads import Team
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -131,7 +131,7 @@ def mtlr_cv(
     """
     data = collected(data)
     given = dict(locals())
-    options, team = check_options(given), Team(n_jobs)
+    options, thread_pool = check_options(given), ThreadPool(n_jobs)
     loss, warm = choice("loss", loss, tuple(_MEASURES)), flag("previous_weights", previous_weights)
     grid = pd.unique(numbers("C1_vec", C1_vec, least=0).ravel())
     if not len(grid):
@@ -145,7 +145,7 @@ def mtlr_cv(
         raise InputError(f"mtlr_cv does not support {refused[0]} with a Dask DataFrame")
     order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
     kept = without_idle(formula, data, groups, weights, subset)
-    with mtlr_frames("mtlr_cv", given | {"data": kept}, options) as frames, team:
+    with mtlr_frames("mtlr_cv", given | {"data": kept}, options) as frames, thread_pool:
         folds: Sequence[Any]
         divide: Callable[[Any], tuple[Fold, Fold | None]]
         if frames.parts.in_memory:
@@ -163,7 +163,7 @@ def mtlr_cv(
             divide = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed, options.r_compatible)
         path = partial(_path, divide, options, grid[order], warm, loss)
         results = np.empty((len(folds), len(grid), 2))
-        results[:, order] = run_folds(folds, path, len(grid), size, team, "mtlr_cv", verbose, executor)
+        results[:, order] = run_folds(folds, path, len(grid), size, thread_pool, "mtlr_cv", verbose, executor)
         measures, converged = results[..., 0], results[..., 1] == 1
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
@@ -171,7 +171,7 @@ def mtlr_cv(
         shortfall = mean - mean.min() if loss == "ll" else mean.max() - mean
         tied = grid[shortfall <= 1e-9]
         best = float(tied.max())  # of equals, the simplest
-        fit = fit_frames(frames, options, best, team, describe_call(mtlr, given | {"C1": best}))
+        fit = fit_frames(frames, options, best, thread_pool, describe_call(mtlr, given | {"C1": best}))
 
     if not converged.all():
         short = listing([f"{C1:g}" for C1 in grid[~converged.all(axis=0)]])
@@ -195,11 +195,11 @@ def _path(
     warm: bool,
     loss: str,
     fold: Any,
-    team: Team,
+    thread_pool: ThreadPool,
 ) -> Iterator[tuple[float, bool]]:
     """The held-out measure at each C1 in turn, and whether that fit converged."""
     train, test = divide(fold)
-    problem, start = Problem(*train, options, team), None
+    problem, start = Problem(*train, options, thread_pool), None
     measure = _measure(problem, test, loss, options)
     for C1 in grid:
         solution = problem.solve(float(C1), start)

@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from survstat.errors import InputError
-from survstat.folds import fingerprints, read_groups
+from survstat._util.errors import InputError
+from survstat.data.folds import fingerprints, read_groups
+from survstat.data.table import Table, collected, take_rows
+from survstat.fitting.calls import gap_rule
 from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
-from survstat.formula.table import Table, collected, take_rows
 from survstat.formula.terms import SPECIALS
 from survstat.metrics.sample import describe_other
-from survstat.models.base import Env, Fit
-from survstat.models.calls import gap_rule
+from survstat.results.fit import Env, Fit
 from survstat.selection.runner import size_of
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from survstat.errors import InputError, Note, holding_warnings, warn
+from survstat._util.errors import InputError, Note, holding_warnings, warn
+from survstat._util.progress import Progress, is_silent, silence
+from survstat._util.threads import ThreadPool
+from survstat.data.surv import Surv
 from survstat.formula import ModelFrame
-from survstat.progress import Progress, is_silent, silence
-from survstat.response import Surv
-from survstat.threads import Team
 
 F = TypeVar("F")
 T = TypeVar("T")
@@ -72,17 +72,17 @@ def check_executor(executor: object) -> Executor | None:
 class _Batch:
     """Some folds as one task. It takes no arguments, since Dask would search them for futures and tasks."""
 
-    def __init__(self, folds: Sequence[F], path: Callable[[F, Team], Iterator[object]], steps: int) -> None:
+    def __init__(self, folds: Sequence[F], path: Callable[[F, ThreadPool], Iterator[object]], steps: int) -> None:
         self.folds, self.path, self.steps = folds, path, steps
         self.silent = is_silent()
 
     def __call__(self) -> tuple[list[list], list[Note]]:
-        with Team(1) as team, holding_warnings() as notes, silence(self.silent):
-            return [list(islice(self.path(fold, team), self.steps)) for fold in self.folds], notes
+        with ThreadPool(1) as thread_pool, holding_warnings() as notes, silence(self.silent):
+            return [list(islice(self.path(fold, thread_pool), self.steps)) for fold in self.folds], notes
 
 
 def _submit(
-    executor: Executor, folds: Sequence[F], path: Callable[[F, Team], Iterator[T]], steps: int, progress: Progress
+    executor: Executor, folds: Sequence[F], path: Callable[[F, ThreadPool], Iterator[T]], steps: int, progress: Progress
 ) -> list[list[T]]:
     count = min(len(folds), _MOST_TASKS)
     edges = pairwise(len(folds) * i // count for i in range(count + 1))
@@ -101,10 +101,10 @@ def _submit(
 
 def run_folds(
     folds: Sequence[F],
-    path: Callable[[F, Team], Iterator[T]],
+    path: Callable[[F, ThreadPool], Iterator[T]],
     steps: int,
     size: int,
-    team: Team,
+    thread_pool: ThreadPool,
     label: str,
     verbose: bool | None,
     executor: Executor | None = None,
@@ -117,7 +117,9 @@ def run_folds(
         with Progress(len(folds) * steps, label, verbose) as progress:
             return _submit(executor, folds, path, steps, progress)
     small = size <= _SMALL
-    outer, inner, at_once = (team, Team(1), max(_MOST_AT_ONCE, team.size)) if small else (Team(1), team, 1)
+    outer, inner, at_once = (
+        (thread_pool, ThreadPool(1), max(_MOST_AT_ONCE, thread_pool.size)) if small else (ThreadPool(1), thread_pool, 1)
+    )
 
     def run(batch: Sequence[F]) -> list[list[T]]:
         paths, locks = [path(fold, inner) for fold in batch], [threading.Lock() for _ in batch]

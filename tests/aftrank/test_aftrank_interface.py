@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat import archive
 from survstat.curves.accelerated import AcceleratedCurves
+from survstat.results import archive
 
 F = "Surv(time, status) ~ karno + celltype"
 both = pytest.mark.parametrize("method", ["gehan", "buckley-james"])

@@ -193,7 +193,7 @@ def main():
     parser.add_argument("--csv")
     arguments, records = parser.parse_args(), []
     print(machine())
-    for name in ("survstat.nn.gp", "survstat.nn.net_training", "statsmodels.iolib.table"):
+    for name in ("survstat.nn.gp", "survstat.nn.net.training", "statsmodels.iolib.table"):
         import_module(name)  # once, rather than in each job
     names = [name for name in FITTERS if {name, name.split()[0]} & set(arguments.words)] or FITTERS
     for kind in [word for word in arguments.words if word in DATA] or DATA:

@@ -14,8 +14,8 @@ from harness import at_visits, duration, machine, median_seconds, peak_gigabytes
 from scipy.spatial.distance import cdist
 
 import survstat as ss
+from survstat._util.threads import ThreadPool
 from survstat.losses.hinge import PairHinge
-from survstat.threads import Team
 
 FORMULA = "Surv(time, status) ~ ."
 JOBS = [("linear", 200, "2x"), ("linear", 20_000, "5x"), ("rbf", 200, "2x"), ("rbf", 2000, "5x")]
@@ -29,7 +29,7 @@ def fit(model): return model.fit(d.iloc[:, 2:], Surv.from_arrays(d["status"] == 
 def beside_peer(kernel, n, target, has_peer):
     """The peer has its defaults, and C and gamma are set to give its objective."""
     data = simulate(n, 20)
-    pairs = PairHinge(ss.Surv(data["time"], data["status"]), np.ones(n), None, Team(1))
+    pairs = PairHinge(ss.Surv(data["time"], data["status"]), np.ones(n), None, ThreadPool(1))
     options = {"C": pairs.pairs / data["status"].sum()} | ({} if kernel == "linear" else {"gamma": 1 / 20})
 
     def job():

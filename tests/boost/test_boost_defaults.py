@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from simulation import panel
 
 import survstat as ss
-from survstat.models.boost import growing
-from survstat.models.heads.periods import Periods
+from survstat.learners.boost import growing
+from survstat.learners.heads.periods import Periods
 
 PANEL = "Surv(start, stop, left) ~ x + cluster(id)"
 FAST = {"loss": "cox", "n_rounds": 12, "learning_rate": 0.7, "ridge": 1, "min_leaf": 5, "verbose": None}
@@ -81,7 +81,7 @@ def test_a_forked_child_finishes():
     script = """
 import os, signal
 import survstat as ss
-from survstat.models.boost import growing
+from survstat.learners.boost import growing
 
 growing._CELLS_PER_THREAD = 1
 veteran = ss.datasets.load("veteran")

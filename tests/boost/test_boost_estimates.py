@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
-from survstat.models.boost import problem
-from survstat.models.boost.growing import TreeLearner, TreeOptions
-from survstat.models.boost.objective import Objective
-from survstat.models.heads import Boosting
+from survstat.learners.boost import problem
+from survstat.learners.boost.growing import TreeLearner, TreeOptions
+from survstat.learners.boost.objective import Objective
+from survstat.learners.heads import Boosting
 
 V = "Surv(time, status) ~ karno + age + celltype"
 

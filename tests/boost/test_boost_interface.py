@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
-from survstat import archive
-from survstat.models.boost import growing, trees
-from survstat.models.boost.problem import Run
-from survstat.models.heads import Boosting
+from survstat.learners.boost import growing, trees
+from survstat.learners.boost.problem import Run
+from survstat.learners.heads import Boosting
+from survstat.results import archive
 
 V = "Surv(time, status) ~ karno + age + celltype"
 _LEARNERS = {

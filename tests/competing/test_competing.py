@@ -60,7 +60,7 @@ def test_errors_are_the_derivatives_by_the_clusters_weights():
     assert_allclose(values(d.w, ("std_err", "se(rmean)")), np.linalg.norm(slopes, axis=0), atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:there are no events:survstat.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:there are no events:survstat._util.errors.DataWarning")
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2), st.integers(0, 1)), min_size=1, max_size=12))
 def test_any_small_data(rows):
     d = pd.DataFrame(rows, columns=["time", "code", "z"]).assign(cause=lambda d: pd.Categorical(d.code, [0, 1, 2]))

@@ -12,7 +12,7 @@ from contract_models import MODELS, TIMES, in_unit, shuffled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
-from survstat.nn.runtime import torch_threads
+from survstat.nn.training.runtime import torch_threads
 
 NOT_FITTERS = {"survsplit", "backtest_returns"}  # a frame, and a comparison of fitters
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import survstat as ss
+from survstat.data.holdout import validation_folds
 from survstat.formula import model_frame
-from survstat.models.learned.split import validation_folds
 
 F = "Surv(time, event) ~ a + b"
 BY_NAME = {model.name: model for model in MODELS}

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat.models.cox import baseline
-from survstat.models.coxnet import validation
+from survstat.models.cox.net import validation
 from survstat.optimize import coordinate
 
 ALL, F = "Surv(time, status) ~ .", "Surv(time, status) ~ karno + age + trt + strata(celltype) + offset(prior / 20)"

@@ -144,7 +144,7 @@ def test_survfit(both, monkeypatch, formula, options, slabs):
 
 
 @pytest.mark.parametrize("shift", [0, -5])
-@pytest.mark.filterwarnings("ignore:time is negative:survstat.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:time is negative:survstat._util.errors.DataWarning")
 def test_survfit_of_mostly_untied_rows_still_ties_some(monkeypatch, shift):
     monkeypatch.setattr("survstat.distributed.survfit._FEW_MARKS", 0)
     data = simulate(300)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat.distributed import learning, site
-from survstat.models.frames import read_frames
+from survstat.fitting.frames import read_frames
 
 pytestmark = pytest.mark.usefixtures("serial")
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from survstat.formula import Design
 
 CASES = json.loads((Path(__file__).parent / "fixtures" / "matrices.json").read_text())
-pytestmark = pytest.mark.filterwarnings("ignore:.*boundary knot:survstat.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*boundary knot:survstat._util.errors.DataWarning")
 
 
 def plain(names):

@@ -11,7 +11,7 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from survstat.errors import DataWarning, FormulaError, InputError
+from survstat._util.errors import DataWarning, FormulaError, InputError
 from survstat.formula import model_frame
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from survstat.errors import DataWarning, FormulaError, InputError
-from survstat.response import Surv
+from survstat._util.errors import DataWarning, FormulaError, InputError
+from survstat.data.surv import Surv
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat
-from survstat.errors import DataWarning, FormulaError, InputError
+from survstat._util.errors import DataWarning, FormulaError, InputError
 from survstat.formula import Design
 from survstat.formula.functions import FUNCTIONS, SPECIAL_FUNCTIONS
 from survstat.formula.syntax import parse

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.arguments import number
-from survstat.models.heads import Boosting, Head, LogTimeHead, LossHead, Network, ParametricHead
-from survstat.models.heads.parametric import family_use
-from survstat.models.parametric.families import FAMILIES, Listing
-from survstat.models.parametric.settings import Settings
+from survstat._util.arguments import number
+from survstat.learners.heads import Boosting, Head, LogTimeHead, LossHead, Network, ParametricHead
+from survstat.learners.heads.parametric import family_use
+from survstat.models.survreg.families import FAMILIES, Listing
+from survstat.models.survreg.settings import Settings
 
 F = "Surv(time, status) ~ karno + age"
 

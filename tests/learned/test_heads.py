@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import survstat as ss
+from survstat.data.holdout import validation_folds
 from survstat.formula import Design, model_frame
-from survstat.models.heads import BinnedHead, CoxHead, Head, ParametricHead, PiecewiseHead, RankHead, Targets
-from survstat.models.learned.split import validation_folds
+from survstat.learners.heads import BinnedHead, CoxHead, Head, ParametricHead, PiecewiseHead, RankHead, Targets
 from survstat.models.mtlr.grid import default_grid, quantile_points
 
 

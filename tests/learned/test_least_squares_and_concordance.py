@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import survstat as ss
+from survstat.learners.heads import BuckleyJamesHead, ConcordanceHead, IPCWHead, Targets
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
-from survstat.models.heads import BuckleyJamesHead, ConcordanceHead, IPCWHead, Targets
 
 
 @given(st.integers(0, 1000), st.integers(2, 60), st.sampled_from([0, 0.1, 1, 30]))

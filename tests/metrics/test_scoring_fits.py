@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from simulation import FORMULAS, simulate
 
 import survstat as ss
+from survstat.learners.trees.ensemble import Routed
 from survstat.metrics import predictions
 from survstat.metrics.scorecard import METRICS
-from survstat.models.trees.ensemble import Routed
 
 each_fitter = pytest.mark.parametrize("fitter", ["mtlr", "coxph", "survreg"])
 FORMULA, TRAIN = simulate(600)

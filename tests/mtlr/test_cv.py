@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulation import FORMULAS, simulate
 
 import survstat as ss
-from survstat import progress
+from survstat._util import progress
 from survstat.losses.concordance import count_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore::survstat.GridWarning")

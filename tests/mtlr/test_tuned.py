@@ -13,8 +13,8 @@ from scipy.stats import norm
 from simulation import FORMULAS, simulate
 
 import survstat as ss
-from survstat.optimize.evidence import Hyperprior, KroneckerQuadratic, Variances
-from survstat.optimize.features import Axes
+from survstat.linear.evidence import Hyperprior, KroneckerQuadratic, Variances
+from survstat.linear.standardise import Axes
 
 F = "Surv(time, event) ~ ."
 

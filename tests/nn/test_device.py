@@ -8,7 +8,7 @@ from contract_models import MODELS
 from numpy.testing import assert_array_equal
 
 import survstat as ss
-from survstat.nn.runtime import device_of
+from survstat.nn.training.runtime import device_of
 
 NETWORKS = [model for model in MODELS if model.fitter in ss.nn.__all__]
 

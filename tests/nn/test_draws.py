@@ -12,11 +12,12 @@ from scipy import integrate, stats
 from simulation import simulate
 
 import survstat as ss
-from survstat import archive, nn
+from survstat import nn
 from survstat.curves.draws import DrawnCurves
-from survstat.models.heads import Targets
-from survstat.models.heads.draws import DISTS, DrawsHead
-from survstat.models.parametric.families import entry_of
+from survstat.learners.heads import Targets
+from survstat.learners.heads.draws import DISTS, DrawsHead
+from survstat.models.survreg.families import entry_of
+from survstat.results import archive
 
 torch = pytest.importorskip("torch")
 STANDARD = {"lognormal": stats.norm, "weibull": stats.gumbel_l, "loglogistic": stats.logistic}
@@ -193,5 +194,5 @@ def test_threads_that_share_the_rows_change_no_prediction(model, monkeypatch):
     formula, data = simulate(100)
     fit = getattr(nn, model)(formula, data, "weibull", epochs=1)
     whole = fit.curves(data).survival([2, 9])
-    monkeypatch.setattr("survstat.nn.runtime._BLOCK", 16)
+    monkeypatch.setattr("survstat.nn.training.runtime._BLOCK", 16)
     assert_allclose(fit.curves(data).survival([2, 9]), whole, rtol=1e-10)

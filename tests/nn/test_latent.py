@@ -29,7 +29,7 @@ def test_the_likelihood_of_mixed_columns_leaves_out_what_is_missing():
 def test_the_bound_is_the_textbook_one(latent):
     """Its mean is E[ln p(x, z) - ln q(z | x)], here by scipy's densities on draws of its own."""
     from survstat.nn.latent.layers import DeepLatent
-    from survstat.nn.runtime import seeded
+    from survstat.nn.training.runtime import seeded
 
     rng, n = np.random.default_rng(0), 40_000
     module = DeepLatent([0, 1], latent, (3,), 1).requires_grad_(False)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from simulation import panel, simulate
 
 import survstat as ss
-from survstat.models.heads import Network
+from survstat.learners.heads import Network
 
 FORMULA, SMALL = simulate(150)
 TIMES = np.array([3.0, 6, 10, 15])

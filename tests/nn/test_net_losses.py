@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 from simulation import simulate
 
 import survstat as ss
-from survstat.models.heads import Network
+from survstat.learners.heads import Network
 from survstat.nn import SurvivalLoss
 
 POINTS = np.array([2.0, 4, 6])

@@ -9,8 +9,8 @@ from simulation import simulate
 import survstat as ss
 from survstat import nn
 from survstat.nn import breaks
-from survstat.nn.perceptrons import Backpropagation, Perceptrons
-from survstat.nn.scorer import Architecture, Scorer
+from survstat.nn.net.perceptrons import Backpropagation, Perceptrons
+from survstat.nn.net.scorer import Architecture, Scorer
 
 FORMULA, DATA = simulate(200)
 SMALL = {"hidden": 4, "verbose": None}
@@ -46,7 +46,7 @@ def test_no_tensor_is_left_behind_on_another_device():
 def test_the_path_of_other_devices_trains_alike(monkeypatch):
     options = {"loss": "plann", "epochs": 3, "dropout": 0.1, "ensemble": 2, **SMALL}
     want = ss.survnet(FORMULA, DATA, **options).history
-    monkeypatch.setattr("survstat.nn.net_problem.Backpropagation", lambda *given: Backpropagation(*given, torch))
+    monkeypatch.setattr("survstat.nn.net.problem.Backpropagation", lambda *given: Backpropagation(*given, torch))
     assert_allclose(ss.survnet(FORMULA, DATA, **options).history, want, rtol=1e-5)
 
 
@@ -98,7 +98,7 @@ def test_rows_held_out_are_never_trained_on():
 
 def trained_with(monkeypatch, data, splits, **options):
     """The fit, and its first member's weights after each epoch, when the rows are split as given."""
-    monkeypatch.setattr("survstat.nn.net_training._splits", lambda *given: splits)
+    monkeypatch.setattr("survstat.nn.net.training._splits", lambda *given: splits)
     weights = []
     record = [lambda epoch: weights.append(epoch.network.dense.weights[0].detach().numpy().copy())]
     fit = ss.survnet(FORMULA, data, epochs=3, ramps=3, ensemble=len(splits), callbacks=record, **SMALL, **options)

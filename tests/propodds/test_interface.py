@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from transformation_data import fit, observe
 
 import survstat as ss
-from survstat import archive
 from survstat.models.transformation import baseline
+from survstat.results import archive
 
 SAVED = Path(__file__).parents[1] / "saved"
 VISITS = "Surv(t1, t2, type='interval2') ~ x + arm"

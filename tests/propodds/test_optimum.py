@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from transformation_data import CASES, TRUTH, fit, observe, true_survival
 
 import survstat as ss
-from survstat.losses import transformation_network
+from survstat.losses import baseline_hessian as transformation_network
 
 each_case = pytest.mark.parametrize(("scheme", "odds"), CASES)
 each_link = pytest.mark.parametrize("odds", [True, False])

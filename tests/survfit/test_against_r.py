@@ -31,8 +31,8 @@ def same(table, columns, what):
         assert_allclose(table[name], np.array(want, dtype=float), rtol=1e-8, atol=1e-10, err_msg=f"{what}: {name}")
 
 
-@pytest.mark.filterwarnings("ignore:time - 50 is negative:survstat.errors.DataWarning")
-@pytest.mark.filterwarnings("ignore:time is on both sides:survstat.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:time - 50 is negative:survstat._util.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:time is on both sides:survstat._util.errors.DataWarning")
 @pytest.mark.filterwarnings("ignore:.*rest on only")
 @each("survfit")
 def test_survfit(case):

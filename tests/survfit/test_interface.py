@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat import archive
+from survstat.results import archive
 
 F = "Surv(time, status) ~ sex"
 VISITS = "Surv(t1, t2, type='interval2') ~ arm"

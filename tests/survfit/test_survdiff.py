@@ -27,7 +27,7 @@ def by_definition(d, rho):
 ROW = st.tuples(st.integers(0, 4), st.integers(1, 5), st.booleans(), st.integers(1, 3), st.integers(0, 1))
 
 
-@pytest.mark.filterwarnings("ignore:there are no events:survstat.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore:there are no events:survstat._util.errors.DataWarning")
 @given(st.lists(ROW, min_size=3, max_size=25), st.sampled_from([0, 1]))
 def test_against_the_definition(rows, rho):
     d = pd.DataFrame(rows, columns=[*"atews"]).eval("t = a + t").assign(g=np.arange(len(rows)) % 3)

@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 from survstat.curves.parametric import ParametricCurves
 from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.likelihood import ParametricLoss
-from survstat.models.parametric.families import entry_of
+from survstat.models.survreg.families import entry_of
 
 SETTINGS = {"t": {"df": 4}, "piecewise": {"breaks": [1.0, 3.0]}, "spline": {"knots": [-1.0, 0.5, 2.0], "scale": "odds"}}
 # A family, its parameters, and the same distribution in SciPy if it has one.

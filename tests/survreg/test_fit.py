@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import survstat as ss
-from survstat.models.parametric.families import ARGUMENTS, FAMILIES, entry_of
+from survstat.models.survreg.families import ARGUMENTS, FAMILIES, entry_of
 
 F = "Surv(time, status) ~ karno + celltype"
 INTERVALS = "Surv(t1, t2, type='interval2') ~ x + arm"

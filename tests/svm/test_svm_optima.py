@@ -14,10 +14,10 @@ from scipy.spatial.distance import cdist
 from simulation import FORMULAS, simulate
 
 import survstat as ss
+from survstat._util.threads import ThreadPool
+from survstat.learners.svm.targets import kaplan_meier_weights
 from survstat.losses.hinge import PairHinge
-from survstat.models.svm.targets import kaplan_meier_weights
 from survstat.nonparametric.censoring import event_weights
-from survstat.threads import Team
 
 COLUMNS = ["a", "b", "noise"]
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
@@ -57,7 +57,7 @@ def test_the_sweeps_equal_the_listed_pairs(seed, n, bounded, entry, stratified):
         y = ss.Surv(lower, upper < np.inf, entry=start)
     weights, strata = rng.uniform(0.2, 3, n), rng.integers(3, size=n) if stratified else None
     f = rng.integers(-6, 6, n) / 4 if seed % 2 else rng.normal(size=n) + 1e4
-    pairs, loss = pair_weights(y, weights, strata), PairHinge(y, weights, strata, Team(1))
+    pairs, loss = pair_weights(y, weights, strata), PairHinge(y, weights, strata, ThreadPool(1))
     (value, gradient), got, active = listed_loss(pairs, f), loss(f), pairs * (f[:, None] - f < 1)
     assert_allclose([loss.pairs, got.value], [pairs.sum(), value], rtol=1e-9, atol=1e-8)
     assert_allclose(got.gradient, gradient, atol=1e-8)

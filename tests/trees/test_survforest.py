@@ -152,7 +152,7 @@ def test_memory_is_not_rows_or_nodes_by_times():
 
 
 def test_a_search_on_thinned_rows(monkeypatch):
-    monkeypatch.setattr("survstat.models.trees.tuning.TRIAL_ROWS", 400)
+    monkeypatch.setattr("survstat.learners.trees.tuning.TRIAL_ROWS", 400)
     assert error(ss.survforest(*simulate(2000, "entry"), n_trees=50)) < 0.06
 
 
@@ -169,7 +169,7 @@ def test_large_leaves_keep_few_times_and_the_same_curves(kind, monkeypatch):
         return fit._ensemble.counts.max(), fit.curves(d[:50]).survival(times)
 
     entries, rough = grown()
-    monkeypatch.setattr("survstat.models.trees.ensemble._ROUGH_SLOTS", 10**7)
+    monkeypatch.setattr("survstat.learners.trees.ensemble._ROUGH_SLOTS", 10**7)
     all_entries, exact = grown()
     assert entries < 90 and all_entries > 300
     assert_allclose(rough, exact, atol=0.01)

@@ -106,7 +106,7 @@ def test_folds_score_alike_together_and_apart(split, monkeypatch):
     formula, d = simulate(150, "entry")
     d["g"], losses = pd.qcut(d["b"], 5).cat.as_unordered(), []
     for small in (0, np.inf):
-        monkeypatch.setattr("survstat.models.trees.pruning._SMALL", small)
+        monkeypatch.setattr("survstat.learners.trees.pruning._SMALL", small)
         losses.append(ss.survtree(formula + " + g", d, split).cv)
     assert_allclose(*losses)
 

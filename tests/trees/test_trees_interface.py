@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulation import simulate
 
 import survstat as ss
-from survstat import archive
+from survstat.results import archive
 
 F = "Surv(time, status) ~ karno + celltype + age"
 TIMES = np.array([10.5, 50.5, 200.5])

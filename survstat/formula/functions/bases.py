@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from survstat.columns import Vector
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.columns import Vector
 from survstat.formula.call import Call, Function
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE, check_size
 

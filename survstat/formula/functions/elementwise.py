@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 import pandas as pd
 
-from survstat.columns import CATEGORICAL, Vector, categorize, from_codes
+from survstat.data.columns import CATEGORICAL, Vector, categorize, from_codes
 from survstat.formula.call import Call, Function, as_numbers, check_lengths
 from survstat.formula.limits import MAX_CONSTANT, check_size
 from survstat.formula.operators import as_dates, sequence, truth

@@ -8,11 +8,11 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from survstat.columns import CATEGORICAL, Vector, categorize, drop_unused, from_codes, list_some, positions_in
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.columns import CATEGORICAL, Vector, categorize, drop_unused, from_codes, list_some, positions_in
+from survstat.data.status import means_no_event
 from survstat.formula.call import Call, Function, as_numbers
 from survstat.formula.limits import MAX_COLUMNS
-from survstat.status import means_no_event
 
 _CONTRASTS = {"treatment": "treatment", "sas": "last", "sum": "sum", "helmert": "helmert", "poly": "poly"}
 

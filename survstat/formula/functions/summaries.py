@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from survstat.columns import Vector
+from survstat.data.columns import Vector
 from survstat.formula.call import Call, Function, as_numbers
 from survstat.formula.scope import constant
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, number, whole
+from survstat._util.arguments import choice, number, whole
+from survstat._util.report import Summary
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve
 from survstat.formula import Design
 from survstat.losses.buckley_james import Imputation
-from survstat.models.regression import RegressionFit
-from survstat.models.rows import Rows
-from survstat.report import Summary
+from survstat.results.regression import RegressionFit
+from survstat.results.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

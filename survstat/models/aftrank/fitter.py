@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import choice, whole
+from survstat._util.arguments import choice, whole
+from survstat._util.errors import ConvergenceWarning, InputError, warn
+from survstat._util.report import listing
+from survstat._util.threads import ThreadPool
 from survstat.curves.accelerated import residual_curve
-from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import check_response
 from survstat.formula import ModelFrame, codes_of, model_frame
+from survstat.linear.standardise import check_magnitude
 from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
 from survstat.models.aftrank.problem import Problem, Solution
 from survstat.models.aftrank.rounding import check_rounding
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
-from survstat.models.rows import Counts, Training
-from survstat.models.support import check_response
-from survstat.models.variance import is_robust, sandwich
-from survstat.optimize.features import check_magnitude
-from survstat.report import listing
-from survstat.threads import Team
+from survstat.results.fit import Env
+from survstat.results.rows import Counts, Training
+from survstat.results.variance import is_robust, sandwich
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -56,7 +56,11 @@ def aftrank(
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
     """
     call = describe_call(aftrank, locals())
-    method, maxit, team = choice("method", method, list(METHODS)), whole("maxit", maxit, least=1), Team(n_jobs)
+    method, maxit, thread_pool = (
+        choice("method", method, list(METHODS)),
+        whole("maxit", maxit, least=1),
+        ThreadPool(n_jobs),
+    )
     specials = ("cluster", "offset")
     frame = model_frame(
         formula,
@@ -74,7 +78,7 @@ def aftrank(
     offset = 0.0 if frame.offset is None else frame.offset
     log_time = np.log(frame.y.time)
 
-    with team:
+    with thread_pool:
         problem = Problem(frame.x, log_time - offset, event, frame.weights)
         solution, naive = Solution(np.zeros(0), True, 0), np.zeros((len(names), len(names)))
         covariance, undetermined = naive, np.zeros(len(names), dtype=bool)
@@ -84,7 +88,7 @@ def aftrank(
                     f"aftrank needs at least {estimated + 2} events for {estimated} coefficients, but has {events:g}"
                 )
             solution = _solve(problem, method, maxit)
-            naive, covariance = _covariances(frame, problem, solution.z, method, robust, team)
+            naive, covariance = _covariances(frame, problem, solution.z, method, robust, thread_pool)
             undetermined = problem.undetermined()
         coefficients = problem.coefficients(solution.z)
         if estimated and solution.converged and not undetermined.any():
@@ -137,7 +141,7 @@ def _effective_events(frame: ModelFrame, robust: bool) -> float:
 
 
 def _covariances(
-    frame: ModelFrame, problem: Problem, z: np.ndarray, method: str, robust: bool, team: Team
+    frame: ModelFrame, problem: Problem, z: np.ndarray, method: str, robust: bool, thread_pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The covariance if weights count independent rows, and the one that the fit reports."""
     events, weights = _effective_events(frame, robust), frame.weights
@@ -146,7 +150,7 @@ def _covariances(
     if method == "gehan":
         slope, influence = variance.gehan_parts(problem, z, size, coarse)
     else:
-        slope, influence = variance.buckley_james_parts(problem, z, size, coarse, team)
+        slope, influence = variance.buckley_james_parts(problem, z, size, coarse, thread_pool)
     # Residuals are smaller than errors, as in least squares, and it is the events that show them.
     events = int(frame.y.event.sum()) if robust else events
     back = problem.back @ variance.bread(slope) * np.sqrt(events / (events - len(z) - 1))

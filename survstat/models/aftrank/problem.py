@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from survstat.errors import InputError
-from survstat.optimize.features import standardise
+from survstat._util.errors import InputError
+from survstat._util.ordering import distinct_rows
+from survstat.linear.standardise import standardise
 from survstat.optimize.likelihood import aliased_columns
-from survstat.ordering import distinct_rows
 
 EXACT_ROWS = 3000  # up to this many distinct rows, estimates are carried to rounding error
 CLOSE_ENOUGH = 1e-3  # and beyond, to about this share of a standard error

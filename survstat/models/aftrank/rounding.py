@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat._util.ordering import distinct_rows
 from survstat.formula import ModelFrame
 from survstat.models.aftrank.problem import Problem, Solution
 from survstat.models.aftrank.variance import grain
 from survstat.nonparametric.risk import rank_times
-from survstat.ordering import distinct_rows
 
 _FINE = 0.02  # a step between log times, in residual standard deviations, that hides no effect worth having
 # A rounded time is spread over several places. With few distinct rows it needs many, or the places themselves tie.

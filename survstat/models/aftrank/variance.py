@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from survstat._util.ordering import order_of
+from survstat._util.threads import ThreadPool
 from survstat.losses.buckley_james import Imputation
 from survstat.losses.gehan import GehanLoss
 from survstat.models.aftrank.buckley_james import score
 from survstat.models.aftrank.problem import Problem
 from survstat.nonparametric.risk import rank_times
-from survstat.ordering import order_of
-from survstat.threads import Team
 
 _ONE_SIDED = 1e-2  # a step this short needs no second side to cancel the bend
 _SHARED_ROWS = 5000  # on fewer, threads would only wait for the GIL
@@ -56,14 +56,14 @@ def gehan_parts(problem: Problem, z: np.ndarray, size: float, coarse: float) -> 
 
 
 def buckley_james_parts(
-    problem: Problem, z: np.ndarray, size: float, coarse: float, team: Team
+    problem: Problem, z: np.ndarray, size: float, coarse: float, thread_pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `gehan_parts`. The influence includes that on the curve from which times are imputed."""
-    p, team = len(z), team if len(problem.y) >= _SHARED_ROWS else Team(1)
+    p, thread_pool = len(z), thread_pool if len(problem.y) >= _SHARED_ROWS else ThreadPool(1)
 
     def differences(step: float) -> np.ndarray:
         shifts = step * np.vstack([np.eye(p), -np.eye(p) if step > _ONE_SIDED else np.zeros(p)])
-        scores = np.array(team.map(lambda k: score(problem, z + shifts[k]), len(shifts)))
+        scores = np.array(thread_pool.map(lambda k: score(problem, z + shifts[k]), len(shifts)))
         return (scores[p:] - scores[:p]).T / (step * (1 + (step > _ONE_SIDED)))
 
     slope = _slope(differences, max(2 * _spread(problem, z) / np.sqrt(size), coarse / 2))
@@ -75,7 +75,7 @@ def buckley_james_parts(
     def replace(j: int) -> None:
         columns[j] = columns[j] * direct + imputation.through_curve(columns[j])
 
-    team.map(replace, p)
+    thread_pool.map(replace, p)
     influence = np.empty_like(problem.x)
     influence[order] = columns.T
     return slope, influence

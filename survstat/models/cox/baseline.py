@@ -11,7 +11,7 @@ import pandas as pd
 
 from survstat.curves.step import StepCurves
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.losses.cox_sums import running_sums
+from survstat.losses.risk_sets import running_sums
 from survstat.nonparametric.steps import Steps
 
 _SAVED_CELLS = 250_000

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from survstat.models.hypotheses import ChiSquare, table_of_tests
-from survstat.report import Summary, listing
+from survstat._util.report import Summary, listing
+from survstat.results.hypotheses import ChiSquare, table_of_tests
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit

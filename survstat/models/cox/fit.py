@@ -11,27 +11,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, number
+from survstat._util.arguments import choice, flag, number
+from survstat._util.errors import InputError
+from survstat._util.report import Summary
+from survstat._util.threads import ThreadPool
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
+from survstat.data.table import collected
 from survstat.formula import ModelFrame, codes_of
-from survstat.formula.table import collected
+from survstat.linear.products import Scores, indicators
 from survstat.losses.cox import TIES, CoxLoss, Evaluation
-from survstat.models.base import Env
 from survstat.models.cox import display, predictions, residuals
 from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
-from survstat.models.cox.passes import Scores, indicators
-from survstat.models.cox.problem import CoxProblem, team_for
-from survstat.models.hypotheses import ChiSquare
-from survstat.models.proportional import ProportionalFit
-from survstat.models.regression import RegressionFit
-from survstat.models.restoring import require_shapes, starts_and_knots
-from survstat.models.rows import Rows, Training
+from survstat.models.cox.problem import CoxProblem, thread_pool_for
 from survstat.models.transformation.fit import IntervalCoxFit
-from survstat.models.variance import cluster_effect
 from survstat.nonparametric.steps import Steps
-from survstat.report import Summary
-from survstat.threads import Team
+from survstat.results.fit import Env
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.proportional import ProportionalFit
+from survstat.results.regression import RegressionFit
+from survstat.results.restoring import require_shapes, starts_and_knots
+from survstat.results.rows import Rows, Training
+from survstat.results.variance import cluster_effect
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -152,8 +152,8 @@ class CoxFit(RegressionFit, ProportionalFit):
     def _problem(self, wanted: str, exact: bool = False, columns: int | None = None) -> Iterator[CoxProblem]:
         rows = self._rows(wanted)
         loss = self._loss_for("exact") if exact and self.ties == "exact" else self._loss
-        with team_for(rows.x, self._n_jobs) as team:
-            yield self._problem_type(loss, rows.x[:, :columns], rows.offset, team, self._centre[:columns])
+        with thread_pool_for(rows.x, self._n_jobs) as thread_pool:
+            yield self._problem_type(loss, rows.x[:, :columns], rows.offset, thread_pool, self._centre[:columns])
 
     @cached_property
     def _score_tests(self) -> np.ndarray:
@@ -206,7 +206,7 @@ class CoxFit(RegressionFit, ProportionalFit):
     def _scores(self, rows: Rows, centre: np.ndarray | None = None) -> np.ndarray:
         """The linear predictor with the offset less its mean. Equal rows get equal scores."""
         job = Scores(np.ascontiguousarray(rows.x.T), self._centre if centre is None else centre, self._beta, 1)
-        Team(1).run(job, 1)
+        ThreadPool(1).run(job, 1)
         scores = job.result if rows.offset is None else job.result + (rows.offset - self._centres.offset[0])
         return scores if rows.strata is None else np.where(rows.strata.codes < 0, np.nan, scores)
 

@@ -7,22 +7,22 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, number, numbers, whole
-from survstat.errors import InputError
+from survstat._util.arguments import choice, number, numbers, whole
+from survstat._util.errors import InputError
+from survstat._util.report import listing
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import KINDS, check_response
+from survstat.fitting.frames import read_frames
 from survstat.formula import Design, ModelFrame, by_name, codes_of
 from survstat.losses.cox import TIES, CoxLoss
-from survstat.models.calls import describe_call
-from survstat.models.competing.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
+from survstat.models.cox.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.problem import CoxSums, team_for
-from survstat.models.frames import read_frames
-from survstat.models.regression import report_trouble
-from survstat.models.rows import Counts, Training
-from survstat.models.support import KINDS, check_response
+from survstat.models.cox.problem import CoxSums, thread_pool_for
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
-from survstat.models.variance import has_sampling_weights, is_robust
-from survstat.report import listing
+from survstat.results.regression import report_trouble
+from survstat.results.rows import Counts, Training
+from survstat.results.variance import has_sampling_weights, is_robust
 
 MOST_COLUMNS = 5000
 Model = TypeVar("Model", bound=CoxFit)
@@ -96,9 +96,9 @@ def fit_frame(
     **options: Any,
 ) -> Model:
     """Fit a checked frame. A subclass has its own `loss`. The `options` are those of `fit_sums`."""
-    with team_for(frame.x, n_jobs) as team, np.errstate(over="ignore", invalid="ignore"):
+    with thread_pool_for(frame.x, n_jobs) as thread_pool, np.errstate(over="ignore", invalid="ignore"):
         loss = loss or CoxLoss(frame.y, codes_of(frame.strata), frame.weights, ties)
-        problem = model._problem_type(loss, frame.x, frame.offset, team)
+        problem = model._problem_type(loss, frame.x, frame.offset, thread_pool)
         cluster = codes_of(frame.cluster)
         fields: dict[str, Any] = {"counts": Counts.of(frame), "_training": training, "_n_jobs": n_jobs, "ties": ties}
         fit = fit_sums(problem, frame.design, cluster, model, **fields, **options)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice
-from survstat.errors import InputError
+from survstat._util.arguments import choice
+from survstat._util.errors import InputError
+from survstat._util.ordering import overlaps
+from survstat.data.table import Table
 from survstat.formula.design import NewRows
-from survstat.formula.table import Table
-from survstat.models.base import Env
 from survstat.models.cox.baseline import PathCurves
-from survstat.models.rows import Rows
-from survstat.models.variance import linear_errors
 from survstat.nonparametric.steps import Steps
-from survstat.ordering import overlaps
+from survstat.results.fit import Env
+from survstat.results.rows import Rows
+from survstat.results.variance import linear_errors
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit

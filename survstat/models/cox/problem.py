@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from survstat._util.shards import add
+from survstat._util.threads import ThreadPool, thread_count
+from survstat.linear.centred import gram
+from survstat.linear.products import Objective, Products, Scores
 from survstat.losses.cox import CoxLoss, Evaluation
-from survstat.models.cox.passes import Objective, Products, Scores
 from survstat.models.cox.residuals import quadratic
-from survstat.optimize.centred import gram
-from survstat.optimize.likelihood import Optimum, maximise
-from survstat.shards import add
-from survstat.threads import Team, thread_count
+from survstat.optimize.likelihood import Optimum, fit_likelihood
 
 _PIECE_CELLS = 100_000
 _MOST_PIECES = 32
@@ -24,10 +24,10 @@ _SAMPLE_ROWS = 4000
 _FEW_ROWS = 2000
 
 
-def team_for(x: np.ndarray, n_jobs: int | None) -> Team:
+def thread_pool_for(x: np.ndarray, n_jobs: int | None) -> ThreadPool:
     """Threads, if the matrix is large enough to gain from them."""
     size = thread_count(n_jobs)
-    return Team(size if x.size >= 2 * _PIECE_CELLS else 1)
+    return ThreadPool(size if x.size >= 2 * _PIECE_CELLS else 1)
 
 
 def _pieces(columns: np.ndarray) -> int:
@@ -83,7 +83,7 @@ class CoxSums(ABC):
     def solve(self, start: np.ndarray, penalty: np.ndarray | None = None, maxit: int = 500) -> Optimum:
         """Minimise the loss plus sum(penalty * beta^2) / 2."""
         if penalty is None:
-            return maximise(self.objective, self.information, start, self.rough_information(), maxit, self.unit)
+            return fit_likelihood(self.objective, self.information, start, self.rough_information(), maxit, self.unit)
         ridge = np.diag(penalty)
 
         def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -91,7 +91,7 @@ class CoxSums(ABC):
             return value + float(penalty @ beta**2) / 2, gradient + penalty * beta
 
         guess = self.rough_information() + ridge
-        return maximise(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, self.unit)
+        return fit_likelihood(objective, lambda beta: self.information(beta) + ridge, start, guess, maxit, self.unit)
 
     def score_tests(self, init: np.ndarray, kept: np.ndarray, robust: bool, cluster: np.ndarray | None) -> np.ndarray:
         """The score test of the `kept` coefficients, and then if `robust` that with the sandwich variance."""
@@ -113,9 +113,14 @@ class CoxProblem(CoxSums):
     """The loss at scores = (x - centre) @ beta + offset. `x` is rows x columns, and not copied if in Fortran order."""
 
     def __init__(
-        self, loss: CoxLoss, x: np.ndarray, offset: np.ndarray | None, team: Team, centre: np.ndarray | None = None
+        self,
+        loss: CoxLoss,
+        x: np.ndarray,
+        offset: np.ndarray | None,
+        thread_pool: ThreadPool,
+        centre: np.ndarray | None = None,
     ) -> None:
-        self.loss, self.columns, self._team = loss, np.ascontiguousarray(x.T, dtype=float), team
+        self.loss, self.columns, self._thread_pool = loss, np.ascontiguousarray(x.T, dtype=float), thread_pool
         self._offset = None if offset is None else offset - offset.mean()
         self._pieces = _pieces(self.columns)
         self._last: tuple[bytes, Evaluation] | None = None
@@ -126,7 +131,7 @@ class CoxProblem(CoxSums):
 
     def products(self, vector: np.ndarray | None) -> np.ndarray:
         """Each centred column's product with `vector`, or else with itself."""
-        self._team.run(job := Products(self.columns, self.centre, vector, self._pieces), self._pieces)
+        self._thread_pool.run(job := Products(self.columns, self.centre, vector, self._pieces), self._pieces)
         return job.result.sum(axis=0) if self._pieces > 1 else job.result[0]
 
     @cached_property
@@ -136,7 +141,7 @@ class CoxProblem(CoxSums):
     def at(self, beta: np.ndarray) -> Evaluation:
         if self._last is None or self._last[0] != beta.tobytes():
             self._last = None  # frees its arrays first
-            self._team.run(job := Scores(self.columns, self.centre, beta, self._pieces), self._pieces)
+            self._thread_pool.run(job := Scores(self.columns, self.centre, beta, self._pieces), self._pieces)
             scores = job.result
             if self._offset is not None:
                 scores += self._offset
@@ -150,13 +155,15 @@ class CoxProblem(CoxSums):
         if pieces == 1:
             return gram(columns, centre, weights, 0, n)
         return add(
-            self._team.map(lambda i: gram(columns, centre, weights, n * i // pieces, n * (i + 1) // pieces), pieces)
+            self._thread_pool.map(
+                lambda i: gram(columns, centre, weights, n * i // pieces, n * (i + 1) // pieces), pieces
+            )
         )
 
     def slot_means(self, at: Evaluation) -> np.ndarray:
         """The risk-weighted mean of each centred column in each slot, as columns x slots."""
         means, layers = np.empty((len(self.columns), self.loss.sums.n_slots)), self.loss.weighted(at)
-        self._team.map(lambda j: self.loss.means(layers, self.columns[j], self.centre[j], means[j]), len(means))
+        self._thread_pool.map(lambda j: self.loss.means(layers, self.columns[j], self.centre[j], means[j]), len(means))
         return means
 
     def weighted_information(self, at: Evaluation, means: np.ndarray, factor: np.ndarray) -> np.ndarray:
@@ -170,7 +177,7 @@ class CoxProblem(CoxSums):
         result = self._gram(self.columns, self.centre, at.expected * loss.weights)
         result -= self._gram(self.slot_means(at), None, loss.slot_events)
         if loss.ties == "exact" and len(result):
-            terms = self._team.map(lambda j: loss.exact_terms(at, self.columns[j] - self.centre[j]), len(result))
+            terms = self._thread_pool.map(lambda j: loss.exact_terms(at, self.columns[j] - self.centre[j]), len(result))
             cross, totals = np.array([self.products(c) for c, _ in terms]), np.array([t for _, t in terms])
             result += cross + cross.T - totals @ totals.T
         return result
@@ -226,7 +233,7 @@ class CoxProblem(CoxSums):
         def column(j: int) -> None:
             out[j] = (self.columns[j, self.events] - self.centre[j] - self.event_means(means[j]))[order]
 
-        self._team.map(column, len(out))
+        self._thread_pool.map(column, len(out))
         return self.events[order], out
 
     def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None], which: range) -> None:
@@ -244,7 +251,7 @@ class CoxProblem(CoxSums):
                 shares[rows] += (self.columns[j, rows] - self.centre[j]) * (loss.event[rows] - at.expected[rows])
             use(j, shares)
 
-        self._team.map(lambda i: column(which[i]), len(which))
+        self._thread_pool.map(lambda i: column(which[i]), len(which))
 
     def score_residuals(self, beta: np.ndarray) -> np.ndarray:
         """Each row's share of the score, before its weight, as columns x rows."""

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from survstat.arguments import choice, flag
-from survstat.errors import InputError
+from survstat._util.arguments import choice, flag
+from survstat._util.errors import InputError
 from survstat.models.cox.predictions import terms
-from survstat.models.rows import Training
+from survstat.results.rows import Training
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit

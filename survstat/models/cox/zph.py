@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, numbers
-from survstat.errors import InputError
+from survstat._util.arguments import choice, flag, numbers
+from survstat._util.errors import InputError
+from survstat._util.report import Reported, Sheet, Summary, format_column, format_p
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox.fit import CoxFit, describe_other
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import quadratic
-from survstat.models.hypotheses import ChiSquare
-from survstat.report import Reported, Sheet, Summary, format_column, format_p
+from survstat.results.hypotheses import ChiSquare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from survstat.data.surv import Surv
 from survstat.losses.mtlr import MTLRLoss
-from survstat.response import Surv
 
 
 @dataclass(frozen=True)

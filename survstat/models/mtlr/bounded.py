@@ -9,11 +9,11 @@ from operator import getitem
 
 import numpy as np
 
+from survstat._util.shards import Shards
+from survstat.linear.standardise import principal_axes
 from survstat.models.mtlr.objective import ROUNDING, CellLoss, Placed, Stage, to_bins, to_points
 from survstat.models.mtlr.penalty import Ridge
-from survstat.optimize.features import principal_axes
 from survstat.optimize.lbfgs import descend
-from survstat.shards import Shards
 
 # Rescaling alone leaves the Hessian far from the identity, so the gradient understates the gap.
 _CAUTION = 1e-3

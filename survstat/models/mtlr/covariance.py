@@ -11,7 +11,7 @@ from scipy import linalg
 
 from survstat.models.mtlr.curvature import Curvature
 from survstat.models.mtlr.tuned import Mode
-from survstat.models.restoring import shaped
+from survstat.results.restoring import shaped
 
 MOST_EXACT = 1200  # coefficients. The exact Hessian costs their square for each row, and in the saved file
 _LEAST_BIAS_PRECISION = 0.5  # of a cell with next to no events, whose log probability is far from normal

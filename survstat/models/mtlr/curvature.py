@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from survstat._util.shards import add
+from survstat._util.threads import ThreadPool
 from survstat.models.mtlr.bins import Ranges
-from survstat.shards import add
-from survstat.threads import Team
 
 _CHUNK_CELLS = 40_000  # rows x cells at a time, which stay in the cache
 _LEAST_CHUNK = 256  # rows
@@ -80,7 +80,9 @@ class Curvature:
         return total[0] @ basis.T, total[1].T, total[2] @ basis.T
 
 
-def sum_over_chunks(task: Callable[[slice], Any], rows: int, cells: int, team: Team, least: int = 0) -> Any:
+def sum_over_chunks(
+    task: Callable[[slice], Any], rows: int, cells: int, thread_pool: ThreadPool, least: int = 0
+) -> Any:
     """The sum of task(chunk) over chunks of rows, in an order that does not depend on the number of threads.
 
     A task whose result is large should ask for at `least` so many rows that adding it up is cheap beside making it.
@@ -95,4 +97,4 @@ def sum_over_chunks(task: Callable[[slice], Any], rows: int, cells: int, team: T
             total = add([total, task(chunk)])
         return total
 
-    return add(team.map(piece, pieces))
+    return add(thread_pool.map(piece, pieces))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from survstat._util.report import Sheet, Summary, fill, format_column, format_each, format_p, listing, shorten
 from survstat.curves.binned import at_the_knots
 from survstat.losses.mtlr import scores_to_survival
 from survstat.models.mtlr.objective import to_bins
-from survstat.report import Sheet, Summary, fill, format_column, format_each, format_p, listing, shorten
 
 if TYPE_CHECKING:
     from survstat.models.mtlr.fit import MTLRFit

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, number, numbers, whole
+from survstat._util.arguments import choice, flag, number, numbers, whole
+from survstat._util.errors import InputError
+from survstat._util.report import Summary
+from survstat._util.shards import Shards
+from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import SurvivalCurves, check_cells
-from survstat.errors import InputError
 from survstat.formula import Design
-from survstat.models.base import Fit
+from survstat.linear.standardise import Moments
 from survstat.models.mtlr import display
 from survstat.models.mtlr.bins import encode
 from survstat.models.mtlr.inference import Inference, Tuning
 from survstat.models.mtlr.predictor import Predictor
-from survstat.models.rows import Rows
-from survstat.optimize.features import Moments
-from survstat.report import Summary
-from survstat.shards import Shards
-from survstat.threads import Team
+from survstat.results.fit import Fit
+from survstat.results.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,8 +70,8 @@ class MTLRFit(Fit):
         if isinstance(self._uncertainty, Inference):
             return self._uncertainty
         rows = Shards(self._rows("inference"))
-        with Team(self._n_jobs) as team:
-            return self._uncertainty.infer(rows, self.design, self._predictor, self._moments, team)
+        with ThreadPool(self._n_jobs) as thread_pool:
+            return self._uncertainty.infer(rows, self.design, self._predictor, self._moments, thread_pool)
 
     def _variance(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         return self._inference.squared_error(x, gradients)

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import flag, number
-from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat._util.arguments import flag, number
+from survstat._util.errors import ConvergenceWarning, InputError, warn
+from survstat._util.report import listing
+from survstat._util.threads import ThreadPool
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import KINDS, check_response
+from survstat.fitting.frames import Frames, read_frames
 from survstat.formula import ModelFrame
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
-from survstat.models.frames import Frames, read_frames
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.inference import Tuning
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.problem import Problem
 from survstat.models.mtlr.tuned import TunedProblem
-from survstat.models.support import KINDS, check_response
-from survstat.report import listing
-from survstat.threads import Team
+from survstat.results.fit import Env
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -122,9 +122,9 @@ def mtlr(
     elif flag("r_compatible", r_compatible):
         C1 = R_DEFAULT_C1
     options = check_options(given, self_tuned=C1 is None)
-    team = Team(n_jobs)
-    with mtlr_frames("mtlr", given, options) as frames, team:
-        return fit_frames(frames, options, C1, team, describe_call(mtlr, given))
+    thread_pool = ThreadPool(n_jobs)
+    with mtlr_frames("mtlr", given, options) as frames, thread_pool:
+        return fit_frames(frames, options, C1, thread_pool, describe_call(mtlr, given))
 
 
 @contextmanager
@@ -162,8 +162,10 @@ def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:
             )
 
 
-def fit_frames(frames: Frames, options: Options, C1: float | None, team: Team, call: str) -> MTLRFit:
-    problem = (TunedProblem if C1 is None else Problem)(frames.parts, frames.sample(balanced=True), options, team)
+def fit_frames(frames: Frames, options: Options, C1: float | None, thread_pool: ThreadPool, call: str) -> MTLRFit:
+    problem = (TunedProblem if C1 is None else Problem)(
+        frames.parts, frames.sample(balanced=True), options, thread_pool
+    )
     constant = [frames.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]
     if constant:
         warn(f"constant in the rows used, and so given zero weights: {listing(constant)}")
@@ -200,9 +202,9 @@ def fit_frames(frames: Frames, options: Options, C1: float | None, team: Team, c
         _weights=solution.weights,
         _moments=problem.moments,
         _uncertainty=tuning,
-        _n_jobs=team.size,
+        _n_jobs=thread_pool.size,
     )
     if tuning is not None and frames.training is None:  # the rows will not be at hand later
-        inference = tuning.infer(frames.parts, fit.design, fit._predictor, problem.moments, Team(1))
+        inference = tuning.infer(frames.parts, fit.design, fit._predictor, problem.moments, ThreadPool(1))
         fit = replace(fit, _uncertainty=inference)
     return frames.finish(fit)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.data.surv import Surv
 from survstat.formula import ModelFrame
 from survstat.models.mtlr.options import MAX_TIME_POINTS, Options
-from survstat.response import Surv
 
 _TAIL_POINTS = 4  # that cover the upper bounds past the last time point
 _BINS_PER_ROOT_EVENT = 1.2  # balances the bias of wide bins against the noise of narrow ones

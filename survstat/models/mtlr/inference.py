@@ -5,7 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from survstat._util.shards import Shards
+from survstat._util.threads import ThreadPool
 from survstat.formula import Design
+from survstat.linear.standardise import Moments
 from survstat.models.mtlr import covariance as posterior
 from survstat.models.mtlr import lack_of_fit
 from survstat.models.mtlr.bins import encode
@@ -18,10 +21,7 @@ from survstat.models.mtlr.problem import Observed, case_weights
 from survstat.models.mtlr.smoothing import LEAST_EVENT_SHARE, time_shapes
 from survstat.models.mtlr.term_tests import score_tests
 from survstat.models.mtlr.tuned import Mode
-from survstat.models.restoring import shaped
-from survstat.optimize.features import Moments
-from survstat.shards import Shards
-from survstat.threads import Team
+from survstat.results.restoring import shaped
 
 _MOST_TESTED = 2400  # coefficients in one term: a test costs their cube
 
@@ -98,13 +98,15 @@ class Tuning:
     ranges: np.ndarray
     wide_intervals: bool
 
-    def infer(self, rows: Shards[Any], design: Design, predictor: Predictor, moments: Moments, team: Team) -> Inference:
+    def infer(
+        self, rows: Shards[Any], design: Design, predictor: Predictor, moments: Moments, thread_pool: ThreadPool
+    ) -> Inference:
         shown = bins_to_show(self.events.sum(axis=0))
         mode, causes = self.mode, len(self.events)
         # Unequal weights may depend on the outcome or the covariates, which only a sandwich allows for.
         # So too the information of events in wide intervals, which their observed Hessian often overstates.
         robust = posterior.is_exact(mode) and (self.wide_intervals or np.ptp(rows.gather(_weight_range)) > 0)
-        sums = _Sums(*rows.sum(_sums, mode, self.time_points, shown, robust, team))
+        sums = _Sums(*rows.sum(_sums, mode, self.time_points, shown, robust, thread_pool))
         inverse_hessian, covariance = _covariances(mode, sums.hessian, sums.crossproduct if robust else None)
         misfit = LackOfFit.of(mode, causes, sums.misfit_gradient, sums.misfit_hessian)
         typical = mode.centre + sums.typical_rows / np.maximum(sums.typical_weight, np.finfo(float).tiny)[:, None]
@@ -176,7 +178,9 @@ def _weight_range(rows: Observed) -> tuple[float, float]:
     return (1.0, 1.0) if rows.weights is None else (rows.weights.min(), rows.weights.max())
 
 
-def _sums(rows: Observed, mode: Mode, points: np.ndarray, shown: np.ndarray, robust: bool, team: Team) -> Any:
+def _sums(
+    rows: Observed, mode: Mode, points: np.ndarray, shown: np.ndarray, robust: bool, thread_pool: ThreadPool
+) -> Any:
     ranges, order = encode(rows.y, points, r_compatible=False).sorted()
     weights = case_weights(rows, 1 / mode.weight_scale)[order]
     used = slice(None if posterior.is_exact(mode) else 0)  # without features, the Hessian is that of the biases
@@ -193,7 +197,7 @@ def _sums(rows: Observed, mode: Mode, points: np.ndarray, shown: np.ndarray, rob
         return _Sums(hessian, crossproduct, *misfit, typical @ centred, typical.sum(axis=1))
 
     parameters = ranges.n_cells + len(mode.basis) * max(len(mode.centre[used]), 2 * ranges.n_causes)
-    return sum_over_chunks(task, len(order), ranges.n_cells, team, least=min(parameters, posterior.MOST_EXACT))
+    return sum_over_chunks(task, len(order), ranges.n_cells, thread_pool, least=min(parameters, posterior.MOST_EXACT))
 
 
 def _projection(shapes: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from survstat.models.mtlr import covariance as posterior
 from survstat.models.mtlr.curvature import Curvature
 from survstat.models.mtlr.tuned import Mode
-from survstat.models.restoring import shaped
+from survstat.results.restoring import shaped
 
 
 def risk_directions(mode: Mode, causes: int) -> np.ndarray:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.shards import Shards
+from survstat._util.threads import ThreadPool
 from survstat.models.mtlr.bins import Ranges
 from survstat.models.mtlr.curvature import Curvature, sum_over_chunks
-from survstat.optimize.linear import LinearLoss
-from survstat.shards import Shards
-from survstat.threads import Team
+from survstat.models.mtlr.linear_loss import LinearLoss
 
 ROUNDING = 1e-13  # a gap that can no longer be told from rounding in the objective
 
@@ -26,16 +26,18 @@ class Stage(NamedTuple):
 class Block:
     """Rows as the loss reads them. `features` is features x rows, and `share` is their part of all the weight."""
 
-    def __init__(self, features: np.ndarray, ranges: Ranges, weights: np.ndarray, total: float, team: Team) -> None:
-        self._parts, self.share = (features, ranges, weights, team), float(weights.sum()) / total
+    def __init__(
+        self, features: np.ndarray, ranges: Ranges, weights: np.ndarray, total: float, thread_pool: ThreadPool
+    ) -> None:
+        self._parts, self.share = (features, ranges, weights, thread_pool), float(weights.sum()) / total
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_parts": self._parts, "share": self.share}
 
     @cached_property
     def _loss(self) -> LinearLoss:
-        features, ranges, weights, team = self._parts
-        return LinearLoss(ranges.loss(weights), features, team)
+        features, ranges, weights, thread_pool = self._parts
+        return LinearLoss(ranges.loss(weights), features, thread_pool)
 
     def sums(self, coefficients: np.ndarray, information: bool) -> tuple[Any, ...]:
         means = self._loss.with_information(coefficients) if information else self._loss(coefficients)
@@ -43,13 +45,13 @@ class Block:
 
     def curvature(self, coefficients: np.ndarray, basis: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, ...]:
         """`Curvature.moments` as means over all the rows, where a row's value is `direction` times its features."""
-        features, ranges, weights, team = self._parts
+        features, ranges, weights, thread_pool = self._parts
 
         def task(rows: slice) -> tuple[np.ndarray, ...]:
             curvature = Curvature(ranges.take(rows), weights[rows], coefficients.T @ features[:, rows])
             return curvature.moments(basis, direction @ features[:, rows])
 
-        sums = sum_over_chunks(task, len(weights), ranges.n_cells, team)
+        sums = sum_over_chunks(task, len(weights), ranges.n_cells, thread_pool)
         return tuple(part * (self.share / weights.sum()) for part in sums)
 
 
@@ -60,7 +62,7 @@ class Placed(NamedTuple):
     weights: Shards[np.ndarray]
     total: float  # of `weights`
     causes: int
-    team: Team
+    thread_pool: ThreadPool
 
     def shares(self) -> Shards[np.ndarray]:
         return self.weights.map(np.divide, self.total)
@@ -71,7 +73,7 @@ class CellLoss:
 
     def __init__(self, rows: Placed, features: Shards[np.ndarray]) -> None:
         self.causes = rows.causes
-        self.blocks = features.map(Block, rows.ranges, rows.weights, rows.total, rows.team).keep()
+        self.blocks = features.map(Block, rows.ranges, rows.weights, rows.total, rows.thread_pool).keep()
 
     def _sums(self, coefficients: np.ndarray, information: bool) -> tuple[Any, ...]:
         return self.blocks.sum(Block.sums, coefficients, information)

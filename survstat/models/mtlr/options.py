@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from survstat.arguments import flag, number, numbers, whole
-from survstat.errors import InputError
+from survstat._util.arguments import flag, number, numbers, whole
+from survstat._util.errors import InputError
 
 MAX_TIME_POINTS = 5000
 MAX_WEIGHTS = 20_000_000

@@ -6,8 +6,8 @@ import pandas as pd
 from survstat.curves.base import SurvivalCurves
 from survstat.curves.binned import BinnedCurves, Variance
 from survstat.curves.tail import ContinuedCurves, StraightTailCurves
+from survstat.linear.standardise import Moments
 from survstat.models.mtlr.objective import to_bins
-from survstat.optimize.features import Moments
 
 
 class Predictor:

@@ -8,7 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.special import softmax
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat._util.shards import Shards
+from survstat._util.threads import ThreadPool
+from survstat.data.surv import Surv
+from survstat.linear.standardise import Moments, centre_shards, principal_axes, rescale
 from survstat.models.mtlr.bins import Ranges, encode
 from survstat.models.mtlr.bounded import solve_bounded
 from survstat.models.mtlr.coupling import Coupling
@@ -18,10 +22,6 @@ from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
 from survstat.models.mtlr.penalty import Ridge
 from survstat.models.mtlr.start import starting_scores_of
 from survstat.models.mtlr.unbounded import rounds
-from survstat.optimize.features import Moments, centre_shards, principal_axes, rescale
-from survstat.response import Surv
-from survstat.shards import Shards
-from survstat.threads import Team
 
 _PATIENCE = 300  # iterations outside the bounds, after which the optimum is taken to be outside them too
 _GRID_ROWS = 1_000_000  # on Dask the default grid grows no further, as each partition sends its square
@@ -51,9 +51,9 @@ class Problem:
     The optimiser works on inner weights, of features that are centred, scaled as the penalty wants, and uncorrelated.
     """
 
-    def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, team: Team) -> None:
+    def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, thread_pool: ThreadPool) -> None:
         self._x, self._options = rows.map(attrgetter("x")), options
-        self._team = team if rows.in_memory else Team(1)  # Dask has threads of its own
+        self._thread_pool = thread_pool if rows.in_memory else ThreadPool(1)  # Dask has threads of its own
         n, self._total = rows.sum(_size)
         events = rows.sum(lambda block: np.count_nonzero(block.y.event))
         p, causes, status_name = sample.sum(lambda some: (some.x.shape[1], len(some.y.causes), some.y.status_name))
@@ -103,7 +103,7 @@ class Problem:
         found = rows.map(_sorted, self.time_points, self._options.r_compatible, total / n).keep()
         ranges, weights, order = (found.map(itemgetter(i)) for i in range(3))
         total, log_share = ranges.sum(lambda block, w: (float(w.sum()), block.mean_log_share(w) * w.sum()), weights)
-        return Placed(ranges, weights, total, self.causes, self._team), order, float(log_share / total)
+        return Placed(ranges, weights, total, self.causes, self._thread_pool), order, float(log_share / total)
 
     def _place(self, seed: np.ndarray) -> np.ndarray:
         """`seed_weights`, given in rising order of the time points in use or of those asked for, on the grid in use."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survstat._util.shards import Shards
 from survstat.models.mtlr.bins import Ranges
-from survstat.shards import Shards
 
 _EM_STEPS = 8
 _LEAST_HAZARD = 1e-12

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survstat._util.shards import Shards
+from survstat.linear.evidence import Hyperprior, KroneckerQuadratic, Variances
+from survstat.linear.standardise import Axes, Moments, centre_shards, principal_axes, rescale
 from survstat.models.mtlr import smoothing
 from survstat.models.mtlr.coupling import Coupling
 from survstat.models.mtlr.objective import Block, CellLoss, Stage, from_bins, to_bins
 from survstat.models.mtlr.penalty import BasisRidge
 from survstat.models.mtlr.problem import Observed, Problem, Solution, case_weights
 from survstat.models.mtlr.start import cause_shares, estimate_life_table
-from survstat.optimize.evidence import Hyperprior, KroneckerQuadratic, Variances
-from survstat.optimize.features import Axes, Moments, centre_shards, principal_axes, rescale
-from survstat.shards import Shards
 
 # The hyperprior's centre, as the variance over rows of the log hazard that all the features together give.
 _PROPORTIONAL_VARIANCE = 1.0

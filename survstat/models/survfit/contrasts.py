@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from survstat.arguments import probabilities, whole
-from survstat.errors import InputError
+from survstat._util.arguments import probabilities, whole
+from survstat._util.errors import InputError
+from survstat._util.report import listing
 from survstat.models.survfit.tables import read_taus
 from survstat.nonparametric.estimate import influence
 from survstat.nonparametric.measures import Measure, quantile, restricted_mean
 from survstat.nonparametric.risk import rank_keys, risk_table
 from survstat.nonparametric.turnbull import IntervalEstimate
-from survstat.report import listing
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit

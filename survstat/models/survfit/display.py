@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from survstat._util.report import Sheet, Summary, format_column, format_each, listing
 from survstat.models.survfit import tables
-from survstat.report import Sheet, Summary, format_column, format_each, listing
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit

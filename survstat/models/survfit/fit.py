@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import limits, normal_quantile
 from survstat.curves.estimated import IntervalCurves, curves_of
 from survstat.formula import Design
-from survstat.models.base import Fit
-from survstat.models.hypotheses import ChiSquare
-from survstat.models.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
 from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.turnbull import IntervalEstimate
-from survstat.report import Sheet, Summary
+from survstat.results.fit import Fit
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

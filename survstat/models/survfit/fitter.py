@@ -8,30 +8,30 @@ from typing import Any, overload
 
 import numpy as np
 
-from survstat.arguments import choice, flag, has_fractions, numbers, whole
-from survstat.columns import categorize, drop_unused, name_row
+from survstat._util.arguments import choice, flag, has_fractions, numbers, whole
+from survstat._util.errors import ConvergenceWarning, InputError, warn
+from survstat._util.ordering import overlaps
+from survstat._util.report import listing
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, normal_quantile
-from survstat.errors import ConvergenceWarning, InputError, warn
+from survstat.data.columns import categorize, drop_unused, name_row
+from survstat.data.surv import Surv
+from survstat.data.table import collected
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import remark_on_response
+from survstat.fitting.frames import Frames, read_frames
+from survstat.fitting.transitions import refuse_multistate
 from survstat.formula import Design, Factor, ModelFrame, codes_of
 from survstat.formula.row_arguments import read_column
-from survstat.formula.table import collected
-from survstat.models.base import Env, Fit
-from survstat.models.calls import describe_call
-from survstat.models.competing.states import AalenJohansenFit
-from survstat.models.frames import Frames, read_frames
-from survstat.models.rows import Training
-from survstat.models.support import remark_on_response
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.groups import GROUPING, grouped_formula
-from survstat.models.transitions import refuse_multistate
-from survstat.models.variance import check_clusters, has_sampling_weights
+from survstat.models.survfit.states import AalenJohansenFit
 from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
-from survstat.ordering import overlaps
-from survstat.report import listing
-from survstat.response import Surv
+from survstat.results.fit import Env, Fit
+from survstat.results.rows import Training
+from survstat.results.variance import check_clusters, has_sampling_weights
 
 
 @overload

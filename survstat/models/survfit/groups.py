@@ -5,16 +5,16 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from survstat.columns import is_dask
-from survstat.errors import FormulaError
+from survstat._util.errors import FormulaError
+from survstat.data.columns import is_dask
+from survstat.data.table import Table, collected
 from survstat.formula import ModelFrame, model_frame
 from survstat.formula.coding import check_groups
 from survstat.formula.intent import refuse_random_effects
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import Node, parse, walk
-from survstat.formula.table import Table, collected
 from survstat.formula.terms import dot_columns, expand, special_of
-from survstat.models.base import Env
+from survstat.results.fit import Env
 
 GROUPING = ("strata", "cluster")
 

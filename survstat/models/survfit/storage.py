@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat.arguments import choice, flag, number, whole
+from survstat._util.arguments import choice, flag, number, whole
 from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.formula import Design
 from survstat.nonparametric.estimate import Estimate

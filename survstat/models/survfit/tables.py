@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, some_times
+from survstat._util.arguments import choice, flag, some_times
+from survstat._util.errors import InputError
+from survstat._util.report import Sheet
 from survstat.curves.base import check_cells
-from survstat.errors import InputError
 from survstat.nonparametric.measures import crossing, restricted_mean
-from survstat.nonparametric.sweeps import running_sum
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.turnbull import IntervalEstimate
-from survstat.report import Sheet
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.brackets import BracketedCurves, Brackets
-from survstat.losses.transformation_network import crowded
-from survstat.models.restoring import starts_and_knots
+from survstat.losses.baseline_hessian import crowded
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import middles
+from survstat.results.restoring import starts_and_knots
 
 _EXACT_CELLS = 250_000
 _KNOTS = 1000

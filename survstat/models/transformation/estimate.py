@@ -4,18 +4,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
+from survstat.fitting.checks import KINDS, check_response
 from survstat.formula import ModelFrame, codes_of
 from survstat.formula.limits import check_columns
-from survstat.models.cox.passes import indicators
-from survstat.models.regression import report_trouble
-from survstat.models.rows import Counts, Training
-from survstat.models.support import KINDS, check_response
+from survstat.linear.products import indicators
+from survstat.linear.standardise import check_magnitude
 from survstat.models.transformation.baseline import Baseline
 from survstat.models.transformation.fit import TransformationFit, penalty_of, problem_of
 from survstat.models.transformation.problem import TransformationProblem
-from survstat.models.variance import cluster_effect, sandwich
-from survstat.optimize.features import check_magnitude
+from survstat.results.regression import report_trouble
+from survstat.results.rows import Counts, Training
+from survstat.results.variance import cluster_effect, sandwich
 
 F = TypeVar("F", bound=TransformationFit)
 MOST_COLUMNS = 2000

@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, number
+from survstat._util.arguments import choice, flag, number
+from survstat._util.report import Summary, listing
+from survstat._util.threads import serial_blas
 from survstat.curves import SurvivalCurves
 from survstat.curves.brackets import Brackets
 from survstat.formula import ModelFrame, codes_of
-from survstat.models.base import Env
 from survstat.models.cox.predictions import strata_of
-from survstat.models.hypotheses import ChiSquare, table_of_tests
-from survstat.models.proportional import ProportionalFit
-from survstat.models.regression import RegressionFit
-from survstat.models.restoring import require_shapes
-from survstat.models.rows import Rows, Training
 from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
 from survstat.models.transformation.problem import TransformationProblem
-from survstat.models.variance import linear_errors
-from survstat.report import Summary, listing
-from survstat.threads import serial_blas
+from survstat.results.fit import Env
+from survstat.results.hypotheses import ChiSquare, table_of_tests
+from survstat.results.proportional import ProportionalFit
+from survstat.results.regression import RegressionFit
+from survstat.results.restoring import require_shapes
+from survstat.results.rows import Rows, Training
+from survstat.results.variance import linear_errors
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

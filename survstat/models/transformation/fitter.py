@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from survstat.arguments import number, whole
+from survstat._util.arguments import number, whole
+from survstat.fitting.calls import describe_call
 from survstat.formula import model_frame
-from survstat.models.calls import describe_call
 from survstat.models.cox.fitter import read_init
 from survstat.models.transformation.estimate import MOST_COLUMNS, estimate
 from survstat.models.transformation.fit import PropOddsFit
-from survstat.models.variance import is_robust
+from survstat.results.variance import is_robust
 
 
 def propodds(

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from survstat._util.ordering import group_order, order_of
+from survstat.data.surv import Surv
+from survstat.linear.centred import gram
+from survstat.losses.baseline_hessian import Network
 from survstat.losses.transformation import State, TransformationLoss
-from survstat.losses.transformation_network import Network
-from survstat.optimize.centred import gram
-from survstat.optimize.likelihood import Optimum, maximise
-from survstat.ordering import group_order, order_of
-from survstat.response import Surv
+from survstat.optimize.likelihood import Optimum, fit_likelihood
 
 _MOST_FAILURES = 6  # of the search for the baseline
 _PERFECT = 1e-3  # a loss at which every row's outcome is as good as certain
@@ -156,9 +156,9 @@ class TransformationProblem:
 
         guess = self._rough_information[:count, :count] + ridge
         try:
-            optimum = maximise(watched, hessian, start, guess, maxit, unit)
+            optimum = fit_likelihood(watched, hessian, start, guess, maxit, unit)
         except _Hopeless:
-            optimum = maximise(objective, hessian, best, guess, 0, unit)
+            optimum = fit_likelihood(objective, hessian, best, guess, 0, unit)
             optimum = optimum._replace(converged=False, iterations=self._evaluations)
         if maxit and not optimum.converged:
             optimum = optimum._replace(

@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import flag, number, numbers, whole
-from survstat.errors import InputError
+from survstat._util.arguments import flag, number, numbers, whole
+from survstat._util.errors import InputError
+from survstat._util.report import Summary, listing
+from survstat.data.surv import Surv
+from survstat.data.table import Table, collected
 from survstat.formula import Design, NewRows
 from survstat.formula.syntax import walk
-from survstat.formula.table import Table, collected
-from survstat.models.base import Env
-from survstat.models.rows import Rows
-from survstat.nn.base import checked_build, module_at_load
 from survstat.nn.cnn.network import Architecture, Average, Fusion, patch_risks
 from survstat.nn.cnn.patches import MAX_SIDE, Sampler, pool, spread_places
 from survstat.nn.cnn.regions import Reader, Regions, check_reader
-from survstat.nn.prescored import PrescoredFit
-from survstat.report import Summary, listing
-from survstat.response import Surv
+from survstat.nn.training.fit import checked_build, module_at_load
+from survstat.nn.training.prescored import PrescoredFit
+from survstat.results.fit import Env
+from survstat.results.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,30 +12,30 @@ import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 
-from survstat.arguments import choice, generator, whole
-from survstat.errors import InputError
+from survstat._util.arguments import choice, generator, whole
+from survstat._util.errors import InputError
+from survstat.data.table import Table, collected
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import check_response
 from survstat.formula import model_frame
-from survstat.formula.table import Table, collected
 from survstat.formula.terms import SPECIALS
+from survstat.learners.heads import CoxHead, Targets
 from survstat.losses.cox import TIES
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
-from survstat.models.heads import CoxHead, Targets
-from survstat.models.rows import Counts, Training
-from survstat.models.support import check_response
-from survstat.nn.autograd import head_loss
-from survstat.nn.base import own_module
-from survstat.nn.callbacks import Callback, Epoch
 from survstat.nn.cnn.fit import ImageFit
 from survstat.nn.cnn.network import Architecture, Average, Fusion, count_features, patch_risks
 from survstat.nn.cnn.patches import Sampler, patch_shape, pool, read_augment, spread_places
 from survstat.nn.cnn.patients import Patients
 from survstat.nn.cnn.pixels import Pixels, limits_of
 from survstat.nn.cnn.regions import Reader, Regions, check_reader
-from survstat.nn.inputs import Standardiser
-from survstat.nn.prescored import held_out_concordance
-from survstat.nn.runtime import as_input, device_of, seeded
-from survstat.nn.trainer import Run, Schedule, train
+from survstat.nn.training.autograd import head_loss
+from survstat.nn.training.callbacks import Callback, Epoch
+from survstat.nn.training.fit import own_module
+from survstat.nn.training.inputs import Standardiser
+from survstat.nn.training.prescored import held_out_concordance
+from survstat.nn.training.runtime import as_input, device_of, seeded
+from survstat.nn.training.trainer import Run, Schedule, train
+from survstat.results.fit import Env
+from survstat.results.rows import Counts, Training
 from survstat.selection.refitter import without_idle
 
 _SLOPES = (0.2, 5.0)

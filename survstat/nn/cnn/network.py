@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from survstat.arguments import choice, whole
-from survstat.errors import InputError
+from survstat._util.arguments import choice, whole
+from survstat._util.errors import InputError
 from survstat.nn.cnn.patches import AGGREGATES, MAX_SAMPLES, Sampler
 from survstat.nn.cnn.regions import Regions
-from survstat.nn.layers import dropout_rate, layer_sizes, mlp
-from survstat.nn.runtime import as_array, as_input, torch_threads
+from survstat.nn.training.layers import dropout_rate, layer_sizes, mlp
+from survstat.nn.training.runtime import as_array, as_input, torch_threads
 
 VGG19 = ((64,) * 2, (128,) * 2, (256,) * 4, (512,) * 4, (512,) * 4)
 _MOST_BLOCKS, _MOST_AVERAGED = 12, 50

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import choice, flag, whole
+from survstat._util.arguments import choice, flag, whole
 from survstat.nn.cnn.pixels import Pixels
 from survstat.nn.cnn.regions import Regions
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from survstat.errors import InputError
+from survstat._util.errors import InputError
 from survstat.formula import Factor, ModelFrame
 from survstat.nn.cnn.regions import Regions
-from survstat.nn.inputs import split_rows
+from survstat.nn.training.inputs import split_rows
 
 
 def _require_agreement(frame: ModelFrame, rows: np.ndarray, leaders: np.ndarray) -> None:

@@ -11,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from survstat.columns import name_row
-from survstat.errors import InputError
-from survstat.extras import require
-from survstat.formula.table import Table
+from survstat._util.errors import InputError
+from survstat._util.extras import require
+from survstat.data.columns import name_row
+from survstat.data.table import Table
 
 Reader = Callable[[Any], Any]
 _PLAIN_MODES = ("1", "L", "I", "F", "RGB")  # Pillow's that hold intensities alone

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from survstat.arguments import whole
+from survstat._util.arguments import whole
 from survstat.curves import SurvivalCurves
 from survstat.formula import Design
-from survstat.models.heads.draws import DrawsHead
-from survstat.models.rows import Rows
-from survstat.nn.base import checked_build, module_at_load
-from survstat.nn.drawn import DrawnFit
+from survstat.learners.heads.draws import DrawsHead
 from survstat.nn.gp.layers import DeepGP
-from survstat.nn.runtime import as_array, as_input, torch_threads
+from survstat.nn.training.drawn import DrawnFit
+from survstat.nn.training.fit import checked_build, module_at_load
+from survstat.nn.training.runtime import as_array, as_input, torch_threads
+from survstat.results.rows import Rows
 
 
 def checked_sizes(latent: Any, inducing: Any) -> tuple[int, int]:

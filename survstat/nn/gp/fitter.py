@@ -13,22 +13,22 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
-from survstat.arguments import generator, has_fractions
+from survstat._util.arguments import generator, has_fractions
+from survstat._util.threads import serial_blas
+from survstat.data.holdout import canonical_order
+from survstat.fitting.calls import describe_call
 from survstat.formula import model_frame
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
-from survstat.models.heads import Targets
-from survstat.models.heads.draws import DISTS, DrawsHead
-from survstat.models.learned.split import canonical_order
-from survstat.nn.autograd import kernel_loss
-from survstat.nn.callbacks import Callback
-from survstat.nn.drawn import checked_targets
+from survstat.learners.heads import Targets
+from survstat.learners.heads.draws import DISTS, DrawsHead
 from survstat.nn.gp.fit import DeepGPFit, checked_sizes
 from survstat.nn.gp.layers import DeepGP
-from survstat.nn.inputs import Standardiser
-from survstat.nn.runtime import as_input, default_device, device_of
-from survstat.nn.trainer import Run, Schedule, train
-from survstat.threads import serial_blas
+from survstat.nn.training.autograd import kernel_loss
+from survstat.nn.training.callbacks import Callback
+from survstat.nn.training.drawn import checked_targets
+from survstat.nn.training.inputs import Standardiser
+from survstat.nn.training.runtime import as_input, default_device, device_of
+from survstat.nn.training.trainer import Run, Schedule, train
+from survstat.results.fit import Env
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

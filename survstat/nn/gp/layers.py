@@ -9,9 +9,9 @@ import torch
 from scipy.cluster.vq import vq
 from torch import Tensor, nn
 
-from survstat.models.heads.draws import DRAWS
-from survstat.nn.drawn import even_normals
-from survstat.nn.runtime import as_array, torch_threads
+from survstat.learners.heads.draws import DRAWS
+from survstat.nn.training.drawn import even_normals
+from survstat.nn.training.runtime import as_array, torch_threads
 
 _JITTER = 1e-6
 _LEVEL_PRIOR = 2.0  # the prior standard deviation of each intercept, in scales, and of each log scale

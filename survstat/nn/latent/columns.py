@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, softplus
 
 from survstat.formula import Design
 from survstat.formula.coding import SINGLE
-from survstat.nn.inputs import Standardiser
+from survstat.nn.training.inputs import Standardiser
 
 REAL, BINARY = 0, 1  # any other kind of column is a factor's number of levels
 _DEGREES = 4  # of freedom, of Student's t

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import whole
-from survstat.errors import InputError
+from survstat._util.arguments import whole
+from survstat._util.errors import InputError
 from survstat.formula import Design
-from survstat.models.base import Env
-from survstat.nn.base import checked_build, module_at_load
-from survstat.nn.drawn import DrawnFit
 from survstat.nn.latent.columns import BINARY, REAL, column_kinds
 from survstat.nn.latent.layers import DeepLatent
-from survstat.nn.layers import layer_sizes
-from survstat.nn.runtime import as_array, as_input, torch_threads
+from survstat.nn.training.drawn import DrawnFit
+from survstat.nn.training.fit import checked_build, module_at_load
+from survstat.nn.training.layers import layer_sizes
+from survstat.nn.training.runtime import as_array, as_input, torch_threads
+from survstat.results.fit import Env
 
 
 def checked_sizes(latent: Any, hidden: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from survstat.arguments import generator, number
-from survstat.errors import InputError
+from survstat._util.arguments import generator, number
+from survstat._util.errors import InputError
+from survstat.fitting.calls import describe_call, keeps_gaps
 from survstat.formula import model_frame
-from survstat.models.base import Env
-from survstat.models.calls import describe_call, keeps_gaps
-from survstat.models.heads.draws import DRAWS, DrawsHead
-from survstat.nn.autograd import head_loss, kernel_loss
-from survstat.nn.callbacks import Callback
-from survstat.nn.drawn import checked_targets, even_normals
-from survstat.nn.inputs import split_rows
+from survstat.learners.heads.draws import DRAWS, DrawsHead
 from survstat.nn.latent.columns import column_kinds, scaling_of, sources
 from survstat.nn.latent.fit import DeepLatentFit, checked_sizes
 from survstat.nn.latent.layers import DeepLatent
-from survstat.nn.runtime import as_input, device_of, seeded
-from survstat.nn.trainer import Schedule, train
+from survstat.nn.training.autograd import head_loss, kernel_loss
+from survstat.nn.training.callbacks import Callback
+from survstat.nn.training.drawn import checked_targets, even_normals
+from survstat.nn.training.inputs import split_rows
+from survstat.nn.training.runtime import as_input, device_of, seeded
+from survstat.nn.training.trainer import Schedule, train
+from survstat.results.fit import Env
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

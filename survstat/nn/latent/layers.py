@@ -8,9 +8,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from survstat.models.heads.draws import DRAWS
+from survstat.learners.heads.draws import DRAWS
 from survstat.nn.latent.columns import Columns
-from survstat.nn.layers import mlp
+from survstat.nn.training.layers import mlp
 
 
 class Gaussian(nn.Module):

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import generator
+from survstat._util.arguments import generator
+from survstat._util.errors import InputError
+from survstat._util.report import Reported, Sheet, Summary, format_column
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
-from survstat.formula.table import Table, collected
+from survstat.data.surv import Surv
+from survstat.data.table import Table, collected
 from survstat.losses.concordance import count_pairs
 from survstat.metrics.predictions import as_floats
 from survstat.nn.rnn.baselines import cox_gaps, squared_error_gaps
 from survstat.nn.rnn.fit import ReturnFit, read_length
 from survstat.nn.rnn.fitter import problem_of, survrnn
 from survstat.nn.rnn.log import Columns, Sessions
-from survstat.report import Reported, Sheet, Summary, format_column
-from survstat.response import Surv
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ from survstat.nn.rnn.fitter import build_network, sizes_of, train_network
 from survstat.nn.rnn.log import TIMING
 from survstat.nn.rnn.network import Stretches
 from survstat.nn.rnn.problem import Problem
-from survstat.nn.runtime import as_input
+from survstat.nn.training.runtime import as_input
 
 _RIDGE = 1.0  # for columns that are nearly collinear, as the timing's are in short logs
 

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import flag, number, numbers, whole
+from survstat._util.arguments import flag, number, numbers, whole
+from survstat._util.errors import InputError
+from survstat._util.report import Summary, listing, shorten
 from survstat.curves import SurvivalCurves
-from survstat.errors import InputError
+from survstat.data.surv import Surv
+from survstat.data.table import Table
 from survstat.formula import Design, NewRows
-from survstat.formula.table import Table
-from survstat.models.base import Env
-from survstat.models.heads import Head, ParametricHead
-from survstat.models.rows import Rows
-from survstat.nn.base import checked_build, module_at_load
-from survstat.nn.prescored import PrescoredFit
+from survstat.learners.heads import Head, ParametricHead
 from survstat.nn.rnn.gaps import DISTS, gap_scores, wait_curves
 from survstat.nn.rnn.log import TIMING, Columns, Sessions
 from survstat.nn.rnn.network import Architecture, Recurrent, Stretches
 from survstat.nn.rnn.problem import session_inputs, standard_inputs
-from survstat.report import Summary, listing, shorten
-from survstat.response import Surv
+from survstat.nn.training.fit import checked_build, module_at_load
+from survstat.nn.training.prescored import PrescoredFit
+from survstat.results.fit import Env
+from survstat.results.rows import Rows
 
 
 def read_length(name: str, value: Any) -> float:

@@ -11,26 +11,26 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survstat.arguments import choice, generator
-from survstat.errors import InputError, Note, holding_warnings, warn
-from survstat.models.base import Env
-from survstat.models.calls import describe_call
-from survstat.models.heads import ParametricHead, Targets
-from survstat.models.parametric.families import FAMILIES
-from survstat.models.rows import Counts, Training
-from survstat.models.support import check_response
-from survstat.nn.autograd import head_loss
-from survstat.nn.base import own_module
-from survstat.nn.callbacks import Callback
-from survstat.nn.prescored import held_out_concordance
+from survstat._util.arguments import choice, generator
+from survstat._util.errors import InputError, Note, holding_warnings, warn
+from survstat.data.surv import Surv
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import check_response
+from survstat.learners.heads import ParametricHead, Targets
+from survstat.models.survreg.families import FAMILIES
 from survstat.nn.rnn.fit import ReturnFit
 from survstat.nn.rnn.gaps import DISTS, gap_scores, head_of, time_unit
 from survstat.nn.rnn.log import Columns
 from survstat.nn.rnn.network import Architecture, Recurrent, SessionLoss, Stretches, train_on_sessions
 from survstat.nn.rnn.problem import Problem
-from survstat.nn.runtime import device_of, seeded
-from survstat.nn.trainer import Run, Schedule
-from survstat.response import Surv
+from survstat.nn.training.autograd import head_loss
+from survstat.nn.training.callbacks import Callback
+from survstat.nn.training.fit import own_module
+from survstat.nn.training.prescored import held_out_concordance
+from survstat.nn.training.runtime import device_of, seeded
+from survstat.nn.training.trainer import Run, Schedule
+from survstat.results.fit import Env
+from survstat.results.rows import Counts, Training
 
 Given = Mapping[str, Any]  # `survrnn`'s arguments, which its baselines share
 _CLIP = 5.0

@@ -7,7 +7,7 @@ import pandas as pd
 
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import pick_rows
-from survstat.models.heads import ParametricHead, PiecewiseHead, Targets
+from survstat.learners.heads import ParametricHead, PiecewiseHead, Targets
 
 DISTS = ("gompertz", "lognormal", "piecewise")
 # Of the completed gaps, below each break. The long gaps are few, but they decide what is expected of the long absent.

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from survstat.arguments import number, numbers
-from survstat.columns import CATEGORICAL, Vector, as_vector, categorize
-from survstat.errors import InputError
+from survstat._util.arguments import number, numbers
+from survstat._util.errors import InputError
+from survstat.data.columns import CATEGORICAL, Vector, as_vector, categorize
+from survstat.data.surv import Surv
+from survstat.data.table import Table, take_rows
 from survstat.formula.row_arguments import read_subset
-from survstat.formula.table import Table, take_rows
-from survstat.response import Surv
 
 
 class Columns(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from survstat.arguments import number, whole
-from survstat.errors import InputError
-from survstat.nn.layers import dropout_rate, mlp
-from survstat.nn.runtime import as_array, as_input, torch_threads
-from survstat.nn.trainer import Run, Schedule, train
+from survstat._util.arguments import number, whole
+from survstat._util.errors import InputError
+from survstat.nn.training.layers import dropout_rate, mlp
+from survstat.nn.training.runtime import as_array, as_input, torch_threads
+from survstat.nn.training.trainer import Run, Schedule, train
 
 _STEPS = 2**15  # sessions that are scored at once
 # From the outputs for some sessions, and their positions, to their mean loss.

@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from survstat.errors import FormulaError, InputError
+from survstat._util.errors import FormulaError, InputError
+from survstat.data.surv import Surv
+from survstat.data.table import Table, take_rows
 from survstat.formula import Design, Factor, ModelFrame, model_frame
 from survstat.formula.row_arguments import read_weights
 from survstat.formula.syntax import name_node, parse, walk
-from survstat.formula.table import Table, take_rows
-from survstat.models.base import Env
-from survstat.nn.inputs import Standardiser, split_rows
 from survstat.nn.rnn.log import Columns, Sessions
+from survstat.nn.training.inputs import Standardiser, split_rows
 from survstat.nonparametric.risk import rank_times
-from survstat.response import Surv
+from survstat.results.fit import Env
 
 
 def _known_rows(sessions: Sessions, names: Any) -> dict[str, Any]:

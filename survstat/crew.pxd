@@ -1,2 +1,0 @@
-cdef class Job:
-    cdef void piece(self, Py_ssize_t i, Py_ssize_t thread) noexcept nogil

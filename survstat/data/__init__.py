@@ -1,0 +1,1 @@
+"""The data of a fit, without formulas: columns, tables, `Surv`, rows and folds."""

@@ -1,0 +1,315 @@
+"""Reading the arguments of `Surv` into bounds, and refusing columns that cannot be times or a status."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.errors import InputError, warn
+from survstat.data.column_passes import censored_bounds, extremes
+from survstat.data.columns import (
+    CATEGORICAL,
+    Vector,
+    categorize,
+    label,
+    list_some,
+    name_row,
+    positions_in,
+    true_zeros,
+)
+from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, code_levels
+from survstat.data.text import disguise
+
+_TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
+
+
+class Argument(NamedTuple):
+    """An argument of Surv, and what messages call it."""
+
+    name: str
+    vector: Vector
+
+
+class Judge:
+    """Judges patterns of missing values. A partition of the data has a subclass, which only counts them."""
+
+    def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
+        if np.count_nonzero(missing) >= MANY_CENSORED and loses_the_censored(count_missing(missing, event)):
+            raise InputError(complaint)
+
+    def check_blanks(self, name: str, blank: int, censored: int, events: int) -> None:
+        check_blanks(name, blank, censored, events)
+
+
+def code_response(
+    arguments: dict[str, Argument],
+    type: object,
+    coding: StatusCoding | None = None,
+    index: pd.Index | None = None,
+    unused: np.ndarray | None = None,
+    judge: Judge | None = None,
+    censored: str | None = None,
+) -> tuple[dict[str, Any], StatusCoding]:
+    """Reduce the arguments of Surv to its fields, reading the status by `coding` if one is given.
+
+    `index` labels the rows in messages. Rows marked `unused` help to decide the coding, as in R, but come back
+    missing, so that a subset can leave out faulty rows. `censored` is the status's value that means censored.
+    """
+    kind, times, status = _assign_roles(arguments, type)
+    reader = _Reader(arguments, index, unused)
+    judge = judge or Judge()
+    if censored is not None and (status is None or kind == "interval"):
+        raise InputError("censored= names a value of the status, so it needs a status, and no interval censoring")
+    start = times.pop(0) if kind == "counting" else arguments.get("entry")
+    first, last = reader.times(times[0]), reader.times(times[-1]) if len(times) > 1 else None
+    time_name = ", ".join([time.name for time in times])
+
+    competing = status is not None and (status.vector.kind in ("factor", "ordered") or kind == "mstate")
+    cause = None
+    if last is not None:
+        coding = StatusCoding()
+        lower, upper = reader.intervals(first, last, times, status)
+        missing = np.isnan(lower) | np.isnan(upper)
+    else:
+        base = 0  # the code that means censored
+        is_new = coding is None
+        if status is None:
+            coding, codes = StatusCoding(), np.ones(reader.n)
+        elif (coding.levels or coding.values) if coding else (competing or censored is not None):
+            if kind == "left" and competing:
+                raise InputError(f"{status.name} is categorical, but competing risks cannot be left-censored")
+            coding = coding or code_levels(status.name, categorize(status.vector), censored, competing)
+            positions = reader.positions(status, coding.levels or coding.values)
+            codes = np.where(positions < 0, np.nan, positions > 0)
+            if coding.levels:
+                if kind == "left":
+                    raise InputError(f"{status.name} has several causes, but competing risks cannot be left-censored")
+                cause = positions
+                kind = "mcounting" if kind == "counting" else "mright"
+        else:
+            coding, codes, base = reader.events(status, coding)
+        lower, upper, untimed, infinite = censored_bounds(first, codes, base, -np.inf if kind == "left" else np.inf)
+        if status is not None and is_new and np.isnan(codes).any():
+            timed = codes[~np.isnan(first)]
+            counts = (int(np.count_nonzero(rows)) for rows in (np.isnan(timed), timed == base, timed > base))
+            judge.check_blanks(status.name, *counts)
+        if status is not None and untimed:
+            judge.require_the_censored(
+                np.isnan(first),
+                codes - base,
+                f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
+                "give those rows the time at which follow-up ended",
+            )
+        if infinite:
+            reader.require_finite(lower, times[0])
+        first, missing = lower, np.isnan(lower)
+        if kind == "left":
+            lower, upper = upper, lower
+
+    entry = None
+    if start is not None:
+        entry = reader.times(start).copy()
+        end = first if last is None else np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
+        missing |= np.isnan(entry) | reader.never_at_risk(entry, end, start.name, time_name)
+    if np.count_nonzero(missing):
+        for array, fill in ((lower, np.nan), (upper, np.nan), (entry, np.nan), (cause, -1)):
+            if array is not None:
+                array[missing] = fill
+    fields = {
+        "type": "interval" if kind == "interval2" else kind,
+        "lower": lower,
+        "upper": upper,
+        "entry": entry,
+        "cause": cause,
+        "causes": coding.levels[1:],
+        "censored": coding.censored_label,
+        "time_name": time_name,
+        "status_name": status.name if status else time_name if last is not None else "status",
+    }
+    return fields, coding
+
+
+def count_missing(missing: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """The censored rows that are `missing` and all of them, then the same for events."""
+    censored, events = missing[event == 0], missing[event == 1]
+    return np.array([censored.sum(), len(censored), events.sum(), len(events)])
+
+
+def loses_the_censored(counts: np.ndarray) -> bool:
+    """Whether the missing rows are all the censored ones and few others, as an empty date of death makes them."""
+    lost, censored, lost_events, events = counts.tolist()
+    return lost == censored >= MANY_CENSORED and 5 * lost_events < events
+
+
+def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, list[Argument], Argument | None]:
+    """The censoring type, the time columns and the status column."""
+    if "time" not in arguments:
+        raise InputError("Surv needs a time")
+    given = [arguments[role] for role in ("time", "time2", "event") if role in arguments]
+    if type is None:
+        kind = "counting" if len(given) == 3 else "right"
+    else:
+        matches = [t for t in _TYPES if isinstance(type, str) and t.startswith(type)]
+        if not matches or (len(matches) > 1 and type not in matches):
+            raise InputError(f"type={type!r} does not pick one of Surv's types: {', '.join(_TYPES)}")
+        kind = matches[0]
+    counts, usage = {
+        "right": ((1, 2), "time, status"),
+        "left": ((2,), "time, status"),
+        "counting": ((3,), "start, stop, status"),
+        "interval": ((3,), "time, time2, status"),
+        "interval2": ((2,), "time, time2"),
+        "mstate": ((2, 3), "time, status"),
+    }[kind]
+    if len(given) not in counts:
+        hint = "; for two bounds and no status, use type='interval2'" if kind == "interval" else ""
+        raise InputError(f"type='{kind}' needs Surv({usage}), but {len(given)} of them were given{hint}")
+    if kind == "mstate" and len(given) == 3:
+        name, vector = given[2]
+        kind, given[2] = "counting", Argument(name, categorize(vector)._replace(kind="factor"))
+    if kind == "counting" and "entry" in arguments:
+        raise InputError("entry= cannot be added to Surv(start, stop, status): start is already the entry time")
+    if kind == "interval2" or len(given) == 1:
+        return kind, given, None
+    return kind, given[:-1], given[-1]
+
+
+class _Reader:
+    """Reads and checks the columns of one response. Times and status codes may be the caller's memory."""
+
+    def __init__(self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None) -> None:
+        time = arguments["time"]
+        self.n, self.index, self.unused = len(time.vector.values), index, unused
+        for name, vector in arguments.values():
+            if vector.kind == "matrix":
+                raise InputError(f"{name} must be a single column")
+            if len(vector.values) != self.n and (vector.per_row or len(vector.values) != 1):
+                raise InputError(f"{name} has {len(vector.values):,} values, but {time.name} has {self.n:,}")
+        self.origin: np.ndarray | None = None
+        if "origin" in arguments:
+            self.origin = self._numbers(arguments["origin"])
+            if np.isinf(self.origin).any():
+                raise InputError(f"the origin of Surv, {arguments['origin'].name}, must be finite")
+
+    def _first(self, faulty: np.ndarray) -> tuple[int, str]:
+        row = int(np.argmax(faulty))
+        return row, name_row(row, self.index)
+
+    def _column(self, values: np.ndarray, fill: float) -> np.ndarray:
+        values = values if len(values) == self.n else values.repeat(self.n)
+        return values if self.unused is None else np.where(self.unused, fill, values)
+
+    def _numbers(self, time: Argument) -> np.ndarray:
+        name, vector = time
+        if vector.kind == "number":
+            return self._column(vector.values, np.nan)
+        if vector.missing().all():
+            return np.full(self.n, np.nan)
+        cure = "subtract the origin date, as in Surv(end - start, status)"
+        if vector.kind != "date":
+            cure = "convert it, for instance with pd.to_numeric"
+        if vector.levels and (found := disguise(vector.levels)):
+            cure = f"it {found.advice}" + ", and write Surv(end - start, status)" * (found.kind == "dates")
+        raise InputError(f"{name} holds {vector.describe()}, but times must be numbers or timedeltas: {cure}")
+
+    def times(self, time: Argument) -> np.ndarray:
+        return self._numbers(time) if self.origin is None else self._numbers(time) - self.origin
+
+    def require_finite(self, values: np.ndarray, time: Argument) -> None:
+        if (infinite := np.isinf(values)).any():
+            raise InputError(
+                f"{time.name} is infinite in {self._first(infinite)[1]}; "
+                "give a row without an event its last time of follow-up, and mark it as censored"
+            )
+
+    def events(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray, int]:
+        """The coding, the codes, and which of them means censored. An event is 1 more, and NaN is unknown."""
+        name, vector = status
+        if vector.kind == "logical":
+            return frozen or StatusCoding(), self._column(vector.values, np.nan), 0
+        if vector.kind != "number":
+            if vector.missing().all():
+                return frozen or StatusCoding(), np.full(self.n, np.nan), 0
+            cure = "it must be 0/1, 1/2 or TRUE/FALSE"
+            if vector.kind == "text" and not frozen:
+                cure = (
+                    f"say which value is the event, as in {name} == 'value', or which one means censored, as in "
+                    "Surv(..., censored='value'). With the second, several other values are competing risks"
+                )
+            values = f" ({list_some(vector.levels)})" if vector.levels else ""
+            raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
+        low, high, plain_codes = extremes(vector.values)
+        coding, given = frozen or StatusCoding(int(high == 2)), self._column(vector.values, np.nan)
+        if self.unused is not None:
+            low, high, plain_codes = extremes(given)
+        if plain_codes and low >= coding.censored and high <= coding.censored + 1:
+            return coding, given, coding.censored
+        if not np.array_equal(zeroed := true_zeros(vector.values), vector.values, equal_nan=True):
+            return self.events(Argument(name, vector._replace(values=zeroed)), frozen)
+        if frozen:
+            row, where = self._first((given != coding.censored) & (given != coding.censored + 1) & ~np.isnan(given))
+            raise InputError(
+                f"the status, {name}, is {label(given[row])} in {where}, but the model was fitted "
+                f"with {coding.censored} for censored and {coding.censored + 1} for an event"
+            )
+        found = list_some(categorize(vector).levels)
+        raise InputError(
+            f"the status, {name}, must be 0/1, 1/2 or TRUE/FALSE, but takes the values {found}. Say which value is "
+            f"the event, as in {name} == value. For competing risks use factor({name}) if 0 means censored, or else "
+            "Surv(..., censored=value); if it is the end of an interval, add type='interval2'"
+        )
+
+    def positions(self, status: Argument, levels: tuple[str, ...]) -> np.ndarray:
+        """Each row's position in `levels`, or -1 where the status is missing."""
+        vector = categorize(status.vector)
+        codes = self._column(vector.values, -1)
+        cause = positions_in(vector.levels, levels)[codes]
+        if (unseen := (cause < 0) & (codes >= 0)).any():
+            row, where = self._first(unseen)
+            raise InputError(
+                f"the status, {status.name}, is {vector.levels[codes[row]]!r} in {where}, "
+                f"but the model was fitted with {list_some(levels)}"
+            )
+        return cause
+
+    def intervals(
+        self, first: np.ndarray, last: np.ndarray, times: list[Argument], status: Argument | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if status is None:
+            lower, upper = np.where(np.isfinite(first), first, -np.inf), np.where(np.isfinite(last), last, np.inf)
+        else:
+            name, vector = status
+            codes = self._column(vector.values, np.nan)
+            meaning = "0 (right-censored), 1 (exact), 2 (left-censored) or 3 (interval)"
+            if vector.kind != "number" and not vector.missing().all():
+                raise InputError(f"the status, {name}, holds {vector.describe()}, but type='interval' needs {meaning}")
+            if vector.kind in CATEGORICAL:
+                codes = np.full(self.n, np.nan)
+            if (invalid := ~np.isin(codes, (0, 1, 2, 3)) & ~np.isnan(codes)).any():
+                row, where = self._first(invalid)
+                raise InputError(f"the status, {name}, is {label(codes[row])} in {where}, but must be {meaning}")
+            self.require_finite(np.where((codes < 3) | ((codes == 3) & (first > 0)), first, 0), times[0])
+            lower = np.where(codes == 2, -np.inf, first)
+            upper = np.select([codes == 0, codes < 3, codes == 3], [np.inf, first, last], np.nan)
+            self.require_finite(np.minimum(upper, 0), times[1])
+        self._require_order(lower, upper, times[0].name, times[1].name)
+        lower[(lower == -np.inf) & (upper == np.inf)] = np.nan
+        return lower, upper
+
+    def _require_order(self, early: np.ndarray, late: np.ndarray, early_name: str, late_name: str) -> None:
+        if (backwards := early > late).any():
+            row, where = self._first(backwards)
+            raise InputError(
+                f"the times in {where} are reversed: {early_name} ({label(early[row])}) is after {late_name} "
+                f"({label(late[row])}). Rows like this: {np.count_nonzero(backwards):,}"
+            )
+
+    def never_at_risk(self, entry: np.ndarray, end: np.ndarray, entry_name: str, end_name: str) -> np.ndarray:
+        """The rows that end just as they enter. A row that ends earlier is an error."""
+        self._require_order(entry, end, entry_name, end_name)
+        if (empty := entry == end).any():
+            warn(
+                f"{entry_name} equals {end_name} in {self._first(empty)[1]}. Such rows are never at risk, "
+                f"and count as missing: {np.count_nonzero(empty):,} in all"
+            )
+        return empty

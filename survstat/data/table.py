@@ -1,0 +1,248 @@
+"""One way to read the columns of a frame that narwhals knows, a dict of columns or a list of records."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from narwhals.exceptions import DuplicateError
+
+from survstat._util.errors import FormulaError, InputError
+from survstat.data.column_passes import extremes
+from survstat.data.columns import (
+    EXACT_INTEGERS,
+    Vector,
+    as_series,
+    as_vector,
+    is_dask,
+    list_some,
+    require_in_memory,
+    require_one_order,
+)
+from survstat.data.text import plain
+
+# Up to this many rows, copying a column costs less than the calls needed to handle it separately.
+_SHORT = 12_000
+_MANY_COLUMNS = 16  # from which it pays to have pandas pick them out, and give them together
+
+
+class Block(NamedTuple):
+    """Numeric columns, each a row of `values`."""
+
+    names: list[str]
+    values: np.ndarray
+    copied: bool  # if so, values is contiguous float64; if not, it is the caller's memory, of any numeric dtype
+
+
+def collected(data: Any, argument: str = "data") -> Any:
+    """`data` with its rows in memory, if it is a query, a stream or a list of records. Dask's frames stay lazy.
+
+    A query need not give its rows in the same order twice, so whatever reads data more than once calls this first.
+    """
+    if data is None or isinstance(data, pd.DataFrame | Mapping) or is_dask(data):
+        return data
+    if isinstance(data, list | tuple):
+        records = [row._asdict() if hasattr(row, "_asdict") else row for row in data]
+        if not all(isinstance(record, Mapping) for record in records):
+            return data
+        keys = dict.fromkeys(key for record in records for key in record)
+        return {key: [record.get(key) for record in records] for key in keys}
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except DuplicateError as error:
+        raise InputError(f"{argument} has more than one column of the same name: {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect().to_native()
+    if isinstance(frame, nw.DataFrame):
+        return frame.to_native()
+    if hasattr(data, "to_arrow_table"):  # the result of DuckDB's execute()
+        return data.to_arrow_table()
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
+        return nw.from_arrow(data, backend="pyarrow").to_native()
+    return data
+
+
+class Table:
+    """Read-only access to the user's data, by column name and row position.
+
+    pandas' frames are read directly, for their index and for speed, and all others through narwhals.
+    """
+
+    def __init__(self, data: Any, argument: str = "data") -> None:
+        require_in_memory(data, argument)
+        self.data = data = collected(data, argument)
+        self.argument = argument
+        self._frame: nw.DataFrame[Any] | None = None
+        self.is_pandas = isinstance(data, pd.DataFrame)
+        if self.is_pandas:
+            self.keys, self.index = data.columns.tolist(), data.index
+        elif isinstance(data, Mapping):
+            self.keys, self.index = list(data), _index_of(data, argument)
+        elif isinstance(frame := nw.from_native(data, pass_through=True), nw.DataFrame):
+            self._frame = frame
+            self.keys = frame.columns
+            self.index = pd.RangeIndex(len(frame))
+        else:
+            kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
+            raise InputError(
+                f"{argument} must be a DataFrame (of pandas, polars, pyarrow or DuckDB), a dict of columns "
+                f"or a list of records, not {kind}"
+            )
+        self.n = len(self.index)
+        self.positions = {str(key): i for i, key in enumerate(self.keys)}
+        self.repeated: set[str] = set()
+        if len(self.positions) < len(self.keys):
+            self.repeated = {name for name, count in Counter(map(str, self.keys)).items() if count > 1}
+        self._raw: dict[str, Any] = {}
+        self._fetched: dict[int, int] = {}  # from a column's position to its row of _numbers
+        self._numbers = np.empty((0, self.n))
+
+    @property
+    def _is_tiny(self) -> bool:
+        """Whether copying the whole table costs less than fetching a few of its columns one by one."""
+        return self.n * len(self.keys) <= _SHORT and len(self.keys) <= 16
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.positions
+
+    def not_found(self, name: str, role: str = "the formula names") -> FormulaError:
+        alike = [other for other in self.positions if plain(other) == plain(name)]
+        close = alike or get_close_matches(name[:100], self.positions, n=1)
+        hint = f"its columns are: {list_some(self.positions) or 'none'}"
+        if len(self.keys) == 1 and name in str(self.keys[0]):
+            hint += ". That is one column: read the file with the right sep="
+        elif alike and alike[0].lower() != name.lower():
+            hint = f"did you mean {alike[0]!a}, rather than {name!a}? Rename that column"
+        elif close:
+            hint = f"did you mean {close[0]!r}?" + self.quoting(close[0])
+        elif 2 * sum(other.startswith("Unnamed: ") for other in self.positions) > len(self.keys):
+            hint += ". The headings seem to be in a later row: read the file with header= or skiprows="
+        return FormulaError(f"{role} {name!r}, which is not a column of {self.argument}; {hint}")
+
+    def quoting(self, name: str) -> str:
+        """A reminder, if a formula cannot have this column's name as it stands."""
+        return "" if name.replace(".", "_").isidentifier() else f" In a formula it needs backticks: `{name}`"
+
+    def raw(self, name: str) -> Any:
+        if name in self.repeated:
+            raise InputError(f"{self.argument} has more than one column named {name!r}")
+        if name not in self._raw:
+            key = self.keys[position := self.positions[name]]
+            if self._frame is not None:
+                self._raw[name] = self._frame.get_column(key).alias("values")  # polars takes * for a pattern
+            elif self.is_pandas:
+                self._raw[name] = self.data[key] if isinstance(key, str) else self.data.iloc[:, position]
+            else:
+                self._raw[name] = as_series(self.data[key])
+        return self._raw[name]
+
+    def column(self, name: str) -> Vector:
+        row = self._fetched.get(self.positions[name])
+        if row is not None:
+            low, high, _ = extremes(values := self._numbers[row])
+            if max(-low, high) < EXACT_INTEGERS:
+                return Vector("number", values)
+        vector = as_vector(self.raw(name), name)
+        if not vector.per_row:
+            return vector._replace(values=vector.values.repeat(self.n), per_row=True, exact=None)
+        return vector
+
+    def take(self, rows: np.ndarray, names: Collection[str] | None = None) -> Any:
+        """The data's own kind of table, with these rows, and all the columns or those in `names`."""
+        chosen = range(len(self.keys)) if names is None else [i for i, k in enumerate(self.keys) if str(k) in names]
+        if self.is_pandas:
+            return (self.data if names is None else self.data.take(chosen, axis=1)).take(rows)
+        if self._frame is None:
+            return {self.keys[i]: take_rows(self.data[self.keys[i]], rows) for i in chosen}
+        return (self._frame if names is None else self._frame[:, list(chosen)])[rows].to_native()
+
+    def missing(self, name: str) -> np.ndarray:
+        """Where a column is missing, even one that holds nothing a model could use."""
+        raw = self.raw(name)
+        try:
+            return raw.isna().to_numpy() if self.is_pandas and raw.dtype.kind != "f" else self.column(name).missing()
+        except InputError:
+            return pd.Series(list(raw), dtype=object).isna().to_numpy()
+
+    def numeric_blocks(self, names: Collection[str]) -> list[Block]:
+        """Those of `names` that are columns of numbers, fetched together where that is quicker."""
+        found = [name for name in names if name in self.positions]
+        together = self.is_pandas and not self.repeated and self.n <= _SHORT
+        if together and (self._is_tiny or len(found) >= _MANY_COLUMNS) and self._fetch_together(found):
+            rows = {name: row for name in found if (row := self._fetched.get(self.positions[name])) is not None}
+            return [Block(list(rows), self._numbers[as_slice(list(rows.values()))], copied=True)] if rows else []
+        arrays = {}
+        for name in found:
+            raw = self.raw(name)
+            if isinstance(raw, nw.Series) and raw.dtype.is_numeric():
+                raw = self.column(name).values
+            if isinstance(dtype := getattr(raw, "dtype", None), np.dtype) and dtype.kind in "iuf":
+                array = raw.to_numpy() if isinstance(raw, pd.Series) else raw
+                if type(array) is np.ndarray and array.ndim == 1:
+                    arrays[name] = array
+        if self.n <= _SHORT and len(arrays) > 1:
+            return [Block(list(arrays), np.array(list(arrays.values()), dtype=np.float64), copied=True)]
+        return [Block([name], array[None], copied=False) for name, array in arrays.items()]
+
+    def _fetch_together(self, names: list[str]) -> bool:
+        """Fetch the numeric ones of these columns at once, unless that would not pay."""
+        dtypes = self.data.dtypes.to_numpy().tolist()
+        numeric = [i for i, dtype in enumerate(dtypes) if dtype.kind in "iuf"]
+        wanted = [self.positions[name] for name in names if dtypes[self.positions[name]].kind in "iuf"]
+        # Other numeric columns come along if they are few, since the response is usually among them.
+        fetched = numeric if len(numeric) <= 2 * len(wanted) or self._is_tiny else wanted
+        whole = fetched is numeric and len(numeric) == len(dtypes)
+        if not whole and len(wanted) < _MANY_COLUMNS:
+            return False
+        frame = self.data if whole else self.data.take(fetched, axis=1)
+        options = {} if all(isinstance(dtypes[i], np.dtype) for i in fetched) else {"na_value": np.nan}
+        self._numbers = np.ascontiguousarray(frame.to_numpy(dtype=np.float64, copy=True, **options).T)
+        self._fetched = {position: row for row, position in enumerate(fetched)}
+        return True
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """Some rows of a column, in the same kind of container. A single value stands for every row."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return values.take(rows)
+    if isinstance(values, list | tuple | range):
+        return [values[row] for row in rows.tolist()]
+    if isinstance(series := as_series(values), nw.Series):
+        return series[rows] if series is values else series[rows].to_native()
+    return values if np.isscalar(values) or values is None or getattr(values, "ndim", 1) == 0 else values[rows]
+
+
+def take_values(values: Any, rows: np.ndarray) -> Any:
+    """As `take_rows`, but without an index, so that the result can stand beside other rows of other columns."""
+    taken = take_rows(values, rows)
+    return taken.reset_index(drop=True) if isinstance(taken, pd.Series) else taken
+
+
+def as_slice(positions: list[int]) -> slice | list[int]:
+    """A slice if the positions are consecutive, which saves NumPy a copy."""
+    first, stop = positions[0], positions[0] + len(positions)
+    return slice(first, stop) if positions == list(range(first, stop)) else positions
+
+
+def _index_of(columns: Mapping[Any, Any], argument: str) -> pd.Index:
+    """The rows of a dict. Single values are repeated for every row, or make one row if there is nothing else."""
+    for key, values in columns.items():
+        require_in_memory(values, f"column {key!r} of {argument}")
+    require_one_order((str(key), values) for key, values in columns.items())
+    lengths = {
+        key: len(values)
+        for key, values in columns.items()
+        if hasattr(values, "__len__") and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) != 0
+    }
+    if not lengths:
+        return pd.RangeIndex(1 if columns else 0)
+    first, n = next(iter(lengths.items()))
+    for key, length in lengths.items():
+        if isinstance(columns[key], Mapping):
+            raise InputError(f"column {key!r} of {argument} is a dict; give a list or an array")
+        if length != n:
+            raise InputError(f"column {key!r} of {argument} has {length:,} values, but {first!r} has {n:,}")
+    return columns[first].index if isinstance(columns[first], pd.Series) else pd.RangeIndex(n)

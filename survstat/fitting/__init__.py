@@ -1,0 +1,1 @@
+"""What fitters share: reading the rows of a call, and refusing those that a model cannot honour."""

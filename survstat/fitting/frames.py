@@ -1,0 +1,85 @@
+"""The rows of a fit as a fitter sees them, whether they are in memory or in the partitions of a Dask DataFrame."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from survstat._util.shards import Shards
+from survstat.data.columns import is_dask
+from survstat.formula import Design, ModelFrame, model_frame
+from survstat.linear.standardise import check_magnitude
+from survstat.results.fit import Fit
+from survstat.results.rows import Counts, Training
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Fit)
+
+
+class Frames:
+    """A model frame in shards. This class is for data in memory; `distributed.frames.DaskFrames` is for Dask.
+
+    Attributes:
+        parts: The frames, none empty.
+        training: What the fit keeps of them.
+    """
+
+    def __init__(self, frame: ModelFrame) -> None:
+        self.parts, self.design, self.counts = Shards(frame), frame.design, Counts.of(frame)
+        self.training: Training | None = Training.of(frame)
+
+    def sample(self, balanced: bool = False) -> Shards[ModelFrame]:
+        """One frame that stands for all: every row if they are few, and always those with the extreme responses.
+
+        A `balanced` one has plenty of events however rare they are, and weights that make up for it.
+        """
+        return self.parts
+
+    def ask(self, task: Callable[..., T], *arguments: Any, balanced: bool = False) -> T:
+        """task(sample, *arguments)."""
+        return self.sample(balanced).sum(task, *arguments)
+
+    def only(self, choose: Callable[[ModelFrame], np.ndarray]) -> "Frames | None":
+        """The rows at the positions choose(frame) in each frame, or None if there are none."""
+        frame = self.parts.block
+        return Frames(frame.take(rows)) if len(rows := choose(frame)) else None
+
+    def redesigned(self, design: Design, change: Callable[[ModelFrame], ModelFrame]) -> "Frames":
+        """The same rows under another `design`, to which change(frame) brings each frame."""
+        return Frames(change(self.parts.block))
+
+    def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
+        """For each frame, its `matrices`, or others whose columns have the same extremes."""
+        return [matrices(self.parts.block)]
+
+    def check_magnitude(self) -> None:
+        for own in self._sizes():
+            for x, design in zip(own, (self.design, *self.design.extra.values()), strict=True):
+                check_magnitude(x, design.names)
+
+    def means(self) -> np.ndarray:
+        """Those of the formula's columns."""
+        return self.parts.block.x.mean(axis=0)
+
+    def finish(self, fit: F) -> F:
+        """`fit`, with what it could not work out later from its `training`."""
+        return fit
+
+
+def matrices(frame: ModelFrame) -> list[np.ndarray]:
+    return [frame.x, *frame.extra.values()]
+
+
+@contextmanager
+def read_frames(
+    formula: str, data: Any, n_jobs: int | None = None, merge_ties: bool = False, **options: Any
+) -> Iterator[Frames]:
+    """As `model_frame`, for a fitter that also takes a Dask DataFrame."""
+    if not is_dask(data):
+        yield Frames(model_frame(formula, data, merge_ties=merge_ties, **options))
+        return
+    from survstat.distributed.frames import read_partitions
+
+    with read_partitions(formula, data, n_jobs, merge_ties, **options) as frames:
+        yield frames

@@ -1,0 +1,58 @@
+"""Telling multi-state rows, in which a subject goes on after an event, from competing risks."""
+
+import numpy as np
+
+from survstat._util.errors import InputError, warn
+from survstat.data.surv import Surv
+
+_OVERLAPPING = 0.1  # the share of a cluster's successive rows that may overlap, by mistake, if it is one subject
+_LEAST_MATCHES = 5  # entries at the time of an event; fewer may be chance
+_UNTIED = 0.9  # the share of distinct times above which two rows hardly meet by chance
+_NEARLY_ALL = 0.8  # of a cause's times; at the others, follow-up may have ended, or a row been split
+_CURE = "Keep each subject's rows up to the first event, or fit one transition at a time with a TRUE/FALSE status"
+
+
+def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None) -> None:
+    """Competing risks end at the first event. Taken for them, later rows would make every incidence wrong."""
+    if y.cause is None or y.entry is None:
+        return
+    unsupported = f"{model} does not support multi-state models. {_CURE}"
+    if cluster is not None:
+        order = np.lexsort((y.lower, cluster))
+        same = cluster[order][1:] == cluster[order][:-1]
+        follows = same & (y.entry[order][1:] >= y.lower[order][:-1])
+        if same.any() and follows.sum() >= (1 - _OVERLAPPING) * same.sum():  # so the clusters are subjects
+            if count := np.count_nonzero(follows & y.event[order][:-1]):
+                raise InputError(f"{count:,} rows come after an event of the same subject, and {unsupported}")
+            return
+    fresh, after_event = _late_entries(y.entry, y.lower, y.event)
+    if after_event < _LEAST_MATCHES:
+        return
+    found = f"{after_event:,} rows start just when another ends in an event"
+    untied = len(np.unique(y.lower[y.event])) > _UNTIED * np.count_nonzero(y.event)
+    if (untied and after_event > fresh) or (not fresh and _mirrors_a_cause(y.entry, y.lower, y.cause)):
+        raise InputError(f"{found}, so subjects go on after an event, and {unsupported}")
+    if not fresh:
+        warn(f"{found}. If they are the same subjects, the fit is wrong, since {unsupported}")
+
+
+def _mirrors_a_cause(entry: np.ndarray, stop: np.ndarray, cause: np.ndarray) -> bool:
+    """Whether at nearly every time at which some cause occurs, just as many rows start as end in it."""
+    entries = np.sort(entry)
+    for k in np.unique(cause[cause > 0]):
+        times, ending = np.unique(stop[cause == k], return_counts=True)
+        if len(times) >= _LEAST_MATCHES and (_count_at(entries, times) == ending).mean() >= _NEARLY_ALL:
+            return True
+    return False
+
+
+def _count_at(ordered: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return ordered.searchsorted(times, "right") - ordered.searchsorted(times, "left")
+
+
+def _late_entries(entry: np.ndarray, stop: np.ndarray, event: np.ndarray) -> tuple[int, int]:
+    """Of the late rows that continue no censored row: how many continue nothing, and how many may continue an event."""
+    times, entering = np.unique(entry[entry > entry.min()], return_counts=True)
+    unexplained = np.maximum(entering - _count_at(np.sort(stop[~event]), times), 0)
+    after_event = int(np.minimum(unexplained, _count_at(np.sort(stop[event]), times)).sum())
+    return int(unexplained.sum()) - after_event, after_event

@@ -1,0 +1,1 @@
+"""Models without coefficients to interpret: boosting, trees and support vector machines."""

@@ -1,0 +1,122 @@
+"""Learners that fit each column to the gradient, by a line or a spline, and keep the one that fits best."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from survstat.learners.boost.learner import Function, Grower, Learner
+from survstat.linear.standardise import standardise
+from survstat.results.restoring import positions
+
+
+def step_length(slope: Any, information: Any, typical: Any, rate: Any) -> Any:
+    """Binder and Schumacher's: a Newton step, with a penalty that cuts it to `rate` if its information is `typical`."""
+    return -slope / (information + (1 / rate - 1) * typical + 1e-300)
+
+
+class Componentwise(Grower):
+    """A round moves one score, by the column whose fit to its gradient explains most."""
+
+    def __init__(
+        self, n: int, rates: np.ndarray, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self._rates, self._train, self._held = rates, slice(None) if train is None else train, held
+        self._sums, self._padded = np.zeros((len(rates), n)), np.zeros((len(rates), n))
+        self._own_weights, self._total, self.weights = weights, weights.sum(), np.zeros(n)
+        self.weights[self._train] = weights
+        self.moves: list[tuple[int, int, np.ndarray, float]] = []  # the score, the column, its coefficients, the gain
+
+    @abstractmethod
+    def fits(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Scores x columns: the least-squares coefficients of each column, and the sum of squares that they explain."""
+
+    @abstractmethod
+    def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
+        """That fit in every row."""
+
+    def step(self, gradient: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self._padded[:, self._train] = gradient
+        coefficients, explained = self.fits(self._padded)
+        typical = np.maximum(curvature.sum(axis=1) / self._total, 1e-300)
+        merits = explained * (self._rates / typical)[:, None]
+        if merits.max(initial=0) > 0:
+            k, j = divmod(int(merits.argmax()), merits.shape[1])
+            values = self.values(j, coefficients[k, j])
+            own = values[self._train]
+            squares, slope = own * own, own @ gradient[k]
+            information, size = squares @ curvature[k], squares @ self._own_weights
+            if size > 0:
+                length = step_length(min(slope, size), information, typical[k] * size, self._rates[k])
+                self._sums[k] += length * values
+                self.moves.append((k, j, length * coefficients[k, j], -length * (slope + length * information / 2)))
+        return self._sums[:, self._train], self._sums[:, self._held]
+
+    def totals(self, rounds: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Scores x columns of summed coefficients, and each column's gain."""
+        coefficients, gains = np.zeros((len(self._rates), *shape)), np.zeros(shape[0])
+        for k, j, move, gain in self.moves[:rounds]:
+            coefficients[k, j] += move
+            gains[j] += max(gain, 0)
+        return coefficients, gains
+
+
+@dataclass(frozen=True, eq=False)
+class Lines(Function):
+    """slopes @ (x[:, columns] - centres), where `slopes` is scores x those columns."""
+
+    kind: ClassVar[str] = "linear"
+
+    columns: np.ndarray
+    centres: np.ndarray
+    slopes: np.ndarray
+
+    def add(self, x: np.ndarray, out: np.ndarray) -> None:
+        if len(self.columns):
+            out += self.slopes @ self._centred(x).T
+
+    def _centred(self, x: np.ndarray) -> np.ndarray:
+        return x[:, self.columns] - self.centres
+
+    def checked(self, n_scores: int, n_columns: int) -> Self:
+        columns = positions("columns", self.columns, n_columns)
+        if (self.centres.shape, self.slopes.shape) != (columns.shape, (n_scores, len(columns))):
+            raise ValueError("its coefficients do not match its formula")
+        return replace(self, columns=columns)
+
+
+class LinearLearner(Learner):
+    """Componentwise least squares on the `columns` of `x`, in the rows of `order`."""
+
+    def __init__(self, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray) -> None:
+        features, self.moments = standardise(x.T[columns].take(order, axis=1).T, np.ones(len(order)), True)
+        self.features, self.columns, self.rates, self.width = features[1:], columns, rates, x.shape[1]
+
+    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
+        return _Lines(self, train, held, weights)
+
+
+class _Lines(Componentwise):
+    """Each line passes through the weighted mean of its column in the training rows."""
+
+    def __init__(self, learner: LinearLearner, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray) -> None:
+        self._learner, features = learner, learner.features
+        super().__init__(features.shape[1], learner.rates, train, held, weights)
+        self._means = features @ self.weights / self._total
+        spread = np.einsum("ij,ij,j->i", features, features, self.weights) - self._total * self._means**2
+        self._inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-10 * self._total)
+
+    def fits(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        products = gradient @ self._learner.features.T - gradient.sum(axis=1, keepdims=True) * self._means
+        return products * self._inverse, products**2 * self._inverse
+
+    def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
+        return (self._learner.features[column] - self._means[column]) * coefficients
+
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+        learner, moments = self._learner, self._learner.moments
+        slopes, gains = self.totals(rounds, learner.columns.shape)
+        used, centres = slopes.any(axis=0), moments.mean + self._means * moments.sd
+        lines = Lines(learner.columns[used], centres[used], slopes[:, used] / moments.sd[used])
+        return [lines], np.bincount(learner.columns, gains, learner.width)

@@ -1,0 +1,126 @@
+"""Componentwise penalised cubic splines."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from survstat.learners.boost.componentwise import Componentwise
+from survstat.learners.boost.learner import Function, Grower, Learner
+from survstat.results.restoring import positions
+
+SIZE = 16  # the most basis functions of a column
+_DEGREE = 3
+
+
+def _knots(column: np.ndarray) -> np.ndarray:
+    """Rising knots at quantiles, the ends included, and then the last again to make up the number."""
+    places = np.linspace(0, len(column) - 1, SIZE - _DEGREE + 1).round().astype(np.intp)
+    knots = np.unique(np.sort(column)[places])
+    return np.pad(knots, (0, len(places) - len(knots)), "edge")
+
+
+def _on_unit_range(knots: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The knots as SciPy takes them and the column, both from 0 to 1. A spline is flat beyond its ends."""
+    low, width = knots[0], knots[-1] - knots[0]
+    return np.pad(np.unique((knots - low) / width), _DEGREE, "edge"), (column.clip(low, knots[-1]) - low) / width
+
+
+def _roughness(knots: np.ndarray) -> np.ndarray:
+    """The sum of squared changes in slope between coefficients, as a matrix. It leaves a straight line free."""
+    count = len(knots) - _DEGREE - 1
+    gaps = (knots[_DEGREE + 1 : -1] - knots[1:count]) / _DEGREE
+    slopes = np.diff(np.eye(count, SIZE), axis=0) / np.maximum(gaps / np.median(gaps), 1e-3)[:, None]
+    changes = np.diff(slopes, axis=0)
+    return changes.T @ changes + np.diag(np.arange(SIZE) >= count)
+
+
+@dataclass(frozen=True, eq=False)
+class Splines(Function):
+    """A spline in each of `columns`, with a row of `knots`. `coefficients` is scores x columns x B-splines."""
+
+    kind: ClassVar[str] = "spline"
+
+    columns: np.ndarray
+    knots: np.ndarray
+    coefficients: np.ndarray
+
+    def add(self, x: np.ndarray, out: np.ndarray) -> None:
+        from scipy.interpolate import BSpline
+
+        for j, knots, coefficients in zip(self.columns, self.knots, self.coefficients.swapaxes(0, 1), strict=True):
+            knots, at = _on_unit_range(knots, x[:, j])
+            out += BSpline(knots, coefficients.T, _DEGREE)(at).T
+
+    def checked(self, n_scores: int, n_columns: int) -> Self:
+        columns, knots = positions("columns", self.columns, n_columns), self.knots
+        if (knots.shape, self.coefficients.shape) != ((len(columns), SIZE - 2), (n_scores, len(columns), SIZE)):
+            raise ValueError("its splines do not match its formula")
+        if (np.abs(knots) > 1e300).any() or (np.diff(knots) < 0).any() or (knots[:, 0] == knots[:, -1]).any():
+            raise ValueError("its knots do not rise")
+        return replace(self, columns=columns)
+
+
+class SplineLearner(Learner):
+    """For each of `columns` that varies, a smoother with `df` degrees of freedom, or as many as it has values."""
+
+    def __init__(self, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray, df: float) -> None:
+        from scipy.interpolate import BSpline
+
+        knots = np.array([_knots(x[:, j]) for j in columns]).reshape(-1, SIZE - 2)
+        varies = knots[:, 0] < knots[:, -1]
+        self.columns, self.knots = columns[varies], knots[varies]
+        self.rates, self.df, self.n, self.width = rates, df, len(order), x.shape[1]
+        self.bases: list[Any] = []  # sparse: rows x B-splines
+        self.penalties = np.empty((len(self.columns), SIZE, SIZE))
+        for j, own, penalty in zip(self.columns, self.knots, self.penalties, strict=True):
+            own, at = _on_unit_range(own, x[:, j].take(order))
+            basis, penalty[:] = BSpline.design_matrix(at, own, _DEGREE, extrapolate=True), _roughness(own)
+            basis.resize(len(order), SIZE)
+            basis.eliminate_zeros()
+            self.bases.append(basis.copy())
+        self.transposed = [basis.T for basis in self.bases]
+
+    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
+        return _Splines(self, train, held, weights)
+
+
+def _smoothers(grams: np.ndarray, penalties: np.ndarray, df: float) -> np.ndarray:
+    """(gram + lambda penalty)^-1 for each column, at the lambda that makes its smoother's trace `df`."""
+    root = np.linalg.inv(np.linalg.cholesky(grams + penalties + 1e-9 * np.eye(SIZE)))
+    shares, vectors = np.linalg.eigh(root @ grams @ root.mT)
+    shares, vectors = shares.clip(0, 1), root.mT @ vectors
+    low, high = np.full((len(grams), 1), -10.0), np.full((len(grams), 1), 12.0)
+    for _ in range(30):
+        middle = (low + high) / 2
+        inverse = 1 / (shares + np.exp(middle) * (1 - shares))
+        rough = (shares * inverse).sum(axis=1, keepdims=True) > df
+        low, high = np.where(rough, middle, low), np.where(rough, high, middle)
+    return vectors * (inverse * (shares > 1e-10))[:, None] @ vectors.mT
+
+
+class _Splines(Componentwise):
+    def __init__(self, learner: SplineLearner, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(learner.n, learner.rates, train, held, weights)
+        self._learner, shares = learner, self.weights / self._total
+        self._grams = np.empty_like(learner.penalties)
+        for gram, basis, transposed in zip(self._grams, learner.bases, learner.transposed, strict=True):
+            gram[:] = transposed @ (basis.toarray() * shares[:, None])
+        self._smoothers = _smoothers(self._grams, learner.penalties, learner.df)
+
+    def fits(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        by_row = np.ascontiguousarray(gradient.T)
+        products = np.array([basis @ by_row for basis in self._learner.transposed]).reshape(-1, SIZE, len(gradient))
+        coefficients = self._smoothers @ products
+        explained = (coefficients * (2 * products - self._grams @ coefficients)).sum(axis=1)
+        return coefficients.transpose(2, 0, 1) / self._total, explained.T / self._total
+
+    def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
+        return self._learner.bases[column] @ coefficients
+
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+        learner = self._learner
+        coefficients, gains = self.totals(rounds, (len(learner.columns), SIZE))
+        used = coefficients.any(axis=(0, 2))
+        splines = Splines(learner.columns[used], learner.knots[used], coefficients[:, used])
+        return [splines], np.bincount(learner.columns, gains, learner.width)

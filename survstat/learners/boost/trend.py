@@ -1,0 +1,119 @@
+"""A linear step beside each round's trees, which by themselves need many rows to learn a straight line."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+
+from survstat.learners.boost.componentwise import Lines, step_length
+from survstat.learners.boost.learner import Function, Grower, Learner
+
+_TAIL = 0.01  # of a column's values, at each end, over which its trend is flat
+_THRESHOLD = 0.5  # a column moves if its slope is this share of the steepest
+_SAMPLE = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Trend(Lines):
+    """Lines that are flat beyond `bounds`, which is 2 x columns. A missing value counts as the centre."""
+
+    bounds: np.ndarray
+
+    @classmethod
+    def mean(cls, parts: list[Self]) -> Self:
+        return replace(parts[0], slopes=np.mean([part.slopes for part in parts], axis=0))
+
+    def _centred(self, x: np.ndarray) -> np.ndarray:
+        return _centre(x[:, self.columns], self.bounds, self.centres)
+
+    def checked(self, n_scores: int, n_columns: int) -> Self:
+        if self.bounds.shape != (2, self.columns.size):
+            raise ValueError("its trends do not match its formula")
+        return super().checked(n_scores, n_columns)
+
+
+def _centre(values: np.ndarray, bounds: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """In place."""
+    values.clip(bounds[0], bounds[1], out=values)
+    values -= centre
+    values[np.isnan(values)] = 0
+    return values
+
+
+class WithTrend(Learner):
+    """The rounds of `trees`, with a step in those of `columns` that agree best with the gradient.
+
+    Args:
+        every: The rounds between steps, which are then longer.
+    """
+
+    def __init__(
+        self, trees: Learner, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray, every: int
+    ) -> None:
+        sample = np.sort(x.T[np.ix_(columns, order[:: len(order) // _SAMPLE + 1])])
+        known = np.count_nonzero(~np.isnan(sample), axis=1)
+        tails = (_TAIL * known).astype(np.intp)
+        bounds = np.take_along_axis(sample, np.c_[tails, known - 1 - tails], 1).T
+        usable = (bounds[1] - bounds[0] > 1e-150) & (bounds[1] - bounds[0] < 1e150)
+        bounds, columns = bounds[:, usable], columns[usable]
+        sample = sample[usable].clip(*bounds[:, :, None])
+        centres, self.spreads = np.nanmean(sample, axis=1), np.nanstd(sample, axis=1)
+        self.features = np.empty((len(columns), len(order)))
+        for k, row in enumerate(self.features):
+            _centre(x[:, columns[k]].take(order, out=row, mode="clip"), bounds[:, k], centres[k])
+            row *= 1 / self.spreads[k]
+        self.trend = Trend(columns, centres, np.zeros((len(rates), len(columns))), bounds)
+        # A trend that changes with time is held back more than trees are. Together they take at most a full step.
+        own = 1 - (1 - np.minimum(2 * rates**2 / rates[0], 1)) ** every
+        self.trees, self.every, self.rates = trees, every, np.minimum(own, 1 - rates).clip(1e-12)
+
+    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
+        return _Both(self, self.trees.grower(train, held, weights, seed), slice(None) if train is None else train, held)
+
+
+def _combine(direction: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """direction @ features. With one score, most columns stand still and need not be read."""
+    if len(direction) > 1:
+        return direction @ features
+    values = np.zeros(features.shape[1])
+    for j in direction[0].nonzero()[0].tolist():
+        values = daxpy(features[j], values, a=direction[0, j])
+    return values[None]
+
+
+class _Both(Grower):
+    """The step follows Friedman and Popescu's thresholded gradient, whose path is between the lasso's and ridge's."""
+
+    def __init__(self, learner: WithTrend, trees: Grower, train: np.ndarray | slice, held: np.ndarray) -> None:
+        self._learner, self._trees, self._train, self._held = learner, trees, train, held
+        self._sums, self._padded = np.zeros((2, len(learner.rates), learner.features.shape[1]))
+        self._moves: list[tuple[np.ndarray, np.ndarray]] = []  # the change in the slopes, and the gains
+        self._rounds = 0
+
+    def step(self, gradient: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._rounds % self._learner.every == 0:
+            self._move(gradient, curvature)
+        self._rounds += 1
+        own, held = self._trees.step(gradient, curvature)
+        return own + self._sums[:, self._train], held + self._sums[:, self._held]
+
+    def _move(self, gradient: np.ndarray, curvature: np.ndarray) -> None:
+        features = self._learner.features
+        self._padded[:, self._train] = gradient
+        direction = self._padded @ features.T
+        direction *= np.abs(direction) >= _THRESHOLD * np.abs(direction).max(axis=1, keepdims=True, initial=0)
+        values, slopes = _combine(direction, features), direction**2
+        squares = np.square(values[:, self._train])
+        typical = np.add.reduce(squares, 1) * np.add.reduce(curvature, 1) / squares.shape[1]
+        lengths = step_length(slopes.sum(axis=1), np.vecdot(squares, curvature), typical, self._learner.rates)[:, None]
+        values *= lengths
+        self._sums += values
+        self._moves.append((lengths * direction, -(lengths * slopes).sum(axis=0)))
+
+    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+        learner, (parts, gains) = self._learner, self._trees.result(rounds)
+        moves = self._moves[: -(-rounds // learner.every)]
+        slopes = sum((move for move, _ in moves), learner.trend.slopes) / learner.spreads
+        gains[learner.trend.columns] += sum(gain for _, gain in moves)
+        return [*parts, replace(learner.trend, slopes=slopes)], gains

@@ -1,0 +1,114 @@
+"""The head whose scores are MTLR's: a softmax over time bins, for each cause."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import numbers
+from survstat._util.errors import InputError
+from survstat._util.ordering import middles
+from survstat.curves.binned import BinnedCurves, transposed
+from survstat.curves.tail import ContinuedCurves
+from survstat.fitting.checks import KINDS
+from survstat.learners.heads.base import Loss, LossHead, Targets
+from survstat.learners.heads.scheme import DEGREE, Scheme, coarse_breaks, narrowed, polynomials
+from survstat.learners.heads.uses import Boosting, Network, Use
+from survstat.models.mtlr.bins import encode
+from survstat.models.mtlr.grid import complete_grid
+from survstat.models.mtlr.start import starting_scores
+from survstat.results.restoring import require_rising
+
+_LEAST_MASS = 0.1  # rows' worth, in a cell at the start
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BinnedHead(LossHead):
+    """Each cause in turn has a score for every closed bin, and the open bin's is last."""
+
+    kind: ClassVar[str] = "binned"
+    takes: ClassVar[frozenset[str]] = KINDS - {"negative", "any unit"}
+    uses: ClassVar[tuple[Use, ...]] = (
+        Boosting(
+            "mtlr", "MTLR likelihood", "log odds of the bin against the open one", options=("breaks", "time_degree")
+        ),
+        Network("mtlr", "multi-task logistic regression", options=("breaks",), closed=True, shared_shape=False),
+    )
+
+    points: np.ndarray  # the upper ends of the closed bins
+    causes: list[str]
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        """The option `breaks` has rising times. Some may be added, as in `mtlr`."""
+        y, points = targets.y, options.pop("breaks")
+        points = complete_grid(points if points.any() else np.array([targets.span()[1]]), y)
+        return cls(points=points, causes=[*y.causes], **options)
+
+    @classmethod
+    def scheme(
+        cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
+    ) -> Scheme:
+        """Each score moves the cells as a polynomial added to the log odds of one cause's hazard would, at first."""
+        y = targets.y
+        if breaks is None:
+            last = y.upper[y.event].max()
+            breaks = np.union1d(coarse_breaks(y), last or targets.span()[1])
+            if y.entry is not None:
+                breaks = narrowed(breaks, y, y.entry)
+                if y.entry.min() > 0:  # as in `mtlr`: nothing is known of the time before
+                    breaks = np.union1d(breaks, y.entry.min())
+        elif not len(breaks):
+            raise InputError(f"breaks must have a time above 0 for loss={name!r}")
+        head = cls.make(name, targets, breaks=breaks, **options)
+        start, bins = head.start(targets), len(head.points)
+        mass = np.exp(start[:-1]).reshape(-1, bins)
+        hazards = mass / (mass.sum(axis=0)[::-1].cumsum()[::-1] + np.exp(start[-1]))
+        place = head.points.searchsorted(middles(np.maximum(y.lower, 0), y.upper)).clip(max=bins)
+        columns, orders = [], list[int]()
+        for k, hazard in enumerate(hazards):
+            own = y.event if y.cause is None else y.cause == k + 1
+            shapes = polynomials(np.bincount(place[own], targets.case_weights[own], bins + 1)[:bins], time_degree)
+            lost = -(shapes * hazard[:, None]).cumsum(axis=0)
+            cells = np.tile(lost, (len(hazards), 1))
+            cells[k * bins : (k + 1) * bins] += shapes
+            columns.append(np.vstack([cells - lost[-1], np.zeros(shapes.shape[1])]))
+            orders += range(shapes.shape[1])
+        return Scheme(head, start, np.hstack(columns), np.array(orders), np.eye(head.size), prior=0.5)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.points.copy()
+
+    @property
+    def runs(self) -> np.ndarray:
+        return np.arange(len(self.points) * max(len(self.causes), 1)).reshape(-1, len(self.points))
+
+    @property
+    def size(self) -> int:
+        return len(self.points) * max(len(self.causes), 1) + 1
+
+    def loss(self, targets: Targets) -> Loss:
+        return encode(targets.y, self.points, False).loss(targets.weights).evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        mass = np.exp(starting_scores(encode(targets.y, self.points, False), targets.case_weights, True, True))
+        mass, least = mass / mass.sum(), np.full(len(mass), _LEAST_MASS / len(targets.y))
+        if targets.y.entry is not None:  # late entrants can show what happens where next to no probability is left
+            closed = mass[:-1].reshape(-1, len(self.points))
+            left = closed.sum(axis=0)[::-1].cumsum()[::-1] + mass[-1]
+            least *= np.append(np.tile(left, len(closed)), left[-1]).clip(1e-200)
+        return np.log(np.maximum(mass, least))
+
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> ContinuedCurves:
+        return ContinuedCurves(BinnedCurves(self.points, transposed, scores.T, index, tuple(self.causes)))
+
+    def risk(self, scores: np.ndarray) -> np.ndarray:
+        """The time lost before the last time point."""
+        return self.points[-1] - self.curves(scores, pd.RangeIndex(scores.shape[1])).rmst(self.points[-1])
+
+    def check(self, n_strata: int) -> None:
+        require_rising("time points", numbers("points", self.points, least=0))
+        if not self.points.any() or not all(isinstance(cause, str) for cause in self.causes):
+            raise ValueError("its time points or causes are not valid")

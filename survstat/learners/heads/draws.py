@@ -1,0 +1,133 @@
+"""The head of models that give each row several draws of every cause's location and log scale."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from survstat._util.arguments import choice, flag, numbers
+from survstat.curves.draws import DrawnCurves, Posterior
+from survstat.data.surv import Surv
+from survstat.learners.heads.base import Loss, Targets
+from survstat.learners.heads.parametric import ParametricHead
+from survstat.losses.fine_gray import only_cause
+from survstat.models.survreg.families import FAMILIES
+from survstat.models.survreg.problem import loss_of, typical_times
+
+DISTS = ("lognormal", "weibull", "loglogistic")
+DRAWS = 32  # behind a predicted curve
+_FEWEST_EVENTS = 5  # distinct times, from which a covariate-free fit is trusted
+_MOST_STRETCH = 8.0  # in log scale
+
+
+def _by_cause(y: Surv) -> list[Surv]:
+    return [y] if y.cause is None else [only_cause(y, k + 1) for k in range(len(y.causes))]
+
+
+def _start(plain: ParametricHead, targets: Targets) -> np.ndarray:
+    """One cause's covariate-free fit. With few events it is a Weibull that expects as many, or half of one."""
+    times, event, weights = typical_times(targets.y, positive=True), targets.y.event, targets.case_weights
+    if len(np.unique(times[event])) >= _FEWEST_EVENTS:
+        return plain.start(targets)
+    logs = np.log(times[times > 0])
+    scale, events = np.clip(logs.std(), 0.1, 1), weights[event].sum() or weights.mean() / 2
+    return np.array([scale * logsumexp(logs / scale, b=weights[times > 0] / events), np.log(scale)])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DrawsHead(ParametricHead):
+    """The scores are (location, log scale) x causes x draws. They are 0 at the covariate-free fit of each cause.
+
+    Attributes:
+        pooled: Whether the loss is that of the draws' mixture. Otherwise it is the mean of their losses.
+    """
+
+    kind: ClassVar[str] = "draws"
+    takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"} | {"causes"}
+
+    causes: list[str]
+    pooled: bool
+    locations: np.ndarray
+    log_scales: np.ndarray
+
+    @classmethod
+    def around(cls, targets: Targets, dist: str, pooled: bool) -> Self:
+        plain, y = ParametricHead.of(targets, choice("dist", dist, DISTS)), targets.y
+        starts = np.array([_start(plain, Targets(own, targets.weights)) for own in _by_cause(y)])
+        shared: dict[str, Any] = {name: getattr(plain, name) for name in ("dist", "settings", "horizon", "last_time")}
+        return cls(**shared, causes=list(y.causes), pooled=pooled, locations=starts[:, 0], log_scales=starts[:, 1])
+
+    @property
+    def size(self) -> int:
+        return 2 * len(self.locations) * DRAWS
+
+    def parameters(self, scores: np.ndarray) -> np.ndarray:
+        count = len(self.locations)
+        shift, stretch = scores.reshape(2, count, len(scores) // (2 * count), -1)
+        location, log_scale = self.locations[:, None, None], self.log_scales[:, None, None]
+        theta = np.empty((2, *shift.shape))  # filled in place, since the draws of many rows are large
+        np.multiply(np.exp(log_scale), shift, out=theta[0])
+        stretch.clip(-_MOST_STRETCH, _MOST_STRETCH, out=theta[1])
+        theta += np.array([location, log_scale])
+        return theta.reshape(scores.shape)
+
+    def _row_losses(self, y: Surv, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draws x rows, added over causes, and the gradient, for parameters x causes x draws x rows."""
+        repeats, slopes = np.tile(np.arange(len(y)), theta.shape[2]), np.empty_like(theta)
+        losses = np.zeros(theta.shape[2:])
+        for k, own in enumerate(_by_cause(y)):
+            flat = np.ascontiguousarray(theta[:, k]).reshape(2, -1)
+            values, gradient = loss_of(self.entry, own[repeats], None).rows(flat)
+            losses += values.reshape(losses.shape)
+            slopes[:, k] = gradient.reshape(2, *losses.shape)
+        return losses, slopes
+
+    def _of_mixture(self, y: Surv, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        losses, slopes = self._row_losses(y, theta)
+        least = losses.min(axis=0)
+        shares = np.exp(least - losses)
+        total = shares.sum(axis=0)
+        return least - np.log(total / len(losses)), np.where(shares > 0, slopes, 0) * (shares / total)
+
+    def loss(self, targets: Targets) -> Loss:
+        y, weights = targets.y, targets.case_weights
+        # Entry selects among the draws too, so it is the mixture, and not each draw, that is conditioned on it.
+        parts = [(1, y)]
+        if self.pooled and y.entry is not None:
+            never = {"upper": np.full(len(y), np.inf), "cause": None if y.cause is None else 0 * y.cause}
+            seen = vars(y) | {"lower": np.maximum(y.lower, y.entry), "entry": None}
+            parts = [(1, Surv._from_fields(**seen)), (-1, Surv._from_fields(**seen | never | {"lower": y.entry}))]
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            theta = self.parameters(scores).reshape(2, len(self.locations), -1, len(y))
+            value, gradient = 0.0, np.zeros(theta.shape)
+            with np.errstate(all="ignore"):  # the trainer reports a loss that is not finite
+                for sign, part in parts:
+                    losses, slopes = (self._of_mixture if self.pooled else self._row_losses)(part, theta)
+                    factors = sign * weights / (1 if self.pooled else theta.shape[2])
+                    value, gradient = value + (losses * factors).sum(), gradient + slopes * factors
+                gradient[0] *= np.exp(self.log_scales)[:, None, None]
+            return value, gradient.reshape(scores.shape)
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.zeros(self.size)
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        return np.ones(self.size)
+
+    def curves(
+        self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None, posterior: Posterior | None = None
+    ) -> DrawnCurves:
+        times, part = np.linspace(0, self.last_time, 101), self.entry.distribution
+        return DrawnCurves(index, times, part, self.parameters(scores), tuple(self.causes), posterior)
+
+    def check(self, n_strata: int) -> None:
+        super().check(n_strata)
+        flag("pooled", self.pooled)
+        starts = numbers("the covariate-free fit", [self.locations, self.log_scales])
+        if self.dist not in DISTS or starts.shape != (2, len(self.causes) or 1) or np.abs(starts[1]).max() > 100:
+            raise ValueError("its covariate-free fit is not valid")

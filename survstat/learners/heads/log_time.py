@@ -1,0 +1,100 @@
+"""Heads whose score is a log time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import number
+from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve, residual_curve
+from survstat.learners.heads.base import Curved, CurvedHead, Head, Targets
+from survstat.learners.heads.uses import Boosting, Use
+from survstat.losses.buckley_james import Imputation
+from survstat.losses.gehan import GehanLoss
+from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogTimeHead(Head):
+    """A row's curve is the Kaplan-Meier curve of the residuals, moved to its score."""
+
+    kind: ClassVar[str] = "log-time"
+    takes: ClassVar[frozenset[str]] = frozenset({"offset"})
+
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    survival: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    last_time: float = 1.0
+
+    def finish(self, scores: np.ndarray, targets: Targets) -> Self:
+        y = targets.y
+        residuals, survival = residual_curve(np.log(y.time) - scores[0], y.event, targets.weights)
+        return replace(self, residuals=residuals, survival=survival, last_time=float(y.time.max()))
+
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> AcceleratedCurves:
+        return AcceleratedCurves(self.residuals, self.survival, scores[0], index, self.last_time)
+
+    def risk(self, scores: np.ndarray) -> np.ndarray:
+        return -scores[0]
+
+    def check(self, n_strata: int) -> None:
+        check_residual_curve(self.residuals, self.survival)
+        number("last_time", self.last_time, least=1e-100)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IPCWHead(LogTimeHead, CurvedHead):
+    """Least squares on the events' log times, each weighted by the inverse of its chance of not being censored."""
+
+    kind: ClassVar[str] = "ipcw"
+    uses: ClassVar[tuple[Use, ...]] = (Boosting("ipcw", "least squares with censoring weights", "log time ratios"),)
+    squares = True
+
+    def weights(self, targets: Targets) -> np.ndarray:
+        return np.minimum(event_weights(targets.y, targets.weights), MOST_WEIGHT * targets.case_weights)
+
+    def curved(self, targets: Targets) -> Curved:
+        log_time, weights = np.log(targets.y.time), self.weights(targets)[None]
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            errors = scores - log_time
+            gradient = weights * errors
+            return float(gradient[0] @ errors[0]) / 2, gradient, weights
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.array([np.average(np.log(targets.y.time), weights=self.weights(targets))])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BuckleyJamesHead(LogTimeHead, CurvedHead):
+    """Least squares on log times, the censored ones imputed from the scores. The gradient holds the imputation fixed.
+
+    The level of the scores is left to the residuals' curve.
+    """
+
+    kind: ClassVar[str] = "buckley-james"
+    uses: ClassVar[tuple[Use, ...]] = (Boosting("buckley-james", "Buckley-James least squares", "log time ratios"),)
+    has_level = False
+    squares = True
+
+    def curved(self, targets: Targets) -> Curved:
+        log_time, weights = np.log(targets.y.time), targets.case_weights
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            residuals = Imputation(log_time - scores[0], targets.y.event, targets.weights).residuals
+            errors = weights @ residuals / weights.sum() - residuals
+            gradient = weights * errors
+            return float(gradient @ errors) / 2, gradient[None], weights[None]
+
+        return evaluate
+
+    def criterion(self, targets: Targets) -> Callable[[np.ndarray], float]:
+        """Gehan's loss. Under heavy censoring the squares of imputed residuals can grow as the scores get better."""
+        loss = GehanLoss(np.log(targets.y.time), targets.y.event, targets.weights)
+        return lambda scores: loss.at(scores[0]).evaluate()[0] * float(targets.case_weights.sum())
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.array([np.average(np.log(targets.y.time), weights=targets.weights)])

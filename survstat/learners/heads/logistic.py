@@ -1,0 +1,87 @@
+"""The head whose scores are the log odds of an event in each time bin, given survival to it."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.binned import BinnedCurves, Link
+from survstat.curves.tail import ContinuedCurves
+from survstat.learners.heads.base import Loss, Targets
+from survstat.learners.heads.binned import BinnedHead
+from survstat.learners.heads.uses import Network, Use
+from survstat.losses.mtlr import logits_to_survival
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogisticHead(BinnedHead):
+    """Each cause in turn has a score for every closed bin. They give each cell's probability, and so MTLR's scores."""
+
+    kind: ClassVar[str] = "logistic"
+    uses: ClassVar[tuple[Use, ...]] = (
+        Network("logistic", "logistic hazards", options=("breaks",), closed=True, smoothing=True),
+        Network(
+            "plann",
+            "logistic hazards, with time as an input",
+            options=("breaks",),
+            closed=True,
+            smoothing=True,
+            shared_shape=False,
+            time_input=True,
+            defaults={"hidden": (32,), "dropout": 0.0, "learning_rate": 0.01},
+        ),
+    )
+
+    @property
+    def size(self) -> int:
+        return super().size - 1
+
+    def _cells(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log probability of each cell, and the hazards as causes x bins x rows."""
+        m, n = len(self.points), scores.shape[1]
+        logits = scores.reshape(self.size // m, m, n).clip(-600, 600)
+        hazards = np.exp(logits)
+        total = hazards.sum(axis=0)
+        total += 1
+        hazards /= total
+        spent, cells = np.log(total, out=total), np.empty((self.size + 1, n))
+        for earlier, later in pairwise(spent):  # several times quicker than cumsum down the rows
+            later += earlier
+        np.subtract(logits, spent, out=cells[:-1].reshape(logits.shape))
+        cells[-1] = -spent[-1]
+        return cells, hazards
+
+    def loss(self, targets: Targets) -> Loss:
+        kernel = super().loss(targets)
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            cells, hazards = self._cells(scores)
+            value, gradient = kernel(cells)
+            by_bin = gradient[:-1].reshape(hazards.shape).sum(axis=0)
+            by_bin[-1] += gradient[-1]
+            hazards *= by_bin[::-1].cumsum(axis=0)[::-1]
+            return value, gradient[:-1] - hazards.reshape(scores.shape)
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        mass = np.exp(super().start(targets))
+        closed = mass[:-1].reshape(-1, len(self.points))
+        beyond = np.append(closed.sum(axis=0)[1:], mass[-1])[::-1].cumsum()[::-1]
+        return np.log(closed / beyond).ravel()
+
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> ContinuedCurves:
+        link = Link(partial(logits_to_survival, causes=self.size // len(self.points)), self._log_mass)
+        return ContinuedCurves(BinnedCurves(self.points, _with_open_bin, scores.T, index, tuple(self.causes), link))
+
+    def _log_mass(self, logits: np.ndarray) -> np.ndarray:
+        return self._cells(logits[:-1])[0]
+
+
+def _with_open_bin(rows: np.ndarray) -> np.ndarray:
+    logits = np.empty((rows.shape[1] + 1, len(rows)))
+    logits[:-1] = rows.T
+    return logits

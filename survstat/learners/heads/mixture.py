@@ -1,0 +1,99 @@
+"""The head of a mixture of a Weibull part, a log-logistic part and a cured fraction."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from survstat._util.arguments import number
+from survstat.curves.distributions import Distribution, solve
+from survstat.learners.heads.base import Targets
+from survstat.learners.heads.parametric import ParametricHead, best_near
+from survstat.learners.heads.uses import Network, Use
+from survstat.losses.parametric.family import Kind
+from survstat.losses.parametric.mixture import Mixture
+from survstat.models.survreg.families import FAMILIES, Entry, Guess, entry_of
+from survstat.models.survreg.problem import typical_times
+
+_NAMES = (
+    *(f"{part} {name}" for part in ("Weibull", "log-logistic") for name in ("location", "Log(scale)")),
+    *(f"Log({part} share / cured)" for part in ("Weibull", "log-logistic")),
+)
+_REACH = 3.0  # of the start from its first guess: further off, a part has collapsed and could not learn
+
+
+def log_cured(theta: np.ndarray) -> np.ndarray:
+    """The log of the share that never has the event."""
+    return special.log_softmax(np.concatenate([theta[4:], np.zeros_like(theta[:1])]), axis=0)[-1]
+
+
+class _Levelling(Distribution):
+    """S levels off at the cured fraction."""
+
+    def logs(self, kind: Kind, times: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        values = super().logs(kind, times, theta)
+        return np.where(times == np.inf, log_cured(theta), values) if kind == Kind.SURVIVAL else values
+
+    def quantile(self, level: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        level = np.where(level <= log_cured(theta), -np.inf, level) + 0 * theta.sum(axis=0)
+        with np.errstate(all="ignore"):
+            return np.array([solve(self.kernel, row, theta, theta[0]) for row in level]).reshape(level.shape)
+
+    def area(self, start: np.ndarray, stop: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        shares = np.exp(theta[4:] + log_cured(theta))
+        parts = [part.area(start, stop, theta[2 * c : 2 * c + 2]) for c, part in enumerate(_parts())]
+        with np.errstate(invalid="ignore"):
+            total = np.exp(log_cured(theta)) * (stop - start) + (shares * parts).sum(axis=0)
+            return np.where(stop > start, np.where(stop == np.inf, np.inf, total), 0 * stop.clip(0, 1)) + 0 * theta[0]
+
+
+def _parts() -> list[Distribution]:
+    return [entry_of(dist, {}).distribution for dist in ("weibull", "loglogistic")]
+
+
+def _guess(guess: Guess) -> list[float]:
+    centre, spread = guess.centre, guess.spread
+    return [centre + spread / 2, np.log(0.8 * spread), centre, np.log(0.6 * spread), 1, 1]
+
+
+@cache
+def _distribution() -> Distribution:
+    return _Levelling(Mixture(*(part.kernel for part in _parts())), recipe=(_distribution, ()))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureHead(ParametricHead):
+    """The scores are each part's location and log scale, as in `survreg`, then the log odds of each against cure."""
+
+    kind: ClassVar[str] = "mixture"
+    takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"}
+    uses: ClassVar[tuple[Use, ...]] = (Network("mixture", "", shared_shape=False),)
+
+    dist: str = "mixture"
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        horizon, last = targets.span()
+        return cls(horizon=horizon, last_time=last)
+
+    @property
+    def entry(self) -> Entry:  # type: ignore[override]
+        return Entry("Cure mixture", _distribution(), _NAMES, _guess, {}, None, -1)
+
+    def start(self, targets: Targets) -> np.ndarray:
+        logs = np.log(typical_times(targets.y, positive=True)[targets.y.event])
+        return best_near(
+            self.loss(targets), np.array(_guess(Guess(logs.mean(), max(logs.std(), 0.1), 0))), _REACH, targets
+        )
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        return np.array([np.exp(start[[1, 3]]).max(), 0.5] * 2 + [1, 1])
+
+    def check(self, n_strata: int) -> None:
+        if (self.dist, self.settings) != ("mixture", {}):
+            raise ValueError("its family's settings are not valid")
+        for name in ("horizon", "last_time"):
+            number(name, getattr(self, name), least=1e-100)

@@ -1,0 +1,217 @@
+"""Heads whose scores are the parameters of a distribution."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from survstat._util.arguments import choice, number
+from survstat._util.errors import InputError
+from survstat._util.threads import ThreadPool
+from survstat.curves.parametric import ParametricCurves
+from survstat.learners.heads.base import Loss, LossHead, Targets, mean_incidence
+from survstat.learners.heads.scheme import DEGREE, Scheme, coarse_breaks, polynomials
+from survstat.learners.heads.uses import Boosting, Network, Use
+from survstat.models.survreg.families import ARGUMENTS, FAMILIES, Entry, entry_of
+from survstat.models.survreg.layout import Layout, Part
+from survstat.models.survreg.problem import Problem, loss_of, typical_times
+
+_GRID = 201
+_UNSEEN = 30.0  # off a log hazard
+_SUFFIX = "-distribution"  # on survreg's "logistic", a name that networks use for hazards
+
+
+def family_use(dist: str) -> Network:
+    """A family as a network's loss. Its entry has its title."""
+    family, name = FAMILIES[dist], dist + _SUFFIX * (dist == "logistic")
+    return Network(name, "", options=family.settings.arguments, takes=family.takes, regression=True)
+
+
+def best_near(loss: Loss, guess: np.ndarray, reach: float, targets: Targets) -> np.ndarray:
+    """Scores within `reach` of a guess that fit well without covariates."""
+    n, total = len(targets.y), targets.case_weights.sum()
+
+    def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss((guess + move)[:, None].repeat(n, axis=1))
+        return value / total, gradient.sum(axis=1) / total
+
+    # The gradient alone ends the search, since the value moves with the unit of time.
+    bounds = [(-reach, reach)] * len(guess)
+    return guess + optimize.fmin_l_bfgs_b(objective, 0 * guess, bounds=bounds, factr=0, pgtol=1e-3, maxiter=30)[0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ParametricHead(LossHead):
+    """The scores are the free parameters of one of `survreg`'s families, as `entry.names` lists them."""
+
+    kind: ClassVar[str] = "parametric"
+    uses: ClassVar[tuple[Use, ...]] = (
+        *map(family_use, FAMILIES),
+        *(
+            Boosting(dist, f"{title} likelihood", "log time ratios", takes=FAMILIES[dist].takes)
+            for dist, title in (("weibull", "Weibull"), ("lognormal", "log-normal"), ("loglogistic", "log-logistic"))
+        ),
+    )
+
+    dist: str
+    settings: dict[str, Any]
+    horizon: float  # up to which risks are judged
+    last_time: float
+
+    @classmethod
+    def of(cls, targets: Targets, dist: str, **given: Any) -> Self:
+        """`given` has the family's arguments of `survreg`: `parms`, `breaks`, `k`, `knots`, `bknots` or `scale`."""
+        given = dict.fromkeys(ARGUMENTS) | given
+        horizon, last = targets.span()
+        return cls(dist=dist, settings=FAMILIES[dist].settings.read(given, targets.y), horizon=horizon, last_time=last)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        return cls.of(targets, name.removesuffix(_SUFFIX), **options)
+
+    @classmethod
+    def scheme(cls, name: str, targets: Targets, **options: Any) -> Scheme:
+        """For a location and a log scale."""
+        y = targets.y
+        if y.lower.max() == y.upper.min() and (y.lower == y.upper).any():
+            raise InputError(
+                f"survboost with loss={name!r} cannot estimate a scale, since the events are all at one time, "
+                "which no row outlasts"
+            )
+        head = cls.make(name, targets, **options)
+        start = head.start(targets)
+        scale = math.exp(start[1])
+        return Scheme(head, start, np.array([[scale], [0]]), np.zeros(1, int), np.diag([scale, 1]))
+
+    @cached_property
+    def entry(self) -> Entry:
+        return entry_of(self.dist, self.settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "entry"}
+
+    @property
+    def _fixed_scale(self) -> float | None:
+        return FAMILIES[self.dist].fixed_scale if self.dist in FAMILIES else None  # a mixture is not one of them
+
+    @property
+    def size(self) -> int:
+        return len(self.entry.names) - (self._fixed_scale is not None)
+
+    def parameters(self, scores: np.ndarray) -> np.ndarray:
+        """The family's own parameters x rows."""
+        if (fixed := self._fixed_scale) is None:
+            return scores
+        return np.array([scores[0], np.full(scores.shape[1], np.log(fixed))])
+
+    def _to_scores(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient in the scores, from that in the parameters."""
+        return gradient[: self.size]
+
+    def loss(self, targets: Targets) -> Loss:
+        kernel = loss_of(self.entry, targets.y, targets.weights)
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = kernel.evaluate(self.parameters(scores))
+            return value, self._to_scores(gradient)
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        base = self.parameters(np.zeros((self.size, 1)))[:, 0]
+        null = Layout([Part(k, 1) for k in range(self.size)], base, None, len(targets.y))
+        with ThreadPool(1) as thread_pool:
+            problem = Problem(self.entry, targets.y, targets.weights, null, thread_pool)
+            best = problem.null
+        return best.parameters if best.converged and not best.diverging.any() else problem.crude
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        """1 / the root of the information that an event has about each score."""
+        kernel = loss_of(self.entry, targets.y, targets.weights)
+        slopes = kernel.rows(self.parameters(start[:, None].repeat(len(targets.y), axis=1)))[1][: self.size]
+        information = (slopes**2 / kernel.weights).sum(axis=1) / kernel.weights[targets.y.event].sum()
+        return np.where((information > 0) & np.isfinite(information), information, 1) ** -0.5
+
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> ParametricCurves:
+        times = np.union1d(np.linspace(0, self.last_time, _GRID), self.entry.bends)
+        return ParametricCurves(index, times, self.entry.distribution, self.parameters(scores))
+
+    def risk(self, scores: np.ndarray) -> np.ndarray:
+        return mean_incidence(self.curves(scores, pd.RangeIndex(scores.shape[1])), self.horizon)
+
+    def check(self, n_strata: int) -> None:
+        if FAMILIES[choice("dist", self.dist, list(FAMILIES))].settings.check(self.settings) != self.settings:
+            raise ValueError("its family's settings are not valid")
+        for name in ("horizon", "last_time"):
+            number(name, getattr(self, name), least=1e-100)
+        _ = self.entry
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PiecewiseHead(ParametricHead):
+    """The scores are the log hazards of the pieces."""
+
+    kind: ClassVar[str] = "piecewise"
+    takes: ClassVar[frozenset[str]] = FAMILIES["piecewise"].takes - {"offset"}
+    uses: ClassVar[tuple[Use, ...]] = (
+        Boosting(
+            "piecewise",
+            "piecewise exponential likelihood",
+            "log hazard ratios",
+            options=("breaks", "time_degree"),
+            takes=takes | {"offset"},
+        ),
+        Network("piecewise", "", options=("breaks",), smoothing=True),
+    )
+
+    @classmethod
+    def scheme(
+        cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
+    ) -> Scheme:
+        y, first = targets.y, 0.0 if targets.y.entry is None else targets.y.entry.min()
+        if breaks is None:
+            breaks = np.union1d(coarse_breaks(y), [first] * int(first > 0))
+        head = cls.make(name, targets, breaks=breaks, **options)
+        start = head.start(targets)
+        start[: np.count_nonzero(breaks <= first)] -= _UNSEEN  # as in Cox's curves, no hazard before any entry
+        times = typical_times(y, positive=True)[y.event]
+        events = np.bincount(head.entry.bends.searchsorted(times), targets.case_weights[y.event], head.size)
+        basis = polynomials(events, time_degree)
+        return Scheme(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.entry.bends.copy()
+
+    @property
+    def runs(self) -> np.ndarray:
+        return np.arange(self.size)[None]
+
+    def parameters(self, scores: np.ndarray) -> np.ndarray:
+        theta = scores - scores[0]
+        theta[0] = scores[0]
+        return theta
+
+    def _to_scores(self, gradient: np.ndarray) -> np.ndarray:
+        gradient[0] -= gradient[1:].sum(axis=0)
+        return gradient
+
+    def start(self, targets: Targets) -> np.ndarray:
+        """Events over exposure, with an interval's event at its middle. A piece with no event is given half of one."""
+        y, weights, breaks = targets.y, targets.case_weights, self.entry.bends
+        ends, entries = typical_times(y, positive=True), np.zeros(1) if y.entry is None else y.entry
+        events = np.bincount(breaks.searchsorted(ends), weights * y.event, self.size)
+        exposure = np.array(
+            [weights @ (ends.clip(a, b) - entries.clip(a, b)).clip(0) for a, b in pairwise([0, *breaks, np.inf])]
+        )
+        overall, half = events.sum() / (exposure.sum() or self.last_time), weights.mean() / 2
+        own = (events > 0) & (exposure > 0)
+        return np.log(np.where(own, events, events + half) / np.where(own, exposure, exposure + half / overall))
+
+    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+        return np.ones(self.size)

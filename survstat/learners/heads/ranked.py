@@ -1,0 +1,125 @@
+"""Heads that add a ranking term to a likelihood. The term is a mean over pairs, and counts once for each row."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from survstat._util.arguments import number
+from survstat.learners.heads.base import Loss, Targets
+from survstat.learners.heads.binned import BinnedHead
+from survstat.learners.heads.hazard import CoxHead
+from survstat.learners.heads.logistic import LogisticHead
+from survstat.learners.heads.uses import Network, Use
+from survstat.losses.ranking import deephit_ranking, separation
+from survstat.models.mtlr.grid import complete_grid
+from survstat.results.restoring import require_rising
+
+_LEAST_SIGMA = 0.01
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeepHitHead(BinnedHead):
+    """MTLR's scores. An event's incidence at its own time should exceed that of each row known to last longer.
+
+    Both rows must have entered by the start of the event's bin, since a later entrant was selected for lasting.
+    """
+
+    kind: ClassVar[str] = "deephit"
+    uses: ClassVar[tuple[Use, ...]] = (
+        Network(
+            "deephit", "DeepHit", options=("breaks", "ranking", "sigma"), closed=True, shared_shape=False, by_cause=True
+        ),
+    )
+
+    ranking: float = 0.01
+    sigma: float = 0.1
+
+    def __post_init__(self) -> None:
+        vars(self)["ranking"] = number("ranking", self.ranking, least=0)
+        vars(self)["sigma"] = number("sigma", self.sigma, least=_LEAST_SIGMA)
+
+    def loss(self, targets: Targets) -> Loss:
+        likelihood, y, m = super().loss(targets), targets.y, len(self.points)
+        if not self.ranking:
+            return likelihood
+        order = y.lower.argsort(kind="stable")
+        upper, weights, back = y.upper[order], targets.case_weights[order], order.argsort()
+        bins, later = self.points.searchsorted(upper), y.lower[order].searchsorted(upper, "right")
+        cells = np.where(bins < m, bins if y.cause is None else bins + m * (y.cause[order] - 1).astype(np.intp), -1)
+        entered = np.zeros(len(y), dtype=np.intp)  # the first bin that a row is followed from the start of
+        if y.entry is not None:
+            entered = np.append(0, self.points).searchsorted(y.entry[order])
+            cells[entered > bins] = -1
+        factor = self.ranking * float(weights.sum())
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = likelihood(scores)
+            term, slopes = deephit_ranking(scores.take(order, axis=1), m, cells, later, entered, weights, self.sigma)
+            slopes *= factor
+            gradient += slopes.take(back, axis=1)
+            return value + factor * term, gradient
+
+        return evaluate
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LuckHead(CoxHead):
+    """Cox's score, which gives the curves, then a logit at each of `points` for telling the living from the dead."""
+
+    kind: ClassVar[str] = "luck"
+    takes: ClassVar[frozenset[str]] = frozenset({"censored at 0", "event at 0"})
+    uses: ClassVar[tuple[Use, ...]] = (
+        Network(
+            "luck",
+            "Cox's partial likelihood and a ranking term",
+            options=("breaks", "ranking", "ties"),
+            closed=True,
+            most_breaks=10,
+            shared_shape=False,
+            compares_rows=True,
+            has_optimum=False,
+        ),
+    )
+
+    points: np.ndarray
+    ranking: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["ranking"] = number("ranking", self.ranking, least=0)
+
+    @classmethod
+    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+        return cls(points=complete_grid(options.pop("breaks"), targets.y), **options)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.points.copy()
+
+    @property
+    def runs(self) -> np.ndarray:
+        return np.arange(1, self.size)[None]
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.points)
+
+    def loss(self, targets: Targets) -> Loss:
+        cox, y, weights = self.kernel(targets), targets.y, np.ascontiguousarray(targets.case_weights)
+        event, factor = y.event, self.ranking * float(weights.sum())
+        passed = np.where(event, self.points.searchsorted(y.lower), self.points.searchsorted(y.lower, "right"))
+
+        def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = cox(scores[0])
+            term, slopes = separation(scores[1:], passed, event.view(np.uint8), weights)
+            return value + factor * term, np.concatenate([gradient[None], factor * slopes])
+
+        return evaluate
+
+    def start(self, targets: Targets) -> np.ndarray:
+        return np.append(0, LogisticHead(points=self.points, causes=[]).start(targets))
+
+    def check(self, n_strata: int) -> None:
+        require_rising("time points", self.points)
+        super().check(n_strata)

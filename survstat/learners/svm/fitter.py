@@ -1,0 +1,137 @@
+"""`survsvm`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat._util.arguments import flag, generator, whole
+from survstat._util.errors import ConvergenceWarning, warn
+from survstat._util.progress import Progress
+from survstat._util.threads import ThreadPool
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import check_response
+from survstat.formula import model_frame
+from survstat.learners.heads import RankHead, Targets
+from survstat.learners.svm.fit import SVMFit
+from survstat.learners.svm.machine import Space
+from survstat.learners.svm.options import NAMES, Options
+from survstat.learners.svm.problem import solve
+from survstat.learners.svm.targets import informative_tau, reachable_tau
+from survstat.linear.standardise import check_magnitude
+from survstat.results.fit import Env
+from survstat.results.rows import Counts, Training
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def survsvm(
+    formula: str,
+    data: Any,
+    loss: str = "rank",
+    kernel: str = "linear",
+    C: float = 1.0,
+    *,
+    rank_ratio: float | None = None,
+    epsilon: ArrayLike | None = None,
+    costs: ArrayLike | None = None,
+    tau: float | None = None,
+    gamma: float | None = None,
+    degree: int | None = None,
+    coef0: float | None = None,
+    landmarks: int | None = None,
+    standardize: bool = True,
+    maxit: int = 1000,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    seed: int | None = 0,
+    verbose: bool | None = False,
+    n_jobs: int | None = None,
+) -> SVMFit:
+    """Fit a survival support vector machine: minimise |w|^2 / 2 plus C times a loss that is summed over rows.
+
+    Args:
+        formula: As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`. The rows of a
+            `cluster()` are left out together for `loo_scores`, and so for the curves.
+        data: A frame, a dict of columns or a list of records. Rows with missing values are dropped.
+        loss: "rank" orders pairs of rows (Pölsterl). The others predict log time: "svcr" within the censoring bounds
+            (Shivaswamy), "svrc" with unequal costs (Khan and Zubek), and "quantile" at a quantile (after Eleuteri).
+        kernel: "linear", "rbf" or "poly". The last two keep the covariates of their landmarks, even when saved.
+        C: The weight of the loss. A larger one follows the data more closely.
+        rank_ratio: For "rank", the share of ranking in its mix with regression on log time. By default 1.
+        epsilon: The error that costs nothing, in standard deviations of log time. For "svcr" it is 0 by default. For
+            "svrc" it is one number, or four in the order of `costs`: by default (0.1, 0.05, 0.1, 0.5).
+        costs: For "svrc", of an event predicted too early and too late, then of a censored row predicted before and
+            after its time. By default (1, 2, 1, 0.1).
+        tau: For "quantile", the share of events that come before the predicted time. By default 0.5, or if
+            follow-up does not reach the median, half of the share that it reaches. For "svcr" and "svrc" it tilts the
+            costs towards that share: 0.5 leaves them alone, and is the default unless most rows are censored at once.
+        gamma: In exp(-gamma |a - b|^2) and (gamma a'b + coef0)^degree. By default it follows the columns' variance.
+        degree: For "poly". By default 3.
+        coef0: For "poly". By default 1.
+        landmarks: The most rows that the kernel is built on. By default all of up to 2,500 rows, and otherwise 500.
+        standardize: Whether to centre the columns and bring them to one scale.
+        maxit: The most iterations.
+        weights: Case weights, as a column name or an array. A weight of 2 counts as two rows.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        seed: For the draw of landmarks.
+        verbose: True shows progress at once, False once the fit has taken a while, and None never.
+        n_jobs: The most threads; by default one for each core. Results do not depend on it.
+    """
+    given = locals()
+    call, options = describe_call(survsvm, given), Options.read({name: given[name] for name in NAMES})
+    standardize, maxit = flag("standardize", standardize), whole("maxit", maxit, least=1)
+    random, thread_pool, progress = generator(seed), ThreadPool(n_jobs), Progress(None, "survsvm", verbose, "step")
+    specials = ("cluster",) if options.predicts_time else ("cluster", "strata")
+    frame = model_frame(formula, data, fitter=options.model, specials=specials, weights=weights, subset=subset, env=env)
+    if frame.strata is None:
+        check_response(frame.y, options.model, options.takes, frame.rows)
+    else:
+        check_response(frame.y, "survsvm with strata()", options.takes - {"left", "interval"}, frame.rows)
+    check_magnitude(frame.x, frame.design.names)
+
+    targets = Targets.of(frame)
+    if options.loss == "quantile":
+        options = replace(
+            options, tau=reachable_tau(None if tau is None else options.tau, frame.y, targets.case_weights)
+        )
+    elif options.loss != "rank" and tau is None and costs is None:
+        options = replace(options, tau=informative_tau(options, frame.y, targets.case_weights))
+    with thread_pool, progress:
+        space = Space(frame.x, targets.case_weights, options, standardize, random, thread_pool)
+        cluster = None if frame.cluster is None else frame.cluster.codes[space.order]
+        solution = solve(
+            space.features, targets.take(space.order), cluster, options, maxit, progress.advance, thread_pool
+        )
+        machine = space.machine(solution.w, solution.intercept)
+    left_out = np.empty(len(frame.y))
+    left_out[space.order] = solution.left_out
+    if not solution.converged:
+        cure = "raise maxit, or lower C" if solution.iterations >= maxit else "lower C"
+        warn(f"survsvm did not converge in {solution.iterations} iterations: {cure}", ConvergenceWarning)
+    elif solution.flat and np.ptp(frame.x, axis=0).any():
+        warn(
+            f"{options.model} is best with the same score for every row, as happens when most rows are censored or "
+            "share one time. loss='rank' does not have this weakness"
+        )
+    return SVMFit(
+        call=call,
+        counts=Counts.of(frame),
+        converged=solution.converged,
+        design=frame.design,
+        options=options if machine.kernel is None else replace(options, gamma=machine.kernel.gamma),
+        objective=solution.objective,
+        iterations=solution.iterations,
+        low_rank=not space.exact,
+        _training=Training.of(frame),
+        # A row's own score has been drawn towards its time, so curves made from those would be too sure.
+        _head=RankHead().finish(-left_out[None], targets),
+        _machine=machine,
+        _left_out=left_out,
+        _n_jobs=n_jobs,
+    )

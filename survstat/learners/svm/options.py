@@ -1,0 +1,117 @@
+"""The arguments of `survsvm` that belong to one loss or one kernel, checked and with their defaults."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from survstat._util.arguments import choice, number, numbers, whole
+from survstat._util.errors import InputError
+from survstat.learners.svm.kernels import KERNELS, MOST_LANDMARKS, Kernel
+
+LOSSES = ("rank", "svcr", "svrc", "quantile")
+# Each is for an event predicted too early, an event too late, a censored row too early and a censored row too late.
+_SVRC = {"costs": (1.0, 2.0, 1.0, 0.1), "epsilon": (0.1, 0.05, 0.1, 0.5)}
+_OWNERS = {
+    "rank_ratio": ("loss", "rank"),
+    "epsilon": ("loss", "svcr", "svrc"),
+    "costs": ("loss", "svrc"),
+    "tau": ("loss", "svcr", "svrc", "quantile"),
+    "gamma": ("kernel", "rbf", "poly"),
+    "degree": ("kernel", "poly"),
+    "coef0": ("kernel", "poly"),
+    "landmarks": ("kernel", "rbf", "poly"),
+}
+NAMES = ("loss", "kernel", "C", *_OWNERS)
+
+
+def _four(name: str, value: Any) -> tuple[float, ...]:
+    values = numbers(name, _SVRC[name] if value is None else value)
+    if values.shape != (4,) and (values.ndim or name == "costs"):
+        raise InputError(
+            f"{name} must be four numbers: for an event predicted too early and too late, then for a censored row"
+        )
+    return tuple(number(name, each, least=0, most=1000) for each in np.broadcast_to(values, 4))
+
+
+@dataclass(frozen=True)
+class Options:
+    """An option is None where the loss or the kernel has no use for it, or where the data will decide it."""
+
+    loss: str
+    kernel: str
+    C: float
+    rank_ratio: float | None = None
+    epsilon: float | tuple[float, ...] | None = None
+    costs: tuple[float, ...] | None = None
+    tau: float | None = None
+    gamma: float | None = None
+    degree: int | None = None
+    coef0: float | None = None
+    landmarks: int | None = None
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> Self:
+        loss, kernel = choice("loss", given["loss"], LOSSES), choice("kernel", given["kernel"], KERNELS)
+        own: dict[str, Any] = {"loss": loss, "kernel": kernel, "C": number("C", given["C"], least=1e-10, most=1e8)}
+        for name, (setting, *owners) in _OWNERS.items():
+            if given[name] is not None and own[setting] not in owners:
+                wanted = " or ".join(map(repr, owners))
+                raise InputError(f"{name} has no meaning for {setting}={own[setting]!r}; it is for {wanted}")
+
+        def within(name: str, default: float, least: float, most: float) -> None:
+            own[name] = number(name, default if given[name] is None else given[name], least=least, most=most)
+
+        if loss == "rank":
+            within("rank_ratio", 1, 0, 1)
+        else:
+            within("tau", 0.5, 0.001, 0.999)
+        if loss == "svcr":
+            within("epsilon", 0, 0, 1000)
+        elif loss == "svrc":
+            own |= {name: _four(name, given[name]) for name in _SVRC}
+            if not min(own["costs"][:2]) > 0:
+                raise InputError("costs must begin with two numbers above 0, which are those of an event")
+        if kernel == "poly":
+            own["degree"] = whole("degree", 3 if given["degree"] is None else given["degree"], least=1, most=10)
+            within("coef0", 1, 0, 1e6)
+        if given["gamma"] is not None:
+            within("gamma", 1, 1e-250, 1e250)
+        if given["landmarks"] is not None:
+            own["landmarks"] = whole("landmarks", given["landmarks"], least=1, most=MOST_LANDMARKS)
+        return cls(**own)
+
+    @property
+    def predicts_time(self) -> bool:
+        """Whether a score is a log time, rather than only a rank."""
+        return self.rank_ratio != 1
+
+    @property
+    def takes(self) -> set[str]:
+        """The kinds of response that the loss can honour, as `support.KINDS` names them."""
+        if not self.predicts_time:
+            return {"left", "interval", "entry", "censored at 0", "event at 0", "negative"}
+        return {"entry", "censored at 0"} if self.loss == "quantile" else {"left", "interval", "censored at 0"}
+
+    @property
+    def model(self) -> str:
+        """What messages call the fitter."""
+        mixed = self.loss == "rank" and self.predicts_time
+        return "survsvm with " + ("rank_ratio below 1" if mixed else f"loss={self.loss!r}")
+
+    def kernel_with(self, gamma: float) -> Kernel:
+        return Kernel(self.kernel, gamma, self.degree or 1, self.coef0 or 0.0)
+
+    def describe(self) -> str:
+        def some(values: Any) -> str:
+            return ", ".join(f"{value:g}" for value in np.atleast_1d(values))
+
+        if self.loss == "rank":
+            mix = f", with regression on log time (rank_ratio {some(self.rank_ratio)})"
+            return "ranking by squared hinges" + mix * self.predicts_time
+        margin = f"epsilon {some(self.epsilon or 0)}" + f"; tilted to tau {some(self.tau)}" * (self.tau != 0.5)
+        if self.loss == "svcr":
+            return f"regression on censored log times (SVCR), {margin}"
+        if self.loss == "svrc":
+            return f"asymmetric regression on log time (SVRc), costs {some(self.costs)}; {margin}"
+        return f"the {some(self.tau)} quantile of log time, with censoring weights"

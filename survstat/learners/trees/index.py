@@ -1,0 +1,95 @@
+"""Each tree's linear index: one more covariate to split on, with which a forest follows additive effects closely."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse, special
+
+from survstat.learners.trees.bins import Binning
+from survstat.learners.trees.sample import Sample
+
+_MOST_SOLVED = 1500  # columns; beyond that their correlations are ignored
+_GRAM_WORK = 20_000_000  # rows x covariates x covariates
+_BINS_PER_SD = 40
+_PRIOR_VARIANCE = 0.4  # of the log hazard ratio between rows
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The index's columns: for a number, the normal score of its bin (0 if missing); for a factor, one for each bin."""
+
+    binning: Binning
+    scores: np.ndarray  # of every bin of every covariate, end to end
+
+    @classmethod
+    def of(cls, sample: Sample) -> Columns:
+        parts = [np.zeros(0)]
+        for column, size, levels in zip(sample.bins.T, sample.binning.sizes, sample.binning.levels, strict=True):
+            counts = np.bincount(column, minlength=size)[1:] + 1e-9
+            scores = special.ndtri(np.clip((counts.cumsum() - counts / 2) / counts.sum(), 0.005, 0.995))
+            scores -= np.average(scores, weights=counts)
+            scores /= max(np.sqrt(np.average(scores**2, weights=counts)), 0.3)
+            parts.append(np.ones(size) if levels else np.append(0, scores))
+        return cls(sample.binning, np.concatenate(parts))
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        return self.binning.levels + 1
+
+    @cached_property
+    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        sizes = self.binning.sizes
+        return sizes.cumsum() - sizes, (self.widths.cumsum() - self.widths).astype(np.intc)
+
+    def matrix(self, bins: np.ndarray) -> sparse.csr_array:
+        (n, p), (of_scores, of_columns) = bins.shape, self._offsets
+        values, columns = self.scores[bins + of_scores], of_columns + bins * (self.binning.levels > 0)
+        return sparse.csr_array((values.ravel(), columns.ravel(), np.arange(n + 1) * p), (n, self.widths.sum()))
+
+
+class Indexer:
+    """Fits an index to a tree's rows: a ridge regression of their martingale residuals, as in Cox's first step."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.columns = Columns.of(sample)
+        self._z, self._weight = self.columns.matrix(sample.bins), sample.weight
+        self._residuals = ((sample.observed - sample.expected) * sample.weight[:, None]).T.copy()
+        (n, p), width = sample.bins.shape, self._z.shape[1]
+        self._causes = np.unique(sample.cause[sample.cause > 0]) - 1
+        some = self._z[:: -(-n // max(_GRAM_WORK // p**2, 20 * p))]
+        mean = some.mean(axis=0)
+        self._spread = np.sqrt(np.maximum(some.power(2).mean(axis=0) - mean**2, 0))
+        ridge = p / _PRIOR_VARIANCE / np.count_nonzero(sample.cause)
+        if width > _MOST_SOLVED:
+            self._inverse = sparse.diags_array(1 / (self._spread**2 + ridge))
+        else:
+            gram = (some.T @ some).toarray() / some.shape[0] - np.outer(mean, mean)
+            self._inverse = linalg.inv(gram + ridge * np.eye(width))
+
+    def fit(self, bags: np.ndarray, first_tree: int) -> tuple[np.ndarray, np.ndarray]:
+        """Trees x (columns + 1): coefficients, then a constant, in units of bins; and trees x rows, the bins."""
+        residuals = self._residuals[self._causes[(first_tree + np.arange(len(bags))) % len(self._causes)]] * bags
+        weights = self._weight * bags
+        residuals -= weights * (residuals.sum(axis=1) / weights.sum(axis=1))[:, None]
+        slopes = self._inverse @ (self._z.T @ residuals.T)
+        values = self._z @ slopes
+        spread = values.std(axis=0)
+        scale = np.where(spread > 1e-9, _BINS_PER_SD / np.maximum(spread, 1e-9), 0)
+        coefficients = np.vstack([slopes * scale, 128.3719 - values.mean(axis=0) * scale]).T.astype(np.float32)
+        return coefficients, index_bins(self._z, coefficients)
+
+    def shares(self, coefficients: np.ndarray) -> np.ndarray:
+        """Trees x covariates: each one's part in an index, as its share of the variances of the terms."""
+        widths = self.columns.widths
+        parts = np.add.reduceat((coefficients[:, :-1] * self._spread) ** 2, widths.cumsum() - widths, axis=1)
+        return parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-300)
+
+
+def index_bins(z: sparse.csr_array, coefficients: np.ndarray) -> np.ndarray:
+    """Trees x rows. A sparse product adds each row's terms in one order, whatever rows come with it."""
+    values = z @ coefficients[:, :-1].T.astype(float, order="C")
+    values += coefficients[:, -1]
+    return np.ascontiguousarray(np.clip(values, 1, 255, out=values).astype(np.uint16).T)

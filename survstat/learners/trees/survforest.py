@@ -1,0 +1,140 @@
+"""`survforest`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat._util.arguments import generator, number, whole
+from survstat._util.errors import InputError
+from survstat._util.progress import Progress
+from survstat._util.threads import ThreadPool
+from survstat.fitting.calls import describe_call, keeps_gaps
+from survstat.learners.trees import smoothing, tuning
+from survstat.learners.trees.bins import MOST_BINS
+from survstat.learners.trees.ensemble import Nursery
+from survstat.learners.trees.forest import ForestFit
+from survstat.learners.trees.index import Indexer
+from survstat.learners.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
+from survstat.learners.trees.sample import Sample, hazards
+from survstat.learners.trees.structure import Rule
+from survstat.results.fit import Env
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MOST_TREES = 100_000
+MOST_ENTRIES = 500_000_000  # rows x trees
+_BINS = 255
+_SLOTS = 1000
+_TRIAL_SLOTS = 100
+_CROSSING = 0.3
+_PRIOR = {"logrank": 0.002, "kl": 0.03}  # the weight of all the rows' curve in a leaf, whose own rows have 1
+
+
+@keeps_gaps(lambda given: () if given["keep_missing"] else None)
+def survforest(
+    formula: str,
+    data: Any,
+    split: str = "logrank",
+    *,
+    n_trees: int | None = None,
+    mtry: int | None = None,
+    min_leaf: int | None = None,
+    max_depth: int | None = None,
+    n_cuts: int | None = None,
+    oblique: float | None = None,
+    crossing: float | None = None,
+    sample_fraction: float = 0.6,
+    max_time: float | None = None,
+    keep_missing: bool = False,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    verbose: bool | None = False,
+) -> ForestFit:
+    """Grow a random survival forest on right-censored times, with or without delayed entry and competing risks.
+
+    Unless `min_leaf` is given, it is chosen out of bag, with whichever of `mtry`, `n_cuts` and `oblique` are not given.
+
+    Args:
+        formula: As in R: "Surv(time, status) ~ age + sex". With `cluster()`, whole clusters are drawn for each tree.
+        data: A frame, a dict of columns or a list of records.
+        split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
+        n_trees: By default 500, falling to 100 between 10,000 and 50,000 rows.
+        mtry: The columns tried at each node, a factor being one. Without a search, the root of their number.
+        min_leaf: The fewest of a tree's rows in a leaf, whatever their weights.
+        max_depth: The most splits on the way to a leaf.
+        n_cuts: The random cuts tried on each number; 255 tries them all. Without a search, 3.
+        oblique: The chance that a node also tries its tree's linear index of all columns. Without a search, 0.5.
+        crossing: The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.3.
+        sample_fraction: The share of the rows, or clusters, that each tree draws without replacement.
+        max_time: With "kl", the largest possible time or price. What follow-up leaves over is spread up to it.
+        keep_missing: Whether to use rows with missing covariates, and to predict for those and for new levels.
+        weights: Case weights, as a column name or an array. Their scale does not matter.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        seed: For every random draw.
+        n_jobs: The most threads, in predicting too; by default one for each core. Results do not depend on it.
+        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    """
+    given = dict(locals())
+    call, rule = describe_call(survforest, given), read_rule(split, min_leaf, max_depth, crossing, _CROSSING)
+    random, thread_pool, fraction = (
+        generator(seed),
+        ThreadPool(n_jobs),
+        number("sample_fraction", sample_fraction, least=0, most=1),
+    )
+    if not fraction:
+        raise InputError("sample_fraction must be above 0")
+    if fraction == 1 and min_leaf is None:
+        raise InputError("sample_fraction=1 leaves no rows out of bag to choose min_leaf by: give min_leaf")
+    frame, sample = read_rows("survforest", given, _BINS)
+    (n, p), end = frame.x.shape, read_max_time(max_time, rule.split == "kl", sample)
+    n_trees = (
+        min(max(5_000_000 // n, 100), 500) if n_trees is None else whole("n_trees", n_trees, least=1, most=MOST_TREES)
+    )
+    if n * n_trees > MOST_ENTRIES:
+        raise InputError(f"{n:,} rows x {n_trees:,} trees pass the limit of {MOST_ENTRIES:,}: lower n_trees")
+
+    def styled(style: tuning.Style) -> Rule:
+        return replace(
+            rule,
+            mtry=min(int(np.ceil(style.breadth * p**0.5)), p) if mtry is None else whole("mtry", mtry, least=1, most=p),
+            n_cuts=style.n_cuts if n_cuts is None else whole("n_cuts", n_cuts, least=1, most=MOST_BINS),
+            oblique=(style.oblique if oblique is None else number("oblique", oblique, least=0, most=1)) * (p > 1),
+        )
+
+    def nursery_for(sample: Sample, rules: list[Rule], rough: bool = False) -> Nursery:
+        tally = sample.tally()
+        overall = smoothing.root_hazards(tally, end is not None) if rule.split == "kl" else hazards(tally)
+        indexer = Indexer(sample) if any(rule.oblique for rule in rules) else None
+        prior = _PRIOR[rule.split] * smoothing.as_tally(overall)
+        return Nursery(sample, prior, fraction, int(random.integers(2**63)), indexer, rough)
+
+    rules, counts, losses = [styled(tuning.USUAL)], np.array([n_trees]), np.full(1, np.nan)
+    with thread_pool, Progress(n_trees, "survforest", verbose, "tree") as progress:
+        if min_leaf is None:
+            trial = sample.thinned(tuning.TRIAL_ROWS).coarsened(_TRIAL_SLOTS)
+            rules = [replace(styled(style), min_leaf=tuning.usual_leaf(trial)) for style in tuning.STYLES]
+            rules, counts, losses = tuning.search(nursery_for(trial, rules), rules, n_trees, thread_pool, progress)
+            rules = [
+                replace(rule, min_leaf=round(rule.min_leaf * (n / len(trial)) ** tuning.LEAF_GROWTH)) for rule in rules
+            ]
+        plan = [(rule, int(count)) for rule, count in zip(rules, counts, strict=True) if count]
+        rough = rule.split == "logrank" and len(sample.times) > _SLOTS
+        sample = smoothing.price_grid(sample, end) if rule.split == "kl" else sample.coarsened(_SLOTS)
+        grown = nursery_for(sample, [rule for rule, _ in plan], rough).grow(plan, thread_pool, progress.advance)
+    return ForestFit(
+        call=call,
+        _ensemble=grown.ensemble,
+        _settings=np.column_stack([[(r.min_leaf, r.mtry, r.n_cuts, r.oblique) for r in rules], counts, losses]),
+        _sample=sample,
+        _bags=grown.bags,
+        _n_jobs=n_jobs,
+        **shared_fields(frame, sample, rule, grown.gains),
+    )

@@ -1,0 +1,151 @@
+"""`survtree`: from a formula and a frame to a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import choice, generator, number
+from survstat._util.progress import Progress
+from survstat._util.threads import ThreadPool
+from survstat.data.holdout import validation_folds
+from survstat.fitting.calls import describe_call, keeps_gaps
+from survstat.formula import ModelFrame
+from survstat.learners.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
+from survstat.learners.trees.leaves import Leaves
+from survstat.learners.trees.pruning import PENALTIES, SMOOTHINGS, Tree, choose, cross_validate
+from survstat.learners.trees.smoothing import price_grid
+from survstat.learners.trees.tree import TreeFit
+from survstat.results.fit import Env
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_BINS = {"logrank": 1024, "kl": 128}
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 10_000  # rows, after which no further fold is used
+_SCORED_SLOTS, _SCORED_EVENTS = 8, 20  # Kaplan-Meier leaves have a likelihood only when coarse and smoothed
+
+
+@keeps_gaps(lambda given: () if given["keep_missing"] else None)
+def survtree(
+    formula: str,
+    data: Any,
+    split: str = "logrank",
+    *,
+    min_leaf: int | None = None,
+    max_depth: int | None = None,
+    penalty: float | str | None = None,
+    smoothing: float | None = None,
+    max_time: float | None = None,
+    crossing: float | None = None,
+    keep_missing: bool = False,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
+    env: Env = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    verbose: bool | None = False,
+) -> TreeFit:
+    """Grow a survival tree on right-censored times, with or without delayed entry and competing risks.
+
+    Args:
+        formula: As in R: "Surv(time, status) ~ age + sex". `cluster()` keeps rows together in cross-validation.
+        data: A frame, a dict of columns or a list of records.
+        split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
+        min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows with rows and censoring.
+        max_depth: The most splits on the way to a leaf.
+        penalty: Prune the branches whose splits earn less than this, on average, on the scale of a chi-square; or
+            "cv", to choose it by cross-validation. That is the default, unless `min_leaf` or `max_depth` is given.
+        smoothing: How many rows' worth of its parent's curve joins each node's. 0 gives Kaplan-Meier leaves, the
+            default for "logrank". For "kl" it is chosen by cross-validation.
+        max_time: With smoothing, the largest possible time or price. What follow-up leaves over is spread up to it.
+        crossing: The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.
+        keep_missing: Whether to use rows with missing covariates, and to predict for those and for new levels.
+        weights: Case weights, as a column name or an array. Their scale does not matter.
+        subset: The rows to use, as a column name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        seed: For the folds and the starts of k-means.
+        n_jobs: The most threads; by default one for each core. Results do not depend on it.
+        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    """
+    given = dict(locals())
+    call, rule = describe_call(survtree, given), read_rule(split, min_leaf, max_depth, crossing, 0)
+    random, thread_pool = generator(seed), ThreadPool(n_jobs)
+    penalties = _penalties("cv" if penalty is None and min_leaf is None and max_depth is None else penalty)
+    if smoothing is not None:
+        smoothings: tuple[float, ...] = (number("smoothing", smoothing, least=0),)
+    else:
+        smoothings = SMOOTHINGS if rule.split == "kl" else (0.0,)
+    frame, sample = read_rows("survtree", given, _BINS[rule.split])
+    smoothed, competing, everyone = smoothings[0] > 0, bool(frame.y.causes), np.ones(len(sample), bool)
+    end, stream = read_max_time(max_time, smoothed, sample), int(random.integers(2**63))
+    rows_per_event = len(sample) / np.count_nonzero(sample.cause)
+    if min_leaf is None:
+        rule = replace(rule, min_leaf=max(10, round(np.sqrt(len(sample) * rows_per_event) / 2)))
+    scored = price_grid(sample, end) if smoothed else sample.coarsened(_SCORED_SLOTS)
+    held_out = _held_out(frame, random, sample.order) if len(penalties) * len(smoothings) > 1 else []
+
+    cv, penalty, smoothing = None, penalties[-1], smoothings[0]
+    with thread_pool, Progress(len(held_out) + 1, "survtree", verbose, "tree") as progress:
+
+        def grow(bag: np.ndarray) -> Tree:
+            tree = Tree.grow(sample, rule, bag, stream)
+            progress.advance()
+            return tree
+
+        bags = [everyone, *(~out for out in held_out)]
+        tree, *others = thread_pool.map(lambda k: grow(bags[k]), len(bags))
+        if others:
+            losses = cross_validate(
+                others,
+                scored,
+                held_out,
+                penalties,
+                smoothings if smoothed else [_SCORED_EVENTS * rows_per_event],
+                thread_pool,
+            )
+            row, column = choose(
+                losses, float(sum(sample.weight[out].sum() for out in held_out)), penalties, frame.x.shape[1]
+            )
+            smoothing, penalty = smoothings[row], penalties[column]
+            cv = pd.DataFrame(losses.T, pd.Index(penalties, name="penalty"), pd.Index(smoothings, name="smoothing"))
+
+    tree = tree if penalty is None else tree.pruned(penalty)
+    nodes = tree.route(sample.bins)[0]
+    if smoothed:
+        hazards = tree.hazards(tree.tallies(scored, nodes), smoothing, end is not None)
+        leaves = Leaves.from_hazards(scored.times, hazards[tree.is_leaf], competing)
+    else:
+        leaves = Leaves.product_limit(sample, (tree.is_leaf.cumsum() - 1)[nodes], competing)
+    event = sample.cause > 0
+    parts = (everyone, event, sample.weight * event, sample.weight * sample.expected.sum(axis=1))
+    gains = np.bincount(tree.splits[:, 0] + 1, np.maximum(tree.gains, 0), frame.x.shape[1] + 1)[1:]
+    return TreeFit(
+        call=call,
+        min_leaf=rule.min_leaf,
+        penalty=penalty,
+        smoothing=smoothing or None,
+        cv=cv,
+        _tree=tree,
+        _leaves=leaves,
+        _totals=tree.add_up(np.column_stack([np.bincount(nodes, part, len(tree.splits)) for part in parts])),
+        **shared_fields(frame, sample, rule, gains),
+    )
+
+
+def _penalties(penalty: float | str | None) -> tuple[float | None, ...]:
+    if isinstance(penalty, str):
+        choice("penalty", penalty, ["cv"])
+        return PENALTIES
+    return (None if penalty is None else number("penalty", penalty, least=0, finite=False),)
+
+
+def _held_out(frame: ModelFrame, random: np.random.Generator, order: np.ndarray) -> list[np.ndarray]:
+    """A mask for each fold that is used, in the order of the sample."""
+    folds = validation_folds(frame, _FOLDS, random)[order]
+    masks = [mask for k in range(_FOLDS) if 0 < (mask := folds == k).sum() < len(folds)]
+    return masks[: -(-_ENOUGH_HELD_OUT * _FOLDS // len(folds))]

@@ -1,0 +1,171 @@
+"""A fitted survival tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import number, whole
+from survstat._util.report import Sheet, Summary, format_column
+from survstat.formula import Design
+from survstat.learners.trees.base import TreesFit
+from survstat.learners.trees.conditions import brief, conditions
+from survstat.learners.trees.leaves import LeafCurves, Leaves
+from survstat.learners.trees.pruning import Tree
+from survstat.learners.trees.structure import SPLITS, Trees
+from survstat.results.fit import Env
+from survstat.results.restoring import shaped, whole_numbers
+from survstat.results.rows import Rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PRINTED = 60  # nodes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TreeFit(TreesFit):
+    """What `survtree` returns. Nodes are numbered from 0 in the order in which they print.
+
+    Attributes:
+        min_leaf: The fewest rows that a leaf could have.
+        penalty: The statistic that a split had to earn, on average, to survive pruning; None if there was none.
+        smoothing: How many rows of its parent's curve joined each node's; None for Kaplan-Meier leaves.
+        cv: The held-out loss of each penalty and smoothing tried. None if there was no choice, or after loading.
+    """
+
+    kind: ClassVar[str] = "survtree"
+
+    min_leaf: int
+    penalty: float | None
+    smoothing: float | None
+    cv: pd.DataFrame | None = None
+    _tree: Tree
+    _leaves: Leaves
+    _totals: np.ndarray  # nodes x 4: rows, events, and with weights, events observed and expected
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self._leaves.starts) - 1
+
+    @property
+    def depth(self) -> int:
+        return len(self._tree.generations) - 1
+
+    @property
+    def nodes(self) -> pd.DataFrame:
+        """A row for each node: its `parent`, `depth`, `condition`, whether it is a `leaf`, its `n` rows and `events`,
+        its `risk`, a leaf's `median`, and an inner node's split `statistic`."""
+        return self._sheet().frame()
+
+    def _sheet(self) -> Sheet:
+        tree, index = self._tree, range(len(self._totals))
+        depth, median = np.zeros(len(index), int), np.full(len(index), np.nan)
+        for k, nodes in enumerate(tree.generations):
+            depth[nodes] = k
+        median[tree.is_leaf] = self.leaf_curves().median()
+        texts = np.array(conditions(tree, self._binning, self.design), object)
+        columns = {"parent": tree.parents, "depth": depth, "condition": texts}
+        columns |= {"leaf": tree.is_leaf, "n": self._totals[:, 0].astype(int), "events": self._totals[:, 1].astype(int)}
+        columns |= {"risk": self._risks, "median": median, "statistic": np.where(tree.is_leaf, np.nan, tree.gains)}
+        return Sheet(columns, index, "node")
+
+    @cached_property
+    def _risks(self) -> np.ndarray:
+        return np.log((self._totals[:, 2] + 0.5) / (self._totals[:, 3] + 0.5))
+
+    def _nodes_of(self, rows: Rows) -> np.ndarray:
+        return np.where(self._complete(rows), self._tree.route(self._binning.apply(rows.x))[0], -1)
+
+    def leaf(self, newdata: Any = None, *, env: Env = None) -> pd.Series:
+        """The node in which each row ends, or NA for a row with a missing covariate."""
+        rows = self._rows_of(newdata, env)
+        nodes = self._nodes_of(rows).astype(np.int64)
+        return pd.Series(pd.arrays.IntegerArray(nodes, nodes < 0), rows.index, name="leaf")
+
+    def leaf_curves(self) -> LeafCurves:
+        """The curve of each leaf, labelled by its node."""
+        index = pd.Index(np.flatnonzero(self._tree.is_leaf), name="node")
+        return LeafCurves(self._leaves, np.arange(len(index)), index, self.causes)
+
+    def _curves(self, rows: Rows) -> LeafCurves:
+        position = np.append(self._tree.is_leaf.cumsum() - 1, -1)
+        return LeafCurves(self._leaves, position[self._nodes_of(rows)], rows.index, self.causes)
+
+    def _risk(self, rows: Rows) -> np.ndarray:
+        return np.append(self._risks, np.nan)[self._nodes_of(rows)]
+
+    def _facts(self) -> dict[str, str]:
+        size = f"{self.n_leaves:,} {'leaf' if self.n_leaves == 1 else 'leaves'} of at least {self.min_leaf:,} rows"
+        facts = {"Splits": SPLITS[self.split], "Size": f"{size}, depth {self.depth}"}
+        if self.penalty is not None:
+            facts["Pruning"] = (
+                f"penalty {self.penalty:g}" if self.penalty < np.inf else "no split helps on held-out rows"
+            )
+        curve = "Aalen-Johansen" if self.causes else "Kaplan-Meier"
+        facts["Leaves"] = curve + ("" if self.smoothing is None else f", smoothed by {self.smoothing:g} rows")
+        return super()._facts() | facts
+
+    def summary(self) -> Summary:
+        """The nodes and the importances. `.nodes` and `.importance` have them as numbers."""
+        nodes, (importance, notes) = self._sheet(), self._importance_parts(zeros=False)
+        depth = int(np.searchsorted(np.bincount(nodes["depth"]).cumsum(), _MOST_PRINTED, "right")) - 1
+        shown = nodes.take(np.flatnonzero(nodes["depth"] <= depth))
+        labels = [
+            f"{'| ' * min(level, 8)}{node}) {brief(text, 42)}{' *' * leaf}"
+            for node, level, text, leaf in zip(
+                shown.index, *(shown[name].tolist() for name in ("depth", "condition", "leaf")), strict=True
+            )
+        ]
+        cells = {name: [f"{count:,}" for count in shown[name]] for name in ("n", "events")}
+        cells["ratio"] = [f"{ratio:.2f}" for ratio in np.exp(shown["risk"])]
+        cells["median"] = ["" if m != m else "not reached" if m == np.inf else f"{m:.5g}" for m in shown["median"]]
+        cells["statistic"] = [text.replace("NA", "") for text in format_column(shown["statistic"], 2)]
+        notes.insert(0, "* marks a leaf. The ratio is of observed events to those expected at the hazard of all rows.")
+        if len(shown) < len(nodes):
+            notes.insert(1, f"Nodes to depth {depth} are shown; .nodes has all {len(nodes):,}.")
+        tables = [Sheet(cells, labels), importance]
+        return Summary("Survival tree", self._facts(), tables, notes, nodes=nodes, importance=self.importance)
+
+    def plot(self, ax: Axes | None = None, max_depth: int | None = None) -> Axes:
+        """Draw the tree, with a curve in each leaf.
+
+        Args:
+            ax: The axes to draw on.
+            max_depth: The depth below which a branch is drawn as one panel, with the curves of all its leaves. By
+                default the 12 panels are those that the strongest splits make.
+        """
+        from survstat.plots.tree import plot_tree
+
+        depth = None if max_depth is None else whole("max_depth", max_depth, least=0)
+        return plot_tree(self.nodes, self.leaf_curves(), depth, ax)
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        (values, arrays), tree = super()._state(), self._tree
+        penalty = "Inf" if self.penalty == np.inf else self.penalty
+        values |= {"min_leaf": self.min_leaf, "penalty": penalty, "smoothing": self.smoothing}
+        arrays |= {"splits": tree.splits, "listed": tree.listed, "statistics": tree.gains, "totals": self._totals}
+        return values, arrays | self._leaves.arrays()
+
+    @classmethod
+    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
+        fields = super()._restore(values, arrays, design)
+        splits, listed = whole_numbers(arrays, "splits", -1), whole_numbers(arrays, "listed")
+        trees = Trees.restore(splits, listed, fields["_binning"].levels, indexed=False)
+        if len(trees.roots) != 1:
+            raise ValueError("it has several trees")
+        settings = {
+            "penalty": np.inf if values["penalty"] == "Inf" else values["penalty"],
+            "smoothing": values["smoothing"],
+        }
+        return fields | {
+            **{name: None if v is None else number(name, v, least=0, finite=False) for name, v in settings.items()},
+            "min_leaf": whole("min_leaf", values["min_leaf"], least=1),
+            "_tree": Tree(trees.splits, trees.listed, shaped(arrays, "statistics", len(splits))),
+            "_leaves": Leaves.restore(arrays, int(trees.is_leaf.sum()), len(design.status_coding.levels[1:])),
+            "_totals": shaped(arrays, "totals", len(splits), 4, least=0, most=1e15),
+        }

@@ -1,0 +1,1 @@
+"""Linear predictors: design matrices, their standardisation, and penalties on their coefficients."""

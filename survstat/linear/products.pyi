@@ -1,0 +1,19 @@
+import numpy as np
+
+from survstat._util.task_queue import Task
+from survstat.losses.kernel import ScoreKernel
+
+class Pass(Task):
+    result: np.ndarray
+    def __init__(self, columns: np.ndarray, centre: np.ndarray, vector: np.ndarray | None, pieces: int) -> None: ...
+
+class Scores(Pass): ...
+class Products(Pass): ...
+
+class Objective(Pass):
+    def __init__(
+        self, columns: np.ndarray, centre: np.ndarray, offset: np.ndarray | None, kernel: ScoreKernel
+    ) -> None: ...
+    def __call__(self, beta: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+def indicators(columns: np.ndarray) -> np.ndarray: ...

@@ -1,1 +1,0 @@
-"""Competing risks: the fits that a categorical status leads to."""

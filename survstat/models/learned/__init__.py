@@ -1,1 +1,0 @@
-"""What boosting, trees, support vector machines and networks share."""

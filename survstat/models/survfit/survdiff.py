@@ -1,0 +1,140 @@
+"""survdiff: whether groups share one survival curve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import has_fractions, number
+from survstat._util.errors import InputError
+from survstat._util.report import Sheet, Summary, format_column, format_each
+from survstat.fitting.calls import describe_call
+from survstat.fitting.checks import remark_on_response
+from survstat.models.survfit.gray import GrayTest
+from survstat.models.survfit.group_test import MOST_SHOWN, GroupTest
+from survstat.models.survfit.groups import grouped_frame
+from survstat.nonparametric.gray import gray
+from survstat.nonparametric.logrank import LogRank, logrank
+from survstat.results.fit import Env
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.rows import Counts
+
+MAX_GROUPS = 5000  # their covariance is a full matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SurvDiff(GroupTest):
+    """A log-rank or G-rho test. Its Series have a value for each group, summed over any strata."""
+
+    _sums: LogRank
+
+    @property
+    def chisq(self) -> float:
+        return self._sums.chisq
+
+    @property
+    def df(self) -> int:
+        return self._sums.df
+
+    @property
+    def pvalue(self) -> float:
+        """NaN if no two groups are at risk together at any event."""
+        return ChiSquare(self.chisq, self.df).pvalue
+
+    @property
+    def obs(self) -> pd.Series:
+        """The events, each counting S(t-) ** rho."""
+        return self.table["obs"]
+
+    @property
+    def exp(self) -> pd.Series:
+        """The events expected if the groups were alike."""
+        return self.table["exp"]
+
+    @property
+    def var(self) -> pd.DataFrame:
+        """The covariance of `obs - exp`."""
+        return pd.DataFrame(self._sums.variance, self._groups, self._groups, copy=True)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self._sheet().frame()
+
+    def _sheet(self) -> Sheet:
+        observed, expected, variance = self._sums[:3]
+        columns = {"n": self._sizes, "obs": observed, "exp": expected}
+        for name, divisor in (("E", expected), ("V", variance.diagonal())):
+            columns[f"(O-E)^2/{name}"] = (observed - expected) ** 2 / np.where(divisor > 0, divisor, np.nan)
+        return Sheet(columns, self._labels, "group")
+
+    def summary(self) -> Summary:
+        """R's table and the test, as text, HTML or LaTeX."""
+        table = self._sheet()
+        shown = table.take(slice(MOST_SHOWN))
+        observed = shown["obs"]
+        cells = {
+            "N": format_each(shown["n"], "%.0f"),
+            "Observed": format_column(observed) if self.rho else format_each(observed, "%.0f"),
+            "Expected": format_column(shown["exp"]),
+        }
+        cells |= {name: format_column(shown[name]) for name in ("(O-E)^2/E", "(O-E)^2/V")}
+        notes = [f"Chisq = {ChiSquare(self.chisq, self.df)}"]
+        if len(table) > len(shown):
+            notes.append(f"These are the first {len(shown)} of {len(table):,} groups; .table has them all.")
+        title = f"G-rho test, rho = {self.rho:g}" if self.rho else "Log-rank test"
+        return Summary(title, self._facts(), [Sheet(cells, shown.index)], notes, table=table)
+
+
+def survdiff(
+    formula: str, data: Any, *, weights: Any = None, subset: Any = None, env: Env = None, rho: float = 0
+) -> SurvDiff | GrayTest:
+    """Test whether groups share one survival curve, or with a categorical status, each cause's incidence (Gray's test).
+
+    Args:
+        formula: Such as "Surv(time, status) ~ arm + strata(centre)". The variables outside `strata()` are crossed
+            to make the groups. The response may have delayed entry, but no left or interval censoring.
+        data: A frame, a dict of columns or a list of records.
+        weights: How many subjects each row stands for: a column's name or an array of whole numbers.
+        subset: The rows to use: a column's name, a mask or positions.
+        env: Outside variables and functions that the formula names.
+        rho: Each event counts S(t-) ** rho. 0 is the log-rank test, and 1 is Peto and Peto's.
+    """
+    given = dict(locals())
+    if abs(rho := number("rho", rho)) > 10:
+        raise InputError(f"rho must lie between -10 and 10, not {rho:g}")
+    frame = grouped_frame("survdiff", formula, data, weights, subset, env).frame
+    counts, groups, strata, w = Counts.of(frame), frame.strata, frame.cluster, frame.weights
+    if counts.left or counts.interval:
+        raise InputError(
+            "survdiff does not support left- or interval-censored rows; compare such groups with survreg, "
+            "or with survfit(...).rmst_difference()"
+        )
+    if has_fractions(w):
+        raise InputError(
+            "survdiff takes weights as numbers of subjects, so they must be whole; with sampling weights, "
+            "use the robust score test of coxph"
+        )
+    if groups is None or len(groups.levels) < 2:
+        raise InputError("survdiff needs two or more groups, from variables of the formula outside strata()")
+    if len(groups.levels) > MAX_GROUPS:
+        raise InputError(
+            f"the formula makes {len(groups.levels):,} groups, and survdiff's limit is {MAX_GROUPS:,}; "
+            "if a variable is continuous, use cut() or coxph"
+        )
+    n_strata, sizes = len(strata.levels) if strata else 1, np.bincount(groups.codes, w)
+    y, codes = frame.y, strata.codes if strata else None
+    remark_on_response(y, "survdiff", frame.rows)
+    if y.cause is not None:
+        if y.entry is not None and y.entry.max() >= y.lower.min():
+            raise InputError("survdiff does not support delayed entry or start-stop rows with competing risks")
+        tests = dict(zip(y.causes, gray(y, groups.codes, codes, w, rho), strict=True))
+        return GrayTest(
+            describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, tests, censored=y.censored
+        )
+    sums = logrank(y, groups.codes, codes, w, rho)
+    return SurvDiff(
+        describe_call(survdiff, given), counts, rho, n_strata, groups.levels, sizes, sums, censored=y.censored
+    )

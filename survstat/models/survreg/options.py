@@ -1,0 +1,51 @@
+"""survreg's arguments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from survstat._util.arguments import choice, number
+from survstat._util.errors import InputError
+from survstat.models.survreg.families import ARGUMENTS, FAMILIES, Entry
+
+_SYNONYMS = {"loggaussian": "lognormal", "lnorm": "lognormal", "llogis": "loglogistic", "exp": "exponential"}
+
+
+def read_dist(given: Mapping[str, Any]) -> str:
+    dist = given["dist"]
+    dist = choice("dist", _SYNONYMS.get(dist, dist) if isinstance(dist, str) else dist, list(FAMILIES))
+    for name in ARGUMENTS:
+        if name != "scale" and given[name] is not None and name not in FAMILIES[dist].arguments:
+            owners = " or ".join(repr(other) for other, family in FAMILIES.items() if name in family.arguments)
+            raise InputError(f"{name} is for dist={owners}, not {dist!r}")
+    return dist
+
+
+def read_scale(dist: str, scale: Any) -> float | None:
+    """The fixed scale of one of R's families, if it has one. As in R, 0 means that it is estimated."""
+    if "scale" in FAMILIES[dist].settings.arguments:  # it means something else there
+        return None
+    value, fixed = 0 if scale is None else number("scale", scale, least=0), FAMILIES[dist].fixed_scale
+    if value and not FAMILIES[dist].scalable:
+        raise InputError(f"dist={dist!r} has no scale to fix")
+    if value and fixed and value != fixed:
+        raise InputError(f"dist={dist!r} has its scale fixed at {fixed:g}; for another, use 'weibull'")
+    return fixed or value or None
+
+
+def read_anc(anc: Any) -> dict[str, str]:
+    if anc is not None and not (isinstance(anc, Mapping) and all(isinstance(v, str) for v in (*anc, *anc.values()))):
+        raise InputError("anc must be a dict from parameters to formulas, such as {'shape': '~ sex'}")
+    return dict(anc or {})
+
+
+def check_anc(dist: str, entry: Entry, anc: Mapping[str, Any], scale: float | None) -> None:
+    if anc and scale is not None:
+        raise InputError(f"anc needs a parameter to act on, but the scale is fixed at {scale:g}")
+    for name in anc:
+        if name not in entry.ancillary:
+            raise InputError(
+                f"anc names {name!r}, but dist={dist!r} takes {', '.join(map(repr, entry.ancillary)) or 'nothing'} "
+                f"there; the main formula acts on {entry.names[0]}"
+            )
+    if len({entry.ancillary[name][0] for name in anc}) < len(anc):
+        raise InputError(f"anc has {' and '.join(map(repr, anc))}, which are one parameter of dist={dist!r}")

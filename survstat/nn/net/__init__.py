@@ -1,0 +1,1 @@
+"""`survnet`: a network on the columns of a formula, with any loss."""

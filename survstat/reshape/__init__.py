@@ -1,0 +1,1 @@
+"""Functions that turn one table of follow-up into another."""

@@ -1,0 +1,1 @@
+"""What fits share: predictions, inference and saving."""

@@ -1,0 +1,62 @@
+"""Likelihood-ratio tests between nested fits."""
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.errors import InputError, warn
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.regression import RegressionFit
+
+_ROUNDING = 1e-4  # two searches for one optimum can differ by this much in chisq
+
+
+def anova(*fits: RegressionFit) -> pd.DataFrame:
+    """Likelihood-ratio tests, in the columns `loglik`, `chisq`, `df` and `p`.
+
+    One fit has its terms added in order. Several fits, which must be nested and share their rows, are each tested
+    against the one before. Where the larger of two fits worse, `chisq` is negative and `p` is NaN.
+    """
+    if not fits or not all(isinstance(fit, RegressionFit) for fit in fits):
+        raise InputError("anova takes one or more fits that have a likelihood and coefficients")
+    rows = [(fit._required_loglik("anova"), fit.df) for fit in fits]
+    if len(fits) == 1:
+        labels, rows = ["NULL", *fits[0].terms], fits[0]._nested_logliks()
+    else:
+        for i, fit in enumerate(fits[1:], 1):
+            if difference := _difference(fits[0], fit):
+                raise InputError(f"anova cannot compare fit {i} with fit 0: {difference}")
+        labels = [fit.formula.split("~", 1)[1].strip() for fit in fits]
+    if not all(fit._has_true_likelihood for fit in fits):
+        warn("likelihood-ratio tests assume independent, unweighted rows; with a robust variance, use wald_test")
+    loglik, df = np.array(rows, dtype=float).T
+    tests = [_test(gain, added) for gain, added in zip(np.diff(loglik), np.diff(df), strict=True)]
+    table = pd.DataFrame([[np.nan] * 3, *tests], labels, ["chisq", "df", "p"])
+    table.insert(0, "loglik", loglik)
+    if (table["chisq"] < 0).any():
+        warn(
+            "anova gives no p where the larger model fits worse than the smaller: they are not nested, or one is "
+            "penalised or has not converged. Compare models that are not nested by their aic"
+        )
+    return table
+
+
+def _test(gain: float, added: float) -> list[float]:
+    """The chisq, df and p of the larger model against the smaller, from the rise in log-likelihood and in df."""
+    chisq = 2 * (gain * np.sign(added) if added else abs(gain))
+    if chisq < -_ROUNDING:
+        return [chisq, abs(added), np.nan]
+    test = ChiSquare(max(chisq, 0.0), abs(added))
+    return [*test, test.pvalue]
+
+
+def _difference(a: RegressionFit, b: RegressionFit) -> str | None:
+    """Why two likelihoods are not comparable, if they are not."""
+    if a._likelihood_name != b._likelihood_name:
+        return f"one has the likelihood of {a._likelihood_name}, and the other of {b._likelihood_name}"
+    if (a.n, a.nevent, a.counts.total_weight) != (b.n, b.nevent, b.counts.total_weight):
+        return f"they use different rows or weights ({a.n:,} and {b.n:,} rows). Drop missing values before fitting"
+    if a._training is not None and b._training is not None:
+        y, z = a._training.y, b._training.y
+        if not (np.array_equal(y.lower, z.lower) and np.array_equal(y.upper, z.upper)):
+            return "their responses differ"
+    return None

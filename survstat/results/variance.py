@@ -1,0 +1,74 @@
+"""Robust variances, and the standard errors of predictions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from survstat._util.arguments import flag, has_fractions
+from survstat._util.errors import InputError, warn
+from survstat.formula import ModelFrame
+
+if TYPE_CHECKING:
+    from survstat.fitting.frames import Frames
+
+FEWEST_CLUSTERS = 15  # with fewer, the sandwich's 95% intervals cover the truth less than 90% of the time
+
+
+def check_clusters(count: int, where: str = "") -> None:
+    """Remark on a number of clusters that is too small to estimate a variance from."""
+    if count < FEWEST_CLUSTERS:
+        warn(
+            f"{where}the standard errors rest on only {count} cluster{'s' * (count != 1)}. With fewer than "
+            f"{FEWEST_CLUSTERS} they tend to be too small, and so do intervals and p-values: use so few groups as "
+            "strata or as a factor instead"
+        )
+
+
+def has_sampling_weights(frames: Frames) -> bool:
+    """Whether any weight, in any partition, cannot be a number of subjects."""
+    return frames.counts.total_weight is not None and frames.parts.sum(_count_fractional) > 0
+
+
+def _count_fractional(frame: ModelFrame) -> int:
+    return int(has_fractions(frame.weights))
+
+
+def is_robust(robust: bool | None, frame: ModelFrame, default: bool = False) -> bool:
+    """Whether a regression uses the sandwich variance.
+
+    Unless `robust` says, it does with `cluster()`, with weights that are not whole, or by the fitter's `default`.
+    """
+    cluster = frame.cluster
+    if robust is None:
+        robust = default or cluster is not None or has_fractions(frame.weights)
+    robust = flag("robust", robust)
+    if cluster is not None and not robust:
+        warn("cluster() has no effect with robust=False")
+    elif cluster is not None and len(cluster.levels) < 2:
+        raise InputError("cluster() has only one group, but a robust variance needs several")
+    elif cluster is not None:
+        check_clusters(len(cluster.levels))
+    return robust
+
+
+def sandwich(covariance: np.ndarray, scores: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    """The robust covariance, from weighted scores (parameters x rows) and each row's cluster (codes from 0)."""
+    if cluster is not None and len(scores):
+        scores = np.array([np.bincount(cluster, row) for row in scores])
+    return covariance @ (scores @ scores.T) @ covariance
+
+
+def cluster_effect(spread: float, independent: float) -> float:
+    """How many times clusters raise a baseline's variance.
+
+    It is the sum of their squared martingale residuals, `spread`, over what `independent` rows would give. It is at
+    least 1, since a few clusters can give a low one by chance.
+    """
+    return max(spread / independent, 1.0) if independent > 0 else 1.0
+
+
+def linear_errors(x: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The standard errors of x @ coefficients."""
+    return np.sqrt(np.maximum(np.einsum("ij,ij->i", x @ covariance, x), 0))
