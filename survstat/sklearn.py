@@ -52,13 +52,16 @@ class SurvivalEstimator(BaseEstimator):
     """
 
     def __init__(self, fitter: Any, formula: str = "~ .", **options: Any) -> None:
-        self.fitter, self.formula, self._options = fitter, formula, options
+        self.fitter = fitter
+        self.formula = formula
+        self._options = options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {"fitter": self.fitter, "formula": self.formula, **self._options}
 
     def set_params(self, **params: Any) -> Self:
-        self.fitter, self.formula = params.pop("fitter", self.fitter), params.pop("formula", self.formula)
+        self.fitter = params.pop("fitter", self.fitter)
+        self.formula = params.pop("formula", self.formula)
         accepted_options(self.fitter, params)
         self._options = self._options | params
         return self
@@ -88,8 +91,11 @@ class SurvivalEstimator(BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         accepted_options(self.fitter, self._options)
         X = collected(X)
-        data, formula, options = _frame(X), self.formula, dict(self._options)
-        table, (left, right) = Table(data, "X"), parse(formula)
+        data = _frame(X)
+        formula = self.formula
+        options = dict(self._options)
+        table = Table(data, "X")
+        left, right = parse(formula)
         if y is not None:
             # Columns that the left side names are outcomes, even if y is used instead, and `.` must not pick them up.
             outcomes = {node.value for node in walk(left) if node.kind == "name"} if left else set()
@@ -103,7 +109,8 @@ class SurvivalEstimator(BaseEstimator):
             if options.get("weights") is not None:
                 raise InputError("give sample_weight or the weights option, not both")
             options["weights"] = np.asarray(sample_weight)
-        self.fit_, self.n_features_in_ = fit_of(self.fitter(formula, data, **options)), len(table.keys)
+        self.fit_ = fit_of(self.fitter(formula, data, **options))
+        self.n_features_in_ = len(table.keys)
         self.__dict__.pop("feature_names_in_", None)
         if table.data is X:  # as in scikit-learn, only a frame has names
             self.feature_names_in_ = np.array([str(key) for key in table.keys], dtype=object)
@@ -152,7 +159,8 @@ class Scorer:
     """
 
     def __init__(self, metric: str, times: ArrayLike | None = None) -> None:
-        self.metric, self.times = read_metrics(metric, "metric")[0], times
+        self.metric = read_metrics(metric, "metric")[0]
+        self.times = times
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):

@@ -60,7 +60,9 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Issue a warning that points at the caller's line, however deep in the package it arose."""
     if (held := _HELD.get()) is not None:
         return held.append((message, category))
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)

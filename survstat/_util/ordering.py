@@ -20,10 +20,12 @@ def order_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return order, values[order]
     keys = sort_keys(values)
     keys.sort()
-    (ordered, falls), order = follow_keys(keys, values), keys.view(np.int64)
+    ordered, falls = follow_keys(keys, values)
+    order = keys.view(np.int64)
     if falls:
         again = ordered.argsort(kind="stable")  # linear on values that are nearly in order
-        order, ordered = order[again], ordered[again]
+        order = order[again]
+        ordered = ordered[again]
     return order, ordered
 
 
@@ -74,7 +76,8 @@ def distinct_rows(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     order = keys.argsort()
     new = np.append(True, np.diff(keys[order]) != 0)
     repeats = np.flatnonzero(~new)
-    later, earlier = order[repeats], order[repeats - 1]
+    later = order[repeats]
+    earlier = order[repeats - 1]
     for column in columns:  # equal keys are no proof
         new[repeats[column[later] != column[earlier]]] = True
     place = np.empty(len(order), dtype=np.intp)

@@ -9,7 +9,8 @@ from libc.string cimport memcpy
 cdef inline int bit_length(uint64_t value) noexcept nogil:
     cdef int bits = 0
     while value:
-        value, bits = value >> 1, bits + 1
+        value = value >> 1
+        bits = bits + 1
     return bits
 
 

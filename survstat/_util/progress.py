@@ -53,7 +53,10 @@ class Progress:
         verbose = None if verbose is None else flag("verbose", verbose)
         if sys.stderr is None or (is_silent() and not verbose):  # a windowed program has no standard error
             verbose = None
-        self._total, self._label, self._unit, self._done = total, label, unit, 0
+        self._total = total
+        self._label = label
+        self._unit = unit
+        self._done = 0
         self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
         self._bar: Any = None
         self._lock = threading.Lock()

@@ -29,7 +29,8 @@ def _latex(text: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     """`text` on one line of at most `width` characters. The middle goes, since a column's name ends in its level."""
-    text, half = " ".join(text.split()), (width - 3) // 2
+    text = " ".join(text.split())
+    half = (width - 3) // 2
     return text if len(text) <= width else f"{text[: width - 3 - half]}...{text[-half:]}"
 
 
@@ -103,7 +104,8 @@ def _stubs(cells: Sheet) -> list[str]:
 
 
 def _text_table(cells: Sheet) -> str:
-    stubs, headings = _stubs(cells), [heading.split("\n") for heading in cells.columns]
+    stubs = _stubs(cells)
+    headings = [heading.split("\n") for heading in cells.columns]
     widths = [max(map(len, [*lines, *cells[name]])) for lines, name in zip(headings, cells.columns, strict=True)]
     form = "  ".join([f"%-{max(map(len, stubs))}s", *(f"%{width}s" for width in widths)])
     head = [form % line for line in zip_longest([], *headings, fillvalue="")]
@@ -148,7 +150,9 @@ class Summary:
         notes: Sequence[str] = (),
         **frames: Any,
     ) -> None:
-        self.title, self.facts, self.notes = title, facts, list(notes)
+        self.title = title
+        self.facts = facts
+        self.notes = list(notes)
         self._tables = [table for table in tables if len(table)]
         self._sheets = {name: value for name, value in frames.items() if isinstance(value, Sheet)}
         vars(self).update({name: value for name, value in frames.items() if name not in self._sheets})
@@ -164,7 +168,8 @@ class Summary:
     def as_text(self) -> str:
         indent = max(map(len, self.facts), default=0) + 2
         facts = [fill(value, f"{label}:".ljust(indent)) for label, value in self.facts.items()]
-        tables, notes = map(_text_table, self._tables), map(fill, self.notes)
+        tables = map(_text_table, self._tables)
+        notes = map(fill, self.notes)
         return "\n\n".join(filter(None, [self.title, "\n".join(facts), *tables, "\n".join(notes)]))
 
     def as_html(self) -> str:

@@ -51,7 +51,8 @@ cdef class Calls(Task):
     cdef readonly object error
 
     def __init__(self, task, Py_ssize_t count):
-        self.task, self.results = task, [None] * count
+        self.task = task
+        self.results = [None] * count
 
     cdef void piece(self, Py_ssize_t i, Py_ssize_t thread) noexcept nogil:
         with gil:

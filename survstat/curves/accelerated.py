@@ -71,7 +71,8 @@ class AcceleratedCurves(StepCurves):
             baseline = Steps(_exp(residuals), 0.0 - np.log(survival), np.array([0, len(residuals)]))
         missing = np.isnan(shift)
         super().__init__(baseline, np.where(missing, -1, 0), None, index)
-        self._scale, self._last_time = _exp(np.where(missing, 0, shift)), last_time
+        self._scale = _exp(np.where(missing, 0, shift))
+        self._last_time = last_time
 
     @cached_property
     def times(self) -> np.ndarray:  # type: ignore[override]
@@ -83,10 +84,12 @@ class AcceleratedCurves(StepCurves):
             if times.shape[1] > 1 or len(times) < 2 or min(len(self), len(self._baseline.times)) < _WORTH_SORTING:
                 return super()._cumhaz(times * (nudge / self._scale), side)
             # Searching the steps in order is several times faster.
-            order, places = order_of(-self._scale)[0], np.empty(len(self), np.intp)
+            order = order_of(-self._scale)[0]
+            places = np.empty(len(self), np.intp)
             places[order], ordered = np.arange(len(self)), self._take(order)
             ordered._baseline = _WalkedSteps(self._baseline.times, self._baseline.cumhaz, self._baseline.starts)
-            values, size = np.empty((len(times), len(self))), max(_BLOCK_CELLS // len(self), 1)
+            values = np.empty((len(times), len(self)))
+            size = max(_BLOCK_CELLS // len(self), 1)
             for some in (slice(first, first + size) for first in range(0, len(times), size)):
                 found = StepCurves._cumhaz(ordered, times[some] * (nudge / ordered._scale), side)
                 found.take(places, axis=1, out=values[some], mode="clip")
@@ -101,7 +104,8 @@ class AcceleratedCurves(StepCurves):
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         # Summed from 0, so that a short span loses nothing to a last residual far beyond it.
         baseline = self._baseline
-        edges, height = np.append(0.0, baseline.times), np.exp(-np.append(0.0, baseline.cumhaz))
+        edges = np.append(0.0, baseline.times)
+        height = np.exp(-np.append(0.0, baseline.cumhaz))
         before = np.append(0.0, (height[:-1] * np.diff(edges)).cumsum())
 
         def up_to(times: np.ndarray) -> np.ndarray:

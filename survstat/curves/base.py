@@ -76,7 +76,8 @@ class SurvivalCurves(ABC):
     # row, or else a column for each row; their results have a column for each row.
 
     def __init__(self, index: pd.Index, times: np.ndarray) -> None:
-        self.index, self.times = index, times
+        self.index = index
+        self.times = times
 
     @abstractmethod
     def _survival(self, times: np.ndarray) -> np.ndarray: ...
@@ -250,7 +251,8 @@ class SurvivalCurves(ABC):
 
         `conf_type` is the scale on which they are symmetric: "log", "log-log", "plain", "logit" or "arcsin".
         """
-        at, scale = self._shared("times", times), choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
+        at = self._shared("times", times)
+        scale = choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
         z = normal_quantile("level", level)
         lower, upper = self._in_blocks(at, lambda some: [end.T for end in some._limits(at, z, scale)])
         return lower, upper
@@ -277,7 +279,8 @@ class SurvivalCurves(ABC):
         """The standard error of `incidence(times, cause)`, as rows x times, for models that have one."""
         if cause is None:
             return self.std_err(times)
-        at, k = self._shared("times", times), cause_position(cause, self.causes)
+        at = self._shared("times", times)
+        k = cause_position(cause, self.causes)
         return self._error_of(lambda curves, rows: curves._incidence(at, k)).T
 
     def _levels(self, q: ArrayLike) -> np.ndarray:

@@ -85,7 +85,8 @@ class BinnedCurves(SurvivalCurves):
         self._variance = variance
 
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
-        x, index = self._x[rows], self.index[rows]
+        x = self._x[rows]
+        index = self.index[rows]
         return BinnedCurves(self._knots[1:], self._score, x, index, self.causes, self._link, self._variance)
 
     def _without_errors(self) -> SurvivalCurves:
@@ -158,7 +159,8 @@ class BinnedCurves(SurvivalCurves):
 
     def _cumhaz(self, times: np.ndarray) -> np.ndarray:
         def evaluate(logs: np.ndarray, k: np.ndarray, passed: np.ndarray) -> np.ndarray:
-            before, after = _pick(logs, k), _pick(logs, k + 1)
+            before = _pick(logs, k)
+            after = _pick(logs, k + 1)
             return 0.0 - np.where(passed == 1, after, before + np.log1p(passed * np.expm1(after - before)))
 
         return self._by_block(self._log_at_knots, evaluate, *self._segment(times))
@@ -197,7 +199,8 @@ class BinnedCurves(SurvivalCurves):
         return self._by_block(self._link.log_mass, evaluate, *self._segment(times), np.add(*self._segment(t0)))
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        knots, last = self._knots, len(self._knots) - 1
+        knots = self._knots
+        last = len(self._knots) - 1
 
         def evaluate(at_knots: np.ndarray, levels: np.ndarray) -> np.ndarray:
             # Bisection, for every level and row at once, for the last knot at which S is above the level.
@@ -205,7 +208,8 @@ class BinnedCurves(SurvivalCurves):
             for bit in range(last.bit_length() - 1, -1, -1):
                 further = np.minimum(k + (1 << bit), last)
                 k = np.where(_pick(at_knots, further) > levels, further, k)
-            following, before = np.minimum(k + 1, last), _pick(at_knots, k)
+            following = np.minimum(k + 1, last)
+            before = _pick(at_knots, k)
             pace = (knots[following] - knots[k]) / (before - _pick(at_knots, following))
             return np.where(levels < 1, np.where(k < last, knots[k] + (before - levels) * pace, np.inf), 0)
 
@@ -213,10 +217,12 @@ class BinnedCurves(SurvivalCurves):
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """Up to the last time point."""
-        left, right = self._knots[:-1, None], self._knots[1:, None]
+        left = self._knots[:-1, None]
+        right = self._knots[1:, None]
 
         def evaluate(at_knots: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-            low, high = np.clip(start, left, right), np.clip(stop, left, right)
+            low = np.clip(start, left, right)
+            high = np.clip(stop, left, right)
             later = np.nan_to_num((high - low) * ((low + high) / 2 - left) / (right - left))
             return np.einsum("kr,kr->r", at_knots[:-1], high - low - later) + np.einsum("kr,kr->r", at_knots[1:], later)
 

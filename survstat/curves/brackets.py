@@ -34,7 +34,8 @@ class Brackets:
     def tightest(self, z: float) -> tuple[np.ndarray, np.ndarray]:
         """For each step, the one up to it with the highest lower limit, and that from it on with the lowest upper."""
         if z not in self._tightest:
-            values, groups = self.steps.cumhaz, self.steps._groups
+            values = self.steps.cumhaz
+            groups = self.steps._groups
             known = (values > 0) & (values < np.inf) & np.isfinite(self.error)
             logs = np.log(np.where(known, values, 1))
             earlier = _highest_so_far(np.where(known, logs - z * self.error, -np.inf), groups)
@@ -49,7 +50,8 @@ class Brackets:
         third is the next fall, if that is not timed exactly: the truth slopes towards it where the estimate is flat.
         """
         steps = self.steps
-        first, last = steps.starts[groups], steps.starts[groups + 1] - 1
+        first = steps.starts[groups]
+        last = steps.starts[groups + 1] - 1
         complete = steps.search(self.right, groups, times, "right") - 1
         following = np.minimum(complete + 1, last)
         falling = (self.left[following] < times) | (complete < first)

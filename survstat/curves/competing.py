@@ -58,8 +58,10 @@ class CauseSpecificCurves(StepCurves):
     ) -> None:
         known = (group >= 0) & ~np.isnan(risks).any(axis=1)
         super().__init__(hazards.steps, np.where(known, group, -1), None, index)
-        self.causes, self._columns = tuple(columns), list(columns.values())
-        self._hazards, self._risks = hazards, np.where(known[:, None], risks, 0.0)
+        self.causes = tuple(columns)
+        self._columns = list(columns.values())
+        self._hazards = hazards
+        self._risks = np.where(known[:, None], risks, 0.0)
 
     def _hazard_at(self, points: np.ndarray) -> np.ndarray:
         total = np.zeros(points.shape)
@@ -82,7 +84,8 @@ class CauseSpecificCurves(StepCurves):
 
     def _walk(self, points: np.ndarray, k: int, origins: np.ndarray | None = None) -> np.ndarray:
         """From each row's point in `origins`, by default its first, to rising `points`."""
-        starts, group = self._hazards.starts, self._group
+        starts = self._hazards.starts
+        group = self._group
         origins = starts[group] if origins is None else np.ascontiguousarray(origins)
         return self._hazards.walk.totals(np.ascontiguousarray(self._risks), origins, starts[group + 1] - 1, points, k)
 
@@ -113,13 +116,16 @@ class CauseSpecificCurves(StepCurves):
         for _ in range(int(np.diff(starts).max()).bit_length()):
             middle = (low + high) // 2
             reached = (self._hazard_at(middle) >= targets) & (middle > low)
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+            low = np.where(reached, low, middle)
+            high = np.where(reached, middle, high)
         return high
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        times, starts = self._hazards.times, self._hazards.starts
+        times = self._hazards.times
+        starts = self._hazards.starts
         with np.errstate(divide="ignore", invalid="ignore"):
             targets = -np.log(levels) * self._risk
-        reached, ends = self._first_point(targets * (1 - _LEVEL_ROUNDING)), starts[self._group + 1]
+        reached = self._first_point(targets * (1 - _LEVEL_ROUNDING))
+        ends = starts[self._group + 1]
         found = np.where(reached < ends, times[np.minimum(reached, ends - 1)], np.inf)
         return np.where(np.isnan(targets), np.nan, np.where(levels < 1, found, times[starts[self._group]]))

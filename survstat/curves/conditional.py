@@ -103,11 +103,13 @@ class ConditionalCurves(WrappedCurves):
             if not short.any():
                 break
             wait[short] *= 2
-        low, high = np.broadcast_to(self._t0, wait.shape), self._t0 + wait
+        low = np.broadcast_to(self._t0, wait.shape)
+        high = self._t0 + wait
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             reached = self._cumhaz(middle) >= cumhaz
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+            low = np.where(reached, low, middle)
+            high = np.where(reached, middle, high)
         return np.where(short, np.inf, np.where(cumhaz > 0, high, self._t0))
 
     def _integrate(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:

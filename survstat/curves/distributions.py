@@ -23,7 +23,8 @@ _ROWS = 4096  # integrated at once
 @cache
 def _clenshaw_curtis(order: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights on [0, 1]. The ends are nodes, so a sudden fall of a monotone curve cannot be missed."""
-    angles, k = np.pi * np.arange(order + 1) / order, np.arange(order + 1)
+    angles = np.pi * np.arange(order + 1) / order
+    k = np.arange(order + 1)
     moments = np.divide(1, 1 - k**2, out=np.zeros(order + 1), where=k % 2 == 0)
     return (1 - np.cos(angles)) / 2, np.linalg.solve(np.cos(np.outer(k, angles)), moments)
 
@@ -103,7 +104,9 @@ class Distribution:
         with np.errstate(all="ignore"):
             early = 0.0
             if self.positive:
-                early, start, stop = np.minimum(stop, 0) - np.minimum(start, 0), start.clip(0), stop.clip(0)
+                early = np.minimum(stop, 0) - np.minimum(start, 0)
+                start = start.clip(0)
+                stop = stop.clip(0)
             if self.expectation is not None and self.positive and not start.any() and (stop == np.inf).all():
                 return early + self.expectation(theta)
             if self.integral is not None:
@@ -117,7 +120,8 @@ class Distribution:
 
     def _integrate(self, start: np.ndarray, stop: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Adaptive quadrature over log time, to about ten digits."""
-        n, alive = len(start), self.logs(Kind.SURVIVAL, start[None], theta)[0]
+        n = len(start)
+        alive = self.logs(Kind.SURVIVAL, start[None], theta)[0]
         marks = self.quantile(alive - np.array([[0.7], [12], [200]]), theta)
         half, late, end = np.minimum(marks if self.kernel.logarithmic else np.log(marks), np.log(stop).clip(max=_HUGE))
         begin = np.maximum(np.log(start), half - 25)
@@ -129,8 +133,11 @@ class Distribution:
             return np.exp(u + self.evaluate(Kind.SURVIVAL, inner, theta[:, rows]) - alive[rows])
 
         edges = np.array([begin, np.maximum(begin, half - 3), half, late, end])
-        low, high, rows = edges[:-1].ravel(), edges[1:].ravel(), np.tile(np.arange(n), 4)
-        (nodes, fine), coarse = _clenshaw_curtis(24), _clenshaw_curtis(12)[1]
+        low = edges[:-1].ravel()
+        high = edges[1:].ravel()
+        rows = np.tile(np.arange(n), 4)
+        nodes, fine = _clenshaw_curtis(24)
+        coarse = _clenshaw_curtis(12)[1]
         for depth in range(40):
             low, high, rows = (array[high > low] for array in (low, high, rows))
             heights = height(low + nodes[:, None] * (high - low), rows)
@@ -141,7 +148,9 @@ class Distribution:
             total += np.bincount(rows[~rough], areas[~rough], n)
             if not rough.any():
                 break
-            low, high, rows = low[rough], high[rough], np.tile(rows[rough], 2)
+            low = low[rough]
+            high = high[rough]
+            rows = np.tile(rows[rough], 2)
             low, high = np.r_[low, (low + high) / 2], np.r_[(low + high) / 2, high]
         # What is left matters only where S falls like a power of time, or not at all.
         power = np.exp(self.logs(Kind.HAZARD, np.exp(end)[None], theta)[0] + end)
@@ -153,13 +162,17 @@ def solve(kernel: Family, level: np.ndarray, theta: np.ndarray, guess: np.ndarra
     """Where log S is `level`, by Newton's steps on log(-log S) that keep within a bracket."""
     result = np.select([level == 0, level == -np.inf], [-np.inf, np.inf], np.nan)
     rows = np.flatnonzero(np.isfinite(level) & (level < 0))
-    target, at = np.log(-level[rows]), np.zeros(len(rows)) if guess is None else np.nan_to_num(guess[rows])
-    low, high, theta = np.full(len(rows), -np.inf), np.full(len(rows), np.inf), theta[:, rows]
+    target = np.log(-level[rows])
+    at = np.zeros(len(rows)) if guess is None else np.nan_to_num(guess[rows])
+    low = np.full(len(rows), -np.inf)
+    high = np.full(len(rows), np.inf)
+    theta = theta[:, rows]
     for turn in range(200):
         cumulative = np.log(-kernel.evaluate(Kind.SURVIVAL, at[None], theta)[0])
         gap = cumulative - target
         step = gap * np.exp(cumulative - kernel.evaluate(Kind.HAZARD, at[None], theta)[0])
-        low, high = np.where(gap < 0, at, low), np.where(gap < 0, high, at)
+        low = np.where(gap < 0, at, low)
+        high = np.where(gap < 0, high, at)
         reach = 1 + np.abs(at)
         newton = at - np.clip(step, -4 * reach, 4 * reach)
         other = np.where(np.isfinite(high - low), (low + high) / 2, at - np.sign(gap) * reach)

@@ -47,7 +47,8 @@ class Draws(Family):
 
     def __init__(self, part: Distribution, n_causes: int) -> None:
         super().__init__(0, True)
-        self.part, self.n_causes = part, n_causes
+        self.part = part
+        self.n_causes = n_causes
 
     def by_cause(self, kind: Kind, inner: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """The family's logs as times x causes x draws x rows, at log times laid out as times x draws x rows."""
@@ -58,7 +59,8 @@ class Draws(Family):
     def evaluate(self, kind: Kind, times: np.ndarray, parameters: np.ndarray, gradient: bool = False) -> np.ndarray:
         result = np.empty(times.shape)
         for rows in _blocks(times.shape[1], len(times) * len(parameters)):
-            inner, theta = times[:, None, rows], parameters[:, rows]
+            inner = times[:, None, rows]
+            theta = parameters[:, rows]
             with np.errstate(all="ignore"):
                 alive = self.by_cause(Kind.SURVIVAL, inner, theta).sum(axis=1)
                 if kind == Kind.SURVIVAL:
@@ -83,10 +85,12 @@ class Draws(Family):
         if k is None or self.n_causes == 1:
             return failed
         location, log_scale = theta.reshape(2, self.n_causes, -1, theta.shape[1])
-        scale, standard = np.exp(log_scale), self.part.quantile(_KNOTS[:, None], np.zeros((2, 1)))[:, 0]
+        scale = np.exp(log_scale)
+        standard = self.part.quantile(_KNOTS[:, None], np.zeros((2, 1)))[:, 0]
         knots = np.sort((location + scale * standard[:, None, None, None]).reshape(-1, *scale.shape[1:]), axis=0)
         hazards = np.insert(-self.by_cause(Kind.SURVIVAL, knots, theta).clip(min=-700), 0, 0, axis=0)
-        rises, at_knots = np.diff(hazards, axis=0).clip(min=1e-300), -np.expm1(-hazards.sum(axis=1))
+        rises = np.diff(hazards, axis=0).clip(min=1e-300)
+        at_knots = -np.expm1(-hazards.sum(axis=1))
         shares = rises[:, k] / rises.sum(axis=1)
         before = np.insert((shares * np.diff(at_knots, axis=0)).cumsum(axis=0), 0, 0, axis=0)
         cells = standard.searchsorted((inner[:, None] - location) / scale).sum(axis=1).clip(max=len(shares) - 1)
@@ -125,10 +129,13 @@ class DrawnCurves(ParametricCurves):
         positions: np.ndarray | None = None,
     ) -> None:
         super().__init__(index, times, mixed(part, len(causes) or 1), theta, None, positions)
-        self.causes, self._part, self._posterior = causes, part, posterior
+        self.causes = causes
+        self._part = part
+        self._posterior = posterior
 
     def _take(self, rows: np.ndarray | slice) -> DrawnCurves:
-        theta, positions = self._theta[:, rows], self._positions[rows]
+        theta = self._theta[:, rows]
+        positions = self._positions[rows]
         return DrawnCurves(self.index[rows], self.times, self._part, theta, self.causes, self._posterior, positions)
 
     @property
@@ -136,7 +143,9 @@ class DrawnCurves(ParametricCurves):
         return _CELLS // len(self._theta) + 1
 
     def _survival(self, times: np.ndarray) -> np.ndarray:
-        kernel, causes, theta = self._part.kernel, len(self.causes) or 1, self._theta
+        kernel = self._part.kernel
+        causes = len(self.causes) or 1
+        theta = self._theta
         assert isinstance(kernel, LocationScale)
         inner = np.ascontiguousarray(self._part.inner(times.clip(0)))
         values = kernel.mean_survival(inner, theta.reshape(2, causes, len(theta) // (2 * causes), len(self)))
@@ -160,7 +169,8 @@ class DrawnCurves(ParametricCurves):
 
     def _over_posterior(self, times: ArrayLike, cause: object, reduce: Callable[..., Any], count: int) -> np.ndarray:
         """`count` summaries of the incidence x rows x times."""
-        at, k = self._shared("times", times), None if cause is None else cause_position(cause, self.causes)
+        at = self._shared("times", times)
+        k = None if cause is None else cause_position(cause, self.causes)
         if self._posterior is None:
             raise InputError("these curves have no posterior, and so no bands: bootstrap_curves gives them")
         result = np.empty((count, len(at), len(self)))

@@ -24,7 +24,8 @@ class EstimatedCurves(StepCurves):
 
     def __init__(self, estimate: Estimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
         super().__init__(estimate.steps, group, None, index)
-        self._variance, self._conf_type = estimate.variance, conf_type
+        self._variance = estimate.variance
+        self._conf_type = conf_type
 
     def _each_group(self) -> StepCurves | None:
         """A curve for each group, if that is less work than one for each row."""
@@ -66,7 +67,9 @@ class StateCurves(EstimatedCurves):
 
     def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
         super().__init__(estimate, group, index, conf_type)
-        self.causes, self._pstate, self._state_variance = estimate.causes, estimate.pstate, estimate.errors[0]
+        self.causes = estimate.causes
+        self._pstate = estimate.pstate
+        self._state_variance = estimate.errors[0]
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
         values = self._baseline.at(self._pstate[k + 1], self._group, times) * self._risk

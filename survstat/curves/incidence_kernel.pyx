@@ -28,7 +28,9 @@ cdef class Walk:
         cdef Py_ssize_t g, i, j, k, causes = hazard.shape[1]
         cdef const Py_ssize_t[::1] first = starts
         cdef const double[:, ::1] h = hazard
-        self.hazard, self.times, self.causes = hazard, times, causes
+        self.hazard = hazard
+        self.times = times
+        self.causes = causes
         self.moments = np.zeros((len(times), causes + 1, causes))
         with nogil:
             for g in range(first.shape[0] - 1):
@@ -97,14 +99,18 @@ cdef class Walk:
         with nogil:
             for i in range(points.shape[1]):
                 risk, a, q, size = &risks[i, 0], origins[i], 0, SHORTEST
-                alive, total, most, renew = 1, 0, STRETCH, 0.5
+                alive = 1
+                total = 0
+                most = STRETCH
+                renew = 0.5
                 while q < points.shape[0]:
                     if a == ends[i] or alive < NOTHING_LEFT:
                         out[i, q] = total
                         q += 1
                         continue
                     if alive < renew:  # errors count for less as S falls
-                        most, renew = min(STRETCH / cbrt(alive), 0.5), alive / 2
+                        most = min(STRETCH / cbrt(alive), 0.5)
+                        renew = alive / 2
                     while size >= SHORTEST and (a + size > ends[i] or self.rise(risk, a, a + size) > most):
                         size = size * 3 // 4
                     b = a + size if size >= SHORTEST else a + 1
@@ -115,6 +121,7 @@ cdef class Walk:
                     rise = self.rise(risk, a, b)
                     fall = -expm1(-rise)
                     total += alive * self.gain(risk, a, b, k, rise, fall)
-                    alive, a = alive * (1 - fall), b
+                    alive = alive * (1 - fall)
+                    a = b
                     size = max(size * 2 if 2 * rise < most else size, <Py_ssize_t>SHORTEST)
         return np.asarray(out).T

@@ -33,7 +33,9 @@ class ParametricCurves(SurvivalCurves):
         positions: np.ndarray | None = None,
     ) -> None:
         super().__init__(index, times)
-        self._distribution, self._theta, self._covariance = distribution, theta, covariance
+        self._distribution = distribution
+        self._theta = theta
+        self._covariance = covariance
         self._positions = np.arange(len(index)) if positions is None else positions
 
     def _exp(self, kind: Kind, times: np.ndarray) -> np.ndarray:
@@ -64,7 +66,8 @@ class ParametricCurves(SurvivalCurves):
     def _negative_part(self, after: np.ndarray) -> np.ndarray:
         if self._distribution.positive:
             return super()._negative_part(after)
-        start, zero = np.minimum(after, 0), np.zeros((1, 1))
+        start = np.minimum(after, 0)
+        zero = np.zeros((1, 1))
         alive = self._survival(start)
         # Where nothing lies before the start, which may be infinite, the two terms would only cancel.
         whole = (alive == 1) & (start < 0)
@@ -73,14 +76,17 @@ class ParametricCurves(SurvivalCurves):
         return np.where(whole, self._rmst(self._end()) - self._area(zero, self._end()), part)
 
     def _take(self, rows: np.ndarray | slice) -> ParametricCurves:
-        theta, positions = self._theta[:, rows], self._positions[rows]
+        theta = self._theta[:, rows]
+        positions = self._positions[rows]
         return ParametricCurves(self.index[rows], self.times, self._distribution, theta, self._covariance, positions)
 
     def _error(self, inner: np.ndarray) -> np.ndarray:
         """The standard error of log S by the delta method, at times on the kernel's scale."""
         assert self._covariance is not None
-        size, inner = len(self._theta), np.broadcast_to(inner, (len(inner), len(self)))
-        variance, step = np.empty(inner.shape), max(_CELLS // (size * (size + len(inner))), 1)
+        size = len(self._theta)
+        inner = np.broadcast_to(inner, (len(inner), len(self)))
+        variance = np.empty(inner.shape)
+        step = max(_CELLS // (size * (size + len(inner))), 1)
         for rows in (slice(first, first + step) for first in range(0, len(self), step)):
             slopes = self._distribution.evaluate(Kind.SURVIVAL, inner[:, rows], self._theta[:, rows], True)[1:]
             with np.errstate(all="ignore"):
@@ -101,7 +107,8 @@ class ParametricCurves(SurvivalCurves):
     def _error_of(self, statistic: Statistic) -> np.ndarray:
         if self._covariance is None:
             return super()._error_of(statistic)
-        covariance, rows = self._covariance(self._positions), np.arange(len(self))
+        covariance = self._covariance(self._positions)
+        rows = np.arange(len(self))
 
         def moved(shift: np.ndarray) -> np.ndarray:
             return statistic(ParametricCurves(self.index, self.times, self._distribution, self._theta + shift), rows)

@@ -29,7 +29,9 @@ class StepCurves(SurvivalCurves):
     _by_row: ClassVar[tuple[str, ...]] = ("index", "_group", "_risk")  # the attributes that picking rows cuts
 
     def __init__(self, baseline: Steps, group: np.ndarray, risk: np.ndarray | None, index: pd.Index) -> None:
-        self.index, self._baseline, self._group = index, baseline, np.maximum(group, 0)
+        self.index = index
+        self._baseline = baseline
+        self._group = np.maximum(group, 0)
         self._risk = np.where(group < 0, np.nan, 1.0 if risk is None else np.clip(risk, 1e-300, 1e300))
 
     @cached_property
@@ -73,7 +75,8 @@ class StepCurves(SurvivalCurves):
         return 0.0 - np.expm1(self._cumhaz(times, "left") - self._cumhaz(times))
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        baseline, ends = self._baseline, self._baseline.starts[self._group + 1]
+        baseline = self._baseline
+        ends = self._baseline.starts[self._group + 1]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             targets = self._unlink(-np.log(levels)) / self._risk
         reached = baseline.search(baseline.cumhaz, self._group, targets * (1 - _LEVEL_ROUNDING), "left")
@@ -92,13 +95,15 @@ class StepCurves(SurvivalCurves):
 
     def _falls(self) -> np.ndarray:
         """The positions of the baseline's steps at which the curves fall."""
-        cumhaz, firsts = self._baseline.cumhaz, self._baseline.starts[:-1]
+        cumhaz = self._baseline.cumhaz
+        firsts = self._baseline.starts[:-1]
         before = np.roll(cumhaz, 1)
         before[firsts] = 0
         return np.flatnonzero(cumhaz > before)
 
     def _tail_marks(self) -> np.ndarray:
-        times, starts = self._baseline.times, self._baseline.starts
+        times = self._baseline.times
+        starts = self._baseline.starts
         falls = self._falls()
         bounds = falls.searchsorted(starts)
         marked = bounds[1:] - 1 - marks_back(np.diff(bounds)[None])
@@ -111,7 +116,8 @@ class StepCurves(SurvivalCurves):
         return ContinuedCurves(self)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        baseline, out = self._baseline, np.full(len(self), np.nan)
+        baseline = self._baseline
+        out = np.full(len(self), np.nan)
         start, stop = (np.broadcast_to(end[0], len(self)) for end in (start, stop))
         known = np.flatnonzero(~np.isnan(self._risk + start) & ~np.isnan(stop))
         known = known[self._group[known].argsort(kind="stable")]
@@ -141,16 +147,24 @@ def _areas(
     below = np.floor(position)
     grid = np.unique(np.add.outer(np.unique(below), np.arange(-1, 3)))
     if len(grid) < len(nodes):
-        nodes, node, u = np.exp(grid * _RISK_SPACING), grid.searchsorted(below) - 1, position - below
-        a, b, c = u + 1, u - 1, u - 2
+        nodes = np.exp(grid * _RISK_SPACING)
+        node = grid.searchsorted(below) - 1
+        u = position - below
+        a = u + 1
+        b = u - 1
+        c = u - 2
         shares = np.array([-u * b * c / 6, a * b * c / 2, -a * u * c / 2, a * u * b / 6])
 
     # Piece k is the stretch before times[k]; the last piece has no end, and is measured from the last time.
-    cumhaz, ends = np.concatenate([[0.0], cumhaz]), np.append(times, times[-1])
+    cumhaz = np.concatenate([[0.0], cumhaz])
+    ends = np.append(times, times[-1])
     endless = (stop == np.inf) & (start < stop)
-    first, last = times.searchsorted(start, "right"), times.searchsorted(stop, "right")
+    first = times.searchsorted(start, "right")
+    last = times.searchsorted(stop, "right")
     to_first, to_last = (ends[k] - np.where(np.isinf(t), times[-1], t) for k, t in ((first, start), (last, stop)))
-    out, size, widths = np.zeros(len(risk)), max(_BLOCK_CELLS // len(cumhaz), 1), np.diff(ends)
+    out = np.zeros(len(risk))
+    size = max(_BLOCK_CELLS // len(cumhaz), 1)
+    widths = np.diff(ends)
     order = node.argsort(kind="stable")
     sorted_nodes = node[order]
     for low in range(0, len(nodes), size):
@@ -160,7 +174,9 @@ def _areas(
         np.cumsum((height[:, 1:] * widths)[:, ::-1], axis=1, out=after[:, -2::-1])
         for offset, share in enumerate(shares):
             rows = order[slice(*sorted_nodes.searchsorted([low - offset, low + size - offset]))]
-            j, a, b = node[rows] + offset - low, first[rows], last[rows]
+            j = node[rows] + offset - low
+            a = first[rows]
+            b = last[rows]
             area = after[j, a] - after[j, b] + height[j, a] * to_first[rows] - height[j, b] * to_last[rows]
             out[rows] += share[rows] * area
     return np.where(endless & (cumhaz[-1] < np.inf), np.inf, out)

@@ -39,7 +39,10 @@ class TabledCurves(SurvivalCurves):
         self, source: Source, rows: np.ndarray, index: pd.Index, causes: tuple[str, ...], n_jobs: int | None
     ) -> None:
         super().__init__(index, np.union1d(source.times, [min(source.times[0], 0.0)]))
-        self.causes, self._source, self._rows, self._n_jobs = causes, source, rows, n_jobs
+        self.causes = causes
+        self._source = source
+        self._rows = rows
+        self._n_jobs = n_jobs
         self._kept: np.ndarray | None = None
 
     def _take(self, rows: np.ndarray | slice) -> TabledCurves:
@@ -49,14 +52,18 @@ class TabledCurves(SurvivalCurves):
 
     @property
     def _rows_at_once(self) -> int:
-        most, block = max(_MOST_KEPT // len(self._source.times), 1), self._source.block
+        most = max(_MOST_KEPT // len(self._source.times), 1)
+        block = self._source.block
         return most - most % (2 * block) or most  # whole blocks, for the threads to share evenly
 
     def _by_block(self, read: Callable[..., np.ndarray], *arguments: np.ndarray, cause: int = 0) -> np.ndarray:
         """`read(table, *arguments)` for all the rows. What `read` takes and gives has rows on its first axis."""
-        source, n, kept = self._source, len(self), None if cause else self._kept
+        source = self._source
+        n = len(self)
+        kept = None if cause else self._kept
         keep = kept is None and not cause and n * len(source.times) <= _MOST_KEPT
-        fresh, size = np.empty((n * keep, len(source.times) + 1)), source.block
+        fresh = np.empty((n * keep, len(source.times) + 1))
+        size = source.block
         out = np.empty((n, len(arguments[0])))
 
         def task(k: int) -> None:
@@ -128,7 +135,8 @@ class TabledCurves(SurvivalCurves):
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         times = self._source.times
-        lows, highs = np.append(-np.inf, times), np.append(times, np.inf)
+        lows = np.append(-np.inf, times)
+        highs = np.append(times, np.inf)
 
         def read(table: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
             widths = np.clip(highs, start, stop) - np.clip(lows, start, stop)

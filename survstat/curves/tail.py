@@ -180,7 +180,8 @@ class StraightTailCurves(WrappedCurves):
         area = self._inner._area(np.minimum(start, end), np.minimum(stop, end))
         if not (stop > end).any():
             return area
-        low, high = np.clip(start, end, self._zero), np.clip(stop, end, self._zero)
+        low = np.clip(start, end, self._zero)
+        high = np.clip(stop, end, self._zero)
         with np.errstate(invalid="ignore"):
             tail = np.where(high < np.inf, (high - low) * (self._line(low) + self._line(high)) / 2, np.inf)
         return area + np.where(high > low, tail, 0)

@@ -26,7 +26,8 @@ def all_occur(const Py_ssize_t[:] codes, uint8_t[::1] used):
     cdef Py_ssize_t i, size = used.shape[0], left = size
     for i in range(codes.shape[0]):
         if 0 <= codes[i] < size and not used[codes[i]]:
-            used[codes[i]], left = 1, left - 1
+            used[codes[i]] = 1
+            left = left - 1
             if not left:
                 break
     return not left
@@ -41,7 +42,8 @@ def rank_close_integers(const double[:] values):
     cdef double value, low = INFINITY, high = -INFINITY
     for i in range(n):
         value = values[i]
-        low, high = value if value < low else low, value if value > high else high
+        low = value if value < low else low
+        high = value if value > high else high
     if not (0 <= high - low <= n and fabs(low) < 1e14 and low == floor(low)):
         return None
     result = np.empty(n, dtype=np.intp)
@@ -54,12 +56,14 @@ def rank_close_integers(const double[:] values):
         k = <Py_ssize_t>values[i]
         if k != values[i]:
             return None
-        codes[i], ranks[k - first] = k - first, 1
+        codes[i] = k - first
+        ranks[k - first] = 1
     distinct = []
     for k in range(ranks.shape[0]):
         if ranks[k]:
             distinct.append(first + k)
-            ranks[k], count = count, count + 1
+            ranks[k] = count
+            count = count + 1
     if count < ranks.shape[0]:
         for i in range(n):
             codes[i] = ranks[codes[i]] if codes[i] >= 0 else -1
@@ -74,7 +78,8 @@ def extremes(const double[:] values):
     with nogil:
         for i in range(values.shape[0]):
             value = values[i]
-            low, high = value if value < low else low, value if value > high else high
+            low = value if value < low else low
+            high = value if value > high else high
             other |= (value != 0) & (value != 1) & (value != 2) & (value == value)
     return low, high, not other
 

@@ -100,7 +100,8 @@ def format_number(value: float, digits: int = 15) -> str:
     if "." in mantissa:
         mantissa = mantissa.rstrip("0").rstrip(".")
     decimals = max(0, len(mantissa.partition(".")[2]) - int(exponent))
-    fixed, scientific = f"{value + 0.0:.{decimals}f}", f"{mantissa}e{exponent}"
+    fixed = f"{value + 0.0:.{decimals}f}"
+    scientific = f"{mantissa}e{exponent}"
     return fixed if len(fixed) <= len(scientific) else scientific
 
 
@@ -174,7 +175,8 @@ def _distinct_values(x: Vector) -> tuple[np.ndarray, list[Any]]:
     """Each row's position among the distinct values, or -1, and those values in order."""
     if close := rank_close_integers(x.values):
         return close
-    values, missing = x.values if x.exact is None else x.exact, np.isnan(x.values)
+    values = x.values if x.exact is None else x.exact
+    missing = np.isnan(x.values)
     if missing.any():
         codes = np.full(len(values), -1, dtype=np.intp)
         codes[~missing], distinct = pd.factorize(values[~missing], sort=True)

@@ -44,7 +44,8 @@ def create_folds(
     """
     foldtype = choice("foldtype", foldtype, FOLD_TYPES)
     require_in_memory(delta, "delta")
-    time, delta = numbers("time", time, finite=False, durations=True), np.asarray(delta)
+    time = numbers("time", time, finite=False, durations=True)
+    delta = np.asarray(delta)
     if time.ndim != 1 or time.shape != delta.shape:
         raise InputError(f"time and delta must be two columns of one length, not of shapes {time.shape}, {delta.shape}")
     nfolds = whole("nfolds", nfolds, least=1)
@@ -81,7 +82,8 @@ def fingerprints(frame: ModelFrame, sizes: np.ndarray | None = None) -> np.ndarr
     It owes nothing to the row's position, nor the order to any unit or origin. For a part of the data, give the `sizes`
     of the whole: each column's largest magnitude.
     """
-    x, y = frame.x, frame.y
+    x = frame.x
+    y = frame.y
     sizes = np.fmax(np.fmax.reduce(x), -np.fmin.reduce(x)) if sizes is None else sizes
     others = [np.arctan(a) for a in (frame.weights, frame.offset, codes_of(frame.strata)) if a is not None]
     others += [_log_span(y.lower, y.upper)] if y.type == "interval" else []
@@ -100,7 +102,8 @@ def order_by_outcome(y: Surv, keys: np.ndarray) -> np.ndarray:
 
     Ties are sorted, then shuffled. Folds dealt from sorted ties would match in covariates, and reward overfitting.
     """
-    status, time = y.status, y.time
+    status = y.status
+    time = y.time
     order = np.lexsort((keys, time, status))
     return order[np.lexsort((scramble(np.arange(len(y))), time[order], status[order]))]
 
@@ -127,7 +130,8 @@ class Resampler:
     """Draws `n` rows with replacement, or else whole `groups` of them."""
 
     def __init__(self, n: int, groups: np.ndarray | None) -> None:
-        self._groups, self._units = groups, n if groups is None else int(groups.max()) + 1
+        self._groups = groups
+        self._units = n if groups is None else int(groups.max()) + 1
 
     def counts(self, random: np.random.Generator) -> np.ndarray:
         """How often each row is drawn."""

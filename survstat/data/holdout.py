@@ -16,7 +16,8 @@ def canonical_order(frame: ModelFrame | Training) -> np.ndarray:
     order, times = order_of(y.time)
     equal = times[1:] == times[:-1]
     places = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
-    tied, mixed = order[places], np.zeros(len(places))
+    tied = order[places]
+    mixed = np.zeros(len(places))
     if len(tied):
         groups = [factor.codes for factor in (frame.strata, frame.cluster) if factor is not None]
         for k, column in enumerate([*frame.x.T, *(a for a in (frame.weights, frame.offset, *groups) if a is not None)]):
@@ -39,7 +40,8 @@ def _kinds(columns: list[np.ndarray]) -> tuple[np.ndarray, float]:
 
 def _copies(frame: ModelFrame) -> np.ndarray | None:
     """A code for each row and its copies, if the data have been resampled. Rows that agree by chance are no copies."""
-    y, n = frame.y, len(frame.y)
+    y = frame.y
+    n = len(frame.y)
     outcomes, same_y = _kinds([y.lower, y.upper, y.status])
     if not same_y or not frame.x.size:
         return None
@@ -55,7 +57,8 @@ def validation_folds(frame: ModelFrame, nfolds: int, random: np.random.Generator
 
     A `cluster()` stays in one, and so do the copies of a row, which would otherwise reward learning it by heart.
     """
-    order, status = canonical_order(frame), frame.y.status
+    order = canonical_order(frame)
+    status = frame.y.status
     if not (new := np.diff(frame.y.time[order], prepend=-np.inf) > 0).all():
         # Folds dealt from sorted ties would match in their covariates, and reward overfitting.
         order = order[order_of(new.cumsum() + scramble(np.arange(len(order))))[0]]

@@ -132,10 +132,13 @@ class Surv:
 
     def counts(self) -> dict[str, int]:
         """The numbers of exact, right-censored, left-censored and interval-censored rows."""
-        right, missing = int(np.count_nonzero(self.upper == np.inf)), int(np.count_nonzero(self.isna()))
-        exact, left = len(self) - right - missing, 0
+        right = int(np.count_nonzero(self.upper == np.inf))
+        missing = int(np.count_nonzero(self.isna()))
+        exact = len(self) - right - missing
+        left = 0
         if self.type in ("left", "interval"):
-            exact, left = int(np.count_nonzero(self.lower == self.upper)), int(np.count_nonzero(self.lower == -np.inf))
+            exact = int(np.count_nonzero(self.lower == self.upper))
+            left = int(np.count_nonzero(self.lower == -np.inf))
         return {"exact": exact, "right": right, "left": left, "interval": len(self) - exact - right - left - missing}
 
     def to_frame(self) -> pd.DataFrame:

@@ -61,7 +61,8 @@ def code_response(
     if censored is not None and (status is None or kind == "interval"):
         raise InputError("censored= names a value of the status, so it needs a status, and no interval censoring")
     start = times.pop(0) if kind == "counting" else arguments.get("entry")
-    first, last = reader.times(times[0]), reader.times(times[-1]) if len(times) > 1 else None
+    first = reader.times(times[0])
+    last = reader.times(times[-1]) if len(times) > 1 else None
     time_name = ", ".join([time.name for time in times])
 
     competing = status is not None and (status.vector.kind in ("factor", "ordered") or kind == "mstate")
@@ -74,7 +75,8 @@ def code_response(
         base = 0  # the code that means censored
         is_new = coding is None
         if status is None:
-            coding, codes = StatusCoding(), np.ones(reader.n)
+            coding = StatusCoding()
+            codes = np.ones(reader.n)
         elif (coding.levels or coding.values) if coding else (competing or censored is not None):
             if kind == "left" and competing:
                 raise InputError(f"{status.name} is categorical, but competing risks cannot be left-censored")
@@ -102,7 +104,8 @@ def code_response(
             )
         if infinite:
             reader.require_finite(lower, times[0])
-        first, missing = lower, np.isnan(lower)
+        first = lower
+        missing = np.isnan(lower)
         if kind == "left":
             lower, upper = upper, lower
 
@@ -131,7 +134,8 @@ def code_response(
 
 def count_missing(missing: np.ndarray, event: np.ndarray) -> np.ndarray:
     """The censored rows that are `missing` and all of them, then the same for events."""
-    censored, events = missing[event == 0], missing[event == 1]
+    censored = missing[event == 0]
+    events = missing[event == 1]
     return np.array([censored.sum(), len(censored), events.sum(), len(events)])
 
 
@@ -166,7 +170,8 @@ def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, li
         raise InputError(f"type='{kind}' needs Surv({usage}), but {len(given)} of them were given{hint}")
     if kind == "mstate" and len(given) == 3:
         name, vector = given[2]
-        kind, given[2] = "counting", Argument(name, categorize(vector)._replace(kind="factor"))
+        kind = "counting"
+        given[2] = Argument(name, categorize(vector)._replace(kind="factor"))
     if kind == "counting" and "entry" in arguments:
         raise InputError("entry= cannot be added to Surv(start, stop, status): start is already the entry time")
     if kind == "interval2" or len(given) == 1:
@@ -179,7 +184,9 @@ class _Reader:
 
     def __init__(self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None) -> None:
         time = arguments["time"]
-        self.n, self.index, self.unused = len(time.vector.values), index, unused
+        self.n = len(time.vector.values)
+        self.index = index
+        self.unused = unused
         for name, vector in arguments.values():
             if vector.kind == "matrix":
                 raise InputError(f"{name} must be a single column")
@@ -239,7 +246,8 @@ class _Reader:
             values = f" ({list_some(vector.levels)})" if vector.levels else ""
             raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
         low, high, plain_codes = extremes(vector.values)
-        coding, given = frozen or StatusCoding(int(high == 2)), self._column(vector.values, np.nan)
+        coding = frozen or StatusCoding(int(high == 2))
+        given = self._column(vector.values, np.nan)
         if self.unused is not None:
             low, high, plain_codes = extremes(given)
         if plain_codes and low >= coding.censored and high <= coding.censored + 1:
@@ -276,7 +284,8 @@ class _Reader:
         self, first: np.ndarray, last: np.ndarray, times: list[Argument], status: Argument | None
     ) -> tuple[np.ndarray, np.ndarray]:
         if status is None:
-            lower, upper = np.where(np.isfinite(first), first, -np.inf), np.where(np.isfinite(last), last, np.inf)
+            lower = np.where(np.isfinite(first), first, -np.inf)
+            upper = np.where(np.isfinite(last), last, np.inf)
         else:
             name, vector = status
             codes = self._column(vector.values, np.nan)

@@ -78,9 +78,11 @@ class Table:
         self._frame: nw.DataFrame[Any] | None = None
         self.is_pandas = isinstance(data, pd.DataFrame)
         if self.is_pandas:
-            self.keys, self.index = data.columns.tolist(), data.index
+            self.keys = data.columns.tolist()
+            self.index = data.index
         elif isinstance(data, Mapping):
-            self.keys, self.index = list(data), _index_of(data, argument)
+            self.keys = list(data)
+            self.index = _index_of(data, argument)
         elif isinstance(frame := nw.from_native(data, pass_through=True), nw.DataFrame):
             self._frame = frame
             self.keys = frame.columns
@@ -223,7 +225,8 @@ def take_values(values: Any, rows: np.ndarray) -> Any:
 
 def as_slice(positions: list[int]) -> slice | list[int]:
     """A slice if the positions are consecutive, which saves NumPy a copy."""
-    first, stop = positions[0], positions[0] + len(positions)
+    first = positions[0]
+    stop = positions[0] + len(positions)
     return slice(first, stop) if positions == list(range(first, stop)) else positions
 
 

@@ -26,7 +26,8 @@ from survstat.results.variance import cluster_effect
 
 def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options: Any) -> CoxFit:
     """The fit, with all that it would otherwise work out from its rows when asked."""
-    counts, design = frames.counts, frames.design
+    counts = frames.counts
+    design = frames.design
     for name, asked in (
         ("left- or interval-censored rows", counts.left or counts.interval),
         ("competing risks (a categorical status)", design.status_coding.levels),
@@ -54,7 +55,9 @@ def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options:
 
 def _moments(frame: ModelFrame, near: np.ndarray) -> tuple[Any, ...]:
     """The sums of the columns less `near` and of their squares; the events' weight; and the `centre_sums`."""
-    columns, n, event = np.ascontiguousarray(frame.x.T), len(frame.y), frame.y.event
+    columns = np.ascontiguousarray(frame.x.T)
+    n = len(frame.y)
+    event = frame.y.event
     jobs = [Products(columns, near, vector, 1) for vector in (np.ones(n), None)]
     for job in jobs:
         ThreadPool(1).run(job, 1)
@@ -70,7 +73,10 @@ def _sampled(sample: ModelFrame) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def _cuts(sample: ModelFrame, last_row: int, partitions: int, size: int) -> tuple[Cuts, float]:
-    y, strata, rounding, ranks = sample.y, strata_of(sample), rounding_in(sample), ranks_of(sample.rows, last_row)
+    y = sample.y
+    strata = strata_of(sample)
+    rounding = rounding_in(sample)
+    ranks = ranks_of(sample.rows, last_row)
     first_event = float(y.upper.min())
     late = late_entries(y, first_event, rounding)
     times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])
@@ -91,9 +97,11 @@ def _nothing(count: int, width: int) -> Pools:
 
 def _later(risks: list[tuple[np.ndarray, Pools]], width: int) -> list[Pools]:
     """For each slab, the pooled risk of the later rows that are at risk from it or from an earlier slab."""
-    by_since, result = _nothing(len(risks), width), []
+    by_since = _nothing(len(risks), width)
+    result = []
     for k in reversed(range(len(risks))):
-        logs, (since, own) = by_since.logs[: k + 1], risks[k]
+        logs = by_since.logs[: k + 1]
+        since, own = risks[k]
         total = np.logaddexp.reduce(logs, keepdims=True)
         shares = np.exp(logs - (0 if total[0] == -np.inf else total))
         result.append(Pools(total, shares[None] @ by_since.means[: k + 1]))
@@ -112,7 +120,8 @@ def _earlier(hazards: Pools) -> list[Pools]:
 
 def _cluster_totals(problem: SlabProblem) -> Totals:
     """Each cluster's weighted martingale residual in a slab, and its number of events there."""
-    loss, slab = problem.loss, problem.slab
+    loss = problem.loss
+    slab = problem.slab
     residuals = loss.observed - loss.weights * problem.at(problem.beta).expected
     return by_key(slab.keys, np.array([residuals, loss.event])[:, :-1])
 
@@ -128,13 +137,17 @@ class SlabSums(CoxSums):
     """An evaluation takes two passes: one for each slab's total risk, and one for its terms of the likelihood."""
 
     def __init__(self, frames: Frames, ties: str, robust: bool) -> None:
-        parts, counts, n = spread(frames.parts), frames.counts, frames.counts.used
+        parts = spread(frames.parts)
+        counts = frames.counts
+        n = frames.counts.used
         near, cross, sampled = frames.ask(_sampled)
         sums, squares, events, others = parts.sum(_moments, near)
-        self.centre, self.variances = near + sums / n, np.maximum(squares - sums**2 / n, 0) / max(n - 1, 1)
+        self.centre = near + sums / n
+        self.variances = np.maximum(squares - sums**2 / n, 0) / max(n - 1, 1)
         self.centres = Centres.of(others, self.centre)
         self._guess = rough_information(cross, sampled, self.variances, events)
-        self._unit, self._size = (counts.total_weight or n) / n, 8 * n * (len(near) + 4)
+        self._unit = (counts.total_weight or n) / n
+        self._size = 8 * n * (len(near) + 4)
 
         last_row = cast(DaskFrames, frames).last_rows[-1]
         cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._size)
@@ -164,7 +177,8 @@ class SlabSums(CoxSums):
 
     def problems(self, beta: np.ndarray, means: np.ndarray | None = None) -> DaskShards[SlabProblem]:
         """The slabs at `beta`. With the `means` under each one's hazard, they also know the earlier hazards."""
-        slabs, known = self._slabs, beta.tobytes() in self._points or means is not None
+        slabs = self._slabs
+        known = beta.tobytes() in self._points or means is not None
         later = self._at(beta).later if known else _later(slabs.gather(Slab.risks, beta), len(beta))
         earlier = None if means is None else slabs.each(_earlier(Pools(self._at(beta).hazards, means)))
         return slabs.map(SlabProblem, beta, slabs.each(later), earlier)

@@ -28,9 +28,11 @@ class _Stretch(NamedTuple):
 
 def _steps(problem: SlabProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The cells in which real rows end, their strata, and their numbers of rows and of events."""
-    loss, slab = problem.loss, problem.slab
+    loss = problem.loss
+    slab = problem.slab
     rows = np.bincount(loss.cell[slab.time < np.inf], minlength=len(loss.times))
-    cells, strata = np.flatnonzero(rows), np.repeat(slab.levels, np.diff(loss.cell_starts))
+    cells = np.flatnonzero(rows)
+    strata = np.repeat(slab.levels, np.diff(loss.cell_starts))
     return cells, strata[cells], np.array([rows[cells], loss.deaths[cells]], dtype=float)
 
 
@@ -40,13 +42,18 @@ def _amounts(problem: SlabProblem, n_strata: int) -> tuple[np.ndarray, int]:
 
 
 def _stretch(problem: SlabProblem, thinning: Thinning, design_effect: float | None) -> _Stretch:
-    loss, (cells, strata, amounts) = problem.loss, _steps(problem)
+    loss = problem.loss
+    cells, strata, amounts = _steps(problem)
     kept = thinning.keep(strata, amounts)
-    events, cells, strata = np.diff(amounts[1].cumsum()[kept], prepend=0), cells[kept], strata[kept]
-    levels, totals = np.zeros(len(cells)), np.zeros((len(problem.beta) + 2, len(cells)))
+    events = np.diff(amounts[1].cumsum()[kept], prepend=0)
+    cells = cells[kept]
+    strata = strata[kept]
+    levels = np.zeros(len(cells))
+    totals = np.zeros((len(problem.beta) + 2, len(cells)))
     if loss.sums.n_slots:
         at = problem.at(problem.beta)
-        own, places = Baseline.of(loss, at, design_effect), np.flatnonzero(np.bincount(loss.cell)).searchsorted(cells)
+        own = Baseline.of(loss, at, design_effect)
+        places = np.flatnonzero(np.bincount(loss.cell)).searchsorted(cells)
         levels = own.levels[problem.slab.levels.searchsorted(strata)]
         totals[:2] = own.steps.cumhaz[places], own.variance[places]
         totals[2:] = drift_of(loss, at, problem.slot_means(at), cells)
@@ -63,7 +70,8 @@ def baseline_of(
     found = problems.gather(_stretch, problems.each(plans), design_effect)
     strata, times, own, events, rises = map(end_to_end, zip(*found, strict=True))
     levels = np.bincount(strata, own * events) / np.maximum(np.bincount(strata, events), 1)
-    factor, starts = np.exp(np.clip(levels[strata] - own, -300, 150)), strata.searchsorted(np.arange(n_strata + 1))
+    factor = np.exp(np.clip(levels[strata] - own, -300, 150))
+    starts = strata.searchsorted(np.arange(n_strata + 1))
     rises = np.ascontiguousarray(rises * factor)
     rises[1] *= factor
     for values in rises:

@@ -71,7 +71,8 @@ def deal(slabs: np.ndarray, count: int, *arrays: np.ndarray | None, rows: np.nda
     """For each slab, its marks' part of each array. An array's last axis is the marks, but a matrix's is `rows`."""
     order = slabs.astype(np.min_scalar_type(count)).argsort(kind="stable")
     edges = np.bincount(slabs, minlength=count).cumsum()[:-1]
-    marks, pieces = np.split(order, edges), [list[np.ndarray | None]() for _ in range(count)]
+    marks = np.split(order, edges)
+    pieces = [list[np.ndarray | None]() for _ in range(count)]
     for array in arrays:
         if array is None or array.ndim == 1:
             parts = [None if array is None else array.take(own) for own in marks]
@@ -111,7 +112,8 @@ class Thinning(NamedTuple):
         for own, before, totals, steps in zip(amounts, self.before, self.totals, self.steps, strict=True):
             reach = own.cumsum()
             for first, stop in pairwise(starts.tolist()):
-                group, base = groups[first], reach[first] - own[first]
+                group = groups[first]
+                base = reach[first] - own[first]
                 targets = _shares(int(steps[group])) * totals[group] - before[group] + base
                 kept.append(reach.searchsorted(targets[(targets > base) & (targets <= reach[stop - 1])]))
         return np.unique(np.concatenate(kept))

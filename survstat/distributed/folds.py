@@ -25,7 +25,8 @@ Marks = list[np.ndarray]  # rows, keys from 0 to 1/2 that order tied rows, times
 
 def _marks(frame: ModelFrame, foldtype: str, entropy: int, keys_of: Callable[[ModelFrame], np.ndarray]) -> Marks:
     """What puts rows in order, as in `create_folds`."""
-    status, time = frame.y.status.astype(np.intp) * (foldtype != "random"), frame.y.time
+    status = frame.y.status.astype(np.intp) * (foldtype != "random")
+    time = frame.y.time
     if foldtype != "fullstrat":
         time = np.random.default_rng([entropy, int(frame.rows[0])]).random(len(status))
     return [frame.rows, keys_of(frame), time, status]
@@ -78,7 +79,9 @@ def divider(
 ) -> Callable[[int], tuple[Fold, Fold | None]]:
     """A function from a fold's number to its training and its test rows. Only the response is sorted and moved."""
     frames = cast(DaskFrames, frames)
-    parts, n, entropy = frames.parts, frames.counts.used, int(generator(seed).integers(2**63))
+    parts = frames.parts
+    n = frames.counts.used
+    entropy = int(generator(seed).integers(2**63))
     if nfolds > n:
         raise InputError(f"nfolds is {nfolds:,}, but there are only {n:,} rows")
     ends = np.array(frames.last_rows)

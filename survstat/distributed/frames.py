@@ -44,7 +44,10 @@ class DaskFrames(Frames):
     parts: DaskShards[ModelFrame]
 
     def __init__(self, source: Source, parts: DaskShards[ModelFrame], used: int) -> None:
-        self.source, self.parts, self.design, self.training = source, parts, source.design, None
+        self.source = source
+        self.parts = parts
+        self.design = source.design
+        self.training = None
         self._size = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (len(self.design.names) + 1), SAMPLE_ROWS // 10))
         # Asked for at once, these find each frame as a worker makes it, before it goes to disk.
         self._samples = {False: self._drawn(used, used)}
@@ -75,7 +78,8 @@ class DaskFrames(Frames):
         return np.sum(self._sums, axis=0) / self.counts.used
 
     def sample(self, balanced: bool = False) -> DaskShards[ModelFrame]:
-        used, right = self.counts.used, self.counts.right
+        used = self.counts.used
+        right = self.counts.right
         events = used - right
         # Where events are common, a plain sample has enough.
         balanced = balanced and used > self._size and 10 * events < used
@@ -113,7 +117,8 @@ def _concordance(sample: ModelFrame, fit: Fit) -> Concordance:
 
 def _extremes(frame: ModelFrame) -> np.ndarray:
     """The positions of the rows that settle the range of the response, and the checks that fitters make of it."""
-    y, event = frame.y, frame.y.event
+    y = frame.y
+    event = frame.y.event
     columns = [(y.time, None), (y.upper, event)]
     if y.type in ("left", "interval"):
         columns += [(y.upper, event & (y.lower < y.upper)), (y.lower, None)]

@@ -18,7 +18,8 @@ class Task:
 
     def __init__(self, name: str, job: Callable[..., Any], *inputs: Any) -> None:
         self.key: Any = f"survstat-{name}-{uuid.uuid4().hex}"
-        self._job, self._inputs = job, inputs
+        self._job = job
+        self._inputs = inputs
 
     def add_to(self, graph: dict[Any, Any]) -> None:
         if self.key not in graph:
@@ -32,7 +33,8 @@ class _Borrowed(Task):
     """A key of another collection's graph."""
 
     def __init__(self, key: Any, graph: Mapping[Any, Any]) -> None:
-        self.key, self._graph = key, graph
+        self.key = key
+        self._graph = graph
 
     def add_to(self, graph: dict[Any, Any]) -> None:
         if self.key not in graph:
@@ -52,7 +54,8 @@ class Batch:
     __dask_optimize__ = None
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self._keys, self._graph = [task.key for task in tasks], dict[Any, Any]()
+        self._keys = [task.key for task in tasks]
+        self._graph = dict[Any, Any]()
         for task in tasks:
             task.add_to(self._graph)
 

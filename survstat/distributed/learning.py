@@ -36,7 +36,8 @@ Answers = dict[Key, Any]
 
 class _Question(Exception):
     def __init__(self, key: Key, share: Any) -> None:
-        self.key, self.share = key, share
+        self.key = key
+        self.share = share
 
 
 def witnesses(codes: np.ndarray, name: str) -> np.ndarray:
@@ -66,7 +67,8 @@ class Probe(Scope):
     def _discover(self, name: str, as_constant: bool) -> Vector:
         x = super()._discover(name, as_constant=True)  # nothing in env can match a partition's rows
         if name in self.text and x.kind == "logical":
-            x, self.memory.columns[name] = Vector("text", np.full(self.table.n, -1)), "text"
+            x = Vector("text", np.full(self.table.n, -1))
+            self.memory.columns[name] = "text"
         return x
 
     def _answer(self, key: Key, share: Any) -> Any:
@@ -148,7 +150,8 @@ def _shares(
         if (
             question := _ask(node, lesson.scope(Partition(data, lesson.whole), answers, fold))
         ) and question.key not in shares:
-            (kind, name, _), share = question.key, question.share
+            kind, name, _ = question.key
+            share = question.share
             if kind == "levels":
                 share = data.take(witnesses(categorize(share).values, name))
             elif kind == "quantiles":
@@ -162,7 +165,8 @@ def _quantiles(shares: list[tuple[np.ndarray, int]]) -> np.ndarray:
     values = np.concatenate([own for own, _ in shares])
     weights = np.concatenate([np.full(len(own), count / max(len(own), 1)) for own, count in shares])
     order = np.lexsort((weights, values))
-    values, reach = values[order], weights[order].cumsum()
+    values = values[order]
+    reach = weights[order].cumsum()
     if len(values) <= _QUANTILES and (weights == 1).all():
         return values
     picks = reach.searchsorted(np.linspace(0, reach[-1], _QUANTILES))
@@ -201,6 +205,7 @@ def learn(
         data = partitions()
         size = int(np.clip(_ALL_QUANTILES // data.count, 2000, _QUANTILES))
         answers = data.map(_shares, lesson, answers, folds, size).join(_merge, lesson, answers)
-        before, (count, done) = count, answers.sum(_progress, lesson, empty)
+        before = count
+        count, done = answers.sum(_progress, lesson, empty)
         done = done or count == before
     return answers

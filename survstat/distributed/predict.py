@@ -20,7 +20,9 @@ class _Predictor:
     """A call of `predict` as a function of one partition. Its results have a row for each row."""
 
     def __init__(self, fit: Fit, options: dict[str, Any], empty: pd.DataFrame) -> None:
-        self._fit, self._options, self._token = fit, options, uuid.uuid4().hex
+        self._fit = fit
+        self._options = options
+        self._token = uuid.uuid4().hex
         # One row checks the arguments at once, and shows the shape of the result.
         row = empty.reset_index(drop=True).reindex([0]).set_axis(_ROW)  # missing values suit any formula
         trial = fit.predict(row, **options)
@@ -44,7 +46,8 @@ class _Predictor:
 
 def predict_lazily(fit: Fit, newdata: Any, *arguments: Any, **options: Any) -> Any:
     """fit.predict(newdata, ...) as a Dask Series or DataFrame. A table of curves has a column for each time."""
-    empty, designs = empty_table(newdata, "newdata"), (fit.design, *fit.design.extra.values())
+    empty = empty_table(newdata, "newdata")
+    designs = (fit.design, *fit.design.extra.values())
     memories = [memory for design in designs for memory in (design.left, design.right)]
     # A pickled fit leaves out lambdas, but Dask can send them.
     if functions := {name: f for memory in memories for name, f in memory.functions.items() if f is not None}:

@@ -22,7 +22,9 @@ class Box:
     """A task's result, which Dask does not look into, with the warnings or the error that came with it."""
 
     def __init__(self, value: Any, notes: tuple[Note, ...] = (), error: InputError | None = None) -> None:
-        self._value, self.notes, self.error = value, notes, error
+        self._value = value
+        self.notes = notes
+        self.error = error
 
     def open(self) -> Any:
         return self._value
@@ -72,9 +74,11 @@ class Store:
     """Holds boxes in memory up to a limit, and then on disk. Unlike a cluster, Dask's local scheduler never spills."""
 
     def __init__(self) -> None:
-        config, self._lock = library().config, threading.RLock()
+        config = library().config
+        self._lock = threading.RLock()
         limit = config.get("survstat.memory", None)
-        self._parent, self._closed = config.get("temporary-directory", None), False
+        self._parent = config.get("temporary-directory", None)
+        self._closed = False
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._room = (
             library("psutil").virtual_memory().available // 2
@@ -113,7 +117,8 @@ class Site:
     """The scheduler of one fit: the open client or a task's own cluster, or else `n_jobs` local threads."""
 
     def __init__(self, label: str, n_jobs: int | None) -> None:
-        self._dask, self._seen = library(), set[str]()
+        self._dask = library()
+        self._seen = set[str]()
         scheduler = self._dask.base.get_scheduler()  # inside a task, that of the worker's cluster
         local = self._dask.base.named_schedulers
         self.store = Store() if scheduler is None or scheduler in local.values() else None

@@ -56,22 +56,32 @@ def late_entries(y: Surv, first_event: float, rounding: float) -> np.ndarray:
 
 def split(frame: ModelFrame, plan: Plan) -> list[list]:
     """A partition's piece of each slab."""
-    cuts, y, strata, event = plan.cuts, frame.y, strata_of(frame), frame.y.event
+    cuts = plan.cuts
+    y = frame.y
+    strata = strata_of(frame)
+    event = frame.y.event
     ranks = ranks_of(frame.rows, plan.last_row)
     slab, time = cuts.place(0 if frame.strata is None else strata, y.lower, ranks * ~event)
     # The first slab all through which a row is at risk. For most, that is where their stratum begins.
     since = cuts.groups.searchsorted(np.arange(strata.max() + 1)).astype(np.int32).take(strata)
     keys = None if not plan.keyed else frame.rows if frame.cluster is None else frame.cluster.codes
-    others, entry, rows = [None if frame.strata is None else strata, frame.weights, frame.offset, keys], None, None
+    others = [None if frame.strata is None else strata, frame.weights, frame.offset, keys]
+    entry = None
+    rows = None
     if y.entry is not None:
-        late, entry = late_entries(y, plan.first_event, cuts.rounding), np.full(len(y), -np.inf)
+        late = late_entries(y, plan.first_event, cuts.rounding)
+        entry = np.full(len(y), -np.inf)
         home, entry[late] = cuts.place(strata[late], y.entry[late], ranks[late])
         since[late] = np.minimum(home + 1, slab[late])
-        heads, home = late[home < slab[late]], home[home < slab[late]]
+        heads = late[home < slab[late]]
+        home = home[home < slab[late]]
         rows = np.concatenate([np.arange(len(y)), heads])
-        slab, since, entry = np.append(slab, home), np.append(since, home.astype(np.int32)), entry[rows]
+        slab = np.append(slab, home)
+        since = np.append(since, home.astype(np.int32))
+        entry = entry[rows]
         entry[heads] = -np.inf
-        time, event = np.append(time, np.full(len(heads), np.inf)), np.append(event, np.zeros(len(heads), dtype=bool))
+        time = np.append(time, np.full(len(heads), np.inf))
+        event = np.append(event, np.zeros(len(heads), dtype=bool))
         others = [None if values is None else values[rows] for values in others]
     return deal(slab, cuts.slabs, frame.x.T, time, event, entry, since, *others, rows=rows)
 
@@ -80,13 +90,16 @@ class Slab:
     """The last row stands for the later slabs. Each task writes its columns and offset before it reads them."""
 
     def __init__(self, pieces: list[list], k: int, plan: Plan) -> None:
-        cuts, self.k, self.plan = plan.cuts, k, plan
+        cuts = plan.cuts
+        self.k = k
+        self.plan = plan
         stratum = cuts.groups[k] if k < len(cuts.groups) else cuts.groups.max(initial=0)
         extra = [plan.centre[:, None], [np.inf], [False], [-np.inf], np.array([k], np.int32), [stratum], [1.0], [0.0]]
         *parts, keys = zip(*pieces, strict=True)
         joined = [end_to_end([*part, last]) for part, last in zip(parts, extra, strict=True)]
         self.columns, self.time, self.event, self.entry, self.since, strata, self.weights, offset = joined
-        self.keys, self.offset = end_to_end(keys), np.zeros(len(self.time)) if offset is None else offset - plan.offset
+        self.keys = end_to_end(keys)
+        self.offset = np.zeros(len(self.time)) if offset is None else offset - plan.offset
         self.levels, self.strata = _dense(strata)
         self._losses: dict[bool, CoxLoss] = {}
         self.reaches = np.flatnonzero(np.bincount(self.since)[:k])  # the distinct `since` before this slab
@@ -108,17 +121,20 @@ class Slab:
 
     def risks(self, beta: np.ndarray) -> tuple[np.ndarray, Pools]:
         """Its `reaches`, and the risk of the rows that are at risk from each of those slabs on."""
-        centre, count = self.plan.centre, len(self.reaches)
+        centre = self.plan.centre
+        count = len(self.reaches)
         if not count:
             return self.reaches, Pools(np.zeros(0), np.zeros((0, len(centre))))
         ThreadPool(1).run(job := Scores(self.columns, centre, beta, 1), 1)
-        scores, tops = job.result + self.offset, np.full(self.k + 1, -np.inf)
+        scores = job.result + self.offset
+        tops = np.full(self.k + 1, -np.inf)
         np.maximum.at(tops, self.since, scores)
         risk = np.exp(scores - tops.take(self.since)) * (self.since < self.k)
         risk *= 1 if self.weights is None else self.weights
         if count == 1:
             ThreadPool(1).run(products := Products(self.columns, centre, risk, 1), 1)
-            totals, sums = risk.sum(keepdims=True), products.result
+            totals = risk.sum(keepdims=True)
+            sums = products.result
         else:
             since = self.since.astype(np.intp)
             totals = np.bincount(since, risk)[self.reaches]
@@ -143,8 +159,12 @@ class SlabProblem(CoxProblem):
     """
 
     def __init__(self, slab: Slab, beta: np.ndarray, later: Pools, earlier: Pools | None = None) -> None:
-        self.slab, self.beta, self._later, self._earlier = slab, beta, float(later.logs[0]), earlier
-        carried, centre = self._later != -np.inf, slab.plan.centre
+        self.slab = slab
+        self.beta = beta
+        self._later = float(later.logs[0])
+        self._earlier = earlier
+        carried = self._later != -np.inf
+        centre = slab.plan.centre
         slab.columns[:, -1] = centre + later.means[0]
         slab.offset[-1] = self._later - (slab.columns[:, -1] - centre) @ beta if carried else 0
         super().__init__(slab.loss(carried), slab.columns.T, None, ThreadPool(1), centre)
@@ -156,7 +176,8 @@ class SlabProblem(CoxProblem):
         return np.exp(at.scores + self._earlier.logs.take(self.slab.since))
 
     def at(self, beta: np.ndarray) -> Evaluation:
-        fresh, at = self._last is None, super().at(beta)
+        fresh = self._last is None
+        at = super().at(beta)
         if fresh and self._earlier is not None:
             at.expected[:] += self._before(at)
             at.expected[-1] = 0
@@ -176,7 +197,8 @@ class SlabProblem(CoxProblem):
     def scores(self) -> np.ndarray:
         """The weighted score of each real row, as columns x rows."""
         assert self._earlier is not None
-        scores, before = self.score_residuals(self.beta), self._before(self.at(self.beta))
+        scores = self.score_residuals(self.beta)
+        before = self._before(self.at(self.beta))
         for column, means in zip(scores, self._earlier.means.T, strict=True):
             column += before * means.take(self.slab.since)
         scores *= self.loss.weights

@@ -135,7 +135,8 @@ def _survey(data: pd.DataFrame, k: int, reader: _Reader, answers: Answers) -> _S
     if not len(data):
         return _Survey((0, 0, 0, 0), StatusCoding(), None, None, {"": np.zeros(4, dtype=np.intp)})
     reading = _located(k, reader.read, data, answers)
-    rows, y = reading.rows, reading.y
+    rows = reading.rows
+    y = reading.y
     censored = np.count_nonzero(y.lower == -np.inf if y.type == "left" else y.upper == np.inf)
     losses = cast(Probe, reading.left).losses | {"": np.array([0, censored, 0, np.count_nonzero(~y.isna()) - censored])}
     sizes = len(data), len(rows), reading.n_missing, reading.n_zero_weight
@@ -183,7 +184,8 @@ def _design(surveys: list[_Survey], reader: _Reader, answers: Answers) -> Design
     if not examples:
         raise next((survey.why_empty for survey in surveys if survey.why_empty), InputError("data has no rows"))
     # A column that is new in most rows is taken for an identifier, so examples are repeated as far as the data does.
-    table, used = pd.concat(examples), sum(survey.sizes[1] for survey in surveys)
+    table = pd.concat(examples)
+    used = sum(survey.sizes[1] for survey in surveys)
     table = table.take(np.resize(np.arange(len(table)), min(used, 2 * len(table) + 1)))
     reading = reader.read(table, answers, status)
     for name, x in reading.covariates.vectors.items():
@@ -200,7 +202,8 @@ def _hashes(x: Vector) -> np.ndarray:
         return pd.util.hash_array(np.array([*x.levels, ""], dtype=object))[x.values]
     if x.kind == "matrix":
         raise InputError("a term of several columns cannot be used as categories")
-    keys, long = pd.util.hash_array(x.values + 0.0), np.abs(x.values) >= 2.0**53
+    keys = pd.util.hash_array(x.values + 0.0)
+    long = np.abs(x.values) >= 2.0**53
     if x.exact is not None and long.any():
         keys[long] = pd.util.hash_array(x.exact[long])
     return keys
@@ -237,23 +240,29 @@ class Source:
 
     def __init__(self, site: Site, formula: str, data: Any, env: Any, **options: Any) -> None:
         parse(formula)
-        self._site, columns = site, Table(empty_table(data)).positions
+        self._site = site
+        columns = Table(empty_table(data)).positions
         for name in ("weights", "subset"):
             if is_dask(value := options.get(name)) and isinstance(value, library("dask.dataframe").Series):
-                data, options[name] = data.assign(**{f"({name})": value}), f"({name})"
+                data = data.assign(**{f"({name})": value})
+                options[name] = f"({name})"
             elif not isinstance(value, str | None):
                 raise InputError(f"with a Dask DataFrame, {name} must be a column's name or a Dask Series of its rows")
-        request, self._data, self._table = Request.of(formula, columns, **options), data, Table(empty_table(data))
+        request = Request.of(formula, columns, **options)
+        self._data = data
+        self._table = Table(empty_table(data))
         nodes = _expressions(request)
         self._needed = _names(nodes) | {request.weights, request.subset} - {None}
         self._empty = self._table.take(np.arange(0), self._needed)
-        dtypes, types = self._empty.dtypes.items(), pd.api.types
+        dtypes = self._empty.dtypes.items()
+        types = pd.api.types
         text = frozenset(
             str(k) for k, dtype in dtypes if types.is_string_dtype(dtype) and not types.is_object_dtype(dtype)
         )
         taught = tuple(node for node in nodes if node.kind != "name")
         lesson = Lesson(taught, _constants(env, nodes, request), text, self._table, subset=request.subset)
-        self._reader, self._lesson = _Reader(request, lesson), lesson
+        self._reader = _Reader(request, lesson)
+        self._lesson = lesson
         partitions = self._read()
         self._answers = learn(lesson, self._empty, lambda: partitions)
 
@@ -264,7 +273,8 @@ class Source:
         for design in (self.design, *self.design.extra.values()):  # lambdas are left out of a pickled design
             for memory in (design.left, design.right):
                 memory.functions.update({name: lesson.env[name] for name in memory.functions})
-        self.dropped, self._used = sizes[:, 2:].sum(axis=0).tolist(), (sizes[:, 1] > 0).tolist()
+        self.dropped = sizes[:, 2:].sum(axis=0).tolist()
+        self._used = (sizes[:, 1] > 0).tolist()
         self.used = int(sizes[:, 1].sum())
         self._partitions = partitions.choose(self._used)
         self._first = partitions.each((sizes[:, 0].cumsum() - sizes[:, 0]).tolist()).choose(self._used)
@@ -338,7 +348,8 @@ def _expressions(request: Request, identifiers: bool = True) -> list[Node]:
 
 def _constants(env: Any, nodes: list[Node], request: Request) -> Mapping[str, Any]:
     """The entries of `env` that the formula names, which are all that go to the workers."""
-    env, names = check_env(env), _names([*nodes, *filter(None, [request.terms.response])])
+    env = check_env(env)
+    names = _names([*nodes, *filter(None, [request.terms.response])])
     whole = {node.value for node in nodes if node.kind == "name"}
     for name in names & env.keys():
         require_in_memory(env[name], f"{name} in env")

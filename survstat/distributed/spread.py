@@ -35,7 +35,8 @@ class _Step:
     """A call whose arguments may be inputs or other steps. A chain of maps is one task, with nothing held between."""
 
     def __init__(self, task: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        self._task, self._arguments = task, arguments
+        self._task = task
+        self._arguments = arguments
 
     def value(self, inputs: list[Any]) -> Any:
         return self._task(*[a.value(inputs) if isinstance(a, _Step | _Input) else a for a in self._arguments])
@@ -45,11 +46,14 @@ class _Job:
     """What a worker runs. Its inputs are boxes or partitions. A job that `splits` boxes each of its results."""
 
     def __init__(self, step: _Step | _Input, store: Store | None = None, splits: bool = False) -> None:
-        self._step, self._store, self._splits = step, store, splits
+        self._step = step
+        self._store = store
+        self._splits = splits
 
     def __call__(self, *inputs: Any) -> Box:
         boxes = [each if isinstance(each, Box) else Box(each) for each in inputs]
-        value, error = None, next((box.error for box in boxes if box.error), None)
+        value = None
+        error = next((box.error for box in boxes if box.error), None)
         with holding_warnings() as notes, serial_blas(), np.errstate(all="ignore"):
             try:
                 value = None if error else self._step.value([box.open() for box in boxes])
@@ -79,7 +83,8 @@ class DaskShards(Shards[T]):
     in_memory = False
 
     def __init__(self, site: Site, held: Sequence[Any]) -> None:
-        self.site, self.count = site, len(held)
+        self.site = site
+        self.count = len(held)
         self._held: Sequence[Any] | None = held
         self._recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
 
@@ -102,7 +107,9 @@ class DaskShards(Shards[T]):
 
     def map(self, task: Callable[..., U], *arguments: Any) -> DaskShards[U]:
         result: DaskShards[U] = DaskShards(self.site, ())
-        result.count, result._held, result._recipe = self.count, None, (task, (self, *arguments))
+        result.count = self.count
+        result._held = None
+        result._recipe = (task, (self, *arguments))
         return result
 
     def keep(self) -> DaskShards[T]:
@@ -133,7 +140,8 @@ class DaskShards(Shards[T]):
 
     def exchange(self: DaskShards[list[Any]], count: int, merge: Callable[..., U], *arguments: Any) -> DaskShards[U]:
         """From blocks that are lists of `count` pieces, kept blocks: merge(every k-th piece, k, *arguments)."""
-        splits, store = self._tasks(self.site.store, splits=True), self.site.store
+        splits = self._tasks(self.site.store, splits=True)
+        store = self.site.store
         if store:  # the splits are in this process, where a task for each piece would cost more than its work
             pieces = [_piece(split, k) for split in self.site.persist(splits) for k in range(count)]
         else:
@@ -146,7 +154,8 @@ class DaskShards(Shards[T]):
 
 def _join(tasks: list[Any], task: Callable[..., Any], arguments: Sequence[Any], store: Store | None = None) -> Any:
     """A task for task(list of the results of `tasks`, *arguments). Any spreads among those have one block."""
-    inputs, rest = list(tasks), []
+    inputs = list(tasks)
+    rest = []
     for argument in arguments:
         rest.append(_Input(len(inputs)) if isinstance(argument, DaskShards) else argument)
         inputs += argument._tasks() if isinstance(argument, DaskShards) else []

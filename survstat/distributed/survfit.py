@@ -36,7 +36,8 @@ class Tally(NamedTuple):
 
 
 def check_spread(frames: Frames, robust: bool, **identifiers: Any) -> None:
-    counts, design = frames.counts, frames.design
+    counts = frames.counts
+    design = frames.design
     delayed = robust and frames.ask(lambda sample: sample.y.entry is not None)
     for name, asked in (
         *((f"{name}=", value is not None) for name, value in identifiers.items()),
@@ -51,12 +52,17 @@ def check_spread(frames: Frames, robust: bool, **identifiers: Any) -> None:
 
 def _tally(frame: ModelFrame, robust: bool) -> Tally:
     """Only equal times are tied here, since a partition cannot tell what is rounding in all the data."""
-    y, event, weights = frame.y, frame.y.event, frame.weights
-    levels, codes = np.zeros(1, dtype=np.intp), None
+    y = frame.y
+    event = frame.y.event
+    weights = frame.weights
+    levels = np.zeros(1, dtype=np.intp)
+    codes = None
     if frame.strata is not None:
         levels, codes = rank_keys(frame.strata.codes, len(frame.strata.levels))
     table = counts_only(y.lower, event, weights, codes, y.entry, rounded=False)
-    groups, times, sums = levels[table.groups], table.times, [table.n_censor, table.n_event, table.n_tied]
+    groups = levels[table.groups]
+    times = table.times
+    sums = [table.n_censor, table.n_event, table.n_tied]
     if robust:
         squared = table if weights is None else counts_only(y.lower, event, weights**2, codes, rounded=False)
         sums += [squared.n_censor, squared.n_event]
@@ -65,7 +71,8 @@ def _tally(frame: ModelFrame, robust: bool) -> Tally:
     own = np.repeat(levels, np.diff(entered.starts))
     both = np.zeros((4, len(times) + len(own)))
     both[:_ENTERING, : len(times)], both[_ENTERING, len(times) :] = sums, _rises(entered.cumhaz, own)
-    groups, times = np.append(groups, own), np.append(times, entered.times)
+    groups = np.append(groups, own)
+    times = np.append(times, entered.times)
     order = np.lexsort((times, groups))
     return Tally(groups[order], times[order], both.take(order, axis=1))
 
@@ -75,7 +82,8 @@ def _rises(totals: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _cuts(sample: ModelFrame, count: int) -> Cuts:
-    y, groups = sample.y, strata_of(sample)
+    y = sample.y
+    groups = strata_of(sample)
     late = np.zeros(0, dtype=np.intp) if y.entry is None else np.flatnonzero(np.isfinite(y.entry))
     times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])
     return Cuts.of(np.append(groups, groups[late]), times, np.zeros(len(times)), count, rounding_in(sample))
@@ -83,7 +91,8 @@ def _cuts(sample: ModelFrame, count: int) -> Cuts:
 
 def _split(tally: Tally, cuts: Cuts) -> list[list]:
     """A tally is in order, so each slab's piece is a run of it."""
-    (groups, times, sums), cut_times = tally, cuts.times[(cuts.keys % (2 * len(cuts.times) - 1)).astype(np.intp) // 2]
+    groups, times, sums = tally
+    cut_times = cuts.times[(cuts.keys % (2 * len(cuts.times) - 1)).astype(np.intp) // 2]
     low, high = (groups.searchsorted(cuts.groups, side) for side in ("left", "right"))
     last_times = cut_times + slack(cut_times, cuts.rounding)
     ends = [a + times[a:b].searchsorted(t, "right") for a, b, t in zip(low, high, last_times, strict=True)]
@@ -102,7 +111,8 @@ def _merge(pieces: list[list], _: int, rounding: float) -> Tally:
 
 def _packed_cuts(sample: ModelFrame, count: int) -> tuple[np.ndarray, float] | None:
     """The last key of each slab but the last, and the rounding; if a row is just its time and event, and few tie."""
-    y, times = sample.y, np.unique(sample.y.lower)
+    y = sample.y
+    times = np.unique(sample.y.lower)
     if any(part is not None for part in (sample.weights, sample.strata, y.entry)) or 2 * len(times) < len(y):
         return None
     rounding = rounding_of(times)
@@ -146,7 +156,8 @@ def _measures(sums: np.ndarray, delayed: bool) -> np.ndarray:
 
 
 def _amounts(tally: Tally, delayed: bool, n_groups: int) -> tuple[np.ndarray, int]:
-    amounts, firsts = np.zeros((2 + delayed, n_groups)), starts_of(tally.groups)[:-1]
+    amounts = np.zeros((2 + delayed, n_groups))
+    firsts = starts_of(tally.groups)[:-1]
     amounts[:, tally.groups[firsts]] = _measures(np.add.reduceat(tally.sums, firsts, axis=1), delayed)
     return amounts, len(tally.times)
 
@@ -158,8 +169,10 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
     """
     groups, times, sums = tally
     delayed = len(later) > 2
-    measures, starts = _measures(sums, delayed), starts_of(groups)
-    leaving, entries = measures[0], Tally(groups[:0], times[:0], np.zeros((1, 0)))
+    measures = _measures(sums, delayed)
+    starts = starts_of(groups)
+    leaving = measures[0]
+    entries = Tally(groups[:0], times[:0], np.zeros((1, 0)))
     n_risk = running_sum(leaving, starts, True)
     n_risk += later[0, groups[starts[:-1]]].repeat(np.diff(starts))
     if delayed:
@@ -168,9 +181,11 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
         steps = np.flatnonzero(measures[2])
         kept = thinning.keep(groups[steps], measures[:, steps] * [[0], [0], [1]])
         entering = np.add.reduceat(measures[2, steps], np.append(0, kept + 1)[:-1])
-        entries, steps = Tally(groups[steps[kept]], times[steps[kept]], entering[None]), np.flatnonzero(leaving)
+        entries = Tally(groups[steps[kept]], times[steps[kept]], entering[None])
+        steps = np.flatnonzero(leaving)
         groups, times, n_risk, starts = groups[steps], times[steps], n_risk[steps], starts_of(groups[steps])
-        sums, measures = sums[:_ENTERING].take(steps, axis=1), measures[:, steps] * [[1], [1], [0]]
+        sums = sums[:_ENTERING].take(steps, axis=1)
+        measures = measures[:, steps] * [[1], [1], [0]]
     own = from_table(RiskTable(times, starts, n_risk, *sums[:_ENTERING], None), stype, ctype)  # type: ignore[call-arg]
     kept = thinning.keep(groups, measures)
     opening = np.append(0, kept + 1)[:-1]
@@ -181,7 +196,8 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
 
 def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> tuple[Estimate, bool]:
     """The curves, and whether their steps are thinned."""
-    n_groups, (slabs, delayed) = max(len(frames.design.strata_levels), 1), _slabs(frames, robust)
+    n_groups = max(len(frames.design.strata_levels), 1)
+    slabs, delayed = _slabs(frames, robust)
     amounts, counts = zip(*slabs.gather(_amounts, delayed, n_groups), strict=True)
     plans = slabs.each(Thinning.plan(list(amounts), sum(counts), limits.MOST_STEPS))
     later = slabs.each(np.cumsum([0 * amounts[0], *amounts[:0:-1]], axis=0)[::-1])
@@ -193,7 +209,8 @@ def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> tup
         sums[-3:] += reached[1:, groups]
         ends = starts_of(groups)[1:] - 1
         reached[:, groups[ends]] = sums[-4:, ends]
-    (groups, times, sums), entered = map(end_to_end, zip(*stretches, strict=True)), None
+    groups, times, sums = map(end_to_end, zip(*stretches, strict=True))
+    entered = None
     if delayed:
         own, when, entering = map(end_to_end, zip(*entries, strict=True))
         entered = Steps(when, running_sum(entering[0], starts_of(own)), starts_of(own))
@@ -204,5 +221,6 @@ def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> tup
         return estimate, thinned
     # Rows that end alike have one influence, so they stand as one row with the root of their squared weights.
     event, last = np.nonzero(squares := sums[_ENTERING : _ENTERING + 2])
-    places, weights = Places(None, last, event == 1), np.sqrt(squares[event, last])
+    places = Places(None, last, event == 1)
+    weights = np.sqrt(squares[event, last])
     return jackknifed(estimate, places, weights, None, stype, ctype), thinned

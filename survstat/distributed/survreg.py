@@ -68,7 +68,8 @@ class _SpreadSums(Sums):
     def __init__(self, frames: Frames, model: _Model, layout: Layout) -> None:
         self._centre_on(layout, frames.ask(lambda sample: centres_of(model.layout(sample))))
         self._blocks = spread(frames.parts).map(_Block, model, self.centres).keep()
-        self._clustered, self._size = "cluster" in frames.design.expanded.specials, 8 * frames.counts.used * layout.size
+        self._clustered = "cluster" in frames.design.expanded.specials
+        self._size = 8 * frames.counts.used * layout.size
 
     def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         return self._blocks.sum(_Block.call, Sums.objective, coefficients)
@@ -90,7 +91,9 @@ class SpreadProblem(Problem):
 
     def __init__(self, frames: Frames, dist: str, settings: dict[str, Any], scale: float | None, maxit: int) -> None:
         self._frames, self._model, counts = frames, (model := _Model(dist, settings, scale)), frames.counts
-        self.n, self.unit, self.maxit = counts.used, (counts.total_weight or counts.used) / counts.used, maxit
+        self.n = counts.used
+        self.unit = (counts.total_weight or counts.used) / counts.used
+        self.maxit = maxit
         self.names = lay_out(model.entry, frames.design, scale, None)[1]
         self.whole, self.crude, self.direct = frames.ask(_beginning, model)
         self.layout = null_layout(self.whole)

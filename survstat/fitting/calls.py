@@ -47,8 +47,10 @@ def gap_rule(fitter: Callable[..., Any]) -> GapRule | None:
     """The rule of one of the package's fitters, for any of its options. Nothing is known of a user's function."""
     preset: dict[str, Any] = {}
     if isinstance(fitter, partial) and not fitter.args:
-        preset, fitter = fitter.keywords, fitter.func
+        preset = fitter.keywords
+        fitter = fitter.func
     if not inspect.isfunction(fitter) or not fitter.__globals__.get("__name__", "").startswith("survstat."):
         return None
-    rule, usual = _GAP_RULES.get(fitter, lambda given: None), _defaults(fitter) | preset
+    rule = _GAP_RULES.get(fitter, lambda given: None)
+    usual = _defaults(fitter) | preset
     return lambda options: rule({**usual, **options})

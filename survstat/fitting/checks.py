@@ -39,7 +39,8 @@ def check_response(
             f"{model} does not support competing risks, but the status, {y.status_name}, is categorical: "
             f"say which of {list_some(map(repr, y.causes))} is the event, as in {y.status_name} == 'value'"
         )
-    counts, times = y.counts(), y.time
+    counts = y.counts()
+    times = y.time
     for kind, count, text in (
         ("interval", counts["interval"], "interval-censored rows"),
         ("left", counts["left"], "left-censored rows"),
@@ -57,7 +58,8 @@ def check_response(
             remark_on_response(y, model, rows)
     if "negative" in takes or min(times.min(), np.inf if y.entry is None else y.entry.min()) > 0:
         return
-    zero, negative = "Give such a row half the unit of time", "Measure them from the start of follow-up"
+    zero = "Give such a row half the unit of time"
+    negative = "Measure them from the start of follow-up"
     for kind, name, values, faulty, cure in (
         ("negative", y.time_name, times, times < 0, negative),
         ("negative", "the entry time", y.entry, y.entry is not None and y.entry < 0, negative),

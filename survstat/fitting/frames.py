@@ -26,7 +26,9 @@ class Frames:
     """
 
     def __init__(self, frame: ModelFrame) -> None:
-        self.parts, self.design, self.counts = Shards(frame), frame.design, Counts.of(frame)
+        self.parts = Shards(frame)
+        self.design = frame.design
+        self.counts = Counts.of(frame)
         self.training: Training | None = Training.of(frame)
 
     def sample(self, balanced: bool = False) -> Shards[ModelFrame]:

@@ -76,7 +76,9 @@ def match_arguments(node: Node, parameters: str) -> tuple[dict[str, Node], list[
 
 class Call:
     def __init__(self, node: Node, parameters: str, scope: Scope, evaluate: Evaluator) -> None:
-        self.text, self.scope, self.evaluate = node.text, scope, evaluate
+        self.text = node.text
+        self.scope = scope
+        self.evaluate = evaluate
         self.nodes, self.rest = match_arguments(node, parameters)
         self._vectors: dict[str, Vector] = {}  # evaluating an argument twice would double the work at each nesting
         self._pool = node.text  # names the values that `learn` draws on

@@ -45,7 +45,8 @@ class Coding(NamedTuple):
         return tuple(map(str, numbers))
 
     def check(self, node: Node, contrasted: bool) -> None:
-        label, count = node.text, len(self.levels)
+        label = node.text
+        count = len(self.levels)
         if self.kind == "matrix" or self.contrast in SINGLE:
             return
         if special_of(node) and not contrasted:  # a single stratum can have its own slope

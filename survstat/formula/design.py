@@ -156,7 +156,8 @@ class Design:
 
     def clusters(self, newdata: Any, env: Mapping[str, Any] | None = None) -> np.ndarray | None:
         """Codes for the `cluster()` of each row, -1 where missing. None unless `newdata` or `env` has its variables."""
-        table, env = Table(newdata, "newdata"), check_env(env)
+        table = Table(newdata, "newdata")
+        env = check_env(env)
         for node in self.expanded.specials.get("cluster", ()):
             if all(part.value in table or part.value in env for part in walk(node) if part.kind == "name"):
                 return categorize(evaluate_variable(node, Scope(table, env, Memory(), fitting=True))).values

@@ -73,13 +73,15 @@ def evaluate(node: Node, scope: Scope) -> Vector:
 
 
 def _chain(node: Node, scope: Scope) -> Vector:
-    x, name = evaluate(node.args[0], scope), node.args[0].text
+    x = evaluate(node.args[0], scope)
+    name = node.args[0].text
     for operator, operand in zip(node.value, node.args[1:], strict=True):
         if operator == "%in%":
             other = evaluate_constant(operand, scope, evaluate, "the right side of %in%")
         else:
             other = evaluate(operand, scope)
-        x, name = operators.binary(operator, x, other, (name, operand.text), node.text, scope), node.text
+        x = operators.binary(operator, x, other, (name, operand.text), node.text, scope)
+        name = node.text
     return x
 
 

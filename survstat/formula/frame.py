@@ -105,7 +105,8 @@ def model_frame(
     nothing, saves a sort by turning `merge_ties` off.
     """
     parse(formula)
-    table, env = Table(data), check_env(env)
+    table = Table(data)
+    env = check_env(env)
     request = Request.of(
         formula, table.positions, fitter, specials, weights, subset, optional_intercept, extra, most_columns
     )
@@ -126,7 +127,10 @@ def model_frame(
 
 def frame_of(reading: Reading, design: Design, cluster: Factor | None) -> ModelFrame:
     """The rows that a reading uses, under a design that may have more levels than they do."""
-    (x, extra), take, weights, strata = reading.matrices(design), reading.take, reading.weights, reading.strata
+    x, extra = reading.matrices(design)
+    take = reading.take
+    weights = reading.weights
+    strata = reading.strata
     if strata and strata.levels != design.strata_levels:
         strata = Factor(positions_in(strata.levels, design.strata_levels)[strata.codes], design.strata_levels)
     scope = reading.covariates.scope

@@ -38,7 +38,8 @@ def lay_out(terms: Terms, codings: dict[str, Coding], rows: int, backticks: bool
             for label, contrasted in coded:
                 codings[label].check(terms.variables[label], contrasted)
             widths[term.label] = prod(codings[label].width(contrasted) for label, contrasted in coded)
-    derived, widest = sum(widths.values()), max(widths, key=widths.__getitem__, default="")
+    derived = sum(widths.values())
+    widest = max(widths, key=widths.__getitem__, default="")
     check_size(rows, derived, widest)
 
     names: list[str] = []
@@ -90,7 +91,8 @@ class Covariates:
     """
 
     def __init__(self, terms: Terms, scope: Scope) -> None:
-        self.terms, self.scope = terms, scope
+        self.terms = terms
+        self.scope = scope
         kinds = scope.memory.columns
         self.blocks: list[Block] = scope.table.numeric_blocks(
             terms.lone if scope.fitting else [name for name in terms.lone if kinds.get(name) == "number"]
@@ -165,7 +167,8 @@ class Covariates:
             values = self.blocks[0].values
             return (values if rows is None else values.take(rows, axis=1)).T
         x = np.empty((n, len(layout.names)), order="F")
-        columns, starts = x.T, layout.starts
+        columns = x.T
+        starts = layout.starts
         for names, values, _ in self.blocks:
             target = as_slice([starts[self.terms.lone[name]] for name in names])
             columns[target] = values if rows is None else values.take(rows, axis=1)

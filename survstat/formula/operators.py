@@ -58,7 +58,8 @@ def binary(operator: str, a: Vector, b: Vector, names: Names, text: str, scope: 
     if operator == ":":
         if any(x.per_row or x.kind != "number" or len(x.values) != 1 for x in (a, b)):
             raise FormulaError(f"inside a call, {text} needs two single numbers; to cross factors use interaction()")
-        start, stop = a.values[0], b.values[0]
+        start = a.values[0]
+        stop = b.values[0]
         return sequence(start, stop, 1 if stop >= start else -1, text)
     per_row = check_lengths([a, b], text)
     if operator in _COMPARISONS:
@@ -66,7 +67,8 @@ def binary(operator: str, a: Vector, b: Vector, names: Names, text: str, scope: 
         values = np.where(np.isnan(left) | np.isnan(right), np.nan, _COMPARISONS[operator](left, right))
         return Vector("logical", values, per_row=per_row)
     if operator in ("&", "|"):
-        left, right = truth(a, names[0]), truth(b, names[1])
+        left = truth(a, names[0])
+        right = truth(b, names[1])
         decisive = float(operator == "|")
         values = np.where((left == decisive) | (right == decisive), decisive, np.maximum(left, right))
         return Vector("logical", values, per_row=per_row)
@@ -118,7 +120,8 @@ def _comparable(operator: str, a: Vector, b: Vector, names: Names, scope: Scope)
     if "date" in kinds:
         return as_dates(a, names[0]).values, as_dates(b, names[1]).values
     _check_spelling(a, b, names)
-    a, b = categorize(a), categorize(b)
+    a = categorize(a)
+    b = categorize(b)
     levels = tuple({*a.levels, *b.levels})
     if operator in ("==", "!="):
         return _ranks(a, levels), _ranks(b, levels)
@@ -142,7 +145,8 @@ def _is_in(a: Vector, b: Vector, names: Names) -> np.ndarray:
     """Never NA: as in R, a missing value is in the set only if the set has one."""
     if a.kind in CATEGORICAL or b.kind in CATEGORICAL:
         _check_spelling(a, b, names)
-        a, b = categorize(a), categorize(b)
+        a = categorize(a)
+        b = categorize(b)
         found = np.isin(positions_in(a.levels, b.levels)[a.values], b.values[b.values >= 0])
     else:
         found = np.isin(true_zeros(as_numbers(a, names[0])), true_zeros(as_numbers(b, names[1])))

@@ -78,8 +78,12 @@ class Reading:
         linear: Collection[str] = (),
     ) -> None:
         # Each has its own memory, so that the design keeps nothing of variables that prediction does not need.
-        self.request, self.left, right, transient = request, scope(), scope(), scope()
-        table, terms = right.table, request.terms
+        self.request = request
+        self.left = scope()
+        right = scope()
+        transient = scope()
+        table = right.table
+        terms = request.terms
         self._chosen = chosen = None if request.subset is None else read_subset(request.subset, table)
         right.unused = unused = left_out(chosen, table)
 
@@ -119,7 +123,8 @@ class Reading:
         if weights is not None and not (weights > 0).all():
             rows = rows[weights[rows] > 0]
         self.n_missing = (table.n if chosen is None else len(chosen)) - n_complete
-        self.rows, self.n_zero_weight = rows, n_complete - len(rows)
+        self.rows = rows
+        self.n_zero_weight = n_complete - len(rows)
         self.take = None if chosen is None and len(rows) == table.n else rows
         if self.cluster is not None and self.cluster.kind == "text":
             refuse_blank(
@@ -156,7 +161,9 @@ class Reading:
 
     def design(self, codes: bool = False, may_lack: tuple[str, ...] = ()) -> Design:
         """The design that this table leads to."""
-        request, rows, extra = self.request, self.take, {}
+        request = self.request
+        rows = self.take
+        extra = {}
         coded = _code(self.covariates, rows, request.optional_intercept, self.flexible() if codes else ())
         if request.most_columns is not None:
             check_columns(len(coded[2].names), request.fitter, request.most_columns)
@@ -165,7 +172,8 @@ class Reading:
         for name, other in self.others.items():
             parts = _code(other, rows, False, ())
             extra[name] = Design(request.extra[name][0], *parts, (), self.status, Memory(), other.scope.memory)
-        memories, levels = (self.left.memory, self.covariates.scope.memory), self.strata.levels if self.strata else ()
+        memories = (self.left.memory, self.covariates.scope.memory)
+        levels = self.strata.levels if self.strata else ()
         return Design(
             request.formula, *coded, levels, self.status, *memories, request.optional_intercept, extra, may_lack
         )
@@ -191,7 +199,8 @@ def _code(
     covariates: Covariates, rows: np.ndarray | None, optional_intercept: bool, codes: Collection[str]
 ) -> tuple[Terms, dict[str, Coding], Layout]:
     """What makes the columns."""
-    terms, codings = covariates.terms, {}
+    terms = covariates.terms
+    codings = {}
     dot = set(terms.dot) if covariates.vectors else set()
     singles = set(codes)
     singles -= {name for term in terms.terms if codes and len(term.variables) > 1 for name in term.variables}

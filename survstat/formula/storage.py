@@ -68,7 +68,8 @@ class _Entry:
     """A place in saved data, which names itself when its value is not what is asked for."""
 
     def __init__(self, value: Any, path: str) -> None:
-        self.value, self.path = value, path
+        self.value = value
+        self.path = path
 
     def require(self, condition: bool, wanted: str) -> None:
         if not condition:
@@ -129,7 +130,8 @@ def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> d
     if saved["names"].strings() != layout.names:  # a file may have its names as R writes them
         layout = lay_out(terms, codings, rows=0, backticks=True)
     saved["names"].require(saved["names"].strings() == layout.names, "the columns that the formula makes")
-    strata, nodes = saved["strata"].strings(), terms.specials.get("strata", ())
+    strata = saved["strata"].strings()
+    nodes = terms.specials.get("strata", ())
     saved["strata"].require(bool(strata) == bool(nodes), "given just when the formula has strata")
     saved["codings"].require(all(node.text in codings for node in nodes), "given for the strata")
     status = StatusCoding(saved["status"]["censored"].choice((0, 1)), saved["status"]["levels"].strings())
@@ -159,7 +161,8 @@ def _decode_coding(saved: _Entry) -> Coding:
     kind = saved["kind"].choice(("factor", "logical", "matrix"))
     levels = saved["levels"].strings(distinct=kind != "matrix")
     saved["levels"].require(kind != "logical" or levels == LOGICAL_LEVELS, "FALSE and TRUE")
-    contrast, base = saved["contrast"].choice(CONTRASTS + SINGLE), saved["base"].choice(range(len(levels)))
+    contrast = saved["contrast"].choice(CONTRASTS + SINGLE)
+    base = saved["base"].choice(range(len(levels)))
     return Coding(kind, levels, contrast, base, saved["empty"].strings())
 
 

@@ -25,7 +25,10 @@ _ESCAPED = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 # Binding strength, as in R. A unary sign comes between `:` and `^`, and `!` between `&` and the comparisons.
-_NOT, _COMPARISON, _SIGN, _POWER = 3, 4, 9, 10
+_NOT = 3
+_COMPARISON = 4
+_SIGN = 9
+_POWER = 10
 _STRENGTH = {
     "|": 1,
     "&": 2,
@@ -190,7 +193,9 @@ class _Parser:
         self.nesting += 1
         node = self.operand()
         while (strength := _STRENGTH.get(self.peek(), -1)) >= weakest:
-            operators, operands, text = list[str](), [node], [node.text]
+            operators = list[str]()
+            operands = [node]
+            text = [node.text]
             while _STRENGTH.get(operator := self.peek()) == strength:
                 if operators and strength == _COMPARISON:
                     self.fail("& between two comparisons")
@@ -233,7 +238,8 @@ class _Parser:
         if name in _PACKAGES and self.accept("::"):
             if self.tokens[self.at][0] != "name" or self.peek(1) != "(":
                 self.fail("a function call")
-            prefix, name = f"{name}::", self.peek()
+            prefix = f"{name}::"
+            name = self.peek()
             self.at += 1
         if self.accept("("):
             node = self.call(name, f"{prefix}{name}(", ")")
@@ -247,7 +253,9 @@ class _Parser:
         return Node("literal", name, name) if name in _LITERALS else name_node(name)
 
     def call(self, name: str, opening: str, closing: str) -> Node:
-        args, keys, texts = [], [], []
+        args = []
+        keys = []
+        texts = []
         while not self.accept(closing):
             kind, token, _ = self.tokens[self.at]
             key = ""

@@ -43,8 +43,10 @@ class LearnedFit(Fit):
     def _importance(self) -> np.ndarray:
         if self._stored_importance is not None:
             return self._stored_importance
-        rows, assign = some_rows(self._rows("importance")), self.design.assign
-        risk, order = self._ranking(rows)[0], np.random.default_rng(0).permutation(len(rows.x))
+        rows = some_rows(self._rows("importance"))
+        assign = self.design.assign
+        risk = self._ranking(rows)[0]
+        order = np.random.default_rng(0).permutation(len(rows.x))
         moves = np.zeros(len(self.terms))
         for term in range(len(moves)):
             x = np.where(assign == term, rows.x[order], rows.x)
@@ -63,7 +65,8 @@ class LearnedFit(Fit):
 
     def _importance_parts(self, zeros: bool = True) -> tuple[Sheet, list[str]]:
         """A summary's table of importances, with or without those that are 0, and its notes."""
-        top, count = self._shares().take(slice(_MOST_SHOWN)), len(self.terms)
+        top = self._shares().take(slice(_MOST_SHOWN))
+        count = len(self.terms)
         notes = [f"Importance: {self._importance_is}, as a share of the total."] * (count > 0)
         notes += [f"{len(top)} of {count:,} terms are shown; .importance has them all."] * (len(top) < count)
         shown = top if zeros else top.take(np.flatnonzero(top["importance"] > 0))
@@ -171,7 +174,8 @@ class ScoredFit(LearnedFit):
         return self._curves_from(scores, rows), risk, codes_of(rows.strata)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (values, arrays), (head, more) = super()._state(), self._head.state()
+        values, arrays = super()._state()
+        head, more = self._head.state()
         return values | {"head": head}, arrays | more
 
     @classmethod

@@ -54,7 +54,8 @@ def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Gri
     table = Table(data)
     if variable not in table:
         raise table.not_found(variable, "the model needs")
-    complete, column = np.flatnonzero(fit.design.apply(data, env).complete), table.column(variable)
+    complete = np.flatnonzero(fit.design.apply(data, env).complete)
+    column = table.column(variable)
     if not len(complete):
         raise InputError("data has no complete rows")
     picked = complete[_spread(len(complete))]
@@ -67,18 +68,21 @@ def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Gri
 
 
 def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
-    design, training = fit.design, fit._rows("partial dependence", ": give data")
+    design = fit.design
+    training = fit._rows("partial dependence", ": give data")
     users = [node for node in design.expanded.variables.values() if any(part.value == variable for part in walk(node))]
     terms = [i for i, term in enumerate(design.expanded.terms) if users[0].text in term.variables]
     coding = design.codings.get(label := users[0].text)
     alone = len(users) == 1 and [design.expanded.terms[i].label for i in terms] == [label]
     if not alone or (users[0].kind != "name" and (coding is None or not label.startswith("factor("))):
         raise InputError(f"the formula makes other columns from {variable}, so partial dependence needs data")
-    rows, own = some_rows(training), np.flatnonzero(design.assign == terms[0])
+    rows = some_rows(training)
+    own = np.flatnonzero(design.assign == terms[0])
     if coding is None:
         column = training.x[:, own[0]]
         settings = column[_typical_rows(column, False)] if values is None else numbers("values", values)
-        labels, settings = settings.tolist(), settings[:, None]
+        labels = settings.tolist()
+        settings = settings[:, None]
     else:
         used = [level for level in coding.levels if level not in coding.empty]
         labels = used[:_MOST_VALUES] if values is None else categorize(as_vector(values, "values")).strings().tolist()

@@ -23,7 +23,10 @@ cdef class Pass(Task):
     cdef readonly object result
 
     def __init__(self, columns, centre, vector, Py_ssize_t pieces):
-        self.held, self.centre, self.vector, self.pieces = columns, centre, vector, pieces
+        self.held = columns
+        self.centre = centre
+        self.vector = vector
+        self.pieces = pieces
         self.columns = Columns(&self.held[0, 0], &self.centre[0], self.held.shape[1], self.held.shape[0], 1)
 
     cdef void piece(self, Py_ssize_t piece, Py_ssize_t thread) noexcept nogil:
@@ -76,7 +79,8 @@ cdef class Objective(Pass):
 
     def __init__(self, columns, centre, offset, ScoreKernel kernel not None):
         Pass.__init__(self, columns, centre, np.zeros(kernel.n_rows) if offset is None else offset, 1)
-        self.kernel, self.work = kernel, np.empty(2 * kernel.n_rows + kernel.room)
+        self.kernel = kernel
+        self.work = np.empty(2 * kernel.n_rows + kernel.room)
 
     def __call__(self, const double[::1] beta):
         """The kernel's value, which may be NaN, and its gradient in `beta`."""

@@ -140,8 +140,11 @@ def principal_axes(features: Shards[np.ndarray], shares: Shards[np.ndarray]) -> 
     axes = np.linalg.eigh(covariance)[1]
     turned = features.map(_turn, axes)
     # Small eigenvalues drown in the rounding of large ones when columns have different units. These do not.
-    variances, spread = turned.sum(_squares, shares), np.sqrt(covariance.diagonal())
+    variances = turned.sum(_squares, shares)
+    spread = np.sqrt(covariance.diagonal())
     real = np.sqrt(variances) > 1e-9 * (spread @ np.abs(axes)) + 1e-14 * spread.max(initial=0)
     if not real.all():
-        turned, axes, variances = turned.map(getitem, np.r_[True, real]), axes[:, real], variances[real]
+        turned = turned.map(getitem, np.r_[True, real])
+        axes = axes[:, real]
+        variances = variances[real]
     return turned, Axes(axes if span is None else span @ axes, variances)

@@ -32,7 +32,12 @@ class Network:
     def __init__(
         self, starts: np.ndarray, chain: np.ndarray, ground: np.ndarray, a: np.ndarray, b: np.ndarray, links: np.ndarray
     ) -> None:
-        self.starts, self.chain, self.ground, self.a, self.b, self.links = starts, chain, ground, a, b, links
+        self.starts = starts
+        self.chain = chain
+        self.ground = ground
+        self.a = a
+        self.b = b
+        self.links = links
         self._held = starts[:-1]
 
     def within(self, kept: np.ndarray, softening: float = 0) -> Self:
@@ -40,20 +45,32 @@ class Network:
 
         `softening` is the share of the negative ground terms to leave out. With all of them out, it is definite.
         """
-        starts, chain, ground, a, b, links = self.starts, self.chain, self.ground, self.a, self.b, self.links
+        starts = self.starts
+        chain = self.chain
+        ground = self.ground
+        a = self.a
+        b = self.b
+        links = self.links
         if not kept.all():
             node = kept.cumsum() - 1
-            starts, chain, ground = np.append(node[self._held], node[-1] + 1), chain[kept], np.bincount(node, ground)
-            a, b = node[a], node[b]
+            starts = np.append(node[self._held], node[-1] + 1)
+            chain = chain[kept]
+            ground = np.bincount(node, ground)
+            a = node[a]
+            b = node[b]
         if len(a):
             size = len(chain)
             if size * size < len(a) * 8:  # many links must be equal
                 merged = np.bincount(a * size + b, links)
                 keys = np.flatnonzero(merged)
-                (a, b), links = np.divmod(keys, size), merged[keys]
-            near, far = b == a + 1, b > a + 1
+                a, b = np.divmod(keys, size)
+                links = merged[keys]
+            near = b == a + 1
+            far = b > a + 1
             chain = chain + np.bincount(b[near], links[near], size)
-            a, b, links = a[far], b[far], links[far]
+            a = a[far]
+            b = b[far]
+            links = links[far]
         if softening:  # the second term outweighs rounding
             ground = ground - softening * np.minimum(ground, 0) + 1e-13 * softening * (chain + np.roll(chain, -1))
         return type(self)(starts, chain, ground, a, b, links)
@@ -68,7 +85,8 @@ class Network:
         return matrix, matrix.T
 
     def times(self, v: np.ndarray) -> np.ndarray:
-        flow, out = self.chain[1:] * np.diff(v), self.ground * v
+        flow = self.chain[1:] * np.diff(v)
+        out = self.ground * v
         out[1:] += flow
         out[:-1] -= flow
         if len(self.a):
@@ -77,9 +95,11 @@ class Network:
         return out
 
     def _bands(self, ground: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        diagonal, beside = ground + self.chain, -np.append(self.chain[1:], 0)
+        diagonal = ground + self.chain
+        beside = -np.append(self.chain[1:], 0)
         diagonal -= beside
-        diagonal[self._held], beside[self._held] = 1, 0
+        diagonal[self._held] = 1
+        beside[self._held] = 0
         return diagonal, beside[: max(len(beside) - 1, 1)]
 
     @cached_property
@@ -89,10 +109,12 @@ class Network:
 
     @cached_property
     def _cholesky(self) -> np.ndarray:
-        size, (diagonal, beside) = len(self.chain), self._bands(self.ground + self._degree)
+        size = len(self.chain)
+        diagonal, beside = self._bands(self.ground + self._degree)
         upper = -np.bincount(self.a * size + self.b, self.links, size * size).reshape(size, size)
         upper[self._held] = 0
-        upper.flat[:: size + 1], upper.flat[1 :: size + 1] = diagonal, beside
+        upper.flat[:: size + 1] = diagonal
+        upper.flat[1 :: size + 1] = beside
         return _checked(lapack.dpotrf(upper))[0]
 
     def solve(self, target: np.ndarray, tolerance: float) -> np.ndarray:
@@ -117,7 +139,10 @@ class Network:
 
     def _conjugate_gradients(self, rest: np.ndarray, tolerance: float) -> np.ndarray:
         """The preconditioner adds the three middle diagonals, for rough changes, and a chain, for smooth ones."""
-        v, direction, previous, goal = np.zeros(len(rest)), np.zeros(len(rest)), 1.0, 0.0
+        v = np.zeros(len(rest))
+        direction = np.zeros(len(rest))
+        previous = 1.0
+        goal = 0.0
         for _ in range(1000):
             z = lapack.dpttrs(*self._tridiagonal, rest)[0]
             z += running_sum(running_sum(rest, self.starts, True) * self._give, self.starts)

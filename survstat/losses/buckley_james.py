@@ -37,7 +37,8 @@ class Imputation:
         tied = np.empty(len(order))
         tied[order] = ordered[new][new.cumsum() - 1]
         table, places = risk_table(tied, self._event, self._weights, rounded=False)
-        on_curve, survival = influence(table, places, self._weights, 1, 1), from_table(table).survival
+        on_curve = influence(table, places, self._weights, 1, 1)
+        survival = from_table(table).survival
         inverse = 1 / np.where(survival > 0, survival, np.inf)
         pieces = survival * np.diff(table.times, append=table.times[-1])
         return on_curve, pieces, on_curve.weights * ~places.event * inverse[places.last]
@@ -45,7 +46,8 @@ class Imputation:
     def through_curve(self, v: np.ndarray) -> np.ndarray:
         """Each row's influence, by way of the curve alone, on the weighted sum of `v` x the completed residuals."""
         on_curve, pieces, raised = self._curve
-        last, size = on_curve.places.last, len(pieces)
+        last = on_curve.places.last
+        size = len(pieces)
         own = np.bincount(last, on_curve.weights * self._added * v, size)
         return on_curve.of_rows(own - pieces * np.bincount(last, raised * v, size).cumsum())
 

@@ -60,10 +60,13 @@ class Timeline(NamedTuple):
 
 def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
     exact = y.lower == y.upper
-    times, kinds, rows = y.lower, exact.view(np.uint8), None
+    times = y.lower
+    kinds = exact.view(np.uint8)
+    rows = None
     if y.entry is not None or y.type in ("left", "interval"):
         times = times if y.entry is None else np.maximum(times, y.entry)
-        seen, bounded = np.flatnonzero(times > -np.inf), np.flatnonzero(y.event & ~exact)
+        seen = np.flatnonzero(times > -np.inf)
+        bounded = np.flatnonzero(y.event & ~exact)
         parts = [(seen, times[seen], kinds[seen]), (bounded, y.upper[bounded], np.full(len(bounded), Mark.BOUND))]
         if y.entry is not None:
             late = np.flatnonzero(y.entry >= y.upper.min())
@@ -73,7 +76,8 @@ def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
     new = new_times(times)
     if rows is not None:
         # Rounding must not close a row's own interval, which would make the row outlast itself.
-        group, ends = np.empty(len(order), dtype=np.intp), np.full(len(y), -1)
+        group = np.empty(len(order), dtype=np.intp)
+        ends = np.full(len(y), -1)
         group[order] = new.cumsum()
         final = (kinds == Mark.EXACT) | (kinds == Mark.BOUND)
         ends[rows[final]] = group[final]
@@ -83,7 +87,9 @@ def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
     if strata is not None:
         strata = strata if rows is None else strata[rows]
         by_stratum = group_order(order, strata)
-        order, times, group = order[by_stratum], times[by_stratum], new.cumsum()[by_stratum]
+        order = order[by_stratum]
+        times = times[by_stratum]
+        group = new.cumsum()[by_stratum]
         boundaries[1:] = np.where(np.diff(strata[order]), Boundary.NEW_STRATUM, np.diff(group) != 0)
     boundaries[0] = Boundary.NEW_STRATUM
     return Timeline(
@@ -139,7 +145,8 @@ def tally(
     line: Timeline, ranks: np.ndarray, as_later: np.ndarray, as_earlier: np.ndarray, thread_pool: ThreadPool
 ) -> Tally:
     """`ranks` and the weights have a value for each mark."""
-    n_ranks, weights = int(ranks.max()) + 1, (as_later, as_earlier)
+    n_ranks = int(ranks.max()) + 1
+    weights = (as_later, as_earlier)
     later, earlier = thread_pool.map(
         lambda i: partners(line.kinds, line.boundaries, ranks, weights[i], n_ranks, i == 0), 2
     )
@@ -192,13 +199,15 @@ def count_pairs(
     with thread_pool_for(len(y), n_jobs) as thread_pool:
         tasks: list[Callable[[], Any]] = [lambda: timeline(y, strata), lambda: risk_ranks(risk, rounded)]
         line, ranks = thread_pool.map(lambda i: tasks[i](), 2)
-        ranks, weights = ranks[line.rows], np.ones(len(line.rows)) if weights is None else weights[line.rows]
+        ranks = ranks[line.rows]
+        weights = np.ones(len(line.rows)) if weights is None else weights[line.rows]
         known = 1.0 if inverse_censoring is None else inverse_censoring(line)
         cases = weights if tau == np.inf and inverse_censoring is None else weights * known * (line.times <= tau)
         own = for_cause(line, y, cause)
         parts = [tally(own, ranks, weights, cases if inverse_censoring is None else cases * known, thread_pool)]
         if cause is not None:
-            later, rivals = cases * (own.kinds == Mark.EXACT), own.kinds != line.kinds
+            later = cases * (own.kinds == Mark.EXACT)
+            rivals = own.kinds != line.kinds
             parts.append(tally(line, ranks.max() - ranks, later, weights * known * rivals, thread_pool))
         counts = np.sum([part.counts() for part in parts], axis=0)
         if counts[2] <= 1e-9 * weights.min() ** 2:  # entrants' weights are added and taken away again

@@ -69,14 +69,18 @@ class CoxLoss:
         rounding: float | None = None,
     ) -> None:
         n = len(y)
-        self.ties, self.strata, self.event = ties, strata, y.event
+        self.ties = ties
+        self.strata = strata
+        self.event = y.event
         self.weights = np.ones(n) if weights is None else np.ascontiguousarray(weights, dtype=float)
-        self.observed, self._unweighted = self.event * self.weights, weights is None
+        self.observed = self.event * self.weights
+        self._unweighted = weights is None
         self._least = 1e-100 * (1.0 if weights is None else float(self.weights.min()))
         times = y.lower if y.entry is None else np.concatenate([y.lower, y.entry])
         codes = strata if strata is None or y.entry is None else np.tile(strata, 2)
         cells, self.times, self.cell_starts = cells_of(times, codes, rounding)
-        self.cell, dead = cells[:n], self.event.nonzero()[0]
+        self.cell = cells[:n]
+        dead = self.event.nonzero()[0]
         dead_cells = self.cell[dead]
         self.deaths = np.bincount(dead_cells, minlength=len(self.times)).astype(np.int32)
         slots = self.deaths if ties == "efron" else np.minimum(self.deaths, 1)
@@ -90,7 +94,8 @@ class CoxLoss:
             self.slot_events = (totals / np.maximum(slots, 1)).repeat(slots)
 
         self._starts = self.slot_starts[self.cell_starts].astype(np.intp)
-        last, opening = self.slot_starts[1:].take(self.cell), 0 if strata is None else self._starts[strata]
+        last = self.slot_starts[1:].take(self.cell)
+        opening = 0 if strata is None else self._starts[strata]
         first = None
         if y.entry is not None:
             # Rounding must not close a row's own interval.
@@ -98,7 +103,9 @@ class CoxLoss:
             first = None if (first == opening).all() else first
         self._chains = self._tied_sets(first, last) if ties == "exact" and self.deaths.max() > 1 else None
 
-        tied, tied_slots, shares = np.empty(0, dtype=np.int32), np.empty(0, dtype=np.int32), None
+        tied = np.empty(0, dtype=np.int32)
+        tied_slots = np.empty(0, dtype=np.int32)
+        shares = None
         if ties == "efron" and n_slots > np.count_nonzero(slots):
             tied = dead[self.deaths[dead_cells] > 1].astype(np.int32)
             last[tied] = tied_slots = self.slot_starts[self.cell[tied]]
@@ -151,7 +158,9 @@ class CoxLoss:
             gradient = expected * self.weights - self.observed
         if self._chains is not None and value < np.inf:
             more, chosen, _ = self._chains.evaluate(scores)
-            value, expected, gradient = value + more, expected + chosen, gradient + chosen
+            value = value + more
+            expected = expected + chosen
+            gradient = gradient + chosen
         return Evaluation(value, gradient, expected, scores, layers)
 
     @cached_property
@@ -161,8 +170,11 @@ class CoxLoss:
 
     def _in_layers(self, scores: np.ndarray) -> tuple[float, np.ndarray, list[Layer]]:
         """Scale by each stratum's highest score, and repeat for the slots in which every risk then underflows."""
-        n, layers = len(scores), list[Layer]()
-        value, expected, events = 0.0, np.zeros(n), self.slot_events.copy()
+        n = len(scores)
+        layers = list[Layer]()
+        value = 0.0
+        expected = np.zeros(n)
+        events = self.slot_events.copy()
         strata = np.zeros(n, dtype=np.intp) if self.strata is None else self.strata
         while events.any():
             if len(layers) >= max(_LAYER_CELLS // max(n, 4000), 16) or not np.isfinite(scores).all():
@@ -175,7 +187,8 @@ class CoxLoss:
             )
             layers.append(Layer(risk, inverse, shift := np.repeat(tops, np.diff(self._starts))))
             done = inverse > 0
-            value, expected = value + more + float(events[done] @ shift[done]), expected + part
+            value = value + more + float(events[done] @ shift[done])
+            expected = expected + part
             events[done] = 0
         return value, expected, layers
 
@@ -239,7 +252,8 @@ def cells_of(
         new = np.concatenate([np.arange(early) == 0, new])
     if codes is not None:
         by_stratum = group_order(order, codes)
-        order, times = order[by_stratum], times[new][new.cumsum() - 1][by_stratum]
+        order = order[by_stratum]
+        times = times[new][new.cumsum() - 1][by_stratum]
         openings = np.concatenate([[0], np.bincount(codes).cumsum()[:-1]])
         np.not_equal(times[1:], times[:-1], out=new[1:])
         new[openings] = True

@@ -46,7 +46,10 @@ cdef class Chains:
     cdef Py_ssize_t n_rows, n_sets, room
 
     def __init__(self, rows, starts, sizes, Py_ssize_t n_rows):
-        self.rows, self.starts, self.sizes, self.n_rows = rows, starts, sizes, n_rows
+        self.rows = rows
+        self.starts = starts
+        self.sizes = sizes
+        self.n_rows = n_rows
         self.n_sets = np.count_nonzero(sizes)
         heads = starts[: len(starts) - 1]
         self.room = int(((np.maximum.reduceat(sizes, heads) + 2) * (4 * np.sqrt(np.diff(starts)) + 12)).max())
@@ -78,7 +81,8 @@ cdef class Chains:
         cdef double shift = -INFINITY, lowest = INFINITY, value = 0, found, moved, passed
         for m in range(start, stop):
             most = max(most, self.sizes[m])
-            shift, lowest = larger(shift, scores[self.rows[m]]), smaller(lowest, scores[self.rows[m]])
+            shift = larger(shift, scores[self.rows[m]])
+            lowest = smaller(lowest, scores[self.rows[m]])
         cdef bint wide = shift - lowest > WIDE
         cdef Py_ssize_t width = most + 2
         # `state` is the ratios, then the column's expected total over j chosen rows.
@@ -115,7 +119,10 @@ cdef class Chains:
                 self.advance(m, min(m - start + 1, most), scores, shift, wide, x, state, width, chance)
             for m in range(high - 1, low - 1, -1):
                 left[self.sizes[m]] += 1
-                chance, top, found, passed = chances + (m - low) * width, min(m - start + 1, most), 0, 0
+                chance = chances + (m - low) * width
+                top = min(m - start + 1, most)
+                found = 0
+                passed = 0
                 for j in range(top, 0, -1):
                     moved = left[j] * chance[j] if left[j] > 1e-40 else 0  # subnormal numbers are slow
                     found += moved if x == NULL else moved * before[(m - low) * width + j - 1]

@@ -40,8 +40,13 @@ cdef class OneScale(ScoreKernel):
     def __init__(self, RiskSums sums not None, weights, observed, events):
         if not len(weights) == len(observed) == sums.n_rows or len(events) != sums.n_slots:
             raise ValueError("the arrays do not match the risk sets")
-        self.sums, self.weights, self.observed, self.events, self.total = sums, weights, observed, events, events.sum()
-        self.n_rows, self.room = sums.n_rows, sums.n_rows + 2 * sums.n_slots + sums.room
+        self.sums = sums
+        self.weights = weights
+        self.observed = observed
+        self.events = events
+        self.total = events.sum()
+        self.n_rows = sums.n_rows
+        self.room = sums.n_rows + 2 * sums.n_slots + sums.room
 
     cdef double fill(
         self, const double* scores, double* gradient, double* expected, double* risk, double* inverse, double* top,

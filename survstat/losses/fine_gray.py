@@ -39,7 +39,8 @@ class FineGrayLoss(CoxLoss):
         groups: np.ndarray | None = None,
     ) -> None:
         super().__init__(only_cause(y, cause), strata, weights, "breslow")
-        size, count = len(self.times), 1 if groups is None else int(groups.max()) + 1
+        size = len(self.times)
+        count = 1 if groups is None else int(groups.max()) + 1
         if count > 1 and count * size > MOST_CELLS:
             raise InputError(
                 f"cengroup has {count:,} groups at {size:,} times, above the limit of {MOST_CELLS:,} in all"
@@ -47,7 +48,8 @@ class FineGrayLoss(CoxLoss):
         # A *place* is a cell of a censoring group, and a *run* is the places of one stratum there.
         place = self.cell.astype(np.intp) if groups is None else groups * np.intp(size) + self.cell
         self._runs = np.append(np.add.outer(np.arange(count) * size, self.cell_starts[:-1]), count * size)
-        self._place, self._censored = place, np.flatnonzero(~y.event)
+        self._place = place
+        self._censored = np.flatnonzero(~y.event)
         at_risk = self._from_now(np.bincount(place, self.weights, count * size))
         self._per_risk = 1 / np.where(at_risk > 0, at_risk, np.inf)
         self._censoring = self._by_place(self._censored, self.weights[self._censored]) * self._per_risk
@@ -58,12 +60,15 @@ class FineGrayLoss(CoxLoss):
         rows = np.flatnonzero(y.event & ~self.event)
         slots = self.slot_starts[1:][self.cell[rows]].astype(np.intp)
         staying = slots < self._starts[1 if strata is None else strata[rows] + 1]
-        rows, slots = rows[staying], slots[staying]
+        rows = rows[staying]
+        slots = slots[staying]
         if groups is not None:
             order = group_order(np.arange(len(rows)), groups[rows])
-            rows, slots = rows[order], slots[order]
+            rows = rows[order]
+            slots = slots[order]
         ends = (place[rows] // size).searchsorted(np.arange(count + 1))
-        self._staying, self._factors = rows, 1 / uncensored[place[rows]]
+        self._staying = rows
+        self._factors = 1 / uncensored[place[rows]]
         self._slot_places = np.add.outer(np.arange(count) * size, self.slot_cell)
         self._fading = uncensored[self._slot_places]
         self.sums = FadingSums(self.sums, rows, slots, self._factors, ends, self._fading)
@@ -101,9 +106,11 @@ class CensoringInfluence:
     """
 
     def __init__(self, loss: FineGrayLoss, at: Evaluation) -> None:
-        self._loss, self._layers = loss, []
+        self._loss = loss
+        self._layers = []
         for risk, inverse, _ in loss.weighted(at):
-            held, hazard = risk[loss._staying] * loss._factors, loss.slot_events * inverse
+            held = risk[loss._staying] * loss._factors
+            hazard = loss.slot_events * inverse
             self._layers.append((held, hazard, self._behind(held), loss._ahead(hazard)))
 
     def _behind(self, values: np.ndarray) -> np.ndarray:
@@ -111,7 +118,8 @@ class CensoringInfluence:
 
     def __call__(self, column: np.ndarray, centre: float, means: np.ndarray) -> np.ndarray:
         """For one column, whose `means` in the slots are about `centre`. It is before the row's weight."""
-        loss, x = self._loss, column[self._loss._staying] - centre
+        loss = self._loss
+        x = column[self._loss._staying] - centre
         pull = np.zeros(loss._runs[-1])
         for held, hazard, behind, ahead in self._layers:
             pull += self._behind(held * x) * ahead - behind * loss._ahead(hazard * means)

@@ -17,7 +17,11 @@ cdef class FadingSums(RiskSums):
 
     def __init__(self, RiskSums plain, rows, slots, factors, ends, fading):
         RiskSums.__init__(self, None, plain.last, plain.starts, plain.tied_rows, plain.tied_slots, None)
-        self.rows, self.slots, self.factors, self.ends, self.fading = rows, slots, factors, ends, fading
+        self.rows = rows
+        self.slots = slots
+        self.factors = factors
+        self.ends = ends
+        self.fading = fading
 
     cdef void _spread(self, const double* v, double centre, const double* by, double* out, double* work) noexcept nogil:
         cdef Py_ssize_t g, i, j, k, s

@@ -15,7 +15,8 @@ class GehanLoss:
     """
 
     def __init__(self, log_time: np.ndarray, event: np.ndarray, weights: np.ndarray | None = None) -> None:
-        self.log_time, self.event = log_time, event
+        self.log_time = log_time
+        self.event = event
         self.shares = np.full(len(event), 1 / len(event)) if weights is None else weights / weights.sum()
 
     def at(self, scores: np.ndarray) -> "Ranking":
@@ -28,7 +29,8 @@ class Ranking:
     """The loss at one set of scores. Arguments and results are in the rows' own order."""
 
     def __init__(self, order: np.ndarray, residuals: np.ndarray, shares: np.ndarray, events: np.ndarray) -> None:
-        self._order, self._sorted = order, (residuals, shares, events)
+        self._order = order
+        self._sorted = (residuals, shares, events)
 
     def _unsorted(self, values: np.ndarray) -> np.ndarray:
         result = np.empty_like(values)

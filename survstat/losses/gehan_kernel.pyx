@@ -45,7 +45,9 @@ cdef double one_side(
         gap = way * (e[k] - e[k - way]) if count else 0
         distance += passed * gap
         if gap > width:
-            rows, events, oldest = empty, empty, k
+            rows = empty
+            events = empty
+            oldest = k
         else:
             recede(&rows, gap * inverse)
             recede(&events, gap * inverse)
@@ -122,7 +124,8 @@ def contrasts(
                     by_row[c] += weights[stop] * v[stop, c]
                     by_event[c] += events[stop] * v[stop, c]
                 stop += 1
-            a, b = own * events[k], other * weights[k]
+            a = own * events[k]
+            b = other * weights[k]
             for c in range(p):
                 out[k, c] = a * (rows * v[k, c] - by_row[c]) + b * (seen * v[k, c] - by_event[c])
     return result

@@ -40,7 +40,9 @@ class PairHinge:
         before = through - has_event[moment]
         opening = np.maximum.accumulate(np.where(line.boundaries == Boundary.NEW_STRATUM, before, 0))
 
-        own, first, stop = np.full(len(y), -1), np.zeros(len(y), np.intp), np.zeros(len(y), np.intp)
+        own = np.full(len(y), -1)
+        first = np.zeros(len(y), np.intp)
+        stop = np.zeros(len(y), np.intp)
         own[line.rows[ends]] = before[ends]
         first[line.rows] = opening
         for span, kind, ranks in (
@@ -51,7 +53,8 @@ class PairHinge:
             marks = line.kinds == kind
             span[line.rows[marks]] = ranks[marks]
         self._spans = np.column_stack([own, np.minimum(first, stop), stop]).astype(np.int32)
-        self._weights, self._n_times = weights, max(int(through[-1]), 1)
+        self._weights = weights
+        self._n_times = max(int(through[-1]), 1)
         self._thread_pool = thread_pool if len(y) >= _WORTH_THREADS else ThreadPool(1)
         passed = np.append(0, np.bincount(own[own >= 0], weights[own >= 0], self._n_times).cumsum())
         self.pairs = float(weights @ (passed[stop] - passed[self._spans[:, 1]]))
@@ -59,7 +62,8 @@ class PairHinge:
     def __call__(self, scores: np.ndarray) -> Slope:
         order, f = order_of(scores)
         f -= f[len(f) // 2]
-        weights, spans = self._weights[order], self._spans.take(order, axis=0)
+        weights = self._weights[order]
+        spans = self._spans.take(order, axis=0)
         later, earlier = self._thread_pool.map(lambda i: shortfalls(f, weights, spans, self._n_times, i == 0), 2)
         slope = earlier[:, 0] - later[:, 0]
         gradient, curvature = np.empty((2, len(f)))
@@ -76,14 +80,16 @@ class BoundHinge:
     """
 
     def __init__(self, lower: np.ndarray, upper: np.ndarray, under: np.ndarray, over: np.ndarray) -> None:
-        under, over = np.where(np.isfinite(lower), under, 0.0), np.where(np.isfinite(upper), over, 0.0)
+        under = np.where(np.isfinite(lower), under, 0.0)
+        over = np.where(np.isfinite(upper), over, 0.0)
         self._rows = np.array([lower, upper, under, over])
         self._corners = np.nan_to_num(self._rows[:2], posinf=0, neginf=0)
         self.cost = np.maximum(under, over)
         self._spring = np.where(self.cost > 0, self.cost, 1.0)
 
     def __call__(self, scores: np.ndarray) -> float:
-        (lower, upper), (under, over) = self._corners, self._rows[2:]
+        lower, upper = self._corners
+        under, over = self._rows[2:]
         return float(under @ np.maximum(lower - scores, 0) + over @ np.maximum(scores - upper, 0))
 
     def pulls(self, scores: np.ndarray, before: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:

@@ -22,8 +22,10 @@ cdef vectorised as_later(
                 add(count, spans[3 * j], w[j])
                 add(total, spans[3 * j], w[j] * f[j])
             j -= 1
-        first, stop = spans[3 * i + 1], spans[3 * i + 2]
-        partners, scores = below(count, stop), below(total, stop)
+        first = spans[3 * i + 1]
+        stop = spans[3 * i + 2]
+        partners = below(count, stop)
+        scores = below(total, stop)
         if first:
             partners -= below(count, first)
             scores -= below(total, first)
@@ -39,7 +41,8 @@ cdef vectorised as_earlier(
     cdef double partners, scores
     for j in range(n):
         while i < n and f[i] - f[j] < 1:
-            first, stop = spans[3 * i + 1], spans[3 * i + 2]
+            first = spans[3 * i + 1]
+            stop = spans[3 * i + 2]
             add(count, stop, w[i])
             add(total, stop, w[i] * f[i])
             if first:

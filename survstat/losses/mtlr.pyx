@@ -87,12 +87,14 @@ cdef vectorised softmax_loss(
         seen[i] = possible[i] = 0
     # Bins that no row of the block is seen in, or enters after, need no shares. Sorted rows leave many such bins.
     for i in range(count):
-        first_start, last_stop = smaller(first_start, start[i]), larger(last_stop, stop[i])
+        first_start = smaller(first_start, start[i])
+        last_stop = larger(last_stop, stop[i])
         last_entry = larger(last_entry, entry[i])
 
     for k in range(cells):
         own = cause_of(k, cells, closed)
-        edge, row = k - own * closed, gradient + k * stride
+        edge = k - own * closed
+        row = gradient + k * stride
         if causes != NULL and edge == 0:
             stops_for(own + 1, causes, stops, count, stop)
         for i in range(count):
@@ -116,7 +118,8 @@ cdef vectorised softmax_loss(
 
     for k in range(cells):
         own = cause_of(k, cells, closed)
-        edge, row = k - own * closed, gradient + k * stride
+        edge = k - own * closed
+        row = gradient + k * stride
         if causes != NULL and edge == 0:
             stops_for(own + 1, causes, stops, count, stop)
         if edge < last_entry:
@@ -157,7 +160,9 @@ cdef class MTLRLoss(RowLoss):
         if n_bins < 2 or n_causes < 1:
             raise ValueError("there must be a closed bin and a cause")
         super().__init__(len(start), (n_bins - 1) * n_causes + 1, weights)
-        self.delayed, self.closed, self.n_causes = entry is not None, n_bins - 1, n_causes
+        self.delayed = entry is not None
+        self.closed = n_bins - 1
+        self.n_causes = n_causes
         if len(stop) != len(start) or not ((start >= 0) & (start < stop) & (stop <= n_bins)).all():
             raise ValueError("every range must be a non-empty part of the bins")
         if self.delayed and (len(entry) != len(start) or not ((entry >= 0) & (entry < n_bins)).all()):
@@ -166,7 +171,9 @@ cdef class MTLRLoss(RowLoss):
             if len(cause) != len(start) or not ((cause == 0) | ((cause <= n_causes) & (stop < n_bins))).all():
                 raise ValueError("every cause must be known, and lie in a closed bin")
             self.cause = cause.astype(float)
-        self.start, self.stop, self.entry = start, stop, entry
+        self.start = start
+        self.stop = stop
+        self.entry = entry
 
     cdef double block(
         self, Py_ssize_t first, Py_ssize_t count, const double* scores, double* gradient, Py_ssize_t stride
@@ -185,7 +192,8 @@ cdef vectorised tail_sums(double* scores, Py_ssize_t stride, Py_ssize_t bins, Py
     cdef Py_ssize_t i, k
     top_scores(scores, stride, bins, count, total)
     for i in range(count):
-        top[i], total[i] = total[i], 0
+        top[i] = total[i]
+        total[i] = 0
     # Summed from the last bin, so that small survival probabilities keep their digits.
     for k in range(bins - 1, -1, -1):
         for i in range(count):

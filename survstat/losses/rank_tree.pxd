@@ -59,11 +59,13 @@ cdef inline object plant(Tree* tree, Py_ssize_t n_ranks):
     import numpy as np
 
     cdef Py_ssize_t width = n_ranks + 1, size = 0
-    tree.levels, tree.total = 0, 0
+    tree.levels = 0
+    tree.total = 0
     while width > 1:
         width = (width + FAN - 1) // FAN
         tree.offsets[tree.levels] = size
-        tree.levels, size = tree.levels + 1, size + width * FAN
+        tree.levels = tree.levels + 1
+        size = size + width * FAN
     memory = np.zeros(size + FAN)
     cdef size_t address = memory.ctypes.data
     tree.sums = <double*>(address + -address % 64)  # a node to a cache line

@@ -12,7 +12,8 @@ cdef vectorised softmax(const double* scores, Py_ssize_t cells, Py_ssize_t n, do
     cdef Py_ssize_t i, k
     cdef double* total = work + n
     for i in range(n):
-        work[i], total[i] = scores[i], 0
+        work[i] = scores[i]
+        total[i] = 0
     for k in range(1, cells):
         for i in range(n):
             work[i] = larger(work[i], scores[k * n + i])
@@ -77,14 +78,18 @@ def deephit_ranking(
                 for j in range(n):
                     incidence[j] = 0
             raise_powers(&mass[k, 0], &weights[0], n, 1 / sigma, incidence, powers)
-            i, at = head[k], n
+            i = head[k]
+            at = n
             while i >= 0:
-                at, i = min(at, later[i]), following[i]
+                at = min(at, later[i])
+                i = following[i]
             for j in range(n - 1, at - 1, -1):
                 present = entered[j] <= reached
-                tail[j], pull[j] = tail[j + 1] + present * powers[j], 0
+                tail[j] = tail[j + 1] + present * powers[j]
+                pull[j] = 0
                 partners[j] = partners[j + 1] + present * weights[j]
-            i, running = head[k], 0
+            i = head[k]
+            running = 0
             while i >= 0:
                 own = weights[i] * (weights[i] / powers[i])
                 pairs += weights[i] * partners[later[i]]

@@ -33,5 +33,7 @@ def remaining(
                 for i in range(k, stop):
                     out[order[i]] = mean * (1 - event[order[i]])
                 surviving = (at_risk - events) / at_risk if at_risk > 0 else 0
-                later, events, stop = ordered[k], 0, k
+                later = ordered[k]
+                events = 0
+                stop = k
     return result

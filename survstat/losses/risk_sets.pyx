@@ -29,7 +29,8 @@ cdef inline void add(Sum* total, double term) noexcept nogil:
     """Kahan's sum: the line search needs the last digits."""
     term -= total.lost
     cdef double after = total.value + term
-    total.lost, total.value = (after - total.value) - term, after
+    total.lost = (after - total.value) - term
+    total.value = after
 
 
 cdef inline void rising(double* a, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -75,9 +76,15 @@ cdef class RiskSums:
     """
 
     def __init__(self, first, last, starts, tied_rows, tied_slots, shares):
-        self.first, self.last, self.starts, self.delayed = first, last, starts, first is not None
-        self.tied_rows, self.tied_slots, self.shares = tied_rows, tied_slots, shares
-        self.n_rows, self.n_slots = len(last), starts[len(starts) - 1]
+        self.first = first
+        self.last = last
+        self.starts = starts
+        self.delayed = first is not None
+        self.tied_rows = tied_rows
+        self.tied_slots = tied_slots
+        self.shares = shares
+        self.n_rows = len(last)
+        self.n_slots = starts[len(starts) - 1]
         self.room = self.n_slots + 1
         if self.delayed:
             self.blocks = (self.n_slots >> BITS) + 1
@@ -118,20 +125,24 @@ cdef class RiskSums:
         cdef double value
         memset(out, 0, self.n_slots * sizeof(double))
         for i in range(self.n_rows):
-            a, b, value = self.first[i], self.last[i], (v[i] - centre) * by[i]
+            a = self.first[i]
+            b = self.last[i]
+            value = (v[i] - centre) * by[i]
             if a >> BITS == b >> BITS:
                 for k in range(a, b):
                     out[k] += value
                 continue
             heads[a] += value
             tails[b] += value
-            a, b = (a >> BITS) + 1, (b >> BITS) - 1
+            a = (a >> BITS) + 1
+            b = (b >> BITS) - 1
             if a <= b:
                 row = table + self.level[a ^ b] * blocks
                 row[a] += value
                 row[b] += value if a < b else 0
         for h in range(1, self.levels):
-            row, a = table + h * blocks, 0
+            row = table + h * blocks
+            a = 0
             while a < blocks:
                 b = min(a + (1 << h), blocks)
                 if (a >> h) & 1:
@@ -182,12 +193,14 @@ cdef class RiskSums:
         for b in range(blocks):
             value = 0
             for k in range(b * WIDTH, (b + 1) * WIDTH):
-                heads[k], tails[k] = u[k] if k < self.n_slots else 0, value
+                heads[k] = u[k] if k < self.n_slots else 0
+                tails[k] = value
                 value += heads[k]
             falling(heads, b * WIDTH, (b + 1) * WIDTH)
             table[b] = value
         for h in range(1, self.levels):
-            row, a = table + h * blocks, 0
+            row = table + h * blocks
+            a = 0
             for k in range(blocks):
                 row[k] = table[k]
             while a < blocks:
@@ -198,13 +211,16 @@ cdef class RiskSums:
                     falling(row, a, b)
                 a = b
         for i in range(self.n_rows):
-            a, b, value = self.first[i], self.last[i], 0
+            a = self.first[i]
+            b = self.last[i]
+            value = 0
             if a >> BITS == b >> BITS:
                 for k in range(a, b):
                     value += u[k]
             else:
                 value = heads[a] + tails[b]
-                a, b = (a >> BITS) + 1, (b >> BITS) - 1
+                a = (a >> BITS) + 1
+                b = (b >> BITS) - 1
                 if a <= b:
                     row = table + self.level[a ^ b] * blocks
                     value += row[a] + (row[b] if a < b else 0)

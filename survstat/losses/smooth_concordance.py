@@ -15,11 +15,14 @@ class SmoothConcordanceLoss:
     def __init__(self, time: np.ndarray, event: np.ndarray, earlier: np.ndarray, later: np.ndarray) -> None:
         ranks = 2 * np.unique(time, return_inverse=True)[1] + ~event
         self._order = order = ranks.argsort(kind="stable")
-        ranks, earlier, later = ranks[order], (earlier * event)[order], later[order]
+        ranks = ranks[order]
+        earlier = (earlier * event)[order]
+        later = later[order]
         self._before = ranks.searchsorted(ranks, "left")
         self._after = (len(ranks) - ranks.searchsorted(ranks, "right"))[::-1].copy()
         pairs = np.append(0, earlier.cumsum())[self._before] @ later
-        self._earlier, self._later = earlier * (later.sum() / (pairs or 1)), later
+        self._earlier = earlier * (later.sum() / (pairs or 1))
+        self._later = later
 
     def value(self, scores: np.ndarray) -> float:
         return float(self._later @ sigmoid_sums(scores[self._order], self._earlier, self._before)[0])
@@ -31,5 +34,6 @@ class SmoothConcordanceLoss:
         as_earlier = sigmoid_sums(ordered[::-1].copy(), self._later[::-1].copy(), self._after)[1][::-1] * self._earlier
         as_later *= self._later
         gradient, curvature = np.empty((2, len(scores)))
-        gradient[self._order], curvature[self._order] = as_later - as_earlier, as_later + as_earlier
+        gradient[self._order] = as_later - as_earlier
+        curvature[self._order] = as_later + as_earlier
         return float(self._later @ values), gradient, curvature

@@ -54,7 +54,8 @@ def sigmoid_sums(const double[::1] scores, const double[::1] weights, const Py_s
                     add(&passed, k + WINDOW - 1, weights[j])
                 j += 1
             k = <Py_ssize_t>at[i]
-            part, k = at[i] - k, k + REACH
+            part = at[i] - k
+            k = k + REACH
             values[i] = (1 - part) * (near[k] + below(&passed, k)) + part * (near[k + 1] + below(&passed, k + 1))
             slopes[i] = (1 - part) * steep[k] + part * steep[k + 1]
     return results

@@ -64,20 +64,26 @@ class TransformationLoss:
     """
 
     def __init__(self, y: Surv, strata: np.ndarray | None, weights: np.ndarray | None, odds: bool) -> None:
-        self.odds, self.weights = odds, np.ones(len(y)) if weights is None else np.ascontiguousarray(weights)
+        self.odds = odds
+        self.weights = np.ones(len(y)) if weights is None else np.ascontiguousarray(weights)
         self._lay_out(y, strata)
         _, a, b = self.nodes
-        self.size, self._wide = int(self.starts[-1]), np.flatnonzero(b > a + 1)
-        self._a, self._b = a[self._wide], b[self._wide]
+        self.size = int(self.starts[-1])
+        self._wide = np.flatnonzero(b > a + 1)
+        self._a = a[self._wide]
+        self._b = b[self._wide]
         self._held, self._forced = np.zeros((2, self.size), dtype=bool)
-        self._held[self.starts[:-1]], self._forced[b[b == a + 1]] = True, True
+        self._held[self.starts[:-1]] = True
+        self._forced[b[b == a + 1]] = True
         self._unit = float(self.weights.mean())
         self._best: State | np.ndarray = self._first_jumps()
 
     def _lay_out(self, y: Surv, strata: np.ndarray | None) -> None:
         left, right, e, a, b = intersections(tied_bounds(y), strata)
-        group, m = np.zeros(len(y), np.intp) if strata is None else strata, len(left)
-        count, b = int(group.max()) + 1, np.where(y.event, b, a)
+        group = np.zeros(len(y), np.intp) if strata is None else strata
+        m = len(left)
+        count = int(group.max()) + 1
+        b = np.where(y.event, b, a)
         covered, survived = (cover(first, last, np.ones(len(y)), m) > 0 for first, last in ((a, b), (e, a)))
         ends, latest = np.zeros((2, count), np.intp)
         np.maximum.at(ends, group, b)
@@ -85,16 +91,20 @@ class TransformationLoss:
         if self.odds:  # the odds matter to those who enter later, so only a jump after them all is surely infinite
             np.maximum.at(latest, group, a)
             survived = np.arange(m) < np.append(latest, 0)[owner]
-        certain, free = covered & ~survived, covered & survived
-        passed, node = nodes_of(certain), nodes_of(free)
+        certain = covered & ~survived
+        free = covered & survived
+        passed = nodes_of(certain)
+        node = nodes_of(free)
         self.nodes = node[np.stack([e, a, np.where(passed[a] == passed[b], b, a)])] + group
         self.starts = np.append(0, (np.bincount(owner[free], minlength=count) + 1).cumsum())
         self.places = Jumps(*(part[covered] for part in (owner, left, right, node[1:] + owner, certain)))
 
     def _first_jumps(self) -> np.ndarray:
         """A rough estimate without covariates, on the fewest jumps that give every row a chance."""
-        (e, a, b), w = self.nodes, self.weights
-        event, jumps = b > a, np.zeros(self.size)
+        e, a, b = self.nodes
+        w = self.weights
+        event = b > a
+        jumps = np.zeros(self.size)
         support = np.flatnonzero(stab(a[event], b[event], self.size - 1))
         if len(support):
             middle = support[(support.searchsorted(a[event]) + support.searchsorted(b[event]) - 1) // 2]
@@ -143,7 +153,8 @@ class TransformationLoss:
         return state
 
     def _descend(self, state: State) -> State:
-        least, stalls = np.inf, 0
+        least = np.inf
+        stalls = 0
         for _ in range(_MOST_STEPS):
             slope = self._spread(state, 0) - running_sum(state.by_node[0], self.starts, True)
             slope[self._held] = 0
@@ -151,7 +162,8 @@ class TransformationLoss:
             if not working.all():
                 working[most_promising(np.where(working, 0, slope), slope > 0, working)] = True
             # Far from the optimum the curvature can vanish. This keeps a step within 1,000 times its jump.
-            step, damping = np.zeros(self.size), np.where(state.jumps > 0, 1e-3 * np.abs(slope) / state.jumps, 0)
+            step = np.zeros(self.size)
+            damping = np.where(state.jumps > 0, 1e-3 * np.abs(slope) / state.jumps, 0)
             step[working] = self._definite(state, working, damping, self._direction, state.jumps, slope, self._forced)
             promised = float(slope @ step)
             leaving = ((step == -state.jumps) & (step < 0)).any()
@@ -196,9 +208,12 @@ class TransformationLoss:
     @staticmethod
     def _direction(network: Network, jumps: np.ndarray, slope: np.ndarray, forced: np.ndarray) -> np.ndarray:
         """Newton's step in the jumps, with those that it would take below 0 stopped there and the rest solved again."""
-        step, free, part = np.zeros(len(jumps)), np.ones(len(jumps), dtype=bool), network
+        step = np.zeros(len(jumps))
+        free = np.ones(len(jumps), dtype=bool)
+        part = network
         for _ in range(30):
-            target, move = slope[free], np.zeros(len(jumps))
+            target = slope[free]
+            move = np.zeros(len(jumps))
             target[:-1] -= target[1:].copy()
             change = np.diff(part.solve(target, 1e-3), prepend=0)
             change[part.starts[:-1]] = 0
@@ -209,14 +224,17 @@ class TransformationLoss:
                 return step + move
             reach = room[blocked] / -move[blocked]
             for length in np.maximum([1, 0.25, 0.05, 0], reach.min()):  # the nearest bound is always a gain
-                trial, dropped = length * move, blocked[reach <= length]
+                trial = length * move
+                dropped = blocked[reach <= length]
                 trial[dropped] = -room[dropped]
                 bend = running_sum(network.times(running_sum(trial, network.starts)), network.starts, True)
                 bend[network.starts[:-1]] = 0
                 if trial @ (slope - bend / 2) > 0:
                     break
-            step, slope = step + trial, slope - bend
-            step[dropped], free[dropped] = -jumps[dropped], False
+            step = step + trial
+            slope = slope - bend
+            step[dropped] = -jumps[dropped]
+            free[dropped] = False
             part = network.within(free)
         return step
 

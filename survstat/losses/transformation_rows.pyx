@@ -33,9 +33,13 @@ cdef inline void hazards(Row* row, double risk, double exposed, double span, bin
         row.slope -= u * q
         row.bend += u * q * (u * (1 + q) - 1)
         shared = row.force * (u * (1 + q) - 1)
-    row.push[0], row.push[1], row.push[2] = -risk, risk, 0
+    row.push[0] = -risk
+    row.push[1] = risk
+    row.push[2] = 0
     row.ground[0] = row.ground[1] = row.ground[2] = 0
-    row.cross[0], row.cross[1], row.cross[2] = -risk, risk - shared, shared
+    row.cross[0] = -risk
+    row.cross[1] = risk - shared
+    row.cross[2] = shared
 
 
 cdef inline double odds_at(Row* row, int k, double sign, double risk, double baseline) noexcept nogil:
@@ -69,8 +73,13 @@ cdef class RowTerms:
     cdef bint is_odds
 
     def __init__(self, const Py_ssize_t[:, ::1] nodes, const double[::1] weights, bint is_odds, risk, jumps, h):
-        self.nodes, self.weights, self.is_odds = nodes, weights, is_odds
-        self.risk, self.jumps, self.h, self.baseline = risk, jumps, h, np.expm1(h) if is_odds else h
+        self.nodes = nodes
+        self.weights = weights
+        self.is_odds = is_odds
+        self.risk = risk
+        self.jumps = jumps
+        self.h = h
+        self.baseline = np.expm1(h) if is_odds else h
         if not nodes.shape[1] == weights.shape[0] == self.risk.shape[0]:
             raise ValueError("there must be one score and one weight a row")
 
@@ -88,7 +97,9 @@ cdef class RowTerms:
         Those of rows that span one jump are summed by node. Those of the `n_wide` rows that span more are listed.
         """
         cdef Py_ssize_t i, k, b, wide = 0, n = self.weights.shape[0]
-        by_node, by_row, slopes = np.zeros((4, self.h.shape[0])), np.empty((2, n_wide)), np.empty(n)
+        by_node = np.zeros((4, self.h.shape[0]))
+        by_row = np.empty((2, n_wide))
+        slopes = np.empty(n)
         cdef double[:, ::1] node = by_node, listed = by_row
         cdef double[::1] slope = slopes
         cdef Sum total = Sum(0, 0)
@@ -97,7 +108,8 @@ cdef class RowTerms:
         with nogil:
             for i in range(n):
                 self.fill(&row, i)
-                w, b = self.weights[i], self.nodes[2, i]
+                w = self.weights[i]
+                b = self.nodes[2, i]
                 add(&total, w * row.value)
                 slope[i] = w * row.slope
                 for k in range(3):
@@ -123,6 +135,7 @@ cdef class RowTerms:
                 if second:
                     out[i, 0], out[i, 1], out[i, 2], out[i, 3] = row.cross[0], row.cross[1], row.cross[2], row.bend
                 else:
-                    out[i, 0], out[i, 3] = row.push[0], row.slope
+                    out[i, 0] = row.push[0]
+                    out[i, 3] = row.slope
                     out[i, 1], out[i, 2] = row.push[1] + row.force, row.push[2] - row.force
         return result

@@ -59,7 +59,9 @@ def brier(
 def brier_scores(sample: Sample, times: np.ndarray) -> np.ndarray:
     assert sample.curves is not None
     outcomes, scales = outcome_weights(sample, times, "the Brier score")
-    weights, total, known = sample.case_weights, np.zeros(len(times)), np.nan_to_num(scales)
+    weights = sample.case_weights
+    total = np.zeros(len(times))
+    known = np.nan_to_num(scales)
     for rows, survival in by_rows(sample.curves, times):
         total += errors_by_time(survival, times, known, outcomes.take(rows))
     return np.where(np.isnan(scales), np.nan, total / weights.sum())
@@ -70,7 +72,8 @@ def row_integrated_brier(sample: Sample, times: np.ndarray) -> np.ndarray:
     assert sample.curves is not None
     outcomes, scales = outcome_weights(sample, times, "the Brier score")
     shares = np.array([time_average(times, np.where(np.isnan(scales), np.nan, one)) for one in np.eye(len(times))])
-    weights, values = sample.case_weights, np.empty(len(sample.y))
+    weights = sample.case_weights
+    values = np.empty(len(sample.y))
     for rows, survival in by_rows(sample.curves, times):
         values[rows] = errors_by_row(survival, times, np.nan_to_num(scales), shares, outcomes.take(rows))
     return values / weights
@@ -106,7 +109,8 @@ def log_likelihood(y: Any, curves: Any = None, tau: float | None = None, *, weig
 
 def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
     sample.require_any_event("the log-likelihood")
-    y, curves = sample.y, sample.whole_curves
+    y = sample.y
+    curves = sample.whole_curves
     if curves is None or curves.steps:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
     tau = read_tau(tau, curves._end().min())
@@ -116,7 +120,8 @@ def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
 
 def _logliks(y: Surv, curves: SurvivalCurves, tau: float) -> np.ndarray:
     entry = np.full(len(y), -np.inf) if y.entry is None else np.minimum(y.entry, tau)
-    lower, upper = np.clip(y.lower, entry, tau), np.where(y.upper > tau, np.inf, y.upper)
+    lower = np.clip(y.lower, entry, tau)
+    upper = np.where(y.upper > tau, np.inf, y.upper)
 
     def cumhaz(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
         values = np.zeros(len(y))
@@ -125,7 +130,9 @@ def _logliks(y: Surv, curves: SurvivalCurves, tau: float) -> np.ndarray:
         return values
 
     # In cumulative hazards, so that rows far out in a tail keep their digits.
-    exact, bounded, start = lower == upper, (lower < upper) & (upper < np.inf), cumhaz(lower, lower > -np.inf)
+    exact = lower == upper
+    bounded = (lower < upper) & (upper < np.inf)
+    start = cumhaz(lower, lower > -np.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
         values = cumhaz(entry, entry > -np.inf) - start
         values[bounded] += np.log(-np.expm1(start - cumhaz(upper, bounded))[bounded])
@@ -155,8 +162,10 @@ def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float
 def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
     assert sample.curves is not None
     sample.require_any_event("anlp")
-    y, grid = sample.y, np.unique(times)
-    m, origin = len(grid), min(0.0, float(y.time.min()), grid[0])
+    y = sample.y
+    grid = np.unique(times)
+    m = len(grid)
+    origin = min(0.0, float(y.time.min()), grid[0])
 
     def position(t: np.ndarray) -> np.ndarray:
         """On an axis where S is 1 at 0, S(grid[k]) at k + 1, and 0 at m + 1."""
@@ -167,14 +176,16 @@ def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
         )
         return np.where(t == -np.inf, 0, inside)
 
-    exact, own_bin = y.lower == y.upper, grid.searchsorted(y.upper)
+    exact = y.lower == y.upper
+    own_bin = grid.searchsorted(y.upper)
     entry = np.zeros(len(y)) if y.entry is None else position(y.entry)
     start = np.maximum(np.where(exact, own_bin, position(y.lower)), entry)
     stop = np.where(exact | (own_bin == m), own_bin + 1, position(y.upper))
     reached = np.bincount(np.where(y.event, start, m).astype(np.intp), minlength=m + 1) > 0
     values = np.empty(len(y))
     for rows, survival in by_rows(sample.curves, grid):
-        levels, each = np.c_[np.ones(len(survival)), survival, np.zeros(len(survival))], np.arange(len(survival))
+        levels = np.c_[np.ones(len(survival)), survival, np.zeros(len(survival))]
+        each = np.arange(len(survival))
         if sample.curves.steps:
             _smooth_sparse_steps(levels, reached)
         positions = np.array([entry[rows], start[rows], stop[rows]])
@@ -228,7 +239,9 @@ def time_error(
         own = from_fit(y, predicted, weights)
         own.require_any_event("time_error")
         assert isinstance(own.curves, SurvivalCurves)
-        y, predicted, weights = own.y, own.curves._median(), own.weights
+        y = own.y
+        predicted = own.curves._median()
+        weights = own.weights
     if predicted is None:
         raise InputError("predicted is missing")
     predicted = numbers("predicted", predicted, finite=False, durations=True)
@@ -245,7 +258,8 @@ def row_time_errors(
     """Each row's absolute error, and how much it counts beside its case weight."""
     y = sample.y
     tau = read_tau(tau, float(np.where(y.event, y.upper, y.lower).max()))
-    predicted, time = np.minimum(predicted, tau), np.minimum(y.lower, tau)
+    predicted = np.minimum(predicted, tau)
+    time = np.minimum(y.lower, tau)
     if method == "hinge":
         return np.abs(predicted - np.clip(predicted, time, y.upper)), np.ones(len(y))
     sample.require_right_censoring(f"the {method} error of predicted times")

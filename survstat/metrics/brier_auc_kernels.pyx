@@ -47,7 +47,10 @@ cdef vectorised along_times(
     cdef Py_ssize_t i, k
     cdef double time, failed, spared, followed
     for i in range(rows.n):
-        time, failed, spared, followed = rows.time[i], rows.failed[i], rows.spared[i], rows.followed[i]
+        time = rows.time[i]
+        failed = rows.failed[i]
+        spared = rows.spared[i]
+        followed = rows.followed[i]
         for k in range(count):
             out[k] += squared_error(survival[i * count + k], times[k], time, failed, spared, followed * scales[k])
     return 0
@@ -93,8 +96,10 @@ cdef vectorised ranked_pairs(
     cdef Py_ssize_t i, k
     cdef double time, failed, spared, followed, before
     for i in range(rows.n):
-        time, failed = rows.time[order[i]], rows.failed[order[i]]
-        spared, followed = rows.spared[order[i]], rows.followed[order[i]]
+        time = rows.time[order[i]]
+        failed = rows.failed[order[i]]
+        spared = rows.spared[order[i]]
+        followed = rows.followed[order[i]]
         for k in range(count):
             tied_cases[k] += failed if time <= times[k] else 0
         for k in range(count):

@@ -77,11 +77,14 @@ def own_times(sample: Sample) -> list[np.ndarray]:
 def distribution_calibration(sample: Sample, bins: int) -> DCalibration:
     assert sample.curves is not None
     high, low, *entered = map(sample.curves.survival_at, own_times(sample))
-    low, weights = np.where(sample.y.event, low, 0), sample.case_weights
+    low = np.where(sample.y.event, low, 0)
+    weights = sample.case_weights
     if entered:
         alive = np.maximum(entered[0], 1e-300)
-        low, high = low / alive, high / alive
-    edges, width = np.linspace(0, 1, bins + 1), np.maximum(high - low, 1e-15)
+        low = low / alive
+        high = high / alive
+    edges = np.linspace(0, 1, bins + 1)
+    width = np.maximum(high - low, 1e-15)
     below = [np.average(np.clip((edge - low) / width, 0, 1), weights=weights) for edge in edges[1:-1]]
     shares = np.diff([0, *below, 1])
     effective = weights.sum() ** 2 / (weights @ weights)
@@ -154,14 +157,18 @@ def calibration(
 
 def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibration:
     assert sample.curves is not None
-    y, weights, predicted = sample.y, sample.case_weights, 1 - sample.curves.survival(at)[:, 0]
+    y = sample.y
+    weights = sample.case_weights
+    predicted = 1 - sample.curves.survival(at)[:, 0]
     cases = sample.cause is None or y.cause == sample.cause
     count = count or int(np.clip(np.count_nonzero(cases & (y.upper <= at[0])) // _EVENTS_PER_GROUP, 1, 10))
     cuts = np.quantile(predicted, np.arange(1, count) / count) + 1e-12  # equal predictions stay together
     group = cuts.searchsorted(predicted)
     group = (np.bincount(group) > 0).cumsum()[group] - 1
-    total, curves = np.bincount(group, weights), observed_curves(y, sample.weights, group, sample.cause is not None)
-    survival, (low, high) = curves.survival(at)[:, 0], curves.bands(at, conf_type="log-log")
+    total = np.bincount(group, weights)
+    curves = observed_curves(y, sample.weights, group, sample.cause is not None)
+    survival = curves.survival(at)[:, 0]
+    low, high = curves.bands(at, conf_type="log-log")
     followed = (curves._end()[0] >= at[0]) | (survival == 0)
     if not followed.any():
         raise UnsuitedError(f"calibration needs rows followed up to time {at[0]:g}, but all follow-up ends sooner")
@@ -183,9 +190,12 @@ def _bound_extremes(table: dict[str, np.ndarray], group: np.ndarray, known: np.n
 
     Greenwood's variance is zero there, which would leave the very worst groups out of the test.
     """
-    total, squares = np.bincount(group, known), np.bincount(group, known * known)
+    total = np.bincount(group, known)
+    squares = np.bincount(group, known * known)
     extreme = np.isin(table["observed"], (0, 1)) & (total > 0)
-    n, p, every = total[extreme] ** 2 / squares[extreme], table["predicted"][extreme], table["observed"][extreme] == 1
+    n = total[extreme] ** 2 / squares[extreme]
+    p = table["predicted"][extreme]
+    every = table["observed"][extreme] == 1
     table["se"][extreme] = np.sqrt(np.maximum(p * (1 - p), 0) / n)
     table["lower"][extreme] = np.where(every, 0.025 ** (1 / n), 0)
     table["upper"][extreme] = np.where(every, 1, 1 - 0.025 ** (1 / n))

@@ -29,14 +29,18 @@ class Outcomes(NamedTuple):
 def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[Outcomes, np.ndarray]:
     """The outcomes, and their `scales` at each of `times`: 1 / G, or NaN if censoring had by then left nobody."""
     sample.require_right_censoring(metric)
-    y, censoring = sample.y, sample.censoring
-    uncensored, time, events = censoring.at(times), y.lower, y.event.nonzero()[0]
+    y = sample.y
+    censoring = sample.censoring
+    uncensored = censoring.at(times)
+    time = y.lower
+    events = y.event.nonzero()[0]
     # A study that ends for everyone on one day still knows who got through that day.
     closing = (uncensored == 0) & (times == censoring.end)
     if closing.any():
         uncensored = np.where(closing, censoring.before(times), uncensored)
         time = np.where(~y.event & (time == censoring.end), np.nextafter(time, np.inf), time)
-    failed, before = np.zeros(len(y)), censoring.before(time[events])
+    failed = np.zeros(len(y))
+    before = censoring.before(time[events])
     failed[events] = sample.case_weights[events] / np.where(before > 0, before, np.inf)
     spared = np.zeros(len(y)) if sample.cause is None else failed * (y.cause != sample.cause)
     return Outcomes(time, failed - spared, spared, sample.case_weights), 1 / np.where(

@@ -147,7 +147,9 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
     judged_at = np.where(events, np.minimum(grid.searchsorted(line.times), len(grid) - 1), -1)
     used, firsts = (part[int(not events.all()) :] for part in np.unique(judged_at, return_index=True))
 
-    weights, counts, shares = sample.case_weights[line.rows], np.zeros(3), np.zeros((2, len(line.rows)))
+    weights = sample.case_weights[line.rows]
+    counts = np.zeros(3)
+    shares = np.zeros((2, len(line.rows)))
     with pairs.thread_pool_for(len(sample.y), n_jobs) as thread_pool:
         for k, first, survival in zip(used, firsts, by_time(sample.curves, grid[used]), strict=True):
             while line.boundaries[first] == Boundary.TIED:

@@ -35,7 +35,9 @@ class Tabulated:
     _rows_at_once = None
 
     def __init__(self, times: np.ndarray, values: np.ndarray, linear: bool = False) -> None:
-        self.times, self.values, self.steps = times, values, not linear
+        self.times = times
+        self.values = values
+        self.steps = not linear
 
     def __len__(self) -> int:
         return len(self.values)
@@ -62,7 +64,9 @@ class OneCause:
     """1 less the incidence of one of competing risks, which a metric can treat as a survival curve."""
 
     def __init__(self, curves: SurvivalCurves, cause: str) -> None:
-        self._curves, self._cause, self._k = curves, cause, cause_position(cause, curves.causes)
+        self._curves = curves
+        self._cause = cause
+        self._k = cause_position(cause, curves.causes)
         self._rows_at_once = curves._rows_at_once
         self.steps = curves.steps
 
@@ -100,11 +104,14 @@ class Recorded:
     @classmethod
     def of(cls, whole: Curves, needs: Sequence[Needs]) -> Recorded:
         """From one pass over the rows. A set of times is left out if there is no room for it."""
-        n, size, times = len(whole), whole._rows_at_once or len(whole), np.zeros(0)
+        n = len(whole)
+        size = whole._rows_at_once or len(whole)
+        times = np.zeros(0)
         for wanted in (wanted for need in needs for wanted in need.times):
             if n * len(more := np.union1d(times, wanted)) <= COSTLY_CELLS:
                 times = more
-        values, own = np.empty((len(times), n)), np.array([[at for need in needs for at in need.own]] * 2)
+        values = np.empty((len(times), n))
+        own = np.array([[at for need in needs for at in need.own]] * 2)
         medians = np.empty(n) if any(need.median for need in needs) else None
         for rows in (slice(first, first + size) for first in range(0, n, size)):
             block = whole if n <= size else whole[rows]
@@ -152,7 +159,8 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
         if len(curves) != n:
             raise InputError(f"there are {len(curves):,} curves, but y has {n:,} rows")
         return curves if cause is None else OneCause(curves, cause), np.isnan(curves.survival(0.0)[:, 0])
-    values, linear = as_floats("curves", curves), False
+    values = as_floats("curves", curves)
+    linear = False
     if isinstance(curves, pd.DataFrame):
         if cause is not None and "steps" in curves.attrs and curves.attrs.get("cause") != cause:
             raise InputError(f"curves is not the incidence of {cause}: predict it with type='incidence' and that cause")
@@ -161,11 +169,9 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
                 f"a frame of curves needs time as its index and a column for each of the {n:,} rows of y, but it is "
                 f"{curves.shape[0]:,} x {curves.shape[1]:,}; for rows x times, pass its .to_numpy()"
             )
-        times, values, linear = (
-            as_floats("the index of curves", curves.index),
-            values.T,
-            not curves.attrs.get("steps", True),
-        )
+        times = as_floats("the index of curves", curves.index)
+        values = values.T
+        linear = not curves.attrs.get("steps", True)
     elif times is None:
         raise UnsuitedError("an array of curves says nothing of its times: give a frame with time as its index")
     elif values.ndim == 1 and len(times) == 1:
@@ -174,11 +180,15 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
         raise InputError(f"curves must be rows x times, {n:,} x {len(times):,}, but has the shape {values.shape}")
     if (np.diff(times) < 0).any():
         order = times.argsort()
-        times, values = times[order], values[:, order]
-    low, high, missing = values.min(initial=0), values.max(initial=1), np.zeros(n, dtype=bool)
+        times = times[order]
+        values = values[:, order]
+    low = values.min(initial=0)
+    high = values.max(initial=1)
+    missing = np.zeros(n, dtype=bool)
     if np.isnan(low):
         missing = np.isnan(values).any(axis=1)
-        low, high = values[~missing].min(initial=0), values[~missing].max(initial=1)
+        low = values[~missing].min(initial=0)
+        high = values[~missing].max(initial=1)
     if low < -1e-6 or high > 1 + 1e-6:
         raise InputError(f"curves must hold probabilities, from 0 to 1, but has {low if low < 0 else high:g}")
     is_incidence = cause is not None or getattr(curves, "attrs", {}).get("incidence")

@@ -175,7 +175,8 @@ def from_arrays(
     """Predictions for the rows of `y`, matched by position. `risk` may have a column for each of `times`."""
     y = with_ties(as_response(y))
     number, name = _cause(y, cause, curves)
-    n, missing = len(y), np.zeros(len(y), dtype=bool)
+    n = len(y)
+    missing = np.zeros(len(y), dtype=bool)
     if curves is not None:
         curves, missing = read_curves(curves, n, times, name)
     if risk is not None:
@@ -205,13 +206,15 @@ def predictions_of(
     newdata = collected(newdata)
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be a survstat fit, not {describe_other(fit)}")
-    rows, y = fit._rows_of(newdata, env), fit._response_of(newdata, env) if y is None else y
+    rows = fit._rows_of(newdata, env)
+    y = fit._response_of(newdata, env) if y is None else y
     if len(y) != len(rows.index):
         raise InputError(f"y has {len(y):,} rows, but the data has {len(rows.index):,}")
     if isinstance(rows, Training):
         if weights is not None:
             raise InputError("weights needs newdata: the training rows keep the weights of the fit")
-        weights, cluster = rows.weights, codes_of(rows.cluster)
+        weights = rows.weights
+        cluster = codes_of(rows.cluster)
     else:
         weights = None if weights is None else read_weights(weights, Table(newdata, "newdata"), None)
         cluster = fit.design.clusters(newdata, env)
@@ -226,11 +229,13 @@ def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:
     if sample.cause is None:
         curves, risk, strata = fit._ranked_curves(rows)
         return replace(sample, curves=curves, risk=risk, strata=strata)
-    curves, name = fit._curves(rows), sample.y.causes[sample.cause - 1]
+    curves = fit._curves(rows)
+    name = sample.y.causes[sample.cause - 1]
     if curves.subdistribution:
         risk, strata = fit._ranking(rows)
     else:
-        risk, strata = fit._cause_risk(rows, cause_position(name, fit.causes)), None
+        risk = fit._cause_risk(rows, cause_position(name, fit.causes))
+        strata = None
     return replace(sample, curves=OneCause(curves, name), risk=risk, strata=strata)
 
 

@@ -93,7 +93,8 @@ def _with_times(sample: Sample) -> SurvivalCurves:
 
 
 def _time_error(sample: Sample, plan: Plan) -> float:
-    curves, medians = _with_times(sample), sample.curves.medians if isinstance(sample.curves, Recorded) else None
+    curves = _with_times(sample)
+    medians = sample.curves.medians if isinstance(sample.curves, Recorded) else None
     medians = curves._median() if medians is None else medians
     return _mean(sample, *accuracy.row_time_errors(sample, medians, "ipcw", plan.horizon))
 
@@ -183,7 +184,9 @@ def _recorded(sample: Sample, plan: Plan, names: Sequence[str]) -> Sample:
 
 def score_all(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[str, float], dict[str, str]]:
     """The metrics that suit the sample, and for the others the reason why not."""
-    sample, scores, unsuited = _recorded(sample, plan, names), {}, {}
+    sample = _recorded(sample, plan, names)
+    scores = {}
+    unsuited = {}
     for name in names:
         try:
             scores[name] = METRICS[name].score(sample, plan)

@@ -42,7 +42,8 @@ def _place(breaks: Any, targets: Targets, binned: bool, count: int, risk: np.nda
 
     A `binned` model says nothing past its last time, so one is placed near the end of follow-up.
     """
-    most, rule = _MOST_POINTS if binned else MOST_BREAKS, placement(breaks)
+    most = _MOST_POINTS if binned else MOST_BREAKS
+    rule = placement(breaks)
     if rule is None and np.iterable(breaks):
         given = numbers("breaks", breaks, least=0, durations=True)
         if given.ndim != 1 or len(given) > most or (np.diff(given) <= 0).any() or (binned and not given.any()):
@@ -50,7 +51,9 @@ def _place(breaks: Any, targets: Targets, binned: bool, count: int, risk: np.nda
         return given[given > 0]
     if rule is None and breaks is not None:
         count = whole("breaks", breaks, least=int(binned), most=most)
-    times, event, weights = typical_times(targets.y, positive=True), targets.y.event, targets.case_weights
+    times = typical_times(targets.y, positive=True)
+    event = targets.y.event
+    weights = targets.case_weights
     if rule == "learn":
         points = learnt_breaks(targets, risk)
     elif rule == "density":
@@ -96,8 +99,10 @@ def learnt_breaks(targets: Targets, risk: np.ndarray | None = None) -> np.ndarra
     dynamic programming finds the best of all partitions.
     """
     check_learnable(targets)
-    y, weights = targets.y, targets.case_weights / targets.case_weights.mean()
-    distinct, events = np.unique(np.append(y.lower, 0)), np.sort(y.lower[y.event])
+    y = targets.y
+    weights = targets.case_weights / targets.case_weights.mean()
+    distinct = np.unique(np.append(y.lower, 0))
+    events = np.sort(y.lower[y.event])
     if len(distinct) < 3:
         return np.zeros(0)
     step = float(np.median(np.diff(distinct)))  # the data's resolution: no piece is much narrower
@@ -130,11 +135,13 @@ def _time_before(edges: np.ndarray, times: np.ndarray, rates: np.ndarray) -> np.
 
 def _partition(edges: np.ndarray, deaths: np.ndarray, exposure: np.ndarray, price: float, least: float) -> list[int]:
     """The positions of the best inner edges, from the deaths and the exposure up to each edge."""
-    best, previous = np.full(len(edges), -np.inf), np.zeros(len(edges), dtype=np.intp)
+    best = np.full(len(edges), -np.inf)
+    previous = np.zeros(len(edges), dtype=np.intp)
     best[0] = 0
     for stop, reach in enumerate(edges.searchsorted(edges - least)):
         if reach:
-            count, time = deaths[stop] - deaths[:reach], np.maximum(exposure[stop] - exposure[:reach], 1e-12)
+            count = deaths[stop] - deaths[:reach]
+            time = np.maximum(exposure[stop] - exposure[:reach], 1e-12)
             totals = best[:reach] + count * np.log(np.maximum(count, 1e-200) / time)
             previous[stop] = totals.argmax()
             best[stop] = totals[previous[stop]] - price

@@ -43,7 +43,8 @@ class SurvivalLoss:
         if unknown := sorted(options.keys() - Network.all_options()):
             raise InputError(f"each option must be one of {', '.join(Network.all_options())}, not {unknown[0]!r}")
         self._use = Network.named(loss)
-        options, self._name = self._use.read(options), f"loss={self._use.name!r}"
+        options = self._use.read(options)
+        self._name = f"loss={self._use.name!r}"
         check_response(self._complete(y), self._name, self._use.takes)
         if weights is not None:
             weights = numbers("weights", _array(weights), least=1e-300)
@@ -55,7 +56,8 @@ class SurvivalLoss:
                 raise InputError(f"{name} must have a value for each of the {len(y):,} rows of y")
         self._targets = Targets(y, weights, codes)
         self._head = make_head(self._use, options, self._targets)
-        self.size, self.start = self._head.size, torch.tensor(self._head.start(self._targets))
+        self.size = self._head.size
+        self.start = torch.tensor(self._head.start(self._targets))
 
     def __repr__(self) -> str:
         return f"<SurvivalLoss with {self._name}: {len(self._targets.y):,} rows x {self.size}>"
@@ -105,7 +107,8 @@ class SurvivalLoss:
         self, scores: torch.Tensor, training: torch.Tensor | None = None, *, strata: Any = None
     ) -> SurvivalCurves:
         """The curves of any rows. For their baseline, "cox" and "luck" need the scores of all `training` rows."""
-        head, values = self._head, self._scores("scores", scores)
+        head = self._head
+        values = self._scores("scores", scores)
         if head.finishes:
             head = head.finish(self._scores("training", training, len(self._targets.y)), self._targets)
         return head.curves(values, pd.RangeIndex(values.shape[1]), self._codes(strata, values.shape[1]))

@@ -13,14 +13,19 @@ def simulate_slides(n: int = 300, side: int = 32, *, seed: int | None = 0) -> pd
     The log hazard is `grade` + 1.5 `marker`, and the marker cannot be seen in the images. Nor does their brightness
     tell anything. `time` and `status` are right-censored.
     """
-    n, side, random = whole("n", n, least=1), whole("side", side, least=4), generator(seed)
-    grade, marker, counts = random.normal(size=n), random.integers(0, 2, n), random.integers(1, 4, n)
+    n = whole("n", n, least=1)
+    side = whole("side", side, least=4)
+    random = generator(seed)
+    grade = random.normal(size=n)
+    marker = random.integers(0, 2, n)
+    counts = random.integers(1, 4, n)
     shape = (int(counts.sum()), side, side)
     spots = maximum_filter(random.random(shape) < 0.03 * np.exp(0.6 * grade).repeat(counts)[:, None, None], (1, 2, 2))
     pixels = spots + random.normal(0, 0.3, shape)
     pixels += random.normal(0, 0.1, (len(pixels), 1, 1)) - pixels.mean(axis=(1, 2), keepdims=True)
     regions = [list(part) for part in np.split(pixels.astype(np.float32), counts.cumsum()[:-1])]
-    event, stop = random.exponential(1000, n) / np.exp(grade + 1.5 * marker), random.exponential(2000, n)
+    event = random.exponential(1000, n) / np.exp(grade + 1.5 * marker)
+    stop = random.exponential(2000, n)
     outcome = {"time": np.minimum(event, stop), "status": (event <= stop).astype(int)}
     return pd.DataFrame(outcome | {"marker": marker, "grade": grade, "regions": regions})
 
@@ -31,8 +36,12 @@ def simulate_visits(n: int = 500, *, seed: int | None = 0) -> pd.DataFrame:
     After a visit the hazard of returning in a day is exp(`log_rate` - 0.01 days away). The log rate is -3, plus the
     rating, plus half the rating of the visit before, less 0.5 if that was over 30 days earlier.
     """
-    n, random = whole("n", n, least=1), generator(seed)
-    user, day, before, parts = np.arange(n), random.uniform(0, 182, n), np.zeros(n), []
+    n = whole("n", n, least=1)
+    random = generator(seed)
+    user = np.arange(n)
+    day = random.uniform(0, 182, n)
+    before = np.zeros(n)
+    parts = []
     while len(user):
         rating = random.normal(size=len(user))
         log_rate = rating + before - 3

@@ -28,14 +28,16 @@ class StateEstimate(Estimate):
 
     def time_in_states(self, origin: float, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean time in each state from `origin` up to each group's `tau`, and its variance: states x groups."""
-        table, groups = self.table, np.arange(self.table.n_groups)
+        table = self.table
+        groups = np.arange(self.table.n_groups)
         ends = np.minimum(table.times, tau[table.groups])
         following = np.roll(ends, -1)
         following[table.starts[1:] - 1] = tau
         means = np.add.reduceat(self.pstate * (following - ends), table.starts[:-1], axis=1)
         means[0] += ends[table.starts[:-1]] - origin
         step = self.steps.search(table.times, groups, tau, "right") - 1
-        (now, area, both), rest = self.errors[..., step], tau - table.times[step]
+        now, area, both = self.errors[..., step]
+        rest = tau - table.times[step]
         return means, np.where(step < table.starts[:-1], 0, np.maximum(area + rest * (2 * both + rest * now), 0))
 
 
@@ -49,15 +51,19 @@ def aalen_johansen(
 ) -> StateEstimate:
     """The curves of rows with a categorical status, none missing. Every code of `group` from 0 must occur."""
     assert y.cause is not None
-    n, n_causes = len(y), len(y.causes)
+    n = len(y)
+    n_causes = len(y.causes)
     if n * (n_causes + 1) > MOST_CELLS:
         raise InputError(
             f"{n:,} rows with the {n_causes:,} causes of {y.status_name} pass the limit of {MOST_CELLS:,} rows x states"
         )
     table, (first, last, _) = risk_table(y.lower, y.event, weights, group, y.entry)
-    overall, size = from_table(table), len(table.times)
+    overall = from_table(table)
+    size = len(table.times)
     order = order_of(last.astype(float))[0]
-    last, cause, w = last[order], y.cause[order], np.ones(n) if weights is None else weights[order]
+    last = last[order]
+    cause = y.cause[order]
+    w = np.ones(n) if weights is None else weights[order]
     events = np.bincount(cause * np.intp(size) + last, w, (n_causes + 1) * size).reshape(-1, size)[1:]
     before = table.before(overall.survival, 1)
     pstate = np.array([overall.survival, *(running_sum(before * d / table.n_risk, table.starts) for d in events)])
@@ -67,7 +73,8 @@ def aalen_johansen(
     first, entering = (table.starts[table.groups[last]], rows) if first is None else (first[order], None)
     entering = order_of(first.astype(float))[0] if entering is None else entering
     sweep = Sweep(first, last, entering, rows if cluster is None else cluster[order].astype(np.intp), w, table, before)
-    errors, ended = np.empty((3, n_causes + 1, size)), (cause > 0).view(np.int8)
+    errors = np.empty((3, n_causes + 1, size))
+    ended = (cause > 0).view(np.int8)
     errors[:, 0] = sweep.errors(pstate[0], -table.n_event, ended)
     for k in range(1, n_causes + 1):
         errors[:, k] = sweep.errors(pstate[k], events[k - 1], 2 * ended + (cause == k))

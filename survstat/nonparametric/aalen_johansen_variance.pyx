@@ -39,9 +39,17 @@ cdef class Sweep:
     cdef Py_ssize_t n_units
 
     def __init__(self, first, last, entering, unit, weights, table, before):
-        self.first, self.last, self.entering, self.unit, self.weights = first, last, entering, unit, weights
-        self.times, self.starts, self.at_risk, self.events = table.times, table.starts, table.n_risk, table.n_event
-        self.before, self.n_units = before, unit.max() + 1
+        self.first = first
+        self.last = last
+        self.entering = entering
+        self.unit = unit
+        self.weights = weights
+        self.times = table.times
+        self.starts = table.starts
+        self.at_risk = table.n_risk
+        self.events = table.n_event
+        self.before = before
+        self.n_units = unit.max() + 1
 
     def errors(self, const double[::1] curve, const double[::1] arrivals, const signed char[::1] sign):
         """The variance of a state's `curve`, that of its area, and their covariance, as 3 x steps.
@@ -57,8 +65,11 @@ cdef class Sweep:
         with nogil:
             for g in range(self.starts.shape[0] - 1):
                 memset(sums, 0, sizeof(sums))
-                now[:], area[:] = [0, 1, 0, 0], [1, 0, 0, 0]
-                drift_p, drift_a, begun = 0, 0, left
+                now[:] = [0, 1, 0, 0]
+                area[:] = [1, 0, 0, 0]
+                drift_p = 0
+                drift_a = 0
+                begun = left
                 for k in range(self.starts[g], self.starts[g + 1]):
                     if k > self.starts[g]:
                         for j in range(1, 4):
@@ -66,21 +77,28 @@ cdef class Sweep:
                     while entered < n and self.first[self.entering[entered]] == k:
                         i = self.entering[entered]
                         w = self.weights[i]
-                        p, a = -w * drift_p, -w * drift_a
+                        p = -w * drift_p
+                        a = -w * drift_a
                         move(&state[self.unit[i], 0], sums, -p * area[1] - a * area[2] - w * area[3], p, a, w)
                         entered += 1
-                    level, direct = curve[k] - curve[self.starts[g + 1] - 1], self.before[k] / self.at_risk[k]
+                    level = curve[k] - curve[self.starts[g + 1] - 1]
+                    direct = self.before[k] / self.at_risk[k]
                     inverse = 1 / (self.at_risk[k] - self.events[k]) if self.at_risk[k] > self.events[k] else 0
                     drift_p -= (direct * arrivals[k] + level * inverse * self.events[k]) / self.at_risk[k]
                     drift_a -= inverse * self.events[k] / self.at_risk[k]
                     while left < n and self.last[left] == k:
-                        w, p, a = self.weights[left], drift_p, drift_a
+                        w = self.weights[left]
+                        p = drift_p
+                        a = drift_a
                         if sign[left]:
-                            p, a = p + (sign[left] - 2) * direct + level * inverse, a + inverse
-                        p, a = w * p, w * a
+                            p = p + (sign[left] - 2) * direct + level * inverse
+                            a = a + inverse
+                        p = w * p
+                        a = w * a
                         move(&state[self.unit[left], 0], sums, w * area[3] - p * area[1] - a * area[2], p, a, -w)
                         left += 1
-                    now[2], now[3] = -level, drift_p - level * drift_a
+                    now[2] = -level
+                    now[3] = drift_p - level * drift_a
                     out[0, k], out[1, k] = max(form(sums, now, now), 0), max(form(sums, area, area), 0)
                     out[2, k] = form(sums, now, area)
                 for i in range(begun, left):

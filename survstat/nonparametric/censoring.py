@@ -20,10 +20,12 @@ class Censoring:
         last = table.starts[1:] - 1
         exposed[last] = table.n_censor[last]  # exactly, whatever rounding the weights have had
         uncensored = product_limit(exposed + (exposed == 0), table.n_censor, None, table.starts)[0]
-        self._steps, self._uncensored = Steps(table.times, uncensored, table.starts), uncensored
+        self._steps = Steps(table.times, uncensored, table.starts)
+        self._uncensored = uncensored
 
     def _at(self, times: np.ndarray, groups: np.ndarray | None, side: str) -> np.ndarray:
-        steps, groups = self._steps, np.zeros(1, dtype=np.intp) if groups is None else groups
+        steps = self._steps
+        groups = np.zeros(1, dtype=np.intp) if groups is None else groups
         if len(times) > 2000 and len(steps.starts) == 2:  # searching in order stays in the cache
             order, ordered = order_of(times)
             k = np.empty_like(order)

@@ -16,7 +16,10 @@ cdef struct Table:
 
 cdef tuple open_table(Table* table, Py_ssize_t most, Py_ssize_t rows):
     """An empty table. The result owns its memory."""
-    table.bits, table.count, table.most, table.probes = (4 * int(most)).bit_length(), 0, most, 4 * rows
+    table.bits = (4 * int(most)).bit_length()
+    table.count = 0
+    table.most = most
+    table.probes = 4 * rows
     cdef int32_t[::1] slots = np.zeros(1 << table.bits, dtype=np.int32)
     cdef double[::1] distinct = np.empty(most)
     table.slots, table.distinct = &slots[0], &distinct[0]
@@ -129,11 +132,13 @@ def tally(
                 change[first[i]] -= 1
                 change[last[i]] += 1
         for g in range(starts.shape[0] - 1):
-            carried, present = 0, 0
+            carried = 0
+            present = 0
             for k in range(starts[g + 1] - 1, starts[g] - 1, -1):
                 carried = carried + ends[0, k] + ends[1, k]
                 if delayed:
-                    entering, at_risk[k] = at_risk[k], carried
+                    entering = at_risk[k]
+                    at_risk[k] = carried
                     present += change[k]
                     # Rows are counted too, so that rounding leaves no weight in an empty risk set.
                     carried = max(carried - entering, 0.0) if present else 0.0
@@ -175,8 +180,11 @@ def tally_sorted(double[::1] times, const uint8_t[::1] event, const uint8_t[::1]
     with nogil:
         for i in range(n):
             if new[i]:
-                k, begun, events = k + 1, i, 0
+                k = k + 1
+                begun = i
+                events = 0
                 times[k], out[0, k] = times[i], n - i
             events += event[i]
-            out[1, k], out[2, k] = i + 1 - begun - events, events
+            out[1, k] = i + 1 - begun - events
+            out[2, k] = events
     return np.asarray(times[:m]), np.asarray(out)

@@ -49,7 +49,8 @@ class Influence(NamedTuple):
 
     def of_rows(self, slopes: np.ndarray) -> np.ndarray:
         """Each row's influence on the total, over its group's steps, of `slopes` x the sum up to that step."""
-        table, (first, last, event) = self.table, self.places
+        table = self.table
+        first, last, event = self.places
         later = running_sum(slopes, table.starts, True)
         drift = running_sum(later * self.by_risk, table.starts)
         exposed = drift[last] if first is None else drift[last] - table.before(drift, 0)[first]
@@ -73,7 +74,8 @@ def from_table(table: RiskTable, stype: int = 1, ctype: int = 1) -> Estimate:
     tied = table.n_tied if ctype == 2 else None
     survival, variance, cumhaz, cumhaz_variance = product_limit(table.n_risk, table.n_event, tied, table.starts)
     if stype == 2:
-        survival, variance = np.exp(-cumhaz), cumhaz_variance
+        survival = np.exp(-cumhaz)
+        variance = cumhaz_variance
     return Estimate(table, survival, variance, cumhaz, cumhaz_variance)
 
 
@@ -98,7 +100,8 @@ def jackknifed(
     estimate: Estimate, places: Places, weights: np.ndarray | None, cluster: np.ndarray | None, stype: int, ctype: int
 ) -> Estimate:
     """`estimate` with the infinitesimal jackknife's variances."""
-    table, on_hazard = estimate.table, influence(estimate.table, places, weights, 2, ctype)
+    table = estimate.table
+    on_hazard = influence(estimate.table, places, weights, 2, ctype)
     marks = Marks(table.starts, *places, on_hazard.weights, cluster)
     variance = cumhaz_variance = marks.variances(on_hazard.by_event, on_hazard.by_risk)
     if stype == 1:

@@ -35,10 +35,12 @@ def gray(
     """A test for each cause. Weights are frequencies. Each time counts (1 - the pooled incidence before it) ** rho."""
     assert y.cause is not None
     table, (_, last, _) = risk_table(y.lower, y.event, weights, strata)
-    n_groups, kept = int(group.max()) + 1, table.n_event > 0
+    n_groups = int(group.max()) + 1
+    kept = table.n_event > 0
     kept[table.starts[:-1]] = True  # so that every row has a step at or before its own
     rank = kept.cumsum() - 1
-    size, starts = int(rank[-1]) + 1, np.append(rank[table.starts[:-1]], rank[-1] + 1)
+    size = int(rank[-1]) + 1
+    starts = np.append(rank[table.starts[:-1]], rank[-1] + 1)
     if n_groups * size > MOST_CELLS or n_groups**2 * size * len(y.causes) > MOST_WORK:
         raise InputError(
             f"{n_groups:,} groups at {size:,} event times are too many for Gray's test: round the times, or use crr"
@@ -49,7 +51,8 @@ def gray(
         totals = np.bincount(cell[rows], None if weights is None else weights[rows], n_groups * size)
         return totals.astype(float, copy=False).reshape(n_groups, size)
 
-    at_risk, events = np.array([running_sum(row, starts, True) for row in count(slice(None))]), count(y.event)
+    at_risk = np.array([running_sum(row, starts, True) for row in count(slice(None))])
+    events = count(y.event)
     after = np.array(
         [product_limit(np.maximum(n, 1), d, None, starts)[0] for n, d in zip(at_risk, events, strict=True)]
     )
@@ -70,18 +73,24 @@ def _test(groups: _Groups, own: np.ndarray, rho: float) -> LogRank:
     # How many each group would have under observation, had nobody had an event, and of those, how many lack this cause.
     followed = _ratio(at_risk, before)
     exposed = followed * (1 - groups.cumulated(_ratio(own, followed)))
-    total, all_followed = own.sum(axis=0), followed.sum(axis=0)
+    total = own.sum(axis=0)
+    all_followed = followed.sum(axis=0)
     rise = total / all_followed
     free = 1 - groups.cumulated(rise[None])[0]  # 1 - the pooled incidence just before
     emphasis = np.power(free, rho, out=np.full(len(free), float(rho == 0)), where=free > 0)
-    observed, expected = own @ emphasis, exposed @ (emphasis * _ratio(total, exposed.sum(axis=0)))
+    observed = own @ emphasis
+    expected = exposed @ (emphasis * _ratio(total, exposed.sum(axis=0)))
 
     # To first order, the scores are integrals against two martingales a group: of this cause, and of the others.
-    variance, shares, hazard = np.zeros((len(own), len(own))), followed / all_followed, _ratio(rise, free)
+    variance = np.zeros((len(own), len(own)))
+    shares = followed / all_followed
+    hazard = _ratio(rise, free)
     for g in range(len(own)):
         direct = shares * (-emphasis * followed[g])
         direct[g] += emphasis * followed[g]
-        later, odds, others = groups.cumulated(direct * hazard, True), _ratio(free - rise, after[g]), events[g] - own[g]
+        later = groups.cumulated(direct * hazard, True)
+        odds = _ratio(free - rise, after[g])
+        others = events[g] - own[g]
         untied = 1 - _ratio(np.maximum(total - 1, 0), all_followed * before[g] - 1)
         direct += later * (1 - odds)
         variance += direct * (untied * _ratio(rise, followed[g])) @ direct.T

@@ -60,7 +60,8 @@ def expected_events(const double[::1] hazard, const double[::1] arriving):
         for j in range(hazard.shape[0]):
             waiting += arriving[j]
             staying = waiting * exp(-hazard[j])
-            out[j], waiting = waiting - staying, staying
+            out[j] = waiting - staying
+            waiting = staying
     return np.asarray(out)
 
 
@@ -125,7 +126,8 @@ def solve(
                 break
             for j in range(1, m + 1):
                 p[j] = z[j] + size / previous * p[j]
-            bend, q[0] = 0, 0
+            bend = 0
+            q[0] = 0
             for j in range(m):
                 flow = chain[j] * (p[j + 1] - p[j])
                 bend += flow * (p[j + 1] - p[j])

@@ -116,7 +116,8 @@ cdef class Marks:
                 for k in range(self.starts[g], self.starts[g + 1]):
                     before[k], drift = drift, drift + by_risk[k]
                     while i < self.ends[k]:
-                        mark, i = self.marks[i], i + 1
+                        mark = self.marks[i]
+                        i = i + 1
                         if self.n_clusters:
                             state = &states[mark.unit, 0]
                         else:  # a row on its own needs no record

@@ -40,7 +40,8 @@ def _has_many_ties(times: np.ndarray) -> bool:
 
 def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarray | None, rho: float) -> LogRank:
     first, last, event = places
-    n_groups, emphasis = int(np.maximum.reduce(group)) + 1, None
+    n_groups = int(np.maximum.reduce(group)) + 1
+    emphasis = None
     if rho:
         survival = table.before(from_table(table).survival, 1)
         emphasis = np.power(survival, rho, out=np.zeros(len(survival)), where=survival > 0)
@@ -48,15 +49,15 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
     # Seen from the end, a row joins its group's risk set at its last step, and leaves it before its first.
     events = event if weights is None else event * weights
     observed = np.bincount(group, events if emphasis is None else events * emphasis[last], n_groups)
-    step, member, joins = last, group, weights
+    step = last
+    member = group
+    joins = weights
     if first is not None:
         late = np.flatnonzero(first > table.starts[table.groups[first]])
         joins = np.ones(len(last)) if weights is None else weights
-        step, member, joins = (
-            np.append(last, first[late] - 1),
-            np.append(group, group[late]),
-            np.append(joins, -joins[late]),
-        )
+        step = np.append(last, first[late] - 1)
+        member = np.append(group, group[late])
+        joins = np.append(joins, -joins[late])
     keys, mark = rank_keys(step * n_groups + member, len(table.times) * n_groups)
     joins = np.bincount(mark, joins).astype(float)
     expected, variance, sizes = rank_test_moments(
@@ -69,13 +70,16 @@ def _sums(table: RiskTable, places: Places, group: np.ndarray, weights: np.ndarr
 def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
     """The unstratified test of a table's groups, from weighted rows that have the same table."""
     step = np.tile(np.arange(len(table.times)), 2)
-    weights, event = np.append(table.n_event, table.n_censor), np.arange(len(step)) < len(table.times)
-    time, group = table.times[step], table.groups[step]
+    weights = np.append(table.n_event, table.n_censor)
+    event = np.arange(len(step)) < len(table.times)
+    time = table.times[step]
+    group = table.groups[step]
     if entered := table.entered:
         # To enter at a time is to be at risk from the start, less a row that is censored then.
         arriving = np.diff(entered.cumhaz, prepend=0)
         arriving[entered.starts[:-1]] = entered.cumhaz[entered.starts[:-1]]
-        time, weights = np.append(time, entered.times), np.append(weights, -arriving)
+        time = np.append(time, entered.times)
+        weights = np.append(weights, -arriving)
         event = np.append(event, np.zeros(len(arriving), dtype=bool))
         group = np.append(group, np.repeat(np.arange(table.n_groups), np.diff(entered.starts)))
     kept = weights != 0

@@ -39,7 +39,8 @@ def crossing(table: RiskTable, curve: np.ndarray, level: float | np.ndarray, pri
             below &= curve >= nearest[table.groups] - _SAME_LIMIT
         return _first_step(table, below)
 
-    reached, passed = step_within(curve < level + _ROUNDING), step_within(curve <= level - _ROUNDING)
+    reached = step_within(curve < level + _ROUNDING)
+    passed = step_within(curve <= level - _ROUNDING)
     start = table.times[reached]
     stop = np.where(passed >= 0, table.times[passed], start if printed else table.last_times)
     return np.where(reached < 0, np.nan, np.where(curve[reached] > 0, (start + stop) / 2, start))
@@ -51,7 +52,9 @@ def quantile(estimate: Estimate, prob: float) -> Measure:
     The slopes need the density there. It is the mean density while the curve is within two standard errors of the
     level, a window that narrows as the sample grows.
     """
-    table, survival, level = estimate.table, estimate.survival, 1 - prob
+    table = estimate.table
+    survival = estimate.survival
+    level = 1 - prob
     step = _first_step(table, survival < level + _ROUNDING)
     with np.errstate(invalid="ignore", divide="ignore"):
         reach = 2 * survival[step] * np.sqrt(estimate.variance[step])

@@ -44,7 +44,9 @@ class Runs(NamedTuple):
     def within(self, kept: np.ndarray) -> Self:
         """The same on the cells in the mask `kept`. Equal rows are merged, where there must be many of them."""
         nodes = nodes_of(kept)
-        a, b, size = nodes[self.a], nodes[self.b], int(nodes[-1]) + 1
+        a = nodes[self.a]
+        b = nodes[self.b]
+        size = int(nodes[-1]) + 1
         if len(a) < 2000 or size * size > 4 * len(a):
             return self._replace(a=a, b=b)
         keys, merged = rank_keys(a * size + b, size * size)
@@ -69,7 +71,8 @@ def fit_likelihood(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
     slack = _TOLERANCE * exposure + 1e-12 * rows.weights.sum()
     for _ in range(_MOST_STEPS):
         gradient = rows.cover(rows.weights * odds(rows.spans(x)), m) - exposure
-        excess, working = gradient / slack, x > 0
+        excess = gradient / slack
+        working = x > 0
         if excess.max() <= 1 and excess[working].min() >= -1:
             return _gathered(rows, x), True
         working[most_promising(np.where(working, 0, gradient), excess > 1, working)] = True
@@ -79,10 +82,12 @@ def fit_likelihood(rows: Runs, exposure: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def _gathered(rows: Runs, x: np.ndarray) -> np.ndarray:
     """Neighbours in the support that the same rows cover could share their hazard in any way. The last takes it."""
-    cells, few = np.flatnonzero(x), rows.within(x > 0)
+    cells = np.flatnonzero(x)
+    few = rows.within(x > 0)
     bounded = np.zeros(len(cells) + 1, dtype=bool)
     bounded[few.a] = bounded[few.b] = True
-    ends, out = np.flatnonzero(bounded), np.zeros(len(x))
+    ends = np.flatnonzero(bounded)
+    out = np.zeros(len(x))
     out[cells[ends[1:] - 1]] = np.add.reduceat(x[cells], ends[:-1])
     return out
 
@@ -92,7 +97,8 @@ def most_promising(gradient: np.ndarray, wanted: np.ndarray, support: np.ndarray
     cells = np.flatnonzero(wanted & ~support)
     if not len(cells):
         return cells
-    gap, values = np.flatnonzero(support).searchsorted(cells), gradient[cells]
+    gap = np.flatnonzero(support).searchsorted(cells)
+    values = gradient[cells]
     best = np.zeros(gap[-1] + 1)
     np.maximum.at(best, gap, values)
     tops = np.flatnonzero(values == best[gap])
@@ -103,7 +109,9 @@ def _newton_step(rows: Runs, exposure: np.ndarray, x: np.ndarray, gradient: np.n
     hazard = rows.spans(x)
     q = odds(hazard)
     direction = _bounded_direction(rows._replace(weights=rows.weights * q * (1 + q)), x, gradient, exposure)
-    change, promised, cost = rows.spans(direction), gradient @ direction, exposure @ direction
+    change = rows.spans(direction)
+    promised = gradient @ direction
+    cost = exposure @ direction
     # No row's hazard may fall by more than nine tenths, since Newton's method climbs back only by doubling.
     length = 0.9 / max(-(change / hazard).min(), 0.9)
     for _ in range(40):
@@ -119,9 +127,12 @@ def _bounded_direction(hessian: Runs, x: np.ndarray, gradient: np.ndarray, expos
     """A step that keeps x >= 0 and nearly maximises the quadratic model. Cells that reach 0 stay there."""
     m = len(x)
     ridge = _RIDGE * (hessian.cover(hessian.weights, m) + exposure)
-    step, free, slope = np.zeros(m), np.ones(m, dtype=bool), gradient
+    step = np.zeros(m)
+    free = np.ones(m, dtype=bool)
+    slope = gradient
     for _ in range(30):
-        nodes, move = nodes_of(free), np.zeros(m)
+        nodes = nodes_of(free)
+        move = np.zeros(m)
         move[free] = solve(nodes[hessian.a], nodes[hessian.b], hessian.weights, ridge[free], slope[free], 1e-3)
         room = x + step
         blocked = np.flatnonzero(room + move < 0)
@@ -136,6 +147,8 @@ def _bounded_direction(hessian: Runs, x: np.ndarray, gradient: np.ndarray, expos
             if trial @ (slope - bend / 2) > 0:
                 break
         dropped = blocked[reach <= length]
-        step, slope = step + trial, slope - bend
-        step[dropped], free[dropped] = -x[dropped], False
+        step = step + trial
+        slope = slope - bend
+        step[dropped] = -x[dropped]
+        free[dropped] = False
     return step

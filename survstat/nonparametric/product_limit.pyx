@@ -21,9 +21,13 @@ def product_limit(
     cdef bint split = tied is not None
     with nogil:
         for g in range(starts.shape[0] - 1):
-            survival, greenwood, hazard, variance = 1, 0, 0, 0
+            survival = 1
+            greenwood = 0
+            hazard = 0
+            variance = 0
             for k in range(starts[g], starts[g + 1]):
-                n, d = at_risk[k], events[k]
+                n = at_risk[k]
+                d = events[k]
                 inverse = 1 / n
                 share = d * inverse
                 survival *= (n - d) / n
@@ -37,7 +41,10 @@ def product_limit(
                 else:
                     hazard += share
                     variance += share * inverse
-                out[0, k], out[1, k], out[2, k], out[3, k] = survival, greenwood, hazard, variance
+                out[0, k] = survival
+                out[1, k] = greenwood
+                out[2, k] = hazard
+                out[3, k] = variance
     return result
 
 
@@ -81,15 +88,19 @@ def rank_test_moments(
     cdef double* row
     with nogil:
         for a in range(stratum):
-            hazard, clock = 0, 0
+            hazard = 0
+            clock = 0
             for step in range(starts[a], starts[a + 1]):
-                n, factor = max(at_risk[step], 1.0), 1 if emphasis is None else emphasis[step]
+                n = max(at_risk[step], 1.0)
+                factor = 1 if emphasis is None else emphasis[step]
                 share = factor * events[step] / n
                 hazard += share
                 clock += factor * share * (n - events[step]) / (n * max(n - 1, 1.0))
-                sums[0, step], sums[1, step] = hazard, clock
+                sums[0, step] = hazard
+                sums[1, step] = clock
         for i in range(keys.shape[0] - 1, -1, -1):
-            step, a = keys[i] // n_groups, keys[i] % n_groups
+            step = keys[i] // n_groups
+            a = keys[i] % n_groups
             while step < starts[stratum]:
                 stratum -= 1
                 memset(&present[0], 0, n_groups * sizeof(double))
@@ -100,7 +111,8 @@ def rank_test_moments(
             present[a] += joins[i]
             expected[a] += joins[i] * sums[0, step]
         for a in range(n_groups):
-            sizes[a], out[a, a] = 2 * out[a, a], 0
+            sizes[a] = 2 * out[a, a]
+            out[a, a] = 0
             for b in range(a):
                 factor = out[a, b] + out[b, a]
                 out[a, b] = out[b, a] = -factor

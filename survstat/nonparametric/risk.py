@@ -77,10 +77,12 @@ class RiskTable:
     def at_risk(self, times: np.ndarray) -> np.ndarray:
         """Groups x times: the weight at risk. Up to the time of a group's first entry, those who enter then count."""
         following = self.search(times, "left")
-        inside, step = following < self.starts[1:, None], np.minimum(following, len(self.times) - 1)
+        inside = following < self.starts[1:, None]
+        step = np.minimum(following, len(self.times) - 1)
         if self.entered is None:
             return np.where(inside, self.n_risk[step], 0.0)
-        entered, groups = self.entered, np.arange(self.n_groups)
+        entered = self.entered
+        groups = np.arange(self.n_groups)
         opening = entered.times[entered.starts[:-1]]
         now = np.where(times[:, None] == opening, np.nextafter(opening, np.inf), times[:, None])
         by_now, by_step = (entered.at(entered.cumhaz, groups, t, "left").T for t in (now, self.times[step].T))
@@ -105,7 +107,8 @@ def risk_table(
     rounded: bool = True,
 ) -> tuple[RiskTable, Places]:
     """Tabulate rows that are at risk over (entry, time]. `event` is boolean; every code of `group` from 0 occurs."""
-    n, n_groups = len(time), 1 if group is None else int(group.max()) + 1
+    n = len(time)
+    n_groups = 1 if group is None else int(group.max()) + 1
     if entry is not None and entry.min() == -np.inf:
         first_exit = time.min()
         before_all = 0.0 if first_exit > 0 else first_exit - max(abs(first_exit), 1)
@@ -118,8 +121,11 @@ def risk_table(
         by_row = cell.reshape(-1, n)
         by_row += group * len(times)
         keys, cell = rank_keys(cell, n_groups * len(times))
-        starts, times = keys.searchsorted(np.arange(n_groups + 1) * len(times)), times[keys % len(times)]
-    first, last, entered = None, cell, None
+        starts = keys.searchsorted(np.arange(n_groups + 1) * len(times))
+        times = times[keys % len(times)]
+    first = None
+    last = cell
+    entered = None
     if entry is not None:
         arriving = np.bincount(cell[n:], weights, len(times)).astype(float, copy=False)
         kept = np.flatnonzero(arriving)
@@ -127,8 +133,10 @@ def risk_table(
         exits = np.zeros(len(times), dtype=bool)
         exits[cell[:n]] = True
         passed = exits.cumsum()
-        first, last = passed[cell[n:]], passed[cell[:n]] - 1
-        times, starts = times[exits], np.append(0, passed[starts[1:] - 1])
+        first = passed[cell[n:]]
+        last = passed[cell[:n]] - 1
+        times = times[exits]
+        starts = np.append(0, passed[starts[1:] - 1])
     event = np.ascontiguousarray(event)
     counts = tally(
         last, first, event.view(np.uint8), None if weights is None else np.ascontiguousarray(weights), starts
@@ -147,7 +155,8 @@ def counts_only(
 ) -> RiskTable:
     """The table of `risk_table` alone. That can be much quicker, since no row's place need be kept."""
     if entry is None and len(time) > _SHORT:
-        time, flags = np.ascontiguousarray(time), np.ascontiguousarray(event).view(np.uint8)
+        time = np.ascontiguousarray(time)
+        flags = np.ascontiguousarray(event).view(np.uint8)
         weights, group = (None if values is None else np.ascontiguousarray(values) for values in (weights, group))
         n_groups = 1 if group is None else int(group.max()) + 1
         most = min(len(time) // 4, _MOST_HASHED, _MOST_CELLS // n_groups)

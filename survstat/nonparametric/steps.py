@@ -8,7 +8,8 @@ import numpy as np
 def _keys(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Complex numbers sort by their real part first, so one search serves every group."""
     keys = np.empty(np.broadcast_shapes(groups.shape, values.shape), dtype=complex)
-    keys.real, keys.imag = groups, values
+    keys.real = groups
+    keys.imag = values
     return keys
 
 
@@ -20,7 +21,9 @@ class Steps:
     """
 
     def __init__(self, times: np.ndarray, cumhaz: np.ndarray, starts: np.ndarray) -> None:
-        self.times, self.cumhaz, self.starts = times, cumhaz, starts
+        self.times = times
+        self.cumhaz = cumhaz
+        self.starts = starts
 
     @cached_property
     def _groups(self) -> np.ndarray:

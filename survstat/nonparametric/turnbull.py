@@ -30,7 +30,8 @@ class IntervalEstimate(Estimate):
     converged: bool
 
     def variance_of(self, slopes: np.ndarray) -> np.ndarray:
-        out, starts = np.empty(len(self.covariances)), self.table.starts
+        out = np.empty(len(self.covariances))
+        starts = self.table.starts
         for g, covariance in enumerate(self.covariances):
             part = slice(starts[g], starts[g + 1])
             on_knots = slopes[part] @ _interpolation(self.knot[part], len(covariance))
@@ -58,7 +59,8 @@ def turnbull(
 ) -> IntervalEstimate:
     """The curves of rows with any censoring, with none missing. Every code of `group` from 0 must occur."""
     n = len(y)
-    weights, group = np.ones(n) if weights is None else weights, np.zeros(n, np.intp) if group is None else group
+    weights = np.ones(n) if weights is None else weights
+    group = np.zeros(n, np.intp) if group is None else group
     bounds = tied_bounds(y)
     units = None if not robust else np.arange(n) if cluster is None else cluster
     members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
@@ -84,8 +86,13 @@ def turnbull(
         table = replace(table, n_risk=n_risk, entered=entered)
 
     hazard, knot, variance = np.zeros((3, len(table.times)))
-    left, right, at = table.times.copy(), table.times.copy(), places.last[event]
-    hazard[at], knot[at], left[at], right[at] = mass.hazard, mass.knot, mass.left, mass.right
+    left = table.times.copy()
+    right = table.times.copy()
+    at = places.last[event]
+    hazard[at] = mass.hazard
+    knot[at] = mass.knot
+    left[at] = mass.left
+    right[at] = mass.right
     for g, covariance in enumerate(covariances):
         part = slice(table.starts[g], table.starts[g + 1])
         knot[part] = np.maximum.accumulate(knot[part])
@@ -100,7 +107,8 @@ def tied_bounds(y: Surv) -> np.ndarray:
     """Lower, upper and entry, with times equal but for rounding made equal. An interval may become a point."""
     given = np.stack([y.lower, y.upper, np.full(len(y), -np.inf) if y.entry is None else y.entry])
     np.maximum(given[0], given[2], out=given[0])
-    finite, tied = np.isfinite(given), given.copy()
+    finite = np.isfinite(given)
+    tied = given.copy()
     times, ranks = rank_times(given[finite])
     tied[finite] = times[ranks]
     closed = np.where(tied[1] == np.inf, tied[0], tied[1]) == tied[2]
@@ -137,22 +145,28 @@ def intersections(bounds: np.ndarray, group: np.ndarray | None = None) -> Cells:
 
     # Mass can only lie where a row's beginning is followed by an end or an entry, with no other bound between.
     opens, closes = np.zeros((2, 2 * len(times) + 1), dtype=bool)
-    opens[begin], closes[end[seen] - 1], closes[enter - 1] = True, True, True
+    opens[begin] = True
+    closes[end[seen] - 1] = True
+    closes[enter - 1] = True
     lasts = np.flatnonzero(closes)
     firsts = np.maximum.accumulate(np.where(opens, np.arange(len(opens)), -1))[lasts]
     closes[lasts[firsts <= np.append(-1, lasts[:-1])]] = False
-    firsts, lasts = firsts[closes[lasts]], lasts[closes[lasts]]
-    nodes, left = nodes_of(closes), times[(firsts - 1) // 2]
+    firsts = firsts[closes[lasts]]
+    lasts = lasts[closes[lasts]]
+    nodes = nodes_of(closes)
+    left = times[(firsts - 1) // 2]
     left[left == -1e300] = -np.inf
     return Cells(left, times[lasts // 2], nodes[enter], nodes[begin], nodes[end])
 
 
 def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> tuple[_Mass, np.ndarray, bool]:
     left, right, e, a, b = intersections(bounds)
-    seen, m = bounds[1] < np.inf, len(left)
+    seen = bounds[1] < np.inf
+    m = len(left)
 
     # Where nobody is seen to survive, the hazard is infinite, and the rows that cover that cell are explained.
-    exposure, rows = cover(e, a, weights, m), Runs(a[seen], b[seen], weights[seen])
+    exposure = cover(e, a, weights, m)
+    rows = Runs(a[seen], b[seen], weights[seen])
     finite = cover(e, a, np.ones(len(a)), m) > 0
     certain = ~finite & (rows.cover(np.ones(len(rows.a)), m) > 0)
     passed = nodes_of(certain)
@@ -204,14 +218,17 @@ def _covariance(
     It is the inverse information on the support, or with `units` the sandwich. If the support is large, the hazards
     between two knots keep their proportions. Knots crowd at the ends, where the variance bends most.
     """
-    m, curvature = len(hazard), weights * q * (1 + q)
-    size, position = m + 1, np.arange(m + 1.0)
+    m = len(hazard)
+    curvature = weights * q * (1 + q)
+    size = m + 1
+    position = np.arange(m + 1.0)
     if m <= _MOST_KNOTS:
         links = np.bincount(a * size + b, curvature, size * size).reshape(size, size)
         information = np.diag(links.sum(0) + links.sum(1)) - links - links.T
     else:
         knots = np.unique(np.round(m * np.sin(np.linspace(0, np.pi / 2, _MOST_KNOTS + 1)) ** 2).astype(np.intp))
-        cumhaz, size = np.append(0, hazard.cumsum()), len(knots)
+        cumhaz = np.append(0, hazard.cumsum())
+        size = len(knots)
         position = np.interp(cumhaz, cumhaz[knots], np.arange(size))
         used = np.flatnonzero(q)
         change = _interpolation(position[b[used]], size) - _interpolation(position[a[used]], size)
@@ -221,7 +238,8 @@ def _covariance(
         covariance[1:, 1:] = _inverse(information[1:, 1:])
     if units is not None:
         units = np.unique(units, return_inverse=True)[1]
-        values, nodes = np.concatenate([weights, -weights * (1 + q), weights * q]), np.concatenate([e, a, b])
+        values = np.concatenate([weights, -weights * (1 + q), weights * q])
+        nodes = np.concatenate([e, a, b])
         scores = sparse.csr_array((values, (np.tile(units, 3), nodes)), shape=(units.max() + 1, m + 1))
         scores = scores @ _interpolation(position, size)
         covariance = covariance @ ((scores.T @ scores) @ covariance)

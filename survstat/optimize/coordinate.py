@@ -17,7 +17,8 @@ from survstat.optimize.coordinate_steps import Product, descend
 
 TOLERANCE = 1e-6  # the longest last step of a standardised coefficient
 # Up to this many columns in the working set, the model keeps their cross-products. Ridge needs them less.
-MOST_GRAM, MOST_RIDGE_GRAM = 4000, 1000
+MOST_GRAM = 4000
+MOST_RIDGE_GRAM = 1000
 _PIECE_CELLS = 60_000
 _BLOCK_CELLS = 4_000_000
 _SCREENED_CELLS = 250_000
@@ -72,7 +73,10 @@ class ElasticNet(Path):
         thread_pool: ThreadPool,
         tolerance: float = TOLERANCE,
     ) -> None:
-        self._loss, self._columns, self._l1, self._thread_pool = loss, columns, l1, thread_pool
+        self._loss = loss
+        self._columns = columns
+        self._l1 = l1
+        self._thread_pool = thread_pool
         # Checking the columns outside the working set is bound by memory, and single precision can clear most.
         wide = bool(l1.any()) and columns.size > _SCREENED_CELLS and len(columns) > columns.shape[1] // 10
         self._rough = (columns if wide else columns[:0]).astype(np.float32)
@@ -93,7 +97,8 @@ class ElasticNet(Path):
             for between in top * np.exp(-np.arange(_WIDEST_STRIDE, span - 0.1, _WIDEST_STRIDE)):
                 self._advance(between, self._lam)
                 self._lam = float(between)
-        before, self._lam = self._lam, min(lam, self._entry)
+        before = self._lam
+        self._lam = min(lam, self._entry)
         return Solution(*self._advance(lam, before))
 
     def _product(self, first: int, stop: int, vector: np.ndarray, across: bool) -> np.ndarray:
@@ -104,8 +109,10 @@ class ElasticNet(Path):
         return job.result
 
     def _screened_pull(self, gradient: np.ndarray, lam: float) -> np.ndarray:
-        slopes, outside = gradient / self._loss.total, self._order[self._size :]
-        parts, single = np.array_split(self._rough, 2 if self._rough.size > 1_000_000 else 1), slopes.astype(np.float32)
+        slopes = gradient / self._loss.total
+        outside = self._order[self._size :]
+        parts = np.array_split(self._rough, 2 if self._rough.size > 1_000_000 else 1)
+        single = slopes.astype(np.float32)
         pull = np.abs(
             np.concatenate(self._thread_pool.map(lambda i: parts[i] @ single, len(parts)))[outside], dtype=float
         )
@@ -116,7 +123,9 @@ class ElasticNet(Path):
 
     def _extend_model(self, scores: np.ndarray, l2: np.ndarray, anew: bool) -> None:
         """Give the model the columns that it lacks, of which there are some. If `anew`, it is made at these scores."""
-        loss, size, columns = self._loss, self._size, self._columns[: self._size]
+        loss = self._loss
+        size = self._size
+        columns = self._columns[: self._size]
         if anew or size > self._room:
             self._model_at = loss.evaluate(scores.copy())
         if size > self._room:
@@ -129,7 +138,8 @@ class ElasticNet(Path):
 
     def _cross_products(self, first: int, stop: int) -> np.ndarray:
         """The loss's Hessian between these columns and all up to `stop`."""
-        new, old = self._columns[first:stop], self._columns[:stop]
+        new = self._columns[first:stop]
+        old = self._columns[:stop]
         if old.shape[1] > 10_000:  # on fewer rows, the threads would only wait for the GIL
             parts = np.array_split(new, min(len(new), 8))
             bent = np.vstack(

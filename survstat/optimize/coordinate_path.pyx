@@ -63,20 +63,34 @@ cdef class Path:
         self.p, self.n = p, n = columns.shape
         if not len(l1) == len(l2) == p or kernel.n_rows not in (0, n) or (offset is not None and len(offset) != n):
             raise ValueError("the arrays do not match the columns")
-        self.kernel, self.total, self.columns, self.l1_shares, self.l2_shares = kernel, total, columns, l1, l2
-        self.offset, self.tolerance, self.shared, self.room, self.screened = offset, tolerance, shared, room, screened
+        self.kernel = kernel
+        self.total = total
+        self.columns = columns
+        self.l1_shares = l1
+        self.l2_shares = l2
+        self.offset = offset
+        self.tolerance = tolerance
+        self.shared = shared
+        self.room = room
+        self.screened = screened
         self.order = self._order = np.arange(p, dtype=np.intp)
         self.pull = self._pull = np.zeros(p)
         self.beta = self.coefficients = np.zeros(p)
-        self._model, self.memory = Quadratic(), []
+        self._model = Quadratic()
+        self.memory = []
         cdef double* by_row = self.reserve(4 * n + kernel.room)
         cdef double* by_column = self.reserve((10 + KNOWN) * p)
         cdef Py_ssize_t i, k = p
         self.point = Point(by_column, by_row, by_row + self.n, 0, 0)
         self.trial = Point(by_column + k, by_row + 2 * <Py_ssize_t>self.n, by_row + 3 * <Py_ssize_t>self.n, 0, 0)
-        self.work, self.l1, self.l2 = self.trial.gradient + self.n, by_column + 2 * k, by_column + 3 * k
-        self.slope, self.gradient, self.target = by_column + 4 * k, by_column + 5 * k, by_column + 6 * k
-        self.step, self.scratch = by_column + 7 * k, by_column + 8 * k
+        self.work = self.trial.gradient + self.n
+        self.l1 = by_column + 2 * k
+        self.l2 = by_column + 3 * k
+        self.slope = by_column + 4 * k
+        self.gradient = by_column + 5 * k
+        self.target = by_column + 6 * k
+        self.step = by_column + 7 * k
+        self.scratch = by_column + 8 * k
         for i in range(KNOWN):
             self.history.betas[i] = by_column + (10 + i) * k
         self.steps = Anderson(-1, self.reserve((MEMORY + 1) * p), self.reserve((MEMORY + 1) * p))
@@ -143,7 +157,10 @@ cdef class Path:
 
     cdef void forget(self, double lam) noexcept nogil:
         self._model.clear()
-        self.modelled, self.lost, self.model_lam, self.steps.count = 0, 0, lam, -1
+        self.modelled = 0
+        self.lost = 0
+        self.model_lam = lam
+        self.steps.count = -1
 
     cdef double model_cost(self) noexcept nogil:
         """The time to make a model, in steps."""
@@ -259,12 +276,16 @@ cdef class Path:
         cdef bint fresh, ridge = False
         for j in range(k):
             self.l1[j], self.l2[j] = lam * self.l1_shares[self.order[j]], lam * self.l2_shares[self.order[j]]
-            self.point.beta[j], self.slope[j] = self.beta[self.order[j]], 0
+            self.point.beta[j] = self.beta[self.order[j]]
+            self.slope[j] = 0
             ridge |= self.l2_shares[self.order[j]] != 0
         # A model that holds a much stronger ridge takes steps so short that they would pass for convergence.
         if ridge and self.model_lam > STALE * lam:
             self.forget(0)
-        self.model_lam, self.steps.count, self.converged, fresh = max(self.model_lam, lam), -1, k == 0, False
+        self.model_lam = max(self.model_lam, lam)
+        self.steps.count = -1
+        self.converged = k == 0
+        fresh = False
         self.evaluate(&self.point)
         if not isfinite(self.point.objective):
             memset(self.point.beta, 0, k * sizeof(double))

@@ -47,7 +47,10 @@ cdef class Product(Task):
         if vector.shape[0] != columns.shape[1 - across]:
             raise ValueError("the vector does not match the columns")
         self.out = self.result = np.zeros(columns.shape[across])
-        self.columns, self.vector, self.across, self.pieces = columns, vector, across, pieces
+        self.columns = columns
+        self.vector = vector
+        self.across = across
+        self.pieces = pieces
 
     cdef void piece(self, Py_ssize_t i, Py_ssize_t thread) noexcept nogil:
         cdef Py_ssize_t first = self.out.shape[0] * i // self.pieces
@@ -71,12 +74,17 @@ cdef class Quadratic:
     cdef grow(self, int room):
         """Rows that are little longer than they need be stay in the cache."""
         gram, factor = np.empty((2, room, room))
-        members, inside = np.zeros(room, dtype=np.intp), np.zeros(room, dtype=np.uint8)
+        members = np.zeros(room, dtype=np.intp)
+        inside = np.zeros(room, dtype=np.uint8)
         if self.size:
             gram[: self.size, : self.size] = self.gram[: self.size, : self.size]
             factor[: self.rank, : self.rank] = self.factor[: self.rank, : self.rank]
             members[: self.room], inside[: self.room] = self.members, self.inside
-        self.gram, self.factor, self.members, self.inside, self.room = gram, factor, members, inside, room
+        self.gram = gram
+        self.factor = factor
+        self.members = members
+        self.inside = inside
+        self.room = room
 
     cdef void clear(self) noexcept nogil:
         self.size = self.rank = 0
@@ -117,7 +125,8 @@ cdef class Quadratic:
         for i in range(place, m):
             self.members[i], count = self.members[i + 1], m - i
             length = hypot(self.factor[i, i], self.factor[i + 1, i])
-            c, s = self.factor[i, i] / length, self.factor[i + 1, i] / length
+            c = self.factor[i, i] / length
+            s = self.factor[i + 1, i] / length
             drot(&count, &self.factor[i, i], &ONE, &self.factor[i + 1, i], &ONE, &c, &s)
 
     cdef void follow(self, const double* beta, double* work) noexcept nogil:
@@ -152,11 +161,13 @@ cdef class Quadratic:
                 step[i] = -slope[self.members[i]]
             dtrsv(b"L", b"N", b"N", &self.rank, &self.factor[0, 0], &self.room, step, &ONE)
             dtrsv(b"L", b"T", b"N", &self.rank, &self.factor[0, 0], &self.room, step, &ONE)
-            share, leaving = 1, -1
+            share = 1
+            leaving = -1
             for i in range(self.rank):
                 j = self.members[i]
                 if l1[j] > 0 and beta[j] * (beta[j] + share * step[i]) < 0:
-                    share, leaving = -beta[j] / step[i], i
+                    share = -beta[j] / step[i]
+                    leaving = i
             for i in range(self.rank):
                 j = self.members[i]
                 beta[j] += share * step[i]
@@ -188,7 +199,8 @@ cdef class Quadratic:
             for j in range(self.size):
                 excess = (fabs(slope[j]) - l1[j]) / self.gram[j, j]
                 if beta[j] == 0 and excess > DAMPING:
-                    beta[j], entered = -copysign(excess, slope[j]), True
+                    beta[j] = -copysign(excess, slope[j])
+                    entered = True
                     daxpy(&self.size, &beta[j], &self.gram[j, 0], &ONE, slope, &ONE)
                     slope[j] = 0
             if not entered:
@@ -254,7 +266,8 @@ def standardise(
             scale = 1 / sd if sd > 0 else 0
             for i in range(n):
                 column[i] *= scale
-            moments[0, j], moments[1, j] = first + mean, sd
+            moments[0, j] = first + mean
+            moments[1, j] = sd
     return result
 
 
@@ -268,7 +281,8 @@ def combine(const double[:, ::1] columns, const double[::1] centre, const double
     cdef double by, middle
     with nogil:
         for j in range(beta.shape[0]):
-            by, middle = beta[j], centre[j]
+            by = beta[j]
+            middle = centre[j]
             if by != 0:
                 for i in range(n):
                     scores[i] += by * (columns[j, i] - middle)

@@ -53,7 +53,8 @@ def descend(
     # L-BFGS-B's first trial step has length 1. In these units that is Newton's step, or a safe part of it.
     unit = min(math.sqrt(2 * best.gap), 1.0)
     rounding = 8 * math.ulp(1) * max(abs(value), 1)
-    started, slope = False, gradient
+    started = False
+    slope = gradient
 
     def scaled(y: np.ndarray) -> float:
         nonlocal best, started, slope

@@ -36,7 +36,8 @@ def aliased_columns(information: np.ndarray, scale: np.ndarray) -> np.ndarray:
     if has_full_rank(information, np.asarray(scale, dtype=float), _ALIASED):
         return aliased
     root = np.sqrt(np.maximum(np.maximum(scale, information.diagonal()), 1e-300))
-    rest, lower = information / root / root[:, None], np.zeros(information.shape)
+    rest = information / root / root[:, None]
+    lower = np.zeros(information.shape)
     for j in range(len(rest)):
         column = rest[j:, j] - lower[j:, :j] @ lower[j, :j]
         aliased[j] = abs(column[0]) <= _ALIASED
@@ -49,7 +50,8 @@ def _inverse_root(curvature: np.ndarray, free: np.ndarray, damping: float = 0) -
     """As `inverse_root`, and whether the curvature was positive definite. If not, it is made so."""
     if (root := inverse_root(curvature, free, damping)) is not None:
         return root, True
-    units, root = np.sqrt(np.abs(curvature.diagonal()[free])), np.zeros((len(curvature), len(free)))
+    units = np.sqrt(np.abs(curvature.diagonal()[free]))
+    root = np.zeros((len(curvature), len(free)))
     units[units == 0] = 1
     values, vectors = np.linalg.eigh(
         curvature[np.ix_(free, free)] / units / units[:, None] + damping * np.eye(len(free))
@@ -84,7 +86,9 @@ def fit_likelihood(
         unit: The mean case weight, so that stopping does not depend on the weights' scale.
     """
     size = len(start)
-    theta, aliased, iterations = np.array(start, dtype=float), np.zeros(size, dtype=bool), 0
+    theta = np.array(start, dtype=float)
+    aliased = np.zeros(size, dtype=bool)
+    iterations = 0
     value, gradient = objective(theta)
     if not math.isfinite(value + np.add.reduce(gradient)):
         raise FloatingPointError("the likelihood is not finite at the starting point")
@@ -92,18 +96,21 @@ def fit_likelihood(
         return Optimum(theta, value, np.zeros((0, 0)), aliased, aliased, True, 0)
 
     scale = guess.diagonal()
-    free, checked = (scale > 0).nonzero()[0], False
+    free = (scale > 0).nonzero()[0]
+    checked = False
     root = _inverse_root(guess, free, 1e-9)[0]
     while True:
         # Below this, changes in a sum over many rows are rounding.
         noise = 16 * math.ulp(1) * max(abs(value), unit)
-        tolerance, before = max(_FINISHED * unit, noise / 100), value
+        tolerance = max(_FINISHED * unit, noise / 100)
+        before = value
         run = _run(objective, theta, value, gradient, root, tolerance, min(_ROUND_LENGTH, maxit - iterations))
         theta, value, gradient, iterations = *run[:3], iterations + max(run[3], 1)
         hessian = curvature(theta)
         if not checked and np.count_nonzero(aliased_columns(hessian, scale)):
             # Information also vanishes as a parameter diverges, but only aliasing has none at the start.
-            at_start, checked = curvature(start), True
+            at_start = curvature(start)
+            checked = True
             aliased = aliased_columns(at_start, scale) & aliased_columns(hessian, scale)
             if aliased.any():
                 theta = _without_aliased(theta, at_start, aliased)
@@ -111,12 +118,15 @@ def fit_likelihood(
         free = (~aliased).nonzero()[0]
         root, definite = _inverse_root(hessian, free)
         whitened = gradient.dot(root)
-        gap, stalled = float(whitened.dot(whitened)) / 2, before - value <= noise and iterations > max(run[3], 1)
+        gap = float(whitened.dot(whitened)) / 2
+        stalled = before - value <= noise and iterations > max(run[3], 1)
         converged = definite and gap <= (100 * (tolerance + noise) if stalled else 10 * tolerance)
         if converged or stalled or iterations >= maxit:
             break
 
-    step, covariance, diverging = -root.dot(whitened), root.dot(root.T), np.zeros(size, dtype=bool)
+    step = -root.dot(whitened)
+    covariance = root.dot(root.T)
+    diverging = np.zeros(size, dtype=bool)
     # On the way to infinity the objective decays exponentially, so Newton's steps stay long however flat it gets.
     if converged and np.count_nonzero(long := step * step * scale > 1e-4 * unit):
         diverging = long & (np.abs(step) > 1e-4 * np.abs(theta))
@@ -135,13 +145,15 @@ def fit_likelihood(
             onwards = np.sign(theta[j] - start[j]) * math.sqrt(unit / variance[j]) * covariance[j]
             diverging[j] = objective(theta + onwards)[0] < value + _FLAT * unit
     if converged and maxit and not np.count_nonzero(diverging):
-        theta, value = theta + step, value - gap
+        theta = theta + step
+        value = value - gap
     return Optimum(theta, value, covariance, aliased, diverging, bool(converged), min(iterations, maxit))
 
 
 def _without_aliased(theta: np.ndarray, information: np.ndarray, aliased: np.ndarray) -> np.ndarray:
     """Parameters with the same likelihood, in which the others do the work of the aliased ones."""
-    kept, result = ~aliased, np.where(aliased, 0.0, theta)
+    kept = ~aliased
+    result = np.where(aliased, 0.0, theta)
     root = np.sqrt(np.abs(information.diagonal()[kept]) + 1e-300)
     pull = information[np.ix_(kept, aliased)] @ theta[aliased]
     result[kept] += np.linalg.lstsq(information[np.ix_(kept, kept)] / root / root[:, None], pull / root)[0] / root
@@ -162,7 +174,9 @@ def _run(
     slope = gradient.dot(root)
     # Dividing the objective makes Newton's step no longer than 1, which is the most that `descend` first tries.
     size = max(math.sqrt(slope.dot(slope)), 1e-150)
-    wall, forwards, backwards = value + _WALL * size**2, root * size, root / size
+    wall = value + _WALL * size**2
+    forwards = root * size
+    backwards = root / size
 
     def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
         trial, full = objective(theta + forwards.dot(z))

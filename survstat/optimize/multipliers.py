@@ -15,8 +15,13 @@ from survstat.losses.hinge import BoundHinge
 from survstat.optimize.ridge import Features, Preconditioner, root_with_ridge
 
 _TOLERANCE = 1e-10  # of the duality gap, as a share of the objective
-_PATIENCE, _LATE_TOLERANCE = 200, 1e-7  # steps, after which less will do: degenerate problems only creep
-_FIRST_WIDTH, _NARROWING, _LEAST_WIDTH = 0.3, 0.2, 1e-6  # for scores with a spread of about 1
+# steps, after which less will do: degenerate problems only creep
+_PATIENCE = 200
+_LATE_TOLERANCE = 1e-7
+# For scores with a spread of about 1
+_FIRST_WIDTH = 0.3
+_NARROWING = 0.2
+_LEAST_WIDTH = 1e-6
 _ROUNDING = 1e-13
 _INNER = 0.05  # a round ends when its own error is this share of what the multipliers still lack
 
@@ -60,7 +65,9 @@ def _line_minimum(slope: Callable[[float], float], at_zero: float) -> float:
     """About where the rising function `slope` crosses 0."""
     if not at_zero < 0:
         return 0.0
-    known, low, high = {0.0: at_zero}, 0.0, 1.0
+    known = {0.0: at_zero}
+    low = 0.0
+    high = 1.0
 
     def level(t: float) -> float:
         if t not in known:
@@ -68,28 +75,41 @@ def _line_minimum(slope: Callable[[float], float], at_zero: float) -> float:
         return 0.0 if abs(known[t]) < -0.01 * at_zero else known[t]
 
     while level(high) < 0 and high < 1e12:
-        low, high = high, 4 * high
+        low = high
+        high = 4 * high
     return high if level(high) <= 0 else optimize.brentq(level, low, high, xtol=1e-300, rtol=1e-6, disp=False)
 
 
 def minimise_hinges(features: Features, loss: BoundHinge, maxit: int, advance: Callable[[], None]) -> Optimum:
     """Minimise over w and a free intercept, in at most `maxit` of Newton's steps. `advance` is called after each."""
-    w, intercept, scores = np.zeros(features.width), 0.0, np.zeros(features.n)
-    before, width, total = np.zeros(features.n), _FIRST_WIDTH, float(loss.cost.sum())
-    iterations, moved, settled = 0, True, False
+    w = np.zeros(features.width)
+    intercept = 0.0
+    scores = np.zeros(features.n)
+    before = np.zeros(features.n)
+    width = _FIRST_WIDTH
+    total = float(loss.cost.sum())
+    iterations = 0
+    moved = True
+    settled = False
     while True:
         force, curvature = loss.pulls(scores, before, width)
-        gradient, imbalance, hinges = w - features.sums(force), float(force.sum()), loss(scores)
+        gradient = w - features.sums(force)
+        imbalance = float(force.sum())
+        hinges = loss(scores)
         value = float(w @ w) / 2 + hinges
         # The gap has two parts: this round's own error, and how far the forces are from subgradients of the hinges.
-        own, lacking = float(gradient @ gradient) / 2 + abs(imbalance), hinges - loss.floor(scores, force)
+        own = float(gradient @ gradient) / 2 + abs(imbalance)
+        lacking = hinges - loss.floor(scores, force)
         own = 0.0 if settled else own
         converged = own + lacking <= (_TOLERANCE if iterations < _PATIENCE else _LATE_TOLERANCE) * value + 1e-14 * total
         if converged or iterations >= maxit:
             spread = loss.mean_curvature(scores, _FIRST_WIDTH)
             return Optimum(w, intercept, scores, force, spread, value, iterations, converged)
         if moved and own <= _INNER * lacking:
-            before, width, moved, settled = force, max(width * _NARROWING, _LEAST_WIDTH), False, False
+            before = force
+            width = max(width * _NARROWING, _LEAST_WIDTH)
+            moved = False
+            settled = False
             continue
 
         step, shift = _newton_step(features, curvature, gradient, imbalance, total)
@@ -99,7 +119,11 @@ def minimise_hinges(features: Features, loss: BoundHinge, maxit: int, advance: C
             return float((w + t * step) @ step - loss.pulls(scores + t * change, before, width)[0] @ change)  # noqa: B023
 
         length = _line_minimum(slope, float(gradient @ step - imbalance * shift))
-        w, intercept, scores = w + length * step, intercept + length * shift, scores + length * change
+        w = w + length * step
+        intercept = intercept + length * shift
+        scores = scores + length * change
         # Stiff corners magnify the scores' rounding in the forces, so a round also ends when its step is rounding.
-        iterations, moved, settled = iterations + 1, True, bool(np.abs(change).max() < _ROUNDING)
+        iterations = iterations + 1
+        moved = True
+        settled = bool(np.abs(change).max() < _ROUNDING)
         advance()

@@ -30,7 +30,8 @@ class Features:
     """Products with a matrix of rows x features, shared among threads. Zeros that end a block are skipped."""
 
     def __init__(self, matrix: np.ndarray, thread_pool: ThreadPool) -> None:
-        self.matrix, self._thread_pool = matrix, thread_pool
+        self.matrix = matrix
+        self._thread_pool = thread_pool
         self.n, self.width = matrix.shape
         size = max(_BLOCK_CELLS // max(self.width, 1), -(-self.n // _MOST_BLOCKS))
 
@@ -63,13 +64,16 @@ class Preconditioner:
     """
 
     def __init__(self, features: Features, curvature: np.ndarray, leading: int) -> None:
-        self._features, self.centre, self._leading = features, features.centre(curvature), min(leading, features.width)
+        self._features = features
+        self.centre = features.centre(curvature)
+        self._leading = min(leading, features.width)
 
         def products(rows: slice, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             own = curvature[rows]
             curved = slice(None) if own.all() else np.flatnonzero(own)
             block = block[curved] * np.sqrt(own[curved, None])
-            first, rest = block[:, :leading], block[:, leading:]
+            first = block[:, :leading]
+            rest = block[:, leading:]
             return first.T @ first, np.einsum("ij,ij->j", rest, rest)
 
         grams, squares = zip(*features.each(products), strict=True)
@@ -106,10 +110,14 @@ class Preconditioner:
 
         At least the share `least` of the Hessian stays in every direction. All features must lead.
         """
-        inverse, moves, sizes = invert_triangle(self._root), np.zeros(len(groups)), np.bincount(groups)[groups]
-        order, width = np.lexsort([groups, sizes]), len(inverse)
+        inverse = invert_triangle(self._root)
+        moves = np.zeros(len(groups))
+        sizes = np.bincount(groups)[groups]
+        order = np.lexsort([groups, sizes])
+        width = len(inverse)
         for size in np.unique(sizes) if width else ():
-            members, step = order[sizes[order] == size].reshape(-1, size), _BLOCK_CELLS // (size * width) + 1
+            members = order[sizes[order] == size].reshape(-1, size)
+            step = _BLOCK_CELLS // (size * width) + 1
             for rows in np.split(members, range(step, len(members), step)):
                 z = times_triangle(self._features.matrix[rows.ravel()] - self.centre, inverse).reshape(-1, size, width)
                 _, lengths, axes = np.linalg.svd(z * np.sqrt(curvature[rows, None]), full_matrices=False)
@@ -125,9 +133,11 @@ def invert_triangle(upper: np.ndarray) -> np.ndarray:
 
 def times_triangle(block: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """`block @ upper`, with zeros for the columns that `block` lacks. Unlike SciPy's, it lets other threads run."""
-    product, step = np.empty((len(block), len(upper))), 128
+    product = np.empty((len(block), len(upper)))
+    step = 128
     for start in range(0, len(upper), step):
-        columns, depth = slice(start, start + step), min(start + step, block.shape[1])
+        columns = slice(start, start + step)
+        depth = min(start + step, block.shape[1])
         np.matmul(block[:, :depth], upper[:depth, columns], out=product[:, columns])
     return product
 

@@ -22,15 +22,19 @@ class WideRidge:
         thread_pool: ThreadPool,
         tolerance: float,
     ) -> None:
-        self._free, n = np.flatnonzero(l2 == 0), columns.shape[1]
+        self._free = np.flatnonzero(l2 == 0)
+        n = columns.shape[1]
         self._root = (l2 > 0) / np.sqrt(np.where(l2 > 0, l2, 1))
         free = columns[self._free]
         columns *= self._root[:, None]  # now the penalty is the same for all
         values, vectors = np.linalg.eigh(columns.T @ columns)
         kept = values > 1e-13 * values[-1]
-        values, axes = values[kept], vectors.T[kept] * np.sqrt(n)
-        self._columns, self._to_rows = columns, axes / values[:, None]
-        reduced, penalties = np.vstack([free, axes]), np.concatenate([np.zeros(len(free)), n / values])
+        values = values[kept]
+        axes = vectors.T[kept] * np.sqrt(n)
+        self._columns = columns
+        self._to_rows = axes / values[:, None]
+        reduced = np.vstack([free, axes])
+        penalties = np.concatenate([np.zeros(len(free)), n / values])
         self._inner = ElasticNet(loss, reduced.copy(), offset, 0 * penalties, penalties, thread_pool, tolerance)
         self.null = self._expand(self._inner.null)
         at = loss.evaluate(self._inner.null.beta @ reduced + (0 if offset is None else offset))

@@ -50,7 +50,9 @@ def plot_states(
     """`AalenJohansenFit.plot` describes the arguments."""
     for name in others:
         raise InputError(f"the plot of competing risks has no option {name!r}")
-    estimate, table, count = fit._estimate, fit._estimate.table, len(fit.strata)
+    estimate = fit._estimate
+    table = fit._estimate.table
+    count = len(fit.strata)
     wanted = fit.causes if cause is None else list(cause) if np.ndim(cause) else [cause]
     states = [cause_position(name, fit.causes) + 1 for name in wanted]
     if not 0 < (n_lines := count * len(states)) <= MOST_DRAWN:
@@ -64,13 +66,15 @@ def plot_states(
     span = time_span(fit, True, ticks) if xlim is None else read_xlim(xlim)
 
     title = "Cumulative incidence" + (f" of {fit.states[states[0]]}" if len(states) == 1 else "")
-    ax, lines = time_axes(ax, title, tabled * count), []
+    ax = time_axes(ax, title, tabled * count)
+    lines = []
     as_typed([ax.yaxis.label])
     for i, k in enumerate(states):
         curve = estimate.pstate[k]
         values = np.array([curve, *(fit._limits(curve, relative(estimate.errors[0, k], curve**2)) if bands else ())])
         for g in range(count):
-            part, start = slice(*table.starts[g : g + 2]), np.zeros((len(values), 1))
+            part = slice(*table.starts[g : g + 2])
+            start = np.zeros((len(values), 1))
             x, y = visible_steps(
                 np.append(fit.origin, table.times[part]), np.hstack([start, values[:, part]]), span, "event"
             )

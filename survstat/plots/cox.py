@@ -33,7 +33,8 @@ def smooth(x: np.ndarray, y: np.ndarray, df: int) -> tuple[np.ndarray, np.ndarra
     if len(knots) > len(distinct := np.unique(x)):
         knots = distinct
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-    basis, on_grid = spline(x), spline(grid)
+    basis = spline(x)
+    on_grid = spline(grid)
     spread = on_grid @ np.linalg.pinv(basis.T @ basis, hermitian=True)
     return grid, spread @ (basis.T @ y), np.sqrt(np.maximum((spread * on_grid).sum(axis=1), 0))
 
@@ -49,8 +50,10 @@ def _chosen(zph: CoxZph, var: Any) -> list[int]:
 
 
 def plot_zph(zph: CoxZph, ax: Any, var: Any, df: int, resid: bool, level: float) -> Axes | np.ndarray:
-    chosen, z = _chosen(zph, var), normal_quantile("level", level)
-    df, resid = whole("df", df, least=2, most=50), flag("resid", resid)
+    chosen = _chosen(zph, var)
+    z = normal_quantile("level", level)
+    df = whole("df", df, least=2, most=50)
+    resid = flag("resid", resid)
     if ax is None and len(chosen) > 1:
         import matplotlib.pyplot as plt
 

@@ -34,7 +34,8 @@ def _lambda_axis(ax: Axes, fit: CoxnetFit) -> None:
         ax.xaxis.set_minor_formatter(NullFormatter())
         ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_inverted(True)
-    shown, top = spread_rows(len(lambdas), 7), ax.secondary_xaxis("top")
+    shown = spread_rows(len(lambdas), 7)
+    top = ax.secondary_xaxis("top")
     top.set_xticks(lambdas[shown], [f"{df:,}" for df in fit.table["df"].iloc[shown]])
     top.set_xticks([], minor=True)
     top.set_xlabel("Coefficients not zero")
@@ -43,9 +44,12 @@ def _lambda_axis(ax: Axes, fit: CoxnetFit) -> None:
 def plot_path(fit: CoxnetFit, ax: Axes | None, top: int, standardized: bool) -> Axes:
     from matplotlib.collections import LineCollection
 
-    top, standardized = whole("top", top, least=0), flag("standardized", standardized)
+    top = whole("top", top, least=0)
+    standardized = flag("standardized", standardized)
     ax = prepare(ax, "Penalty lambda", "Coefficient" + " per standard deviation" * standardized)
-    lambdas, names, effects = fit.lambdas, fit.design.names, fit._betas * fit._sd[fit._columns]
+    lambdas = fit.lambdas
+    names = fit.design.names
+    effects = fit._betas * fit._sd[fit._columns]
     values = effects if standardized else fit._betas
     # At the end of a path the largest effects are often noise, so there the whole path decides which are named.
     overall = (np.abs(effects) / np.maximum(np.abs(effects).max(axis=1, keepdims=True, initial=0), 1e-300)).sum(axis=0)
@@ -69,15 +73,18 @@ def plot_path(fit: CoxnetFit, ax: Axes | None, top: int, standardized: bool) -> 
 
 
 def plot_validation(cv: CoxnetCV, ax: Axes | None) -> Axes:
-    ax, lambdas = prepare(ax, "Penalty lambda", f"Held-out {cv.measure}"), cv.fit.lambdas
-    mean, se = cv.table["mean"].to_numpy(), cv.table["se"].to_numpy()
+    ax = prepare(ax, "Penalty lambda", f"Held-out {cv.measure}")
+    lambdas = cv.fit.lambdas
+    mean = cv.table["mean"].to_numpy()
+    se = cv.table["se"].to_numpy()
     shade(ax, lambdas, mean - se, mean + se, COLOURS[0])
     lines = ax.plot(lambdas, mean, ".-", color=COLOURS[0], label=f"Mean of {len(cv.fold_loss)} folds ± SE")
     for name, colour, dashes in (("lambda_min", COLOURS[1], "--"), ("lambda_1se", COLOURS[2], ":")):
         lam = getattr(cv, name)
         lines.append(ax.axvline(lam, color=colour, linestyle=dashes, label=f"{name} = {lam:.3g}"))
     # An overfitted end of the path can be so bad that the minimum would look flat.
-    low, ceiling = np.nanmin(mean - se), mean[0] + 2 * (mean[0] - mean.min()) + 10 * se[0]
+    low = np.nanmin(mean - se)
+    ceiling = mean[0] + 2 * (mean[0] - mean.min()) + 10 * se[0]
     if cv.loss == "deviance" and mean.max() > ceiling > low:
         ax.set_ylim(low - 0.05 * (ceiling - low), ceiling)
     _lambda_axis(ax, cv.fit)

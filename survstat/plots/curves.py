@@ -79,16 +79,19 @@ def plotcurves(
     else:
         further = curves.times if limits is None else np.linspace(limits[0], limits[1], 200)
         table = curves[rows].to_frame(np.union1d(curves.times, further))
-    times, values = numbers("the index of curves", table.index, finite=False), table.to_numpy(float, na_value=np.nan)
+    times = numbers("the index of curves", table.index, finite=False)
+    values = table.to_numpy(float, na_value=np.nan)
     colours = None if color is None else read_colours(color, len(rows))
 
-    bands, steps = None, table.attrs.get("steps", False)
+    bands = None
+    steps = table.attrs.get("steps", False)
     if conf_int:
         if isinstance(curves, pd.DataFrame):
             raise InputError("conf_int needs fit.curves(...), since a table of curves has no standard errors")
         bands = curves[rows].bands(times, 0.95 if conf_int is True else conf_int)
     if steps:
-        times, values = np.repeat(times, 2)[1:], np.repeat(values, 2, axis=0)[:-1]
+        times = np.repeat(times, 2)[1:]
+        values = np.repeat(values, 2, axis=0)[:-1]
 
     title = "Cumulative incidence" if table.attrs.get("incidence") else "Survival probability"
     if isinstance(curves, SurvivalCurves) and curves.subdistribution:

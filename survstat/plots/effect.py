@@ -39,7 +39,8 @@ def _rows_at(column: Vector, shares: list[float]) -> np.ndarray:
 def plot_effect(fit: Fit, variable: str, data: Any, values: Any, conf_int: bool | float, ax: Axes | None) -> Axes:
     if variable not in fit.variables:
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
-    table, columns = Table(data), {}
+    table = Table(data)
+    columns = {}
     for name in sorted(fit.variables, key=lambda name: name != variable):
         if name == variable and values is not None:
             columns[name] = as_list(values)

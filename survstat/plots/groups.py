@@ -16,7 +16,11 @@ from survstat.plots.style import as_typed, prepare
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_BANDS, MOST_IN_TABLE, MOST_NAMED, MOST_DRAWN = 4, 8, 28, 500  # groups, or lines
+# groups, or lines
+MOST_BANDS = 4
+MOST_IN_TABLE = 8
+MOST_NAMED = 28
+MOST_DRAWN = 500
 _RESOLUTION = 2000  # of each axis: steps closer than this are drawn as one
 _LINE = 13  # points between rows of the table
 

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 def plot_incidence(curves: SurvivalCurves, ax: Axes | None, index: int, stacked: bool, conf_int: bool | float) -> Axes:
     curve = curves[whole("index", index, least=0, most=len(curves) - 1)]
-    times, stacked = curve.times, flag("stacked", stacked) and not conf_int
+    times = curve.times
+    stacked = flag("stacked", stacked) and not conf_int
     incidence = {cause or "Event": curve.incidence(times, cause)[0] for cause in curve.causes or [None]}
     if np.isnan(list(incidence.values())).all():
         raise InputError(f"row {index} has missing data, and so no curves")
     level = 0.95 if conf_int is True else conf_int
     bands = [curve.incidence_bands(times, cause, level) for cause in curve.causes or [None] if conf_int]
-    ax, below = prepare(ax, "Time", "Cumulative incidence"), np.zeros(len(times))
+    ax = prepare(ax, "Time", "Cumulative incidence")
+    below = np.zeros(len(times))
     drawn: list[Any] = []
     for i, (cause, values) in enumerate(incidence.items()):
         if stacked:

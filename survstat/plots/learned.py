@@ -21,12 +21,14 @@ def plot_importance(shares: pd.Series, ax: Axes | None) -> Axes:
 
 
 def plot_partial(table: pd.DataFrame, ax: Axes | None, cause: object = None) -> Axes:
-    by_time, name = table.columns.name == "time", shorten(str(table.index.name), 60)
+    by_time = table.columns.name == "time"
+    name = shorten(str(table.index.name), 60)
     mean = "Mean survival probability" if by_time else "Mean risk"
     mean = mean if cause is None else f"Mean incidence of {shorten(str(cause), 40)}"
     labels = [f"{time:g}" if by_time else "risk" for time in table.columns]
     if table.index.dtype.kind in "fiuM":
-        ax, marker = prepare(ax, name, mean), "o" if len(table) <= 10 else None
+        ax = prepare(ax, name, mean)
+        marker = "o" if len(table) <= 10 else None
         for i, (label, values) in enumerate(zip(labels, table.to_numpy().T, strict=True)):
             ax.plot(table.index, values, marker=marker, label=label, **series_style(i))
     else:

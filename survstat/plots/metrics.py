@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 def plot_calibration(result: Calibration, ax: Axes | None, label: str | None) -> Axes:
     ax = prepare(ax, f"Predicted probability of an event by time {result.time:g}", "Observed probability (95% CI)")
-    table, drawn = result.table.dropna(subset="observed"), len(ax.containers)
+    table = result.table.dropna(subset="observed")
+    drawn = len(ax.containers)
     if not drawn:
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle="--")
     spread = np.nan_to_num(np.abs(table[["lower", "upper"]].to_numpy().T - table["observed"].to_numpy()))
@@ -34,7 +35,8 @@ def plot_calibration(result: Calibration, ax: Axes | None, label: str | None) ->
 
 
 def plot_d_calibration(result: DCalibration, ax: Axes | None) -> Axes:
-    ax, bins = prepare(ax, "Predicted survival probability at the event time", "Share of rows"), len(result.shares)
+    ax = prepare(ax, "Predicted survival probability at the event time", "Share of rows")
+    bins = len(result.shares)
     ax.bar(result.shares.index.mid, result.shares, 0.94 / bins, color=COLOURS[0])
     ideal = ax.axhline(1 / bins, color=COLOURS[1], linestyle="--", label="A calibrated model")
     ax.set(xlim=(0, 1), ylim=(0, 1.2 * result.shares.max()))
@@ -46,7 +48,8 @@ def plot_comparison(result: Comparison, ax: Axes | None, metric: str | None, dif
     names = list(result.scores)
     name = choice("metric", names[0] if metric is None else metric, names)
     columns = ["difference", "difference_lower", "difference_upper"] if differences else ["score", "lower", "upper"]
-    table, shown = result.table.xs(name)[columns], METRICS[name]
+    table = result.table.xs(name)[columns]
+    shown = METRICS[name]
     heading = f"{shown.label}{', difference from the reference' * differences}"
     hint = f"{100 * result.level:g}% intervals; {'right' if shown.sign > 0 else 'left'} is better"
     ax = prepare(ax, f"{heading}\n({hint})", "", height=1.4 + 0.35 * len(table))

@@ -74,8 +74,10 @@ def _draw_effects(
     ax = prepare(ax, "Time", f"Log hazard ratio (above 0: earlier {event})")
     lines = []
     for i, name in enumerate(names):
-        j, style = fit._features.index(name), series_style(i)
-        estimate, error = effects.estimates[j, k], effects.errors[j, k]
+        j = fit._features.index(name)
+        style = series_style(i)
+        estimate = effects.estimates[j, k]
+        error = effects.errors[j, k]
         label = f"{name}, per SD" if effects.steps[j] == fit._moments.sd[j] else name
         lines += ax.plot(effects.times, estimate, label=label, marker="o" if len(estimate) == 1 else None, **style)
         if z is not None:

@@ -26,7 +26,8 @@ def plot_returns(times: np.ndarray, expected: np.ndarray, waits: Surv, ax: Axes 
 
 def plot_risk_map(picture: np.ndarray, risks: np.ndarray, size: tuple[int, int], ax: Axes | None) -> Axes:
     """`picture` is a region of `size` pixels, in grey and perhaps thinned; `risks` is a grid that covers it."""
-    ax, extent = prepare(ax, "", ""), (0.0, size[1], size[0], 0.0)
+    ax = prepare(ax, "", "")
+    extent = (0.0, size[1], size[0], 0.0)
     ax.imshow(picture, cmap="gray", extent=extent)
     layer = ax.imshow(risks, cmap="coolwarm", alpha=0.55, extent=extent, interpolation="bilinear")
     ax.figure.colorbar(layer, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label="Risk of the patch around a point")

@@ -29,7 +29,8 @@ _MOST_STEPS = 3000
 
 def _label(fit: SurvregFit, names: list[str], row: np.ndarray) -> str:
     """A row of the design matrix in words. A factor with treatment contrasts shows its level."""
-    values, words = dict(zip(names, row.tolist(), strict=True)), []
+    values = dict(zip(names, row.tolist(), strict=True))
+    words = []
     for design in (fit.design, *fit.design.extra.values()):
         for name, coding in design.codings.items():
             own = {level: values.pop(name + level) for level in coding.levels if name + level in values and level}
@@ -63,7 +64,9 @@ def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: E
     if data is None and by is not None:
         raise InputError("by names a column of data, so give data too: a fit keeps only its design matrix")
     rows = fit._rows("plot_fit", ": give data") if data is None else fit.design.apply(data, env)
-    y, curves, risk = fit._response_of(data, env), fit._curves(rows), fit._theta(rows)[0]
+    y = fit._response_of(data, env)
+    curves = fit._curves(rows)
+    risk = fit._theta(rows)[0]
     column = None if by is None else categorize(read_column(by, "by", data))
     used = np.flatnonzero(~(np.isnan(risk) | y.isna() | (column is not None and column.missing())))
     if not len(used):
@@ -71,7 +74,8 @@ def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: E
     if column is None:
         codes, labels = _default_groups(fit, rows, used)
     else:
-        codes, labels = column.values[used], list(column.levels)
+        codes = column.values[used]
+        labels = list(column.levels)
     present = np.flatnonzero(np.bincount(codes))
     if len(present) > _MOST_GROUPS:
         raise InputError(f"by has {len(present):,} values, and at most {_MOST_GROUPS} groups can be told apart")
@@ -79,11 +83,14 @@ def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: E
     weights = np.ones(len(y)) if weights is None else weights
     by_intervals = bool((y.event & (y.lower < y.upper))[used].any())
 
-    ax, lines = prepare(ax, "Time", "Survival probability"), []
+    ax = prepare(ax, "Time", "Survival probability")
+    lines = []
     for i, code in enumerate(present):
-        members, style = used[codes == code], series_style(i)
+        members = used[codes == code]
+        style = series_style(i)
         estimate = (turnbull if by_intervals else kaplan_meier)(y[members], weights[members])
-        times, survival = estimate.table.times, estimate.survival
+        times = estimate.table.times
+        survival = estimate.survival
         shown = np.unique(np.linspace(0, len(times) - 1, _MOST_STEPS).astype(int))
         start = min(curves.times[0], times[0])
         ax.step(np.r_[start, times[shown]], np.r_[1, survival[shown]], where="post", linewidth=0.9, **style)

@@ -27,7 +27,8 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
     """Round ratios, with 1 among them, that are far enough apart on a log axis for their labels."""
     from matplotlib.ticker import MaxNLocator
 
-    span, decades = np.log(high / low), 10.0 ** np.arange(-7, 8)
+    span = np.log(high / low)
+    decades = 10.0 ** np.arange(-7, 8)
     if high / low < 6:
         candidates = np.asarray(MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(low, high))
     else:
@@ -42,7 +43,8 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
 def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     from matplotlib.ticker import FuncFormatter, NullLocator
 
-    table, ratio = fit._coefficients(level).frame().iloc[fit._ratio_rows], fit.ratio_name
+    table = fit._coefficients(level).frame().iloc[fit._ratio_rows]
+    ratio = fit.ratio_name
     total = len(table)
     if not total:
         raise InputError("the model has no coefficients to plot; for its curve, use fit.curves()[0].plot()")
@@ -51,11 +53,13 @@ def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
     centre, lower, upper = table[columns].to_numpy().T
     heading = f"{(ratio or 'coefficient').capitalize()} ({100 * level:g}% CI)"
     ax = prepare(ax, heading, "", height=1.2 + 0.3 * len(table))
-    null, rows = 1.0 if ratio else 0.0, name_rows(ax, list(table.index))
+    null = 1.0 if ratio else 0.0
+    rows = name_rows(ax, list(table.index))
 
     # An estimate on its way to infinity would squash all the others, so it does not set the range.
     bounded = (lower > 1e-6) & (upper < 1e6) if ratio else np.isfinite(centre)
-    low, high = lower[bounded].min(initial=null), upper[bounded].max(initial=null)
+    low = lower[bounded].min(initial=null)
+    high = upper[bounded].max(initial=null)
     if ratio:
         low, high = (low, high) if low < high else (0.5, 2)
         low, high = low / (high / low) ** 0.05, high * (high / low) ** 0.05

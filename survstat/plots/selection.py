@@ -39,7 +39,8 @@ def plot_folds(folds: pd.DataFrame, best: Any, option: str | None, measure: str,
             *ax.plot(mean[best], mean.index.get_loc(best), **ring),
         )
     else:
-        ax, grid = prepare(ax, option, measure), np.sort(mean.index)
+        ax = prepare(ax, option, measure)
+        grid = np.sort(mean.index)
         as_typed([ax.xaxis.label])
         positive = grid[grid > 0]
         if grid[0] >= 0 and len(positive) > 1 and positive[-1] >= 50 * positive[0]:
@@ -53,7 +54,8 @@ def plot_folds(folds: pd.DataFrame, best: Any, option: str | None, measure: str,
 
 def plot_candidates(cv: CrossValidation, ax: Axes | None, metric: str | None) -> Axes:
     name = choice("metric", cv.metric if metric is None else metric, list(cv.scores))
-    folds, measure = cv.scores[name].unstack("candidate"), f"{METRICS[name].label}, held out"
+    folds = cv.scores[name].unstack("candidate")
+    measure = f"{METRICS[name].label}, held out"
     options = {option for candidate in cv.candidates for option in candidate}
     values = [next(iter(candidate.values()), None) for candidate in cv.candidates]
     if (

@@ -58,7 +58,9 @@ def as_typed(texts: Sequence[Any]) -> None:
 def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: Any, steps: bool = False, alpha: float = 0.18) -> None:
     """A confidence band."""
     if steps:  # matplotlib's own steps lose the one before a missing limit, as where a curve reaches 0
-        x, lower, upper = np.repeat(x, 2)[1:], np.repeat(lower, 2)[:-1], np.repeat(upper, 2)[:-1]
+        x = np.repeat(x, 2)[1:]
+        lower = np.repeat(lower, 2)[:-1]
+        upper = np.repeat(upper, 2)[:-1]
     ax.fill_between(x, lower, upper, color=colour, alpha=alpha, linewidth=0)
 
 

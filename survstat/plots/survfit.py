@@ -80,8 +80,11 @@ def plot_survfit(
     color: Any = None,
 ) -> Axes:
     """`SurvFit.plot` describes the arguments."""
-    table, fun = fit._estimate.table, choice("fun", fun, list(_SCALES))
-    count, linear, exact = table.n_groups, fun != "cloglog", fit.method != "Turnbull"
+    table = fit._estimate.table
+    fun = choice("fun", fun, list(_SCALES))
+    count = table.n_groups
+    linear = fun != "cloglog"
+    exact = fit.method != "Turnbull"
     if count > MOST_NAMED and (conf_int or mark_time or risk_table):
         raise InputError(f"conf_int, mark_time and risk_table are for up to {MOST_NAMED} groups, not {count:,}")
     bands = wants_bands(fit, conf_int, linear and count <= MOST_BANDS)
@@ -99,7 +102,8 @@ def plot_survfit(
     ax = time_axes(ax, _SCALES[fun], tabled * count)
     values = _on_scale(fit, fun, bands)
     initial = np.full((len(values), 1), {"surv": 1, "cloglog": np.nan}.get(fun, 0))
-    lines, paths = [], []
+    lines = []
+    paths = []
     drawn = np.linspace(0, count - 1, min(count, MOST_DRAWN)).round().astype(int)
     for g in drawn:
         part = slice(*table.starts[g : g + 2])

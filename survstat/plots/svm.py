@@ -21,12 +21,15 @@ def plot_scores(scores: np.ndarray, y: Surv, log_times: bool, ax: Axes | None) -
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
     rows = scores.argsort()[np.linspace(0, len(y) - 1, min(len(y), _MOST_ROWS)).astype(np.intp)]
-    x, total, y = np.exp(scores[rows]) if log_times else scores[rows], len(y), y[rows]
+    x = np.exp(scores[rows]) if log_times else scores[rows]
+    total = len(y)
+    y = y[rows]
     name = "Predicted time" if log_times else "Score"
     ax = prepare(ax, f"{name}, with the row left out", f"Observed {shorten(y.time_name, 40)}")
     as_typed([ax.yaxis.label])
     left = y.event & ((y.lower == -np.inf) | ((y.lower == 0) & (y.upper > 0)))
-    between, times = y.event & ~left & (y.lower < y.upper), np.where(left, y.upper, y.lower)
+    between = y.event & ~left & (y.lower < y.upper)
+    times = np.where(left, y.upper, y.lower)
     look: dict[str, Any] = {"linestyle": "", "markersize": 4, "alpha": 0.7 if len(y) < 500 else 0.35}
     lines: list[Any] = [
         ax.plot(x[shown], times[shown], marker=marker, color=colour, label=label, fillstyle=fill, **look)[0]

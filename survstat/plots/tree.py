@@ -17,9 +17,14 @@ from survstat.plots.style import COLOURS, GREY, as_typed, prepare, series_style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_USUAL_PANELS, _MOST_PANELS = 12, 64
+_USUAL_PANELS = 12
+_MOST_PANELS = 64
 _MOST_LINES = 100  # in one panel
-_LEVEL, _PANEL, _NOTE, _ROW = 1.35, 2.0, 1.25, 0.85  # inches
+# inches
+_LEVEL = 1.35
+_PANEL = 2.0
+_NOTE = 1.25
+_ROW = 0.85
 
 
 def _opened(nodes: pd.DataFrame, children: dict[int, list[int]], max_depth: int | None) -> list[int]:
@@ -29,7 +34,8 @@ def _opened(nodes: pd.DataFrame, children: dict[int, list[int]], max_depth: int 
         if len(opened) >= _MOST_PANELS:
             raise InputError(f"max_depth={max_depth} makes {len(opened) + 1:,} panels, but at most {_MOST_PANELS} fit")
         return opened
-    opened, waiting = [], {0} & children.keys()
+    opened = []
+    waiting = {0} & children.keys()
     while waiting and len(opened) + 1 < _USUAL_PANELS:
         opened.append(node := max(sorted(waiting), key=nodes["statistic"].__getitem__))
         waiting = (waiting - {node}) | (set(children[node]) & children.keys())
@@ -57,11 +63,14 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
     children: dict[int, list[int]] = {}
     for node, parent in enumerate(nodes["parent"].iloc[1:], 1):
         children.setdefault(parent, []).append(node)
-    opened, depth = _opened(nodes, children, max_depth), nodes["depth"].to_numpy()
+    opened = _opened(nodes, children, max_depth)
+    depth = nodes["depth"].to_numpy()
     ends = sorted({0, *(child for node in opened for child in children[node])} - set(opened))
-    levels, own = int(depth[ends].max()), ax is None
+    levels = int(depth[ends].max())
+    own = ax is None
     left = levels * _LEVEL + 0.3
-    width, height = left + _PANEL + _NOTE, (len(ends) + 0.5) * _ROW
+    width = left + _PANEL + _NOTE
+    height = (len(ends) + 0.5) * _ROW
     ax = prepare(ax, "", "")
     if own:
         ax.figure.figure.set_size_inches(width + 0.2, height + 0.45)
@@ -70,9 +79,11 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
 
     middle = {node: float(row) for row, node in enumerate(ends)}
     for node in reversed(opened):
-        x, middle[node] = depth[node] * _LEVEL, sum(middle[child] for child in children[node]) / 2
+        x = depth[node] * _LEVEL
+        middle[node] = sum(middle[child] for child in children[node]) / 2
         for child in children[node]:
-            stop, y = left - 0.2 if child in ends else x + _LEVEL, middle[child]
+            stop = left - 0.2 if child in ends else x + _LEVEL
+            y = middle[child]
             ax.plot([x, x, stop], [middle[node], y, y], color=GREY, linewidth=1)
             text = textwrap.fill(brief(nodes["condition"][child], 54), 20)
             side = ("bottom", -0.03) if y < middle[node] else ("top", 0.04)
@@ -96,7 +107,8 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
         y=1,
     )
     if curves.causes:
-        lines, names = panel.lines[:: len(panel.lines) // len(curves.causes)], [shorten(c, 20) for c in curves.causes]
+        lines = panel.lines[:: len(panel.lines) // len(curves.causes)]
+        names = [shorten(c, 20) for c in curves.causes]
         box = ax.legend(lines, names, loc="lower left", frameon=False, fontsize="x-small", ncols=4, borderpad=0)
         as_typed(box.get_texts())
     as_typed(ax.texts)

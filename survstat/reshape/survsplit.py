@@ -45,11 +45,14 @@ def survsplit(
         zero: The start of rows that have none.
         env: Outside variables and functions that the formula names.
     """
-    (left, right), table, env = parse(formula), Table(data), check_env(env)
+    left, right = parse(formula)
+    table = Table(data)
+    env = check_env(env)
     y, coding = read_response(left, Scope(table, env, Memory(), fitting=True))
     if y.type in ("left", "interval"):
         raise InputError(f"survsplit does not support {y.type} censoring")
-    cuts, stop = np.unique(numbers("cut", cut, durations=True)), y.time
+    cuts = np.unique(numbers("cut", cut, durations=True))
+    stop = y.time
     entry = np.full(len(y), number("zero", zero)) if y.entry is None else y.entry
     if (early := stop <= entry).any():
         raise InputError(
@@ -62,7 +65,9 @@ def survsplit(
         raise InputError(f"cut would make {counts.sum():,} rows, above the limit of {MOST_ROWS:,}")
     row = np.repeat(np.arange(len(y)), counts)
     within = np.arange(len(row)) - (counts.cumsum() - counts)[row]
-    piece, final, edges = first[row] + within, within == counts[row] - 1, np.concatenate([[np.nan], cuts, [np.nan]])
+    piece = first[row] + within
+    final = within == counts[row] - 1
+    edges = np.concatenate([[np.nan], cuts, [np.nan]])
     status: Any = np.where(final, y.status[row], 0)
     if y.cause is not None:
         status = pd.Categorical.from_codes(np.where(final, y.cause[row], 0), pd.Index(coding.levels))

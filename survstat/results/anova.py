@@ -20,7 +20,8 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
         raise InputError("anova takes one or more fits that have a likelihood and coefficients")
     rows = [(fit._required_loglik("anova"), fit.df) for fit in fits]
     if len(fits) == 1:
-        labels, rows = ["NULL", *fits[0].terms], fits[0]._nested_logliks()
+        labels = ["NULL", *fits[0].terms]
+        rows = fits[0]._nested_logliks()
     else:
         for i, fit in enumerate(fits[1:], 1):
             if difference := _difference(fits[0], fit):
@@ -56,7 +57,8 @@ def _difference(a: RegressionFit, b: RegressionFit) -> str | None:
     if (a.n, a.nevent, a.counts.total_weight) != (b.n, b.nevent, b.counts.total_weight):
         return f"they use different rows or weights ({a.n:,} and {b.n:,} rows). Drop missing values before fitting"
     if a._training is not None and b._training is not None:
-        y, z = a._training.y, b._training.y
+        y = a._training.y
+        z = b._training.y
         if not (np.array_equal(y.lower, z.lower) and np.array_equal(y.upper, z.upper)):
             return "their responses differ"
     return None

@@ -255,7 +255,8 @@ class Fit(ABC):
             add_zero: Whether the curves begin at time 0. By default they do, unless `times` is given.
             env: Outside variables and functions that the formula names, if they differ from the fit's.
         """
-        type, rows = self._checked_type(type, times, cause), self._rows_of(newdata, env)
+        type = self._checked_type(type, times, cause)
+        rows = self._rows_of(newdata, env)
         if type in self._own_types:
             return self._predict_own(rows, type)
         curves = self._curves(rows)

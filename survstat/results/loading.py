@@ -55,7 +55,8 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) 
     if isinstance(kind, str) and kind not in KINDS:
         raise ModelFileError(f"{os.fspath(path)} holds a {kind!r} model, which this release lacks: upgrade survstat")
     try:
-        model, design = attrgetter(KINDS[document["model"]])(survstat), Design.from_dict(document["design"], env)
+        model = attrgetter(KINDS[document["model"]])(survstat)
+        design = Design.from_dict(document["design"], env)
         counts = document["counts"]
         total = None if counts["total_weight"] is None else float(counts["total_weight"])
         fit = model(

@@ -152,7 +152,9 @@ class RegressionFit(Fit):
 
     def _coefficients(self, level: float = 0.95) -> Sheet:
         """The tidy table of all parameters, which is `summary().coefficients`."""
-        coef, se, z = self._parameters, self._errors(self._covariance), normal_quantile("level", level)
+        coef = self._parameters
+        se = self._errors(self._covariance)
+        z = normal_quantile("level", level)
         with np.errstate(all="ignore"):
             table = {"coef": coef, "se": se, "z": coef / se, "p": 2 * ndtr(-np.abs(coef / se))}
             table |= {"lower": coef - z * se, "upper": coef + z * se}
@@ -203,8 +205,10 @@ class RegressionFit(Fit):
         matrix, target = self._constraints(hypothesis, value, kept)
         if matrix[:, ~kept].any():
             raise InputError(f"hypothesis involves an aliased column: {listing(self.aliased)}")
-        matrix, covariance = matrix[:, kept], self._covariance[np.ix_(kept, kept)]
-        gap, spread = matrix @ self._parameters[kept] - target, matrix @ covariance @ matrix.T
+        matrix = matrix[:, kept]
+        covariance = self._covariance[np.ix_(kept, kept)]
+        gap = matrix @ self._parameters[kept] - target
+        spread = matrix @ covariance @ matrix.T
         root = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
         if not np.isfinite(correlation := spread / root / root[:, None]).all():
             return ChiSquare(np.nan, len(gap))
@@ -258,7 +262,8 @@ class RegressionFit(Fit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
-        names, naive = tuple(map(str, values["names"])), arrays.get("naive_covariance")
+        names = tuple(map(str, values["names"]))
+        naive = arrays.get("naive_covariance")
         matrices = [arrays["covariance"]] + ([] if naive is None else [naive])
         if arrays["parameters"].shape != (len(names),) or any(m.shape != (len(names),) * 2 for m in matrices):
             raise ValueError("its arrays do not match its coefficients")

@@ -39,7 +39,8 @@ def positions(name: str, values: np.ndarray, count: int) -> np.ndarray:
 
 def starts_and_knots(arrays: dict[str, np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each stratum begins among a baseline's steps, and the steps that have more saved, those among them."""
-    starts, knots = positions("starts", arrays["starts"], steps + 1), positions("knots", arrays["knots"], steps)
+    starts = positions("starts", arrays["starts"], steps + 1)
+    knots = positions("knots", arrays["knots"], steps)
     if (starts[0], starts[-1]) != (0, steps) or not np.isin(starts[:-1], knots).all():
         raise ValueError("its strata do not match its baseline")
     return starts, knots

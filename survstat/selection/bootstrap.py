@@ -156,11 +156,9 @@ def bootstrap_curves(
         options: Passed to every call of the fitter.
     """
     newdata = collected(newdata)
-    n_boot, thread_pool, executor = (
-        whole("n_boot", n_boot, least=2, most=100_000),
-        ThreadPool(n_jobs),
-        check_executor(executor),
-    )
+    n_boot = whole("n_boot", n_boot, least=2, most=100_000)
+    thread_pool = ThreadPool(n_jobs)
+    executor = check_executor(executor)
     new = Table(newdata, "newdata")
     source = Refitter(fitter, formula, data, groups, weights, subset, env, options, thread_pool.size)
     everything = np.arange(len(source.y))
@@ -168,9 +166,11 @@ def bootstrap_curves(
     units = order_by_outcome(source.y, source.keys).argsort() if source.groups is None else source.groups
     if source.groups is not None:
         check_clusters(len(np.unique(source.groups)))
-    curves, resampler = fit.curves(newdata), Resampler(len(everything), units)
+    curves = fit.curves(newdata)
+    resampler = Resampler(len(everything), units)
 
-    path, streams = partial(_refit, source, resampler, bool(fit._tying_columns()), new), generator(seed).spawn(n_boot)
+    path = partial(_refit, source, resampler, bool(fit._tying_columns()), new)
+    streams = generator(seed).spawn(n_boot)
     with thread_pool:
         results = [r[0] for r in run_folds(streams, path, 1, source.size, thread_pool, "bootstrap", verbose, executor)]
     replicates = [result for result in results if not isinstance(result, InputError)]

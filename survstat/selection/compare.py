@@ -60,7 +60,8 @@ class Comparison(Reported):
     def summary(self) -> Summary:
         tables = []
         for name, part in self.table.groupby("metric", sort=False):
-            metric, part = METRICS[name], part.droplevel("metric")
+            metric = METRICS[name]
+            part = part.droplevel("metric")
             text = pd.DataFrame(
                 np.reshape(format_column(part.to_numpy().ravel(), 2), part.shape), part.index, part.columns
             )
@@ -123,16 +124,15 @@ def compare(
     """
     newdata = collected(newdata)
     normal_quantile("level", level)
-    n_boot, seeds = whole("n_boot", n_boot, least=2, most=1_000_000), generator(seed)
+    n_boot = whole("n_boot", n_boot, least=2, most=1_000_000)
+    seeds = generator(seed)
     samples, usable = _common_rows(fits, newdata, weights, env, cause)
     first = next(iter(samples.values()))
     reference = next(iter(samples)) if reference is None else str(reference)
     if reference not in samples:
         raise InputError(f"reference must be one of {', '.join(samples)}, not {reference!r}")
-    names, plan = (
-        usual_metrics(first.y, first.cause is not None) if metrics is None else read_metrics(metrics),
-        Plan.of(first.y, times),
-    )
+    names = usual_metrics(first.y, first.cause is not None) if metrics is None else read_metrics(metrics)
+    plan = Plan.of(first.y, times)
 
     scores = np.full((len(names), len(samples)), np.nan)
     scorers: dict[tuple[int, int], Callable[[np.ndarray], float]] = {}
@@ -150,7 +150,8 @@ def compare(
     if units is not None:
         check_clusters(int(units.max()) + 1)
     resampler = Resampler(len(first.y), units)
-    draws, streams = np.full((n_boot, *scores.shape), np.nan), seeds.spawn(n_boot)
+    draws = np.full((n_boot, *scores.shape), np.nan)
+    streams = seeds.spawn(n_boot)
     with (
         ThreadPool(n_jobs if len(first.y) > 2000 else 1) as thread_pool,
         Progress(n_boot, "compare", verbose, "resample") as progress,
@@ -224,7 +225,8 @@ def _reweighted(name: str, sample: Sample, plan: Plan) -> Callable[[np.ndarray],
         finite = np.isfinite(values).all()
         return lambda w: float((w @ values if finite else w[w > 0] @ values[w > 0]) / w.sum())
     if name == "concordance" and sample.cause is None:
-        line, risk = pairs.timeline(sample.y, None), sample.ranked(plan.times).risk
+        line = pairs.timeline(sample.y, None)
+        risk = sample.ranked(plan.times).risk
         assert risk is not None
         ranks = pairs.risk_ranks(risk, True)[line.rows]
         n_ranks = int(ranks.max()) + 1

@@ -131,7 +131,8 @@ def coxnet_cv(
     """
     data = collected(data)
     given = dict(locals())
-    loss, nfolds = choice("loss", loss, tuple(_MEASURES)), whole("nfolds", nfolds, least=2)
+    loss = choice("loss", loss, tuple(_MEASURES))
+    nfolds = whole("nfolds", nfolds, least=2)
     executor = check_executor(executor)
     if foldid is not None and groups is not None:
         raise InputError("give foldid or groups, not both")
@@ -173,7 +174,8 @@ def _path(
 
 
 def _conclude(fit: CoxnetFit, measures: np.ndarray, weights: np.ndarray, loss: str) -> CoxnetCV:
-    usable, lambdas = ~np.isnan(measures).any(axis=1), fit.lambdas
+    usable = ~np.isnan(measures).any(axis=1)
+    lambdas = fit.lambdas
     if (count := np.count_nonzero(usable)) < 2:
         raise InputError(f"fewer than two folds have rows to measure the {_MEASURES[loss]} on: lower nfolds")
     with np.errstate(invalid="ignore"):

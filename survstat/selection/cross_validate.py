@@ -68,14 +68,17 @@ class CrossValidation(Reported):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each candidate: its options, then each metric's mean over folds and (`_se`) standard error."""
-        by_candidate, table = self.scores.groupby("candidate"), pd.DataFrame(self.candidates).rename_axis("candidate")
+        by_candidate = self.scores.groupby("candidate")
+        table = pd.DataFrame(self.candidates).rename_axis("candidate")
         with np.errstate(invalid="ignore"):
             for name in self.scores:
                 table[name], table[f"{name}_se"] = by_candidate[name].mean(), by_candidate[name].sem()
         return table
 
     def summary(self) -> Summary:
-        table, labels, metric = self.table, self.labels, METRICS[self.metric]
+        table = self.table
+        labels = self.labels
+        metric = METRICS[self.metric]
         shown = table.loc[sorted((table[self.metric] * -metric.sign).sort_values(kind="stable").index[:_MOST_SHOWN])]
         cells = {
             name: [f"{a:.4f} ({b:.4f})" for a, b in shown[[name, f"{name}_se"]].to_numpy()] for name in self.scores
@@ -102,9 +105,11 @@ def _candidates(grid: Any) -> list[dict[str, Any]]:
         return [{}]
     if isinstance(grid, Mapping):
         values = [list(v) if np.iterable(v) and not isinstance(v, str | Mapping) else [v] for v in grid.values()]
-        count, candidates = math.prod(map(len, values)), (dict(zip(grid, row, strict=True)) for row in product(*values))
+        count = math.prod(map(len, values))
+        candidates = (dict(zip(grid, row, strict=True)) for row in product(*values))
     elif isinstance(grid, Sequence) and all(isinstance(options, Mapping) for options in grid):
-        count, candidates = len(grid), (dict(options) for options in grid)
+        count = len(grid)
+        candidates = (dict(options) for options in grid)
     else:
         raise InputError("grid must be a dict from options to their values, or a list of dicts of options")
     if not 0 < count <= MAX_CANDIDATES:
@@ -181,21 +186,18 @@ def cross_validate(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
         options: Passed to every call of the fitter.
     """
-    candidates, thread_pool, refit, executor = (
-        _candidates(grid),
-        ThreadPool(n_jobs),
-        flag("refit", refit),
-        check_executor(executor),
-    )
+    candidates = _candidates(grid)
+    thread_pool = ThreadPool(n_jobs)
+    refit = flag("refit", refit)
+    executor = check_executor(executor)
     parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
     if cause is not None and "cause" in parameters:
         options = options | {"cause": cause}
     source = Refitter(fitter, formula, data, groups, weights, subset, env, options, thread_pool.size, candidates)
-    y, everything = source.y, np.arange(len(source.y))
-    names, plan = (
-        usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics),
-        Plan.of(y, times),
-    )
+    y = source.y
+    everything = np.arange(len(source.y))
+    names = usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics)
+    plan = Plan.of(y, times)
     folds = folds_of(y, source.keys, whole("nfolds", nfolds, least=2), foldtype, source.groups, seed)
 
     path = partial(_scores, source, candidates, plan, names, cause)

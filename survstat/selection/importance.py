@@ -87,25 +87,31 @@ def permutation_importance(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
     newdata = collected(newdata)
-    (metric, *more), n_repeats = read_metrics(metric, "metric"), whole("n_repeats", n_repeats, least=1, most=100_000)
+    metric, *more = read_metrics(metric, "metric")
+    n_repeats = whole("n_repeats", n_repeats, least=1, most=100_000)
     if more:
         raise InputError("metric must be one name")
-    table, everyone = Table(newdata, "newdata"), predictions_of(fit, newdata, weights, env, cause=cause)
+    table = Table(newdata, "newdata")
+    everyone = predictions_of(fit, newdata, weights, env, cause=cause)
     structure = fit._tying_columns() + fit._ordering_columns()
     # Where rows are read together, those that are not scored still feed the predictions of those that are.
     rows = np.flatnonzero(~np.isnan(everyone.risk) if structure else everyone.usable())  # type: ignore[arg-type]
-    scored, sample = everyone.only(everyone.usable()), everyone.take(rows)
+    scored = everyone.only(everyone.usable())
+    sample = everyone.take(rows)
     sets = _sets(variables, [name for name in fit.variables if name not in structure])
     columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
-    columns, plan = {name: take_values(column, rows) for name, column in columns.items()}, Plan.of(scored.y, times)
+    columns = {name: take_values(column, rows) for name, column in columns.items()}
+    plan = Plan.of(scored.y, times)
     # Without a risk score of its own, a shuffled stratum is judged by the curves, like any other variable.
     scored = scored if scored.strata is None else replace(scored, risk=None, strata=None)
     found, unsuited = score_all(scored, plan, [metric])
     if unsuited:
         raise UnsuitedError(f"{metric}: {unsuited[metric]}")
 
-    streams, names = generator(seed).integers(2**62, size=n_repeats), list(sets)
-    count, everything = len(sets) * n_repeats, np.arange(len(rows))
+    streams = generator(seed).integers(2**62, size=n_repeats)
+    names = list(sets)
+    count = len(sets) * n_repeats
+    everything = np.arange(len(rows))
     with (
         ThreadPool(n_jobs if len(rows) > 2000 else 1) as thread_pool,
         Progress(count, "importance", verbose, "shuffle") as progress,

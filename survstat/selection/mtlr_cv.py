@@ -131,8 +131,10 @@ def mtlr_cv(
     """
     data = collected(data)
     given = dict(locals())
-    options, thread_pool = check_options(given), ThreadPool(n_jobs)
-    loss, warm = choice("loss", loss, tuple(_MEASURES)), flag("previous_weights", previous_weights)
+    options = check_options(given)
+    thread_pool = ThreadPool(n_jobs)
+    loss = choice("loss", loss, tuple(_MEASURES))
+    warm = flag("previous_weights", previous_weights)
     grid = pd.unique(numbers("C1_vec", C1_vec, least=0).ravel())
     if not len(grid):
         raise InputError("C1_vec is empty")
@@ -140,7 +142,8 @@ def mtlr_cv(
         raise InputError(
             "seed_weights needs nintervals or time_points here, since the folds' default grids are shorter"
         )
-    nfolds, executor = whole("nfolds", nfolds, least=2), check_executor(executor)
+    nfolds = whole("nfolds", nfolds, least=2)
+    executor = check_executor(executor)
     if is_dask(data) and (refused := [name for name in ("groups", "executor") if given[name] is not None]):
         raise InputError(f"mtlr_cv does not support {refused[0]} with a Dask DataFrame")
     order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
@@ -155,16 +158,20 @@ def mtlr_cv(
                 folds = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=together, seed=seed)
             else:
                 folds = folds_of(frame.y, fingerprints(frame), nfolds, foldtype, together, seed)
-            divide, size = partial(_divide, frame), size_of(frame)
+            divide = partial(_divide, frame)
+            size = size_of(frame)
         else:
             from survstat.distributed.folds import divider
 
-            folds, size = range(nfolds), sys.maxsize  # the workers share each fit
+            # The workers share each fit
+            folds = range(nfolds)
+            size = sys.maxsize
             divide = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed, options.r_compatible)
         path = partial(_path, divide, options, grid[order], warm, loss)
         results = np.empty((len(folds), len(grid), 2))
         results[:, order] = run_folds(folds, path, len(grid), size, thread_pool, "mtlr_cv", verbose, executor)
-        measures, converged = results[..., 0], results[..., 1] == 1
+        measures = results[..., 0]
+        converged = results[..., 1] == 1
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
         mean = np.nanmean(measures, axis=0)
@@ -199,7 +206,8 @@ def _path(
 ) -> Iterator[tuple[float, bool]]:
     """The held-out measure at each C1 in turn, and whether that fit converged."""
     train, test = divide(fold)
-    problem, start = Problem(*train, options, thread_pool), None
+    problem = Problem(*train, options, thread_pool)
+    start = None
     measure = _measure(problem, test, loss, options)
     for C1 in grid:
         solution = problem.solve(float(C1), start)

@@ -99,7 +99,11 @@ class Refitter:
                 "next: compare survrnn's settings with survstat.nn.backtest_returns, or evaluate a fit on other users"
             )
         self._threaded = "n_jobs" in parameters
-        self.fitter, self.formula, self.options, self._weights, self._env = fitter, formula, options, weights, env
+        self.fitter = fitter
+        self.formula = formula
+        self.options = options
+        self._weights = weights
+        self._env = env
         extra = further_formulas(*({**options, **candidate} for candidate in candidates))
         kept = without_idle(formula, data, groups, weights, subset, extra=extra)
         self._table = Table(without_idle(formula, kept, subset, weights, extra=extra))
@@ -121,13 +125,15 @@ class Refitter:
             allowed = self._allowed_gaps(frame, n_jobs, candidates)
             linear = [term.label for term in frame.design.expanded.terms if allowed.isdisjoint(term.variables)]
             self._use(frame := read(keep_missing="seen" if allowed else "none", linear=linear))
-        self.keys, self.groups = fingerprints(frame), codes_of(frame.cluster)
+        self.keys = fingerprints(frame)
+        self.groups = codes_of(frame.cluster)
         if groups is not None:
             self.groups = read_groups(groups, data, frame.rows)
 
     def _allowed_gaps(self, frame: ModelFrame, n_jobs: int, candidates: Sequence[Mapping[str, Any]]) -> set[str]:
         """The variables that every candidate lets a row lack. Of a user's own function, only a fit can say so."""
-        allowed, rule = set(frame.design.may_lack), gap_rule(self.fitter)
+        allowed = set(frame.design.may_lack)
+        rule = gap_rule(self.fitter)
         for candidate in candidates:
             if not allowed:
                 break
@@ -140,7 +146,10 @@ class Refitter:
         return allowed
 
     def _use(self, frame: ModelFrame) -> None:
-        self.y, self.weights, self.positions, self.size = frame.y, frame.weights, frame.rows, size_of(frame)
+        self.y = frame.y
+        self.weights = frame.weights
+        self.positions = frame.rows
+        self.size = size_of(frame)
         self._by_row = {
             name
             for name, value in (self._env or {}).items()

@@ -73,7 +73,9 @@ class _Batch:
     """Some folds as one task. It takes no arguments, since Dask would search them for futures and tasks."""
 
     def __init__(self, folds: Sequence[F], path: Callable[[F, ThreadPool], Iterator[object]], steps: int) -> None:
-        self.folds, self.path, self.steps = folds, path, steps
+        self.folds = folds
+        self.path = path
+        self.steps = steps
         self.silent = is_silent()
 
     def __call__(self) -> tuple[list[list], list[Note]]:
@@ -122,7 +124,8 @@ def run_folds(
     )
 
     def run(batch: Sequence[F]) -> list[list[T]]:
-        paths, locks = [path(fold, inner) for fold in batch], [threading.Lock() for _ in batch]
+        paths = [path(fold, inner) for fold in batch]
+        locks = [threading.Lock() for _ in batch]
         results: list[list[T]] = [[] for _ in batch]
 
         def step(i: int) -> None:

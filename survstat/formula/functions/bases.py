@@ -64,16 +64,19 @@ def _orthogonal(
     """
     total = partial(call.scope.total, call.text)
     coefficients = np.full(2 * degree + 1, np.sqrt(total(len(x)))) if known is None else known
-    shifts, norms = coefficients[:degree], coefficients[degree:]
+    shifts = coefficients[:degree]
+    norms = coefficients[degree:]
     columns = np.empty((len(x), degree), order="F")
-    previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    previous = np.zeros(len(x))
+    current = np.full(len(x), 1 / norms[0])
     for k in range(degree):
         if known is None:
             shifts[k] = total((x * current * current).sum())
         following = (x - shifts[k]) * current - norms[k] * previous
         if known is None:
             norms[k + 1] = np.sqrt(total(np.square(following).sum()))
-        previous, current = current, following / norms[k + 1]
+        previous = current
+        current = following / norms[k + 1]
         columns[:, k] = current
     return columns, coefficients
 
@@ -135,13 +138,15 @@ def _spline(call: Call, degree: int, without_knots: int) -> tuple[Vector, Any, n
             raise InputError(f"in {call.text}: the knots must lie strictly between {low:g} and {high:g}")
         # A fold need not reach past the knots that the user gave.
         margin = (max(high, knots[-1]) - min(low, knots[0])) / 8
-        low, high = low if low < knots[0] else knots[0] - margin, high if high > knots[-1] else knots[-1] + margin
+        low = low if low < knots[0] else knots[0] - margin
+        high = high if high > knots[-1] else knots[-1] + margin
     sequence = np.concatenate([[low] * (degree + 1), knots, [high] * (degree + 1)])
     return x, BSpline(sequence, np.eye(count + degree + 1), degree), np.array([low, high])
 
 
 def _bs(call: Call) -> Vector:
-    degree, intercept = call.whole("degree", 3, 1, MAX_DEGREE), call.flag("intercept", False)
+    degree = call.whole("degree", 3, 1, MAX_DEGREE)
+    intercept = call.flag("intercept", False)
     x, splines, (low, high) = _spline(call, degree, degree + intercept)
     finite = np.where(np.isfinite(x.values), x.values, low)
     if (outside := (finite < low) | (finite > high)).any():

@@ -37,7 +37,8 @@ def _round(call: Call) -> Vector:
 
 
 def _power(call: Call) -> Vector:
-    x, y = call.numbers("x"), call.numbers("y")
+    x = call.numbers("x")
+    y = call.numbers("y")
     per_row = check_lengths([x, y], call.text)
     return Vector("number", x.values**y.values, per_row=per_row)
 
@@ -66,7 +67,8 @@ def _clip(call: Call) -> Vector:
 
 def _pool(vectors: list[Vector]) -> tuple[list[np.ndarray], list[str]]:
     """The codes of several vectors into one list of labels."""
-    codes, labels = [], list[str]()
+    codes = []
+    labels = list[str]()
     for x in map(categorize, vectors):
         codes.append(np.where(x.values < 0, -1, x.values + len(labels)))
         labels += x.levels
@@ -91,7 +93,8 @@ def _is_na(call: Call) -> Vector:
 
 
 def _as_numeric(call: Call) -> Vector:
-    x, name = call.vector("x"), call.node("x").text
+    x = call.vector("x")
+    name = call.node("x").text
     if x.kind not in CATEGORICAL:
         return Vector("number", as_numbers(x, name), per_row=x.per_row)
     if x.kind != "text":
@@ -125,7 +128,8 @@ def _as_character(call: Call) -> Vector:
 
 
 def _concatenate(call: Call) -> Vector:
-    vectors, length = [], 0
+    vectors = []
+    length = 0
     for _, node in call.rest:
         vectors.append(call.evaluate(node, call.scope))
         if vectors[-1].per_row:
@@ -139,7 +143,9 @@ def _concatenate(call: Call) -> Vector:
 
 
 def _seq(call: Call) -> Vector:
-    start, stop, step = call.number("from", 1), call.number("to", 1), call.number("by", 1)
+    start = call.number("from", 1)
+    stop = call.number("to", 1)
+    step = call.number("by", 1)
     if "length.out" in call:
         count = call.whole("length.out", 1, 1, MAX_CONSTANT)
         if "to" not in call:
@@ -156,7 +162,8 @@ def _seq(call: Call) -> Vector:
 
 def _cbind(call: Call) -> Vector:
     check_size(call.scope.table.n, len(call.rest), call.text)
-    columns, names = [], []
+    columns = []
+    names = []
     for x, (key, node) in zip(call.others(), call.rest, strict=True):
         if not x.per_row:
             raise call.error(f"{node.text} is not a column")

@@ -81,7 +81,8 @@ def _relevel(call: Call) -> Vector:
 def _contrast(call: Call) -> Vector:
     """C(x, contrast), in R's spellings and in those of patsy and formulaic."""
     x = _with_levels(call, keep_unused=True)
-    name, base = "poly" if x.kind == "ordered" and "base" not in call else "treatment", 0
+    name = "poly" if x.kind == "ordered" and "base" not in call else "treatment"
+    base = 0
     if "contr" in call:
         node = call.node("contr")
         spelling = node.value if node.kind in ("name", "string", "call") else node.text
@@ -104,7 +105,8 @@ def _contrast(call: Call) -> Vector:
 
 
 def _even_breaks(call: Call, count: int, values: np.ndarray) -> np.ndarray:
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     if low == high and call.scope.fold is None:
         raise InputError(f"in {call.text}: {call.node('x').text} is constant")
     breaks = np.linspace(low, high, count + 1)
@@ -135,7 +137,8 @@ def _cut(call: Call) -> Vector:
     # Quantiles may tie within a fold, which only leaves an interval empty.
     if call.scope.fold is None and not (breaks[1:] > breaks[:-1]).all():
         raise call.error(f"the breaks are not distinct: {list_some(breaks)}")
-    right, closed_end = call.flag("right", True), call.flag("include.lowest", False)
+    right = call.flag("right", True)
+    closed_end = call.flag("include.lowest", False)
     count = len(breaks) - 1
     codes = np.searchsorted(breaks, x.values, side="left" if right else "right") - 1
     if closed_end:
@@ -200,9 +203,11 @@ def _strata(call: Call) -> Vector:
     short = call.flag("shortlabel", all_categorical and not any(key for key, _ in call.rest))
     factors: list[Vector] = []
     for (x, _), (key, node) in zip(arguments, call.rest, strict=True):
-        codes, labels = x.values, list(x.levels)
+        codes = x.values
+        labels = list(x.levels)
         if call.flag("na.group", False):
-            codes, labels = np.where(codes < 0, len(labels), codes), [*labels, "NA"]
+            codes = np.where(codes < 0, len(labels), codes)
+            labels = [*labels, "NA"]
         if not short:
             # R pads the labels of every variable but the first to a common width.
             width = max(map(len, x.levels), default=0) if factors else 0

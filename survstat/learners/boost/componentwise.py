@@ -22,9 +22,14 @@ class Componentwise(Grower):
     def __init__(
         self, n: int, rates: np.ndarray, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray
     ) -> None:
-        self._rates, self._train, self._held = rates, slice(None) if train is None else train, held
-        self._sums, self._padded = np.zeros((len(rates), n)), np.zeros((len(rates), n))
-        self._own_weights, self._total, self.weights = weights, weights.sum(), np.zeros(n)
+        self._rates = rates
+        self._train = slice(None) if train is None else train
+        self._held = held
+        self._sums = np.zeros((len(rates), n))
+        self._padded = np.zeros((len(rates), n))
+        self._own_weights = weights
+        self._total = weights.sum()
+        self.weights = np.zeros(n)
         self.weights[self._train] = weights
         self.moves: list[tuple[int, int, np.ndarray, float]] = []  # the score, the column, its coefficients, the gain
 
@@ -45,8 +50,10 @@ class Componentwise(Grower):
             k, j = divmod(int(merits.argmax()), merits.shape[1])
             values = self.values(j, coefficients[k, j])
             own = values[self._train]
-            squares, slope = own * own, own @ gradient[k]
-            information, size = squares @ curvature[k], squares @ self._own_weights
+            squares = own * own
+            slope = own @ gradient[k]
+            information = squares @ curvature[k]
+            size = squares @ self._own_weights
             if size > 0:
                 length = step_length(min(slope, size), information, typical[k] * size, self._rates[k])
                 self._sums[k] += length * values
@@ -55,7 +62,8 @@ class Componentwise(Grower):
 
     def totals(self, rounds: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Scores x columns of summed coefficients, and each column's gain."""
-        coefficients, gains = np.zeros((len(self._rates), *shape)), np.zeros(shape[0])
+        coefficients = np.zeros((len(self._rates), *shape))
+        gains = np.zeros(shape[0])
         for k, j, move, gain in self.moves[:rounds]:
             coefficients[k, j] += move
             gains[j] += max(gain, 0)
@@ -91,7 +99,10 @@ class LinearLearner(Learner):
 
     def __init__(self, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray) -> None:
         features, self.moments = standardise(x.T[columns].take(order, axis=1).T, np.ones(len(order)), True)
-        self.features, self.columns, self.rates, self.width = features[1:], columns, rates, x.shape[1]
+        self.features = features[1:]
+        self.columns = columns
+        self.rates = rates
+        self.width = x.shape[1]
 
     def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
         return _Lines(self, train, held, weights)
@@ -101,7 +112,8 @@ class _Lines(Componentwise):
     """Each line passes through the weighted mean of its column in the training rows."""
 
     def __init__(self, learner: LinearLearner, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray) -> None:
-        self._learner, features = learner, learner.features
+        self._learner = learner
+        features = learner.features
         super().__init__(features.shape[1], learner.rates, train, held, weights)
         self._means = features @ self.weights / self._total
         spread = np.einsum("ij,ij,j->i", features, features, self.weights) - self._total * self._means**2
@@ -115,8 +127,10 @@ class _Lines(Componentwise):
         return (self._learner.features[column] - self._means[column]) * coefficients
 
     def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
-        learner, moments = self._learner, self._learner.moments
+        learner = self._learner
+        moments = self._learner.moments
         slopes, gains = self.totals(rounds, learner.columns.shape)
-        used, centres = slopes.any(axis=0), moments.mean + self._means * moments.sd
+        used = slopes.any(axis=0)
+        centres = moments.mean + self._means * moments.sd
         lines = Lines(learner.columns[used], centres[used], slopes[:, used] / moments.sd[used])
         return [lines], np.bincount(learner.columns, gains, learner.width)

@@ -94,7 +94,8 @@ class BoostFit(ScoredFit):
         edges = np.r_[0, breaks, np.inf]
         bins = pd.IntervalIndex.from_breaks(edges, name="time")
         if isinstance(self._head, BinnedHead):
-            values, bins = values[:-1] - values[-1], bins[:-1]
+            values = values[:-1] - values[-1]
+            bins = bins[:-1]
             bins = pd.MultiIndex.from_product([self.causes, bins], names=["cause", "time"]) if self.causes else bins
         return pd.DataFrame(values.T, index, bins)
 
@@ -104,7 +105,8 @@ class BoostFit(ScoredFit):
 
         For the piecewise and MTLR losses they have a column for each time bin.
         """
-        linear, names = self.learner == "linear", pd.Index(self.design.names)
+        linear = self.learner == "linear"
+        names = pd.Index(self.design.names)
         if not linear and not len(self._mandatory.columns):
             raise AttributeError(f"a fit with learner={self.learner!r} has no coef, other than for mandatory terms")
         slopes = np.zeros((self._basis.shape[1], len(names)))
@@ -136,7 +138,8 @@ class BoostFit(ScoredFit):
 
     def summary(self) -> Summary:
         """The model, its importances and any coefficients. `.importance` and `.coefficients` have them as numbers."""
-        facts, breaks = self._facts() | {"Loss": Boosting.table[self.loss].title}, self.breaks
+        facts = self._facts() | {"Loss": Boosting.table[self.loss].title}
+        breaks = self.breaks
         if breaks is not None:
             facts["Loss"] += f", {len(breaks) + 1} time bin{'s' * (len(breaks) > 0)}"
         if self.scale is not None:
@@ -198,9 +201,13 @@ class BoostFit(ScoredFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        common, use = super()._restore(values, arrays, design), Boosting.named(values["loss"])
-        level, basis, history = numbers("level", arrays["level"]), numbers("basis", arrays["basis"]), arrays["history"]
-        head, rounds = common["_head"], whole("n_rounds", values["n_rounds"], least=0)
+        common = super()._restore(values, arrays, design)
+        use = Boosting.named(values["loss"])
+        level = numbers("level", arrays["level"])
+        basis = numbers("basis", arrays["basis"])
+        history = arrays["history"]
+        head = common["_head"]
+        rounds = whole("n_rounds", values["n_rounds"], least=0)
         nfolds = whole("nfolds", values["nfolds"], least=0)
         if type(head) is not use.head or getattr(head, "dist", use.name) != use.name:
             raise ValueError("its curves do not match its loss")

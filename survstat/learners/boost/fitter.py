@@ -101,10 +101,14 @@ def survboost(
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
         verbose: True shows progress at once, False once the fit has taken two seconds, and None never.
     """
-    call, given = describe_call(survboost, locals()), dict(locals())
-    learner, names = read_learner(learner), read_names(mandatory)
+    call = describe_call(survboost, locals())
+    given = dict(locals())
+    learner = read_learner(learner)
+    names = read_names(mandatory)
     use = None if loss is None else Boosting.named(loss)
-    random, threads, trees = generator(seed), thread_count(n_jobs), learner == "tree"
+    random = generator(seed)
+    threads = thread_count(n_jobs)
+    trees = learner == "tree"
     frame = model_frame(
         formula,
         data,
@@ -133,7 +137,9 @@ def survboost(
         base = _learner(learner, frame, order, forced, scheme, options, threads)
         problem = Problem(scheme, targets, base, features[1:], offset, options.rate)
 
-        rounds, held, found = options.rounds, [], None
+        rounds = options.rounds
+        held = []
+        found = None
         if rounds is None:
             held = _folds(frame, order, options.nfolds, random)
             found = validate(problem, held, random.integers(2**31, size=len(held)).tolist(), verbose)
@@ -148,7 +154,8 @@ def survboost(
         if head.finishes:
             if found and len(held) > 1 and isinstance(head, LogTimeHead | RankHead):
                 # Fitted scores flatter themselves, and would give curves that are too sure.
-                scores, targets = found.scores, targets.take(np.concatenate(held))
+                scores = found.scores
+                targets = targets.take(np.concatenate(held))
             elif found and trees:
                 scores = np.zeros((len(scheme.orders), len(order)))
                 for part in (*functions, lines):
@@ -161,7 +168,8 @@ def survboost(
     history = [np.mean([run.losses for run in (found.runs if found else runs)], axis=0)]
     if found:  # Cox's loss has a constant that grows with the rows, and would keep the two curves apart
         history.append(np.array(found.losses) + (history[0][0] - found.losses[0] if isinstance(head, CoxHead) else 0))
-    finite, finished = any(run.finite for run in runs), found is None or found.finished
+    finite = any(run.finite for run in runs)
+    finished = found is None or found.finished
     if not finite:
         warn("survboost: a mandatory coefficient may be infinite, as when a group has no events", ConvergenceWarning)
     if not finished:
@@ -206,7 +214,8 @@ def _learner(
         return LinearLearner(frame.x, order, columns, rates)
     if name == "spline":
         return SplineLearner(frame.x, order, columns, rates, options.df)
-    guarded, categories = not scheme.head.squares, frame.design.categories
+    guarded = not scheme.head.squares
+    categories = frame.design.categories
     trees = TreeLearner(frame.x, order, columns, categories, rates, guarded, options.trees, threads)
     numeric = np.setdiff1d(columns, [j for j, levels in categories.items() if len(levels) > 2])
     every = _TREND_EVERY if is_large(frame) else 1
@@ -215,7 +224,8 @@ def _learner(
 
 def _folds(frame: ModelFrame, order: np.ndarray, asked: int | None, random: np.random.Generator) -> list[np.ndarray]:
     """The positions, in `order`, of the rows of each fold that is held out."""
-    units, event = event_units(frame), frame.y.event[order]
+    units = event_units(frame)
+    event = frame.y.event[order]
     what = "events" if frame.cluster is None else "clusters with events"
     if units < (asked or 2):
         cure = "lower nfolds" if units > 1 else "give n_rounds"

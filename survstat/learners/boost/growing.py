@@ -60,7 +60,9 @@ class TreeLearner(Learner):
         threads: int,
     ) -> None:
         self.lightgbm = require("lightgbm", "survboost with learner='tree'")
-        self.columns, self.rates, self.width = columns, rates[:, None], x.shape[1]
+        self.columns = columns
+        self.rates = rates[:, None]
+        self.width = x.shape[1]
         cells = len(order) * options.subsample * len(columns) * options.colsample
         self.parameters = {
             "objective": "none",
@@ -87,14 +89,16 @@ class TreeLearner(Learner):
             "verbosity": -1,
         }
         # LightGBM takes what is below 1e-35 for 0. Scaling by a power of two changes no comparison.
-        values, self.exponents = np.empty((len(columns), len(order))), np.zeros(len(columns), dtype=int)
+        values = np.empty((len(columns), len(order)))
+        self.exponents = np.zeros(len(columns), dtype=int)
         for k, (j, column) in enumerate(zip(columns.tolist(), values, strict=True)):
             x[:, j].take(order, out=column, mode="clip")
             size = max(np.fmax.reduce(column, initial=0), -np.fmin.reduce(column, initial=0))
             if j not in categories and size and not 1e-10 < size < 1e30:
                 self.exponents[k] = np.frexp(size)[1]
                 np.ldexp(column, -self.exponents[k], out=column)
-        self.data, self.n = None, len(order)
+        self.data = None
+        self.n = len(order)
         if len(columns):
             coded = [k for k, j in enumerate(columns.tolist()) if j in categories]
             data = self._binned(values, coded)
@@ -126,7 +130,9 @@ def _scores(evaluate: Callable[..., Any]) -> np.ndarray:
 
 class _Booster(Grower):
     def __init__(self, learner: TreeLearner, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
-        self._learner, self._booster, data = learner, None, learner.data
+        self._learner = learner
+        self._booster = None
+        data = learner.data
         self._held = np.zeros((len(learner.rates), len(held)))
         self._kept = [0]  # LightGBM's count of rounds after each of ours: it drops one that finds no split
         if data is not None:
@@ -136,7 +142,8 @@ class _Booster(Grower):
                 self._booster.add_valid(data.subset(held.tolist()), "held")
 
     def step(self, gradient: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        booster, rates = self._booster, self._learner.rates
+        booster = self._booster
+        rates = self._learner.rates
         if booster is None:
             return np.zeros_like(gradient), self._held
         given = (gradient[0], curvature[0]) if len(rates) == 1 else (gradient.T, curvature.T)
@@ -146,15 +153,26 @@ class _Booster(Grower):
         return rates * _scores(booster.eval_train), held
 
     def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
-        learner, trees, splits, thresholds, levels, leaves = self._learner, [], [], [], [], []
-        kept, gains = 0 if self._booster is None else self._kept[rounds], [0.0] * learner.width
-        columns, rates = learner.columns.tolist(), learner.rates[:, 0].tolist()
+        learner = self._learner
+        trees = []
+        splits = []
+        thresholds = []
+        levels = []
+        leaves = []
+        kept = 0 if self._booster is None else self._kept[rounds]
+        gains = [0.0] * learner.width
+        columns = learner.columns.tolist()
+        rates = learner.rates[:, 0].tolist()
         dumped = self._booster.dump_model(kept)["tree_info"] if self._booster and kept else []
         for k, tree in enumerate(dumped):
-            score, nodes = k % len(rates), [tree["tree_structure"]]  # the node at which each of our leaves stands
+            # The node at which each of our leaves stands
+            score = k % len(rates)
+            nodes = [tree["tree_structure"]]
             for leaf, node in enumerate(nodes):
                 while "split_feature" in node:
-                    staying, threshold, moves = [], 0.0, True
+                    staying = []
+                    threshold = 0.0
+                    moves = True
                     if node["decision_type"] == "==":
                         staying = sorted(map(int, str(node["threshold"]).split("||")))
                     else:
@@ -170,7 +188,8 @@ class _Booster(Grower):
             if len(nodes) > 1:
                 trees.append((score, len(nodes) - 1))
                 leaves += [node["leaf_value"] * rates[score] for node in nodes]
-        table, exponents = np.array(splits, np.intp).reshape(-1, 4), np.zeros(learner.width, dtype=int)
+        table = np.array(splits, np.intp).reshape(-1, 4)
+        exponents = np.zeros(learner.width, dtype=int)
         exponents[learner.columns] = learner.exponents
         with np.errstate(over="ignore"):
             cuts = np.ldexp(np.array(thresholds, float), exponents[table[:, 1]]).clip(-_LARGEST, _LARGEST)

@@ -28,7 +28,9 @@ class Objective(ABC):
     """
 
     def __init__(self, scheme: Scheme, targets: Targets) -> None:
-        self.scheme, self.squares, self.weights = scheme, scheme.head.squares, scheme.head.weights(targets)
+        self.scheme = scheme
+        self.squares = scheme.head.squares
+        self.weights = scheme.head.weights(targets)
 
     @staticmethod
     def of(scheme: Scheme, targets: Targets) -> "Objective":
@@ -78,10 +80,14 @@ class _ByRow(Objective):
         self._blocks = [(rows, scheme.head.loss(targets.take(rows))) for rows in blocks]
 
     def __call__(self, f: np.ndarray, level: np.ndarray) -> Point:
-        scheme, value, gradient, total = self.scheme, 0.0, np.empty_like(f), np.zeros(len(level))
+        scheme = self.scheme
+        value = 0.0
+        gradient = np.empty_like(f)
+        total = np.zeros(len(level))
         for rows, loss in self._blocks:
             part, slopes = loss(scheme.scores(f[:, rows], level))
-            value, gradient[:, rows] = value + part, scheme.basis.T @ slopes
+            value = value + part
+            gradient[:, rows] = scheme.basis.T @ slopes
             total += slopes.sum(axis=1)
         return Point(value, gradient, total)
 

@@ -73,7 +73,8 @@ def read_options(given: Mapping[str, Any], use: Boosting, learner: str, frame: M
     def value(name: str, default: Any) -> Any:
         return default if given[name] is None else given[name]
 
-    (n, p), large = frame.x.shape, is_large(frame)
+    n, p = frame.x.shape
+    large = is_large(frame)
     if not 2 < (df := number("df", value("df", 4))) <= 12:
         raise InputError(f"df must be above 2 and at most 12, not {df:g}")
     return Options(
@@ -95,7 +96,8 @@ def read_options(given: Mapping[str, Any], use: Boosting, learner: str, frame: M
 
 
 def check_frame(frame: ModelFrame, use: Boosting, trees: bool) -> None:
-    model, takes = f"survboost with loss={use.name!r}", use.takes
+    model = f"survboost with loss={use.name!r}"
+    takes = use.takes
     for special, nodes in frame.design.expanded.specials.items():
         if special != "cluster" and special not in takes:
             able = listing(Boosting.names_that(lambda other: special in other.takes), 9)  # noqa: B023
@@ -123,7 +125,8 @@ def mandatory_columns(frame: ModelFrame, names: list[str], use: Boosting) -> np.
         return np.zeros(0, dtype=np.intp)
     if issubclass(use.head, RankHead):
         raise InputError(f"mandatory needs a loss that has a best scale for its scores, which {use.name!r} has not")
-    design, chosen = frame.design, np.zeros(frame.x.shape[1], dtype=bool)
+    design = frame.design
+    chosen = np.zeros(frame.x.shape[1], dtype=bool)
     terms = np.array(design.terms, object)[design.assign]
     labels = np.array(design.names, object)
     for given in names[: len(names) // 2]:
@@ -136,7 +139,8 @@ def mandatory_columns(frame: ModelFrame, names: list[str], use: Boosting) -> np.
     columns = np.flatnonzero(chosen)
     if len(columns) > MOST_MANDATORY:
         raise InputError(f"mandatory makes {len(columns):,} columns, above the limit of {MOST_MANDATORY}")
-    x, labels = frame.x[:, columns], labels[columns]
+    x = frame.x[:, columns]
+    labels = labels[columns]
     if (gaps := np.isnan(x).any(axis=0)).any():
         raise InputError(f"mandatory names {labels[gaps][0]}, which has missing values: name its whole term")
     check_magnitude(x, list(labels))

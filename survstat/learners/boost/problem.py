@@ -49,16 +49,21 @@ class Run:
     _held: np.ndarray
 
     def __init__(self, problem: Problem, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
-        rows, scheme, offset = slice(None) if train is None else train, problem.scheme, problem.offset
+        rows = slice(None) if train is None else train
+        scheme = problem.scheme
+        offset = problem.offset
         targets = problem.targets if train is None else problem.targets.take(train)
-        self._objective, self._total = Objective.of(scheme, targets), float(targets.case_weights.sum())
+        self._objective = Objective.of(scheme, targets)
+        self._total = float(targets.case_weights.sum())
         self._block = Unpenalised(self._objective, problem.mandatory[:, rows])
         self.grower = problem.learner.grower(train, held, self._objective.weights, seed)
         self._offsets = None if offset is None else (offset[:, rows], offset[:, held])
-        self._held_x, self._every = problem.mandatory[:, held], max(int(_STALE / problem.rate), 1)
+        self._held_x = problem.mandatory[:, held]
+        self._every = max(int(_STALE / problem.rate), 1)
         self._place(np.zeros((len(scheme.orders), len(targets.y))), np.zeros((len(scheme.orders), len(held))))
         self._at, self.finite = self._block.settle(self._f)
-        self.losses, self._thetas = [self._at.value / self._total], [self._block.theta]
+        self.losses = [self._at.value / self._total]
+        self._thetas = [self._block.theta]
         self._require_finite()
 
     def _place(self, f: np.ndarray, held: np.ndarray) -> None:
@@ -118,16 +123,21 @@ def validate(problem: Problem, folds: list[np.ndarray], seeds: list[int], verbos
     """Boost without each of `folds`, until their loss stops falling."""
     everything = np.arange(len(problem.targets.y))
     runs = [Run(problem, np.delete(everything, held), held, seed) for held, seed in zip(folds, seeds, strict=True)]
-    judge, patience = held_out_loss(problem.scheme, problem.targets, folds), max(round(_PATIENCE / problem.rate), 10)
+    judge = held_out_loss(problem.scheme, problem.targets, folds)
+    patience = max(round(_PATIENCE / problem.rate), 10)
     if isinstance(problem.scheme.head, RankHead):  # rounds that only stretch the scores change no ranking
         patience *= 3
-    losses, best, last_gain, kept = list[float](), 0, 0, list[np.ndarray]()
+    losses = list[float]()
+    best = 0
+    last_gain = 0
+    kept = list[np.ndarray]()
     with Progress(None, "survboost, validating", verbose, " rounds") as progress:
         for done in range(MOST_ROUNDS + 1):
             scores = [run.held_scores for run in runs]
             losses.append(judge(scores, [run.level() for run in runs]))
             if not done or losses[done] < losses[best]:
-                best, kept = done, scores
+                best = done
+                kept = scores
             if losses[last_gain] - losses[done] > max(_WORTH * (losses[0] - losses[done]), 0):
                 last_gain = done
             finished = done - last_gain >= patience

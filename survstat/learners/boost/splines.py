@@ -22,7 +22,8 @@ def _knots(column: np.ndarray) -> np.ndarray:
 
 def _on_unit_range(knots: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The knots as SciPy takes them and the column, both from 0 to 1. A spline is flat beyond its ends."""
-    low, width = knots[0], knots[-1] - knots[0]
+    low = knots[0]
+    width = knots[-1] - knots[0]
     return np.pad(np.unique((knots - low) / width), _DEGREE, "edge"), (column.clip(low, knots[-1]) - low) / width
 
 
@@ -53,7 +54,8 @@ class Splines(Function):
             out += BSpline(knots, coefficients.T, _DEGREE)(at).T
 
     def checked(self, n_scores: int, n_columns: int) -> Self:
-        columns, knots = positions("columns", self.columns, n_columns), self.knots
+        columns = positions("columns", self.columns, n_columns)
+        knots = self.knots
         if (knots.shape, self.coefficients.shape) != ((len(columns), SIZE - 2), (n_scores, len(columns), SIZE)):
             raise ValueError("its splines do not match its formula")
         if (np.abs(knots) > 1e300).any() or (np.diff(knots) < 0).any() or (knots[:, 0] == knots[:, -1]).any():
@@ -69,13 +71,18 @@ class SplineLearner(Learner):
 
         knots = np.array([_knots(x[:, j]) for j in columns]).reshape(-1, SIZE - 2)
         varies = knots[:, 0] < knots[:, -1]
-        self.columns, self.knots = columns[varies], knots[varies]
-        self.rates, self.df, self.n, self.width = rates, df, len(order), x.shape[1]
+        self.columns = columns[varies]
+        self.knots = knots[varies]
+        self.rates = rates
+        self.df = df
+        self.n = len(order)
+        self.width = x.shape[1]
         self.bases: list[Any] = []  # sparse: rows x B-splines
         self.penalties = np.empty((len(self.columns), SIZE, SIZE))
         for j, own, penalty in zip(self.columns, self.knots, self.penalties, strict=True):
             own, at = _on_unit_range(own, x[:, j].take(order))
-            basis, penalty[:] = BSpline.design_matrix(at, own, _DEGREE, extrapolate=True), _roughness(own)
+            basis = BSpline.design_matrix(at, own, _DEGREE, extrapolate=True)
+            penalty[:] = _roughness(own)
             basis.resize(len(order), SIZE)
             basis.eliminate_zeros()
             self.bases.append(basis.copy())
@@ -89,20 +96,24 @@ def _smoothers(grams: np.ndarray, penalties: np.ndarray, df: float) -> np.ndarra
     """(gram + lambda penalty)^-1 for each column, at the lambda that makes its smoother's trace `df`."""
     root = np.linalg.inv(np.linalg.cholesky(grams + penalties + 1e-9 * np.eye(SIZE)))
     shares, vectors = np.linalg.eigh(root @ grams @ root.mT)
-    shares, vectors = shares.clip(0, 1), root.mT @ vectors
-    low, high = np.full((len(grams), 1), -10.0), np.full((len(grams), 1), 12.0)
+    shares = shares.clip(0, 1)
+    vectors = root.mT @ vectors
+    low = np.full((len(grams), 1), -10.0)
+    high = np.full((len(grams), 1), 12.0)
     for _ in range(30):
         middle = (low + high) / 2
         inverse = 1 / (shares + np.exp(middle) * (1 - shares))
         rough = (shares * inverse).sum(axis=1, keepdims=True) > df
-        low, high = np.where(rough, middle, low), np.where(rough, high, middle)
+        low = np.where(rough, middle, low)
+        high = np.where(rough, high, middle)
     return vectors * (inverse * (shares > 1e-10))[:, None] @ vectors.mT
 
 
 class _Splines(Componentwise):
     def __init__(self, learner: SplineLearner, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(learner.n, learner.rates, train, held, weights)
-        self._learner, shares = learner, self.weights / self._total
+        self._learner = learner
+        shares = self.weights / self._total
         self._grams = np.empty_like(learner.penalties)
         for gram, basis, transposed in zip(self._grams, learner.bases, learner.transposed, strict=True):
             gram[:] = transposed @ (basis.toarray() * shares[:, None])

@@ -39,7 +39,9 @@ class Trees(Function):
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         if not len(self.trees):
             return
-        n, size, x = len(x), max(_WORK // len(self.splits), 512), np.asfortranarray(x)
+        n = len(x)
+        size = max(_WORK // len(self.splits), 512)
+        x = np.asfortranarray(x)
         arrays = self.trees, self.splits, self.thresholds, self.levels, self.leaves
         for first in range(0, n, size):
             add_trees(x, first, min(first + size, n), *arrays, out)
@@ -49,8 +51,10 @@ class Trees(Function):
             raise ValueError("its trees have the wrong shape")
         if any(((part < 0) | (part > 2**31) | (part != np.floor(part))).any() for part in (self.trees, self.splits)):
             raise ValueError("its trees are not numbered properly")
-        trees, splits = self.trees.astype(np.intp), self.splits.astype(np.intp)
-        sizes, count = trees[:, 1], len(splits)
+        trees = self.trees.astype(np.intp)
+        splits = self.splits.astype(np.intp)
+        sizes = trees[:, 1]
+        count = len(splits)
         shapes = self.thresholds.shape, self.levels.shape, self.leaves.shape
         if sizes.sum() != count or shapes != ((count,), (splits[:, 3].sum(),), (count + len(trees),)):
             raise ValueError("its trees' arrays do not match")

@@ -56,9 +56,11 @@ class WithTrend(Learner):
         tails = (_TAIL * known).astype(np.intp)
         bounds = np.take_along_axis(sample, np.c_[tails, known - 1 - tails], 1).T
         usable = (bounds[1] - bounds[0] > 1e-150) & (bounds[1] - bounds[0] < 1e150)
-        bounds, columns = bounds[:, usable], columns[usable]
+        bounds = bounds[:, usable]
+        columns = columns[usable]
         sample = sample[usable].clip(*bounds[:, :, None])
-        centres, self.spreads = np.nanmean(sample, axis=1), np.nanstd(sample, axis=1)
+        centres = np.nanmean(sample, axis=1)
+        self.spreads = np.nanstd(sample, axis=1)
         self.features = np.empty((len(columns), len(order)))
         for k, row in enumerate(self.features):
             _centre(x[:, columns[k]].take(order, out=row, mode="clip"), bounds[:, k], centres[k])
@@ -66,7 +68,9 @@ class WithTrend(Learner):
         self.trend = Trend(columns, centres, np.zeros((len(rates), len(columns))), bounds)
         # A trend that changes with time is held back more than trees are. Together they take at most a full step.
         own = 1 - (1 - np.minimum(2 * rates**2 / rates[0], 1)) ** every
-        self.trees, self.every, self.rates = trees, every, np.minimum(own, 1 - rates).clip(1e-12)
+        self.trees = trees
+        self.every = every
+        self.rates = np.minimum(own, 1 - rates).clip(1e-12)
 
     def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
         return _Both(self, self.trees.grower(train, held, weights, seed), slice(None) if train is None else train, held)
@@ -86,7 +90,10 @@ class _Both(Grower):
     """The step follows Friedman and Popescu's thresholded gradient, whose path is between the lasso's and ridge's."""
 
     def __init__(self, learner: WithTrend, trees: Grower, train: np.ndarray | slice, held: np.ndarray) -> None:
-        self._learner, self._trees, self._train, self._held = learner, trees, train, held
+        self._learner = learner
+        self._trees = trees
+        self._train = train
+        self._held = held
         self._sums, self._padded = np.zeros((2, len(learner.rates), learner.features.shape[1]))
         self._moves: list[tuple[np.ndarray, np.ndarray]] = []  # the change in the slopes, and the gains
         self._rounds = 0
@@ -103,7 +110,8 @@ class _Both(Grower):
         self._padded[:, self._train] = gradient
         direction = self._padded @ features.T
         direction *= np.abs(direction) >= _THRESHOLD * np.abs(direction).max(axis=1, keepdims=True, initial=0)
-        values, slopes = _combine(direction, features), direction**2
+        values = _combine(direction, features)
+        slopes = direction**2
         squares = np.square(values[:, self._train])
         typical = np.add.reduce(squares, 1) * np.add.reduce(curvature, 1) / squares.shape[1]
         lengths = step_length(slopes.sum(axis=1), np.vecdot(squares, curvature), typical, self._learner.rates)[:, None]
@@ -112,7 +120,8 @@ class _Both(Grower):
         self._moves.append((lengths * direction, -(lengths * slopes).sum(axis=0)))
 
     def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
-        learner, (parts, gains) = self._learner, self._trees.result(rounds)
+        learner = self._learner
+        parts, gains = self._trees.result(rounds)
         moves = self._moves[: -(-rounds // learner.every)]
         slopes = sum((move for move, _ in moves), learner.trend.slopes) / learner.spreads
         gains[learner.trend.columns] += sum(gain for _, gain in moves)

@@ -22,8 +22,12 @@ class Unpenalised:
 
     def __init__(self, objective: Objective, x: np.ndarray) -> None:
         """`x` is the mandatory columns x rows, standardised."""
-        self._objective, self._x, scheme = objective, x, objective.scheme
-        self._scheme, self._free, self._steady = scheme, scheme.free.shape[1], np.flatnonzero(scheme.orders == 0)
+        self._objective = objective
+        self._x = x
+        scheme = objective.scheme
+        self._scheme = scheme
+        self._free = scheme.free.shape[1]
+        self._steady = np.flatnonzero(scheme.orders == 0)
         self.theta = np.zeros(self._free + len(self._steady) * len(x))
         self._prior = scheme.prior * (np.arange(len(self.theta)) < self._free)
         self._inverse = np.zeros((0, 0))
@@ -65,10 +69,12 @@ class Unpenalised:
         if not len(self.theta):
             return at
         self._steps += not (exact or self.baseline_only)
-        slope, fresh = self._slope(at, self.theta), exact or self._steps.bit_count() == 1
+        slope = self._slope(at, self.theta)
+        fresh = exact or self._steps.bit_count() == 1
         if fresh:
             self._invert(f, at, slope)
-        move, value = -self._inverse @ slope, at.value + self._prior @ self.theta**2 / 2
+        move = -self._inverse @ slope
+        value = at.value + self._prior @ self.theta**2 / 2
         move /= 1 if self._objective.squares else max(np.abs(move).max() / _LONGEST, 1)
         for _ in range(12 if fresh else 1):
             theta = self.theta + move
@@ -83,9 +89,11 @@ class Unpenalised:
 
     def settle(self, f: np.ndarray) -> tuple[Point, bool]:
         """Step to the optimum, and say whether the mandatory coefficients stayed finite."""
-        at, moves = self.at(f), np.zeros(len(self.theta))
+        at = self.at(f)
+        moves = np.zeros(len(self.theta))
         for _ in range(_MOST_STEPS if len(moves) else 0):
-            before, value = self.theta, at.value
+            before = self.theta
+            value = at.value
             at = self.step(f, at, exact=not self.baseline_only or not 0 < moves.max() < _NEAR)
             moves = np.abs(self.theta - before)
             flat = not self._objective.squares and abs(value - at.value) < 1e-9 * abs(value)

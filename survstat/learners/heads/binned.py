@@ -42,7 +42,8 @@ class BinnedHead(LossHead):
     @classmethod
     def make(cls, name: str, targets: Targets, **options: Any) -> Self:
         """The option `breaks` has rising times. Some may be added, as in `mtlr`."""
-        y, points = targets.y, options.pop("breaks")
+        y = targets.y
+        points = options.pop("breaks")
         points = complete_grid(points if points.any() else np.array([targets.span()[1]]), y)
         return cls(points=points, causes=[*y.causes], **options)
 
@@ -62,11 +63,13 @@ class BinnedHead(LossHead):
         elif not len(breaks):
             raise InputError(f"breaks must have a time above 0 for loss={name!r}")
         head = cls.make(name, targets, breaks=breaks, **options)
-        start, bins = head.start(targets), len(head.points)
+        start = head.start(targets)
+        bins = len(head.points)
         mass = np.exp(start[:-1]).reshape(-1, bins)
         hazards = mass / (mass.sum(axis=0)[::-1].cumsum()[::-1] + np.exp(start[-1]))
         place = head.points.searchsorted(middles(np.maximum(y.lower, 0), y.upper)).clip(max=bins)
-        columns, orders = [], list[int]()
+        columns = []
+        orders = list[int]()
         for k, hazard in enumerate(hazards):
             own = y.event if y.cause is None else y.cause == k + 1
             shapes = polynomials(np.bincount(place[own], targets.case_weights[own], bins + 1)[:bins], time_degree)

@@ -28,11 +28,14 @@ def _by_cause(y: Surv) -> list[Surv]:
 
 def _start(plain: ParametricHead, targets: Targets) -> np.ndarray:
     """One cause's covariate-free fit. With few events it is a Weibull that expects as many, or half of one."""
-    times, event, weights = typical_times(targets.y, positive=True), targets.y.event, targets.case_weights
+    times = typical_times(targets.y, positive=True)
+    event = targets.y.event
+    weights = targets.case_weights
     if len(np.unique(times[event])) >= _FEWEST_EVENTS:
         return plain.start(targets)
     logs = np.log(times[times > 0])
-    scale, events = np.clip(logs.std(), 0.1, 1), weights[event].sum() or weights.mean() / 2
+    scale = np.clip(logs.std(), 0.1, 1)
+    events = weights[event].sum() or weights.mean() / 2
     return np.array([scale * logsumexp(logs / scale, b=weights[times > 0] / events), np.log(scale)])
 
 
@@ -54,7 +57,8 @@ class DrawsHead(ParametricHead):
 
     @classmethod
     def around(cls, targets: Targets, dist: str, pooled: bool) -> Self:
-        plain, y = ParametricHead.of(targets, choice("dist", dist, DISTS)), targets.y
+        plain = ParametricHead.of(targets, choice("dist", dist, DISTS))
+        y = targets.y
         starts = np.array([_start(plain, Targets(own, targets.weights)) for own in _by_cause(y)])
         shared: dict[str, Any] = {name: getattr(plain, name) for name in ("dist", "settings", "horizon", "last_time")}
         return cls(**shared, causes=list(y.causes), pooled=pooled, locations=starts[:, 0], log_scales=starts[:, 1])
@@ -66,7 +70,8 @@ class DrawsHead(ParametricHead):
     def parameters(self, scores: np.ndarray) -> np.ndarray:
         count = len(self.locations)
         shift, stretch = scores.reshape(2, count, len(scores) // (2 * count), -1)
-        location, log_scale = self.locations[:, None, None], self.log_scales[:, None, None]
+        location = self.locations[:, None, None]
+        log_scale = self.log_scales[:, None, None]
         theta = np.empty((2, *shift.shape))  # filled in place, since the draws of many rows are large
         np.multiply(np.exp(log_scale), shift, out=theta[0])
         stretch.clip(-_MOST_STRETCH, _MOST_STRETCH, out=theta[1])
@@ -75,7 +80,8 @@ class DrawsHead(ParametricHead):
 
     def _row_losses(self, y: Surv, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Draws x rows, added over causes, and the gradient, for parameters x causes x draws x rows."""
-        repeats, slopes = np.tile(np.arange(len(y)), theta.shape[2]), np.empty_like(theta)
+        repeats = np.tile(np.arange(len(y)), theta.shape[2])
+        slopes = np.empty_like(theta)
         losses = np.zeros(theta.shape[2:])
         for k, own in enumerate(_by_cause(y)):
             flat = np.ascontiguousarray(theta[:, k]).reshape(2, -1)
@@ -92,7 +98,8 @@ class DrawsHead(ParametricHead):
         return least - np.log(total / len(losses)), np.where(shares > 0, slopes, 0) * (shares / total)
 
     def loss(self, targets: Targets) -> Loss:
-        y, weights = targets.y, targets.case_weights
+        y = targets.y
+        weights = targets.case_weights
         # Entry selects among the draws too, so it is the mixture, and not each draw, that is conditioned on it.
         parts = [(1, y)]
         if self.pooled and y.entry is not None:
@@ -102,12 +109,14 @@ class DrawsHead(ParametricHead):
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
             theta = self.parameters(scores).reshape(2, len(self.locations), -1, len(y))
-            value, gradient = 0.0, np.zeros(theta.shape)
+            value = 0.0
+            gradient = np.zeros(theta.shape)
             with np.errstate(all="ignore"):  # the trainer reports a loss that is not finite
                 for sign, part in parts:
                     losses, slopes = (self._of_mixture if self.pooled else self._row_losses)(part, theta)
                     factors = sign * weights / (1 if self.pooled else theta.shape[2])
-                    value, gradient = value + (losses * factors).sum(), gradient + slopes * factors
+                    value = value + (losses * factors).sum()
+                    gradient = gradient + slopes * factors
                 gradient[0] *= np.exp(self.log_scales)[:, None, None]
             return value, gradient.reshape(scores.shape)
 
@@ -122,7 +131,8 @@ class DrawsHead(ParametricHead):
     def curves(
         self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None, posterior: Posterior | None = None
     ) -> DrawnCurves:
-        times, part = np.linspace(0, self.last_time, 101), self.entry.distribution
+        times = np.linspace(0, self.last_time, 101)
+        part = self.entry.distribution
         return DrawnCurves(index, times, part, self.parameters(scores), tuple(self.causes), posterior)
 
     def check(self, n_strata: int) -> None:

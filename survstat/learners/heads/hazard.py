@@ -74,7 +74,8 @@ class _Proportional(Head):
         return StepCurves(self._steps, groups, risk, index)
 
     def check(self, n_strata: int) -> None:
-        starts, groups = self.starts, max(n_strata, 1)
+        starts = self.starts
+        groups = max(n_strata, 1)
         require_rising("strata", starts)
         if (len(starts), len(self.levels), len(self.cumhaz)) != (groups + 1, groups, len(self.times)):
             raise ValueError("its baseline hazard does not match its strata")
@@ -137,14 +138,18 @@ class RankHead(_Proportional):
         return self.slope * scores[0]
 
     def finish(self, scores: np.ndarray, targets: Targets) -> Self:
-        y, weights, score = targets.y, targets.weights, scores[0]
+        y = targets.y
+        weights = targets.weights
+        score = scores[0]
         data = {"lower": y.lower, "upper": y.upper, "score": score} | ({} if y.entry is None else {"entry": y.entry})
         bounded = bool((y.event & (y.lower < y.upper)).any())
         response = "lower, upper, type='interval2'" if bounded else "lower, upper < Inf"
         left = f"Surv({response}{'' if y.entry is None else ', entry=entry'}) ~ "
-        slope, right = 0.0, "score"
+        slope = 0.0
+        right = "score"
         if targets.strata is not None:
-            data["stratum"], right = targets.strata, "score + strata(stratum)"
+            data["stratum"] = targets.strata
+            right = "score + strata(stratum)"
         if score.min() < score.max():
             ridge = _RIDGE * float(targets.case_weights.mean())
             slope = _refit(left + right, data, weights=weights, robust=False, ridge=ridge).coef.iloc[0]
@@ -177,7 +182,8 @@ class ConcordanceHead(RankHead, CurvedHead):
     has_level = False
 
     def _kernel(self, targets: Targets) -> SmoothConcordanceLoss:
-        y, weights = targets.y, targets.case_weights
+        y = targets.y
+        weights = targets.case_weights
         inverse = np.minimum(event_weights(y, targets.weights) / weights, MOST_WEIGHT)
         return SmoothConcordanceLoss(y.time, y.event, weights * inverse**2, weights)
 

@@ -55,7 +55,8 @@ class IPCWHead(LogTimeHead, CurvedHead):
         return np.minimum(event_weights(targets.y, targets.weights), MOST_WEIGHT * targets.case_weights)
 
     def curved(self, targets: Targets) -> Curved:
-        log_time, weights = np.log(targets.y.time), self.weights(targets)[None]
+        log_time = np.log(targets.y.time)
+        weights = self.weights(targets)[None]
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
             errors = scores - log_time
@@ -81,7 +82,8 @@ class BuckleyJamesHead(LogTimeHead, CurvedHead):
     squares = True
 
     def curved(self, targets: Targets) -> Curved:
-        log_time, weights = np.log(targets.y.time), targets.case_weights
+        log_time = np.log(targets.y.time)
+        weights = targets.case_weights
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
             residuals = Imputation(log_time - scores[0], targets.y.event, targets.weights).residuals

@@ -41,13 +41,15 @@ class LogisticHead(BinnedHead):
 
     def _cells(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log probability of each cell, and the hazards as causes x bins x rows."""
-        m, n = len(self.points), scores.shape[1]
+        m = len(self.points)
+        n = scores.shape[1]
         logits = scores.reshape(self.size // m, m, n).clip(-600, 600)
         hazards = np.exp(logits)
         total = hazards.sum(axis=0)
         total += 1
         hazards /= total
-        spent, cells = np.log(total, out=total), np.empty((self.size + 1, n))
+        spent = np.log(total, out=total)
+        cells = np.empty((self.size + 1, n))
         for earlier, later in pairwise(spent):  # several times quicker than cumsum down the rows
             later += earlier
         np.subtract(logits, spent, out=cells[:-1].reshape(logits.shape))

@@ -54,7 +54,8 @@ def _parts() -> list[Distribution]:
 
 
 def _guess(guess: Guess) -> list[float]:
-    centre, spread = guess.centre, guess.spread
+    centre = guess.centre
+    spread = guess.spread
     return [centre + spread / 2, np.log(0.8 * spread), centre, np.log(0.6 * spread), 1, 1]
 
 

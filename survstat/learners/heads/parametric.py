@@ -28,13 +28,15 @@ _SUFFIX = "-distribution"  # on survreg's "logistic", a name that networks use f
 
 def family_use(dist: str) -> Network:
     """A family as a network's loss. Its entry has its title."""
-    family, name = FAMILIES[dist], dist + _SUFFIX * (dist == "logistic")
+    family = FAMILIES[dist]
+    name = dist + _SUFFIX * (dist == "logistic")
     return Network(name, "", options=family.settings.arguments, takes=family.takes, regression=True)
 
 
 def best_near(loss: Loss, guess: np.ndarray, reach: float, targets: Targets) -> np.ndarray:
     """Scores within `reach` of a guess that fit well without covariates."""
-    n, total = len(targets.y), targets.case_weights.sum()
+    n = len(targets.y)
+    total = targets.case_weights.sum()
 
     def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = loss((guess + move)[:, None].repeat(n, axis=1))
@@ -173,7 +175,8 @@ class PiecewiseHead(ParametricHead):
     def scheme(
         cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
     ) -> Scheme:
-        y, first = targets.y, 0.0 if targets.y.entry is None else targets.y.entry.min()
+        y = targets.y
+        first = 0.0 if targets.y.entry is None else targets.y.entry.min()
         if breaks is None:
             breaks = np.union1d(coarse_breaks(y), [first] * int(first > 0))
         head = cls.make(name, targets, breaks=breaks, **options)
@@ -203,13 +206,17 @@ class PiecewiseHead(ParametricHead):
 
     def start(self, targets: Targets) -> np.ndarray:
         """Events over exposure, with an interval's event at its middle. A piece with no event is given half of one."""
-        y, weights, breaks = targets.y, targets.case_weights, self.entry.bends
-        ends, entries = typical_times(y, positive=True), np.zeros(1) if y.entry is None else y.entry
+        y = targets.y
+        weights = targets.case_weights
+        breaks = self.entry.bends
+        ends = typical_times(y, positive=True)
+        entries = np.zeros(1) if y.entry is None else y.entry
         events = np.bincount(breaks.searchsorted(ends), weights * y.event, self.size)
         exposure = np.array(
             [weights @ (ends.clip(a, b) - entries.clip(a, b)).clip(0) for a, b in pairwise([0, *breaks, np.inf])]
         )
-        overall, half = events.sum() / (exposure.sum() or self.last_time), weights.mean() / 2
+        overall = events.sum() / (exposure.sum() or self.last_time)
+        half = weights.mean() / 2
         own = (events > 0) & (exposure > 0)
         return np.log(np.where(own, events, events + half) / np.where(own, exposure, exposure + half / overall))
 

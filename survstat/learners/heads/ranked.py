@@ -40,12 +40,17 @@ class DeepHitHead(BinnedHead):
         vars(self)["sigma"] = number("sigma", self.sigma, least=_LEAST_SIGMA)
 
     def loss(self, targets: Targets) -> Loss:
-        likelihood, y, m = super().loss(targets), targets.y, len(self.points)
+        likelihood = super().loss(targets)
+        y = targets.y
+        m = len(self.points)
         if not self.ranking:
             return likelihood
         order = y.lower.argsort(kind="stable")
-        upper, weights, back = y.upper[order], targets.case_weights[order], order.argsort()
-        bins, later = self.points.searchsorted(upper), y.lower[order].searchsorted(upper, "right")
+        upper = y.upper[order]
+        weights = targets.case_weights[order]
+        back = order.argsort()
+        bins = self.points.searchsorted(upper)
+        later = y.lower[order].searchsorted(upper, "right")
         cells = np.where(bins < m, bins if y.cause is None else bins + m * (y.cause[order] - 1).astype(np.intp), -1)
         entered = np.zeros(len(y), dtype=np.intp)  # the first bin that a row is followed from the start of
         if y.entry is not None:
@@ -106,8 +111,11 @@ class LuckHead(CoxHead):
         return 1 + len(self.points)
 
     def loss(self, targets: Targets) -> Loss:
-        cox, y, weights = self.kernel(targets), targets.y, np.ascontiguousarray(targets.case_weights)
-        event, factor = y.event, self.ranking * float(weights.sum())
+        cox = self.kernel(targets)
+        y = targets.y
+        weights = np.ascontiguousarray(targets.case_weights)
+        event = y.event
+        factor = self.ranking * float(weights.sum())
         passed = np.where(event, self.points.searchsorted(y.lower), self.points.searchsorted(y.lower, "right"))
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 DEGREE = 3  # by default, of the polynomial by which effects change with time
 _MOST_PIECES = 16
 _MOST_ADDED = 128  # of MTLR's bins, with delayed entry
-_BIN_HAZARD, _BIN_EVENTS = 0.5, 5  # the cumulative hazard that such a bin aims at, and its fewest events
+# The cumulative hazard that such a bin aims at, and its fewest events
+_BIN_HAZARD = 0.5
+_BIN_EVENTS = 5
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def polynomials(shares: np.ndarray, degree: int) -> np.ndarray:
     """Bins x degrees: polynomials in the share of events that have happened, orthonormal over the events."""
     shares = np.maximum(shares / (shares.sum() or 1), 1e-4)
     shares /= shares.sum()
-    middles, root = 2 * shares.cumsum() - shares - 1, np.sqrt(shares)[:, None]
+    middles = 2 * shares.cumsum() - shares - 1
+    root = np.sqrt(shares)[:, None]
     degree = min(degree, int(np.count_nonzero(shares > 0.005)) - 1)
     q, r = np.linalg.qr(np.polynomial.legendre.legvander(middles, degree) * root)
     basis = q * np.sign(r.diagonal()) / root
@@ -69,7 +72,8 @@ def coarse_breaks(y: Surv) -> np.ndarray:
 
 def narrowed(breaks: np.ndarray, y: Surv, entry: np.ndarray) -> np.ndarray:
     """More breaks, where late entrants show a cumulative hazard that a bin's even density could not follow."""
-    times, ends = np.sort(y.upper[y.event]), np.sort(np.where(y.event, y.upper, y.lower))
+    times = np.sort(y.upper[y.event])
+    ends = np.sort(np.where(y.event, y.upper, y.lower))
     jumps = 1 / np.maximum(np.sort(entry).searchsorted(times) - ends.searchsorted(times), 1)
     if (total := jumps.sum()) > 2 * _MOST_ADDED:
         raise InputError(

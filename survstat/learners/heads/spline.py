@@ -30,7 +30,8 @@ class SplineHead(ParametricHead):
         """As columns, the family's coefficients for rising splines that are 0 in the middle and add up to a line."""
         from scipy.interpolate import BSpline
 
-        knots, size = np.array(self.settings["knots"]), self.size
+        knots = np.array(self.settings["knots"])
+        size = self.size
         at = np.linspace(knots[:-1], knots[1:], 4).ravel()
         # At coefficients of 0, the extreme family's log S has minus the basis for its gradient.
         family = linked.Spline(linked.Extreme(), knots)

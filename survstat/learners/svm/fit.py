@@ -113,7 +113,8 @@ class SVMFit(ScoredFit):
             "Concordance": f"{self.concordance} on the rows used; {left_out}",
         }
         shares, notes = self._importance_parts()
-        tables, frames = [shares], dict[str, Sheet]()
+        tables = [shares]
+        frames = dict[str, Sheet]()
         if kernel is None and len(coef := self.coef):
             weights = self._machine.weights
             table = frames["coefficients"] = Sheet(
@@ -144,7 +145,8 @@ class SVMFit(ScoredFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields, options = super()._restore(values, arrays, design), Options.read(values["options"])
+        fields = super()._restore(values, arrays, design)
+        options = Options.read(values["options"])
         if not isinstance(fields["_head"], RankHead):
             raise ValueError("its curves are of another model")
         kernel = None if options.kernel == "linear" else options.kernel_with(number("gamma", options.gamma))

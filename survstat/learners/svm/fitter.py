@@ -84,9 +84,13 @@ def survsvm(
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
     """
     given = locals()
-    call, options = describe_call(survsvm, given), Options.read({name: given[name] for name in NAMES})
-    standardize, maxit = flag("standardize", standardize), whole("maxit", maxit, least=1)
-    random, thread_pool, progress = generator(seed), ThreadPool(n_jobs), Progress(None, "survsvm", verbose, "step")
+    call = describe_call(survsvm, given)
+    options = Options.read({name: given[name] for name in NAMES})
+    standardize = flag("standardize", standardize)
+    maxit = whole("maxit", maxit, least=1)
+    random = generator(seed)
+    thread_pool = ThreadPool(n_jobs)
+    progress = Progress(None, "survsvm", verbose, "step")
     specials = ("cluster",) if options.predicts_time else ("cluster", "strata")
     frame = model_frame(formula, data, fitter=options.model, specials=specials, weights=weights, subset=subset, env=env)
     if frame.strata is None:

@@ -44,7 +44,8 @@ class Kernel:
     def scores(self, z: np.ndarray, landmarks: np.ndarray, weights: np.ndarray, thread_pool: ThreadPool) -> np.ndarray:
         """The weighted sum of the kernel at the landmarks, for each row of `z`."""
         distinct, place = distinct_rows([np.zeros(len(z)), *z.T])  # so that equal rows tie, whatever the rounding
-        z, size = z[distinct], _BLOCK_CELLS // max(len(landmarks), 1) + 1
+        z = z[distinct]
+        size = _BLOCK_CELLS // max(len(landmarks), 1) + 1
         return np.concatenate(by_blocks(lambda rows: self(z[rows], landmarks) @ weights, len(z), size, thread_pool))[
             place
         ]
@@ -78,7 +79,8 @@ class Embedding:
         if not self.exact:
             waits = rng.exponential(size=len(chosen)) / np.bincount(place, weights)
             chosen = chosen[np.sort(np.argpartition(waits, most)[:most])]
-        points, size = z[chosen], _BLOCK_CELLS // len(chosen) + 1
+        points = z[chosen]
+        size = _BLOCK_CELLS // len(chosen) + 1
         gram = np.concatenate(by_blocks(lambda rows: kernel(points[rows], points), len(points), size, thread_pool))
         lengths = np.sqrt(gram.diagonal())
         lengths[lengths == 0] = 1
@@ -90,14 +92,16 @@ class Embedding:
         pivots -= 1
         lower = np.tril(upper.T[:, :rank])
         lower *= lengths[pivots, None]
-        self.landmarks, self._root = points[pivots[:rank]], lower[:rank]
+        self.landmarks = points[pivots[:rank]]
+        self._root = lower[:rank]
         self.order: np.ndarray | slice = slice(None)
         if self.exact:
             place = pivots.argsort()[place]
             self.order = place.argsort(kind="stable")
             self.features = lower if len(z) == len(lower) else lower[place[self.order]]
             return
-        self.features, inverse = np.empty((len(z), rank)), invert_triangle(self._root.T)
+        self.features = np.empty((len(z), rank))
+        inverse = invert_triangle(self._root.T)
 
         def fill(rows: slice) -> np.ndarray:
             self.features[rows] = times_triangle(kernel(z[rows], self.landmarks), inverse)

@@ -16,7 +16,9 @@ from survstat.optimize.ridge import by_blocks
 EXACT_ROWS = 2500  # up to this many, every row is a landmark by default
 _LANDMARKS = 500
 _GAMMA = 0.25  # over the total variance: a Gaussian whose deviation is the typical distance between two rows
-_USUAL_CELLS, _MOST_CELLS = 200_000_000, 500_000_000  # rows x landmarks
+# Rows x landmarks
+_USUAL_CELLS = 200_000_000
+_MOST_CELLS = 500_000_000
 _MOST_FEATURES = 5000
 _BLOCK_CELLS = 500_000
 
@@ -34,7 +36,8 @@ class Machine:
 
     def scores(self, x: np.ndarray, thread_pool: ThreadPool) -> np.ndarray:
         if self.kernel is None:
-            slopes, size = self.weights * self.multiplier, _BLOCK_CELLS // max(len(self.weights), 1) + 1
+            slopes = self.weights * self.multiplier
+            size = _BLOCK_CELLS // max(len(self.weights), 1) + 1
             parts = by_blocks(lambda rows: (x[rows] - self.centre) @ slopes, len(x), size, thread_pool)
             return np.concatenate(parts) + self.intercept
         z = (x - self.centre) * self.multiplier
@@ -58,7 +61,9 @@ def _scaled(x: np.ndarray, weights: np.ndarray, standardize: bool) -> tuple[np.n
     from all the other rows, and a factor would outweigh a number as many times as it has levels.
     """
     moments = standardise(x, weights, False)[1]
-    sd, low, high = moments.sd * np.sqrt(1 - 1 / len(x)), x.min(axis=0), x.max(axis=0)
+    sd = moments.sd * np.sqrt(1 - 1 / len(x))
+    low = x.min(axis=0)
+    high = x.max(axis=0)
     scale = np.where(((x == low) | (x == high)).all(axis=0), (high - low) / 2, sd)
     varies = (sd > 0) & (low < high)
     multiplier = varies / np.where(varies, scale, 1) if standardize else np.ones(len(sd))
@@ -94,7 +99,8 @@ class Space:
         random: np.random.Generator,
         thread_pool: ThreadPool,
     ) -> None:
-        (n, p), linear = x.shape, options.kernel == "linear"
+        n, p = x.shape
+        linear = options.kernel == "linear"
         if linear and min(n, p) > _MOST_FEATURES:
             raise InputError(f"survsvm takes up to {_MOST_FEATURES:,} rows or columns, but has {n:,} and {p:,}")
         most = 0 if linear else _landmark_count(options.landmarks, n)
@@ -104,19 +110,23 @@ class Space:
         z = x - centre
         z *= multiplier
         self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
-        self.features, self.exact = z, True
+        self.features = z
+        self.exact = True
         self.order: np.ndarray | slice = slice(None)
         self._to_weights: Callable[[np.ndarray], np.ndarray] = np.array
         if not linear:
             gamma = options.gamma or _GAMMA / max(variance or 1.0, 1e-200)
             kernel = options.kernel_with(gamma)
             embedding = Embedding(kernel, z, weights, most, random, thread_pool)
-            self.order, self.features, self.exact = embedding.order, embedding.features, embedding.exact
+            self.order = embedding.order
+            self.features = embedding.features
+            self.exact = embedding.exact
             self._to_weights = embedding.landmark_weights
             self._blank = replace(self._blank, kernel=kernel, landmarks=embedding.landmarks)
         elif p > n:
             axes, turned = np.linalg.qr(z.T)  # the optimum is a combination of the rows
-            self.features, self._to_weights = turned.T, axes.dot
+            self.features = turned.T
+            self._to_weights = axes.dot
 
     def machine(self, w: np.ndarray, intercept: float) -> Machine:
         return replace(self._blank, weights=self._to_weights(w), intercept=float(intercept))

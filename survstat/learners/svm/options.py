@@ -52,7 +52,8 @@ class Options:
 
     @classmethod
     def read(cls, given: dict[str, Any]) -> Self:
-        loss, kernel = choice("loss", given["loss"], LOSSES), choice("kernel", given["kernel"], KERNELS)
+        loss = choice("loss", given["loss"], LOSSES)
+        kernel = choice("kernel", given["kernel"], KERNELS)
         own: dict[str, Any] = {"loss": loss, "kernel": kernel, "C": number("C", given["C"], least=1e-10, most=1e8)}
         for name, (setting, *owners) in _OWNERS.items():
             if given[name] is not None and own[setting] not in owners:

@@ -32,8 +32,11 @@ class Solution(NamedTuple):
 
 
 def _mixed_loss(options: Options, targets: Targets, bounds: np.ndarray | None, thread_pool: ThreadPool) -> MixedLoss:
-    y, weights, ratio = targets.y, targets.case_weights, options.rank_ratio or 0.0
-    pairs, per_pair = None, 0.0
+    y = targets.y
+    weights = targets.case_weights
+    ratio = options.rank_ratio or 0.0
+    pairs = None
+    per_pair = 0.0
     if ratio:
         pairs = PairHinge(y, weights, targets.strata, thread_pool)
         if not pairs.pairs > 1e-9 * weights.min() ** 2:
@@ -63,7 +66,8 @@ def solve(
     advance: Callable[[], None],
     thread_pool: ThreadPool,
 ) -> Solution:
-    features, weights = Features(matrix, thread_pool), targets.case_weights
+    features = Features(matrix, thread_pool)
+    weights = targets.case_weights
     bounds, level, spread = log_bounds(targets.y, weights) if options.predicts_time else (None, 0.0, 1.0)
     if options.loss == "rank" or bounds is None:
         best, hessian = minimise_mixed(features, _mixed_loss(options, targets, bounds, thread_pool), maxit, advance)

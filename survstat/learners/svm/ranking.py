@@ -20,10 +20,15 @@ class MixedLoss:
     """`per_pair` times the pairs' loss, plus half of each row's cost times its squared distance from its bounds."""
 
     def __init__(self, pairs: PairHinge | None, per_pair: float, bounds: np.ndarray | None, costs: np.ndarray) -> None:
-        self._pairs, self._per_pair, self._bounds, self.costs = pairs, per_pair, bounds, costs
+        self._pairs = pairs
+        self._per_pair = per_pair
+        self._bounds = bounds
+        self.costs = costs
 
     def __call__(self, scores: np.ndarray) -> Slope:
-        value, gradient, curvature = 0.0, np.zeros(len(scores)), np.zeros(len(scores))
+        value = 0.0
+        gradient = np.zeros(len(scores))
+        curvature = np.zeros(len(scores))
         if self._pairs is not None:
             value, gradient, curvature = (self._per_pair * part for part in self._pairs(scores))  # type: ignore[assignment]
         if self._bounds is not None:
@@ -39,13 +44,15 @@ def _round(
     features: Features, loss: MixedLoss, at: Optimum, hessian: Preconditioner, maxit: int, advance: Callable[[], None]
 ) -> tuple[Optimum, float]:
     """A run of L-BFGS-B in the coordinates of `hessian`, and the share of the objective that may still fall."""
-    unit, stiffness = np.sqrt(at.value), np.sqrt(loss.costs.sum())
+    unit = np.sqrt(at.value)
+    stiffness = np.sqrt(loss.costs.sum())
     level = unit / stiffness if stiffness else 0.0  # pairs alone do not see the intercept
     last: tuple[np.ndarray | None, Optimum] = None, at
 
     def point(z: np.ndarray) -> Optimum:
         step = unit * hessian.colour(z[1:])
-        w, intercept = at.w + step, at.intercept + level * z[0] - hessian.centre @ step
+        w = at.w + step
+        intercept = at.intercept + level * z[0] - hessian.centre @ step
         scores = features.scores(w) + intercept
         value, gradient, curvature = loss(scores)
         return at._replace(
@@ -79,7 +86,8 @@ def minimise_mixed(
     at = Optimum(np.zeros(features.width), 0.0, np.zeros(features.n), -gradient, curvature, value, 0, True)
     while at.value:
         easy = not at.iterations and at.curvature.mean() < _STIFF
-        hessian, before = Preconditioner(features, at.curvature, _LEADING if easy else features.width), at
+        hessian = Preconditioner(features, at.curvature, _LEADING if easy else features.width)
+        before = at
         at, gap = _round(features, loss, at, hessian, min(_ROUND, maxit - at.iterations), advance)
         # If the loss has fallen far, so has its curvature, and the gap was judged by a Hessian that is too large.
         current = at.value > 0.1 * before.value

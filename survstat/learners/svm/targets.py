@@ -29,7 +29,8 @@ def kaplan_meier_weights(y: Surv, weights: np.ndarray) -> np.ndarray:
     those who fail during follow-up, which is too early.
     """
     table = risk_table(y.lower, y.event, weights, entry=y.entry, rounded=False)[0]
-    survival, step = from_table(table).survival, table.times.searchsorted(y.lower[y.event])
+    survival = from_table(table).survival
+    step = table.times.searchsorted(y.lower[y.event])
     shares = np.zeros(len(y))
     shares[y.event] = -np.diff(survival, prepend=1)[step] * weights[y.event] / table.n_event[step]
     beyond = ~y.event & (y.lower >= y.lower[y.event].max())
@@ -56,7 +57,8 @@ def informative_tau(options: Options, y: Surv, weights: np.ndarray) -> float:
     """
     late = 1.0 if options.costs is None else options.costs[1] / options.costs[2]
     step = np.unique(y.lower, return_inverse=True)[1]
-    failed, censored = np.bincount(step, weights * y.event).cumsum(), np.bincount(step, weights * ~y.event)
+    failed = np.bincount(step, weights * y.event).cumsum()
+    censored = np.bincount(step, weights * ~y.event)
     k = np.argmax(late * failed >= weights.sum() * (1 - 1e-9) - failed - censored.cumsum())  # the best constant
     if not 0 < late * failed[k] < censored[k] * (1 - 1e-9):
         return 0.5
@@ -65,11 +67,14 @@ def informative_tau(options: Options, y: Surv, weights: np.ndarray) -> float:
 
 def bound_hinge(options: Options, y: Surv, bounds: np.ndarray, weights: np.ndarray) -> BoundHinge:
     """The loss of "svcr", "svrc" or "quantile", times C. `bounds` are standardised."""
-    (lower, upper), tau = bounds, options.tau or 0.5
+    lower, upper = bounds
+    tau = options.tau or 0.5
     if options.loss == "quantile":
         costs = options.C * kaplan_meier_weights(y, weights)
         return BoundHinge(np.minimum(lower, lower[y.event].max()), upper, tau * costs, (1 - tau) * costs)
-    margins, under, over = np.array(options.epsilon), 2 * tau * options.C * weights, 2 * (1 - tau) * options.C * weights
+    margins = np.array(options.epsilon)
+    under = 2 * tau * options.C * weights
+    over = 2 * (1 - tau) * options.C * weights
     if options.costs is None:
         return BoundHinge(lower - margins, upper + margins, under, over)
     early = np.where(y.event, 0, 2)  # where a row's pair of costs, and of margins, begins

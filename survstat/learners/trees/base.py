@@ -64,7 +64,8 @@ class TreesFit(LearnedFit):
 
     def win_probability(self, newdata: Any, bid: ArrayLike, *, env: Env = None) -> pd.Series:
         """P(T < bid), which is the chance of winning an auction, at one bid or at one for each row. A tie loses."""
-        curves, bids = self.curves(newdata, env=env), numbers("bid", bid, finite=False, durations=True)
+        curves = self.curves(newdata, env=env)
+        bids = numbers("bid", bid, finite=False, durations=True)
         if bids.ndim > 1 or bids.size not in (1, len(curves)):
             raise InputError(f"bid must be one number, or one for each of the {len(curves):,} rows, not {bids.size:,}")
         return pd.Series(1 - curves.survival_at(np.nextafter(bids, -np.inf)), curves.index, name="win_probability")
@@ -75,7 +76,8 @@ class TreesFit(LearnedFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        counts, depth = whole_numbers(arrays, "edge_counts", most=MOST_BINS), values["max_depth"]
+        counts = whole_numbers(arrays, "edge_counts", most=MOST_BINS)
+        depth = values["max_depth"]
         return super()._restore(values, arrays, design) | {
             "split": choice("split", values["split"], list(SPLITS)),
             "max_depth": None if depth is None else whole("max_depth", depth, least=0),

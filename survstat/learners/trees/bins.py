@@ -56,7 +56,8 @@ class Binning:
 def _edges(columns: np.ndarray, most: int) -> Iterator[np.ndarray]:
     """For each column, the points halfway between neighbouring values: all, or those nearest to even quantiles."""
     ordered = np.sort(columns.T)  # missing values come last, and make no gap
-    below, above = ordered[:, :-1], ordered[:, 1:]
+    below = ordered[:, :-1]
+    above = ordered[:, 1:]
     middle = below / 2 + above / 2
     middle = np.where((below <= middle) & (middle < above), middle, below)
     for values, rises, points in zip(ordered, above > below, middle, strict=True):

@@ -10,16 +10,22 @@ from survstat.learners.trees.pruning import Tree
 
 def conditions(tree: Tree, binning: Binning, design: Design) -> list[str]:
     """For each node, what sends a row to it from its parent."""
-    texts, assign = ["all"] * len(tree.splits), design.assign
+    texts = ["all"] * len(tree.splits)
+    assign = design.assign
     # By node, the bins of each factor that can still reach it.
     possible: dict[int, dict[int, set[int]]] = {0: {}}
     for node in np.flatnonzero(~tree.is_leaf).tolist():
-        (column, low, high), children = tree.splits[node].tolist(), (node + 1, int(tree.right[node]))
-        name, term, known = design.names[column], design.expanded.terms[assign[column]], possible.pop(node)
-        coding, may_lack = design.codings.get(term.label), bool(set(term.variables) & set(design.may_lack))
+        column, low, high = tree.splits[node].tolist()
+        children = (node + 1, int(tree.right[node]))
+        name = design.names[column]
+        term = design.expanded.terms[assign[column]]
+        known = possible.pop(node)
+        coding = design.codings.get(term.label)
+        may_lack = bool(set(term.variables) & set(design.may_lack))
         possible |= dict.fromkeys(children, known)
         if coding is not None and low < 0:
-            labels, left = ("NA", *coding.levels), set(tree.listed_at(node).tolist())
+            labels = ("NA", *coding.levels)
+            left = set(tree.listed_at(node).tolist())
             used = (
                 {k for k, level in enumerate(coding.levels, 1) if level not in coding.empty}
                 if column not in known

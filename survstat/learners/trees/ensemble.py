@@ -121,8 +121,10 @@ class Nursery:
 
     def grow(self, plan: list[tuple[Rule, int]], thread_pool: ThreadPool, advance: Callable[[int], None]) -> Grown:
         """`plan` has rules, and the number of trees for each."""
-        size, idle = min(max(_BATCH_ROWS // len(self.sample), 1), 32), list[Grower]()
-        batches, n_trees = [], 0
+        size = min(max(_BATCH_ROWS // len(self.sample), 1), 32)
+        idle = list[Grower]()
+        batches = []
+        n_trees = 0
         for rule, count in plan:
             batches += [(rule, range(n_trees, n_trees + count)[k : k + size]) for k in range(0, count, size)]
             n_trees += count
@@ -144,24 +146,32 @@ class Nursery:
             np.concatenate(parts.pop(0)) for _ in range(9)
         )
         columns = self.indexer.columns if self.indexer and indexed else None
-        trees, own = Trees(splits, listed), coefficients if columns else None
+        trees = Trees(splits, listed)
+        own = coefficients if columns else None
         ensemble = Ensemble(trees, columns, own, self.sample.times, self.prior, counts, codes, shares, rates)
         packed = [np.packbits(np.unpackbits(bags[k : k + 8], axis=1), axis=0)[0] for k in range(0, n_trees, 8)]
         return Grown(ensemble, np.column_stack(packed)[: len(self.sample)], gains.mean(axis=0))
 
     def _batch(self, grower: Grower, rule: Rule, numbers: range, indexed: bool) -> list[tuple[np.ndarray, ...]]:
-        sample, p, count = self.sample, self.sample.bins.shape[1], len(numbers)
+        sample = self.sample
+        p = self.sample.bins.shape[1]
+        count = len(numbers)
         random = np.random.default_rng([self.seed, numbers[0]])
-        seeds, units = random.integers(2**63, size=count), sample.n_units
+        seeds = random.integers(2**63, size=count)
+        units = sample.n_units
         drawn = np.arange(units) < max(round(self.fraction * units), 1)
         bags = random.permuted(np.tile(drawn, (count, 1)), axis=1).take(sample.unit, axis=1)
         width = self.indexer.columns.widths.sum() + 1 if self.indexer and indexed else 0
-        coefficients, index, parts = np.zeros((count, width), np.float32), None, np.zeros((count, p))
+        coefficients = np.zeros((count, width), np.float32)
+        index = None
+        parts = np.zeros((count, p))
         grower.follow(rule)
         if self.indexer and rule.oblique:
             coefficients, index = self.indexer.fit(bags, numbers[0])
             parts = self.indexer.shares(coefficients)
-        trees, packed, expected = list[tuple[np.ndarray, ...]](), np.packbits(bags, axis=1), self._expected
+        trees = list[tuple[np.ndarray, ...]]()
+        packed = np.packbits(bags, axis=1)
+        expected = self._expected
         for k in range(count):
             splits, gains, listed, rows, sizes = grower.grow(
                 bags[k].view(np.uint8), None if index is None else index[k], seeds[k]

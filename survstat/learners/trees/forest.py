@@ -96,7 +96,8 @@ class ForestFit(TreesFit):
         """Harrell's concordance of `oob_risk`: `.c` and `.se`. Unlike `concordance`, it is a guide to new rows."""
         if self._saved_scores is not None:
             return self._saved_scores[0]
-        rows, risk = self._rows("oob_concordance"), self.oob_risk().to_numpy()
+        rows = self._rows("oob_concordance")
+        risk = self.oob_risk().to_numpy()
         known = ~np.isnan(risk)
         if not known.any():
             return Concordance(np.nan, np.nan, 0.0, 0.0, 0.0)
@@ -116,7 +117,9 @@ class ForestFit(TreesFit):
 
     def _brier(self, brier: Brier, bins: np.ndarray, source: Routed, thread_pool: ThreadPool) -> float:
         assert source.bags is not None
-        ensemble, bags, size = self._ensemble, source.bags[brier.rows], source.block
+        ensemble = self._ensemble
+        bags = source.bags[brier.rows]
+        size = source.block
 
         def block(k: int) -> float:
             part = slice(k * size, (k + 1) * size)
@@ -131,7 +134,8 @@ class ForestFit(TreesFit):
         sample, source, left_out = self._out_of_bag("oob_importance")
         if not left_out.any():
             raise InputError("oob_importance needs rows that are out of bag: lower sample_fraction")
-        brier, rises = Brier(sample, _SHUFFLED_ROWS, left_out), np.zeros(len(self.terms))
+        brier = Brier(sample, _SHUFFLED_ROWS, left_out)
+        rises = np.zeros(len(self.terms))
         bins = sample.bins[brier.rows]
         shuffled = generator(seed).permutation(bins)
         with ThreadPool(self._n_jobs) as thread_pool, Progress(len(rises), "importance", verbose, "term") as progress:
@@ -146,7 +150,8 @@ class ForestFit(TreesFit):
 
     def summary(self) -> Summary:
         """The settings, out-of-bag scores and importances."""
-        trials, (importance, notes) = self._trials(), self._importance_parts()
+        trials = self._trials()
+        importance, notes = self._importance_parts()
 
         def span(name: str) -> str:
             used = trials[name][trials["trees"] > 0]
@@ -163,7 +168,8 @@ class ForestFit(TreesFit):
         return Summary("Survival forest", facts, [importance], notes, importance=self.importance, settings=trials)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (values, arrays), ensemble = super()._state(), self._ensemble
+        values, arrays = super()._state()
+        ensemble = self._ensemble
         scores = asdict(self.oob_concordance) | {"brier": self.oob_brier}
         values["out_of_bag"] = {name: None if np.isnan(value) else value for name, value in scores.items()}
         leaf = ensemble.trees.is_leaf
@@ -176,13 +182,14 @@ class ForestFit(TreesFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields, indexed = super()._restore(values, arrays, design), "coefficients" in arrays
-        binning, kinds = fields["_binning"], max(len(design.status_coding.levels), 2)
-        splits, listed = whole_numbers(arrays, "splits", -1), whole_numbers(arrays, "listed")
-        trees, times = (
-            Trees.restore(splits, listed, binning.levels, indexed),
-            shaped(arrays, "times", arrays["times"].size),
-        )
+        fields = super()._restore(values, arrays, design)
+        indexed = "coefficients" in arrays
+        binning = fields["_binning"]
+        kinds = max(len(design.status_coding.levels), 2)
+        splits = whole_numbers(arrays, "splits", -1)
+        listed = whole_numbers(arrays, "listed")
+        trees = Trees.restore(splits, listed, binning.levels, indexed)
+        times = shaped(arrays, "times", arrays["times"].size)
         if not len(times) or (np.diff(times) <= 0).any():
             raise ValueError("its times are not in order")
         columns = coefficients = None
@@ -190,7 +197,9 @@ class ForestFit(TreesFit):
             columns = Columns(binning, shaped(arrays, "scores", binning.sizes.sum(), least=-100, most=100))
             shape = len(trees.roots), columns.widths.sum() + 1
             coefficients = shaped(arrays, "coefficients", *shape, least=-1e30, most=1e30).astype(np.float32)
-        leaf, counts, rates = trees.is_leaf, np.zeros(len(splits), np.intc), np.zeros((len(splits), 2), np.float32)
+        leaf = trees.is_leaf
+        counts = np.zeros(len(splits), np.intc)
+        rates = np.zeros((len(splits), 2), np.float32)
         shaped(arrays, "counts", leaf.sum())
         counts[leaf], rates[leaf] = (
             whole_numbers(arrays, "counts"),

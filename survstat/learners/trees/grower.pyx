@@ -32,18 +32,29 @@ cdef class Grower:
         list arrays
 
     def __init__(self, sample, rule):
-        self.bins, self.is_factor, self.weight = sample.bins, sample.is_factor, sample.weight
-        self.first, self.last, self.cause = sample.first, sample.last, sample.cause
-        self.n_causes, self.delayed, self.p = sample.n_causes, sample.delayed, sample.bins.shape[1]
+        self.bins = sample.bins
+        self.is_factor = sample.is_factor
+        self.weight = sample.weight
+        self.first = sample.first
+        self.last = sample.last
+        self.cause = sample.cause
+        self.n_causes = sample.n_causes
+        self.delayed = sample.delayed
+        self.p = sample.bins.shape[1]
         self.s.kl, self.s.causes = rule.split == "kl", self.n_causes
         self.follow(rule)
-        n, cells, slots = len(sample.weight), max(sample.most_bins, INDEX_BINS) + 2, len(sample.times) + 2
+        n = len(sample.weight)
+        cells = max(sample.most_bins, INDEX_BINS) + 2
+        slots = len(sample.times) + 2
         width = 4 + 2 * self.n_causes * (MOST_PERIODS if self.s.kl else 3)
         self.rows, self.spare, self.reached = np.empty((3, n), np.intc)
-        self.stack, self.features = np.empty((n + 2, 3), np.intc), np.empty(self.p, np.intc)
-        self.slots, self.at_risk = np.empty(slots, np.intc), np.empty(slots)
+        self.stack = np.empty((n + 2, 3), np.intc)
+        self.features = np.empty(self.p, np.intc)
+        self.slots = np.empty(slots, np.intc)
+        self.at_risk = np.empty(slots)
         self.events = np.empty(slots * self.n_causes)
-        self.scores, self.sums = np.empty(slots * width), np.empty(slots * width)
+        self.scores = np.empty(slots * width)
+        self.sums = np.empty(slots * width)
         self.arrays = []
         self.s.vectors, self.s.cells = <double*> self.reserve(8 * n * width), <double*> self.reserve(8 * cells * width)
         self.s.total, self.s.emphasis = <double*> self.reserve(8 * width), <double*> self.reserve(8 * width)
@@ -53,8 +64,12 @@ cdef class Grower:
 
     def follow(self, rule):
         """Change to another rule with the same kind of split."""
-        self.mtry, self.max_depth, self.crossing, self.oblique = rule.mtry, rule.max_depth, rule.crossing, rule.oblique
-        self.s.min_leaf, self.s.n_cuts = rule.min_leaf, rule.n_cuts
+        self.mtry = rule.mtry
+        self.max_depth = rule.max_depth
+        self.crossing = rule.crossing
+        self.oblique = rule.oblique
+        self.s.min_leaf = rule.min_leaf
+        self.s.n_cuts = rule.n_cuts
 
     cdef void* reserve(self, Py_ssize_t size) except NULL:
         """Zeroed memory that starts on a cache line."""
@@ -154,7 +169,8 @@ cdef class Grower:
             s, &self.sums[0], &self.scores[0], &self.reached[0], &self.spare[0] if self.delayed else NULL,
             &self.weight[0], &self.cause[0],
         )
-        s.gain, s.feature = -INFINITY, -1
+        s.gain = -INFINITY
+        s.feature = -1
         for k in range(self.p):
             if tried >= (self.mtry if s.feature >= 0 else 2 * self.mtry + 3):
                 break
@@ -199,7 +215,9 @@ cdef class Grower:
             self.rows[count] = i
             count += bag[i] != 0
         most = 2 * (count // s.min_leaf) + 1
-        splits, gains, sizes = np.empty((most, 3), np.intc), np.empty(most), np.empty(most, np.intc)
+        splits = np.empty((most, 3), np.intc)
+        gains = np.empty(most)
+        sizes = np.empty(most, np.intc)
         listed = np.empty(256, np.uint16)
         cdef int[:, ::1] split = splits
         cdef double[::1] gain = gains
@@ -209,15 +227,20 @@ cdef class Grower:
             s.random = seed
             for i in range(self.p):
                 self.features[i] = i
-            self.stack[0, 0], self.stack[0, 1], self.stack[0, 2] = 0, count, 0
+            self.stack[0, 0] = 0
+            self.stack[0, 1] = count
+            self.stack[0, 2] = 0
             while top:
                 top -= 1
-                start, stop, depth = self.stack[top, 0], self.stack[top, 1], self.stack[top, 2]
+                start = self.stack[top, 0]
+                stop = self.stack[top, 1]
+                depth = self.stack[top, 2]
                 s.rows, s.count = &self.rows[start], stop - start
                 split[used, 0], split[used, 1], split[used, 2], gain[used], size[used] = -1, 0, 0, 0, s.count
                 if depth < self.max_depth and s.count >= 2 * s.min_leaf and self.choose(own):
                     split[used, 0], split[used, 1], split[used, 2] = s.feature, s.low, s.high
-                    gain[used], size[used] = s.gain, 0
+                    gain[used] = s.gain
+                    size[used] = 0
                     if s.low < 0:
                         if n_listed + s.high > levels.shape[0]:
                             with gil:
@@ -227,8 +250,12 @@ cdef class Grower:
                     middle = start + self.partition(
                         &self.rows[start], own if s.feature == self.p else &self.bins[0, s.feature]
                     )
-                    self.stack[top, 0], self.stack[top, 1], self.stack[top, 2] = middle, stop, depth + 1
-                    self.stack[top + 1, 0], self.stack[top + 1, 1], self.stack[top + 1, 2] = start, middle, depth + 1
+                    self.stack[top, 0] = middle
+                    self.stack[top, 1] = stop
+                    self.stack[top, 2] = depth + 1
+                    self.stack[top + 1, 0] = start
+                    self.stack[top + 1, 1] = middle
+                    self.stack[top + 1, 2] = depth + 1
                     top += 2
                 used += 1
         rows = np.array(self.rows[:count])
@@ -247,13 +274,16 @@ cdef vectorised fill(
     cdef const double* end
     cdef const double* start = sums
     for i in range(s.count):
-        w, vector, end = weight[s.rows[i]], s.vectors + i * width, sums + reached[i] * width
+        w = weight[s.rows[i]]
+        vector = s.vectors + i * width
+        end = sums + reached[i] * width
         if entered != NULL:
             start = sums + entered[i] * width
         for j in range(width):
             vector[j] = w * (end[j] - start[j])
             total[j] += vector[j]
-        vector[0], vector[1] = 1, w
+        vector[0] = 1
+        vector[1] = w
         if cause[s.rows[i]]:
             vector += 2 + 2 * each * (cause[s.rows[i]] - 1)
             for j in range(each):

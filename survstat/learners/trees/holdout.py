@@ -34,7 +34,9 @@ class Brier:
         leaving = np.bincount(sample.last + 1, sample.weight * (sample.cause == 0), len(tally) + 1)[1:]
         staying = 1 - leaving / np.maximum(at_risk(tally) - tally[:, 1:].sum(axis=1), np.maximum(leaving, 1e-300))
         log_followed = np.append(0, np.log(np.maximum(staying, 0.1)).cumsum())  # up to each slot
-        self._first, self._cause, last = sample.first[self.rows], sample.cause[self.rows], sample.last[self.rows]
+        self._first = sample.first[self.rows]
+        self._cause = sample.cause[self.rows]
+        last = sample.last[self.rows]
         slots = self._columns - 1
         self._over = (self._cause > 0)[:, None] & (last[:, None] <= slots)
         known = (self._over | (last[:, None] >= slots)) & (self._first[:, None] <= slots)
@@ -47,7 +49,8 @@ class Brier:
 
         `curves(cause)` is as `Ensemble.pool`.
         """
-        over, survival = self._over[part], curves(0)
+        over = self._over[part]
+        survival = curves(0)
         entry = np.arange(len(survival))[:, None], self._first[part, None]
         errors = []
         for cause in self._causes:

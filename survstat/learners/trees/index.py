@@ -45,8 +45,10 @@ class Columns:
         return sizes.cumsum() - sizes, (self.widths.cumsum() - self.widths).astype(np.intc)
 
     def matrix(self, bins: np.ndarray) -> sparse.csr_array:
-        (n, p), (of_scores, of_columns) = bins.shape, self._offsets
-        values, columns = self.scores[bins + of_scores], of_columns + bins * (self.binning.levels > 0)
+        n, p = bins.shape
+        of_scores, of_columns = self._offsets
+        values = self.scores[bins + of_scores]
+        columns = of_columns + bins * (self.binning.levels > 0)
         return sparse.csr_array((values.ravel(), columns.ravel(), np.arange(n + 1) * p), (n, self.widths.sum()))
 
 
@@ -55,9 +57,11 @@ class Indexer:
 
     def __init__(self, sample: Sample) -> None:
         self.columns = Columns.of(sample)
-        self._z, self._weight = self.columns.matrix(sample.bins), sample.weight
+        self._z = self.columns.matrix(sample.bins)
+        self._weight = sample.weight
         self._residuals = ((sample.observed - sample.expected) * sample.weight[:, None]).T.copy()
-        (n, p), width = sample.bins.shape, self._z.shape[1]
+        n, p = sample.bins.shape
+        width = self._z.shape[1]
         self._causes = np.unique(sample.cause[sample.cause > 0]) - 1
         some = self._z[:: -(-n // max(_GRAM_WORK // p**2, 20 * p))]
         mean = some.mean(axis=0)

@@ -44,7 +44,8 @@ def read_rows(fitter: str, given: dict[str, Any], most_bins: int) -> tuple[Model
         codes=True,
         keep_missing="any" if flag("keep_missing", given["keep_missing"]) else "none",
     )
-    y, levels = frame.y, level_counts(frame.design)
+    y = frame.y
+    levels = level_counts(frame.design)
     check_response(y, fitter, _TAKES, frame.rows, cluster=frame.cluster)
     check_causes(y, fitter)
     if max(levels, default=0) > MOST_LEVELS:

@@ -15,7 +15,8 @@ cdef enum:
 def link(const int[:, ::1] splits):
     """From nodes in preorder: each tree's root, and each node's right child (a leaf's is itself). The left is next."""
     cdef int node, top = 0, trees = 0, n = splits.shape[0]
-    roots, rights = np.empty(n, np.intc), np.arange(n, dtype=np.intc)
+    roots = np.empty(n, np.intc)
+    rights = np.arange(n, dtype=np.intc)
     cdef int[::1] root = roots, right = rights, waiting = np.empty(n, np.intc)
     for node in range(n):
         if node == 0 or splits[node - 1, 0] < 0:
@@ -74,7 +75,8 @@ def route(
     cdef int i, k, at, value, left, active, still, _step
     cdef bint skipping = skip is not None, indexed = index is not None
     cdef const int* node
-    found, padded = np.empty((roots.shape[0], n), np.intc), np.zeros((n, width), np.uint16)
+    found = np.empty((roots.shape[0], n), np.intc)
+    padded = np.zeros((n, width), np.uint16)
     padded[:, 1:width - 1] = bins  # covariate -1 of a leaf comes first, and the tree's index last
     cdef int[:, ::1] out = found
     cdef uint16_t[:, ::1] values = padded
@@ -100,7 +102,8 @@ def route(
                         places[k] = node[3] + ((at + 1 - node[3]) & -left)
                 still = 0
                 for k in range(active):
-                    i, at = rows[k], places[k]
+                    i = rows[k]
+                    at = places[k]
                     out[tree, i], rows[still], places[still] = at, i, at
                     still += nodes[at, 0] >= 0
                 active = still
@@ -126,7 +129,10 @@ def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1
     cdef double[::1] shares = np.empty(len(codes))
     with nogil:
         for node in range(sizes.shape[0]):
-            total, seen, due, opened = 0, 0, 0, used
+            total = 0
+            seen = 0
+            due = 0
+            opened = used
             for i in range(start, start + sizes[node]):
                 row = rows[i]
                 total += weight[row]
@@ -144,7 +150,9 @@ def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1
             for i in range(opened, used):
                 shares[i] /= total
             if total:
-                count[node], rate[node, 0], rate[node, 1] = used - opened, seen / total, due / total
+                count[node] = used - opened
+                rate[node, 0] = seen / total
+                rate[node, 1] = due / total
             start += sizes[node]
     return counts, codes[:used].copy(), np.asarray(shares)[:used].astype(np.float32), rates
 
@@ -197,7 +205,9 @@ def pool(
                 at_risk += events + table[k * kinds]
                 table[k * kinds] = events
                 curve[k + 1] = max(at_risk, events, 1e-300)
-            alive, incidence, curve[0] = 1, 0, cause == 0
+            alive = 1
+            incidence = 0
+            curve[0] = cause == 0
             for k in range(slots):
                 at_risk = curve[k + 1]
                 incidence += alive * table[k * kinds + cause] / at_risk if cause else 0

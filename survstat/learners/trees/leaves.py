@@ -30,8 +30,10 @@ class Leaves:
     def product_limit(cls, sample: Sample, leaf: np.ndarray, competing: bool) -> Leaves:
         """Kaplan-Meier's or Aalen-Johansen's curves, at the events and at each leaf's last time."""
         table, places = risk_table(sample.time, sample.cause > 0, sample.weight, leaf, sample.entry, rounded=False)
-        survival, size = from_table(table).survival, len(table.times)
-        reach, incidence = table.before(survival, 1) / table.n_risk, np.empty((sample.n_causes * competing, size))
+        survival = from_table(table).survival
+        size = len(table.times)
+        reach = table.before(survival, 1) / table.n_risk
+        incidence = np.empty((sample.n_causes * competing, size))
         for k in range(len(incidence)):
             events = np.bincount(places.last, sample.weight * (sample.cause == k + 1), size)
             incidence[k] = np.minimum(running_sum(reach * events, table.starts), 1)
@@ -44,7 +46,8 @@ class Leaves:
     @classmethod
     def from_hazards(cls, times: np.ndarray, hazards: np.ndarray, competing: bool) -> Leaves:
         """`hazards` is leaves x times x causes."""
-        count, total = len(hazards), hazards.sum(axis=2)
+        count = len(hazards)
+        total = hazards.sum(axis=2)
         survival = np.where(total > 1 - 1e-12, 0, 1 - total).cumprod(axis=1)
         before = np.column_stack([np.ones(count), survival[:, :-1]])
         incidence = (np.moveaxis(hazards, 2, 0)[: None if competing else 0] * before).cumsum(axis=2)
@@ -64,9 +67,12 @@ class Leaves:
         starts = whole_numbers(arrays, "starts").astype(np.intp)
         if starts.shape != (count + 1,) or starts[0] or (np.diff(starts) < 1).any():
             raise ValueError("its curves do not match its leaves")
-        size, within = starts[-1], np.ones(len(arrays["times"]), bool)
-        times, survival = shaped(arrays, "times", size), shaped(arrays, "survival", size, least=0)
-        incidence, within[starts[1:] - 1] = shaped(arrays, "incidence", n_causes, size, least=0), False
+        size = starts[-1]
+        within = np.ones(len(arrays["times"]), bool)
+        times = shaped(arrays, "times", size)
+        survival = shaped(arrays, "survival", size, least=0)
+        incidence = shaped(arrays, "incidence", n_causes, size, least=0)
+        within[starts[1:] - 1] = False
         rising = (np.diff(times) > 0) & (np.diff(survival) <= 0) & (np.diff(incidence) >= 0).all(axis=0)
         if not rising[within[:-1]].all() or max(survival.max(), incidence.max(initial=0)) > 1:
             raise ValueError("its curves are not survival curves")
@@ -78,7 +84,8 @@ class LeafCurves(StepCurves):
 
     def __init__(self, leaves: Leaves, leaf: np.ndarray, index: pd.Index, causes: tuple[str, ...]) -> None:
         super().__init__(leaves.steps, leaf, None, index)
-        self.causes, self._by_cause = causes, leaves.incidence
+        self.causes = causes
+        self._by_cause = leaves.incidence
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
         values = self._baseline.at(self._by_cause[k], self._group, times) * self._risk

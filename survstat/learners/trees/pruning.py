@@ -46,14 +46,16 @@ class Tree(Trees):
     @cached_property
     def parents(self) -> np.ndarray:
         """-1 for a root."""
-        parents, inner = np.full(len(self.splits), -1), np.flatnonzero(~self.is_leaf)
+        parents = np.full(len(self.splits), -1)
+        inner = np.flatnonzero(~self.is_leaf)
         parents[inner + 1] = parents[self.right[inner]] = inner
         return parents
 
     @cached_property
     def generations(self) -> list[np.ndarray]:
         """The nodes at each depth."""
-        found, inner = [self.roots], ~self.is_leaf
+        found = [self.roots]
+        inner = ~self.is_leaf
         while len(nodes := found[-1][inner[found[-1]]]):
             found.append(np.concatenate([nodes + 1, self.right[nodes]]))
         return found
@@ -70,14 +72,16 @@ class Tree(Trees):
 
     def pruned(self, penalty: float) -> Tree:
         kept = self.kept([penalty])[:, 0]
-        present, factor = kept[self.parents] | (self.parents < 0), self.splits[:, 1] < 0
+        present = kept[self.parents] | (self.parents < 0)
+        factor = self.splits[:, 1] < 0
         splits = np.where(kept[:, None], self.splits, np.array([-1, 0, 0], np.intc))
         listed = self.listed[np.repeat(kept[factor], self.splits[factor, 2])]
         return Tree(splits[present], listed, (self.gains * kept)[present])
 
     def tallies(self, sample: Sample, leaves: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Every node's tally of `rows`, which end in `leaves`."""
-        nodes, slots = len(self.splits), len(sample.times)
+        nodes = len(self.splits)
+        slots = len(sample.times)
         if nodes * slots * (sample.n_causes + 1) > MOST_CELLS:
             raise InputError(
                 f"smoothing {nodes:,} nodes at {slots:,} times needs over {MOST_CELLS:,} values: raise min_leaf"
@@ -106,7 +110,8 @@ def cross_validate(
     size = len(trees) if work < _SMALL else 1
 
     def folds(k: int) -> np.ndarray:
-        tree, out = Tree.joined(trees[k : k + size]), np.array(held_out[k : k + size])
+        tree = Tree.joined(trees[k : k + size])
+        out = np.array(held_out[k : k + size])
         leaves = tree.route(scored.bins)
         own, other = (tree.tallies(scored, leaves[mask], mask.nonzero()[1]) for mask in (~out, out))
         kept = ~tree.is_leaf[:, None] if None in penalties else tree.kept(np.array(penalties).tolist())

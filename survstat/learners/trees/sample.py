@@ -38,7 +38,9 @@ class Sample:
         cls, x: np.ndarray, binning: Binning, y: Surv, weights: np.ndarray | None, cluster: np.ndarray | None
     ) -> Sample:
         """The slots are the distinct event times, and the last time."""
-        n, bins, entry = len(y), binning.apply(x), None
+        n = len(y)
+        bins = binning.apply(x)
+        entry = None
         distinct, rank = rank_times(np.ascontiguousarray(y.time))
         if y.entry is not None:
             begun = np.isfinite(y.entry)
@@ -57,7 +59,9 @@ class Sample:
             order = np.lexsort([key for key in (cluster, weights, entry, mixed, -cause, rank) if key is not None])
         else:
             order = rank.argsort()
-        time, cause, weight = distinct[rank[order]], cause[order], weight[order]
+        time = distinct[rank[order]]
+        cause = cause[order]
+        weight = weight[order]
         return cls(
             binning=binning,
             bins=bins.T.take(order, axis=1).T,
@@ -153,8 +157,11 @@ class Sample:
 
     def tallies(self, rows: np.ndarray | slice, group: np.ndarray | int, count: int) -> np.ndarray:
         """A tally for each of `count` groups."""
-        weight, kinds, slots = self.weight[rows], self.n_causes + 1, len(self.times) + 1
-        size, start = count * slots * kinds, group * np.intp(slots)
+        weight = self.weight[rows]
+        kinds = self.n_causes + 1
+        slots = len(self.times) + 1
+        size = count * slots * kinds
+        start = group * np.intp(slots)
         table = np.bincount((start + self.last[rows] + 1) * kinds + self.cause[rows], weight, size)
         if self.delayed:
             table -= np.bincount((start + self.first[rows]) * kinds, weight, size)

@@ -38,7 +38,9 @@ def _blend(tally: np.ndarray, risk: np.ndarray, prior: np.ndarray, weight: float
 
 def root_hazards(tally: np.ndarray, closed: bool) -> np.ndarray:
     """Unless `closed`, some chance is left beyond the last slot."""
-    slots, events, risk = tally.shape[-2], tally[..., 1:].sum(axis=-2, keepdims=True), at_risk(tally)
+    slots = tally.shape[-2]
+    events = tally[..., 1:].sum(axis=-2, keepdims=True)
+    risk = at_risk(tally)
     shares = events / np.maximum(events.sum(axis=-1, keepdims=True), 1e-300)
     uniform = (1 / (slots + (not closed) - np.arange(slots)))[:, None] * shares
     hazards = _blend(tally, risk, uniform, np.minimum(slots, np.sqrt(risk.max(axis=-1, keepdims=True) + 1)))
@@ -49,7 +51,8 @@ def root_hazards(tally: np.ndarray, closed: bool) -> np.ndarray:
 
 def child_hazards(tally: np.ndarray, parent: np.ndarray, weight: float) -> np.ndarray:
     """The prior is the parent's hazard times the child's overall ratio to it, so only the shape is shrunk hard."""
-    risk, total = at_risk(tally), parent.sum(axis=-1, keepdims=True)
+    risk = at_risk(tally)
+    total = parent.sum(axis=-1, keepdims=True)
     expected = np.einsum("...s,...sc->...c", risk, parent)
     ratio = (tally[..., 1:].sum(axis=-2) + _RATIO_PRIOR) / (expected + _RATIO_PRIOR)
     followed = risk[..., ::-1].cumsum(axis=-1)[..., ::-1, None] > 0

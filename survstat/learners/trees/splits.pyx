@@ -59,7 +59,8 @@ cdef inline double statistic(const Search* s, const double* left, double to_beat
     if left[0] < s.min_leaf or s.count - left[0] < s.min_leaf:
         return -INFINITY
     for j in range(s.terms):
-        score, mine = left[2 + 2 * j], left[3 + 2 * j]
+        score = left[2 + 2 * j]
+        mine = left[3 + 2 * j]
         other = s.total[3 + 2 * j] - mine
         if mine > TINY and other > TINY:
             if s.kl:  # less 1, which is what a period adds by chance
@@ -69,7 +70,8 @@ cdef inline double statistic(const Search* s, const double* left, double to_beat
     if s.kl or gain < to_beat:
         return gain
     for j in range(s.causes):
-        score, mine = left[2 + 2 * j * s.each], left[3 + 2 * j * s.each]
+        score = left[2 + 2 * j * s.each]
+        mine = left[3 + 2 * j * s.each]
         other = s.total[3 + 2 * j * s.each] - mine
         if mine > TINY and other > TINY:
             ratio = deviance(mine + score, mine) + deviance(other - score, other)
@@ -93,8 +95,12 @@ cdef vectorised gather(Search* s, const uint16_t* column, int* span) noexcept no
     for i in range(count):
         value = values[i]
         below = value - 1  # a missing value wraps round
-        least, low, high = min(least, value), min(low, below), max(high, value)
-    span[0], span[1], span[2] = least, low + 1, high
+        least = min(least, value)
+        low = min(low, below)
+        high = max(high, value)
+    span[0] = least
+    span[1] = low + 1
+    span[2] = high
     return 0
 
 
@@ -133,7 +139,8 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
             cell = s.ranked[k].level
             gain = statistic(s, left, s.gain + chance) - chance if before else -INFINITY
             if improves(s, gain):
-                s.gain, s.feature = gain, feature
+                s.gain = gain
+                s.feature = feature
                 # Where the node has no missing values, new ones follow the larger side.
                 s.low = 1 - missing_left if span[0] == 0 else <int> (2 * left[0] <= s.count)
                 s.high = span[1] + ((((before + cell - 1) >> 1) << 16) - 1 - phase) // scale if cell <= last else 65535
@@ -176,7 +183,10 @@ cdef void offer(Search* s, int feature, int levels, double chance) noexcept nogi
     cdef double gain = statistic(s, s.sums, s.gain + chance) - chance
     cdef bint smaller = 2 * s.sums[0] <= s.count
     if improves(s, gain):
-        s.gain, s.feature, s.low, s.high = gain, feature, -1, 0
+        s.gain = gain
+        s.feature = feature
+        s.low = -1
+        s.high = 0
         for k in range(levels):
             if s.sides[k] == smaller:
                 s.listed[s.high] = s.ranked[k].level
@@ -190,7 +200,9 @@ cdef void cut_by_risk(Search* s, int levels, int cause) noexcept nogil:
     cdef double score, variance, gain, most = -INFINITY
     cdef const double* cell
     for k in range(levels):
-        cell, score, variance = cell_of(s, k) + 2 + 2 * cause * s.each, 0, 1
+        cell = cell_of(s, k) + 2 + 2 * cause * s.each
+        score = 0
+        variance = 1
         for j in range(s.each if s.kl else 1):
             score += cell[2 * j]
             variance += cell[2 * j + 1]
@@ -201,7 +213,8 @@ cdef void cut_by_risk(Search* s, int levels, int cause) noexcept nogil:
         add(s.sums, cell_of(s, k - 1), s.width)
         gain = statistic(s, s.sums, most)
         if gain - TINY > most:
-            most, best = gain, k
+            most = gain
+            best = k
     for k in range(levels):
         s.sides[k] = k < best
 
@@ -219,18 +232,23 @@ cdef void k_means(Search* s, int levels) noexcept nogil:
     cdef const double* cell
     for _round in range(ROUNDS):
         pool(s, levels)
-        size, moved = s.sums[0], False
+        size = s.sums[0]
+        moved = False
         for j in range(2, 2 + 2 * s.terms, 2):
             score = s.sums[j]
-            mine, other = 1 + score / (s.sums[j + 1] + PRIOR), 1 - score / (s.total[j + 1] - s.sums[j + 1] + PRIOR)
-            contrast[j], contrast[j + 1] = log(mine / other), mine - other
+            mine = 1 + score / (s.sums[j + 1] + PRIOR)
+            other = 1 - score / (s.total[j + 1] - s.sums[j + 1] + PRIOR)
+            contrast[j] = log(mine / other)
+            contrast[j + 1] = mine - other
         for k in range(levels):
-            cell, nearer = cell_of(s, k), 0
+            cell = cell_of(s, k)
+            nearer = 0
             for j in range(2, 2 + 2 * s.terms, 2):
                 nearer += (cell[j] + cell[j + 1] + PRIOR) * contrast[j] - (cell[j + 1] + PRIOR) * contrast[j + 1]
             if (nearer > 0) != s.sides[k] and (size if s.sides[k] else s.count - size) - cell[0] >= s.min_leaf:
                 size += -cell[0] if s.sides[k] else cell[0]
-                s.sides[k], moved = not s.sides[k], True
+                s.sides[k] = not s.sides[k]
+                moved = True
         if not moved:
             break
 

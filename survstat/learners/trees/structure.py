@@ -44,7 +44,8 @@ class Trees:
     @cached_property
     def _links(self) -> tuple[np.ndarray, np.ndarray]:
         roots, right = link(self.splits)
-        nodes, factor = np.column_stack([self.splits, right]), self.splits[:, 1] < 0
+        nodes = np.column_stack([self.splits, right])
+        factor = self.splits[:, 1] < 0
         counts = self.splits[factor, 2]
         nodes[factor, 1] = -1 - (counts.cumsum() - counts)
         nodes[self.is_leaf, 1:3] = 1, 0
@@ -75,7 +76,8 @@ class Trees:
         """Check all that the kernels trust. `levels` is by covariate, and 0 for a number."""
         if splits.ndim != 2 or splits.shape[1] != 3 or listed.ndim != 1:
             raise ValueError("its splits have the wrong shape")
-        trees, (feature, low, high) = cls(splits, listed.astype(np.uint16)), splits.T
+        trees = cls(splits, listed.astype(np.uint16))
+        feature, low, high = splits.T
         if (feature >= len(levels) + indexed).any() or (high < 0).any() or (low > 1).any():
             raise ValueError("its splits do not match its formula")
         sizes = np.append(levels, [0, 0])[feature]

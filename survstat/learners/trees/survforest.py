@@ -83,18 +83,18 @@ def survforest(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
     given = dict(locals())
-    call, rule = describe_call(survforest, given), read_rule(split, min_leaf, max_depth, crossing, _CROSSING)
-    random, thread_pool, fraction = (
-        generator(seed),
-        ThreadPool(n_jobs),
-        number("sample_fraction", sample_fraction, least=0, most=1),
-    )
+    call = describe_call(survforest, given)
+    rule = read_rule(split, min_leaf, max_depth, crossing, _CROSSING)
+    random = generator(seed)
+    thread_pool = ThreadPool(n_jobs)
+    fraction = number("sample_fraction", sample_fraction, least=0, most=1)
     if not fraction:
         raise InputError("sample_fraction must be above 0")
     if fraction == 1 and min_leaf is None:
         raise InputError("sample_fraction=1 leaves no rows out of bag to choose min_leaf by: give min_leaf")
     frame, sample = read_rows("survforest", given, _BINS)
-    (n, p), end = frame.x.shape, read_max_time(max_time, rule.split == "kl", sample)
+    n, p = frame.x.shape
+    end = read_max_time(max_time, rule.split == "kl", sample)
     n_trees = (
         min(max(5_000_000 // n, 100), 500) if n_trees is None else whole("n_trees", n_trees, least=1, most=MOST_TREES)
     )
@@ -116,7 +116,9 @@ def survforest(
         prior = _PRIOR[rule.split] * smoothing.as_tally(overall)
         return Nursery(sample, prior, fraction, int(random.integers(2**63)), indexer, rough)
 
-    rules, counts, losses = [styled(tuning.USUAL)], np.array([n_trees]), np.full(1, np.nan)
+    rules = [styled(tuning.USUAL)]
+    counts = np.array([n_trees])
+    losses = np.full(1, np.nan)
     with thread_pool, Progress(n_trees, "survforest", verbose, "tree") as progress:
         if min_leaf is None:
             trial = sample.thinned(tuning.TRIAL_ROWS).coarsened(_TRIAL_SLOTS)

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 _BINS = {"logrank": 1024, "kl": 128}
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 10_000  # rows, after which no further fold is used
-_SCORED_SLOTS, _SCORED_EVENTS = 8, 20  # Kaplan-Meier leaves have a likelihood only when coarse and smoothed
+# Kaplan-Meier leaves have a likelihood only when coarse and smoothed
+_SCORED_SLOTS = 8
+_SCORED_EVENTS = 20
 
 
 @keeps_gaps(lambda given: () if given["keep_missing"] else None)
@@ -73,23 +75,30 @@ def survtree(
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
     given = dict(locals())
-    call, rule = describe_call(survtree, given), read_rule(split, min_leaf, max_depth, crossing, 0)
-    random, thread_pool = generator(seed), ThreadPool(n_jobs)
+    call = describe_call(survtree, given)
+    rule = read_rule(split, min_leaf, max_depth, crossing, 0)
+    random = generator(seed)
+    thread_pool = ThreadPool(n_jobs)
     penalties = _penalties("cv" if penalty is None and min_leaf is None and max_depth is None else penalty)
     if smoothing is not None:
         smoothings: tuple[float, ...] = (number("smoothing", smoothing, least=0),)
     else:
         smoothings = SMOOTHINGS if rule.split == "kl" else (0.0,)
     frame, sample = read_rows("survtree", given, _BINS[rule.split])
-    smoothed, competing, everyone = smoothings[0] > 0, bool(frame.y.causes), np.ones(len(sample), bool)
-    end, stream = read_max_time(max_time, smoothed, sample), int(random.integers(2**63))
+    smoothed = smoothings[0] > 0
+    competing = bool(frame.y.causes)
+    everyone = np.ones(len(sample), bool)
+    end = read_max_time(max_time, smoothed, sample)
+    stream = int(random.integers(2**63))
     rows_per_event = len(sample) / np.count_nonzero(sample.cause)
     if min_leaf is None:
         rule = replace(rule, min_leaf=max(10, round(np.sqrt(len(sample) * rows_per_event) / 2)))
     scored = price_grid(sample, end) if smoothed else sample.coarsened(_SCORED_SLOTS)
     held_out = _held_out(frame, random, sample.order) if len(penalties) * len(smoothings) > 1 else []
 
-    cv, penalty, smoothing = None, penalties[-1], smoothings[0]
+    cv = None
+    penalty = penalties[-1]
+    smoothing = smoothings[0]
     with thread_pool, Progress(len(held_out) + 1, "survtree", verbose, "tree") as progress:
 
         def grow(bag: np.ndarray) -> Tree:
@@ -111,7 +120,8 @@ def survtree(
             row, column = choose(
                 losses, float(sum(sample.weight[out].sum() for out in held_out)), penalties, frame.x.shape[1]
             )
-            smoothing, penalty = smoothings[row], penalties[column]
+            smoothing = smoothings[row]
+            penalty = penalties[column]
             cv = pd.DataFrame(losses.T, pd.Index(penalties, name="penalty"), pd.Index(smoothings, name="smoothing"))
 
     tree = tree if penalty is None else tree.pruned(penalty)

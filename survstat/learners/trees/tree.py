@@ -63,8 +63,10 @@ class TreeFit(TreesFit):
         return self._sheet().frame()
 
     def _sheet(self) -> Sheet:
-        tree, index = self._tree, range(len(self._totals))
-        depth, median = np.zeros(len(index), int), np.full(len(index), np.nan)
+        tree = self._tree
+        index = range(len(self._totals))
+        depth = np.zeros(len(index), int)
+        median = np.full(len(index), np.nan)
         for k, nodes in enumerate(tree.generations):
             depth[nodes] = k
         median[tree.is_leaf] = self.leaf_curves().median()
@@ -112,7 +114,8 @@ class TreeFit(TreesFit):
 
     def summary(self) -> Summary:
         """The nodes and the importances. `.nodes` and `.importance` have them as numbers."""
-        nodes, (importance, notes) = self._sheet(), self._importance_parts(zeros=False)
+        nodes = self._sheet()
+        importance, notes = self._importance_parts(zeros=False)
         depth = int(np.searchsorted(np.bincount(nodes["depth"]).cumsum(), _MOST_PRINTED, "right")) - 1
         shown = nodes.take(np.flatnonzero(nodes["depth"] <= depth))
         labels = [
@@ -145,7 +148,8 @@ class TreeFit(TreesFit):
         return plot_tree(self.nodes, self.leaf_curves(), depth, ax)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (values, arrays), tree = super()._state(), self._tree
+        values, arrays = super()._state()
+        tree = self._tree
         penalty = "Inf" if self.penalty == np.inf else self.penalty
         values |= {"min_leaf": self.min_leaf, "penalty": penalty, "smoothing": self.smoothing}
         arrays |= {"splits": tree.splits, "listed": tree.listed, "statistics": tree.gains, "totals": self._totals}
@@ -154,7 +158,8 @@ class TreeFit(TreesFit):
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         fields = super()._restore(values, arrays, design)
-        splits, listed = whole_numbers(arrays, "splits", -1), whole_numbers(arrays, "listed")
+        splits = whole_numbers(arrays, "splits", -1)
+        listed = whole_numbers(arrays, "listed")
         trees = Trees.restore(splits, listed, fields["_binning"].levels, indexed=False)
         if len(trees.roots) != 1:
             raise ValueError("it has several trees")

@@ -46,7 +46,8 @@ def usual_leaf(sample: Sample) -> int:
 def _row_losses(nursery: Nursery, brier: Brier, n_trees: int, thread_pool: ThreadPool, rule: Rule) -> np.ndarray:
     """What each row would lose with endless trees: the product of its errors under two halves of the forest."""
     grown = nursery.grow([(rule, n_trees)], thread_pool, lambda _: None)
-    ensemble, size = grown.ensemble, grown.ensemble.block
+    ensemble = grown.ensemble
+    size = grown.ensemble.block
 
     def block(k: int) -> np.ndarray:
         part = slice(k * size, (k + 1) * size)
@@ -64,8 +65,10 @@ def search(
 
     Returns all that were tried, their shares of `n_trees`, and their losses.
     """
-    sample, tried = nursery.sample, dict[Rule, np.ndarray]()
-    brier, size = Brier(sample, TRIAL_ROWS), 64 if len(sample) <= 3000 else 32
+    sample = nursery.sample
+    tried = dict[Rule, np.ndarray]()
+    brier = Brier(sample, TRIAL_ROWS)
+    size = 64 if len(sample) <= 3000 else 32
 
     @cache
     def loss(rule: Rule) -> float:

@@ -17,7 +17,8 @@ cdef class Family:
     """
 
     def __init__(self, Py_ssize_t size, bint logarithmic):
-        self.size, self.logarithmic = size, logarithmic
+        self.size = size
+        self.logarithmic = logarithmic
 
     cdef void logs(
         self, Kind kind, Py_ssize_t count, const double* time, const double* theta, double* out

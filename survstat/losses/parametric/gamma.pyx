@@ -142,7 +142,8 @@ cdef Term log_gamma_term(Kind kind, double w, Shape* shape) noexcept nogil:
     if (tail.by_w > 0) != (kind == CDF):
         other = log_complement(tail.value)
         odds = -exp(tail.value - other)
-        tail, hazard = Term(other, odds * tail.by_w, odds * tail.by_q), here.value - other
+        tail = Term(other, odds * tail.by_w, odds * tail.by_q)
+        hazard = here.value - other
     return Term(hazard, here.by_w - tail.by_w, here.by_q - tail.by_q) if kind == HAZARD else tail
 
 
@@ -166,7 +167,8 @@ cdef class GeneralisedGamma(Family):
             if theta[2 * BLOCK + i] != shape.q:
                 shape = shape_of(theta[2 * BLOCK + i])
             if theta[BLOCK + i] != last:
-                last, precision = theta[BLOCK + i], exp(-theta[BLOCK + i])
+                last = theta[BLOCK + i]
+                precision = exp(-theta[BLOCK + i])
             w = (time[i] - theta[i]) * precision
             term = log_gamma_term(kind, w, &shape)
             out[i] = term.value - per_time * last
@@ -193,7 +195,8 @@ cdef class Gamma(Family):
         cdef Py_ssize_t i
         for i in range(count):
             if theta[BLOCK + i] != last:
-                last, shape = theta[BLOCK + i], shape_of(exp(-theta[BLOCK + i] / 2))
+                last = theta[BLOCK + i]
+                shape = shape_of(exp(-theta[BLOCK + i] / 2))
             w = (time[i] + theta[i] - last) / shape.q
             term = log_gamma_term(kind, w, &shape)
             out[i] = term.value + per_time * last / 2

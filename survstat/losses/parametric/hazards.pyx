@@ -152,7 +152,8 @@ cdef class Piecewise(ByHazard):
             out[i] += theta[i]
             out[BLOCK + i] += 1
         for k in range(1, self.size):
-            low, high = self.edges[k], self.edges[k + 1]
+            low = self.edges[k]
+            high = self.edges[k + 1]
             for i in range(count):
                 inside = (low < time[i]) & (time[i] <= high)
                 out[i] += inside * theta[k * BLOCK + i]

@@ -33,15 +33,19 @@ cdef class ParametricLoss(RowLoss):
         super().__init__(len(lower), family.size, weights)
         if len(upper) != len(lower) or (entry is not None and len(entry) != len(lower)):
             raise ValueError("the bounds and the entry times must have one length")
-        floor, exact = 0 if positive else -np.inf, lower == upper
+        floor = 0 if positive else -np.inf
+        exact = lower == upper
         lower = lower if entry is None else np.maximum(lower, entry)
-        kinds, times = (~exact).view(np.uint8), lower
+        kinds = (~exact).view(np.uint8)
+        times = lower
         other = np.flatnonzero(~exact & ((upper < np.inf) | (lower <= floor)))
         with np.errstate(divide="ignore", invalid="ignore"):
             if len(other):
-                a, b = lower[other], upper[other]
+                a = lower[other]
+                b = upper[other]
                 kinds[other] = np.where(a > floor, INTERVAL, np.where(b < np.inf, <int>CDF, NOTHING))
-                times, widths = lower.copy(), np.zeros(len(lower))
+                times = lower.copy()
+                widths = np.zeros(len(lower))
                 times[other] = np.where(a > floor, a, np.where(b < np.inf, b, 1))
                 widths[other] = np.log1p((b - a) / a) if family.logarithmic else b - a
                 self.widths = widths
@@ -49,7 +53,8 @@ cdef class ParametricLoss(RowLoss):
             self.delayed = entry is not None and bool((entry > floor).any())
             if self.delayed:
                 self.entries = np.where(entry > floor, np.log(entry) if family.logarithmic else entry, -np.inf)
-        self.family, self.kinds = family, kinds
+        self.family = family
+        self.kinds = kinds
 
     cdef double* workspace(self) noexcept nogil:
         """Room for seven arrays of values and derivatives: four for `terms`, and three for its caller."""
@@ -76,7 +81,8 @@ cdef class ParametricLoss(RowLoss):
                 counts[<int>ENTRY] += self.entries[first + i] > -INFINITY
         # Rows of one kind are gathered, so that the family's loops have no branches.
         for kind in range(ENTRY + 1):
-            m, rows = counts[kind], members[kind]
+            m = counts[kind]
+            rows = members[kind]
             if m == 0:
                 continue
             source = &self.entries[first] if kind == ENTRY else &self.times[first]

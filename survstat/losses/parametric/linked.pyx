@@ -36,9 +36,12 @@ cdef vectorised normal_tails(Py_ssize_t count, const double* z, double* out) noe
     for i in range(count):
         size = smaller(fabs(z[i]), 40.0)
         u = (size - 5) / (size + 5)
-        square, even, odd = u * u, 0, 0
+        square = u * u
+        even = 0
+        odd = 0
         for k in range(11):
-            odd, even = odd * square + TAIL[2 * k], even * square + TAIL[2 * k + 1]
+            odd = odd * square + TAIL[2 * k]
+            even = even * square + TAIL[2 * k + 1]
         tail = (even + u * odd) / (1 + size) * exp_nonpositive(-0.5 * size * size)
         out[i] = tail if z[i] > 0 else 1 - tail
     return 0
@@ -96,7 +99,8 @@ cdef class Extreme(Standard):
                 value[i] = slope[i] = -power[i]
         elif kind == HAZARD:
             for i in range(count):
-                value[i], slope[i] = z[i], 1
+                value[i] = z[i]
+                slope[i] = 1
         else:
             for i in range(count):
                 value[i] = z[i] if z[i] < -40 else log_complement(-power[i])
@@ -154,7 +158,8 @@ cdef double beta_fraction(double a, double b, double x) noexcept nogil:
     for j in range(1, 5000):
         m = j // 2
         term = x * (-(a + m) * (a + b + m) if j % 2 else m * (b - m)) / ((a + j - 1) * (a + j))
-        d, c = 1 / (1 + term * d), 1 + term / c
+        d = 1 / (1 + term * d)
+        c = 1 + term / c
         total *= c * d
         if j % 2 and not fabs(c * d - 1) > 3e-16:
             break
@@ -165,7 +170,8 @@ cdef class Student(Standard):
     cdef double df, constant
 
     def __init__(self, double df):
-        self.df, self.constant = df, lgamma((df + 1) / 2) - lgamma(df / 2) - 0.5 * log(df * M_PI)
+        self.df = df
+        self.constant = lgamma((df + 1) / 2) - lgamma(df / 2) - 0.5 * log(df * M_PI)
 
     cdef double density(self, double z, double* slope) noexcept nogil:
         cdef double df = self.df
@@ -258,7 +264,8 @@ cdef class Spline(Family):
 
     def __init__(self, Standard standard not None, knots):
         super().__init__(len(knots), True)
-        self.standard, self.knots = standard, np.array(knots, dtype=np.float64)
+        self.standard = standard
+        self.knots = np.array(knots, dtype=np.float64)
 
     cdef inline double basis(self, Py_ssize_t k, double time, double* slope) noexcept nogil:
         if k < 2:

@@ -24,7 +24,8 @@ cdef void mix(Py_ssize_t count, const double* theta, const double* parts, bint c
         top = max(term[0], term[1], none if cured else -1e308)
         term[0], term[1] = exp(term[0] - top), exp(term[1] - top)
         total = term[0] + term[1] + (exp(none - top) if cured else 0)
-        out[i], failed = top + log(total), 0
+        out[i] = top + log(total)
+        failed = 0
         for c in range(2):
             term[c] /= total
             prior[c] = exp(prior[c])
@@ -49,7 +50,8 @@ cdef class Mixture(Family):
         if first.size != 2 or second.size != 2 or not (first.logarithmic and second.logarithmic):
             raise ValueError("a component must be a family of log time with two parameters")
         super().__init__(SIZE, True)
-        self.first, self.second = first, second
+        self.first = first
+        self.second = second
 
     cdef void logs(
         self, Kind kind, Py_ssize_t count, const double* time, const double* theta, double* out

@@ -19,7 +19,9 @@ def solve(problem: Problem, start: np.ndarray, maxit: int) -> Solution:
     """The fixed point, or, since the function jumps and may have no zero, the mean of the cycle round one."""
     error = 1 / np.sqrt(len(problem.y))
     tolerance = 1e-10 if problem.exact else CLOSE_ENOUGH * error
-    z, recent = start, np.empty((0, len(start)))  # the iterates before z, from the latest back
+    # The iterates before z, from the latest back
+    z = start
+    recent = np.empty((0, len(start)))
     for count in range(1, maxit + 1):
         recent = np.concatenate([z[None], recent[: 2 * _WINDOW - 1]])
         z = z + score(problem, z)
@@ -30,7 +32,8 @@ def solve(problem: Problem, start: np.ndarray, maxit: int) -> Solution:
             # Iterates that close in on a point from alternate sides are no cycle.
             return Solution(cycle.mean(axis=0), True, count, length if np.ptp(cycle, axis=0).max() > 1e-8 else 1)
         if count >= (6 if problem.exact else 2) * _WINDOW and count % _WINDOW == 0:
-            later, earlier = recent[:_WINDOW].mean(axis=0), recent[_WINDOW:].mean(axis=0)
+            later = recent[:_WINDOW].mean(axis=0)
+            earlier = recent[_WINDOW:].mean(axis=0)
             travelled = np.abs(np.diff(recent[:_WINDOW], axis=0)).sum(axis=0).max()
             if np.abs(later - earlier).max() <= min(_SETTLED * error, travelled / 4):
                 return Solution(later, True, count, _WINDOW)

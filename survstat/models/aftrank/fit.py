@@ -57,7 +57,8 @@ class AFTRankFit(RegressionFit):
 
     def _summary(self, level: float | None) -> Summary:
         table = self._coefficients() if level is None else self._coefficients(level)
-        facts, notes = self._facts() | {"Method": METHODS[self.method]}, self._coefficient_notes()
+        facts = self._facts() | {"Method": METHODS[self.method]}
+        notes = self._coefficient_notes()
         if self.cycle > 1:
             facts["Method"] += f", averaged over {self.cycle} recurring iterates"
         if not self.converged:
@@ -100,7 +101,8 @@ class AFTRankFit(RegressionFit):
             type: "log" is log time less the linear predictor, and is censored where the time is. "imputed" replaces
                 the censored ones by their expectations, and centres them all.
         """
-        type, rows = choice("type", type, ("log", "imputed")), self._rows("residuals")
+        type = choice("type", type, ("log", "imputed"))
+        rows = self._rows("residuals")
         values = np.log(rows.y.time) - self._linear(rows)
         if type == "imputed":
             values = Imputation(values + self._centre, rows.y.event, rows.weights).residuals
@@ -114,7 +116,9 @@ class AFTRankFit(RegressionFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields, residuals, survival = super()._restore(values, arrays, design), arrays["residuals"], arrays["survival"]
+        fields = super()._restore(values, arrays, design)
+        residuals = arrays["residuals"]
+        survival = arrays["survival"]
         if fields["_names"] != tuple(design.names) or np.isinf(fields["_parameters"]).any():
             raise ValueError("its coefficients do not match its formula")
         check_residual_curve(residuals, survival)

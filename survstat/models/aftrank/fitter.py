@@ -56,11 +56,9 @@ def aftrank(
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
     """
     call = describe_call(aftrank, locals())
-    method, maxit, thread_pool = (
-        choice("method", method, list(METHODS)),
-        whole("maxit", maxit, least=1),
-        ThreadPool(n_jobs),
-    )
+    method = choice("method", method, list(METHODS))
+    maxit = whole("maxit", maxit, least=1)
+    thread_pool = ThreadPool(n_jobs)
     specials = ("cluster", "offset")
     frame = model_frame(
         formula,
@@ -72,7 +70,9 @@ def aftrank(
         env=env,
         most_columns=MOST_COLUMNS,
     )
-    counts, names, event = Counts.of(frame), frame.design.names, frame.y.event
+    counts = Counts.of(frame)
+    names = frame.design.names
+    event = frame.y.event
     _check(frame)
     robust = is_robust(robust, frame)
     offset = 0.0 if frame.offset is None else frame.offset
@@ -80,8 +80,10 @@ def aftrank(
 
     with thread_pool:
         problem = Problem(frame.x, log_time - offset, event, frame.weights)
-        solution, naive = Solution(np.zeros(0), True, 0), np.zeros((len(names), len(names)))
-        covariance, undetermined = naive, np.zeros(len(names), dtype=bool)
+        solution = Solution(np.zeros(0), True, 0)
+        naive = np.zeros((len(names), len(names)))
+        covariance = naive
+        undetermined = np.zeros(len(names), dtype=bool)
         if estimated := problem.x.shape[1]:
             if (events := counts.exact if robust else _effective_events(frame, False)) <= estimated + 1:
                 raise InputError(
@@ -144,7 +146,8 @@ def _covariances(
     frame: ModelFrame, problem: Problem, z: np.ndarray, method: str, robust: bool, thread_pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The covariance if weights count independent rows, and the one that the fit reports."""
-    events, weights = _effective_events(frame, robust), frame.weights
+    events = _effective_events(frame, robust)
+    weights = frame.weights
     size = min(events, int(problem.event.sum()))  # repeats of a row add no jumps to measure a slope over
     coarse = variance.grain(np.log(frame.y.time), frame.y.event, weights) / problem.spread
     if method == "gehan":
@@ -154,7 +157,8 @@ def _covariances(
     # Residuals are smaller than errors, as in least squares, and it is the events that show them.
     events = int(frame.y.event.sum()) if robust else events
     back = problem.back @ variance.bread(slope) * np.sqrt(events / (events - len(z) - 1))
-    total, identity = len(frame.y) if weights is None else weights.sum(), np.eye(len(z))
+    total = len(frame.y) if weights is None else weights.sum()
+    identity = np.eye(len(z))
     influence /= np.sqrt(problem.shares)[:, None]
     naive = back @ sandwich(identity, influence.T, None) @ back.T / total
     if not robust:

@@ -22,7 +22,8 @@ _ROUNDING = 1e-14  # of the gradient
 
 class _Path:
     def __init__(self, problem: Problem) -> None:
-        self.x, self.loss = problem.x, GehanLoss(problem.y, problem.event, problem.shares)
+        self.x = problem.x
+        self.loss = GehanLoss(problem.y, problem.event, problem.shares)
         self.size = float(problem.shares @ problem.event)  # the loss and its slopes go with the share of events
         self.anchor = np.zeros(self.x.shape[1])
         self._last: tuple[bytes, Ranking] | None = None
@@ -52,9 +53,11 @@ class _Path:
                 known[t] = 0.0 if 0.1 * slope < rate < -0.01 * slope else rate
             return known[t]
 
-        low, t = 0.0, min(1.0, reach / float(np.linalg.norm(step)))
+        low = 0.0
+        t = min(1.0, reach / float(np.linalg.norm(step)))
         while t < 1 and along(t) < 0:
-            low, t = t, min(1.0, 8 * t)
+            low = t
+            t = min(1.0, 8 * t)
         if along(t) > 0:
             with suppress(RuntimeError):
                 t = brentq(along, low, t, xtol=1e-300, rtol=1e-13)
@@ -69,20 +72,28 @@ def _newton(values: np.ndarray, vectors: np.ndarray, gradient: np.ndarray) -> np
 
 def solve(problem: Problem, maxit: int, rough: bool = False) -> Solution:
     """Gehan's estimate, in at most `maxit` iterations at each width. If `rough`, that of the first width."""
-    path, (n, p) = _Path(problem), problem.x.shape
+    path = _Path(problem)
+    n, p = problem.x.shape
     close = CLOSE_ENOUGH / np.sqrt(n)
     final = np.clip(1e-3 / n**2, 1e-10, 1e-7) if problem.exact else close
     # Whitened columns leave the Hessian near a multiple of the identity, which is all that L-BFGS-B needs.
     start = descend(
         lambda z: path.rounded(z, _FIRST_WIDTH), *path.rounded(path.anchor, _FIRST_WIDTH), 1e-3 / n, min(maxit, 50)
     )
-    z, iterations, width, shrink, slack = start.z, start.iterations, _FIRST_WIDTH, _SHRINK, _ROUNDING
+    z = start.z
+    iterations = start.iterations
+    width = _FIRST_WIDTH
+    shrink = _SHRINK
+    slack = _ROUNDING
     if rough:
         return Solution(z, True, iterations)
     while True:
-        first, ahead, steps = width == _FIRST_WIDTH, np.zeros(p), 0
+        first = width == _FIRST_WIDTH
+        ahead = np.zeros(p)
+        steps = 0
         while True:
-            gradient, axes = path.rounded(z, width)[1], None
+            gradient = path.rounded(z, width)[1]
+            axes = None
             if np.abs(gradient).max() <= slack and not problem.exact:
                 break
             values, vectors = axes = path.axes(z, width)
@@ -94,13 +105,16 @@ def solve(problem: Problem, maxit: int, rough: bool = False) -> Solution:
             if steps == maxit:
                 return Solution(z, False, iterations)
             z = path.search(z, ahead, float(gradient @ ahead), width, 4 * shrink * width)
-            ahead, steps, iterations = np.zeros(p), steps + 1, iterations + 1
+            ahead = np.zeros(p)
+            steps = steps + 1
+            iterations = iterations + 1
         shrink = min(shrink * _SHRINK, 512) if steps <= 1 and not first else _SHRINK
         narrower = 0.0 if width <= final else max(width / shrink, final)
         if first:
             path.anchor = z + ahead
         if axes is not None:
-            to_end, kept = -_newton(*axes, path.at(z).drift(width) @ path.x / path.size), narrower / width
+            to_end = -_newton(*axes, path.at(z).drift(width) @ path.x / path.size)
+            kept = narrower / width
             ahead = kept * ahead + (1 - kept) * to_end
             # The line holds only while the same pairs stay within the width.
             if path.rounded(z, narrower)[0] + 1e-14 >= path.rounded(z + ahead, narrower)[0]:

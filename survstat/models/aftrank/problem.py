@@ -38,7 +38,9 @@ class Problem:
     def __init__(self, x: np.ndarray, log_time: np.ndarray, event: np.ndarray, weights: np.ndarray | None) -> None:
         rows, self.place = distinct_rows([log_time, event, *x.T])
         totals = np.bincount(self.place, weights)
-        self.shares, self.event, self.exact = totals / totals.sum(), event[rows], len(rows) <= EXACT_ROWS
+        self.shares = totals / totals.sum()
+        self.event = event[rows]
+        self.exact = len(rows) <= EXACT_ROWS
         features, moments = standardise(x.T.take(rows, axis=1).T, self.shares, True)
         columns = features[1:]
         covariance = (columns * self.shares) @ columns.T

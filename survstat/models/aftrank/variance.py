@@ -42,7 +42,8 @@ def _spread(problem: Problem, z: np.ndarray) -> float:
 def _slope(over: Callable[[float], np.ndarray], stretch: float) -> np.ndarray:
     """The slope `over` a stretch, which is lengthened if the function is flat along it, as a few rows can leave it."""
     for doublings in range(8):
-        slope, stretch = over(stretch), 2 * stretch
+        slope = over(stretch)
+        stretch = 2 * stretch
         if np.linalg.svd(slope, compute_uv=False)[-1] > 1e-9:
             return over(stretch) if doublings else slope  # this stretch may barely reach past the flat part
     return slope
@@ -59,7 +60,8 @@ def buckley_james_parts(
     problem: Problem, z: np.ndarray, size: float, coarse: float, thread_pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `gehan_parts`. The influence includes that on the curve from which times are imputed."""
-    p, thread_pool = len(z), thread_pool if len(problem.y) >= _SHARED_ROWS else ThreadPool(1)
+    p = len(z)
+    thread_pool = thread_pool if len(problem.y) >= _SHARED_ROWS else ThreadPool(1)
 
     def differences(step: float) -> np.ndarray:
         shifts = step * np.vstack([np.eye(p), -np.eye(p) if step > _ONE_SIDED else np.zeros(p)])
@@ -68,7 +70,8 @@ def buckley_james_parts(
 
     slope = _slope(differences, max(2 * _spread(problem, z) / np.sqrt(size), coarse / 2))
     order, residuals = order_of(problem.y - problem.x @ z)  # in this order, the passes below read memory in sequence
-    shares, columns = problem.shares[order], np.ascontiguousarray(problem.x.take(order, axis=0).T)
+    shares = problem.shares[order]
+    columns = np.ascontiguousarray(problem.x.take(order, axis=0).T)
     imputation = Imputation(residuals, problem.event[order], shares)
     direct = shares * (imputation.residuals - shares @ imputation.residuals)
 

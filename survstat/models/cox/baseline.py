@@ -72,7 +72,8 @@ class Baseline:
 
     def knots(self, columns: int) -> np.ndarray:
         """The steps at which a saved model keeps the drift. In a large one they are densest at each stratum's ends."""
-        steps, size = self.steps, len(self.variance)
+        steps = self.steps
+        size = len(self.variance)
         if size * columns <= _SAVED_CELLS:
             return np.arange(size)
         knots = []
@@ -87,7 +88,9 @@ class Baseline:
 
     def between(self, knots: np.ndarray, drift: np.ndarray) -> np.ndarray:
         """The drift at every step, taken to be linear in the cumulative hazard between `knots`."""
-        cumhaz, starts, every = self.steps.cumhaz, self.steps.starts, np.arange(len(self.variance))
+        cumhaz = self.steps.cumhaz
+        starts = self.steps.starts
+        every = np.arange(len(self.variance))
         low = knots.searchsorted(every, "right") - 1
         high = np.minimum(low + 1, len(knots) - 1)
         same_stratum = knots[high] < np.repeat(starts[1:], np.diff(starts))
@@ -103,7 +106,8 @@ def drift_of(loss: CoxLoss, at: Evaluation, means: np.ndarray, cells: np.ndarray
     """
     inverse, _, steps = _hazards(loss, at)
     cells = steps if cells is None else cells
-    hazard, drift = inverse * loss.slot_events, np.empty((len(means), len(cells)))
+    hazard = inverse * loss.slot_events
+    drift = np.empty((len(means), len(cells)))
     for j, column in enumerate(means):
         drift[j] = _cumulate(loss, column * hazard, cells)
     return drift
@@ -116,17 +120,20 @@ class Uncertainty:
         scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
         values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
         # In these coordinates the coefficients' errors are independent, with variance 1.
-        self._root, self._centre = (vectors * np.sqrt(np.maximum(values, 0))).T * scale, centre
+        self._root = (vectors * np.sqrt(np.maximum(values, 0))).T * scale
+        self._centre = centre
         self._drift = np.zeros((len(drift), drift.shape[1] + 1))
         self._drift[:, 1:] = self._root @ drift
-        self._cumhaz, self._variance = np.append(0, baseline.steps.cumhaz), np.append(0, baseline.variance)
+        self._cumhaz = np.append(0, baseline.steps.cumhaz)
+        self._variance = np.append(0, baseline.variance)
 
     def _whiten(self, x: np.ndarray) -> np.ndarray:
         return self._root @ (x - self._centre).T
 
     def error(self, x: np.ndarray, stop: np.ndarray, start: np.ndarray | int = 0) -> np.ndarray:
         """The standard error, per unit of risk, of the hazard between two `Baseline.positions` (times x rows)."""
-        hazard, total = self._cumhaz[stop] - self._cumhaz[start], self._variance[stop] - self._variance[start]
+        hazard = self._cumhaz[stop] - self._cumhaz[start]
+        total = self._variance[stop] - self._variance[start]
         for z, drift in zip(self._whiten(x), self._drift, strict=True):
             total += (hazard * z - (drift[stop] - drift[start])) ** 2
         return np.sqrt(total + 0 * x.sum(axis=1))
@@ -172,7 +179,9 @@ class CoxCurves(StepCurves):
         uncertainty: Callable[[], Uncertainty],
     ) -> None:
         super().__init__(baseline.steps, strata, baseline.risk(scores, strata), index)
-        self._whole, self._x, self._uncertainty = baseline, x, uncertainty
+        self._whole = baseline
+        self._x = x
+        self._uncertainty = uncertainty
 
     def _without_errors(self) -> StepCurves:
         group = np.where(np.isnan(self._risk), -1, self._group)

@@ -70,7 +70,10 @@ def fit_causes(
     frame: ModelFrame, training: Training, robust: bool, start: np.ndarray, fit_one: Callable[..., CoxFit]
 ) -> CauseSpecificFit:
     """The likelihood is a product over the causes, so each is fitted alone. Only the robust variance joins them."""
-    causes, p, parts, covariance = observed_causes(frame), frame.x.shape[1], dict[int, CoxFit](), None
+    causes = observed_causes(frame)
+    p = frame.x.shape[1]
+    parts = dict[int, CoxFit]()
+    covariance = None
     for k, init in zip(causes, start.reshape(len(causes), p), strict=True):
         own = replace(frame, y=only_cause(frame.y, k))
         label = f"coxph for {frame.y.causes[k - 1]}"
@@ -175,7 +178,8 @@ class CauseSpecificFit(RegressionFit):
         return CauseHazards([part._baseline.steps for part in self._parts.values()])
 
     def _curves(self, rows: Rows) -> CauseSpecificCurves:
-        strata, order = strata_of(rows), list(self._parts)
+        strata = strata_of(rows)
+        order = list(self._parts)
         risks = np.column_stack([part._baseline.risk(part._scores(rows), strata) for part in self._parts.values()])
         columns = {name: order.index(k) if k in order else None for k, name in enumerate(self.causes, 1)}
         return CauseSpecificCurves(self._hazards, columns, strata, risks, rows.index)
@@ -239,7 +243,8 @@ class CauseSpecificFit(RegressionFit):
         return plot_forest(replace(self, _names=names), ax, level)
 
     def _report(self, level: float | None, lines: dict[str, ChiSquare], notes: list[str], **frames: Any) -> Summary:
-        table, p = self._coefficients(level or 0.95), len(self.design.names)
+        table = self._coefficients(level or 0.95)
+        p = len(self.design.names)
         facts = display._facts(self)  # type: ignore[arg-type]
         events = {k: f"{self._parts[k].nevent:,}" if k in self._parts else "no" for k in range(1, len(self.causes) + 1)}
         facts["Causes"] = "; ".join(f"1:{k + 1} is {self.causes[k - 1]} ({n} events)" for k, n in events.items())
@@ -249,7 +254,8 @@ class CauseSpecificFit(RegressionFit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with intervals at `level`, the tests of the whole model, and each cause's concordance."""
-        tests, notes = dict[str, ChiSquare](), []
+        tests = dict[str, ChiSquare]()
+        notes = []
         if self.df:
             init = np.concatenate([part._init for part in self._parts.values()])
             wald = self._wald_against(init)
@@ -265,7 +271,8 @@ class CauseSpecificFit(RegressionFit):
         return self._report(None, {"Likelihood ratio test": self.lr_test} if self.df else {}, notes).as_text()
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        parts, arrays = [], {"covariance": self._covariance} if self.robust else {}
+        parts = []
+        arrays = {"covariance": self._covariance} if self.robust else {}
         for k, part in self._parts.items():
             values, own = part._state()
             concordance = {name: None if np.isnan(v) else v for name, v in asdict(part.concordance).items()}
@@ -276,12 +283,11 @@ class CauseSpecificFit(RegressionFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
-        counts, parts = Counts(**values["counts"]), {}
+        counts = Counts(**values["counts"])
+        parts = {}
         for entry in values["parts"]:
-            k, events = (
-                whole("cause", entry["cause"], least=1, most=len(design.status_coding.levels) - 1),
-                entry["events"],
-            )
+            k = whole("cause", entry["cause"], least=1, most=len(design.status_coding.levels) - 1)
+            events = entry["events"]
             events = whole("events", events, least=1, most=counts.used)
             own = {name.partition("_")[2]: array for name, array in arrays.items() if name.startswith(f"{k}_")}
             parts[k] = CoxFit(

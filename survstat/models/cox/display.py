@@ -39,7 +39,8 @@ def brief(fit: CoxFit) -> Summary:
 
 
 def summary(fit: CoxFit, level: float) -> Summary:
-    table, tests = fit._coefficients(level), dict[str, ChiSquare]()
+    table = fit._coefficients(level)
+    tests = dict[str, ChiSquare]()
     if fit.df:
         wald = fit._wald_against(fit._init)
         tests["Likelihood ratio test"] = fit.lr_test

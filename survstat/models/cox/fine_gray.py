@@ -41,8 +41,10 @@ class FineGrayProblem(CoxProblem):
     loss: FineGrayLoss
 
     def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None], which: range) -> None:
-        loss, at = self.loss, self.at(beta)
-        influence, layers = CensoringInfluence(loss, at), loss.weighted(at)
+        loss = self.loss
+        at = self.at(beta)
+        influence = CensoringInfluence(loss, at)
+        layers = loss.weighted(at)
 
         def completed(j: int, shares: np.ndarray) -> None:
             loss.means(layers, self.columns[j], self.centre[j], means := np.empty(loss.sums.n_slots))
@@ -53,7 +55,8 @@ class FineGrayProblem(CoxProblem):
 
     def score_totals(self, beta: np.ndarray, cluster: np.ndarray | None, which: range | None = None) -> np.ndarray:
         """Without clusters, whole weights count subjects, so a row's squared score counts that many times."""
-        totals, weights = super().score_totals(beta, cluster, which), self.loss.weights
+        totals = super().score_totals(beta, cluster, which)
+        weights = self.loss.weights
         if cluster is None and weights.max() > 1 and not has_fractions(weights):
             totals /= np.sqrt(weights)
         return totals
@@ -96,7 +99,8 @@ class FineGrayFit(CoxFit):
     def _curves(self, rows: Rows) -> StepCurves:
         strata = strata_of(rows)
         curves = StepCurves(self._baseline.steps, strata, self._baseline.risk(self._scores(rows), strata), rows.index)
-        curves.causes, curves.subdistribution = (self.cause,), True
+        curves.causes = (self.cause,)
+        curves.subdistribution = True
         return curves
 
     def predict(
@@ -117,7 +121,8 @@ class FineGrayFit(CoxFit):
         return super().predict(newdata, type, times, **options)
 
     def _report(self, level: float | None, notes: list[str], **frames: Any) -> Summary:
-        table, facts = self._coefficients(level or 0.95), self._facts()
+        table = self._coefficients(level or 0.95)
+        facts = self._facts()
         facts["Cause"] = f"{self.cause} ({self.ncause:,} events; {self.nevent - self.ncause:,} competing)"
         if levels := self.design.strata_levels:
             facts["Strata"] = f"{len(levels):,} ({listing(levels, 4)})"
@@ -193,7 +198,8 @@ def crr(
         n_jobs: The most threads; by default one for each core.
     """
     data = collected(data)
-    call, maxit = describe_call(crr, locals()), whole("maxit", maxit, least=0)
+    call = describe_call(crr, locals())
+    maxit = whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
     frame = model_frame(
         formula,

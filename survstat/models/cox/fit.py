@@ -53,8 +53,10 @@ class Centres(NamedTuple):
 
 
 def centre_sums(rows: Training | ModelFrame) -> tuple[np.ndarray, ...]:
-    columns, n = np.ascontiguousarray(rows.x.T), len(rows.x)
-    weights, strata = np.ones(n) if rows.weights is None else rows.weights, np.zeros((len(columns) + 1, 0))
+    columns = np.ascontiguousarray(rows.x.T)
+    n = len(rows.x)
+    weights = np.ones(n) if rows.weights is None else rows.weights
+    strata = np.zeros((len(columns) + 1, 0))
     if rows.strata is not None:
         total = partial(np.bincount, rows.strata.codes, minlength=len(rows.strata.levels))
         strata = np.array([total(weights), *(total(column * weights) for column in columns)])
@@ -157,7 +159,8 @@ class CoxFit(RegressionFit, ProportionalFit):
 
     @cached_property
     def _score_tests(self) -> np.ndarray:
-        kept, cluster = ~np.isnan(self._parameters), self._rows("the score test").cluster
+        kept = ~np.isnan(self._parameters)
+        cluster = self._rows("the score test").cluster
         with self._problem("the score test", exact=True) as problem:
             return problem.score_tests(self._init, kept, self.robust, codes_of(cluster))
 
@@ -284,7 +287,8 @@ class CoxFit(RegressionFit, ProportionalFit):
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         values, arrays = super()._state()
         values |= {"ties": self.ties, "ridge": self.ridge, "null_loglik": self.null_loglik, "df": self._df}
-        baseline, (knots, drift) = self._baseline, self._saved_drift
+        baseline = self._baseline
+        knots, drift = self._saved_drift
         arrays |= {"init": self._init, "centre": self._centre, "score_tests": self._score_tests}
         arrays |= {f"{name}_means": means for name, means in self._centres._asdict().items()}
         arrays |= {name: getattr(baseline.steps, name) for name in ("times", "cumhaz", "starts")}
@@ -298,7 +302,9 @@ class CoxFit(RegressionFit, ProportionalFit):
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
         fields = super()._restore(values, arrays, design)
-        p, strata, steps = len(design.names), len(design.strata_levels), arrays["times"].size
+        p = len(design.names)
+        strata = len(design.strata_levels)
+        steps = arrays["times"].size
         shapes = dict.fromkeys(("init", "centre", "sample_means"), (p,))
         shapes |= dict.fromkeys(("times", "cumhaz", "variance"), (steps,))
         shapes |= {"starts": (max(strata, 1) + 1,), "levels": (max(strata, 1),), "knots": (arrays["knots"].size,)}
@@ -342,7 +348,8 @@ def basehaz(fit: CoxFit | IntervalCoxFit, centered: bool = True) -> pd.DataFrame
         return fit.baseline(centered)
     if not isinstance(fit, CoxFit):
         raise InputError(f"basehaz needs a fit from coxph, not {describe_other(fit)}")
-    baseline, centres = fit._baseline, fit._centres
+    baseline = fit._baseline
+    centres = fit._centres
     score = ((centres.sample if flag("centered", centered) else 0) - fit._centre) @ fit._beta + np.diff(centres.offset)[
         0
     ]

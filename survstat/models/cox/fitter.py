@@ -63,11 +63,14 @@ def coxph(
         n_jobs: The most threads; by default one for each core.
     """
     call = describe_call(coxph, locals())
-    ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
+    ridge = number("ridge", ridge, least=0)
+    maxit = whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
     passed = {"specials": specials, "weights": weights, "subset": subset, "env": env}
     with read_frames(formula, data, n_jobs, fitter="coxph", most_columns=MOST_COLUMNS, **passed) as frames:
-        counts, names, competing = frames.counts, frames.design.names, frames.ask(lambda frame: bool(frame.y.causes))
+        counts = frames.counts
+        names = frames.design.names
+        competing = frames.ask(lambda frame: bool(frame.y.causes))
         ties = choice("ties", ("breslow" if competing else "efron") if ties is None else ties, TIES)
         robust = frames.ask(_check, ties, robust, has_sampling_weights(frames))
         if not frames.parts.in_memory:
@@ -128,7 +131,8 @@ def fit_sums(
     if not np.isfinite(initial):
         raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
     optimum, loglik, df = problem.fit(start, ridge, maxit)
-    beta, covariance = optimum.parameters, optimum.covariance
+    beta = optimum.parameters
+    covariance = optimum.covariance
     if robust:
         covariance = covariance @ problem.score_spread(beta, cluster) @ covariance
     return model(
@@ -151,7 +155,9 @@ def fit_sums(
 
 def _check(frame: ModelFrame, ties: str, robust: bool | None, sampled: bool) -> bool:
     """Refuse what `ties` cannot do. Returns whether the variance is robust, with R's default."""
-    y, counts, exact = frame.y, frame.y.counts(), ties == "exact"
+    y = frame.y
+    counts = frame.y.counts()
+    exact = ties == "exact"
     if (counts["left"] or counts["interval"]) and ties != "efron":
         raise InputError(f"ties={ties!r} has no meaning with left- or interval-censored rows: leave it out")
     check_response(y, "coxph", KINDS, frame.rows, cluster=frame.cluster)

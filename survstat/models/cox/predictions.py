@@ -79,8 +79,10 @@ def linear(fit: CoxFit, rows: Rows, type: str, reference: str, se_fit: bool) -> 
 
 
 def terms(fit: CoxFit, rows: Rows, reference: str, se_fit: bool) -> Predicted:
-    (table, line), shape = _origin(fit, rows, reference), (len(rows.x), len(fit.terms))
-    values, errors = np.empty(shape, order="F"), np.empty(shape, order="F") if se_fit else None
+    table, line = _origin(fit, rows, reference)
+    shape = (len(rows.x), len(fit.terms))
+    values = np.empty(shape, order="F")
+    errors = np.empty(shape, order="F") if se_fit else None
     starts = fit.design.layout.starts
     for term, part in enumerate(map(slice, starts, starts[1:])):
         x = rows.x[:, part] - table[line, part]
@@ -96,7 +98,9 @@ def _expected(fit: CoxFit, rows: Rows, newdata: Any, env: Env, se_fit: bool) -> 
         with fit._problem("expected events") as problem:
             values = problem.at(fit._beta).expected
     if values is None or se_fit:
-        y, baseline, strata = fit._response_of(newdata, env), fit._baseline, strata_of(rows)
+        y = fit._response_of(newdata, env)
+        baseline = fit._baseline
+        strata = strata_of(rows)
         risk = np.where(y.isna() | (strata < 0), np.nan, baseline.risk(fit._scores(rows), strata))
         strata = np.maximum(strata, 0)
         stop = baseline.positions(strata, y.time[None, :])[0]
@@ -112,14 +116,17 @@ def paths(fit: CoxFit, newdata: Any, id: Any, env: Env) -> PathCurves:
     """A curve for each subject. As in R, its rows are laid end to end, so a gap between them takes no time."""
     if newdata is None:
         raise InputError("id needs newdata, with the rows of each subject")
-    rows, y = fit.design.apply(newdata, env), fit.design.response(newdata, env)
+    rows = fit.design.apply(newdata, env)
+    y = fit.design.response(newdata, env)
     if y.entry is None:
         raise InputError("id needs a model of Surv(start, stop, status), so that each row has a stretch of time")
     subject, labels = _subjects(id, newdata, len(y))
     strata = strata_of(rows)
     known = np.bincount(subject, (strata < 0) | y.isna(), len(labels)) == 0
     order = np.lexsort((y.entry, subject))
-    subject, x, strata = subject[order], rows.x[order], np.maximum(strata, 0)[order]
+    subject = subject[order]
+    x = rows.x[order]
+    strata = np.maximum(strata, 0)[order]
     start, stop = (np.where(known[subject], times[order], 0.0) for times in (y.entry, y.time))
     opens = np.diff(subject, prepend=-1) != 0
     gaps = np.where(opens, 0, start - np.roll(stop, 1))
@@ -133,10 +140,15 @@ def paths(fit: CoxFit, newdata: Any, id: Any, env: Env) -> PathCurves:
     counts = high - low + 1  # a last, empty step carries the curve to the row's end
     if counts.sum() > MOST_PATH_STEPS:
         raise InputError(f"these paths have over {MOST_PATH_STEPS:,} steps in all: take the subjects in batches")
-    row, ends = np.repeat(np.arange(len(counts)), counts), counts.cumsum()
+    row = np.repeat(np.arange(len(counts)), counts)
+    ends = counts.cumsum()
     step = np.minimum(np.arange(len(row)) - (ends - counts - low)[row], len(steps.times) - 1)
-    times, after, before = steps.times[step], step + 1, np.where(step == steps.starts[strata][row], 0, step)
-    times[ends - 1], after[ends - 1], before[ends - 1] = stop, 0, 0
+    times = steps.times[step]
+    after = step + 1
+    before = np.where(step == steps.starts[strata][row], 0, step)
+    times[ends - 1] = stop
+    after[ends - 1] = 0
+    before[ends - 1] = 0
     starts = np.append((ends - counts)[opens], len(row))
     risk = baseline.risk(fit._scores(rows)[order], strata)
     cumhaz, errors = fit._uncertainty().along(x, risk, row, before, after, starts)

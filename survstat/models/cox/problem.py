@@ -74,7 +74,8 @@ class CoxSums(ABC):
         """The optimum under a ridge on standardised columns, its log-likelihood, and its degrees of freedom."""
         penalty = ridge * self.variances if ridge else None
         optimum = self.solve(start, penalty, maxit)
-        loglik, df = -optimum.value, float(np.count_nonzero(~optimum.aliased))
+        loglik = -optimum.value
+        df = float(np.count_nonzero(~optimum.aliased))
         if penalty is not None:
             loglik += float(penalty @ optimum.parameters**2) / 2
             df -= float(penalty @ optimum.covariance.diagonal())
@@ -95,7 +96,8 @@ class CoxSums(ABC):
 
     def score_tests(self, init: np.ndarray, kept: np.ndarray, robust: bool, cluster: np.ndarray | None) -> np.ndarray:
         """The score test of the `kept` coefficients, and then if `robust` that with the sandwich variance."""
-        score, spreads = self.objective(init)[1][kept], [self.information(init)]
+        score = self.objective(init)[1][kept]
+        spreads = [self.information(init)]
         if robust:
             spreads.append(self.score_spread(init, cluster))
         return np.array([quadratic(score, spread[np.ix_(kept, kept)]) for spread in spreads])
@@ -120,7 +122,9 @@ class CoxProblem(CoxSums):
         thread_pool: ThreadPool,
         centre: np.ndarray | None = None,
     ) -> None:
-        self.loss, self.columns, self._thread_pool = loss, np.ascontiguousarray(x.T, dtype=float), thread_pool
+        self.loss = loss
+        self.columns = np.ascontiguousarray(x.T, dtype=float)
+        self._thread_pool = thread_pool
         self._offset = None if offset is None else offset - offset.mean()
         self._pieces = _pieces(self.columns)
         self._last: tuple[bytes, Evaluation] | None = None
@@ -150,7 +154,8 @@ class CoxProblem(CoxSums):
 
     def _gram(self, columns: np.ndarray, centre: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
         """The weighted cross-products of centred columns."""
-        (p, n), centre = columns.shape, np.zeros(len(columns)) if centre is None else centre
+        p, n = columns.shape
+        centre = np.zeros(len(columns)) if centre is None else centre
         pieces = max(min(_pieces(columns), _PARTIAL_CELLS // (p * p + 1)), 1)
         if pieces == 1:
             return gram(columns, centre, weights, 0, n)
@@ -162,7 +167,8 @@ class CoxProblem(CoxSums):
 
     def slot_means(self, at: Evaluation) -> np.ndarray:
         """The risk-weighted mean of each centred column in each slot, as columns x slots."""
-        means, layers = np.empty((len(self.columns), self.loss.sums.n_slots)), self.loss.weighted(at)
+        means = np.empty((len(self.columns), self.loss.sums.n_slots))
+        layers = self.loss.weighted(at)
         self._thread_pool.map(lambda j: self.loss.means(layers, self.columns[j], self.centre[j], means[j]), len(means))
         return means
 
@@ -173,19 +179,22 @@ class CoxProblem(CoxSums):
         return squares - self._gram(means, None, loss.slot_events * factor)
 
     def information(self, beta: np.ndarray) -> np.ndarray:
-        loss, at = self.loss, self.at(beta)
+        loss = self.loss
+        at = self.at(beta)
         result = self._gram(self.columns, self.centre, at.expected * loss.weights)
         result -= self._gram(self.slot_means(at), None, loss.slot_events)
         if loss.ties == "exact" and len(result):
             terms = self._thread_pool.map(lambda j: loss.exact_terms(at, self.columns[j] - self.centre[j]), len(result))
-            cross, totals = np.array([self.products(c) for c, _ in terms]), np.array([t for _, t in terms])
+            cross = np.array([self.products(c) for c, _ in terms])
+            totals = np.array([t for _, t in terms])
             result += cross + cross.T - totals @ totals.T
         return result
 
     def rough_information(self) -> np.ndarray:
         p, n = self.columns.shape
         stride = max(n // max(_SAMPLE_ROWS, 20 * p), 1)
-        sample, events = np.ascontiguousarray(self.columns[:, ::stride]), float(self.loss.observed.sum())
+        sample = np.ascontiguousarray(self.columns[:, ::stride])
+        events = float(self.loss.observed.sum())
         cross = self._gram(sample, self.centre, np.ones(sample.shape[1]))
         if stride == 1:
             return cross * (events / n)
@@ -211,7 +220,8 @@ class CoxProblem(CoxSums):
 
     def event_means(self, means: np.ndarray) -> np.ndarray:
         """One column's `slot_means`, averaged over the slots of each event's time. Events are in row order."""
-        cells, starts = self._event_cells, self.loss.slot_starts
+        cells = self._event_cells
+        starts = self.loss.slot_starts
         if self.loss.ties != "efron" or len(means) == np.count_nonzero(self.loss.deaths):
             return means[starts[cells]]
         return np.bincount(self.loss.slot_cell, means)[cells] / self.loss.deaths[cells]
@@ -238,7 +248,8 @@ class CoxProblem(CoxSums):
 
     def _score_columns(self, beta: np.ndarray, use: Callable[[int, np.ndarray], None], which: range) -> None:
         """Call use(j, residuals) for each column in `which`, on any thread."""
-        loss, at = self.loss, self.at(beta)
+        loss = self.loss
+        at = self.at(beta)
         layers = loss.weighted(at)
 
         def column(j: int) -> None:
@@ -277,10 +288,13 @@ class CoxProblem(CoxSums):
             totals = self.score_totals(beta, cluster)
             return totals @ totals.T
         # The totals would be as large as the design, so only two thirds of them are held at a time.
-        thirds, spread = [range(k, p, 3) for k in range(3)], np.empty((p, p))
+        thirds = [range(k, p, 3) for k in range(3)]
+        spread = np.empty((p, p))
         held = self.score_totals(beta, cluster, thirds[0])
         for a, b in zip(thirds, thirds[1:] + thirds[:1], strict=True):
             following = self.score_totals(beta, cluster, b)
-            spread[np.ix_(a, a)], spread[np.ix_(a, b)] = held @ held.T, held @ following.T
-            spread[np.ix_(b, a)], held = spread[np.ix_(a, b)].T, following
+            spread[np.ix_(a, a)] = held @ held.T
+            spread[np.ix_(a, b)] = held @ following.T
+            spread[np.ix_(b, a)] = spread[np.ix_(a, b)].T
+            held = following
         return spread

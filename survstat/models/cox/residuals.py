@@ -26,15 +26,19 @@ def quadratic(score: np.ndarray, spread: np.ndarray) -> float:
 
 
 def residuals(fit: CoxFit, type: str, weighted: bool | None, collapse: Any) -> pd.Series | pd.DataFrame:
-    type, rows, names = choice("type", type, TYPES), fit._rows("residuals"), list(fit._names)
+    type = choice("type", type, TYPES)
+    rows = fit._rows("residuals")
+    names = list(fit._names)
     weighted = type.startswith("dfbeta") if weighted is None else flag("weighted", weighted)
-    weights, groups = rows.weights if weighted else None, _groups(collapse, rows)
+    weights = rows.weights if weighted else None
+    groups = _groups(collapse, rows)
     if fit.ties == "exact" and type not in ("martingale", "deviance", "partial"):
         raise InputError(f"{type} residuals are not available with ties='exact'")
     covariance = fit._inverse_information
 
     with fit._problem("residuals") as problem:
-        loss, at = problem.loss, problem.at(fit._beta)
+        loss = problem.loss
+        at = problem.at(fit._beta)
         if type in ("schoenfeld", "scaledsch"):
             if groups is not None:
                 raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
@@ -56,7 +60,8 @@ def residuals(fit: CoxFit, type: str, weighted: bool | None, collapse: Any) -> p
     if weights is not None and type != "deviance":
         values *= weights
     if type == "partial":
-        values, names = values + terms(fit, rows, "sample", False)[0].T, fit.terms
+        values = values + terms(fit, rows, "sample", False)[0].T
+        names = fit.terms
     if type == "deviance":
         values = np.array([loss.event, at.expected]) * (1 if weights is None else weights)
     table = pd.DataFrame(values.T, rows.index, copy=False)

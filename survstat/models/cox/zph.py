@@ -95,13 +95,16 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
     members = {str(label): np.flatnonzero(labels[kept] == label) for label in dict.fromkeys(labels[kept])}
 
     with fit._problem("cox_zph") as problem:
-        loss, at = problem.loss, problem.at(fit._beta)
+        loss = problem.loss
+        at = problem.at(fit._beta)
         by_cell = _transformed(fit, loss, transform if callable(transform) else name)
         g = by_cell[loss.slot_cell]
         if not np.ptp(g) > 0:
             raise InputError("cox_zph needs events at two or more times that the transform tells apart")
-        mean, lowest = np.average(by_cell, weights=loss.deaths), g.min()
-        means, square = problem.slot_means(at), np.ix_(kept, kept)
+        mean = np.average(by_cell, weights=loss.deaths)
+        lowest = g.min()
+        means = problem.slot_means(at)
+        square = np.ix_(kept, kept)
         plain, rising, squared = (
             problem.weighted_information(at, means, factor)[square]
             for factor in (np.ones(len(g)), g - lowest, (g - mean) ** 2)
@@ -123,13 +126,15 @@ def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", te
         table = pd.DataFrame([[*test, test.pvalue] for test in tests], [*members, "GLOBAL"], ["chisq", "df", "p"])
 
         # A term with several columns is reduced to its linear predictor.
-        combine, coef = np.zeros((len(members), len(fit._names))), np.ones(len(members))
+        combine = np.zeros((len(members), len(fit._names)))
+        coef = np.ones(len(members))
         for i, j in enumerate(members.values()):
             combine[i, kept[j]], coef[i] = (fit._beta[kept[j]], 1) if len(j) > 1 else (1, fit._beta[kept[j[0]]])
         information = combine[:, kept] @ plain @ combine[:, kept].T
         y, var = _scaled(combine @ residuals, information, _varies(problem, combine), events, loss)
         y += coef[:, None]
-    time, names = loss.times[loss.cell[events]], list(members)
+    time = loss.times[loss.cell[events]]
+    names = list(members)
     frame = pd.DataFrame(y.T, pd.Index(time, name="time"), names, copy=False)
     return CoxZph(table, time, x, frame, pd.DataFrame(var, names, names), name, pd.Series(coef, names))
 
@@ -151,7 +156,8 @@ def _transformed(fit: CoxFit, loss: CoxLoss, transform: str | Callable[[np.ndarr
     else:  # a function sees every row's time, so that one such as a rank means what it does in R
         with np.errstate(all="ignore"):
             given = (transform if callable(transform) else np.log)(loss.times[loss.cell])
-        given, values = numbers("the result of transform", given, finite=False), np.zeros(len(loss.times))
+        given = numbers("the result of transform", given, finite=False)
+        values = np.zeros(len(loss.times))
         if given.shape != loss.cell.shape:
             raise InputError("transform must return one number for each time")
         values[loss.cell] = given
@@ -162,7 +168,8 @@ def _transformed(fit: CoxFit, loss: CoxLoss, transform: str | Callable[[np.ndarr
 
 def _varies(problem: CoxProblem, combine: np.ndarray) -> np.ndarray:
     """Whether each term varies in each stratum. That of a stratum's own coefficient does not in the others."""
-    strata, count = problem.loss.strata, len(problem.loss.cell_starts) - 1
+    strata = problem.loss.strata
+    count = len(problem.loss.cell_starts) - 1
     if strata is None:
         return np.ones((len(combine), 1), dtype=bool)
     example = np.empty(count, dtype=np.intp)
@@ -190,7 +197,8 @@ def _scaled(
     var = inverse(np.arange(len(root)))
     if varies.all():
         return var @ residuals, var
-    out, (patterns, pattern) = np.full(residuals.shape, np.nan), np.unique(varies.T, axis=0, return_inverse=True)
+    out = np.full(residuals.shape, np.nan)
+    patterns, pattern = np.unique(varies.T, axis=0, return_inverse=True)
     pattern = pattern.ravel()[strata]
     order = pattern.argsort(kind="stable")
     for used, rows in zip(

@@ -94,7 +94,8 @@ def _encode(y: Surv, points: np.ndarray) -> Ranges:
     lower = y.lower if y.entry is None else np.maximum(y.lower, y.entry)
     first, start = after(lower)
     last = points.searchsorted(y.upper, "left")
-    stop, share = last + 1.0, np.ones(len(y))
+    stop = last + 1.0
+    share = np.ones(len(y))
     inside = (exact | (first == last)).nonzero()[0]
     bounded = (~exact & (last < m) & (y.upper > 0)).nonzero()[0]
     if len(bounded):

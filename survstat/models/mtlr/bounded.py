@@ -29,7 +29,9 @@ class _Split:
     """The features as bounded ones (`held`, the bias among them) and the principal axes of the rest."""
 
     def __init__(self, rows: Placed, features: Shards[np.ndarray], held: np.ndarray) -> None:
-        self.held, self.count, shares = held, int(held.sum()), rows.shares()
+        self.held = held
+        self.count = int(held.sum())
+        shares = rows.shares()
         turned, axes = principal_axes(features.map(getitem, np.r_[True, ~held[1:]]), shares)
         self.axes, self.variances = axes
         joined = features.map(lambda block, turned: np.concatenate([block[held], turned[1:]]), turned).keep()
@@ -49,12 +51,15 @@ class _Round:
     """One run of L-BFGS-B's view of the objective, with curvature taken at `weights` and moved inside the box."""
 
     def __init__(self, split: _Split, penalty: Ridge, weights: np.ndarray, bounds: np.ndarray) -> None:
-        self.split, self.penalty, count = split, penalty, split.count
+        self.split = split
+        self.penalty = penalty
+        count = split.count
         self.causes = causes = split.loss.causes
         self.axes = penalty.axes(split.loss.with_information(to_bins(weights, causes))[2], causes)
         over_time = self.axes.curvature
         stiffness = split.variances[:, None] * over_time + penalty.strength
-        self.free_step, self.follow = stiffness**-0.5, over_time / stiffness
+        self.free_step = stiffness**-0.5
+        self.follow = over_time / stiffness
         own = split.squares[:, None] * over_time
         net = np.maximum(own - over_time * (split.products.T**2 @ self.follow), 1e-12 * own)
         net[1:] += penalty.strength
@@ -66,18 +71,21 @@ class _Round:
         z[:count] = (np.clip(weights[:count], lower, upper) - weights[:count]) / self.held_step
         self.origin = self.weights(z.ravel())
         self.origin[:count] = np.clip(self.origin[:count], lower, upper)
-        low, high = np.full(weights.shape, -np.inf), np.full(weights.shape, np.inf)
+        low = np.full(weights.shape, -np.inf)
+        high = np.full(weights.shape, np.inf)
         low[:count], high[:count] = ((bound - self.origin[:count]) / self.held_step for bound in (lower, upper))
         self.box = low.ravel(), high.ravel()
 
     def weights(self, z: np.ndarray) -> np.ndarray:
-        z, count = z.reshape(self.origin.shape), self.split.count
+        z = z.reshape(self.origin.shape)
+        count = self.split.count
         held = self.held_step * z[:count]
         free = self.free_step * z[count:] - self.follow * (self.split.products @ held @ self.axes.from_weights)
         return self.origin + np.concatenate([held, free @ self.axes.to_weights])
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, count = self.weights(z), self.split.count
+        weights = self.weights(z)
+        count = self.split.count
         value, gradient = self.split.loss(to_bins(weights, self.causes))
         gradient = to_points(gradient, self.causes)
         gradient[1:] += self.penalty.gradient(weights[1:])
@@ -107,7 +115,8 @@ def solve_bounded(
 
     held = outside(starts[0])
     held[0] = True
-    split, iterations = _Split(rows, features, held), 0
+    split = _Split(rows, features, held)
+    iterations = 0
     views = [_Round(split, penalty, split.inward(start), bounds) for start in starts]
     view = min(views, key=lambda view: penalty.objective(split.loss, view.origin))
     while True:

@@ -98,7 +98,8 @@ class ExactCovariance(Covariance):
     covariance: np.ndarray
 
     def _variance(self, features: np.ndarray, in_cells: np.ndarray, in_terms: np.ndarray) -> np.ndarray:
-        (terms, cells), (rows, count) = self.basis.shape, features.shape
+        terms, cells = self.basis.shape
+        rows, count = features.shape
         by_feature = self.covariance[cells:].reshape(count, terms * len(self.covariance))
         # The covariance of each row's combination of the coefficients with every parameter, and then with itself.
         with_all = (features @ by_feature).reshape(rows, terms, len(self.covariance))

@@ -53,7 +53,8 @@ class Curvature:
         result = np.empty((cells + len(features) * terms,) * 2)
         result[:cells, :cells] = self.summed
         diagonal = self.gradient @ weighted
-        before, after = basis @ self.before, basis @ self.after
+        before = basis @ self.before
+        after = basis @ self.after
         for j, term in enumerate(basis if len(features) else ()):
             own = slice(cells + j, None, terms)
             cross = diagonal * term[:, None]

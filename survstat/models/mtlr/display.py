@@ -32,7 +32,9 @@ def _time_labels(points: np.ndarray) -> list[str]:
 
 def as_r_prints(fit: MTLRFit) -> str:
     """The call, the time points and the weights, without the middle of a large matrix."""
-    m, names, several = len(fit.time_points), ["Bias", *fit._features], len(fit.causes) > 1
+    m = len(fit.time_points)
+    names = ["Bias", *fit._features]
+    several = len(fit.causes) > 1
     rows = np.arange(m) if m <= (24 if several else 60) else np.r_[:10, m - 10 : m]
     columns = np.arange(len(names)) if len(names) <= 30 else np.r_[:8, len(names) - 4 : len(names)]
     times = _time_labels(fit.time_points[rows])
@@ -78,7 +80,8 @@ def feature_effects(fit: MTLRFit) -> Sheet:
     half = (
         to_bins(fit._weights[1:], max(len(fit.causes), 1)).T * (moments.multiplier(fit.normalize) * moments.sd / 2)
     ).copy()
-    above, below = centre + half, centre - half
+    above = centre + half
+    below = centre - half
     scores_to_survival(above)
     scores_to_survival(below)
     change = at_the_knots(above, len(fit.causes)) - at_the_knots(below, len(fit.causes))
@@ -134,11 +137,14 @@ def term_table(fit: MTLRFit) -> Sheet:
 
 def _terms_report(fit: MTLRFit, terms: Sheet, numfeatures: int) -> tuple[Sheet, list[str]]:
     """The table and the notes of a self-tuned fit. A factor with few levels is followed by a line for each."""
-    top, design = terms.take(slice(numfeatures)), fit.design
+    top = terms.take(slice(numfeatures))
+    design = fit.design
     ratios = np.exp(fit._inference.effects.averages[:, :_MOST_CAUSES])
     blank = [""] * ratios.shape[1]
-    positions, assign = {term: k for k, term in enumerate(design.terms)}, design.assign
-    labels, lines = [], []
+    positions = {term: k for k, term in enumerate(design.terms)}
+    assign = design.assign
+    labels = []
+    lines = []
     for term, size, _, p, p_time, changes in zip(top.index, *top.columns.values(), strict=True):
         columns = np.flatnonzero(assign == positions[term])
         cells = [format_each(ratios[column], "%#.3g") for column in columns[: _MOST_LEVELS + 1]]
@@ -171,7 +177,8 @@ def _penalty(fit: MTLRFit) -> str:
 
 
 def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
-    frames, points = {"features": feature_effects(fit)}, fit.time_points
+    frames = {"features": feature_effects(fit)}
+    points = fit.time_points
     first, last = (f"{time:,.0f}" if time >= 1000 else f"{time:.4g}" for time in points[[0, -1]])
     steps = f"{fit.iterations:,} iteration" + "s" * (fit.iterations != 1)
     facts = fit._facts() | {

@@ -154,11 +154,13 @@ class MTLRFit(Fit):
         >>> bool((fit.effects().loc["sex", "estimate"] < 0).all())
         True
         """
-        z, effects = normal_quantile("level", level), self._inference.effects
+        z = normal_quantile("level", level)
+        effects = self._inference.effects
         labels = {"feature": self._features, "cause": self.causes, "time": effects.times}
         if len(self.causes) < 2:
             del labels["cause"]
-        estimate, error = effects.estimates.ravel(), effects.errors.ravel()
+        estimate = effects.estimates.ravel()
+        error = effects.errors.ravel()
         table = {"estimate": estimate, "se": error, "lower": estimate - z * error, "upper": estimate + z * error}
         return pd.DataFrame(table, pd.MultiIndex.from_product(list(labels.values()), names=list(labels)), copy=True)
 
@@ -215,7 +217,8 @@ class MTLRFit(Fit):
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         points, sd = (numbers(name, arrays[name], least=0) for name in ("time_points", "sd"))
         weights, mean = (numbers(name, arrays[name]) for name in ("weights", "mean"))
-        p, causes = len(design.names), max(len(design.status_coding.levels) - 1, 1)
+        p = len(design.names)
+        causes = max(len(design.status_coding.levels) - 1, 1)
         if points.ndim != 1 or not points.any() or (np.diff(points) <= 0).any():
             raise ValueError("its time points do not rise")
         if (weights.shape, mean.shape, sd.shape) != ((p + 1, len(points) * causes), (p,), (p,)):

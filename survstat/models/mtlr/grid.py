@@ -19,10 +19,12 @@ _TIE_MARGIN = 1e-9  # keeps rounding in a sum of weights from moving a quantile 
 
 def _quantiles(times: np.ndarray, weights: np.ndarray | None, count: int, r_compatible: bool) -> np.ndarray:
     """R's default (type 7) quantiles at 1/(count + 1) ... count/(count + 1), extended to case weights."""
-    steps, last = np.arange(1, count + 1), len(times) - 1
+    steps = np.arange(1, count + 1)
+    last = len(times) - 1
     if weights is not None:
         order = np.argsort(times, kind="stable")
-        times, weights = times[order], weights[order]
+        times = times[order]
+        weights = weights[order]
         # Tied rows share their weight equally, so that the order of the rows does not matter.
         tie = np.r_[0, np.cumsum(times[1:] != times[:-1])]
         weights = (np.bincount(tie, weights) / np.bincount(tie))[tie]
@@ -37,7 +39,9 @@ def _quantiles(times: np.ndarray, weights: np.ndarray | None, count: int, r_comp
         # lets rounding move it to either side; ours does not.
         position = (1 + last * (steps * (1 / (count + 1)))) - 1 if r_compatible else last * steps / (count + 1)
     below = position.astype(np.intp)
-    low, high, part = times[below], times[np.minimum(below + 1, last)], position - below
+    low = times[below]
+    high = times[np.minimum(below + 1, last)]
+    part = position - below
     return np.where(low == high, low, (1 - part) * low + part * high)
 
 
@@ -56,7 +60,8 @@ def quantile_points(y: Surv, weights: np.ndarray | None, nintervals: int, r_comp
 
 def default_grid(points: np.ndarray, y: Surv, weights: np.ndarray | None, most: int) -> np.ndarray:
     """Sorted distinct quantile `points`, mended where they would miss the shape of the curve."""
-    points, events = points[points > 0], y.event.nonzero()[0]
+    points = points[points > 0]
+    events = y.event.nonzero()[0]
     if 2 * len(points) < most:
         # Rare events and a common end of follow-up put nearly every quantile at that end.
         count = min(most, math.isqrt(len(events)) + 1)
@@ -115,7 +120,8 @@ def event_points(y: Surv, weights: np.ndarray | None, events: int, nintervals: i
 
 def cover_follow_up(points: np.ndarray, y: Surv) -> np.ndarray:
     """Sorted distinct `points`, which end at the last event, extended to the last time at which anyone was seen."""
-    end, last = y.lower.max(), points[-1]
+    end = y.lower.max()
+    last = points[-1]
     if end <= last:
         return points
     width = last - (points[-2] if len(points) > 1 else 0)
@@ -129,7 +135,8 @@ def choose_grid(sample: ModelFrame, rows: int, events: int, options: Options) ->
 
     `rows` and `events` count the whole data, for which `sample` stands.
     """
-    y, weights = sample.y, sample.weights
+    y = sample.y
+    weights = sample.weights
     if options.time_points is not None:
         asked = options.time_points
         points = np.unique(asked)

@@ -61,7 +61,8 @@ class Inference:
 
     @classmethod
     def restore(cls, arrays: dict[str, np.ndarray], design: Design, causes: int, time_points: int) -> Self:
-        features, times = len(design.names), len(arrays["effect_times"])
+        features = len(design.names)
+        times = len(arrays["effect_times"])
         terms = arrays["effect_terms"]
         if terms.shape != (len(design.terms), 3) or (terms < 0).any() or (terms[:, 1:] > 1).any():
             raise ValueError("its tests do not match its formula")
@@ -102,7 +103,8 @@ class Tuning:
         self, rows: Shards[Any], design: Design, predictor: Predictor, moments: Moments, thread_pool: ThreadPool
     ) -> Inference:
         shown = bins_to_show(self.events.sum(axis=0))
-        mode, causes = self.mode, len(self.events)
+        mode = self.mode
+        causes = len(self.events)
         # Unequal weights may depend on the outcome or the covariates, which only a sandwich allows for.
         # So too the information of events in wide intervals, which their observed Hessian often overstates.
         robust = posterior.is_exact(mode) and (self.wide_intervals or np.ptp(rows.gather(_weight_range)) > 0)

@@ -29,8 +29,10 @@ class LinearLoss:
         # Finer pieces balance the threads better, but each has partial sums to add up.
         while 2 * pieces <= most and work >= 2 * _PIECE_WORK * pieces**2:
             pieces *= 2
-        self._sweep, self._thread_pool = Sweep(loss, features, pieces, thread_pool.size), thread_pool
-        self._shape, self._total = (pieces, scores, scores), float(loss.weights.sum())
+        self._sweep = Sweep(loss, features, pieces, thread_pool.size)
+        self._thread_pool = thread_pool
+        self._shape = (pieces, scores, scores)
+        self._total = float(loss.weights.sum())
         self._pool = 1 if scores <= _FEW_SCORES else max(1, n // (_ROWS_PER_SCORE * scores))
 
     def __call__(self, coefficients: np.ndarray, outer: np.ndarray | None = None) -> tuple[float, np.ndarray]:

@@ -35,7 +35,8 @@ cdef class Sweep(Task):
     def __init__(self, RowLoss loss not None, const double[:, ::1] features, Py_ssize_t pieces, Py_ssize_t threads):
         if features.shape[1] != loss.n_rows:
             raise ValueError("the features do not match the loss")
-        self.loss, self.features = loss, features
+        self.loss = loss
+        self.features = features
         self._values = self.values = np.empty(pieces)
         self._gradients = self.gradients = np.empty((pieces, features.shape[0], loss.n_scores))
         self.scratch = np.empty((min(threads, pieces), 3, loss.n_scores, BLOCK))
@@ -52,7 +53,9 @@ cdef class Sweep(Task):
             raise ValueError("the coefficients do not match the loss")
         if outer is not None and outer.shape != (pieces, scores, scores):
             raise ValueError("outer does not match the loss")
-        self.coefficients, self.outer, self.pool = coefficients, outer, 0 if outer is None else pool
+        self.coefficients = coefficients
+        self.outer = outer
+        self.pool = 0 if outer is None else pool
 
     cdef void piece(self, Py_ssize_t piece, Py_ssize_t thread) noexcept nogil:
         cdef int width = self.features.shape[0], n = self.features.shape[1], scores = self.loss.n_scores

@@ -29,7 +29,8 @@ class Block:
     def __init__(
         self, features: np.ndarray, ranges: Ranges, weights: np.ndarray, total: float, thread_pool: ThreadPool
     ) -> None:
-        self._parts, self.share = (features, ranges, weights, thread_pool), float(weights.sum()) / total
+        self._parts = (features, ranges, weights, thread_pool)
+        self.share = float(weights.sum()) / total
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_parts": self._parts, "share": self.share}
@@ -100,7 +101,8 @@ def to_bins(weights: np.ndarray, causes: int) -> np.ndarray:
 
 def from_bins(scores: np.ndarray, causes: int) -> np.ndarray:
     """The inverse of `to_bins`, for one row. A constant added to every cell makes no difference."""
-    following, m = scores[1:].copy(), (len(scores) - 1) // causes
+    following = scores[1:].copy()
+    m = (len(scores) - 1) // causes
     following[m - 1 :: m] = scores[-1]
     return scores[:-1] - following
 

@@ -32,7 +32,9 @@ class Options:
 
 def check_options(given: dict[str, Any], self_tuned: bool = False) -> Options:
     """Options from a fitter's arguments, by name."""
-    points, nintervals, seed = given["time_points"], given["nintervals"], given["seed_weights"]
+    points = given["time_points"]
+    nintervals = given["nintervals"]
+    seed = given["seed_weights"]
     if points is not None:
         points = numbers("time_points", points, least=0, durations=True).ravel()
         if not points.any():

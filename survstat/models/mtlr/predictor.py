@@ -18,7 +18,8 @@ class Predictor:
     ) -> None:
         self._causes = causes
         coefficients = to_bins(weights, max(len(causes), 1))
-        self._time_points, self._centre = time_points, moments.mean
+        self._time_points = time_points
+        self._centre = moments.mean
         self.slopes = np.ascontiguousarray(coefficients[1:].T * moments.multiplier(normalize))
         self._at_centre = coefficients[0] if normalize else coefficients[0] + self.slopes @ moments.mean
 

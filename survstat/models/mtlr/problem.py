@@ -52,14 +52,16 @@ class Problem:
     """
 
     def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, thread_pool: ThreadPool) -> None:
-        self._x, self._options = rows.map(attrgetter("x")), options
+        self._x = rows.map(attrgetter("x"))
+        self._options = options
         self._thread_pool = thread_pool if rows.in_memory else ThreadPool(1)  # Dask has threads of its own
         n, self._total = rows.sum(_size)
         events = rows.sum(lambda block: np.count_nonzero(block.y.event))
         p, causes, status_name = sample.sum(lambda some: (some.x.shape[1], len(some.y.causes), some.y.status_name))
         grid_rows = n if rows.in_memory else min(n, _GRID_ROWS)
         self._asked, self.time_points = sample.sum(choose_grid, grid_rows, events, options)
-        self._width, self.causes = p + 1, max(causes, 1)
+        self._width = p + 1
+        self.causes = max(causes, 1)
         self._columns = self.causes * len(self.time_points)
         if self.causes > 1 and self._columns > MAX_TIME_POINTS:
             raise InputError(
@@ -77,7 +79,8 @@ class Problem:
         spread_out, confined = self._rows.ranges.sum(lambda r: (int(r.spread_out().any()), 1 - r.optional_bins()))
         self.wide_intervals = spread_out > 0
         # Such rows make the objective flat in some directions, in which the gradient understates the gap.
-        self._tolerance, self._optional = options.threshold / (100 if spread_out else 1), confined == 0
+        self._tolerance = options.threshold / (100 if spread_out else 1)
+        self._optional = confined == 0
 
         self._prepare(rows, sample, n)
 
@@ -92,7 +95,8 @@ class Problem:
 
     def _relate(self, centre: np.ndarray, multiplier: np.ndarray) -> None:
         """Relate the user's features to the inner ones, which are (x - centre) * multiplier before they are turned."""
-        moments, normalize = self.moments, self._options.normalize
+        moments = self.moments
+        normalize = self._options.normalize
         self._varies = (moments.sd > 0) & (multiplier > 0)
         own = moments.multiplier(normalize)
         self._ratio = np.divide(multiplier, own, out=np.ones(len(own)), where=self._varies)[:, None]
@@ -107,10 +111,12 @@ class Problem:
 
     def _place(self, seed: np.ndarray) -> np.ndarray:
         """`seed_weights`, given in rising order of the time points in use or of those asked for, on the grid in use."""
-        width, causes = self._width, self.causes
+        width = self._width
+        causes = self.causes
         for points in (self.time_points, np.sort(self._asked)):
             if seed.shape in ((width * causes * len(points),), (causes * len(points), width)):
-                placed, used = np.zeros((width * causes, len(self.time_points))), np.isin(points, self.time_points)
+                placed = np.zeros((width * causes, len(self.time_points)))
+                used = np.isin(points, self.time_points)
                 given = seed.T.reshape(width * causes, len(points))
                 placed[:, self.time_points.searchsorted(points[used])] = given[:, used]
                 return np.clip(placed.reshape(width, -1), self._options.lower, self._options.upper)
@@ -122,7 +128,8 @@ class Problem:
 
     def _without_covariates(self) -> np.ndarray:
         weights = np.zeros((self._width, self._columns))
-        options, rows = self._options, self._rows
+        options = self._options
+        rows = self._rows
         scores = starting_scores_of(
             rows.ranges, rows.weights, self.causes, options.train_biases, options.train_uncensored
         )
@@ -145,7 +152,8 @@ class Problem:
         """Give empty bins the least probability that the bounds allow."""
         scores = to_bins(weights[0].reshape(self.causes, -1), 1)  # a chain for each cause, to the open bin
         k = np.arange(scores.shape[1])
-        fall, rise = k * min(self._options.upper, 1e3), k * max(self._options.lower, -1e3)
+        fall = k * min(self._options.upper, 1e3)
+        rise = k * max(self._options.lower, -1e3)
         if self._optional[-1]:
             scores[:, -1] = (scores + fall).max() - fall[-1]
         from_earlier = np.maximum.accumulate(scores + fall, axis=1) - fall
@@ -204,7 +212,8 @@ class Problem:
 
     def solve(self, C1: float, start: np.ndarray | None = None) -> Solution:
         """The optimum for `C1`, from `start`, the seed weights, or else the fit without covariates."""
-        start, penalty = self._start() if start is None else start, Ridge(C1)
+        start = self._start() if start is None else start
+        penalty = Ridge(C1)
         free = self._solve_unbounded(penalty, self._inward(start), self._tolerance, self._options.maxit)
         return self._finish(free, penalty, start)
 

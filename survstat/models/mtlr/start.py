@@ -54,8 +54,10 @@ def cause_shares(ranges: Shards[Ranges], weights: Shards[np.ndarray], causes: in
 
 def _tally(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     """Each bin's sure events and its exposure of censored rows, and the number of events that are in no one bin."""
-    n_bins, first = ranges.n_bins, ranges.start.astype(np.intp)
-    narrow, endless = ranges.stop - first <= 1, ranges.stop == n_bins
+    n_bins = ranges.n_bins
+    first = ranges.start.astype(np.intp)
+    narrow = ranges.stop - first <= 1
+    endless = ranges.stop == n_bins
     exposure = _covered(ranges.start, weights * endless, n_bins)
     if ranges.entry is not None:
         exposure -= _covered(ranges.entry, weights, n_bins)
@@ -75,8 +77,10 @@ def _wide_rows(ranges: Ranges, weights: np.ndarray) -> list[np.ndarray]:
 
 def _claims(rows: list[np.ndarray], mass: np.ndarray) -> np.ndarray:
     """The events that these rows are expected to have in each bin, per unit of its `mass`."""
-    (start, stop, weights), n_bins = rows, len(mass)
-    axis, before = np.arange(n_bins + 1), np.concatenate([[0], mass.cumsum()])
+    start, stop, weights = rows
+    n_bins = len(mass)
+    axis = np.arange(n_bins + 1)
+    before = np.concatenate([[0], mass.cumsum()])
     inside = np.interp(stop, axis, before) - np.interp(start, axis, before)
     per_mass = weights / np.maximum(inside, 1e-12 * before[-1])
     return _covered(stop, per_mass, n_bins) - _covered(start, per_mass, n_bins)

@@ -69,7 +69,8 @@ def score_tests(
     variance = directions.mT @ (precision @ covariance @ precision - prior) @ directions
 
     width = columns * causes
-    mean, change = slice(width), slice(width, None)
+    mean = slice(width)
+    change = slice(width, None)
     weight, df = _pseudo_inverse(variance[:, mean, mean])
     p_mean = _p_value(_form(score[:, mean], weight, score[:, mean]), df)
     if tested == 1:

@@ -120,7 +120,8 @@ class TunedProblem(Problem):
         shares = shares.map(np.divide, shares.sum(np.sum)).keep()
         features, moments = centre_shards(self._x, shares, order=self._order)
         extremes = np.array(self._x.gather(_extremes))
-        low, high = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
+        low = extremes[:, 0].min(axis=0)
+        high = extremes[:, 1].max(axis=0)
         # Only a variable that is always at one of its extremes has this variance (Bhatia and Davis 2000).
         greatest_variance = (moments.mean - low) * (high - moments.mean)
         two_valued = moments.sd**2 > (1 - _TWO_VALUED_ROUNDING) * greatest_variance
@@ -207,7 +208,8 @@ class TunedProblem(Problem):
             if count and (proposed.distance(variances) < _ROUND_TOLERANCE or not stage.converged):
                 break
             weights = self._outward(stage.weights)
-            earlier, variances = variances, proposed
+            earlier = variances
+            variances = proposed
             penalty = self._adopt(variances)
             stage = self._solve(penalty, weights, self._tolerance, stage.iterations, coupling)
         mode = self._mode(stage, penalty, variances, model)

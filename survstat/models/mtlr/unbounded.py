@@ -25,12 +25,15 @@ class _Round:
     def __init__(
         self, loss: CellLoss, variances: np.ndarray, optional: np.ndarray, penalty: Ridge, weights: np.ndarray
     ) -> None:
-        self.loss, self.penalty, self.optional = loss, penalty, optional.nonzero()[0]
+        self.loss = loss
+        self.penalty = penalty
+        self.optional = optional.nonzero()[0]
         self.coefficients = to_bins(weights, loss.causes)
         self.scores = self.coefficients[0].copy()
         value, gradient, information = loss.with_information(self.coefficients)
         self.value = value + penalty(weights[1:])
-        self.slope, self.diagonal = gradient[0], information.diagonal()
+        self.slope = gradient[0]
+        self.diagonal = information.diagonal()
 
         # The second term is the curvature that the logarithm or the square root adds away from the optimum.
         curvature = self.diagonal + np.where(optional, np.abs(self.slope) / 2, np.maximum(self.slope, 0)) + 1e-18
@@ -56,7 +59,8 @@ class _Round:
         root = 1 + move[self.optional] / 2
         ratio = root * root + 1e-20
         rate = np.ones(bins)
-        move[self.optional], rate[self.optional] = np.log(ratio), root / ratio
+        move[self.optional] = np.log(ratio)
+        rate[self.optional] = root / ratio
         return self.scores + move, turned, rate
 
     def _gradient_in_z(self, gradient: np.ndarray, turned: np.ndarray, rate: np.ndarray | float) -> np.ndarray:
@@ -92,7 +96,8 @@ class _Round:
         if not len(k):
             return None
         moved = np.minimum(self.coefficients[0, k] - self.scores[k], _EMPTY)
-        pull, stiffness = -self.slope[k], self.diagonal[k] * np.exp(2 * moved) + 1e-300
+        pull = -self.slope[k]
+        stiffness = self.diagonal[k] * np.exp(2 * moved) + 1e-300
         starved = (pull > 2 * stiffness) & (pull**2 > 0.02 * max(tolerance, ROUNDING) * stiffness)
         if starved.any():
             growth = np.zeros(len(self.scores))
@@ -119,7 +124,9 @@ def rounds(
     The features of `loss` are centred and uncorrelated, with these `variances`. `weights` must be ones that the
     penalty allows.
     """
-    iterations, length = 0, 12 if optional.any() else 25  # the curvature changes fast while bins are emptying
+    # The curvature changes fast while bins are emptying
+    iterations = 0
+    length = 12 if optional.any() else 25
     while True:
         view = _Round(loss, variances, optional, penalty, weights)
         run = view.minimise(tolerance, min(length, maxit - iterations), coupling)
@@ -131,4 +138,5 @@ def rounds(
         yield Stage(weights, run.value, converged, min(iterations, maxit))
         if converged or (stalled and revived is None) or iterations >= maxit:
             return
-        weights, length = weights if revived is None else revived, min(length + 3, 40)
+        weights = weights if revived is None else revived
+        length = min(length + 3, 40)

@@ -26,11 +26,13 @@ Columns = dict[str, np.ndarray]
 
 def _spread(fit: SurvFit, reference: int | None = None) -> Callable[[Measure], tuple[np.ndarray, np.ndarray]]:
     """A function for the variance of a measure in each group, and its covariance with that in `reference`."""
-    estimate, n_groups = fit._estimate, len(fit._records)
+    estimate = fit._estimate
+    n_groups = len(fit._records)
     if not fit.robust or (fit.method == "Turnbull" and reference is None):
         return lambda measure: (np.maximum(estimate.variance_of(measure.slopes), 0), np.zeros(n_groups))
     rows = fit._rows("the robust variance of a restricted mean or of a difference")
-    y, group = rows.y, fit._group_of(rows)
+    y = rows.y
+    group = fit._group_of(rows)
     cluster = np.arange(len(y)) if rows.cluster is None else rows.cluster.codes
     n_clusters = int(cluster.max()) + 1
     keys, part = rank_keys(cluster * n_groups + group, n_clusters * n_groups)
@@ -42,7 +44,8 @@ def _spread(fit: SurvFit, reference: int | None = None) -> Callable[[Measure], t
     # The fit's own table can have fewer steps, where a subject's rows were joined.
     table, places = risk_table(y.lower, y.event, rows.weights, group, y.entry)
     effects = influence(table, places, rows.weights, fit.stype, fit.ctype)
-    events, own_events = np.flatnonzero(table.n_event), np.flatnonzero(estimate.table.n_event)
+    events = np.flatnonzero(table.n_event)
+    own_events = np.flatnonzero(estimate.table.n_event)
 
     def robust(measure: Measure) -> tuple[np.ndarray, np.ndarray]:
         slopes = np.zeros(len(table.times))
@@ -102,7 +105,8 @@ def _pointwise_variance(fit: SurvFit, measure: Measure) -> np.ndarray:
 
 
 def quantiles(fit: SurvFit, probs: Any) -> pd.DataFrame:
-    shares, parts = probabilities("probs", probs), []
+    shares = probabilities("probs", probs)
+    parts = []
     for prob in shares:
         measure = _quantile(fit, prob)
         lower, upper = fit._quantile_limits(1 - prob) if prob else (measure.values, measure.values)
@@ -120,7 +124,9 @@ def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
 
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
-    shares, base, parts = probabilities("probs", probs), _read_reference(fit, reference), []
+    shares = probabilities("probs", probs)
+    base = _read_reference(fit, reference)
+    parts = []
     spread = _spread(fit, base)
     for prob in shares:
         measure = _quantile(fit, prob)
@@ -134,7 +140,8 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
 
 
 def _means(fit: SurvFit, tau: Any) -> tuple[np.ndarray, list[Measure]]:
-    estimate, table = fit._estimate, fit._estimate.table
+    estimate = fit._estimate
+    table = fit._estimate.table
     if tau is None:
         unfinished = estimate.survival[table.starts[1:] - 1] > 0
         tau = table.last_times[unfinished].min(initial=table.last_times.max())
@@ -143,15 +150,19 @@ def _means(fit: SurvFit, tau: Any) -> tuple[np.ndarray, list[Measure]]:
 
 
 def means(fit: SurvFit, tau: Any) -> pd.DataFrame:
-    (taus, measures), spread = _means(fit, tau), _spread(fit)
+    taus, measures = _means(fit, tau)
+    spread = _spread(fit)
     return _stack(fit, "tau", taus, [_wald(fit, "rmst", m.values, spread(m)[0], test=False) for m in measures])
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any) -> pd.DataFrame:
-    base, (taus, measures), parts = _read_reference(fit, reference), _means(fit, tau), []
+    base = _read_reference(fit, reference)
+    taus, measures = _means(fit, tau)
+    parts = []
     spread = _spread(fit, base)
     for measure in measures:
-        mean, (variance, covariance) = measure.values, spread(measure)
+        mean = measure.values
+        variance, covariance = spread(measure)
         columns = _wald(fit, "difference", mean - mean[base], variance + variance[base] - 2 * covariance)
         with np.errstate(divide="ignore", invalid="ignore"):
             relative = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]

@@ -33,7 +33,9 @@ def _group_cells(table: Sheet) -> Sheet:
 
 
 def _notes(fit: SurvFit) -> list[str]:
-    estimate, table, notes = fit._estimate, fit._estimate.table, []
+    estimate = fit._estimate
+    table = fit._estimate.table
+    notes = []
     if table.n_groups > _MOST_GROUPS:
         notes.append(f"These are the first {_MOST_GROUPS} of {table.n_groups:,} groups; fit.table has them all.")
     if fit.thinned:
@@ -93,7 +95,8 @@ def summarise(fit: SurvFit, by_time: tables.TimeSheet, by_group: Sheet, rmean: A
         notes.insert(0, f"rmean is the area under the curve from {fit.origin:g} to {end}.")
         if fit.robust and fit.method != "Turnbull":
             notes.insert(1, "As in R, se(rmean) is not robust; the standard error of fit.rmst() is.")
-    shown, names = _shown_times(len(by_time), notes), {"survival": "surv", "std.err": "std_err"}
+    shown = _shown_times(len(by_time), notes)
+    names = {"survival": "surv", "std.err": "std_err"}
     if fit.conf_type != "none":
         names |= {f"{end} {100 * fit.conf_int:g}% CI": end for end in ("lower", "upper")}
     figures = {title: format_each(by_time[name][shown], "%.4f") for title, name in names.items()}

@@ -85,7 +85,8 @@ def survfit(  # type: ignore[misc]
         raise InputError("newdata is for survfit(fit, newdata); with a formula, use survfit(...).curves(newdata)")
     normal_quantile("conf_int", conf_int)
     conf_type = choice("conf_type", conf_type, (*CONF_TYPES, "none"))
-    stype, ctype = whole("stype", stype, least=1, most=2), whole("ctype", ctype, least=1, most=2)
+    stype = whole("stype", stype, least=1, most=2)
+    ctype = whole("ctype", ctype, least=1, most=2)
     start = None if start_time is None else numbers("start_time", start_time, durations=True)
     if start is not None and start.ndim:
         raise InputError("start_time must be a single time")
@@ -128,7 +129,9 @@ def survfit(  # type: ignore[misc]
     robust = competing or _is_robust(robust, frame, subject, clusters)
     training = replace(Training.of(frame), cluster=(clusters or subject) if robust else None)
     units = training.cluster.codes if training.cluster else None
-    y, w, group = frame.y, frame.weights, frame.strata.codes if frame.strata else None
+    y = frame.y
+    w = frame.weights
+    group = frame.strata.codes if frame.strata else None
     subjects = None if subject is None else _count_subjects(subject, group)
     if training.cluster is not None:
         _check_clusters(training.cluster, frame)
@@ -171,7 +174,8 @@ def _records(frame: ModelFrame) -> np.ndarray:
 
 def _origin(frame: ModelFrame, earliest: float) -> float:
     """As in R, curves begin at 0, or at the first time or entry if that is negative."""
-    first, entry = min(0.0, earliest), frame.y.entry
+    first = min(0.0, earliest)
+    entry = frame.y.entry
     return first if entry is None else float(entry.min(initial=first, where=np.isfinite(entry)))
 
 
@@ -265,12 +269,14 @@ def _join_rows(frame: ModelFrame, subject: Factor, units: np.ndarray | None) -> 
     order = np.lexsort((frame.y.lower, subject.codes))
     y = frame.y[order]
     assert y.entry is not None
-    same, gaps = np.diff(subject.codes[order]) == 0, y.entry[1:] - y.lower[:-1]
+    same = np.diff(subject.codes[order]) == 0
+    gaps = y.entry[1:] - y.lower[:-1]
     if (overlap := same & overlaps(y.lower[:-1], y.entry[1:])).any():
         raise InputError(f"id {subject.levels[subject.codes[order[overlap.argmax()]]]} has rows that overlap in time")
     continues = same & (gaps == 0) & ~y.event[:-1]
     for values in (frame.weights, frame.strata.codes if frame.strata else None, units):
         if values is not None:
             continues &= np.diff(values[order]) == 0
-    begins, ends = np.append(True, ~continues), np.append(~continues, True)
+    begins = np.append(True, ~continues)
+    ends = np.append(~continues, True)
     return Surv._from_fields(**vars(y[ends]) | {"entry": y.entry[begins]}), order[ends]

@@ -61,7 +61,8 @@ class GrayTest(GroupTest):
 
     def summary(self) -> Summary:
         """The counts and the tests, as text, HTML or LaTeX."""
-        table, shown = self._sheet(), slice(MOST_SHOWN)
+        table = self._sheet()
+        shown = slice(MOST_SHOWN)
         counts = {"N": [f"{n:.0f}" for n in self._sizes[shown]]}
         for cause, (observed, expected, *_) in self._sums.items():
             counts[f"Obs. {cause}"] = (

@@ -77,7 +77,9 @@ def _names(data: Any) -> Iterator[str]:
 
 @lru_cache(maxsize=32)
 def _regrouped(fitter: str, formula: str, dot: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
-    left, is_test, terms = parse(formula).left, fitter == "survdiff", expand(formula, dot)
+    left = parse(formula).left
+    is_test = fitter == "survdiff"
+    terms = expand(formula, dot)
     refuse_random_effects(terms)
     for special in ("offset", "cluster") if is_test else ("offset",):
         for node in terms.specials.get(special, ()):

@@ -56,7 +56,8 @@ class AalenJohansenFit(SurvFit):
         return self._by_group("common")
 
     def _by_group(self, rmean: Any) -> Sheet:
-        estimate, count = self._estimate, len(self._records)
+        estimate = self._estimate
+        count = len(self._records)
         events = np.add.reduceat(estimate.events, estimate.table.starts[:-1], axis=1)
         columns = {"n": np.tile(self._records, len(self.states)), "nevent": np.append(np.zeros(count), events)}
         if not isinstance(rmean, str) or rmean != "none":
@@ -67,10 +68,14 @@ class AalenJohansenFit(SurvFit):
 
     def _by_time(self, times: Any, censored: bool, extend: bool) -> tables.TimeSheet:
         """A block of rows for each state. The times and counts are those of the curve of any event."""
-        estimate, table, overall = self._estimate, self._estimate.table, tables.by_time(self, times, censored, extend)
+        estimate = self._estimate
+        table = self._estimate.table
+        overall = tables.by_time(self, times, censored, extend)
         group = overall.columns.get("strata", np.zeros(len(overall), int))
         step = estimate.steps.search(table.times, group, overall["time"], "right") - 1
-        begun, opens, count = step >= table.starts[group], np.diff(group, prepend=-1) > 0, len(self.states)
+        begun = step >= table.starts[group]
+        opens = np.diff(group, prepend=-1) > 0
+        count = len(self.states)
 
         def cumulated(values: np.ndarray) -> np.ndarray:
             return np.array([running_sum(row, table.starts)[step] * begun for row in values])
@@ -93,9 +98,12 @@ class AalenJohansenFit(SurvFit):
     ) -> Summary:
         """Each state's probability, as `.table`, and the mean time in it, as `.groups`. See `SurvFit.summary`."""
         rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
-        by_time, by_group = self._by_time(times, censored, extend), self._by_group(rmean)
-        size, notes = len(by_time) // len(self.states), self._notes(by_group, rmean)
-        shown, figures = display._shown_times(size, notes), {}
+        by_time = self._by_time(times, censored, extend)
+        by_group = self._by_group(rmean)
+        size = len(by_time) // len(self.states)
+        notes = self._notes(by_group, rmean)
+        shown = display._shown_times(size, notes)
+        figures = {}
         for k, state in enumerate(self.states):
             for title, name in (("Pr", "pstate"), ("se", "std_err"))[: 2 if k else 1]:
                 figures[f"{title}({state})"] = [f"{v:.4f}" for v in by_time[name][shown + k * size].tolist()]
@@ -154,9 +162,11 @@ class AalenJohansenFit(SurvFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        own, causes = super()._restore(values, arrays, design), design.status_coding.levels[1:]
+        own = super()._restore(values, arrays, design)
+        causes = design.status_coding.levels[1:]
         overall = {field.name: getattr(own["_estimate"], field.name) for field in fields(own["_estimate"])}
-        count, size = len(causes) + 1, len(overall["survival"])
+        count = len(causes) + 1
+        size = len(overall["survival"])
         shapes = {"events": (count - 1, size), "pstate": (count, size), "errors": (3, count, size)}
         for name, shape in shapes.items():
             array = arrays[name]

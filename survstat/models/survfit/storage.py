@@ -23,7 +23,8 @@ _INTERVALS = ("left", "right", "knot")
 
 
 def encode(fit: SurvFit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    estimate, table = fit._estimate, fit._estimate.table
+    estimate = fit._estimate
+    table = fit._estimate.table
     names = ("conf_int", "conf_type", "stype", "ctype", "robust", "origin", "formula", "terms")
     arrays = {name: getattr(table, name) for name in ("times", "starts", *_COUNTS)}
     arrays |= {name: getattr(estimate, name) for name in _CURVES} | {"records": fit._records}
@@ -56,13 +57,15 @@ def decode(values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design
         return arrays[name].astype(np.intp)
 
     def axis(prefix: str) -> tuple[np.ndarray, np.ndarray]:
-        starts, largest = integers(prefix + "starts", n_groups + 1, 0), float(np.finfo(float).max)
+        starts = integers(prefix + "starts", n_groups + 1, 0)
+        largest = float(np.finfo(float).max)
         _require(starts[0] == 0 and (np.diff(starts) > 0).all(), prefix + "starts")
         times = read(prefix + "times", starts[-1], -largest, largest)
         _require(np.isin(np.flatnonzero(times[1:] <= times[:-1]) + 1, starts).all(), prefix + "times")
         return times, starts
 
-    (times, starts), entered = axis(""), None
+    times, starts = axis("")
+    entered = None
     if "entered" in arrays:
         entry_times, entry_starts = axis("entry_")
         entered = Steps(entry_times, read("entered", len(entry_times)), entry_starts)
@@ -76,7 +79,9 @@ def decode(values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design
         sizes = integers("n_knots", n_groups)
         flat = read("covariances", sum(size**2 for size in sizes.tolist()), -1e300, 1e300)
         matrices = tuple(m.reshape(k, k) for m, k in zip(np.split(flat, (sizes**2).cumsum()[:-1]), sizes, strict=True))
-        left, right, knot = read("left", m, -np.inf), read("right", m, -np.inf), read("knot", m)
+        left = read("left", m, -np.inf)
+        right = read("right", m, -np.inf)
+        knot = read("knot", m)
         _require((knot <= sizes[table.groups] - 1).all(), "knot")
         estimate = IntervalEstimate(
             table, **curves, left=left, right=right, knot=knot, covariances=matrices, converged=True

@@ -106,7 +106,10 @@ def survdiff(
     if abs(rho := number("rho", rho)) > 10:
         raise InputError(f"rho must lie between -10 and 10, not {rho:g}")
     frame = grouped_frame("survdiff", formula, data, weights, subset, env).frame
-    counts, groups, strata, w = Counts.of(frame), frame.strata, frame.cluster, frame.weights
+    counts = Counts.of(frame)
+    groups = frame.strata
+    strata = frame.cluster
+    w = frame.weights
     if counts.left or counts.interval:
         raise InputError(
             "survdiff does not support left- or interval-censored rows; compare such groups with survreg, "
@@ -124,8 +127,10 @@ def survdiff(
             f"the formula makes {len(groups.levels):,} groups, and survdiff's limit is {MAX_GROUPS:,}; "
             "if a variable is continuous, use cut() or coxph"
         )
-    n_strata, sizes = len(strata.levels) if strata else 1, np.bincount(groups.codes, w)
-    y, codes = frame.y, strata.codes if strata else None
+    n_strata = len(strata.levels) if strata else 1
+    sizes = np.bincount(groups.codes, w)
+    y = frame.y
+    codes = strata.codes if strata else None
     remark_on_response(y, "survdiff", frame.rows)
     if y.cause is not None:
         if y.entry is not None and y.entry.max() >= y.lower.min():

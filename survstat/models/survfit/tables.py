@@ -52,7 +52,8 @@ def _variance_of(fit: SurvFit, slopes: np.ndarray) -> np.ndarray:
 
     That needs no rows, so a loaded fit and one on Dask have it too.
     """
-    estimate, table = fit._estimate, fit._estimate.table
+    estimate = fit._estimate
+    table = fit._estimate.table
     if not fit.robust or isinstance(estimate, IntervalEstimate):
         return estimate.variance_of(slopes)
     rises = estimate.variance - table.before(estimate.variance, 0)
@@ -60,7 +61,8 @@ def _variance_of(fit: SurvFit, slopes: np.ndarray) -> np.ndarray:
 
 
 def by_group(fit: SurvFit, rmean: Any) -> Sheet:
-    estimate, table = fit._estimate, fit._estimate.table
+    estimate = fit._estimate
+    table = fit._estimate.table
     rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
     columns = {"records": fit._records}
     if fit._subjects is None:
@@ -86,7 +88,8 @@ class TimeSheet(Sheet):
     @classmethod
     def of(cls, fit: SurvFit, columns: dict[str, np.ndarray], group: np.ndarray, **levels: list[str]) -> TimeSheet:
         if fit.design.strata_levels:
-            columns["strata"], levels["strata"] = group, fit.strata
+            columns["strata"] = group
+            levels["strata"] = fit.strata
         return cls(columns, range(len(group)), levels=levels)
 
     def frame(self) -> pd.DataFrame:
@@ -95,15 +98,21 @@ class TimeSheet(Sheet):
 
 
 def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet:
-    estimate, table = fit._estimate, fit._estimate.table
-    censored, extend = flag("censored", censored), flag("extend", extend)
+    estimate = fit._estimate
+    table = fit._estimate.table
+    censored = flag("censored", censored)
+    extend = flag("extend", extend)
     if times is None:
         step = np.arange(len(table.times)) if censored else np.flatnonzero(table.n_event)
-        group, time, n_risk, begun = table.groups[step], table.times[step], table.n_risk[step], None
+        group = table.groups[step]
+        time = table.times[step]
+        n_risk = table.n_risk[step]
+        begun = None
     else:
         at = np.sort(read_times(fit, times))
         group, column = np.nonzero(extend | (at <= table.last_times[:, None]))
-        time, step = at[column], table.search(at, "right")[group, column] - 1
+        time = at[column]
+        step = table.search(at, "right")[group, column] - 1
         begun = step >= table.starts[group]
         n_risk = table.at_risk(at)[group, column]
 
@@ -114,7 +123,8 @@ def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet
         totals = read(running_sum(counts, table.starts))
         return np.where(np.diff(group, prepend=-1) > 0, totals, np.diff(totals, prepend=0))
 
-    survival, variance = read(estimate.survival, 1.0), read(estimate.variance)
+    survival = read(estimate.survival, 1.0)
+    variance = read(estimate.variance)
     columns = {"time": time, "n_risk": n_risk}
     columns["n_event"] = read(table.n_event) if times is None else since_the_last(table.n_event)
     columns["n_censor"] = read(table.n_censor) if times is None and censored else since_the_last(table.n_censor)
@@ -129,13 +139,16 @@ def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet
 
 
 def hazards(fit: SurvFit) -> pd.DataFrame:
-    estimate, table = fit._estimate, fit._estimate.table
+    estimate = fit._estimate
+    table = fit._estimate.table
     step = np.flatnonzero(table.n_event)
-    before, after = table.before(estimate.survival, 1)[step], estimate.survival[step]
+    before = table.before(estimate.survival, 1)[step]
+    after = estimate.survival[step]
     columns = {"time": table.times[step]}
     if isinstance(estimate, IntervalEstimate):
         columns |= {"left": estimate.left[step], "right": estimate.right[step]}
-    n_risk, n_event = table.n_risk[step], table.n_event[step]
+    n_risk = table.n_risk[step]
+    n_event = table.n_event[step]
     hazard = (
         n_event / n_risk if fit.stype == 1 else -np.expm1((table.before(estimate.cumhaz, 0) - estimate.cumhaz)[step])
     )

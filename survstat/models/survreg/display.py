@@ -59,7 +59,8 @@ def _notes(fit: SurvregFit) -> list[str]:
 
 
 def summarise(fit: SurvregFit, level: float, brief: bool = False) -> Summary:
-    table, test = fit._coefficients(level), fit.lr_test
+    table = fit._coefficients(level)
+    test = fit.lr_test
     facts = fit._facts() | _model(fit)
     facts["Log-likelihood"] = f"{fit.loglik:,.1f} (intercept only {fit.null_loglik:,.1f}); AIC {fit.aic:,.1f}"
     if test.df > 0 and test.chisq > -1e-6:

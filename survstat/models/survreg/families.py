@@ -166,7 +166,9 @@ def _generalised_gamma() -> Entry:
 
     def expectation(theta: np.ndarray) -> np.ndarray:
         # Tilting W by exp(sigma W) gives the family's own density, with Q / sqrt(1 + sigma Q), moved and stretched.
-        sigma, q, zero = np.exp(theta[1]), theta[2], np.zeros(theta.shape[1])
+        sigma = np.exp(theta[1])
+        q = theta[2]
+        zero = np.zeros(theta.shape[1])
         x = sigma * q
         own, tilted = (
             kernel.evaluate(Kind.DENSITY, zero[None], np.array([zero, zero, v]))[0] for v in (q, q / np.sqrt(1 + x))
@@ -193,7 +195,8 @@ def _gompertz() -> Entry:
         flat = -level * np.exp(-theta[0])
         return np.where(theta[1] == 0, flat, np.log1p(np.maximum(theta[1] * flat, -1)) / theta[1])
 
-    distribution, names = Distribution(hazards.Gompertz(), inverse=inverse), ("Log(rate)", "shape")
+    distribution = Distribution(hazards.Gompertz(), inverse=inverse)
+    names = ("Log(rate)", "shape")
     return Entry(
         "Gompertz",
         distribution,
@@ -207,22 +210,27 @@ def _gompertz() -> Entry:
 
 
 def _piecewise(breaks: np.ndarray) -> Entry:
-    kernel, edges, later = hazards.Piecewise(breaks), np.r_[0, breaks, np.inf], range(1, len(breaks) + 1)
+    kernel = hazards.Piecewise(breaks)
+    edges = np.r_[0, breaks, np.inf]
+    later = range(1, len(breaks) + 1)
 
     def rate(k: int, theta: np.ndarray) -> np.ndarray:
         return np.exp(theta[0] + (theta[k] if k else 0))
 
     def inverse(level: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        left, time = -level, np.zeros(level.shape)
+        left = -level
+        time = np.zeros(level.shape)
         for k, width in enumerate(np.diff(edges)):
             time += np.clip(left / rate(k, theta), 0, width)
             left = left - width * rate(k, theta)
         return time
 
     def integral(start: np.ndarray, stop: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        total, spent = np.zeros(len(start)), 0.0
+        total = np.zeros(len(start))
+        spent = 0.0
         for k in range(len(breaks) + 1):
-            (a, b), hazard = np.clip([start, stop], edges[k], edges[k + 1]), rate(k, theta)
+            a, b = np.clip([start, stop], edges[k], edges[k + 1])
+            hazard = rate(k, theta)
             total -= np.exp(-spent - hazard * (a - edges[k])) * np.expm1(-hazard * np.where(a == b, 0, b - a)) / hazard
             spent = spent + hazard * (edges[k + 1] - edges[k])
         return total
@@ -241,7 +249,8 @@ def _piecewise(breaks: np.ndarray) -> Entry:
 
 
 def _spline(knots: np.ndarray, scale: str) -> Entry:
-    (standard, ratio), size = SPLINE_SCALES[scale], len(knots)
+    standard, ratio = SPLINE_SCALES[scale]
+    size = len(knots)
     kernel = linked.Spline(standard.kernel, knots)
 
     def inverse(level: np.ndarray, theta: np.ndarray) -> np.ndarray:

@@ -76,7 +76,8 @@ class SurvregFit(RegressionFit):
     @property
     def _ratio_rows(self) -> list[int]:
         """A column whose variables also act on another parameter has no constant ratio."""
-        design, rows = self.design, range(len(self._names))[self._columns]
+        design = self.design
+        rows = range(len(self._names))[self._columns]
         shared = {name for other in design.extra.values() for name in other.variables}
         if not shared:
             return list(rows)
@@ -183,13 +184,15 @@ class SurvregFit(RegressionFit):
         return theta
 
     def _curves(self, rows: Rows) -> ParametricCurves:
-        entry, layout = self._entry, self._layout(rows)
+        entry = self._entry
+        layout = self._layout(rows)
         times = np.union1d(np.linspace(*self._span, 201), entry.bends[entry.bends < self._span[1]])
         covariance = partial(_covariance_of, layout, self._covariance)
         return ParametricCurves(rows.index, times, entry.distribution, self._theta(rows), covariance)
 
     def _risk(self, rows: Rows) -> np.ndarray:
-        entry, theta = self._entry, self._theta(rows)
+        entry = self._entry
+        theta = self._theta(rows)
         if not self.design.extra and not (self.design.strata_levels and entry.direction > 0):
             return entry.direction * theta[0]
         # The first parameter no longer orders the curves. The median does, and if it is infinite, the plateau.
@@ -237,9 +240,11 @@ class SurvregFit(RegressionFit):
         se_fit = self._wants_errors(se_fit, type)
         if type not in self._own_types:
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        rows, columns = self._rows_of(newdata, env), None
+        rows = self._rows_of(newdata, env)
+        columns = None
         if type == "terms":
-            columns, results = self.terms, self._terms(rows, se_fit)
+            columns = self.terms
+            results = self._terms(rows, se_fit)
         elif "quantile" in type:
             shares = probabilities("p", (0.1, 0.9) if p is None else p)
             results = self._quantiles(rows, shares, se_fit, outer=type == "quantile")
@@ -256,11 +261,13 @@ class SurvregFit(RegressionFit):
         return pd.concat(shaped, axis=1, keys=["fit", "se_fit"]) if se_fit else shaped[0]
 
     def _located(self, rows: Rows, response: bool, errors: bool) -> list[np.ndarray]:
-        theta, entry = self._theta(rows), self._entry
+        theta = self._theta(rows)
+        entry = self._entry
         values = self._response(theta) if response else theta[0]
         if not errors:
             return [values]
-        spread, slopes = self._layout(rows).covariance(self._covariance), np.zeros(theta.shape)
+        spread = self._layout(rows).covariance(self._covariance)
+        slopes = np.zeros(theta.shape)
         with np.errstate(all="ignore"):
             if response and not entry.classic:
                 for k, step in enumerate(1e-3 * np.sqrt(spread.diagonal().T)):
@@ -272,8 +279,10 @@ class SurvregFit(RegressionFit):
             return [values, np.sqrt(np.einsum("ji,jki,ki->i", slopes, spread, slopes))]
 
     def _terms(self, rows: Rows, errors: bool) -> list[np.ndarray]:
-        columns, assign = self._columns, self.design.assign
-        coefficients, covariance = np.nan_to_num(self._parameters[columns]), self._covariance[columns, columns]
+        columns = self._columns
+        assign = self.design.assign
+        coefficients = np.nan_to_num(self._parameters[columns])
+        covariance = self._covariance[columns, columns]
         results = np.empty((1 + errors, len(self.terms), len(rows.x)))
         for term in range(len(self.terms)):
             own = np.flatnonzero(assign == term)
@@ -303,7 +312,9 @@ class SurvregFit(RegressionFit):
         Each row of `newdata`, or else of the fit, has a line for each `p`. Where times are positive, the intervals
         are symmetric in log time.
         """
-        rows, shares, z = self._rows_of(newdata, env), probabilities("p", p), normal_quantile("level", level)
+        rows = self._rows_of(newdata, env)
+        shares = probabilities("p", p)
+        z = normal_quantile("level", level)
         time, error = (array.T.ravel() for array in self._quantiles(rows, shares, errors=True, outer=True))
         with np.errstate(all="ignore"):
             reach = np.outer([-z, z], error)
@@ -313,7 +324,8 @@ class SurvregFit(RegressionFit):
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         rows = self._rows("anova")
-        layout, results = self._layout(rows), []
+        layout = self._layout(rows)
+        results = []
         place = int(self.design.intercept)
         with ThreadPool() as thread_pool:
             problem = Problem(self._entry, rows.y, rows.weights, null_layout(layout), thread_pool)
@@ -331,8 +343,10 @@ class SurvregFit(RegressionFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields, dist = super()._restore(values, arrays, design), choice("dist", values["dist"], list(FAMILIES))
-        settings, span = FAMILIES[dist].settings.check(values["settings"]), numbers("span", values["span"])
+        fields = super()._restore(values, arrays, design)
+        dist = choice("dist", values["dist"], list(FAMILIES))
+        settings = FAMILIES[dist].settings.check(values["settings"])
+        span = numbers("span", values["span"])
         entry = entry_of(dist, settings)
         scale = None if values["scale"] is None else number("scale", values["scale"], least=1e-300)
         check_anc(dist, entry, design.extra, scale)

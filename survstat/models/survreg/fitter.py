@@ -79,8 +79,12 @@ def survreg(
         n_jobs: The number of threads; by default, every core. Results do not depend on it.
     """
     given = dict(locals())
-    dist, anc, thread_pool, maxit = read_dist(given), read_anc(anc), ThreadPool(n_jobs), whole("maxit", maxit, least=0)
-    fixed, passed = read_scale(dist, scale), {name: given[name] for name in ("weights", "subset", "env", "n_jobs")}
+    dist = read_dist(given)
+    anc = read_anc(anc)
+    thread_pool = ThreadPool(n_jobs)
+    maxit = whole("maxit", maxit, least=0)
+    fixed = read_scale(dist, scale)
+    passed = {name: given[name] for name in ("weights", "subset", "env", "n_jobs")}
     specials = ("strata", "cluster", "offset")
     passed["merge_ties"] = "breaks" in FAMILIES[dist].settings.arguments  # at which the likelihood jumps
     with read_frames(
@@ -105,7 +109,9 @@ def _fit(
     maxit: int,
     thread_pool: ThreadPool,
 ) -> SurvregFit:
-    design, breaks, init = frames.design, given["breaks"], given["init"]
+    design = frames.design
+    breaks = given["breaks"]
+    init = given["init"]
     frames.ask(_check_response, dist, balanced=True)
     robust = frames.ask(partial(is_robust, given["robust"]), has_sampling_weights(frames))
     asked = {name: given[name] for name in ARGUMENTS}
@@ -152,7 +158,8 @@ def _problem(
     frames: Frames, dist: str, settings: dict[str, Any], fixed: float | None, thread_pool: ThreadPool, maxit: int
 ) -> tuple[Problem, Layout, list[str], np.ndarray | None]:
     """The matrix layer, the model's layout and the names of its coefficients, and the codes of any clusters."""
-    entry, rows = entry_of(dist, settings), frames.training
+    entry = entry_of(dist, settings)
+    rows = frames.training
     if rows is None:
         from survstat.distributed.survreg import SpreadProblem
 
@@ -173,7 +180,8 @@ def _check_response(frame: ModelFrame, dist: str) -> None:
 
 
 def _check_design(frame: ModelFrame, dist: str, scale: float | None) -> None:
-    design, y = frame.design, frame.y
+    design = frame.design
+    y = frame.y
     if frame.strata is not None and scale is not None:
         raise FormulaError(f"strata() gives each stratum a scale, but the scale is fixed at {scale:g}")
     if scale is None and dist != "piecewise" and y.time.min() == y.time.max() and y.time[0] == y.upper[y.event].max():
@@ -210,7 +218,8 @@ def _span(frame: ModelFrame, positive: bool) -> tuple[float, float]:
 
 
 def _check_rising(frame: ModelFrame, settings: dict[str, Any], coefficients: np.ndarray) -> None:
-    entry, knots = entry_of("spline", settings), settings["knots"]
+    entry = entry_of("spline", settings)
+    knots = settings["knots"]
     layout = lay_out(entry, frame.design, None, Training.of(frame))[0]
     grid = np.linspace(knots[0], knots[-1], 100)[:, None]
     theta = layout.take(slice(None, None, layout.n // 200 + 1)).scores(coefficients)

@@ -54,7 +54,8 @@ class Layout:
 
     @cached_property
     def _spans(self) -> list[tuple[Part, slice]]:
-        spans, first = [], 0
+        spans = []
+        first = 0
         for part in self.parts:
             spans.append((part, slice(first, first + part.size)))
             first += part.size
@@ -75,7 +76,8 @@ class Layout:
 
     def covariance(self, covariance: np.ndarray) -> np.ndarray:
         """That of each row's parameters (parameters x parameters x rows), from that of the coefficients."""
-        result, spans = np.zeros((len(self.base), len(self.base), self.n)), self.spans()
+        result = np.zeros((len(self.base), len(self.base), self.n))
+        spans = self.spans()
         for a, down in spans:
             for b, across in spans:
                 block = covariance[down, across]

@@ -24,7 +24,8 @@ def read_scale(dist: str, scale: Any) -> float | None:
     """The fixed scale of one of R's families, if it has one. As in R, 0 means that it is estimated."""
     if "scale" in FAMILIES[dist].settings.arguments:  # it means something else there
         return None
-    value, fixed = 0 if scale is None else number("scale", scale, least=0), FAMILIES[dist].fixed_scale
+    value = 0 if scale is None else number("scale", scale, least=0)
+    fixed = FAMILIES[dist].fixed_scale
     if value and not FAMILIES[dist].scalable:
         raise InputError(f"dist={dist!r} has no scale to fix")
     if value and fixed and value != fixed:

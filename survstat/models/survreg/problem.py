@@ -53,8 +53,13 @@ class Problem:
     def __init__(
         self, entry: Entry, y: Surv, weights: np.ndarray | None, null: Layout, thread_pool: ThreadPool, maxit: int = 500
     ) -> None:
-        self.loss, self.thread_pool, self.maxit, self.layout = loss_of(entry, y, weights), thread_pool, maxit, null
-        self.n, self.unit, self.cost = len(y), float(np.add.reduce(self.loss.weights)) / len(y), cost_of(entry)
+        self.loss = loss_of(entry, y, weights)
+        self.thread_pool = thread_pool
+        self.maxit = maxit
+        self.layout = null
+        self.n = len(y)
+        self.unit = float(np.add.reduce(self.loss.weights)) / len(y)
+        self.cost = cost_of(entry)
         step = slice(None, None, len(y) // _SAMPLE + 1)
         self.sample = self.loss, null
         if step.step > 1:
@@ -107,7 +112,8 @@ class Problem:
         owner = np.array([part.parameter for part in layout.parts for _ in range(part.size)], dtype=np.intp)
         aliased = _aliased(layout, gram)
         free = (~aliased).nonzero()[0]
-        whole, last = len(free) == len(start), np.zeros(len(free))
+        whole = len(free) == len(start)
+        last = np.zeros(len(free))
 
         def full(values: np.ndarray) -> np.ndarray:
             if whole:
@@ -130,7 +136,8 @@ class Problem:
             # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
             return hessian if np.abs(hessian).max() < 1e300 else -guess
 
-        first, guess = start[free], square(gram * self._information(constants).take(owner, 0).take(owner, 1))
+        first = start[free]
+        guess = square(gram * self._information(constants).take(owner, 0).take(owner, 1))
         try:
             with np.errstate(all="ignore"):
                 best = fit_likelihood(sums.objective if whole else objective, curvature, first, guess, maxit, self.unit)
@@ -165,7 +172,8 @@ class Problem:
         self, layout: Layout, init: np.ndarray | None = None, robust: bool = False, cluster: np.ndarray | None = None
     ) -> Solution:
         """Fit a layout. `init` replaces the first of the starting coefficients."""
-        sums, best = self._sums(layout), None
+        sums = self._sums(layout)
+        best = None
         ancillary = any(part.parameter and part.x is not None for part in layout.parts)
         for constants in self._constants(self.direct and not ancillary and init is None and self.maxit > 0):
             start = self._start(layout, constants)
@@ -213,14 +221,16 @@ def _guess(entry: Entry, y: Surv, null: Layout) -> Guess:
     inner = distribution.inner(times[times > 0] if distribution.kernel.logarithmic and times.min() <= 0 else times)
     if null.offset is not None and entry.direction < 0 and len(inner) == len(times):
         inner = inner - (null.offset - np.median(null.offset))
-    centre, top = float(np.add.reduce(inner)) / len(inner), float(np.maximum.reduce(inner))
+    centre = float(np.add.reduce(inner)) / len(inner)
+    top = float(np.maximum.reduce(inner))
     # No row starts so far out that it overflows, or outweighs all the others.
     spread = max(math.sqrt(np.add.reduce(np.square(inner - centre)) / len(inner)), (top - centre) / 8)
     spread = spread if spread > 1e-12 * abs(centre) else 1.0
     fixed = float(np.exp(null.base[1])) if entry.classic and len(null.parts) == 1 else None
     if entry.extreme and y.entry is None:
         # At this location the law expects as many events as there were, however many rows are censored.
-        scale, events = fixed or spread * math.sqrt(6) / math.pi, int(np.count_nonzero(y.event)) or 1
+        scale = fixed or spread * math.sqrt(6) / math.pi
+        events = int(np.count_nonzero(y.event)) or 1
         expected = float(np.add.reduce(np.exp((inner - top) / scale)))
         return Guess(top + scale * (math.log(expected / events) - 0.5), scale, rate)
     return Guess(centre, spread, rate) if fixed is None else Guess(max(centre, top - 8 * fixed), fixed, rate)

@@ -31,15 +31,19 @@ cdef class Passes:
         cdef const double[::1] centre
         cdef const Py_ssize_t[::1] codes
         cdef Part* own
-        self.n, self.base, self.held = layout.n, layout.base, []
+        self.n = layout.n
+        self.base = layout.base
+        self.held = []
         self.offset = None if layout.offset is None else np.ascontiguousarray(layout.offset)
         self.parts = <Part*>PyMem_Malloc((len(layout.parts) + 1) * sizeof(Part))
         if self.parts == NULL:
             raise MemoryError
         for parameter, size, values, groups, sign in layout.parts:
             own = &self.parts[self.count]
-            own.columns, own.codes = Columns(NULL, NULL, 0, size, sign), NULL
-            own.parameter, own.first = parameter, self.size
+            own.columns = Columns(NULL, NULL, 0, size, sign)
+            own.codes = NULL
+            own.parameter = parameter
+            own.first = self.size
             if values is not None:
                 x = values if values.strides[0] == sizeof(double) else np.asfortranarray(values)
                 centre = np.zeros(size) if centres is None or centres[self.count] is None else centres[self.count]
@@ -52,7 +56,8 @@ cdef class Passes:
                 codes = np.clip(groups, 0, size - 1).astype(np.intp, copy=False)
                 own.codes = &codes[0]
                 self.held.append(codes)
-            self.count, self.size = self.count + 1, self.size + size
+            self.count = self.count + 1
+            self.size = self.size + size
 
     def __dealloc__(self):
         PyMem_Free(self.parts)

@@ -41,10 +41,14 @@ def residuals(fit: SurvregFit, rows: Training, kind: str, weighted: bool) -> pd.
 
 
 def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, list[str] | None]:
-    entry, y, layout = fit._entry, rows.y, fit._layout(rows)
+    entry = fit._entry
+    y = rows.y
+    layout = fit._layout(rows)
     if kind in ("ldresp", "ldshape", "matrix") and not entry.classic:
         raise InputError(f"type={kind!r} is defined by a location and a scale, which dist={fit.dist!r} does not have")
-    theta, loss, distribution = fit._theta(rows), loss_of(entry, y, None), entry.distribution
+    theta = fit._theta(rows)
+    loss = loss_of(entry, y, None)
+    distribution = entry.distribution
     if kind == "coxsnell":
         curves = fit._curves(rows)
         return curves._cumhaz(y.time[None])[0] - (0 if y.entry is None else curves._cumhaz(y.entry[None])[0]), None
@@ -67,7 +71,8 @@ def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, 
             return np.array(parts), ["g", "dg", "ddg", "ds", "dds", "dsg"]
         slopes = second[0] * np.exp(theta[1]) if kind == "ldresp" else second[1]
     if kind.startswith("ld"):
-        influence, step = np.empty(layout.n), 20_000
+        influence = np.empty(layout.n)
+        step = 20_000
         for some in (slice(first, first + step) for first in range(0, layout.n, step)):
             spread = layout.take(some).covariance(covariance)
             influence[some] = np.einsum("ji,jki,ki->i", slopes[:, some], spread, slopes[:, some])
@@ -81,9 +86,12 @@ def _residuals(fit: SurvregFit, rows: Training, kind: str) -> tuple[np.ndarray, 
 
 def _observed(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:
     """Each row's time. For an interval it is the middle, or in R's families the location that suits it best."""
-    y, entry, distribution = rows.y, fit._entry, fit._entry.distribution
+    y = rows.y
+    entry = fit._entry
+    distribution = fit._entry.distribution
     bounded = y.event & (y.lower > (0 if distribution.positive else -np.inf))
-    observed, inside = np.where(y.event & ~bounded, y.upper, y.lower), np.flatnonzero(bounded & (y.lower < y.upper))
+    observed = np.where(y.event & ~bounded, y.upper, y.lower)
+    inside = np.flatnonzero(bounded & (y.lower < y.upper))
     observed[inside] = (y.lower[inside] + y.upper[inside]) / 2
     if entry.classic and len(inside):
         loss = ParametricLoss(distribution.kernel, distribution.positive, y.lower[inside], y.upper[inside])
@@ -94,10 +102,13 @@ def _observed(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:
 
 def _best(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:
     """Each row's log-likelihood if it had a first parameter of its own. An open end allows a probability of 1."""
-    entry, y = fit._entry, rows.y
+    entry = fit._entry
+    y = rows.y
     floor = (0 if entry.distribution.positive else -np.inf) if y.entry is None else y.entry
     closed = np.flatnonzero((y.lower == y.upper) | (y.event & (y.lower > floor)))
-    start, unit, best = theta.take(closed, axis=1), np.ones(len(closed)), np.zeros(len(y))
+    start = theta.take(closed, axis=1)
+    unit = np.ones(len(closed))
+    best = np.zeros(len(y))
     if entry.direction < 0:
         start[0], unit = entry.distribution.inner(typical_times(y[closed], False)), np.exp(start[1])
     best[closed] = _saturate(loss_of(entry, y[closed], None), start, unit)[1]
@@ -106,7 +117,8 @@ def _best(fit: SurvregFit, rows: Training, theta: np.ndarray) -> np.ndarray:
 
 def _saturate(loss: ParametricLoss, theta: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The best first parameter of each row, and its log-likelihood, by Newton's steps within a trust region."""
-    (value, slopes), reach = loss.rows(theta), unit.copy()
+    value, slopes = loss.rows(theta)
+    reach = unit.copy()
     with np.errstate(all="ignore"):
         for _ in range(60):
             step = np.nan_to_num(-slopes[0] / np.abs(loss.curvature(theta, leading=1)[0, 0])).clip(-reach, reach)
@@ -116,6 +128,8 @@ def _saturate(loss: ParametricLoss, theta: np.ndarray, unit: np.ndarray) -> tupl
             trial[0] += step
             tried, tried_slopes = loss.rows(trial)
             better = tried <= value + 1e-14
-            theta, value = np.where(better, trial, theta), np.where(better, tried, value)
-            slopes, reach = np.where(better, tried_slopes, slopes), np.where(better, 2 * reach, np.abs(step) / 2)
+            theta = np.where(better, trial, theta)
+            value = np.where(better, tried, value)
+            slopes = np.where(better, tried_slopes, slopes)
+            reach = np.where(better, 2 * reach, np.abs(step) / 2)
     return theta[0], -value

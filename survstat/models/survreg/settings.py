@@ -33,7 +33,8 @@ def default_breaks(y: Surv, pieces: int | None = None, weights: np.ndarray | Non
     times, rows = _event_times(y)
     events = np.count_nonzero(y.event) if weights is None or has_fractions(weights) else weights[y.event].sum()
     pieces = pieces or int(np.clip(round(events ** (1 / 3)), 2, 10))
-    levels, shares = np.arange(1, pieces) / pieces - 1e-12, None if weights is None else weights[rows]
+    levels = np.arange(1, pieces) / pieces - 1e-12
+    shares = None if weights is None else weights[rows]
     breaks = np.unique(np.quantile(times, levels, weights=shares, method="inverted_cdf"))
     if (y.event & (y.lower < y.upper)).any():
         # Nothing tells apart the hazards of two pieces between the same pair of visits, so breaks move to visits.

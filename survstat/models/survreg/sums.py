@@ -31,7 +31,10 @@ class Sums:
         self, loss: ParametricLoss, layout: Layout, thread_pool: ThreadPool, cost: int, centres: Centres | None = None
     ) -> None:
         self._centre_on(layout, centres_of(layout) if centres is None else centres)
-        self.loss, self.thread_pool, self.passes, n = loss, thread_pool, Passes(layout, self.centres), layout.n
+        self.loss = loss
+        self.thread_pool = thread_pool
+        self.passes = Passes(layout, self.centres)
+        n = layout.n
         width = sum([part.size for part in layout.parts if part.x is not None]) + loss.n_scores**2 + 12
         slices = -(-n // max(_CELLS // width, 1000))
         slices = max(slices + (slices > 1) * (slices % 2), 2 * (n * cost >= 20_000))
@@ -40,7 +43,9 @@ class Sums:
 
     def _centre_on(self, layout: Layout, centres: Centres) -> None:
         # The coefficients of the columns as given are `back` times those of the centred ones, if there are such.
-        self.centres, self.back, spans = centres, None, layout.spans()
+        self.centres = centres
+        self.back = None
+        spans = layout.spans()
         for (part, across), centre in zip(spans, centres, strict=True):
             for other, down in spans:
                 if centre is not None and other.x is None and other.parameter == part.parameter:

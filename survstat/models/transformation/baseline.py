@@ -42,7 +42,9 @@ class Baseline:
     @classmethod
     def of(cls, problem: TransformationProblem, beta: np.ndarray, ends: np.ndarray, design_effects: np.ndarray) -> Self:
         """Each stratum has its last time in `ends`, and what its variance is multiplied by in `design_effects`."""
-        loss, state, places = problem.loss, problem.at(beta), problem.loss.places
+        loss = problem.loss
+        state = problem.at(beta)
+        places = problem.loss.places
         values, slope = loss.baseline(state)
         dead = np.maximum.accumulate(np.where(places.certain, places.stratum, -1)) == places.stratum
         fatal = dead & ~np.append(False, dead[:-1] & (np.diff(places.stratum) == 0))
@@ -53,7 +55,8 @@ class Baseline:
         after = stratum.searchsorted(np.arange(len(ends)), "right")
         empty = np.diff(after, prepend=0) == 0
         short = empty | (np.append(-np.inf, middles(left, right))[after] < ends)
-        where, starts = after[short], np.append(0, after + short.cumsum())
+        where = after[short]
+        starts = np.append(0, after + short.cumsum())
         node = np.insert(node, where, np.where(empty, loss.starts[:-1], np.append(0, node)[after])[short])
         fatal = np.insert(fatal[kept], where, (np.append(False, fatal[kept])[after] & ~empty)[short])
         left, right = (np.insert(end, where, ends[short]) for end in (left, right))
@@ -63,7 +66,8 @@ class Baseline:
             some = crowded(starts, max(_KNOTS // len(ends), 50)).ravel()
             knots = np.unique(np.concatenate([some, starts[:-1], np.maximum(starts[1:] - 3, 0)]))
         curvature = problem.last_curvature(beta)
-        place, slope = curvature.place[node[knots]], np.where(values > 0, slope, 0)[node[knots]]
+        place = curvature.place[node[knots]]
+        slope = np.where(values > 0, slope, 0)[node[knots]]
         variance = loss.on_support(state, lambda network, _: network.variances())[place] * slope**2
         variance *= np.repeat(design_effects, np.diff(starts))[knots]
         steps = np.where(fatal, np.inf, values[node])
@@ -71,13 +75,15 @@ class Baseline:
 
     @classmethod
     def restored(cls, arrays: dict[str, np.ndarray], strata: int, columns: int) -> Self:
-        steps, count = arrays["values"].size, arrays["knots"].size
+        steps = arrays["values"].size
+        count = arrays["knots"].size
         shapes = dict.fromkeys(("left", "right", "values"), (steps,)) | dict.fromkeys(("knots", "variance"), (count,))
         for name, shape in {**shapes, "starts": (strata + 1,), "drift": (columns, count)}.items():
             bad = np.isnan(arrays[name]) if name in ("left", "values") else ~np.isfinite(arrays[name])
             if arrays[name].shape != shape or bad.any():
                 raise ValueError(f"its {name} do not match its formula")
-        (starts, knots), values = starts_and_knots(arrays, steps), arrays["values"]
+        starts, knots = starts_and_knots(arrays, steps)
+        values = arrays["values"]
         whole = {"starts": starts, "knots": knots}
         baseline = cls(**{field.name: arrays[field.name] for field in fields(cls)} | whole)
         falls = (values[1:] < values[:-1]) | (np.diff(baseline.steps.times) < 0)
@@ -119,7 +125,10 @@ class HazardCurves(BracketedCurves):
         index: pd.Index,
     ) -> None:
         super().__init__(baseline.steps, strata, np.exp(np.clip(scores, -690, 690)), index)
-        self._whole, self._x, self._centres, self._covariance = baseline, x, centres, covariance
+        self._whole = baseline
+        self._x = x
+        self._centres = centres
+        self._covariance = covariance
         self._brackets = brackets
 
     def _sensitivity(self, cumhaz: np.ndarray) -> np.ndarray:
@@ -127,13 +136,15 @@ class HazardCurves(BracketedCurves):
         return cumhaz
 
     def _log_error(self, times: np.ndarray) -> np.ndarray:
-        whole, x = self._whole, self._x - self._centres[self._group]
+        whole = self._whole
+        x = self._x - self._centres[self._group]
         step = self._baseline.at(np.arange(float(len(whole.values))), self._group, times)
         used, which = np.unique(step, return_inverse=True)
         drift = np.reshape(
             [np.interp(used, whole.knots, column) for column in whole.drift], (len(whole.drift), len(used))
         )
-        pull, which = self._covariance @ drift, which.reshape(step.shape)
+        pull = self._covariance @ drift
+        which = which.reshape(step.shape)
         total = (np.interp(used, whole.knots, whole.variance) + (drift * pull).sum(axis=0))[which]
         total += np.einsum("ij,ij->i", x @ self._covariance, x)
         for column, values in zip(x.T, pull, strict=True):

@@ -22,7 +22,8 @@ MOST_COLUMNS = 2000
 
 
 def _check(frame: ModelFrame, fitter: str) -> None:
-    y, strata = frame.y, len(frame.design.strata_levels)
+    y = frame.y
+    strata = len(frame.design.strata_levels)
     check_response(y, fitter, KINDS - {"causes"}, frame.rows)
     check_columns(frame.x.shape[1], fitter, MOST_COLUMNS)
     # The bias grows as strata / rows and the standard error shrinks as 1 / sqrt(rows). Here they are about equal.
@@ -54,7 +55,9 @@ def estimate(
     model: type[F], frame: ModelFrame, call: str, robust: bool, start: np.ndarray, ridge: float, maxit: int
 ) -> F:
     """Fit `model`, whose arguments have been checked."""
-    fitter, names, y = "propodds" if model.odds else "coxph", frame.design.names, frame.y
+    fitter = "propodds" if model.odds else "coxph"
+    names = frame.design.names
+    y = frame.y
     _check(frame, fitter)
     ends = np.full(max(len(frame.design.strata_levels), 1), -np.inf)
     strata = np.zeros(len(y), np.intp) if frame.strata is None else frame.strata.codes
@@ -65,7 +68,8 @@ def estimate(
         if not np.isfinite(null + problem.at(start).value):
             raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
         optimum, loglik, df = problem.fit(start, penalty_of(frame.x, ridge), maxit)
-        beta, covariance = optimum.parameters, optimum.covariance
+        beta = optimum.parameters
+        covariance = optimum.covariance
         if robust:
             scores = problem.score_residuals(beta)
             scores *= 1 if frame.weights is None else frame.weights

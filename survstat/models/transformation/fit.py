@@ -100,7 +100,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
         return np.nan_to_num(self._parameters)
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
-        rows, counts = self._rows("anova"), self.design.assign.searchsorted(np.arange(len(self.terms))).tolist()
+        rows = self._rows("anova")
+        counts = self.design.assign.searchsorted(np.arange(len(self.terms))).tolist()
         with problem_of(rows, self.odds) as problem:
             penalty = penalty_of(rows.x, self.ridge)
             return [*(problem.fit(np.zeros(k), penalty[:k])[1:] for k in counts), (self.loglik, self.df)]
@@ -122,7 +123,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
         return self._baseline.brackets(self._covariance)
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        kind, strata = OddsCurves if self.odds else HazardCurves, strata_of(rows)
+        kind = OddsCurves if self.odds else HazardCurves
+        strata = strata_of(rows)
         scores = self._scores(rows) - self._levels[strata]
         centres = self._centres[:, :-1]
         return kind(self._baseline, strata, scores, rows.x, centres, self._covariance, self._brackets, rows.index)
@@ -165,7 +167,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
         shift = -self._levels - (0 if flag("centered", centered) else self._means @ self._beta)
         with np.errstate(divide="ignore", over="ignore"):
             values = np.exp(np.log(baseline.values) + shift[baseline.strata])
-        name, ends = "odds" if self.odds else "hazard", {"left": baseline.left, "right": baseline.right}
+        name = "odds" if self.odds else "hazard"
+        ends = {"left": baseline.left, "right": baseline.right}
         table = pd.DataFrame({"time": baseline.steps.times, name: values, **ends})
         if self.design.strata_levels:
             table["strata"] = pd.Categorical.from_codes(baseline.strata, pd.Index(self.design.strata_levels))
@@ -179,7 +182,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
                 "dfbeta" or "dfbetas" (a column for each coefficient).
             weighted: Whether to multiply by the case weights. By default only "dfbeta" and "dfbetas" are.
         """
-        type, rows = choice("type", type, RESIDUALS), self._rows("residuals")
+        type = choice("type", type, RESIDUALS)
+        rows = self._rows("residuals")
         weighted = type.startswith("dfbeta") if weighted is None else flag("weighted", weighted)
         weights = rows.weights if weighted and rows.weights is not None else 1.0
         with problem_of(rows, self.odds) as problem:
@@ -194,7 +198,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
         return pd.DataFrame(values.T, rows.index, list(self._names), copy=False)
 
     def _facts(self) -> dict[str, str]:
-        facts, values = super()._facts(), self._baseline.values
+        facts = super()._facts()
+        values = self._baseline.values
         before = np.append(0, values[:-1])
         before[self._baseline.starts[:-1]] = 0
         jumps = int(np.count_nonzero(values > before))
@@ -215,7 +220,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
         if self.robust and tests:
             notes.append("The likelihood ratio test assumes independent rows; the Wald test does not.")
         frame = table_of_tests(tests)
-        cells, frames = [self._coefficient_cells(table, level)], {"coefficients": table, "tests": frame}
+        cells = [self._coefficient_cells(table, level)]
+        frames = {"coefficients": table, "tests": frame}
         return Summary(self._title, self._facts(), cells, notes, concordance=self.concordance, **frames)
 
     def __repr__(self) -> str:
@@ -232,7 +238,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
-        p, strata = len(design.names), max(len(design.strata_levels), 1)
+        p = len(design.names)
+        strata = max(len(design.strata_levels), 1)
         require_shapes(arrays, {"means": (p,), "centres": (strata, p + 1), "covariance": (p, p)})
         return super()._restore(values, arrays, design) | {
             "ridge": number("ridge", values["ridge"], least=0),

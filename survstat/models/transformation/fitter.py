@@ -40,7 +40,8 @@ def propodds(
         env: Outside variables and functions that the formula names.
     """
     call = describe_call(propodds, locals())
-    ridge, maxit = number("ridge", ridge, least=0), whole("maxit", maxit, least=0)
+    ridge = number("ridge", ridge, least=0)
+    maxit = whole("maxit", maxit, least=0)
     specials = ("strata", "cluster", "offset")
     frame = model_frame(
         formula,

@@ -52,11 +52,14 @@ class TransformationProblem:
         self.loss = TransformationLoss(y[order], strata, None if weights is None else weights[order], odds)
 
         sizes = np.array([len(y)]) if strata is None else np.bincount(strata)
-        firsts, matters = sizes.cumsum() - sizes, self.loss.nodes[2] > self.loss.nodes[0]
+        firsts = sizes.cumsum() - sizes
+        matters = self.loss.nodes[2] > self.loss.nodes[0]
         # A column that is constant where it matters must become exactly 0, to be seen as aliased with the baseline.
         anchors = np.maximum(np.maximum.reduceat(np.arange(len(y)) * matters, firsts), firsts)
-        counts, idle = np.maximum(np.add.reduceat(matters.astype(float), firsts), 1), np.flatnonzero(~matters)
-        columns, self.centres = np.empty((x.shape[1] + 1, len(y))), np.zeros((len(sizes), x.shape[1] + 1))
+        counts = np.maximum(np.add.reduceat(matters.astype(float), firsts), 1)
+        idle = np.flatnonzero(~matters)
+        columns = np.empty((x.shape[1] + 1, len(y)))
+        self.centres = np.zeros((len(sizes), x.shape[1] + 1))
         sources = [*x.T, np.zeros(len(y)) if offset is None else offset]
         for column, source, centre in zip(columns, sources, self.centres.T, strict=True):
             source.take(order, out=column, mode="clip")
@@ -67,7 +70,8 @@ class TransformationProblem:
             column -= means if strata is None else means[strata]
             column[idle] = 0
             centre += means
-        self.columns, self._offset = columns[:-1], columns[-1]
+        self.columns = columns[:-1]
+        self._offset = columns[-1]
         self._evaluations = 0
         self._last: tuple[bytes, State] | None = None
         self._curved: tuple[bytes, Curvature] | None = None
@@ -101,13 +105,15 @@ class TransformationProblem:
         """The exact Hessian of the profile likelihood, which is the Schur complement of the baseline's."""
         if self._curved is not None and self._curved[0] == beta.tobytes():
             return self._curved[1]
-        state, count = self.at(beta), len(beta)
+        state = self.at(beta)
+        count = len(beta)
         second = state.terms.derivatives(True)
         second *= self.loss.weights[:, None]
         shift = self._moments(state, count)[1]
 
         def profile(network: Network, place: np.ndarray) -> Curvature:
-            gather, (cross, drift) = self._by_node(second, place).T, np.empty((2, count, place[-1] + 1))
+            gather = self._by_node(second, place).T
+            cross, drift = np.empty((2, count, place[-1] + 1))
             for j in range(count):
                 cross[j] = gather @ (self.columns[j] - shift[j])
                 drift[j] = network.solve(-cross[j], 1e-7)
@@ -126,7 +132,8 @@ class TransformationProblem:
     @cached_property
     def _rough_information(self) -> np.ndarray:
         """Events x covariance. An event tells less about an odds ratio than about a hazard ratio."""
-        weights, (_, a, b) = self.loss.weights, self.loss.nodes
+        weights = self.loss.weights
+        _, a, b = self.loss.nodes
         events = max(float(weights @ (b > a)), float(weights.mean()))
         return self._gram(
             np.zeros(len(self.columns)), weights * (events / weights.sum() / (2.5 if self.loss.odds else 1))
@@ -134,8 +141,12 @@ class TransformationProblem:
 
     def fit(self, start: np.ndarray, penalty: np.ndarray, maxit: int = 500) -> tuple[Optimum, float, float]:
         """The optimum of the loss plus sum(penalty * beta^2) / 2, its log-likelihood, and its degrees of freedom."""
-        count, ridge = len(start), np.diag(penalty)
-        unit, best, lowest, failures = float(self.loss.weights.mean()), start, np.inf, 0
+        count = len(start)
+        ridge = np.diag(penalty)
+        unit = float(self.loss.weights.mean())
+        best = start
+        lowest = np.inf
+        failures = 0
 
         def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
             state = self.at(beta)
@@ -144,9 +155,11 @@ class TransformationProblem:
         def watched(beta: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best, lowest, failures
             value, gradient = objective(beta)
-            failures, was_lowest = failures + (np.isfinite(value) and not self.at(beta).converged), lowest
+            failures = failures + (np.isfinite(value) and not self.at(beta).converged)
+            was_lowest = lowest
             if value < lowest:
-                best, lowest = beta, value
+                best = beta
+                lowest = value
             if failures > _MOST_FAILURES or value < _PERFECT * unit < was_lowest < np.inf:
                 raise _Hopeless
             return value, gradient
@@ -171,7 +184,8 @@ class TransformationProblem:
     def last_curvature(self, beta: np.ndarray) -> Curvature:
         """The curvature at the fit. The optimiser's last one serves, if only its final small step lies between."""
         if self._curved is not None:
-            step, curvature = np.frombuffer(self._curved[0]) - beta, self._curved[1]
+            step = np.frombuffer(self._curved[0]) - beta
+            curvature = self._curved[1]
             near = step @ self._rough_information @ step < 1e-8 * self.loss.weights.mean()
             if near and np.array_equal(curvature.place, self.loss.support(self.at(beta)).cumsum() - 1):
                 return curvature
@@ -179,8 +193,10 @@ class TransformationProblem:
 
     def score_residuals(self, beta: np.ndarray) -> np.ndarray:
         """Each row's share of the profile score, before its weight, as columns x rows in the order of the data."""
-        first, curvature = -self.at(beta).terms.derivatives(False), self.last_curvature(beta)
-        spread, out = self._by_node(first, curvature.place), np.empty(self.columns.shape)
+        first = -self.at(beta).terms.derivatives(False)
+        curvature = self.last_curvature(beta)
+        spread = self._by_node(first, curvature.place)
+        out = np.empty(self.columns.shape)
         for j, drift in enumerate(curvature.drift):
             out[j, self.order] = self.columns[j] * first[:, 3] + spread @ drift
         return out

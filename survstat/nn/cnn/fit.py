@@ -28,7 +28,9 @@ from survstat.results.rows import Rows
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAP_CELLS, _MAP_PIXELS = 24, 1024  # along a side of a risk map, and of the picture under it
+# Along a side of a risk map, and of the picture under it
+_MAP_CELLS = 24
+_MAP_PIXELS = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -78,7 +80,8 @@ class ImageFit(PrescoredFit):
         """The rows; the regions that can be scored; each row's patient, or -1; and the regions' covariates."""
         if self._needs_reader and self._read is None:
             raise InputError("a saved model does not hold its function read: pass it again, as fit.with_reader(read)")
-        rows, patients = self.design.apply(newdata, env), self._patients(newdata, env)
+        rows = self.design.apply(newdata, env)
+        patients = self._patients(newdata, env)
         regions = Regions.of(Table(newdata, "newdata"), self._column, self._read)
         regions = regions.in_rows(np.flatnonzero(rows.complete & (patients >= 0)))[0]
         regions.require_readable()
@@ -136,7 +139,8 @@ class ImageFit(PrescoredFit):
             raise InputError(f"row {row} has no image, or lacks a covariate")
         chosen = own[[whole("region", region, least=0, most=len(own) - 1)]]
         image = regions.image(chosen[0])
-        size, middles = np.array(image.shape[:2]), (np.arange(_MAP_CELLS) + 0.5) / _MAP_CELLS
+        size = np.array(image.shape[:2])
+        middles = (np.arange(_MAP_CELLS) + 0.5) / _MAP_CELLS
         points = np.stack(np.meshgrid(middles, middles, indexing="ij"), axis=2).reshape(-1, 2) * size
         spare = np.maximum(size - self.patch, 0)
         places = (np.clip(points - np.divide(self.patch, 2), 0, spare) + 0.5) / (spare + 1)
@@ -146,7 +150,9 @@ class ImageFit(PrescoredFit):
         return plot_risk_map(picture, risks + (0 if rows.offset is None else rows.offset[row]), tuple(size), ax)
 
     def summary(self) -> Summary:
-        sizes, (channels, height, width), facts = self._sizes, self._sampler.shape, self._facts()
+        sizes = self._sizes
+        channels, height, width = self._sampler.shape
+        facts = self._facts()
         count = sum(map(len, sizes.blocks or ()))
         backbone = f"{count} convolution{'s' * (count > 1)}" if count else "your own backbone"
         dense = f"dense layers of {', '.join(map(str, sizes.hidden))}" if sizes.hidden else "a linear layer"
@@ -177,7 +183,8 @@ class ImageFit(PrescoredFit):
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         height, width = (whole("patch", side, least=1, most=MAX_SIDE) for side in values["patch"])
-        centre, scale = numbers("centre", arrays["pixel_centre"]), numbers("scale", arrays["pixel_scale"], least=1e-300)
+        centre = numbers("centre", arrays["pixel_centre"])
+        scale = numbers("scale", arrays["pixel_scale"], least=1e-300)
         limits = numbers("limits", arrays["pixel_limits"], least=0).reshape(2) if "pixel_limits" in arrays else None
         if centre.ndim != 1 or not len(centre) or centre.shape != scale.shape:
             raise ValueError("its scales of pixels are not valid")
@@ -197,7 +204,8 @@ class ImageFit(PrescoredFit):
     def _module(
         cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
     ) -> torch.nn.Module:
-        sizes, features = Architecture(**values["sizes"]), int(values["features"])
+        sizes = Architecture(**values["sizes"])
+        features = int(values["features"])
         own = module_at_load(network, sizes.blocks is None)
         if own is None and features != sizes.blocks[-1][-1]:
             raise ValueError("its features do not match its backbone")

@@ -146,27 +146,34 @@ def survcnn(
         callbacks=callbacks,
         verbose=verbose,
     )
-    head, changes, threads = (
-        CoxHead(ties=choice("ties", ties, TIES)),
-        read_augment(augment),
-        whole("threads", threads, least=1),
-    )
-    random, place, everything = generator(seed), device_of(device), Regions.of(Table(data), images, check_reader(read))
+    head = CoxHead(ties=choice("ties", ties, TIES))
+    changes = read_augment(augment)
+    threads = whole("threads", threads, least=1)
+    random = generator(seed)
+    place = device_of(device)
+    everything = Regions.of(Table(data), images, check_reader(read))
     table = without_idle(formula, data, images)
     frame = model_frame(formula, table, fitter="survcnn", specials=SPECIALS, weights=weights, subset=subset, env=env)
     check_response(frame.y, "survcnn", head.takes, frame.rows, cluster=frame.cluster)
     patients = Patients.of(frame, everything)
-    frame, targets = patients.frame, Targets.of(patients.frame)
+    frame = patients.frame
+    targets = Targets.of(patients.frame)
     if len(frame.y) < 2 or not frame.y.event.any():
         raise InputError(f"survcnn needs two patients with {images}, and an event among them")
 
-    shape, places = patch_shape(patients.regions, patch), spread_places(sizes.samples)
+    shape = patch_shape(patients.regions, patch)
+    places = spread_places(sizes.samples)
     pixels = [Pixels.of(list(patients.regions.cut(k, places, shape))) for k in range(len(patients.regions))]
-    limits, means = limits_of(pixels, patients.regions), np.array([region.mean for region in pixels])
-    (fitting, held_out), patients = patients.split(means, validation, random), patients.sorted_by(means)
-    regions, seen = patients.regions, patients.regions_of(fitting)
-    sampler, scaling = Sampler.of(regions.take(seen), shape), Standardiser.of(patients.x[seen])
-    x, offset = scaling(patients.x), np.zeros(len(frame.y)) if frame.offset is None else frame.offset
+    limits = limits_of(pixels, patients.regions)
+    means = np.array([region.mean for region in pixels])
+    fitting, held_out = patients.split(means, validation, random)
+    patients = patients.sorted_by(means)
+    regions = patients.regions
+    seen = patients.regions_of(fitting)
+    sampler = Sampler.of(regions.take(seen), shape)
+    scaling = Standardiser.of(patients.x[seen])
+    x = scaling(patients.x)
+    offset = np.zeros(len(frame.y)) if frame.offset is None else frame.offset
     with seeded(random, place):
         stack = sizes.convolutions(sampler.shape[0]) if own is None else own
         features = count_features(stack, sampler.shape)
@@ -185,7 +192,8 @@ def survcnn(
         return (pool(np.median(risks, axis=1), patients.owner[chosen], len(offset), sizes.aggregate))[rows]
 
     def validation_loss() -> float:
-        some, risks = targets.take(held_out), risks_of(module, held_out, min(sizes.samples, _VALIDATION_SAMPLES))
+        some = targets.take(held_out)
+        risks = risks_of(module, held_out, min(sizes.samples, _VALIDATION_SAMPLES))
         return head.loss(some)((risks + offset[held_out])[None])[0] / some.case_weights.sum()
 
     def fit_of(run: Run, members: Sequence[torch.nn.Module]) -> ImageFit:

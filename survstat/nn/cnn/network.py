@@ -17,7 +17,8 @@ from survstat.nn.training.layers import dropout_rate, layer_sizes, mlp
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
 
 VGG19 = ((64,) * 2, (128,) * 2, (256,) * 4, (512,) * 4, (512,) * 4)
-_MOST_BLOCKS, _MOST_AVERAGED = 12, 50
+_MOST_BLOCKS = 12
+_MOST_AVERAGED = 50
 Blocks = tuple[tuple[int, ...], ...]
 
 
@@ -59,7 +60,8 @@ class Architecture:
         for block in self.blocks:
             for width in block:
                 convolution = torch.nn.Conv2d(channels, width, 3, padding=1, bias=False)
-                layers, channels = [*layers, convolution, torch.nn.BatchNorm2d(width), torch.nn.ReLU()], width
+                layers = [*layers, convolution, torch.nn.BatchNorm2d(width), torch.nn.ReLU()]
+                channels = width
             layers.append(torch.nn.MaxPool2d(2, ceil_mode=True))
         return torch.nn.Sequential(*layers)
 
@@ -89,7 +91,8 @@ class Fusion(torch.nn.Module):
 
     def __init__(self, backbone: torch.nn.Module, dense: torch.nn.Module) -> None:
         super().__init__()
-        self.backbone, self.dense = backbone, dense
+        self.backbone = backbone
+        self.dense = dense
 
     def forward(self, patches: torch.Tensor, covariates: torch.Tensor) -> torch.Tensor:
         return self.dense(torch.cat([_features(self.backbone, patches), covariates], dim=1))[:, 0]

@@ -16,7 +16,8 @@ from survstat.nn.cnn.regions import Regions
 
 AUGMENTATIONS = ("flip", "brightness", "contrast")
 AGGREGATES = ("second", "max", "median", "mean")
-MAX_SIDE, MAX_SAMPLES = 4096, 1000
+MAX_SIDE = 4096
+MAX_SAMPLES = 1000
 _INSPECTED = 64  # regions, for the standardisation of their pixels
 _JITTER = 0.1  # of brightness, in standard deviations of the pixels, and of log contrast
 _PIXELS = 2**18  # in the patches that are scored at once

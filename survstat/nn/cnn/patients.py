@@ -15,7 +15,8 @@ from survstat.nn.training.inputs import split_rows
 
 
 def _require_agreement(frame: ModelFrame, rows: np.ndarray, leaders: np.ndarray) -> None:
-    y, strata = frame.y, None if frame.strata is None else frame.strata.codes
+    y = frame.y
+    strata = None if frame.strata is None else frame.strata.codes
     parts = (("outcome", y.lower), ("outcome", y.upper), ("entry time", y.entry), ("weight", frame.weights))
     for name, values in (*parts, ("offset", frame.offset), ("stratum", strata)):
         if values is not None and (differs := values[rows] != values[leaders]).any():
@@ -42,7 +43,9 @@ class Patients:
         regions.require_readable()
         codes = rows if frame.cluster is None else frame.cluster.codes[rows]
         _, first, owner = np.unique(codes, return_index=True, return_inverse=True)
-        leaders, order, strata = rows[first], owner.argsort(kind="stable"), frame.strata
+        leaders = rows[first]
+        order = owner.argsort(kind="stable")
+        strata = frame.strata
         _require_agreement(frame, rows, leaders[owner])
         if strata is not None and len(empty := np.setdiff1d(strata.codes, strata.codes[leaders])):
             raise InputError(f"every row of the stratum {strata.levels[empty[0]]} is missing {regions.column}")

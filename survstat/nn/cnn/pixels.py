@@ -26,7 +26,8 @@ class Pixels(NamedTuple):
 
     @classmethod
     def of(cls, patches: Sequence[np.ndarray]) -> Self:
-        dtype, peak = patches[0].dtype, max(max(float(cut.max()), -float(cut.min())) for cut in patches)
+        dtype = patches[0].dtype
+        peak = max(max(float(cut.max()), -float(cut.min())) for cut in patches)
         ceiling = float(np.iinfo(dtype).max) if dtype.kind in "iu" else max(peak, 1)
         return cls(dtype.name, float(patches[0].mean(dtype=float)), peak, ceiling)
 

@@ -137,7 +137,8 @@ class Regions:
 
     def cut(self, k: int, places: np.ndarray, shape: tuple[int, int, int]) -> Iterator[np.ndarray]:
         """A patch of `shape`, channels x height x width, at each of `places`: pairs in [0, 1), down and across."""
-        image, (channels, height, width) = self.image(k), shape
+        image = self.image(k)
+        channels, height, width = shape
         size = (*image.shape, 1)[:3]
         if size[0] < height or size[1] < width or size[2] != channels:
             raise self.fault(

@@ -54,7 +54,8 @@ class DeepGPFit(DrawnFit):
     @classmethod
     def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> DeepGP:
         module_at_load(network, False)
-        (latent, points), causes = checked_sizes(**values["sizes"]), len(arrays["head_locations"])
+        latent, points = checked_sizes(**values["sizes"])
+        causes = len(arrays["head_locations"])
         if max(np.abs(array).max(initial=0) for name, array in arrays.items() if ".log_" in name) > 100:
             raise ValueError("its kernels are not valid")
         spread_varies = len(arrays["network.second.mixing"]) > causes

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MOST_COLUMNS = 1000
-_FEWEST_STEPS, _FEWEST_EPOCHS = 600, 15
+_FEWEST_STEPS = 600
+_FEWEST_EPOCHS = 15
 
 
 def deepgp(
@@ -78,11 +79,14 @@ def deepgp(
         env: Outside variables and functions that the formula names.
     """
     call = describe_call(deepgp, locals())
-    (latent, inducing), random, device = checked_sizes(latent, inducing), generator(seed), device_of(device)
+    latent, inducing = checked_sizes(latent, inducing)
+    random = generator(seed)
+    device = device_of(device)
     frame = model_frame(
         formula, data, fitter="deepgp", weights=weights, subset=subset, env=env, most_columns=MOST_COLUMNS
     )
-    targets, order = checked_targets(frame, "deepgp"), canonical_order(frame)
+    targets = checked_targets(frame, "deepgp")
+    order = canonical_order(frame)
     n = len(order)
     schedule = Schedule(
         epochs=1 if epochs is None else epochs,
@@ -104,7 +108,8 @@ def deepgp(
     with serial_blas(), default_device("cpu"):
         module = DeepGP(frame.x.shape[1], latent, len(head.locations), inducing)
         module.place(standard[order], random)
-    x, size = as_input(standard, module.to(device)), _sample_size(frame.weights, n)
+    x = as_input(standard, module.to(device))
+    size = _sample_size(frame.weights, n)
 
     def run(network: DeepGP, head: DrawsHead, plan: Schedule, **options: Any) -> Run:
         def loss(rows: np.ndarray) -> torch.Tensor:
@@ -114,7 +119,8 @@ def deepgp(
         return train(network, loss, order, None, plan, **options)
 
     if dist is None:  # on copies, so that the result is the same as if the family had been named
-        pilot, brief = copy.deepcopy(module), replace(schedule, epochs=math.ceil(schedule.epochs / 4), callbacks=())
+        pilot = copy.deepcopy(module)
+        brief = replace(schedule, epochs=math.ceil(schedule.epochs / 4), callbacks=())
         run(pilot, head, brief, random=copy.deepcopy(random), label="deepgp's choice of dist")
         head = _best_family(targets, pilot.typical_scores(x))
 

@@ -22,7 +22,9 @@ _MOST_CLUSTERED = 5000
 _BAND_DRAWS = 400
 _AT_ONCE = 65_536  # rows x draws
 _PANEL = 48  # columns
-_CACHED, _FEWEST_ROWS = 150_000, 1024  # the cells and the rows of a layer's temporary arrays
+# The cells and the rows of a layer's temporary arrays
+_CACHED = 150_000
+_FEWEST_ROWS = 1024
 
 
 def _parameter(*shape: int, fill: float = 0.0) -> nn.Parameter:
@@ -40,7 +42,8 @@ class Gaussians(nn.Module):
 
     def __init__(self, count: int, size: int, spread: float) -> None:
         super().__init__()
-        self.mean, self.log_spread = _parameter(count, size), _parameter(count, size, fill=math.log(spread))
+        self.mean = _parameter(count, size)
+        self.log_spread = _parameter(count, size, fill=math.log(spread))
         self.lean = _parameter(count, size, size)
 
     def _unscaled(self) -> Tensor:
@@ -67,7 +70,8 @@ class Layer(nn.Module):
     def __init__(self, inputs: int, points: int, amplitudes: list[float]) -> None:
         super().__init__()
         self.inducing = _parameter(points, inputs)
-        self.log_lengths, self.log_slope = _parameter(inputs), _parameter(1)
+        self.log_lengths = _parameter(inputs)
+        self.log_slope = _parameter(1)
         self.mixing = nn.Parameter(torch.eye(len(amplitudes)).double() * torch.tensor(amplitudes, dtype=torch.float64))
         self.values = Gaussians(len(amplitudes), points + inputs, 0.1)
 
@@ -76,8 +80,11 @@ class Layer(nn.Module):
 
         Lengths and slopes scale the weights and never `u`, so that a wide first layer needs no gradient in its inputs.
         """
-        inputs, (count, size), points = max(u.shape[1], 1), self.values.mean.shape, len(self.inducing)
-        curvature, identity = (-2 * self.log_lengths).exp()[:, None] / inputs, torch.eye(points, device=u.device).to(u)
+        inputs = max(u.shape[1], 1)
+        count, size = self.values.mean.shape
+        points = len(self.inducing)
+        curvature = (-2 * self.log_lengths).exp()[:, None] / inputs
+        identity = torch.eye(points, device=u.device).to(u)
         pulls = self.inducing.T * curvature
         halves = (self.inducing.T * pulls).sum(0) / -2
 

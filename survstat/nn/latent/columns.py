@@ -13,7 +13,9 @@ from survstat.formula import Design
 from survstat.formula.coding import SINGLE
 from survstat.nn.training.inputs import Standardiser
 
-REAL, BINARY = 0, 1  # any other kind of column is a factor's number of levels
+# Any other kind of column is a factor's number of levels
+REAL = 0
+BINARY = 1
 _DEGREES = 4  # of freedom, of Student's t
 _LEAST_SCALE = 0.1  # standard deviations: without it, a column with few values would have an unbounded density
 
@@ -29,13 +31,15 @@ def factor_levels(design: Design) -> dict[int, tuple[str, ...]]:
 
 def column_kinds(design: Design, binary: Sequence[int]) -> list[int]:
     """The kind of each column, given the positions of those that hold only 0 and 1."""
-    levels, flags = factor_levels(design), set(binary)
+    levels = factor_levels(design)
+    flags = set(binary)
     return [max(len(levels[j]), 2) if j in levels else int(j in flags) for j in range(len(design.names))]
 
 
 def scaling_of(x: np.ndarray, weights: np.ndarray | None, kinds: Sequence[int]) -> Standardiser:
     """It leaves codes and binary columns as they are, unless they are constant."""
-    scaling, real = Standardiser.of(x, weights), np.array(kinds) == REAL
+    scaling = Standardiser.of(x, weights)
+    real = np.array(kinds) == REAL
     return Standardiser(np.where(real, scaling.centre, 0), np.where(real, scaling.factor, scaling.factor > 0))
 
 
@@ -55,15 +59,15 @@ class Columns(nn.Module):
 
     def __init__(self, kinds: Sequence[int], latent: int) -> None:
         super().__init__()
-        self.kinds, own = list(kinds), np.array(kinds, dtype=np.intp)
+        self.kinds = list(kinds)
+        own = np.array(kinds, dtype=np.intp)
         self.widths = np.maximum(own, 1)
-        self.starts, self.n_slots = self.widths.cumsum() - self.widths, int(self.widths.sum())
+        self.starts = self.widths.cumsum() - self.widths
+        self.n_slots = int(self.widths.sum())
         self.real, self.binary, self.factors = map(np.flatnonzero, (own == REAL, own == BINARY, own > BINARY))
         self.slopes = nn.Parameter(0.1 * torch.randn(latent, self.n_slots))
-        self.intercepts, self.log_scales = (
-            nn.Parameter(torch.zeros(self.n_slots)),
-            nn.Parameter(torch.zeros(len(self.real))),
-        )
+        self.intercepts = nn.Parameter(torch.zeros(self.n_slots))
+        self.log_scales = nn.Parameter(torch.zeros(len(self.real)))
 
     def slots(self, x: Tensor) -> Tensor:
         """Rows x slots, which are 0 where a value is missing."""
@@ -80,7 +84,9 @@ class Columns(nn.Module):
         def scores(slots: np.ndarray | slice) -> Tensor:
             return torch.addmm(self.intercepts[slots], z, self.slopes[:, slots])
 
-        values, known, scale = x.nan_to_num(), ~x.isnan(), _LEAST_SCALE + self.log_scales.exp()
+        values = x.nan_to_num()
+        known = ~x.isnan()
+        scale = _LEAST_SCALE + self.log_scales.exp()
         errors = (values[:, self.real] - scores(self.starts[self.real])) / scale
         real = -(_DEGREES + 1) / 2 * (errors.square() / _DEGREES).log1p() - scale.log()
         total = (real * known[:, self.real]).sum(1)

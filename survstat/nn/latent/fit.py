@@ -54,7 +54,8 @@ class DeepLatentFit(DrawnFit):
     @classmethod
     def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> DeepLatent:
         module_at_load(network, False)
-        sizes, causes = values["sizes"], len(arrays["head_locations"])
+        sizes = values["sizes"]
+        causes = len(arrays["head_locations"])
         latent, hidden = checked_sizes(sizes["latent"], sizes["hidden"])
         kinds = column_kinds(design, [whole("binary", j, least=0, most=len(design.names) - 1) for j in sizes["binary"]])
         module = checked_build(lambda: DeepLatent(kinds, latent, hidden, causes), arrays)

@@ -82,7 +82,9 @@ def deeplatent(
         env: Outside variables and functions that the formula names.
     """
     call = describe_call(deeplatent, locals())
-    (latent, hidden), random, device = checked_sizes(latent, hidden), generator(seed), device_of(device)
+    latent, hidden = checked_sizes(latent, hidden)
+    random = generator(seed)
+    device = device_of(device)
     if number("masking", masking, least=0) > 0.5:
         raise InputError(f"masking must be at most 0.5, not {masking!r}")
     frame = model_frame(
@@ -97,10 +99,8 @@ def deeplatent(
         keep_missing="any",
         most_columns=MOST_COLUMNS,
     )
-    targets, (fitting, held_out) = (
-        checked_targets(frame, "deeplatent"),
-        split_rows(frame, validation, random),
-    )
+    targets = checked_targets(frame, "deeplatent")
+    fitting, held_out = split_rows(frame, validation, random)
     if (empty := np.isnan(frame.x).all(axis=0)).any():
         raise InputError(f"{frame.design.names[empty.argmax()]} is missing in every row used: drop it from the formula")
     default = max(frame.x.shape[1], 25)
@@ -118,11 +118,13 @@ def deeplatent(
         verbose=verbose,
     )
 
-    own, binary = targets.take(fitting), ((frame.x == 0) | (frame.x == 1) | np.isnan(frame.x)).all(axis=0)
+    own = targets.take(fitting)
+    binary = ((frame.x == 0) | (frame.x == 1) | np.isnan(frame.x)).all(axis=0)
     kinds = column_kinds(frame.design, np.flatnonzero(binary).tolist())
     if (slots := sum(max(kind, 1) for kind in kinds)) > MOST_COLUMNS:
         raise InputError(f"there are {slots:,} columns and levels, above deeplatent's limit of {MOST_COLUMNS:,}")
-    head, scaling = DrawsHead.around(own, dist, pooled=True), scaling_of(frame.x[fitting], own.weights, kinds)
+    head = DrawsHead.around(own, dist, pooled=True)
+    scaling = scaling_of(frame.x[fitting], own.weights, kinds)
     with seeded(random):
         module = DeepLatent(kinds, latent, hidden, len(head.locations))
     module.normals.copy_(even_normals(DRAWS, len(head.locations), random))
@@ -130,7 +132,8 @@ def deeplatent(
     x, uses, shares = (as_input(a, module) for a in (scaling(frame.x), sources(frame.design), targets.case_weights))
 
     def loss(rows: np.ndarray) -> torch.Tensor:
-        known, batch = x[rows], targets.take(rows)
+        known = x[rows]
+        batch = targets.take(rows)
         if not module.training:
             return head_loss(head, module(known), batch)
         rates = 2 * masking * torch.rand(len(rows), 1, device=device)

@@ -19,7 +19,8 @@ class Gaussian(nn.Module):
     def __init__(self, inputs: int, hidden: Sequence[int], size: int, log_spread: float) -> None:
         super().__init__()
         self.linear = nn.Parameter(0.1 * torch.randn(inputs, 2 * size) / inputs**0.5)
-        self.bent, self._log_spread = mlp(inputs, hidden, 2 * size), log_spread
+        self.bent = mlp(inputs, hidden, 2 * size)
+        self._log_spread = log_spread
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_spread = (inputs @ self.linear + self.bent(inputs)).chunk(2, 1)

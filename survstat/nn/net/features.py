@@ -19,7 +19,8 @@ _FENCE = 3.0  # times the range of the middle 96% of a column, beyond that range
 def _tamed(x: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """With wild values drawn in, which would otherwise squash the rest of their column. `sample` is sorted."""
     edge = -(-len(sample) // 50)
-    low, high = sample[edge], sample[-1 - edge]
+    low = sample[edge]
+    high = sample[-1 - edge]
     reach = np.where(high > low, _FENCE * (high - low), np.inf)
     wild = (x.min(axis=0) < low - reach).any() or (x.max(axis=0) > high + reach).any()
     return x.clip(low - reach, high + reach) if wild else x
@@ -45,7 +46,8 @@ class Features:
         sample = np.sort(x[:: len(x) // _SAMPLE + 1], axis=0) if ramps > 1 else x[:0]
         varied = np.flatnonzero((np.diff(sample, axis=0) > 0).sum(axis=0) > 1).tolist()
         ramps = min(ramps, _MOST_RAMPS // len(varied)) if varied else 0
-        scaling, table = Standardiser.of(_tamed(x, sample) if ramps > 1 else x, weights), []
+        scaling = Standardiser.of(_tamed(x, sample) if ramps > 1 else x, weights)
+        table = []
         z = scaling(sample)
         for column in varied if ramps > 1 else ():
             values = z[:, column]
@@ -62,7 +64,8 @@ class Features:
         return len(self.scaling.centre) + self.ramps.shape[1]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        z, (columns, low, high, mean) = self.scaling(x), self.ramps
+        z = self.scaling(x)
+        columns, low, high, mean = self.ramps
         if not len(columns):
             return z
         heights = z[:, columns.astype(np.intp)] - low
@@ -98,7 +101,9 @@ class Link:
         cause's bins. With "smooth" the outputs are cosines over the bins, and the faster a wave, the smaller its
         steps: the network then learns proportional effects first, and effects that vary slowly with time next.
         """
-        start, runs, basis = head.start(targets), head.runs, np.eye(head.size)
+        start = head.start(targets)
+        runs = head.runs
+        basis = np.eye(head.size)
         if shape != "free" and runs.size:
             order = np.arange(1 if shape == "shared" else runs.shape[1])
             waves = np.cos(np.pi * np.outer(np.arange(runs.shape[1]) + 0.5, order) / runs.shape[1])

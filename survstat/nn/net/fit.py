@@ -63,7 +63,8 @@ class SurvnetFit(NetworkFit, ScoredFit):
 
     def parameters(self, newdata: Any = None, *, env: Env = None) -> pd.DataFrame:
         """Each row's parameters of its family, named as in `survreg`, or its log hazard in each piece."""
-        head, rows = self._head, self._rows_of(newdata, env)
+        head = self._head
+        rows = self._rows_of(newdata, env)
         if not isinstance(head, heads.ParametricHead):
             raise InputError(f"loss={self.loss!r} has no parametric family")
         if isinstance(head, heads.PiecewiseHead):
@@ -79,7 +80,8 @@ class SurvnetFit(NetworkFit, ScoredFit):
         return pd.Series(np.exp(log_cured(self._scores(rows))), rows.index, name="cured")
 
     def summary(self) -> Summary:
-        head, ramps = self._head, self._features.ramps.shape[1]
+        head = self._head
+        ramps = self._features.ramps.shape[1]
         title = head.entry.title if isinstance(head, heads.ParametricHead) else heads.Network.table[self.loss].title
         weights = sum(weight.numel() for weight in self.network.parameters())
         columns = self._features.width - ramps
@@ -100,14 +102,17 @@ class SurvnetFit(NetworkFit, ScoredFit):
         return self.plot_history(ax)
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (values, arrays), (more, weights) = super()._state(), self._network_state()
+        values, arrays = super()._state()
+        more, weights = self._network_state()
         values |= more | {"loss": self.loss, "architecture": asdict(self._architecture)}
         return values, arrays | weights | self._features.arrays() | self._link.arrays()
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        own, use = super()._restore(values, arrays, design), heads.Network.named(values["loss"])
-        head, shape = own["_head"], Architecture(**values["architecture"])
+        own = super()._restore(values, arrays, design)
+        use = heads.Network.named(values["loss"])
+        head = own["_head"]
+        shape = Architecture(**values["architecture"])
         link = Link.restore(arrays, head.size)
         if type(head) is not use.head:
             raise ValueError("its loss does not match its curves")
@@ -118,8 +123,10 @@ class SurvnetFit(NetworkFit, ScoredFit):
 
     @classmethod
     def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> Scorer:
-        shape, (size, outputs) = Architecture(**values["architecture"]), arrays["link_basis"].shape
-        trunk, inputs = module_at_load(network, shape.own), len(design.names) + arrays["ramps"].shape[1]
+        shape = Architecture(**values["architecture"])
+        size, outputs = arrays["link_basis"].shape
+        trunk = module_at_load(network, shape.own)
+        inputs = len(design.names) + arrays["ramps"].shape[1]
         if trunk is None:
             return checked_build(lambda: Scorer(shape, inputs, outputs, size), arrays).double()  # type: ignore[return-value]
         try:

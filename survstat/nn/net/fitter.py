@@ -103,7 +103,8 @@ def survnet(
 
     use = Network.named(loss)
     options = use.read(given)
-    name, specials = f"survnet(loss={use.name!r})", {"cluster"} | use.takes & {"strata", "offset"}
+    name = f"survnet(loss={use.name!r})"
+    specials = {"cluster"} | use.takes & {"strata", "offset"}
     frame = model_frame(formula, data, fitter=name, specials=specials, weights=weights, subset=subset, env=env)
     check_response(frame.y, name, use.takes, frame.rows, cluster=frame.cluster)
     check_magnitude(frame.x, frame.design.names)

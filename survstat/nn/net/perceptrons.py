@@ -50,7 +50,8 @@ class Perceptrons(torch.nn.Module):
 
     def __init__(self, members: int, sizes: Sequence[int], activation: str = "relu", skip: bool = False) -> None:
         super().__init__()
-        self.activation, self.rejoin = activation, len(sizes) - 3 if skip and len(sizes) > 3 else -1
+        self.activation = activation
+        self.rejoin = len(sizes) - 3 if skip and len(sizes) > 3 else -1
         self.shapes = [(sizes[i] + sizes[0] * (i == self.rejoin), units) for i, units in enumerate(sizes[1:])]
         weights = torch.zeros(members, sum(inputs * units for inputs, units in self.shapes), dtype=torch.float32)
         biases = weights.new_zeros(members, sum(sizes[1:-1]))
@@ -58,25 +59,30 @@ class Perceptrons(torch.nn.Module):
             reach = max(weight.shape[1], 1) ** -0.5
             weight.uniform_(-reach, reach)
             bias.uniform_(-reach, reach)
-        self.weights, self.biases = torch.nn.Parameter(weights), torch.nn.Parameter(biases)
+        self.weights = torch.nn.Parameter(weights)
+        self.biases = torch.nn.Parameter(biases)
 
     def extra_repr(self) -> str:
         return f"{len(self.weights)} x {self.shapes}, {self.activation}"
 
     def layers(self, weights: Array, biases: Array) -> list[tuple[Array, Array]]:
         """Each layer's views on arrays that are laid out as the parameters."""
-        views, first, unit = [], 0, 0
+        views = []
+        first = 0
+        unit = 0
         for inputs, units in self.shapes:
             weight = weights[:, first : first + inputs * units].reshape(len(weights), inputs, units)
             views.append((weight, biases[:, None, unit : unit + units]))
-            first, unit = first + inputs * units, unit + units
+            first = first + inputs * units
+            unit = unit + units
         return views
 
     def run(
         self, xp: Any, layers: list[tuple[Array, Array]], x: Array, bend: Callable[[Array], tuple[Array, Array]]
     ) -> tuple[Array, Tape]:
         """`bend` gives a hidden layer's output and its slope."""
-        h, tape = x, Tape()
+        h = x
+        tape = Tape()
         for layer, (weight, bias) in enumerate(layers[:-1]):
             given = xp.concatenate([h, x], axis=2) if layer == self.rejoin else h
             h = given @ weight
@@ -94,7 +100,9 @@ class Backpropagation:
     """The training passes of some perceptrons, for as long as their parameters stay where they are."""
 
     def __init__(self, dense: Perceptrons, dropout: float = 0.0, xp: Any = None) -> None:
-        self.dense, self.dropout, self.masks = dense, dropout, np.zeros(0)
+        self.dense = dense
+        self.dropout = dropout
+        self.masks = np.zeros(0)
         self.xp = xp or (np if dense.weights.device.type == "cpu" else torch)
         self.grads = torch.zeros_like(dense.weights), torch.zeros_like(dense.biases)
         self.layers = dense.layers(self.view(dense.weights), self.view(dense.biases))
@@ -130,9 +138,13 @@ class Backpropagation:
 
     def backward(self, tape: Tape, gradient: Array, to_inputs: bool = False) -> Array:
         """Set the parameters' `grad` from the gradient in the outputs. With `to_inputs`, return that in the inputs."""
-        dense, skipped, width = self.dense, 0, tape[0][0].shape[2]
+        dense = self.dense
+        skipped = 0
+        width = tape[0][0].shape[2]
         for layer in reversed(range(len(tape))):
-            (given, slope), (of_weight, of_bias), weight = tape[layer], self.slopes[layer], self.layers[layer][0]
+            given, slope = tape[layer]
+            of_weight, of_bias = self.slopes[layer]
+            weight = self.layers[layer][0]
             if slope is not None:
                 gradient *= slope
                 of_bias[:, 0] = self.xp.einsum("mru->mu", gradient)

@@ -43,18 +43,26 @@ class Problem:
         smoothing: float,
         random: np.random.Generator,
     ) -> None:
-        self.scorer, self.link, self.head, self.offset, self.smoothing = scorer, link, head, offset, smoothing
-        weights, fitted = targets.weights, np.concatenate([rows for rows, _ in splits])
+        self.scorer = scorer
+        self.link = link
+        self.head = head
+        self.offset = offset
+        self.smoothing = smoothing
+        weights = targets.weights
+        fitted = np.concatenate([rows for rows, _ in splits])
         self.targets = targets._replace(weights=None if weights is None else weights / weights[fitted].mean())
         blocks = [as_input(features(x[first : first + _BLOCK]), scorer) for first in range(0, len(x), _BLOCK)]
-        self.passes, self.bias_grad = Backpropagation(scorer.dense, scorer.dropout), torch.zeros_like(scorer.bias)
+        self.passes = Backpropagation(scorer.dense, scorer.dropout)
+        self.bias_grad = torch.zeros_like(scorer.bias)
         self.inputs, self.bias, self.bias_slopes = map(
             self.passes.view, (torch.cat(blocks), scorer.bias, self.bias_grad)
         )
         self.direct = not (scorer.bins or scorer.trunks)
         self.fitting = [random.permutation(rows) for rows, _ in splits]
-        self.table, self.held = _table(self.fitting), [rows for _, rows in splits]
-        self.places, self.runs = np.arange(self.table.shape[1]), head.runs
+        self.table = _table(self.fitting)
+        self.held = [rows for _, rows in splits]
+        self.places = np.arange(self.table.shape[1])
+        self.runs = head.runs
         self.held_losses = [self._loss(self.targets.take(rows)) for rows in self.held if len(rows)]
         if len(splits) > 1 or smoothing or offset is not None:  # otherwise the link has the start already
             starts = np.array([self._start(rows) for rows, _ in splits])
@@ -76,10 +84,12 @@ class Problem:
 
     def _loss(self, targets: Targets) -> Loss:
         """The head's, with the penalty on steps between neighbouring log hazards."""
-        loss, runs = self.head.loss(targets), self.runs
+        loss = self.head.loss(targets)
+        runs = self.runs
 
         def smoothed(scores: np.ndarray) -> tuple[float, np.ndarray]:
-            (value, gradient), steps = loss(scores), np.diff(scores[runs], axis=1)
+            value, gradient = loss(scores)
+            steps = np.diff(scores[runs], axis=1)
             pull = steps * (2 * self.smoothing / max(steps[..., 0].size, 1) * targets.case_weights)
             gradient[runs[:, 1:]] += pull
             gradient[runs[:, :-1]] -= pull
@@ -89,12 +99,18 @@ class Problem:
 
     def step(self, places: np.ndarray, clip: bool = True) -> float:
         """The mean loss of a batch. Every parameter gets its `grad`."""
-        scorer, link, passes, table = self.scorer, self.link, self.passes, self.table.take(places, axis=1)
+        scorer = self.scorer
+        link = self.link
+        passes = self.passes
+        table = self.table.take(places, axis=1)
         x = self.inputs[table]
         features = None if self.direct else scorer.features(torch.as_tensor(x, device=scorer.bias.device))
         outputs, tape = passes.forward(x if features is None else passes.view(features))
-        outputs, biases = scorer.by_row(passes.to_host(outputs)), passes.to_host(self.bias)
-        slopes, bias_slopes, total = np.zeros(outputs.shape, outputs.dtype), np.zeros(biases.shape, biases.dtype), 0.0
+        outputs = scorer.by_row(passes.to_host(outputs))
+        biases = passes.to_host(self.bias)
+        slopes = np.zeros(outputs.shape, outputs.dtype)
+        bias_slopes = np.zeros(biases.shape, biases.dtype)
+        total = 0.0
         for member, own in enumerate(self.fitting):
             used = slice(None) if len(own) == len(self.places) else np.flatnonzero(places < len(own))
             if not len(rows := table[member, used]):
@@ -115,14 +131,13 @@ class Problem:
 
     def validate(self) -> float:
         """The mean loss of the rows held out, each by a member that has never seen it."""
-        scorer, table = self.scorer, _table(self.held)
+        scorer = self.scorer
+        table = _table(self.held)
         blocks = [table[:, first : first + scorer.block] for first in range(0, table.shape[1], scorer.block)]
-        outputs, biases = (
-            as_array(
-                torch.cat([scorer(torch.as_tensor(self.inputs[rows], device=scorer.bias.device)) for rows in blocks], 1)
-            ),
-            as_array(scorer.bias),
+        outputs = as_array(
+            torch.cat([scorer(torch.as_tensor(self.inputs[rows], device=scorer.bias.device)) for rows in blocks], 1)
         )
+        biases = as_array(scorer.bias)
         parts = zip(self.held_losses, outputs, biases, self.held, strict=True)
         total = sum(loss(self._scores(own[: len(rows)], bias, rows))[0] for loss, own, bias, rows in parts)
         return total / float(self.targets.case_weights[np.concatenate(self.held)].sum())
@@ -143,7 +158,8 @@ class Problem:
             value = self.step(self.places, clip=False)
             return value, as_array(torch.cat([w.grad.ravel() for w in weights])) / self.scorer.members  # type: ignore[union-attr]
 
-        move, gap = np.zeros(len(start)), np.inf
+        move = np.zeros(len(start))
+        gap = np.inf
         with suppress(FloatingPointError):
             move, _, gap, _ = descend(objective, *objective(move), _TOLERANCE, 2000, memory=30)
         place(move)

@@ -65,8 +65,11 @@ class Scorer(torch.nn.Module):
         self, shape: Architecture, inputs: int, outputs: int, scores: int, trunk: torch.nn.Module | None = None
     ) -> None:
         super().__init__()
-        self.members, self.bins, self.dropout = shape.ensemble, shape.bins, shape.dropout
-        width, like = inputs + bool(self.bins), torch.zeros(0, dtype=torch.float32)
+        self.members = shape.ensemble
+        self.bins = shape.bins
+        self.dropout = shape.dropout
+        width = inputs + bool(self.bins)
+        like = torch.zeros(0, dtype=torch.float32)
         if trunk is not None:
             like = next(trunk.parameters(), like)
             if like.dtype not in (torch.float32, torch.float64):

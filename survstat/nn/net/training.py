@@ -32,7 +32,8 @@ _MANY_ROWS = 50_000  # beyond these, one network does as well as five
 
 def _with_defaults(given: Mapping[str, Any], frame: ModelFrame, use: Network) -> dict[str, Any]:
     """The arguments, with a value for each that was left to the data."""
-    n, own = len(frame.y), given["network"] is not None
+    n = len(frame.y)
+    own = given["network"] is not None
     plain = own or given["hidden"] is not None
     batch = min(max(n // 16, 64), 256) if n <= _MANY_ROWS else min(n // 200, 1024)
     defaults = {
@@ -51,7 +52,8 @@ def _with_defaults(given: Mapping[str, Any], frame: ModelFrame, use: Network) ->
 
 def _splits(frame: ModelFrame, validation: float | str, members: int, random: np.random.Generator) -> list[Split]:
     """Nothing is held out unless every member would have events to fit, and some member events to be judged by."""
-    order, event = canonical_order(frame), frame.y.event
+    order = canonical_order(frame)
+    event = frame.y.event
     if validation == "auto":
         folds = validation_folds(frame, max(members, _FOLDS * (1 + (len(order) > _MANY_ROWS))), random)[order]
         splits = [(order[folds != member], order[folds == member]) for member in range(members)]
@@ -67,8 +69,11 @@ def _splits(frame: ModelFrame, validation: float | str, members: int, random: np
 def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Of `rows`, by a brief Cox network. Without them, the frail leaving first would look like a falling hazard."""
     split = np.delete(rows, _FIFTH), rows[_FIFTH]  # the rows that judge the main network must not stop this one
-    head, targets, features = CoxHead(), Targets.of(frame), Features.of(frame.x[split[0]], None, 0)
-    link, scorer = Link.of(head, targets, "free"), Scorer(Architecture(hidden=(32,)), features.width, 1, 1)
+    head = CoxHead()
+    targets = Targets.of(frame)
+    features = Features.of(frame.x[split[0]], None, 0)
+    link = Link.of(head, targets, "free")
+    scorer = Scorer(Architecture(hidden=(32,)), features.width, 1, 1)
     problem = Problem(scorer, features, link, head, frame.x, targets, None, [split], 0, random)
     plan = Schedule(epochs=20, batch_size=max(len(rows) // 40, 64), learning_rate=0.01, patience=3, verbose=None)
     train(scorer, problem.step, problem.places, problem.validate if len(split[1]) else None, plan, random=random)
@@ -80,7 +85,8 @@ def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Genera
 def fit_network(
     frame: ModelFrame, use: Network, of_loss: Mapping[str, Any], given: Mapping[str, Any], call: str
 ) -> SurvnetFit:
-    options, targets = _with_defaults(given, frame, use), Targets.of(frame)
+    options = _with_defaults(given, frame, use)
+    targets = Targets.of(frame)
     trunk = None if given["network"] is None else own_module(given["network"])
     shape = Architecture(
         **{name: options[name] for name in ("hidden", "activation", "dropout", "ensemble")},
@@ -96,12 +102,15 @@ def fit_network(
         raise InputError(f"loss={use.name!r} has no form with shared_shape")
     if learn := placement(of_loss.get("breaks")) == "learn":
         check_learnable(targets)
-    ramps, threads = whole("ramps", options["ramps"], least=0, most=64), thread_count(given["n_jobs"])
+    ramps = whole("ramps", options["ramps"], least=0, most=64)
+    threads = thread_count(given["n_jobs"])
     threads = threads if shape.own else 1  # our own layers are too small to gain from more
     held_by = next(trunk.parameters(), None) if trunk is not None and given["device"] is None else None
-    device, random = device_of(given["device"] if held_by is None else held_by.device), generator(given["seed"])
+    device = device_of(given["device"] if held_by is None else held_by.device)
+    random = generator(given["seed"])
 
-    linear, validation = not shape.hidden and trunk is None, given["validation"]
+    linear = not shape.hidden and trunk is None
+    validation = given["validation"]
     if not (isinstance(validation, str) and validation == "auto"):
         validation = validation_share(validation)
     elif linear and use.regression:

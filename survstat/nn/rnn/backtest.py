@@ -57,7 +57,8 @@ class Backtest(Reported):
         gaps = as_floats("gaps", gaps.reindex(users) if isinstance(gaps, pd.Series) else gaps)
         if gaps.shape != users.shape or np.isnan(gaps).any():
             raise InputError(f"gaps must have a number for each of the {len(users):,} users")
-        returned, actual = self.response.event, self.absence + self.response.time
+        returned = self.response.event
+        actual = self.absence + self.response.time
         scores = (
             np.sqrt(np.mean((gaps - actual)[returned] ** 2)) if returned.any() else np.nan,
             count_pairs(Surv(actual, returned), -gaps).c,
@@ -83,7 +84,8 @@ class Backtest(Reported):
         return float(np.sqrt(np.mean((wait - self.response.time[returned]) ** 2))) if returned.any() else np.nan
 
     def summary(self) -> Summary:
-        table, returned = self.table, self.response.event
+        table = self.table
+        returned = self.response.event
         cells = [format_column(table.to_numpy()[0]), *([f"{v:.3f}" for v in row] for row in table.to_numpy()[1:])]
         sheet = Sheet(dict(zip(table.columns, zip(*cells, strict=True), strict=True)), METRICS)
         facts = {
@@ -124,7 +126,8 @@ def backtest_returns(
     data = collected(data)
     call = inspect.signature(survrnn).bind(formula, data, user=user, time=time, end=start, **options)
     call.apply_defaults()
-    given, table = call.arguments, Table(data)
+    given = call.arguments
+    table = Table(data)
     columns = Columns(user, time, given["duration"])
     whole = Sessions.of(table, columns, end, subset=given["subset"])
     cut = whole.clock.read("start", start)
@@ -132,8 +135,10 @@ def backtest_returns(
         first, last = map(whole.clock.text, (whole.start.min(), whole.end))
         raise InputError(f"start must lie within the log, from {first} to before {last}, not at {start!r}")
     random = generator(given["seed"])
-    problem, length = problem_of(given, random), whole.end - cut
-    past, limit = problem.sessions, None if horizon is None else read_length("horizon", horizon)
+    problem = problem_of(given, random)
+    length = whole.end - cut
+    past = problem.sessions
+    limit = None if horizon is None else read_length("horizon", horizon)
 
     fit = survrnn(**given)
     limit = max(fit.horizon, 2 * length) if limit is None else limit

@@ -21,7 +21,9 @@ _RIDGE = 1.0  # for columns that are nearly collinear, as the timing's are in sh
 
 def cox_gaps(problem: Problem, horizon: float) -> np.ndarray:
     """From a Cox model of every gap, on its session's timing and the user's mean inputs up to then."""
-    sessions, frame, x = problem.sessions, problem.frame, problem.inputs
+    sessions = problem.sessions
+    frame = problem.frame
+    x = problem.inputs
     means = pd.DataFrame(x).groupby(sessions.user).cumsum().to_numpy() / (sessions.turn[:, None] + 1)
     table = pd.DataFrame(np.c_[means, x[:, -len(TIMING) :]]).add_prefix("x")
     table = table.loc[:, table.std() > 1e-9]
@@ -36,7 +38,8 @@ def cox_gaps(problem: Problem, horizon: float) -> np.ndarray:
 def squared_error_gaps(problem: Problem, given: Mapping[str, Any], random: np.random.Generator) -> np.ndarray:
     """From the same network, trained by squared error on the gaps that ended. None is put below the absence."""
     sessions = problem.sessions
-    gaps, weights = sessions.gaps.time / problem.unit, problem.weights * sessions.gaps.event
+    gaps = sessions.gaps.time / problem.unit
+    weights = problem.weights * sessions.gaps.event
     start = np.average(gaps, weights=weights * ~problem.held_out, keepdims=True)
     module = build_network(problem, given, start, start, 0, random)
 

@@ -134,7 +134,8 @@ class ReturnFit(PrescoredFit):
                 which is infinite where a Gompertz hazard falls.
         """
         sessions = self._sessions(newdata, now)
-        curves, absence = self._waits(sessions, env), sessions.absence
+        curves = self._waits(sessions, env)
+        absence = sessions.absence
         wait = curves.rmst(self.horizon if horizon is None else read_length("horizon", horizon))
         table = {"last_seen": sessions.clock.show(sessions.stop[sessions.latest]), "absence": absence, "wait": wait}
         table |= {"gap": absence + wait, "median_wait": curves.median()}
@@ -143,7 +144,9 @@ class ReturnFit(PrescoredFit):
         return pd.DataFrame(table, sessions.users)
 
     def summary(self) -> Summary:
-        sizes, counts, shape = self._sizes, self.counts, self.shape
+        sizes = self._sizes
+        counts = self.counts
+        shape = self.shape
         layer = "your own layer" if self._own else "LSTM" + f" of {sizes.layers} layers" * (sizes.layers > 1)
         slope = "given by the network" if shape is None else f"{shape:.3g}{' a day' * self._dates}"
         hazards = {
@@ -196,7 +199,8 @@ class ReturnFit(PrescoredFit):
     def _module(
         cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
     ) -> torch.nn.Module:
-        sizes, own = Architecture(**values["sizes"]), module_at_load(network, values["own_network"])
+        sizes = Architecture(**values["sizes"])
+        own = module_at_load(network, values["own_network"])
 
         def build() -> torch.nn.Module:
             inputs = len(design.names) + len(TIMING)

@@ -138,7 +138,9 @@ def _trial(problem: Problem, given: Given, dist: str, random: np.random.Generato
 def _fit(problem: Problem, given: Given, dist: str, random: np.random.Generator, callbacks: Any) -> ReturnFit:
     """Train the network for one family."""
     sizes = sizes_of(given)
-    sessions, frame, unit = problem.sessions, problem.frame, problem.unit
+    sessions = problem.sessions
+    frame = problem.frame
+    unit = problem.unit
     check_response(frame.y, "survrnn", FAMILIES[dist].takes)
     head = head_of(dist, Targets.of(frame))
     targets = Targets(Surv(sessions.gaps.time / time_unit(head, unit), sessions.gaps.event), problem.weights)
@@ -192,7 +194,8 @@ def problem_of(given: Given, random: np.random.Generator) -> Problem:
 def build_network(
     problem: Problem, given: Given, start: np.ndarray, steps: np.ndarray, shared: int, random: np.random.Generator
 ) -> Recurrent:
-    own, place = None if given["network"] is None else own_module(given["network"]).float(), device_of(given["device"])
+    own = None if given["network"] is None else own_module(given["network"]).float()
+    place = device_of(given["device"])
     with seeded(random, place):
         module = Recurrent(problem.x.shape[1], sizes_of(given), start, steps, shared, own).to(place)
         if own is not None:
@@ -204,7 +207,8 @@ def train_network(
     module: Recurrent, problem: Problem, given: Given, loss: SessionLoss, weights: np.ndarray, **options: Any
 ) -> Run:
     """Train on the sessions whose `weights` are above 0. `options` are the trainer's."""
-    stretches, size = Stretches.of(problem.sessions.turn, sizes_of(given).history), given["batch_size"]
+    stretches = Stretches.of(problem.sessions.turn, sizes_of(given).history)
+    size = given["batch_size"]
     schedule = Schedule(
         batch_size=int(np.clip(len(stretches.first) // 16, 16, 256)) if size is None else size,
         clip=_CLIP,
@@ -221,7 +225,8 @@ def _start(head: ParametricHead, targets: Targets, sizes: Architecture, unit: fl
     if head.dist != "gompertz":
         start = head.start(targets)
         return start, head.units(targets, start)
-    gaps, weights = targets.y.time, targets.case_weights
+    gaps = targets.y.time
+    weights = targets.case_weights
     steps = np.array([1, 1 / np.sqrt(np.average(gaps**2, weights=weights))])
     if isinstance(sizes.shape, str):
         return head.start(targets), steps

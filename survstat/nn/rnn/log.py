@@ -110,7 +110,8 @@ class Sessions:
         may_be_empty: bool = False,
     ) -> Self:
         """The sessions in all the rows of `table`, or in its `subset`."""
-        users, (times, clock) = categorize(columns.read(table, "user")).values, _read_times(table, columns)
+        users = categorize(columns.read(table, "user")).values
+        times, clock = _read_times(table, columns)
         chosen = (
             np.ones(table.n, dtype=bool) if subset is None else np.isin(np.arange(table.n), read_subset(subset, table))
         )
@@ -132,7 +133,8 @@ class Sessions:
         firsts = np.flatnonzero(new_user | (np.diff(times[rows], prepend=0) != 0))
         labels = take_rows(table.raw(columns.user), rows[new_user])
         labels = pd.Index(labels.to_list() if hasattr(labels, "to_list") else labels, name=columns.user)
-        user, start = np.cumsum(new_user[firsts]) - 1, times[rows[firsts]]
+        user = np.cumsum(new_user[firsts]) - 1
+        start = times[rows[firsts]]
         # A session ends at the latest when the next begins, or the log does.
         limit = np.where(np.diff(user, append=-1) == 0, np.append(start[1:], 0), last)
         stop = np.minimum(np.maximum.reduceat(stops[rows], firsts), limit)

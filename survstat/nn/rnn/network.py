@@ -55,7 +55,8 @@ class Recurrent(torch.nn.Module):
         self, inputs: int, sizes: Architecture, start: np.ndarray, steps: np.ndarray, shared: int = 0, own: Any = None
     ) -> None:
         super().__init__()
-        self.width, varying = sizes.hidden, len(start) - shared
+        self.width = sizes.hidden
+        varying = len(start) - shared
         self.embed = torch.nn.Sequential(torch.nn.Linear(inputs, self.width), torch.nn.Tanh())
         self.recurrent = torch.nn.LSTM(self.width, self.width, sizes.layers, batch_first=True) if own is None else own
         self.dropout = torch.nn.Dropout(sizes.dropout)
@@ -111,7 +112,10 @@ class Stretches:
     def run(self, module: torch.nn.Module, x: np.ndarray, chosen: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
         """The outputs for the sessions that the chosen stretches score, and their positions."""
         lengths = self.stop[chosen] - self.lead[chosen]
-        classes, outputs, positions = np.ceil(np.log2(lengths) / 2), [], []  # alike in length, to spare padding
+        # Alike in length, to spare padding
+        classes = np.ceil(np.log2(lengths) / 2)
+        outputs = []
+        positions = []
         for kind in np.unique(classes):
             some = chosen[classes == kind]
             steps = self.lead[some, None] + np.arange(lengths[classes == kind].max())

@@ -22,7 +22,8 @@ from survstat.results.fit import Env
 
 def _known_rows(sessions: Sessions, names: Any) -> dict[str, Any]:
     """These columns for the rows up to the end alone, so that not even knots or levels owe anything to later ones."""
-    rows, table = np.sort(sessions.rows), sessions.table
+    rows = np.sort(sessions.rows)
+    table = sessions.table
     return {name: take_rows(table.raw(name), rows) for name in names if name in table}
 
 
@@ -95,7 +96,8 @@ class Problem:
         table = Table(data)
         case_weights = np.ones(table.n) if weights is None else read_weights(weights, table, None)
         sessions = Sessions.of(table, columns, end, subset=subset)
-        own, y = sessions.mean(case_weights[sessions.rows]), sessions.gaps
+        own = sessions.mean(case_weights[sessions.rows])
+        y = sessions.gaps
         used = np.flatnonzero(own > 0)
         completed = y.time[used][(y.event & (y.time > 0))[used]]
         if 2 * len(completed) < y.event[used].sum():
@@ -106,7 +108,8 @@ class Problem:
         if not len(completed):
             raise InputError(f"survrnn needs returns, but no {columns.user} comes back after a gap")
         reserved = {name for name in (*columns, weights, subset) if isinstance(name, str)}
-        frame, unit = _frame(formula, sessions, columns, reserved, env), float(np.median(completed))
+        frame = _frame(formula, sessions, columns, reserved, env)
+        unit = float(np.median(completed))
         x = session_inputs(sessions, frame.design, columns, unit, env)
         users, codes = np.unique(sessions.user[used], return_inverse=True)
         frame = replace(

@@ -65,7 +65,8 @@ class Checkpoint:
     """Save the model every few epochs, for `survstat.load`. "{epoch}" in the path becomes the epoch's number."""
 
     def __init__(self, path: str | os.PathLike[str], every: int = 10) -> None:
-        self.path, self.every = os.fspath(path), whole("every", every, least=1)
+        self.path = os.fspath(path)
+        self.every = whole("every", every, least=1)
 
     def __call__(self, epoch: Epoch) -> None:
         if epoch.number % self.every == 0:
@@ -84,7 +85,9 @@ class PlotCurves:
     def __init__(
         self, rows: Any, every: int = 10, path: str | os.PathLike[str] | None = None, ax: Axes | None = None
     ) -> None:
-        self.rows, self.every, self.ax = rows, whole("every", every, least=1), ax
+        self.rows = rows
+        self.every = whole("every", every, least=1)
+        self.ax = ax
         self.path = None if path is None else os.fspath(path)
 
     def __call__(self, epoch: Epoch) -> None:

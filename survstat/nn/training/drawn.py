@@ -77,7 +77,8 @@ class DrawnFit(NetworkFit, ScoredFit):
 
     def summary(self) -> Summary:
         """The model, its training, and the importance of each term."""
-        (title, own), (table, notes) = self._description(), self._importance_parts()
+        title, own = self._description()
+        table, notes = self._importance_parts()
         own["Times"] = self._head.entry.title + (f", for each of {', '.join(self.causes)}" if self.causes else "")
         facts = self._facts() | own | self._training_facts() | {"Concordance": f"{self.concordance}, on the rows used"}
         return Summary(title, facts, [table], notes, importance=self.importance)
@@ -86,7 +87,8 @@ class DrawnFit(NetworkFit, ScoredFit):
         return forward(self.network, self._scaling(x), None).T
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (values, arrays), (more, weights) = super()._state(), self._network_state()
+        values, arrays = super()._state()
+        more, weights = self._network_state()
         return values | more | {"sizes": self.network.sizes}, arrays | weights | self._scaling.arrays()
 
     @classmethod

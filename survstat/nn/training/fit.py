@@ -60,7 +60,8 @@ class NetworkFit(Fit):
 
     def _training_facts(self) -> dict[str, str]:
         """A line for a summary."""
-        losses, kept = self._run.losses, self.best_epoch
+        losses = self._run.losses
+        kept = self.best_epoch
         text = f"{len(losses):,} epoch{'s' * (len(losses) != 1)}"
         if kept and not np.isnan(losses[kept - 1, 1]):
             text += f"; kept epoch {kept:,}, with a validation loss of {losses[kept - 1, 1]:.4g}"
@@ -81,7 +82,8 @@ class NetworkFit(Fit):
     def _restore_with(
         cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
     ) -> dict[str, Any]:
-        losses, own = arrays["history"], cls._restore(values, arrays, design)
+        losses = arrays["history"]
+        own = cls._restore(values, arrays, design)
         if losses.ndim != 2 or losses.shape[1] != 2:
             raise ValueError("its history is not valid")
         with seeded(np.random.default_rng(0)):

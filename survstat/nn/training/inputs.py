@@ -23,8 +23,10 @@ class Standardiser:
 
     @classmethod
     def of(cls, x: np.ndarray, weights: np.ndarray | None = None) -> Self:
-        known, shares = ~np.isnan(x), np.ones(len(x)) if weights is None else weights
-        totals, x = np.maximum(np.einsum("i,ij->j", shares, known), 1e-300), np.where(known, x, 0.0)
+        known = ~np.isnan(x)
+        shares = np.ones(len(x)) if weights is None else weights
+        totals = np.maximum(np.einsum("i,ij->j", shares, known), 1e-300)
+        x = np.where(known, x, 0.0)
         centre = np.einsum("i,ij->j", shares, x) / totals
         x -= centre
         x *= known
@@ -60,7 +62,8 @@ def split_rows(frame: ModelFrame, validation: Any, random: np.random.Generator) 
 
     None are held out if either part would have no event.
     """
-    share, order = validation_share(validation), canonical_order(frame)
+    share = validation_share(validation)
+    order = canonical_order(frame)
     nfolds = min(max(round(1 / max(share, 1e-9)), 2), _FOLDS)
     nfolds = nfolds if abs(nfolds * share - 1) < 0.01 else _FOLDS
     held = validation_folds(frame, nfolds, random)[order] < max(round(share * nfolds), share > 0)

@@ -11,7 +11,8 @@ from survstat._util.arguments import as_list, choice, number, whole
 from survstat._util.errors import InputError
 
 ACTIVATIONS = {"relu": torch.nn.ReLU, "silu": torch.nn.SiLU, "tanh": torch.nn.Tanh, "sigmoid": torch.nn.Sigmoid}
-_MOST_UNITS, _MOST_LAYERS = 8192, 100
+_MOST_UNITS = 8192
+_MOST_LAYERS = 100
 
 
 def layer_sizes(hidden: Any, name: str = "hidden") -> tuple[int, ...]:
@@ -38,7 +39,8 @@ def mlp(
     start: np.ndarray | None = None,
 ) -> torch.nn.Sequential:
     """Dense layers, each hidden one followed by its activation and dropout. With `start`, every row begins at it."""
-    sizes, rate = (inputs, *layer_sizes(hidden)), dropout_rate(dropout)
+    sizes = (inputs, *layer_sizes(hidden))
+    rate = dropout_rate(dropout)
     bend = ACTIVATIONS[choice("activation", activation, list(ACTIVATIONS))]
     layers: list[torch.nn.Module] = []
     for before, after in pairwise(sizes):

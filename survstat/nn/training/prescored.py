@@ -65,7 +65,8 @@ class PrescoredFit(NetworkFit):
         )
 
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (values, weights), (head, more) = self._network_state(), self._head.state()
+        values, weights = self._network_state()
+        head, more = self._head.state()
         values |= {"head": head, "validation_concordance": self.validation_concordance}
         return values, weights | more | self._scaling.arrays()
 

@@ -53,7 +53,8 @@ def seeded(random: np.random.Generator, device: torch.device | None = None, thre
 
     New tensors are made on the CPU, so that a network starts from the same weights on any device.
     """
-    seed, others = int(random.integers(2**62)), [] if device is None or device.type == "cpu" else [device]
+    seed = int(random.integers(2**62))
+    others = [] if device is None or device.type == "cpu" else [device]
     kind = others[0].type if others else "cpu"
     with torch_threads(threads), torch.random.fork_rng(others, device_type=kind), default_device("cpu"):
         torch.default_generator.manual_seed(seed)

@@ -95,7 +95,10 @@ class _Optimiser:
 
     def __init__(self, module: torch.nn.Module, plan: Schedule, steps: int) -> None:
         named = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-        self.plan, self.weights, self.steps, self.span = plan, list(named.values()), 0, plan.averaging * steps
+        self.plan = plan
+        self.weights = list(named.values())
+        self.steps = 0
+        self.span = plan.averaging * steps
         self.decaying = [w for name, w in named.items() if w.ndim > 1 and "bias" not in name and plan.weight_decay]
         self.stride = min(1 + steps // 16, 4)  # between updates of the average
         self.fused = all(w.device.type in ("cpu", "cuda") for w in self.weights)
@@ -169,7 +172,11 @@ def train(
     optimiser = _Optimiser(module, plan, steps)
     validate = _validator(loss, validation)
     losses: list[tuple[float, float]] = []
-    best, kept, mark, marked, finite = math.inf, 0, math.inf, 0, True
+    best = math.inf
+    kept = 0
+    mark = math.inf
+    marked = 0
+    finite = True
     module.zero_grad()
 
     progress = Progress(plan.epochs, label, plan.verbose, "epoch")
@@ -179,14 +186,16 @@ def train(
         for epoch in range(1, plan.epochs + 1):
             module.train()
             rate = plan.learning_rate * (min(2 * (plan.epochs + 0.5 - epoch) / plan.epochs, 1) if plan.anneal else 1)
-            total, count = 0.0, 0
+            total = 0.0
+            count = 0
             for batch in np.array_split(random.permutation(rows), steps):
                 if (value := loss(batch)) is None:
                     continue
                 if isinstance(value, torch.Tensor):
                     value.backward()
                     value = value.item()
-                total, count = total + value * len(batch), count + len(batch)
+                total = total + value * len(batch)
+                count = count + len(batch)
                 if not math.isfinite(total):
                     break
                 optimiser.step(rate)
@@ -197,9 +206,12 @@ def train(
             finite = math.isfinite(total) and all(w.isfinite().all() for w in weights)
             judged = math.inf if math.isnan(losses[-1][1]) else losses[-1][1]
             if finite and (judged < best or best == math.inf):
-                best, kept, saved = judged, epoch, _copy_of(module)
+                best = judged
+                kept = epoch
+                saved = _copy_of(module)
             if judged < mark - plan.tolerance or mark == math.inf:
-                mark, marked = judged, epoch
+                mark = judged
+                marked = epoch
             progress.advance()
             if not finite:
                 warn(

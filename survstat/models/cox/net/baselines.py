@@ -55,7 +55,8 @@ class SavedBaselines:
         tables = {"path_cumhaz": (count, knots.size), "path_levels": (count, strata)}
         require_shapes(arrays, {**shapes, **tables, "knots": (knots.size,)})
         starts, knots = starts_and_knots(arrays, times.size)
-        ends, table = starts[1:-1], arrays["path_cumhaz"]
+        ends = starts[1:-1]
+        table = arrays["path_cumhaz"]
         for values, breaks in ((times, ends), (cumhaz, ends), (table, knots.searchsorted(ends))):
             if (np.delete(np.diff(values), breaks - 1, axis=-1) < 0).any() or (
                 values is not times and values.min() < 0

@@ -26,7 +26,8 @@ def describe_penalty(fit: CoxnetFit) -> str:
 
 
 def _facts(fit: CoxnetFit) -> dict[str, str]:
-    lambdas, factors = fit.lambdas, fit._factors
+    lambdas = fit.lambdas
+    factors = fit._factors
     facts = fit._facts() | {"Penalty": describe_penalty(fit), "Ties": fit.ties.capitalize()}
     for label, marked in (("Unpenalised", factors == 0), ("Excluded", factors == np.inf), ("Constant", fit._sd == 0)):
         if marked.any():
@@ -74,14 +75,16 @@ def effects(fit: CoxnetFit) -> Sheet:
 
 
 def summary(fit: CoxnetFit, top: int) -> Summary:
-    top, table = whole("top", top, least=0), effects(fit)
+    top = whole("top", top, least=0)
+    table = effects(fit)
     shown = table.take(slice(top))
     cells = {
         "coef": format_estimates(shown["coef"]),
         "exp(coef)": [f"{ratio:#.4g}".rstrip(".") for ratio in shown["ratio"]],
         "coef x sd": format_column(shown["per_sd"], 3),
     }
-    facts, notes = _facts(fit), []
+    facts = _facts(fit)
+    notes = []
     if not np.isnan(fit.concordance.c):
         facts["Concordance"] = f"{fit.concordance.c:.3f} on the training rows"
     if len(shown) < len(table):

@@ -179,7 +179,8 @@ class CoxnetFit(ProportionalFit):
         return blend(self._baseline_at(k), self._baseline_at(k + 1), share) if share else self._baseline_at(k)
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        strata, baseline = strata_of(rows), self._baseline
+        strata = strata_of(rows)
+        baseline = self._baseline
         return StepCurves(baseline.steps, strata, baseline.risk(self._scores(rows), strata), rows.index)
 
     def curves(self, newdata: Any = None, *, lam: float | None = None, env: Env = None) -> SurvivalCurves:
@@ -207,8 +208,10 @@ class CoxnetFit(ProportionalFit):
 
     def residuals(self, type: str = "martingale") -> pd.Series:
         """The "martingale" or "deviance" residuals of the rows used, at `lam`."""
-        type, rows = choice("type", type, ("martingale", "deviance")), self._rows("residuals")
-        expected, event = self._evaluate("residuals").expected, rows.y.event
+        type = choice("type", type, ("martingale", "deviance"))
+        rows = self._rows("residuals")
+        expected = self._evaluate("residuals").expected
+        event = rows.y.event
         values = event - expected
         if type == "deviance":
             values = np.sign(values) * np.sqrt(np.maximum(-2 * (values + np.log(np.where(event, expected, 1))), 0))
@@ -238,7 +241,9 @@ class CoxnetFit(ProportionalFit):
 
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        lambdas, p, width = arrays["lambdas"], len(design.names), arrays["columns"].size
+        lambdas = arrays["lambdas"]
+        p = len(design.names)
+        width = arrays["columns"].size
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("lambdas", "logliks", "explained"), (lambdas.size,))
         require_shapes(
             arrays, shapes | {"centre": (p,), "sd": (p,), "columns": (width,), "betas": (lambdas.size, width)}
@@ -247,7 +252,8 @@ class CoxnetFit(ProportionalFit):
             raise ValueError("its lambdas do not fall")
         if arrays["factors"].shape != (p,) or not (arrays["factors"] >= 0).all():
             raise ValueError("its penalty factors do not match its formula")
-        lam, strata = number("baseline_lam", values["baseline_lam"]), max(len(design.strata_levels), 1)
+        lam = number("baseline_lam", values["baseline_lam"])
+        strata = max(len(design.strata_levels), 1)
         return {f"_{name}": arrays[name] for name in _ARRAYS} | {
             "alpha": number("alpha", values["alpha"], least=0),
             "ties": choice("ties", values["ties"], TIES),

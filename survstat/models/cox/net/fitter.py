@@ -91,9 +91,11 @@ def coxnet(
 
 def prepare(fitter: str, given: Mapping[str, Any]) -> tuple[ModelFrame, Options]:
     """The rows and the options of a call."""
-    alpha, ties = number("alpha", given["alpha"], least=0, most=1), choice("ties", given["ties"], TIES)
+    alpha = number("alpha", given["alpha"], least=0, most=1)
+    ties = choice("ties", given["ties"], TIES)
     nlambda = whole("nlambda", given["nlambda"], least=1, most=MOST_LAMBDAS)
-    lambdas, ratio = given["lambdas"], given["lambda_min_ratio"]
+    lambdas = given["lambdas"]
+    ratio = given["lambda_min_ratio"]
     if ratio is not None and not 0 < number("lambda_min_ratio", ratio) < 1:
         raise InputError(f"lambda_min_ratio must be above 0 and below 1, not {ratio:g}")
     if lambdas is not None:
@@ -140,7 +142,8 @@ def _factors(given: Any, design: Design) -> np.ndarray:
 
 
 def fit_frame(frame: ModelFrame, options: Options, thread_pool: ThreadPool, call: str) -> CoxnetFit:
-    names, lambdas = frame.design.names, options.lambdas
+    names = frame.design.names
+    lambdas = options.lambdas
     problem = NetProblem(
         frame.x, Outcomes.of(frame), np.arange(len(frame.y)), options.penalty, options.ties, thread_pool
     )
@@ -151,13 +154,15 @@ def fit_frame(frame: ModelFrame, options: Options, thread_pool: ThreadPool, call
             raise InputError("no penalised column varies with the outcome, so there is no path of lambdas to follow")
         lambdas = problem.largest * np.geomspace(1, options.ratio, options.nlambda)
 
-    steps, stopped = list[Step](), ""
+    steps = list[Step]()
+    stopped = ""
     for step in problem.path(lambdas):
         steps.append(step)
         if len(steps) < len(lambdas) and (stopped := _reason_to_stop(steps, options.lambdas is None)):
             break
     betas = np.array([step.beta for step in steps])
-    lambdas, columns = lambdas[: len(steps)], np.flatnonzero(betas.any(axis=0) & (problem.units != 0))
+    lambdas = lambdas[: len(steps)]
+    columns = np.flatnonzero(betas.any(axis=0) & (problem.units != 0))
     return CoxnetFit(
         call=call,
         counts=Counts.of(frame),

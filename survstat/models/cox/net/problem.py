@@ -58,7 +58,8 @@ class PartialLikelihood(ScoreLoss):
 
     def __init__(self, outcomes: Outcomes, ties: str) -> None:
         self.cox = cox = CoxLoss(outcomes.y, outcomes.strata, outcomes.weights, ties)
-        self.total, self.kernel = float(cox.weights.sum()), cox.kernel
+        self.total = float(cox.weights.sum())
+        self.kernel = cox.kernel
         left = cox.slot_starts[1:][cox.slot_cell] - np.arange(len(cox.slot_events))  # of the slots of its time
         self.least = float(cox.slot_events @ np.log(cox.slot_events * left))
 
@@ -72,7 +73,8 @@ class PartialLikelihood(ScoreLoss):
         return self.cox.curvature(at)
 
     def hessian_times(self, at: Evaluation, columns: np.ndarray) -> np.ndarray:
-        cox, result = self.cox, columns * at.expected
+        cox = self.cox
+        result = columns * at.expected
         for layer, weighted in zip(at.layers, cox.weighted(at), strict=True):
             per_slot = cox.slot_events * layer.inverse * layer.inverse
             cox.sums.subtract_means(columns, weighted.risk, per_slot, layer.risk, result)
@@ -113,15 +115,18 @@ class NetProblem:
         rows = rows[order_of(outcomes.y.lower[rows])[0]]  # in order of time, the loss reads its memory in sequence
         if outcomes.strata is not None:
             rows = rows[group_order(rows, outcomes.strata)]
-        outcomes, source = outcomes.take(rows), np.ascontiguousarray(x.T, dtype=float)
+        outcomes = outcomes.take(rows)
+        source = np.ascontiguousarray(x.T, dtype=float)
         self.rows = rows
         self.loss = loss = PartialLikelihood(outcomes, ties)
         self.null_loglik = -loss.evaluate(np.zeros(len(rows)) if outcomes.offset is None else outcomes.offset).value
         if not np.isfinite(self.null_loglik):
             raise InputError("the likelihood cannot be evaluated: the offset is too extreme")
 
-        p, shares = len(source), loss.cox.weights / loss.total
-        columns, count = np.empty((p, len(rows))), min(p, 1 + source.size // 500_000)
+        p = len(source)
+        shares = loss.cox.weights / loss.total
+        columns = np.empty((p, len(rows)))
+        count = min(p, 1 + source.size // 500_000)
         parts = [slice(p * i // count, p * (i + 1) // count) for i in range(count)]
         moments = thread_pool.map(lambda i: standardise(source[parts[i]], rows, shares, columns[parts[i]]), count)
         self.centre, self.sd = np.concatenate(moments, axis=1)
@@ -132,7 +137,8 @@ class NetProblem:
         # The solver's columns are always standardised. A penalty on the user's units is a factor for each of them.
         scale = np.where(used & (not penalty.standardize), self.units, 1.0)
         factors = np.where(used, penalty.factors, 1.0) * scale
-        l1, l2 = penalty.alpha * factors, (1 - penalty.alpha) * factors * scale
+        l1 = penalty.alpha * factors
+        l2 = (1 - penalty.alpha) * factors * scale
         solver = WideRidge if not penalty.alpha and np.count_nonzero(l2) > len(rows) else ElasticNet
         self.solver = solver(loss, columns, outcomes.offset, l1, l2, thread_pool, tolerance)
         pull = np.where(self.solver.pull > 1e-13, self.solver.pull, 0)[factors > 0] / factors[factors > 0]
