@@ -9,7 +9,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
 # No -march or -ffast-math: wheels must run on any CPU, and censoring bounds are infinite. Wider vectors are
-# chosen at run time (losses/simd.pxd). -fno-trapping-math changes no value; it lets loops with min and max vectorise.
+# chosen at run time (_util/simd.pxd). -fno-trapping-math changes no value; it lets loops with min and max vectorise.
 FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-fno-trapping-math", "-fno-math-errno", "-g0"]
 DIRECTIVES = {
     "language_level": 3,

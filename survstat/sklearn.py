@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from survstat._util.arguments import require_in_memory
 from survstat._util.errors import InputError
 from survstat._util.extras import require
 from survstat.curves import SurvivalCurves
-from survstat.data.columns import require_in_memory
 from survstat.data.table import Table, collected
 from survstat.formula.syntax import name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno

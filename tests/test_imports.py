@@ -3,9 +3,12 @@
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import survstat
+
+ROOT = Path(survstat.__file__).parent
 
 
 def imported_by(code):
@@ -21,18 +24,48 @@ def test_no_optional_or_slow_library_is_imported_until_it_is_used():
     assert not imported_by("import survstat") & {"pandas", "scipy"}
 
 
+def imports():
+    """Pairs of modules, as tuples of names, of which the first imports the second when it runs.
+
+    A function may import `plots` or `distributed` from any layer.
+    """
+    for path in [*ROOT.rglob("*.py"), *ROOT.rglob("*.pyx"), *ROOT.rglob("*.pxd")]:
+        own = path.relative_to(ROOT).with_suffix("").parts
+        text = re.sub(r"^if TYPE_CHECKING:\n(?:    .*\n|\n)*", "", path.read_text(encoding="utf-8"), flags=re.M)
+        for indent, module, names in re.findall(r"^( *)from survstat((?:\.\w+)*) c?import (\([^)]*\)|.*)", text, re.M):
+            for name in re.findall(r"(?:^|[(,])\s*(\w+)", names):
+                other = (*module.split(".")[1:], name)
+                if not (indent and other[0] in ("plots", "distributed")):
+                    yield own, other
+
+
 def test_imports_run_down_the_layers():
-    root = Path(survstat.__file__).parent
     table = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8").split("| layer |")[1]
     rows = [line.split("|")[1] for line in table.split("\n\n")[0].split("\n")[2:]]
     depth = {name: k for k, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
-    upward = []
-    for path in [*root.rglob("*.py"), *root.rglob("*.pyx")]:
-        own = path.relative_to(root).parts[0].partition(".")[0]
-        text = re.sub(r"^if TYPE_CHECKING:\n(?:    .*\n|\n)*", "", path.read_text(encoding="utf-8"), flags=re.M)
-        for inside, other in re.findall(r"^( *)from survstat(?:\.| import )(\w+)", text, re.M):
-            if depth.get(other, len(rows)) < depth.get(own, len(rows)) and not (
-                inside and other in ("plots", "distributed")
-            ):
-                upward.append(f"{path.relative_to(root)} imports {other}")
-    assert len(depth) > 10 and not upward, "\n".join(upward)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"_datasets"} <= set(depth)
+    upward = {
+        f"{'/'.join(own)} imports {other[0]}"
+        for own, other in imports()
+        if own[0] in depth and depth.get(other[0], len(rows)) < depth[own[0]]
+    }
+    assert not upward, "\n".join(sorted(upward))
+
+
+def test_no_folder_is_in_a_cycle_at_any_depth():
+    """Among the files and folders of one folder, no chain of imports leads out of a folder and back into it."""
+    edges = defaultdict(set)
+    for own, other in imports():
+        shared = max(k for k in range(len(own) + 1) if own[:k] == other[:k])
+        if shared < min(len(own), len(other)):
+            edges[own[: shared + 1]].add(other[: shared + 1])
+    cyclic = []
+    for folder in [node for node in edges if ROOT.joinpath(*node).is_dir()]:
+        reached = set()
+        waiting = set(edges[folder])
+        while waiting:
+            reached |= waiting
+            waiting = {other for node in waiting for other in edges.get(node, ())} - reached
+        if folder in reached:
+            cyclic.append("/".join(folder))
+    assert not cyclic

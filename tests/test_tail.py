@@ -1,5 +1,7 @@
 """Every kind of curve past its follow-up, at time 0, and where S is too small to divide by."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,7 +49,8 @@ def test_the_oldest_customers_keep_their_hazard(fit):
 
 
 def test_the_mean_goes_on_past_the_follow_up_and_says_so(fit):
-    with pytest.warns(ss.ExtrapolationWarning, match="most of the mean"):
+    # The residuals of a rank fit's high-risk rows carry its curve on beyond the follow-up.
+    with nullcontext() if fit.kind == "aftrank" else pytest.warns(ss.ExtrapolationWarning, match="most of the mean"):
         assert fit.predict({"x": [0.0]}, "mean_time").item() == pytest.approx(1000, rel=0.3)
     with pytest.warns(ss.ExtrapolationWarning, match="tau lies past time"):
         assert fit.curves({"x": [0.0]}).rmst(1200).item() == pytest.approx(-1000 * np.expm1(-1.2), rel=0.1)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat.data.columns import require_in_memory
 
 
 def _refuse(name: str, wanted: str, value: object) -> InputError:
@@ -97,3 +96,16 @@ def has_fractions(weights: np.ndarray | None) -> bool:
     """Whether weights cannot be numbers of subjects. They are checked in pieces that stay in the cache."""
     pieces = [] if weights is None else [weights[first : first + 32768] for first in range(0, len(weights), 32768)]
     return any(np.count_nonzero(piece != np.floor(piece)) for piece in pieces)
+
+
+def is_dask(value: object) -> bool:
+    """Whether `value` is a lazy Dask collection, which NumPy would load without a word."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+def require_in_memory(value: object, name: str) -> None:
+    if is_dask(value):
+        raise InputError(
+            f"{name} is a Dask {type(value).__name__}, but this needs the data in memory: load it, or a sample of it, "
+            "with .compute(). Only mtlr, mtlr_cv, survreg, coxph, survfit and predict take a Dask DataFrame"
+        )

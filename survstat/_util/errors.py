@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 Note = tuple[str, type[Warning]]  # the arguments of `warn`
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _HELD: ContextVar[list[Note] | None] = ContextVar("held", default=None)
 
 

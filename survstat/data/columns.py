@@ -10,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from survstat._util.arguments import require_in_memory
 from survstat._util.errors import InputError
 from survstat.data.column_passes import all_occur, rank_close_integers
 
@@ -227,19 +228,6 @@ def is_dictionary(dtype: object) -> bool:
 def decode_dictionary(array: Any) -> pd.Categorical:
     """pandas' array of an Arrow dictionary, with its levels in their order."""
     return array.__arrow_array__().to_pandas().array
-
-
-def is_dask(value: object) -> bool:
-    """Whether `value` is a lazy Dask collection, which NumPy would load without a word."""
-    return hasattr(type(value), "__dask_graph__")
-
-
-def require_in_memory(value: object, name: str) -> None:
-    if is_dask(value):
-        raise InputError(
-            f"{name} is a Dask {type(value).__name__}, but this needs the data in memory: load it, or a sample of it, "
-            "with .compute(). Only mtlr, mtlr_cv, survreg, coxph, survfit and predict take a Dask DataFrame"
-        )
 
 
 def as_vector(values: Any, name: str) -> Vector:

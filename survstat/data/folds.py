@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, generator, numbers, whole
+from survstat._util.arguments import choice, generator, numbers, require_in_memory, whole
 from survstat._util.errors import InputError
 from survstat._util.ordering import scramble
-from survstat.data.columns import categorize, require_in_memory
+from survstat.data.columns import categorize
 from survstat.data.surv import Surv
 from survstat.formula import ModelFrame, codes_of
 from survstat.formula.frame import read_column

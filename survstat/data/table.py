@@ -10,18 +10,10 @@ import numpy as np
 import pandas as pd
 from narwhals.exceptions import DuplicateError
 
+from survstat._util.arguments import is_dask, require_in_memory
 from survstat._util.errors import FormulaError, InputError
 from survstat.data.column_passes import extremes
-from survstat.data.columns import (
-    EXACT_INTEGERS,
-    Vector,
-    as_series,
-    as_vector,
-    is_dask,
-    list_some,
-    require_in_memory,
-    require_one_order,
-)
+from survstat.data.columns import EXACT_INTEGERS, Vector, as_series, as_vector, list_some, require_one_order
 from survstat.data.text import plain
 
 # Up to this many rows, copying a column costs less than the calls needed to handle it separately.

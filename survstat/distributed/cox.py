@@ -19,8 +19,9 @@ from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 from survstat.linear.products import Products
 from survstat.models.cox.fit import Centres, CoxFit, centre_sums
-from survstat.models.cox.fitter import fit_sums, read_init
+from survstat.models.cox.fitter import fit_sums
 from survstat.models.cox.problem import CoxSums, rough_information
+from survstat.results.regression import read_init
 from survstat.results.variance import cluster_effect
 
 

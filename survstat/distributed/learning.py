@@ -196,7 +196,7 @@ def _progress(answers: Answers, lesson: Lesson, empty: pd.DataFrame) -> tuple[in
 
 
 def learn(
-    lesson: Lesson, empty: pd.DataFrame, partitions: Callable[[], Spread], folds: Spread | None = None
+    lesson: Lesson, empty: pd.DataFrame, partitions: Callable[[], DaskShards], folds: DaskShards | None = None
 ) -> DaskShards[Answers] | Answers:
     """All that the lesson's expressions ask, kept on a worker. `folds` has the positions of the rows that count."""
     answers: DaskShards[Answers] | Answers = {}

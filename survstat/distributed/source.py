@@ -10,15 +10,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from survstat._util.arguments import is_dask, require_in_memory
 from survstat._util.errors import InputError, holding_warnings, warn
-from survstat.data.columns import (
-    CATEGORICAL,
-    Vector,
-    decode_dictionary,
-    is_dask,
-    is_dictionary,
-    require_in_memory,
-)
+from survstat.data.columns import CATEGORICAL, Vector, decode_dictionary, is_dictionary
 from survstat.data.status import StatusCoding, check_blanks
 from survstat.data.surv import Surv
 from survstat.data.surv_reading import loses_the_censored

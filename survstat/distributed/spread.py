@@ -88,7 +88,7 @@ class DaskShards(Shards[T]):
         self._held: Sequence[Any] | None = held
         self._recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
 
-    def _step(self, sources: list[Spread]) -> _Step | _Input:
+    def _step(self, sources: list[DaskShards]) -> _Step | _Input:
         """What makes a block from those of `sources`, to which this adds the held spreads that it needs."""
         if self._recipe is not None:
             task, arguments = self._recipe
@@ -100,7 +100,7 @@ class DaskShards(Shards[T]):
     def _tasks(self, store: Store | None = None, splits: bool = False) -> list[Any]:
         if self._held is not None and not splits:
             return list(self._held)
-        sources: list[Spread] = []
+        sources: list[DaskShards] = []
         job = _Job(self._step(sources), store, splits)
         inputs = [list(source._held or ()) * (self.count // source.count) for source in sources]
         return [Task("block", job, *blocks) for blocks in zip(*inputs, strict=True)]

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from survstat._util.arguments import is_dask
 from survstat._util.shards import Shards
-from survstat.data.columns import is_dask
 from survstat.formula import Design, ModelFrame, model_frame
 from survstat.linear.standardise import check_magnitude
 from survstat.results.fit import Fit

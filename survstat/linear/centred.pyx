@@ -8,7 +8,7 @@ import numpy as np
 from libc.math cimport sqrt
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 
 cdef enum:
     LANES = 16  # separate partial sums, which vectorise without reordering

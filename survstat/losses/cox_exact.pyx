@@ -11,7 +11,7 @@ import numpy as np
 from libc.math cimport INFINITY, exp, fabs, log, log1p, sqrt
 from libc.string cimport memcpy, memset
 
-from survstat.losses.simd cimport larger, smaller, vectorised
+from survstat._util.simd cimport larger, smaller, vectorised
 
 cdef double WIDE = 500  # scores that span more than this are kept as logarithms
 

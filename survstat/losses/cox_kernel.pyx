@@ -6,7 +6,7 @@ from libc.math cimport NAN, isfinite
 
 from survstat.losses.risk_sets cimport RiskSums
 from survstat.losses.kernel cimport ScoreKernel
-from survstat.losses.simd cimport larger, smaller, vectorised
+from survstat._util.simd cimport larger, smaller, vectorised
 
 cdef enum:
     LANES = 16

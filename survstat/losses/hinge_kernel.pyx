@@ -5,7 +5,7 @@ import numpy as np
 from libc.stdint cimport int32_t
 
 from survstat.losses.rank_tree cimport Tree, add, below, plant
-from survstat.losses.simd cimport larger, smaller, vectorised
+from survstat._util.simd cimport larger, smaller, vectorised
 
 # Each sweep passes the rows in order of score, with two trees over the times of events: one of the weights of the
 # rows that break the margin, and one of those weights times the scores. Arrays are in order of score.

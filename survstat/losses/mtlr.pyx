@@ -11,7 +11,7 @@ open bin last. An event covers the cells of its own cause alone.
 from libc.math cimport INFINITY, exp, fabs, log
 
 from survstat.losses.base cimport BLOCK, RowLoss
-from survstat.losses.simd cimport exp_nonpositive, larger, smaller, vectorised
+from survstat._util.simd cimport exp_nonpositive, larger, smaller, vectorised
 
 # Below this a sum of exp(score - top) may consist of clamped terms, and is taken again around its own top.
 cdef double UNDERFLOW = 1e-200

@@ -11,7 +11,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
 from survstat.losses.rank_tree cimport BITS, FAN, Tree, add, below, expect, plant
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 
 
 cpdef enum Mark:

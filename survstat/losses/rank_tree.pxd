@@ -1,6 +1,6 @@
 """Running sums of weights by rank, for sweeps over pairs of rows."""
 
-from survstat.losses.simd cimport prefetch
+from survstat._util.simd cimport prefetch
 
 cdef extern from *:
     """

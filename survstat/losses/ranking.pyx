@@ -5,7 +5,7 @@ Scores are laid out scores x rows, and a pair weighs the product of its rows' we
 
 import numpy as np
 
-from survstat.losses.simd cimport exp_nonpositive, larger, smaller, vectorised
+from survstat._util.simd cimport exp_nonpositive, larger, smaller, vectorised
 
 
 cdef vectorised softmax(const double* scores, Py_ssize_t cells, Py_ssize_t n, double* out, double* work) noexcept nogil:

@@ -14,7 +14,7 @@ import numpy as np
 from libc.math cimport log
 from libc.string cimport memset
 
-from survstat.losses.simd cimport exp_nonpositive, vectorised
+from survstat._util.simd cimport exp_nonpositive, vectorised
 
 cdef enum:
     BITS = 4

@@ -7,7 +7,7 @@ only the points within the sigmoid's reach, so the work is linear in the rows. T
 import numpy as np
 
 from survstat.losses.rank_tree cimport Tree, add, below, plant
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 
 cdef enum:
     PER_UNIT = 8

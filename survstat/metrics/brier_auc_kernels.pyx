@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.stdint cimport int64_t, uint8_t
 
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 
 
 cdef struct Outcomes:

@@ -8,7 +8,7 @@ from scipy.linalg.cython_blas cimport daxpy, ddot, dgemv, drot, dtrsv
 from scipy.linalg.cython_lapack cimport dpotrf
 
 from survstat._util.task_queue cimport Task
-from survstat.losses.simd cimport larger, vectorised
+from survstat._util.simd cimport larger, vectorised
 
 cdef double DAMPING = 1e-10  # of the diagonal: it shortens steps along aliased columns, and moves no optimum
 cdef double FLOOR = 1e-18

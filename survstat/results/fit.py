@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, numbers
+from survstat._util.arguments import choice, flag, is_dask, numbers
 from survstat._util.errors import InputError, ModelFileError
 from survstat._util.report import Summary, shorten
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
-from survstat.data.columns import is_dask
 from survstat.data.surv import Surv
 from survstat.data.table import collected
 from survstat.formula import Design, codes_of

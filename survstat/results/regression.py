@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from survstat._util.arguments import flag, number, whole
+from survstat._util.arguments import flag, number, numbers, whole
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import Sheet, format_each, format_estimates, format_p, listing
 from survstat.curves.bands import normal_quantile
 from survstat.data.columns import index_of
-from survstat.formula import as_known
+from survstat.formula import as_known, by_name
 from survstat.optimize.likelihood import Optimum
 from survstat.results.fit import Fit
 from survstat.results.hypotheses import ChiSquare, parse_constraints
@@ -277,3 +277,18 @@ class RegressionFit(Fit):
             "_covariance": arrays["covariance"],
             "_naive_covariance": naive,
         }
+
+
+def read_init(init: Any, names: list[str]) -> np.ndarray:
+    """The starting coefficients, given in order or by name."""
+    if init is None:
+        return np.zeros(len(names))
+    if isinstance(init, Mapping) or (isinstance(init, pd.Series) and init.index.inferred_type == "string"):
+        given = by_name(init, names)
+        if unknown := [str(name) for name in given if name not in names]:
+            raise InputError(f"init names {listing(unknown)}, but the coefficients are {listing(names, 12)}")
+        init = pd.Series([given.get(name, 0.0) for name in names]).fillna(0.0)  # another fit's aliased column is NaN
+    start = np.atleast_1d(numbers("init", init))
+    if start.shape != (len(names),):
+        raise InputError(f"init must have a value for each of the {len(names)} coefficients: {listing(names, 12)}")
+    return start

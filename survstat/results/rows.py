@@ -88,3 +88,10 @@ class Training:
 
 
 Rows = Training | NewRows  # what a fit predicts for: both have x, index, offset and strata
+
+
+def strata_of(rows: Rows) -> np.ndarray:
+    """Each row's stratum, or -1 if the row is incomplete."""
+    if rows.strata is not None:
+        return rows.strata.codes.astype(np.intp, copy=False)
+    return rows.complete - 1 if isinstance(rows, NewRows) else np.zeros(len(rows.x), dtype=np.intp)

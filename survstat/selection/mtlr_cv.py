@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, numbers, whole
+from survstat._util.arguments import choice, flag, is_dask, numbers, whole
 from survstat._util.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat._util.report import Reported, Sheet, Summary, listing
 from survstat._util.shards import Fold, Shards
 from survstat._util.threads import ThreadPool
-from survstat.data.columns import is_dask
 from survstat.data.folds import FOLD_TYPES, create_folds, fingerprints, folds_of, read_groups
 from survstat.data.table import collected
 from survstat.fitting.calls import describe_call

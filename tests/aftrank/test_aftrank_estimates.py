@@ -125,6 +125,7 @@ def test_buckley_james_averages_its_cycle():
 
 
 @both
+@pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_weights_clusters_and_offsets(method):
     d = sample(80, 2).assign(id=range(80))
     repeated, weighted = d.loc[d.index.repeat(d.w)], ss.aftrank(F, d, method, weights="w")

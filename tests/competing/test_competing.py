@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat.losses.fine_gray import FineGrayLoss
+from survstat.results import archive
 
 F = "Surv(time, cause) ~ x + z"
 TIMES = [0.0, 0.3, 1.0, 2.5, 100.0]
@@ -209,9 +210,9 @@ def test_saving(fitter, tmp_path):
 @each_fitter
 def test_damaged_arrays_are_refused(fitter, tmp_path):
     fitter(simulate(50)).save(path := tmp_path / "a")
-    document, arrays = ss.archive.read(path)
+    document, arrays = archive.read(path)
     for name in arrays:
-        ss.archive.write(path, document, arrays | {name: np.zeros((5, 7))})
+        archive.write(path, document, arrays | {name: np.zeros((5, 7))})
         with pytest.raises(ss.ModelFileError):
             ss.load(path)
 

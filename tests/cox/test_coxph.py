@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
+from survstat.results import archive
 
 F = "Surv(time, status) ~ karno + celltype + age"
 
@@ -157,8 +158,8 @@ def test_a_large_saved_fit_keeps_its_bands_but_not_a_matrix_of_rows(tmp_path):
 @pytest.mark.parametrize("name", ["times", "cumhaz", "starts", "knots", "drift"])
 def test_a_damaged_baseline_is_refused(tmp_path, veteran, name):
     ss.coxph(F, veteran).save(path := tmp_path / "fit")
-    document, arrays = ss.archive.read(path)
-    ss.archive.write(path, document, arrays | {name: arrays[name].T[::-1]})
+    document, arrays = archive.read(path)
+    archive.write(path, document, arrays | {name: arrays[name].T[::-1]})
     with pytest.raises(ss.ModelFileError, match="damaged"):
         ss.load(path)
 

@@ -4,7 +4,7 @@ A tree is a list of splits. All rows begin in leaf 0, and split s moves some row
 each split is one pass, without branches, over a block of rows, and no list of splits can lead outside its own leaves.
 """
 
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 
 cdef enum:
     BLOCK = 512

@@ -25,13 +25,14 @@ class Periods:
     def __init__(self, y: Surv) -> None:
         exact = y.lower == y.upper
         if not exact.any():
-            self._times = self._counts = np.zeros(0)
+            self._times = np.zeros(0)
+            self._counts: np.ndarray = np.zeros(0)
             self._own_bin = np.zeros(0, dtype=bool)
             self.discrete = False
             return
         firsts, ranks = rank_times(y.lower[exact])
         counts = np.bincount(ranks)
-        entered = np.full(len(firsts), len(y)) if y.entry is None else np.sort(y.entry).searchsorted(firsts)
+        entered = np.sort(np.full(len(y), -np.inf) if y.entry is None else y.entry).searchsorted(firsts)
         at_risk = np.maximum(entered - np.sort(y.time).searchsorted(firsts), counts)
         hazards = counts / at_risk
         usual = at_risk * median_filter(hazards, _NEIGHBOURS, mode="mirror")

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 from survstat.learners.trees.splits cimport Ranked, Search, draw, is_listed, try_factor, try_number
 
 cdef enum:

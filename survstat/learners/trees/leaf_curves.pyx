@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.stdint cimport int64_t, uint16_t
 
-from survstat.losses.simd cimport prefetch
+from survstat._util.simd cimport prefetch
 from survstat.learners.trees.splits cimport is_listed
 
 cdef enum:

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY, log, sqrt
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
-from survstat.losses.simd cimport vectorised
+from survstat._util.simd cimport vectorised
 
 cdef enum:
     RESTARTS = 3  # of k-means

@@ -14,7 +14,7 @@ from survstat.losses.parametric.family cimport (
     exp_remainder,
     log_complement,
 )
-from survstat.losses.simd cimport exp_nonpositive, larger, smaller, vectorised
+from survstat._util.simd cimport exp_nonpositive, larger, smaller, vectorised
 
 
 cdef class ByHazard(Family):

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, M_PI, erfc, exp, expm1, fabs, hypot, lgamma, lo
 
 from survstat.losses.base cimport BLOCK
 from survstat.losses.parametric.family cimport CDF, DENSITY, HAZARD, SURVIVAL, Family, Kind, log_complement
-from survstat.losses.simd cimport exp_nonpositive, smaller, vectorised
+from survstat._util.simd cimport exp_nonpositive, smaller, vectorised
 
 cdef double LOG_ROOT_2PI = 0.9189385332046728
 cdef double NEGLIGIBLE = 1e-250  # just above where `exponentials` stops falling

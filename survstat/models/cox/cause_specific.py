@@ -23,12 +23,11 @@ from survstat.losses.concordance import Concordance
 from survstat.losses.fine_gray import only_cause
 from survstat.models.cox import display
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.residuals import TYPES as RESIDUALS
 from survstat.results.fit import PREDICTIONS, Env
 from survstat.results.hypotheses import ChiSquare, table_of_tests
 from survstat.results.regression import RegressionFit
-from survstat.results.rows import Counts, Rows, Training
+from survstat.results.rows import Counts, Rows, Training, strata_of
 from survstat.results.variance import sandwich
 
 if TYPE_CHECKING:

@@ -21,12 +21,11 @@ from survstat.formula import ModelFrame, codes_of, model_frame
 from survstat.losses.fine_gray import CensoringInfluence, FineGrayLoss
 from survstat.models.cox import fitter
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.predictions import strata_of
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.survfit.fitter import identifiers
 from survstat.results.fit import Env
 from survstat.results.hypotheses import ChiSquare, table_of_tests
-from survstat.results.rows import Rows, Training
+from survstat.results.rows import Rows, Training, strata_of
 from survstat.results.variance import is_robust
 
 if TYPE_CHECKING:

@@ -5,22 +5,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from survstat._util.arguments import choice, number, numbers, whole
+from survstat._util.arguments import choice, number, whole
 from survstat._util.errors import InputError
-from survstat._util.report import listing
 from survstat.fitting.calls import describe_call
 from survstat.fitting.checks import KINDS, check_response
 from survstat.fitting.frames import read_frames
-from survstat.formula import Design, ModelFrame, by_name, codes_of
+from survstat.formula import Design, ModelFrame, codes_of
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.problem import CoxSums, thread_pool_for
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
-from survstat.results.regression import report_trouble
+from survstat.results.regression import read_init, report_trouble
 from survstat.results.rows import Counts, Training
 from survstat.results.variance import has_sampling_weights, is_robust
 
@@ -167,18 +165,3 @@ def _check(frame: ModelFrame, ties: str, robust: bool | None, sampled: bool) -> 
     if robust and exact:
         raise InputError("ties='exact' has no robust variance, so it supports neither cluster() nor robust=True")
     return robust
-
-
-def read_init(init: Any, names: list[str]) -> np.ndarray:
-    """The starting coefficients, given in order or by name."""
-    if init is None:
-        return np.zeros(len(names))
-    if isinstance(init, Mapping) or (isinstance(init, pd.Series) and init.index.inferred_type == "string"):
-        given = by_name(init, names)
-        if unknown := [str(name) for name in given if name not in names]:
-            raise InputError(f"init names {listing(unknown)}, but the coefficients are {listing(names, 12)}")
-        init = pd.Series([given.get(name, 0.0) for name in names]).fillna(0.0)  # another fit's aliased column is NaN
-    start = np.atleast_1d(numbers("init", init))
-    if start.shape != (len(names),):
-        raise InputError(f"init must have a value for each of the {len(names)} coefficients: {listing(names, 12)}")
-    return start

@@ -11,11 +11,10 @@ from survstat._util.arguments import choice
 from survstat._util.errors import InputError
 from survstat._util.ordering import overlaps
 from survstat.data.table import Table
-from survstat.formula.design import NewRows
 from survstat.models.cox.baseline import PathCurves
 from survstat.nonparametric.steps import Steps
 from survstat.results.fit import Env
-from survstat.results.rows import Rows
+from survstat.results.rows import Rows, strata_of
 from survstat.results.variance import linear_errors
 
 if TYPE_CHECKING:
@@ -24,13 +23,6 @@ if TYPE_CHECKING:
 TYPES = ("lp", "risk", "expected", "terms", "survival")
 MOST_PATH_STEPS = 20_000_000
 Predicted = tuple[np.ndarray, np.ndarray | None]
-
-
-def strata_of(rows: Rows) -> np.ndarray:
-    """Each row's stratum, or -1 if the row is incomplete."""
-    if rows.strata is not None:
-        return rows.strata.codes.astype(np.intp, copy=False)
-    return rows.complete - 1 if isinstance(rows, NewRows) else np.zeros(len(rows.x), dtype=np.intp)
 
 
 def predict(

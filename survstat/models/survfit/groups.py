@@ -5,8 +5,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from survstat._util.arguments import is_dask
 from survstat._util.errors import FormulaError
-from survstat.data.columns import is_dask
 from survstat.data.table import Table, collected
 from survstat.formula import ModelFrame, model_frame
 from survstat.formula.coding import check_groups

@@ -17,7 +17,6 @@ from survstat._util.threads import serial_blas
 from survstat.curves import SurvivalCurves
 from survstat.curves.brackets import Brackets
 from survstat.formula import ModelFrame, codes_of
-from survstat.models.cox.predictions import strata_of
 from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.results.fit import Env
@@ -25,7 +24,7 @@ from survstat.results.hypotheses import ChiSquare, table_of_tests
 from survstat.results.proportional import ProportionalFit
 from survstat.results.regression import RegressionFit
 from survstat.results.restoring import require_shapes
-from survstat.results.rows import Rows, Training
+from survstat.results.rows import Rows, Training, strata_of
 from survstat.results.variance import linear_errors
 
 if TYPE_CHECKING:

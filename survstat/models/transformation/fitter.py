@@ -6,9 +6,9 @@ from typing import Any
 from survstat._util.arguments import number, whole
 from survstat.fitting.calls import describe_call
 from survstat.formula import model_frame
-from survstat.models.cox.fitter import read_init
 from survstat.models.transformation.estimate import MOST_COLUMNS, estimate
 from survstat.models.transformation.fit import PropOddsFit
+from survstat.results.regression import read_init
 from survstat.results.variance import is_robust
 
 

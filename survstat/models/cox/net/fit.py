@@ -20,12 +20,11 @@ from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.net import display
 from survstat.models.cox.net.baselines import SavedBaselines, blend
-from survstat.models.cox.predictions import strata_of
 from survstat.optimize.coordinate_steps import combine
 from survstat.results.fit import Env
 from survstat.results.proportional import ProportionalFit
 from survstat.results.restoring import positions, require_shapes
-from survstat.results.rows import Rows
+from survstat.results.rows import Rows, strata_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
