@@ -13,7 +13,7 @@ import survstat as ss
 from survstat.learners.boost import problem
 from survstat.learners.boost.growing import TreeLearner, TreeOptions
 from survstat.learners.boost.objective import Objective
-from survstat.learners.heads import Boosting
+from survstat.learners.heads import BoostingLossSpec
 
 V = "Surv(time, status) ~ karno + age + celltype"
 
@@ -32,7 +32,7 @@ def curve_error(fit, effect):
 
 
 @pytest.mark.parametrize("learner", ["tree", "spline", "linear"])
-@pytest.mark.parametrize("loss", Boosting.table)
+@pytest.mark.parametrize("loss", BoostingLossSpec.table)
 def test_every_loss_learns_with_every_learner(loss, learner):
     effect = (lambda d: (d["a"] - d["b"] / 2).to_numpy()) if learner == "linear" else bent
     formula, d = simulate(1000) if learner == "linear" else simulate(1000, draw=bent_times)

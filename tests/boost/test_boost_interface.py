@@ -14,7 +14,7 @@ from simulation import simulate
 import survstat as ss
 from survstat.learners.boost import growing, trees
 from survstat.learners.boost.problem import Run
-from survstat.learners.heads import Boosting
+from survstat.learners.heads import BoostingLossSpec
 from survstat.results import archive
 
 V = "Surv(time, status) ~ karno + age + celltype"
@@ -23,7 +23,7 @@ _LEARNERS = {
     "buckley-james": "spline",
     **dict.fromkeys(["lognormal", "loglogistic", "mtlr"], "linear"),
 }
-PAIRS = [(loss, _LEARNERS.get(loss, "tree")) for loss in Boosting.table]
+PAIRS = [(loss, _LEARNERS.get(loss, "tree")) for loss in BoostingLossSpec.table]
 
 
 @pytest.mark.parametrize("loss, learner", PAIRS)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat._util.arguments import number
-from survstat.learners.heads import Boosting, Head, LogTimeHead, LossHead, Network, ParametricHead
-from survstat.learners.heads.parametric import family_use
+from survstat.learners.heads import BoostingLossSpec, Head, LogTimeHead, LossHead, NetworkLossSpec, ParametricHead
+from survstat.learners.heads.parametric import family_spec
 from survstat.models.survreg.families import FAMILIES, Listing
 from survstat.models.survreg.settings import Settings
 
@@ -19,7 +19,7 @@ F = "Surv(time, status) ~ karno + age"
 
 @pytest.fixture(autouse=True)
 def _tables_are_put_back(monkeypatch):
-    for owner, name in ((Head, "_kinds"), (Boosting, "table"), (Network, "table")):
+    for owner, name in ((Head, "_kinds"), (BoostingLossSpec, "table"), (NetworkLossSpec, "table")):
         monkeypatch.setattr(owner, name, dict(getattr(owner, name)))
 
 
@@ -30,9 +30,9 @@ def toy():
         """Squared errors in log time. A censored row counts only while its score is below its time."""
 
         kind: ClassVar = "toy"
-        uses: ClassVar = (
-            Boosting("toy", "one-sided squares", "log time ratios"),
-            Network("toy", "one-sided squares", options=("sigma",), defaults={"hidden": (3,), "ensemble": 1}),
+        specs: ClassVar = (
+            BoostingLossSpec("toy", "one-sided squares", "log time ratios"),
+            NetworkLossSpec("toy", "one-sided squares", options=("sigma",), defaults={"hidden": (3,), "ensemble": 1}),
         )
 
         sigma: float = 1.0
@@ -103,7 +103,7 @@ def test_a_new_family_with_settings(monkeypatch, veteran, tmp_path):
     check_saved(fit, veteran, tmp_path)
 
     pytest.importorskip("torch")
-    family_use("two").register(ParametricHead)  # as importing the heads does for each line
+    family_spec("two").register(ParametricHead)  # as importing the heads does for each line
     network = ss.survnet(F, veteran, "two", parms=100, hidden=(), shared_shape=True, epochs=1)
     assert_allclose(network.curves(veteran).survival([200]), fit.curves(veteran).survival([200]), atol=1e-4)
     check_saved(network, veteran, tmp_path)

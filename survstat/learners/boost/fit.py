@@ -17,7 +17,7 @@ from survstat.learners.boost.splines import Splines
 from survstat.learners.boost.trees import Trees
 from survstat.learners.boost.trend import Trend
 from survstat.learners.fit import ScoredFit
-from survstat.learners.heads import BinnedHead, Boosting, ParametricHead, PiecewiseHead
+from survstat.learners.heads import BinnedHead, BoostingLossSpec, ParametricHead, PiecewiseHead
 from survstat.results.rows import Rows
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class BoostFit(ScoredFit):
 
     def summary(self) -> Summary:
         """The model, its importances and any coefficients. `.importance` and `.coefficients` have them as numbers."""
-        facts = self._facts() | {"Loss": Boosting.table[self.loss].title}
+        facts = self._facts() | {"Loss": BoostingLossSpec.table[self.loss].title}
         breaks = self.breaks
         if breaks is not None:
             facts["Loss"] += f", {len(breaks) + 1} time bin{'s' * (len(breaks) > 0)}"
@@ -167,7 +167,7 @@ class BoostFit(ScoredFit):
         )
 
     def _coefficient_parts(self, table: pd.DataFrame) -> tuple[Sheet, list[str]]:
-        notes = [f"Coefficients are {Boosting.table[self.loss].effect}."]
+        notes = [f"Coefficients are {BoostingLossSpec.table[self.loss].effect}."]
         used = table[table.to_numpy().any(axis=1)]
         if len(used) < len(table):
             notes.append(f"{len(table) - len(used):,} of {len(table):,} are 0, and are not shown.")
@@ -202,14 +202,14 @@ class BoostFit(ScoredFit):
     @classmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         common = super()._restore(values, arrays, design)
-        use = Boosting.named(values["loss"])
+        spec = BoostingLossSpec.named(values["loss"])
         level = numbers("level", arrays["level"])
         basis = numbers("basis", arrays["basis"])
         history = arrays["history"]
         head = common["_head"]
         rounds = whole("n_rounds", values["n_rounds"], least=0)
         nfolds = whole("nfolds", values["nfolds"], least=0)
-        if type(head) is not use.head or getattr(head, "dist", use.name) != use.name:
+        if type(head) is not spec.head or getattr(head, "dist", spec.name) != spec.name:
             raise ValueError("its curves do not match its loss")
         if getattr(head, "causes", []) != list(design.status_coding.levels[1:]):
             raise ValueError("its causes do not match its formula")
@@ -224,7 +224,7 @@ class BoostFit(ScoredFit):
 
         learnt = part("learner", LEARNERS[read_learner(values["learner"])][1])
         return common | {
-            "loss": use.name,
+            "loss": spec.name,
             "n_rounds": rounds,
             "learning_rate": number("learning_rate", values["learning_rate"], least=0),
             "nfolds": nfolds,

@@ -30,7 +30,7 @@ from survstat.learners.boost.options import (
 from survstat.learners.boost.problem import MOST_ROUNDS, Problem, boost, validate
 from survstat.learners.boost.splines import SplineLearner
 from survstat.learners.boost.trend import WithTrend
-from survstat.learners.heads import Boosting, CoxHead, LogTimeHead, RankHead, Scheme, Targets
+from survstat.learners.heads import BoostedScores, BoostingLossSpec, CoxHead, LogTimeHead, RankHead, Targets
 from survstat.linear.standardise import standardise
 from survstat.results.fit import Env
 from survstat.results.rows import Counts, Training
@@ -105,7 +105,7 @@ def survboost(
     given = dict(locals())
     learner = read_learner(learner)
     names = read_names(mandatory)
-    use = None if loss is None else Boosting.named(loss)
+    spec = None if loss is None else BoostingLossSpec.named(loss)
     random = generator(seed)
     threads = thread_count(n_jobs)
     trees = learner == "tree"
@@ -121,21 +121,21 @@ def survboost(
         keep_missing="seen" if trees else "none",
         linear=names,
     )
-    use = use or Boosting.named(default_loss(Targets.of(frame), frame.offset is not None, trees))
-    options = read_options(given, use, learner, frame)
-    check_frame(frame, use, trees)
+    spec = spec or BoostingLossSpec.named(default_loss(Targets.of(frame), frame.offset is not None, trees))
+    options = read_options(given, spec, learner, frame)
+    check_frame(frame, spec, trees)
 
     with serial_blas(), np.errstate(over="ignore", under="ignore", invalid="ignore"):  # each round checks its loss
         order = canonical_order(frame)
         targets = Targets.of(frame).take(order)
         if targets.weights is not None:
             targets = targets._replace(weights=targets.weights / targets.weights.mean())
-        scheme = use.head.scheme(use.name, targets, **options.of_loss)
-        forced = mandatory_columns(frame, names, use)
+        boosted = spec.head.boosted_scores(spec.name, targets, **options.of_loss)
+        forced = mandatory_columns(frame, names, spec)
         features, moments = standardise(frame.x[:, forced][order], targets.case_weights, True)
-        offset, shift = _offset(frame, order, scheme)
-        base = _learner(learner, frame, order, forced, scheme, options, threads)
-        problem = Problem(scheme, targets, base, features[1:], offset, options.rate)
+        offset, shift = _offset(frame, order, boosted)
+        base = _learner(learner, frame, order, forced, boosted, options, threads)
+        problem = Problem(boosted, targets, base, features[1:], offset, options.rate)
 
         rounds = options.rounds
         held = []
@@ -150,20 +150,20 @@ def survboost(
         level = np.mean([run.level(rounds) for run in runs], axis=0)
         lines = Lines(forced, moments.mean, np.mean([run.coefficients(rounds) for run in runs], axis=0) / moments.sd)
 
-        head = scheme.head
+        head = boosted.head
         if head.finishes:
             if found and len(held) > 1 and isinstance(head, LogTimeHead | RankHead):
                 # Fitted scores flatter themselves, and would give curves that are too sure.
                 scores = found.scores
                 targets = targets.take(np.concatenate(held))
             elif found and trees:
-                scores = np.zeros((len(scheme.orders), len(order)))
+                scores = np.zeros((len(boosted.orders), len(order)))
                 for part in (*functions, lines):
                     part.add(frame.x, scores)
                 scores = scores[:, order] + (0 if offset is None else offset)
             else:
                 scores = runs[0].scores
-            head = head.finish(scheme.scores(scores, level), targets)
+            head = head.finish(boosted.scores(scores, level), targets)
 
     history = [np.mean([run.losses for run in (found.runs if found else runs)], axis=0)]
     if found:  # Cox's loss has a constant that grows with the rows, and would keep the two curves apart
@@ -179,7 +179,7 @@ def survboost(
         counts=Counts.of(frame),
         converged=finite and finished,
         design=frame.design,
-        loss=use.name,
+        loss=spec.name,
         n_rounds=rounds,
         learning_rate=options.rate,
         nfolds=len(held),
@@ -187,34 +187,42 @@ def survboost(
         _stored_importance=np.bincount(frame.design.assign, np.sum(gains, axis=0), len(frame.design.terms)),
         _head=head,
         _level=level - shift,
-        _basis=scheme.basis,
+        _basis=boosted.basis,
         _functions=functions,
         _mandatory=lines,
         _history=np.array(history),
     )
 
 
-def _offset(frame: ModelFrame, order: np.ndarray, scheme: Scheme) -> tuple[np.ndarray | None, np.ndarray | float]:
+def _offset(
+    frame: ModelFrame, order: np.ndarray, boosted: BoostedScores
+) -> tuple[np.ndarray | None, np.ndarray | float]:
     """The offset less its mean, as boosted scores, and what that mean is worth in the level."""
     if frame.offset is None:
         return None, 0.0
-    offset = np.zeros((len(scheme.orders), len(order)))
-    offset[0] = frame.offset[order] / scheme.basis[0, 0]
+    offset = np.zeros((len(boosted.orders), len(order)))
+    offset[0] = frame.offset[order] / boosted.basis[0, 0]
     mean = offset[0].mean()
     offset[0] -= mean
-    return offset, mean * scheme.basis[:, 0]
+    return offset, mean * boosted.basis[:, 0]
 
 
 def _learner(
-    name: str, frame: ModelFrame, order: np.ndarray, forced: np.ndarray, scheme: Scheme, options: Options, threads: int
+    name: str,
+    frame: ModelFrame,
+    order: np.ndarray,
+    forced: np.ndarray,
+    boosted: BoostedScores,
+    options: Options,
+    threads: int,
 ) -> Learner:
     columns = np.delete(np.arange(frame.x.shape[1]), forced)
-    rates = options.rate * _DECAY**scheme.orders
+    rates = options.rate * _DECAY**boosted.orders
     if name == "linear":
         return LinearLearner(frame.x, order, columns, rates)
     if name == "spline":
         return SplineLearner(frame.x, order, columns, rates, options.df)
-    guarded = not scheme.head.squares
+    guarded = not boosted.head.squares
     categories = frame.design.categories
     trees = TreeLearner(frame.x, order, columns, categories, rates, guarded, options.trees, threads)
     numeric = np.setdiff1d(columns, [j for j, levels in categories.items() if len(levels) > 2])

@@ -11,7 +11,7 @@ from survstat._util.report import listing
 from survstat.fitting.checks import check_causes, check_response
 from survstat.formula import ModelFrame, as_known
 from survstat.learners.boost.growing import TreeOptions
-from survstat.learners.heads import Boosting, RankHead, Targets
+from survstat.learners.heads import BoostingLossSpec, RankHead, Targets
 from survstat.learners.heads.periods import Periods
 from survstat.linear.standardise import check_magnitude, standardise
 from survstat.models.survreg.settings import Breaks
@@ -58,11 +58,11 @@ def default_loss(targets: Targets, has_offset: bool, flexible: bool) -> str:
     return "piecewise"
 
 
-def read_options(given: Mapping[str, Any], use: Boosting, learner: str, frame: ModelFrame) -> Options:
+def read_options(given: Mapping[str, Any], spec: BoostingLossSpec, learner: str, frame: ModelFrame) -> Options:
     for name, owner in _OWNERS.items():
         if given[name] is not None and learner != owner:
             raise InputError(f"{name} is for learner={owner!r}, not {learner!r}")
-    own = use.read(given)
+    own = spec.read(given)
     if "breaks" in own:
         own["breaks"] = np.array(Breaks().check(own)["breaks"])
     if "time_degree" in own:
@@ -95,12 +95,12 @@ def read_options(given: Mapping[str, Any], use: Boosting, learner: str, frame: M
     )
 
 
-def check_frame(frame: ModelFrame, use: Boosting, trees: bool) -> None:
-    model = f"survboost with loss={use.name!r}"
-    takes = use.takes
+def check_frame(frame: ModelFrame, spec: BoostingLossSpec, trees: bool) -> None:
+    model = f"survboost with loss={spec.name!r}"
+    takes = spec.takes
     for special, nodes in frame.design.expanded.specials.items():
         if special != "cluster" and special not in takes:
-            able = listing(Boosting.names_that(lambda other: special in other.takes), 9)  # noqa: B023
+            able = listing(BoostingLossSpec.names_that(lambda other: special in other.takes), 9)  # noqa: B023
             raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
     check_response(frame.y, model, takes, frame.rows, cluster=frame.cluster)
     check_causes(frame.y, "survboost")
@@ -119,12 +119,12 @@ def read_names(mandatory: Any) -> list[str]:
     return names + [f"`{name}`" for name in names]
 
 
-def mandatory_columns(frame: ModelFrame, names: list[str], use: Boosting) -> np.ndarray:
+def mandatory_columns(frame: ModelFrame, names: list[str], spec: BoostingLossSpec) -> np.ndarray:
     """The positions of the columns that `read_names` names, by their terms or else one by one."""
     if not names:
         return np.zeros(0, dtype=np.intp)
-    if issubclass(use.head, RankHead):
-        raise InputError(f"mandatory needs a loss that has a best scale for its scores, which {use.name!r} has not")
+    if issubclass(spec.head, RankHead):
+        raise InputError(f"mandatory needs a loss that has a best scale for its scores, which {spec.name!r} has not")
     design = frame.design
     chosen = np.zeros(frame.x.shape[1], dtype=bool)
     terms = np.array(design.terms, object)[design.assign]

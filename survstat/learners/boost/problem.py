@@ -11,7 +11,7 @@ from survstat._util.progress import Progress
 from survstat.learners.boost.learner import Learner
 from survstat.learners.boost.objective import Objective, held_out_loss
 from survstat.learners.boost.unpenalised import Unpenalised
-from survstat.learners.heads import RankHead, Scheme, Targets
+from survstat.learners.heads import BoostedScores, RankHead, Targets
 
 MOST_ROUNDS = 5000  # that validation tries
 _PATIENCE = 3.0  # rounds x the learning rate, without a gain worth having
@@ -28,7 +28,7 @@ class Problem:
         offset: Boosted scores x rows, or None.
     """
 
-    scheme: Scheme
+    boosted: BoostedScores
     targets: Targets
     learner: Learner
     mandatory: np.ndarray
@@ -50,17 +50,17 @@ class Run:
 
     def __init__(self, problem: Problem, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
         rows = slice(None) if train is None else train
-        scheme = problem.scheme
+        boosted = problem.boosted
         offset = problem.offset
         targets = problem.targets if train is None else problem.targets.take(train)
-        self._objective = Objective.of(scheme, targets)
+        self._objective = Objective.of(boosted, targets)
         self._total = float(targets.case_weights.sum())
         self._block = Unpenalised(self._objective, problem.mandatory[:, rows])
         self.grower = problem.learner.grower(train, held, self._objective.weights, seed)
         self._offsets = None if offset is None else (offset[:, rows], offset[:, held])
         self._held_x = problem.mandatory[:, held]
         self._every = max(int(_STALE / problem.rate), 1)
-        self._place(np.zeros((len(scheme.orders), len(targets.y))), np.zeros((len(scheme.orders), len(held))))
+        self._place(np.zeros((len(boosted.orders), len(targets.y))), np.zeros((len(boosted.orders), len(held))))
         self._at, self.finite = self._block.settle(self._f)
         self.losses = [self._at.value / self._total]
         self._thetas = [self._block.theta]
@@ -123,9 +123,9 @@ def validate(problem: Problem, folds: list[np.ndarray], seeds: list[int], verbos
     """Boost without each of `folds`, until their loss stops falling."""
     everything = np.arange(len(problem.targets.y))
     runs = [Run(problem, np.delete(everything, held), held, seed) for held, seed in zip(folds, seeds, strict=True)]
-    judge = held_out_loss(problem.scheme, problem.targets, folds)
+    judge = held_out_loss(problem.boosted, problem.targets, folds)
     patience = max(round(_PATIENCE / problem.rate), 10)
-    if isinstance(problem.scheme.head, RankHead):  # rounds that only stretch the scores change no ranking
+    if isinstance(problem.boosted.head, RankHead):  # rounds that only stretch the scores change no ranking
         patience *= 3
     losses = list[float]()
     best = 0

@@ -24,22 +24,22 @@ class Unpenalised:
         """`x` is the mandatory columns x rows, standardised."""
         self._objective = objective
         self._x = x
-        scheme = objective.scheme
-        self._scheme = scheme
-        self._free = scheme.free.shape[1]
-        self._steady = np.flatnonzero(scheme.orders == 0)
+        boosted = objective.boosted
+        self._boosted = boosted
+        self._free = boosted.free.shape[1]
+        self._steady = np.flatnonzero(boosted.orders == 0)
         self.theta = np.zeros(self._free + len(self._steady) * len(x))
-        self._prior = scheme.prior * (np.arange(len(self.theta)) < self._free)
+        self._prior = boosted.prior * (np.arange(len(self.theta)) < self._free)
         self._inverse = np.zeros((0, 0))
         self._steps = 0
-        self.baseline_only = scheme.prior > 0 and not len(x)
+        self.baseline_only = boosted.prior > 0 and not len(x)
 
     def level(self, theta: np.ndarray) -> np.ndarray:
-        return self._scheme.start + self._scheme.free @ theta[: self._free]
+        return self._boosted.start + self._boosted.free @ theta[: self._free]
 
     def coefficients(self, theta: np.ndarray) -> np.ndarray:
         """Boosted scores x mandatory columns."""
-        coefficients = np.zeros((len(self._scheme.orders), len(self._x)))
+        coefficients = np.zeros((len(self._boosted.orders), len(self._x)))
         coefficients[self._steady] = theta[self._free :].reshape(len(self._steady), -1)
         return coefficients
 
@@ -51,7 +51,7 @@ class Unpenalised:
         return self._objective(self.scores(f, theta), self.level(theta))
 
     def _slope(self, at: Point, theta: np.ndarray) -> np.ndarray:
-        parts = at.level_gradient @ self._scheme.free, (at.gradient[self._steady] @ self._x.T).ravel()
+        parts = at.level_gradient @ self._boosted.free, (at.gradient[self._steady] @ self._x.T).ravel()
         return np.concatenate(parts) + self._prior * theta
 
     def _invert(self, f: np.ndarray, at: Point, slope: np.ndarray) -> None:

@@ -11,8 +11,8 @@ import pandas as pd
 from survstat.curves import SurvivalCurves
 from survstat.data.surv import Surv
 from survstat.formula import ModelFrame, codes_of
-from survstat.learners.heads.scheme import Scheme
-from survstat.learners.heads.uses import Use
+from survstat.learners.heads.boosted_scores import BoostedScores
+from survstat.learners.heads.specs import LossSpec
 from survstat.models.survreg.problem import typical_times
 from survstat.results.rows import Training
 
@@ -122,31 +122,33 @@ class LossHead(Head):
     """A head whose scores can be fitted by gradients.
 
     Attributes:
-        uses: Its names in the learners that it suits. They are not inherited.
+        specs: Its names in the learners that it suits. They are not inherited.
         has_level: False if the loss is the same when all rows' first scores move alike.
         squares: Whether the loss is least squares, whose curvature is known and whose steps need no guard.
     """
 
-    uses: ClassVar[tuple[Use, ...]] = ()
+    specs: ClassVar[tuple[LossSpec, ...]] = ()
     has_level: ClassVar[bool] = True
     squares: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for use in vars(cls).get("uses", ()):
-            use.register(cls)
+        for spec in vars(cls).get("specs", ()):
+            spec.register(cls)
 
     @classmethod
     def make(cls, name: str, targets: Targets, **options: Any) -> Self:
-        """The head for these rows, from one of its `uses` and those of the options that were given."""
+        """The head for these rows, from one of its `specs` and those of the options that were given."""
         return cls(**options)
 
     @classmethod
-    def scheme(cls, name: str, targets: Targets, **options: Any) -> Scheme:
+    def boosted_scores(cls, name: str, targets: Targets, **options: Any) -> BoostedScores:
         """As `make`, for boosting. Here the first score is boosted, and any others are the same for all rows."""
         head = cls.make(name, targets, **options)
         each = np.eye(head.size)
-        return Scheme(head, head.start(targets), each[:, :1], np.zeros(1, int), each[:, int(not head.has_level) :])
+        return BoostedScores(
+            head, head.start(targets), each[:, :1], np.zeros(1, int), each[:, int(not head.has_level) :]
+        )
 
     @abstractmethod
     def loss(self, targets: Targets) -> Loss:

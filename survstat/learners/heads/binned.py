@@ -13,8 +13,8 @@ from survstat.curves.binned import BinnedCurves, transposed
 from survstat.curves.tail import ContinuedCurves
 from survstat.fitting.checks import KINDS
 from survstat.learners.heads.base import Loss, LossHead, Targets
-from survstat.learners.heads.scheme import DEGREE, Scheme, coarse_breaks, narrowed, polynomials
-from survstat.learners.heads.uses import Boosting, Network, Use
+from survstat.learners.heads.boosted_scores import DEGREE, BoostedScores, coarse_breaks, narrowed, polynomials
+from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
 from survstat.models.mtlr.bins import encode
 from survstat.models.mtlr.grid import complete_grid
 from survstat.models.mtlr.start import starting_scores
@@ -29,11 +29,11 @@ class BinnedHead(LossHead):
 
     kind: ClassVar[str] = "binned"
     takes: ClassVar[frozenset[str]] = KINDS - {"negative", "any unit"}
-    uses: ClassVar[tuple[Use, ...]] = (
-        Boosting(
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        BoostingLossSpec(
             "mtlr", "MTLR likelihood", "log odds of the bin against the open one", options=("breaks", "time_degree")
         ),
-        Network("mtlr", "multi-task logistic regression", options=("breaks",), closed=True, shared_shape=False),
+        NetworkLossSpec("mtlr", "multi-task logistic regression", options=("breaks",), closed=True, shared_shape=False),
     )
 
     points: np.ndarray  # the upper ends of the closed bins
@@ -48,9 +48,9 @@ class BinnedHead(LossHead):
         return cls(points=points, causes=[*y.causes], **options)
 
     @classmethod
-    def scheme(
+    def boosted_scores(
         cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
-    ) -> Scheme:
+    ) -> BoostedScores:
         """Each score moves the cells as a polynomial added to the log odds of one cause's hazard would, at first."""
         y = targets.y
         if breaks is None:
@@ -78,7 +78,7 @@ class BinnedHead(LossHead):
             cells[k * bins : (k + 1) * bins] += shapes
             columns.append(np.vstack([cells - lost[-1], np.zeros(shapes.shape[1])]))
             orders += range(shapes.shape[1])
-        return Scheme(head, start, np.hstack(columns), np.array(orders), np.eye(head.size), prior=0.5)
+        return BoostedScores(head, start, np.hstack(columns), np.array(orders), np.eye(head.size), prior=0.5)
 
     @property
     def breaks(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from survstat._util.arguments import choice, number
 from survstat._util.errors import DataWarning, holding_warnings, warn
 from survstat.curves.step import StepCurves
 from survstat.learners.heads.base import Curved, CurvedHead, Head, Targets
-from survstat.learners.heads.uses import Boosting, Network, Use
+from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 from survstat.models.cox.baseline import Baseline
@@ -92,9 +92,9 @@ class CoxHead(_Proportional, CurvedHead):
 
     kind: ClassVar[str] = "cox"
     takes: ClassVar[frozenset[str]] = _RIGHT_CENSORED | {"strata", "offset"}
-    uses: ClassVar[tuple[Use, ...]] = (
-        Boosting("cox", "Cox partial likelihood", "log hazard ratios"),
-        Network("cox", "Cox's partial likelihood", options=("ties",), regression=True, compares_rows=True),
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        BoostingLossSpec("cox", "Cox partial likelihood", "log hazard ratios"),
+        NetworkLossSpec("cox", "Cox's partial likelihood", options=("ties",), regression=True, compares_rows=True),
     )
     has_level = False
 
@@ -178,7 +178,9 @@ class ConcordanceHead(RankHead, CurvedHead):
 
     kind: ClassVar[str] = "concordance"
     takes: ClassVar[frozenset[str]] = _RIGHT_CENSORED - {"entry"}
-    uses: ClassVar[tuple[Use, ...]] = (Boosting("cindex", "smoothed concordance", "slopes of a ranking score"),)
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        BoostingLossSpec("cindex", "smoothed concordance", "slopes of a ranking score"),
+    )
     has_level = False
 
     def _kernel(self, targets: Targets) -> SmoothConcordanceLoss:

@@ -10,7 +10,7 @@ import pandas as pd
 from survstat._util.arguments import number
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve, residual_curve
 from survstat.learners.heads.base import Curved, CurvedHead, Head, Targets
-from survstat.learners.heads.uses import Boosting, Use
+from survstat.learners.heads.specs import BoostingLossSpec, LossSpec
 from survstat.losses.buckley_james import Imputation
 from survstat.losses.gehan import GehanLoss
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
@@ -48,7 +48,9 @@ class IPCWHead(LogTimeHead, CurvedHead):
     """Least squares on the events' log times, each weighted by the inverse of its chance of not being censored."""
 
     kind: ClassVar[str] = "ipcw"
-    uses: ClassVar[tuple[Use, ...]] = (Boosting("ipcw", "least squares with censoring weights", "log time ratios"),)
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        BoostingLossSpec("ipcw", "least squares with censoring weights", "log time ratios"),
+    )
     squares = True
 
     def weights(self, targets: Targets) -> np.ndarray:
@@ -77,7 +79,9 @@ class BuckleyJamesHead(LogTimeHead, CurvedHead):
     """
 
     kind: ClassVar[str] = "buckley-james"
-    uses: ClassVar[tuple[Use, ...]] = (Boosting("buckley-james", "Buckley-James least squares", "log time ratios"),)
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        BoostingLossSpec("buckley-james", "Buckley-James least squares", "log time ratios"),
+    )
     has_level = False
     squares = True
 

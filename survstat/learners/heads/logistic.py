@@ -12,7 +12,7 @@ from survstat.curves.binned import BinnedCurves, Link
 from survstat.curves.tail import ContinuedCurves
 from survstat.learners.heads.base import Loss, Targets
 from survstat.learners.heads.binned import BinnedHead
-from survstat.learners.heads.uses import Network, Use
+from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.mtlr import logits_to_survival
 
 
@@ -21,9 +21,9 @@ class LogisticHead(BinnedHead):
     """Each cause in turn has a score for every closed bin. They give each cell's probability, and so MTLR's scores."""
 
     kind: ClassVar[str] = "logistic"
-    uses: ClassVar[tuple[Use, ...]] = (
-        Network("logistic", "logistic hazards", options=("breaks",), closed=True, smoothing=True),
-        Network(
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        NetworkLossSpec("logistic", "logistic hazards", options=("breaks",), closed=True, smoothing=True),
+        NetworkLossSpec(
             "plann",
             "logistic hazards, with time as an input",
             options=("breaks",),

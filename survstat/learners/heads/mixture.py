@@ -11,7 +11,7 @@ from survstat._util.arguments import number
 from survstat.curves.distributions import Distribution, solve
 from survstat.learners.heads.base import Targets
 from survstat.learners.heads.parametric import ParametricHead, best_near
-from survstat.learners.heads.uses import Network, Use
+from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.mixture import Mixture
 from survstat.models.survreg.families import FAMILIES, Entry, Guess, entry_of
@@ -70,7 +70,7 @@ class MixtureHead(ParametricHead):
 
     kind: ClassVar[str] = "mixture"
     takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"}
-    uses: ClassVar[tuple[Use, ...]] = (Network("mixture", "", shared_shape=False),)
+    specs: ClassVar[tuple[LossSpec, ...]] = (NetworkLossSpec("mixture", "", shared_shape=False),)
 
     dist: str = "mixture"
     settings: dict[str, Any] = field(default_factory=dict)

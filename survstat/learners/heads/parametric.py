@@ -15,8 +15,8 @@ from survstat._util.errors import InputError
 from survstat._util.threads import ThreadPool
 from survstat.curves.parametric import ParametricCurves
 from survstat.learners.heads.base import Loss, LossHead, Targets, mean_incidence
-from survstat.learners.heads.scheme import DEGREE, Scheme, coarse_breaks, polynomials
-from survstat.learners.heads.uses import Boosting, Network, Use
+from survstat.learners.heads.boosted_scores import DEGREE, BoostedScores, coarse_breaks, polynomials
+from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
 from survstat.models.survreg.families import ARGUMENTS, FAMILIES, Entry, entry_of
 from survstat.models.survreg.layout import Layout, Part
 from survstat.models.survreg.problem import Problem, loss_of, typical_times
@@ -26,11 +26,11 @@ _UNSEEN = 30.0  # off a log hazard
 _SUFFIX = "-distribution"  # on survreg's "logistic", a name that networks use for hazards
 
 
-def family_use(dist: str) -> Network:
+def family_spec(dist: str) -> NetworkLossSpec:
     """A family as a network's loss. Its entry has its title."""
     family = FAMILIES[dist]
     name = dist + _SUFFIX * (dist == "logistic")
-    return Network(name, "", options=family.settings.arguments, takes=family.takes, regression=True)
+    return NetworkLossSpec(name, "", options=family.settings.arguments, takes=family.takes, regression=True)
 
 
 def best_near(loss: Loss, guess: np.ndarray, reach: float, targets: Targets) -> np.ndarray:
@@ -52,10 +52,10 @@ class ParametricHead(LossHead):
     """The scores are the free parameters of one of `survreg`'s families, as `entry.names` lists them."""
 
     kind: ClassVar[str] = "parametric"
-    uses: ClassVar[tuple[Use, ...]] = (
-        *map(family_use, FAMILIES),
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        *map(family_spec, FAMILIES),
         *(
-            Boosting(dist, f"{title} likelihood", "log time ratios", takes=FAMILIES[dist].takes)
+            BoostingLossSpec(dist, f"{title} likelihood", "log time ratios", takes=FAMILIES[dist].takes)
             for dist, title in (("weibull", "Weibull"), ("lognormal", "log-normal"), ("loglogistic", "log-logistic"))
         ),
     )
@@ -77,7 +77,7 @@ class ParametricHead(LossHead):
         return cls.of(targets, name.removesuffix(_SUFFIX), **options)
 
     @classmethod
-    def scheme(cls, name: str, targets: Targets, **options: Any) -> Scheme:
+    def boosted_scores(cls, name: str, targets: Targets, **options: Any) -> BoostedScores:
         """For a location and a log scale."""
         y = targets.y
         if y.lower.max() == y.upper.min() and (y.lower == y.upper).any():
@@ -88,7 +88,7 @@ class ParametricHead(LossHead):
         head = cls.make(name, targets, **options)
         start = head.start(targets)
         scale = math.exp(start[1])
-        return Scheme(head, start, np.array([[scale], [0]]), np.zeros(1, int), np.diag([scale, 1]))
+        return BoostedScores(head, start, np.array([[scale], [0]]), np.zeros(1, int), np.diag([scale, 1]))
 
     @cached_property
     def entry(self) -> Entry:
@@ -160,21 +160,21 @@ class PiecewiseHead(ParametricHead):
 
     kind: ClassVar[str] = "piecewise"
     takes: ClassVar[frozenset[str]] = FAMILIES["piecewise"].takes - {"offset"}
-    uses: ClassVar[tuple[Use, ...]] = (
-        Boosting(
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        BoostingLossSpec(
             "piecewise",
             "piecewise exponential likelihood",
             "log hazard ratios",
             options=("breaks", "time_degree"),
             takes=takes | {"offset"},
         ),
-        Network("piecewise", "", options=("breaks",), smoothing=True),
+        NetworkLossSpec("piecewise", "", options=("breaks",), smoothing=True),
     )
 
     @classmethod
-    def scheme(
+    def boosted_scores(
         cls, name: str, targets: Targets, breaks: np.ndarray | None = None, time_degree: int = DEGREE, **options: Any
-    ) -> Scheme:
+    ) -> BoostedScores:
         y = targets.y
         first = 0.0 if targets.y.entry is None else targets.y.entry.min()
         if breaks is None:
@@ -185,7 +185,7 @@ class PiecewiseHead(ParametricHead):
         times = typical_times(y, positive=True)[y.event]
         events = np.bincount(head.entry.bends.searchsorted(times), targets.case_weights[y.event], head.size)
         basis = polynomials(events, time_degree)
-        return Scheme(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
+        return BoostedScores(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
 
     @property
     def breaks(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from survstat.learners.heads.base import Loss, Targets
 from survstat.learners.heads.binned import BinnedHead
 from survstat.learners.heads.hazard import CoxHead
 from survstat.learners.heads.logistic import LogisticHead
-from survstat.learners.heads.uses import Network, Use
+from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.ranking import deephit_ranking, separation
 from survstat.models.mtlr.grid import complete_grid
 from survstat.results.restoring import require_rising
@@ -26,8 +26,8 @@ class DeepHitHead(BinnedHead):
     """
 
     kind: ClassVar[str] = "deephit"
-    uses: ClassVar[tuple[Use, ...]] = (
-        Network(
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        NetworkLossSpec(
             "deephit", "DeepHit", options=("breaks", "ranking", "sigma"), closed=True, shared_shape=False, by_cause=True
         ),
     )
@@ -74,8 +74,8 @@ class LuckHead(CoxHead):
 
     kind: ClassVar[str] = "luck"
     takes: ClassVar[frozenset[str]] = frozenset({"censored at 0", "event at 0"})
-    uses: ClassVar[tuple[Use, ...]] = (
-        Network(
+    specs: ClassVar[tuple[LossSpec, ...]] = (
+        NetworkLossSpec(
             "luck",
             "Cox's partial likelihood and a ranking term",
             options=("breaks", "ranking", "ties"),

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from survstat.learners.heads.base import Loss, Targets
-from survstat.learners.heads.parametric import ParametricHead, best_near, family_use
-from survstat.learners.heads.uses import Use
+from survstat.learners.heads.parametric import ParametricHead, best_near, family_spec
+from survstat.learners.heads.specs import LossSpec
 from survstat.losses.parametric import linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.families import FAMILIES
@@ -23,7 +23,7 @@ class SplineHead(ParametricHead):
 
     kind: ClassVar[str] = "spline"
     takes: ClassVar[frozenset[str]] = FAMILIES["spline"].takes
-    uses: ClassVar[tuple[Use, ...]] = (family_use("spline"),)
+    specs: ClassVar[tuple[LossSpec, ...]] = (family_spec("spline"),)
 
     @cached_property
     def _ramps(self) -> np.ndarray:

@@ -26,7 +26,7 @@ _BIN_EVENTS = 5
 
 
 @dataclass(frozen=True)
-class Scheme:
+class BoostedScores:
     """The head's scores are level + basis @ f, where f has the few scores that are boosted.
 
     Attributes:

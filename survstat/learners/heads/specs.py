@@ -1,4 +1,4 @@
-"""A loss as users name it. A head lists its `uses`, and the learners and `load` find it here."""
+"""A loss as users name it. A head lists its `specs`, and the learners and `load` find it here."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Use:
+class LossSpec:
     """A head under one name, in one learner. A later head may take a name over.
 
     Attributes:
@@ -44,11 +44,11 @@ class Use:
     @classmethod
     def names_that(cls, suits: Callable[[Self], bool]) -> list[str]:
         """The losses that suit, quoted for a message."""
-        return sorted(repr(name) for name, use in cls.table.items() if suits(use))
+        return sorted(repr(name) for name, spec in cls.table.items() if suits(spec))
 
     @classmethod
     def all_options(cls) -> list[str]:
-        return sorted({option for use in cls.table.values() for option in use.options})
+        return sorted({option for spec in cls.table.values() for option in spec.options})
 
     def require(self, argument: str, suits: Callable[[Self], bool]) -> None:
         if not suits(self):
@@ -58,25 +58,25 @@ class Use:
         """The options among a learner's arguments that are not None."""
         options = {name: given[name] for name in self.all_options() if given.get(name) is not None}
         for name in options:
-            self.require(name, lambda use: name in use.options)  # noqa: B023
+            self.require(name, lambda spec: name in spec.options)  # noqa: B023
         return options
 
 
 @dataclass(frozen=True, eq=False)
-class Boosting(Use):
-    """A loss of `survboost`, which calls its head's `scheme`.
+class BoostingLossSpec(LossSpec):
+    """A loss of `survboost`, which calls its head's `boosted_scores`.
 
     Attributes:
         effect: What the coefficients are.
     """
 
-    table: ClassVar[dict[str, Boosting]] = {}
+    table: ClassVar[dict[str, BoostingLossSpec]] = {}
 
     effect: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Network(Use):
+class NetworkLossSpec(LossSpec):
     """A loss of `survnet` and `SurvivalLoss`, which call its head's `make`.
 
     Attributes:
@@ -91,7 +91,7 @@ class Network(Use):
         by_cause: Whether each cause has its own last hidden layer.
     """
 
-    table: ClassVar[dict[str, Network]] = {}
+    table: ClassVar[dict[str, NetworkLossSpec]] = {}
 
     defaults: Mapping[str, Any] = field(default_factory=dict)
     regression: bool = False
