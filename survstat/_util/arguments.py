@@ -93,9 +93,8 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 def has_fractions(weights: np.ndarray | None) -> bool:
-    """Whether weights cannot be numbers of subjects. They are checked in pieces that stay in the cache."""
-    pieces = [] if weights is None else [weights[first : first + 32768] for first in range(0, len(weights), 32768)]
-    return any(np.count_nonzero(piece != np.floor(piece)) for piece in pieces)
+    """Whether weights cannot be numbers of subjects."""
+    return weights is not None and bool((weights != np.floor(weights)).any())
 
 
 def is_dask(value: object) -> bool:
@@ -107,5 +106,5 @@ def require_in_memory(value: object, name: str) -> None:
     if is_dask(value):
         raise InputError(
             f"{name} is a Dask {type(value).__name__}, but this needs the data in memory: load it, or a sample of it, "
-            "with .compute(). Only mtlr, mtlr_cv, survreg, coxph, survfit and predict take a Dask DataFrame"
+            "with .compute(). The manual's page on Dask lists the calls that take one"
         )

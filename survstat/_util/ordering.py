@@ -5,7 +5,8 @@ import numpy as np
 from survstat._util.ordering_kernels import follow_keys, sort_keys
 from survstat._util.ties import mark_gaps, rounding_of, slack
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads nearby keys apart
+_HAIR = 1e-10  # as a share of an interval: far more than rounding, and far less than any gap between visits
 
 
 def order_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -15,9 +16,6 @@ def order_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     position, and the few values that differ only in the bits dropped are put right afterwards.
     """
     values = np.asarray(values, dtype=float)
-    if len(values) < 300:
-        order = values.argsort(kind="stable")
-        return order, values[order]
     keys = sort_keys(values)
     keys.sort()
     ordered, falls = follow_keys(keys, values)
@@ -53,7 +51,7 @@ def overlaps(stops: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 def middles(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """A hair short of each interval's middle. That often equals some visit's time, and rounding would pick the side."""
-    return lower + (upper - lower) * (0.5 - 1e-10)
+    return lower + (upper - lower) * (0.5 - _HAIR)
 
 
 def scramble(positions: np.ndarray) -> np.ndarray:

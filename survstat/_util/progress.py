@@ -2,11 +2,10 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, Self, TypeVar
 
 from survstat._util.arguments import flag
@@ -43,6 +42,14 @@ def silences_nested(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+@cache
+def _bar_class() -> Any:
+    """tqdm without its monitor thread, which would outlive the fit. It is imported on first use."""
+    from tqdm import tqdm
+
+    return type("Bar", (tqdm,), {"monitor_interval": 0})
+
+
 class Progress:
     """Counts finished steps, from any thread. `verbose` is True to show the bar at once, or None to never show it.
 
@@ -50,31 +57,19 @@ class Progress:
     """
 
     def __init__(self, total: int | None, label: str, verbose: bool | None, unit: str = "fit") -> None:
-        verbose = None if verbose is None else flag("verbose", verbose)
-        if sys.stderr is None or (is_silent() and not verbose):  # a windowed program has no standard error
-            verbose = None
-        self._total = total
-        self._label = label
-        self._unit = unit
-        self._done = 0
-        self._show_at = float("inf") if verbose is None else time.monotonic() + (0 if verbose else _DELAY)
-        self._bar: Any = None
+        at_once = verbose is not None and flag("verbose", verbose)
+        silent = verbose is None or (is_silent() and not at_once)
+        hidden = silent or sys.stderr is None  # a windowed program has no standard error
+        delay = 0 if at_once else _DELAY
+        self._bar = _bar_class()(total=total, desc=label, unit=unit, delay=delay, disable=hidden)
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
-        self.advance(0)
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._bar.close()
 
     def advance(self, steps: int = 1) -> None:
         with self._lock:
-            self._done += steps
-            if self._bar is not None:
-                self._bar.update(steps)
-            elif self._done != self._total and time.monotonic() >= self._show_at:
-                from tqdm import tqdm
-
-                self._bar = tqdm(total=self._total, initial=self._done, desc=self._label, unit=self._unit)
+            self._bar.update(steps)

@@ -14,7 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_WIDTH = 100
+_WIDTH = 100  # characters in a line of text
+_WIDEST_NAME = 40  # in a sentence
+_WIDEST_LABEL = 80  # of a table's row
+_SMALL_SHARE = 0.01  # a number this far below its column's largest earns the column no more decimals
+_MOST_DECIMALS = 8  # beyond this, or from _LARGEST_PLAIN on, a column has exponents
+_LARGEST_PLAIN = 1e9
+_LEAST_P = 2e-16  # the precision of a double, below which R too prints a bound
+_LEAST_PLAIN_P = 1e-4
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "#$%&_{}"}
     | {c: "{" + c + "}" for c in "[]*"}  # these would be read as options of the preceding line break
@@ -37,21 +44,22 @@ def shorten(text: str, width: int) -> str:
 def listing(names: Sequence[str], most: int = 5) -> str:
     """A few names, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(shorten(name, 40) for name in names[:most]) + more
+    return ", ".join(shorten(name, _WIDEST_NAME) for name in names[:most]) + more
 
 
 def format_each(values: np.ndarray, form: str) -> list[str]:
     """Numbers in a form such as "%.2f", with NA for those that are missing."""
-    return [form % value if value == value else "NA" for value in values.tolist()]
+    return ["NA" if math.isnan(value) else form % value for value in values.tolist()]
 
 
 def format_column(values: np.ndarray, digits: int = 3) -> list[str]:
     """Numbers with equal decimals: enough for `digits` significant ones in all but those that are very small."""
-    sizes = sorted(filter(math.isfinite, filter(None, map(abs, values.tolist()))))
+    sizes = sorted(abs(value) for value in values.tolist() if value and math.isfinite(value))
     form = "%.0f"
     if sizes:
-        decimals = digits - 1 - math.floor(math.log10(max(sizes[0], sizes[-1] / 100)))
-        form = f"%.{digits - 1}e" if decimals > 8 or sizes[-1] >= 1e9 else f"%.{max(decimals, 0)}f"
+        decimals = digits - 1 - math.floor(math.log10(max(sizes[0], sizes[-1] * _SMALL_SHARE)))
+        extreme = decimals > _MOST_DECIMALS or sizes[-1] >= _LARGEST_PLAIN
+        form = f"%.{digits - 1}e" if extreme else f"%.{max(decimals, 0)}f"
     return format_each(values, form)
 
 
@@ -64,7 +72,11 @@ def format_estimates(values: np.ndarray, digits: int = 4) -> list[str]:
 
 
 def format_p(p: float) -> str:
-    return "NA" if math.isnan(p) else "<2e-16" if p < 2e-16 else f"{p:.2g}" if p < 1e-4 else f"{p:#.3g}"
+    if math.isnan(p):
+        return "NA"
+    if p < _LEAST_P:
+        return f"<{_LEAST_P:g}"
+    return f"{p:.2g}" if p < _LEAST_PLAIN_P else f"{p:#.3g}"
 
 
 def state_p(p: float) -> str:
@@ -100,7 +112,7 @@ class Sheet:
 
 
 def _stubs(cells: Sheet) -> list[str]:
-    return [shorten(str(label), 80) for label in cells.index]
+    return [shorten(str(label), _WIDEST_LABEL) for label in cells.index]
 
 
 def _text_table(cells: Sheet) -> str:
@@ -113,9 +125,7 @@ def _text_table(cells: Sheet) -> str:
 
 
 def fill(text: str, label: str = "") -> str:
-    """`text` in lines that fit, to the right of `label`. Most need no wrapping, which is slow."""
-    if 0 < len(text) <= _WIDTH - len(label) and text.isprintable() and text[-1] != " ":
-        return label + text
+    """`text` in lines that fit, to the right of `label`."""
     return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
 
 
@@ -134,12 +144,29 @@ def _table(cells: Sheet, escape: Callable[[str], str]) -> Any:
 class Summary:
     """What `fit.summary()` returns. It prints as text, shows as HTML in a notebook, and has `as_latex()`.
 
-    Args:
-        title: The kind of model.
-        facts: Labelled lines.
-        tables: Formatted cells.
-        notes: Paragraphs below the tables.
-        frames: The same figures as numbers. Each becomes an attribute, and a `Sheet` a DataFrame when first read.
+    Parameters
+    ----------
+    title : str
+        The kind of model.
+    facts : dict of str
+        Labelled lines.
+    tables : sequence of Sheet
+        Formatted cells.
+    notes : sequence of str
+        Paragraphs below the tables.
+    **frames
+        The same figures as numbers. Each becomes an attribute, and a `Sheet` a DataFrame when first read.
+
+    See Also
+    --------
+    Fit.summary : Makes one.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> summary = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).summary()
+    >>> summary.facts["Rows"]
+    '228 used'
     """
 
     def __init__(
@@ -166,6 +193,20 @@ class Summary:
         return {*super().__dir__(), *self._sheets}
 
     def as_text(self) -> str:
+        """The summary as it prints.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> print(ss.Summary("A model", {"Rows": "20 used"}).as_text())
+        A model
+        <BLANKLINE>
+        Rows: 20 used
+        """
         indent = max(map(len, self.facts), default=0) + 2
         facts = [fill(value, f"{label}:".ljust(indent)) for label, value in self.facts.items()]
         tables = map(_text_table, self._tables)
@@ -173,6 +214,20 @@ class Summary:
         return "\n\n".join(filter(None, [self.title, "\n".join(facts), *tables, "\n".join(notes)]))
 
     def as_html(self) -> str:
+        """The summary as a notebook shows it. Names from the data are escaped.
+
+        Returns
+        -------
+        str
+            A `div` element.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> "age &lt; 60" in ss.Summary("A model", {"Subset": "age < 60"}).as_html()
+        True
+        """
+
         def escape(text: str) -> str:
             return html.escape(text).replace("$", "<span>$</span>")  # notebooks typeset text between two $
 
@@ -186,7 +241,19 @@ class Summary:
         return "\n".join(['<div class="survstat tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
     def as_latex(self) -> str:
-        """A LaTeX fragment, which needs the booktabs package."""
+        """The summary for a LaTeX document. Names from the data are escaped.
+
+        Returns
+        -------
+        str
+            A fragment, which needs the booktabs package.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> "tabular" in ss.Summary("A model", {"Rows": "20 used"}).as_latex()
+        True
+        """
         facts = "".join(f"{_latex(label)} & {_latex(value)} \\\\\n" for label, value in self.facts.items())
         parts = [rf"\noindent\textbf{{{_latex(self.title)}}}"]
         parts += ["\\noindent\\begin{tabular}{lp{0.7\\linewidth}}\n" + facts + r"\end{tabular}"]

@@ -1,6 +1,6 @@
-"""Hands pieces of a job to threads without the GIL, in microseconds.
+"""Hands pieces of a task to threads without the GIL, in microseconds.
 
-A pass over a few thousand rows takes about as long as waking a sleeping thread. So between jobs a thread polls
+A pass over a few thousand rows takes about as long as waking a sleeping thread. So between tasks a thread polls
 for a moment before it sleeps. OpenMP would do the same, but is missing from some toolchains and hangs after a fork.
 """
 
@@ -34,7 +34,7 @@ cdef class Task:
     """Work in numbered pieces that are independent of each other."""
 
     cdef void piece(self, Py_ssize_t i, Py_ssize_t thread) noexcept nogil:
-        """Do piece `i`. `thread` is below the crew's size, and no two pieces that run at once share it."""
+        """Do piece `i`. `thread` is below the pool's size, and no two pieces that run at once share it."""
 
     def run_alone(self, Py_ssize_t count):
         cdef Py_ssize_t i
@@ -44,21 +44,21 @@ cdef class Task:
 
 
 cdef class Calls(Task):
-    """Piece i is task(i). After an error, which is kept in `error`, the pieces left are skipped."""
+    """Piece i is function(i). After an error, which is kept in `error`, the pieces left are skipped."""
 
-    cdef object task
+    cdef object function
     cdef readonly list results
     cdef readonly object error
 
-    def __init__(self, task, Py_ssize_t count):
-        self.task = task
+    def __init__(self, function, Py_ssize_t count):
+        self.function = function
         self.results = [None] * count
 
     cdef void piece(self, Py_ssize_t i, Py_ssize_t thread) noexcept nogil:
         with gil:
             try:
                 if self.error is None:
-                    self.results[i] = self.task(i)
+                    self.results[i] = self.function(i)
             except BaseException as error:
                 self.error = self.error or error
 
@@ -68,7 +68,7 @@ cdef class TaskQueue:
 
     # Lock 0 guards `taken`. Releasing lock 2t calls thread t to work, and it releases lock 2t + 1 when it is done.
     cdef PyThread_type_lock* locks
-    cdef PyObject* job
+    cdef PyObject* task
     cdef Py_ssize_t taken, count
     cdef readonly Py_ssize_t size
 
@@ -101,22 +101,25 @@ cdef class TaskQueue:
             PyThread_release_lock(self.locks[0])
             if i >= self.count:
                 return
-            (<Task>self.job).piece(i, thread)
+            (<Task>self.task).piece(i, thread)
 
     def serve(self, Py_ssize_t thread):
         if not 0 < thread < self.size:
             raise ValueError("no such thread")
         with nogil:
             wait_for(self.locks[2 * thread])
-            while self.job != NULL:
+            while self.task != NULL:
                 self.work(thread)
                 PyThread_release_lock(self.locks[2 * thread + 1])
                 wait_for(self.locks[2 * thread])
 
-    def run(self, Task job not None, Py_ssize_t count):
-        """Do pieces 0 .. count - 1 of `job`, in no fixed order."""
-        cdef Py_ssize_t thread, called = min(self.size, count)
-        self.job, self.taken, self.count = <PyObject*>job, 0, count
+    def run(self, Task task not None, Py_ssize_t count):
+        """Do pieces 0 .. count - 1 of `task`, in no fixed order."""
+        cdef Py_ssize_t thread
+        cdef Py_ssize_t called = min(self.size, count)
+        self.task = <PyObject*>task
+        self.taken = 0
+        self.count = count
         with nogil:
             for thread in range(1, called):
                 PyThread_release_lock(self.locks[2 * thread])
@@ -125,9 +128,9 @@ cdef class TaskQueue:
                 # A thread that has not yet answered its call is not waited for.
                 if not PyThread_acquire_lock(self.locks[2 * thread], NOWAIT_LOCK):
                     wait_for(self.locks[2 * thread + 1])
-        self.job = NULL
+        self.task = NULL
 
     def dismiss(self):
-        """Make every `serve` return. The crew cannot be used again."""
+        """Make every `serve` return. The queue cannot be used again."""
         for thread in range(1, self.size):
             PyThread_release_lock(self.locks[2 * thread])

@@ -103,15 +103,15 @@ def thread_count(n_jobs: int | None) -> int:
     return min(int(n_jobs), _MOST_THREADS)
 
 
-def _serve(crew: TaskQueue, thread: int) -> None:
+def _serve(queue: TaskQueue, thread: int) -> None:
     _SERIAL_BLAS.own.hold()  # which ends with the thread
-    crew.serve(thread)
+    queue.serve(thread)
 
 
 class ThreadPool:
     """The calling thread and up to `size` - 1 others, which start when first needed and end with the `with` block.
 
-    A thread_pool of one needs no `with` block, and any number of threads may use it at once.
+    A pool of one needs no `with` block, and any number of threads may use it at once.
     """
 
     def __init__(self, n_jobs: int | None = None) -> None:
@@ -119,31 +119,31 @@ class ThreadPool:
         self._started = 1
 
     def __enter__(self) -> Self:
-        self._crew = TaskQueue(self.size)
+        self._queue = TaskQueue(self.size)
         _SERIAL_BLAS.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._crew.dismiss()
+        self._queue.dismiss()
         _SERIAL_BLAS.__exit__()
 
-    def run(self, job: Task, count: int) -> None:
-        """Do the `count` pieces of a compiled job. Whoever is free takes the next."""
+    def run(self, task: Task, count: int) -> None:
+        """Do the `count` pieces of a compiled task. Whoever is free takes the next."""
         if self.size == 1 or count == 1:
-            return job.run_alone(count)
+            return task.run_alone(count)
         while self._started < min(self.size, count):
-            # Unlike Thread.start, this does not wait for the thread, which can take longer than the job.
-            _thread.start_new_thread(_serve, (self._crew, self._started))
+            # Unlike Thread.start, this does not wait for the thread, which can take longer than the task.
+            _thread.start_new_thread(_serve, (self._queue, self._started))
             self._started += 1
-        self._crew.run(job, count)
+        self._queue.run(task, count)
 
-    def map(self, task: Callable[[int], T], count: int) -> list[T]:
-        """[task(0), ..., task(count - 1)]. After an error no further task starts. A task must not use this thread_pool.
+    def map(self, function: Callable[[int], T], count: int) -> list[T]:
+        """[function(0), ..., function(count - 1)]. After an error no further call starts. It must not use this pool.
 
-        In any thread, a task has the caller's context: its silence, its held warnings and NumPy's error state.
+        In any thread, a call has the caller's context: its silence, its held warnings and NumPy's error state.
         """
         context = copy_context()
-        calls = Calls(task if self.size == 1 else lambda i: context.copy().run(task, i), count)
+        calls = Calls(function if self.size == 1 else lambda i: context.copy().run(function, i), count)
         self.run(calls, count)
         if calls.error is not None:
             raise calls.error

@@ -5,7 +5,7 @@ a_k = clip(min(stop, k + 1) - max(start, k), 0, 1) of bin k, and the row's likel
 sum_k a_k exp(score_k), divided by the same sum over the range from its entry to the end.
 
 With competing risks each cause has a score, or cell, for every closed bin, and the cells run cause by cause, with the
-open bin last. An event covers the cells of its own cause alone.
+open bin last. An event covers the cells of its own cause alone. See docs/methods/mtlr.md, "The likelihood".
 """
 
 from libc.math cimport INFINITY, exp, fabs, log

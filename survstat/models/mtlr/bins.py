@@ -51,7 +51,7 @@ class Ranges:
         by_row: dict[str, Any] = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, **by_row)
 
-    def spread_out(self) -> np.ndarray:
+    def in_wide_interval(self) -> np.ndarray:
         """Which rows have an event that may lie in any of several bins, other than by right censoring."""
         return (self.stop - np.floor(self.start) > 1) & (self.stop < self.n_bins)
 

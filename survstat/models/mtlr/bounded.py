@@ -2,7 +2,7 @@
 
 A change of variables does not keep a box. So the biases, and the weights of each feature that reaches a bound, are
 only rescaled, and L-BFGS-B holds them in. All other weights are preconditioned, and follow the bounded ones to
-where the quadratic model puts their optimum. docs/methods.md has the derivations.
+where the quadratic model puts their optimum. docs/methods/mtlr.md has the derivations.
 """
 
 from operator import getitem
@@ -11,13 +11,18 @@ import numpy as np
 
 from survstat._util.shards import Shards
 from survstat.linear.standardise import principal_axes
-from survstat.models.mtlr.objective import ROUNDING, CellLoss, Placed, Stage, to_bins, to_points
+from survstat.models.mtlr.objective import ROUNDING, STALLED, CellLoss, Placed, Stage, to_bins, to_points
 from survstat.models.mtlr.penalty import Ridge
 from survstat.optimize.lbfgs import descend
 
 # Rescaling alone leaves the Hessian far from the identity, so the gradient understates the gap.
 _CAUTION = 1e-3
-_ROUND_LENGTH = 200
+_ROUND_LENGTH = 200  # iterations, after which the curvature is taken afresh
+_MEMORY = 20  # of L-BFGS-B, which has more of the Hessian to learn here than without bounds
+_STALLED_GAP = 10 * ROUNDING  # that passes for convergence once no progress is possible
+_LEAST_NET_CURVATURE = 1e-12  # as a share of a weight's own, for one that the free weights can wholly stand in for
+_BOUND_ROUNDING = 1e-12
+_TINY = 1e-300
 
 
 def _moments(features: np.ndarray, shares: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +48,8 @@ class _Split:
 
     def outward(self, weights: np.ndarray) -> np.ndarray:
         result = np.empty((len(self.held), weights.shape[1]))
-        result[self.held], result[~self.held] = weights[: self.count], self.axes @ weights[self.count :]
+        result[self.held] = weights[: self.count]
+        result[~self.held] = self.axes @ weights[self.count :]
         return result
 
 
@@ -54,16 +60,17 @@ class _Round:
         self.split = split
         self.penalty = penalty
         count = split.count
-        self.causes = causes = split.loss.causes
+        causes = split.loss.causes
+        self.causes = causes
         self.axes = penalty.axes(split.loss.with_information(to_bins(weights, causes))[2], causes)
         over_time = self.axes.curvature
         stiffness = split.variances[:, None] * over_time + penalty.strength
         self.free_step = stiffness**-0.5
         self.follow = over_time / stiffness
         own = split.squares[:, None] * over_time
-        net = np.maximum(own - over_time * (split.products.T**2 @ self.follow), 1e-12 * own)
+        net = np.maximum(own - over_time * (split.products.T**2 @ self.follow), _LEAST_NET_CURVATURE * own)
         net[1:] += penalty.strength
-        self.held_step = (net @ self.axes.from_weights.T**2 + 1e-300) ** -0.5
+        self.held_step = (net @ self.axes.from_weights.T**2 + _TINY) ** -0.5
 
         self.origin = weights
         lower, upper = bounds[:, split.held]
@@ -111,7 +118,7 @@ def solve_bounded(
     lower, upper = bounds
 
     def outside(weights: np.ndarray) -> np.ndarray:
-        return ((weights < lower - 1e-12) | (weights > upper + 1e-12)).any(axis=1)
+        return ((weights < lower - _BOUND_ROUNDING) | (weights > upper + _BOUND_ROUNDING)).any(axis=1)
 
     held = outside(starts[0])
     held[0] = True
@@ -122,12 +129,12 @@ def solve_bounded(
     while True:
         value, gradient = view(np.zeros(view.origin.size))
         length = min(_ROUND_LENGTH, maxit - iterations)
-        run = descend(view, value, gradient, _CAUTION * tolerance, length, view.box, memory=20)
+        run = descend(view, value, gradient, _CAUTION * tolerance, length, view.box, memory=_MEMORY)
         iterations += max(run.iterations, 1)
         weights = split.outward(view.weights(run.z))
         strays = outside(weights) & ~split.held
-        stalled = value - run.value <= 1e-15 * value
-        converged = run.gap <= (max(tolerance, 10 * ROUNDING) if stalled else _CAUTION * tolerance)
+        stalled = value - run.value <= STALLED * value
+        converged = run.gap <= (max(tolerance, _STALLED_GAP) if stalled else _CAUTION * tolerance)
         if iterations >= maxit or ((converged or stalled) and not strays.any()):
             weights = np.clip(weights, lower, upper)
             value = penalty.objective(CellLoss(rows, features), weights) if strays.any() else run.value

@@ -1,4 +1,4 @@
-"""The exact second derivatives of MTLR's likelihood in a row's scores. docs/methods.md has the formula."""
+"""The exact second derivatives of MTLR's likelihood in a row's scores. docs/methods/mtlr.md has the formula."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,10 +19,14 @@ _MOST_PIECES = 8  # that threads share
 class Curvature:
     """Of some rows, at their `scores` (cells x rows). A row's Hessian is Cov(cell | entry) - Cov(cell | outcome).
 
-    Attributes:
-        before: The chance of each cell given only that the row entered, as cells x rows.
-        after: The same given its outcome too.
-        gradient: Of each row's loss, without its weight.
+    Attributes
+    ----------
+    before : ndarray
+        The chance of each cell given only that the row entered, as cells x rows.
+    after : ndarray
+        The same given its outcome too.
+    gradient : ndarray
+        Of each row's loss, without its weight.
     """
 
     def __init__(self, ranges: Ranges, weights: np.ndarray, scores: np.ndarray) -> None:

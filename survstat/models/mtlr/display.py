@@ -10,11 +10,20 @@ import numpy as np
 from survstat._util.report import Sheet, Summary, fill, format_column, format_each, format_p, listing, shorten
 from survstat.curves.binned import at_the_knots
 from survstat.losses.mtlr import scores_to_survival
-from survstat.models.mtlr.objective import to_bins
 
 if TYPE_CHECKING:
     from survstat.models.mtlr.fit import MTLRFit
 
+# What a printout has room for.
+_WIDTH = 100
+_WIDEST_CALL = 300
+_WIDEST_NAME = 40
+_MOST_ROWS = 60
+_MOST_ROWS_BY_CAUSE = 24
+_END_ROWS = 10
+_MOST_COLUMNS = 30
+_FIRST_COLUMNS = 8
+_LAST_COLUMNS = 4
 _MOST_CAUSES = 5
 _MOST_LEVELS = 8  # of a factor, for each to get a line
 _LEVEL = 0.05  # of the test of a change with time
@@ -30,26 +39,34 @@ def _time_labels(points: np.ndarray) -> list[str]:
     return labels
 
 
+def _ends(count: int, most: int, first: int, last: int) -> np.ndarray:
+    """All of `count` positions, or only the `first` and the `last` few if there are over `most`."""
+    return np.arange(count) if count <= most else np.r_[:first, count - last : count]
+
+
 def as_r_prints(fit: MTLRFit) -> str:
     """The call, the time points and the weights, without the middle of a large matrix."""
     m = len(fit.time_points)
     names = ["Bias", *fit._features]
     several = len(fit.causes) > 1
-    rows = np.arange(m) if m <= (24 if several else 60) else np.r_[:10, m - 10 : m]
-    columns = np.arange(len(names)) if len(names) <= 30 else np.r_[:8, len(names) - 4 : len(names)]
-    times = _time_labels(fit.time_points[rows])
-    if len(rows) < m:
-        times.insert(10, "...")
-    lines = [f"Call:  {shorten(fit.call, 300)}", "", "Time points:", fill(" ".join(times))]
+    rows = _ends(m, _MOST_ROWS_BY_CAUSE if several else _MOST_ROWS, _END_ROWS, _END_ROWS)
+    columns = _ends(len(names), _MOST_COLUMNS, _FIRST_COLUMNS, _LAST_COLUMNS)
+
+    def with_ellipsis(cells: list[str]) -> list[str]:
+        return cells if len(rows) == m else [*cells[:_END_ROWS], "...", *cells[_END_ROWS:]]
+
+    times = with_ellipsis(_time_labels(fit.time_points[rows]))
+    lines = [f"Call:  {shorten(fit.call, _WIDEST_CALL)}"]
     if fit.causes:
-        lines.insert(1, f"Status: {fit.design.status_coding.censored_label!r} means censored")
-    for k, cause in enumerate([f" for {cause}" for cause in fit.causes[:_MOST_CAUSES]] if several else [""]):
-        cells = [[shorten(names[j], 40), *format_column(fit._weights[j, k * m + rows])] for j in columns]
-        for column in cells if len(rows) < m else ():
-            column.insert(11, "...")
+        lines.append(f"Status: {fit.design.status_coding.censored_label!r} means censored")
+    lines += ["", "Time points:", fill(" ".join(times))]
+    headings = [f"Weights for {cause}:" for cause in fit.causes[:_MOST_CAUSES]] if several else ["Weights:"]
+    for k, heading in enumerate(headings):
+        weights = fit._weights[:, k * m + rows]
+        cells = [[shorten(names[j], _WIDEST_NAME), *with_ellipsis(format_column(weights[j]))] for j in columns]
         if len(columns) < len(names):
-            cells.insert(8, ["..."] * (len(times) + 1))
-        lines += ["", f"Weights{cause}:", *_matrix_lines(times, cells)]
+            cells.insert(_FIRST_COLUMNS, ["..."] * (len(times) + 1))
+        lines += ["", heading, *_matrix_lines(times, cells)]
     if len(rows) < m or len(columns) < len(names) or len(fit.causes) > _MOST_CAUSES:
         lines.append(f"[{m:,} time points x {len(names):,} columns; weight_matrix has them all]")
     if not fit.converged:
@@ -62,7 +79,7 @@ def _matrix_lines(times: list[str], cells: list[list[str]]) -> list[str]:
     blocks = [[width]]  # the widths of the columns that share a line
     for column in cells:  # as in R, columns that do not fit on the line continue below
         size = max(map(len, column)) + 1
-        if sum(blocks[-1]) + size > 100:
+        if sum(blocks[-1]) + size > _WIDTH:
             blocks.append([width])
         blocks[-1].append(size)
     lines: list[str] = []
@@ -77,9 +94,7 @@ def feature_effects(fit: MTLRFit) -> Sheet:
     """Each feature's influence, and what a rise of one standard deviation around the mean does to the curve."""
     moments = fit._moments
     centre = fit._predictor(moments.mean[None, :])
-    half = (
-        to_bins(fit._weights[1:], max(len(fit.causes), 1)).T * (moments.multiplier(fit.normalize) * moments.sd / 2)
-    ).copy()
+    half = fit._predictor.slopes * (moments.sd / 2)
     above = centre + half
     below = centre - half
     scores_to_survival(above)
@@ -108,7 +123,7 @@ def _weights_report(fit: MTLRFit, features: Sheet, numfeatures: int, last: str) 
     top = features.take(slice(numfeatures))
     cells = {
         "influence": [f"{value:.3g}" if value < 1e-3 else f"{value:.4f}" for value in top["influence"]],
-        "RMST change": ["+" * (cell[0] != "-") + cell for cell in format_column(top["rmst_change"], 2)],
+        "RMST change": [cell if cell[0] == "-" else f"+{cell}" for cell in format_column(top["rmst_change"], 2)],
         "event": top["direction"].tolist(),
     }
     notes = []
@@ -180,9 +195,10 @@ def summarise(fit: MTLRFit, numfeatures: int) -> Summary:
     frames = {"features": feature_effects(fit)}
     points = fit.time_points
     first, last = (f"{time:,.0f}" if time >= 1000 else f"{time:.4g}" for time in points[[0, -1]])
-    steps = f"{fit.iterations:,} iteration" + "s" * (fit.iterations != 1)
+    steps = "1 iteration" if fit.iterations == 1 else f"{fit.iterations:,} iterations"
+    bins = " (R's bins)" if fit.r_compatible else ""
     facts = fit._facts() | {
-        "Time points": f"{len(points):,}, from {first} to {last}" + " (R's bins)" * fit.r_compatible,
+        "Time points": f"{len(points):,}, from {first} to {last}{bins}",
         "Penalty": _penalty(fit),
         "Converged": f"yes, in {steps}" if fit.converged else f"NO, stopped after {steps}",
         "Log-likelihood": f"{fit.loglik:,.2f}",

@@ -36,12 +36,36 @@ _SELF_TUNED_FORMAT = 3
 class MTLRFit(Fit):
     """What `mtlr` returns.
 
-    Attributes:
-        time_points: The upper ends of the time bins. One more bin is open.
-        C1: The strength of the ridge penalty, or None for a fit that tuned itself.
-        edf: A self-tuned fit's effective degrees of freedom, without the biases; otherwise None.
-        loglik: The log-likelihood at the fit, without the penalty, summed with the case weights.
-        iterations: The iterations of L-BFGS-B.
+    Attributes
+    ----------
+    time_points : ndarray
+        The upper ends of the time bins. One more bin is open.
+    C1 : float or None
+        The strength of the ridge penalty, or None for a fit that tuned itself.
+    edf : float or None
+        A self-tuned fit's effective degrees of freedom, without the biases.
+    loglik : float
+        The log-likelihood at the fit, without the penalty, summed with the case weights.
+    iterations : int
+        The iterations of L-BFGS-B.
+
+    See Also
+    --------
+    mtlr : Makes one.
+    Fit : Its predictions, curves and saving.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.mtlr("Surv(time, status) ~ age + sex", ss.datasets.load("lung"), time_points=[180, 365, 730])
+    >>> fit.weight_matrix.columns.tolist()
+    ['Bias', 'age', 'sex']
+    >>> fit.influence.idxmax()
+    'sex'
+    >>> fit.scale.loc["age"].round().tolist()
+    [62.0, 9.0]
+    >>> fit.x.shape, fit.y.shape
+    ((228, 2), (4, 228))
     """
 
     kind: ClassVar[str] = "mtlr"
@@ -142,6 +166,11 @@ class MTLRFit(Fit):
         The ratio is for a rise of one standard deviation or, in a feature with two values, from the lower to the
         higher. It is that of a row that is typical of those at risk at each time.
 
+        Parameters
+        ----------
+        level : float
+            The confidence level of the band.
+
         Returns
         -------
         pandas.DataFrame
@@ -165,9 +194,24 @@ class MTLRFit(Fit):
         return pd.DataFrame(table, pd.MultiIndex.from_product(list(labels.values()), names=list(labels)), copy=True)
 
     def summary(self, numfeatures: int = 20) -> Summary:
-        """Describe the fit and its `numfeatures` largest terms or, with a number for C1, its most influential features.
+        """Describe the fit and its largest terms or, with a number for C1, its most influential features.
 
-        `.features` has all the features as numbers, and for a self-tuned fit `.terms` has all the terms.
+        Parameters
+        ----------
+        numfeatures : int
+            How many to show.
+
+        Returns
+        -------
+        Summary
+            Its `features` has all the features as numbers, and for a self-tuned fit its `terms` has all the terms.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.mtlr("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> fit.summary().terms.index.tolist()
+        ['sex', 'age']
         """
         return display.summarise(self, whole("numfeatures", numfeatures, least=0))
 
@@ -181,13 +225,33 @@ class MTLRFit(Fit):
         type: str | None = None,
         conf_int: bool | float = True,
     ) -> Axes:
-        """Draw over time `featurenames`, or else the `numfeatures` most influential features.
+        """Draw the effects or the weights of some features over time.
 
-        Args:
-            cause: With competing risks, the one to draw; by default the first.
-            type: "effects", the log hazard ratios of `effects`, or "weights", the columns of `weight_matrix`.
-                By default it is the effects, unless the fit has a number for C1 or `featurenames` has "Bias".
-            conf_int: Whether to shade the effects' 95% confidence bands, or their level.
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on.
+        numfeatures : int
+            How many of the most influential features to draw.
+        featurenames : str or list of str, optional
+            The features to draw instead.
+        cause : str, optional
+            With competing risks, the one to draw; by default the first.
+        type : {"effects", "weights"}, optional
+            The log hazard ratios of `effects`, or the columns of `weight_matrix`. By default it is the effects,
+            unless the fit has a number for C1 or `featurenames` has "Bias".
+        conf_int : bool or float
+            Whether to shade the effects' 95% confidence bands, or their level.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.mtlr("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> ax = fit.plot(featurenames="sex")
         """
         from survstat.plots.mtlr import plot_features
 

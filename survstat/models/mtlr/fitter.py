@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 R_DEFAULT_C1 = 1.0
+_UNSEEN_SHARE = 0.1  # of a bin that may lie before the first entry without a warning
 
 
 def mtlr(
@@ -108,6 +109,11 @@ def mtlr(
     --------
     mtlr_cv : R's search over `C1` by cross-validation.
 
+    References
+    ----------
+    Yu, Greiner, Lin and Baracos (2011). Learning patient-specific cancer survival distributions as a sequence of
+    dependent regressors. Advances in Neural Information Processing Systems 24.
+
     Examples
     --------
     >>> import survstat as ss
@@ -155,7 +161,7 @@ def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:
         entry = y.entry.min()
         k = int(points.searchsorted(entry, "right"))
         before = points[k - 1] if k else 0.0
-        if k < len(points) and entry - before > 0.1 * (points[k] - before):
+        if k < len(points) and entry - before > _UNSEEN_SHARE * (points[k] - before):
             warn(
                 f"nobody enters before {entry:g}, so the curves from {before:g} to there are extrapolated: "
                 f"add {entry:g} to time_points for curves given survival to that time"

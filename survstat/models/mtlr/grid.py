@@ -1,4 +1,4 @@
-"""MTLR's time points. docs/methods.md gives the rules."""
+"""MTLR's time points. docs/methods/mtlr.md gives the rules."""
 
 import math
 
@@ -14,6 +14,7 @@ _BINS_PER_ROOT_EVENT = 1.2  # balances the bias of wide bins against the noise o
 _MOST_EVENT_BINS = 34  # with the halvings below, 40. More hardly change the curves
 _END_HALVINGS = 3  # of the first and the last bin, which can span a great part of the follow-up
 _LEAST_END_EVENTS = 4  # in a bin that halving makes
+_POSITION_DECIMALS = 7  # so that rounding in the weights cannot move a quantile off an observed time
 _TIE_MARGIN = 1e-9  # keeps rounding in a sum of weights from moving a quantile to the next time
 
 
@@ -32,7 +33,7 @@ def _quantiles(times: np.ndarray, weights: np.ndarray | None, count: int, r_comp
         position = np.interp(
             middles[0] + steps / (count + 1) * (middles[-1] - middles[0]), middles, np.arange(last + 1)
         )
-        position = position.round(7)
+        position = position.round(_POSITION_DECIMALS)
     else:
         times = np.sort(times)
         # A point that ought to equal an observed time decides that observation's bin. R's order of operations

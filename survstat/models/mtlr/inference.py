@@ -30,11 +30,16 @@ _MOST_TESTED = 2400  # coefficients in one term: a test costs their cube
 class Effects:
     """A log hazard ratio is for a rise by the feature's step: its SD, or its range if it has two values.
 
-    Attributes:
-        times: The middles of the bins that are shown.
-        estimates, errors: Features x causes x times.
-        averages: Features x causes: the mean over the events.
-        terms: For each term of the formula its size, the p-value of no effect, and that of no change with time.
+    Attributes
+    ----------
+    times : ndarray
+        The middles of the bins that are shown.
+    estimates, errors : ndarray
+        Features x causes x times.
+    averages : ndarray
+        Features x causes: the mean over the events.
+    terms : ndarray
+        For each term of the formula its size, the p-value of no effect, and that of no change with time.
     """
 
     times: np.ndarray
@@ -87,10 +92,14 @@ class Inference:
 class Tuning:
     """What the tuning found, from which the rows give the `Inference`.
 
-    Attributes:
-        events: Each cause's weighted events in each closed bin.
-        ranges: The least and the greatest value of each feature that has only two, and NaN for the others.
-        wide_intervals: Whether some events are known only to within several bins.
+    Attributes
+    ----------
+    events : ndarray
+        Each cause's weighted events in each closed bin.
+    ranges : ndarray
+        The least and the greatest value of each feature that has only two, and NaN for the others.
+    wide_intervals : bool
+        Whether some events are known only to within several bins.
     """
 
     mode: Mode

@@ -1,4 +1,4 @@
-"""MTLR's objective, and what its two optimisation stages share. docs/methods.md has the derivations."""
+"""MTLR's objective, and what its two optimisation stages share. docs/methods/mtlr.md has the derivations."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from survstat.models.mtlr.curvature import Curvature, sum_over_chunks
 from survstat.models.mtlr.linear_loss import LinearLoss
 
 ROUNDING = 1e-13  # a gap that can no longer be told from rounding in the objective
+STALLED = 1e-15  # a run that lowers the objective by less than this share of it has made no progress
 
 
 class Stage(NamedTuple):

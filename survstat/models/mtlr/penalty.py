@@ -7,6 +7,7 @@ import numpy as np
 from survstat.models.mtlr.objective import CellLoss, information_over_points, to_bins
 
 _LEAST_CURVATURE = 1e-8  # of the greatest: flatter directions would get steps that rounding decides
+_NO_CURVATURE = 1e-12  # stands in where there is none at all
 _RANK_TOLERANCE = 1e-7  # below this share of the largest singular value, a basis does not span a direction
 _OFF_BASIS_VARIANCE = 0.01  # of the prior's mean variance: enough for the bounded solver to stay well conditioned
 
@@ -21,7 +22,7 @@ class TimeAxes(NamedTuple):
 
 def _eigen(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = np.linalg.eigh(information)
-    return np.maximum(values, _LEAST_CURVATURE * values[-1] + 1e-12), vectors
+    return np.maximum(values, _LEAST_CURVATURE * values[-1] + _NO_CURVATURE), vectors
 
 
 class Ridge:

@@ -25,6 +25,12 @@ from survstat.models.mtlr.unbounded import rounds
 
 _PATIENCE = 300  # iterations outside the bounds, after which the optimum is taken to be outside them too
 _GRID_ROWS = 1_000_000  # on Dask the default grid grows no further, as each partition sends its square
+_WIDE_INTERVAL_CAUTION = 100  # divides the threshold
+_BOUND_ROUNDING = 1e-9
+_WIDEST_STEP = 1e3  # between neighbouring bins' scores, in place of an infinite bound
+# Lifting empty bins may move the curve by about the error that the threshold allows, or else by what nobody would see.
+_ERRORS_ALLOWED = 3
+_NEGLIGIBLE_MOVE = 1e-5
 
 
 class Solution(NamedTuple):
@@ -76,10 +82,12 @@ class Problem:
         self._seed = None if options.seed_weights is None else self._place(options.seed_weights)
 
         self._rows, self._order, self._log_share = self._on_grid(rows, n, self._total)
-        spread_out, confined = self._rows.ranges.sum(lambda r: (int(r.spread_out().any()), 1 - r.optional_bins()))
-        self.wide_intervals = spread_out > 0
+        in_wide_interval, confined = self._rows.ranges.sum(
+            lambda r: (int(r.in_wide_interval().any()), 1 - r.optional_bins())
+        )
+        self.wide_intervals = in_wide_interval > 0
         # Such rows make the objective flat in some directions, in which the gradient understates the gap.
-        self._tolerance = options.threshold / (100 if spread_out else 1)
+        self._tolerance = options.threshold / (_WIDE_INTERVAL_CAUTION if self.wide_intervals else 1)
         self._optional = confined == 0
 
         self._prepare(rows, sample, n)
@@ -146,14 +154,16 @@ class Problem:
 
     def _inside(self, weights: np.ndarray) -> bool:
         varying = weights[np.concatenate([[True], self._varies])]
-        return bool(varying.min() >= self._options.lower - 1e-9 and varying.max() <= self._options.upper + 1e-9)
+        lower = self._options.lower - _BOUND_ROUNDING
+        upper = self._options.upper + _BOUND_ROUNDING
+        return bool(varying.min() >= lower and varying.max() <= upper)
 
     def _lift_empty_bins(self, weights: np.ndarray) -> np.ndarray:
         """Give empty bins the least probability that the bounds allow."""
         scores = to_bins(weights[0].reshape(self.causes, -1), 1)  # a chain for each cause, to the open bin
         k = np.arange(scores.shape[1])
-        fall = k * min(self._options.upper, 1e3)
-        rise = k * max(self._options.lower, -1e3)
+        fall = k * min(self._options.upper, _WIDEST_STEP)
+        rise = k * max(self._options.lower, -_WIDEST_STEP)
         if self._optional[-1]:
             scores[:, -1] = (scores + fall).max() - fall[-1]
         from_earlier = np.maximum.accumulate(scores + fall, axis=1) - fall
@@ -175,7 +185,7 @@ class Problem:
         inner = self._inward(lifted)
         before, after = (softmax(to_bins(biases, self.causes)) for biases in (stage.weights[0], inner[0]))
         value = penalty.objective(self._loss, inner)
-        limit = max(3 * math.sqrt(self._options.threshold), 1e-5)  # about the error that the threshold allows
+        limit = max(_ERRORS_ALLOWED * math.sqrt(self._options.threshold), _NEGLIGIBLE_MOVE)
         slight = max(np.abs(after - before).sum() / 2, value - stage.value) <= limit
         return stage._replace(weights=lifted, value=value) if slight else None
 

@@ -10,6 +10,7 @@ TERMS = 6  # of a feature's log hazard ratio over time: a constant, then cosines
 _LARGEST_BIN_HAZARD = 3.0  # cumulative, in one bin. It is infinite in a bin that nobody survives
 LEAST_EVENT_SHARE = 1e-6  # a bin with less has no events
 LEAST_EVENTS = 1e-9  # of each cause in each bin, so that a bin without any has equal shares
+_LEAST_INFORMATION = 1e-12  # of a row, so that the weights never all vanish
 _PSEUDO_EVENTS = 0.5  # Jeffreys' count
 
 
@@ -50,7 +51,7 @@ def information_weights(ranges: Ranges, weights: np.ndarray, table: LifeTable) -
     expected = np.interp(leaves, positions, cumulative)
     if ranges.entry is not None:
         expected -= np.interp(ranges.entry, positions, cumulative)
-    return weights * (event + expected + 1e-12) / 2
+    return weights * (event + expected + _LEAST_INFORMATION) / 2
 
 
 def pseudo_events(empty: np.ndarray, causes: int) -> np.ndarray:

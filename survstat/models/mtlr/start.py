@@ -7,8 +7,11 @@ import numpy as np
 from survstat._util.shards import Shards
 from survstat.models.mtlr.bins import Ranges
 
-_EM_STEPS = 8
-_LEAST_HAZARD = 1e-12
+_EM_STEPS = 8  # enough for a start. More do not improve the self-tuned basis either
+_LEAST_HAZARD = 1e-12  # so that every bin has a finite score
+_LEAST_INSIDE = 1e-12  # the share of the mass that an interval is taken to hold, if it holds less
+_LEFT_FOR_LATE_ENTRANTS = 1e-3  # the least chance of surviving a bin that later events follow
+_TINY = 1e-300
 
 
 class LifeTable(NamedTuple):
@@ -61,7 +64,7 @@ def _tally(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     exposure = _covered(ranges.start, weights * endless, n_bins)
     if ranges.entry is not None:
         exposure -= _covered(ranges.entry, weights, n_bins)
-    return np.bincount(first, weights * (narrow & ~endless), n_bins), exposure, int(ranges.spread_out().sum())
+    return np.bincount(first, weights * (narrow & ~endless), n_bins), exposure, int(ranges.in_wide_interval().sum())
 
 
 def _as_events(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, int]:
@@ -71,7 +74,7 @@ def _as_events(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def _wide_rows(ranges: Ranges, weights: np.ndarray) -> list[np.ndarray]:
-    wide = ranges.spread_out().nonzero()[0]
+    wide = ranges.in_wide_interval().nonzero()[0]
     return [values[wide] for values in (ranges.start, ranges.stop, weights)]
 
 
@@ -82,7 +85,7 @@ def _claims(rows: list[np.ndarray], mass: np.ndarray) -> np.ndarray:
     axis = np.arange(n_bins + 1)
     before = np.concatenate([[0], mass.cumsum()])
     inside = np.interp(stop, axis, before) - np.interp(start, axis, before)
-    per_mass = weights / np.maximum(inside, 1e-12 * before[-1])
+    per_mass = weights / np.maximum(inside, _LEAST_INSIDE * before[-1])
     return _covered(stop, per_mass, n_bins) - _covered(start, per_mass, n_bins)
 
 
@@ -107,9 +110,11 @@ def estimate_life_table(ranges: Shards[Ranges], weights: Shards[np.ndarray], as_
     for _ in range(_EM_STEPS if n_wide else 1):
         expected = events if wide is None else events + mass * np.maximum(wide.sum(_claims, mass), 0)
         at_risk = exposure + expected[::-1].cumsum()[::-1]
-        hazard = expected / np.maximum(at_risk, expected + 1e-300)
+        hazard = expected / np.maximum(at_risk, expected + _TINY)
         # Late entrants can bring events after everyone at risk has failed: leave them some probability.
-        most = np.where(np.arange(n_bins) < expected.nonzero()[0].max(initial=0), 1 - 1e-3, 1 - _LEAST_HAZARD)
+        most = np.where(
+            np.arange(n_bins) < expected.nonzero()[0].max(initial=0), 1 - _LEFT_FOR_LATE_ENTRANTS, 1 - _LEAST_HAZARD
+        )
         hazard = np.clip(hazard, _LEAST_HAZARD, most)
         hazard[-1] = 1
         mass = np.exp(_log_mass(hazard))

@@ -1,4 +1,4 @@
-"""Score tests of a formula's terms in a self-tuned MTLR. docs/methods.md has the derivations.
+"""Score tests of a formula's terms in a self-tuned MTLR. docs/methods/mtlr.md has the derivations.
 
 Every array has a first axis over terms of the formula that have equally many columns.
 """
@@ -49,12 +49,16 @@ def score_tests(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The p-values of no effect at any time, and of an effect that does not change with time.
 
-    Args:
-        mode: The coefficients of each term's columns, end to end, under a standard normal prior.
-        inverse_hessian: Their block of the inverse of the penalised Hessian.
-        covariance: The same block of the sandwich.
-        to_shapes: Terms x columns x causes x time shapes x coefficients: the log hazard ratio that each one gives.
-        bias: Terms x columns x causes x time shapes: how far that ratio may be off for lack of fit.
+    Parameters
+    ----------
+    mode : ndarray
+        The coefficients of each term's columns, end to end, under a standard normal prior.
+    inverse_hessian, covariance : ndarray
+        Their block of the inverse of the penalised Hessian, and of the sandwich.
+    to_shapes : ndarray
+        Terms x columns x causes x time shapes x coefficients: the log hazard ratio that each one gives.
+    bias : ndarray
+        Terms x columns x causes x time shapes: how far that ratio may be off for lack of fit.
     """
     count, columns, causes, shapes, size = to_shapes.shape
     # Taking the term's own prior out leaves what the data say, with the other terms integrated out.

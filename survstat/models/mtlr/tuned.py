@@ -1,7 +1,7 @@
 """MTLR whose penalty shrinks towards proportional hazards, by as much as the marginal likelihood says.
 
 A feature's coefficients in the cells are a combination of a few smooth terms, whose own coefficients have a normal
-prior. docs/methods.md has the derivations.
+prior. docs/methods/mtlr.md has the derivations.
 """
 
 from typing import Any, NamedTuple
@@ -79,9 +79,12 @@ class _TurnedLoss(CellLoss):
 class TunedProblem(Problem):
     """All that the prior is built from adds up over a subject's follow-up, so cutting that into rows changes nothing.
 
-    Attributes:
-        events: Each cause's weighted events in each closed bin.
-        ranges: The least and the greatest value of each feature that has only two, and NaN for the others.
+    Attributes
+    ----------
+    events : ndarray
+        Each cause's weighted events in each closed bin.
+    ranges : ndarray
+        The least and the greatest value of each feature that has only two, and NaN for the others.
     """
 
     _loss: _TurnedLoss

@@ -2,7 +2,7 @@
 
 The likelihood may give some bins no probability at all, which a logarithm reaches only at infinity. So a bin
 that no observation is confined to ("optional") is moved through the square root of its probability, in which zero
-is an ordinary minimum. docs/methods.md has the derivations.
+is an ordinary minimum. docs/methods/mtlr.md has the derivations.
 """
 
 from collections.abc import Iterator
@@ -11,12 +11,23 @@ import numpy as np
 from scipy.linalg import lapack
 
 from survstat.models.mtlr.coupling import Coupling, Decoupled
-from survstat.models.mtlr.objective import ROUNDING, CellLoss, Stage, from_bins, to_bins
+from survstat.models.mtlr.objective import ROUNDING, STALLED, CellLoss, Stage, from_bins, to_bins
 from survstat.models.mtlr.penalty import Ridge
 from survstat.optimize.lbfgs import Descent, descend
 
 _DAMPING = 1e-4  # keeps steps finite between bins that the data cannot tell apart
 _EMPTY = 100  # a bin this far below the top score is empty, yet its gradient still has digits
+_LEAST_CURVATURE = 1e-18  # of an empty bin, so that its step is finite
+_LEAST_RATIO = 1e-20  # by which one run may multiply a bin's probability, so that its logarithm is finite
+_TINY = 1e-300
+_LEAST_GROWTH = 2.0  # a bin is revived if Newton's step would multiply its probability by more than 1 plus this
+_LEAST_GAIN = 0.02  # and if that would gain half this share of the tolerance
+_STEP_SHARES = (1, 1e-1, 1e-2, 1e-4)  # of that step, which are tried in turn
+# Iterations before the curvature is taken afresh. It changes fast at first, and most of all while bins are emptying.
+_FIRST_RUN = 25
+_FIRST_RUN_WITH_EMPTY_BINS = 12
+_RUN_GROWTH = 3
+_LONGEST_RUN = 40
 
 
 class _Round:
@@ -36,7 +47,9 @@ class _Round:
         self.diagonal = information.diagonal()
 
         # The second term is the curvature that the logarithm or the square root adds away from the optimum.
-        curvature = self.diagonal + np.where(optional, np.abs(self.slope) / 2, np.maximum(self.slope, 0)) + 1e-18
+        curvature = (
+            self.diagonal + np.where(optional, np.abs(self.slope) / 2, np.maximum(self.slope, 0)) + _LEAST_CURVATURE
+        )
         root = np.sqrt(curvature)
         shift = root / np.sqrt(curvature.sum())  # moving all scores alike changes nothing: pin that direction
         hessian = information / root / root[:, None] + shift * shift[:, None]
@@ -57,7 +70,7 @@ class _Round:
         if not len(self.optional):
             return self.scores + move, turned, 1.0
         root = 1 + move[self.optional] / 2
-        ratio = root * root + 1e-20
+        ratio = root * root + _LEAST_RATIO
         rate = np.ones(bins)
         move[self.optional] = np.log(ratio)
         rate[self.optional] = root / ratio
@@ -97,14 +110,14 @@ class _Round:
             return None
         moved = np.minimum(self.coefficients[0, k] - self.scores[k], _EMPTY)
         pull = -self.slope[k]
-        stiffness = self.diagonal[k] * np.exp(2 * moved) + 1e-300
-        starved = (pull > 2 * stiffness) & (pull**2 > 0.02 * max(tolerance, ROUNDING) * stiffness)
+        stiffness = self.diagonal[k] * np.exp(2 * moved) + _TINY
+        starved = (pull > _LEAST_GROWTH * stiffness) & (pull**2 > _LEAST_GAIN * max(tolerance, ROUNDING) * stiffness)
         if starved.any():
             growth = np.zeros(len(self.scores))
             growth[k[starved]] = pull[starved] / stiffness[starved] / np.sqrt(starved.sum())
-            for share in (1, 1e-1, 1e-2, 1e-4):
+            for share in _STEP_SHARES:
                 revived = np.vstack([weights[0] + from_bins(np.log1p(share * growth), self.loss.causes), weights[1:]])
-                if self.penalty.objective(self.loss, revived) < value * (1 - 1e-15):
+                if self.penalty.objective(self.loss, revived) < value * (1 - STALLED):
                     return revived
         return None
 
@@ -124,14 +137,13 @@ def rounds(
     The features of `loss` are centred and uncorrelated, with these `variances`. `weights` must be ones that the
     penalty allows.
     """
-    # The curvature changes fast while bins are emptying
     iterations = 0
-    length = 12 if optional.any() else 25
+    length = _FIRST_RUN_WITH_EMPTY_BINS if optional.any() else _FIRST_RUN
     while True:
         view = _Round(loss, variances, optional, penalty, weights)
         run = view.minimise(tolerance, min(length, maxit - iterations), coupling)
         iterations += max(run.iterations, 1)
-        stalled = view.value - run.value <= 1e-15 * view.value
+        stalled = view.value - run.value <= STALLED * view.value
         weights = view.weights(run.z)
         revived = view.revive(weights, run.value, tolerance)
         converged = revived is None and run.gap <= (max(tolerance, ROUNDING) if stalled else tolerance)
@@ -139,4 +151,4 @@ def rounds(
         if converged or (stalled and revived is None) or iterations >= maxit:
             return
         weights = weights if revived is None else revived
-        length = min(length + 3, 40)
+        length = min(length + _RUN_GROWTH, _LONGEST_RUN)
