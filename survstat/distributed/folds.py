@@ -15,8 +15,8 @@ from survstat._util.shards import Fold
 from survstat.data.folds import fingerprints
 from survstat.distributed.cuts import Cuts, deal, slab_count
 from survstat.distributed.frames import DaskFrames, end_to_end
+from survstat.distributed.shards import DaskShards
 from survstat.distributed.slab import ranks_of
-from survstat.distributed.spread import DaskShards
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 

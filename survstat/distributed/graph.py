@@ -1,4 +1,8 @@
-"""Tasks as a Dask collection. `dask.delayed` would do, but takes longer to make a task than most take to run."""
+"""Tasks as a Dask collection.
+
+`dask.delayed` would do, but takes two to four times as long to make and schedule each task. A fit has a task for each
+partition in each of its passes, and a shuffle has one for each pair of partitions.
+"""
 
 from __future__ import annotations
 

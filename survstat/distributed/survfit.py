@@ -13,7 +13,7 @@ from survstat._util.ties import rounding_of, slack
 from survstat.distributed import cuts as limits
 from survstat.distributed.cuts import Cuts, Thinning, rounding_in, slab_count, starts_of, strata_of
 from survstat.distributed.frames import end_to_end
-from survstat.distributed.spread import DaskShards, spread
+from survstat.distributed.shards import DaskShards, on_dask
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 from survstat.losses.cox import cells_of
@@ -138,7 +138,7 @@ def _merge_packed(pieces: list[np.ndarray], _: int, rounding: float) -> Tally:
 
 def _slabs(frames: Frames, robust: bool) -> tuple[DaskShards[Tally], bool]:
     """The merged tallies, and whether they have entries. Where a tally would be no shorter, the rows go as they are."""
-    parts = spread(frames.parts)
+    parts = on_dask(frames.parts)
     count = slab_count(parts.count, 64 * frames.counts.used)
     if frames.counts.used > _FEW_MARKS and not robust and (packed := frames.ask(_packed_cuts, count)):
         return parts.map(_split_packed, packed[0]).exchange(count, _merge_packed, packed[1]), False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, flag, is_dask, numbers, whole
 from survstat._util.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat._util.progress import silence
 from survstat._util.report import Reported, Sheet, Summary, listing
 from survstat._util.shards import Fold, Shards
 from survstat._util.threads import ThreadPool
@@ -147,7 +149,9 @@ def mtlr_cv(
         raise InputError(f"mtlr_cv does not support {refused[0]} with a Dask DataFrame")
     order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
     kept = without_idle(formula, data, groups, weights, subset)
-    with mtlr_frames("mtlr_cv", given | {"data": kept}, options) as frames, thread_pool:
+    with ExitStack() as stack, thread_pool:
+        with silence(True):  # the bar of the fits takes the place of Dask's count of passes
+            frames = stack.enter_context(mtlr_frames("mtlr_cv", given | {"data": kept}, options))
         folds: Sequence[Any]
         divide: Callable[[Any], tuple[Fold, Fold | None]]
         if frames.parts.in_memory:

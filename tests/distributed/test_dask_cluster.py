@@ -13,7 +13,7 @@ from distributed.protocol import deserialize_bytes, serialize_bytes
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.distributed import site
+from survstat.distributed import scheduler
 
 FORMULA = "Surv(time, status) ~ x + z + arm"
 
@@ -34,9 +34,9 @@ def stored(tmp_path_factory):
 
 
 def test_arrays_come_back_from_a_workers_disk_aligned():
-    box = site.Box([np.ones(3, dtype=bool), np.arange(20_000.0).reshape(-1, 2).T])
-    found = deserialize_bytes(bytearray(serialize_bytes(box))).open()[1]
-    assert found.flags.aligned and found.flags.writeable and np.array_equal(found, box.open()[1])
+    result = scheduler.TaskResult([np.ones(3, dtype=bool), np.arange(20_000.0).reshape(-1, 2).T])
+    found = deserialize_bytes(bytearray(serialize_bytes(result))).value[1]
+    assert found.flags.aligned and found.flags.writeable and np.array_equal(found, result.value[1])
 
 
 def test_mtlr_survreg_and_survfit(client, stored):
@@ -74,7 +74,7 @@ def test_executors_give_the_same_results(client, stored):
 
 def test_a_worker_lost_in_mid_fit_changes_nothing(client, stored, monkeypatch):
     (data, lazy), formula = stored, "Surv(start, time, status) ~ x + z + strata(arm)"
-    fetch, lost, passes = site.Site.fetch, [], []
+    fetch, lost, passes = scheduler.Scheduler.fetch, [], []
 
     def fetch_and_lose_a_worker(*arguments):
         passes.append(result := fetch(*arguments))
@@ -84,7 +84,7 @@ def test_a_worker_lost_in_mid_fit_changes_nothing(client, stored, monkeypatch):
             client.restart_workers([worker])
         return result
 
-    monkeypatch.setattr(site.Site, "fetch", fetch_and_lose_a_worker)
+    monkeypatch.setattr(scheduler.Scheduler, "fetch", fetch_and_lose_a_worker)
     assert_same_regression(ss.coxph(formula, lazy), ss.coxph(formula, data))
     assert lost and len(passes) > 20
 

@@ -9,7 +9,7 @@ from dask_data import assert_same_regression, awkward, from_parts, simulate
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.distributed import cuts, frames, site
+from survstat.distributed import cuts, frames, scheduler
 
 pytestmark = pytest.mark.usefixtures("serial")
 TIMES = [0.5, 1, 3, 7.5, 15, 22]
@@ -191,13 +191,13 @@ def test_rare_events_reach_the_sample_and_the_curve(monkeypatch):
 @pytest.mark.parametrize("fitter", [ss.mtlr, ss.survreg, ss.coxph, ss.survfit])
 def test_what_comes_to_the_client_does_not_grow_with_the_rows(monkeypatch, fitter):
     monkeypatch.setattr(cuts, "MOST_STEPS", 200)
-    (_, lazy), sizes, fetch = awkward(simulate(30_000)), [], site.Site.fetch
+    (_, lazy), sizes, fetch = awkward(simulate(30_000)), [], scheduler.Scheduler.fetch
 
     def measured(*arguments):
         sizes.append(len(pickle.dumps(result := fetch(*arguments))))
         return result
 
-    monkeypatch.setattr(site.Site, "fetch", measured)
+    monkeypatch.setattr(scheduler.Scheduler, "fetch", measured)
     options = {"nintervals": 5} if fitter is ss.mtlr else {}
     fitter("Surv(time, status) ~ " + ("1" if fitter is ss.survfit else "ns(z, 2) + arm"), lazy, **options)
     assert sum(sizes) < 2 * 30_000  # bytes: a quarter of one column

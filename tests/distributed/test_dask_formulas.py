@@ -9,7 +9,7 @@ from dask_data import assert_same_regression, awkward, from_parts, simulate
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.distributed import learning, site
+from survstat.distributed import learning
 from survstat.fitting.frames import read_frames
 
 pytestmark = pytest.mark.usefixtures("serial")
@@ -86,13 +86,11 @@ def test_parquet_with_series_for_weights_and_subset_and_a_function(tmp_path):
     assert_allclose(fit.predict(lazy).compute(), truth.predict(data), rtol=1e-6)
 
 
-def test_the_local_scheduler_spills_to_files_and_removes_them(both, tmp_path, monkeypatch):
-    (data, lazy), sizes, fetch = both, [], site.Site.fetch
-    monkeypatch.setattr(site.Site, "fetch", lambda *a: sizes.append(len(list(tmp_path.rglob("*")))) or fetch(*a))
-    with dask.config.set({"survstat.memory": "20kB", "temporary-directory": str(tmp_path), "scheduler": "threads"}):
+def test_local_threads_give_the_fit_in_memory(both):
+    data, lazy = both
+    with dask.config.set(scheduler="threads"):
         fit = ss.coxph("Surv(start, time, status) ~ x + arm", lazy, n_jobs=2)
     assert_same_regression(fit, ss.coxph("Surv(start, time, status) ~ x + arm", data))
-    assert max(sizes) > 3 and not list(tmp_path.iterdir())
 
 
 def test_errors_and_warnings_reach_the_caller():

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import stat
 
 import dask
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 from dask_data import assert_same_regression, from_parts, simulate
 
 import survstat as ss
-from survstat.distributed import site
+from survstat.distributed import scheduler
 
 pytestmark = pytest.mark.usefixtures("serial")
 FORMULA = "Surv(time, status) ~ z"
@@ -46,28 +45,11 @@ def test_partitions_that_code_the_status_differently_are_refused():
         ss.coxph(FORMULA, from_parts([pd.concat(by_outcome(k)) for k in (0, 1)]))
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-def test_files_are_private_and_go_while_the_traceback_lives(tmp_path, monkeypatch, error):
-    folder, modes, fetch = tmp_path / "not yet made", [], site.Site.fetch
-
-    def interrupted(*arguments):
-        if len(paths := list(folder.rglob("*"))) > 4:
-            modes.extend(stat.S_IMODE(path.stat().st_mode) for path in paths)
-            raise error
-        return fetch(*arguments)
-
-    monkeypatch.setattr(site.Site, "fetch", interrupted)
-    with dask.config.set({"survstat.memory": 0, "temporary-directory": str(folder)}), pytest.raises(error) as caught:
-        ss.coxph(FORMULA, from_parts(by_outcome(0)))
-    assert caught.tb and not list(folder.iterdir())
-    assert os.name != "posix" or set(modes) == {0o600, 0o700}
-
-
-def test_a_task_that_outlives_its_fit_leaves_no_file(tmp_path):
-    with dask.config.set({"survstat.memory": 0, "temporary-directory": str(tmp_path)}), site.Site("", None) as ended:
-        pass
-    box = ended.store.hold(site.Box(1))
-    assert box.open() == 1 and not list(tmp_path.iterdir())
+def test_a_memory_limit_that_local_threads_cannot_keep_is_remarked_on():
+    parts = by_outcome(0)
+    with dask.config.set({"survstat.memory": "20kB"}), pytest.warns(UserWarning, match="Client.memory_limit"):
+        fit = ss.coxph(FORMULA, from_parts(parts))
+    assert_same_regression(fit, ss.coxph(FORMULA, pd.concat(parts)))
 
 
 def test_rows_do_not_travel_to_and_from_a_pool_of_processes():
@@ -82,8 +64,8 @@ def test_rows_do_not_travel_to_and_from_a_pool_of_processes():
 @pytest.mark.parametrize("right", ["z + cluster(id)", ". - id"])
 def test_the_categories_of_an_identifier_stay_on_the_workers(monkeypatch, right):
     parts = [part.assign(id=[f"patient {i % 60}" for i in part.index]) for part in by_outcome(0)]
-    fetched, fetch, formula = [], site.Site.fetch, f"Surv(time, status) ~ {right}"
-    monkeypatch.setattr(site.Site, "fetch", lambda *a: fetched.append(fetch(*a)) or fetched[-1])
+    fetched, fetch, formula = [], scheduler.Scheduler.fetch, f"Surv(time, status) ~ {right}"
+    monkeypatch.setattr(scheduler.Scheduler, "fetch", lambda *a: fetched.append(fetch(*a)) or fetched[-1])
     fit = ss.coxph(formula, from_parts(parts).astype({"id": "category"}))
     assert_same_regression(fit, ss.coxph(formula, pd.concat(parts)))
     assert b"patient" not in pickle.dumps(fetched)
