@@ -45,7 +45,11 @@ def _on_scale(fit: SurvFit, fun: str, bands: bool) -> np.ndarray:
     estimate = fit._estimate
     survival = np.exp(-estimate.cumhaz) if fun == "cumhaz" else estimate.survival
     limits = () if not bands else fit._limits(survival, estimate.cumhaz_variance) if fun == "cumhaz" else fit._band
-    values = np.array([survival, *limits])
+    return _transformed(np.array([survival, *limits]), fun)
+
+
+def _transformed(values: np.ndarray, fun: str) -> np.ndarray:
+    """Probabilities of survival on the scale of `fun`."""
     if fun in ("surv", "event"):
         return values if fun == "surv" else 1 - values
     with np.errstate(divide="ignore"):
@@ -100,7 +104,7 @@ def plot_survfit(
         raise InputError("xlim must be positive on the logarithmic time axis of fun='cloglog'")
 
     ax = time_axes(ax, _SCALES[fun], tabled * count)
-    values = _on_scale(fit, fun, bands)
+    values = _on_scale(fit, fun, bands and exact)
     initial = np.full((len(values), 1), {"surv": 1, "cloglog": np.nan}.get(fun, 0))
     lines = []
     paths = []
@@ -113,8 +117,12 @@ def plot_survfit(
             paths.append(np.column_stack([corners[0], corners[1][0]]))
             continue
         lines += ax.plot(corners[0], corners[1][0], linewidth=1.6, label=names[g].rstrip(), **styles[g])
-        if bands:
+        if bands and exact:
             shade(ax, corners[0], corners[1][1], corners[1][2], styles[g]["color"])
+        elif bands:
+            changes, limits = fit._interval_band(g)
+            changes, limits = visible_steps(changes, _transformed(limits, fun), span, fun)
+            shade(ax, changes, limits[0], limits[1], styles[g]["color"], steps=True)
         if marks:
             at = part.start + np.flatnonzero(table.n_censor[part])
             ax.plot(table.times[at], values[0, at], "|", color=styles[g]["color"], markersize=6, markeredgewidth=1)

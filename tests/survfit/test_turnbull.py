@@ -138,3 +138,26 @@ def test_a_group_with_no_events():
     fit = ss.survfit(F[:-1] + "g", {"l": [1, 2, 1], "r": [np.nan, np.nan, 3], "g": [0, 0, 1]})
     assert_allclose(fit.curves({"g": [0, 1]}).survival([0.5, 5]), [[1, 1], [1, 0]])
     assert_allclose(fit.table["events"], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("fun", "scale"), [("surv", lambda s: s), ("event", lambda s: 1 - s), ("cumhaz", lambda s: -np.log(s))]
+)
+def test_the_plot_shades_the_band_that_covers_between_visits(fun, scale):
+    """With visits every 3 units, a step's own limits miss the truth for much of the time between them."""
+    data = inspected(2000, 3, whole=True).assign(g=np.arange(2000) % 2)
+    fit = ss.survfit("Surv(l, r, type='interval2') ~ g", data)
+    times = np.arange(0.25, 15, 0.5)
+    lower, upper = fit.curves({"g": [0, 1]}).bands(times)
+    for group, band in enumerate(fit.plot(fun=fun).collections):
+
+        def is_shaded(survival, band=band):
+            points = np.column_stack([times, scale(survival)])
+            return np.any([path.contains_points(points) for path in band.get_paths()], axis=0)
+
+        assert is_shaded(np.exp(-times / 10)).all()
+        assert is_shaded(lower[group] + 1e-4).all()
+        assert is_shaded(upper[group] - 1e-4).all()
+        assert not is_shaded(lower[group] - 1e-4).any()
+        assert not is_shaded(upper[group] + 1e-4).any()
+    assert group == 1

@@ -177,6 +177,21 @@ class SurvFit(Fit):
             return None
         return IntervalCurves(self._estimate, group, pd.RangeIndex(len(group)), self.conf_type)
 
+    def _interval_band(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        """The times at which a Turnbull curve's band can change, and its lower and upper limit from each to the next.
+
+        The band allows for a fall being anywhere in its interval, so it changes at their ends and not at the steps.
+        """
+        estimate = self._estimate
+        curves = self._interval_curves(np.array([group]))
+        assert isinstance(estimate, IntervalEstimate)
+        assert curves is not None
+        steps = slice(*estimate.table.starts[group : group + 2])
+        ends = np.concatenate([estimate.left[steps], estimate.right[steps], estimate.table.times[steps]])
+        times = np.append(self.origin, np.unique(ends[np.isfinite(ends) & (ends > self.origin)]))
+        between = np.append((times[:-1] + times[1:]) / 2, times[-1])
+        return times, np.array(curves.bands(between, self.conf_int))[:, 0]
+
     def _quantile_limits(self, level: float, printed: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """For each group, the times at which the band's two edges fall to `level`."""
         lower, upper = (crossing(self._estimate.table, edge, level, printed=printed) for edge in self._band)
