@@ -6,14 +6,14 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property, wraps
+from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from survstat._util.arguments import choice, flag, is_dask, numbers
-from survstat._util.errors import InputError, ModelFileError
+from survstat._util.errors import InputError
 from survstat._util.report import Summary, shorten
 from survstat.curves import SurvivalCurves
 from survstat.curves.base import cause_position
@@ -22,7 +22,10 @@ from survstat.data.table import collected
 from survstat.formula import Design, codes_of
 from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
 from survstat.results import archive
+from survstat.results.codecs import CONCORDANCE
+from survstat.results.lazy import Lazy, Transient
 from survstat.results.rows import Counts, Rows, Training
+from survstat.results.saving import Reader, Writer, declarations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,6 +80,10 @@ class Fit(ABC):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        cls = type(self)
+        return {name: value for name, value in vars(self).items() if not isinstance(getattr(cls, name, 0), Transient)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.__post_init__()
@@ -98,22 +105,29 @@ class Fit(ABC):
     @abstractmethod
     def _risk(self, rows: Rows) -> np.ndarray: ...
 
-    @abstractmethod
+    def _check_saved(self, file: Reader) -> None:  # noqa: B027
+        """Raise ValueError if the fields, as read from a file, do not agree. An override calls its base's."""
+
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The subclass's own fields, as JSON values and arrays."""
+        file = Writer()
+        file.write(self)
+        return file.values, file.arrays
 
     @classmethod
-    @abstractmethod
     def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
         """The subclass's own fields from `_state`'s result, or an error if they make no sense."""
+        return Reader.of(values, arrays, design).fields(declarations(cls), {}) if cls._has_hooks() else {}
+
+    @classmethod
+    def _has_hooks(cls) -> bool:
+        return any({"_restore", "_restore_with"} & set(base.__dict__) for base in cls.__mro__ if base is not Fit)
 
     @classmethod
     def _restore_with(
         cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
     ) -> dict[str, Any]:
         """`_restore`, given also the `network` that was passed to `load`."""
-        if network is not None:
-            raise ModelFileError(f"a {cls.kind} model has no network, so load takes none")
         return cls._restore(values, arrays, design)
 
     @property
@@ -155,7 +169,7 @@ class Fit(ABC):
         """The response of the rows used."""
         return self._rows("response").y
 
-    @cached_property
+    @Lazy
     def concordance(self) -> Concordance:
         """Harrell's concordance of the predicted risks on the rows used: `.c` and `.se`."""
         return self._concordance_of(self._rows("concordance"))
@@ -308,14 +322,20 @@ class Fit(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without its training rows, to a file that `survstat.load` reads."""
         values, arrays = self._state()
+        hooked = next(base for base in type(self).__mro__ if "_state" in base.__dict__)
+        if hooked is not Fit:
+            inherited = {name for base in hooked.__bases__ for name in declarations(base)}
+            Writer(values, arrays).write(
+                self, {k: v for k, v in declarations(type(self)).items() if k not in inherited}
+            )
         document = {
             "model": self.kind,
             "call": self.call,
             "counts": asdict(self.counts),
             "converged": self.converged,
-            "concordance": {k: None if np.isnan(v) else v for k, v in asdict(self.concordance).items()},
             **({"sampled": True} if isinstance(self.concordance, SampledConcordance) else {}),
             "design": self.design.to_dict(),
             "fit": values,
         }
+        CONCORDANCE.write(Writer(document), "concordance", self.concordance)
         archive.write(path, document, arrays, self._format_version)

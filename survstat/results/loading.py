@@ -1,20 +1,20 @@
 """Opening a saved model of any kind."""
 
 import os
-from dataclasses import fields
+from dataclasses import astuple, fields
 from operator import attrgetter
 from typing import Any
-
-import numpy as np
 
 import survstat
 from survstat._util.arguments import flag
 from survstat._util.errors import ModelFileError
 from survstat.formula import Design
-from survstat.losses.concordance import Concordance, SampledConcordance
+from survstat.losses.concordance import SampledConcordance
 from survstat.results import archive
+from survstat.results.codecs import CONCORDANCE
 from survstat.results.fit import Env, Fit
 from survstat.results.rows import Counts
+from survstat.results.saving import Reader, require
 
 # The public class of each kind of file. Only the one that is needed is imported.
 KINDS = {
@@ -59,7 +59,15 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) 
         design = Design.from_dict(document["design"], env)
         counts = document["counts"]
         total = None if counts["total_weight"] is None else float(counts["total_weight"])
-        fit = model(
+        top = Reader.of(document, arrays, design, network)
+        concordance = CONCORDANCE.read(top, "concordance")
+        if document.get("sampled") is True:
+            concordance = SampledConcordance(*astuple(concordance))
+        if model._restore_with.__func__ is not Fit._restore_with.__func__:  # type: ignore[attr-defined]
+            top.network.take()
+        require(isinstance(document["fit"], dict), "its fit is not a JSON object")
+        fit = top.within(document["fit"]).read(
+            model,
             call=str(document["call"]),
             counts=Counts(**{f.name: int(counts[f.name]) for f in fields(Counts)[:-1]}, total_weight=total),
             converged=flag("converged", document["converged"]),
@@ -67,11 +75,11 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) 
             _training=None,
             **model._restore_with(document["fit"], arrays, design, network),
         )
-        vars(fit)["concordance"] = (SampledConcordance if document.get("sampled") is True else Concordance)(
-            **{k: np.nan if v is None else float(v) for k, v in dict(document["concordance"]).items()}
-        )
+        Fit.concordance.give(fit, concordance)
     except ModelFileError:
         raise
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise archive.damaged(path, error) from error
+    if network is not None and not top.network.taken:
+        raise ModelFileError(f"a {kind} model has no network, so load takes none")
     return fit

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from survstat._util.arguments import flag, number, numbers, whole
+from survstat._util.arguments import flag, numbers
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import Sheet, format_each, format_estimates, format_p, listing
 from survstat.curves.bands import normal_quantile
 from survstat.data.columns import index_of
 from survstat.formula import as_known, by_name
 from survstat.optimize.likelihood import Optimum
+from survstat.results.codecs import Array, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Fit
 from survstat.results.hypotheses import ChiSquare, parse_constraints
+from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_COVARIANCE = Array("parameters", "parameters", nan=True, infinite=True)
 
 
 def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
@@ -50,12 +54,16 @@ class RegressionFit(Fit):
 
     _has_likelihood: ClassVar[bool] = True
 
-    loglik: float | None
-    iterations: int
-    _names: tuple[str, ...]  # of all parameters: the coefficients, then any others, such as Log(scale)
-    _parameters: np.ndarray  # NaN where aliased
-    _covariance: np.ndarray  # zeros where aliased; the robust one if the fit has one
-    _naive_covariance: np.ndarray | None  # the model's own, if `_covariance` is robust
+    loglik: float | None = field(metadata=saved(Nullable(Number())))
+    iterations: int = field(metadata=saved(Whole()))
+    # Of all parameters: the coefficients, then any others, such as Log(scale).
+    _names: tuple[str, ...] = field(metadata=saved(ListOf(Text(), "parameters")))
+    # NaN where aliased.
+    _parameters: np.ndarray = field(metadata=saved(Array("parameters", nan=True, infinite=True)))
+    # Zeros where aliased. It is the robust one if the fit has one.
+    _covariance: np.ndarray = field(metadata=saved(_COVARIANCE))
+    # The model's own, if `_covariance` is robust.
+    _naive_covariance: np.ndarray | None = field(metadata=saved(_COVARIANCE, absent=None))
 
     @property
     def _n_coefficients(self) -> int:
@@ -254,29 +262,11 @@ class RegressionFit(Fit):
             raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
         return bool(se_fit)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        arrays = {"parameters": self._parameters, "covariance": self._covariance}
-        if self._naive_covariance is not None:
-            arrays["naive_covariance"] = self._naive_covariance
-        return {"loglik": self.loglik, "iterations": self.iterations, "names": list(self._names)}, arrays
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
-        names = tuple(map(str, values["names"]))
-        naive = arrays.get("naive_covariance")
-        matrices = [arrays["covariance"]] + ([] if naive is None else [naive])
-        if arrays["parameters"].shape != (len(names),) or any(m.shape != (len(names),) * 2 for m in matrices):
-            raise ValueError("its arrays do not match its coefficients")
-        if not set(design.names) <= set(names):
-            raise ValueError("its coefficients do not match its formula")
-        return {
-            "loglik": number("loglik", values["loglik"]) if cls._has_likelihood else None,
-            "iterations": whole("iterations", values["iterations"], least=0),
-            "_names": names,
-            "_parameters": arrays["parameters"],
-            "_covariance": arrays["covariance"],
-            "_naive_covariance": naive,
-        }
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        columns = {name for column in self.design.names for name in self._parameters_of(column)}
+        require(columns <= set(self._names), "its coefficients do not match its formula")
+        require((self.loglik is not None) == self._has_likelihood, "its log-likelihood cannot be right")
 
 
 def read_init(init: Any, names: list[str]) -> np.ndarray:
