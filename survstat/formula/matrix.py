@@ -6,25 +6,27 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from survstat._util.errors import InputError
-from survstat.data.column_passes import all_finite
 from survstat.data.columns import Vector
-from survstat.data.table import Block, as_slice
-from survstat.formula.coding import Coding
+from survstat.data.table import Block
+from survstat.formula.coding import SINGLE, Coding
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.functions.factors import cross
-from survstat.formula.limits import check_size
+from survstat.formula.limits import MAX_COLUMNS, check_size
 from survstat.formula.scope import Scope
 from survstat.formula.terms import Term, Terms
+from survstat.linear.blocks import Coded, Dense, Sparse, canonical
+from survstat.linear.matrix import DesignMatrix
+
+_LEAST_CODED = 32  # columns of a term from which sums by level cost less than products of dense indicators
 
 
 class Layout(NamedTuple):
     names: tuple[str, ...]
     assign: tuple[int, ...]  # the term of each column
     starts: tuple[int, ...]  # the first column of each term, then the number of columns
-    derived: int  # the columns that are not just a numeric variable
-    widest: str  # the term with most of them
     plain: dict[str, str]  # the names by which results show those variables that a formula has in backticks
 
 
@@ -39,8 +41,8 @@ def lay_out(terms: Terms, codings: dict[str, Coding], rows: int, backticks: bool
                 codings[label].check(terms.variables[label], contrasted)
             widths[term.label] = prod(codings[label].width(contrasted) for label, contrasted in coded)
     derived = sum(widths.values())
-    widest = max(widths, key=widths.__getitem__, default="")
-    check_size(rows, derived, widest)
+    if derived > MAX_COLUMNS:  # cells are counted only once it is known which columns are dense
+        check_size(rows, derived, max(widths, key=widths.__getitem__))
 
     names: list[str] = []
     assign: list[int] = []
@@ -60,7 +62,7 @@ def lay_out(terms: Terms, codings: dict[str, Coding], rows: int, backticks: bool
             names.append(plain.get(term.label, term.label))
             assign.append(position)
         starts.append(len(names))
-    return Layout(_make_unique(names), tuple(assign), tuple(starts), derived, widest, plain)
+    return Layout(_make_unique(names), tuple(assign), tuple(starts), plain)
 
 
 def _plain_names(terms: Terms) -> dict[str, str]:
@@ -94,10 +96,12 @@ class Covariates:
         self.terms = terms
         self.scope = scope
         kinds = scope.memory.columns
-        self.blocks: list[Block] = scope.table.numeric_blocks(
+        blocks = scope.table.numeric_blocks(
             terms.lone if scope.fitting else [name for name in terms.lone if kinds.get(name) == "number"]
         )
-        in_blocks = {name: "number" for block in self.blocks for name in block.names}
+        self.blocks: list[Block] = [block for block in blocks if not sparse.issparse(block.values)]
+        self.sparse_blocks: list[Block] = [block for block in blocks if sparse.issparse(block.values)]
+        in_blocks = {name: "number" for block in blocks for name in block.names}
         if scope.fitting:
             kinds.update(in_blocks)
         self.vectors: dict[str, Vector] = {
@@ -109,9 +113,11 @@ class Covariates:
 
         self.missing = np.zeros(scope.table.n, dtype=bool)
         self.gaps: dict[str, np.ndarray] = {}  # the missing values that are tolerated, by variable
-        self.suspect = [block for block in self.blocks if not _all_finite(block.values)]
+        self.suspect = [block for block in self.blocks if not np.isfinite(block.values).all()]
         for block in self.suspect:
             self.missing |= np.isnan(block.values).any(axis=0)
+        for _, absent in self._missing_from_sparse():
+            self.missing |= absent
         for x in self.vectors.values():
             self.missing |= x.missing()
 
@@ -119,7 +125,19 @@ class Covariates:
         for block in self.suspect:
             labels = (self.terms.terms[self.terms.lone[name]].label for name in block.names)
             yield from zip(labels, np.isnan(block.values), strict=True)
+        yield from self._missing_from_sparse()
         yield from ((label, x.missing()) for label, x in self.vectors.items())
+
+    def _missing_from_sparse(self) -> Iterator[tuple[str, np.ndarray]]:
+        """For only those sparse columns that lack a value."""
+        for block in self.sparse_blocks:
+            entries = sparse.coo_array(block.values)
+            unknown = np.isnan(entries.data)
+            columns = entries.row[unknown]
+            rows = entries.col[unknown]
+            for j in np.unique(columns):
+                label = self.terms.terms[self.terms.lone[block.names[j]]].label
+                yield label, np.bincount(rows[columns == j], minlength=self.scope.table.n) > 0
 
     def features(self) -> list[str]:
         """The variables that make columns, other than strata and offsets."""
@@ -160,41 +178,68 @@ class Covariates:
                 raise InputError(f"{label} now gives {x.describe()}, unlike what the model was fitted with")
 
     def matrix(self, codings: dict[str, Coding], layout: Layout, rows: np.ndarray | None) -> np.ndarray:
-        """The design matrix for `rows` (None for all), in one allocation. Missing rows hold any value."""
-        n = self.scope.table.n if rows is None else len(rows)
-        check_size(n, layout.derived, layout.widest)
-        if not self.vectors and len(self.blocks) == 1 and self.blocks[0].copied:  # the block is already the matrix
-            values = self.blocks[0].values
-            return (values if rows is None else values.take(rows, axis=1)).T
-        x = np.empty((n, len(layout.names)), order="F")
-        columns = x.T
-        starts = layout.starts
-        for names, values, _ in self.blocks:
-            target = as_slice([starts[self.terms.lone[name]] for name in names])
-            columns[target] = values if rows is None else values.take(rows, axis=1)
-        if self.built:
-            chosen = {label: v.values if rows is None else v.values[rows] for label, v in self.vectors.items()}
-            with np.errstate(all="ignore"):
-                for i in self.built:
-                    _write_term(self.terms.terms[i], chosen, codings, columns[starts[i] : starts[i + 1]])
-                    for gap in (self.gaps[label] for label in self.terms.terms[i].variables if label in self.gaps):
-                        columns[starts[i] : starts[i + 1], gap if rows is None else gap[rows]] = np.nan
-        return x
+        """`design_matrix` as a fresh dense array."""
+        return self.design_matrix(codings, layout, rows).to_dense()
 
-    def require_finite(self, x: np.ndarray, layout: Layout, rows: np.ndarray | None, skip: np.ndarray | None) -> None:
-        """Name the first infinite value in `x`, outside the rows to `skip`."""
-        spans = [(layout.starts[i], layout.starts[i + 1]) for i in self.built]
-        if self.suspect:
-            spans = [(0, x.shape[1])]
-        for start, stop in spans:
-            if all_finite(x.T[start:stop]):
-                continue
-            faulty = np.isinf(x[:, start:stop]) if self.gaps else ~np.isfinite(x[:, start:stop])
+    def design_matrix(self, codings: dict[str, Coding], layout: Layout, rows: np.ndarray | None) -> DesignMatrix:
+        """The columns for `rows` (None for all), which share no memory with the data. Missing rows hold any value."""
+        n = self.scope.table.n if rows is None else len(rows)
+        chosen = {label: x.values if rows is None else x.values[rows] for label, x in self.vectors.items()}
+        compact: list[Coded | Sparse] = []
+        for block in self.sparse_blocks:
+            values = canonical(block.values.T)
+            compact.append(Sparse(self._positions(block, layout), values if rows is None else values[rows]))
+        dense_terms = []
+        for i in self.built:
+            term = self.terms.terms[i]
+            positions = np.arange(layout.starts[i], layout.starts[i + 1])
+            complete = self.gaps.keys().isdisjoint(term.variables)
+            if complete and len(positions) >= _LEAST_CODED and _has_one_entry(term, codings):
+                compact.append(Coded(positions, *_code_term(term, chosen, codings), term.label))
+            elif complete and len(term.variables) == 1 and sparse.issparse(chosen[term.variables[0]]):
+                compact.append(Sparse(positions, canonical(chosen[term.variables[0]]), term.label))
+            else:
+                dense_terms.append(i)
+
+        is_dense = np.ones(len(layout.names), dtype=bool)
+        for part in compact:
+            is_dense[part.positions] = False
+        widths = {self.terms.terms[i].label: layout.starts[i + 1] - layout.starts[i] for i in dense_terms}
+        check_size(n, sum(widths.values()), max(widths, key=widths.__getitem__, default=""))
+        positions = np.flatnonzero(is_dense)
+        columns = np.empty((len(positions), n))
+        for block in self.blocks:
+            target = positions.searchsorted(self._positions(block, layout))
+            columns[target] = block.values if rows is None else block.values.take(rows, axis=1)
+        for i in dense_terms:
+            term = self.terms.terms[i]
+            first = positions.searchsorted(layout.starts[i])
+            out = columns[first : first + widths[term.label]]
+            _write_term(term, chosen, codings, out)
+            for gap in (self.gaps[label] for label in term.variables if label in self.gaps):
+                out[:, gap if rows is None else gap[rows]] = np.nan
+        return DesignMatrix([Dense(positions, columns.T), *compact], n)
+
+    def _positions(self, block: Block, layout: Layout) -> np.ndarray:
+        return np.array([layout.starts[self.terms.lone[name]] for name in block.names], dtype=np.intp)
+
+    def require_finite(
+        self, x: DesignMatrix | np.ndarray, layout: Layout, rows: np.ndarray | None, skip: np.ndarray | None
+    ) -> None:
+        """Name the first column of `x` that has an infinite value, outside the rows to `skip`."""
+        matrix = DesignMatrix.of(x)
+        doubtful = np.ones(len(layout.names), dtype=bool)
+        for block in self.blocks:
+            doubtful[self._positions(block, layout)] = bool(self.suspect)
+        for part in matrix.blocks:
+            doubtful[part.positions] = part.not_finite(doubtful[part.positions])
+        for j in np.flatnonzero(doubtful):
+            column = matrix.column(j)
+            faulty = np.isinf(column) if self.gaps else ~np.isfinite(column)
             if skip is not None:
                 faulty[skip] = False
             if faulty.any():
-                column = int(faulty.any(axis=0).argmax())
-                raise self._infinite(layout.names[start + column], faulty[:, column], rows)
+                raise self._infinite(layout.names[j], faulty, rows)
 
     def _infinite(self, name: str, faulty: np.ndarray, rows: np.ndarray | None) -> InputError:
         if rows is not None:
@@ -218,10 +263,43 @@ class Covariates:
         return cross([self.vectors[node.text] for node in nodes], ", ") if nodes else None
 
 
-def _all_finite(columns: np.ndarray) -> bool:
-    return all_finite(columns) if columns.dtype == np.float64 else bool(np.isfinite(columns).all())
+def _has_one_entry(term: Term, codings: dict[str, Coding]) -> bool:
+    """Whether no row has more than one non-zero in the term's columns, which are then indicators times numbers."""
+    return all(
+        coding.kind != "matrix" and coding.contrast not in SINGLE and (coding.contrast == "treatment" or not contrasted)
+        for label, contrasted in zip(term.variables, term.contrasted, strict=True)
+        if (coding := codings.get(label))
+    )
 
 
+@np.errstate(all="ignore")
+def _code_term(
+    term: Term, values: dict[str, np.ndarray], codings: dict[str, Coding]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's column within a term that `_has_one_entry`, or -1, and its value there unless that is always 1."""
+    codes = np.zeros(len(values[term.variables[0]]), dtype=np.int32)
+    zero = np.zeros(len(codes), dtype=bool)
+    numbers = None
+    width = 1
+    for label, contrasted in zip(term.variables, term.contrasted, strict=True):
+        coding = codings.get(label)
+        if coding is None:
+            numbers = values[label].copy() if numbers is None else numbers * values[label]
+            continue
+        level = values[label].astype(np.int32)
+        zero |= level < 0
+        if contrasted:
+            zero |= level == coding.base
+            level -= level > coding.base
+        codes += width * level
+        width *= coding.width(contrasted)
+    # An infinite number stays in sight, even at the reference level, so that it is refused as in a dense term.
+    infinite = np.zeros_like(zero) if numbers is None else np.isinf(numbers)
+    codes[zero] = np.where(infinite[zero], 0, -1)
+    return codes, numbers
+
+
+@np.errstate(all="ignore")
 def _write_term(term: Term, values: dict[str, np.ndarray], codings: dict[str, Coding], out: np.ndarray) -> None:
     """Fill `out` (columns x rows), multiplying the columns so far by those of each further variable."""
     done = 0
@@ -230,7 +308,7 @@ def _write_term(term: Term, values: dict[str, np.ndarray], codings: dict[str, Co
         width = coding.width(contrasted) if coding else 1
         part = np.empty((width, out.shape[1])) if done else out[:width]
         if coding:
-            coding.write(values[label], contrasted, part)
+            coding.write(values[label].toarray() if sparse.issparse(values[label]) else values[label], contrasted, part)
         else:
             part[0] = values[label]
         if done:

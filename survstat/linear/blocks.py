@@ -20,6 +20,13 @@ class Dense(NamedTuple):
             return Dense(self.positions, contiguous_columns(self.values[rows]))
         return Dense(self.positions, self.values.T.take(rows, axis=1).T)
 
+    def not_finite(self, among: np.ndarray) -> np.ndarray:
+        """Which of the columns marked in `among` have a value that is infinite or NaN."""
+        result = np.zeros_like(among)
+        for j in np.flatnonzero(among):
+            result[j] = not np.isfinite(self.values[:, j]).all()
+        return result
+
 
 class Coded(NamedTuple):
     """Columns of which each row is in one at most: a factor's indicators, or their products with a number.
@@ -35,6 +42,11 @@ class Coded(NamedTuple):
 
     def take(self, rows: RowChoice) -> "Coded":
         return self._replace(codes=self.codes[rows], values=None if self.values is None else self.values[rows])
+
+    def not_finite(self, among: np.ndarray) -> np.ndarray:
+        if self.values is None:
+            return np.zeros_like(among)
+        return among & np.isin(np.arange(len(among)), self.codes[~np.isfinite(self.values)])
 
     def by_row(self) -> sparse.csr_array:
         present = self.codes >= 0
@@ -54,6 +66,10 @@ class Sparse(NamedTuple):
 
     def take(self, rows: RowChoice) -> "Sparse":
         return self._replace(values=self.values[rows])
+
+    def not_finite(self, among: np.ndarray) -> np.ndarray:
+        entries = np.flatnonzero(~np.isfinite(self.values.data))
+        return among & np.isin(np.arange(len(among)), self.values.indptr.searchsorted(entries, side="right") - 1)
 
     def by_row(self) -> sparse.csr_array:
         return self.values.tocsr()

@@ -80,6 +80,15 @@ class DesignMatrix:
         """An indicator for each level. A code of -1 is a row of zeros."""
         return cls([Coded(np.arange(levels), codes)], len(codes))
 
+    @classmethod
+    def stack(cls, matrices: Sequence["DesignMatrix"]) -> "DesignMatrix":
+        """The rows of several matrices, one after another, without their centres."""
+        n_rows = sum(map(len, matrices))
+        if all(matrix.is_dense for matrix in matrices):
+            return cls.of(np.concatenate([matrix.split.dense.values.T for matrix in matrices], axis=1).T)
+        values = canonical(sparse.vstack([matrix.to_sparse() for matrix in matrices]))
+        return cls([Sparse(np.arange(values.shape[1]), values)], n_rows)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -139,7 +148,14 @@ class DesignMatrix:
         result.centre = self.centre[chosen]
         return result
 
-    # Dense arrays
+    # Arrays
+
+    def to_sparse(self) -> sparse.csr_array:
+        """All the columns before centring, with the zeros of the dense ones left out."""
+        dense, others = self.split
+        own = sparse.csr_array(dense.values)
+        own = sparse.csr_array((own.data, dense.positions[own.indices], own.indptr), shape=self.shape)
+        return own if others is None else own + others
 
     def to_dense(self) -> np.ndarray:
         """Rows x columns in Fortran order. It may be this matrix's own memory, so do not write to it."""
@@ -171,6 +187,10 @@ class DesignMatrix:
         if self.incomplete is not None:
             out[self.incomplete] = np.nan
         return out
+
+    def column(self, position: int) -> np.ndarray:
+        """One of the `columns`."""
+        return self.columns(np.array([position]))[:, 0]
 
     def column_chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """All the `columns`, a few at a time, each lot with its positions."""
@@ -266,15 +286,15 @@ class DesignMatrix:
         return result
 
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and greatest values of the columns before centring."""
+        """The least and greatest values of the columns before centring. NaN is passed over."""
         dense, others = self.split
         least = np.zeros(self.shape[1])  # a column that is not dense has some zeros
         greatest = np.zeros(self.shape[1])
         if others is not None:
-            np.minimum.at(least, others.indices, others.data)
-            np.maximum.at(greatest, others.indices, others.data)
-        least[dense.positions] = dense.values.min(axis=0, initial=np.inf)
-        greatest[dense.positions] = dense.values.max(axis=0, initial=-np.inf)
+            np.fmin.at(least, others.indices, others.data)
+            np.fmax.at(greatest, others.indices, others.data)
+        least[dense.positions] = np.fmin.reduce(dense.values, axis=0, initial=np.inf)
+        greatest[dense.positions] = np.fmax.reduce(dense.values, axis=0, initial=-np.inf)
         return least, greatest
 
     def indicators(self) -> np.ndarray:
