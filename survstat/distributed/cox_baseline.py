@@ -10,7 +10,7 @@ from survstat.distributed.frames import end_to_end
 from survstat.distributed.slab import SlabProblem
 from survstat.distributed.spread import DaskShards
 from survstat.losses.risk_sets import running_sums
-from survstat.models.cox.baseline import Baseline, drift_of
+from survstat.models.cox.baseline import Baseline, cumhaz_derivative
 from survstat.nonparametric.steps import Steps
 
 _DRIFT_CELLS = 4_000_000
@@ -56,7 +56,7 @@ def _stretch(problem: SlabProblem, thinning: Thinning, design_effect: float | No
         places = np.flatnonzero(np.bincount(loss.cell)).searchsorted(cells)
         levels = own.levels[problem.slab.levels.searchsorted(strata)]
         totals[:2] = own.steps.cumhaz[places], own.variance[places]
-        totals[2:] = drift_of(loss, at, problem.slot_means(at), cells)
+        totals[2:] = cumhaz_derivative(loss, at, problem.slot_means(at), cells)
     rises = np.where(np.diff(strata, prepend=-1) == 0, np.diff(totals, prepend=0), totals)
     return _Stretch(strata, loss.times[cells], levels, events, rises)
 
@@ -78,4 +78,4 @@ def baseline_of(
         running_sums(values, starts)
     last = last_of_each(strata, times)
     steps = Steps(times[last], rises[0, last], strata[last].searchsorted(np.arange(n_strata + 1)))
-    return Baseline(steps, rises[1, last], levels), rises[2:, last]
+    return Baseline(steps, levels, rises[1, last]), rises[2:, last]

@@ -1,8 +1,8 @@
-"""The baseline hazard, what its standard errors need, and the curves made from them."""
+"""Breslow's and Efron's baseline hazard: see "The baseline hazard" in docs/methods/cox.md."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -13,104 +13,170 @@ from survstat.curves.step import StepCurves
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.losses.risk_sets import running_sums
 from survstat.nonparametric.steps import Steps
+from survstat.results.restoring import positions
 
-_SAVED_CELLS = 250_000
-_SAVED_KNOTS = 2000
+_SAVED_CELLS = 250_000  # a table with a value for each step is saved whole up to 2 MB
+_SAVED_STEPS = 2000  # of a larger table; interpolating between them moves standard errors by under 0.2%
+_LEAST_SAVED_STEPS = 100  # in each stratum
+_LEAST_LOG_RISK = -690  # exp of this is still a normal double
+_MOST_LOG_RISK = 300  # the square of exp of this is still finite
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The cumulative hazard of each stratum, at the times at which its rows end.
+
+    Attributes
+    ----------
+    steps : Steps
+        The times and the cumulative hazards of the strata, end to end.
+    log_scale : ndarray
+        For each stratum, the score of a row that has this hazard. It is chosen to keep that within floating point.
+    variance : ndarray or None
+        The variance of the cumulative hazard at each step, were the coefficients known.
+    """
+
+    steps: Steps
+    log_scale: np.ndarray
+    variance: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, loss: CoxLoss, at: Evaluation, design_effect: float | None = None) -> Self:
+        """The estimate at some scores.
+
+        A robust fit has sampling weights, and a `design_effect` by which its clusters raise the variance.
+        """
+        inverse, log_scale = _inverse_denominators(loss, at)
+        cells = step_cells(loss)
+        squared_events = loss.slot_events if design_effect is None else design_effect * _squared_weights(loss)
+        cumhaz = _cumulate(loss, loss.slot_events * inverse, cells)
+        variance = _cumulate(loss, squared_events * inverse**2, cells)
+        return cls(Steps(loss.times[cells], cumhaz, cells.searchsorted(loss.cell_starts)), log_scale, variance)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a saved model keeps, under its keys in the file."""
+        steps = self.steps
+        arrays = {"times": steps.times, "cumhaz": steps.cumhaz, "starts": steps.starts, "levels": self.log_scale}
+        return arrays if self.variance is None else arrays | {"variance": self.variance}
+
+    @classmethod
+    def restore(cls, arrays: Mapping[str, np.ndarray], n_strata: int, finite: bool = True) -> Self:
+        """The baseline from its saved `arrays`, or a ValueError. Unless `finite`, its hazard may become infinite."""
+        n_strata = max(n_strata, 1)
+        times = arrays["times"]
+        cumhaz = arrays["cumhaz"]
+        log_scale = arrays["levels"]
+        variance = arrays.get("variance")
+        starts = positions("starts", arrays["starts"], times.size + 1)
+        if len(starts) != n_strata + 1 or log_scale.shape != (n_strata,) or starts[0] != 0 or starts[-1] != times.size:
+            raise ValueError("its strata do not match its baseline hazard")
+        tables = [cumhaz] if variance is None else [cumhaz, variance]
+        if any(table.shape != (times.size,) for table in (times, *tables)):
+            raise ValueError("its baseline hazard does not match its times")
+        if not all(np.isfinite(values).all() for values in (times, log_scale, *(tables if finite else ()))):
+            raise ValueError("its baseline hazard is not finite")
+        require_rising_within(times, starts, least=-np.inf)
+        for table in tables:
+            require_rising_within(table, starts)
+        return cls(Steps(times, cumhaz, starts), log_scale, variance)
+
+    @property
+    def levels(self) -> np.ndarray:
+        return self.log_scale
+
+    def risk(self, scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
+        """What multiplies the cumulative hazard of rows with these scores."""
+        return np.exp(np.clip(scores - self.log_scale[strata], _LEAST_LOG_RISK, _MOST_LOG_RISK))
+
+    def curves(self, scores: np.ndarray, strata: np.ndarray, index: pd.Index) -> StepCurves:
+        """Survival curves, without standard errors. A row whose stratum is -1 is missing."""
+        return StepCurves(self.steps, strata, self.risk(scores, strata), index)
+
+    def positions(self, strata: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """1 + the step in force at `times` (as `Steps.at` takes them), or 0 before the first."""
+        return self.steps.at(np.arange(1.0, len(self.steps.times) + 1), strata, times).astype(np.intp)
+
+    def kept_steps(self, columns: int) -> np.ndarray:
+        """The steps at which a saved model keeps a table of so many `columns`.
+
+        A small table is kept whole. Those of a large one are densest at the two ends of each stratum.
+        """
+        steps = self.steps
+        size = len(steps.times)
+        if size * columns <= _SAVED_CELLS:
+            return np.arange(size)
+        kept = []
+        for start, stop in zip(steps.starts[:-1], steps.starts[1:], strict=True):
+            jumps = start + np.flatnonzero(np.diff(steps.cumhaz[start:stop], prepend=0))
+            count = max(_SAVED_STEPS * (stop - start) // size, _LEAST_SAVED_STEPS)
+            if len(jumps) > count:
+                from_end = np.geomspace(1, len(jumps), count // 2).astype(int)
+                jumps = jumps[np.concatenate([from_end - 1, -from_end])]
+            kept += [jumps, np.array([start])]
+        return np.unique(np.concatenate(kept))
+
+    def interpolate(self, kept: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """A `table` of columns x `kept` steps at every step, taken to be linear in the cumulative hazard."""
+        cumhaz = self.steps.cumhaz
+        starts = self.steps.starts
+        before = kept.searchsorted(np.arange(len(cumhaz)), "right") - 1
+        after = np.minimum(before + 1, len(kept) - 1)
+        same_stratum = kept[after] < np.repeat(starts[1:], np.diff(starts))
+        span = np.where(same_stratum, cumhaz[kept[after]] - cumhaz[kept[before]], 0)
+        share = np.divide(cumhaz - cumhaz[kept[before]], span, out=np.zeros(len(cumhaz)), where=span > 0)
+        return table[:, before] + share * (table[:, after] - table[:, before])
+
+    knots = kept_steps
+    between = interpolate
+
+
+def require_rising_within(table: np.ndarray, starts: np.ndarray, least: float = 0) -> None:
+    """Refuse a saved `table` that is below `least`, or whose last axis falls anywhere but at a stratum's start."""
+    falls = np.delete(table[..., 1:] < table[..., :-1], starts[1:-1] - 1, axis=-1)
+    if falls.any() or not (table >= least).all():
+        raise ValueError("its baseline hazard does not rise")
+
+
+def step_cells(loss: CoxLoss) -> np.ndarray:
+    """The cells that are steps of the baseline: those in which some row ends."""
+    return np.flatnonzero(np.bincount(loss.cell))
+
+
+def cumhaz_derivative(loss: CoxLoss, at: Evaluation, means: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Minus the derivative of the cumulative hazard in each column's coefficient, as columns x `cells`.
+
+    `means` has the columns' risk-set means, as columns x slots.
+    """
+    hazard = _inverse_denominators(loss, at)[0] * loss.slot_events
+    derivative = np.empty((len(means), len(cells)))
+    for j, column in enumerate(means):
+        derivative[j] = _cumulate(loss, column * hazard, cells)
+    return derivative
 
 
 def _cumulate(loss: CoxLoss, by_slot: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The sum of `by_slot` over the stratum's slots up to the end of each of the `cells`."""
     totals = np.bincount(loss.slot_cell, by_slot, len(loss.times))
     running_sums(totals, loss.cell_starts)
     return totals[cells]
 
 
-def _hazards(loss: CoxLoss, at: Evaluation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each slot's inverse denominator for a score at its stratum's level, those levels, and the cells to keep."""
+def _inverse_denominators(loss: CoxLoss, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+    """Each slot's inverse denominator, relative to that of its stratum's middle slot; and the logs of those."""
     log_inverse = np.zeros(loss.sums.n_slots)
     for _, inverse, shift in at.layers:
         with np.errstate(divide="ignore"):
             np.copyto(log_inverse, np.log(inverse) - shift, where=inverse > 0)
     starts = loss.slot_starts[loss.cell_starts]
-    levels = -log_inverse[np.minimum((starts[:-1] + starts[1:]) // 2, len(log_inverse) - 1)]
-    relative = np.exp(np.minimum(log_inverse + np.repeat(levels, np.diff(starts)), 300))
-    return relative, levels, np.flatnonzero(np.bincount(loss.cell))
+    middles = np.minimum((starts[:-1] + starts[1:]) // 2, len(log_inverse) - 1)
+    log_scale = -log_inverse[middles]
+    return np.exp(np.minimum(log_inverse + np.repeat(log_scale, np.diff(starts)), _MOST_LOG_RISK)), log_scale
 
 
 def _squared_weights(loss: CoxLoss) -> np.ndarray:
     """Each slot's share of the squared weights of its cell's events."""
     by_cell = np.bincount(loss.cell, loss.observed**2, len(loss.times))
     return by_cell[loss.slot_cell] / np.diff(loss.slot_starts)[loss.slot_cell]
-
-
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """The cumulative hazard of each stratum at the times at which its rows end, and that estimate's own variance.
-
-    They are for a row whose score is the stratum's `level`, which is chosen to keep them within floating point.
-    """
-
-    steps: Steps
-    variance: np.ndarray
-    levels: np.ndarray
-
-    @classmethod
-    def of(cls, loss: CoxLoss, at: Evaluation, design_effect: float | None = None) -> Self:
-        """A robust fit has sampling weights, and a `design_effect` by which its clusters raise the variance."""
-        inverse, levels, cells = _hazards(loss, at)
-        squares = loss.slot_events if design_effect is None else design_effect * _squared_weights(loss)
-        cumhaz = _cumulate(loss, loss.slot_events * inverse, cells)
-        variance = _cumulate(loss, squares * inverse**2, cells)
-        return cls(Steps(loss.times[cells], cumhaz, cells.searchsorted(loss.cell_starts)), variance, levels)
-
-    def risk(self, scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
-        """What multiplies the cumulative hazard."""
-        return np.exp(np.clip(scores - self.levels[strata], -690, 300))
-
-    def positions(self, strata: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """1 + the step in force at `times` (as `Steps.at` takes them), or 0 before the first."""
-        return self.steps.at(np.arange(1.0, len(self.variance) + 1), strata, times).astype(np.intp)
-
-    def knots(self, columns: int) -> np.ndarray:
-        """The steps at which a saved model keeps the drift. In a large one they are densest at each stratum's ends."""
-        steps = self.steps
-        size = len(self.variance)
-        if size * columns <= _SAVED_CELLS:
-            return np.arange(size)
-        knots = []
-        for start, stop in zip(steps.starts[:-1], steps.starts[1:], strict=True):
-            rises = start + np.flatnonzero(np.diff(steps.cumhaz[start:stop], prepend=0))
-            count = max(_SAVED_KNOTS * (stop - start) // size, 100)
-            if len(rises) > count:
-                near = np.geomspace(1, len(rises), count // 2).astype(int)
-                rises = rises[np.concatenate([near - 1, -near])]
-            knots += [rises, np.array([start])]
-        return np.unique(np.concatenate(knots))
-
-    def between(self, knots: np.ndarray, drift: np.ndarray) -> np.ndarray:
-        """The drift at every step, taken to be linear in the cumulative hazard between `knots`."""
-        cumhaz = self.steps.cumhaz
-        starts = self.steps.starts
-        every = np.arange(len(self.variance))
-        low = knots.searchsorted(every, "right") - 1
-        high = np.minimum(low + 1, len(knots) - 1)
-        same_stratum = knots[high] < np.repeat(starts[1:], np.diff(starts))
-        span = np.where(same_stratum, cumhaz[knots[high]] - cumhaz[knots[low]], 0)
-        share = np.divide(cumhaz - cumhaz[knots[low]], span, out=np.zeros(len(every)), where=span > 0)
-        return drift[:, low] + share * (drift[:, high] - drift[:, low])
-
-
-def drift_of(loss: CoxLoss, at: Evaluation, means: np.ndarray, cells: np.ndarray | None = None) -> np.ndarray:
-    """Minus the derivative of the cumulative hazard in each coefficient, from the slots' means.
-
-    It is columns x steps, or x `cells` if they are given.
-    """
-    inverse, _, steps = _hazards(loss, at)
-    cells = steps if cells is None else cells
-    hazard = inverse * loss.slot_events
-    drift = np.empty((len(means), len(cells)))
-    for j, column in enumerate(means):
-        drift[j] = _cumulate(loss, column * hazard, cells)
-    return drift
 
 
 class Uncertainty:
@@ -125,6 +191,7 @@ class Uncertainty:
         self._drift = np.zeros((len(drift), drift.shape[1] + 1))
         self._drift[:, 1:] = self._root @ drift
         self._cumhaz = np.append(0, baseline.steps.cumhaz)
+        assert baseline.variance is not None
         self._variance = np.append(0, baseline.variance)
 
     def _whiten(self, x: np.ndarray) -> np.ndarray:

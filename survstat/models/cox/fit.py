@@ -21,7 +21,7 @@ from survstat.formula import ModelFrame, codes_of
 from survstat.linear.products import Scores, indicators
 from survstat.losses.cox import TIES, CoxLoss, Evaluation
 from survstat.models.cox import display, predictions, residuals
-from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, drift_of
+from survstat.models.cox.baseline import Baseline, CoxCurves, Uncertainty, cumhaz_derivative, step_cells
 from survstat.models.cox.problem import CoxProblem, thread_pool_for
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.nonparametric.steps import Steps
@@ -199,7 +199,7 @@ class CoxFit(RegressionFit, ProportionalFit):
             return self._baseline.between(*self._saved_drift)
         with self._problem("standard errors") as problem:
             at = problem.at(self._beta)
-            return drift_of(problem.loss, at, problem.slot_means(at))
+            return cumhaz_derivative(problem.loss, at, problem.slot_means(at), step_cells(problem.loss))
 
     def _uncertainty(self) -> Uncertainty:
         if "_errors_of_curves" not in vars(self):
@@ -317,7 +317,7 @@ class CoxFit(RegressionFit, ProportionalFit):
                 name != "times" and arrays[name].min() < 0
             ):
                 raise ValueError("its baseline hazard does not rise")
-        baseline = Baseline(Steps(arrays["times"], arrays["cumhaz"], starts), arrays["variance"], arrays["levels"])
+        baseline = Baseline(Steps(arrays["times"], arrays["cumhaz"], starts), arrays["levels"], arrays["variance"])
         return fields | {
             "ties": choice("ties", values["ties"], TIES),
             "ridge": number("ridge", values["ridge"], least=0),

@@ -1,6 +1,5 @@
 """The matrix layer: Cox's likelihood as a function of linear coefficients."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -10,7 +9,7 @@ import numpy as np
 from survstat._util.shards import add
 from survstat._util.threads import ThreadPool, thread_count
 from survstat.linear.centred import gram
-from survstat.linear.products import Objective, Products, Scores
+from survstat.linear.products import Products, Scores
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.models.cox.residuals import quadratic
 from survstat.optimize.likelihood import Optimum, fit_likelihood
@@ -21,7 +20,6 @@ _PARTIAL_CELLS = 4_000_000  # in the pieces' partial cross-products
 _HELD_CELLS = 200_000
 _BLOCK_CELLS = 50_000
 _SAMPLE_ROWS = 4000
-_FEW_ROWS = 2000
 
 
 def thread_pool_for(x: np.ndarray, n_jobs: int | None) -> ThreadPool:
@@ -200,19 +198,12 @@ class CoxProblem(CoxSums):
             return cross * (events / n)
         return rough_information(cross, sample.shape[1], self.variances, events)
 
-    @cached_property
-    def _quick(self) -> Objective | None:
-        few = self.columns.shape[1] <= _FEW_ROWS and self._pieces == 1 and self.loss.ties != "exact"
-        return Objective(self.columns, self.centre, self._offset, self.loss.kernel) if few else None
-
     def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
-        if self._quick and not math.isnan((found := self._quick(beta))[0]):
-            return found
         at = self.at(beta)
         return at.value, self.products(at.gradient)
 
     def value(self, beta: np.ndarray) -> float:
-        return self.objective(beta)[0] if self._quick else self.at(beta).value
+        return self.at(beta).value
 
     @property
     def unit(self) -> float:

@@ -15,7 +15,7 @@ from survstat.results.restoring import require_shapes, starts_and_knots
 
 def with_hazard(like: Baseline, cumhaz: np.ndarray, levels: np.ndarray) -> Baseline:
     """A baseline on the times of another. A penalised fit has no standard errors, so its variance is left at 0."""
-    return Baseline(Steps(like.steps.times, cumhaz, like.steps.starts), np.zeros(len(cumhaz)), levels)
+    return Baseline(Steps(like.steps.times, cumhaz, like.steps.starts), levels)
 
 
 def blend(first: Baseline, second: Baseline, share: float) -> Baseline:
@@ -62,5 +62,5 @@ class SavedBaselines:
                 values is not times and values.min() < 0
             ):
                 raise ValueError("its baseline hazard does not rise")
-        whole = Baseline(Steps(times, cumhaz, starts), np.zeros(times.size), arrays["levels"])
+        whole = Baseline(Steps(times, cumhaz, starts), arrays["levels"])
         return cls(lam, whole, knots, table, arrays["path_levels"])

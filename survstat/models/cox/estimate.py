@@ -1,0 +1,73 @@
+"""Cox's model for callers that have rows and no formula."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from survstat.curves.step import StepCurves
+from survstat.formula import codes_of
+from survstat.losses.cox import CoxLoss
+from survstat.models.cox.baseline import Baseline
+from survstat.models.cox.problem import CoxProblem, thread_pool_for
+from survstat.models.transformation import baseline as interval_baseline
+from survstat.models.transformation.fit import penalty_of, problem_of
+from survstat.optimize.likelihood import Optimum
+from survstat.results.regression import report_trouble
+from survstat.results.rows import Training
+
+_MAXIT = 500  # as in coxph
+
+
+@dataclass(frozen=True, eq=False)
+class CoxEstimate:
+    """Coefficients, which are 0 where aliased, and the baseline hazard for the score x @ beta + offset."""
+
+    beta: np.ndarray
+    baseline: Baseline
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """The log hazard ratios of rows that have no offset."""
+        return x @ self.beta
+
+    def curves(self, x: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> StepCurves:
+        """The survival curves of rows that have no offset."""
+        return self.baseline.curves(self.scores(x), np.zeros(len(index), np.intp) if strata is None else strata, index)
+
+
+def fit_cox(
+    rows: Training, *, ties: str = "efron", ridge: float = 0.0, n_jobs: int | None = 1, label: str = "coxph"
+) -> CoxEstimate:
+    """Fit Cox's model to complete rows that have some events, with the options of `coxph`.
+
+    `label` names the fit in a warning that it did not converge.
+    """
+    y = rows.y
+    if (y.event & (y.lower < y.upper)).any():
+        optimum, baseline = _by_full_likelihood(rows, ridge)
+    else:
+        optimum, baseline = _by_partial_likelihood(rows, ties, ridge, n_jobs)
+    report_trouble(label, optimum, [f"coefficient {j + 1}" for j in range(len(optimum.parameters))])
+    return CoxEstimate(optimum.parameters, baseline)
+
+
+def _by_partial_likelihood(rows: Training, ties: str, ridge: float, n_jobs: int | None) -> tuple[Optimum, Baseline]:
+    loss = CoxLoss(rows.y, codes_of(rows.strata), rows.weights, ties)
+    with thread_pool_for(rows.x, n_jobs) as thread_pool, np.errstate(over="ignore", invalid="ignore"):
+        problem = CoxProblem(loss, rows.x, rows.offset, thread_pool)
+        optimum = problem.fit(np.zeros(rows.x.shape[1]), ridge, _MAXIT)[0]
+        centred = Baseline.of(loss, problem.at(optimum.parameters))
+    origin = problem.centre @ optimum.parameters + (0 if rows.offset is None else rows.offset.mean())
+    return optimum, Baseline(centred.steps, centred.log_scale + origin)
+
+
+def _by_full_likelihood(rows: Training, ridge: float) -> tuple[Optimum, Baseline]:
+    """For left- and interval-censored rows, which have no partial likelihood."""
+    y = rows.y
+    strata = np.zeros(len(y), np.intp) if rows.strata is None else rows.strata.codes
+    last_times = np.full(strata.max() + 1, -np.inf)
+    np.maximum.at(last_times, strata, np.where(y.event, y.upper, y.lower))
+    with problem_of(rows, odds=False) as problem:
+        optimum = problem.fit(np.zeros(rows.x.shape[1]), penalty_of(rows.x, ridge), _MAXIT)[0]
+        found = interval_baseline.Baseline.of(problem, optimum.parameters, last_times, np.ones(len(last_times)))
+    return optimum, Baseline(found.steps, problem.centres @ np.append(optimum.parameters, 1))
