@@ -37,7 +37,8 @@ nav:
       - curves.md
   - Worked analyses: [clinical-trial.md, visits.md, churn.md]
   - Classical models: [survfit.md, coxph.md, survreg.md, competing-risks.md, propodds.md, aftrank.md, coxnet.md]
-  - MTLR: [mtlr.md, methods.md, differences-from-r.md]
+  - MTLR: [mtlr.md, differences-from-r.md]
   - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
   - Around a fit: [choosing.md, metrics.md, saving.md, dask.md]
+  - Methods: [methods.md, methods/mtlr.md]
   - Reference: [api.md, benchmarks.md, datasets.md, architecture.md, development.md, changelog.md]

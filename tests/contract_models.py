@@ -5,6 +5,7 @@ import pickle
 import warnings
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -29,12 +30,20 @@ class Model:
     needs: tuple = ("g",)  # a row without these cannot be predicted
     refusal: str = ""  # words that refuse any other response
     counts: str = ""  # "estimates" or "risk": the method below for which whole weights are repeated rows
+    threaded_rows: int = 0  # enough for the fit to start threads
 
     has_curves = True
 
     @property
     def name(self):
         return f"{self.fitter}({self.shown})" if self.shown else self.fitter
+
+    @property
+    def extra(self):
+        """The optional library that it needs. Without that, it is left out of `MODELS`."""
+        if self.fitter == "survboost":
+            return None if "learner" in self.options else "lightgbm"
+        return "torch" if self.fitter in ss.nn.__all__ else None
 
     @property
     def function(self):
@@ -117,25 +126,25 @@ def each(fitter, argument, values, options=None, **fields):
     return [Model(fitter, {argument: value, **(options or {})}, f'{argument}="{value}"', **fields) for value in values]
 
 
-MODELS = [
+EVERY_MODEL = [
     Model("survfit", right="g", counts="estimates"),
     OfGroups("survdiff", right="g", counts="estimates"),
-    Model("coxph", counts="estimates"),
+    Model("coxph", counts="estimates", threaded_rows=150_000),
     Model("coxnet", {"nlambda": 10}, counts="estimates"),
-    Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}),
-    Model("survreg", counts="estimates"),
+    Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}, threaded_rows=20_000),
+    Model("survreg", counts="estimates", threaded_rows=60_000),
     *each("survreg", "dist", ["gengamma", "piecewise", "spline"], counts="estimates"),
     Model("aftrank", {"method": "gehan"}, 'method="gehan"', counts="estimates"),
     OfLogTimes("aftrank", {"method": "buckley-james"}, 'method="buckley-james"', counts="estimates"),
     Model("propodds", counts="estimates"),
     Model("crr", {"cause": "relapse"}, response="Surv(time, cause)", refusal="categorical", counts="estimates"),
-    Model("mtlr", tolerance=1e-4),
-    Model("mtlr_cv", {"C1_vec": [0.01, 0.1, 1], "nfolds": 3}, tolerance=1e-4),
+    Model("mtlr", tolerance=1e-4, threaded_rows=5000),
+    Model("mtlr_cv", {"C1_vec": [0.01, 0.1, 1], "nfolds": 3}, tolerance=1e-4, threaded_rows=2000),
     Model("survboost"),
     *each("survboost", "loss", ["cox", "weibull", "ipcw", "buckley-james", "cindex", "mtlr"], {"n_rounds": 20}),
     *each("survboost", "learner", ["linear", "spline"], {"n_rounds": 40}),
     *each("survtree", "split", ["logrank", "kl"], {"min_leaf": 30}),
-    *each("survforest", "split", ["logrank", "kl"], {"n_trees": 20}),
+    *each("survforest", "split", ["logrank", "kl"], {"n_trees": 20}, threaded_rows=1000),
     *each("survsvm", "loss", ["rank", "svcr", "svrc", "quantile"], counts="risk"),
     Model("survsvm", {"kernel": "rbf"}, 'kernel="rbf"', counts="risk"),
     Model("survnet", {"epochs": 15}),
@@ -161,6 +170,7 @@ MODELS = [
         refusal="gaps between sessions are the response",
     ),
 ]
+MODELS = [model for model in EVERY_MODEL if model.extra is None or find_spec(model.extra)]
 
 
 @cache

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from contract_models import MODELS, TIMES
+from contract_models import EVERY_MODEL, TIMES
 
 import survstat as ss
 
@@ -105,5 +105,5 @@ def features_of(model):
 
 
 if __name__ == "__main__":
-    lines = ["| " + " | ".join(HEADINGS) + " |", "|---" + "|:-:" * (len(HEADINGS) - 1) + "|", *map(row_of, MODELS)]
+    lines = ["| " + " | ".join(HEADINGS) + " |", "|---" + "|:-:" * (len(HEADINGS) - 1) + "|", *map(row_of, EVERY_MODEL)]
     PAGE.write_text(TABLE.sub("\n".join(lines) + "\n\n", PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -107,12 +107,15 @@ def one_study(world, seed, new):
         warnings.simplefilter("ignore", ss.ExtrapolationWarning)
         median = curves[seen].quantile_interval()
     effects, terms = fit.effects(), fit.summary().terms
-    true_effects = pd.Series(EFFECTS, ["x0", "x1", "x2"]).reindex(effects.index.get_level_values(0), fill_value=0)
+    true_effects = pd.Series(EFFECTS * fit._inference.effects.steps[:3], ["x0", "x1", "x2"])
+    true_effects = true_effects.reindex(effects.index.get_level_values(0), fill_value=0)
+    real = effects[true_effects.to_numpy() != 0]
     return {
         "curves": _inside(lower, truth, upper),
         "medians": _inside(median.lower, world.median(new)[seen], median.upper) if seen.any() else np.nan,
         "restricted means": _inside(rmst.lower, world.rmst(new), rmst.upper),
         "effects": _inside(effects.lower.to_numpy(), true_effects.to_numpy(), effects.upper.to_numpy()),
+        "real effects": _inside(real.lower, true_effects[true_effects != 0].to_numpy(), real.upper),
         "false effects": np.mean(terms.p.drop(["x0", "x1", "x2"]) < 0.05),
         "false changes": terms.changes.mean(),
     }

@@ -2,17 +2,18 @@
 
 import inspect
 import pickle
+from contextlib import contextmanager
+from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-import torch
-from contract_models import MODELS, TIMES, in_unit, shuffled
+from contract_models import EVERY_MODEL, MODELS, TIMES, in_unit, shuffled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
-from survstat.nn.training.runtime import torch_threads
+from survstat._util import threads
 
 NOT_FITTERS = {"survsplit", "backtest_returns"}  # a frame, and a comparison of fitters
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
@@ -27,15 +28,32 @@ def fit(model):
     return _fits[model.name]
 
 
-def global_state():
-    return pickle.dumps((np.random.get_state(), torch.get_rng_state().numpy(), torch.get_num_threads()))  # noqa: NPY002
+@contextmanager
+def global_state_kept(model):
+    """A block that must leave the random states and PyTorch's threads as they were. It has other threads than usual."""
+    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    if model.extra == "torch":
+        import torch
+
+        from survstat.nn.training.runtime import torch_threads
+
+        threads = 3 - min(torch.get_num_threads(), 2)
+        state = torch.get_rng_state()
+        with torch_threads(threads):
+            yield
+            assert torch.get_num_threads() == threads
+        assert torch.equal(torch.get_rng_state(), state)
+    else:
+        yield
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
 
 
 def test_every_fitter_is_listed():
+    pytest.importorskip("torch")
     public = {name: getattr(module, name) for module in (ss, ss.nn) for name in module.__all__}
     signatures = {name: list(inspect.signature(f).parameters) for name, f in public.items() if inspect.isfunction(f)}
     fitters = {name for name, parameters in signatures.items() if parameters[:1] == ["formula"]}
-    assert fitters - NOT_FITTERS == {model.fitter for model in MODELS}
+    assert fitters - NOT_FITTERS == {model.fitter for model in EVERY_MODEL}
 
 
 @every_model
@@ -52,15 +70,33 @@ def test_the_unit_of_time_does_not_matter(model, fit):
 @every_model
 def test_dtypes_threads_and_empty_rows_do_not_matter(model, fit):
     data = model.data().reindex(range(-1, 242))
-    data = data.astype({"time": "Float64", "event": "boolean", "a": "double[pyarrow]", "b": "Int8", "g": "category"})
-    with torch_threads(3 - min(torch.get_num_threads(), 2)):
-        before, state = data.copy(), global_state()
+    arrow = "double[pyarrow]" if find_spec("pyarrow") else "Float64"
+    data = data.astype({"time": "Float64", "event": "boolean", "a": arrow, "b": "Int8", "g": "category"})
+    before = data.copy()
+    with global_state_kept(model):
         other = model.fit(data, **model.if_taken(n_jobs=3))
-        assert global_state() == state
-    new = pl.DataFrame({name: np.array(column.tolist()) for name, column in model.data(30, 1).items()})
+    new = model.data(30, 1).to_dict("list")
+    if find_spec("polars"):
+        import polars as pl
+
+        new = pl.DataFrame({name: np.array(column) for name, column in new.items()})
     assert_array_equal(model.estimates(other, new), model.estimates(fit))
     assert (other.counts.used, other.counts.missing) == (240, 3)
     pd.testing.assert_frame_equal(data, before)
+
+
+@pytest.mark.parametrize("model", [model for model in MODELS if model.threaded_rows], ids=lambda model: model.name)
+def test_threads_that_really_start_do_not_matter(model, monkeypatch):
+    started = []
+    start = threads._thread.start_new_thread
+    spy = SimpleNamespace(start_new_thread=lambda *arguments: started.append(start(*arguments)))
+    monkeypatch.setattr(threads, "_thread", spy)
+    data = model.data(model.threaded_rows)
+    alone = model.estimates(model.fit(data, n_jobs=1))
+    started.clear()
+    together = model.fit(data, n_jobs=3)
+    assert started
+    assert_array_equal(model.estimates(together), alone)
 
 
 @with_curves

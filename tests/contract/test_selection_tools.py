@@ -52,6 +52,8 @@ def test_r_compatible_deals_out_tied_rows_as_r_does():
 
 @pytest.mark.parametrize(("name", "cure"), [("survrnn", "backtest_returns"), ("survdiff", "use survfit")])
 def test_a_fitter_that_cannot_be_refitted_is_refused_with_the_cure(name, cure):
+    if name not in BY_NAME:
+        pytest.skip("needs an extra")
     model = BY_NAME[name]
     call = model.function, model.formula(), model.data()
     with pytest.raises(ss.InputError, match=cure):

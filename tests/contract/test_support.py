@@ -1,7 +1,7 @@
 """Each fitter honours an option or refuses it by name, and the manual's table says which."""
 
 import pytest
-from contract_models import MODELS
+from contract_models import EVERY_MODEL, MODELS
 from contract_support import published_rows, row_of
 
 
@@ -11,4 +11,4 @@ def test_the_table_is_right(model):
 
 
 def test_the_table_has_no_other_rows():
-    assert len(published_rows()) == len(MODELS)
+    assert len(published_rows()) == len(EVERY_MODEL)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from contract_models import MODELS, TIMES, in_unit, simulated
+from contract_models import EVERY_MODEL, MODELS, TIMES, in_unit, simulated
 from contract_support import change_for, features_of
 from numpy.testing import assert_allclose
 
@@ -61,7 +61,7 @@ def estimates(model, fit, origin=0):
 
 
 def test_the_models_are_named_rightly():
-    assert len(ORDERED) == len(BY_ORDER)
+    assert {model.name for model in EVERY_MODEL} >= BY_ORDER
 
 
 @each_of(BRIEF)

@@ -190,3 +190,7 @@ def test_a_cause_that_was_never_seen_has_no_incidence_and_no_effects(tmp_path):
     assert fit.curves(rows).incidence([400], "unused").max() < 1e-5
     assert fit.effects().loc["x", "unused"].isna().all(axis=None)
     assert fit.effects().loc["x", "a"].notna().all(axis=None)
+
+
+def test_bands_cover_the_few_real_effects_among_many():
+    assert coverage(World("many", rows=400, features=100), 10)["real effects"] > 0.88

@@ -23,6 +23,7 @@ from survstat.models.mtlr.term_tests import score_tests
 from survstat.models.mtlr.tuned import Mode
 from survstat.results.restoring import shaped
 
+_LEAST_LEARNT = 1e-3  # the share of a prior's variance that the data are taken to remove, if they remove less
 _MOST_TESTED = 2400  # coefficients in one term: a test costs their cube
 
 
@@ -131,6 +132,7 @@ class Tuning:
         scores = scores + misfit.scores(typical - mode.centre).T
         bent, by_power = hazard_slopes(scores, predictor.slopes.T, shifts, misfit.moves[1:], shown, causes)
         bent += (by_power * misfit.power_slopes(typical - mode.centre)[:, None]).sum(axis=-1)
+        variances += _shrinkage_error(mode, inverse_hessian, gradients) * mode.multiplier[:, None, None] ** 2
         errors = np.sqrt(variances + (bent - slopes) ** 2)
 
         events = self.events[:, shown] + np.finfo(float).tiny
@@ -183,6 +185,22 @@ def _covariances(mode: Mode, hessian: np.ndarray, crossproduct: np.ndarray | Non
     if crossproduct is None:
         return plain, plain
     return plain, replace(plain, covariance=inverse @ (crossproduct + prior) @ inverse)
+
+
+def _shrinkage_error(mode: Mode, inverse_hessian: Covariance, gradients: np.ndarray) -> np.ndarray:
+    """What each effect's squared error gains when the prior on its feature's proportional term is taken out.
+
+    The posterior alone covers on average over the features, but not the few real effects among many null ones.
+    `gradients` is features x causes x times x terms.
+    """
+    features, causes, _, terms = gradients.shape
+    proportional = np.arange(0, terms, terms // causes)
+    own = inverse_hessian.blocks(np.arange(features)[:, None])
+    learnt = np.maximum(1 - own[:, proportional, proportional], _LEAST_LEARNT)
+    pull = gradients @ own[:, None][..., proportional]
+    variance = (pull**2 / learnt[:, None, None]).sum(axis=-1)
+    bias = (pull * (mode.coefficients[:, proportional] / learnt)[:, None, None]).sum(axis=-1)
+    return variance + bias**2
 
 
 def _weight_range(rows: Observed) -> tuple[float, float]:
