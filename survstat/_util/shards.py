@@ -10,7 +10,7 @@ U = TypeVar("U")
 
 
 class Shards(Generic[T]):
-    """Blocks of rows. This class has the single block of data in memory, and `DaskShards` has many.
+    """Blocks of rows. This class has the single block of data in memory, and `distributed.shards.DaskShards` has many.
 
     A `task` is called with a block and then the `arguments`, of which any that are shards give their matching block.
     It may run elsewhere and more than once, so it must not refer to other rows, nor change what others will read.
