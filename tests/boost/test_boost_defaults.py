@@ -34,6 +34,61 @@ def test_a_renewal_has_its_own_hazard(periods, renewal, unit):
     assert_allclose(hazards, [0.01, observed[renewal]], atol=0.008)
 
 
+def subjects(hazards, n):
+    """A row for each subject, with the period of leaving, in exactly the shares that `hazards` give."""
+    survival = np.cumprod(1 - hazards)
+    period = np.searchsorted(-survival, -(np.arange(n) + 0.5) / n) + 1
+    rows = {"time": np.minimum(period, len(hazards)), "left": period <= len(hazards), "x": np.arange(n) % 2}
+    return pd.DataFrame(rows)
+
+
+def renewing(periods, usual, renewals, hazard):
+    return np.where(np.isin(np.arange(1, periods + 1), renewals), hazard, usual)
+
+
+@pytest.mark.parametrize(
+    ("hazards", "form"),
+    [
+        (renewing(120, 0.045, [52], 0.45), "subjects"),
+        (np.full(100, 0.09), "subjects"),
+        (renewing(36, 0.03, [12, 24], 0.3), "intervals"),
+        (renewing(36, 0.03, [12, 24], 0.3), "table"),
+    ],
+)
+def test_periods_are_followed_in_any_form(hazards, form):
+    rows = subjects(hazards, 20_000)
+    if form == "intervals":
+        rows = rows.assign(lower=rows["time"] - rows["left"], upper=rows["time"].where(rows["left"], np.inf))
+        fit = ss.survboost("Surv(lower, upper, type='interval2') ~ x", rows, n_rounds=0)
+    elif form == "table":
+        table = rows.value_counts().reset_index()
+        fit = ss.survboost("Surv(time, left) ~ x", table, weights="count", n_rounds=0)
+    else:
+        fit = ss.survboost("Surv(time, left) ~ x", rows, n_rounds=0)
+    survival = fit.curves({"x": [0]}).survival(np.arange(1, len(hazards) + 1))[0]
+    assert_allclose(survival, np.cumprod(1 - hazards), atol=0.008)
+
+
+def test_nobody_leaves_between_renewals():
+    fit = ss.survboost(PANEL, panel(renewing(26, 0, [12, 24], 0.2), n=2000), n_rounds=0)
+    assert_allclose(fit.curves({"x": [0]}).survival([11, 12, 23, 24])[0], [1, 0.8, 0.8, 0.64], atol=0.025)
+
+
+@pytest.mark.parametrize("kind", ["flag", "level", "missing level"])
+def test_a_rare_group_that_fails_at_once_is_found(kind):
+    random = np.random.default_rng(0)
+    n = 8000
+    rare = np.arange(n) < 70
+    column = {
+        "flag": rare.astype(float),
+        "level": pd.Categorical(np.where(rare, 6, np.arange(n) % 6)),
+        "missing level": pd.Categorical.from_codes(np.where(rare, -1, np.arange(n) % 3), list("abc")),
+    }[kind]
+    data = pd.DataFrame({"g": column, "same": 1.0, "time": random.exponential(np.where(rare, 0.05, 1))})
+    fit = ss.survboost("Surv(time) ~ g + same", data, n_rounds=40, learning_rate=0.3, time_degree=0)
+    assert_allclose(fit.curves(data[69:73]).survival([0.1])[:, 0], np.exp([-2, -0.1, -0.1, -0.1]), atol=0.08)
+
+
 def test_continuous_and_finely_rounded_times_keep_their_bins():
     time = np.random.default_rng(0).exponential(300, 20_000)
     for y in (ss.Surv(time), ss.Surv(np.ceil(time))):

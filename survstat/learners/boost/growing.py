@@ -3,23 +3,37 @@
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from survstat._util.extras import require
-from survstat.learners.boost.binning import BINS, LEAST_IN_BIN, bin_sample, with_missing_level
+from survstat.learners.boost.binning import (
+    BINS,
+    LEAST_IN_BIN,
+    RARE,
+    HiddenGroups,
+    ValueCounts,
+    bin_sample,
+    count_values,
+    rare_groups,
+)
 from survstat.learners.boost.learner import Function, Grower, Learner
 from survstat.learners.boost.trees import Trees
 
 _MOST_LEAVES = 255
+_LONGEST_LEAF_STEP = 3  # on the scale of a log hazard: beyond it, the loss is far from its quadratic approximation
 _CELLS_PER_THREAD = 250_000  # that a tree reads. With fewer, threads save little, and lose much on a busy machine
+# LightGBM takes what is below 1e-35 for 0, so a column whose largest value is outside this range is rescaled.
+_SAFE_SIZES = (1e-10, 1e30)
 _IMPORTED_BY = os.getpid()
 _LARGEST = np.finfo(float).max
 
 
 class TreeOptions(NamedTuple):
+    """`survboost`'s arguments for trees, checked and with their defaults."""
+
     max_depth: int
     min_leaf: int
     subsample: float
@@ -42,10 +56,26 @@ def _may_use_threads() -> bool:
 class TreeLearner(Learner):
     """The columns in LightGBM's bins, which owe nothing to the response, so that every fold can use them.
 
-    Args:
-        x: The design. `order` has its rows to use, and `columns` its columns, of which `categories` hold codes.
-        rates: The learning rate of each score.
-        guarded: Whether to limit each leaf's Newton step.
+    Parameters
+    ----------
+    x : ndarray
+        The design matrix.
+    order, columns : ndarray
+        Its rows and columns to use.
+    categories : collection of int
+        Its columns that hold the codes of levels.
+    rates : ndarray
+        The learning rate of each score.
+    guarded : bool
+        Whether to limit each leaf's Newton step.
+
+    Attributes
+    ----------
+    exponents : ndarray
+        By column of `x`, the power of two by which it was divided, which changes no comparison.
+    missing_codes : dict
+        For a factor that is rarely missing, the code of the level that stands for that. LightGBM can split off a
+        level, but a missing value only joins what is left.
     """
 
     def __init__(
@@ -62,7 +92,7 @@ class TreeLearner(Learner):
         self.lightgbm = require("lightgbm", "survboost with learner='tree'")
         self.columns = columns
         self.rates = rates[:, None]
-        self.width = x.shape[1]
+        self.min_leaf = options.min_leaf
         cells = len(order) * options.subsample * len(columns) * options.colsample
         self.parameters = {
             "objective": "none",
@@ -74,7 +104,7 @@ class TreeLearner(Learner):
             "min_data_in_leaf": options.min_leaf,
             "min_data_per_group": options.min_leaf,
             "lambda_l2": options.ridge,
-            "max_delta_step": 3 if guarded else 0,
+            "max_delta_step": _LONGEST_LEAF_STEP if guarded else 0,
             "bagging_fraction": options.subsample,
             "bagging_freq": int(options.subsample < 1),
             "feature_fraction": options.colsample,
@@ -88,53 +118,80 @@ class TreeLearner(Learner):
             "num_threads": int(np.clip(cells // _CELLS_PER_THREAD, 1, threads)) if _may_use_threads() else 1,
             "verbosity": -1,
         }
-        # LightGBM takes what is below 1e-35 for 0. Scaling by a power of two changes no comparison.
+        self.exponents = np.zeros(x.shape[1], dtype=int)
+        self.missing_codes: dict[int, int] = {}
         values = np.empty((len(columns), len(order)))
-        self.exponents = np.zeros(len(columns), dtype=int)
-        for k, (j, column) in enumerate(zip(columns.tolist(), values, strict=True)):
+        for j, column in zip(columns.tolist(), values, strict=True):
             x[:, j].take(order, out=column, mode="clip")
             size = max(np.fmax.reduce(column, initial=0), -np.fmin.reduce(column, initial=0))
-            if j not in categories and size and not 1e-10 < size < 1e30:
-                self.exponents[k] = np.frexp(size)[1]
-                np.ldexp(column, -self.exponents[k], out=column)
-        self.data = None
-        self.n = len(order)
-        if len(columns):
-            coded = [k for k, j in enumerate(columns.tolist()) if j in categories]
-            data = self._binned(values, coded)
-            self.data = data if any(data.feature_num_bin(k) > 1 for k in range(len(columns))) else None
+            if j in categories:
+                missing = np.isnan(column)
+                if options.min_leaf <= np.count_nonzero(missing) < RARE * len(column):
+                    self.missing_codes[j] = int(size) + 1
+                    column[missing] = self.missing_codes[j]
+            elif size and not _SAFE_SIZES[0] < size < _SAFE_SIZES[1]:
+                self.exponents[j] = np.frexp(size)[1]
+                np.ldexp(column, -self.exponents[j], out=column)
 
-    def _binned(self, values: np.ndarray, coded: list[int]) -> Any:
-        """LightGBM's data set for `values`, which is columns x rows."""
-        sample = bin_sample(values, coded)
-        if coded:
-            sample = with_missing_level(sample, coded)
+        coded = [k for k, j in enumerate(columns.tolist()) if j in categories]
+        counted = count_values(values, coded)
+        self.rare_groups = rare_groups(values, counted, options.min_leaf)
+        self.data = self._binned(values, counted, coded) if len(columns) else None
+
+    def _binned(self, values: np.ndarray, counted: list[ValueCounts], coded: list[int]) -> Any:
+        """LightGBM's data set for `values`, which is columns x rows, or None if no column can be split."""
+        sample = bin_sample(values, counted, coded)
         bins = [BINS] * len(values)
         for k in coded:  # with fewer bins than levels, LightGBM pools the rarest
             bins[k] = max(len(np.unique(sample[k])) + 1, BINS)
         self.parameters |= {"max_bin_by_feature": bins, "bin_construct_sample_cnt": sample.shape[1]}
         options = {"categorical_feature": coded, "params": self.parameters}
         reference = None if sample is values else self.lightgbm.Dataset(sample.T, **options)
-        return self.lightgbm.Dataset(values.T, reference=reference, **options).construct()
+        data = self.lightgbm.Dataset(values.T, reference=reference, **options).construct()
+        return data if any(data.feature_num_bin(k) > 1 for k in range(len(values))) else None
 
     def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
-        return _Booster(self, train, held, seed)
+        return _TreeGrower(self, train, held, seed)
 
 
-def _scores(evaluate: Callable[..., Any]) -> np.ndarray:
+def _running_scores(evaluate: Callable[..., Any]) -> np.ndarray:
     """The running sums that LightGBM keeps, which it shows only to a metric."""
     seen = []
-    evaluate(lambda scores, _: seen.append(scores) or [])  # type: ignore[func-returns-value]
+
+    def metric(scores: np.ndarray, data: Any) -> list[Any]:
+        seen.append(scores)
+        return []
+
+    evaluate(metric)
     return seen[0].T
 
 
-class _Booster(Grower):
+def _positions_among(train: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Where those of `rows` that are among the rising `train` stand in it."""
+    places = train.searchsorted(rows).clip(max=len(train) - 1)
+    return places[train[places] == rows]
+
+
+class _Split(NamedTuple):
+    """A split as `Trees` describes it."""
+
+    leaf: int
+    column: int
+    missing_moves: bool
+    threshold: float
+    staying: list[int]
+    gain: float
+
+
+class _TreeGrower(Grower):
     def __init__(self, learner: TreeLearner, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
         self._learner = learner
         self._booster = None
-        data = learner.data
         self._held = np.zeros((len(learner.rates), len(held)))
         self._kept = [0]  # LightGBM's count of rounds after each of ours: it drops one that finds no split
+        self._rare_groups = [rows if train is None else _positions_among(train, rows) for rows in learner.rare_groups]
+        self._hidden: HiddenGroups | None = None
+        data = learner.data
         if data is not None:
             rows = data if train is None else data.subset(train.tolist())
             self._booster = learner.lightgbm.Booster(learner.parameters | {"seed": seed}, rows)
@@ -146,52 +203,63 @@ class _Booster(Grower):
         rates = self._learner.rates
         if booster is None:
             return np.zeros_like(gradient), self._held
-        given = (gradient[0], curvature[0]) if len(rates) == 1 else (gradient.T, curvature.T)
-        booster.update(fobj=lambda *_: given)
+        if self._hidden is None:
+            self._hidden = HiddenGroups(self._rare_groups, curvature, self._learner.min_leaf)
+        curvature = self._hidden.shown(curvature)
+        derivatives = (gradient[0], curvature[0]) if len(rates) == 1 else (gradient.T, curvature.T)
+        booster.update(fobj=lambda *_: derivatives)
         self._kept.append(booster.current_iteration())
-        held = rates * _scores(booster.eval_valid) if self._held.size else self._held
-        return rates * _scores(booster.eval_train), held
+        held = rates * _running_scores(booster.eval_valid) if self._held.size else self._held
+        return rates * _running_scores(booster.eval_train), held
+
+    def _splits(self, nodes: list[dict[str, Any]]) -> Iterator[_Split]:
+        """The splits of one of LightGBM's trees. `nodes` begins with its root, and is left holding its leaves."""
+        learner = self._learner
+        for leaf, node in enumerate(nodes):
+            while "split_feature" in node:
+                column = int(learner.columns[node["split_feature"]])
+                stays = node["left_child"]
+                moves = node["right_child"]
+                if node["decision_type"] == "==":
+                    levels = set(map(int, str(node["threshold"]).split("||")))
+                    missing_code = learner.missing_codes.get(column)
+                    if missing_code in levels:  # a missing value always moves, so the sides change places
+                        levels = set(range(missing_code)) - levels
+                        stays, moves = moves, stays
+                    yield _Split(leaf, column, True, 0.0, sorted(levels), node["split_gain"])
+                else:
+                    threshold = node["threshold"]
+                    missing_moves = not node["default_left"] if node["missing_type"] == "NaN" else threshold < 0
+                    yield _Split(leaf, column, missing_moves, threshold, [], node["split_gain"])
+                nodes.append(moves)
+                node = nodes[leaf] = stays
 
     def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
         learner = self._learner
+        rates = learner.rates[:, 0].tolist()
+        kept = 0 if self._booster is None else self._kept[rounds]
+        dumped = self._booster.dump_model(kept)["tree_info"] if self._booster and kept else []
         trees = []
         splits = []
-        thresholds = []
-        levels = []
         leaves = []
-        kept = 0 if self._booster is None else self._kept[rounds]
-        gains = [0.0] * learner.width
-        columns = learner.columns.tolist()
-        rates = learner.rates[:, 0].tolist()
-        dumped = self._booster.dump_model(kept)["tree_info"] if self._booster and kept else []
+        gains = np.zeros(len(learner.exponents))
         for k, tree in enumerate(dumped):
-            # The node at which each of our leaves stands
             score = k % len(rates)
             nodes = [tree["tree_structure"]]
-            for leaf, node in enumerate(nodes):
-                while "split_feature" in node:
-                    staying = []
-                    threshold = 0.0
-                    moves = True
-                    if node["decision_type"] == "==":
-                        staying = sorted(map(int, str(node["threshold"]).split("||")))
-                    else:
-                        threshold = node["threshold"]
-                        moves = not node["default_left"] if node["missing_type"] == "NaN" else threshold < 0
-                    column = columns[node["split_feature"]]
-                    splits.append((leaf, column, moves, len(staying)))
-                    thresholds.append(threshold)
-                    levels += staying
-                    gains[column] += node["split_gain"] * rates[score]
-                    nodes.append(node["right_child"])
-                    node = nodes[leaf] = node["left_child"]
+            for split in self._splits(nodes):
+                splits.append(split)
+                gains[split.column] += split.gain * rates[score]
             if len(nodes) > 1:
                 trees.append((score, len(nodes) - 1))
                 leaves += [node["leaf_value"] * rates[score] for node in nodes]
-        table = np.array(splits, np.intp).reshape(-1, 4)
-        exponents = np.zeros(learner.width, dtype=int)
-        exponents[learner.columns] = learner.exponents
+        table = np.array([(s.leaf, s.column, s.missing_moves, len(s.staying)) for s in splits], np.intp).reshape(-1, 4)
         with np.errstate(over="ignore"):
-            cuts = np.ldexp(np.array(thresholds, float), exponents[table[:, 1]]).clip(-_LARGEST, _LARGEST)
-        sizes = np.array(trees, np.intp).reshape(-1, 2)
-        return [Trees(sizes, table, cuts, np.array(levels, float), np.array(leaves, float))], np.array(gains)
+            thresholds = np.ldexp(np.array([s.threshold for s in splits], float), learner.exponents[table[:, 1]])
+        function = Trees(
+            trees=np.array(trees, np.intp).reshape(-1, 2),
+            splits=table,
+            thresholds=thresholds.clip(-_LARGEST, _LARGEST),
+            levels=np.array([level for split in splits for level in split.staying], float),
+            leaves=np.array(leaves, float),
+        )
+        return [function], gains

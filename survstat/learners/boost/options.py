@@ -53,7 +53,7 @@ def default_loss(targets: Targets, has_offset: bool, flexible: bool) -> str:
     bounded = (y.event & (y.lower < y.upper)).any()
     if not bounded and (targets.strata is not None or not flexible or y.time.min() < 0):
         return "cox"
-    if Periods(y).discrete:
+    if Periods(y, targets.weights).discrete:
         return "mtlr" if not has_offset else "piecewise" if bounded else "cox"
     return "piecewise"
 

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from scipy.linalg.blas import daxpy
 
+from survstat.learners.boost.binning import RARE
 from survstat.learners.boost.componentwise import Lines, step_length
 from survstat.learners.boost.learner import Function, Grower, Learner
 
-_TAIL = 0.01  # of a column's values, at each end, over which its trend is flat
 _THRESHOLD = 0.5  # a column moves if its slope is this share of the steepest
 _SAMPLE = 10_000
 
@@ -53,7 +53,7 @@ class WithTrend(Learner):
     ) -> None:
         sample = np.sort(x.T[np.ix_(columns, order[:: len(order) // _SAMPLE + 1])])
         known = np.count_nonzero(~np.isnan(sample), axis=1)
-        tails = (_TAIL * known).astype(np.intp)
+        tails = (RARE * known).astype(np.intp)
         bounds = np.take_along_axis(sample, np.c_[tails, known - 1 - tails], 1).T
         usable = (bounds[1] - bounds[0] > 1e-150) & (bounds[1] - bounds[0] < 1e150)
         bounds = bounds[:, usable]

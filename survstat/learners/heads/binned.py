@@ -13,8 +13,9 @@ from survstat.curves.binned import BinnedCurves, transposed
 from survstat.curves.tail import ContinuedCurves
 from survstat.fitting.checks import KINDS
 from survstat.learners.heads.base import Loss, LossHead, Targets
-from survstat.learners.heads.boosted_scores import DEGREE, BoostedScores, coarse_breaks, narrowed, polynomials
+from survstat.learners.heads.boosted_scores import BIN_PRIOR, DEGREE, BoostedScores, polynomials
 from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
+from survstat.learners.heads.time_bins import mtlr_breaks
 from survstat.models.mtlr.bins import encode
 from survstat.models.mtlr.grid import complete_grid
 from survstat.models.mtlr.start import starting_scores
@@ -54,12 +55,7 @@ class BinnedHead(LossHead):
         """Each score moves the cells as a polynomial added to the log odds of one cause's hazard would, at first."""
         y = targets.y
         if breaks is None:
-            last = y.upper[y.event].max()
-            breaks = np.union1d(coarse_breaks(y), last or targets.span()[1])
-            if y.entry is not None:
-                breaks = narrowed(breaks, y, y.entry)
-                if y.entry.min() > 0:  # as in `mtlr`: nothing is known of the time before
-                    breaks = np.union1d(breaks, y.entry.min())
+            breaks = mtlr_breaks(y, targets.weights, targets.span()[1])
         elif not len(breaks):
             raise InputError(f"breaks must have a time above 0 for loss={name!r}")
         head = cls.make(name, targets, breaks=breaks, **options)
@@ -78,7 +74,7 @@ class BinnedHead(LossHead):
             cells[k * bins : (k + 1) * bins] += shapes
             columns.append(np.vstack([cells - lost[-1], np.zeros(shapes.shape[1])]))
             orders += range(shapes.shape[1])
-        return BoostedScores(head, start, np.hstack(columns), np.array(orders), np.eye(head.size), prior=0.5)
+        return BoostedScores(head, start, np.hstack(columns), np.array(orders), np.eye(head.size), prior=BIN_PRIOR)
 
     @property
     def breaks(self) -> np.ndarray:

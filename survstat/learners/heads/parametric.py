@@ -15,8 +15,9 @@ from survstat._util.errors import InputError
 from survstat._util.threads import ThreadPool
 from survstat.curves.parametric import ParametricCurves
 from survstat.learners.heads.base import Loss, LossHead, Targets, mean_incidence
-from survstat.learners.heads.boosted_scores import DEGREE, BoostedScores, coarse_breaks, polynomials
+from survstat.learners.heads.boosted_scores import BIN_PRIOR, DEGREE, BoostedScores, polynomials
 from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
+from survstat.learners.heads.time_bins import piecewise_breaks
 from survstat.models.survreg.families import ARGUMENTS, FAMILIES, Entry, entry_of
 from survstat.models.survreg.layout import Layout, Part
 from survstat.models.survreg.problem import Problem, loss_of, typical_times
@@ -178,14 +179,14 @@ class PiecewiseHead(ParametricHead):
         y = targets.y
         first = 0.0 if targets.y.entry is None else targets.y.entry.min()
         if breaks is None:
-            breaks = np.union1d(coarse_breaks(y), [first] * int(first > 0))
+            breaks = piecewise_breaks(y, targets.weights)
         head = cls.make(name, targets, breaks=breaks, **options)
         start = head.start(targets)
         start[: np.count_nonzero(breaks <= first)] -= _UNSEEN  # as in Cox's curves, no hazard before any entry
         times = typical_times(y, positive=True)[y.event]
         events = np.bincount(head.entry.bends.searchsorted(times), targets.case_weights[y.event], head.size)
         basis = polynomials(events, time_degree)
-        return BoostedScores(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=0.5)
+        return BoostedScores(head, start, basis, np.arange(basis.shape[1]), np.eye(head.size), prior=BIN_PRIOR)
 
     @property
     def breaks(self) -> np.ndarray:
