@@ -60,7 +60,7 @@ class Dense:
 
 def in_prior_coordinates(fit, x):
     """A self-tuned fit's dense model in the coordinates of its prior, its basis, and its weights from flat ones."""
-    mode = fit._uncertainty.mode
+    mode = fit._tuning.mode
     dense = Dense((x - mode.centre) * mode.multiplier, fit.response, fit.time_points)
     basis = -np.diff(mode.basis)
     m = len(fit.time_points)

@@ -18,7 +18,7 @@ from survstat.models.mtlr import covariance
 def test_the_variance_is_the_delta_methods_with_a_numerical_hessian(kind):
     formula, d = simulate(300, kind)
     fit = ss.mtlr(formula, d, time_points=[4, 8, 14], threshold=1e-13)
-    mode, x = fit._uncertainty.mode, d[["a", "b", "noise"]].to_numpy()
+    mode, x = fit._tuning.mode, d[["a", "b", "noise"]].to_numpy()
     dense, basis, matrix = in_prior_coordinates(fit, x)
     m = len(fit.time_points)
 
@@ -32,7 +32,7 @@ def test_the_variance_is_the_delta_methods_with_a_numerical_hessian(kind):
     at = np.r_[-np.diff(mode.biases), mode.coefficients.ravel()]
     slopes = jacobian(lambda flat: dense.survival(matrix(flat))[:5, 1], at)
     want = np.einsum("pr,pr->r", np.linalg.solve(jacobian(gradient, at), slopes), slopes)
-    without_sandwich = replace(fit, _uncertainty=replace(fit._uncertainty, wide_intervals=False))
+    without_sandwich = replace(fit, _tuning=replace(fit._tuning, wide_intervals=False))
     curves = fit._predictor.curves(x[:5], False, variance=without_sandwich._inference.covariance)
     assert_allclose(curves.std_err(8)[:, 0] ** 2, want, rtol=0.02)
 

@@ -41,7 +41,7 @@ def error(fit, **world):
 def test_it_is_the_dense_optimum_under_its_prior(kind):
     formula, d = simulate(300, kind)
     fit = ss.mtlr(formula, d, time_points=[3, 6, 10, 16, 45], threshold=1e-13)
-    mode, x = fit._uncertainty.mode, d[["a", "b", "noise"]].to_numpy()
+    mode, x = fit._tuning.mode, d[["a", "b", "noise"]].to_numpy()
     dense, basis, matrix = in_prior_coordinates(fit, x)
     m = len(fit.time_points)
 

@@ -3,19 +3,33 @@
 The parameters are the biases of the cells, and then each feature's coefficients, feature by feature.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from scipy import linalg
 
 from survstat.models.mtlr.curvature import Curvature
 from survstat.models.mtlr.tuned import Mode
-from survstat.results.restoring import shaped
+from survstat.results.codecs import Array
+from survstat.results.saving import Reader, saved
 
 MOST_EXACT = 1200  # coefficients. The exact Hessian costs their square for each row, and in the saved file
 _LEAST_BIAS_PRECISION = 0.5  # of a cell with next to no events, whose log probability is far from normal
 _LEAST_EIGENVALUE = 1e-3  # of a Hessian that is not positive definite, as at a fit that was stopped early
+
+
+def saved_cells(file: Reader) -> int:
+    """Each cause has a cell for every time point, and they share the open bin."""
+    return file.sizes["event_types"] * len(file["time_points"]) + 1
+
+
+def _saved_parameters(file: Reader) -> int:
+    return saved_cells(file) + file.sizes["columns"] * len(file["basis"])
+
+
+def saved_class(file: Reader) -> type:
+    return ExactCovariance if file.has_array("covariance") else KroneckerCovariance
 
 
 def is_exact(mode: Mode) -> bool:
@@ -64,9 +78,9 @@ def _quadratic(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 class Covariance:
     """A subclass has the covariance itself. These are the coordinates, as in `Mode`."""
 
-    centre: np.ndarray
-    multiplier: np.ndarray
-    basis: np.ndarray
+    centre: np.ndarray = field(metadata=saved(Array("columns")))
+    multiplier: np.ndarray = field(metadata=saved(Array("columns")))
+    basis: np.ndarray = field(metadata=saved(Array("shapes", saved_cells)))
 
     def _variance(self, features: np.ndarray, in_cells: np.ndarray, in_terms: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -79,23 +93,10 @@ class Covariance:
         """The variance of functions of each row's scores, from their `gradients` (functions x cells x rows)."""
         return self._variance((x - self.centre) * self.multiplier, gradients, self.basis @ gradients)
 
-    @staticmethod
-    def restore(arrays: dict[str, np.ndarray], features: int, cells: int) -> "Covariance":
-        terms = len(arrays["basis"])
-        shapes: dict[str, tuple[int, ...]] = {"centre": (features,), "multiplier": (features,), "basis": (terms, cells)}
-        kind: Any = ExactCovariance if "covariance" in arrays else KroneckerCovariance
-        if kind is ExactCovariance:
-            shapes["covariance"] = (cells + features * terms,) * 2
-        else:
-            rank = len(arrays["learnt"])
-            shapes |= {"bias_covariance": (cells, cells), "feature_axes": (features, rank)}
-            shapes |= {"term_axes": (terms, terms), "learnt": (rank, terms)}
-        return kind(**{name: shaped(arrays, name, *shape) for name, shape in shapes.items()})
-
 
 @dataclass(frozen=True, eq=False)
 class ExactCovariance(Covariance):
-    covariance: np.ndarray
+    covariance: np.ndarray = field(metadata=saved(Array(_saved_parameters, _saved_parameters)))
 
     def _variance(self, features: np.ndarray, in_cells: np.ndarray, in_terms: np.ndarray) -> np.ndarray:
         terms, cells = self.basis.shape
@@ -120,10 +121,10 @@ class KroneckerCovariance(Covariance):
     `learnt` is the share of the prior's variance that the data remove, along each pair of axes.
     """
 
-    bias_covariance: np.ndarray
-    feature_axes: np.ndarray
-    term_axes: np.ndarray
-    learnt: np.ndarray
+    bias_covariance: np.ndarray = field(metadata=saved(Array(saved_cells, saved_cells)))
+    feature_axes: np.ndarray = field(metadata=saved(Array("columns", "rank")))
+    term_axes: np.ndarray = field(metadata=saved(Array("shapes", "shapes")))
+    learnt: np.ndarray = field(metadata=saved(Array("rank", "shapes")))
 
     @classmethod
     def of(cls, mode: Mode, bias_covariance: np.ndarray) -> Self:

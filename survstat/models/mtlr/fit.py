@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, number, numbers, whole
+from survstat._util.arguments import choice, whole
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import SurvivalCurves, check_cells
-from survstat.formula import Design
 from survstat.linear.standardise import Moments
 from survstat.models.mtlr import display
 from survstat.models.mtlr.bins import encode
-from survstat.models.mtlr.inference import Inference, Tuning
+from survstat.models.mtlr.covariance import saved_cells
+from survstat.models.mtlr.inference import Tuning, Uncertainty
 from survstat.models.mtlr.predictor import Predictor
+from survstat.results.codecs import Array, Derived, Flag, Nullable, Number, Part, Whole
 from survstat.results.fit import Fit
 from survstat.results.rows import Rows
+from survstat.results.saving import Reader, require, saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,32 +72,38 @@ class MTLRFit(Fit):
 
     kind: ClassVar[str] = "mtlr"
 
-    time_points: np.ndarray
-    C1: float | None
-    edf: float | None
-    normalize: bool
-    r_compatible: bool
-    lower: float
-    upper: float
-    loglik: float
-    iterations: int
-    _weights: np.ndarray  # (1 + features) x time points
-    _moments: Moments
-    _uncertainty: Tuning | Inference | None = None  # a `Tuning` still needs the training rows
+    time_points: np.ndarray = field(metadata=saved(Array(None, least=0, order="rising")))
+    C1: float | None = field(metadata=saved(Nullable(Number())))
+    edf: float | None = field(metadata=saved(Number(), absent=None))
+    normalize: bool = field(metadata=saved(Flag()))
+    r_compatible: bool = field(metadata=saved(Flag()))
+    lower: float = field(metadata=saved(Derived(lambda file: float(file["_bounds"][0]))))
+    upper: float = field(metadata=saved(Derived(lambda file: float(file["_bounds"][1]))))
+    loglik: float = field(metadata=saved(Number()))
+    iterations: int = field(metadata=saved(Whole()))
+    _weights: np.ndarray = field(metadata=saved(Array("columns + 1", lambda file: saved_cells(file) - 1)))
+    _moments: Moments = field(
+        metadata=saved(Part(Moments, {"mean": Array("columns"), "sd": Array("columns", least=0)}))
+    )
+    _tuning: Tuning | None = None
     _n_jobs: int | None = None
 
-    @cached_property
-    def _inference(self) -> Inference:
+    @stored(Part(Uncertainty), absent=None)
+    def _uncertainty(self) -> Uncertainty | None:
+        if self._tuning is None:
+            return None
+        rows = Shards(self._rows("inference"))
+        with ThreadPool(self._n_jobs) as thread_pool:
+            return self._tuning.infer(rows, self.design, self._predictor, self._moments, thread_pool)
+
+    @property
+    def _inference(self) -> Uncertainty:
         if self._uncertainty is None:
             raise InputError(
                 "a fit with a number for C1 has no standard errors, since that penalty's bias is unknown: "
                 "leave C1 out, or use bootstrap_curves"
             )
-        if isinstance(self._uncertainty, Inference):
-            return self._uncertainty
-        rows = Shards(self._rows("inference"))
-        with ThreadPool(self._n_jobs) as thread_pool:
-            return self._uncertainty.infer(rows, self.design, self._predictor, self._moments, thread_pool)
+        return self._uncertainty
 
     def _variance(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         return self._inference.squared_error(x, gradients)
@@ -261,46 +269,17 @@ class MTLRFit(Fit):
     def __repr__(self) -> str:
         return display.as_r_prints(self)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values = {name: getattr(self, name) for name in ("C1", "normalize", "r_compatible", "loglik", "iterations")}
-        arrays = {
-            "time_points": self.time_points,
-            "weights": self._weights,
-            "bounds": np.array([self.lower, self.upper]),
-        }
-        arrays |= {"mean": self._moments.mean, "sd": self._moments.sd}
-        if self.C1 is None:
-            return values | {"edf": self.edf}, arrays | self._inference.arrays()
-        return values, arrays
-
     @property
     def _format_version(self) -> int:
         return _SELF_TUNED_FORMAT if self.C1 is None else 1
 
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        points, sd = (numbers(name, arrays[name], least=0) for name in ("time_points", "sd"))
-        weights, mean = (numbers(name, arrays[name]) for name in ("weights", "mean"))
-        p = len(design.names)
-        causes = max(len(design.status_coding.levels) - 1, 1)
-        if points.ndim != 1 or not points.any() or (np.diff(points) <= 0).any():
-            raise ValueError("its time points do not rise")
-        if (weights.shape, mean.shape, sd.shape) != ((p + 1, len(points) * causes), (p,), (p,)):
-            raise ValueError("its arrays do not match its formula")
-        lower, upper = map(float, arrays["bounds"])
-        self_tuned = values["C1"] is None
-        if self_tuned and values["r_compatible"]:
-            raise ValueError("it has R's bins without R's penalty")
-        return {
-            "C1": None if self_tuned else number("C1", values["C1"]),
-            "edf": number("edf", values["edf"]) if self_tuned else None,
-            "_uncertainty": Inference.restore(arrays, design, causes, len(points)) if self_tuned else None,
-            "loglik": number("loglik", values["loglik"]),
-            **{name: flag(name, values[name]) for name in ("normalize", "r_compatible")},
-            "iterations": whole("iterations", values["iterations"], least=0),
-            "time_points": points,
-            "lower": lower,
-            "upper": upper,
-            "_weights": weights,
-            "_moments": Moments(mean, sd),
-        }
+    @stored(Array(2, infinite=True))
+    def _bounds(self) -> np.ndarray:
+        return np.array([self.lower, self.upper])
+
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        require(self.time_points.any(), "it has no time point above 0")
+        self_tuned = self.C1 is None
+        require(not (self_tuned and self.r_compatible), "it has R's bins without R's penalty")
+        require(self_tuned == (self.edf is not None) == (self._uncertainty is not None), "its penalty is unclear")

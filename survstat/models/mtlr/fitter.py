@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -207,10 +206,10 @@ def fit_frames(frames: Frames, options: Options, C1: float | None, thread_pool: 
         _training=frames.training,
         _weights=solution.weights,
         _moments=problem.moments,
-        _uncertainty=tuning,
+        _tuning=tuning,
         _n_jobs=thread_pool.size,
     )
     if tuning is not None and frames.training is None:  # the rows will not be at hand later
         inference = tuning.infer(frames.parts, fit.design, fit._predictor, problem.moments, ThreadPool(1))
-        fit = replace(fit, _uncertainty=inference)
+        MTLRFit._uncertainty.give(fit, inference)
     return frames.finish(fit)

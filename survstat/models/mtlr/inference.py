@@ -1,7 +1,7 @@
 """What a self-tuned MTLR knows of its own uncertainty. It takes a pass over the rows, so it waits until wanted."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from survstat.models.mtlr.problem import Observed, case_weights
 from survstat.models.mtlr.smoothing import LEAST_EVENT_SHARE, time_shapes
 from survstat.models.mtlr.term_tests import score_tests
 from survstat.models.mtlr.tuned import Mode
-from survstat.results.restoring import shaped
+from survstat.results.codecs import Array, Part
+from survstat.results.saving import Reader, require, saved
 
 _LEAST_LEARNT = 1e-3  # the share of a prior's variance that the data are taken to remove, if they remove less
 _MOST_TESTED = 2400  # coefficients in one term: a test costs their cube
@@ -43,55 +44,33 @@ class Effects:
         For each term of the formula its size, the p-value of no effect, and that of no change with time.
     """
 
-    times: np.ndarray
-    steps: np.ndarray
-    estimates: np.ndarray
-    errors: np.ndarray
-    averages: np.ndarray
-    terms: np.ndarray
+    times: np.ndarray = field(metadata=saved(Array("times")))
+    steps: np.ndarray = field(metadata=saved(Array("columns")))
+    estimates: np.ndarray = field(metadata=saved(Array("columns", "event_types", "times", nan=True)))
+    errors: np.ndarray = field(metadata=saved(Array("columns", "event_types", "times", least=0, nan=True)))
+    averages: np.ndarray = field(metadata=saved(Array("columns", "event_types", nan=True)))
+    terms: np.ndarray = field(metadata=saved(Array("terms", 3, least=0, nan=True)))
+
+    def _check_saved(self, file: Reader) -> None:
+        require(not (self.terms[:, 1:] > 1).any(), "its p-values are above 1")
 
 
 @dataclass(frozen=True, eq=False)
-class Inference:
-    covariance: Covariance
-    lack_of_fit: LackOfFit
-    effects: Effects
+class Uncertainty:
+    """All that is saved of a self-tuned fit's uncertainty."""
+
+    covariance: Covariance = field(metadata=saved(Part(posterior.saved_class)))
+    lack_of_fit: LackOfFit = field(metadata=saved(Part(LackOfFit)))
+    effects: Effects = field(metadata=saved(Part(Effects, prefix="effect_")))
 
     def squared_error(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The variance plus the squared bias of functions of each row's scores: see `curves.binned.Variance`."""
         return self.covariance(x, gradients) + self.lack_of_fit(x - self.covariance.centre, gradients) ** 2
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        effects = {f"effect_{name}": values for name, values in vars(self.effects).items()}
-        return vars(self.covariance) | vars(self.lack_of_fit) | effects
-
-    @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray], design: Design, causes: int, time_points: int) -> Self:
-        features = len(design.names)
-        times = len(arrays["effect_times"])
-        terms = arrays["effect_terms"]
-        if terms.shape != (len(design.terms), 3) or (terms < 0).any() or (terms[:, 1:] > 1).any():
-            raise ValueError("its tests do not match its formula")
-        known = {name: np.where(np.isnan(values), 0, values) for name, values in arrays.items()}
-        shaped(known, "effect_estimates", features, causes, times)
-        shaped(known, "effect_errors", features, causes, times, least=0)
-        shaped(known, "effect_averages", features, causes)
-        effects = Effects(
-            times=shaped(arrays, "effect_times", times),
-            steps=shaped(arrays, "effect_steps", features),
-            estimates=arrays["effect_estimates"],
-            errors=arrays["effect_errors"],
-            averages=arrays["effect_averages"],
-            terms=terms,
-        )
-        cells = causes * time_points + 1
-        covariance = Covariance.restore(arrays, features, cells)
-        return cls(covariance, LackOfFit.restore(arrays, features, causes, cells), effects)
-
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """What the tuning found, from which the rows give the `Inference`.
+    """What the tuning found, from which the rows give the `Uncertainty`.
 
     Attributes
     ----------
@@ -111,7 +90,7 @@ class Tuning:
 
     def infer(
         self, rows: Shards[Any], design: Design, predictor: Predictor, moments: Moments, thread_pool: ThreadPool
-    ) -> Inference:
+    ) -> Uncertainty:
         shown = bins_to_show(self.events.sum(axis=0))
         mode = self.mode
         causes = len(self.events)
@@ -160,7 +139,7 @@ class Tuning:
         times = (edges[shown] + edges[shown + 1]) / 2
         averages = (estimates * shares).sum(axis=-1)
         effects = Effects(times, steps, estimates, errors * scale, averages, terms)
-        return Inference(covariance, misfit, effects)
+        return Uncertainty(covariance, misfit, effects)
 
 
 class _Sums(NamedTuple):

@@ -4,7 +4,7 @@ Even proportional hazards need scores that bend with the risk, so with many rows
 It is estimated as Ramsey's RESET would test it: by the move that the square of each cause's risk score would make.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from survstat.models.mtlr import covariance as posterior
 from survstat.models.mtlr.curvature import Curvature
 from survstat.models.mtlr.tuned import Mode
-from survstat.results.restoring import shaped
+from survstat.results.codecs import Array
+from survstat.results.saving import saved
 
 
 def risk_directions(mode: Mode, causes: int) -> np.ndarray:
@@ -40,8 +41,10 @@ def sums(curvature: Curvature, centred: np.ndarray, mode: Mode, causes: int) -> 
 class LackOfFit:
     """The bias of a row's scores is `moves`' first row, plus its `_powers` times the others."""
 
-    directions: np.ndarray
-    moves: np.ndarray
+    directions: np.ndarray = field(metadata=saved(Array("columns", "event_types")))
+    moves: np.ndarray = field(
+        metadata=saved(Array(lambda file: 1 + 2 * file.sizes["event_types"], posterior.saved_cells))
+    )
 
     @classmethod
     def of(cls, mode: Mode, causes: int, gradient: np.ndarray, hessian: np.ndarray) -> Self:
@@ -53,10 +56,6 @@ class LackOfFit:
         step[linear] += posterior.inverse(precision[linear, linear]) @ gradient[linear]
         in_cells = step[cells:].reshape(-1, terms) @ (mode.basis / mode.term_sd[:, None])
         return cls(risk_directions(mode, causes), np.vstack([step[:cells], in_cells]))
-
-    @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray], features: int, causes: int, cells: int) -> Self:
-        return cls(shaped(arrays, "directions", features, causes), shaped(arrays, "moves", 1 + 2 * causes, cells))
 
     def __call__(self, centred: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The bias of functions of each row's scores, from their `gradients` (functions x cells x rows)."""
