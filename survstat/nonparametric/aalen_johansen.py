@@ -9,12 +9,12 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat._util.ordering import order_of
 from survstat.data.surv import Surv
-from survstat.nonparametric.aalen_johansen_variance import Sweep
+from survstat.nonparametric.aalen_johansen_variance import StateJackknife
 from survstat.nonparametric.estimate import Estimate, from_table
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import risk_table
 
-MOST_CELLS = 50_000_000  # rows x states
+MOST_CELLS = 50_000_000  # rows x states: the estimate has five doubles for each, which is 2 GB
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,10 @@ class StateEstimate(Estimate):
         means = np.add.reduceat(self.pstate * (following - ends), table.starts[:-1], axis=1)
         means[0] += ends[table.starts[:-1]] - origin
         step = self.steps.search(table.times, groups, tau, "right") - 1
-        now, area, both = self.errors[..., step]
+        of_state, of_area, covariance = self.errors[..., step]
         rest = tau - table.times[step]
-        return means, np.where(step < table.starts[:-1], 0, np.maximum(area + rest * (2 * both + rest * now), 0))
+        variances = of_area + rest * (2 * covariance + rest * of_state)
+        return means, np.where(step < table.starts[:-1], 0, np.maximum(variances, 0))
 
 
 def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -60,7 +61,7 @@ def aalen_johansen(
     table, (first, last, _) = risk_table(y.lower, y.event, weights, group, y.entry)
     overall = from_table(table)
     size = len(table.times)
-    order = order_of(last.astype(float))[0]
+    order = order_of(last.astype(float))[0]  # the rows by their last step
     last = last[order]
     cause = y.cause[order]
     w = np.ones(n) if weights is None else weights[order]
@@ -69,16 +70,20 @@ def aalen_johansen(
     pstate = np.array([overall.survival, *(running_sum(before * d / table.n_risk, table.starts) for d in events)])
     np.minimum(pstate, 1, out=pstate)
 
-    rows = np.arange(n)
-    first, entering = (table.starts[table.groups[last]], rows) if first is None else (first[order], None)
-    entering = order_of(first.astype(float))[0] if entering is None else entering
-    sweep = Sweep(first, last, entering, rows if cluster is None else cluster[order].astype(np.intp), w, table, before)
+    if first is None:
+        first = table.starts[table.groups[last]]
+        entering = np.arange(n)
+    else:
+        first = first[order]
+        entering = order_of(first.astype(float))[0]
+    units = np.arange(n) if cluster is None else cluster[order].astype(np.intp)
+    jackknife = StateJackknife(first, last, entering, units, w, table, before)
     errors = np.empty((3, n_causes + 1, size))
     ended = (cause > 0).view(np.int8)
-    errors[:, 0] = sweep.errors(pstate[0], -table.n_event, ended)
+    errors[:, 0] = jackknife.errors(pstate[0], -table.n_event, ended)
     for k in range(1, n_causes + 1):
-        errors[:, k] = sweep.errors(pstate[k], events[k - 1], 2 * ended + (cause == k))
-    errors[::2, (pstate == 0) | (pstate == 1)] = 0  # what is there is rounding
+        errors[:, k] = jackknife.errors(pstate[k], events[k - 1], 2 * ended + (cause == k))
+    errors[::2, (pstate == 0) | (pstate == 1)] = 0  # a certain state's variance and covariance are only rounding
     variance = relative(errors[0, 0], pstate[0] ** 2)
     return StateEstimate(
         table, pstate[0], variance, overall.cumhaz, overall.cumhaz_variance, y.causes, events, pstate, errors

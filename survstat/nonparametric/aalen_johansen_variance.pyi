@@ -2,7 +2,7 @@ import numpy as np
 
 from survstat.nonparametric.risk import RiskTable
 
-class Sweep:
+class StateJackknife:
     def __init__(
         self,
         first: np.ndarray,

@@ -26,7 +26,7 @@ class Censoring:
     def _at(self, times: np.ndarray, groups: np.ndarray | None, side: str) -> np.ndarray:
         steps = self._steps
         groups = np.zeros(1, dtype=np.intp) if groups is None else groups
-        if len(times) > 2000 and len(steps.starts) == 2:  # searching in order stays in the cache
+        if len(steps.starts) == 2:  # searching in order stays in the cache
             order, ordered = order_of(times)
             k = np.empty_like(order)
             k[order] = steps.search(steps.times, groups, ordered, side)
@@ -35,9 +35,11 @@ class Censoring:
         return np.where(k > steps.starts[groups], self._uncensored[k - 1], 1.0)
 
     def at(self, times: np.ndarray) -> np.ndarray:
+        """G(t), of a single group."""
         return self._at(times, None, "right")
 
     def before(self, times: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+        """G(t-), in each time's group."""
         return self._at(times, groups, "left")
 
     @property

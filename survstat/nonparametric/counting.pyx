@@ -1,9 +1,16 @@
-"""Passes over rows that count them by time: by hashing if there are few times, and else after a sort."""
+"""Counts of rows by time: by hashing if there are few times, and else after a sort."""
 
 import numpy as np
 
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcpy
+
+cdef enum:
+    SLOTS_PER_VALUE = 4  # a hash table this empty has few collisions
+    COLLISIONS_PER_ROW = 4  # past this many, sorting is quicker
+    BATCH = 256  # rows whose cells are looked up before any is added to
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL  # 2^64 over the golden ratio, as in Fibonacci hashing
 
 
 cdef struct Table:
@@ -16,13 +23,14 @@ cdef struct Table:
 
 cdef tuple open_table(Table* table, Py_ssize_t most, Py_ssize_t rows):
     """An empty table. The result owns its memory."""
-    table.bits = (4 * int(most)).bit_length()
+    table.bits = (SLOTS_PER_VALUE * int(most)).bit_length()
     table.count = 0
     table.most = most
-    table.probes = 4 * rows
+    table.probes = COLLISIONS_PER_ROW * rows
     cdef int32_t[::1] slots = np.zeros(1 << table.bits, dtype=np.int32)
     cdef double[::1] distinct = np.empty(most)
-    table.slots, table.distinct = &slots[0], &distinct[0]
+    table.slots = &slots[0]
+    table.distinct = &distinct[0]
     return np.asarray(slots), np.asarray(distinct)
 
 
@@ -30,9 +38,9 @@ cdef inline Py_ssize_t position(Table* table, double value) noexcept nogil:
     """The position of a value among the distinct ones, to which it is added if new; or -1 to give up."""
     cdef uint64_t slot
     cdef int32_t found
-    value += 0.0
+    value += 0.0  # -0 becomes 0
     memcpy(&slot, &value, 8)
-    slot = ((slot ^ (slot >> 32)) * 0x9E3779B97F4A7C15ULL) >> (64 - table.bits)
+    slot = ((slot ^ (slot >> 32)) * GOLDEN) >> (64 - table.bits)
     while table.probes:
         found = table.slots[slot]
         if not found:
@@ -82,11 +90,11 @@ def tally_few(
     cdef Py_ssize_t i, k = 0, begin = 0, size, n = times.shape[0]
     cdef double[:, :, :, ::1] sums = np.zeros((most, n_groups, 2, 1 + weighted))
     cdef double* flat = &sums[0, 0, 0, 0]
-    cdef Py_ssize_t[256] cells
+    cdef Py_ssize_t[BATCH] cells
     with nogil:
         while begin < n:
             # Look-ups overlap each other only if no sum is stored between them.
-            size = min(n - begin, 256)
+            size = min(n - begin, BATCH)
             for i in range(size):
                 k = position(&table, times[begin + i])
                 if k < 0:
@@ -155,7 +163,7 @@ def pack(const double[::1] times, const uint8_t[::1] event):
     cdef double time
     with nogil:
         for i in range(times.shape[0]):
-            time = times[i] + 0.0
+            time = times[i] + 0.0  # -0 becomes 0
             memcpy(&bits, &time, 8)
             signs |= bits
             keys[i] = bits << 1 | event[i]
@@ -183,7 +191,8 @@ def tally_sorted(double[::1] times, const uint8_t[::1] event, const uint8_t[::1]
                 k = k + 1
                 begun = i
                 events = 0
-                times[k], out[0, k] = times[i], n - i
+                times[k] = times[i]
+                out[0, k] = n - i
             events += event[i]
             out[1, k] = i + 1 - begun - events
             out[2, k] = events

@@ -1,4 +1,7 @@
-"""Kaplan-Meier and Nelson-Aalen curves, with Greenwood's variance or the infinitesimal jackknife's."""
+"""Kaplan-Meier and Nelson-Aalen curves, with Greenwood's variance or the infinitesimal jackknife's.
+
+docs/methods/nonparametric.md has the formulas.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.data.surv import Surv
-from survstat.nonparametric.jackknife import Marks
+from survstat.nonparametric.jackknife import Jackknife
 from survstat.nonparametric.product_limit import product_limit, running_sum
 from survstat.nonparametric.risk import Places, RiskTable, counts_only, risk_table
 from survstat.nonparametric.steps import Steps
@@ -52,9 +55,11 @@ class Influence(NamedTuple):
         table = self.table
         first, last, event = self.places
         later = running_sum(slopes, table.starts, True)
-        drift = running_sum(later * self.by_risk, table.starts)
-        exposed = drift[last] if first is None else drift[last] - table.before(drift, 0)[first]
-        return self.weights * (exposed + event * (later * self.by_event)[last])
+        cumulative_by_risk = running_sum(later * self.by_risk, table.starts)
+        while_at_risk = cumulative_by_risk[last]
+        if first is not None:
+            while_at_risk -= table.before(cumulative_by_risk, 0)[first]
+        return self.weights * (while_at_risk + event * (later * self.by_event)[last])
 
 
 def influence(table: RiskTable, places: Places, weights: np.ndarray | None, stype: int, ctype: int) -> Influence:
@@ -101,11 +106,12 @@ def jackknifed(
 ) -> Estimate:
     """`estimate` with the infinitesimal jackknife's variances."""
     table = estimate.table
-    on_hazard = influence(estimate.table, places, weights, 2, ctype)
-    marks = Marks(table.starts, *places, on_hazard.weights, cluster)
-    variance = cumhaz_variance = marks.variances(on_hazard.by_event, on_hazard.by_risk)
+    on_hazard = influence(table, places, weights, stype=2, ctype=ctype)
+    jackknife = Jackknife(table.starts, *places, on_hazard.weights, cluster)
+    cumhaz_variance = jackknife.variances(on_hazard.by_event, on_hazard.by_risk)
+    variance = cumhaz_variance
     if stype == 1:
-        on_curve = influence(table, places, on_hazard.weights, 1, 1)
-        variance = marks.variances(on_curve.by_event, on_curve.by_risk)
+        on_curve = influence(table, places, on_hazard.weights, stype=1, ctype=1)
+        variance = jackknife.variances(on_curve.by_event, on_curve.by_risk)
     variance = np.where(estimate.survival > 0, variance, 0)  # no change of the weights lifts a curve from 0
     return Estimate(table, estimate.survival, variance, estimate.cumhaz, cumhaz_variance)

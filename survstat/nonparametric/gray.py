@@ -1,4 +1,7 @@
-"""Gray's (1988) test that groups share one cumulative incidence of a cause."""
+"""Gray's (1988) test that groups share one cumulative incidence of a cause.
+
+See "Gray's test" in docs/methods/nonparametric.md.
+"""
 
 from typing import NamedTuple
 
@@ -7,12 +10,12 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat._util.threads import serial_blas
 from survstat.data.surv import Surv
-from survstat.nonparametric.logrank import LogRank
-from survstat.nonparametric.product_limit import product_limit, quadratic_form, running_sum
+from survstat.nonparametric.logrank import LogRank, rank_test
+from survstat.nonparametric.product_limit import product_limit, running_sum
 from survstat.nonparametric.risk import risk_table
 
-MOST_CELLS = 20_000_000  # groups x times with events
-MOST_WORK = 500_000_000  # that, times the groups again, times the causes
+MOST_CELLS = 20_000_000  # groups x times with events: a dozen such arrays take 2 GB
+MOST_WORK = 500_000_000  # that, times the groups again, times the causes, to which the time is in proportion
 
 
 class _Groups(NamedTuple):
@@ -69,6 +72,7 @@ def _ratio(a: np.ndarray | float, b: np.ndarray) -> np.ndarray:
 
 
 def _test(groups: _Groups, own: np.ndarray, rho: float) -> LogRank:
+    """The test of the cause whose events, as groups x steps, are `own`."""
     at_risk, events, before, after, _ = groups
     # How many each group would have under observation, had nobody had an event, and of those, how many lack this cause.
     followed = _ratio(at_risk, before)
@@ -77,24 +81,23 @@ def _test(groups: _Groups, own: np.ndarray, rho: float) -> LogRank:
     all_followed = followed.sum(axis=0)
     rise = total / all_followed
     free = 1 - groups.cumulated(rise[None])[0]  # 1 - the pooled incidence just before
-    emphasis = np.power(free, rho, out=np.full(len(free), float(rho == 0)), where=free > 0)
-    observed = own @ emphasis
-    expected = exposed @ (emphasis * _ratio(total, exposed.sum(axis=0)))
+    time_weights = np.power(free, rho, out=np.full(len(free), float(rho == 0)), where=free > 0)
+    observed = own @ time_weights
+    expected = exposed @ (time_weights * _ratio(total, exposed.sum(axis=0)))
 
     # To first order, the scores are integrals against two martingales a group: of this cause, and of the others.
     variance = np.zeros((len(own), len(own)))
     shares = followed / all_followed
     hazard = _ratio(rise, free)
     for g in range(len(own)):
-        direct = shares * (-emphasis * followed[g])
-        direct[g] += emphasis * followed[g]
+        direct = shares * (-time_weights * followed[g])
+        direct[g] += time_weights * followed[g]
         later = groups.cumulated(direct * hazard, True)
         odds = _ratio(free - rise, after[g])
         others = events[g] - own[g]
-        untied = 1 - _ratio(np.maximum(total - 1, 0), all_followed * before[g] - 1)
+        tie_correction = 1 - _ratio(np.maximum(total - 1, 0), all_followed * before[g] - 1)
         direct += later * (1 - odds)
-        variance += direct * (untied * _ratio(rise, followed[g])) @ direct.T
-        untied = 1 - _ratio(np.maximum(others - 1, 0), at_risk[g] - 1)
-        variance += later * (untied * others * _ratio(odds, followed[g]) ** 2) @ later.T
-    noise = np.full(len(own), 1e-11 * max(observed.sum(), 0))
-    return LogRank(observed, expected, variance, *quadratic_form(observed - expected, variance, noise))
+        variance += direct * (tie_correction * _ratio(rise, followed[g])) @ direct.T
+        tie_correction = 1 - _ratio(np.maximum(others - 1, 0), at_risk[g] - 1)
+        variance += later * (tie_correction * others * _ratio(odds, followed[g]) ** 2) @ later.T
+    return rank_test(observed, expected, variance, np.full(len(own), max(observed.sum(), 0)))

@@ -1,6 +1,6 @@
 import numpy as np
 
-class Marks:
+class Jackknife:
     def __init__(
         self,
         starts: np.ndarray,

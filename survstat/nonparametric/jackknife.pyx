@@ -1,4 +1,7 @@
-"""The infinitesimal jackknife's variance of a sum over a risk table's steps, at every step in one pass."""
+"""The infinitesimal jackknife's variance of a sum over a risk table's steps, at every step in one pass.
+
+See "The infinitesimal jackknife" in docs/methods/nonparametric.md.
+"""
 
 import numpy as np
 
@@ -13,7 +16,8 @@ cdef enum:
     JOINS, CENSORED, EVENT
 
 
-cdef struct Mark:
+cdef struct Change:
+    # A row's entry to the risk set, or its exit.
     double weight
     Py_ssize_t unit  # the row's cluster; without clusters, its first step, or -1 if that is its group's
     int kind
@@ -24,6 +28,7 @@ cdef struct Totals:
 
 
 cdef inline void count(Totals* totals, const double* state, double sign) noexcept nogil:
+    """Put a cluster's terms into the totals, or with a `sign` of -1 take them out."""
     add(&totals.levels, sign * (state[0] * state[0]))
     add(&totals.products, sign * (state[0] * state[1]))
     add(&totals.exposures, sign * (state[1] * state[1]))
@@ -37,18 +42,18 @@ cdef inline void move(Totals* totals, double* state, double jump, double joins) 
     count(totals, state, 1)
 
 
-cdef inline double variance_at(const Totals* totals, double drift) noexcept nogil:
-    cdef double squares = value_of(totals.levels) + drift * drift * value_of(totals.exposures)
-    cdef double variance = squares + 2 * drift * value_of(totals.products)
+cdef inline double variance_at(const Totals* totals, double compensator) noexcept nogil:
+    cdef double squares = value_of(totals.levels) + compensator * compensator * value_of(totals.exposures)
+    cdef double variance = squares + 2 * compensator * value_of(totals.products)
     return variance if variance > CANCELLED * abs(squares) else 0
 
 
-cdef class Marks:
+cdef class Jackknife:
     """Where each row joins the risk set and where it leaves, in order of step. The arguments are those of `Places`."""
 
     cdef object memory
-    cdef Mark* marks
-    cdef Py_ssize_t[::1] ends  # of each step's marks
+    cdef Change* changes
+    cdef Py_ssize_t[::1] ends  # of each step's changes
     cdef const Py_ssize_t[::1] starts
     cdef Py_ssize_t n_clusters
     cdef bint delayed
@@ -62,24 +67,29 @@ cdef class Marks:
         const double[:] weights,
         const Py_ssize_t[:] cluster,
     ):
-        cdef Py_ssize_t i, k, unit, total = 0, n = last.shape[0]
+        cdef Py_ssize_t i, k, unit, size, total = 0, n = last.shape[0]
         cdef bint delayed = first is not None, clustered = cluster is not None
-        cdef double[::1] memory = np.empty((1 + delayed) * n * sizeof(Mark) // sizeof(double))
+        cdef double[::1] memory = np.empty((1 + delayed) * n * sizeof(Change) // sizeof(double))
         cdef Py_ssize_t[::1] ends = np.zeros(starts[starts.shape[0] - 1], dtype=np.intp)
-        self.memory, self.marks, self.ends, self.starts = memory, <Mark*>&memory[0], ends, starts
-        with nogil:
+        self.memory = memory
+        self.changes = <Change*>&memory[0]
+        self.ends = ends
+        self.starts = starts
+        with nogil:  # a counting sort by step
             for i in range(n):
                 ends[last[i]] += 1
                 if delayed:
                     ends[first[i]] += 1
             for k in range(ends.shape[0]):
-                ends[k], total = total, total + ends[k]
+                size = ends[k]
+                ends[k] = total
+                total += size
             for i in range(n):
                 unit = cluster[i] if clustered else first[i] if delayed else -1
                 if delayed:
-                    self.marks[ends[first[i]]] = Mark(weights[i], unit, JOINS)
+                    self.changes[ends[first[i]]] = Change(weights[i], unit, JOINS)
                     ends[first[i]] += 1
-                self.marks[ends[last[i]]] = Mark(weights[i], unit, EVENT if event[i] else CENSORED)
+                self.changes[ends[last[i]]] = Change(weights[i], unit, EVENT if event[i] else CENSORED)
                 ends[last[i]] += 1
                 if clustered:
                     self.n_clusters = max(self.n_clusters, unit + 1)
@@ -88,50 +98,55 @@ cdef class Marks:
     def variances(self, const double[:] by_event, const double[:] by_risk):
         """The sum over clusters of their squared influence on the sum up to each step. See `Influence`.
 
-        A cluster's influence is level + exposure * drift, where the drift is the sum of `by_risk` so far. Only its own
-        marks change its level and exposure, so three running sums give the total at any step.
+        A cluster's influence is level + exposure * compensator, where the last is the sum of `by_risk` so far. Only
+        its own entries and exits change its level and exposure, so three running sums give the total at any step.
         """
         if not by_event.shape[0] == by_risk.shape[0] == self.ends.shape[0]:
             raise ValueError("there must be one value a step")
         result = np.empty(by_risk.shape[0])
-        cdef double[::1] out = result, before = np.empty(by_risk.shape[0])  # the drift up to each step
+        cdef double[::1] out = result, before = np.empty(by_risk.shape[0])  # the compensator up to each step
         cdef double[:, ::1] states = np.zeros((self.n_clusters + 1, 2))
         cdef double* state = &states[0, 0]
         cdef Py_ssize_t g, k, i = 0, begun, stop
-        cdef double drift, gained, variance
+        cdef double compensator, gained, variance
         cdef Totals totals
-        cdef Mark mark
+        cdef Change change
         with nogil:
             for g in range(self.starts.shape[0] - 1):
                 totals = Totals(Sum(0, 0), Sum(0, 0), Sum(0, 0))
-                drift = variance = 0
+                compensator = 0
+                variance = 0
                 begun = i
                 stop = self.ends[self.starts[g + 1] - 1]
-                for k in range(begun, begun if self.delayed else stop):  # every row joins at once
-                    if self.n_clusters:
-                        state = &states[self.marks[k].unit, 0]
-                    else:
-                        state[1] = 0
-                    move(&totals, state, 0, self.marks[k].weight)
+                if not self.delayed:  # every row joins at once
+                    for k in range(begun, stop):
+                        if self.n_clusters:
+                            state = &states[self.changes[k].unit, 0]
+                        else:
+                            state[1] = 0
+                        move(&totals, state, 0, self.changes[k].weight)
                 for k in range(self.starts[g], self.starts[g + 1]):
-                    before[k], drift = drift, drift + by_risk[k]
+                    before[k] = compensator
+                    compensator += by_risk[k]
                     while i < self.ends[k]:
-                        mark = self.marks[i]
+                        change = self.changes[i]
                         i = i + 1
                         if self.n_clusters:
-                            state = &states[mark.unit, 0]
+                            state = &states[change.unit, 0]
                         else:  # a row on its own needs no record
-                            state[1] = 0 if mark.kind == JOINS else mark.weight
-                            state[0] = 0 if mark.unit < 0 else -state[1] * before[mark.unit]
-                        if mark.kind == JOINS:
-                            move(&totals, state, -mark.weight * before[k], mark.weight)
+                            state[1] = 0 if change.kind == JOINS else change.weight
+                            state[0] = 0 if change.unit < 0 else -state[1] * before[change.unit]
+                        if change.kind == JOINS:
+                            move(&totals, state, -change.weight * before[k], change.weight)
                         else:
-                            gained = drift + by_event[k] if mark.kind == EVENT else drift
-                            move(&totals, state, mark.weight * gained, -mark.weight)
+                            gained = compensator + by_event[k] if change.kind == EVENT else compensator
+                            move(&totals, state, change.weight * gained, -change.weight)
                     if by_risk[k]:  # without an event no influence changes, so neither may the last digit
-                        variance = variance_at(&totals, drift)
+                        variance = variance_at(&totals, compensator)
                     out[k] = variance
-                for k in range(begun, stop if self.n_clusters else begun):
-                    states[self.marks[k].unit, 0] = states[self.marks[k].unit, 1] = 0
+                if self.n_clusters:  # a cluster may have rows in the next group too
+                    for k in range(begun, stop):
+                        states[self.changes[k].unit, 0] = 0
+                        states[self.changes[k].unit, 1] = 0
                 state[0] = 0
         return result

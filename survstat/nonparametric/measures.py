@@ -9,6 +9,7 @@ from survstat.nonparametric.risk import RiskTable
 
 _ROUNDING = float(np.sqrt(np.finfo(float).eps))  # a curve this close to a level is at it, as in R
 _SAME_LIMIT = 1e-12  # values of a confidence limit this close differ by rounding, which must not choose between them
+_DENSITY_WINDOW = 2  # standard errors on each side of a level, over which the density at a quantile is averaged
 
 
 class Measure(NamedTuple):
@@ -57,10 +58,11 @@ def quantile(estimate: Estimate, prob: float) -> Measure:
     level = 1 - prob
     step = _first_step(table, survival < level + _ROUNDING)
     with np.errstate(invalid="ignore", divide="ignore"):
-        reach = 2 * survival[step] * np.sqrt(estimate.variance[step])
+        reach = _DENSITY_WINDOW * survival[step] * np.sqrt(estimate.variance[step])
         high = np.minimum(level + reach, 1 - 2 * _ROUNDING)
         low = np.maximum(level - reach, survival[table.starts[1:] - 1])
-        early, late = (crossing(table, survival, end[table.groups], printed=True) for end in (high, low))
+        early = crossing(table, survival, high[table.groups], printed=True)
+        late = crossing(table, survival, low[table.groups], printed=True)
         slope = np.where((late > early) & (survival[step] > 0), survival[step] * (late - early) / (high - low), np.nan)
     slopes = np.zeros(len(survival))
     slopes[np.where(step < 0, table.starts[:-1], step)] = np.where(step < 0, np.nan, slope)

@@ -9,8 +9,7 @@ def rank_test_moments(
     joins: np.ndarray,
     at_risk: np.ndarray,
     events: np.ndarray,
-    emphasis: np.ndarray | None,
+    time_weights: np.ndarray | None,
     starts: np.ndarray,
     n_groups: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
-def quadratic_form(gap: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> tuple[float, int]: ...

@@ -1,10 +1,11 @@
-"""Passes over the steps of risk tables. Group g has the steps from starts[g] up to starts[g + 1]."""
+"""Products and sums over the steps of risk tables. Group g has the steps from starts[g] up to starts[g + 1].
+
+docs/methods/nonparametric.md has the formulas, under "Kaplan-Meier and Nelson-Aalen" and "The log-rank test".
+"""
 
 import numpy as np
 
-from libc.math cimport sqrt
 from libc.string cimport memset
-from scipy.linalg.cython_lapack cimport dpstrf
 
 
 def product_limit(
@@ -69,42 +70,43 @@ def rank_test_moments(
     const double[::1] joins,
     const double[::1] at_risk,
     const double[::1] events,
-    const double[::1] emphasis,
+    const double[::1] time_weights,
     const Py_ssize_t[::1] starts,
     Py_ssize_t n_groups,
 ):
     """Each group's expected events, their covariance, and the size of the terms behind its diagonal.
 
-    A mark has the key step * n_groups + group, and the keys rise. Seen from the end, it changes its group's number at
-    risk by `joins`. Each step counts its `emphasis`, or if that is None, 1. The covariance of two groups is minus the
-    integral of the product of their numbers against a clock, which takes marks x groups work.
+    The keys are step * n_groups + group, and rise. Seen from the end, that group's number at risk changes by `joins`
+    at that step. Each step counts its `time_weights`, or if those are None, 1. The covariance of two groups is minus
+    the integral of the product of their numbers against the hypergeometric variance, which takes keys x groups work.
     """
     cdef Py_ssize_t i, a, b, step, stratum = starts.shape[0] - 1
     results = np.zeros(n_groups), np.zeros((n_groups, n_groups)), np.zeros(n_groups)
     cdef double[::1] expected = results[0], sizes = results[2], present = np.empty(n_groups)
     cdef double[:, ::1] out = results[1]
-    cdef double[:, ::1] sums = np.empty((2, at_risk.shape[0]))
-    cdef double factor, n, share, hazard, clock
+    cdef double[:, ::1] sums = np.empty((2, at_risk.shape[0]))  # `hazard` and `hypergeometric`, up to each step
+    cdef double factor, n, share, hazard, hypergeometric
     cdef double* row
     with nogil:
         for a in range(stratum):
             hazard = 0
-            clock = 0
+            hypergeometric = 0
             for step in range(starts[a], starts[a + 1]):
                 n = max(at_risk[step], 1.0)
-                factor = 1 if emphasis is None else emphasis[step]
+                factor = 1 if time_weights is None else time_weights[step]
                 share = factor * events[step] / n
                 hazard += share
-                clock += factor * share * (n - events[step]) / (n * max(n - 1, 1.0))
+                hypergeometric += factor * share * (n - events[step]) / (n * max(n - 1, 1.0))
                 sums[0, step] = hazard
-                sums[1, step] = clock
+                sums[1, step] = hypergeometric
         for i in range(keys.shape[0] - 1, -1, -1):
             step = keys[i] // n_groups
             a = keys[i] % n_groups
             while step < starts[stratum]:
                 stratum -= 1
                 memset(&present[0], 0, n_groups * sizeof(double))
-            factor, row = joins[i] * sums[1, step], &out[a, 0]
+            factor = joins[i] * sums[1, step]
+            row = &out[a, 0]
             for b in range(n_groups):
                 row[b] += factor * present[b]
             row[a] += factor * joins[i] / 2
@@ -119,32 +121,3 @@ def rank_test_moments(
                 out[a, a] += factor  # each row sums to zero
                 out[b, b] += factor
     return results
-
-
-def quadratic_form(const double[:] gap, const double[:, :] variance, const double[:] noise):
-    """The statistic and the rank. Groups that are never at risk together, or never at an event, lower the rank."""
-    cdef Py_ssize_t i, j
-    cdef int size = 0, rank, status
-    cdef int[:, ::1] places = np.empty((2, gap.shape[0]), dtype=np.intc)  # the groups kept, and the pivots
-    for i in range(gap.shape[0]):
-        places[0, size] = i
-        size += variance[i, i] > noise[i]
-    if size < 2:
-        return 0.0, 0
-    cdef double[:, ::1] factor = np.empty((size + 3, size))
-    cdef double* units = &factor[size, 0]
-    cdef double* whitened = units + size
-    cdef double total = 0, tolerance = 1e-9
-    for i in range(size):
-        units[i] = sqrt(variance[places[0, i], places[0, i]])
-        for j in range(i + 1):
-            factor[i, j] = factor[j, i] = variance[places[0, i], places[0, j]] / units[i] / units[j]
-    dpstrf("U", &size, &factor[0, 0], &size, &places[1, 0], &rank, &tolerance, whitened, &status)
-    rank = min(rank, size - 1)
-    for i in range(rank):
-        whitened[i] = gap[places[0, places[1, i] - 1]] / units[places[1, i] - 1]
-        for j in range(i):
-            whitened[i] -= factor[i, j] * whitened[j]
-        whitened[i] /= factor[i, i]
-        total += whitened[i] * whitened[i]
-    return total, rank

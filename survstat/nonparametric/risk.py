@@ -12,22 +12,36 @@ from survstat.nonparametric.counting import few_values, pack, tally, tally_few, 
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
 
-_MOST_HASHED = 1 << 16  # distinct times: a table of more would leave the cache
-_MOST_CELLS = 1 << 20  # of times x groups
-_SHORT = 2000  # rows, up to which the plainest way is the quickest
+_MOST_HASHED = 1 << 16  # distinct times: a hash table of more would leave the cache
+_MOST_CELLS = 1 << 20  # of times x groups, for the same reason
+_ROWS_PER_TIME = 4  # with fewer rows for each distinct time, hashing them saves little of the sort
+_SLOTS_PER_KEY = 4  # with more possible values for each key, a sort is quicker than a table of them all
+
+
+def _most_hashed(n_rows: int, n_groups: int = 1) -> int:
+    """The number of distinct times up to which rows are counted by hashing rather than by sorting."""
+    return max(min(n_rows // _ROWS_PER_TIME, _MOST_HASHED, _MOST_CELLS // n_groups), 1)
+
+
+def _contiguous(values: np.ndarray | None) -> np.ndarray | None:
+    return None if values is None else np.ascontiguousarray(values)
 
 
 def rank_times(times: np.ndarray, rounded: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """The distinct times in order, and each row's position among them. `rounded` ties as `new_times` does."""
-    hashed = few_values(times, min(len(times) // 4, _MOST_HASHED)) if len(times) > _SHORT else None
+    times = np.ascontiguousarray(times, dtype=float)
+    hashed = few_values(times, _most_hashed(len(times)))
     order, ordered = order_of(times if hashed is None else hashed[0])
     distinct, ranks = rank_ordered(order, ordered, new_times(ordered, None if rounded else 0.0))
-    return distinct, ranks if hashed is None else ranks.take(hashed[1], out=hashed[1], mode="clip")
+    if hashed is None:
+        return distinct, ranks
+    codes = hashed[1]
+    return distinct, ranks.take(codes, out=codes, mode="clip")
 
 
 def rank_keys(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """As `rank_times`, for whole numbers from 0 up to `size`."""
-    if size > 4 * len(keys) + 1000:
+    if size > _SLOTS_PER_KEY * len(keys):
         distinct, ranks = rank_times(keys.astype(float), rounded=False)
         return distinct.astype(np.intp), ranks
     return rank_small(keys.astype(np.intp, copy=False), size)
@@ -109,15 +123,15 @@ def risk_table(
     """Tabulate rows that are at risk over (entry, time]. `event` is boolean; every code of `group` from 0 occurs."""
     n = len(time)
     n_groups = 1 if group is None else int(group.max()) + 1
-    if entry is not None and entry.min() == -np.inf:
+    if entry is not None and entry.min() == -np.inf:  # such rows enter with the first, or before any row leaves
         first_exit = time.min()
         before_all = 0.0 if first_exit > 0 else first_exit - max(abs(first_exit), 1)
         entry = np.where(entry == -np.inf, entry[entry > -np.inf].min(initial=before_all), entry)
-    times, cell = rank_times(np.ascontiguousarray(time) if entry is None else np.concatenate([time, entry]), rounded)
+    times, cell = rank_times(time if entry is None else np.concatenate([time, entry]), rounded)
     if entry is not None and (cell[n:] == cell[:n]).any():  # rounding must not close a row's own interval
         return risk_table(time, event, weights, group, entry, rounded=False)
     starts = np.array([0, len(times)])
-    if group is not None and n_groups > 1:
+    if group is not None and n_groups > 1:  # each group gets a time axis of its own, after the one before
         by_row = cell.reshape(-1, n)
         by_row += group * len(times)
         keys, cell = rank_keys(cell, n_groups * len(times))
@@ -126,7 +140,7 @@ def risk_table(
     first = None
     last = cell
     entered = None
-    if entry is not None:
+    if entry is not None:  # the times at which rows only enter are not steps
         arriving = np.bincount(cell[n:], weights, len(times)).astype(float, copy=False)
         kept = np.flatnonzero(arriving)
         entered = Steps(times[kept], running_sum(arriving, starts)[kept], kept.searchsorted(starts))
@@ -138,10 +152,47 @@ def risk_table(
         times = times[exits]
         starts = np.append(0, passed[starts[1:] - 1])
     event = np.ascontiguousarray(event)
-    counts = tally(
-        last, first, event.view(np.uint8), None if weights is None else np.ascontiguousarray(weights), starts
-    )
+    counts = tally(last, first, event.view(np.uint8), _contiguous(weights), starts)
     return RiskTable(times, starts, *counts, entered), Places(first, last, event)
+
+
+class PooledRows(NamedTuple):
+    """One row for all those that have the same time, event and group."""
+
+    time: np.ndarray
+    event: np.ndarray
+    weights: np.ndarray
+    group: np.ndarray
+    count: np.ndarray  # of the rows that it stands for
+
+
+def pooled_rows(
+    time: np.ndarray, event: np.ndarray, weights: np.ndarray | None, group: np.ndarray | None
+) -> PooledRows | None:
+    """The rows pooled, or None if too few times are tied for that to pay."""
+    n_groups = 1 if group is None else int(group.max()) + 1
+    flags = np.ascontiguousarray(event).view(np.uint8)
+    codes = None if group is None else np.ascontiguousarray(group, dtype=np.intp)
+    most = _most_hashed(len(time), n_groups)
+    found = tally_few(np.ascontiguousarray(time), flags, _contiguous(weights), codes, n_groups, most)
+    if found is None:
+        return None
+    times, sums = found
+    which, groups, events = np.nonzero(sums[..., 0])
+    sums = sums[which, groups, events]
+    return PooledRows(times[which], events == 1, sums[:, -1], groups, sums[:, 0])
+
+
+def _sorted_counts(time: np.ndarray, event: np.ndarray, rounded: bool) -> RiskTable | None:
+    """The table of one group of unweighted rows, or None if a time is negative."""
+    keys = pack(np.ascontiguousarray(time), np.ascontiguousarray(event).view(np.uint8))
+    if keys is None:
+        return None
+    keys.sort()  # several times faster than any argsort
+    time, flags = unpack(keys)
+    new = new_times(time, None if rounded else 0.0)
+    times, (n_risk, n_censor, n_event) = tally_sorted(time, flags, new.view(np.uint8))
+    return RiskTable(times, np.array([0, len(times)]), n_risk, n_censor, n_event, n_event, None)
 
 
 def counts_only(
@@ -154,22 +205,13 @@ def counts_only(
     rounded: bool = True,
 ) -> RiskTable:
     """The table of `risk_table` alone. That can be much quicker, since no row's place need be kept."""
-    if entry is None and len(time) > _SHORT:
-        time = np.ascontiguousarray(time)
-        flags = np.ascontiguousarray(event).view(np.uint8)
-        weights, group = (None if values is None else np.ascontiguousarray(values) for values in (weights, group))
-        n_groups = 1 if group is None else int(group.max()) + 1
-        most = min(len(time) // 4, _MOST_HASHED, _MOST_CELLS // n_groups)
-        if most and (few := tally_few(time, flags, weights, group, n_groups, most)):
-            times, sums = few
-            which, groups, events = np.nonzero(sums[..., 0])
-            sums = sums[which, groups, events]
-            table, places = risk_table(times[which], events == 1, sums[:, -1], groups, rounded=rounded)
-            return replace(table, n_tied=np.bincount(places.last, sums[:, 0] * events))
-        if weights is None and n_groups == 1 and (keys := pack(time, flags)) is not None:
-            keys.sort()  # several times faster than any argsort
-            time, flags = unpack(keys)
-            new = new_times(time, None if rounded else 0.0)
-            times, (n_risk, n_censor, n_event) = tally_sorted(time, flags, new.view(np.uint8))
-            return RiskTable(times, np.array([0, len(times)]), n_risk, n_censor, n_event, n_event, None)
+    if entry is None:
+        pooled = pooled_rows(time, event, weights, group)
+        if pooled is not None:
+            table, places = risk_table(pooled.time, pooled.event, pooled.weights, pooled.group, rounded=rounded)
+            return replace(table, n_tied=np.bincount(places.last, pooled.count * pooled.event))
+        if weights is None and (group is None or not group.any()):
+            counted = _sorted_counts(time, event, rounded)
+            if counted is not None:
+                return counted
     return risk_table(time, event, weights, group, entry, rounded=rounded)[0]

@@ -1,4 +1,7 @@
-"""Turnbull's estimator: the nonparametric maximum likelihood curve for any censoring, with delayed entry."""
+"""Turnbull's estimator: the nonparametric maximum likelihood curve for any censoring, with delayed entry.
+
+See "Turnbull's estimator" in docs/methods/nonparametric.md.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,12 +14,14 @@ from survstat._util.threads import serial_blas
 from survstat.data.surv import Surv
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.intervals import cover, expected_events
-from survstat.nonparametric.npmle import Runs, fit_likelihood, nodes_of, odds
+from survstat.nonparametric.npmle import Runs, estimate_hazards, nodes_of, odds
 from survstat.nonparametric.product_limit import running_sum
-from survstat.nonparametric.risk import rank_keys, rank_times, risk_table
+from survstat.nonparametric.risk import RiskTable, rank_keys, rank_times, risk_table
 from survstat.nonparametric.steps import Steps
 
 _MOST_KNOTS = 400  # the order of the information matrix that is inverted
+_FAR = 1e300  # stands for an infinite bound while bounds are ranked
+_RIDGE = 1e-12  # of its largest entry: added to an information matrix that is singular
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +50,8 @@ class _Mass(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     hazard: np.ndarray
-    events: np.ndarray
-    knot: np.ndarray
+    events: np.ndarray  # the expected number
+    knot: np.ndarray  # as in `IntervalEstimate`
 
 
 def turnbull(
@@ -62,7 +67,9 @@ def turnbull(
     weights = np.ones(n) if weights is None else weights
     group = np.zeros(n, np.intp) if group is None else group
     bounds = tied_bounds(y)
-    units = None if not robust else np.arange(n) if cluster is None else cluster
+    units = None
+    if robust:
+        units = np.arange(n) if cluster is None else cluster
     members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
     with serial_blas():
         fits = [_fit(bounds[:, rows], weights[rows], None if units is None else units[rows]) for rows in members]
@@ -70,25 +77,10 @@ def turnbull(
     mass = _Mass(*map(np.concatenate, zip(*masses, strict=True)))
     owner = np.repeat(np.arange(len(masses)), [len(part.left) for part in masses])
 
-    middle = middles(mass.left, mass.right)
-    lower, upper, entry = bounds
-    censored = np.flatnonzero(upper == np.inf)
-    event = np.arange(len(middle) + len(censored)) < len(middle)
-    pairs = (middle, lower), (mass.events, weights), (owner, group)
-    time, weight, groups = (np.concatenate([of_mass, of_rows[censored]]) for of_mass, of_rows in pairs)
-    table, places = risk_table(time, event, weight, groups, rounded=False)
-    if y.entry is not None:
-        arrivals = risk_table(np.maximum(entry, -np.finfo(float).max), upper > entry, weights, group, rounded=False)[0]
-        entered = Steps(arrivals.times, running_sum(arrivals.n_event, arrivals.starts), arrivals.starts)
-        waiting = np.bincount(group, weights)[table.groups]
-        waiting -= entered.at(entered.cumhaz, table.groups, table.times[None], "left")[0]
-        n_risk = np.maximum(table.n_risk - waiting, table.n_event + table.n_censor)
-        table = replace(table, n_risk=n_risk, entered=entered)
-
+    table, at = _expected_table(mass, owner, bounds, weights, group, y.entry is not None)
     hazard, knot, variance = np.zeros((3, len(table.times)))
     left = table.times.copy()
     right = table.times.copy()
-    at = places.last[event]
     hazard[at] = mass.hazard
     knot[at] = mass.knot
     left[at] = mass.left
@@ -99,8 +91,32 @@ def turnbull(
         variance[part] = np.interp(knot[part], np.arange(len(covariance)), np.maximum(covariance.diagonal(), 0))
     cumhaz = running_sum(hazard, table.starts)
     variance[cumhaz == np.inf] = np.inf
-    curve = np.exp(-cumhaz), variance, cumhaz, variance
-    return IntervalEstimate(table, *curve, left, right, knot, covariances, all(converged))
+    return IntervalEstimate(
+        table, np.exp(-cumhaz), variance, cumhaz, variance, left, right, knot, covariances, all(converged)
+    )
+
+
+def _expected_table(
+    mass: _Mass, owner: np.ndarray, bounds: np.ndarray, weights: np.ndarray, group: np.ndarray, delayed: bool
+) -> tuple[RiskTable, np.ndarray]:
+    """The risk table of the expected events and the right-censored rows, and the step of each interval of mass.
+
+    `owner` is each interval's group, and `group` each row's.
+    """
+    lower, upper, entry = bounds
+    censored = np.flatnonzero(upper == np.inf)
+    time = np.concatenate([middles(mass.left, mass.right), lower[censored]])
+    event = np.arange(len(time)) < len(owner)
+    weight = np.concatenate([mass.events, weights[censored]])
+    table, places = risk_table(time, event, weight, np.concatenate([owner, group[censored]]), rounded=False)
+    if delayed:  # those who have yet to enter are not at risk
+        arrivals = risk_table(np.maximum(entry, -np.finfo(float).max), upper > entry, weights, group, rounded=False)[0]
+        entered = Steps(arrivals.times, running_sum(arrivals.n_event, arrivals.starts), arrivals.starts)
+        waiting = np.bincount(group, weights)[table.groups]
+        waiting -= entered.at(entered.cumhaz, table.groups, table.times[None], "left")[0]
+        n_risk = np.maximum(table.n_risk - waiting, table.n_event + table.n_censor)
+        table = replace(table, n_risk=n_risk, entered=entered)
+    return table, places.last[event]
 
 
 def tied_bounds(y: Surv) -> np.ndarray:
@@ -120,9 +136,9 @@ class Cells(NamedTuple):
 
     left: np.ndarray
     right: np.ndarray
-    e: np.ndarray
-    a: np.ndarray
-    b: np.ndarray
+    e: np.ndarray  # before the entry
+    a: np.ndarray  # before the lower bound
+    b: np.ndarray  # up to the upper bound
 
 
 def middles(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -134,7 +150,7 @@ def intersections(bounds: np.ndarray, group: np.ndarray | None = None) -> Cells:
     """The maximal intersections of `tied_bounds`. With groups, no row with an event covers a cell between two."""
     lower, upper, _ = bounds
     # Piece 2k + 1 of the time axis is times[k] itself, and piece 2k the open stretch before it.
-    times, ranks = rank_times(np.clip(bounds.ravel(), -1e300, 1e300), rounded=False)
+    times, ranks = rank_times(np.clip(bounds.ravel(), -_FAR, _FAR), rounded=False)
     size = len(times)
     if group is not None:  # each group gets a time axis of its own, after the one before
         keys, ranks = rank_keys(ranks + np.tile(group * size, 3), size * (int(group.max()) + 1))
@@ -155,11 +171,12 @@ def intersections(bounds: np.ndarray, group: np.ndarray | None = None) -> Cells:
     lasts = lasts[closes[lasts]]
     nodes = nodes_of(closes)
     left = times[(firsts - 1) // 2]
-    left[left == -1e300] = -np.inf
+    left[left == -_FAR] = -np.inf
     return Cells(left, times[lasts // 2], nodes[enter], nodes[begin], nodes[end])
 
 
 def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> tuple[_Mass, np.ndarray, bool]:
+    """One group's estimate, the covariance at its knots, and whether it converged. With `units` that is robust."""
     left, right, e, a, b = intersections(bounds)
     seen = bounds[1] < np.inf
     m = len(left)
@@ -173,10 +190,10 @@ def _fit(bounds: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> t
     uncertain = seen & (passed[a] == passed[b])
     hazard = np.where(certain, np.inf, 0.0)
     open_rows = Runs(a[uncertain], b[uncertain], weights[uncertain])
-    hazard[finite], converged = fit_likelihood(open_rows.within(finite), np.maximum(exposure[finite], weights.min()))
+    hazard[finite], converged = estimate_hazards(open_rows.within(finite), np.maximum(exposure[finite], weights.min()))
 
     free = finite & (hazard > 0)
-    q = np.zeros(len(a))
+    q = np.zeros(len(a))  # each row's odds of surviving its own interval
     q[uncertain] = odds(open_rows.spans(np.where(free, hazard, 0)))
     arriving = np.bincount(rows.a, rows.weights * (1 + q[seen]), m + 1) - np.bincount(b, weights * q, m + 1)
     events = expected_events(hazard, arriving.astype(float))
@@ -200,7 +217,7 @@ def _inverse(information: np.ndarray) -> np.ndarray:
     try:
         factor = cho_factor(information, check_finite=False)
     except np.linalg.LinAlgError:  # delayed entry can leave part of the curve undetermined, and so very uncertain
-        factor = cho_factor(information + 1e-12 * information.max() * identity)
+        factor = cho_factor(information + _RIDGE * information.max() * identity)
     return cho_solve(factor, identity, check_finite=False)
 
 
