@@ -9,6 +9,7 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat._util.report import format_p
 from survstat.plots.style import COLOURS, GREY, name_rows, prepare
+from survstat.results.inference import Inference
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,11 +41,12 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
     return np.sort(ticks)
 
 
-def plot_forest(fit: RegressionFit, ax: Axes | None, level: float) -> Axes:
+def plot_forest(fit: RegressionFit | Inference, ax: Axes | None, level: float) -> Axes:
     from matplotlib.ticker import FuncFormatter, NullLocator
 
-    table = fit._coefficients(level).frame().iloc[fit._ratio_rows]
-    ratio = fit.ratio_name
+    inference = fit if isinstance(fit, Inference) else fit.inference
+    table = inference.table(level).iloc[inference.ratio_positions]
+    ratio = inference.ratio_name
     total = len(table)
     if not total:
         raise InputError("the model has no coefficients to plot; for its curve, use fit.curves()[0].plot()")

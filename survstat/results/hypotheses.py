@@ -5,23 +5,65 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.special import chdtrc
 
 from survstat._util.report import Sheet, state_p
 
+_RANK_TOLERANCE = 1e-12  # an eigenvalue of a correlation matrix below this share of the largest is rounding error
+_SURELY_FULL_RANK = 100 * _RANK_TOLERANCE  # LAPACK's reciprocal condition number is only an estimate
+_LEAST_VARIANCE = 1e-300  # keeps a row of zeros from being divided by zero
+
 
 class ChiSquare(NamedTuple):
-    """A chi-squared test."""
+    """A chi-squared test.
+
+    Attributes
+    ----------
+    chisq : float
+        The statistic.
+    df : float
+        Its degrees of freedom.
+
+    See Also
+    --------
+    anova : Likelihood-ratio tests between fits.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> test = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung")).lr_test
+    >>> round(test.chisq, 2), test.df, round(test.pvalue, 4)
+    (10.63, 1, 0.0011)
+    """
 
     chisq: float
     df: float
 
     @property
     def pvalue(self) -> float:
+        """The p-value, or NaN with no degrees of freedom."""
         return float(chdtrc(self.df, max(self.chisq, 0))) if self.df > 0 else float("nan")
 
     def __repr__(self) -> str:
         return f"{self.chisq:,.2f} on {self.df:.4g} df, {state_p(self.pvalue)}"
+
+
+def quadratic_test(vector: np.ndarray, covariance: np.ndarray) -> ChiSquare:
+    """v' V^- v on the rank of V, for a vector whose mean is 0 under the null: a Wald or a score test."""
+    if not len(vector):
+        return ChiSquare(0.0, 0)
+    sd = np.sqrt(np.maximum(covariance.diagonal(), _LEAST_VARIANCE))
+    correlation = covariance / sd
+    correlation /= sd[:, None]
+    if not np.isfinite(correlation).all():
+        return ChiSquare(np.nan, len(vector))
+    standardised = vector / sd
+    factor, failed = lapack.dpotrf(correlation.T, clean=False)
+    if not failed and lapack.dpocon(factor, lapack.dlange("1", correlation.T))[0] > _SURELY_FULL_RANK:
+        return ChiSquare(float(standardised @ lapack.dpotrs(factor, standardised)[0]), len(vector))
+    solution, _, rank, _ = np.linalg.lstsq(correlation, standardised, rcond=_RANK_TOLERANCE)
+    return ChiSquare(float(standardised @ solution), int(rank))
 
 
 def table_of_tests(tests: Mapping[str, ChiSquare]) -> Sheet:

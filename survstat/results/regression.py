@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from survstat._util.arguments import flag, numbers
 from survstat._util.errors import ConvergenceWarning, InputError, warn
-from survstat._util.report import Sheet, format_each, format_estimates, format_p, listing
-from survstat.curves.bands import normal_quantile
-from survstat.data.columns import index_of
-from survstat.formula import as_known, by_name
+from survstat._util.report import Sheet, listing
+from survstat.formula import by_name
 from survstat.optimize.likelihood import Optimum
 from survstat.results.codecs import Array, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Fit
-from survstat.results.hypotheses import ChiSquare, parse_constraints
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.inference import Hypothesis, Inference
+from survstat.results.lazy import Transient
 from survstat.results.saving import Reader, require, saved
+from survstat.results.summary import coefficient_cells, coefficient_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
 
 _COVARIANCE = Array("parameters", "parameters", nan=True, infinite=True)
 
@@ -94,35 +95,63 @@ class RegressionFit(Fit):
         return [j for j in range(self._n_coefficients) if self._names[j] != "(Intercept)"]
 
     @property
+    def _effective_df(self) -> float | None:
+        """The effective number of parameters, if a penalty lowers it."""
+        return None
+
+    def _parameters_of(self, column: str) -> list[str]:
+        """The names of a column's coefficients."""
+        return [column]
+
+    @Transient
+    def inference(self) -> Inference:
+        """The estimates of all parameters and their covariance, apart from the fit. It has the delta method."""
+        position = {name: j for j, name in enumerate(self._names)}
+        labels = self.design.terms
+        terms: dict[str, list[int]] = {label: [] for label in labels}
+        for column, term in zip(self.design.names, self.design.assign.tolist(), strict=True):
+            terms[labels[term]] += [position[name] for name in self._parameters_of(column)]
+        return Inference(
+            self._names,
+            self._parameters,
+            self._covariance,
+            self._naive_covariance,
+            terms=terms,
+            ratio_name=self.ratio_name,
+            ratio_rows=self._ratio_rows,
+            effective_df=self._effective_df,
+        )
+
+    @property
     def coef(self) -> pd.Series:
         """The coefficients, under R's names. That of an aliased column is NaN."""
-        count = self._n_coefficients
-        return pd.Series(self._parameters[:count], index_of(self._names[:count]), name="coef", copy=True)
+        return self._by_coefficient(self._parameters, "coef")
 
     @property
     def se(self) -> pd.Series:
         """The standard errors of `coef`: the robust ones if the fit has them."""
+        return self._by_coefficient(self.inference.se, "se")
+
+    def _by_coefficient(self, values: np.ndarray, name: str) -> pd.Series:
         count = self._n_coefficients
-        return pd.Series(self._errors(self._covariance)[:count], index_of(self._names[:count]), name="se", copy=False)
+        return pd.Series(values[:count], pd.Index(self._names[:count]), name=name, copy=True)
 
     @property
     def vcov(self) -> pd.DataFrame:
         """The covariance of all parameters. As in R, an aliased one has zeros."""
-        return pd.DataFrame(self._covariance, index_of(self._names), index_of(self._names), copy=True)
+        return pd.DataFrame(self._covariance, pd.Index(self._names), pd.Index(self._names), copy=True)
 
     @property
     def robust(self) -> bool:
-        return self._naive_covariance is not None
+        """Whether the standard errors are the sandwich's."""
+        return self.inference.robust
 
     @property
     def _inverse_information(self) -> np.ndarray:
-        """The model's own covariance, whether or not the fit reports a robust one."""
-        return self._covariance if self._naive_covariance is None else self._naive_covariance
+        return self.inference.inverse_information
 
     def _wald_against(self, init: np.ndarray) -> ChiSquare:
-        """Wald's test that every estimated parameter equals its value in `init`."""
-        kept = ~np.isnan(self._parameters)
-        return self.wald_test(np.eye(len(kept))[kept], init[kept])
+        return self.inference.wald_against(init)
 
     @property
     def _has_true_likelihood(self) -> bool:
@@ -132,15 +161,16 @@ class RegressionFit(Fit):
     @property
     def aliased(self) -> list[str]:
         """The columns that add nothing to those before them."""
-        return [self._names[j] for j in np.flatnonzero(np.isnan(self._parameters))]
+        return self.inference.aliased
 
     @property
     def df(self) -> float:
-        """The number of parameters estimated."""
-        return int(np.count_nonzero(~np.isnan(self._parameters)))
+        """The number of parameters estimated, or with a penalty their effective number."""
+        return self.inference.df
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion, 2 (df - loglik)."""
         return 2 * (self.df - self._required_loglik("aic"))
 
     def _required_loglik(self, wanted: str) -> float:
@@ -152,109 +182,76 @@ class RegressionFit(Fit):
         return self.loglik
 
     def _errors(self, covariance: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(self._parameters), np.nan, np.sqrt(np.maximum(covariance.diagonal(), 0)))
-
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Wald intervals for `coef`, in the columns `lower` and `upper`."""
-        return self._coefficients(level).frame()[["lower", "upper"]][: self._n_coefficients]
+        return self.inference._errors(covariance)
 
     def _coefficients(self, level: float = 0.95) -> Sheet:
-        """The tidy table of all parameters, which is `summary().coefficients`."""
-        coef = self._parameters
-        se = self._errors(self._covariance)
-        z = normal_quantile("level", level)
-        with np.errstate(all="ignore"):
-            table = {"coef": coef, "se": se, "z": coef / se, "p": 2 * ndtr(-np.abs(coef / se))}
-            table |= {"lower": coef - z * se, "upper": coef + z * se}
-            if self.ratio_name:
-                shown = np.zeros(len(coef), bool)
-                shown[self._ratio_rows] = True
-                for name, source in (("ratio", "coef"), ("ratio_lower", "lower"), ("ratio_upper", "upper")):
-                    table[name] = np.where(shown, np.exp(table[source]), np.nan)
-        if self._naive_covariance is not None:
-            table["naive_se"] = self._errors(self._naive_covariance)
-        return Sheet(table, self._names)
+        return self.inference.sheet(level)
 
     def _coefficient_cells(self, table: Sheet, level: float | None) -> Sheet:
-        """`table` under R's headings, as text. With a `level`, it has the ratios' intervals too."""
-
-        def ratios(name: str) -> list[str]:
-            return ["" if cell == "NA" else cell.rstrip(".") for cell in format_each(table[name], "%#.4g")]
-
-        cells = {"coef": format_estimates(table["coef"])}
-        if self.ratio_name:
-            cells["exp(coef)"] = ratios("ratio")
-        cells["se(coef)"] = format_estimates(table.columns.get("naive_se", table["se"]))
-        if "naive_se" in table.columns:
-            cells["robust se"] = format_estimates(table["se"])
-        cells["z"] = format_each(table["z"], "%.3f")
-        cells["Pr(>|z|)"] = [format_p(p) for p in table["p"].tolist()]
-        if level is not None and self.ratio_name:
-            cells |= {f"{end} {level:g}".replace(" 0.", " ."): ratios(f"ratio_{end}") for end in ("lower", "upper")}
-        return Sheet(cells, table.index)
+        return coefficient_cells(table, level)
 
     def _coefficient_notes(self) -> list[str]:
-        references = [f"{name} = {level}" for name, level in self.design.references.items()]
-        notes = [f"exp(coef) is a {self.ratio_name}."] if self.ratio_name and self._ratio_rows else []
-        notes += [f"Reference levels: {listing(references, 8)}."] if references else []
-        return notes + (
-            [f"Aliased with other columns, so not estimated: {listing(self.aliased)}."] * bool(self.aliased)
-        )
+        return coefficient_notes(self.inference, self.design.references)
 
-    def wald_test(self, hypothesis: Any = None, value: Any = 0) -> ChiSquare:
+    def _loglik_fact(self) -> dict[str, str]:
+        """The line on the log-likelihood and the AIC."""
+        aic = f" (AIC {self.aic:,.2f})" if self.df else ""
+        return {"Log-likelihood": f"{self.loglik:,.2f}{aic}"}
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Wald intervals for `coef`.
+
+        Parameters
+        ----------
+        level : float
+            Their coverage.
+
+        Returns
+        -------
+        DataFrame
+            A row for each coefficient, with the columns `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung")).confint().round(2)
+             lower  upper
+        sex  -0.86   -0.2
+        """
+        return self.inference.confint(level)[: self._n_coefficients]
+
+    def wald_test(self, hypothesis: Hypothesis = None, value: ArrayLike = 0) -> ChiSquare:
         """A Wald test, by default that every coefficient but the intercept is 0.
 
-        Args:
-            hypothesis: A term's label, or a list of terms or coefficients, to test together; constraints such as
-                "age = 0, celltypelarge = celltypesquamous"; or a matrix with a column for each row of `vcov`.
-            value: What the rows of a matrix, or the coefficients named, are tested against.
+        Parameters
+        ----------
+        hypothesis : str, list of str or array_like, optional
+            A term's label, or a list of terms or coefficients, to test together; constraints such as
+            "age = 0, celltypelarge = celltypesquamous"; or a matrix with a column for each row of `vcov`.
+        value : array_like
+            What the rows of a matrix, or the coefficients named, are tested against.
+
+        Returns
+        -------
+        ChiSquare
+            With `chisq`, `df` and `pvalue`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ celltype + karno", ss.datasets.load("veteran"))
+        >>> fit.wald_test("celltype").df
+        3
+        >>> fit.wald_test("celltypelarge = celltypesquamous").df
+        1
         """
-        kept = ~np.isnan(self._parameters)
-        matrix, target = self._constraints(hypothesis, value, kept)
-        if matrix[:, ~kept].any():
-            raise InputError(f"hypothesis involves an aliased column: {listing(self.aliased)}")
-        matrix = matrix[:, kept]
-        covariance = self._covariance[np.ix_(kept, kept)]
-        gap = matrix @ self._parameters[kept] - target
-        spread = matrix @ covariance @ matrix.T
-        root = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
-        if not np.isfinite(correlation := spread / root / root[:, None]).all():
-            return ChiSquare(np.nan, len(gap))
-        solution, _, rank, _ = np.linalg.lstsq(correlation, gap / root, rcond=1e-12)
-        return ChiSquare(float(gap / root @ solution), int(rank))
-
-    def _parameters_of(self, column: str) -> list[str]:
-        """The names of a column's coefficients."""
-        return [column]
-
-    def _constraints(self, hypothesis: Any, value: Any, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        position = {name: j for j, name in enumerate(self._names)}
-        members: dict[str, list[int]] = {}
-        for name, term in zip(self.design.names, np.array(self.design.terms)[self.design.assign], strict=True):
-            members.setdefault(str(term), []).extend(position[own] for own in self._parameters_of(name))
-        members = {name: [j] for name, j in position.items()} | members
-        if hypothesis is None:
-            hypothesis = self.design.terms
-        labels = [hypothesis] if isinstance(hypothesis, str) else hypothesis
-        if isinstance(labels, list | tuple):
-            labels = [as_known(name, members) if isinstance(name, str) else name for name in labels]
-        try:
-            if isinstance(labels, list | tuple) and all(isinstance(name, str) and name in members for name in labels):
-                matrix = np.eye(len(kept))[[j for name in labels for j in members[name] if kept[j]]]
-            elif isinstance(labels, list | tuple) and isinstance(labels[0], str):
-                matrix, value = parse_constraints(", ".join(labels), self._names)
-            else:
-                matrix = np.asarray(hypothesis, dtype=float).reshape(-1, len(kept))
-            return matrix, np.broadcast_to(np.asarray(value, dtype=float).ravel(), len(matrix))
-        except (TypeError, ValueError) as error:
-            known = listing(self._names, 12)
-            raise InputError(f"hypothesis and value must make linear constraints on {known} ({error})") from None
+        return self.inference.wald_test(hypothesis, value)
 
     def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
         """Draw a forest plot: each ratio, or else each coefficient, with its interval."""
         from survstat.plots.regression import plot_forest
 
-        return plot_forest(self, ax, level)
+        return plot_forest(self.inference, ax, level)
 
     def _wants_errors(self, se_fit: bool, type: str) -> bool:
         """`se_fit`, which only the fit's own types of prediction can honour."""

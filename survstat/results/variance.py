@@ -20,7 +20,7 @@ def check_clusters(count: int, where: str = "") -> None:
     """Remark on a number of clusters that is too small to estimate a variance from."""
     if count < FEWEST_CLUSTERS:
         warn(
-            f"{where}the standard errors rest on only {count} cluster{'s' * (count != 1)}. With fewer than "
+            f"{where}the standard errors rest on only {count} {'cluster' if count == 1 else 'clusters'}. With fewer than "
             f"{FEWEST_CLUSTERS} they tend to be too small, and so do intervals and p-values: use so few groups as "
             "strata or as a factor instead"
         )
@@ -35,38 +35,54 @@ def _count_fractional(frame: ModelFrame) -> int:
     return int(has_fractions(frame.weights))
 
 
-def is_robust(robust: bool | None, frame: ModelFrame, default: bool = False) -> bool:
-    """Whether a regression uses the sandwich variance.
+def wants_robust(robust: bool | None, clustered: bool, weights: np.ndarray | None, default: bool = False) -> bool:
+    """The one rule for whether to use the sandwich variance.
 
-    Unless `robust` says, it does with `cluster()`, with weights that are not whole, or by the fitter's `default`.
+    Unless `robust` says, it is used with clusters, with weights that are not whole, or by the fitter's `default`.
     """
-    cluster = frame.cluster
     if robust is None:
-        robust = default or cluster is not None or has_fractions(frame.weights)
+        return default or clustered or has_fractions(weights)
     robust = flag("robust", robust)
-    if cluster is not None and not robust:
+    if clustered and not robust:
         warn("cluster() has no effect with robust=False")
-    elif cluster is not None and len(cluster.levels) < 2:
-        raise InputError("cluster() has only one group, but a robust variance needs several")
-    elif cluster is not None:
+    return robust
+
+
+def is_robust(robust: bool | None, frame: ModelFrame, default: bool = False) -> bool:
+    """`wants_robust` for a regression, which also checks that there are enough clusters."""
+    cluster = frame.cluster
+    robust = wants_robust(robust, cluster is not None, frame.weights, default)
+    if robust and cluster is not None:
+        if len(cluster.levels) < 2:
+            raise InputError("cluster() has only one group, but a robust variance needs several")
         check_clusters(len(cluster.levels))
     return robust
 
 
-def sandwich(covariance: np.ndarray, scores: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-    """The robust covariance, from weighted scores (parameters x rows) and each row's cluster (codes from 0)."""
+def score_crossproduct(scores: np.ndarray, cluster: np.ndarray | None = None) -> np.ndarray:
+    """The middle of the sandwich, from weighted scores (parameters x rows) and each row's cluster (codes from 0)."""
     if cluster is not None and len(scores):
         scores = np.array([np.bincount(cluster, row) for row in scores])
-    return covariance @ (scores @ scores.T) @ covariance
+    return scores @ scores.T
 
 
-def cluster_effect(spread: float, independent: float) -> float:
+def robust_covariance(naive: np.ndarray, crossproduct: np.ndarray) -> np.ndarray:
+    """The sandwich, from the inverse information and a `score_crossproduct`, which may be a sum over partitions."""
+    return naive @ crossproduct @ naive
+
+
+def sandwich(naive: np.ndarray, scores: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    """The `robust_covariance` of scores that are all at hand."""
+    return robust_covariance(naive, score_crossproduct(scores, cluster))
+
+
+def cluster_effect(clustered: float, independent: float) -> float:
     """How many times clusters raise a baseline's variance.
 
-    It is the sum of their squared martingale residuals, `spread`, over what `independent` rows would give. It is at
+    It is the sum of their squared martingale residuals, `clustered`, over what `independent` rows would give. It is at
     least 1, since a few clusters can give a low one by chance.
     """
-    return max(spread / independent, 1.0) if independent > 0 else 1.0
+    return max(clustered / independent, 1.0) if independent > 0 else 1.0
 
 
 def linear_errors(x: np.ndarray, covariance: np.ndarray) -> np.ndarray:
