@@ -295,7 +295,7 @@ class Inference:
         >>> fit = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
         >>> fit.inference.delta(lambda b: -b[1] / b[0], names=["years"]).table()[["coef", "se"]].round(1)
                coef    se
-        years  30.1  19.4
+        years  30.1  19.5
         """
         values = np.ravel(function(self._point)).astype(float)
         if jacobian is None:

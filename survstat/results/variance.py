@@ -19,8 +19,9 @@ FEWEST_CLUSTERS = 15  # with fewer, the sandwich's 95% intervals cover the truth
 def check_clusters(count: int, where: str = "") -> None:
     """Remark on a number of clusters that is too small to estimate a variance from."""
     if count < FEWEST_CLUSTERS:
+        noun = "cluster" if count == 1 else "clusters"
         warn(
-            f"{where}the standard errors rest on only {count} {'cluster' if count == 1 else 'clusters'}. With fewer than "
+            f"{where}the standard errors rest on only {count} {noun}. With fewer than "
             f"{FEWEST_CLUSTERS} they tend to be too small, and so do intervals and p-values: use so few groups as "
             "strata or as a factor instead"
         )
