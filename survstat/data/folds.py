@@ -11,9 +11,9 @@ from survstat._util.arguments import choice, generator, numbers, require_in_memo
 from survstat._util.errors import InputError
 from survstat._util.ordering import scramble
 from survstat.data.columns import categorize
+from survstat.data.row_arguments import read_column
+from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
-from survstat.formula import ModelFrame, codes_of
-from survstat.formula.frame import read_column
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -76,7 +76,7 @@ def _log_span(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     return np.log(span, out=np.zeros(len(span)), where=(span > 0) & (span < np.inf)) / _LARGEST_LOG
 
 
-def fingerprints(frame: ModelFrame, sizes: np.ndarray | None = None) -> np.ndarray:
+def fingerprints(frame: Rows, sizes: np.ndarray | None = None) -> np.ndarray:
     """For each row a number between 0 and 1/2, from what it holds, which orders rows of one time and status.
 
     It owes nothing to the row's position, nor the order to any unit or origin. For a part of the data, give the `sizes`

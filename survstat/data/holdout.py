@@ -3,14 +3,13 @@
 import numpy as np
 
 from survstat._util.ordering import distinct_rows, order_of, scramble
-from survstat.formula import ModelFrame
-from survstat.results.rows import Training
+from survstat.data.rows import Rows
 
 _ABOVE_CHANCE = 5  # how many times as often rows with equal covariates must share an outcome, for copies
 _MOST_COPIES = 10  # of the mean row; beyond it they are the cells of a table
 
 
-def canonical_order(frame: ModelFrame | Training) -> np.ndarray:
+def canonical_order(frame: Rows) -> np.ndarray:
     """The rows by time, with ties broken by what the rows hold. Draws made in this order ignore the data's own."""
     y = frame.y
     order, times = order_of(y.time)
@@ -38,7 +37,7 @@ def _kinds(columns: list[np.ndarray]) -> tuple[np.ndarray, float]:
     return codes, float(counts @ (counts - 1))
 
 
-def _copies(frame: ModelFrame) -> np.ndarray | None:
+def _copies(frame: Rows) -> np.ndarray | None:
     """A code for each row and its copies, if the data have been resampled. Rows that agree by chance are no copies."""
     y = frame.y
     n = len(frame.y)
@@ -52,7 +51,7 @@ def _copies(frame: ModelFrame) -> np.ndarray | None:
     return codes if copied and n < _MOST_COPIES * (codes.max() + 1) else None
 
 
-def validation_folds(frame: ModelFrame, nfolds: int, random: np.random.Generator) -> np.ndarray:
+def validation_folds(frame: Rows, nfolds: int, random: np.random.Generator) -> np.ndarray:
     """A fold from 0 for each row. The folds are alike in status and time.
 
     A `cluster()` stays in one, and so do the copies of a row, which would otherwise reward learning it by heart.

@@ -11,29 +11,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survstat.data.surv import Surv
 from survstat.data.surv_ties import NearTies
-from survstat.distributed.site import Site
+from survstat.distributed.scheduler import Scheduler
+from survstat.distributed.shards import DaskShards
 from survstat.distributed.source import Source
-from survstat.distributed.spread import DaskShards
 from survstat.fitting.frames import F, Frames, matrices
 from survstat.formula import Design, Factor, ModelFrame
+from survstat.formula.options import FrameOptions
 from survstat.losses.concordance import Concordance, SampledConcordance
 from survstat.results.fit import Fit
-from survstat.results.rows import Counts, Training
+from survstat.results.rows import Counts
 
 SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS = 10_000_000
 
 
 @contextmanager
-def read_partitions(
-    formula: str, data: Any, n_jobs: int | None, merge_ties: bool, env: Any = None, **options: Any
-) -> Iterator[Frames]:
-    with Site(options["fitter"], n_jobs) as site:
-        source = Source(site, formula, data, env, **options)
+def read_partitions(formula: str, data: Any, options: FrameOptions, n_jobs: int | None) -> Iterator[Frames]:
+    with Scheduler(options.fitter, n_jobs) as scheduler:
+        source = Source(scheduler, formula, data, options)
         frames = DaskFrames(source, source.frames(), source.used)
-        if merge_ties:
+        if options.merge_ties:
             frames.merge_ties()
         yield frames
 
@@ -112,7 +110,7 @@ def _overview(frame: ModelFrame) -> tuple[Any, ...]:
 
 
 def _concordance(sample: ModelFrame, fit: Fit) -> Concordance:
-    return fit._concordance_of(Training.of(sample).clustered(getattr(fit, "robust", True)))
+    return fit._concordance_of(sample.detached().clustered(getattr(fit, "robust", True)))
 
 
 def _extremes(frame: ModelFrame) -> np.ndarray:
@@ -153,39 +151,27 @@ def _draw(frame: ModelFrame, rates: np.ndarray) -> tuple[ModelFrame, int]:
 
 
 def _pool(draws: list[tuple[ModelFrame, int]], rates: np.ndarray) -> ModelFrame:
-    frame = _concatenate([frame for frame, _ in draws])
+    frame = ModelFrame.concatenate([frame for frame, _ in draws])
     kept = np.concatenate([np.arange(len(frame.y)) < drawn for frame, drawn in draws])
     kept[_extremes(frame)] = True
     frame = frame if kept.all() else frame.take(np.flatnonzero(kept))
     if rates[0] != rates[1]:
         weights = 1 / np.where(frame.y.event, rates[1], rates[0])
         frame = replace(frame, weights=weights if frame.weights is None else weights * frame.weights)
-    if frame.cluster is not None:
-        keys, codes = np.unique(frame.cluster.codes, return_inverse=True)
-        frame = replace(frame, cluster=Factor(codes, ("",) * len(keys)))
-    return frame
+    return replace(
+        frame,
+        index=pd.RangeIndex(len(frame)),
+        cluster=None if frame.cluster is None else _numbered(frame.cluster),
+        columns={name: _numbered(x) if isinstance(x, Factor) else x for name, x in frame.columns.items()},
+    )
+
+
+def _numbered(hashed: Factor) -> Factor:
+    """Codes from 0 in place of hashes. The labels are not known."""
+    keys, codes = np.unique(hashed.codes, return_inverse=True)
+    return Factor(codes, ("",) * len(keys))
 
 
 def end_to_end(arrays: Sequence[Any]) -> Any:
     """Arrays joined along their last axis, or None if they are None."""
     return None if arrays[0] is None else np.concatenate(arrays, axis=-1)
-
-
-def _concatenate(frames: list[ModelFrame]) -> ModelFrame:
-    first = frames[0]
-    arrays = {name: end_to_end([getattr(f, name) for f in frames]) for name in ("weights", "offset", "rows")}
-    factors: dict[str, Any] = {
-        name: Factor(end_to_end([getattr(f, name).codes for f in frames]), getattr(first, name).levels)
-        for name in ("strata", "cluster")
-        if getattr(first, name) is not None
-    }
-    bounds = {name: end_to_end([getattr(f.y, name) for f in frames]) for name in ("lower", "upper", "entry", "cause")}
-    return replace(
-        first,
-        x=end_to_end([f.x.T for f in frames]).T,
-        y=Surv._from_fields(**vars(first.y) | bounds),
-        index=pd.RangeIndex(len(arrays["rows"])),
-        extra={name: end_to_end([f.extra[name].T for f in frames]).T for name in first.extra},
-        **arrays,
-        **factors,
-    )

@@ -16,12 +16,12 @@ import pandas as pd
 
 from survstat._util.errors import FormulaError, InputError
 from survstat.data.columns import Vector, categorize
+from survstat.data.row_arguments import left_out, read_subset
 from survstat.data.surv_reading import count_missing
 from survstat.data.table import Table
-from survstat.distributed.spread import DaskShards
+from survstat.distributed.shards import DaskShards
 from survstat.formula.evaluate import evaluate, evaluate_variable
 from survstat.formula.left_side import read_arguments, response_call
-from survstat.formula.row_arguments import left_out, read_subset
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
 from survstat.formula.terms import special_of

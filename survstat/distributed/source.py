@@ -20,12 +20,13 @@ from survstat.data.surv_ties import NearTies
 from survstat.data.table import Table
 from survstat.distributed.graph import library, partitions_of
 from survstat.distributed.learning import Answers, Lesson, Partition, Probe, learn, witnesses
-from survstat.distributed.site import Site
-from survstat.distributed.spread import DaskShards
+from survstat.distributed.scheduler import Scheduler
+from survstat.distributed.shards import DaskShards
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.formula.frame import fold_columns, frame_of
 from survstat.formula.intent import LEAST_NUMBERED, remark_on_row_numbers, row_numbers
 from survstat.formula.left_side import response_call, surv_options
+from survstat.formula.options import FrameOptions
 from survstat.formula.reading import Reading, Request
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Node, parse, walk
@@ -204,17 +205,41 @@ def _hashes(x: Vector) -> np.ndarray:
 
 
 def _frame(data: pd.DataFrame, reader: _Reader, answers: Answers, design: Design, first: int) -> ModelFrame:
-    """A partition's frame. Its `rows` count through all the data, and the codes of its clusters are hashes."""
+    """A partition's frame. Its `rows` count through all the data, and its clusters and labels are hashed."""
     reading = reader.read(data, answers, design.status_coding)
-    cluster = None if reading.cluster is None else Factor(_hashes(reading.cluster)[reading.rows], ())
-    frame = frame_of(reading, design, cluster)
-    return replace(frame, rows=frame.rows + first, index=pd.RangeIndex(len(frame.y)), _scope=None)  # type: ignore[arg-type]
+    frame = frame_of(reading, design, lambda labels: Factor(_hashes(labels)[reading.rows], ()))
+    return replace(frame, rows=frame.rows + first, index=pd.RangeIndex(len(frame.y)), scope=None)
 
 
 def _relearnt(
     data: pd.DataFrame, frame: ModelFrame, first: int, train: np.ndarray, lesson: Lesson, answers: Answers
 ) -> ModelFrame:
-    return replace(frame, x=fold_columns(frame.design, lesson.scope(Table(data), answers, train), frame.rows - first))
+    return frame.with_x(fold_columns(frame.design, lesson.scope(Table(data), answers, train), frame.rows - first))
+
+
+def _arguments_as_columns(data: Any, options: FrameOptions) -> tuple[Any, FrameOptions]:
+    """The data with a column for each argument that is a Dask Series, and the options that name those columns."""
+    added = {}
+
+    def column_for(name: str, value: Any) -> str | None:
+        if isinstance(value, str | None):
+            return value
+        if not (is_dask(value) and isinstance(value, library("dask.dataframe").Series)):
+            raise InputError(f"with a Dask DataFrame, {name} must be a column's name or a Dask Series of its rows")
+        added[f"({name})"] = value
+        return f"({name})"
+
+    options = replace(
+        options,
+        weights=column_for("weights", options.weights),
+        subset=column_for("subset", options.subset),
+        columns={name: each.given(column_for(name, each.value)) for name, each in options.columns.items()},
+    )
+    return data.assign(**added) if added else data, options
+
+
+def _argument_columns(options: FrameOptions) -> set[str]:
+    return {options.weights, options.subset, *(each.value for each in options.columns.values())} - {None}
 
 
 class Source:
@@ -232,21 +257,17 @@ class Source:
 
     ties = NearTies(np.empty(0), np.empty(0))
 
-    def __init__(self, site: Site, formula: str, data: Any, env: Any, **options: Any) -> None:
+    def __init__(self, scheduler: Scheduler, formula: str, data: Any, options: FrameOptions) -> None:
         parse(formula)
-        self._site = site
+        self._scheduler = scheduler
         columns = Table(empty_table(data)).positions
-        for name in ("weights", "subset"):
-            if is_dask(value := options.get(name)) and isinstance(value, library("dask.dataframe").Series):
-                data = data.assign(**{f"({name})": value})
-                options[name] = f"({name})"
-            elif not isinstance(value, str | None):
-                raise InputError(f"with a Dask DataFrame, {name} must be a column's name or a Dask Series of its rows")
-        request = Request.of(formula, columns, **options)
+        data, options = _arguments_as_columns(data, options)
+        env = options.env
+        request = Request.of(formula, columns, replace(options, env=None))  # the workers get only the part they need
         self._data = data
         self._table = Table(empty_table(data))
         nodes = _expressions(request)
-        self._needed = _names(nodes) | {request.weights, request.subset} - {None}
+        self._needed = _names(nodes) | _argument_columns(options)
         self._empty = self._table.take(np.arange(0), self._needed)
         dtypes = self._empty.dtypes.items()
         types = pd.api.types
@@ -254,7 +275,7 @@ class Source:
             str(k) for k, dtype in dtypes if types.is_string_dtype(dtype) and not types.is_object_dtype(dtype)
         )
         taught = tuple(node for node in nodes if node.kind != "name")
-        lesson = Lesson(taught, _constants(env, nodes, request), text, self._table, subset=request.subset)
+        lesson = Lesson(taught, _constants(env, nodes, request), text, self._table, subset=options.subset)
         self._reader = _Reader(request, lesson)
         self._lesson = lesson
         partitions = self._read()
@@ -277,7 +298,7 @@ class Source:
         """With the needed columns alone, so that no others are read from a file."""
         keys = list(dict.fromkeys(key for key in self._table.keys if str(key) in self._needed))
         chosen = self._data[keys or self._table.keys[:1]]
-        partitions = DaskShards[pd.DataFrame](self._site, partitions_of(chosen)).map(_unchanged).keep()
+        partitions = DaskShards[pd.DataFrame](self._scheduler, partitions_of(chosen)).map(_unchanged).keep()
         categories = self._categories(partitions)
         return partitions.map(_with_categories, categories) if categories else partitions
 
@@ -332,7 +353,7 @@ def _expressions(request: Request, identifiers: bool = True) -> list[Node]:
         nodes.append(response)
     if "type" in options and options["type"].kind == "string" and options["type"].value.startswith("m"):
         raise InputError("type='mstate' is not supported with a Dask DataFrame: wrap the status in factor() instead")
-    for terms in (request.terms, *(other for _, other in request.extra.values())):
+    for terms in (request.terms, *request.extra.values()):
         nodes += terms.variables.values()
         nodes += [node for node in terms.removed if identifiers or node.kind != "name"]
         clusters = terms.specials.get("cluster", ())

@@ -1,11 +1,11 @@
-"""What is known of a call of a fitter without its data."""
+"""Temporary: `survstat.fitting.declaration` replaces all of this."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from typing import Any, TypeVar
 
-import numpy as np
+from survstat.fitting.declaration import Call, Declaration
 
 Fitter = TypeVar("Fitter", bound=Callable[..., Any])
 # From a fitter's arguments to the terms that a row must still have, or to None if it must have them all.
@@ -20,17 +20,7 @@ def _defaults(fitter: Callable[..., Any]) -> dict[str, Any]:
 
 def describe_call(fitter: Callable[..., Any], given: Mapping[str, Any]) -> str:
     """The call as text, with the arguments that differ from their defaults. No data goes into it."""
-    parts = [f'"{given["formula"]}"' if '"' not in given["formula"] else repr(given["formula"]), "data"]
-    for name, default in _defaults(fitter).items():
-        value = given.get(name, default)
-        if value is default or name in ("formula", "data", "n_jobs", "executor"):
-            continue
-        value = value.item() if isinstance(value, np.generic) else value
-        if isinstance(value, str | int | float):
-            parts += [] if value == default else [f"{name}={value!r}"]
-        else:
-            parts.append(f"{name}=...")
-    return f"{fitter.__name__}({', '.join(parts)})"
+    return Call(fitter.__name__, Declaration(), _defaults(fitter), {**_defaults(fitter), **given}).text
 
 
 def keeps_gaps(rule: GapRule) -> Callable[[Fitter], Fitter]:
@@ -45,6 +35,13 @@ def keeps_gaps(rule: GapRule) -> Callable[[Fitter], Fitter]:
 
 def gap_rule(fitter: Callable[..., Any]) -> GapRule | None:
     """The rule of one of the package's fitters, for any of its options. Nothing is known of a user's function."""
+    if (call := Call.of(fitter)) is not None:
+
+        def declared(options: Mapping[str, Any]) -> Collection[str] | None:
+            reading = call.changed(**options).frame_options
+            return None if reading.keep_missing == "none" else reading.linear
+
+        return declared
     preset: dict[str, Any] = {}
     if isinstance(fitter, partial) and not fitter.args:
         preset = fitter.keywords

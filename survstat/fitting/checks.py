@@ -6,9 +6,9 @@ import numpy as np
 
 from survstat._util.errors import InputError, warn
 from survstat.data.columns import list_some
+from survstat.data.rows import Factor, codes_of
 from survstat.data.surv import Surv
 from survstat.fitting.transitions import refuse_multistate
-from survstat.formula import Factor, codes_of
 
 # Beyond right censoring at positive times: left and interval censoring, delayed entry, competing risks, a time of 0
 # in a censored row, an event at 0, left censoring at 0, negative times, and a unit that takes them past 1e100.

@@ -1,17 +1,20 @@
 """The rows of a fit as a fitter sees them, whether they are in memory or in the partitions of a Dask DataFrame."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
 from survstat._util.arguments import is_dask
 from survstat._util.shards import Shards
-from survstat.formula import Design, ModelFrame, model_frame
+from survstat.data.rows import Rows
+from survstat.formula import Design, ModelFrame
+from survstat.formula.frame import read_frame
+from survstat.formula.options import FrameOptions
 from survstat.linear.standardise import check_magnitude
 from survstat.results.fit import Fit
-from survstat.results.rows import Counts, Training
+from survstat.results.rows import Counts
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Fit)
@@ -29,7 +32,7 @@ class Frames:
         self.parts = Shards(frame)
         self.design = frame.design
         self.counts = Counts.of(frame)
-        self.training: Training | None = Training.of(frame)
+        self.training: Rows | None = frame.detached()
 
     def sample(self, balanced: bool = False) -> Shards[ModelFrame]:
         """One frame that stands for all: every row if they are few, and always those with the extreme responses.
@@ -74,14 +77,19 @@ def matrices(frame: ModelFrame) -> list[np.ndarray]:
 
 
 @contextmanager
-def read_frames(
-    formula: str, data: Any, n_jobs: int | None = None, merge_ties: bool = False, **options: Any
-) -> Iterator[Frames]:
-    """As `model_frame`, for a fitter that also takes a Dask DataFrame."""
+def open_frames(formula: str, data: Any, options: FrameOptions, n_jobs: int | None = None) -> Iterator[Frames]:
+    """As `read_frame`, for a fitter that also takes a Dask DataFrame."""
     if not is_dask(data):
-        yield Frames(model_frame(formula, data, merge_ties=merge_ties, **options))
+        yield Frames(read_frame(formula, data, options))
         return
     from survstat.distributed.frames import read_partitions
 
-    with read_partitions(formula, data, n_jobs, merge_ties, **options) as frames:
+    with read_partitions(formula, data, options, n_jobs) as frames:
         yield frames
+
+
+def read_frames(
+    formula: str, data: Any, n_jobs: int | None = None, merge_ties: bool = False, **options: Any
+) -> AbstractContextManager[Frames]:
+    """Temporary: `Call.read_frames` replaces it."""
+    return open_frames(formula, data, FrameOptions(merge_ties=merge_ties, **options), n_jobs)

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from survstat.data.columns import categorize
+from survstat.data.rows import Factor, Rows
+from survstat.data.rows import codes_of as codes_of
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
 from survstat.data.table import Table
@@ -21,28 +22,20 @@ from survstat.formula.syntax import walk
 from survstat.formula.terms import Terms
 
 
-@dataclass(frozen=True, eq=False)
-class Factor:
-    """A group for each row: `codes` are positions in `levels`, and -1 in an incomplete row."""
+class _HasNoResponse(type):
+    def __instancecheck__(cls, rows: object) -> bool:
+        return isinstance(rows, Rows) and rows.y is None
 
-    codes: np.ndarray
-    levels: tuple[str, ...]
-
-
-def codes_of(factor: Factor | None) -> np.ndarray | None:
-    return None if factor is None else factor.codes
+    def __call__(cls, x: Any, complete: Any, index: Any, offset: Any, strata: Any, extra: Any = None) -> Rows:
+        return Rows(x, index, offset=offset, strata=strata, extra=extra or {}, complete=complete)
 
 
-@dataclass(frozen=True, eq=False)
-class NewRows:
-    """The right side of a formula on new data, with every row in its place."""
+if TYPE_CHECKING:
+    NewRows = Rows
+else:
 
-    x: np.ndarray  # in Fortran order; an incomplete row is all NaN
-    complete: np.ndarray
-    index: pd.Index
-    offset: np.ndarray | None
-    strata: Factor | None  # on the levels of the fit
-    extra: dict[str, np.ndarray] = field(default_factory=dict)  # the columns of each extra formula
+    class NewRows(metaclass=_HasNoResponse):
+        """Temporary: `Rows` with no response."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +106,11 @@ class Design:
         return list({name: None for design in (self, *self.extra.values()) for name in design.right.columns})
 
     @property
+    def grouping(self) -> tuple[str, ...]:
+        """The variables that were crossed to make groups. A design that was loaded from a file does not know them."""
+        return tuple(node.value if node.kind == "name" else node.text for node in self.expanded.grouping)
+
+    @property
     def intercept(self) -> bool:
         """False if the formula has `- 1` or `+ 0`. That changes the columns only with `optional_intercept`."""
         return self.expanded.intercept
@@ -123,7 +121,7 @@ class Design:
     def __deepcopy__(self, memo: object) -> "Design":
         return self
 
-    def apply(self, newdata: Any, env: Mapping[str, Any] | None = None, lenient: Collection[str] = ()) -> NewRows:
+    def apply(self, newdata: Any, env: Mapping[str, Any] | None = None, lenient: Collection[str] = ()) -> Rows:
         """The columns of the fit for `newdata`, which needs only `variables`.
 
         In the factors named by `lenient`, a level that the fit did not see gives NaN rather than an error.
@@ -137,17 +135,16 @@ class Design:
             missing = missing | ~rows.complete
         covariates.conform(self.codings, missing, lenient)
         skip = missing if missing.any() else None
-        x = covariates.matrix(self.codings, self.layout, None)
+        x = covariates.design_matrix(self.codings, self.layout, None)
         covariates.require_finite(x, self.layout, None, skip)
-        if skip is not None:
-            x[skip] = np.nan
         strata = None
         if (crossed := covariates.strata()) is not None:
             label = " + ".join(node.text for node in self.expanded.specials["strata"])
             codes = scope.recode(crossed, self.strata_levels, label, missing).values
             strata = Factor(np.where(missing, -1, codes), self.strata_levels)
         columns = {name: rows.x for name, rows in extra.items()}
-        return NewRows(x, ~missing, scope.table.index, covariates.offset(None, skip), strata, columns)
+        offset = covariates.offset(None, skip)
+        return Rows(x, scope.table.index, offset=offset, strata=strata, extra=columns, complete=~missing)
 
     def response(self, newdata: Any, env: Mapping[str, Any] | None = None) -> Surv:
         """The response in every row of `newdata`, with its status read as it was at the fit."""

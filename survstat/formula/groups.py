@@ -1,38 +1,24 @@
-"""Formulas whose right side makes groups of rows rather than columns."""
+"""Right sides that make groups of rows rather than columns, and clusters that an argument gives."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from survstat.data.columns import Vector
-from survstat.formula.evaluate import evaluate_variable
-from survstat.formula.scope import Scope
-from survstat.formula.syntax import Node
-from survstat.formula.terms import Terms, special_of
+from survstat.formula.syntax import Formula, Node, call_node, name_node, sum_node
+from survstat.formula.terms import Terms, expand_sides, special_of
 
 _FALSE = Node("literal", "FALSE", "FALSE")
 
 
 def _crossed(variables: Sequence[Node]) -> Node:
     """The call of strata() that crosses the variables, with labels such as "sex=1, arm=a"."""
-    text = f"strata({', '.join(node.text for node in variables)}, shortlabel = FALSE)"
-    keys = (*("" for _ in variables), "shortlabel")
-    depth = 1 + max(node.depth for node in variables)
-    return Node("call", text, "strata", (*variables, _FALSE), keys, depth)
+    return call_node("strata", variables, {"shortlabel": _FALSE})
 
 
-def _without_columns(terms: Terms, strata: Sequence[Node], groups: Sequence[Node]) -> Terms:
-    specials = terms.specials | {"strata": tuple(strata), "groups": tuple(groups)}
-    return replace(
-        terms,
-        dot=(),
-        terms=(),
-        variables={node.text: node for node in strata},
-        lone={},
-        specials={role: nodes for role, nodes in specials.items() if nodes},
-        removed=(),
-        intercept=True,
-    )
+def _only_specials(terms: Terms, nodes: Sequence[Node]) -> Terms:
+    """The terms that have nothing on the right but these `nodes` and any cluster."""
+    right = sum_node([*nodes, *terms.specials.get("cluster", ())])
+    return expand_sides(Formula(terms.response, right), ())
 
 
 def as_strata(terms: Terms) -> Terms:
@@ -41,23 +27,18 @@ def as_strata(terms: Terms) -> Terms:
     for special, run in groupby(terms.variables.values(), special_of):
         variables = list(run)
         strata += variables if special else [_crossed(variables)]
-    return _without_columns(terms, strata, ())
+    return replace(_only_specials(terms, strata), grouping=tuple(terms.variables.values()))
 
 
 def as_groups(terms: Terms) -> Terms:
     """The terms of a test. Its strata stay, and the other variables are crossed to make the special "groups"."""
-    variables = [node for node in terms.variables.values() if not special_of(node)]
-    groups = [_crossed(variables)] if variables else []
-    return _without_columns(terms, terms.specials.get("strata", ()), groups)
+    variables = tuple(node for node in terms.variables.values() if not special_of(node))
+    groups = (_crossed(variables),) if variables else ()
+    regrouped = _only_specials(terms, [*groups, *terms.specials.get("strata", ())])
+    return replace(regrouped, specials=terms.specials | {"groups": groups}, grouping=variables)
 
 
-def evaluate_groups(nodes: Sequence[Node], scope: Scope) -> Vector:
-    """Each row's group, from the special "groups"."""
-    (node,) = nodes
-    return evaluate_variable(node, scope)
-
-
-def formula_of(terms: Terms) -> str:
-    """How a saved design spells terms that make no columns."""
-    specials = [node.text for role in ("strata", "cluster") for node in terms.specials.get(role, ())]
-    return f"{terms.response.text if terms.response else ''} ~ {' + '.join(specials) or 1}"
+def with_cluster(terms: Terms, column: str) -> Terms:
+    """The terms with `cluster(column)` added."""
+    right = sum_node([terms.right, call_node("cluster", [name_node(column)])])
+    return expand_sides(Formula(terms.response, right), terms.dot)

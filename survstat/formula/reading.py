@@ -1,6 +1,6 @@
 """The steps from a formula and a table to a model frame, for data that may be one of many tables."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import chain
@@ -9,132 +9,160 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from survstat._util.errors import FormulaError, InputError
-from survstat.data.columns import Vector, drop_unused, list_some
+from survstat.data.columns import Vector, drop_unused, list_some, name_row
+from survstat.data.row_arguments import left_out, read_subset, read_weights
+from survstat.data.rows import Factor
 from survstat.data.status import StatusCoding
+from survstat.data.surv import Surv
 from survstat.formula.coding import Coding, check_groups, choose_coding, drop_intercept, refuse_blank
-from survstat.formula.design import Design, Factor
+from survstat.formula.design import Design
 from survstat.formula.evaluate import evaluate_variable
+from survstat.formula.groups import as_groups, as_strata, with_cluster
 from survstat.formula.intent import refuse_random_effects, refuse_unnamed, remark_on_time
 from survstat.formula.left_side import read_response
 from survstat.formula.limits import check_columns
 from survstat.formula.matrix import Covariates, Layout, lay_out
-from survstat.formula.row_arguments import left_out, read_subset, read_weights
+from survstat.formula.options import FrameOptions
 from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
+from survstat.linear.matrix import DesignMatrix
 
 
 class Request(NamedTuple):
-    """What a fitter asks of a table: `model_frame`'s arguments, with the formulas expanded."""
+    """What a fitter asks of a table, with the formulas expanded."""
 
-    formula: str
+    formula: str  # what a design is saved with, so it expands to `terms`
     terms: Terms
-    extra: dict[str, tuple[str, Terms]]
-    weights: Any
-    subset: Any
-    optional_intercept: bool
-    fitter: str
-    most_columns: int | None
+    extra: dict[str, Terms]
+    options: FrameOptions
 
     @classmethod
-    def of(
-        cls,
-        formula: str,
-        columns: Collection[str],
-        fitter: str,
-        specials: Collection[str] = (),
-        weights: Any = None,
-        subset: Any = None,
-        optional_intercept: bool = False,
-        extra: Mapping[str, str] | None = None,
-        most_columns: int | None = None,
-    ) -> Self:
-        terms = expand(formula, dot_columns(formula, columns, (weights, subset)))
-        for special, nodes in terms.specials.items():
-            if special not in specials:
-                raise FormulaError(f"{fitter} does not support {special}(); remove {nodes[0].text} from the formula")
-        others = {k: (text, _one_sided(text, terms, columns, (weights, subset))) for k, text in (extra or {}).items()}
-        sides = [terms, *(other for _, other in others.values())]
-        for side in sides:
+    def of(cls, formula: str, columns: Collection[str], options: FrameOptions) -> Self:
+        """The request to a table that has these `columns`."""
+        written = expand(formula, dot_columns(formula, columns, options.reserved))
+        if written.response is not None and not options.left_side:
+            raise FormulaError(
+                f"{options.fitter} makes its own response: write the formula as '~ {written.right.text}'"
+            )
+        for special, nodes in written.specials.items():
+            if special not in options.specials:
+                raise FormulaError(
+                    f"{options.fitter} does not support {special}(); remove {nodes[0].text} from the formula"
+                )
+        extra = {name: _one_sided(text, written, columns, options.reserved) for name, text in options.extra.items()}
+        for side in (written, *extra.values()):
             refuse_random_effects(side)
-        remark_on_time(terms, sides, columns)
-        return cls(formula, terms, others, weights, subset, optional_intercept, fitter, most_columns)
+        if "cluster" in written.specials and any(each.role == "cluster" for each in options.columns.values()):
+            raise InputError("give cluster= or cluster() in the formula, not both")
+        terms = written
+        if options.cluster_by is not None:
+            terms = with_cluster(terms, options.cluster_by)
+        if options.right_side == "strata":
+            terms = as_strata(terms)
+        elif options.right_side == "groups":
+            terms = as_groups(terms)
+        remark_on_time(terms, [terms, *extra.values()], columns)
+        return cls(formula if terms is written else terms.text, terms, extra, options)
 
 
 class Reading:
-    """A request evaluated on every row of one table, whose `scope` makes a new scope each time that it is called.
+    """A request evaluated on every row of one table.
 
-    Attributes:
-        rows: The positions of the rows to use, which are chosen, complete and of some weight.
-        take: Those, or None if they are all the rows.
+    Parameters
+    ----------
+    request : Request
+    scope : callable
+        Makes a new scope on the table each time that it is called.
+    status : StatusCoding, optional
+        The coding of the status, if it has been learnt from more rows than these.
+
+    Attributes
+    ----------
+    rows : numpy.ndarray
+        The positions of the rows to use, which are chosen, complete and of some weight.
+    take : numpy.ndarray or None
+        Those, or None if they are all the rows.
     """
 
-    def __init__(
-        self,
-        request: Request,
-        scope: Callable[[], Scope],
-        status: StatusCoding | None = None,
-        tolerant: bool = False,
-        linear: Collection[str] = (),
-    ) -> None:
-        # Each has its own memory, so that the design keeps nothing of variables that prediction does not need.
+    def __init__(self, request: Request, scope: Callable[[], Scope], status: StatusCoding | None = None) -> None:
         self.request = request
+        options = request.options
+        terms = request.terms
+        # Each has its own memory, so that the design keeps nothing of variables that prediction does not need.
         self.left = scope()
         right = scope()
         transient = scope()
         table = right.table
-        terms = request.terms
-        self._chosen = chosen = None if request.subset is None else read_subset(request.subset, table)
-        right.unused = unused = left_out(chosen, table)
+        self._chosen = None if options.subset is None else read_subset(options.subset, table)
+        unused = left_out(self._chosen, table)
+        right.unused = unused
 
-        self.covariates = covariates = Covariates(terms, right)
-        self._linear = {name for term in terms.terms if term.label in linear for name in term.variables}
-        covariates.tolerate(self.flexible() if tolerant else ())
-        self.y, self.status = read_response(terms.response, self.left, status, unused)
+        self.covariates = Covariates(terms, right)
+        if options.keep_missing != "none":
+            self.covariates.tolerate(self.flexible())
+        self.y: Surv | Any = None  # as in `Rows`
+        self.status = StatusCoding()
+        if options.left_side:
+            self.y, self.status = read_response(terms.response, self.left, status, unused)
         refuse_unnamed(terms)
-        self._gaps = gaps = [(terms.response.text if terms.response else "", self.y.isna())]
-        for node in terms.removed:
-            is_column = node.kind == "name" and node.value in table
-            gaps.append(
-                (node.text, table.missing(node.value) if is_column else evaluate_variable(node, transient).missing())
-            )
         self.cluster = None
         for node in terms.specials.get("cluster", ()):
             self.cluster = evaluate_variable(node, transient)
-            gaps.append((node.text, self.cluster.missing()))
-        self.weights = weights = None if request.weights is None else read_weights(request.weights, table, unused)
-        if weights is not None:
-            gaps.append(("weights", np.isnan(weights)))
-        self.others = {
-            name: Covariates(other, replace(scope(), unused=unused)) for name, (_, other) in request.extra.items()
+        self.weights = None if options.weights is None else read_weights(options.weights, table, unused)
+        self.columns = {
+            name: argument.read(name, table) for name, argument in options.columns.items() if argument.kind != "unread"
         }
-        gaps += [gap for other in self.others.values() for gap in other.missing_by_variable()]
+        self.others = {
+            name: Covariates(other, replace(scope(), unused=unused)) for name, other in request.extra.items()
+        }
 
-        missing = covariates.missing
-        for _, gap in gaps:
-            missing = missing | gap
-        if chosen is None:
-            rows = np.flatnonzero(~missing) if np.count_nonzero(missing) else np.arange(table.n)
-        else:
-            rows = chosen[~missing[chosen]]
-        if len(rows) < table.n or covariates.gaps:
-            self._require_the_censored(reduce(np.logical_or, covariates.gaps.values(), missing))
-        n_complete = len(rows)
-        if weights is not None and not (weights > 0).all():
-            rows = rows[weights[rows] > 0]
-        self.n_missing = (table.n if chosen is None else len(chosen)) - n_complete
-        self.rows = rows
-        self.n_zero_weight = n_complete - len(rows)
-        self.take = None if chosen is None and len(rows) == table.n else rows
+        self._missing = list(self._missing_outside_covariates(transient))
+        missing = reduce(np.logical_or, (mask for _, mask in self._missing), self.covariates.missing)
+        complete = np.flatnonzero(~missing) if self._chosen is None else self._chosen[~missing[self._chosen]]
+        if options.left_side and (len(complete) < table.n or self.covariates.gaps):
+            self._require_the_censored(reduce(np.logical_or, self.covariates.gaps.values(), missing))
+        self.rows = complete if self.weights is None else complete[self.weights[complete] > 0]
+        self.take = None if self._chosen is None and len(self.rows) == table.n else self.rows
+        self.n_missing = (table.n if self._chosen is None else len(self._chosen)) - len(complete)
+        self.n_zero_weight = len(complete) - len(self.rows)
+        self._check_identifiers()
+
+    def _missing_outside_covariates(self, scope: Scope) -> Iterable[tuple[str, np.ndarray]]:
+        """All else whose missing values drop rows: its name, and a mask of those rows."""
+        terms = self.request.terms
+        if terms.response is not None:
+            yield terms.response.text, self.y.isna()
+        for node in terms.removed:
+            if node.kind == "name" and node.value in scope.table:
+                yield node.text, scope.table.missing(node.value)
+            else:
+                yield node.text, evaluate_variable(node, scope).missing()
+        if self.cluster is not None:
+            yield terms.specials["cluster"][0].text, self.cluster.missing()
+        if self.weights is not None:
+            yield "weights", np.isnan(self.weights)
+        for name, column in self.columns.items():
+            if self.request.options.columns[name].missing == "drop":
+                yield name, column.missing()
+        for other in self.others.values():
+            yield from other.missing_by_variable()
+
+    def _check_identifiers(self) -> None:
+        """Refuse blank clusters, and named columns that are missing, in the rows to use."""
         if self.cluster is not None and self.cluster.kind == "text":
-            refuse_blank(
-                terms.specials["cluster"][0].args[0].text,
-                drop_unused(self.cluster._replace(values=self.cluster.values[rows])).levels,
-            )
+            label = self.request.terms.specials["cluster"][0].args[0].text
+            refuse_blank(label, groups_of(self.cluster, self.rows).levels)
+        for name, column in self.columns.items():
+            lacking = self.rows[column.missing()[self.rows]]
+            if len(lacking):
+                raise InputError(f"{name} is missing in {name_row(int(lacking[0]))}")
 
     def _require_the_censored(self, missing: np.ndarray) -> None:
         event = np.where(self.y.isna(), np.nan, self.y.event)
-        for name, gap in chain(self._gaps, self.covariates.missing_by_variable()) if missing[event == 0].all() else ():
+        for name, gap in (
+            chain(self._missing, self.covariates.missing_by_variable()) if missing[event == 0].all() else ()
+        ):
             if gap.any():
                 harm = "it gives the outcome away" if name in self.covariates.gaps else "only events would be left"
                 self.left.require_the_censored(
@@ -149,39 +177,67 @@ class Reading:
             return InputError("subset chooses no rows")
         if self.n_zero_weight:
             return InputError("no rows are left: weights is zero in every complete row")
-        return _no_rows(chain(self._gaps, self.covariates.missing_by_variable()), self._chosen)
+        return _no_rows(chain(self._missing, self.covariates.missing_by_variable()), self._chosen)
 
     @cached_property
     def strata(self) -> Factor | None:
-        return groups_of(self.covariates.strata(), self.take)
+        crossed = self.covariates.strata()
+        return None if crossed is None else groups_of(crossed, self.take)
+
+    @cached_property
+    def groups(self) -> Factor | None:
+        """The crossed variables, if the request is for groups and the formula has any."""
+        for node in self.request.terms.specials.get("groups", ()):
+            return groups_of(self.covariates.vectors[node.text], self.take)
+        return None
 
     def flexible(self) -> list[str]:
         """The variables that may be missing or be held as codes: those that are in none of the `linear` terms."""
-        return [name for name in self.covariates.features() if name not in self._linear]
+        linear = self.request.options.linear
+        fixed = {name for term in self.request.terms.terms if term.label in linear for name in term.variables}
+        return [name for name in self.covariates.features() if name not in fixed]
 
-    def design(self, codes: bool = False, may_lack: tuple[str, ...] = ()) -> Design:
+    def _may_lack(self) -> tuple[str, ...]:
+        if self.request.options.keep_missing == "any":
+            return tuple(self.flexible())
+        return tuple(label for label, missing in self.covariates.gaps.items() if missing[self.rows].any())
+
+    def design(self) -> Design:
         """The design that this table leads to."""
-        request = self.request
+        options = self.request.options
         rows = self.take
-        extra = {}
-        coded = _code(self.covariates, rows, request.optional_intercept, self.flexible() if codes else ())
-        if request.most_columns is not None:
-            check_columns(len(coded[2].names), request.fitter, request.most_columns)
-        strata = request.terms.specials.get("strata", ())
-        check_groups(strata, self.covariates.scope, slice(None) if rows is None else rows)
-        for name, other in self.others.items():
-            parts = _code(other, rows, False, ())
-            extra[name] = Design(request.extra[name][0], *parts, (), self.status, Memory(), other.scope.memory)
-        memories = (self.left.memory, self.covariates.scope.memory)
-        levels = self.strata.levels if self.strata else ()
+        as_codes = self.flexible() if options.codes else ()
+        terms, codings, layout = _code(self.covariates, rows, options.optional_intercept, as_codes)
+        if options.most_columns is not None:
+            check_columns(len(layout.names), options.fitter, options.most_columns)
+        crossed = [*terms.specials.get("groups", ()), *terms.specials.get("strata", ())]
+        check_groups(crossed, self.covariates.scope, slice(None) if rows is None else rows)
+        extra = {
+            name: Design(
+                options.extra[name], *_code(other, rows, False, ()), (), self.status, Memory(), other.scope.memory
+            )
+            for name, other in self.others.items()
+        }
         return Design(
-            request.formula, *coded, levels, self.status, *memories, request.optional_intercept, extra, may_lack
+            formula=self.request.formula,
+            expanded=terms,
+            codings=codings,
+            layout=layout,
+            strata_levels=self.strata.levels if self.strata else (),
+            status_coding=self.status,
+            left=self.left.memory,
+            right=self.covariates.scope.memory,
+            optional_intercept=options.optional_intercept,
+            extra=extra,
+            may_lack=self._may_lack(),
         )
 
-    def matrices(self, design: Design) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def matrices(self, design: Design) -> tuple[DesignMatrix, dict[str, np.ndarray]]:
         """The columns of the rows used: the formula's, and those of each extra one."""
         x = _matrix(self.covariates, design, self.take)
-        return x, {name: _matrix(other, design.extra[name], self.take) for name, other in self.others.items()}
+        return x, {
+            name: _matrix(other, design.extra[name], self.take).to_dense() for name, other in self.others.items()
+        }
 
 
 def _one_sided(formula: str, main: Terms, columns: Collection[str], reserved: Iterable[object]) -> Terms:
@@ -213,17 +269,16 @@ def _code(
     return terms, codings, lay_out(terms, codings, covariates.scope.table.n if rows is None else len(rows))
 
 
-def _matrix(covariates: Covariates, design: Design, rows: np.ndarray | None) -> np.ndarray:
+def _matrix(covariates: Covariates, design: Design, rows: np.ndarray | None) -> DesignMatrix:
     covariates.terms = design.expanded
     covariates.conform(design.codings, ignore=np.ones(covariates.scope.table.n, dtype=bool))
-    x = covariates.matrix(design.codings, design.layout, rows)
+    x = covariates.design_matrix(design.codings, design.layout, rows)
     covariates.require_finite(x, design.layout, rows, None)
     return x
 
 
-def groups_of(x: Vector | None, rows: np.ndarray | None) -> Factor | None:
-    if x is None:
-        return None
+def groups_of(x: Vector, rows: np.ndarray | None) -> Factor:
+    """A categorical vector in these rows (None for all), with the levels that occur there."""
     x = drop_unused(x._replace(values=x.values.copy() if rows is None else x.values[rows]))
     return Factor(x.values, x.levels)
 

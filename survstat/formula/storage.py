@@ -117,9 +117,10 @@ def decode(state: object, env: Mapping[str, Any]) -> dict[str, Any]:
 
 def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> dict[str, Any]:
     formula = saved["formula"].value
-    saved["formula"].require(
-        (parse(formula).left is None) == one_sided, "one-sided" if one_sided else "a formula with a response"
-    )
+    if parse(formula).left is None:
+        saved["formula"].require(not saved["left"]["columns"].items(), "a formula with a response")
+    else:
+        saved["formula"].require(not one_sided, "one-sided")
     terms = expand(formula, saved["dot"].strings())
     codings = {label: _decode_coding(entry) for label, entry in saved["codings"].items()}
     saved["codings"].require(codings.keys() <= terms.variables.keys(), "keyed by the variables of the formula")

@@ -1,7 +1,7 @@
 """Formula text to a tree, by R's grammar. Each node carries the text that R would print for it."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -83,6 +83,10 @@ class Formula(NamedTuple):
     left: Node | None
     right: Node
 
+    @property
+    def text(self) -> str:
+        return f"{self.left.text if self.left else ''} ~ {self.right.text}".lstrip()
+
 
 def _quote(text: str, mark: str) -> str:
     escaped = text.replace("\\", "\\\\").replace(mark, "\\" + mark)
@@ -96,6 +100,32 @@ def _unquote(token: str) -> str:
 def name_node(name: str) -> Node:
     """The node for a column, in backticks where R would use them."""
     return Node("name", name if _SYNTACTIC.fullmatch(name) and name not in _RESERVED else _quote(name, "`"), name)
+
+
+def call_node(name: str, args: Sequence[Node], named: Mapping[str, Node] | None = None) -> Node:
+    """The node that parsing a call with these arguments would give."""
+    named = named or {}
+    texts = [arg.text for arg in args] + [f"{key} = {arg.text}" for key, arg in named.items()]
+    keys = ("",) * len(args) + tuple(named)
+    return _branch("call", f"{name}({', '.join(texts)})", name, [*args, *named.values()], keys)
+
+
+def sum_node(terms: Sequence[Node]) -> Node:
+    """The node for a sum of terms, which is 1 if there are none."""
+    if len(terms) <= 1:
+        return terms[0] if terms else Node("number", "1", 1.0)
+    return _branch("chain", " + ".join(term.text for term in terms), ("+",) * (len(terms) - 1), terms)
+
+
+def _branch(kind: str, text: str, value: Any, args: Sequence[Node], keys: tuple[str, ...] = ()) -> Node:
+    depth = 1 + max((arg.depth for arg in args), default=0)
+    _check_depth(depth)
+    return Node(kind, text, value, tuple(args), keys, depth)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise FormulaError(f"the formula is nested more than {MAX_DEPTH} deep")
 
 
 def unquoted(text: str) -> str:
@@ -178,18 +208,9 @@ class _Parser:
             self.fail("an operator")
         return Formula(left, right)
 
-    def branch(self, kind: str, text: str, value: Any, args: list[Node], keys: tuple[str, ...] = ()) -> Node:
-        depth = 1 + max((arg.depth for arg in args), default=0)
-        self.check_depth(depth)
-        return Node(kind, text, value, tuple(args), keys, depth)
-
-    def check_depth(self, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise FormulaError(f"the formula is nested more than {MAX_DEPTH} deep")
-
     def expression(self, weakest: int) -> Node:
         """Parse for as long as the operators bind at least as tightly as `weakest`."""
-        self.check_depth(self.nesting)
+        _check_depth(self.nesting)
         self.nesting += 1
         node = self.operand()
         while (strength := _STRENGTH.get(self.peek(), -1)) >= weakest:
@@ -203,7 +224,7 @@ class _Parser:
                 operators.append(operator)
                 operands.append(self.expression(strength + (strength != _POWER)))  # only ^ groups to the right
                 text += [operator if operator in _UNSPACED else f" {operator} ", operands[-1].text]
-            node = self.branch("chain", "".join(text), tuple(operators), operands)
+            node = _branch("chain", "".join(text), tuple(operators), operands)
         self.nesting -= 1
         return node
 
@@ -229,9 +250,9 @@ class _Parser:
             inner = self.expression(0)
             if not self.accept(")"):
                 self.fail("')'")
-            return self.branch("group", f"({inner.text})", None, [inner])
+            return _branch("group", f"({inner.text})", None, [inner])
         inner = self.expression(_NOT if token == "!" else _SIGN)
-        return self.branch("unary", token + inner.text, token, [inner])
+        return _branch("unary", token + inner.text, token, [inner])
 
     def named(self, name: str) -> Node:
         prefix = ""
@@ -267,4 +288,4 @@ class _Parser:
             texts.append(f"{name_node(key).text} = {args[-1].text}" if key else args[-1].text)
             if self.peek() != closing and not self.accept(","):
                 self.fail(f"',' or '{closing}'")
-        return self.branch("call", opening + ", ".join(texts) + closing, name, args, tuple(keys))
+        return _branch("call", opening + ", ".join(texts) + closing, name, args, tuple(keys))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from survstat._util.errors import FormulaError
 from survstat.formula.limits import MAX_ORDER, MAX_PRODUCTS, MAX_TERMS
-from survstat.formula.syntax import Node, name_node, parse, walk
+from survstat.formula.syntax import Formula, Node, name_node, parse, walk
 
 SPECIALS = ("strata", "cluster", "offset")
 _TERM_OPERATORS = frozenset({"+", "-", "*", "/", ":", "^", "%in%"})
@@ -28,6 +28,7 @@ class Terms:
     """An expanded formula. A variable is an expression that is evaluated whole, such as `age` or `log(age)`."""
 
     response: Node | None
+    right: Node
     dot: tuple[str, ...]  # the columns that `.` stands for
     terms: tuple[Term, ...]  # those that make columns
     variables: dict[str, Node]  # by label: all that the terms, strata and offsets need
@@ -35,6 +36,12 @@ class Terms:
     specials: dict[str, tuple[Node, ...]]
     removed: tuple[Node, ...]  # variables in no term; as in R, their missing values still drop rows
     intercept: bool
+    grouping: tuple[Node, ...] = ()  # the variables as they were written, if they have been crossed to make groups
+
+    @property
+    def text(self) -> str:
+        """A formula that expands to these terms."""
+        return Formula(self.response, self.right).text
 
 
 def special_of(node: Node) -> str | None:
@@ -63,7 +70,11 @@ def _taken_columns(formula: str) -> frozenset[str] | None:
 
 @lru_cache(maxsize=32)
 def expand(formula: str, dot: tuple[str, ...]) -> Terms:
-    left, right = parse(formula)
+    return expand_sides(parse(formula), dot)
+
+
+def expand_sides(formula: Formula, dot: tuple[str, ...]) -> Terms:
+    left, right = formula
     algebra = _Algebra(dot)
     products = sorted(algebra.expand(right), key=len)
     nodes = algebra.nodes
@@ -92,6 +103,7 @@ def expand(formula: str, dot: tuple[str, ...]) -> Terms:
             terms.append(Term(":".join(labels), labels, contrasted))
     return Terms(
         response=left,
+        right=right,
         dot=dot,
         terms=tuple(terms),
         variables={node.text: node for i, node in enumerate(nodes) if i in used and roles.get(i) != "cluster"},

@@ -1,14 +1,12 @@
 """What a fit keeps of the rows that it was made from."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 
-from survstat.data.surv import Surv
+from survstat.data.rows import Rows as Rows
 from survstat.formula import ModelFrame
-from survstat.formula.design import Factor, NewRows
 
 
 @dataclass(frozen=True)
@@ -65,33 +63,23 @@ class Counts:
         }
 
 
-@dataclass(frozen=True, eq=False)
-class Training:
-    """The rows that a fit was made from. They stay in memory and in pickles, but are never saved."""
+class _HasResponse(type):
+    def __instancecheck__(cls, rows: object) -> bool:
+        return isinstance(rows, Rows) and rows.y is not None
 
-    x: np.ndarray
-    y: Surv
-    weights: np.ndarray | None
-    index: pd.Index
-    offset: np.ndarray | None
-    strata: Factor | None
-    cluster: Factor | None
-    extra: dict[str, np.ndarray] = field(default_factory=dict)
+    def __call__(cls, x: Any, y: Any, weights: Any, index: Any, offset: Any, strata: Any, cluster: Any) -> Rows:
+        return Rows(x, index, y, weights, offset, strata, cluster)
 
-    @classmethod
-    def of(cls, frame: ModelFrame) -> Self:
-        return cls(frame.x, frame.y, frame.weights, frame.index, frame.offset, frame.strata, frame.cluster, frame.extra)
-
-    def clustered(self, robust: bool) -> Self:
-        """The rows, without their clusters unless the variance is `robust`, so that no standard error uses them."""
-        return self if robust else replace(self, cluster=None)
+    def of(cls, frame: ModelFrame) -> Rows:
+        return frame.detached()
 
 
-Rows = Training | NewRows  # what a fit predicts for: both have x, index, offset and strata
+if TYPE_CHECKING:
+    Training = Any
+else:
+
+    class Training(metaclass=_HasResponse):
+        """Temporary: `Rows` with a response."""
 
 
-def strata_of(rows: Rows) -> np.ndarray:
-    """Each row's stratum, or -1 if the row is incomplete."""
-    if rows.strata is not None:
-        return rows.strata.codes.astype(np.intp, copy=False)
-    return rows.complete - 1 if isinstance(rows, NewRows) else np.zeros(len(rows.x), dtype=np.intp)
+strata_of = Rows.stratum_codes  # temporary

@@ -92,17 +92,17 @@ def test_dot_refuses_an_identifier(build):
 def test_too_many_cells_are_refused(build):
     data = table(40_000, 1)[1]
     with pytest.raises(FormulaError, match=r"too large.*factor\(x0\)"):
-        build("factor(x0)", data)
+        _ = build("factor(x0)", data).x
 
 
-def test_the_layer_imports_only_numpy_and_pandas():
+def test_the_layer_imports_only_numpy_scipy_and_pandas():
     # A bare package stands in for survstat, whose other layers may import more.
     script = f"""
 import sys, types
 sys.modules["survstat"] = package = types.ModuleType("survstat")
 package.__path__ = [{str(Path(survstat.__file__).parent)!r}]
 import survstat.formula
-print(sorted(set(sys.modules) & {{"scipy", "formulaic", "polars", "statsmodels", "matplotlib"}}))
+print(sorted(set(sys.modules) & {{"formulaic", "polars", "statsmodels", "matplotlib"}}))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.strip() == "[]"
 
