@@ -15,6 +15,7 @@ from simulation import simulate
 
 import survstat as ss
 from survstat.curves.tail import StraightTailCurves
+from survstat.results import archive
 from survstat.results.archive import VERSION
 
 F = "Surv(time, status) ~ ns(karno, df = 2) + celltype + scale(age)"
@@ -76,6 +77,27 @@ def test_files_of_every_format_version_still_open(sample):
         assert_allclose(curves.bands(want["times"]), want["bands"], 1e-5)
         assert_allclose(fit.summary().terms["p"], want["p"], 1e-10)
     assert fit.n == want["n"] and fit.call == want["call"] and fit.summary().as_text()
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.survstat")), ids=lambda path: path.stem)
+def test_a_loaded_model_saves_the_same_keys_and_arrays(sample, tmp_path):
+    ss.load(sample).save(tmp_path / "again")
+    want, want_arrays = archive.read(sample)
+    got, got_arrays = archive.read(tmp_path / "again")
+    for key in ("version", "model", "call", "counts", "converged", "concordance"):
+        assert got[key] == want[key], key
+    assert got["fit"].keys() == want["fit"].keys()
+    for key, value in want["fit"].items():
+        if key == "options":  # the oldest samples lack those that were added later
+            value = got["fit"][key] | value
+        assert got["fit"][key] == value, key
+    np.testing.assert_equal(got_arrays, want_arrays)
+    assert stored_types(tmp_path / "again") == stored_types(sample)
+
+
+def stored_types(path):
+    with np.load(path) as members:
+        return {name: members[name].dtype for name in members if name != "model.json"}
 
 
 def test_no_training_rows_are_saved(tmp_path):

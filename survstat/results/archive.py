@@ -1,4 +1,4 @@
-"""The container of a saved model: a ZIP of one JSON document and plain arrays. docs/saving.md specifies it."""
+"""The container of a saved model: a ZIP of one JSON document and plain arrays, as in docs/saved-format.md."""
 
 import io
 import json
