@@ -86,11 +86,9 @@ def test_a_loaded_model_saves_the_same_keys_and_arrays(sample, tmp_path):
     got, got_arrays = archive.read(tmp_path / "again")
     for key in ("version", "model", "call", "counts", "converged", "concordance"):
         assert got[key] == want[key], key
-    assert got["fit"].keys() == want["fit"].keys()
-    for key, value in want["fit"].items():
-        if key == "options":  # the oldest samples lack those that were added later
-            value = got["fit"][key] | value
-        assert got["fit"][key] == value, key
+    if sample.stem == "survsvm-kernel-v1":  # it has null for tau, for which loading gives the default
+        want["fit"]["options"]["tau"] = 0.5
+    assert got["fit"] == want["fit"]
     np.testing.assert_equal(got_arrays, want_arrays)
     assert stored_types(tmp_path / "again") == stored_types(sample)
 

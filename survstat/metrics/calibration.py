@@ -19,7 +19,12 @@ from survstat.results.hypotheses import ChiSquare
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_EVENTS_PER_GROUP = 5
+_EVENTS_PER_GROUP = 5  # the usual least count for a chi-squared test
+_MOST_GROUPS = 10  # by default: deciles of the prediction
+_TIED = 1e-12  # predictions this close differ only by rounding, and stay in one group
+_LEAST_PROBABILITY = 1e-15  # a difference of two values of S cannot be known to be smaller
+_LEAST_SURVIVAL = 1e-300  # keeps a curve that has reached 0 by a row's entry from being divided by
+_TAIL = 0.025  # of each side of a 95% interval
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,9 +118,15 @@ class Calibration(Reported):
 
     @property
     def test(self) -> ChiSquare:
-        """Greenwood, Nam and D'Agostino's test, over the groups that have a standard error, for held-out rows."""
+        """Greenwood, Nam and D'Agostino's test, in score form, over the groups that have a standard error."""
         known = self.table[self.table["se"] > 0]
-        return ChiSquare(float((((known["observed"] - known["predicted"]) / known["se"]) ** 2).sum()), len(known))
+        observed, predicted, se = known[["observed", "predicted", "se"]].to_numpy().T
+        # Greenwood's variance shrinks where a group happens to have few events, or few survivors, and the test would
+        # then reject too often. So it is rescaled to the prediction, at which that of an extreme group already is.
+        binomial = observed * (1 - observed)
+        at_prediction = np.maximum(predicted * (1 - predicted), _LEAST_PROBABILITY)
+        variance = se**2 * np.divide(at_prediction, binomial, out=np.ones(len(known)), where=binomial > 0)
+        return ChiSquare(float(((observed - predicted) ** 2 / variance).sum()), len(known))
 
     def summary(self) -> Summary:
         cells = {"n": [f"{n:,}" for n in self.table["n"]]}

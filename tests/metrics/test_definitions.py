@@ -152,7 +152,27 @@ def test_calibration_by_hand():
     assert_allclose(result.table[["n", "predicted", "observed"]], [[4, 0.15, 1 / 3], [4, 0.65, 5 / 8]])
     assert result.error == pytest.approx((1 / 3 - 0.15 + 0.025) / 2)
     errors = np.array([2 / 3 * np.sqrt(1 / 6), 3 / 8 * np.sqrt(1 / 12 + 1 / 2)])
-    assert result.test.chisq == pytest.approx((((np.array([1 / 3, 5 / 8]) - [0.15, 0.65]) / errors) ** 2).sum())
+    assert_allclose(result.table["se"], errors)
+    variances = errors**2 * [0.15 * 0.85 / (1 / 3 * 2 / 3), 0.65 * 0.35 / (5 / 8 * 3 / 8)]
+    assert result.test.chisq == pytest.approx(((np.array([1 / 3, 5 / 8]) - [0.15, 0.65]) ** 2 / variances).sum())
+
+
+def test_without_censoring_the_calibration_test_is_pearsons():
+    y = ss.Surv([1] * 2 + [9] * 18 + [1] * 15 + [9] * 5)
+    test = ss.calibration(y, np.repeat([0.75, 0.4], 20), 5, groups=2).test
+    assert test.chisq == pytest.approx((2 - 5) ** 2 / (20 * 0.25 * 0.75) + (15 - 12) ** 2 / (20 * 0.6 * 0.4))
+
+
+def test_the_calibration_test_holds_its_size_with_few_events_in_a_group():
+    rng = np.random.default_rng(0)
+    rejected = []
+    for _ in range(400):
+        hazard = np.exp(rng.normal(size=200))
+        time = rng.exponential(1 / hazard)
+        end = rng.exponential(3, 200)
+        y = ss.Surv(np.minimum(time, end), time <= end)
+        rejected.append(ss.calibration(y, np.exp(-0.3 * hazard), 0.3).test.pvalue < 0.05)
+    assert 0.02 < np.mean(rejected) < 0.08
 
 
 def test_more_pairs_than_32_bits_hold():
