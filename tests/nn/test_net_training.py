@@ -1,4 +1,4 @@
-"""The trainer, its callbacks, and the hand-written backward pass."""
+"""The trainer, its callbacks, and the ensemble's layers."""
 
 import numpy as np
 import pytest
@@ -9,45 +9,56 @@ from simulation import simulate
 import survstat as ss
 from survstat import nn
 from survstat.nn import breaks
-from survstat.nn.net.perceptrons import Backpropagation, Perceptrons
+from survstat.nn.net.objective import Split
+from survstat.nn.net.perceptrons import Perceptrons, WindowDropout
 from survstat.nn.net.scorer import Architecture, Scorer
 
 FORMULA, DATA = simulate(200)
 SMALL = {"hidden": 4, "verbose": None}
 
 
-@pytest.mark.parametrize("xp", [np, torch], ids=["numpy", "torch"])
 @pytest.mark.parametrize("activation", ["relu", "silu", "tanh", "sigmoid"])
-@pytest.mark.parametrize(("sizes", "skip"), [((3, 1), False), ((3, 5, 4, 2), False), ((3, 5, 4, 1), True)])
-def test_the_backward_pass_is_autograds(xp, activation, sizes, skip):
-    dense, random = Perceptrons(2, sizes, activation, skip).double(), torch.Generator().manual_seed(0)
+@pytest.mark.parametrize("skip", [False, True])
+def test_each_member_is_a_plain_perceptron_in_the_saved_layout(activation, skip):
+    dense, random = Perceptrons(2, (3, 5, 4, 2), activation, skip).double(), torch.Generator().manual_seed(0)
     dense.weights.data.normal_(generator=random)
-    x, pull = (torch.randn(2, 7, size, dtype=torch.float64, generator=random) for size in (3, sizes[-1]))
-    passes, masks = Backpropagation(dense, 0.3, xp), []
-    draw = passes._mask
-    passes._mask = lambda h: masks.append(draw(h)) or masks[-1]
-    got = passes.backward(passes.forward(passes.view(x))[1], passes.view(pull), True)
-    layers = dense.layers(dense.weights, dense.biases)
-    bend = getattr(torch.nn.functional, activation)
-    outputs = dense.run(torch, layers, x.requires_grad_(), lambda z: (bend(z) * torch.as_tensor(masks.pop(0)), None))[0]
-    want = torch.autograd.grad(outputs, [x, dense.weights, dense.biases], pull, materialize_grads=True)
-    for ours, theirs in zip((got, dense.weights.grad, dense.biases.grad), want, strict=True):
-        assert_allclose(ours, theirs, atol=1e-12)
+    x, pull = (torch.randn(2, 7, size, dtype=torch.float64, generator=random) for size in (3, 2))
+    bend, plain = getattr(torch.nn.functional, activation), []
+    for rows, weights, biases in zip(x, dense.weights, dense.biases, strict=True):
+        first = bend(rows @ weights[:15].view(3, 5) + biases[:5])
+        second = bend((torch.cat([first, rows], 1) if skip else first) @ weights[15:-8].view(-1, 4) + biases[5:])
+        plain.append(second @ weights[-8:].view(4, 2))
+    got, want = ([y, *torch.autograd.grad(y, [*dense.parameters()], pull)] for y in (dense(x), torch.stack(plain)))
+    torch.testing.assert_close(got, want)
+
+
+def test_dropout_leaves_out_its_share_and_keeps_the_mean():
+    dropout = WindowDropout(0.25)
+    first, second = (dropout(torch.ones(2, 200, 50)) for _ in range(2))
+    assert_allclose(first.unique(), [0, 4 / 3], rtol=1e-6)
+    assert first.mean().item() == pytest.approx(1, abs=0.03)
+    assert not first.equal(second)
 
 
 def test_no_tensor_is_left_behind_on_another_device():
     scorer = Scorer(Architecture(hidden=(4, 4), ensemble=2, bins=3), 2, 6, 6, torch.nn.Linear(3, 5)).to("meta")
-    passes, features = Backpropagation(scorer.dense, 0.5), scorer.features(torch.zeros(2, 7, 2, device="meta"))
-    outputs, tape = passes.forward(passes.view(features))
-    features.backward(passes.backward(tape, passes.from_host(scorer.by_bin(np.zeros((2, 7, 6), "f"))), True))
-    assert scorer.by_row(outputs).shape == (2, 7, 6) and scorer.trunks[1].weight.grad.is_meta
+    outputs = scorer(torch.zeros(2, 7, 2, device="meta"), WindowDropout(0.5))
+    outputs.sum().backward()
+    assert outputs.shape == (2, 7, 6)
+    assert scorer.trunks[1].weight.grad.is_meta
 
 
-def test_the_path_of_other_devices_trains_alike(monkeypatch):
-    options = {"loss": "plann", "epochs": 3, "dropout": 0.1, "ensemble": 2, **SMALL}
-    want = ss.survnet(FORMULA, DATA, **options).history
-    monkeypatch.setattr("survstat.nn.net.problem.Backpropagation", lambda *given: Backpropagation(*given, torch))
-    assert_allclose(ss.survnet(FORMULA, DATA, **options).history, want, rtol=1e-5)
+def test_weight_decay_shrinks_matrices_but_not_biases():
+    module = torch.nn.Linear(2, 2)
+    weight, bias = module.weight.detach().clone(), module.bias.detach().clone()
+    plan = nn.Schedule(epochs=3, learning_rate=0.1, weight_decay=2)
+    nn.train(module, lambda rows: 0 * module(torch.ones(2)).sum(), np.arange(4), schedule=plan)
+    torch.testing.assert_close([module.weight.data, module.bias.data], [weight * 0.8**3, bias])
+
+
+def test_a_loss_must_be_a_tensor():
+    with pytest.raises(ss.InputError, match="must return a tensor"):
+        nn.train(torch.nn.Linear(1, 1), lambda rows: 1.0, np.arange(4))
 
 
 def line(target=3.0):
@@ -98,7 +109,7 @@ def test_rows_held_out_are_never_trained_on():
 
 def trained_with(monkeypatch, data, splits, **options):
     """The fit, and its first member's weights after each epoch, when the rows are split as given."""
-    monkeypatch.setattr("survstat.nn.net.training._splits", lambda *given: splits)
+    monkeypatch.setattr("survstat.nn.net.training._splits", lambda *given: [Split(*split) for split in splits])
     weights = []
     record = [lambda epoch: weights.append(epoch.network.dense.weights[0].detach().numpy().copy())]
     fit = ss.survnet(FORMULA, data, epochs=3, ramps=3, ensemble=len(splits), callbacks=record, **SMALL, **options)

@@ -13,6 +13,7 @@ from survstat._util.arguments import choice, whole
 from survstat._util.errors import InputError
 from survstat.nn.cnn.patches import AGGREGATES, MAX_SAMPLES, Sampler
 from survstat.nn.cnn.regions import Regions
+from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.layers import dropout_rate, layer_sizes, mlp
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
 
@@ -45,7 +46,8 @@ class Architecture:
     average: int
 
     def __post_init__(self) -> None:
-        vars(self).update(
+        set_checked(
+            self,
             blocks=None if self.blocks is None else read_blocks(self.blocks),
             hidden=layer_sizes(self.hidden),
             dropout=dropout_rate(self.dropout),

@@ -1,42 +1,37 @@
-"""Several multi-layer perceptrons that are computed as one, with their own backward pass.
-
-For small layers, PyTorch's bookkeeping takes longer than the arithmetic. So the passes are written for either library,
-`xp`, and on the CPU training runs them in NumPy, on the memory of the module's own tensors.
-"""
+"""Several multi-layer perceptrons that are computed as one, by batched matrix products."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
-Array = Any  # NumPy's or PyTorch's
-Tape = list[tuple[Array, Array]]  # each layer's input, and the slope of its output if it is hidden
-
-
-def _relu(xp: Any, z: Array) -> tuple[Array, Array]:
-    slope = z > 0
-    z *= slope
-    return z, slope
-
-
-def _tanh(xp: Any, z: Array) -> tuple[Array, Array]:
-    h = xp.tanh(z)
-    return h, 1 - h * h
+# A layer's sums are not needed again, and reusing their memory saves time. SiLU's derivative does need them.
+_IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "silu": torch.nn.functional.silu,
+    "tanh": torch.tanh_,
+    "sigmoid": torch.sigmoid_,
+}
+_SPARE_DRAWS = 4096  # so that even a tiny layer has many masks to choose from
 
 
-def _sigmoid(xp: Any, z: Array) -> tuple[Array, Array]:
-    h = 0.5 * xp.tanh(0.5 * z) + 0.5
-    return h, h - h * h
+class WindowDropout:
+    """Dropout whose masks are windows, at random places, on one long Bernoulli draw.
 
+    On a CPU, drawing a fresh mask costs more than computing the layer that it is for.
+    """
 
-def _silu(xp: Any, z: Array) -> tuple[Array, Array]:
-    gate, slope = _sigmoid(xp, z)
-    return z * gate, gate + z * slope
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+        self.masks = torch.zeros(0)
 
-
-# Each gives its output and its slope, and may overwrite its input.
-_BENDS = {"relu": _relu, "silu": _silu, "tanh": _tanh, "sigmoid": _sigmoid}
+    def __call__(self, units: Tensor) -> Tensor:
+        size = units.numel()
+        if len(self.masks) < 2 * size:
+            kept = torch.rand(3 * size + _SPARE_DRAWS, dtype=torch.float32, device="cpu") >= self.rate
+            self.masks = kept.to(units) / (1 - self.rate)
+        first = int(torch.randint(len(self.masks) - size, (), device="cpu"))
+        return units * self.masks[first : first + size].view(units.shape)
 
 
 class Perceptrons(torch.nn.Module):
@@ -44,115 +39,52 @@ class Perceptrons(torch.nn.Module):
 
     With `skip`, the last hidden layer sees the inputs too, if there is a layer before it.
 
-    Attributes:
-        weights, biases: For each member, those of all layers end to end. A layer's weights are inputs x units.
+    Attributes
+    ----------
+    weights, biases : Parameter
+        For each member, those of all layers end to end. A layer's weights are inputs x units.
     """
 
     def __init__(self, members: int, sizes: Sequence[int], activation: str = "relu", skip: bool = False) -> None:
         super().__init__()
         self.activation = activation
-        self.rejoin = len(sizes) - 3 if skip and len(sizes) > 3 else -1
-        self.shapes = [(sizes[i] + sizes[0] * (i == self.rejoin), units) for i, units in enumerate(sizes[1:])]
-        weights = torch.zeros(members, sum(inputs * units for inputs, units in self.shapes), dtype=torch.float32)
-        biases = weights.new_zeros(members, sum(sizes[1:-1]))
-        for weight, bias in self.layers(weights, biases)[:-1]:
-            reach = max(weight.shape[1], 1) ** -0.5
-            weight.uniform_(-reach, reach)
-            bias.uniform_(-reach, reach)
+        hidden = sizes[1:-1]
+        inputs = list(sizes[:-1])
+        self.skip_to = len(hidden) - 1 if skip and len(hidden) > 1 else None
+        if self.skip_to is not None:
+            inputs[self.skip_to] += sizes[0]
+        self.shapes = list(zip(inputs, sizes[1:], strict=True))
+        weights = torch.zeros(members, sum(rows * units for rows, units in self.shapes), dtype=torch.float32)
+        biases = weights.new_zeros(members, sum(hidden))
+        for weight, bias in zip(self._matrices(weights)[:-1], self._intercepts(biases), strict=True):
+            bound = max(weight.shape[1], 1) ** -0.5  # as in `torch.nn.Linear`
+            weight.uniform_(-bound, bound)
+            bias.uniform_(-bound, bound)
         self.weights = torch.nn.Parameter(weights)
         self.biases = torch.nn.Parameter(biases)
 
     def extra_repr(self) -> str:
         return f"{len(self.weights)} x {self.shapes}, {self.activation}"
 
-    def layers(self, weights: Array, biases: Array) -> list[tuple[Array, Array]]:
-        """Each layer's views on arrays that are laid out as the parameters."""
-        views = []
-        first = 0
-        unit = 0
-        for inputs, units in self.shapes:
-            weight = weights[:, first : first + inputs * units].reshape(len(weights), inputs, units)
-            views.append((weight, biases[:, None, unit : unit + units]))
-            first = first + inputs * units
-            unit = unit + units
-        return views
+    def _matrices(self, weights: Tensor) -> list[Tensor]:
+        """Each layer's view, members x inputs x units."""
+        parts = weights.split_with_sizes([inputs * units for inputs, units in self.shapes], 1)
+        members = weights.shape[0]
+        return [part.view(members, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
-    def run(
-        self, xp: Any, layers: list[tuple[Array, Array]], x: Array, bend: Callable[[Array], tuple[Array, Array]]
-    ) -> tuple[Array, Tape]:
-        """`bend` gives a hidden layer's output and its slope."""
-        h = x
-        tape = Tape()
-        for layer, (weight, bias) in enumerate(layers[:-1]):
-            given = xp.concatenate([h, x], axis=2) if layer == self.rejoin else h
-            h = given @ weight
-            h += bias
-            h, slope = bend(h)
-            tape.append((given, slope))
-        return h @ layers[-1][0], [*tape, (h, None)]
+    def _intercepts(self, biases: Tensor) -> Sequence[Tensor]:
+        """Each hidden layer's view, members x 1 x units."""
+        widths = [units for _, units in self.shapes[:-1]]
+        return biases.unsqueeze(1).split_with_sizes(widths, 2) if widths else ()
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        bend = getattr(torch.nn.functional, self.activation)
-        return self.run(torch, self.layers(self.weights, self.biases), x, lambda z: (bend(z), None))[0]
-
-
-class Backpropagation:
-    """The training passes of some perceptrons, for as long as their parameters stay where they are."""
-
-    def __init__(self, dense: Perceptrons, dropout: float = 0.0, xp: Any = None) -> None:
-        self.dense = dense
-        self.dropout = dropout
-        self.masks = np.zeros(0)
-        self.xp = xp or (np if dense.weights.device.type == "cpu" else torch)
-        self.grads = torch.zeros_like(dense.weights), torch.zeros_like(dense.biases)
-        self.layers = dense.layers(self.view(dense.weights), self.view(dense.biases))
-        self.slopes = dense.layers(*map(self.view, self.grads))
-
-    def view(self, tensor: torch.Tensor) -> Array:
-        return tensor.detach().numpy() if self.xp is np else tensor.detach()
-
-    def to_host(self, values: Array) -> np.ndarray:
-        return values if self.xp is np else values.numpy(force=True)
-
-    def from_host(self, values: np.ndarray) -> Array:
-        return values if self.xp is np else torch.from_numpy(values).to(self.dense.weights.device)
-
-    def _mask(self, h: Array) -> Array:
-        """A window at a random place on one long draw, since drawing costs more than a layer does."""
-        size = h.shape[0] * h.shape[1] * h.shape[2]
-        if len(self.masks) < 2 * size:
-            kept = torch.rand(3 * size + 4096, dtype=torch.float32, device="cpu") >= self.dropout
-            self.masks = self.view(kept.to(self.dense.weights) / (1 - self.dropout))
-        first = int(torch.randint(len(self.masks) - size, (), device="cpu"))
-        return self.masks[first : first + size].reshape(h.shape)
-
-    def _bend(self, z: Array) -> tuple[Array, Array]:
-        h, slope = _BENDS[self.dense.activation](self.xp, z)
-        if not self.dropout:
-            return h, slope
-        kept = self._mask(h)
-        return h * kept, slope * kept
-
-    def forward(self, x: Array) -> tuple[Array, Tape]:
-        return self.dense.run(self.xp, self.layers, x, self._bend)
-
-    def backward(self, tape: Tape, gradient: Array, to_inputs: bool = False) -> Array:
-        """Set the parameters' `grad` from the gradient in the outputs. With `to_inputs`, return that in the inputs."""
-        dense = self.dense
-        skipped = 0
-        width = tape[0][0].shape[2]
-        for layer in reversed(range(len(tape))):
-            given, slope = tape[layer]
-            of_weight, of_bias = self.slopes[layer]
-            weight = self.layers[layer][0]
-            if slope is not None:
-                gradient *= slope
-                of_bias[:, 0] = self.xp.einsum("mru->mu", gradient)
-            of_weight[...] = given.mT @ gradient
-            if layer or to_inputs:
-                gradient = gradient * weight.mT if weight.shape[2] == 1 else gradient @ weight.mT
-            if layer == dense.rejoin:
-                cut = gradient.shape[2] - width
-                gradient, skipped = gradient[..., :cut], gradient[..., cut:]
-        dense.weights.grad, dense.biases.grad = self.grads
-        return gradient + skipped if to_inputs else None
+    def forward(self, x: Tensor, dropout: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        activation = _IN_PLACE[self.activation]
+        *hidden, last = self._matrices(self.weights)
+        units = x
+        for layer, (weight, bias) in enumerate(zip(hidden, self._intercepts(self.biases), strict=True)):
+            if layer == self.skip_to:
+                units = torch.cat([units, x], dim=2)
+            units = activation(torch.baddbmm(bias, units, weight))
+            if dropout is not None:
+                units = dropout(units)
+        return torch.bmm(units, last)

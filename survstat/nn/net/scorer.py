@@ -10,7 +10,8 @@ from torch import Tensor
 
 from survstat._util.arguments import choice, flag, whole
 from survstat._util.errors import InputError
-from survstat.nn.net.perceptrons import Array, Perceptrons
+from survstat.nn.net.perceptrons import Perceptrons, WindowDropout
+from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.layers import ACTIVATIONS, dropout_rate, layer_sizes
 from survstat.nn.training.runtime import as_array, as_input
 
@@ -37,7 +38,8 @@ class Architecture:
     own: bool = False
 
     def __post_init__(self) -> None:
-        vars(self).update(
+        set_checked(
+            self,
             hidden=layer_sizes(self.hidden),
             activation=choice("activation", self.activation, list(ACTIVATIONS)),
             dropout=dropout_rate(self.dropout),
@@ -95,22 +97,12 @@ class Scorer(torch.nn.Module):
         results = [f(rows.clone()).reshape(len(rows), -1) for f, rows in zip(self.trunks, x, strict=True)]
         return torch.stack(results).to(x.dtype)  # under autocast they are in half precision
 
-    def by_row(self, outputs: Array) -> Array:
-        """With time as an input, gather each row's outputs, cause by cause."""
+    def forward(self, x: Tensor, dropout: WindowDropout | None = None) -> Tensor:
+        outputs = self.dense(self.features(x), dropout)
         if not self.bins:
             return outputs
-        rows = (self.members, outputs.shape[1] // self.bins)
-        return outputs.reshape(*rows, self.bins, -1).mT.reshape(*rows, -1)
-
-    def by_bin(self, gradient: np.ndarray) -> np.ndarray:
-        """The reverse of `by_row`."""
-        if not self.bins:
-            return gradient
-        rows = gradient.shape[1]
-        return gradient.reshape(self.members, rows, -1, self.bins).mT.reshape(self.members, rows * self.bins, -1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.by_row(self.dense(self.features(x)))
+        # With time as an input, gather each row's outputs, cause by cause.
+        return outputs.unflatten(1, (-1, self.bins)).mT.flatten(2)
 
     @property
     def block(self) -> int:

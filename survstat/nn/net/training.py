@@ -17,7 +17,7 @@ from survstat.learners.heads import CoxHead, Network, Targets
 from survstat.nn.breaks import check_learnable, make_head, placement
 from survstat.nn.net.features import Features, Link
 from survstat.nn.net.fit import SurvnetFit, scores_of
-from survstat.nn.net.problem import Problem, Split
+from survstat.nn.net.objective import EnsembleObjective, Split
 from survstat.nn.net.scorer import Architecture, Scorer
 from survstat.nn.training.fit import own_module
 from survstat.nn.training.inputs import split_rows, validation_share
@@ -56,27 +56,34 @@ def _splits(frame: ModelFrame, validation: float | str, members: int, random: np
     event = frame.y.event
     if validation == "auto":
         folds = validation_folds(frame, max(members, _FOLDS * (1 + (len(order) > _MANY_ROWS))), random)[order]
-        splits = [(order[folds != member], order[folds == member]) for member in range(members)]
+        splits = [Split(order[folds != member], order[folds == member]) for member in range(members)]
     else:
-        splits = [split_rows(frame, validation, random) for _ in range(members)] if validation else []
+        splits = [Split(*split_rows(frame, validation, random)) for _ in range(members)] if validation else []
     if all(event[rows].any() and len(held) for rows, held in splits) and any(event[held].any() for _, held in splits):
         return splits
     if validation and validation != "auto":
         warn(f"survnet holds out no rows, since validation={validation:g} would leave one part without events")
-    return [(order, order[:0])] * members
+    return [Split(order, order[:0])] * members
 
 
 def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Of `rows`, by a brief Cox network. Without them, the frail leaving first would look like a falling hazard."""
-    split = np.delete(rows, _FIFTH), rows[_FIFTH]  # the rows that judge the main network must not stop this one
+    split = Split(np.delete(rows, _FIFTH), rows[_FIFTH])  # the main network's held-out rows must not stop this one
     head = CoxHead()
     targets = Targets.of(frame)
     features = Features.of(frame.x[split[0]], None, 0)
     link = Link.of(head, targets, "free")
     scorer = Scorer(Architecture(hidden=(32,)), features.width, 1, 1)
-    problem = Problem(scorer, features, link, head, frame.x, targets, None, [split], 0, random)
+    objective = EnsembleObjective(scorer, features, link, head, frame.x, targets, None, [split], 0, random)
     plan = Schedule(epochs=20, batch_size=max(len(rows) // 40, 64), learning_rate=0.01, patience=3, verbose=None)
-    train(scorer, problem.step, problem.places, problem.validate if len(split[1]) else None, plan, random=random)
+    train(
+        scorer,
+        objective.batch_loss,
+        objective.slots,
+        objective.validation_loss if len(split[1]) else None,
+        plan,
+        random=random,
+    )
     scores = scores_of(scorer, features, link, frame.x[rows])[0]
     return np.exp((scores - np.median(scores)).clip(-8, 8))
 
@@ -127,7 +134,7 @@ def fit_network(
     if plan.batch_size == 1 and use.compares_rows:
         raise InputError(f"batch_size must be at least 2, since loss={use.name!r} compares the rows of a batch")
     exact = linear and not validated and not plan.weight_decay and use.has_optimum
-    # An ensemble fits every row, and its members need one grid. Each still starts from its own rows, in `Problem`.
+    # An ensemble fits every row, and its members need one grid. Each still starts from its own rows, in the objective.
     rows = splits[0][0] if shape.ensemble == 1 else canonical_order(frame)
     seen = targets.take(rows)
 
@@ -138,7 +145,7 @@ def fit_network(
         link = Link.of(head, seen, "shared" if shared else "free" if exact or shape.bins else "smooth")
         scorer = Scorer(shape, features.width, link.basis.shape[1], head.size, trunk).to(device)
         parts = (features, link, head, frame.x, targets, frame.offset, splits, smoothing, random)
-        problem = Problem(scorer, *parts)
+        objective = EnsembleObjective(scorer, *parts)
 
         def fit_of(run: Run) -> SurvnetFit:
             # Our own layers predict on the CPU in double precision, so a row's result owes nothing to its batch.
@@ -163,12 +170,12 @@ def fit_network(
                 _link=link,
             )
 
-        validate = problem.validate if validated else None
+        validate = objective.validation_loss if validated else None
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports a loss that is not finite
             run = train(
                 scorer,
-                problem.step,
-                problem.places,
+                objective.batch_loss,
+                objective.slots,
                 validate,
                 plan,
                 random=random,
@@ -177,7 +184,7 @@ def fit_network(
                 threads=threads,
             )
             whole_run = run.converged and len(run.losses) == plan.epochs
-            if exact and whole_run and not Problem(scorer.cpu().double(), *parts).solve():
+            if exact and whole_run and not EnsembleObjective(scorer.cpu().double(), *parts).solve():
                 warn("survnet did not converge: the model may have more weights than the data fix", ConvergenceWarning)
                 run = replace(run, converged=False)
         if validated and whole_run and run.kept == plan.epochs and given["epochs"] is None and plan.patience:

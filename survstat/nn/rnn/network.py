@@ -11,6 +11,7 @@ import torch
 
 from survstat._util.arguments import number, whole
 from survstat._util.errors import InputError
+from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.layers import dropout_rate, mlp
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
 from survstat.nn.training.trainer import Run, Schedule, train
@@ -33,7 +34,8 @@ class Architecture:
     def __post_init__(self) -> None:
         if isinstance(self.shape, str) and self.shape not in ("shared", "varying"):
             raise InputError(f"shape must be 'shared', 'varying' or a number, not {self.shape!r}")
-        vars(self).update(
+        set_checked(
+            self,
             hidden=whole("hidden", self.hidden, least=1, most=2048),
             layers=whole("layers", self.layers, least=1, most=16),
             dropout=dropout_rate(self.dropout),
