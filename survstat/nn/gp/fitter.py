@@ -34,8 +34,14 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MOST_COLUMNS = 1000
-_FEWEST_STEPS = 600
-_FEWEST_EPOCHS = 15
+
+# The default schedule. The posterior narrows as the rows grow, so the optimiser's own error must fall with it, or the
+# bands miss. Batches therefore grow in proportion to the rows: small, noisy ones can also prune the first layer early.
+_BATCHES = 30  # in an epoch
+_BATCH_SIZES = (256, 2048)
+_EPOCHS = 40
+_STEPS = (600, 1200)  # the epochs are made more or fewer, to stay within these
+_FEWEST_EPOCHS = 15  # however many steps that takes
 
 
 def deepgp(
@@ -90,7 +96,7 @@ def deepgp(
     n = len(order)
     schedule = Schedule(
         epochs=1 if epochs is None else epochs,
-        batch_size=min(max(n // 100, 256), 2048) if batch_size is None else batch_size,
+        batch_size=int(np.clip(math.ceil(n / _BATCHES), *_BATCH_SIZES)) if batch_size is None else batch_size,
         learning_rate=learning_rate,
         patience=None,
         clip=5,
@@ -100,7 +106,8 @@ def deepgp(
     )
     if epochs is None:
         batches = math.ceil(n / schedule.batch_size)
-        schedule = replace(schedule, epochs=max(math.ceil(_FEWEST_STEPS / batches), _FEWEST_EPOCHS))
+        steps = np.clip(_EPOCHS * batches, *_STEPS)
+        schedule = replace(schedule, epochs=max(math.ceil(steps / batches), _FEWEST_EPOCHS))
 
     head = DrawsHead.around(targets, DISTS[0] if dist is None else dist, pooled=False)
     scaling = Standardiser.of(frame.x, frame.weights)

@@ -212,6 +212,7 @@ def train_network(
     schedule = Schedule(
         batch_size=int(np.clip(len(stretches.first) // 16, 16, 256)) if size is None else size,
         clip=_CLIP,
+        averaging=2,
         **{
             name: given[name]
             for name in ("epochs", "learning_rate", "weight_decay", "patience", "callbacks", "verbose")
