@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import rosen, rosen_der
 
 from survstat._util.threads import ThreadPool
+from survstat.optimize.cholesky import Cholesky, aliased_columns
 from survstat.optimize.lbfgs import descend
 from survstat.optimize.likelihood import fit_likelihood
 
@@ -53,7 +54,7 @@ def test_a_thread_pool_keeps_order_and_passes_on_errors():
 
 
 def poisson(x, counts):
-    """The arguments of `maximise` for a Poisson regression."""
+    """The arguments of `fit_likelihood` for a Poisson regression."""
 
     def objective(beta):
         with np.errstate(over="ignore", invalid="ignore"):
@@ -85,3 +86,37 @@ def test_a_parameter_heading_for_infinity_is_not_aliased(copies):
     optimum = fit_likelihood(*poisson(np.tile(GROUPS, (copies, 1)), np.tile([1, 2, 3, 0, 0, 0], copies)))
     assert optimum.diverging.tolist() == [False, True] and not optimum.aliased.any()
     assert optimum.parameters[0] == pytest.approx(np.log(2), rel=1e-5)
+
+
+def test_parameters_known_to_be_aliased_are_held_at_zero():
+    x = np.c_[GROUPS[:, 0], 1 - GROUPS[:, 1], GROUPS[:, 1]]
+    objective, curvature, _, guess = poisson(x, np.array([1, 2, 3, 7, 8, 9]))
+    optimum = fit_likelihood(objective, curvature, np.ones(3), guess, aliased=np.array([True, False, False]))
+    assert optimum.aliased.tolist() == [True, False, False]
+    assert_allclose(optimum.parameters, [0, np.log(2), np.log(8)], rtol=1e-9)
+
+
+def test_the_factor_whitens_the_free_parameters_whatever_their_units():
+    x = np.random.default_rng(0).normal(size=(5, 20)) * 1e40 ** np.arange(-2, 3)[:, None]
+    free = np.array([True, False, True, False, True])
+    factor = Cholesky.of(x @ x.T, free)
+    root = np.array([factor.unwhiten(z) for z in np.eye(3)]).T
+    assert_allclose(root.T @ x @ x.T @ root, np.eye(3), atol=1e-12)
+    assert_allclose(factor.inverse(), root @ root.T)
+    assert_allclose(factor.whiten(x[:, 0]), x[:, 0] @ root)
+    assert not root[~free].any()
+    assert Cholesky.of(-x @ x.T, free) is None
+
+
+def test_a_matrix_that_is_not_definite_is_replaced_by_its_absolute_value():
+    factor = Cholesky.forced(np.array([[1.0, 2], [2, 1]]), np.ones(2, dtype=bool))
+    assert not factor.definite
+    assert_allclose(factor.inverse(), np.linalg.inv([[2, 1], [1, 2]]))
+
+
+def test_aliased_columns_are_found_among_many():
+    x = np.random.default_rng(0).normal(size=(900, 300))
+    x[:, 7] = 0
+    x[:, 130] = x[:, 2] - x[:, 129]
+    x[:, 299] = x[:, :200].sum(axis=1)
+    assert np.flatnonzero(aliased_columns(x.T @ x, np.zeros(300))).tolist() == [7, 130, 299]

@@ -18,7 +18,6 @@ from survstat.linear.centred import gram
 from survstat.losses.mtlr import logits_to_survival
 from survstat.models.survreg.layout import Layout, Part
 from survstat.models.survreg.products import Passes
-from survstat.optimize.cholesky import inverse_root
 
 ODD = [np.nan, np.inf, -np.inf, -0.0, 0.5, 1e14, 1e15, -1e300]
 
@@ -69,13 +68,6 @@ def test_a_layout_acts_as_its_dense_columns(n, least):
     assert_allclose(passes.gram(curvature[0, 0], 5), dense * curvature[0, 0] @ dense.T, atol=1e-9)
     weights = np.r_[np.ones(5), curvature[0, 0]]
     assert_allclose(gram(x.T.copy(), centre, weights, 5, n + 5), wanted[3:6, 3:6], atol=1e-9)
-
-
-def test_the_inverse_root_whitens_the_free_parameters_whatever_their_units():
-    x, free = np.random.default_rng(0).normal(size=(5, 20)) * 1e40 ** np.arange(-2, 3)[:, None], np.array([0, 2, 4])
-    root = inverse_root(x @ x.T, free, 0)
-    assert_allclose(root.T @ x @ x.T @ root, np.eye(3), atol=1e-12)
-    assert not root[[1, 3]].any() and inverse_root(-x @ x.T, free, 0) is None
 
 
 @pytest.mark.parametrize("causes", [1, 3])

@@ -128,6 +128,8 @@ cdef class Matvec(Product):
             out = &self.out[first]
             memset(out, 0, count * sizeof(double))
             for j in range(self.columns.p):
+                if self.vector[j] == 0:  # as most of a lasso's are
+                    continue
                 add_multiple(out, &self.columns.values[first, j], self.columns.centre[j], self.vector[j], count)
             first += count
 

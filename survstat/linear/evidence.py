@@ -1,9 +1,9 @@
-"""Choosing a normal prior's variances by their marginal likelihood. docs/methods.md has the derivation.
+"""Choosing a normal prior's variances by their marginal likelihood. docs/methods/mtlr.md has the derivation.
 
 The coefficients are features x terms, and each one's prior variance is its feature's times that of its term's group.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,17 @@ from survstat.linear.standardise import Axes
 
 _STEPS = 5  # of one search. A test for convergence would let the last digits of its input decide the result
 _MOST_WORK = 2e9  # multiply-adds, in all the steps of one search
-_LONGEST_MOVE = 30.0  # the greatest factor by which a quadratic model is trusted to change a variance
+LONGEST_MOVE = 30.0  # the greatest factor by which a quadratic model is trusted to change a variance
+
+T = TypeVar("T", float, np.ndarray)
+
+
+def mackay_variance(squares: T, df: T, prior_count: float = 0, prior_variance: T | float = 0) -> T:
+    """MacKay's update: a prior's variance becomes its coefficients' sum of squares over their degrees of freedom.
+
+    A hyperprior adds `prior_count` more coefficients, seen at `prior_variance`.
+    """
+    return (prior_count * prior_variance + squares) / (prior_count + df)
 
 
 class Variances(NamedTuple):
@@ -39,13 +49,20 @@ class Hyperprior(NamedTuple):
 class KroneckerQuadratic:
     """A quadratic model of a log-likelihood, whose Hessian is minus the features' covariance (x) `information`.
 
-    Args:
-        axes: The principal axes of the features' covariance.
-        information: Terms x terms.
-        groups: Each term's group.
-        coefficients: The posterior mode under `variances`, at which the model touches the log-likelihood.
-        variances: Of the prior.
-        scaled_axes: `axes` once each feature is multiplied by its prior deviation, which the caller has at hand.
+    Parameters
+    ----------
+    axes : Axes
+        The principal axes of the features' covariance.
+    information : ndarray
+        Terms x terms.
+    groups : ndarray of int
+        Each term's group.
+    coefficients : ndarray
+        The posterior mode under `variances`, at which the model touches the log-likelihood.
+    variances : Variances
+        Those of the prior.
+    scaled_axes : Axes
+        `axes` once each feature is multiplied by its prior deviation, which the caller has at hand.
     """
 
     def __init__(
@@ -81,15 +98,15 @@ class KroneckerQuadratic:
         return df, mode
 
     def _update(self, variances: Variances, prior: Hyperprior) -> Variances:
-        """MacKay's update: a variance becomes its coefficients' sum of squares over their degrees of freedom."""
+        """MacKay's update of the features' variances, and then of the groups'."""
         df, mode = self.posterior(variances)
         squares = mode**2
-        features = prior.feature_count * prior.centre.features + squares.sum(axis=1) * variances.features
-        features /= prior.feature_count + df.sum(axis=1)
+        feature_squares = squares.sum(axis=1) * variances.features
+        features = mackay_variance(feature_squares, df.sum(axis=1), prior.feature_count, prior.centre.features)
         squares *= (variances.features / features)[:, None]
-        groups = np.bincount(self._groups, squares.sum(axis=0)) * variances.groups
-        groups += prior.group_count * prior.centre.groups
-        groups /= prior.group_count + np.bincount(self._groups, df.sum(axis=0))
+        group_squares = np.bincount(self._groups, squares.sum(axis=0)) * variances.groups
+        group_df = np.bincount(self._groups, df.sum(axis=0))
+        groups = mackay_variance(group_squares, group_df, prior.group_count, prior.centre.groups)
         return Variances(features, groups)
 
     def best_variances(self, prior: Hyperprior) -> Variances:
@@ -100,4 +117,4 @@ class KroneckerQuadratic:
         for _ in range(steps):
             variances = self._update(variances, prior)
         pairs = zip(variances, self._variances, strict=True)
-        return Variances(*(np.clip(new, old / _LONGEST_MOVE, old * _LONGEST_MOVE) for new, old in pairs))
+        return Variances(*(np.clip(new, old / LONGEST_MOVE, old * LONGEST_MOVE) for new, old in pairs))

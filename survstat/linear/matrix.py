@@ -200,7 +200,7 @@ class DesignMatrix:
     # Products
 
     def matvec(self, coefficients: np.ndarray, pool: ThreadPool | None = None) -> np.ndarray:
-        """X @ coefficients, for one value a column."""
+        """X @ coefficients, for one value a column. A dense column whose coefficient is 0 is not read."""
         dense, others = self.split
         own = np.asarray(coefficients, dtype=float)
         if own.shape != self.centre.shape:

@@ -9,23 +9,78 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat._util.shards import Shards
+from survstat._util.threads import ThreadPool
+from survstat.linear.matrix import DesignMatrix
 
 _LARGEST = 1e100  # sums of squares stay finite below this
+_CONSTANT = 1e-15  # a deviation below this share of the mean is rounding, as between 0.1 + 0.2 and 0.3
+_CANCELLED = 1e-9  # an axis whose deviation is below this share of its columns' is what is left of their cancelling
+_NEGLIGIBLE = 1e-14  # as is one below this share of the largest column's, which rounding alone can give it
 _CHUNK_CELLS = 50_000  # features x rows at a time, which stay in the cache
 _LEAST_CHUNK = 1000  # rows
 
 
-def check_magnitude(x: np.ndarray, names: Sequence[str]) -> None:
-    if max(x.max(initial=0), -x.min(initial=0)) > _LARGEST:
-        raise InputError(f"{names[np.abs(x).max(axis=0).argmax()]} has values beyond {_LARGEST:g}: rescale it")
+def check_magnitude(x: DesignMatrix | np.ndarray, names: Sequence[str]) -> None:
+    """Refuse columns whose sums of squares would overflow."""
+    if isinstance(x, DesignMatrix):
+        least, greatest = x.extremes()
+    else:  # in any memory order, without a copy
+        least = np.fmin.reduce(x, axis=0, initial=0)
+        greatest = np.fmax.reduce(x, axis=0, initial=0)
+    largest = np.maximum(greatest, -least)
+    if largest.max(initial=0) > _LARGEST:
+        raise InputError(f"{names[largest.argmax()]} has values beyond {_LARGEST:g}: rescale it")
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Each column's mean and sample standard deviation, which is 0 for a constant column."""
+    """Each column's mean and standard deviation. For a constant column, the mean is exact and the deviation 0."""
 
     mean: np.ndarray
     sd: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        x: DesignMatrix | np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        sample: bool = True,
+        pool: ThreadPool | None = None,
+    ) -> "Moments":
+        """Those of the columns of `x`, passing over NaN. A column of nothing else has zeros.
+
+        Only the weights' ratios matter. A `sample`'s variance is n / (n - 1) times the mean square, as in R's `scale`.
+        """
+        matrix = DesignMatrix.of(x)
+        weights = np.ones(len(matrix)) if weights is None else weights
+        if not weights.any():
+            return cls(np.zeros(matrix.shape[1]), np.zeros(matrix.shape[1]))
+        moments = cls.of_shards(Shards(matrix), Shards(weights / weights.sum()), len(matrix) if sample else None, pool)
+        for j in np.flatnonzero(np.isnan(moments.mean)):
+            column = matrix.column(j) + matrix.centre[j]
+            known = ~np.isnan(column)
+            if not known.all():
+                own = cls.of(column[known, None], weights[known], sample=sample)
+                moments.mean[j] = own.mean[0]
+                moments.sd[j] = own.sd[0]
+        return moments
+
+    @classmethod
+    def of_shards(
+        cls, x: Shards[DesignMatrix], shares: Shards[np.ndarray], n: int | None = None, pool: ThreadPool | None = None
+    ) -> "Moments":
+        """Those of rows whose `shares` sum to 1. With the number of rows, `n`, the deviations are a sample's."""
+        rough = x.sum(_weighted_sums, shares, pool)
+        # The corrected two-pass method: the mean's own rounding error would otherwise pass for variance.
+        error, squares = x.sum(_deviations, shares, rough, pool)
+        mean = rough + error
+        variance = np.maximum(squares - error**2, 0)
+        if n is not None:
+            variance *= n / max(n - 1, 1)
+        sd = np.sqrt(variance)
+        sd[sd <= _CONSTANT * np.abs(mean)] = 0
+        return cls(mean, sd)
 
     def multiplier(self, normalize: bool) -> np.ndarray:
         """What turns a centred column into a feature. It silences a constant column."""
@@ -35,6 +90,17 @@ class Moments:
     def features(self, x: np.ndarray, normalize: bool) -> np.ndarray:
         """A fresh copy of `x`, as the weights of a fit see it."""
         return (x - self.mean) * self.multiplier(True) if normalize else x.copy()
+
+
+def _weighted_sums(x: DesignMatrix, shares: np.ndarray, pool: ThreadPool | None) -> np.ndarray:
+    return x.centred(np.zeros(x.shape[1])).rmatvec(shares, pool)
+
+
+def _deviations(
+    x: DesignMatrix, shares: np.ndarray, centre: np.ndarray, pool: ThreadPool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    centred = x.centred(centre)
+    return centred.rmatvec(shares, pool), centred.squares(shares, pool)
 
 
 class Axes(NamedTuple):
@@ -69,14 +135,12 @@ def centre_shards(
     With the number of rows, `n`, the deviations are a sample's.
     """
     features = x.map(_with_ones, order)
-    rough = features.sum(np.matmul, shares)[1:]
-    features = features.map(_shift, rough)
-    # The mean's own rounding error would otherwise pass for spread in a constant column.
-    error, squares = features.sum(lambda block, shares: (block[1:] @ shares, _squares(block, shares)), shares)
-    mean = rough + error
-    sd = np.sqrt(np.maximum(squares - error**2, 0) * (1 if n is None else n / max(n - 1, 1)))
-    sd[sd <= 1e-15 * np.abs(mean)] = 0
-    return features.map(_shift, error), Moments(mean, sd)
+    moments = Moments.of_shards(features.map(_as_matrix), shares, n)
+    return features.map(_shift, moments.mean), moments
+
+
+def _as_matrix(features: np.ndarray) -> DesignMatrix:
+    return DesignMatrix.of(features[1:].T)
 
 
 def _with_ones(x: np.ndarray, order: np.ndarray | None) -> np.ndarray:
@@ -141,8 +205,8 @@ def principal_axes(features: Shards[np.ndarray], shares: Shards[np.ndarray]) -> 
     turned = features.map(_turn, axes)
     # Small eigenvalues drown in the rounding of large ones when columns have different units. These do not.
     variances = turned.sum(_squares, shares)
-    spread = np.sqrt(covariance.diagonal())
-    real = np.sqrt(variances) > 1e-9 * (spread @ np.abs(axes)) + 1e-14 * spread.max(initial=0)
+    sd = np.sqrt(covariance.diagonal())
+    real = np.sqrt(variances) > _CANCELLED * (sd @ np.abs(axes)) + _NEGLIGIBLE * sd.max(initial=0)
     if not real.all():
         turned = turned.map(getitem, np.r_[True, real])
         axes = axes[:, real]

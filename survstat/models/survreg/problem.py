@@ -18,7 +18,7 @@ from survstat.models.survreg.families import Entry, Guess
 from survstat.models.survreg.layout import Layout, Part
 from survstat.models.survreg.products import Passes
 from survstat.models.survreg.sums import Sums
-from survstat.optimize.cholesky import has_full_rank
+from survstat.optimize.cholesky import Cholesky
 from survstat.optimize.likelihood import Optimum, aliased_columns, fit_likelihood
 
 _SAMPLE = 2000
@@ -102,7 +102,8 @@ class Problem:
         with np.errstate(all="ignore"):
             curvature = np.add.reduce(loss.curvature(layout.scores(constants)), 2) / np.add.reduce(loss.weights)
         curvature = curvature if all_finite(curvature) else np.nan_to_num(curvature)
-        if has_full_rank(curvature, curvature.diagonal(), 1e-12):
+        factor = Cholesky.of(curvature)
+        if factor is not None and factor.has_full_rank(curvature.diagonal(), 1e-12):
             return curvature
         size = np.abs(curvature.diagonal())
         return np.diag(np.where(size > 0, size, 1 / self.loss.n_rows))
