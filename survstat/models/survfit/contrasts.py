@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,39 +22,59 @@ if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
 
 Columns = dict[str, np.ndarray]
+Variances = Callable[[Measure], tuple[np.ndarray, np.ndarray]]
+
+_NEEDS_ROWS = "the robust variance of a restricted mean or of a difference"
 
 
-def _spread(fit: SurvFit, reference: int | None = None) -> Callable[[Measure], tuple[np.ndarray, np.ndarray]]:
+def _variances(fit: SurvFit, reference: int | None = None) -> Variances:
     """A function for the variance of a measure in each group, and its covariance with that in `reference`."""
-    estimate = fit._estimate
-    n_groups = len(fit._records)
-    if not fit.robust or (fit.method == "Turnbull" and reference is None):
-        return lambda measure: (np.maximum(estimate.variance_of(measure.slopes), 0), np.zeros(n_groups))
-    rows = fit._rows("the robust variance of a restricted mean or of a difference")
-    y = rows.y
-    group = fit._group_of(rows)
-    cluster = np.arange(len(y)) if rows.cluster is None else rows.cluster.codes
-    n_clusters = int(cluster.max()) + 1
-    keys, part = rank_keys(cluster * n_groups + group, n_clusters * n_groups)
-    part_cluster, part_group = np.divmod(keys, n_groups)
-    if fit.method == "Turnbull":
-        if (np.diff(part_cluster) == 0).any():
+    if fit.robust and fit.method != "Turnbull":
+        return _jackknife_variances(fit, reference)
+    if fit.robust and reference is not None:
+        cells = _ClusterCells.of(fit)
+        if (np.diff(cells.cluster) == 0).any():
             raise InputError("Turnbull curves cannot be compared when a cluster has rows in several groups")
-        return _spread(fit)
-    # The fit's own table can have fewer steps, where a subject's rows were joined.
-    table, places = risk_table(y.lower, y.event, rows.weights, group, y.entry)
-    effects = influence(table, places, rows.weights, fit.stype, fit.ctype)
-    events = np.flatnonzero(table.n_event)
-    own_events = np.flatnonzero(estimate.table.n_event)
+    independent = np.zeros(len(fit._records))
+    return lambda measure: (np.maximum(fit._estimate.variance_of(measure.slopes), 0), independent)
 
-    def robust(measure: Measure) -> tuple[np.ndarray, np.ndarray]:
+
+class _ClusterCells(NamedTuple):
+    """The training rows, divided into cells of one cluster and one group. The cells are in order of cluster."""
+
+    of_row: np.ndarray
+    cluster: np.ndarray
+    group: np.ndarray
+
+    @classmethod
+    def of(cls, fit: SurvFit) -> _ClusterCells:
+        rows = fit._rows(_NEEDS_ROWS)
+        n_groups = len(fit._records)
+        cluster = np.arange(len(rows.y)) if rows.cluster is None else rows.cluster.codes
+        keys, of_row = rank_keys(cluster * n_groups + fit._group_of(rows), (int(cluster.max()) + 1) * n_groups)
+        return cls(of_row, keys // n_groups, keys % n_groups)
+
+
+def _jackknife_variances(fit: SurvFit, reference: int | None) -> Variances:
+    """Sums over clusters of the products of their influences. See docs/methods/nonparametric.md."""
+    estimate = fit._estimate
+    rows = fit._rows(_NEEDS_ROWS)
+    y = rows.y
+    cells = _ClusterCells.of(fit)
+    # The fit's own table can have fewer steps, where a subject's rows were joined. Those with events are the same.
+    table, places = risk_table(y.lower, y.event, rows.weights, fit._group_of(rows), y.entry)
+    influences = influence(table, places, rows.weights, fit.stype, fit.ctype)
+    event_steps = np.flatnonzero(table.n_event)
+    own_event_steps = np.flatnonzero(estimate.table.n_event)
+
+    def variances(measure: Measure) -> tuple[np.ndarray, np.ndarray]:
         slopes = np.zeros(len(table.times))
-        slopes[events] = np.add.reduceat(measure.slopes * (estimate.survival < 1), own_events)
-        parts = np.bincount(part, effects.of_rows(slopes))
-        theirs = np.bincount(part_cluster, np.where(part_group == reference, parts, 0))
-        return np.bincount(part_group, parts**2), np.bincount(part_group, parts * theirs[part_cluster])
+        slopes[event_steps] = np.add.reduceat(measure.slopes * (estimate.survival < 1), own_event_steps)
+        by_cell = np.bincount(cells.of_row, influences.of_rows(slopes))
+        on_reference = np.bincount(cells.cluster, np.where(cells.group == reference, by_cell, 0))
+        return np.bincount(cells.group, by_cell**2), np.bincount(cells.group, by_cell * on_reference[cells.cluster])
 
-    return robust
+    return variances
 
 
 def _stack(fit: SurvFit, name: str, at: np.ndarray, parts: list[Columns], without: int | None = None) -> pd.DataFrame:
@@ -72,13 +92,15 @@ def _wald(
     test: bool = True,
     slack: np.ndarray | float = 0.0,
 ) -> Columns:
-    """`slack` is how far the values could be out however many rows there were."""
+    """Wald's limits, and with `test` the p-value. `slack` is the error that no number of rows would remove."""
     error = np.where(np.isnan(values), np.nan, np.sqrt(np.maximum(variance, 0)))
-    reach = fit._z * error + slack
-    columns = {name: values, "std_err": error, "lower": values - reach, "upper": values + reach}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        z = np.where((np.abs(values) <= slack) & (slack > 0), 0, (np.abs(values) - slack) / error)
-    return columns | ({"p": 2 * ndtr(-z)} if test else {})
+    margin = fit._z * error + slack
+    columns = {name: values, "std_err": error, "lower": values - margin, "upper": values + margin}
+    if test:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            z = np.where((np.abs(values) <= slack) & (slack > 0), 0, (np.abs(values) - slack) / error)
+        columns["p"] = 2 * ndtr(-z)
+    return columns
 
 
 def _read_reference(fit: SurvFit, reference: Any) -> int:
@@ -127,13 +149,13 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
     shares = probabilities("probs", probs)
     base = _read_reference(fit, reference)
     parts = []
-    spread = _spread(fit, base)
+    variances = _variances(fit, base)
     for prob in shares:
         measure = _quantile(fit, prob)
         variance = _pointwise_variance(fit, measure)
         slack = _half_intervals(fit, measure.values)
         variance[(slack > 0) & np.isnan(variance)] = 0  # the data leave no doubt as to which interval it is in
-        variance += variance[base] - 2 * spread(measure)[1]
+        variance += variance[base] - 2 * variances(measure)[1]
         difference = measure.values - measure.values[base]
         parts.append(_wald(fit, "difference", difference, variance, slack=slack + slack[base]))
     return _stack(fit, "prob", shares, parts, base)
@@ -151,22 +173,25 @@ def _means(fit: SurvFit, tau: Any) -> tuple[np.ndarray, list[Measure]]:
 
 def means(fit: SurvFit, tau: Any) -> pd.DataFrame:
     taus, measures = _means(fit, tau)
-    spread = _spread(fit)
-    return _stack(fit, "tau", taus, [_wald(fit, "rmst", m.values, spread(m)[0], test=False) for m in measures])
+    variances = _variances(fit)
+    return _stack(fit, "tau", taus, [_wald(fit, "rmst", m.values, variances(m)[0], test=False) for m in measures])
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any) -> pd.DataFrame:
     base = _read_reference(fit, reference)
     taus, measures = _means(fit, tau)
     parts = []
-    spread = _spread(fit, base)
+    variances = _variances(fit, base)
     for measure in measures:
         mean = measure.values
-        variance, covariance = spread(measure)
+        variance, covariance = variances(measure)
         columns = _wald(fit, "difference", mean - mean[base], variance + variance[base] - 2 * covariance)
         with np.errstate(divide="ignore", invalid="ignore"):
-            relative = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]
-            logs = _wald(fit, "ratio", np.log(mean / mean[base]), relative)
-        columns |= {"ratio": np.exp(logs["ratio"])} | {f"ratio_{end}": np.exp(logs[end]) for end in ("lower", "upper")}
-        parts.append(columns | {"ratio_p": logs["p"]})
+            of_log_ratio = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]
+            logs = _wald(fit, "ratio", np.log(mean / mean[base]), of_log_ratio)
+        columns["ratio"] = np.exp(logs["ratio"])
+        columns["ratio_lower"] = np.exp(logs["lower"])
+        columns["ratio_upper"] = np.exp(logs["upper"])
+        columns["ratio_p"] = logs["p"]
+        parts.append(columns)
     return _stack(fit, "tau", taus, parts, base)

@@ -1,102 +1,119 @@
-"""A survfit as plain values and arrays, and back. docs/survfit.md lists them."""
+"""How the estimate of a survfit is saved. The manual's page on the saved format lists the arrays."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
 
-from survstat._util.arguments import choice, flag, number, whole
-from survstat.curves.bands import CONF_TYPES, normal_quantile
-from survstat.formula import Design
+from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.risk import RiskTable
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
+from survstat.results.codecs import Array, Converted, Derived, Part, require_order_within, require_starts
+from survstat.results.saving import Codec, Declaration, Reader, Writer, require
 
-if TYPE_CHECKING:
-    from survstat.models.survfit.fit import SurvFit
+_LARGEST = 1e300  # of a count or a covariance, so that sums of them stay finite
+_LARGEST_COUNT = 2**31  # of a group's knots, so that its square is still an integer
 
-_COUNTS = ("n_risk", "n_censor", "n_event", "n_tied")
-_CURVES = ("survival", "variance", "cumhaz", "cumhaz_variance")
-_INTERVALS = ("left", "right", "knot")
-
-
-def encode(fit: SurvFit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    estimate = fit._estimate
-    table = fit._estimate.table
-    names = ("conf_int", "conf_type", "stype", "ctype", "robust", "origin", "formula", "terms")
-    arrays = {name: getattr(table, name) for name in ("times", "starts", *_COUNTS)}
-    arrays |= {name: getattr(estimate, name) for name in _CURVES} | {"records": fit._records}
-    if fit._subjects is not None:
-        arrays["subjects"] = fit._subjects
-    if entered := table.entered:
-        arrays |= {"entry_times": entered.times, "entry_starts": entered.starts, "entered": entered.cumhaz}
-    if isinstance(estimate, IntervalEstimate):
-        arrays |= {name: getattr(estimate, name) for name in _INTERVALS}
-        arrays["n_knots"] = np.array([len(matrix) for matrix in estimate.covariances])
-        arrays["covariances"] = np.concatenate([matrix.ravel() for matrix in estimate.covariances])
-    return {name: getattr(fit, name) for name in names + ("thinned",) * fit.thinned}, arrays
+GROUP_SIZES = Array("strata", least=1, dtype=np.intp)
+_STARTS = Array("strata + 1", least=0, dtype=np.intp)
+_COUNT = Array("steps", least=0, most=_LARGEST)
+_CURVE = Array("steps", least=0, infinite=True)
 
 
-def _require(condition: Any, name: str) -> None:
-    if not condition:
-        raise ValueError(f"its {name} cannot be right")
+def _check_times(steps: Steps | RiskTable, file: Reader) -> None:
+    require_starts("starts", steps.starts, len(steps.times))
+    require_order_within("times", steps.times, steps.starts, "rising")
 
 
-def decode(values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-    n_groups = len(design.strata_levels) or 1
+def _check_curves(estimate: Estimate, file: Reader) -> None:
+    table = estimate.table
+    require(table.n_risk.all(), "its n_risk has a step with nobody at risk")
+    require((estimate.survival <= table.before(estimate.survival, 1)).all(), "its survival rises")
 
-    def read(name: str, size: int, least: float = 0, most: float = np.inf) -> np.ndarray:
-        array = arrays[name]
-        _require(array.shape == (size,) and ((array >= least) & (array <= most)).all(), name)
-        return array
 
-    def integers(name: str, size: int, least: int = 1) -> np.ndarray:
-        _require(not (read(name, size, least, 2**31) % 1).any(), name)
-        return arrays[name].astype(np.intp)
+def _check_intervals(estimate: IntervalEstimate, file: Reader) -> None:
+    _check_curves(estimate, file)
+    n_knots = np.array([len(matrix) for matrix in estimate.covariances])
+    require((estimate.knot <= n_knots[estimate.table.groups] - 1).all(), "its knot is past the last")
 
-    def axis(prefix: str) -> tuple[np.ndarray, np.ndarray]:
-        starts = integers(prefix + "starts", n_groups + 1, 0)
-        largest = float(np.finfo(float).max)
-        _require(starts[0] == 0 and (np.diff(starts) > 0).all(), prefix + "starts")
-        times = read(prefix + "times", starts[-1], -largest, largest)
-        _require(np.isin(np.flatnonzero(times[1:] <= times[:-1]) + 1, starts).all(), prefix + "times")
-        return times, starts
 
-    times, starts = axis("")
-    entered = None
-    if "entered" in arrays:
-        entry_times, entry_starts = axis("entry_")
-        entered = Steps(entry_times, read("entered", len(entry_times)), entry_starts)
-    m = len(times)
-    table = RiskTable(times, starts, **{name: read(name, m, most=1e300) for name in _COUNTS}, entered=entered)
-    curves = {name: read(name, m) for name in _CURVES}
-    _require(table.n_risk.all(), "n_risk")
-    _require((curves["survival"] <= table.before(curves["survival"], 1)).all(), "survival")
-    estimate = Estimate(table, **curves)
-    if "covariances" in arrays:
-        sizes = integers("n_knots", n_groups)
-        flat = read("covariances", sum(size**2 for size in sizes.tolist()), -1e300, 1e300)
-        matrices = tuple(m.reshape(k, k) for m, k in zip(np.split(flat, (sizes**2).cumsum()[:-1]), sizes, strict=True))
-        left = read("left", m, -np.inf)
-        right = read("right", m, -np.inf)
-        knot = read("knot", m)
-        _require((knot <= sizes[table.groups] - 1).all(), "knot")
-        estimate = IntervalEstimate(
-            table, **curves, left=left, right=right, knot=knot, covariances=matrices, converged=True
-        )
-    normal_quantile("conf_int", values["conf_int"])
-    return {
-        "conf_int": float(values["conf_int"]),
-        "conf_type": choice("conf_type", values["conf_type"], (*CONF_TYPES, "none")),
-        **{name: whole(name, values[name], least=1, most=2) for name in ("stype", "ctype")},
-        "robust": flag("robust", values["robust"]),
-        "thinned": flag("thinned", values.get("thinned", False)),
-        "origin": number("origin", values["origin"]),
-        "_formula": str(values["formula"]),
-        "_terms": tuple(map(str, values["terms"])),
-        "_estimate": estimate,
-        "_records": integers("records", n_groups),
-        "_subjects": integers("subjects", n_groups) if "subjects" in arrays else None,
-    }
+def _check_states(estimate: StateEstimate, file: Reader) -> None:
+    _check_curves(estimate, file)
+    require((estimate.errors[:2] >= 0).all(), "its errors have a negative variance")
+    require(np.allclose(estimate.pstate.sum(axis=0), 1), "its states' probabilities do not add up to 1")
+
+
+class _Flattened(NamedTuple):
+    """A square matrix for each group, end to end."""
+
+    n_knots: np.ndarray
+    covariances: np.ndarray
+
+
+def _flatten(matrices: tuple[np.ndarray, ...]) -> _Flattened:
+    return _Flattened(np.array([len(matrix) for matrix in matrices]), np.concatenate([m.ravel() for m in matrices]))
+
+
+def _unflatten(flat: _Flattened, file: Reader) -> tuple[np.ndarray, ...]:
+    sizes = flat.n_knots.tolist()
+    require(sum(size**2 for size in sizes) == len(flat.covariances), "its covariances do not match its n_knots")
+    parts = np.split(flat.covariances, (flat.n_knots**2).cumsum()[:-1])
+    return tuple(part.reshape(size, size) for part, size in zip(parts, sizes, strict=True))
+
+
+_ENTERED = {
+    "starts": Declaration(_STARTS, "entry_starts"),
+    "times": Declaration(Array("entries"), "entry_times"),
+    "cumhaz": Declaration(Array("entries", least=0, infinite=True), "entered"),
+}
+_TABLE: dict[str, Codec | Declaration] = {
+    "times": Array("steps"),
+    "starts": _STARTS,
+    "n_risk": _COUNT,
+    "n_censor": _COUNT,
+    "n_event": _COUNT,
+    "n_tied": _COUNT,
+    "entered": Declaration(Part(Steps, _ENTERED, check=_check_times), absent=None),
+}
+_CURVES: dict[str, Codec] = {
+    "table": Part(RiskTable, _TABLE, check=_check_times),
+    "survival": _CURVE,
+    "variance": _CURVE,
+    "cumhaz": _CURVE,
+    "cumhaz_variance": _CURVE,
+}
+_FLATTENED = {
+    "n_knots": Array("strata", least=1, most=_LARGEST_COUNT, dtype=np.intp),
+    "covariances": Array(None, least=-_LARGEST, most=_LARGEST),
+}
+_INTERVALS: dict[str, Codec] = {
+    "left": Array("steps", infinite=True),
+    "right": Array("steps", infinite=True),
+    "knot": Array("steps", least=0),
+    "covariances": Converted(Part(_Flattened, _FLATTENED), _flatten, _unflatten),
+    "converged": Derived(lambda file: True),  # the fit has its own
+}
+_STATES: dict[str, Codec] = {
+    "causes": Derived(lambda file: file.design.status_coding.levels[1:]),
+    "events": Array("causes", "steps", least=0),
+    "pstate": Array("causes + 1", "steps", least=0),
+    "errors": Array(3, "causes + 1", "steps"),
+}
+_KAPLAN_MEIER = Part(Estimate, _CURVES, check=_check_curves)
+_TURNBULL = Part(IntervalEstimate, _CURVES | _INTERVALS, check=_check_intervals)
+AALEN_JOHANSEN = Part(StateEstimate, _CURVES | _STATES, check=_check_states)
+
+
+class KaplanMeierOrTurnbull(Codec):
+    """The estimate of a `SurvFit`. Only Turnbull's has covariances."""
+
+    def write(self, file: Writer, key: str, value: Estimate) -> None:
+        part = _TURNBULL if isinstance(value, IntervalEstimate) else _KAPLAN_MEIER
+        part.write(file, key, value)
+
+    def read(self, file: Reader, key: str) -> Estimate:
+        part = _TURNBULL if file.has_array("covariances") else _KAPLAN_MEIER
+        return part.read(file, key)

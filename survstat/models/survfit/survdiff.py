@@ -2,90 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from survstat._util.arguments import has_fractions, number
 from survstat._util.errors import InputError
-from survstat._util.report import Sheet, Summary, format_column, format_each
 from survstat.fitting.calls import describe_call
 from survstat.fitting.checks import remark_on_response
 from survstat.models.survfit.gray import GrayTest
-from survstat.models.survfit.group_test import MOST_SHOWN, GroupTest
 from survstat.models.survfit.groups import grouped_frame
+from survstat.models.survfit.logrank import SurvDiff
 from survstat.nonparametric.gray import gray
-from survstat.nonparametric.logrank import LogRank, logrank
+from survstat.nonparametric.logrank import logrank
 from survstat.results.fit import Env
-from survstat.results.hypotheses import ChiSquare
 from survstat.results.rows import Counts
 
 MAX_GROUPS = 5000  # their covariance is a full matrix
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SurvDiff(GroupTest):
-    """A log-rank or G-rho test. Its Series have a value for each group, summed over any strata."""
-
-    _sums: LogRank
-
-    @property
-    def chisq(self) -> float:
-        return self._sums.chisq
-
-    @property
-    def df(self) -> int:
-        return self._sums.df
-
-    @property
-    def pvalue(self) -> float:
-        """NaN if no two groups are at risk together at any event."""
-        return ChiSquare(self.chisq, self.df).pvalue
-
-    @property
-    def obs(self) -> pd.Series:
-        """The events, each counting S(t-) ** rho."""
-        return self.table["obs"]
-
-    @property
-    def exp(self) -> pd.Series:
-        """The events expected if the groups were alike."""
-        return self.table["exp"]
-
-    @property
-    def var(self) -> pd.DataFrame:
-        """The covariance of `obs - exp`."""
-        return pd.DataFrame(self._sums.variance, self._groups, self._groups, copy=True)
-
-    @property
-    def table(self) -> pd.DataFrame:
-        return self._sheet().frame()
-
-    def _sheet(self) -> Sheet:
-        observed, expected, variance = self._sums[:3]
-        columns = {"n": self._sizes, "obs": observed, "exp": expected}
-        for name, divisor in (("E", expected), ("V", variance.diagonal())):
-            columns[f"(O-E)^2/{name}"] = (observed - expected) ** 2 / np.where(divisor > 0, divisor, np.nan)
-        return Sheet(columns, self._labels, "group")
-
-    def summary(self) -> Summary:
-        """R's table and the test, as text, HTML or LaTeX."""
-        table = self._sheet()
-        shown = table.take(slice(MOST_SHOWN))
-        observed = shown["obs"]
-        cells = {
-            "N": format_each(shown["n"], "%.0f"),
-            "Observed": format_column(observed) if self.rho else format_each(observed, "%.0f"),
-            "Expected": format_column(shown["exp"]),
-        }
-        cells |= {name: format_column(shown[name]) for name in ("(O-E)^2/E", "(O-E)^2/V")}
-        notes = [f"Chisq = {ChiSquare(self.chisq, self.df)}"]
-        if len(table) > len(shown):
-            notes.append(f"These are the first {len(shown)} of {len(table):,} groups; .table has them all.")
-        title = f"G-rho test, rho = {self.rho:g}" if self.rho else "Log-rank test"
-        return Summary(title, self._facts(), [Sheet(cells, shown.index)], notes, table=table)
 
 
 def survdiff(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, some_times
+from survstat._util.arguments import choice, some_times
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet
 from survstat.curves.base import check_cells
@@ -18,6 +18,8 @@ from survstat.nonparametric.turnbull import IntervalEstimate
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
+
+Horizon = float | str  # the end of a restricted mean, as `read_horizon` gives it
 
 
 def labels(fit: SurvFit) -> pd.Index:
@@ -37,14 +39,21 @@ def read_taus(fit: SurvFit, tau: Any, name: str) -> np.ndarray:
     return taus
 
 
-def horizons(fit: SurvFit, rmean: Any) -> np.ndarray:
+def read_horizon(fit: SurvFit, rmean: Any) -> Horizon:
+    if isinstance(rmean, str):
+        return choice("rmean", rmean, ("common", "individual", "none"))
+    taus = read_taus(fit, rmean, "rmean")
+    if len(taus) > 1:
+        raise InputError("rmean must be a single time; fit.rmst takes several")
+    return float(taus[0])
+
+
+def horizons(fit: SurvFit, rmean: Horizon) -> np.ndarray:
     """Where each group's restricted mean ends."""
     last = fit._estimate.table.last_times
-    if isinstance(rmean, str):
-        return np.full_like(last, last.max()) if rmean == "common" else last
-    if len(taus := read_taus(fit, rmean, "rmean")) > 1:
-        raise InputError("rmean must be a single time; fit.rmst takes several")
-    return np.full_like(last, taus[0])
+    if rmean == "individual":
+        return last
+    return np.full_like(last, last.max() if rmean == "common" else rmean)
 
 
 def _variance_of(fit: SurvFit, slopes: np.ndarray) -> np.ndarray:
@@ -60,22 +69,23 @@ def _variance_of(fit: SurvFit, slopes: np.ndarray) -> np.ndarray:
     return table.total(running_sum(slopes, table.starts, True) ** 2 * rises)
 
 
-def by_group(fit: SurvFit, rmean: Any) -> Sheet:
+def by_group(fit: SurvFit, rmean: Horizon) -> Sheet:
+    """R's table of each group's counts, restricted mean and median."""
     estimate = fit._estimate
     table = fit._estimate.table
-    rmean = choice("rmean", rmean, ("common", "individual", "none")) if isinstance(rmean, str) else rmean
     columns = {"records": fit._records}
     if fit._subjects is None:
         columns["n.max"] = np.maximum.reduceat(table.n_risk, table.starts[:-1])
     else:
         columns["n.id"] = fit._subjects
     columns |= {"n.start": table.n_risk[table.starts[:-1]], "events": table.total(table.n_event)}
-    if not isinstance(rmean, str) or rmean != "none":
+    if rmean != "none":
         means, slopes = restricted_mean(estimate, fit.origin, horizons(fit, rmean))
         columns |= {"rmean": means, "se(rmean)": np.sqrt(np.maximum(_variance_of(fit, slopes), 0))}
     columns["median"] = crossing(table, estimate.survival, 0.5, printed=True)
     if fit.conf_type != "none":
-        columns[f"{fit.conf_int:g}LCL"], columns[f"{fit.conf_int:g}UCL"] = fit._quantile_limits(0.5, printed=True)
+        lower, upper = fit._quantile_limits(0.5, printed=True)
+        columns |= {f"{fit.conf_int:g}LCL": lower, f"{fit.conf_int:g}UCL": upper}
     return Sheet(columns, fit.strata, "strata")
 
 
@@ -98,10 +108,9 @@ class TimeSheet(Sheet):
 
 
 def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet:
+    """The curves at `times`, or else at their own steps. `SurvFit.summary` describes the arguments."""
     estimate = fit._estimate
     table = fit._estimate.table
-    censored = flag("censored", censored)
-    extend = flag("extend", extend)
     if times is None:
         step = np.arange(len(table.times)) if censored else np.flatnonzero(table.n_event)
         group = table.groups[step]
@@ -130,10 +139,12 @@ def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet
     columns["n_censor"] = read(table.n_censor) if times is None and censored else since_the_last(table.n_censor)
     with np.errstate(invalid="ignore"):
         columns |= {"surv": survival, "std_err": survival * np.sqrt(variance)}
-    if (curves := fit._interval_curves(group)) is None:
-        columns["lower"], columns["upper"] = fit._limits(survival, variance)
+    curves = fit._interval_curves(group)
+    if curves is None:
+        lower, upper = fit._limits(survival, variance)
     else:
-        columns["lower"], columns["upper"] = (end[0] for end in curves._limits(time[None], fit._z, fit.conf_type))
+        (lower,), (upper,) = curves._limits(time[None], fit._z, fit.conf_type)
+    columns |= {"lower": lower, "upper": upper}
     columns |= {"cumhaz": read(estimate.cumhaz), "std_chaz": np.sqrt(read(estimate.cumhaz_variance))}
     return TimeSheet.of(fit, columns, group)
 
@@ -149,8 +160,9 @@ def hazards(fit: SurvFit) -> pd.DataFrame:
         columns |= {"left": estimate.left[step], "right": estimate.right[step]}
     n_risk = table.n_risk[step]
     n_event = table.n_event[step]
-    hazard = (
-        n_event / n_risk if fit.stype == 1 else -np.expm1((table.before(estimate.cumhaz, 0) - estimate.cumhaz)[step])
-    )
+    if fit.stype == 1:
+        hazard = n_event / n_risk
+    else:
+        hazard = -np.expm1((table.before(estimate.cumhaz, 0) - estimate.cumhaz)[step])
     columns |= {"n_risk": n_risk, "n_event": n_event, "hazard": hazard, "probability": before - after, "surv": after}
     return TimeSheet.of(fit, columns, table.groups[step]).frame()
