@@ -12,7 +12,6 @@ from scipy.special import logsumexp
 
 import survstat as ss
 from survstat._util.ordering_kernels import rank_small, search_in_order
-from survstat.data.column_passes import all_finite, rank_close_integers
 from survstat.data.columns import as_vector, categorize, label
 from survstat.linear.centred import gram
 from survstat.losses.mtlr import logits_to_survival
@@ -26,13 +25,10 @@ ODD = [np.nan, np.inf, -np.inf, -0.0, 0.5, 1e14, 1e15, -1e300]
 def test_numbers_become_levels_in_their_order(values):
     found, (codes, distinct) = categorize(as_vector(np.array(values), "x")), pd.factorize(np.array(values), sort=True)
     assert found.levels == tuple(map(label, distinct)) and found.values.tolist() == codes.tolist()
-    assert all_finite(np.array(values)[None, ::-1]) == np.isfinite(values).all()
 
 
 @pytest.mark.parametrize("values", [[2, 1, 0.5], [-1, 0, -1.5], [-1, 0, 1.5]])
 def test_a_fraction_among_whole_numbers_is_a_level_of_its_own(values):
-    # In the first, 2 lies past the end of a table whose size comes from the range, 1.5.
-    assert rank_close_integers(np.array(values)) is None
     assert categorize(as_vector(values, "x")).levels == tuple(map(label, sorted(values)))
 
 

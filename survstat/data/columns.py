@@ -2,17 +2,16 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from survstat._util.arguments import require_in_memory
 from survstat._util.errors import InputError
-from survstat.data.column_passes import all_occur, rank_close_integers
 
 CATEGORICAL = frozenset({"text", "factor", "ordered"})
 LOGICAL_LEVELS = ("FALSE", "TRUE")
@@ -20,6 +19,7 @@ EXACT_INTEGERS = 2.0**53
 
 _SAS_ZERO = 16.0**-65  # what pandas.read_sas gives for each 0 of a transport file
 _MOST_STATES = 100  # levels; a factor with more is no status, so its order is not examined
+_FIRST_ROWS = 1000  # which usually have every level, so that the others need not be looked at
 _DAY = np.timedelta64(1, "D")
 _DESCRIPTIONS = {
     "number": "numbers",
@@ -41,7 +41,7 @@ class Vector(NamedTuple):
     |---|---|
     | number, logical, date | float64, NaN where missing; a logical is 0 or 1, a date is days since 1970 |
     | text, factor, ordered | positions in `levels`, -1 where missing |
-    | matrix | float64, rows x columns; `levels` names the columns |
+    | matrix | float64, rows x columns, dense or a SciPy `csr_array`; `levels` names the columns |
     """
 
     kind: str
@@ -52,9 +52,16 @@ class Vector(NamedTuple):
     exact: np.ndarray | None = None  # the original integers, since float64 would merge long identifiers
     chosen: bool = False  # whether someone chose the first level, rather than sorting or chance
 
+    @property
+    def length(self) -> int:
+        return self.values.shape[0]
+
     def missing(self) -> np.ndarray:
         if self.kind in CATEGORICAL:
             return self.values < 0
+        if sparse.issparse(self.values):
+            entries = sparse.coo_array(self.values)
+            return np.bincount(entries.row[np.isnan(entries.data)], minlength=self.length) > 0
         missing = np.isnan(self.values)
         return missing.any(axis=1) if self.kind == "matrix" else missing
 
@@ -83,14 +90,9 @@ def list_some(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f", ... ({len(texts):,} in all)" if len(texts) > most else "")
 
 
-@lru_cache(maxsize=8)
-def _index(names: tuple[str, ...]) -> pd.Index:
-    return pd.Index(list(names))
-
-
 def index_of(names: Iterable[str]) -> pd.Index:
-    """Labels for a result. They are remembered, since making them is a tenth of a small fit's time."""
-    return _index(tuple(names)).copy(deep=True)  # pandas 2 lets a user write to an index
+    """Temporary: write pd.Index(names)."""
+    return pd.Index(list(names))
 
 
 def format_number(value: float, digits: int = 15) -> str:
@@ -174,15 +176,22 @@ def from_codes(kind: str, codes: np.ndarray, labels: Sequence[str], per_row: boo
 
 def _distinct_values(x: Vector) -> tuple[np.ndarray, list[Any]]:
     """Each row's position among the distinct values, or -1, and those values in order."""
-    if close := rank_close_integers(x.values):
-        return close
     values = x.values if x.exact is None else x.exact
     missing = np.isnan(x.values)
-    if missing.any():
-        codes = np.full(len(values), -1, dtype=np.intp)
-        codes[~missing], distinct = pd.factorize(values[~missing], sort=True)
-    else:
-        codes, distinct = pd.factorize(values, sort=True)
+    if not missing.any():
+        return _factorize(values)
+    codes = np.full(len(values), -1, dtype=np.intp)
+    codes[~missing], distinct = _factorize(values[~missing])
+    return codes, distinct
+
+
+def _factorize(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Consecutive integers, as most groups are, are their own codes, which spares hashing every row."""
+    if values.dtype.kind == "i" and len(values):
+        first = np.unique(values[:_FIRST_ROWS]).tolist()
+        if first[-1] - first[0] + 1 == len(first) and (values.min(), values.max()) == (first[0], first[-1]):
+            return np.subtract(values, first[0], dtype=np.intp), first
+    codes, distinct = pd.factorize(values, sort=True)
     return codes, distinct.tolist()
 
 
@@ -204,11 +213,15 @@ def categorize(x: Vector) -> Vector:
 
 
 def drop_unused(x: Vector) -> Vector:
-    if all_occur(x.values, used := bytearray(len(x.levels))):
-        return x
-    return x._replace(
-        values=np.append(np.cumsum(used, dtype=np.intp) - 1, -1)[x.values], levels=tuple(compress(x.levels, used))
-    )
+    """A categorical vector without the levels that no row has."""
+    used = np.zeros(len(x.levels) + 1, dtype=bool)  # the last is for a code of -1
+    for codes in (x.values[:_FIRST_ROWS], x.values[_FIRST_ROWS:]):
+        used[codes] = True
+        if used[:-1].all():
+            return x
+    new_codes = np.cumsum(used, dtype=np.intp) - 1
+    new_codes[-1] = -1
+    return x._replace(values=new_codes[x.values], levels=tuple(compress(x.levels, used)))
 
 
 def as_series(values: Any) -> Any:
@@ -223,6 +236,21 @@ def as_series(values: Any) -> Any:
 def is_dictionary(dtype: object) -> bool:
     """Whether this is pandas' dtype for an Arrow dictionary."""
     return isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type
+
+
+def is_sparse(dtype: object) -> bool:
+    """Whether this is pandas' dtype for a column of numbers or booleans that leaves out its zeros."""
+    if not isinstance(dtype, pd.SparseDtype) or dtype.kind not in "biuf":
+        return False
+    return not pd.isna(dtype.fill_value) and dtype.fill_value == 0
+
+
+def sparse_columns(arrays: Sequence[Any]) -> sparse.csr_array:
+    """Columns x rows, from pandas' arrays whose dtype `is_sparse`."""
+    values = np.concatenate([array.sp_values for array in arrays], dtype=np.float64)
+    rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
+    starts = np.cumsum([0, *(array.npoints for array in arrays)])
+    return sparse.csr_array((values, rows, starts), shape=(len(arrays), len(arrays[0])))
 
 
 def decode_dictionary(array: Any) -> pd.Categorical:
@@ -245,6 +273,11 @@ def _classify(values: Any, name: str) -> Vector:
     values = as_series(values)
     if isinstance(values, nw.Series):
         return _from_series(values.alias("values"), name)  # polars takes some names, such as *, for patterns
+    if sparse.issparse(values):
+        return _from_sparse(values, name)
+    if isinstance(values, pd.DataFrame) and values.shape[1] > 1 and all(map(is_sparse, values.dtypes)):
+        columns = sparse_columns([column.array for _, column in values.items()])
+        return Vector("matrix", columns.T.tocsr(), tuple(map(str, values.columns)))
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and isinstance(values, pd.Series):
         return _from_array(values.to_numpy(), name)
@@ -267,6 +300,15 @@ def _classify(values: Any, name: str) -> Vector:
         return _from_array(array[:, 0], name)
     columns = getattr(values, "columns", range(1, array.shape[1] + 1))
     return Vector("matrix", array.astype(np.float64, copy=False), tuple(map(str, columns)))
+
+
+def _from_sparse(matrix: Any, name: str) -> Vector:
+    if matrix.ndim == 1 or matrix.shape[1] <= 1:
+        return _classify(matrix.toarray(), name)
+    if matrix.dtype.kind not in "biuf":
+        raise TypeError(f"it is {matrix.dtype}")
+    names = tuple(str(j + 1) for j in range(matrix.shape[1]))
+    return Vector("matrix", sparse.csr_array(matrix, dtype=np.float64), names)
 
 
 def _from_series(series: nw.Series[Any], name: str) -> Vector:

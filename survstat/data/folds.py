@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 FOLD_TYPES = ("fullstrat", "censorstrat", "random")
+MISSING_MARK = -np.pi  # stands for a missing value among values that have been scaled to at most 1 in size
 _LARGEST_LOG = 745  # in size, of any float
 
 
@@ -70,30 +71,40 @@ def create_folds(
     return [order[i::nfolds].copy() for i in range(nfolds)]
 
 
+def mixing_factors(count: int) -> np.ndarray:
+    """Multipliers that mix a row's values into one number. No whole multiples of these irrationals cancel."""
+    return np.sqrt(np.arange(count) + np.e)
+
+
 def _log_span(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """Between -1 and 1, and 0 for a span that is empty or endless. A change of unit adds the same to every other."""
     span = stop - start
     return np.log(span, out=np.zeros(len(span)), where=(span > 0) & (span < np.inf)) / _LARGEST_LOG
 
 
-def fingerprints(frame: Rows, sizes: np.ndarray | None = None) -> np.ndarray:
+def fingerprints(rows: Rows, sizes: np.ndarray | None = None) -> np.ndarray:
     """For each row a number between 0 and 1/2, from what it holds, which orders rows of one time and status.
 
     It owes nothing to the row's position, nor the order to any unit or origin. For a part of the data, give the `sizes`
     of the whole: each column's largest magnitude.
     """
-    x = frame.x
-    y = frame.y
-    sizes = np.fmax(np.fmax.reduce(x), -np.fmin.reduce(x)) if sizes is None else sizes
-    others = [np.arctan(a) for a in (frame.weights, frame.offset, codes_of(frame.strata)) if a is not None]
-    others += [_log_span(y.lower, y.upper)] if y.type == "interval" else []
-    others += [] if y.entry is None else [_log_span(y.entry, y.time)]
-    factors = np.sqrt(np.arange(len(sizes) + len(others)) + np.e)  # no whole multiples of these cancel
-    slopes = factors[: len(sizes)] / np.where(sizes > 0, sizes, np.inf)
-    mixed = x @ slopes
-    if (holed := np.isnan(mixed)).any():
-        mixed[holed] = np.where(np.isnan(x[holed]), -np.pi * factors[: len(sizes)], x[holed] * slopes).sum(axis=1)
+    y = rows.y
+    sizes = rows.magnitudes() if sizes is None else sizes
+    others = [np.arctan(values) for values in (rows.weights, rows.offset, codes_of(rows.strata)) if values is not None]
+    if y.type == "interval":
+        others.append(_log_span(y.lower, y.upper))
+    if y.entry is not None:
+        others.append(_log_span(y.entry, y.time))
+    factors = mixing_factors(len(sizes) + len(others))
+    own = factors[: len(sizes)]
+    slopes = own / np.where(sizes > 0, sizes, 1)
+    mixed = rows.matrix.matvec(slopes)
+    lacking = np.flatnonzero(np.isnan(mixed))
+    if len(lacking):
+        x = rows.matrix.take(lacking).to_dense()
+        mixed[lacking] = np.where(np.isnan(x), MISSING_MARK * own, x * slopes).sum(axis=1)
     mixed += sum(factor * values for factor, values in zip(factors[len(sizes) :], others, strict=True))
+    # No value that was mixed is beyond 4 in size, so this is within 1/4 of 1/4.
     return 0.25 + mixed / (16 * factors.sum() or 1)
 
 

@@ -64,8 +64,8 @@ def _read_argument(value: Any, argument: str, table: Table) -> Vector:
 
 
 def _require_length(x: Vector, argument: str, table: Table) -> None:
-    if len(x.values) != table.n:
-        raise InputError(f"{argument} has {len(x.values):,} values, but data has {table.n:,} rows")
+    if x.length != table.n:
+        raise InputError(f"{argument} has {x.length:,} values, but data has {table.n:,} rows")
 
 
 def read_column(value: Any, argument: str, data: Any) -> Vector:

@@ -100,6 +100,11 @@ class Rows:
             return self.complete - 1
         return self.strata.codes.astype(np.intp, copy=False)
 
+    def magnitudes(self) -> np.ndarray:
+        """The largest absolute value in each column of `matrix`."""
+        least, greatest = self.matrix.extremes()
+        return np.fmax(greatest, -least)
+
     def with_x(self, x: np.ndarray | DesignMatrix) -> Self:
         """The same rows with other columns."""
         return replace(self, matrix=DesignMatrix.of(x))

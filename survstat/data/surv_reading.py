@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError, warn
-from survstat.data.column_passes import censored_bounds, extremes
 from survstat.data.columns import (
     CATEGORICAL,
     Vector,
@@ -21,6 +20,7 @@ from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, code
 from survstat.data.text import disguise
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
+_FEW_EVENTS = 0.2  # the share that may lack a value too, by ordinary accident, when all the censored rows do
 
 
 class Argument(NamedTuple):
@@ -28,6 +28,15 @@ class Argument(NamedTuple):
 
     name: str
     vector: Vector
+
+
+class _Status(NamedTuple):
+    """A status that has been read."""
+
+    coding: StatusCoding
+    codes: np.ndarray  # `censored` in a censored row, 1 more at an event, and NaN where it is unknown
+    censored: int = 0
+    cause: np.ndarray | None = None  # as in Surv
 
 
 class Judge:
@@ -56,63 +65,35 @@ def code_response(
     missing, so that a subset can leave out faulty rows. `censored` is the status's value that means censored.
     """
     kind, times, status = _assign_roles(arguments, type)
-    reader = _Reader(arguments, index, unused)
-    judge = judge or Judge()
+    reader = _Reader(arguments, index, unused, judge or Judge())
     if censored is not None and (status is None or kind == "interval"):
         raise InputError("censored= names a value of the status, so it needs a status, and no interval censoring")
     start = times.pop(0) if kind == "counting" else arguments.get("entry")
-    first = reader.times(times[0])
-    last = reader.times(times[-1]) if len(times) > 1 else None
-    time_name = ", ".join([time.name for time in times])
+    time_name = ", ".join(time.name for time in times)
+    by_intervals = len(times) > 1
 
-    competing = status is not None and (status.vector.kind in ("factor", "ordered") or kind == "mstate")
     cause = None
-    if last is not None:
+    if by_intervals:
         coding = StatusCoding()
-        lower, upper = reader.intervals(first, last, times, status)
-        missing = np.isnan(lower) | np.isnan(upper)
+        lower, upper = reader.intervals(times, status)
     else:
-        base = 0  # the code that means censored
-        is_new = coding is None
-        if status is None:
-            coding = StatusCoding()
-            codes = np.ones(reader.n)
-        elif (coding.levels or coding.values) if coding else (competing or censored is not None):
-            if kind == "left" and competing:
-                raise InputError(f"{status.name} is categorical, but competing risks cannot be left-censored")
-            coding = coding or code_levels(status.name, categorize(status.vector), censored, competing)
-            positions = reader.positions(status, coding.levels or coding.values)
-            codes = np.where(positions < 0, np.nan, positions > 0)
-            if coding.levels:
-                if kind == "left":
-                    raise InputError(f"{status.name} has several causes, but competing risks cannot be left-censored")
-                cause = positions
-                kind = "mcounting" if kind == "counting" else "mright"
-        else:
-            coding, codes, base = reader.events(status, coding)
-        lower, upper, untimed, infinite = censored_bounds(first, codes, base, -np.inf if kind == "left" else np.inf)
-        if status is not None and is_new and np.isnan(codes).any():
-            timed = codes[~np.isnan(first)]
-            counts = (int(np.count_nonzero(rows)) for rows in (np.isnan(timed), timed == base, timed > base))
-            judge.check_blanks(status.name, *counts)
-        if status is not None and untimed:
-            judge.require_the_censored(
-                np.isnan(first),
-                codes - base,
-                f"{time_name} is missing in every row that is censored by {status.name}, so only events would be left: "
-                "give those rows the time at which follow-up ended",
-            )
-        if infinite:
-            reader.require_finite(lower, times[0])
-        first = lower
-        missing = np.isnan(lower)
-        if kind == "left":
-            lower, upper = upper, lower
+        time = reader.times(times[0])
+        read = reader.status(status, kind, coding, censored)
+        if status is not None:
+            reader.check_missing(time, read, time_name, status.name, is_new=coding is None)
+        coding = read.coding
+        cause = read.cause
+        if cause is not None:
+            kind = "mcounting" if kind == "counting" else "mright"
+        lower, upper = reader.bounds(time, read, times[0], left=kind == "left")
+    missing = np.isnan(lower) | np.isnan(upper)
 
     entry = None
     if start is not None:
         entry = reader.times(start).copy()
-        end = first if last is None else np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
+        end = upper if kind == "left" else lower
+        if by_intervals:
+            end = np.where(missing, np.nan, np.where(upper == np.inf, lower, upper))
         missing |= np.isnan(entry) | reader.never_at_risk(entry, end, start.name, time_name)
     if np.count_nonzero(missing):
         for array, fill in ((lower, np.nan), (upper, np.nan), (entry, np.nan), (cause, -1)):
@@ -127,7 +108,7 @@ def code_response(
         "causes": coding.levels[1:],
         "censored": coding.censored_label,
         "time_name": time_name,
-        "status_name": status.name if status else time_name if last is not None else "status",
+        "status_name": status.name if status else time_name if by_intervals else "status",
     }
     return fields, coding
 
@@ -142,7 +123,7 @@ def count_missing(missing: np.ndarray, event: np.ndarray) -> np.ndarray:
 def loses_the_censored(counts: np.ndarray) -> bool:
     """Whether the missing rows are all the censored ones and few others, as an empty date of death makes them."""
     lost, censored, lost_events, events = counts.tolist()
-    return lost == censored >= MANY_CENSORED and 5 * lost_events < events
+    return lost == censored >= MANY_CENSORED and lost_events < _FEW_EVENTS * events
 
 
 def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, list[Argument], Argument | None]:
@@ -182,16 +163,19 @@ def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, li
 class _Reader:
     """Reads and checks the columns of one response. Times and status codes may be the caller's memory."""
 
-    def __init__(self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None) -> None:
+    def __init__(
+        self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None, judge: Judge
+    ) -> None:
         time = arguments["time"]
-        self.n = len(time.vector.values)
+        self.n = time.vector.length
         self.index = index
         self.unused = unused
+        self.judge = judge
         for name, vector in arguments.values():
             if vector.kind == "matrix":
                 raise InputError(f"{name} must be a single column")
-            if len(vector.values) != self.n and (vector.per_row or len(vector.values) != 1):
-                raise InputError(f"{name} has {len(vector.values):,} values, but {time.name} has {self.n:,}")
+            if vector.length != self.n and (vector.per_row or vector.length != 1):
+                raise InputError(f"{name} has {vector.length:,} values, but {time.name} has {self.n:,}")
         self.origin: np.ndarray | None = None
         if "origin" in arguments:
             self.origin = self._numbers(arguments["origin"])
@@ -216,7 +200,9 @@ class _Reader:
         if vector.kind != "date":
             cure = "convert it, for instance with pd.to_numeric"
         if vector.levels and (found := disguise(vector.levels)):
-            cure = f"it {found.advice}" + ", and write Surv(end - start, status)" * (found.kind == "dates")
+            cure = f"it {found.advice}"
+            if found.kind == "dates":
+                cure += ", and write Surv(end - start, status)"
         raise InputError(f"{name} holds {vector.describe()}, but times must be numbers or timedeltas: {cure}")
 
     def times(self, time: Argument) -> np.ndarray:
@@ -229,14 +215,57 @@ class _Reader:
                 "give a row without an event its last time of follow-up, and mark it as censored"
             )
 
-    def events(self, status: Argument, frozen: StatusCoding | None) -> tuple[StatusCoding, np.ndarray, int]:
-        """The coding, the codes, and which of them means censored. An event is 1 more, and NaN is unknown."""
+    def status(self, status: Argument | None, kind: str, frozen: StatusCoding | None, censored: str | None) -> _Status:
+        """The status of a response that has one time, read by the `frozen` coding if there is one."""
+        if status is None:
+            return _Status(StatusCoding(), np.ones(self.n))
+        competing = status.vector.kind in ("factor", "ordered") or kind == "mstate"
+        by_labels = (frozen.levels or frozen.values) if frozen else (competing or censored is not None)
+        if not by_labels:
+            return self._plain_status(status, frozen)
+        if kind == "left" and competing:
+            raise InputError(f"{status.name} is categorical, but competing risks cannot be left-censored")
+        coding = frozen or code_levels(status.name, categorize(status.vector), censored, competing)
+        positions = self._positions(status, coding.levels or coding.values)
+        if kind == "left" and coding.levels:
+            raise InputError(f"{status.name} has several causes, but competing risks cannot be left-censored")
+        codes = np.where(positions < 0, np.nan, positions > 0)
+        return _Status(coding, codes, cause=positions if coding.levels else None)
+
+    def check_missing(self, time: np.ndarray, status: _Status, time_name: str, status_name: str, is_new: bool) -> None:
+        """Catch a time or a status that was left blank for the censored. The status counts if its coding `is_new`."""
+        untimed = np.isnan(time)
+        if is_new and np.isnan(status.codes).any():
+            codes = status.codes[~untimed]
+            blank = int(np.isnan(codes).sum())
+            censored = int((codes == status.censored).sum())
+            self.judge.check_blanks(status_name, blank, censored, len(codes) - blank - censored)
+        if untimed.any():
+            self.judge.require_the_censored(
+                untimed,
+                status.codes - status.censored,
+                f"{time_name} is missing in every row that is censored by {status_name}, so only events would be left: "
+                "give those rows the time at which follow-up ended",
+            )
+
+    def bounds(self, time: np.ndarray, status: _Status, source: Argument, left: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper bounds under right or `left` censoring. A missing row has NaN in one at least."""
+        known = time.copy()
+        known[np.isnan(status.codes)] = np.nan
+        self.require_finite(known, source)
+        # A look-up is several times as fast as np.where on events that come at random.
+        beyond = np.array([-0.0, -np.inf if left else np.inf]).take(status.codes == status.censored)
+        beyond += known
+        return (beyond, known) if left else (known, beyond)
+
+    def _plain_status(self, status: Argument, frozen: StatusCoding | None) -> _Status:
+        """A status that must be 0/1, 1/2 or TRUE/FALSE."""
         name, vector = status
         if vector.kind == "logical":
-            return frozen or StatusCoding(), self._column(vector.values, np.nan), 0
+            return _Status(frozen or StatusCoding(), self._column(vector.values, np.nan))
         if vector.kind != "number":
             if vector.missing().all():
-                return frozen or StatusCoding(), np.full(self.n, np.nan), 0
+                return _Status(frozen or StatusCoding(), np.full(self.n, np.nan))
             cure = "it must be 0/1, 1/2 or TRUE/FALSE"
             if vector.kind == "text" and not frozen:
                 cure = (
@@ -245,17 +274,16 @@ class _Reader:
                 )
             values = f" ({list_some(vector.levels)})" if vector.levels else ""
             raise InputError(f"the status, {name}, holds {vector.describe()}{values}: {cure}")
-        low, high, plain_codes = extremes(vector.values)
-        coding = frozen or StatusCoding(int(high == 2))
+        coding = frozen or StatusCoding(int(np.fmax.reduce(vector.values, initial=0) == 2))
         given = self._column(vector.values, np.nan)
-        if self.unused is not None:
-            low, high, plain_codes = extremes(given)
-        if plain_codes and low >= coding.censored and high <= coding.censored + 1:
-            return coding, given, coding.censored
-        if not np.array_equal(zeroed := true_zeros(vector.values), vector.values, equal_nan=True):
-            return self.events(Argument(name, vector._replace(values=zeroed)), frozen)
+        invalid = (given != coding.censored) & (given != coding.censored + 1) & ~np.isnan(given)
+        if not invalid.any():
+            return _Status(coding, given, coding.censored)
+        zeroed = true_zeros(vector.values)
+        if not np.array_equal(zeroed, vector.values, equal_nan=True):
+            return self._plain_status(Argument(name, vector._replace(values=zeroed)), frozen)
         if frozen:
-            row, where = self._first((given != coding.censored) & (given != coding.censored + 1) & ~np.isnan(given))
+            row, where = self._first(invalid)
             raise InputError(
                 f"the status, {name}, is {label(given[row])} in {where}, but the model was fitted "
                 f"with {coding.censored} for censored and {coding.censored + 1} for an event"
@@ -267,7 +295,7 @@ class _Reader:
             "Surv(..., censored=value); if it is the end of an interval, add type='interval2'"
         )
 
-    def positions(self, status: Argument, levels: tuple[str, ...]) -> np.ndarray:
+    def _positions(self, status: Argument, levels: tuple[str, ...]) -> np.ndarray:
         """Each row's position in `levels`, or -1 where the status is missing."""
         vector = categorize(status.vector)
         codes = self._column(vector.values, -1)
@@ -280,9 +308,10 @@ class _Reader:
             )
         return cause
 
-    def intervals(
-        self, first: np.ndarray, last: np.ndarray, times: list[Argument], status: Argument | None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def intervals(self, times: list[Argument], status: Argument | None) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper bounds that two times give."""
+        first = self.times(times[0])
+        last = self.times(times[1])
         if status is None:
             lower = np.where(np.isfinite(first), first, -np.inf)
             upper = np.where(np.isfinite(last), last, np.inf)

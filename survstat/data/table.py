@@ -9,24 +9,23 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from narwhals.exceptions import DuplicateError
+from scipy import sparse
 
 from survstat._util.arguments import is_dask, require_in_memory
 from survstat._util.errors import FormulaError, InputError
-from survstat.data.column_passes import extremes
-from survstat.data.columns import EXACT_INTEGERS, Vector, as_series, as_vector, list_some, require_one_order
+from survstat.data.columns import Vector, as_series, as_vector, is_sparse, list_some, require_one_order, sparse_columns
 from survstat.data.text import plain
 
-# Up to this many rows, copying a column costs less than the calls needed to handle it separately.
-_SHORT = 12_000
-_MANY_COLUMNS = 16  # from which it pays to have pandas pick them out, and give them together
+# Columns are fetched in blocks of about this many values: wide data takes few calls, and a long column is not copied.
+_BLOCK_CELLS = 100_000
 
 
 class Block(NamedTuple):
-    """Numeric columns, each a row of `values`."""
+    """Columns of one kind, each a row of `values`, which is dense and may be the caller's memory, or a `csr_array`."""
 
     names: list[str]
     values: np.ndarray
-    copied: bool  # if so, values is contiguous float64; if not, it is the caller's memory, of any numeric dtype
+    kind: str = "number"
 
 
 def collected(data: Any, argument: str = "data") -> Any:
@@ -91,13 +90,6 @@ class Table:
         if len(self.positions) < len(self.keys):
             self.repeated = {name for name, count in Counter(map(str, self.keys)).items() if count > 1}
         self._raw: dict[str, Any] = {}
-        self._fetched: dict[int, int] = {}  # from a column's position to its row of _numbers
-        self._numbers = np.empty((0, self.n))
-
-    @property
-    def _is_tiny(self) -> bool:
-        """Whether copying the whole table costs less than fetching a few of its columns one by one."""
-        return self.n * len(self.keys) <= _SHORT and len(self.keys) <= 16
 
     def __contains__(self, name: str) -> bool:
         return name in self.positions
@@ -134,11 +126,6 @@ class Table:
         return self._raw[name]
 
     def column(self, name: str) -> Vector:
-        row = self._fetched.get(self.positions[name])
-        if row is not None:
-            low, high, _ = extremes(values := self._numbers[row])
-            if max(-low, high) < EXACT_INTEGERS:
-                return Vector("number", values)
         vector = as_vector(self.raw(name), name)
         if not vector.per_row:
             return vector._replace(values=vector.values.repeat(self.n), per_row=True, exact=None)
@@ -161,47 +148,64 @@ class Table:
         except InputError:
             return pd.Series(list(raw), dtype=object).isna().to_numpy()
 
-    def numeric_blocks(self, names: Collection[str]) -> list[Block]:
-        """Those of `names` that are columns of numbers, fetched together where that is quicker."""
-        found = [name for name in names if name in self.positions]
-        together = self.is_pandas and not self.repeated and self.n <= _SHORT
-        if together and (self._is_tiny or len(found) >= _MANY_COLUMNS) and self._fetch_together(found):
-            rows = {name: row for name in found if (row := self._fetched.get(self.positions[name])) is not None}
-            return [Block(list(rows), self._numbers[as_slice(list(rows.values()))], copied=True)] if rows else []
-        arrays = {}
-        for name in found:
+    def numeric_blocks(self, names: Collection[str], logical: Collection[str] = ()) -> list[Block]:
+        """Those of `names` that are columns of numbers, and those of `logical` that are sparse columns of booleans."""
+        dtypes = self._dtypes({*names, *logical})
+        is_number = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
+        dense = [name for name in is_number if not isinstance(dtypes[name], pd.SparseDtype)]
+        width = max(_BLOCK_CELLS // max(self.n, 1), 1)
+        blocks = [self._dense_block(dense[first : first + width], dtypes) for first in range(0, len(dense), width)]
+        is_logical = [name for name in logical if name in dtypes and dtypes[name].kind == "b"]
+        for kind, found in (("number", is_number), ("logical", is_logical)):
+            found = [name for name in found if is_sparse(dtypes[name])]
+            if found:
+                blocks.append(
+                    Block(found, sparse_columns([pd.array(self.raw(name), copy=False) for name in found]), kind)
+                )
+        return blocks
+
+    def _dtypes(self, names: Collection[str]) -> dict[str, Any]:
+        """The dtype, of NumPy or of pandas, of each of these that is a single column and has one."""
+        names = [name for name in names if name in self.positions and name not in self.repeated]
+        if self.is_pandas:
+            every = self.data.dtypes.tolist() if names else []
+            return {name: every[self.positions[name]] for name in names}
+        dtypes = {}
+        for name in names:
             raw = self.raw(name)
             if isinstance(raw, nw.Series) and raw.dtype.is_numeric():
-                raw = self.column(name).values
-            if isinstance(dtype := getattr(raw, "dtype", None), np.dtype) and dtype.kind in "iuf":
-                array = raw.to_numpy() if isinstance(raw, pd.Series) else raw
-                if type(array) is np.ndarray and array.ndim == 1:
-                    arrays[name] = array
-        if self.n <= _SHORT and len(arrays) > 1:
-            return [Block(list(arrays), np.array(list(arrays.values()), dtype=np.float64), copied=True)]
-        return [Block([name], array[None], copied=False) for name, array in arrays.items()]
+                dtypes[name] = np.dtype(np.float64)
+            elif type(raw) in (np.ndarray, pd.Series, pd.arrays.SparseArray) and raw.ndim == 1:
+                dtypes[name] = raw.dtype
+        return dtypes
 
-    def _fetch_together(self, names: list[str]) -> bool:
-        """Fetch the numeric ones of these columns at once, unless that would not pay."""
-        dtypes = self.data.dtypes.to_numpy().tolist()
-        numeric = [i for i, dtype in enumerate(dtypes) if dtype.kind in "iuf"]
-        wanted = [self.positions[name] for name in names if dtypes[self.positions[name]].kind in "iuf"]
-        # Other numeric columns come along if they are few, since the response is usually among them.
-        fetched = numeric if len(numeric) <= 2 * len(wanted) or self._is_tiny else wanted
-        whole = fetched is numeric and len(numeric) == len(dtypes)
-        if not whole and len(wanted) < _MANY_COLUMNS:
-            return False
-        frame = self.data if whole else self.data.take(fetched, axis=1)
-        options = {} if all(isinstance(dtypes[i], np.dtype) for i in fetched) else {"na_value": np.nan}
-        self._numbers = np.ascontiguousarray(frame.to_numpy(dtype=np.float64, copy=True, **options).T)
-        self._fetched = {position: row for row, position in enumerate(fetched)}
-        return True
+    def _dense_block(self, names: list[str], dtypes: Mapping[str, Any]) -> Block:
+        if not self.is_pandas:
+            columns = [self.column(name).values for name in names]
+            return Block(names, np.array(columns) if len(columns) > 1 else columns[0][None])
+        positions = [self.positions[name] for name in names]
+        run = range(positions[0], positions[-1] + 1)
+        frame = self.data.iloc[:, run.start : run.stop] if positions == list(run) else self.data.take(positions, axis=1)
+        if all(isinstance(dtypes[name], np.dtype) for name in names):
+            return Block(names, frame.to_numpy().T)
+        return Block(names, frame.to_numpy(dtype=np.float64, na_value=np.nan).T)
+
+
+def length_of(values: Any) -> int | None:
+    """The number of rows of a column or a matrix, or None for a single value."""
+    if sparse.issparse(values):
+        return values.shape[0]
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        return None
+    return len(values)
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     """Some rows of a column, in the same kind of container. A single value stands for every row."""
     if isinstance(values, pd.Series | pd.DataFrame):
         return values.take(rows)
+    if sparse.issparse(values):
+        return values.tocsr()[rows]
     if isinstance(values, list | tuple | range):
         return [values[row] for row in rows.tolist()]
     if isinstance(series := as_series(values), nw.Series):
@@ -215,23 +219,12 @@ def take_values(values: Any, rows: np.ndarray) -> Any:
     return taken.reset_index(drop=True) if isinstance(taken, pd.Series) else taken
 
 
-def as_slice(positions: list[int]) -> slice | list[int]:
-    """A slice if the positions are consecutive, which saves NumPy a copy."""
-    first = positions[0]
-    stop = positions[0] + len(positions)
-    return slice(first, stop) if positions == list(range(first, stop)) else positions
-
-
 def _index_of(columns: Mapping[Any, Any], argument: str) -> pd.Index:
     """The rows of a dict. Single values are repeated for every row, or make one row if there is nothing else."""
     for key, values in columns.items():
         require_in_memory(values, f"column {key!r} of {argument}")
     require_one_order((str(key), values) for key, values in columns.items())
-    lengths = {
-        key: len(values)
-        for key, values in columns.items()
-        if hasattr(values, "__len__") and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) != 0
-    }
+    lengths = {key: length for key, values in columns.items() if (length := length_of(values)) is not None}
     if not lengths:
         return pd.RangeIndex(1 if columns else 0)
     first, n = next(iter(lengths.items()))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,17 @@ from survstat.data.surv_ties import NearTies
 from survstat.distributed.scheduler import Scheduler
 from survstat.distributed.shards import DaskShards
 from survstat.distributed.source import Source
-from survstat.fitting.frames import F, Frames, matrices
+from survstat.fitting.frames import F, Frames, magnitudes
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.formula.options import FrameOptions
 from survstat.losses.concordance import Concordance, SampledConcordance
 from survstat.results.fit import Fit
 from survstat.results.rows import Counts
 
-SAMPLE_ROWS = 100_000
-_SAMPLE_CELLS = 10_000_000
+SAMPLE_ROWS = 100_000  # enough for quantiles and a concordance to about three decimals
+_SAMPLE_CELLS = 10_000_000  # 80 MB on one worker, so a wide sample has fewer rows
+_LEAST_SAMPLE_SHARE = 0.1  # of SAMPLE_ROWS, however wide the rows are
+_RARE_EVENTS = 0.1  # the share of the rows below which a plain sample may have too few
 
 
 @contextmanager
@@ -46,12 +48,15 @@ class DaskFrames(Frames):
         self.parts = parts
         self.design = source.design
         self.training = None
-        self._size = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (len(self.design.names) + 1), SAMPLE_ROWS // 10))
+        self._size = min(
+            SAMPLE_ROWS, max(_SAMPLE_CELLS // (len(self.design.names) + 1), int(_LEAST_SAMPLE_SHARE * SAMPLE_ROWS))
+        )
         # Asked for at once, these find each frame as a worker makes it, before it goes to disk.
         self._samples = {False: self._drawn(used, used)}
-        counts, self.last_rows, self._sums, self._largest = zip(*parts.gather(_overview), strict=True)
-        *kinds, weight = zip(*counts, strict=True)
-        self.counts = Counts(*map(sum, kinds[:5]), *source.dropped, None if weight[0] is None else sum(weight))  # type: ignore[call-arg]
+        self._overviews = parts.gather(_overview)
+        self.last_rows = [overview.last_row for overview in self._overviews]
+        counts = Counts.total([overview.counts for overview in self._overviews])
+        self.counts = replace(counts, missing=source.n_missing, zero_weight=source.n_zero_weight)
 
     def merge_ties(self) -> None:
         """Make the times equal that the sample shows to differ by rounding."""
@@ -65,22 +70,22 @@ class DaskFrames(Frames):
         rates = np.minimum(self._size / np.maximum(counts, 1), 1)
         return self.parts.map(_draw, rates).join(_pool, rates)
 
-    def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
-        return self._largest
+    def _magnitudes(self) -> list[np.ndarray]:
+        by_formula = zip(*(overview.magnitudes for overview in self._overviews), strict=True)
+        return [np.max(sizes, axis=0) for sizes in by_formula]
 
     def largest(self) -> np.ndarray:
         """The largest magnitude in each of the formula's columns."""
-        return np.max([own[0][0] for own in self._largest], axis=0)
+        return self._magnitudes()[0]
 
     def means(self) -> np.ndarray:
-        return np.sum(self._sums, axis=0) / self.counts.used
+        return np.sum([overview.sums for overview in self._overviews], axis=0) / self.counts.used
 
     def sample(self, balanced: bool = False) -> DaskShards[ModelFrame]:
         used = self.counts.used
         right = self.counts.right
         events = used - right
-        # Where events are common, a plain sample has enough.
-        balanced = balanced and used > self._size and 10 * events < used
+        balanced = balanced and used > self._size and events < _RARE_EVENTS * used
         if balanced not in self._samples:
             self._samples[balanced] = self._drawn(right, events)
         return self._samples[balanced]
@@ -99,14 +104,22 @@ class DaskFrames(Frames):
     def finish(self, fit: F) -> F:
         """Pairs of rows cannot be summed by partition, so the concordance is the sample's."""
         found = self.ask(_concordance, fit, balanced=True)
-        vars(fit)["concordance"] = found if self.counts.used <= self._size else SampledConcordance(*astuple(found))
+        Fit.concordance.give(fit, found if self.counts.used <= self._size else SampledConcordance(*astuple(found)))
         return fit
 
 
-def _overview(frame: ModelFrame) -> tuple[Any, ...]:
-    """Its counts, its last row, the sums of its columns, and the largest size in each column of each matrix."""
-    largest = [np.maximum(x.max(axis=0), -x.min(axis=0))[None] for x in matrices(frame)]
-    return astuple(Counts.of(frame)), int(frame.rows[-1]), frame.x.sum(axis=0), largest
+class _Overview(NamedTuple):
+    """What the client learns of a partition's frame."""
+
+    counts: Counts
+    last_row: int  # its position in all the data
+    sums: np.ndarray  # of the formula's columns
+    magnitudes: list[np.ndarray]
+
+
+def _overview(frame: ModelFrame) -> _Overview:
+    sums = frame.matrix.rmatvec(np.ones(len(frame)))
+    return _Overview(Counts.of(frame), int(frame.rows[-1]), sums, magnitudes(frame))
 
 
 def _concordance(sample: ModelFrame, fit: Fit) -> Concordance:
@@ -128,10 +141,12 @@ def _extremes(frame: ModelFrame) -> np.ndarray:
         columns.append((frame.cluster.codes, None))
     found: list[Any] = []
     for values, mask in columns:
-        rows = None if mask is None else np.flatnonzero(mask)
-        if len(values := values if rows is None else values[rows]):
-            ends = [values.argmin(), values.argmax()]
-            found += ends if rows is None else rows[ends].tolist()
+        if mask is None:
+            found += [values.argmin(), values.argmax()]
+        elif mask.any():
+            rows = np.flatnonzero(mask)
+            among = values[rows]
+            found += [rows[among.argmin()], rows[among.argmax()]]
     return np.array(found, dtype=np.intp)
 
 
@@ -141,7 +156,8 @@ def _draw(frame: ModelFrame, rates: np.ndarray) -> tuple[ModelFrame, int]:
     if rates.min() == 1:
         return frame, n
     # The seed comes from the rows, so that the order of the partitions does not matter.
-    random = np.random.default_rng(zlib.crc32(frame.y.lower[:1000].tobytes() + frame.x[:10].tobytes(), n))
+    first_rows = frame.y.lower[:1000].tobytes() + frame.matrix.take(slice(10)).to_dense().tobytes()
+    random = np.random.default_rng(zlib.crc32(first_rows, n))
     if rates[0] == rates[1]:
         drawn = np.sort(random.choice(n, random.binomial(n, rates[0]), replace=False, shuffle=False))
     else:

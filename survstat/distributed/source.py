@@ -12,7 +12,7 @@ import pandas as pd
 
 from survstat._util.arguments import is_dask, require_in_memory
 from survstat._util.errors import InputError, holding_warnings, warn
-from survstat.data.columns import CATEGORICAL, Vector, decode_dictionary, is_dictionary
+from survstat.data.columns import CATEGORICAL, EXACT_INTEGERS, Vector, decode_dictionary, is_dictionary
 from survstat.data.status import StatusCoding, check_blanks
 from survstat.data.surv import Surv
 from survstat.data.surv_reading import loses_the_censored
@@ -23,7 +23,7 @@ from survstat.distributed.learning import Answers, Lesson, Partition, Probe, lea
 from survstat.distributed.scheduler import Scheduler
 from survstat.distributed.shards import DaskShards
 from survstat.formula import Design, Factor, ModelFrame
-from survstat.formula.frame import fold_columns, frame_of
+from survstat.formula.frame import frame_of
 from survstat.formula.intent import LEAST_NUMBERED, remark_on_row_numbers, row_numbers
 from survstat.formula.left_side import response_call, surv_options
 from survstat.formula.options import FrameOptions
@@ -122,7 +122,7 @@ def _located(k: int, task: Any, *arguments: Any) -> Any:
     except InputError as error:
         raise (type(error)(f"in partition {k}, {error}") if " in row " in str(error) else error) from None
     for message, category in notes:
-        warn(message + f" (of partition {k}; others may have more)" * (" in row " in message), category)
+        warn(f"{message} (of partition {k}; others may have more)" if " in row " in message else message, category)
     return result
 
 
@@ -198,7 +198,7 @@ def _hashes(x: Vector) -> np.ndarray:
     if x.kind == "matrix":
         raise InputError("a term of several columns cannot be used as categories")
     keys = pd.util.hash_array(x.values + 0.0)
-    long = np.abs(x.values) >= 2.0**53
+    long = np.abs(x.values) >= EXACT_INTEGERS
     if x.exact is not None and long.any():
         keys[long] = pd.util.hash_array(x.exact[long])
     return keys
@@ -214,7 +214,7 @@ def _frame(data: pd.DataFrame, reader: _Reader, answers: Answers, design: Design
 def _relearnt(
     data: pd.DataFrame, frame: ModelFrame, first: int, train: np.ndarray, lesson: Lesson, answers: Answers
 ) -> ModelFrame:
-    return frame.with_x(fold_columns(frame.design, lesson.scope(Table(data), answers, train), frame.rows - first))
+    return frame.under(lesson.scope(Table(data), answers, train), frame.rows - first)
 
 
 def _arguments_as_columns(data: Any, options: FrameOptions) -> tuple[Any, FrameOptions]:
@@ -248,11 +248,14 @@ class Source:
     They are computed once and kept. After a merge or a shuffle Dask may give the rows in another order each time, and
     it divides files into other partitions for another choice of columns.
 
-    Attributes:
-        design: Fixed over all partitions.
-        used: The number of rows used.
-        dropped: The numbers of rows that are missing and of zero weight.
-        ties: Those that a fold's frames are to have merged.
+    Attributes
+    ----------
+    design : Design
+        Fixed over all partitions.
+    used, n_missing, n_zero_weight : int
+        The numbers of rows that are used, and that are dropped.
+    ties : NearTies
+        Those that a fold's frames are to have merged.
     """
 
     ties = NearTies(np.empty(0), np.empty(0))
@@ -283,16 +286,17 @@ class Source:
 
         numbers = partitions.each(range(partitions.count))
         surveys = partitions.map(_survey, numbers, self._reader, self._answers).keep()
-        sizes = np.array(surveys.gather(lambda survey: survey.sizes))
+        lengths, used, missing, zero_weight = np.transpose(surveys.gather(lambda survey: survey.sizes))
         self.design = surveys.join(_design, self._reader, self._answers).sum(lambda design: design)
         for design in (self.design, *self.design.extra.values()):  # lambdas are left out of a pickled design
             for memory in (design.left, design.right):
                 memory.functions.update({name: lesson.env[name] for name in memory.functions})
-        self.dropped = sizes[:, 2:].sum(axis=0).tolist()
-        self._used = (sizes[:, 1] > 0).tolist()
-        self.used = int(sizes[:, 1].sum())
+        self.used = int(used.sum())
+        self.n_missing = int(missing.sum())
+        self.n_zero_weight = int(zero_weight.sum())
+        self._used = (used > 0).tolist()
         self._partitions = partitions.choose(self._used)
-        self._first = partitions.each((sizes[:, 0].cumsum() - sizes[:, 0]).tolist()).choose(self._used)
+        self._first = partitions.each((lengths.cumsum() - lengths).tolist()).choose(self._used)
 
     def _read(self) -> DaskShards[pd.DataFrame]:
         """With the needed columns alone, so that no others are read from a file."""
@@ -329,7 +333,7 @@ class Source:
         return frames
 
     def relearn(self, frames: DaskShards[ModelFrame], train: DaskShards[np.ndarray]) -> DaskShards[ModelFrame]:
-        """As `ModelFrame.relearn`, for all the `frames` and a mask of each."""
+        """As `ModelFrame.relearnt`, for all the `frames` and a mask of each."""
         if not self.design.right.numbers:
             return frames
         nodes = tuple(node for node in self.design.expanded.variables.values() if node.kind != "name")

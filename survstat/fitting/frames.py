@@ -1,6 +1,6 @@
 """The rows of a fit as a fitter sees them, whether they are in memory or in the partitions of a Dask DataFrame."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -23,9 +23,14 @@ F = TypeVar("F", bound=Fit)
 class Frames:
     """A model frame in shards. This class is for data in memory; `distributed.frames.DaskFrames` is for Dask.
 
-    Attributes:
-        parts: The frames, none empty.
-        training: What the fit keeps of them.
+    Attributes
+    ----------
+    parts : Shards of ModelFrame
+        The frames, none empty.
+    design : Design
+    counts : Counts
+    training : Rows or None
+        What the fit keeps of them, which on Dask is nothing.
     """
 
     def __init__(self, frame: ModelFrame) -> None:
@@ -48,32 +53,33 @@ class Frames:
     def only(self, choose: Callable[[ModelFrame], np.ndarray]) -> "Frames | None":
         """The rows at the positions choose(frame) in each frame, or None if there are none."""
         frame = self.parts.block
-        return Frames(frame.take(rows)) if len(rows := choose(frame)) else None
+        positions = choose(frame)
+        return Frames(frame.take(positions)) if len(positions) else None
 
     def redesigned(self, design: Design, change: Callable[[ModelFrame], ModelFrame]) -> "Frames":
         """The same rows under another `design`, to which change(frame) brings each frame."""
         return Frames(change(self.parts.block))
 
-    def _sizes(self) -> Iterable[Iterable[np.ndarray]]:
-        """For each frame, its `matrices`, or others whose columns have the same extremes."""
-        return [matrices(self.parts.block)]
+    def _magnitudes(self) -> list[np.ndarray]:
+        return magnitudes(self.parts.block)
 
     def check_magnitude(self) -> None:
-        for own in self._sizes():
-            for x, design in zip(own, (self.design, *self.design.extra.values()), strict=True):
-                check_magnitude(x, design.names)
+        """Refuse a column, of any of the formulas, whose squares could overflow."""
+        for sizes, design in zip(self._magnitudes(), (self.design, *self.design.extra.values()), strict=True):
+            check_magnitude(sizes[None], design.names)
 
     def means(self) -> np.ndarray:
         """Those of the formula's columns."""
-        return self.parts.block.x.mean(axis=0)
+        return self.parts.block.matrix.means()
 
     def finish(self, fit: F) -> F:
         """`fit`, with what it could not work out later from its `training`."""
         return fit
 
 
-def matrices(frame: ModelFrame) -> list[np.ndarray]:
-    return [frame.x, *frame.extra.values()]
+def magnitudes(frame: ModelFrame) -> list[np.ndarray]:
+    """The largest absolute value in each column, for the formula and then for each further one."""
+    return [frame.magnitudes(), *(frame.with_x(x).magnitudes() for x in frame.extra.values())]
 
 
 @contextmanager

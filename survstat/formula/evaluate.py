@@ -46,7 +46,7 @@ def evaluate_variable(node: Node, scope: Scope) -> Vector:
         table = scope.table
         raise FormulaError(
             f"{node.text} must have a value for each of the {table.n:,} rows of {table.argument}, "
-            f"but is a constant of length {len(x.values):,}"
+            f"but is a constant of length {x.length:,}"
         )
     return x
 
@@ -125,7 +125,7 @@ def _call_user_function(function: Callable[..., Any], node: Node, scope: Scope) 
     x = as_vector(result, node.text)
     per_row = any(vector.per_row for vector in vectors)
     # A summary by the user's function could not be frozen, so predictions would depend on the other new rows.
-    if per_row and not (x.per_row and len(x.values) == scope.table.n):
+    if per_row and not (x.per_row and x.length == scope.table.n):
         raise FormulaError(f"{node.text} must return a value for each of the {scope.table.n:,} rows")
     if x.kind == "matrix" and not per_row:
         raise FormulaError(f"{node.text} returns a matrix, but none of its arguments is a column")

@@ -53,28 +53,31 @@ class ModelFrame(Rows):
     def tied(self, ties: NearTies) -> Self:
         return replace(self, y=ties.merge(self.y)) if len(ties.firsts) else self
 
-    def relearn(self, train: Any) -> np.ndarray:
-        """`x` for all the frame's rows, with knots, centres and the like learnt from the rows in `train` alone.
+    def relearnt(self, train: Any) -> Self:
+        """All these rows, with knots, centres and the like learnt from those at the positions `train` alone.
 
-        The columns and the levels of factors stay as they are. A row that becomes undefined is all NaN.
+        The columns and the levels of factors stay as they are. A row that becomes undefined is not `complete`.
         """
+        if self.scope is None or not self.design.right.numbers:
+            return self
+        memory = replace(self.design.right, numbers={})
+        return self.under(Scope(self.scope.table, self.scope.env, memory, fold=self.rows[train]), self.rows)
+
+    def under(self, scope: Scope, positions: np.ndarray) -> Self:
+        """These rows, which are at `positions` in the table of a fold's `scope`, with the columns that it gives."""
         design = self.design
-        if self.scope is None or not design.right.numbers:
-            return self.x
-        memory = replace(design.right, numbers={})
-        return fold_columns(design, Scope(self.scope.table, self.scope.env, memory, fold=self.rows[train]), self.rows)
+        covariates = Covariates(design.expanded, scope)
+        covariates.conform(design.codings, ignore=covariates.missing)
+        matrix = covariates.design_matrix(design.codings, design.layout, positions)
+        is_finite = np.isfinite(matrix.matvec(np.full(matrix.shape[1], np.finfo(float).eps)))  # too small to overflow
+        return replace(self, matrix=matrix, complete=is_finite & ~covariates.missing[positions])
+
+    def relearn(self, train: Any) -> np.ndarray:
+        """Temporary: `relearnt(train).x`."""
+        return self.relearnt(train).x
 
 
 accept_x(ModelFrame)
-
-
-def fold_columns(design: Design, scope: Scope, rows: np.ndarray) -> np.ndarray:
-    """The columns of `rows` under what a fold's scope learns."""
-    covariates = Covariates(design.expanded, scope)
-    covariates.conform(design.codings, ignore=covariates.missing)
-    x = covariates.matrix(design.codings, design.layout, rows)
-    x[covariates.missing[rows] | ~np.isfinite(x).all(axis=1)] = np.nan
-    return x
 
 
 def model_frame(formula: str, data: Any, **options: Any) -> ModelFrame:

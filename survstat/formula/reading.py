@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from survstat._util.errors import FormulaError, InputError
-from survstat.data.columns import Vector, drop_unused, list_some, name_row
+from survstat.data.columns import LOGICAL_LEVELS, Vector, drop_unused, list_some, name_row
 from survstat.data.row_arguments import left_out, read_subset, read_weights
 from survstat.data.rows import Factor
 from survstat.data.status import StatusCoding
@@ -265,6 +265,9 @@ def _code(
         from_dot = node.kind == "name" and node.value in dot
         if coding := choose_coding(node, x, slice(None) if rows is None else rows, from_dot, name in singles):
             codings[name] = coding
+    for block in covariates.sparse_blocks:
+        if block.kind == "logical":
+            codings |= {terms.terms[terms.lone[name]].label: Coding("logical", LOGICAL_LEVELS) for name in block.names}
     terms = drop_intercept(terms, codings) if optional_intercept else terms
     return terms, codings, lay_out(terms, codings, covariates.scope.table.n if rows is None else len(rows))
 

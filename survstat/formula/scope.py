@@ -115,7 +115,7 @@ class Scope(Judge):
             vector = self.table.column(name)
         elif name in self.env:
             vector = self._outside(name)
-            if as_constant or not vector.per_row or len(vector.values) != self.table.n:
+            if as_constant or not vector.per_row or vector.length != self.table.n:
                 if vector.kind == "matrix":
                     raise self._wrong_length(name, vector)
                 kind = "text" if vector.kind in CATEGORICAL else vector.kind
@@ -139,7 +139,7 @@ class Scope(Judge):
             vector = self.table.column(name)
         elif name in self.env:
             vector = self._outside(name)
-            if len(vector.values) != self.table.n:
+            if vector.length != self.table.n:
                 raise self._wrong_length(name, vector)
             vector = vector._replace(per_row=True)
         else:
@@ -154,7 +154,7 @@ class Scope(Judge):
 
     def _wrong_length(self, name: str, vector: Vector) -> InputError:
         table = self.table
-        return InputError(f"{name} in env has {len(vector.values):,} rows, but {table.argument} has {table.n:,}")
+        return InputError(f"{name} in env has {vector.length:,} rows, but {table.argument} has {table.n:,}")
 
     def _as_kind(self, x: Vector, kind: str, name: str) -> Vector:
         if x.kind == kind:

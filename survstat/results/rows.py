@@ -1,6 +1,7 @@
 """What a fit keeps of the rows that it was made from."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -31,6 +32,15 @@ class Counts:
             zero_weight=int(frame.n_zero_weight),
             total_weight=None if frame.weights is None else float(frame.weights.sum()),
         )
+
+    @classmethod
+    def total(cls, parts: Sequence[Self]) -> Self:
+        """The counts of several sets of rows together."""
+        sums: dict[str, Any] = {}
+        for each in fields(cls):
+            values = [getattr(part, each.name) for part in parts]
+            sums[each.name] = None if values[0] is None else sum(values)
+        return cls(**sums)
 
     @property
     def used(self) -> int:

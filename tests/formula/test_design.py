@@ -153,21 +153,21 @@ def test_relearn_equals_a_fit_to_the_fold(build, train, formula):
     frame = build(formula)
     before, fold = frame.design.to_dict(), np.arange(2, len(frame.x), 2)
     expected = build(formula, train.iloc[frame.rows[fold]]).design.apply(train.iloc[frame.rows]).x
-    assert_allclose(frame.relearn(fold), expected, atol=1e-12)
+    assert_allclose(frame.relearnt(fold).x, expected, atol=1e-12)
     assert not np.allclose(expected, frame.x)
     assert frame.design.to_dict() == before
 
 
 def test_relearn_keeps_levels_and_is_free_when_nothing_is_learnt(build, train):
     frame = build("factor(g) + log(age) + cut(age, c(0, 60, 99))")
-    assert frame.relearn([0, 1]) is frame.x
+    assert frame.relearnt([0, 1]) is frame
     frame = build("factor(g) + scale(age)")
-    assert_array_equal(frame.relearn(np.flatnonzero(train.g == "b"))[:, :2], frame.x[:, :2])
+    assert_array_equal(frame.relearnt(np.flatnonzero(train.g == "b")).x[:, :2], frame.x[:, :2])
 
 
 def test_relearn_survives_a_narrow_fold(build, train):
     frame = build("scale(age >= 60) + ns(age, knots = 60) + bs(age)")
-    assert np.isfinite(frame.relearn(np.flatnonzero(train.age < 60))).all()
+    assert np.isfinite(frame.relearnt(np.flatnonzero(train.age < 60)).x).all()
 
 
 SAVED = {

@@ -11,7 +11,6 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat._util.ordering import middles
 from survstat._util.threads import ThreadPool
-from survstat.data.column_passes import all_finite
 from survstat.data.surv import Surv
 from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.survreg.families import Entry, Guess
@@ -101,7 +100,7 @@ class Problem:
         loss, layout = self.sample
         with np.errstate(all="ignore"):
             curvature = np.add.reduce(loss.curvature(layout.scores(constants)), 2) / np.add.reduce(loss.weights)
-        curvature = curvature if all_finite(curvature) else np.nan_to_num(curvature)
+        curvature = curvature if np.isfinite(curvature).all() else np.nan_to_num(curvature)
         factor = Cholesky.of(curvature)
         if factor is not None and factor.has_full_rank(curvature.diagonal(), 1e-12):
             return curvature
