@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,19 +35,24 @@ class Tally(NamedTuple):
     sums: np.ndarray
 
 
-def check_spread(frames: Frames, robust: bool, **identifiers: Any) -> None:
-    counts = frames.counts
+def refuse(asked: dict[str, bool]) -> None:
+    """Refuse whichever of these features is asked for."""
+    for feature, wanted in asked.items():
+        if wanted:
+            raise InputError(f"survfit does not support {feature} with a Dask DataFrame: it needs the data in memory")
+
+
+def check_supported(frames: Frames, robust: bool) -> None:
     design = frames.design
     delayed = robust and frames.ask(lambda sample: sample.y.entry is not None)
-    for name, asked in (
-        *((f"{name}=", value is not None) for name, value in identifiers.items()),
-        ("cluster()", "cluster" in design.expanded.specials),
-        ("left- or interval-censored rows", counts.left or counts.interval),
-        ("competing risks (a categorical status)", design.status_coding.levels),
-        ("delayed entry together with the robust variance (the default for fractional weights)", delayed),
-    ):
-        if asked:
-            raise InputError(f"survfit does not support {name} with a Dask DataFrame: it needs the data in memory")
+    refuse(
+        {
+            "cluster()": "cluster" in design.expanded.specials,
+            "left- or interval-censored rows": bool(frames.counts.left or frames.counts.interval),
+            "competing risks (a categorical status)": bool(design.status_coding.levels),
+            "delayed entry together with the robust variance (the default for fractional weights)": delayed,
+        }
+    )
 
 
 def _tally(frame: ModelFrame, robust: bool) -> Tally:
@@ -194,7 +199,7 @@ def _stretch(tally: Tally, thinning: Thinning, later: np.ndarray, stype: int, ct
     return Tally(groups[kept], times[kept], rows), entries
 
 
-def spread_estimate(frames: Frames, stype: int, ctype: int, robust: bool) -> tuple[Estimate, bool]:
+def kaplan_meier_on_dask(frames: Frames, stype: int, ctype: int, robust: bool) -> tuple[Estimate, bool]:
     """The curves, and whether their steps are thinned."""
     n_groups = max(len(frames.design.strata_levels), 1)
     slabs, delayed = _slabs(frames, robust)

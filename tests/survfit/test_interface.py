@@ -52,7 +52,7 @@ def test_another_fit_gives_its_curves(lung):
         (lambda d: ss.survfit(F, d, id="inst"), "id is missing in row 155"),
         (lambda d: ss.survfit(F, d, id=[1, 2]), "id has 2 values"),
         (lambda d: ss.survfit("Surv(0, time, status) ~ 1", d, id="age"), "overlap"),
-        (lambda d: ss.survfit(F, d, cluster="age", robust=False), "robust"),
+        (lambda d: ss.survfit(F + " + cluster(age)", d, cluster="age"), "not both"),
         (lambda d: ss.survfit(F, d, start_time=2000), "every row"),
         (lambda d: ss.survfit("Surv(time, status, type='left') ~ 1", d, stype=2), "stype=2"),
         (lambda d: ss.survfit(F, d).summary([1, np.nan]), "times"),
@@ -69,6 +69,19 @@ def test_another_fit_gives_its_curves(lung):
 def test_refusals(lung, call, message):
     with pytest.raises(ss.InputError, match=message):
         call(lung)
+
+
+def test_clusters_without_a_robust_variance_are_remarked_on_as_in_coxph(lung):
+    with pytest.warns(ss.DataWarning, match="no effect with robust=False"):
+        fit = ss.survfit(F, lung, cluster="age", robust=False)
+    assert not fit.robust
+    assert fit.to_frame().equals(ss.survfit(F, lung).to_frame())
+
+
+def test_subjects_who_end_before_the_start_time_are_not_counted():
+    heart = ss.datasets.load("heart")
+    fit = ss.survfit("Surv(start, stop, event) ~ 1", heart, id="id", start_time=100)
+    assert fit.table["n.id"].item() == heart.loc[heart["stop"] >= 100, "id"].nunique()
 
 
 def test_printouts(lung):

@@ -14,6 +14,7 @@ from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.estimated import IntervalCurves, curves_of
+from survstat.data.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
@@ -22,7 +23,6 @@ from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.results.codecs import Flag, ListOf, Number, Text, Whole
 from survstat.results.fit import Fit
 from survstat.results.hypotheses import ChiSquare
-from survstat.results.rows import Rows
 from survstat.results.saving import Reader, saved
 
 if TYPE_CHECKING:

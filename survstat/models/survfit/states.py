@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.report import Sheet, Summary
+from survstat.data.rows import Rows
 from survstat.models.survfit import display, storage, tables
 from survstat.models.survfit.fit import SurvFit
 from survstat.nonparametric.aalen_johansen import StateEstimate, relative
 from survstat.nonparametric.product_limit import running_sum
-from survstat.results.rows import Rows
 from survstat.results.saving import saved
 
 if TYPE_CHECKING:
