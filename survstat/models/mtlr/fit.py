@@ -17,6 +17,7 @@ from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import SurvivalCurves, check_cells
+from survstat.data.rows import Rows
 from survstat.linear.standardise import Moments
 from survstat.models.mtlr import display
 from survstat.models.mtlr.bins import encode
@@ -25,7 +26,6 @@ from survstat.models.mtlr.inference import Tuning, Uncertainty
 from survstat.models.mtlr.predictor import Predictor
 from survstat.results.codecs import Array, Derived, Flag, Nullable, Number, Part, Whole
 from survstat.results.fit import Fit
-from survstat.results.rows import Rows
 from survstat.results.saving import Reader, require, saved, stored
 
 if TYPE_CHECKING:

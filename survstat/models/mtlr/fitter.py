@@ -12,8 +12,8 @@ from survstat._util.arguments import flag, number
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat._util.threads import ThreadPool
-from survstat.fitting.calls import describe_call
 from survstat.fitting.checks import KINDS, check_response
+from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames, read_frames
 from survstat.formula import ModelFrame
 from survstat.models.mtlr.fit import MTLRFit
@@ -30,7 +30,16 @@ R_DEFAULT_C1 = 1.0
 _UNSEEN_SHARE = 0.1  # of a bin that may lie before the first entry without a warning
 
 
+MTLR_DECLARATION = Declaration(
+    responses=KINDS - {"negative"},
+    merge_ties=lambda given: not flag("r_compatible", given["r_compatible"]),
+    dask=True,
+)
+
+
+@MTLR_DECLARATION
 def mtlr(
+    call: Call,
     formula: str,
     data: Any,
     time_points: ArrayLike | None = None,
@@ -121,15 +130,24 @@ def mtlr(
     >>> fit.curves({"age": [60], "sex": [1]}).survival([180, 365]).round(1)
     array([[0.7, 0.4]])
     """
-    given = dict(locals())
     if C1 is not None:
         C1 = number("C1", C1, least=0)
     elif flag("r_compatible", r_compatible):
         C1 = R_DEFAULT_C1
-    options = check_options(given, self_tuned=C1 is None)
+    options = check_options(call.arguments, self_tuned=C1 is None)
     thread_pool = ThreadPool(n_jobs)
-    with mtlr_frames("mtlr", given, options) as frames, thread_pool:
-        return fit_frames(frames, options, C1, thread_pool, describe_call(mtlr, given))
+    with read_mtlr_frames(call, options) as frames, thread_pool:
+        return fit_frames(frames, options, C1, thread_pool, call.text)
+
+
+@contextmanager
+def read_mtlr_frames(call: Call, options: Options) -> Iterator[Frames]:
+    """The rows of a call that has `MTLR_DECLARATION`, if MTLR can fit them."""
+    with call.read_frames() as frames:
+        if options.r_compatible:
+            frames.ask(_check_as_r_would)
+        frames.check_magnitude()
+        yield frames
 
 
 @contextmanager
@@ -137,18 +155,19 @@ def mtlr_frames(fitter: str, given: dict[str, Any], options: Options) -> Iterato
     """The rows that a fitter's arguments describe, if MTLR can fit them."""
     passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env", "n_jobs")}
     with read_frames(**passed, fitter=fitter, merge_ties=not options.r_compatible) as frames:
-        frames.ask(_check_response, fitter, options, balanced=True)
+        if options.r_compatible:
+            frames.ask(_check_as_r_would)
+        frames.ask(lambda frame: check_response(frame.y, fitter, KINDS - {"negative"}, frame.rows), balanced=True)
         frames.check_magnitude()
         yield frames
 
 
-def _check_response(frame: ModelFrame, fitter: str, options: Options) -> None:
+def _check_as_r_would(frame: ModelFrame) -> None:
     y = frame.y
-    if y.cause is not None and options.r_compatible:
+    if y.cause is not None:
         raise InputError(f"r_compatible=True cannot take competing risks, and {y.status_name} is categorical")
-    if y.entry is not None and options.r_compatible:
+    if y.entry is not None:
         raise InputError("r_compatible=True cannot take delayed entry (start-stop data), which R's MTLR refuses")
-    check_response(y, fitter, KINDS - {"negative"}, frame.rows)
 
 
 def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
+from survstat.data.rows import Rows
 from survstat.formula import Design
 from survstat.linear.standardise import Moments
 from survstat.models.mtlr import covariance as posterior
@@ -17,7 +18,7 @@ from survstat.models.mtlr.curvature import Curvature, sum_over_chunks
 from survstat.models.mtlr.effects import bins_to_show, hazard_slopes, typical_weights
 from survstat.models.mtlr.lack_of_fit import LackOfFit
 from survstat.models.mtlr.predictor import Predictor
-from survstat.models.mtlr.problem import Observed, case_weights
+from survstat.models.mtlr.problem import case_weights
 from survstat.models.mtlr.smoothing import LEAST_EVENT_SHARE, time_shapes
 from survstat.models.mtlr.term_tests import score_tests
 from survstat.models.mtlr.tuned import Mode
@@ -182,13 +183,11 @@ def _shrinkage_error(mode: Mode, inverse_hessian: Covariance, gradients: np.ndar
     return variance + bias**2
 
 
-def _weight_range(rows: Observed) -> tuple[float, float]:
+def _weight_range(rows: Rows) -> tuple[float, float]:
     return (1.0, 1.0) if rows.weights is None else (rows.weights.min(), rows.weights.max())
 
 
-def _sums(
-    rows: Observed, mode: Mode, points: np.ndarray, shown: np.ndarray, robust: bool, thread_pool: ThreadPool
-) -> Any:
+def _sums(rows: Rows, mode: Mode, points: np.ndarray, shown: np.ndarray, robust: bool, thread_pool: ThreadPool) -> Any:
     ranges, order = encode(rows.y, points, r_compatible=False).sorted()
     weights = case_weights(rows, 1 / mode.weight_scale)[order]
     used = slice(None if posterior.is_exact(mode) else 0)  # without features, the Hessian is that of the biases
@@ -233,7 +232,7 @@ def _sizes(
     return np.sqrt(squares / weight)
 
 
-def _squared_contributions(rows: Observed, columns: np.ndarray, mean: np.ndarray, slopes: np.ndarray) -> Any:
+def _squared_contributions(rows: Rows, columns: np.ndarray, mean: np.ndarray, slopes: np.ndarray) -> Any:
     weights = case_weights(rows, 1)
     squares = []
     for own, values in zip(columns, slopes, strict=True):

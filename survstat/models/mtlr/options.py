@@ -1,5 +1,6 @@
 """The arguments that `mtlr` and `mtlr_cv` share, checked once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,7 @@ class Options:
     self_tuned: bool  # whether the penalty is the smooth one that is chosen from the data, rather than C1
 
 
-def check_options(given: dict[str, Any], self_tuned: bool = False) -> Options:
+def check_options(given: Mapping[str, Any], self_tuned: bool = False) -> Options:
     """Options from a fitter's arguments, by name."""
     points = given["time_points"]
     nintervals = given["nintervals"]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -11,7 +11,7 @@ from scipy.special import softmax
 from survstat._util.errors import InputError
 from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
-from survstat.data.surv import Surv
+from survstat.data.rows import Rows
 from survstat.linear.standardise import Moments, centre_shards, principal_axes, rescale
 from survstat.models.mtlr.bins import Ranges, encode
 from survstat.models.mtlr.bounded import solve_bounded
@@ -40,15 +40,7 @@ class Solution(NamedTuple):
     iterations: int
 
 
-class Observed(Protocol):
-    """What MTLR reads of a model frame, or of a fold of one."""
-
-    @property
-    def x(self) -> np.ndarray: ...
-    @property
-    def y(self) -> Surv: ...
-    @property
-    def weights(self) -> np.ndarray | None: ...
+Observed = Rows  # until mtlr_cv has followed
 
 
 class Problem:
@@ -248,15 +240,15 @@ class Problem:
         return stage._replace(weights=weights, iterations=used + stage.iterations)
 
 
-def _size(rows: Observed) -> tuple[int, float]:
+def _size(rows: Rows) -> tuple[int, float]:
     return len(rows.y), float(len(rows.y) if rows.weights is None else rows.weights.sum())
 
 
-def case_weights(rows: Observed, unit: float) -> np.ndarray:
+def case_weights(rows: Rows, unit: float) -> np.ndarray:
     return np.full(len(rows.y), 1 / unit) if rows.weights is None else rows.weights / unit
 
 
-def _sorted(rows: Observed, points: np.ndarray, as_r: bool, unit: float) -> tuple[Ranges, np.ndarray, np.ndarray]:
+def _sorted(rows: Rows, points: np.ndarray, as_r: bool, unit: float) -> tuple[Ranges, np.ndarray, np.ndarray]:
     ranges, order = encode(rows.y, points, as_r).sorted()
     return ranges, case_weights(rows, unit)[order], order
 

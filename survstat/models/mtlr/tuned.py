@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survstat._util.shards import Shards
+from survstat.data.rows import Rows
 from survstat.linear.evidence import Hyperprior, KroneckerQuadratic, Variances
 from survstat.linear.standardise import Axes, Moments, centre_shards, principal_axes, rescale
 from survstat.models.mtlr import smoothing
 from survstat.models.mtlr.coupling import Coupling
 from survstat.models.mtlr.objective import Block, CellLoss, Stage, from_bins, to_bins
 from survstat.models.mtlr.penalty import BasisRidge
-from survstat.models.mtlr.problem import Observed, Problem, Solution, case_weights
+from survstat.models.mtlr.problem import Problem, Solution, case_weights
 from survstat.models.mtlr.start import cause_shares, estimate_life_table
 
 # The hyperprior's centre, as the variance over rows of the log hazard that all the features together give.
@@ -235,16 +236,16 @@ class TunedProblem(Problem):
         )
 
 
-def _event_weights(rows: Observed, unit: float) -> tuple[float, float]:
+def _event_weights(rows: Rows, unit: float) -> tuple[float, float]:
     weights = case_weights(rows, unit)[rows.y.event]
     return weights.sum(), weights @ weights
 
 
-def _first_entry(rows: Observed) -> float:
+def _first_entry(rows: Rows) -> float:
     return 0.0 if rows.y.entry is None else max(float(rows.y.entry.min()), 0.0)
 
 
-def _events_by_cause(rows: Observed, causes: int) -> np.ndarray:
+def _events_by_cause(rows: Rows, causes: int) -> np.ndarray:
     codes = rows.y.event if rows.y.cause is None else rows.y.cause
     return np.bincount(codes.astype(np.intp), minlength=causes + 1)[1:]
 
