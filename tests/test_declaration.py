@@ -14,6 +14,9 @@ from survstat import FormulaError, InputError
 from survstat.data.row_arguments import RowArgument
 from survstat.fitting.declaration import Call, Declaration
 from survstat.formula import Design, ModelFrame, model_frame
+from survstat.formula.call import Function
+from survstat.formula.functions import FUNCTIONS
+from survstat.linear.penalty import TermPenalty
 
 F = "Surv(t, e) ~ ."
 
@@ -125,3 +128,21 @@ def test_a_formula_may_have_no_left_side(data):
     assert Design.from_dict(frame.design.to_dict()).clusters(data).tolist() == [0, 1, 2, 2, 3, 4]
     with pytest.raises(FormulaError, match="write the formula as '~ x'"):
         model_frame("Surv(t) ~ x", data, **options)
+
+
+def test_a_term_may_carry_a_penalty(data, monkeypatch):
+    def shrunk(call):
+        x = call.vector("x")
+        size = len(x.levels)
+        return x._replace(penalty=TermPenalty("", np.arange(size), np.ones(size), strength=3))
+
+    monkeypatch.setitem(FUNCTIONS, "shrunk", Function("x", shrunk))
+    formula = "Surv(t) ~ e + shrunk(factor(who)) + shrunk(cbind(x, r))"
+    design = model_frame(formula, data, fitter="toy", penalties=True).design
+    assert [term.name for term in design.penalty.terms] == design.terms[1:]
+    assert design.penalty.gradient(np.ones(8)).tolist() == [0] + [3] * 7
+    assert_array_equal(Design.from_dict(design.to_dict()).apply(data).x[[0, 2], 1:6], np.eye(5)[[0, 2]])
+    with pytest.raises(FormulaError, match="toy does not support penalised terms"):
+        model_frame(formula, data, fitter="toy")
+    with pytest.raises(FormulaError, match="cannot be part of an interaction"):
+        model_frame("Surv(t) ~ e * shrunk(who)", data, fitter="toy", penalties=True)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from survstat._util.arguments import require_in_memory
 from survstat._util.errors import InputError
+from survstat.linear.penalty import TermPenalty
 
 CATEGORICAL = frozenset({"text", "factor", "ordered"})
 LOGICAL_LEVELS = ("FALSE", "TRUE")
@@ -20,6 +21,8 @@ EXACT_INTEGERS = 2.0**53
 _SAS_ZERO = 16.0**-65  # what pandas.read_sas gives for each 0 of a transport file
 _MOST_STATES = 100  # levels; a factor with more is no status, so its order is not examined
 _FIRST_ROWS = 1000  # which usually have every level, so that the others need not be looked at
+_LONGEST_INTEGER = 1e19  # beyond 64 bits, so a larger float is no identifier, and is shown with an exponent
+_FARTHEST_DAY = 1e9  # from 1970; a date beyond it, such as an infinite one, is labelled as a number
 _DAY = np.timedelta64(1, "D")
 _DESCRIPTIONS = {
     "number": "numbers",
@@ -51,6 +54,7 @@ class Vector(NamedTuple):
     contrast: tuple[str, int] | None = None  # the coding and reference level chosen with C()
     exact: np.ndarray | None = None  # the original integers, since float64 would merge long identifiers
     chosen: bool = False  # whether someone chose the first level, rather than sorting or chance
+    penalty: TermPenalty | None = None  # on the columns that it makes as a term: a factor's are one for each level
 
     @property
     def length(self) -> int:
@@ -116,13 +120,14 @@ def label(value: object) -> str:
         return LOGICAL_LEVELS[bool(value)]
     if isinstance(value, float | np.floating):
         number = 0.0 if float(value) == _SAS_ZERO else float(value)
-        return str(int(number)) if number.is_integer() and abs(number) < 1e19 else format_number(number)
+        return str(int(number)) if number.is_integer() and abs(number) < _LONGEST_INTEGER else format_number(number)
     return str(value)
 
 
 def collation_key(text: str) -> tuple[str, str, str]:
     """Sorts as R does in an English locale (_x 10 9 a A b B), but the same on every machine."""
-    folded = plain = text.casefold()
+    folded = text.casefold()
+    plain = folded
     if not text.isascii():
         plain = "".join(c for c in unicodedata.normalize("NFKD", folded) if not unicodedata.combining(c))
     return plain.translate(_PUNCTUATION), folded, text.swapcase()
@@ -204,7 +209,7 @@ def categorize(x: Vector) -> Vector:
     codes, distinct = _distinct_values(x)
     if x.kind == "logical":
         labels = [LOGICAL_LEVELS[int(value)] for value in distinct]
-    elif x.kind == "date" and (np.abs(distinct) < 1e9).all():
+    elif x.kind == "date" and (np.abs(distinct) < _FARTHEST_DAY).all():
         seconds = np.round(np.multiply(distinct, 86400.0)).astype("datetime64[s]")
         labels = [str(moment).removesuffix("T00:00:00") for moment in seconds]
     else:

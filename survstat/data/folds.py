@@ -32,16 +32,45 @@ def create_folds(
     groups: ArrayLike | None = None,
     seed: int | None = 0,
 ) -> list[np.ndarray]:
-    """The test rows of each fold, as positions from 0. Every row is in exactly one.
+    """Divide rows into folds that are alike in status and time.
 
-    Args:
-        time: The observed times.
-        delta: The status, in any coding. Each distinct value is a stratum.
-        nfolds: The number of folds.
-        foldtype: "fullstrat" deals out the rows in order of status and time, with no randomness. "censorstrat"
-            deals out each status in random order. "random" ignores both.
-        groups: Rows that share a value stay in one fold. A group is dealt out by its last row in time.
-        seed: For the random orders. None gives other folds each time.
+    Parameters
+    ----------
+    time : array-like
+        The observed times.
+    delta : array-like
+        The status, in any coding. Each distinct value is a stratum.
+    nfolds : int
+        The number of folds.
+    foldtype : {"fullstrat", "censorstrat", "random"}
+        "fullstrat" deals out the rows in order of status and time, with no randomness. "censorstrat" deals out each
+        status in random order. "random" ignores both.
+    groups : array-like, optional
+        Rows that share a value stay in one fold. A group is dealt out by its last row in time.
+    seed : int or None
+        For the random orders. None gives other folds each time.
+
+    Returns
+    -------
+    list of ndarray
+        The test rows of each fold, as positions from 0. Every row is in exactly one.
+
+    See Also
+    --------
+    cross_validate : Score any fitter on held-out folds.
+    mtlr_cv : Choose MTLR's penalty by cross-validation.
+
+    References
+    ----------
+    Haider, Hoehn, Davis and Greiner (2020). Effective ways to build and evaluate individual survival distributions.
+    Journal of Machine Learning Research 21(85).
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> folds = ss.create_folds([5, 1, 4, 2, 6, 3], [1, 1, 0, 0, 1, 1], 2)
+    >>> [fold.tolist() for fold in folds]
+    [[3, 1, 0], [2, 5, 4]]
     """
     foldtype = choice("foldtype", foldtype, FOLD_TYPES)
     require_in_memory(delta, "delta")

@@ -10,6 +10,8 @@ from survstat._util.errors import InputError
 from survstat.data.columns import Vector, as_vector, is_reordered, label, name_row
 from survstat.data.table import Table
 
+_LARGEST_WEIGHT = 1e100  # sums of squares stay finite below this
+
 
 @dataclass(frozen=True, eq=False)
 class RowArgument:
@@ -74,19 +76,22 @@ def read_column(value: Any, argument: str, data: Any) -> Vector:
 
 
 def read_weights(weights: Any, table: Table, unused: np.ndarray | None) -> np.ndarray:
+    """Case weights for every row, NaN where missing. Those of `unused` rows are not checked."""
     x = _read_argument(weights, "weights", table)
     name = f"weights ({weights})" if isinstance(weights, str) else "weights"
     if x.kind not in ("number", "logical"):
         raise InputError(f"{name} must be numbers, not {x.describe()}")
     _require_length(x, name, table)
-    if x.values.min() >= 0 and x.values.max() <= 1e100:
+    if x.values.min() >= 0 and x.values.max() <= _LARGEST_WEIGHT:
         return x.values
     invalid = (x.values < 0) | (x.values == np.inf)
-    if (invalid := invalid if unused is None else invalid & ~unused).any():
+    if unused is not None:
+        invalid &= ~unused
+    if invalid.any():
         row = int(invalid.argmax())
         where = name_row(row, table.index)
         raise InputError(f"{name} must be finite and not negative, but is {label(x.values[row])} in {where}")
-    if np.fmax.reduce(x.values if unused is None else x.values[~unused], initial=0) > 1e100:
+    if np.fmax.reduce(x.values if unused is None else x.values[~unused], initial=0) > _LARGEST_WEIGHT:
         raise InputError(f"{name} has values beyond 1e100: rescale it")
     return x.values
 

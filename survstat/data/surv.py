@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from survstat._util.errors import InputError
 from survstat.data.columns import (
@@ -16,11 +17,13 @@ from survstat.data.columns import (
 from survstat.data.surv_reading import Argument, code_response
 
 _MOST_PRINTED = 60
+_FIRST_PRINTED = 10  # rows of a longer response
+_LAST_PRINTED = 5
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Surv:
-    """Censored event times, with the arguments of R's `Surv`.
+    """Censored event times, with the arguments of R's `Surv`. It works on arrays and in a formula.
 
     | call | meaning |
     |---|---|
@@ -30,35 +33,87 @@ class Surv:
     | `Surv(t1, t2, type="interval2")` | the event lies in (t1, t2]; a missing or infinite end is open |
     | `Surv(t1, t2, status, type="interval")` | status 0 right-censored, 1 exact, 2 left-censored, 3 interval |
 
-    A categorical status means competing risks. Its censoring level is the one that `censored` names, or else the first
-    of an order that someone chose, or else one that plainly means no event, such as 0 or "censored". With `censored`,
-    the status may also be text or any numbers, and several other values are competing risks.
+    Whatever the type, a row says that T > `entry` and that T lies in (`lower`, `upper`]. `y[rows]` is the `Surv` of
+    the rows chosen by a position, positions, a slice or a mask.
 
-    `entry` adds delayed entry to any type, and `origin` is subtracted from every time. Times are numbers, or
-    timedeltas, which count in days.
+    Parameters
+    ----------
+    time : array-like
+        The time of the event or of censoring, or the first of two times. Timedeltas count in days.
+    time2 : array-like, optional
+        The second of two times, or the status if there is one time. With no status, every row is an event.
+    event : array-like, optional
+        The status. A categorical one means competing risks. Its censoring level is the one that `censored` names, or
+        else the first of an order that someone chose, or else one that plainly means no event, such as 0 or "censored".
+    type : {"right", "left", "counting", "interval", "interval2", "mstate"}, optional
+        By default "right", or with three columns "counting". "mstate" takes any status as categorical.
+    origin : float or array-like
+        It is subtracted from every time.
+    entry : array-like, optional
+        The times of delayed entry, for any type but "counting".
+    censored : str or float, optional
+        The value of the status that means censored. The status may then be text or any numbers, and several other
+        values are competing risks.
 
-    Whatever the type, a row says that T > `entry` and that T lies in (`lower`, `upper`]. The bounds are equal for an
-    exact event, infinite on a censored side, and NaN in a missing row. `lower` is not raised to `entry`.
+    Attributes
+    ----------
+    type : str
+        "right", "left", "counting", "interval", or with competing risks "mright" or "mcounting".
+    lower, upper : ndarray
+        The bounds. They are equal for an exact event, infinite on a censored side, and NaN in a missing row. `lower` is
+        not raised to `entry`.
+    entry : ndarray or None
+        The times of entry.
+    cause : ndarray of int or None
+        With competing risks: 0 if censored, k for `causes[k - 1]`, and -1 in a missing row.
+    causes : tuple of str
+        The names of the causes.
+    censored : str or None
+        The value of the status that means censored, unless it is a plain 0 or FALSE.
+    time_name, status_name : str
+        What messages call the columns.
+
+    See Also
+    --------
+    survsplit : Cut follow-up into start-stop rows.
+    survfit : Estimate a curve from a response.
+
+    References
+    ----------
+    Therneau and Grambsch (2000). Modeling Survival Data: Extending the Cox Model. Springer.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> y = ss.Surv([3, 5, 8], [1, 0, 1])
+    >>> print(y, y[1:], sep="; ")
+    3 5+ 8; 5+ 8
+    >>> y.time, y.status, y.event, y.shape
+    (array([3., 5., 8.]), array([1., 0., 1.]), array([ True, False,  True]), (3, 2))
+    >>> y.lower, y.upper
+    (array([3., 5., 8.]), array([ 3., inf,  8.]))
+    >>> print(ss.Surv([3, 5, 8], ["Moved", "Retained", "Churned"], censored="Retained"))
+    3:Moved 5+ 8:Churned
     """
 
-    type: str  # right, left, counting, interval, mright or mcounting
+    type: str
     lower: np.ndarray
     upper: np.ndarray
     entry: np.ndarray | None
-    cause: np.ndarray | None  # 0 if censored, k for causes[k - 1], -1 in a missing row
+    cause: np.ndarray | None
     causes: tuple[str, ...]
     time_name: str
     status_name: str
-    censored: str | None = None  # the status's value that means censored, unless it is a plain 0 or FALSE
+    censored: str | None = None
 
     def __init__(
         self,
-        time: Any,
-        time2: Any = None,
-        event: Any = None,
+        time: ArrayLike,
+        time2: ArrayLike | None = None,
+        event: ArrayLike | None = None,
         type: str | None = None,
-        origin: Any = 0,
-        entry: Any = None,
+        origin: ArrayLike = 0,
+        entry: ArrayLike | None = None,
         censored: str | float | None = None,
     ) -> None:
         given = {"time": time, "time2": time2, "event": event, "origin": origin, "entry": entry}
@@ -68,7 +123,8 @@ class Surv:
             if values is not None:
                 is_status = role == "event" or (role == "time2" and event is None and type != "interval2")
                 name = getattr(values, "name", None)
-                name = name if isinstance(name, str) and name else "status" if is_status else role
+                if not isinstance(name, str) or not name:
+                    name = "status" if is_status else role
                 arguments[role] = Argument(name, as_vector(values, name))
         if not pd.api.types.is_scalar(censored):
             raise InputError("censored must be a single value of the status")
@@ -128,10 +184,34 @@ class Surv:
         return np.isfinite(self.upper)
 
     def isna(self) -> np.ndarray:
+        """Mark the rows that lack a time or a status.
+
+        Returns
+        -------
+        ndarray of bool
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.Surv([3, None, 8], [1, 0, None]).isna()
+        array([False,  True,  True])
+        """
         return np.isnan(self.lower)
 
     def counts(self) -> dict[str, int]:
-        """The numbers of exact, right-censored, left-censored and interval-censored rows."""
+        """Count the rows by their kind of censoring. Missing rows are left out.
+
+        Returns
+        -------
+        dict of str to int
+            The numbers of "exact" events, and of "right"-, "left"- and "interval"-censored rows.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.Surv([4, 10, None, 3], [4, None, 5, 7], type="interval2").counts()
+        {'exact': 1, 'right': 1, 'left': 1, 'interval': 1}
+        """
         right = int(np.count_nonzero(self.upper == np.inf))
         missing = int(np.count_nonzero(self.isna()))
         exact = len(self) - right - missing
@@ -142,7 +222,22 @@ class Surv:
         return {"exact": exact, "right": right, "left": left, "interval": len(self) - exact - right - left - missing}
 
     def to_frame(self) -> pd.DataFrame:
-        """R's columns for this type, and `entry` if it was given. `time2` is NaN unless the row is an interval."""
+        """Give R's columns for this type.
+
+        Returns
+        -------
+        DataFrame
+            `time`, or `start` and `stop`, or `time1` and `time2`, which is NaN unless the row is an interval; then
+            `status`. They follow `entry`, if that was given.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.Surv([0, 2], [2, 5], [0, 1]).to_frame()
+           start  stop  status
+        0    0.0   2.0     0.0
+        1    2.0   5.0     1.0
+        """
         status = self.status
         if self.type.endswith("counting"):
             return pd.DataFrame({"start": self.entry, "stop": self.time, "status": status})
@@ -177,7 +272,9 @@ class Surv:
         n = len(self)
         if n <= _MOST_PRINTED:
             return " ".join(map(self._format_row, range(n)))
-        return " ".join([*map(self._format_row, range(10)), "...", *map(self._format_row, range(n - 5, n))])
+        first = map(self._format_row, range(_FIRST_PRINTED))
+        last = map(self._format_row, range(n - _LAST_PRINTED, n))
+        return " ".join([*first, "...", *last])
 
     def __repr__(self) -> str:
         coding = "" if self.censored is None else f", censored={self.censored!r}"

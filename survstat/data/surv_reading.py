@@ -17,7 +17,7 @@ from survstat.data.columns import (
     true_zeros,
 )
 from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, code_levels
-from survstat.data.text import disguise
+from survstat.data.text import guess_type
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
 _FEW_EVENTS = 0.2  # the share that may lack a value too, by ordinary accident, when all the censored rows do
@@ -39,8 +39,8 @@ class _Status(NamedTuple):
     cause: np.ndarray | None = None  # as in Surv
 
 
-class Judge:
-    """Judges patterns of missing values. A partition of the data has a subclass, which only counts them."""
+class MissingnessChecks:
+    """Refuses patterns of missing values that would bias a fit. On a Dask partition, a subclass only counts them."""
 
     def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
         if np.count_nonzero(missing) >= MANY_CENSORED and loses_the_censored(count_missing(missing, event)):
@@ -56,7 +56,7 @@ def code_response(
     coding: StatusCoding | None = None,
     index: pd.Index | None = None,
     unused: np.ndarray | None = None,
-    judge: Judge | None = None,
+    checks: MissingnessChecks | None = None,
     censored: str | None = None,
 ) -> tuple[dict[str, Any], StatusCoding]:
     """Reduce the arguments of Surv to its fields, reading the status by `coding` if one is given.
@@ -65,7 +65,7 @@ def code_response(
     missing, so that a subset can leave out faulty rows. `censored` is the status's value that means censored.
     """
     kind, times, status = _assign_roles(arguments, type)
-    reader = _Reader(arguments, index, unused, judge or Judge())
+    reader = _ResponseReader(arguments, index, unused, checks or MissingnessChecks())
     if censored is not None and (status is None or kind == "interval"):
         raise InputError("censored= names a value of the status, so it needs a status, and no interval censoring")
     start = times.pop(0) if kind == "counting" else arguments.get("entry")
@@ -160,17 +160,21 @@ def _assign_roles(arguments: dict[str, Argument], type: object) -> tuple[str, li
     return kind, given[:-1], given[-1]
 
 
-class _Reader:
+class _ResponseReader:
     """Reads and checks the columns of one response. Times and status codes may be the caller's memory."""
 
     def __init__(
-        self, arguments: dict[str, Argument], index: pd.Index | None, unused: np.ndarray | None, judge: Judge
+        self,
+        arguments: dict[str, Argument],
+        index: pd.Index | None,
+        unused: np.ndarray | None,
+        checks: MissingnessChecks,
     ) -> None:
         time = arguments["time"]
         self.n = time.vector.length
         self.index = index
         self.unused = unused
-        self.judge = judge
+        self.checks = checks
         for name, vector in arguments.values():
             if vector.kind == "matrix":
                 raise InputError(f"{name} must be a single column")
@@ -199,7 +203,8 @@ class _Reader:
         cure = "subtract the origin date, as in Surv(end - start, status)"
         if vector.kind != "date":
             cure = "convert it, for instance with pd.to_numeric"
-        if vector.levels and (found := disguise(vector.levels)):
+        found = guess_type(vector.levels)
+        if found:
             cure = f"it {found.advice}"
             if found.kind == "dates":
                 cure += ", and write Surv(end - start, status)"
@@ -209,7 +214,8 @@ class _Reader:
         return self._numbers(time) if self.origin is None else self._numbers(time) - self.origin
 
     def require_finite(self, values: np.ndarray, time: Argument) -> None:
-        if (infinite := np.isinf(values)).any():
+        infinite = np.isinf(values)
+        if infinite.any():
             raise InputError(
                 f"{time.name} is infinite in {self._first(infinite)[1]}; "
                 "give a row without an event its last time of follow-up, and mark it as censored"
@@ -239,9 +245,9 @@ class _Reader:
             codes = status.codes[~untimed]
             blank = int(np.isnan(codes).sum())
             censored = int((codes == status.censored).sum())
-            self.judge.check_blanks(status_name, blank, censored, len(codes) - blank - censored)
+            self.checks.check_blanks(status_name, blank, censored, len(codes) - blank - censored)
         if untimed.any():
-            self.judge.require_the_censored(
+            self.checks.require_the_censored(
                 untimed,
                 status.codes - status.censored,
                 f"{time_name} is missing in every row that is censored by {status_name}, so only events would be left: "
@@ -300,7 +306,8 @@ class _Reader:
         vector = categorize(status.vector)
         codes = self._column(vector.values, -1)
         cause = positions_in(vector.levels, levels)[codes]
-        if (unseen := (cause < 0) & (codes >= 0)).any():
+        unseen = (cause < 0) & (codes >= 0)
+        if unseen.any():
             row, where = self._first(unseen)
             raise InputError(
                 f"the status, {status.name}, is {vector.levels[codes[row]]!r} in {where}, "
@@ -323,7 +330,8 @@ class _Reader:
                 raise InputError(f"the status, {name}, holds {vector.describe()}, but type='interval' needs {meaning}")
             if vector.kind in CATEGORICAL:
                 codes = np.full(self.n, np.nan)
-            if (invalid := ~np.isin(codes, (0, 1, 2, 3)) & ~np.isnan(codes)).any():
+            invalid = ~np.isin(codes, (0, 1, 2, 3)) & ~np.isnan(codes)
+            if invalid.any():
                 row, where = self._first(invalid)
                 raise InputError(f"the status, {name}, is {label(codes[row])} in {where}, but must be {meaning}")
             self.require_finite(np.where((codes < 3) | ((codes == 3) & (first > 0)), first, 0), times[0])
@@ -335,7 +343,8 @@ class _Reader:
         return lower, upper
 
     def _require_order(self, early: np.ndarray, late: np.ndarray, early_name: str, late_name: str) -> None:
-        if (backwards := early > late).any():
+        backwards = early > late
+        if backwards.any():
             row, where = self._first(backwards)
             raise InputError(
                 f"the times in {where} are reversed: {early_name} ({label(early[row])}) is after {late_name} "
@@ -345,7 +354,8 @@ class _Reader:
     def never_at_risk(self, entry: np.ndarray, end: np.ndarray, entry_name: str, end_name: str) -> np.ndarray:
         """The rows that end just as they enter. A row that ends earlier is an error."""
         self._require_order(entry, end, entry_name, end_name)
-        if (empty := entry == end).any():
+        empty = entry == end
+        if empty.any():
             warn(
                 f"{entry_name} equals {end_name} in {self._first(empty)[1]}. Such rows are never at risk, "
                 f"and count as missing: {np.count_nonzero(empty):,} in all"

@@ -20,12 +20,15 @@ from survstat.data.text import plain
 _BLOCK_CELLS = 100_000
 
 
-class Block(NamedTuple):
+class ColumnBlock(NamedTuple):
     """Columns of one kind, each a row of `values`, which is dense and may be the caller's memory, or a `csr_array`."""
 
     names: list[str]
     values: np.ndarray
     kind: str = "number"
+
+
+Block = ColumnBlock  # temporary
 
 
 def collected(data: Any, argument: str = "data") -> Any:
@@ -116,7 +119,8 @@ class Table:
         if name in self.repeated:
             raise InputError(f"{self.argument} has more than one column named {name!r}")
         if name not in self._raw:
-            key = self.keys[position := self.positions[name]]
+            position = self.positions[name]
+            key = self.keys[position]
             if self._frame is not None:
                 self._raw[name] = self._frame.get_column(key).alias("values")  # polars takes * for a pattern
             elif self.is_pandas:
@@ -148,7 +152,7 @@ class Table:
         except InputError:
             return pd.Series(list(raw), dtype=object).isna().to_numpy()
 
-    def numeric_blocks(self, names: Collection[str], logical: Collection[str] = ()) -> list[Block]:
+    def numeric_blocks(self, names: Collection[str], logical: Collection[str] = ()) -> list[ColumnBlock]:
         """Those of `names` that are columns of numbers, and those of `logical` that are sparse columns of booleans."""
         dtypes = self._dtypes({*names, *logical})
         is_number = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
@@ -160,7 +164,7 @@ class Table:
             found = [name for name in found if is_sparse(dtypes[name])]
             if found:
                 blocks.append(
-                    Block(found, sparse_columns([pd.array(self.raw(name), copy=False) for name in found]), kind)
+                    ColumnBlock(found, sparse_columns([pd.array(self.raw(name), copy=False) for name in found]), kind)
                 )
         return blocks
 
@@ -179,16 +183,16 @@ class Table:
                 dtypes[name] = raw.dtype
         return dtypes
 
-    def _dense_block(self, names: list[str], dtypes: Mapping[str, Any]) -> Block:
+    def _dense_block(self, names: list[str], dtypes: Mapping[str, Any]) -> ColumnBlock:
         if not self.is_pandas:
             columns = [self.column(name).values for name in names]
-            return Block(names, np.array(columns) if len(columns) > 1 else columns[0][None])
+            return ColumnBlock(names, np.array(columns) if len(columns) > 1 else columns[0][None])
         positions = [self.positions[name] for name in names]
         run = range(positions[0], positions[-1] + 1)
         frame = self.data.iloc[:, run.start : run.stop] if positions == list(run) else self.data.take(positions, axis=1)
         if all(isinstance(dtypes[name], np.dtype) for name in names):
-            return Block(names, frame.to_numpy().T)
-        return Block(names, frame.to_numpy(dtype=np.float64, na_value=np.nan).T)
+            return ColumnBlock(names, frame.to_numpy().T)
+        return ColumnBlock(names, frame.to_numpy(dtype=np.float64, na_value=np.nan).T)
 
 
 def length_of(values: Any) -> int | None:
@@ -208,7 +212,8 @@ def take_rows(values: Any, rows: np.ndarray) -> Any:
         return values.tocsr()[rows]
     if isinstance(values, list | tuple | range):
         return [values[row] for row in rows.tolist()]
-    if isinstance(series := as_series(values), nw.Series):
+    series = as_series(values)
+    if isinstance(series, nw.Series):
         return series[rows] if series is values else series[rows].to_native()
     return values if np.isscalar(values) or values is None or getattr(values, "ndim", 1) == 0 else values[rows]
 

@@ -14,7 +14,7 @@ import pandas as pd
 from survstat.data.surv_ties import NearTies
 from survstat.distributed.scheduler import Scheduler
 from survstat.distributed.shards import DaskShards
-from survstat.distributed.source import Source
+from survstat.distributed.source import PartitionedData
 from survstat.fitting.frames import F, Frames, magnitudes
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.formula.options import FrameOptions
@@ -31,7 +31,7 @@ _RARE_EVENTS = 0.1  # the share of the rows below which a plain sample may have 
 @contextmanager
 def read_partitions(formula: str, data: Any, options: FrameOptions, n_jobs: int | None) -> Iterator[Frames]:
     with Scheduler(options.fitter, n_jobs) as scheduler:
-        source = Source(scheduler, formula, data, options)
+        source = PartitionedData(scheduler, formula, data, options)
         frames = DaskFrames(source, source.frames(), source.used)
         if options.merge_ties:
             frames.merge_ties()
@@ -43,7 +43,7 @@ class DaskFrames(Frames):
 
     parts: DaskShards[ModelFrame]
 
-    def __init__(self, source: Source, parts: DaskShards[ModelFrame], used: int) -> None:
+    def __init__(self, source: PartitionedData, parts: DaskShards[ModelFrame], used: int) -> None:
         self.source = source
         self.parts = parts
         self.design = source.design

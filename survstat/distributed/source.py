@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple, cast
@@ -12,14 +12,15 @@ import pandas as pd
 
 from survstat._util.arguments import is_dask, require_in_memory
 from survstat._util.errors import InputError, holding_warnings, warn
-from survstat.data.columns import CATEGORICAL, EXACT_INTEGERS, Vector, decode_dictionary, is_dictionary
+from survstat.data.columns import CATEGORICAL, EXACT_INTEGERS, Vector, is_dictionary
 from survstat.data.status import StatusCoding, check_blanks
 from survstat.data.surv import Surv
 from survstat.data.surv_reading import loses_the_censored
 from survstat.data.surv_ties import NearTies
 from survstat.data.table import Table
+from survstat.distributed.categories import common_dtype, own_categories, with_categories
+from survstat.distributed.formula_state import Answers, Expressions, Partition, PartitionScope, example_rows, learn
 from survstat.distributed.graph import library, partitions_of
-from survstat.distributed.learning import Answers, Lesson, Partition, Probe, learn, witnesses
 from survstat.distributed.scheduler import Scheduler
 from survstat.distributed.shards import DaskShards
 from survstat.formula import Design, Factor, ModelFrame
@@ -30,6 +31,8 @@ from survstat.formula.options import FrameOptions
 from survstat.formula.reading import Reading, Request
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Node, parse, walk
+
+_NONE_MISSING = ""  # the key of the counts of a variable that no row lacks, which are just those of the outcomes
 
 
 def empty_table(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -43,75 +46,32 @@ def _names(nodes: Iterable[Node]) -> set[str]:
     return {part.value for node in nodes for part in walk(node) if part.kind in ("name", "call")}
 
 
-def _merged_categories(found: list[pd.Index], name: object, ordered: bool) -> pd.Index:
-    """The list that holds every partition's categories in their order, or else all of them, sorted."""
-    found = [own for own in found if len(own)] or found
-    longest = max(found, key=len)
-    if all(longest[longest.isin(own)].equals(own) for own in found):
-        return longest
-    if ordered and not all(own.is_monotonic_increasing for own in found):
-        raise InputError(f"the partitions do not agree on the order of {name}: set it with .cat.set_categories")
-    return pd.Categorical(longest.append(found)).categories
-
-
 def _unchanged(data: pd.DataFrame) -> pd.DataFrame:
     return data
 
 
-def _categorical(column: pd.Series) -> pd.Series:
-    if is_dictionary(column.dtype):
-        return pd.Series(decode_dictionary(column.array), column.index)
-    return column.astype("category")
-
-
-def _own_categories(column: pd.Series) -> tuple[pd.Index, list[Any]]:
-    """A partition's categories and, of an Arrow dictionary, those that occur, in the order in which they do."""
-    values = _categorical(column)
-    return values.cat.categories, values.dropna().unique().tolist() if is_dictionary(column.dtype) else []
-
-
-def _dtype_of(
-    found: Sequence[tuple[pd.Index, list[Any]]], name: object, ordered: bool, is_status: bool
-) -> pd.CategoricalDtype:
-    """From the partitions' `_own_categories`. A status's are sorted if nobody chose their order."""
-    categories = _merged_categories([own for own, _ in found], name, ordered)
-    appearing = list(dict.fromkeys(chain(*(met for _, met in found))))
-    by_chance = appearing == categories.tolist() or all(own.tolist() == met for own, met in found)
-    return pd.CategoricalDtype(
-        categories.sort_values() if is_status and by_chance and not ordered else categories, ordered
-    )
-
-
-def _with_categories(data: pd.DataFrame, dtypes: dict[Any, pd.CategoricalDtype]) -> pd.DataFrame:
-    data = data.copy(deep=False)
-    for key in dtypes.keys() & set(data.columns):
-        # astype would leave a column as it is if only the order of its categories differs.
-        data[key] = _categorical(data[key]).cat.set_categories(dtypes[key].categories, dtypes[key].ordered)
-    return data
-
-
-class _Survey(NamedTuple):
+class _PartitionSummary(NamedTuple):
     """What a partition holds."""
 
     sizes: tuple[int, int, int, int]  # its rows, and those that are used, missing and of zero weight
     status: StatusCoding
     examples: pd.DataFrame | None  # used rows, among which is every level
     why_empty: InputError | None
-    losses: dict[str, np.ndarray]  # as in `Probe`; under no complaint, all the rows with a response
+    missing_counts: dict[str, np.ndarray]  # as in `PartitionScope`, and under `_NONE_MISSING`
     status_name: str = ""
-    blanks: int = 0  # as in `Probe`
+    blanks: int = 0  # as in `PartitionScope`
     row_numbers: set[str] | None = None  # None if it has too few rows to tell
 
 
-class _Reader(NamedTuple):
+class _PartitionReader(NamedTuple):
     """What a worker needs to read a partition."""
 
     request: Request
-    lesson: Lesson
+    expressions: Expressions
 
     def read(self, data: pd.DataFrame, answers: Answers, status: StatusCoding | None = None) -> Reading:
-        table = Partition(data, self.lesson.whole)
-        return Reading(self.request, lambda: self.lesson.scope(table, answers), status)
+        table = Partition(data, self.expressions.whole)
+        return Reading(self.request, lambda: self.expressions.scope(table, answers), status)
 
 
 def _located(k: int, task: Any, *arguments: Any) -> Any:
@@ -126,68 +86,74 @@ def _located(k: int, task: Any, *arguments: Any) -> Any:
     return result
 
 
-def _survey(data: pd.DataFrame, k: int, reader: _Reader, answers: Answers) -> _Survey:
+def _summarise(data: pd.DataFrame, k: int, reader: _PartitionReader, answers: Answers) -> _PartitionSummary:
     if not len(data):
-        return _Survey((0, 0, 0, 0), StatusCoding(), None, None, {"": np.zeros(4, dtype=np.intp)})
+        return _PartitionSummary((0, 0, 0, 0), StatusCoding(), None, None, {_NONE_MISSING: np.zeros(4, dtype=np.intp)})
     reading = _located(k, reader.read, data, answers)
     rows = reading.rows
     y = reading.y
     censored = np.count_nonzero(y.lower == -np.inf if y.type == "left" else y.upper == np.inf)
-    losses = cast(Probe, reading.left).losses | {"": np.array([0, censored, 0, np.count_nonzero(~y.isna()) - censored])}
+    events = np.count_nonzero(~y.isna()) - censored
+    scope = cast(PartitionScope, reading.left)
+    missing_counts = scope.missing_counts | {_NONE_MISSING: np.array([0, censored, 0, events])}
     sizes = len(data), len(rows), reading.n_missing, reading.n_zero_weight
-    blanks = cast(Probe, reading.left).blanks
+    blanks = scope.blanks
     if not len(rows):
-        return _Survey(sizes, reading.status, None, reading.why_empty(), losses, y.status_name, blanks)
+        return _PartitionSummary(
+            sizes, reading.status, None, reading.why_empty(), missing_counts, y.status_name, blanks
+        )
     vectors = [pair for each in (reading.covariates, *reading.others.values()) for pair in each.vectors.items()]
-    found = [witnesses(x.values[rows], name) for name, x in vectors if x.kind in CATEGORICAL]
+    found = [example_rows(x.values[rows], name) for name, x in vectors if x.kind in CATEGORICAL]
     if len(reader.request.terms.specials.get("strata", ())) > 1:
-        found.append(witnesses(reading.strata.codes, "strata()"))
+        found.append(example_rows(reading.strata.codes, "strata()"))
     examples = data.take(rows[np.unique(np.concatenate([[0], *found]))])
     numbered = row_numbers(reading.covariates) if len(data) >= LEAST_NUMBERED else None
-    return _Survey(sizes, reading.status, examples, None, losses, y.status_name, blanks, numbered)
+    return _PartitionSummary(sizes, reading.status, examples, None, missing_counts, y.status_name, blanks, numbered)
 
 
-def _losses(survey: _Survey, status: StatusCoding) -> dict[str, np.ndarray]:
-    """Its losses under the `status` of all the data. Where that is 1/2, a partition with no 2 took 1 for an event."""
-    if survey.status.censored == status.censored:
-        return survey.losses
-    if any(counts[1] for counts in survey.losses.values()):
+def _missing_counts(summary: _PartitionSummary, status: StatusCoding) -> dict[str, np.ndarray]:
+    """Its counts under the `status` of all the data. Where that is 1/2, a partition with no 2 took 1 for events."""
+    if summary.status.censored == status.censored:
+        return summary.missing_counts
+    if any(counts[1] for counts in summary.missing_counts.values()):
         raise InputError(
-            f"the status, {survey.status_name}, must be 0/1, 1/2 or TRUE/FALSE, but is 0 in some partitions and 2 in "
-            f"others. Say which value is the event, or for competing risks use factor({survey.status_name})"
+            f"the status, {summary.status_name}, must be 0/1, 1/2 or TRUE/FALSE, but is 0 in some partitions and 2 in "
+            f"others. Say which value is the event, or for competing risks use factor({summary.status_name})"
         )
-    return {complaint: np.roll(counts, 2) for complaint, counts in survey.losses.items()}
+    # Rolling by two swaps the counts of the censored rows with those of the events.
+    return {complaint: np.roll(counts, 2) for complaint, counts in summary.missing_counts.items()}
 
 
-def _require_the_censored(losses: list[dict[str, np.ndarray]]) -> None:
+def _require_the_censored(missing_counts: list[dict[str, np.ndarray]]) -> None:
     """A column may well be missing in all the censored rows of one partition, so only the totals count."""
-    for complaint in filter(None, dict.fromkeys(chain(*losses))):
-        if loses_the_censored(np.sum([own.get(complaint, own[""]) for own in losses], axis=0)):
+    for complaint in filter(None, dict.fromkeys(chain(*missing_counts))):
+        if loses_the_censored(np.sum([own.get(complaint, own[_NONE_MISSING]) for own in missing_counts], axis=0)):
             raise InputError(complaint)
 
 
-def _design(surveys: list[_Survey], reader: _Reader, answers: Answers) -> Design:
-    status = max(survey.status for survey in surveys)
-    losses = [_losses(survey, status) for survey in surveys]
-    _require_the_censored(losses)
-    _, censored, _, events = np.sum([own[""] for own in losses], axis=0).tolist()
-    blanks = sum(survey.blanks for survey in surveys)
-    check_blanks(max(survey.status_name for survey in surveys), blanks, censored, events)
-    if numbered := [survey.row_numbers for survey in surveys if survey.row_numbers is not None]:
+def _design(summaries: list[_PartitionSummary], reader: _PartitionReader, answers: Answers) -> Design:
+    status = max(summary.status for summary in summaries)
+    missing_counts = [_missing_counts(summary, status) for summary in summaries]
+    _require_the_censored(missing_counts)
+    _, censored, _, events = np.sum([own[_NONE_MISSING] for own in missing_counts], axis=0).tolist()
+    blanks = sum(summary.blanks for summary in summaries)
+    check_blanks(max(summary.status_name for summary in summaries), blanks, censored, events)
+    numbered = [summary.row_numbers for summary in summaries if summary.row_numbers is not None]
+    if numbered:
         remark_on_row_numbers(reader.request.formula, set.intersection(*numbered))
-    examples = [survey.examples for survey in surveys if survey.examples is not None]
+    examples = [summary.examples for summary in summaries if summary.examples is not None]
     if not examples:
-        raise next((survey.why_empty for survey in surveys if survey.why_empty), InputError("data has no rows"))
+        raise next((summary.why_empty for summary in summaries if summary.why_empty), InputError("data has no rows"))
     # A column that is new in most rows is taken for an identifier, so examples are repeated as far as the data does.
     table = pd.concat(examples)
-    used = sum(survey.sizes[1] for survey in surveys)
+    used = sum(summary.sizes[1] for summary in summaries)
     table = table.take(np.resize(np.arange(len(table)), min(used, 2 * len(table) + 1)))
     reading = reader.read(table, answers, status)
     for name, x in reading.covariates.vectors.items():
         if x.kind in CATEGORICAL:
-            witnesses(x.values, name)
+            example_rows(x.values, name)
     if reading.strata:
-        witnesses(reading.strata.codes, "strata()")
+        example_rows(reading.strata.codes, "strata()")
     return reading.design()
 
 
@@ -204,7 +170,7 @@ def _hashes(x: Vector) -> np.ndarray:
     return keys
 
 
-def _frame(data: pd.DataFrame, reader: _Reader, answers: Answers, design: Design, first: int) -> ModelFrame:
+def _frame(data: pd.DataFrame, reader: _PartitionReader, answers: Answers, design: Design, first: int) -> ModelFrame:
     """A partition's frame. Its `rows` count through all the data, and its clusters and labels are hashed."""
     reading = reader.read(data, answers, design.status_coding)
     frame = frame_of(reading, design, lambda labels: Factor(_hashes(labels)[reading.rows], ()))
@@ -212,9 +178,9 @@ def _frame(data: pd.DataFrame, reader: _Reader, answers: Answers, design: Design
 
 
 def _relearnt(
-    data: pd.DataFrame, frame: ModelFrame, first: int, train: np.ndarray, lesson: Lesson, answers: Answers
+    data: pd.DataFrame, frame: ModelFrame, first: int, train: np.ndarray, expressions: Expressions, answers: Answers
 ) -> ModelFrame:
-    return frame.under(lesson.scope(Table(data), answers, train), frame.rows - first)
+    return frame.under(expressions.scope(Table(data), answers, train), frame.rows - first)
 
 
 def _arguments_as_columns(data: Any, options: FrameOptions) -> tuple[Any, FrameOptions]:
@@ -242,7 +208,7 @@ def _argument_columns(options: FrameOptions) -> set[str]:
     return {options.weights, options.subset, *(each.value for each in options.columns.values())} - {None}
 
 
-class Source:
+class PartitionedData:
     """The partitions of a Dask DataFrame that have rows to use.
 
     They are computed once and kept. After a merge or a shuffle Dask may give the rows in another order each time, and
@@ -277,20 +243,19 @@ class Source:
         text = frozenset(
             str(k) for k, dtype in dtypes if types.is_string_dtype(dtype) and not types.is_object_dtype(dtype)
         )
-        taught = tuple(node for node in nodes if node.kind != "name")
-        lesson = Lesson(taught, _constants(env, nodes, request), text, self._table, subset=options.subset)
-        self._reader = _Reader(request, lesson)
-        self._lesson = lesson
+        calls = tuple(node for node in nodes if node.kind != "name")
+        expressions = Expressions(calls, _constants(env, nodes, request), text, self._table, subset=options.subset)
+        self._reader = _PartitionReader(request, expressions)
         partitions = self._read()
-        self._answers = learn(lesson, self._empty, lambda: partitions)
+        self._answers = learn(expressions, self._empty, lambda: partitions)
 
         numbers = partitions.each(range(partitions.count))
-        surveys = partitions.map(_survey, numbers, self._reader, self._answers).keep()
-        lengths, used, missing, zero_weight = np.transpose(surveys.gather(lambda survey: survey.sizes))
-        self.design = surveys.join(_design, self._reader, self._answers).sum(lambda design: design)
+        summaries = partitions.map(_summarise, numbers, self._reader, self._answers).keep()
+        lengths, used, missing, zero_weight = np.transpose(summaries.gather(lambda summary: summary.sizes))
+        self.design = summaries.join(_design, self._reader, self._answers).sum(lambda design: design)
         for design in (self.design, *self.design.extra.values()):  # lambdas are left out of a pickled design
             for memory in (design.left, design.right):
-                memory.functions.update({name: lesson.env[name] for name in memory.functions})
+                memory.functions.update({name: expressions.env[name] for name in memory.functions})
         self.used = int(used.sum())
         self.n_missing = int(missing.sum())
         self.n_zero_weight = int(zero_weight.sum())
@@ -304,7 +269,7 @@ class Source:
         chosen = self._data[keys or self._table.keys[:1]]
         partitions = DaskShards[pd.DataFrame](self._scheduler, partitions_of(chosen)).map(_unchanged).keep()
         categories = self._categories(partitions)
-        return partitions.map(_with_categories, categories) if categories else partitions
+        return partitions.map(with_categories, categories) if categories else partitions
 
     def _categories(self, partitions: DaskShards[pd.DataFrame]) -> dict[Any, pd.CategoricalDtype]:
         """The categories of each column for which Dask does not know them. An identifier's are left on the workers."""
@@ -312,12 +277,13 @@ class Source:
         dtypes = {k: dtype for k, dtype in self._empty.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)}
         ordered = {k: dtype.ordered for k, dtype in dtypes.items() if not self._data[k].cat.known}
         ordered |= {k: dtype.pyarrow_dtype.ordered for k, dtype in self._empty.dtypes.items() if is_dictionary(dtype)}
-        if not (keys := [key for key in ordered if str(key) in coded]):
+        keys = [key for key in ordered if str(key) in coded]
+        if not keys:
             return {}
         response = _names(filter(None, [self._reader.request.terms.response]))
-        found = partitions.gather(lambda data: [_own_categories(data[key]) for key in keys])
+        found = partitions.gather(lambda data: [own_categories(data[key]) for key in keys])
         return {
-            key: _dtype_of(own, key, ordered[key], str(key) in response)
+            key: common_dtype(own, key, ordered[key], str(key) in response)
             for key, own in zip(keys, zip(*found, strict=True), strict=True)
         }
 
@@ -337,12 +303,12 @@ class Source:
         if not self.design.right.numbers:
             return frames
         nodes = tuple(node for node in self.design.expanded.variables.values() if node.kind != "name")
-        lesson = replace(self._lesson, nodes=nodes, memory=self.design.right)
+        expressions = replace(self._reader.expressions, nodes=nodes, memory=self.design.right)
         folds = frames.map(lambda frame, mask, first: frame.rows[mask] - first, train, self._first).keep()
-        answers = learn(lesson, self._empty, lambda: self._partitions, folds)
+        answers = learn(expressions, self._empty, lambda: self._partitions, folds)
         # Outcomes come from the same task as covariates, since a lost worker's partition may return in another order.
         frames = self._frames().map(ModelFrame.tied, self.ties)
-        return self._partitions.map(_relearnt, frames, self._first, folds, lesson, answers).keep()
+        return self._partitions.map(_relearnt, frames, self._first, folds, expressions, answers).keep()
 
 
 def _expressions(request: Request, identifiers: bool = True) -> list[Node]:

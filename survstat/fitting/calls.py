@@ -35,7 +35,8 @@ def keeps_gaps(rule: GapRule) -> Callable[[Fitter], Fitter]:
 
 def gap_rule(fitter: Callable[..., Any]) -> GapRule | None:
     """The rule of one of the package's fitters, for any of its options. Nothing is known of a user's function."""
-    if (call := Call.of(fitter)) is not None:
+    call = Call.of(fitter)
+    if call is not None:
 
         def declared(options: Mapping[str, Any]) -> Collection[str] | None:
             reading = call.changed(**options).frame_options

@@ -15,6 +15,7 @@ from survstat.fitting.transitions import refuse_multistate
 KINDS = frozenset(
     ("left", "interval", "entry", "causes", "censored at 0", "event at 0", "left at 0", "negative", "any unit")
 )
+_LARGEST_TIME = 1e100  # its square, and that of a rate, stay finite
 _MOST_CAUSES = 20  # of the learners whose work grows with them
 
 
@@ -50,13 +51,22 @@ def check_response(
             raise InputError(f"{model} does not support {text}" + (f"; {cures[kind]}" if kind in cures else ""))
     if needs_events and counts["right"] == len(y):
         raise InputError(f"{model} needs events, but there are no events: by {y.status_name}, every row is censored")
-    if "any unit" not in takes and ((largest := np.abs(times).max()) > 1e100 or 0 < largest < 1e-100):
-        raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
+    if "any unit" not in takes:
+        largest = np.abs(times).max()
+        if largest > _LARGEST_TIME or 0 < largest < 1 / _LARGEST_TIME:
+            raise InputError(f"{y.time_name} reaches {largest:g} in size: change its unit")
     if needs_events:
         refuse_multistate(y, model, codes_of(cluster))
         if "negative" in takes and not signed:
             remark_on_response(y, model, rows)
-    if "negative" in takes or min(times.min(), np.inf if y.entry is None else y.entry.min()) > 0:
+    if "negative" not in takes:
+        _check_sign(y, model, takes, rows, cures)
+
+
+def _check_sign(y: Surv, model: str, takes: Collection[str], rows: np.ndarray | None, cures: Mapping[str, str]) -> None:
+    """Refuse negative times, and those kinds of row at time 0 that the model does not take."""
+    times = y.time
+    if min(times.min(), np.inf if y.entry is None else y.entry.min()) > 0:
         return
     zero = "Give such a row half the unit of time"
     negative = "Measure them from the start of follow-up"
@@ -69,7 +79,8 @@ def check_response(
     ):
         if kind not in takes and values is not None and np.any(faulty):
             row = int(np.argmax(faulty))
-            value, bound = (f"negative ({values[row]:g})", "from") if kind == "negative" else ("0", "above")
+            value = f"negative ({values[row]:g})" if kind == "negative" else "0"
+            bound = "from" if kind == "negative" else "above"
             raise InputError(
                 f"{name} is {value} in row {row if rows is None else rows[row]}, but {model} needs times {bound} 0. "
                 f"{cures.get(kind, cure)}"
@@ -80,7 +91,8 @@ def remark_on_response(y: Surv, model: str, rows: np.ndarray | None = None) -> N
     """Warn of what `model` can fit, but is seldom meant. Start-stop rows may be on any scale of time."""
     if y.counts()["right"] == len(y):
         warn(f"there are no events: by {y.status_name}, every row is censored. Check how the status is coded")
-    if y.entry is None and (negative := y.time < 0).any():
+    negative = y.time < 0
+    if y.entry is None and negative.any():
         row = int(negative.argmax())
         warn(
             f"{y.time_name} is negative ({y.time[row]:g}) in row {row if rows is None else rows[row]}, and {model} "

@@ -36,9 +36,10 @@ class Declaration:
 
     Attributes
     ----------
-    specials, left_side, right_side, cluster_by, extra, optional_intercept, codes, keep_missing, linear, merge_ties,
-    most_columns
+    specials, left_side, right_side, cluster_by, extra, optional_intercept, penalties
         As in `FrameOptions`.
+    codes, keep_missing, linear, merge_ties, most_columns
+        Likewise.
     columns : mapping of str to RowArgument
         The fitter's other arguments that have a value for each row.
     responses : collection of str, optional
@@ -60,6 +61,7 @@ class Declaration:
     cluster_by: Setting[str | None] = None
     extra: Setting[Mapping[str, str]] = field(default_factory=dict)
     optional_intercept: bool = False
+    penalties: bool = False
     codes: Setting[bool] = False
     keep_missing: Setting[KeepMissing] = "none"
     linear: Setting[Collection[str]] = ()
@@ -174,6 +176,7 @@ class Call:
             cluster_by=self._value(declared.cluster_by),
             extra=self._value(declared.extra),
             optional_intercept=declared.optional_intercept,
+            penalties=declared.penalties,
             codes=self._value(declared.codes),
             keep_missing=self._value(declared.keep_missing),
             linear=self._value(declared.linear),

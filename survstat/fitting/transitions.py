@@ -22,7 +22,8 @@ def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None) -> None:
         same = cluster[order][1:] == cluster[order][:-1]
         follows = same & (y.entry[order][1:] >= y.lower[order][:-1])
         if same.any() and follows.sum() >= (1 - _OVERLAPPING) * same.sum():  # so the clusters are subjects
-            if count := np.count_nonzero(follows & y.event[order][:-1]):
+            count = np.count_nonzero(follows & y.event[order][:-1])
+            if count:
                 raise InputError(f"{count:,} rows come after an event of the same subject, and {unsupported}")
             return
     fresh, after_event = _late_entries(y.entry, y.lower, y.event)

@@ -7,7 +7,7 @@ import numpy as np
 
 from survstat._util.errors import FormulaError, InputError
 from survstat.data.columns import CATEGORICAL, Vector
-from survstat.data.text import disguise
+from survstat.data.text import guess_type
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
 
@@ -16,7 +16,7 @@ Evaluator = Callable[[Node, Scope], Vector]
 
 class Function(NamedTuple):
     parameters: str  # R's, in R's order; "..." collects any number of unnamed or unknown arguments
-    run: Callable[["Call"], Vector]
+    run: Callable[["FunctionCall"], Vector]
 
 
 def as_numbers(x: Vector, name: str) -> np.ndarray:
@@ -24,7 +24,7 @@ def as_numbers(x: Vector, name: str) -> np.ndarray:
     if x.kind in CATEGORICAL:
         if not x.levels:
             return np.full(len(x.values), np.nan)
-        found = disguise(x.levels)
+        found = guess_type(x.levels)
         raise FormulaError(
             f"{name} holds {x.describe()} (such as {x.levels[0]!r}), where numbers are needed; "
             + (f"it {found.advice}" if found else "if they are meant as numbers, convert it with pd.to_numeric")
@@ -74,7 +74,9 @@ def match_arguments(node: Node, parameters: str) -> tuple[dict[str, Node], list[
     return {name: arg for name, arg in nodes.items() if arg.text not in ("NULL", "None")}, rest
 
 
-class Call:
+class FunctionCall:
+    """One call in a formula. Each method evaluates an argument by its parameter's name, and checks what it holds."""
+
     def __init__(self, node: Node, parameters: str, scope: Scope, evaluate: Evaluator) -> None:
         self.text = node.text
         self.scope = scope
@@ -170,7 +172,10 @@ class Call:
     def spanning(self, x: Vector, stretches: int) -> Vector:
         """`x`, or only its values in the subset if that has none in some of so many stretches between quantiles."""
         scope = self.scope
-        if scope.unused is None or not x.per_row or not len(values := scope.pooled(self._pool, self.training(x))):
+        if scope.unused is None or not x.per_row:
+            return x
+        values = scope.pooled(self._pool, self.training(x))
+        if not len(values):
             return x
         chosen = x._replace(values=np.where(scope.unused, np.nan, x.values))
         places = np.quantile(values, np.arange(1, stretches) / stretches).searchsorted(self.training(chosen))

@@ -1,6 +1,7 @@
 """How a variable other than a plain number becomes columns."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from survstat._util.errors import FormulaError, InputError, warn
 from survstat.data.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unused, list_some
-from survstat.data.text import disguise, respelling
+from survstat.data.text import guess_type, respelling
 from survstat.formula.call import match_arguments
 from survstat.formula.functions import SPECIAL_FUNCTIONS
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
@@ -16,9 +17,9 @@ from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
 from survstat.formula.terms import Terms, special_of, without_reference
 
-CONTRASTS = ("treatment", "sum", "helmert", "poly")
+CONTRASTS = ("treatment", "sum", "helmert", "poly", "none")  # "none" is a column for every level, as a penalty allows
 SINGLE = ("codes", "ranks")  # in place of a contrast: one column of the levels' positions, unordered or ordered
-_MANY_LEVELS = 20
+_MANY_LEVELS = 20  # beyond which text is more likely numbers, dates or an identifier than categories
 
 
 class Coding(NamedTuple):
@@ -86,10 +87,15 @@ def _contrast_matrix(contrast: str, count: int) -> np.ndarray:
     return np.asarray(coder.get_coding_matrix(list(range(count))), dtype=np.float64)
 
 
-def drop_intercept(terms: Terms, codings: dict[str, Coding]) -> Terms:
-    """`terms` as they are coded for a model that has an intercept only if its formula does."""
-    factors = {label for label, coding in codings.items() if coding.kind != "matrix"}
-    return terms if terms.intercept else without_reference(terms, factors)
+def settle_contrasts(terms: Terms, codings: dict[str, Coding], optional_intercept: bool) -> Terms:
+    """`terms`, with a column for every level of a factor that is penalised, or that stands in for the intercept."""
+    whole = {label for label, coding in codings.items() if coding.contrast == "none"}
+    if whole:
+        settled = (term._replace(contrasted=(False,)) if term.label in whole else term for term in terms.terms)
+        terms = replace(terms, terms=tuple(settled))
+    if terms.intercept or not optional_intercept:
+        return terms
+    return without_reference(terms, {label for label, coding in codings.items() if coding.kind != "matrix"})
 
 
 def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: bool, single: bool) -> Coding | None:
@@ -110,6 +116,8 @@ def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: boo
         _check_identifier(node.text, x, len(drop_unused(x).levels))
     if x.kind == "text" and node.kind == "name":
         _check_text(node.text, x.levels, single)
+    if x.penalty is not None:
+        return Coding("factor", x.levels, "none")
     contrast, base = x.contrast or ("poly" if x.kind == "ordered" else "treatment", 0)
     if single:
         contrast = "ranks" if x.kind == "ordered" else "codes"
@@ -133,7 +141,7 @@ def check_groups(strata: Iterable[Node], scope: Scope, rows: np.ndarray | slice)
 def _check_identifier(label: str, x: Vector, used: int) -> None:
     """Refuse a column that `.` reached and that has a level for most rows."""
     if used >= _MANY_LEVELS and used > len(x.values) / 2:
-        found = disguise(x.levels)
+        found = guess_type(x.levels)
         raise FormulaError(
             f"`.` includes {label}, which is {x.describe()} with {used:,} different values in {len(x.values):,} rows. "
             + (f"It {found.advice}. " if found else "")
@@ -152,7 +160,8 @@ def refuse_blank(label: str, levels: tuple[str, ...]) -> None:
 def _check_text(label: str, levels: tuple[str, ...], single: bool) -> None:
     """Catch text that was hardly meant as these categories. `single` is for a model that makes no dummies."""
     meant = f"or write factor({label}) if these categories are meant"
-    if len(levels) > 1 and (found := disguise(levels)):
+    found = guess_type(levels) if len(levels) > 1 else None
+    if found:
         many = len(levels) > _MANY_LEVELS and not (single and found.kind == "whole")
         if many or found.kind == "numbers":
             raise InputError(f"{label} is text with {len(levels):,} different values, and {found.advice}; {meant}")
@@ -160,7 +169,8 @@ def _check_text(label: str, levels: tuple[str, ...], single: bool) -> None:
             warn(f"{label} is text that {found.advice}; {meant}. It is being used as {len(levels):,} categories")
         return
     refuse_blank(label, levels)
-    if pair := respelling(levels):
+    pair = respelling(levels)
+    if pair:
         raise InputError(
             f"{label} has both {pair[0]!a} and {pair[1]!a}: spell them alike, as with .str.strip().str.lower(), {meant}"
         )

@@ -12,6 +12,7 @@ from survstat.data.rows import codes_of as codes_of
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
 from survstat.data.table import Table
+from survstat.data.types import Data
 from survstat.formula import storage
 from survstat.formula.coding import Coding
 from survstat.formula.evaluate import evaluate_variable
@@ -20,6 +21,7 @@ from survstat.formula.matrix import Covariates, Layout
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
 from survstat.formula.terms import Terms
+from survstat.linear.penalty import Penalty
 
 
 class _HasNoResponse(type):
@@ -40,7 +42,22 @@ else:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
-    """A formula with its levels, knots, centres and status coding frozen. It holds no training rows."""
+    """A formula with its levels, knots, centres and status coding frozen. It holds no training rows.
+
+    Every fit has one, as `fit.design`.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> design = ss.coxph("Surv(time, status) ~ scale(age) + factor(sex)", lung).design
+    >>> design.names, design.terms, design.assign.tolist()
+    (['scale(age)', 'factor(sex)2'], ['scale(age)', 'factor(sex)'], [0, 1])
+    >>> design.variables, design.xlevels, design.references
+    (['age', 'sex'], {'factor(sex)': ['1', '2']}, {'factor(sex)': '1'})
+    >>> design.apply({"age": [80], "sex": [2]}).x.round(1)
+    array([[1.9, 1. ]])
+    """
 
     formula: str
     expanded: Terms
@@ -53,6 +70,9 @@ class Design:
     optional_intercept: bool = False  # whether `- 1` changes the columns, as it does in R's survreg
     extra: dict[str, "Design"] = field(default_factory=dict)  # one-sided formulas on the same rows, by name
     may_lack: tuple[str, ...] = ()  # the variables whose missing values leave NaN in a row that is still used
+    penalty: Penalty = field(
+        default_factory=Penalty
+    )  # that terms carry, on the columns; a fit saves what it needs of it
 
     @property
     def names(self) -> list[str]:
@@ -121,10 +141,22 @@ class Design:
     def __deepcopy__(self, memo: object) -> "Design":
         return self
 
-    def apply(self, newdata: Any, env: Mapping[str, Any] | None = None, lenient: Collection[str] = ()) -> Rows:
+    def apply(self, newdata: Data, env: Mapping[str, Any] | None = None, lenient: Collection[str] = ()) -> Rows:
         """The columns of the fit for `newdata`, which needs only `variables`.
 
-        In the factors named by `lenient`, a level that the fit did not see gives NaN rather than an error.
+        Parameters
+        ----------
+        newdata : DataFrame
+            A frame, a dict of columns or a list of records.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+        lenient : collection of str
+            Factors in which a level that the fit did not see gives NaN rather than an error.
+
+        Returns
+        -------
+        Rows
+            Every row in its place, with no response. One that lacks a value is not `complete`.
         """
         scope = Scope(Table(newdata, "newdata"), check_env(env), self.right)
         covariates = Covariates(self.expanded, scope)
@@ -138,7 +170,8 @@ class Design:
         x = covariates.design_matrix(self.codings, self.layout, None)
         covariates.require_finite(x, self.layout, None, skip)
         strata = None
-        if (crossed := covariates.strata()) is not None:
+        crossed = covariates.strata()
+        if crossed is not None:
             label = " + ".join(node.text for node in self.expanded.specials["strata"])
             codes = scope.recode(crossed, self.strata_levels, label, missing).values
             strata = Factor(np.where(missing, -1, codes), self.strata_levels)
@@ -146,12 +179,12 @@ class Design:
         offset = covariates.offset(None, skip)
         return Rows(x, scope.table.index, offset=offset, strata=strata, extra=columns, complete=~missing)
 
-    def response(self, newdata: Any, env: Mapping[str, Any] | None = None) -> Surv:
+    def response(self, newdata: Data, env: Mapping[str, Any] | None = None) -> Surv:
         """The response in every row of `newdata`, with its status read as it was at the fit."""
         scope = Scope(Table(newdata, "newdata"), check_env(env), self.left)
         return read_response(self.expanded.response, scope, self.status_coding)[0]
 
-    def clusters(self, newdata: Any, env: Mapping[str, Any] | None = None) -> np.ndarray | None:
+    def clusters(self, newdata: Data, env: Mapping[str, Any] | None = None) -> np.ndarray | None:
         """Codes for the `cluster()` of each row, -1 where missing. None unless `newdata` or `env` has its variables."""
         table = Table(newdata, "newdata")
         env = check_env(env)

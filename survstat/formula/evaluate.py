@@ -10,7 +10,7 @@ import pandas as pd
 from survstat._util.errors import FormulaError
 from survstat.data.columns import CATEGORICAL, Vector, as_vector
 from survstat.formula import operators
-from survstat.formula.call import Call, evaluate_constant
+from survstat.formula.call import FunctionCall, evaluate_constant
 from survstat.formula.functions import FUNCTIONS, SPECIAL_FUNCTIONS
 from survstat.formula.scope import Scope, constant
 from survstat.formula.syntax import Node
@@ -37,9 +37,10 @@ _UNSUPPORTED = {
 def evaluate_variable(node: Node, scope: Scope) -> Vector:
     """A whole variable of the formula, which must have a value for each row."""
     with np.errstate(all="ignore"):  # overflow and the like are reported later, with the column and row
-        if special := special_of(node):
+        special = special_of(node)
+        if special:
             function = SPECIAL_FUNCTIONS[special]
-            x = function.run(Call(node, function.parameters, scope, evaluate))
+            x = function.run(FunctionCall(node, function.parameters, scope, evaluate))
         else:
             x = evaluate(node, scope)
     if not x.per_row:
@@ -88,15 +89,17 @@ def _chain(node: Node, scope: Scope) -> Vector:
 def _call(node: Node, scope: Scope) -> Vector:
     name = node.value
     if name in FUNCTIONS:
-        return FUNCTIONS[name].run(Call(node, FUNCTIONS[name].parameters, scope, evaluate))
+        return FUNCTIONS[name].run(FunctionCall(node, FUNCTIONS[name].parameters, scope, evaluate))
     if name in SPECIAL_FUNCTIONS:
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")
     if name == "Surv":
         raise FormulaError(f"{node.text} must be the whole of the left side")
-    if scope.fitting and (cure := _UNSUPPORTED.get(name.partition(".")[0])):
+    cure = _UNSUPPORTED.get(name.partition(".")[0])
+    if scope.fitting and cure:
         _refuse_column(node, scope)
         raise FormulaError(f"{name}() is not supported: {cure}")
-    if function := scope.function(name):
+    function = scope.function(name)
+    if function:
         return _call_user_function(function, node, scope)
     _refuse_column(node, scope)
     close = get_close_matches(name[:100], [*FUNCTIONS, *SPECIAL_FUNCTIONS], n=1, cutoff=0.75)

@@ -8,7 +8,7 @@ from survstat._util.errors import FormulaError, InputError
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
 from survstat.data.surv_reading import Argument, code_response
-from survstat.formula.call import Call, match_arguments
+from survstat.formula.call import FunctionCall, match_arguments
 from survstat.formula.evaluate import evaluate
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
@@ -51,7 +51,7 @@ def read_arguments(
 ) -> tuple[dict[str, Argument], str | None, str | None]:
     """The columns of a call of Surv, its type and its censoring level."""
     # Surv does its own checks of kinds: a status that was 1/2 at the fit may now be TRUE/FALSE.
-    call = Call(node, _PARAMETERS, replace(scope, coerce=False), evaluate)
+    call = FunctionCall(node, _PARAMETERS, replace(scope, coerce=False), evaluate)
     arguments = {
         role: Argument(arg.text, call.vector(role)) for role, arg in call.nodes.items() if role not in _OPTIONS
     }
@@ -75,11 +75,13 @@ def read_response(
     """The response for every row of the table, and the coding of its status. See `code_response`."""
     node = _ungrouped(node)
     table = scope.table
-    if node is not None and node.kind == "name" and isinstance(response := scope.env.get(node.value), Surv):
+    response = scope.env.get(node.value) if node is not None and node.kind == "name" else None
+    if node is not None and isinstance(response, Surv):
         if len(response) != table.n:
             raise InputError(f"{node.text} in env has {len(response):,} rows, but {table.argument} has {table.n:,}")
         return response, StatusCoding(levels=(response.censored or "0", *response.causes) if response.causes else ())
-    if (call := response_call(node)) is None:
+    call = response_call(node)
+    if call is None:
         raise FormulaError(
             "the left side of the formula must be Surv(...), as in 'Surv(time, status) ~ age', or the name of a Surv "
             f"given in env; it is {node.text if node else 'empty'}"

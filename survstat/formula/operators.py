@@ -37,6 +37,8 @@ _COMPARISONS: dict[str, np.ufunc] = {
     ">=": np.greater_equal,
 }
 
+_FUZZ = 1e-10  # of a step, so that rounding does not cost a sequence its last value
+
 Names = tuple[str, str]  # the text of the left and the right operand
 
 
@@ -81,7 +83,7 @@ def sequence(start: float, stop: float, step: float, text: str) -> Vector:
     steps = np.divide(stop - start, step) if stop != start else 0.0
     if not 0 <= steps < MAX_CONSTANT:
         raise FormulaError(f"{text} must give between 1 and {MAX_CONSTANT:,} values")
-    values = start + step * np.arange(int(steps + 1e-10) + 1)
+    values = start + step * np.arange(int(steps + _FUZZ) + 1)
     return constant(np.minimum(values, stop) if step > 0 else np.maximum(values, stop))
 
 

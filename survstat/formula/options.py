@@ -37,6 +37,8 @@ class FrameOptions:
         Further, one-sided formulas by name, whose missing values drop rows too.
     optional_intercept : bool
         Whether the model has an intercept that `- 1` removes.
+    penalties : bool
+        Whether the fitter applies `Design.penalty`. If not, a term that carries a penalty is refused.
     codes : bool
         Whether a factor that is in no interaction makes one column, of its levels' positions.
     keep_missing : {"none", "seen", "any"}
@@ -62,6 +64,7 @@ class FrameOptions:
     cluster_by: str | None = None
     extra: Mapping[str, str] = field(default_factory=dict)
     optional_intercept: bool = False
+    penalties: bool = False
     codes: bool = False
     keep_missing: KeepMissing = "none"
     linear: Collection[str] = ()

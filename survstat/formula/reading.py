@@ -14,7 +14,7 @@ from survstat.data.row_arguments import left_out, read_subset, read_weights
 from survstat.data.rows import Factor
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
-from survstat.formula.coding import Coding, check_groups, choose_coding, drop_intercept, refuse_blank
+from survstat.formula.coding import Coding, check_groups, choose_coding, refuse_blank, settle_contrasts
 from survstat.formula.design import Design
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.groups import as_groups, as_strata, with_cluster
@@ -27,6 +27,7 @@ from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, dot_columns, expand
 from survstat.linear.matrix import DesignMatrix
+from survstat.linear.penalty import Penalty
 
 
 class Request(NamedTuple):
@@ -159,20 +160,22 @@ class Reading:
                 raise InputError(f"{name} is missing in {name_row(int(lacking[0]))}")
 
     def _require_the_censored(self, missing: np.ndarray) -> None:
+        """Refuse a variable that only the events have. `missing` marks the rows that lack anything."""
         event = np.where(self.y.isna(), np.nan, self.y.event)
-        for name, gap in (
-            chain(self._missing, self.covariates.missing_by_variable()) if missing[event == 0].all() else ()
-        ):
-            if gap.any():
+        if not missing[event == 0].all():
+            return
+        for name, mask in chain(self._missing, self.covariates.missing_by_variable()):
+            if mask.any():
                 harm = "it gives the outcome away" if name in self.covariates.gaps else "only events would be left"
                 self.left.require_the_censored(
-                    gap,
+                    mask,
                     event,
                     f"{name} is missing in every censored row, so {harm}. It seems to be known only after the event: "
                     "drop that column from the data, or name the covariates instead of `.`",
                 )
 
     def why_empty(self) -> InputError:
+        """The error for a reading that has no rows to use."""
         if self._chosen is not None and not len(self._chosen):
             return InputError("subset chooses no rows")
         if self.n_zero_weight:
@@ -202,10 +205,23 @@ class Reading:
             return tuple(self.flexible())
         return tuple(label for label, missing in self.covariates.gaps.items() if missing[self.rows].any())
 
+    def _check_penalties(self) -> None:
+        """Refuse a penalty that would be lost: the fitter takes none, or its variable is not a term by itself."""
+        options = self.request.options
+        for side in (self.covariates, *self.others.values()):
+            for label in (label for label, x in side.vectors.items() if x.penalty is not None):
+                if not options.penalties:
+                    raise FormulaError(f"{options.fitter} does not support penalised terms, such as {label}")
+                if side is not self.covariates:
+                    raise FormulaError(f"{label} is penalised, so it belongs in the main formula")
+                if any(label in term.variables and term.label != label for term in side.terms.terms):
+                    raise FormulaError(f"{label} is penalised, so it cannot be part of an interaction")
+
     def design(self) -> Design:
         """The design that this table leads to."""
         options = self.request.options
         rows = self.take
+        self._check_penalties()
         as_codes = self.flexible() if options.codes else ()
         terms, codings, layout = _code(self.covariates, rows, options.optional_intercept, as_codes)
         if options.most_columns is not None:
@@ -230,6 +246,7 @@ class Reading:
             optional_intercept=options.optional_intercept,
             extra=extra,
             may_lack=self._may_lack(),
+            penalty=_penalty(self.covariates, layout),
         )
 
     def matrices(self, design: Design) -> tuple[DesignMatrix, dict[str, np.ndarray]]:
@@ -254,22 +271,33 @@ def _one_sided(formula: str, main: Terms, columns: Collection[str], reserved: It
 def _code(
     covariates: Covariates, rows: np.ndarray | None, optional_intercept: bool, codes: Collection[str]
 ) -> tuple[Terms, dict[str, Coding], Layout]:
-    """What makes the columns."""
+    """What makes the columns. The variables in `codes` make one each, unless they are in an interaction."""
     terms = covariates.terms
     codings = {}
     dot = set(terms.dot) if covariates.vectors else set()
-    singles = set(codes)
-    singles -= {name for term in terms.terms if codes and len(term.variables) > 1 for name in term.variables}
+    singles = set(codes) - {name for term in terms.terms if len(term.variables) > 1 for name in term.variables}
     for name, x in covariates.vectors.items():
         node = terms.variables[name]
         from_dot = node.kind == "name" and node.value in dot
-        if coding := choose_coding(node, x, slice(None) if rows is None else rows, from_dot, name in singles):
+        coding = choose_coding(node, x, slice(None) if rows is None else rows, from_dot, name in singles)
+        if coding:
             codings[name] = coding
     for block in covariates.sparse_blocks:
         if block.kind == "logical":
             codings |= {terms.terms[terms.lone[name]].label: Coding("logical", LOGICAL_LEVELS) for name in block.names}
-    terms = drop_intercept(terms, codings) if optional_intercept else terms
+    terms = settle_contrasts(terms, codings, optional_intercept)
     return terms, codings, lay_out(terms, codings, covariates.scope.table.n if rows is None else len(rows))
+
+
+def _penalty(covariates: Covariates, layout: Layout) -> Penalty:
+    """The penalties that the terms carry, each moved to its term's columns."""
+    penalties = []
+    for position, term in enumerate(covariates.terms.terms):
+        x = covariates.vectors.get(term.label)
+        if x is not None and x.penalty is not None:
+            columns = np.arange(layout.starts[position], layout.starts[position + 1])
+            penalties.append(replace(x.penalty, name=term.label, positions=columns))
+    return Penalty(tuple(penalties))
 
 
 def _matrix(covariates: Covariates, design: Design, rows: np.ndarray | None) -> DesignMatrix:
@@ -286,10 +314,11 @@ def groups_of(x: Vector, rows: np.ndarray | None) -> Factor:
     return Factor(x.values, x.levels)
 
 
-def _no_rows(gaps: Iterable[tuple[str, np.ndarray]], chosen: np.ndarray | None) -> InputError:
-    shares = {name: (gap if chosen is None else gap[chosen]).mean() for name, gap in gaps}
+def _no_rows(missing: Iterable[tuple[str, np.ndarray]], chosen: np.ndarray | None) -> InputError:
+    shares = {name: (mask if chosen is None else mask[chosen]).mean() for name, mask in missing}
     rows = "row" if chosen is None else "row of the subset"
-    if empty := [name for name, share in shares.items() if share == 1]:
+    empty = [name for name, share in shares.items() if share == 1]
+    if empty:
         return InputError(f"no rows are left: every {rows} is missing {list_some(empty)}; drop such a column")
     worst = sorted((name for name in shares if shares[name] > 0), key=lambda name: -shares[name])
     described = list_some((f"{name} ({shares[name]:.0%})" for name in worst), 5)

@@ -20,7 +20,7 @@ from survstat.data.columns import (
     positions_in,
     require_one_order,
 )
-from survstat.data.surv_reading import Judge
+from survstat.data.surv_reading import MissingnessChecks
 from survstat.data.table import Table
 
 
@@ -81,7 +81,7 @@ def check_env(env: object) -> Mapping[str, Any]:
 
 
 @dataclass
-class Scope(Judge):
+class Scope(MissingnessChecks):
     """One pass over one table.
 
     A fit (`fitting`) fills the memory, and later passes only read it. The exception is a fold of a cross-validation,
@@ -216,7 +216,8 @@ class Scope(Judge):
         if x.levels == levels and not empty:
             return x
         codes = positions_in(x.levels, levels)[x.values]
-        seen = tuple(level for level in levels if level not in skipped) if (skipped := set(empty)) else levels
+        skipped = set(empty)
+        seen = tuple(level for level in levels if level not in skipped)
         unseen = ((positions_in(x.levels, seen)[x.values] if empty else codes) < 0) & (x.values >= 0)
         if ignore is not None:
             unseen &= ~ignore

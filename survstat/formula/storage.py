@@ -11,7 +11,7 @@ from survstat._util.errors import InputError
 from survstat.data.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, from_codes
 from survstat.data.status import StatusCoding
 from survstat.data.table import Table
-from survstat.formula.coding import CONTRASTS, SINGLE, Coding, drop_intercept
+from survstat.formula.coding import CONTRASTS, SINGLE, Coding, settle_contrasts
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.matrix import lay_out
 from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
@@ -124,8 +124,13 @@ def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> d
     terms = expand(formula, saved["dot"].strings())
     codings = {label: _decode_coding(entry) for label, entry in saved["codings"].items()}
     saved["codings"].require(codings.keys() <= terms.variables.keys(), "keyed by the variables of the formula")
+    in_interactions = {label for term in terms.terms if len(term.variables) > 1 for label in term.variables}
+    saved["codings"].require(
+        all(codings[label].contrast != "none" for label in in_interactions & codings.keys()),
+        "contrasts in interactions",
+    )
     optional = saved.value.get("optional_intercept") is True
-    terms = drop_intercept(terms, codings) if optional else terms
+    terms = settle_contrasts(terms, codings, optional)
     extra = saved["extra"].items() if "extra" in saved.value and not one_sided else []
     layout = lay_out(terms, codings, rows=0)
     if saved["names"].strings() != layout.names:  # a file may have its names as R writes them

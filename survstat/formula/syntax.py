@@ -184,7 +184,8 @@ class _Parser:
 
     def accept(self, token: str) -> bool:
         found = self.peek() == token
-        self.at += found
+        if found:
+            self.at += 1
         return found
 
     def fail(self, expected: str) -> NoReturn:

@@ -12,16 +12,35 @@ from survstat.formula import ModelFrame
 
 @dataclass(frozen=True)
 class Counts:
-    """What became of the rows of the data."""
+    """What became of the rows of the data. Every fit has them, as `fit.counts`.
+
+    Attributes
+    ----------
+    exact, right, left, interval : int
+        The rows used, by their kind of censoring.
+    delayed : int
+        Of those, the rows that entered after time 0.
+    missing, zero_weight : int
+        The rows that were dropped.
+    total_weight : float or None
+        The sum of the case weights, if there are any.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> counts = ss.coxph("Surv(time, status) ~ ph.ecog", ss.datasets.load("lung")).counts
+    >>> counts.used, counts.exact, counts.right, counts.missing
+    (227, 164, 63, 1)
+    """
 
     exact: int
     right: int
     left: int
     interval: int
-    delayed: int  # of the rows above, those that entered after time 0
+    delayed: int
     missing: int
     zero_weight: int
-    total_weight: float | None  # None without case weights
+    total_weight: float | None
 
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
@@ -44,6 +63,7 @@ class Counts:
 
     @property
     def used(self) -> int:
+        """The number of rows in the fit."""
         return self.exact + self.right + self.left + self.interval
 
     def facts(self, censored: str | None = None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dask_data import assert_same_regression, awkward, from_parts, simulate
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.distributed import learning
+from survstat.distributed import formula_state
 from survstat.fitting.frames import read_frames
 
 pytestmark = pytest.mark.usefixtures("serial")
@@ -41,7 +41,7 @@ def test_the_design_is_that_of_all_rows(both, right):
 
 
 def test_quantiles_of_many_rows_are_close_and_owe_nothing_to_the_order(monkeypatch):
-    monkeypatch.setattr(learning, "_QUANTILES", 2000)
+    monkeypatch.setattr(formula_state, "_QUANTILES", 2000)
     data = simulate(20_000).sort_values("z")
     parts, formula = [data[:3000], data[3000:15_000], data[15_000:]], "Surv(time, status) ~ ns(z, 4)"
     a, b, truth = (
@@ -128,7 +128,7 @@ def test_errors_and_warnings_reach_the_caller():
     ],
 )
 def test_refusals(both, monkeypatch, fitter, formula, options, message):
-    monkeypatch.setattr(learning, "MOST_LEVELS", 100)
+    monkeypatch.setattr(formula_state, "MOST_LEVELS", 100)
     with pytest.raises(ss.InputError, match=message):
         fitter(formula, both[1], **options)
 

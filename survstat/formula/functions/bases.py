@@ -7,11 +7,14 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.data.columns import Vector
-from survstat.formula.call import Call, Function
+from survstat.formula.call import Function, FunctionCall
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE, check_size
 
+_ROUNDING = 1e-12  # the relative error that the mean of equal values may have
+_KNOT_MARGIN = 1 / 8  # of the distance to the next knot, by which R moves one off a boundary
 
-def _argument(call: Call, columns: int) -> Vector:
+
+def _argument(call: FunctionCall, columns: int) -> Vector:
     x = call.numbers("x")
     if not x.per_row:
         raise call.error(f"{call.node('x').text} is not a column")
@@ -28,7 +31,7 @@ def _basis(x: Vector, columns: np.ndarray) -> Vector:
     return Vector("matrix", columns, tuple(str(i + 1) for i in range(columns.shape[1])))
 
 
-def _scale(call: Call) -> Vector:
+def _scale(call: FunctionCall) -> Vector:
     x = _argument(call, 1)
 
     def setting(name: str, neutral: float, compute: Any) -> float:
@@ -36,26 +39,26 @@ def _scale(call: Call) -> Vector:
             return call.number(name, neutral)
         return call.learn(name, x, compute, 1)[0] if call.flag(name, True) else neutral
 
-    def spread(values: np.ndarray) -> float:
-        if values.min() == values.max() and np.isclose(values[0], center, rtol=1e-12, atol=0):
+    def deviation(values: np.ndarray) -> float:
+        if values.min() == values.max() and np.isclose(values[0], center, rtol=_ROUNDING, atol=0):
             return 0.0 if call.scope.fold is None else 1.0  # a rare indicator may be constant within one fold
         squares, count = call.total(x, lambda own: np.square(own - center))
         return np.sqrt(squares / max(1, count - 1))
 
     center = setting("center", 0.0, lambda _: call.mean(x))
-    scale = setting("scale", 1.0, spread)
+    scale = setting("scale", 1.0, deviation)
     if scale == 0:
         raise InputError(f"in {call.text}: the scale is zero, as it is when {call.node('x').text} is constant")
     return x._replace(values=(x.values - center) / scale)
 
 
-def _center(call: Call) -> Vector:
+def _center(call: FunctionCall) -> Vector:
     x = _argument(call, 1)
     return x._replace(values=x.values - call.learn("center", x, lambda _: call.mean(x), 1))
 
 
 def _orthogonal(
-    call: Call, x: np.ndarray, degree: int, known: np.ndarray | None = None
+    call: FunctionCall, x: np.ndarray, degree: int, known: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal polynomials by their three-term recurrence, and its coefficients, which are computed unless `known`.
 
@@ -81,21 +84,22 @@ def _orthogonal(
     return columns, coefficients
 
 
-def _poly(call: Call) -> Vector:
+def _poly(call: FunctionCall) -> Vector:
     degree = call.whole("degree", 1, 1, MAX_DEGREE)
     x = _argument(call, degree)
     if call.flag("raw", False):
         return _basis(x, x.values[:, None] ** np.arange(1, degree + 1))
 
     def recurrence(values: np.ndarray) -> np.ndarray:
-        if (distinct := len(np.unique(values))) <= degree:
+        distinct = len(np.unique(values))
+        if distinct <= degree:
             raise InputError(f"in {call.text}: the degree must be below the number of distinct values, {distinct}")
         return _orthogonal(call, call.training(x), degree)[1]
 
     return _basis(x, _orthogonal(call, x.values, degree, call.learn("recurrence", x, recurrence, 2 * degree + 1))[0])
 
 
-def _quantile_knots(call: Call, count: int, low: float, high: float, values: np.ndarray) -> np.ndarray:
+def _quantile_knots(call: FunctionCall, count: int, low: float, high: float, values: np.ndarray) -> np.ndarray:
     values = values[(values >= low) & (values <= high)]
     knots = np.quantile(values, np.linspace(0, 1, count + 2)[1:-1]) if len(values) else np.full(count, low)
     for boundary in (low, high):
@@ -104,12 +108,12 @@ def _quantile_knots(call: Call, count: int, low: float, high: float, values: np.
             raise InputError(f"in {call.text}: too many values are tied to place the knots; give them with knots =")
         if tied.any():
             nearest = knots[~tied][0 if boundary == low else -1]
-            knots[tied] += (nearest - boundary) / 8  # R's remedy
+            knots[tied] += (nearest - boundary) * _KNOT_MARGIN
             call.scope.warn(f"in {call.text}: knots that fell on a boundary knot were moved inside")
     return knots
 
 
-def _spline(call: Call, degree: int, without_knots: int) -> tuple[Vector, Any, np.ndarray]:
+def _spline(call: FunctionCall, degree: int, without_knots: int) -> tuple[Vector, Any, np.ndarray]:
     """The variable, all the B-splines on its knots as one callable, and the boundary knots.
 
     `without_knots` is the number of columns that there would be with no interior knot.
@@ -137,26 +141,27 @@ def _spline(call: Call, degree: int, without_knots: int) -> tuple[Vector, Any, n
         if call.scope.fold is None:
             raise InputError(f"in {call.text}: the knots must lie strictly between {low:g} and {high:g}")
         # A fold need not reach past the knots that the user gave.
-        margin = (max(high, knots[-1]) - min(low, knots[0])) / 8
+        margin = (max(high, knots[-1]) - min(low, knots[0])) * _KNOT_MARGIN
         low = low if low < knots[0] else knots[0] - margin
         high = high if high > knots[-1] else knots[-1] + margin
     sequence = np.concatenate([[low] * (degree + 1), knots, [high] * (degree + 1)])
     return x, BSpline(sequence, np.eye(count + degree + 1), degree), np.array([low, high])
 
 
-def _bs(call: Call) -> Vector:
+def _bs(call: FunctionCall) -> Vector:
     degree = call.whole("degree", 3, 1, MAX_DEGREE)
     intercept = call.flag("intercept", False)
     x, splines, (low, high) = _spline(call, degree, degree + intercept)
     finite = np.where(np.isfinite(x.values), x.values, low)
-    if (outside := (finite < low) | (finite > high)).any():
+    outside = (finite < low) | (finite > high)
+    if outside.any():
         call.scope.warn(
             f"{call.text} is extrapolated beyond its boundary knots, {low:g} and {high:g}, in {call.scope.row(outside)}"
         )
     return _basis(x, splines(finite)[:, 1 - intercept :])
 
 
-def _ns(call: Call) -> Vector:
+def _ns(call: FunctionCall) -> Vector:
     intercept = call.flag("intercept", False)
     x, splines, boundary = _spline(call, 3, 1 + intercept)
     finite = np.where(np.isfinite(x.values), x.values, boundary[0])

@@ -7,22 +7,23 @@ import numpy as np
 import pandas as pd
 
 from survstat.data.columns import CATEGORICAL, Vector, categorize, from_codes
-from survstat.formula.call import Call, Function, as_numbers, check_lengths
+from survstat.formula.call import Function, FunctionCall, as_numbers, check_lengths
 from survstat.formula.limits import MAX_CONSTANT, check_size
 from survstat.formula.operators import as_dates, sequence, truth
 from survstat.formula.scope import constant
 
 
-def _mathematical(function: Callable[[np.ndarray], np.ndarray], call: Call) -> Vector:
+def _mathematical(function: Callable[[np.ndarray], np.ndarray], call: FunctionCall) -> Vector:
     x = call.numbers("x")
     values = function(x.values)
-    if (undefined := np.isnan(values) & ~np.isnan(x.values)).any():
+    undefined = np.isnan(values) & ~np.isnan(x.values)
+    if undefined.any():
         where = f" in {call.scope.row(undefined)}; such rows count as missing" if x.per_row else ""
         call.scope.warn(f"{call.text} is not defined{where}")
     return x._replace(values=values)
 
 
-def _log(call: Call) -> Vector:
+def _log(call: FunctionCall) -> Vector:
     x = _mathematical(np.log, call)
     if "base" not in call:
         return x
@@ -31,12 +32,12 @@ def _log(call: Call) -> Vector:
     return Vector("number", x.values / np.log(base.values), per_row=per_row)
 
 
-def _round(call: Call) -> Vector:
+def _round(call: FunctionCall) -> Vector:
     digits = call.whole("digits", 0, -15, 15)
     return _mathematical(lambda x: np.round(x, digits), call)
 
 
-def _power(call: Call) -> Vector:
+def _power(call: FunctionCall) -> Vector:
     x = call.numbers("x")
     y = call.numbers("y")
     per_row = check_lengths([x, y], call.text)
@@ -49,7 +50,7 @@ def _numeric_kind(vectors: list[Vector]) -> str:
     return "logical" if not kinds else "date" if kinds == {"date"} else "number"
 
 
-def _extreme(strict: np.ufunc, skipping: np.ufunc, call: Call) -> Vector:
+def _extreme(strict: np.ufunc, skipping: np.ufunc, call: FunctionCall) -> Vector:
     vectors = call.others()
     for key, _ in call.rest:
         if key:
@@ -60,7 +61,7 @@ def _extreme(strict: np.ufunc, skipping: np.ufunc, call: Call) -> Vector:
     return Vector("date" if _numeric_kind(vectors) == "date" else "number", values, per_row=per_row)
 
 
-def _clip(call: Call) -> Vector:
+def _clip(call: FunctionCall) -> Vector:
     x = call.numbers("x")
     return x._replace(values=np.clip(x.values, call.number("min", -np.inf), call.number("max", np.inf)))
 
@@ -75,7 +76,7 @@ def _pool(vectors: list[Vector]) -> tuple[list[np.ndarray], list[str]]:
     return codes, labels
 
 
-def _ifelse(call: Call) -> Vector:
+def _ifelse(call: FunctionCall) -> Vector:
     condition, *branches = (call.vector(name) for name in ("test", "yes", "no"))
     per_row = check_lengths([condition, *branches], call.text)
     test = truth(condition, call.node("test").text)
@@ -87,12 +88,12 @@ def _ifelse(call: Call) -> Vector:
     return Vector(_numeric_kind(branches), values, per_row=per_row)
 
 
-def _is_na(call: Call) -> Vector:
+def _is_na(call: FunctionCall) -> Vector:
     x = call.vector("x")
     return Vector("logical", x.missing().astype(np.float64), per_row=x.per_row)
 
 
-def _as_numeric(call: Call) -> Vector:
+def _as_numeric(call: FunctionCall) -> Vector:
     x = call.vector("x")
     name = call.node("x").text
     if x.kind not in CATEGORICAL:
@@ -101,19 +102,20 @@ def _as_numeric(call: Call) -> Vector:
         codes = call.scope.freeze_levels(x, name).values
         return Vector("number", np.where(codes < 0, np.nan, codes + 1), per_row=x.per_row)
     values = np.append(pd.to_numeric(np.array(x.levels, dtype=object), errors="coerce"), np.nan)[x.values]
-    if (lost := np.isnan(values) & (x.values >= 0)).any():
+    lost = np.isnan(values) & (x.values >= 0)
+    if lost.any():
         call.scope.warn(
             f"in {call.text}: {x.levels[x.values[np.argmax(lost)]]!r} is not a number, and counts as missing"
         )
     return Vector("number", values, per_row=x.per_row)
 
 
-def _as_integer(call: Call) -> Vector:
+def _as_integer(call: FunctionCall) -> Vector:
     x = _as_numeric(call)
     return x._replace(values=np.trunc(x.values))
 
 
-def _as_logical(call: Call) -> Vector:
+def _as_logical(call: FunctionCall) -> Vector:
     x = call.vector("x")
     if x.kind not in CATEGORICAL:
         return Vector("logical", truth(x, call.node("x").text), per_row=x.per_row)
@@ -122,19 +124,20 @@ def _as_logical(call: Call) -> Vector:
     return Vector("logical", values[x.values], per_row=x.per_row)
 
 
-def _as_character(call: Call) -> Vector:
+def _as_character(call: FunctionCall) -> Vector:
     x = categorize(call.vector("x"))
     return from_codes("text", x.values, x.levels, x.per_row)
 
 
-def _concatenate(call: Call) -> Vector:
+def _concatenate(call: FunctionCall) -> Vector:
     vectors = []
     length = 0
     for _, node in call.rest:
         vectors.append(call.evaluate(node, call.scope))
         if vectors[-1].per_row:
             raise call.error(f"it joins constants, but {node.text} has a value for each row")
-        if (length := length + len(vectors[-1].values)) > MAX_CONSTANT:
+        length += vectors[-1].length
+        if length > MAX_CONSTANT:
             raise call.error(f"it has more than {MAX_CONSTANT:,} values")
     if any(x.kind in CATEGORICAL for x in vectors):
         codes, labels = _pool(vectors)
@@ -142,7 +145,7 @@ def _concatenate(call: Call) -> Vector:
     return constant(np.concatenate([[], *(x.values for x in vectors)]), _numeric_kind(vectors))
 
 
-def _seq(call: Call) -> Vector:
+def _seq(call: FunctionCall) -> Vector:
     start = call.number("from", 1)
     stop = call.number("to", 1)
     step = call.number("by", 1)
@@ -156,11 +159,12 @@ def _seq(call: Call) -> Vector:
             raise call.error("give by or length.out, not both")
         return constant(np.linspace(start, stop, count))
     if "to" not in call:
-        start, stop = 1, start
+        stop = start
+        start = 1
     return sequence(start, stop, step if "by" in call or stop >= start else -1, call.text)
 
 
-def _cbind(call: Call) -> Vector:
+def _cbind(call: FunctionCall) -> Vector:
     check_size(call.scope.table.n, len(call.rest), call.text)
     columns = []
     names = []

@@ -11,20 +11,22 @@ import pandas as pd
 from survstat._util.errors import InputError
 from survstat.data.columns import CATEGORICAL, Vector, categorize, drop_unused, from_codes, list_some, positions_in
 from survstat.data.status import means_no_event
-from survstat.formula.call import Call, Function, as_numbers
+from survstat.formula.call import Function, FunctionCall, as_numbers
 from survstat.formula.limits import MAX_COLUMNS
 
 _CONTRASTS = {"treatment": "treatment", "sas": "last", "sum": "sum", "helmert": "helmert", "poly": "poly"}
+_WIDENING = 1000  # as in R, equal intervals reach past each end by the range over this
+_MOST_DIGITS = 17  # that tell any two floats apart
 
 
-def _column(call: Call, name: str = "x") -> Vector:
+def _column(call: FunctionCall, name: str = "x") -> Vector:
     x = call.vector(name)
     if x.kind == "matrix":
         raise call.error(f"{call.node(name).text} has several columns, where one is needed")
     return x
 
 
-def _with_levels(call: Call, keep_unused: bool) -> Vector:
+def _with_levels(call: FunctionCall, keep_unused: bool) -> Vector:
     """The argument x as a factor, with the levels that were given or else those found at the fit."""
     x = categorize(_column(call))
     kind = "ordered" if x.kind == "ordered" else "factor"
@@ -40,7 +42,7 @@ def _with_levels(call: Call, keep_unused: bool) -> Vector:
     return Vector(kind, codes, levels, x.per_row, chosen=x.chosen and levels[:1] == x.levels[:1])
 
 
-def _factor(call: Call, ordered: bool = False, keep_unused: bool = False) -> Vector:
+def _factor(call: FunctionCall, ordered: bool = False, keep_unused: bool = False) -> Vector:
     x = _with_levels(call, keep_unused)
     labels: Sequence[str] = x.levels
     if "labels" in call:
@@ -54,12 +56,12 @@ def _factor(call: Call, ordered: bool = False, keep_unused: bool = False) -> Vec
     return from_codes("ordered" if ordered else "factor", x.values, labels, x.per_row)._replace(chosen=chosen)
 
 
-def _add_na(call: Call) -> Vector:
+def _add_na(call: FunctionCall) -> Vector:
     x = _with_levels(call, keep_unused=True)
     return from_codes(x.kind, np.where(x.values < 0, len(x.levels), x.values), [*x.levels, "NA"], x.per_row)
 
 
-def _find_level(call: Call, name: str, levels: tuple[str, ...], by_position: bool) -> int:
+def _find_level(call: FunctionCall, name: str, levels: tuple[str, ...], by_position: bool) -> int:
     """The position of the level that an argument names. In R's functions, a number counts the levels from 1."""
     if by_position and call.constant(name).kind == "number":
         return call.whole(name, 1, 1, len(levels)) - 1
@@ -69,7 +71,7 @@ def _find_level(call: Call, name: str, levels: tuple[str, ...], by_position: boo
     return levels.index(level)
 
 
-def _relevel(call: Call) -> Vector:
+def _relevel(call: FunctionCall) -> Vector:
     if _column(call).kind not in ("text", "factor"):
         raise call.error("it needs text or unordered categories; wrap the variable in factor(..., ordered = FALSE)")
     x = _with_levels(call, keep_unused=True)
@@ -78,7 +80,7 @@ def _relevel(call: Call) -> Vector:
     return call.scope.recode(x, levels, call.text)._replace(chosen=True)
 
 
-def _contrast(call: Call) -> Vector:
+def _contrast(call: FunctionCall) -> Vector:
     """C(x, contrast), in R's spellings and in those of patsy and formulaic."""
     x = _with_levels(call, keep_unused=True)
     name = "poly" if x.kind == "ordered" and "base" not in call else "treatment"
@@ -91,7 +93,7 @@ def _contrast(call: Call) -> Vector:
             raise call.error("the contrast must be contr.treatment, contr.sum, contr.helmert, contr.poly or contr.SAS")
         if node.kind == "call":
             parameters = "reference base" if spelling == "Treatment" else "n base" if name == "treatment" else "n"
-            options = Call(node, parameters, call.scope, call.evaluate)
+            options = FunctionCall(node, parameters, call.scope, call.evaluate)
             for option in options.nodes:
                 if option != "n" or (name == "treatment" and options.constant("n").kind == "text"):
                     base = _find_level(options, option, x.levels, by_position=spelling != "Treatment")
@@ -104,18 +106,18 @@ def _contrast(call: Call) -> Vector:
     return x._replace(contrast=("treatment", len(x.levels) - 1) if name == "last" else (name, base))
 
 
-def _even_breaks(call: Call, count: int, values: np.ndarray) -> np.ndarray:
+def _even_breaks(call: FunctionCall, count: int, values: np.ndarray) -> np.ndarray:
     low = values.min()
     high = values.max()
     if low == high and call.scope.fold is None:
         raise InputError(f"in {call.text}: {call.node('x').text} is constant")
     breaks = np.linspace(low, high, count + 1)
-    breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+    breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / _WIDENING
     return breaks
 
 
 def _interval_labels(breaks: np.ndarray, digits: int, right: bool, closed_end: bool) -> tuple[str, ...]:
-    for precision in range(digits, 18):
+    for precision in range(digits, _MOST_DIGITS + 1):
         ends = [f"{value + 0.0:.{precision}g}".replace("inf", "Inf") for value in breaks]
         if len(set(ends)) == len(ends):
             break
@@ -126,7 +128,7 @@ def _interval_labels(breaks: np.ndarray, digits: int, right: bool, closed_end: b
     return tuple(labels)
 
 
-def _cut(call: Call) -> Vector:
+def _cut(call: FunctionCall) -> Vector:
     x = call.numbers("x")
     breaks = np.sort(as_numbers(call.constant("breaks"), f"breaks in {call.text}"))
     if len(breaks) == 1:
@@ -146,7 +148,7 @@ def _cut(call: Call) -> Vector:
     codes[codes == count] = -1
 
     if "labels" not in call:
-        digits = call.whole("dig.lab", 3, 1, 17)
+        digits = call.whole("dig.lab", 3, 1, _MOST_DIGITS)
         compute = partial(_interval_labels, breaks, digits, right, closed_end)
         labels: Sequence[str] = call.scope.learn_levels(f"intervals of {call.text}", compute)
     elif call.constant("labels").kind == "logical" and not call.flag("labels", True):
@@ -175,7 +177,7 @@ def cross(factors: Sequence[Vector], separator: str, last_slowest: bool = False)
     return from_codes("factor", codes, [separator.join(labels) for labels in zip(*parts, strict=True)])
 
 
-def _crossed_arguments(call: Call) -> list[tuple[Vector, bool]]:
+def _crossed_arguments(call: FunctionCall) -> list[tuple[Vector, bool]]:
     """Each argument with its levels frozen, and whether it was categorical to begin with."""
     arguments = []
     for x, (_, node) in zip(call.others(), call.rest, strict=True):
@@ -185,7 +187,7 @@ def _crossed_arguments(call: Call) -> list[tuple[Vector, bool]]:
     return arguments
 
 
-def _interaction(call: Call) -> Vector:
+def _interaction(call: FunctionCall) -> Vector:
     factors = [x for x, _ in _crossed_arguments(call)]
     separator = call.string("sep", ".")
     x = cross(factors, separator, last_slowest=True)
@@ -197,7 +199,7 @@ def _interaction(call: Call) -> Vector:
     return call.scope.recode(x, tuple(dict.fromkeys(separator.join(c[::-1]) for c in combinations)), call.text)
 
 
-def _strata(call: Call) -> Vector:
+def _strata(call: FunctionCall) -> Vector:
     arguments = _crossed_arguments(call)
     all_categorical = all(categorical for _, categorical in arguments)
     short = call.flag("shortlabel", all_categorical and not any(key for key, _ in call.rest))

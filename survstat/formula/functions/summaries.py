@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from survstat.data.columns import Vector
-from survstat.formula.call import Call, Function, as_numbers
+from survstat.formula.call import Function, FunctionCall, as_numbers
 from survstat.formula.scope import constant
 
 
 def _summarise(
-    compute: Callable[..., Any], call: Call, size: int = 1, located: bool = True, summed: bool = False
+    compute: Callable[..., Any], call: FunctionCall, size: int = 1, located: bool = True, summed: bool = False
 ) -> Vector:
     """`located` summaries are on the scale of the values, so that of dates is a date.
 
@@ -27,13 +27,13 @@ def _summarise(
     return constant(values, "date" if located and x.kind == "date" else "number")
 
 
-def _variance(call: Call, x: Vector, ddof: int = 1) -> float:
+def _variance(call: FunctionCall, x: Vector, ddof: int = 1) -> float:
     mean = call.mean(x)
     squares, count = call.total(x, lambda values: np.square(values - mean))
     return squares / (count - ddof) if count > ddof else np.nan
 
 
-def _quantile(call: Call) -> Vector:
+def _quantile(call: FunctionCall) -> Vector:
     probs = call.finite("probs") if "probs" in call else np.linspace(0, 1, 5)
     if not len(probs) or probs.min() < 0 or probs.max() > 1:
         raise call.error("probs must lie between 0 and 1")
@@ -45,7 +45,7 @@ def _summary(compute: Callable[..., Any], **options: Any) -> Function:
 
 
 FUNCTIONS = {
-    **dict.fromkeys(("mean", "np.mean"), _summary(Call.mean, summed=True)),
+    **dict.fromkeys(("mean", "np.mean"), _summary(FunctionCall.mean, summed=True)),
     **dict.fromkeys(("median", "np.median"), _summary(np.median)),
     **dict.fromkeys(("min", "np.min"), _summary(np.min)),
     **dict.fromkeys(("max", "np.max"), _summary(np.max)),

@@ -26,21 +26,24 @@ from survstat.formula.scope import Memory, Scope
 from survstat.formula.syntax import Node
 from survstat.formula.terms import special_of
 
-MOST_LEVELS = 10_000
+MOST_LEVELS = 10_000  # a row for each goes to one worker
 _QUANTILES = 100_000  # that stand for a column; one with no more values is kept whole
 _ALL_QUANTILES = 10_000_000  # of all partitions together
+_LEAST_QUANTILES = 2000  # of one partition, however many there are
 
 Key = tuple[str, str, int]  # the kind of question, the expression that asks, and which of its sums is meant
 Answers = dict[Key, Any]
 
 
 class _Question(Exception):
+    """Stops an evaluation that needs something of all the data. `share` is the partition's part of that."""
+
     def __init__(self, key: Key, share: Any) -> None:
         self.key = key
         self.share = share
 
 
-def witnesses(codes: np.ndarray, name: str) -> np.ndarray:
+def example_rows(codes: np.ndarray, name: str) -> np.ndarray:
     """A position at which each code other than -1 occurs."""
     found = np.full(codes.max(initial=-1) + 2, -1)
     found[codes] = np.arange(len(codes))
@@ -54,13 +57,15 @@ def witnesses(codes: np.ndarray, name: str) -> np.ndarray:
 
 
 @dataclass
-class Probe(Scope):
+class PartitionScope(Scope):
     """The scope of a partition. It takes what belongs to all the data from `answers`, or else asks for it."""
 
     answers: Answers = field(default_factory=dict)
     text: frozenset[str] = frozenset()  # the columns of text, which a partition with no value would take as logical
     settles: Key | None = None  # the levels of which this table has every one
-    losses: dict[str, np.ndarray] = field(default_factory=dict)  # `count_missing`, by the complaint that it may bring
+    missing_counts: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # `count_missing`, by the complaint that it may bring
     blanks: int = 0  # the rows that have a time but no status
     _sums: dict[str, int] = field(default_factory=dict)
 
@@ -77,7 +82,7 @@ class Probe(Scope):
         return self.answers[key]
 
     def require_the_censored(self, missing: np.ndarray, event: np.ndarray, complaint: str) -> None:
-        self.losses[complaint] = count_missing(missing, event)
+        self.missing_counts[complaint] = count_missing(missing, event)
 
     def check_blanks(self, name: str, blank: int, censored: int, events: int) -> None:
         self.blanks = blank
@@ -109,7 +114,7 @@ class Partition(Table):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Expressions:
     """Some expressions, and what they need beside a table. `memory` is what is known from the start."""
 
     nodes: tuple[Node, ...]
@@ -121,16 +126,16 @@ class Lesson:
 
     def scope(
         self, table: Table, answers: Answers, fold: np.ndarray | None = None, settles: Key | None = None
-    ) -> Probe:
+    ) -> PartitionScope:
         memory = Memory() if self.memory is None else replace(self.memory, numbers={})
         chosen = read_subset(self.subset, table) if self.subset is not None and fold is None else None
         unused = left_out(chosen, table)
-        return Probe(
+        return PartitionScope(
             table, self.env, memory, fold is None, fold, unused=unused, answers=answers, text=self.text, settles=settles
         )
 
 
-def _ask(node: Node, scope: Probe) -> _Question | None:
+def _ask(node: Node, scope: PartitionScope) -> _Question | None:
     try:
         if response_call(node):
             read_arguments(node, scope)
@@ -142,18 +147,17 @@ def _ask(node: Node, scope: Probe) -> _Question | None:
 
 
 def _shares(
-    data: pd.DataFrame, lesson: Lesson, answers: Answers, fold: np.ndarray | None, size: int
+    data: pd.DataFrame, expressions: Expressions, answers: Answers, fold: np.ndarray | None, size: int
 ) -> dict[Key, tuple[int, Any]]:
     """For each open question, the variable that asks it and this partition's share of the answer."""
     shares: dict[Key, tuple[int, Any]] = {}
-    for i, node in enumerate(lesson.nodes if len(data) else ()):
-        if (
-            question := _ask(node, lesson.scope(Partition(data, lesson.whole), answers, fold))
-        ) and question.key not in shares:
+    for i, node in enumerate(expressions.nodes if len(data) else ()):
+        question = _ask(node, expressions.scope(Partition(data, expressions.whole), answers, fold))
+        if question is not None and question.key not in shares:
             kind, name, _ = question.key
             share = question.share
             if kind == "levels":
-                share = data.take(witnesses(categorize(share).values, name))
+                share = data.take(example_rows(categorize(share).values, name))
             elif kind == "quantiles":
                 picks = np.linspace(0, len(share) - 1, min(len(share), size)).round().astype(np.intp)
                 share = np.sort(share)[picks], len(share)
@@ -173,39 +177,41 @@ def _quantiles(shares: list[tuple[np.ndarray, int]]) -> np.ndarray:
     return values[np.minimum(picks, len(values) - 1)]
 
 
-def _merge(partitions: list[dict[Key, tuple[int, Any]]], lesson: Lesson, known: Answers) -> Answers:
+def _merge(partitions: list[dict[Key, tuple[int, Any]]], expressions: Expressions, known: Answers) -> Answers:
     answers = dict(known)
     for key, (i, _) in {key: found for shares in partitions for key, found in shares.items()}.items():
         shares = [shares[key][1] for shares in partitions if key in shares]
         if key[0] == "levels":  # a row for each level puts them in the order that all the rows would
-            scope = lesson.scope(Table(pd.concat(shares)), known, settles=key)
-            _ask(lesson.nodes[i], scope)
+            scope = expressions.scope(Table(pd.concat(shares)), known, settles=key)
+            _ask(expressions.nodes[i], scope)
             answers[key] = scope.memory.levels[key[1]]
-            witnesses(np.arange(len(answers[key])), key[1])
+            example_rows(np.arange(len(answers[key])), key[1])
         else:
             answers[key] = sum(shares) if key[0] == "sum" else _quantiles(shares)
     return answers
 
 
-def _progress(answers: Answers, lesson: Lesson, empty: pd.DataFrame) -> tuple[int, bool]:
+def _progress(answers: Answers, expressions: Expressions, empty: pd.DataFrame) -> tuple[int, bool]:
     """The number of answers, and whether a table with no rows shows that they are all that is needed."""
-    fold = None if lesson.memory is None else np.zeros(0, dtype=np.intp)
+    fold = None if expressions.memory is None else np.zeros(0, dtype=np.intp)
     with suppress(InputError):
-        return len(answers), not any(_ask(node, lesson.scope(Table(empty), answers, fold)) for node in lesson.nodes)
+        return len(answers), not any(
+            _ask(node, expressions.scope(Table(empty), answers, fold)) for node in expressions.nodes
+        )
     return len(answers), False
 
 
 def learn(
-    lesson: Lesson, empty: pd.DataFrame, partitions: Callable[[], DaskShards], folds: DaskShards | None = None
+    expressions: Expressions, empty: pd.DataFrame, partitions: Callable[[], DaskShards], folds: DaskShards | None = None
 ) -> DaskShards[Answers] | Answers:
-    """All that the lesson's expressions ask, kept on a worker. `folds` has the positions of the rows that count."""
+    """All that the expressions ask, kept on a worker. `folds` has the positions of the rows that count."""
     answers: DaskShards[Answers] | Answers = {}
-    count, done = _progress({}, lesson, empty)
+    count, done = _progress({}, expressions, empty)
     while not done:
         data = partitions()
-        size = int(np.clip(_ALL_QUANTILES // data.count, 2000, _QUANTILES))
-        answers = data.map(_shares, lesson, answers, folds, size).join(_merge, lesson, answers)
+        size = int(np.clip(_ALL_QUANTILES // data.count, _LEAST_QUANTILES, _QUANTILES))
+        answers = data.map(_shares, expressions, answers, folds, size).join(_merge, expressions, answers)
         before = count
-        count, done = answers.sum(_progress, lesson, empty)
+        count, done = answers.sum(_progress, expressions, empty)
         done = done or count == before
     return answers
