@@ -83,6 +83,8 @@ def test_named_columns_reach_dask_partitions(data):
 def test_faulty_arguments_are_refused_by_name(data):
     with pytest.raises(InputError, match="id is missing in row 3"):
         toy("Surv(t, e) ~ x", data, id="r")
+    with pytest.raises(InputError, match="id has blank text"):
+        toy("Surv(t, e) ~ x", data, id=["a", "b", "", "", "c", "d"])
     with pytest.raises(InputError, match="rate must be numbers"):
         toy("Surv(t, e) ~ x", data, rate="who")
     with pytest.raises(InputError, match="not both"):

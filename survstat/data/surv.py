@@ -193,8 +193,8 @@ class Surv:
         Examples
         --------
         >>> import survstat as ss
-        >>> ss.Surv([3, None, 8], [1, 0, None]).isna()
-        array([False,  True,  True])
+        >>> ss.Surv([3, None, 8], [1, 0, 0]).isna()
+        array([False,  True, False])
         """
         return np.isnan(self.lower)
 

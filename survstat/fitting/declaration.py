@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from survstat.formula.options import FrameOptions, KeepMissing, RightSide
 P = ParamSpec("P")
 T = TypeVar("T")
 Arguments = Mapping[str, Any]
-Setting = T | Callable[[Arguments], T]  # a value, or a function from a call's arguments to it
+Setting: TypeAlias = T | Callable[[Arguments], T]  # a value, or a function from a call's arguments to it
 
 _UNSHOWN = ("formula", "data", "n_jobs", "executor")  # among the options in a call's text: they change no result
 

@@ -149,8 +149,12 @@ def _check_identifier(label: str, x: Vector, used: int) -> None:
         )
 
 
+def has_blank(levels: Iterable[str]) -> bool:
+    return any(not level.strip() for level in levels)
+
+
 def refuse_blank(label: str, levels: tuple[str, ...]) -> None:
-    if any(not level.strip() for level in levels):
+    if has_blank(levels):
         raise InputError(
             f"{label} has blank text in some rows: make that missing (pd.NA), "
             f"or write factor({label}) if these categories are meant"

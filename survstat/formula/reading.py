@@ -14,7 +14,7 @@ from survstat.data.row_arguments import left_out, read_subset, read_weights
 from survstat.data.rows import Factor
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
-from survstat.formula.coding import Coding, check_groups, choose_coding, refuse_blank, settle_contrasts
+from survstat.formula.coding import Coding, check_groups, choose_coding, has_blank, refuse_blank, settle_contrasts
 from survstat.formula.design import Design
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.groups import as_groups, as_strata, with_cluster
@@ -150,7 +150,7 @@ class Reading:
             yield from other.missing_by_variable()
 
     def _check_identifiers(self) -> None:
-        """Refuse blank clusters, and named columns that are missing, in the rows to use."""
+        """Refuse blank clusters and subjects, and named columns that are missing, in the rows to use."""
         if self.cluster is not None and self.cluster.kind == "text":
             label = self.request.terms.specials["cluster"][0].args[0].text
             refuse_blank(label, groups_of(self.cluster, self.rows).levels)
@@ -158,6 +158,11 @@ class Reading:
             lacking = self.rows[column.missing()[self.rows]]
             if len(lacking):
                 raise InputError(f"{name} is missing in {name_row(int(lacking[0]))}")
+            is_identifier = self.request.options.columns[name].role is not None
+            if is_identifier and column.kind == "text" and has_blank(groups_of(column, self.rows).levels):
+                raise InputError(
+                    f"{name} has blank text in some rows, which would count as one: fill it in, or drop them"
+                )
 
     def _require_the_censored(self, missing: np.ndarray) -> None:
         """Refuse a variable that only the events have. `missing` marks the rows that lack anything."""
