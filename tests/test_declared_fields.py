@@ -10,7 +10,7 @@ import pytest
 
 import survstat as ss
 from survstat.results.codecs import Array, Converted, Derived, Flag, ListOf, Nullable, Number, Part, Text, Whole
-from survstat.results.saving import Declaration, Reader, Writer, require, saved, stored
+from survstat.results.saving import Reader, SavedField, Writer, require, saved, stored
 
 
 class Pair(NamedTuple):
@@ -42,7 +42,7 @@ class Model(Base):
     )
     ties: str = field(metadata=saved(Text(("efron", "exact"))))
     span: Pair = field(
-        metadata=saved(Part(Pair, {"low": Number(nan=True), "high": Declaration(Number(infinite=True), "top")}))
+        metadata=saved(Part(Pair, {"low": Number(nan=True), "high": SavedField(Number(infinite=True), "top")}))
     )
     thinned: bool = field(metadata=saved(Flag(), absent=False))
     _labels: tuple[str, ...] = field(metadata=saved(ListOf(Text(), "columns"), older=("a", "b")))

@@ -1,266 +1,303 @@
-"""The one object through which every model predicts."""
+"""The one object through which every model predicts: its public methods. `interface.py` has those that it rests on."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, number, numbers
+from survstat._util.arguments import choice, number
 from survstat._util.errors import ExtrapolationWarning, InputError, warn
-from survstat.curves.bands import CONF_TYPES, limits, normal_quantile, upper_limit_near_zero
-from survstat.data.columns import as_vector, categorize, list_some
+from survstat.curves.arguments import Cause, cause_position, horizons, pick_rows, survival_levels
+from survstat.curves.arguments import check_cells as check_cells
+from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
+from survstat.curves.interface import CurveInterface
+from survstat.curves.interface import Statistic as Statistic
 from survstat.nonparametric.aalen_johansen import relative
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-MAX_CELLS = 500_000_000
 _BAND_CELLS = 200_000  # rows x times at once: limits need about ten temporary tables
-_ROUNDING = 1e-12  # of a time
+_ROUNDING = 1e-12  # a time that passes a curve's end by only this share of it is at the end
 _MOSTLY = 0.5  # the share of a mean that may lie in the tail without a warning
 
-# A function of some curves, and of the positions of the rows that they stand for. Its result has a column for each.
-Statistic = Callable[["SurvivalCurves", np.ndarray], np.ndarray]
 
-
-def pick_rows(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    """Some rows' part of an argument that has one column for all rows, or one for each."""
-    return values if values.shape[1] == 1 else values[:, rows]
-
-
-def check_cells(rows: int, times: int) -> None:
-    """Refuse a rows x times matrix of more than 4 GB."""
-    if rows * times > MAX_CELLS:
-        raise InputError(
-            f"{rows:,} rows at {times:,} times pass the limit of {MAX_CELLS:,} values: "
-            "ask for fewer times, or take the rows in batches"
-        )
-
-
-def cause_position(cause: object, causes: tuple[str, ...]) -> int:
-    """Where `cause`, a level of the status, is among `causes`."""
-    if not causes:
-        raise InputError(f"cause={cause!r} was given, but there is only one kind of event")
-    levels = categorize(as_vector([cause], "cause")).levels if np.ndim(cause) == 0 and cause is not None else ()  # type: ignore[arg-type]
-    if not levels or levels[0] not in causes:
-        raise InputError(f"cause must be one of {list_some(causes)}, not {cause!r}")
-    return causes.index(levels[0])
-
-
-class SurvivalCurves(ABC):
-    """One survival curve S(t) = P(T > t) for each row, evaluated on demand. A row with missing data gives NaN.
+class SurvivalCurves(CurveInterface):
+    """One survival curve S(t) = P(T > t) for each row, evaluated on demand. `Fit.curves` returns it.
 
     Times may be numbers or timedeltas (days). `curves[i]`, `curves[a:b]` and `curves[positions or mask]` pick rows.
+    A row with missing data gives NaN.
 
-    Attributes:
-        index: The labels of the rows.
-        times: The times at which the curves bend or step, or else a grid that spans the data.
-        steps: Whether the curves fall in steps.
-        causes: With competing risks, their names. S is then the chance of having had none of them.
-        subdistribution: Whether the curves know only one of the causes. S is then 1 less its incidence.
+    Attributes
+    ----------
+    index : pandas.Index
+        The labels of the rows.
+    times : ndarray
+        The times at which the curves bend or step, or else a grid that spans the data.
+    steps : bool
+        Whether the curves fall in steps.
+    causes : tuple of str
+        With competing risks, their names. S is then the chance of having had none of them.
+    subdistribution : bool
+        Whether the curves know only one of the causes. S is then 1 less its incidence.
+
+    See Also
+    --------
+    Fit.predict : The same predictions as tables.
+    bootstrap_curves : Bands for the curves of any model.
+
+    References
+    ----------
+    Klein, J. P. and Moeschberger, M. L. (2003). Survival Analysis: Techniques for Censored and Truncated Data,
+    2nd edition. Springer.
+
+    Woodruff, R. S. (1952). Confidence intervals for medians and other position measures. Journal of the American
+    Statistical Association, 47, 635-646.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> curves = ss.coxph("Surv(time, status) ~ age + sex", lung).curves(lung[:3])
+    >>> curves
+    <SurvivalCurves: 3 rows, times 0 to 1022>
+    >>> curves.index.tolist(), curves.times[:3].tolist(), curves.steps, curves.causes, curves.subdistribution
+    ([0, 1, 2], [0.0, 5.0, 11.0], True, (), False)
+    >>> curves[1:].survival([180, 365]).shape
+    (2, 2)
     """
 
-    causes: tuple[str, ...] = ()
-    subdistribution = False
-    steps = False
-    _step_width = 0.0  # as a share of its time: more than the rounding within which a step is placed
-    _conf_type = "log"
-    _least_exact = 1e-6  # below this S, areas and quantiles have too few digits to be divided by it
-
-    # A subclass supplies the five abstract methods. Their arguments are 2-D, with one column if they hold for every
-    # row, or else a column for each row; their results have a column for each row.
-
-    def __init__(self, index: pd.Index, times: np.ndarray) -> None:
-        self.index = index
-        self.times = times
-
-    @abstractmethod
-    def _survival(self, times: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _density(self, times: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        """The first time at which S is at or below each level."""
-
-    @abstractmethod
-    def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """The integral of S between two times, each given as a single row."""
-
-    @abstractmethod
-    def _take(self, rows: np.ndarray | slice) -> SurvivalCurves: ...
-
-    @property
-    def _rows_at_once(self) -> int | None:
-        """For curves that are costly to make: how many rows to pick, to ask several things of them at least cost."""
-        return None
-
-    def _cumhaz(self, times: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return 0.0 - np.log(self._survival(times))
-
-    def _hazard(self, times: np.ndarray) -> np.ndarray:
-        return self._density(times) / self._survival(times)
-
-    def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        """Of `causes[k]`. Curves with several causes supply their own."""
-        return 1 - self._survival(times)
-
-    def _incidence_after(self, t0: np.ndarray, times: np.ndarray, k: int) -> np.ndarray:
-        """Of `causes[k]` by `times`, given survival to `t0`, which is no later."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return (self._incidence(times, k) - self._incidence(t0, k)) / self._survival(t0)
-
-    def _end(self) -> np.ndarray:
-        """The time past which the curves are not estimated. It is infinite for a model that extrapolates by itself."""
-        return np.full((1, 1), np.inf)
-
-    def _tail_marks(self) -> np.ndarray:
-        """For curves that have an end: times that fall from there over their last stretch. See `tail.marks_back`."""
-        raise NotImplementedError
-
-    def _last_events(self) -> np.ndarray:
-        """The time past which the curves rest on few events or none: the start of a final plateau, or else the end."""
-        return self._end()
-
-    def _continued(self) -> SurvivalCurves:
-        """These curves with their tail, which step curves by themselves lack."""
-        return self
-
-    def _without_errors(self) -> SurvivalCurves:
-        """These curves without their standard errors, for which some hold on to all their fit's rows."""
-        return self
-
-    def _origin(self) -> np.ndarray:
-        """The time up to which survival is taken for granted."""
-        return np.zeros((1, 1))
-
-    def _rmst(self, tau: np.ndarray) -> np.ndarray:
-        """The mean of min(T, `tau`), which may be infinite."""
-        return self._continued()._area(np.zeros((1, 1)), tau)
-
-    def _median(self) -> np.ndarray:
-        """As `median`, without its warning."""
-        return self._time_at(np.full((1, 1), 0.5))[0]
-
-    def _negative_part(self, after: np.ndarray) -> np.ndarray:
-        """The mean of min(T, 0), where a T that is not past `after` counts as 0."""
-        return np.zeros((1, 1))
-
-    def _error_of(self, statistic: Statistic) -> np.ndarray:
-        """The standard error of any smooth function of the curves."""
-        raise InputError("these curves have no standard errors for that: bootstrap_curves gives them")
-
-    def _log_error(self, times: np.ndarray) -> np.ndarray:
-        """The standard error of log S."""
-        return self._error_of(lambda curves, rows: curves._cumhaz(pick_rows(times, rows)))
-
-    def _warn_of_tail(self, rests: np.ndarray, past: np.ndarray, what: str, cure: str) -> None:
-        """Warn of the rows in which `what` mostly `rests` on the curve `past` a time. Both have a column for each."""
-        rows = np.broadcast_to(rests.any(axis=0), len(self))
-        if rows.any():
-            end = np.broadcast_to(past[0], len(self))[rows].min()
-            warn(
-                f"{what} past time {end:g}, where the data give out, in {rows.sum():,} of {len(self):,} rows. "
-                f"That is an extrapolation: {cure}",
-                ExtrapolationWarning,
-            )
-
-    def _shared(self, name: str, values: ArrayLike, durations: bool = True) -> np.ndarray:
-        array = numbers(name, values, finite=False, durations=durations)
-        if array.ndim > 1 or np.isnan(array).any():
-            raise InputError(f"{name} must be one value or a flat list of them, with none missing")
-        check_cells(len(self), array.size)
-        return array.reshape(-1, 1)
-
-    def _each(self, name: str, values: ArrayLike) -> np.ndarray:
-        array = numbers(name, values, finite=False, durations=True)
-        if array.ndim > 1 or array.size not in (1, len(self)):
-            raise InputError(f"{name} must be one time, or one for each of the {len(self):,} rows, not {array.size:,}")
-        return array.reshape(1, -1)
-
     def survival(self, times: ArrayLike) -> np.ndarray:
-        """P(T > t), as rows x times."""
+        """The survival probability S(t) = P(T > t).
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.survival([180, 365]).round(2).tolist()
+        [[0.67, 0.36], [0.79, 0.55]]
+        """
         return self._survival(self._shared("times", times)).T
 
     def survival_at(self, times: ArrayLike) -> np.ndarray:
-        """P(T > t) for each row at a time of its own."""
+        """P(T > t) for each row at a time of its own.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or one for each row.
+
+        Returns
+        -------
+        ndarray
+            A value for each row.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.survival_at([180, 365]).round(2).tolist()
+        [0.67, 0.55]
+        """
         return self._survival(self._each("times", times))[0]
 
-    def incidence(self, times: ArrayLike, cause: object = None) -> np.ndarray:
-        """P(T <= t), as rows x times. With competing risks and a `cause`, the chance of that event by t."""
+    def incidence(self, times: ArrayLike, cause: Cause = None) -> np.ndarray:
+        """The chance of an event by t: P(T <= t), or with competing risks that of one cause.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+        cause : str or number or None
+            One of `causes`, or None for any event.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"time": [1, 2, 3, 4, 5], "cause": ["relapse", "death", "none", "relapse", "none"]}
+        >>> curves = ss.survfit("Surv(time, factor(cause)) ~ 1", data).curves()[0]
+        >>> curves.incidence([1, 4], "relapse").round(2).tolist()
+        [[0.2, 0.5]]
+        """
         if cause is None:
             return 1 - self.survival(times)
         return self._incidence(self._shared("times", times), cause_position(cause, self.causes)).T
 
     def cumhaz(self, times: ArrayLike) -> np.ndarray:
-        """The cumulative hazard -log S(t), as rows x times."""
+        """The cumulative hazard, -log S(t).
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.cumhaz(365).round(2).tolist()
+        [[1.02], [0.6]]
+        """
         return self._cumhaz(self._shared("times", times)).T
 
     def density(self, times: ArrayLike) -> np.ndarray:
-        """The density -S'(t), as rows x times. Where the curve bends, it is the density just before."""
+        """The density, -S'(t).
+
+        Where a curve bends, it is the density just before. For steps, it is the probability of exactly t.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.density(365).round(4).tolist()
+        [[0.0013], [0.0012]]
+        """
         return self._density(self._shared("times", times)).T
 
     def hazard(self, times: ArrayLike) -> np.ndarray:
-        """The density divided by S(t), as rows x times. It is NaN after the curve has reached zero."""
+        """The hazard: the density divided by S(t). It is NaN after the curve has reached zero.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.hazard(365).round(4).tolist()
+        [[0.0037], [0.0022]]
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
             return self._hazard(self._shared("times", times)).T
 
     def std_err(self, times: ArrayLike) -> np.ndarray:
-        """The standard error of S(t), as rows x times, for models that have one."""
+        """The standard error of S(t), for models that have one.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.std_err(365).round(2).tolist()
+        [[0.03], [0.05]]
+        """
         at = self._shared("times", times)
         with np.errstate(invalid="ignore"):
-            return self._in_blocks(at, lambda some: [(some._survival(at) * some._log_error(at)).T])[0]
-
-    def _in_blocks(self, times: np.ndarray, tables: Callable[[SurvivalCurves], Sequence[np.ndarray]]) -> np.ndarray:
-        """tables(self), each of rows x `times`, made for a few rows at a time so that little more memory is needed."""
-        size = max(_BAND_CELLS // max(len(times), 1), 1)
-        if len(self) <= size:
-            return np.asarray(tables(self))
-        first = tables(self._take(slice(size)))
-        result = np.empty((len(first), len(self), len(times)))
-        result[:, :size] = first
-        for start in range(size, len(self), size):
-            rows = slice(start, start + size)
-            result[:, rows] = tables(self._take(rows))
-        return result
-
-    def _limits(self, times: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper limits of S, at `z` standard errors."""
-        survival = self._survival(times)
-        error = self._log_error(times)
-        lower, upper = limits(survival, error, z, conf_type)
-        if not (survival == 0).any():
-            return lower, upper
-        cumhaz = self._cumhaz(times)
-        underflow = (survival == 0) & ((cumhaz < np.inf) | (times == np.inf))
-        return np.where(underflow, 0, lower), np.where(
-            underflow, upper_limit_near_zero(cumhaz, error, z, conf_type), upper
-        )
+            return _in_blocks(self, at, lambda some: [(some._survival(at) * some._log_error(at)).T])[0]
 
     def bands(
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper pointwise confidence limits of S(t), each as rows x times, for models that have them.
+        """Pointwise confidence limits of S(t), for models that have them.
 
-        `conf_type` is the scale on which they are symmetric: "log", "log-log", "plain", "logit" or "arcsin".
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+        level : float
+            The coverage.
+        conf_type : {"log", "log-log", "plain", "logit", "arcsin"}, optional
+            The scale on which the limits are symmetric. By default it is the model's own choice.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            Each is rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> lower, upper = curves[0].bands(365)
+        >>> lower.round(2).item(), upper.round(2).item()
+        (0.29, 0.43)
         """
         at = self._shared("times", times)
         scale = choice("conf_type", conf_type or self._conf_type, CONF_TYPES)
         z = normal_quantile("level", level)
-        lower, upper = self._in_blocks(at, lambda some: [end.T for end in some._limits(at, z, scale)])
+        lower, upper = _in_blocks(self, at, lambda some: [end.T for end in some._limits(at, z, scale)])
         return lower, upper
 
     def incidence_bands(
-        self, times: ArrayLike, cause: object, level: float = 0.95, conf_type: str | None = None
+        self, times: ArrayLike, cause: Cause, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper pointwise limits of `incidence(times, cause)`, for models that have them."""
+        """Pointwise confidence limits of `incidence`, for models that have them.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+        cause : str or number or None
+            One of `causes`, or None for any event.
+        level : float
+            The coverage.
+        conf_type : {"log", "log-log", "plain", "logit", "arcsin"}, optional
+            The scale on which the limits are symmetric. By default it is the model's own choice.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            Each is rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"time": [1, 2, 3, 4, 5], "cause": ["relapse", "death", "none", "relapse", "none"]}
+        >>> curves = ss.survfit("Surv(time, factor(cause)) ~ 1", data).curves()[0]
+        >>> lower, upper = curves.incidence_bands(4, "relapse", conf_type="log-log")
+        >>> lower.round(2).item(), upper.round(2).item()
+        (0.05, 0.85)
+        """
         if cause is None:
             lower, upper = self.bands(times, level, conf_type)
             return 1 - upper, 1 - lower
@@ -272,43 +309,100 @@ class SurvivalCurves(ABC):
             values = some.incidence(at[:, 0], cause)
             return limits(values, relative(some.incidence_std_err(at[:, 0], cause), values), z, scale)
 
-        lower, upper = self._in_blocks(at, ends)
+        lower, upper = _in_blocks(self, at, ends)
         return lower, upper
 
-    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
-        """The standard error of `incidence(times, cause)`, as rows x times, for models that have one."""
+    def incidence_std_err(self, times: ArrayLike, cause: Cause) -> np.ndarray:
+        """The standard error of `incidence`, for models that have one.
+
+        Parameters
+        ----------
+        times : array-like
+            One time, or a flat list of them.
+        cause : str or number or None
+            One of `causes`, or None for any event.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"time": [1, 2, 3, 4, 5], "cause": ["relapse", "death", "none", "relapse", "none"]}
+        >>> curves = ss.survfit("Surv(time, factor(cause)) ~ 1", data).curves()[0]
+        >>> curves.incidence_std_err(1, "relapse").round(2).item()
+        0.18
+        """
         if cause is None:
             return self.std_err(times)
         at = self._shared("times", times)
         k = cause_position(cause, self.causes)
         return self._error_of(lambda curves, rows: curves._incidence(at, k)).T
 
-    def _levels(self, q: ArrayLike) -> np.ndarray:
-        shares = self._shared("q", q, durations=False)
-        if ((shares < 0) | (shares > 1)).any():
-            raise InputError("q must lie between 0 and 1")
-        return 1 - shares
-
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        """The first time by which the event has probability `q`: a value per row, or rows x q for several.
+        """The first time by which the event has probability `q`.
 
         One that lies in the tail, past the estimated curve, gives an `ExtrapolationWarning`.
+
+        Parameters
+        ----------
+        q : float or array-like
+            One probability, or a flat list of them.
+
+        Returns
+        -------
+        ndarray
+            A value for each row, or rows x q for a list. It is infinite where a curve never falls so far.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.quantile(0.25).round().tolist()
+        [140.0, 208.0]
         """
-        times = self._time_at(self._levels(q))
+        times = self._time_at(survival_levels(q, len(self)))
         in_tail = (times > self._end()) & (times < np.inf)
-        self._warn_of_tail(
-            in_tail, self._end(), "the quantile lies", "a lower quantile or a restricted mean would need none"
+        _warn_of_tail(
+            self, in_tail, self._end(), "the quantile lies", "a lower quantile or a restricted mean would need none"
         )
         return times.T if np.ndim(q) else times[0]
 
     def median(self) -> np.ndarray:
-        """The median time of each row."""
+        """The median time, which is ``quantile(0.5)``.
+
+        Returns
+        -------
+        ndarray
+            A value for each row.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.median().round().tolist()
+        [272.0, 405.0]
+        """
         return self.quantile(0.5)
 
     def mean(self) -> np.ndarray:
-        """The mean time of each row. Past its end, a curve counts as going on at the hazard of its last stretch.
+        """The mean time. Past its end, a curve counts as going on at the hazard of its last stretch.
 
         A mean that lies mostly in that tail gives an `ExtrapolationWarning`. A heavy tail can make it infinite.
+
+        Returns
+        -------
+        ndarray
+            A value for each row.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.mean().round().tolist()
+        [331.0, 491.0]
         """
         forever = np.full((1, 1), np.inf)
         whole = self._continued()
@@ -317,77 +411,93 @@ class SurvivalCurves(ABC):
             last = whole._last_events()
             tail = whole._area(np.maximum(last, self._origin()), forever)
             mostly = (tail > _MOSTLY * (means - self._origin())) | (tail == np.inf)
-            self._warn_of_tail(mostly, last, "most of the mean lies", "rmst(tau) up to that time would need none")
+            _warn_of_tail(self, mostly, last, "most of the mean lies", "rmst(tau) up to that time would need none")
         return means[0]
 
-    def _tau(self, tau: ArrayLike) -> np.ndarray:
-        stop = self._each("tau", tau)
-        if (stop < 0).any():
-            raise InputError("tau must not be negative")
-        return stop
-
     def rmst(self, tau: ArrayLike) -> np.ndarray:
-        """The restricted mean time E[min(T, tau)] of each row.
+        """The restricted mean time, E[min(T, tau)].
 
         A `tau` past the estimated curve uses the tail, as `mean` does, and gives an `ExtrapolationWarning`.
-        """
-        stop = self._tau(tau)
-        beyond = stop > self._end() * (1 + _ROUNDING)
-        if beyond.any():
-            going_on = self._cumhaz(self._end()) < np.inf
-            self._warn_of_tail(beyond & going_on, self._end(), "tau lies", "a lower tau would need none")
-        return self._rmst(stop)[0]
 
-    def quantile_interval(self, q: float = 0.5, level: float = 0.95) -> pd.DataFrame:
-        """Each row's `q` quantile, by default the median, with its standard error and confidence interval.
-
-        The limits are the times at which the curve passes the limits of S at the quantile (Woodruff 1952).
+        Parameters
+        ----------
+        tau : array-like
+            One time, or one for each row.
 
         Returns
         -------
-        pandas.DataFrame
+        ndarray
+            A value for each row.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.rmst(365).round().tolist()
+        [246.0, 286.0]
+        """
+        stop = horizons(tau, len(self))
+        beyond = stop > self._end() * (1 + _ROUNDING)
+        if beyond.any():
+            going_on = self._cumhaz(self._end()) < np.inf
+            _warn_of_tail(self, beyond & going_on, self._end(), "tau lies", "a lower tau would need none")
+        return self._rmst(stop)[0]
+
+    def quantile_interval(self, q: float = 0.5, level: float = 0.95) -> pd.DataFrame:
+        """A quantile, by default the median, with its standard error and confidence interval.
+
+        The limits are the times at which the curve passes the limits of S at the quantile (Woodruff 1952).
+
+        Parameters
+        ----------
+        q : float
+            The probability of an event by then.
+        level : float
+            The coverage.
+
+        Returns
+        -------
+        DataFrame
             A row for each curve, with the columns `estimate`, `se`, `lower` and `upper`.
 
         Examples
         --------
         >>> import survstat as ss
-        >>> lung = ss.datasets.load("lung")
-        >>> ss.mtlr("Surv(time, status) ~ age + sex", lung).curves(lung[:2]).quantile_interval().columns.tolist()
-        ['estimate', 'se', 'lower', 'upper']
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.quantile_interval().round(-1).loc[0].to_dict()
+        {'estimate': 270.0, 'se': 20.0, 'lower': 230.0, 'upper': 320.0}
         """
         z = normal_quantile("level", level)
         estimate = self.quantile(number("q", q))
         lower, upper = self._quantile_limits(estimate, 1 - q, z)
-        return self._intervals(estimate, (upper - lower) / (2 * z), lower, upper)
-
-    def _quantile_limits(self, estimate: np.ndarray, level: float, z: float) -> tuple[np.ndarray, np.ndarray]:
-        """The limits of the times, `estimate`, at which S falls to `level`."""
-        known = np.isfinite(estimate)
-        error = self._log_error(np.where(known, estimate, 0)[None])
-        low, high = limits(np.full((1, len(self)), level), np.where(known, error, np.nan), z, self._conf_type)
-        lower, upper = self._time_at(np.vstack([high, low]))
-        return lower, upper
+        return _interval_table(self.index, estimate, (upper - lower) / (2 * z), lower, upper)
 
     def rmst_interval(self, tau: ArrayLike, level: float = 0.95) -> pd.DataFrame:
-        """Each row's restricted mean time up to `tau`, with its standard error and confidence interval.
+        """The restricted mean time, with its standard error and confidence interval.
 
         The interval is symmetric in the logit of the mean's share of `tau`, and so stays below `tau`.
 
+        Parameters
+        ----------
+        tau : array-like
+            One time, or one for each row.
+        level : float
+            The coverage.
+
         Returns
         -------
-        pandas.DataFrame
+        DataFrame
             A row for each curve, with the columns `estimate`, `se`, `lower` and `upper`.
 
         Examples
         --------
         >>> import survstat as ss
-        >>> lung = ss.datasets.load("lung")
-        >>> table = ss.mtlr("Surv(time, status) ~ age + sex", lung).curves(lung[:2]).rmst_interval(365)
-        >>> bool((table["lower"] < table["estimate"]).all())
-        True
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.rmst_interval(365).round(-1).loc[0].to_dict()
+        {'estimate': 250.0, 'se': 10.0, 'lower': 230.0, 'upper': 260.0}
         """
         z = normal_quantile("level", level)
-        stop = self._tau(tau)
+        stop = horizons(tau, len(self))
         if np.isinf(stop).any():
             raise InputError("tau must be finite")
         estimate = self.rmst(tau)
@@ -396,29 +506,82 @@ class SurvivalCurves(ABC):
         span = stop[0] - origin
         share = np.divide(estimate - origin, span, out=np.ones(len(self)), where=span > 0).clip(0, 1)
         lower, upper = limits(share, relative(error, estimate - origin), z, "logit")
-        return self._intervals(estimate, error, origin + lower * span, origin + upper * span)
-
-    def _intervals(self, estimate: np.ndarray, error: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"estimate": estimate, "se": error, "lower": lower, "upper": upper}, self.index)
+        return _interval_table(self.index, estimate, error, origin + lower * span, origin + upper * span)
 
     def conditional(self, t0: ArrayLike) -> SurvivalCurves:
-        """The curves given T > t0 (one time, or one for each row), on the same clock. NaN where S(t0) is 0.
+        """The curves given survival to `t0`, on the same clock.
 
         Being forecasts, they go on past the estimated curve at the hazard of its last stretch, even if it has steps.
+
+        Parameters
+        ----------
+        t0 : array-like
+            One time, or one for each row.
+
+        Returns
+        -------
+        SurvivalCurves
+            S(t) / S(t0), which is NaN where S(t0) is 0.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.conditional(180).survival(365).round(2).tolist()
+        [[0.54], [0.69]]
         """
         from survstat.curves.conditional import ConditionalCurves
 
         return ConditionalCurves(self._continued(), self._each("t0", t0))
 
     def to_frame(self, times: ArrayLike | None = None) -> pd.DataFrame:
-        """S(t) with a row for each of `times` (by default `self.times`) and a column for each curve."""
+        """S(t) as a table, in the layout of `Fit.predict`.
+
+        Parameters
+        ----------
+        times : array-like, optional
+            By default, the curves' own `times`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each time, and a column for each curve.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> curves.to_frame([180, 365]).round(2).loc[365].tolist()
+        [0.36, 0.55]
+        """
         at = self._shared("times", self.times if times is None else times)
         table = pd.DataFrame(self._survival(at), pd.Index(at[:, 0], name="time"), self.index, copy=False)
         table.attrs["steps"] = self.steps  # tells plots and metrics how to join the points
         return table
 
     def plot(self, ax: Axes | None = None, index: ArrayLike | slice | None = None, **options: Any) -> Axes:
-        """Draw the curves, by default all of them. The options are those of `plotcurves`."""
+        """Draw the curves.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+        index : int, array-like or slice, optional
+            The curves to draw, by position. By default all, or 500 spread evenly if there are more.
+        **options
+            Those of `plotcurves`, such as `conf_int`, `color` and `xlim`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> curves = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung")).curves({"sex": [1, 2]})
+        >>> len(curves.plot(conf_int=True).lines)
+        2
+        """
         from survstat.plots.curves import plotcurves
 
         return plotcurves(self, index, ax=ax, **options)
@@ -426,18 +589,36 @@ class SurvivalCurves(ABC):
     def plot_incidence(
         self, ax: Axes | None = None, index: int = 0, *, stacked: bool = True, conf_int: bool | float = False
     ) -> Axes:
-        """Draw each cause's incidence for one row, by default stacked so that the top is that of any event.
+        """Draw each cause's incidence for one row.
 
-        `conf_int` draws them apart, and shades their 95% bands, or those at its level.
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+        index : int
+            The position of the row.
+        stacked : bool
+            Whether to stack the causes, so that the top is the incidence of any event.
+        conf_int : bool or float
+            Whether to draw them apart and shade their 95% bands, or the level of those.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"time": [1, 2, 3, 4, 5], "cause": ["relapse", "death", "none", "relapse", "none"]}
+        >>> curves = ss.survfit("Surv(time, factor(cause)) ~ 1", data).curves()[0]
+        >>> curves.plot_incidence().get_ylabel()
+        'Cumulative incidence'
         """
         from survstat.plots.incidence import plot_incidence
 
         return plot_incidence(self, ax, index, stacked, conf_int)
 
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def __getitem__(self, rows: Any) -> SurvivalCurves:
+    def __getitem__(self, rows: int | slice | ArrayLike) -> SurvivalCurves:
         if isinstance(rows, slice):
             return self._take(rows)
         picked = np.atleast_1d(np.asarray(rows))
@@ -452,3 +633,37 @@ class SurvivalCurves(ABC):
 
     def __repr__(self) -> str:
         return f"<SurvivalCurves: {len(self):,} rows, times {self.times[0]:g} to {self.times[-1]:g}>"
+
+
+def _in_blocks(
+    curves: SurvivalCurves, times: np.ndarray, tables: Callable[[SurvivalCurves], Sequence[np.ndarray]]
+) -> np.ndarray:
+    """tables(curves), each of rows x `times`, made for a few rows at a time so that little more memory is needed."""
+    size = max(_BAND_CELLS // max(len(times), 1), 1)
+    if len(curves) <= size:
+        return np.asarray(tables(curves))
+    first = tables(curves._take(slice(size)))
+    result = np.empty((len(first), len(curves), len(times)))
+    result[:, :size] = first
+    for start in range(size, len(curves), size):
+        rows = slice(start, start + size)
+        result[:, rows] = tables(curves._take(rows))
+    return result
+
+
+def _warn_of_tail(curves: SurvivalCurves, rests: np.ndarray, past: np.ndarray, what: str, cure: str) -> None:
+    """Warn of the rows in which `what` mostly `rests` on the curve `past` a time. Both have a column for each."""
+    rows = np.broadcast_to(rests.any(axis=0), len(curves))
+    if rows.any():
+        end = np.broadcast_to(past[0], len(curves))[rows].min()
+        warn(
+            f"{what} past time {end:g}, where the data give out, in {rows.sum():,} of {len(curves):,} rows. "
+            f"That is an extrapolation: {cure}",
+            ExtrapolationWarning,
+        )
+
+
+def _interval_table(
+    index: pd.Index, estimate: np.ndarray, error: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> pd.DataFrame:
+    return pd.DataFrame({"estimate": estimate, "se": error, "lower": lower, "upper": upper}, index)

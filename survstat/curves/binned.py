@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.threads import serial_blas
-from survstat.curves.base import Statistic, SurvivalCurves, pick_rows
+from survstat.curves.arguments import pick_rows
+from survstat.curves.base import SurvivalCurves
+from survstat.curves.interface import Statistic
 from survstat.curves.tail import marks_back
 from survstat.losses.mtlr import scores_to_survival
 

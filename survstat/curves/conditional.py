@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from survstat.curves.base import SurvivalCurves, pick_rows
+from survstat.curves.arguments import pick_rows
+from survstat.curves.base import SurvivalCurves
 from survstat.curves.wrapped import WrappedCurves
 
 _DOUBLINGS = 200  # of the wait for a hazard to build up, after which it never does

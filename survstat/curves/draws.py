@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import log_ndtr
 
 from survstat._util.errors import InputError
+from survstat.curves.arguments import cause_position
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import cause_position
 from survstat.curves.distributions import Distribution, solve
 from survstat.curves.parametric import ParametricCurves
 from survstat.losses.parametric.family import Family, Kind

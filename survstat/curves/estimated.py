@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import cause_position
+from survstat.curves.arguments import cause_position
 from survstat.curves.brackets import BracketedCurves, Brackets
 from survstat.curves.step import StepCurves
 from survstat.nonparametric.aalen_johansen import StateEstimate

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import Statistic, SurvivalCurves
+from survstat.curves.base import SurvivalCurves
 from survstat.curves.distributions import Distribution
+from survstat.curves.interface import Statistic
 from survstat.losses.parametric.family import Kind
 
 # For rows picked by position, the covariance of their parameters, as parameters x parameters x rows.

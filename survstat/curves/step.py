@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import SurvivalCurves, pick_rows
+from survstat.curves.arguments import pick_rows
+from survstat.curves.base import SurvivalCurves
 from survstat.curves.tail import ContinuedCurves, marks_back
 from survstat.nonparametric.steps import Steps
 

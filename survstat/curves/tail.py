@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from survstat.curves.base import SurvivalCurves, pick_rows
+from survstat.curves.arguments import pick_rows
+from survstat.curves.base import SurvivalCurves
 from survstat.curves.wrapped import WrappedCurves
 
 _TAIL_SHARE = 3  # the tail's hazard comes from one in this many of a curve's steps or bins: the last

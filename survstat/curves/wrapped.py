@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from survstat.curves.base import Statistic, SurvivalCurves
+from survstat.curves.base import SurvivalCurves
+from survstat.curves.interface import Statistic
 
 
 class WrappedCurves(SurvivalCurves):

@@ -12,7 +12,7 @@ import pandas as pd
 from survstat._util.arguments import require_in_memory
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
-from survstat.curves.base import cause_position
+from survstat.curves.arguments import cause_position
 
 CELLS = 8_000_000  # the most values of S that a metric holds at a time
 COSTLY_CELLS = 4 * CELLS  # the same, where to hold fewer would mean making costly curves again

@@ -12,7 +12,7 @@ import numpy as np
 from survstat._util.arguments import numbers
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
-from survstat.curves.base import cause_position
+from survstat.curves.arguments import cause_position
 from survstat.data.columns import as_vector, categorize
 from survstat.data.surv import Surv
 from survstat.data.surv_ties import with_ties

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat.curves.base import cause_position
+from survstat.curves.arguments import cause_position
 from survstat.models.survfit.tables import read_times
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.plots.curves import read_colours, read_xlim

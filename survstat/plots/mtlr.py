@@ -10,8 +10,8 @@ import numpy as np
 from survstat._util.arguments import whole
 from survstat._util.errors import InputError
 from survstat._util.report import listing, shorten
+from survstat.curves.arguments import cause_position
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import cause_position
 from survstat.plots.style import GREY, MARKERS, as_typed, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:

@@ -11,10 +11,39 @@ _ROUNDING = 1e-4  # two searches for one optimum can differ by this much in chis
 
 
 def anova(*fits: RegressionFit) -> pd.DataFrame:
-    """Likelihood-ratio tests, in the columns `loglik`, `chisq`, `df` and `p`.
+    """Likelihood-ratio tests of nested models.
 
-    One fit has its terms added in order. Several fits, which must be nested and share their rows, are each tested
-    against the one before. Where the larger of two fits worse, `chisq` is negative and `p` is NaN.
+    Parameters
+    ----------
+    *fits : Fit
+        Regressions that have a likelihood. One fit has its terms added in order. Several, which must be nested and
+        share their rows, are each tested against the one before.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, with the columns `loglik`, `chisq`, `df` and `p`. Where the larger of two fits worse,
+        `chisq` is negative and `p` is NaN.
+
+    See Also
+    --------
+    CoxFit.wald_test : Test terms without refitting, or with a robust variance.
+    compare : Compare the predictions of any models.
+
+    References
+    ----------
+    Wilks, S. S. (1938). The large-sample distribution of the likelihood ratio for testing composite hypotheses.
+    Annals of Mathematical Statistics, 9, 60-62.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+    >>> ss.anova(fit).round(2)
+          loglik  chisq   df     p
+    NULL -749.91    NaN  NaN   NaN
+    age  -747.79   4.24  1.0  0.04
+    sex  -742.85   9.88  1.0  0.00
     """
     if not fits or not all(isinstance(fit, RegressionFit) for fit in fits):
         raise InputError("anova takes one or more fits that have a likelihood and coefficients")
@@ -24,7 +53,8 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
         rows = fits[0]._nested_logliks()
     else:
         for i, fit in enumerate(fits[1:], 1):
-            if difference := _difference(fits[0], fit):
+            difference = _difference(fits[0], fit)
+            if difference:
                 raise InputError(f"anova cannot compare fit {i} with fit 0: {difference}")
         labels = [fit.formula.split("~", 1)[1].strip() for fit in fits]
     if not all(fit._has_true_likelihood for fit in fits):

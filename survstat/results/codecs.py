@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from survstat._util.arguments import flag, number, whole
 from survstat.losses.concordance import Concordance
-from survstat.results.saving import Codec, Declaration, Reader, Writer, declarations, require
+from survstat.results.saving import Codec, Reader, SavedField, Writer, declarations, require
 
 # A number; the name of a dimension, perhaps with a whole number added, as in "strata + 1"; or a function of the file.
 Size = float | str | Callable[[Reader], float]
@@ -247,7 +247,7 @@ class Part(Codec):
         Its class, or a function of the `Reader` that picks the class.
     fields : mapping, optional
         For a class that does not declare its own, such as a NamedTuple or one from a lower layer: by name, each
-        field's `Codec`, or its `Declaration`.
+        field's `Codec`, or its `SavedField`.
     prefix : str
         Goes before the names of its arrays.
     nested : bool
@@ -265,7 +265,7 @@ class Part(Codec):
     def __init__(
         self,
         cls: type | Callable[[Reader], type],
-        fields: Mapping[str, Codec | Declaration] | None = None,
+        fields: Mapping[str, Codec | SavedField] | None = None,
         *,
         prefix: str = "",
         nested: bool = False,
@@ -275,7 +275,7 @@ class Part(Codec):
         self.cls = cls
         self.fields = None
         if fields is not None:
-            self.fields = {name: Declaration(f) if isinstance(f, Codec) else f for name, f in fields.items()}
+            self.fields = {name: SavedField(f) if isinstance(f, Codec) else f for name, f in fields.items()}
         self.prefix = prefix
         self.nested = nested
         self.tag = tag

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
@@ -16,15 +16,16 @@ from survstat._util.arguments import choice, flag, is_dask, numbers
 from survstat._util.errors import InputError
 from survstat._util.report import Summary, shorten
 from survstat.curves import SurvivalCurves
-from survstat.curves.base import cause_position
+from survstat.curves.arguments import Cause, cause_position
+from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.data.table import collected
-from survstat.formula import Design, codes_of
-from survstat.losses.concordance import Concordance, SampledConcordance, count_pairs
+from survstat.formula import Design
+from survstat.losses.concordance import Concordance, count_pairs
 from survstat.results import archive
-from survstat.results.codecs import CONCORDANCE
+from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
-from survstat.results.rows import Counts, Rows, Training
+from survstat.results.rows import Counts
 from survstat.results.saving import Reader, Writer, declarations
 
 if TYPE_CHECKING:
@@ -32,13 +33,16 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Env = Mapping[str, Any] | None
+Data = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]  # or another library's frame
 Method = TypeVar("Method", bound=Callable[..., Any])
-_TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
+_TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
+_RISK_TIMES = 10  # over which an incidence is averaged to give a risk: enough to rank rows whose curves cross
+_CALL_WIDTH = 300  # characters of the call in a summary: about three lines
 
 
-def _lazy_on_dask(predict: Method) -> Method:
-    """Makes a `predict` method lazy on a Dask DataFrame. Every subclass's is given this."""
+def lazy_on_dask(predict: Method) -> Method:
+    """Decorate a `predict` method, so that for a Dask DataFrame it is called lazily, on each partition."""
 
     @wraps(predict)
     def either(fit: Fit, newdata: Any = None, *arguments: Any, **options: Any) -> Any:
@@ -54,26 +58,58 @@ def _lazy_on_dask(predict: Method) -> Method:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(ABC):
-    """A fitted model. It is read-only.
+    """A fitted model: the base of what every fitter returns. It is read-only.
 
-    Attributes:
-        call: The call that made it, as text.
-        counts: The rows used, by kind of censoring, and those dropped.
-        converged: Whether the optimiser reached the optimum.
+    Attributes
+    ----------
+    call : str
+        The call that made it.
+    counts : Counts
+        The rows used, by kind of censoring, and those dropped.
+    converged : bool
+        Whether the optimiser reached the optimum.
+    design : Design
+        The formula, and what it learnt from the data, such as levels and knots.
+    kind : str
+        The model's name in saved files.
+
+    See Also
+    --------
+    SurvivalCurves : What `curves` returns.
+    evaluate : Score a fit's predictions.
+    load : Read a saved fit.
+
+    Notes
+    -----
+    A new model subclasses it as a frozen, keyword-only dataclass. `docs/methods/fits.md` lists what it must supply
+    and what it may override.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(time, status) ~ age + factor(sex)", ss.datasets.load("lung"))
+    >>> fit.n, fit.nevent, len(fit.response), fit.converged, fit.causes
+    (228, 165, 228, True, ())
+    >>> fit.formula
+    'Surv(time, status) ~ age + factor(sex)'
+    >>> fit.terms, fit.variables, fit.xlevels
+    (['age', 'factor(sex)'], ['age', 'sex'], {'factor(sex)': ['1', '2']})
+    >>> round(fit.concordance.c, 2)
+    0.6
     """
 
-    kind: ClassVar[str]  # its name in saved files, which `loading.KINDS` must list
+    kind: ClassVar[str]  # `loading.KINDS` must list it
     _own_types: ClassVar[tuple[str, ...]] = ()  # its further types of prediction, which `_predict_own` makes
 
     call: str
     counts: Counts
     converged: bool
     design: Design
-    _training: Training | None
+    _training: Rows | None  # None if the fit was loaded, or came from Dask
 
     def __init_subclass__(cls) -> None:
-        if "predict" in vars(cls):
-            cls.predict = _lazy_on_dask(cls.predict)  # type: ignore[method-assign]
+        if "predict" in vars(cls) and not hasattr(cls.predict, "__wrapped__"):
+            cls.predict = lazy_on_dask(cls.predict)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -91,44 +127,7 @@ class Fit(ABC):
     def __repr__(self) -> str:
         return self.summary().as_text()
 
-    @abstractmethod
-    def summary(self) -> Summary:
-        """A description of the fit, as text, HTML or LaTeX."""
-
-    @abstractmethod
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the fit."""
-
-    @abstractmethod
-    def _curves(self, rows: Rows) -> SurvivalCurves: ...
-
-    @abstractmethod
-    def _risk(self, rows: Rows) -> np.ndarray: ...
-
-    def _check_saved(self, file: Reader) -> None:  # noqa: B027
-        """Raise ValueError if the fields, as read from a file, do not agree. An override calls its base's."""
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The subclass's own fields, as JSON values and arrays."""
-        file = Writer()
-        file.write(self)
-        return file.values, file.arrays
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        """The subclass's own fields from `_state`'s result, or an error if they make no sense."""
-        return Reader.of(values, arrays, design).fields(declarations(cls), {}) if cls._has_hooks() else {}
-
-    @classmethod
-    def _has_hooks(cls) -> bool:
-        return any({"_restore", "_restore_with"} & set(base.__dict__) for base in cls.__mro__ if base is not Fit)
-
-    @classmethod
-    def _restore_with(
-        cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
-    ) -> dict[str, Any]:
-        """`_restore`, given also the `network` that was passed to `load`."""
-        return cls._restore(values, arrays, design)
+    # What users see.
 
     @property
     def n(self) -> int:
@@ -142,6 +141,7 @@ class Fit(ABC):
 
     @property
     def formula(self) -> str:
+        """The formula, as it was given."""
         return self.design.formula
 
     @property
@@ -174,11 +174,225 @@ class Fit(ABC):
         """Harrell's concordance of the predicted risks on the rows used: `.c` and `.se`."""
         return self._concordance_of(self._rows("concordance"))
 
-    def _concordance_of(self, rows: Training) -> Concordance:
-        cluster = codes_of(rows.cluster)
-        own = self._own_cause(rows)
-        cause = None if own is None else rows.y.causes.index(own) + 1
-        return count_pairs(rows.y, *self._ranking(rows), rows.weights, cluster, rounded=True, cause=cause)
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Describe the fit.
+
+        Returns
+        -------
+        Summary
+            It prints as text, shows as HTML in a notebook, and has `as_latex()`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.coxph("Surv(time, status) ~ age", ss.datasets.load("lung")).summary().facts["Rows"]
+        '228 used'
+        """
+
+    @abstractmethod
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the fit.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ax = ss.survfit("Surv(time, status) ~ sex", ss.datasets.load("lung")).plot()
+        """
+
+    def curves(self, newdata: Data | None = None, *, env: Env = None) -> SurvivalCurves:
+        """A survival curve for each row.
+
+        Parameters
+        ----------
+        newdata : DataFrame or dict of columns, optional
+            By default, the rows used in the fit. A row with a missing covariate gets a curve of NaN.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        SurvivalCurves
+            It computes only what is asked of it.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.curves({"sex": [1, 2]}).survival(365).round(2).tolist()
+        [[0.34], [0.53]]
+        """
+        return self._curves(self._rows_of(newdata, env))
+
+    @lazy_on_dask
+    def predict(
+        self,
+        newdata: Data | None = None,
+        type: str = "survivalcurve",
+        times: ArrayLike | None = None,
+        *,
+        cause: Cause = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict for each row. Missing covariates give NaN.
+
+        Parameters
+        ----------
+        newdata : DataFrame or dict of columns, optional
+            By default, the rows used in the fit.
+        type : str
+            "survivalcurve" and "prob_times" give S(t), and "incidence" the chance of an event by t. "prob_event" is S
+            at the row's own observed time. Then there are "mean_time", "median_time" and "risk", which is higher for
+            an earlier event. A fit's class names any further types.
+        times : array-like, optional
+            Where to evaluate the curves. By default "prob_times" uses the distinct times of the training data, and
+            the others the model's own times.
+        cause : str or number, optional
+            With competing risks, the one for "risk" or "incidence".
+        add_zero : bool, optional
+            Whether the curves begin at time 0. By default they do, unless `times` is given.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        DataFrame or Series
+            Curves have a row for each time and a column for each row of the data. The other types give a Series on
+            the data's index. A Dask DataFrame gives a lazy result, which always has a row for each of its own.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.predict({"sex": [1, 2]}, "median_time").round().tolist()
+        [272.0, 405.0]
+        >>> fit.predict({"sex": [1, 2]}, "prob_times", times=[90, 180, 365]).shape
+        (3, 2)
+        """
+        type = self._checked_type(type, times, cause)
+        rows = self._rows_of(newdata, env)
+        if type in self._own_types:
+            return self._predict_own(rows, type)
+        if type in _TABLES:
+            return self._predict_table(rows, type, times, cause, add_zero)
+        if type == "risk":
+            values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
+        elif type == "prob_event":
+            values = self._curves(rows).survival_at(self._response_of(newdata, env).time)
+        elif type == "mean_time":
+            values = self._curves(rows).mean()
+        else:
+            values = self._curves(rows).median()
+        return pd.Series(values, rows.index, name=type, copy=False)
+
+    def plot_effect(
+        self,
+        variable: str,
+        data: Data,
+        values: ArrayLike | None = None,
+        *,
+        conf_int: bool | float = False,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the curves as one variable varies, with the others at their median or commonest value.
+
+        Parameters
+        ----------
+        variable : str
+            A column that the formula uses.
+        data : DataFrame or dict of columns
+            The training data, or one row that sets the other variables.
+        values : array-like, optional
+            The values to show. By default, up to six levels, or else five quantiles of `data`.
+        conf_int : bool or float
+            Whether to shade 95% confidence bands, or their level.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> ax = ss.coxph("Surv(time, status) ~ age + sex", lung).plot_effect("age", lung, [50, 70])
+        >>> [line.get_label() for line in ax.lines]
+        ['50', '70']
+        """
+        from survstat.plots.effect import plot_effect
+
+        return plot_effect(self, variable, data, values, conf_int, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its training rows, to a file that `survstat.load` reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. One that exists is replaced only when the new one is whole.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ age", ss.datasets.load("lung"))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fit.save(f"{folder}/lung.survstat")
+        """
+        values, arrays = self._state()
+        hooked = next(base for base in type(self).__mro__ if "_state" in base.__dict__)
+        if hooked is not Fit:
+            inherited = {name for base in hooked.__bases__ for name in declarations(base)}
+            own = {k: v for k, v in declarations(type(self)).items() if k not in inherited}
+            Writer(values, arrays).write(self, own)
+        archive.write(path, write_header(self) | {"fit": values}, arrays, self._format_version)
+
+    # What a model must supply, beside `kind`, `summary`, `plot` and the declarations of its saved fields.
+
+    @abstractmethod
+    def _curves(self, rows: Rows) -> SurvivalCurves:
+        """A curve for each row, which is NaN for an incomplete one."""
+
+    @abstractmethod
+    def _risk(self, rows: Rows) -> np.ndarray:
+        """A number for each row that is higher for an earlier event, or NaN for an incomplete row."""
+
+    # What a model may override.
+
+    def _rows_of(self, newdata: Data | None, env: Env) -> Rows:
+        """The rows to predict for."""
+        return self._rows("predicting", ": give newdata") if newdata is None else self.design.apply(newdata, env)
+
+    def _response_of(self, newdata: Data | None, env: Env) -> Surv:
+        """The response of `_rows_of`."""
+        return self.response if newdata is None else self.design.response(newdata, env)
+
+    def _tying_columns(self) -> list[str]:
+        """The columns of new data whose equal values make rows bear on each other's predictions, as a subject's may.
+
+        Such rows are kept together by whatever divides, resamples or shuffles new data.
+        """
+        return []
+
+    def _ordering_columns(self) -> list[str]:
+        """The columns that put such rows in order."""
+        return []
+
+    def _predict_own(self, rows: Rows, type: str) -> pd.DataFrame | pd.Series:
+        """A prediction of one of `_own_types`, on the index of `rows`."""
+        raise NotImplementedError
 
     def _ranking(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
         """Anything that rises with the risk, and the strata within which it may be compared."""
@@ -192,46 +406,49 @@ class Fit(ABC):
         """A risk for `causes[k]`: its mean incidence over the span of the model's times."""
         curves = self._curves(rows)
         if curves.subdistribution:
-            cause_position(self.causes[k], curves.causes)
+            cause_position(self.causes[k], curves.causes)  # refuses a cause other than the fit's own
             return self._risk(rows)
-        times = np.linspace(curves.times[0], curves.times[-1], 11)[1:]
+        times = np.linspace(curves.times[0], curves.times[-1], _RISK_TIMES + 1)[1:]
         return curves.incidence(times, self.causes[k]).mean(axis=1)
 
     def _own_cause(self, rows: Rows) -> str | None:
         """The cause that the fit is about, if it is about only one."""
-        curves = self._curves(rows) if self.causes else None
-        return curves.causes[0] if curves is not None and curves.subdistribution else None
+        if not self.causes:
+            return None
+        curves = self._curves(rows)
+        return curves.causes[0] if curves.subdistribution else None
 
-    def _rows(self, wanted: str, cure: str = "") -> Training:
+    def _facts(self) -> dict[str, str]:
+        """The labelled lines with which a summary begins."""
+        outcomes = self.counts.facts(self.design.status_coding.censored_label)
+        return {"Call": shorten(self.call, _CALL_WIDTH), **outcomes}
+
+    def _check_saved(self, file: Reader) -> None:  # noqa: B027
+        """Raise ValueError if the fields, as read from a file, do not agree. An override calls its base's."""
+
+    @property
+    def _format_version(self) -> int:
+        """The first version of the saved format that has all of this fit's fields."""
+        return 1
+
+    # What a model may call, but does not override.
+
+    def _rows(self, wanted: str, cure: str = "") -> Rows:
+        """The training rows, or an error which says that `wanted` needs them."""
         if self._training is None:
             raise InputError(
                 f"{wanted} needs the training rows, which a fit from Dask or a saved model does not keep{cure}"
             )
         return self._training
 
-    def _rows_of(self, newdata: Any, env: Env) -> Rows:
-        return self._rows("predicting", ": give newdata") if newdata is None else self.design.apply(newdata, env)
+    def _concordance_of(self, rows: Rows) -> Concordance:
+        """Harrell's concordance on rows that have a response."""
+        cluster = codes_of(rows.cluster)
+        own = self._own_cause(rows)
+        cause = None if own is None else rows.y.causes.index(own) + 1
+        return count_pairs(rows.y, *self._ranking(rows), rows.weights, cluster, rounded=True, cause=cause)
 
-    def _response_of(self, newdata: Any, env: Env) -> Surv:
-        return self.response if newdata is None else self.design.response(newdata, env)
-
-    def _tying_columns(self) -> list[str]:
-        """The columns of new data whose equal values make rows bear on each other's predictions."""
-        return []
-
-    def _ordering_columns(self) -> list[str]:
-        """The columns that put such rows in order."""
-        return []
-
-    def curves(self, newdata: Any = None, *, env: Env = None) -> SurvivalCurves:
-        """A survival curve for each row of `newdata`, or else for each row used in the fit."""
-        return self._curves(self._rows_of(newdata, env))
-
-    def _predict_own(self, rows: Rows, type: str) -> pd.DataFrame | pd.Series:
-        """A prediction of one of `_own_types`."""
-        raise NotImplementedError
-
-    def _checked_type(self, type: str, times: object, cause: object) -> str:
+    def _checked_type(self, type: str, times: ArrayLike | None, cause: Cause) -> str:
         """The type of prediction in full, if it has a use for the `times` and the `cause` that were given."""
         type = choice("type", type, tuple(dict.fromkeys(self._own_types + PREDICTIONS)))
         if cause is not None:
@@ -243,99 +460,39 @@ class Fit(ABC):
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         return type
 
-    @_lazy_on_dask
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "survivalcurve",
-        times: ArrayLike | None = None,
-        *,
-        cause: object = None,
-        add_zero: bool | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame | pd.Series:
-        """Predict for each row of `newdata`, or else for each row used in the fit. Missing covariates give NaN.
-
-        Args:
-            newdata: A frame or a dict of columns. A Dask DataFrame gives a lazy result, with a row for each of its own.
-            type: "survivalcurve" and "prob_times" give S(t), with a row for each time and a column for each row of
-                the data. The others give a Series: "prob_event" is S at the row's own observed time, then there are
-                "mean_time", "median_time" and "risk", which is higher for an earlier event. A fit's class names any
-                further types.
-            times: Where to evaluate the curves. By default "survivalcurve" uses the model's own times, and
-                "prob_times" the distinct times of the training data.
-            cause: With competing risks, the one for "risk", or for "incidence", a table like "survivalcurve".
-            add_zero: Whether the curves begin at time 0. By default they do, unless `times` is given.
-            env: Outside variables and functions that the formula names, if they differ from the fit's.
-        """
-        type = self._checked_type(type, times, cause)
-        rows = self._rows_of(newdata, env)
-        if type in self._own_types:
-            return self._predict_own(rows, type)
+    def _predict_table(
+        self, rows: Rows, type: str, times: ArrayLike | None, cause: Cause, add_zero: bool | None
+    ) -> pd.DataFrame:
+        """A prediction of one of the types that have a row for each time."""
         curves = self._curves(rows)
-        if type in _TABLES:
-            zero = times is None if add_zero is None else flag("add_zero", add_zero)
-            if times is None:
-                observed = None if type != "prob_times" else self._rows("prob_times", ": give times").y.time
-                times = curves.times if observed is None else np.unique(observed)
-                times = times[times != 0]
-            at = np.atleast_1d(numbers("times", times, finite=False, durations=True))
-            at = np.insert(at, np.count_nonzero(at < 0), 0) if zero and 0 not in at else at
-            if type != "incidence":
-                return curves.to_frame(at)
-            table = pd.DataFrame(curves.incidence(at, cause).T, pd.Index(at, name="time"), rows.index, copy=False)
-            name = self._own_cause(rows) if cause is None else curves.causes[cause_position(cause, curves.causes)]
-            table.attrs.update(steps=curves.steps, incidence=True, cause=name)
-            return table
-        if type == "prob_event":
-            values = curves.survival_at(self._response_of(newdata, env).time)
-        elif type == "risk":
-            values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
-        else:
-            values = curves.mean() if type == "mean_time" else curves.median()
-        return pd.Series(values, rows.index, name=type, copy=False)
+        from_zero = times is None if add_zero is None else flag("add_zero", add_zero)
+        if times is None:
+            usual = np.unique(self._rows(type, ": give times").y.time) if type == "prob_times" else curves.times
+            times = usual[usual != 0]
+        at = np.atleast_1d(numbers("times", times, finite=False, durations=True))
+        if from_zero and 0 not in at:
+            at = np.insert(at, np.count_nonzero(at < 0), 0)
+        if type != "incidence":
+            return curves.to_frame(at)
+        table = pd.DataFrame(curves.incidence(at, cause).T, pd.Index(at, name="time"), rows.index, copy=False)
+        name = self._own_cause(rows) if cause is None else curves.causes[cause_position(cause, curves.causes)]
+        table.attrs.update(steps=curves.steps, incidence=True, cause=name)
+        return table
 
-    def plot_effect(
-        self, variable: str, data: Any, values: Any = None, *, conf_int: bool | float = False, ax: Axes | None = None
-    ) -> Axes:
-        """Draw the curves as one variable varies, with the others at their median or commonest value in `data`.
+    # The hooks that declared fields replace.
 
-        Args:
-            variable: A column that the formula uses.
-            data: The training data, or one row that sets the other variables.
-            values: The values to show. By default, up to six levels, or else five quantiles of `data`.
-            conf_int: Whether to shade 95% confidence bands, or their level.
-            ax: The axes to draw on.
-        """
-        from survstat.plots.effect import plot_effect
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        file = Writer()
+        file.write(self)
+        return file.values, file.arrays
 
-        return plot_effect(self, variable, data, values, conf_int, ax)
+    @classmethod
+    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
+        hooked = any({"_restore", "_restore_with"} & set(base.__dict__) for base in cls.__mro__ if base is not Fit)
+        return Reader.of(values, arrays, design).fields(declarations(cls), {}) if hooked else {}
 
-    def _facts(self) -> dict[str, str]:
-        return {"Call": shorten(self.call, 300), **self.counts.facts(self.design.status_coding.censored_label)}
-
-    @property
-    def _format_version(self) -> int:
-        """The first version of the saved format that has all of this fit's fields."""
-        return 1
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without its training rows, to a file that `survstat.load` reads."""
-        values, arrays = self._state()
-        hooked = next(base for base in type(self).__mro__ if "_state" in base.__dict__)
-        if hooked is not Fit:
-            inherited = {name for base in hooked.__bases__ for name in declarations(base)}
-            Writer(values, arrays).write(
-                self, {k: v for k, v in declarations(type(self)).items() if k not in inherited}
-            )
-        document = {
-            "model": self.kind,
-            "call": self.call,
-            "counts": asdict(self.counts),
-            "converged": self.converged,
-            **({"sampled": True} if isinstance(self.concordance, SampledConcordance) else {}),
-            "design": self.design.to_dict(),
-            "fit": values,
-        }
-        CONCORDANCE.write(Writer(document), "concordance", self.concordance)
-        archive.write(path, document, arrays, self._format_version)
+    @classmethod
+    def _restore_with(
+        cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
+    ) -> dict[str, Any]:
+        return cls._restore(values, arrays, design)

@@ -1,20 +1,21 @@
 """Opening a saved model of any kind."""
 
+from __future__ import annotations
+
 import os
-from dataclasses import astuple, fields
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING
 
 import survstat
-from survstat._util.arguments import flag
 from survstat._util.errors import ModelFileError
 from survstat.formula import Design
-from survstat.losses.concordance import SampledConcordance
 from survstat.results import archive
-from survstat.results.codecs import CONCORDANCE
 from survstat.results.fit import Env, Fit
-from survstat.results.rows import Counts
+from survstat.results.header import read_header
 from survstat.results.saving import Reader, require
+
+if TYPE_CHECKING:
+    import torch
 
 # The public class of each kind of file. Only the one that is needed is imported.
 KINDS = {
@@ -41,14 +42,47 @@ KINDS = {
 }
 
 
-def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) -> Fit:
+def load(path: str | os.PathLike[str], env: Env = None, *, network: torch.nn.Module | None = None) -> Fit:
     """Read a model that `fit.save` wrote. Nothing in the file is run as code.
 
-    Args:
-        path: The file.
-        env: The user's own functions that the formula calls, which a file cannot hold.
-        network: For a model that was fitted with the user's own PyTorch module, one with the same layers. A copy of it
-            is given the saved weights.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    env : mapping, optional
+        The user's own functions that the formula calls, which a file cannot hold.
+    network : torch.nn.Module, optional
+        For a model that was fitted with the user's own module, one with the same layers. A copy of it is given the
+        saved weights.
+
+    Returns
+    -------
+    Fit
+        Of the class that was saved. It has no training rows, so its predictions need `newdata`.
+
+    Raises
+    ------
+    ModelFileError
+        If the file is damaged, is no saved model, or comes from a newer release.
+
+    See Also
+    --------
+    Fit.save : Write such a file.
+
+    References
+    ----------
+    The manual's page "The saved format" specifies the file.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(time, status) ~ age", ss.datasets.load("lung"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/lung.survstat")
+    ...     loaded = ss.load(f"{folder}/lung.survstat")
+    >>> loaded.coef.equals(fit.coef)
+    True
     """
     document, arrays = archive.read(path)
     kind = document.get("model")
@@ -57,22 +91,14 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: Any = None) 
     try:
         model = attrgetter(KINDS[document["model"]])(survstat)
         design = Design.from_dict(document["design"], env)
-        counts = document["counts"]
-        total = None if counts["total_weight"] is None else float(counts["total_weight"])
         top = Reader.of(document, arrays, design, network)
-        concordance = CONCORDANCE.read(top, "concordance")
-        if document.get("sampled") is True:
-            concordance = SampledConcordance(*astuple(concordance))
+        common, concordance = read_header(top)
         if model._restore_with.__func__ is not Fit._restore_with.__func__:  # type: ignore[attr-defined]
             top.network.take()
         require(isinstance(document["fit"], dict), "its fit is not a JSON object")
         fit = top.within(document["fit"]).read(
             model,
-            call=str(document["call"]),
-            counts=Counts(**{f.name: int(counts[f.name]) for f in fields(Counts)[:-1]}, total_weight=total),
-            converged=flag("converged", document["converged"]),
-            design=design,
-            _training=None,
+            **common,
             **model._restore_with(document["fit"], arrays, design, network),
         )
         Fit.concordance.give(fit, concordance)

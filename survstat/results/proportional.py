@@ -2,14 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat.formula import codes_of
-from survstat.results.fit import Env, Fit
-from survstat.results.rows import Rows
+from survstat.data.rows import Rows, codes_of
+from survstat.results.fit import Data, Env, Fit
 
 
 class ProportionalFit(Fit):
@@ -21,7 +20,7 @@ class ProportionalFit(Fit):
     def _scores(self, rows: Rows) -> np.ndarray:
         """The linear predictor."""
 
-    def _unstratified_rows_of(self, newdata: Any, env: Env) -> Rows:
+    def _unstratified_rows_of(self, newdata: Data | None, env: Env) -> Rows:
         """As `_rows_of`, for a prediction that is the same in every stratum, so that `newdata` need not name one."""
         if newdata is None:
             return self._rows_of(None, env)

@@ -46,11 +46,27 @@ def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RegressionFit(Fit):
-    """A fit with coefficients.
+    """A fit with coefficients. Their standard errors, intervals and tests are those of its `inference`.
 
-    Attributes:
-        loglik: The log-likelihood at the fit, or None for an estimator that has none.
-        iterations: The iterations of the optimiser.
+    Attributes
+    ----------
+    loglik : float or None
+        The log-likelihood at the fit, or None for an estimator that has none.
+    iterations : int
+        The iterations of the optimiser.
+
+    See Also
+    --------
+    anova : Likelihood-ratio tests between such fits.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+    >>> fit.coef.round(3).to_dict(), fit.se.round(3).to_dict()
+    ({'age': 0.017, 'sex': -0.513}, {'age': 0.009, 'sex': 0.167})
+    >>> fit.vcov.shape, fit.df, round(fit.aic, 1), fit.robust, fit.aliased, fit.ratio_name, fit.inference.rank
+    ((2, 2), 2, 1489.7, False, [], 'hazard ratio', 2)
     """
 
     _has_likelihood: ClassVar[bool] = True
@@ -248,7 +264,25 @@ class RegressionFit(Fit):
         return self.inference.wald_test(hypothesis, value)
 
     def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot: each ratio, or else each coefficient, with its interval."""
+        """Draw a forest plot: each ratio, or else each coefficient, with its interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot().get_xlabel()
+        'Hazard ratio (95% CI)'
+        """
         from survstat.plots.regression import plot_forest
 
         return plot_forest(self.inference, ax, level)
@@ -272,7 +306,8 @@ def read_init(init: Any, names: list[str]) -> np.ndarray:
         return np.zeros(len(names))
     if isinstance(init, Mapping) or (isinstance(init, pd.Series) and init.index.inferred_type == "string"):
         given = by_name(init, names)
-        if unknown := [str(name) for name in given if name not in names]:
+        unknown = [str(name) for name in given if name not in names]
+        if unknown:
             raise InputError(f"init names {listing(unknown)}, but the coefficients are {listing(names, 12)}")
         init = pd.Series([given.get(name, 0.0) for name in names]).fillna(0.0)  # another fit's aliased column is NaN
     start = np.atleast_1d(numbers("init", init))

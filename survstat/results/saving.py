@@ -60,7 +60,7 @@ class Codec(ABC):
 
 
 @dataclass(frozen=True)
-class Declaration:
+class SavedField:
     """How a field is saved. `saved` describes the attributes."""
 
     codec: Codec
@@ -83,7 +83,10 @@ class Declaration:
         return self.codec.read(file, key)
 
 
-def saved(codec: Codec, key: str | None = None, *, absent: Any = UNSET, older: Any = UNSET) -> dict[str, Declaration]:
+Declaration = SavedField  # the older name
+
+
+def saved(codec: Codec, key: str | None = None, *, absent: Any = UNSET, older: Any = UNSET) -> dict[str, SavedField]:
     """The `metadata` of a dataclass field that is saved. A subclass that only narrows its type keeps it.
 
     Parameters
@@ -97,13 +100,13 @@ def saved(codec: Codec, key: str | None = None, *, absent: Any = UNSET, older: A
     older : optional
         The value for files from before the key was written.
     """
-    return {_METADATA_KEY: Declaration(codec, key, absent, older)}
+    return {_METADATA_KEY: SavedField(codec, key, absent, older)}
 
 
 class Stored(Lazy[T]):
     """A `Lazy` attribute that is saved, and that a loaded fit is given."""
 
-    def __init__(self, compute: Callable[[Any], T], declaration: Declaration) -> None:
+    def __init__(self, compute: Callable[[Any], T], declaration: SavedField) -> None:
         super().__init__(compute)
         self.declaration = declaration
 
@@ -112,10 +115,10 @@ def stored(
     codec: Codec, key: str | None = None, *, absent: Any = UNSET, older: Any = UNSET
 ) -> Callable[[Callable[[Any], T]], Stored[T]]:
     """Decorate a method as a `Lazy` attribute that is saved. The arguments are those of `saved`."""
-    return lambda compute: Stored(compute, Declaration(codec, key, absent, older))
+    return lambda compute: Stored(compute, SavedField(codec, key, absent, older))
 
 
-def declarations(cls: type) -> dict[str, Declaration]:
+def declarations(cls: type) -> dict[str, SavedField]:
     """The saved fields and attributes of a class and its bases, by name."""
     found = {}
     for base in reversed(cls.__mro__):
@@ -142,7 +145,7 @@ class Writer:
         """The place of a part, with another JSON object or a further prefix."""
         return Writer(self.values if values is None else values, self.arrays, self.prefix + prefix)
 
-    def write(self, instance: object, declared: Mapping[str, Declaration] | None = None) -> None:
+    def write(self, instance: object, declared: Mapping[str, SavedField] | None = None) -> None:
         """Write all that the class of `instance` declares, or else the fields in `declared`."""
         for name, declaration in (declarations(type(instance)) if declared is None else declared).items():
             declaration.write(self, name, getattr(instance, name))
@@ -186,7 +189,7 @@ class Reader:
     sizes: dict[str, int]
     network: UserModule = field(default_factory=UserModule)
     prefix: str = ""
-    _declared: Mapping[str, Declaration] = field(default_factory=dict)
+    _declared: Mapping[str, SavedField] = field(default_factory=dict)
     _fields: dict[str, Any] = field(default_factory=dict)
     _outer: Reader | None = None
 
@@ -233,12 +236,12 @@ class Reader:
             return self._fields[name]
         return self._outer[name]
 
-    def fields(self, declared: Mapping[str, Declaration], given: Mapping[str, Any]) -> dict[str, Any]:
+    def fields(self, declared: Mapping[str, SavedField], given: Mapping[str, Any]) -> dict[str, Any]:
         """The `given` fields, and the others that are `declared`."""
         file = dataclasses.replace(self, _declared=declared, _fields=dict(given), _outer=self)
         return {name: file[name] for name in (*given, *declared)}
 
-    def read(self, cls: type[T], declared: Mapping[str, Declaration] | None = None, /, **given: Any) -> T:
+    def read(self, cls: type[T], declared: Mapping[str, SavedField] | None = None, /, **given: Any) -> T:
         """An instance of `cls` from all that it declares, and `given` fields, checked by its `_check_saved`."""
         fields = self.fields(declarations(cls) if declared is None else declared, given)
         lazy = _lazy_attributes(cls, fields)
