@@ -83,9 +83,12 @@ class Table:
             self.index = pd.RangeIndex(len(frame))
         else:
             kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
+            hint = (
+                ". Put a matrix in a dict, as {'X': X, ...}, and name X in the formula" if sparse.issparse(data) else ""
+            )
             raise InputError(
                 f"{argument} must be a DataFrame (of pandas, polars, pyarrow or DuckDB), a dict of columns "
-                f"or a list of records, not {kind}"
+                f"or a list of records, not {kind}{hint}"
             )
         self.n = len(self.index)
         self.positions = {str(key): i for i, key in enumerate(self.keys)}

@@ -168,6 +168,8 @@ def _response_names(y: Surv, left: Node, table: Table) -> tuple[str, str, str]:
 
 def _as_pandas(table: Table, name: str) -> Any:
     column = table.raw(name)
+    if getattr(column, "ndim", 1) > 1:
+        raise InputError(f"{name} has several columns, which survsplit cannot put in a frame: give them one by one")
     if not isinstance(column, nw.Series):
         return column
     if column.dtype in (nw.Enum, nw.Categorical):  # polars' own conversion needs pyarrow

@@ -10,14 +10,17 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat.distributed import formula_state
-from survstat.fitting.frames import read_frames
+from survstat.fitting.frames import open_frames
+from survstat.formula.options import FrameOptions
 
 pytestmark = pytest.mark.usefixtures("serial")
 
 
 def read(formula, data, **options):
     """The design, as it would be saved, and the matrix and the events of the rows used."""
-    with read_frames(formula, data, fitter="test", specials=("strata",), **options) as frames:
+    with open_frames(
+        formula, data, FrameOptions(fitter="test", specials=("strata",), merge_ties=False, **options)
+    ) as frames:
         x, event = zip(*frames.parts.gather(lambda frame: (frame.x, frame.y.event)), strict=True)
         return frames.design, np.concatenate(x), np.concatenate(event)
 

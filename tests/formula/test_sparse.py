@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from survstat import InputError
+from survstat import InputError, survsplit
 from survstat.data.folds import fingerprints
 from survstat.data.holdout import canonical_order, validation_folds
 from survstat.data.table import Table
@@ -64,6 +64,10 @@ def test_faults_in_a_sparse_matrix_are_named(parts):
         read("log(X)", columns, env={"X": sparse.csr_array(x)})
     with pytest.raises(InputError, match="X must hold numbers"):
         read("X", columns, env={"X": sparse.csr_array(x * 1j)})
+    with pytest.raises(InputError, match="Put a matrix in a dict"):
+        read("X", sparse.csr_array(x))
+    with pytest.raises(InputError, match="X has several columns, which survsplit"):
+        survsplit("Surv(t, e) ~ .", columns | {"X": sparse.csr_array(x)}, [2])
     x[7, 1] = np.inf
     with pytest.raises(InputError, match="X2 is infinite in row 7"):
         read("X", columns, env={"X": sparse.csr_array(x)})
