@@ -16,7 +16,7 @@ from survstat.formula.syntax import name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
-from survstat.selection.refitter import accepted_options, fit_of
+from survstat.selection.refitter import Fitter, accepted_options, fit_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -38,28 +38,93 @@ def _frame(X: Any) -> Any:
 class SurvivalEstimator(BaseEstimator):
     """A fitter and a formula, for `Pipeline`, `GridSearchCV` and the like. `predict` gives risks.
 
-    The response is either in `X`, where the formula's left side finds it, or in `y`: scikit-survival's structured
-    array of (event, time), or a `Surv`. With `y`, the left side may be left out, as in "~ .".
+    The response is either in `X`, where the formula's left side finds it, or in `y`. With `y`, the left side may be
+    left out, as in "~ .".
 
-    Args:
-        fitter: Such as `survstat.coxph`.
-        formula: As for the fitter.
-        options: The fitter's other arguments. Any of them can be set by a search, or as an attribute, whether or
-            not it is given here.
+    Parameters
+    ----------
+    fitter : callable
+        Such as `survstat.coxph`.
+    formula : str
+        As for the fitter. The columns of an array are called x0, x1 and so on.
+    **options
+        The fitter's other arguments. Any of them can be set by a search, or as an attribute, whether or not it is
+        given here. Give one that has a value for each row as a column's name, so that it follows the rows.
 
-    Attributes:
-        fit_: The survstat fit, with its summary and plots.
+    Attributes
+    ----------
+    fit_ : Fit
+        The survstat fit, with its summary and plots.
+    n_features_in_ : int
+        The number of columns of `X`.
+    feature_names_in_ : ndarray
+        Their names, if `X` was a frame.
+
+    See Also
+    --------
+    Scorer : Other metrics for `scoring=`.
+    survstat.cross_validate : A search that needs no scikit-learn.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> from survstat.sklearn import SurvivalEstimator
+    >>> lung = ss.datasets.load("lung")
+    >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+    >>> model.fit(lung).fit_.coef.round(2).to_dict()
+    {'age': 0.02, 'sex': -0.51}
     """
 
-    def __init__(self, fitter: Any, formula: str = "~ .", **options: Any) -> None:
+    def __init__(self, fitter: Fitter, formula: str = "~ .", **options: Any) -> None:
         self.fitter = fitter
         self.formula = formula
         self._options = options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The fitter, the formula, and the options that have been set.
+
+        Parameters
+        ----------
+        deep : bool
+            Unused, since there are no nested estimators.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+        >>> list(model.get_params())
+        ['fitter', 'formula']
+        """
         return {"fitter": self.fitter, "formula": self.formula, **self._options}
 
     def set_params(self, **params: Any) -> Self:
+        """Set the fitter, the formula, or any of the fitter's options.
+
+        Parameters
+        ----------
+        **params
+            An option that the fitter does not take is an error.
+
+        Returns
+        -------
+        SurvivalEstimator
+            This estimator.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+        >>> model.set_params(ties="breslow").ties
+        'breslow'
+        """
         self.fitter = params.pop("fitter", self.fitter)
         self.formula = params.pop("formula", self.formula)
         accepted_options(self.fitter, params)
@@ -74,7 +139,8 @@ class SurvivalEstimator(BaseEstimator):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """As in scikit-learn, a name that neither begins nor ends with an underscore is a parameter."""
-        if name in ("fitter", "formula") or name.startswith("_") or (name.endswith("_") and name not in self._options):
+        is_fitted = name.endswith("_") and not name.startswith("_") and name not in self._options
+        if name in ("fitter", "formula") or name.startswith("_") or is_fitted:
             super().__setattr__(name, value)
         else:
             self._options = self._options | {name: value}
@@ -85,10 +151,37 @@ class SurvivalEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = True
+        tags.input_tags.string = True
         return tags
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Call the fitter, and keep its result as `fit_`.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            The rows.
+        y : structured array or Surv, optional
+            The response, as scikit-survival's (event, time) or a `Surv`, unless the formula finds it in `X`.
+        sample_weight : array-like, optional
+            Case weights.
+
+        Returns
+        -------
+        SurvivalEstimator
+            This estimator.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+        >>> model.fit(lung).fit_.n
+        228
+        """
         accepted_options(self.fitter, self._options)
         X = collected(X)
         data = _frame(X)
@@ -110,6 +203,7 @@ class SurvivalEstimator(BaseEstimator):
                 raise InputError("give sample_weight or the weights option, not both")
             options["weights"] = np.asarray(sample_weight)
         self.fit_ = fit_of(self.fitter(formula, data, **options))
+        self._needs_y = y is not None
         self.n_features_in_ = len(table.keys)
         self.__dict__.pop("feature_names_in_", None)
         if table.data is X:  # as in scikit-learn, only a frame has names
@@ -125,27 +219,101 @@ class SurvivalEstimator(BaseEstimator):
         return data
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's risk, which is higher for an earlier event."""
+        """Each row's risk, which is higher for an earlier event.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            NaN where a covariate is missing.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+        >>> model.fit(lung).predict(lung[:2]).round(2)
+        array([1.49, 1.35])
+        """
         data = self._new(X)
         return self.fit_.predict(data, type="risk").to_numpy(copy=True)
 
     def curves(self, X: Any) -> SurvivalCurves:
+        """Each row's survival curve.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            The rows.
+
+        Returns
+        -------
+        SurvivalCurves
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+        >>> model.fit(lung).curves(lung[:1]).survival([180, 365]).round(2)
+        array([[0.62, 0.27]])
+        """
         data = self._new(X)
         return self.fit_.curves(data)
 
     def _sample(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Sample:
         data = self._new(X)
-        weights = self._options.get("weights") if sample_weight is None else np.asarray(sample_weight)
-        if sample_weight is None and not isinstance(weights, str):
+        weights = self._options.get("weights")
+        if sample_weight is not None:
+            weights = np.asarray(sample_weight)
+        elif not isinstance(weights, str):  # an array was for the training rows
             weights = None
-        if y is None and self.fit_.formula.startswith(name_node(_RESPONSE).text):
+        if y is None and self._needs_y:
             raise InputError("the estimator was fitted with y, so it is scored with y")
         sample = predictions_of(self.fit_, data, weights, y=None if y is None else as_response(y))
         return sample.only(sample.usable())
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Harrell's concordance."""
+        """Harrell's concordance.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            The rows.
+        y : structured array or Surv, optional
+            The response, as scikit-survival's (event, time) or a `Surv`, unless the formula finds it in `X`.
+        sample_weight : array-like, optional
+            Case weights.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+        >>> round(model.fit(lung).score(lung), 2)
+        0.6
+        """
         return harrell_or_uno(self._sample(X, y, sample_weight), False, np.inf).c
+
+
+def _innermost(estimator: Any, X: Any) -> tuple[SurvivalEstimator, Any]:
+    """The estimator inside any pipelines and searches, and `X` as their steps hand it on."""
+    if hasattr(estimator, "steps"):
+        return _innermost(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
+    if hasattr(estimator, "best_estimator_"):
+        return _innermost(estimator.best_estimator_, X)
+    return estimator, X
 
 
 class Scorer:
@@ -153,9 +321,25 @@ class Scorer:
 
     The test rows count by any `sample_weight` that the search is given.
 
-    Args:
-        metric: Such as "integrated_brier".
-        times: As for `evaluate`; by default, each test fold has its own.
+    Parameters
+    ----------
+    metric : str
+        Such as "integrated_brier".
+    times : array-like, optional
+        As for `evaluate`; by default, each test fold has its own.
+
+    See Also
+    --------
+    survstat.evaluate : The metrics.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> from survstat.sklearn import Scorer, SurvivalEstimator
+    >>> lung = ss.datasets.load("lung")
+    >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
+    >>> round(Scorer("integrated_brier")(model.fit(lung), lung), 2)
+    -0.18
     """
 
     def __init__(self, metric: str, times: ArrayLike | None = None) -> None:
@@ -163,11 +347,8 @@ class Scorer:
         self.times = times
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
-            if hasattr(estimator, "steps"):
-                estimator, X = estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
-            else:
-                estimator = estimator.best_estimator_
+        """The score of a `SurvivalEstimator`, or of a pipeline or search that ends in one."""
+        estimator, X = _innermost(estimator, X)
         sample = estimator._sample(X, y, sample_weight)
         found, unsuited = score_all(sample, Plan.of(sample.y, self.times), [self.metric])
         if unsuited:
@@ -179,7 +360,18 @@ class Scorer:
         return True
 
     def get_metadata_routing(self) -> Any:
-        """With scikit-learn's metadata routing, any `sample_weight` is wanted."""
+        """Tell scikit-learn's metadata routing that any `sample_weight` is wanted.
+
+        Returns
+        -------
+        MetadataRequest
+
+        Examples
+        --------
+        >>> from survstat.sklearn import Scorer
+        >>> Scorer("concordance").get_metadata_routing().score.requests
+        {'sample_weight': True}
+        """
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
         return request

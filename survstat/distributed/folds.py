@@ -105,4 +105,4 @@ def _divide(frames: DaskFrames, folds: DaskShards[np.ndarray], fold: int) -> tup
 
 
 def _defined(frame: ModelFrame, training: np.ndarray, side: bool) -> np.ndarray:
-    return np.flatnonzero((training == side) & ~np.isnan(frame.x[:, :1]).any(axis=1))
+    return np.flatnonzero((training == side) & frame.complete)

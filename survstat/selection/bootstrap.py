@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,19 +21,37 @@ from survstat.data.folds import Resampler, order_by_outcome
 from survstat.data.table import Table, collected
 from survstat.results.fit import Env
 from survstat.results.variance import check_clusters
-from survstat.selection.refitter import Refitter, without_unseen
+from survstat.selection.refitter import Fitter, Refitter, without_unseen
 from survstat.selection.runner import check_executor, run_folds
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_CELLS = 8_000_000  # of resamples x rows x times, at a time
+_CELLS = 8_000_000  # of resamples x rows x times that are held at once: 64 MB
+_MOST_RESAMPLES = 100_000  # the curves of each are kept
 
 Replicate = tuple[SurvivalCurves, np.ndarray]  # curves, and each row's position among them, or -1
 
 
 class BootstrapCurves(WrappedCurves):
-    """The curves of the fit to all rows, whose `bands` and `std_err` come from the refits' curves."""
+    """The curves of the fit to all rows, whose `bands` and `std_err` come from the refits' curves.
+
+    `bootstrap_curves` returns it. It has all the methods of `SurvivalCurves`.
+
+    See Also
+    --------
+    bootstrap_curves : Makes it.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> curves = ss.bootstrap_curves(ss.coxph, "Surv(time, status) ~ sex", lung, {"sex": [1, 2]}, n_boot=50)
+    >>> curves.survival([365]).round(2)
+    array([[0.34],
+           [0.53]])
+    """
 
     def __init__(self, whole: SurvivalCurves, replicates: list[Replicate]) -> None:
         super().__init__(whole)
@@ -58,8 +76,27 @@ class BootstrapCurves(WrappedCurves):
             results[-1][:, rows] = values
         return np.ma.masked_invalid(results).std(axis=0, ddof=1).filled(np.nan)
 
-    def replicates(self, statistic: Any) -> np.ndarray:
-        """statistic(curves) for each refit, such as `lambda c: c.median()`: resamples x rows x anything more."""
+    def replicates(self, statistic: Callable[[SurvivalCurves], ArrayLike]) -> np.ndarray:
+        """Any statistic of the curves, for each refit.
+
+        Parameters
+        ----------
+        statistic : callable
+            From curves to an array with a row for each, such as `lambda curves: curves.median()`.
+
+        Returns
+        -------
+        ndarray
+            Resamples x rows x any further axes. It is NaN where a refit never saw a row's level.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> curves = ss.bootstrap_curves(ss.coxph, "Surv(time, status) ~ sex", lung, {"sex": [1, 2]}, n_boot=50)
+        >>> curves.replicates(lambda each: each.median()).shape
+        (50, 2)
+        """
         results = []
         for curves, places in self._replicates:
             values = np.asarray(statistic(curves[places[places >= 0]]), dtype=float)
@@ -75,43 +112,111 @@ class BootstrapCurves(WrappedCurves):
             yield np.sort(self._take(slice(first, first + size)).replicates(lambda curves: curves.survival(at)), axis=0)
 
     def std_err(self, times: ArrayLike) -> np.ndarray:
-        """The standard deviation of the refits' S(t), as rows x times."""
+        """The standard deviation of the refits' S(t).
+
+        Parameters
+        ----------
+        times : array-like
+            Where to evaluate it.
+
+        Returns
+        -------
+        ndarray
+            Rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> curves = ss.bootstrap_curves(ss.coxph, "Surv(time, status) ~ sex", lung, {"sex": [1, 2]}, n_boot=50)
+        >>> curves.std_err([180, 365, 730]).shape
+        (2, 3)
+        """
         return np.concatenate([np.ma.masked_invalid(s).std(axis=0, ddof=1).filled(np.nan) for s in self._sorted(times)])
 
     def bands(
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Pointwise percentile limits of S(t): the lower and the upper, each as rows x times."""
+        """Pointwise percentile limits of S(t).
+
+        Parameters
+        ----------
+        times : array-like
+            Where to evaluate them.
+        level : float
+            Their coverage.
+        conf_type : None
+            Percentiles need no scale, so any other value is refused.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            Each is rows x times.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> curves = ss.bootstrap_curves(ss.coxph, "Surv(time, status) ~ sex", lung, {"sex": [1, 2]}, n_boot=50)
+        >>> lower, upper = curves.bands([365], level=0.9)
+        >>> bool((lower < curves.survival([365])).all())
+        True
+        """
         normal_quantile("level", level)
         if conf_type is not None:
             raise InputError("conf_type has no meaning for percentile bands")
         ends = []
         for values in self._sorted(times):
             last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
+            # Of B values in order, the quantile p is the (B + 1) p-th.
             position = np.clip(np.multiply.outer([(1 - level) / 2, (1 + level) / 2], last + 2) - 1, 0, last)
-            low, high = (np.take_along_axis(values, step(position).astype(int), 0) for step in (np.floor, np.ceil))
+            low = np.take_along_axis(values, np.floor(position).astype(int), 0)
+            high = np.take_along_axis(values, np.ceil(position).astype(int), 0)
             ends.append(low + position % 1 * (high - low))
         lower, upper = np.concatenate(ends, axis=1)
         return lower, upper
 
-    def plot(self, ax: Any = None, index: Any = None, **options: Any) -> Any:
+    def plot(self, ax: Axes | None = None, index: Any = None, **options: Any) -> Axes:
+        """Draw the curves with their bootstrap bands.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on; by default those of a new figure.
+        index : optional
+            The rows to draw, as for `SurvivalCurves.plot`.
+        **options
+            As for `SurvivalCurves.plot`, except that `conf_int` is True by default.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> curves = ss.bootstrap_curves(ss.coxph, "Surv(time, status) ~ sex", lung, {"sex": [1, 2]}, n_boot=50)
+        >>> ax = curves.plot()
+        """
         return super().plot(ax, index, **{"conf_int": True, **options})
 
 
 def _refit(
-    source: Refitter,
+    refitter: Refitter,
     resampler: Resampler,
-    pools: bool,
+    as_weights: bool,
     new: Table,
     stream: np.random.Generator,
     thread_pool: ThreadPool,
 ) -> Iterator[Replicate | InputError]:
+    """The curves of one resample, or why it could not be fitted."""
     counts = resampler.counts(stream)
     try:
-        if pools:  # the fitter would take a subject's copies for one subject
-            fit = source.fit(np.flatnonzero(counts), thread_pool.size, counts=counts[counts > 0])
+        if as_weights:
+            fit = refitter.fit(np.flatnonzero(counts), thread_pool.size, counts=counts[counts > 0])
         else:
-            fit = source.fit(np.arange(len(counts)).repeat(counts), thread_pool.size)
+            fit = refitter.fit(np.arange(len(counts)).repeat(counts), thread_pool.size)
     except InputError as error:
         yield error
         return
@@ -123,15 +228,15 @@ def _refit(
 
 @silences_nested
 def bootstrap_curves(
-    fitter: Any,
+    fitter: Fitter,
     formula: str,
     data: Any,
     newdata: Any,
     n_boot: int = 200,
     *,
-    groups: Any = None,
-    weights: Any = None,
-    subset: Any = None,
+    groups: str | ArrayLike | None = None,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -139,42 +244,90 @@ def bootstrap_curves(
     verbose: bool | None = False,
     **options: Any,
 ) -> BootstrapCurves:
-    """Curves for `newdata` with bootstrap confidence bands: `.bands(times)`, `.std_err(times)` and `.plot()`.
+    """Curves for `newdata` with bootstrap confidence bands, from any fitter.
 
     The bands show how the fit varies from sample to sample. They do not include the bias of a penalty.
 
-    Args:
-        fitter: Such as `mtlr`, or any function of (formula, data, **options) that returns a fit.
-        formula, data, weights, subset, env: As for the fitter.
-        newdata: The rows to predict for.
-        n_boot: The number of refits.
-        groups: A column name or an array: rows that share a value are resampled together. By default, the `cluster()`.
-        seed: For the resamples.
-        n_jobs: The number of threads.
-        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the refits on.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
-        options: Passed to every call of the fitter.
+    Parameters
+    ----------
+    fitter : callable
+        Such as `coxph`, or any function of (formula, data, **options) that returns a fit.
+    formula : str
+        As for the fitter.
+    data : DataFrame
+        A frame, a dict of columns or records.
+    newdata : DataFrame
+        The rows to predict for.
+    n_boot : int
+        The number of refits.
+    groups : str or array-like, optional
+        Rows that share a value are resampled together. By default, the fitter's clusters, or else its subjects. If the
+        fitter takes an `id`, a subject who is drawn again gets a new one.
+    weights, subset : str or array-like, optional
+        As for the fitter.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For the resamples.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+    executor : concurrent.futures.Executor, optional
+        Where to run the refits, such as a Dask client's `get_executor()`.
+    verbose : bool or None
+        True shows a progress bar at once, False after two seconds, and None never.
+    **options
+        Passed to every call of the fitter. An array with a value for each row, such as `crr`'s `cengroup`, follows the
+        rows. For a function of your own, give a column's name instead.
+
+    Returns
+    -------
+    BootstrapCurves
+        The curves of the fit to all rows, with `bands`, `std_err`, `replicates` and `plot`.
+
+    See Also
+    --------
+    compare : Bootstrap intervals for the scores of fitted models.
+
+    References
+    ----------
+    Efron, B. (1981). Censored data and the bootstrap. Journal of the American Statistical Association 76, 312-319.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> curves = ss.bootstrap_curves(ss.coxph, "Surv(time, status) ~ sex", lung, {"sex": [1, 2]}, n_boot=50)
+    >>> lower, upper = curves.bands([180, 365, 730])
+    >>> lower.shape
+    (2, 3)
     """
     newdata = collected(newdata)
-    n_boot = whole("n_boot", n_boot, least=2, most=100_000)
+    n_boot = whole("n_boot", n_boot, least=2, most=_MOST_RESAMPLES)
     thread_pool = ThreadPool(n_jobs)
     executor = check_executor(executor)
     new = Table(newdata, "newdata")
-    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, thread_pool.size)
-    everything = np.arange(len(source.y))
-    fit = source.fit(everything, thread_pool.size)
-    units = order_by_outcome(source.y, source.keys).argsort() if source.groups is None else source.groups
-    if source.groups is not None:
-        check_clusters(len(np.unique(source.groups)))
+    refitter = Refitter(
+        fitter, formula, data, options, groups=groups, weights=weights, subset=subset, env=env, n_jobs=thread_pool.size
+    )
+    rows = refitter.rows
+    fit = refitter.fit(np.arange(len(rows)), thread_pool.size)
+    if refitter.groups is None:
+        units = order_by_outcome(rows.y, refitter.keys).argsort()  # so that the order of the data does not matter
+    else:
+        units = refitter.groups
+        check_clusters(len(np.unique(units)))
     curves = fit.curves(newdata)
-    resampler = Resampler(len(everything), units)
+    # A model that reads rows together by one of the data's columns would take their copies for further such rows.
+    as_weights = bool(fit._tying_columns())
 
-    path = partial(_refit, source, resampler, bool(fit._tying_columns()), new)
+    path = partial(_refit, refitter, Resampler(len(rows), units), as_weights, new)
     streams = generator(seed).spawn(n_boot)
     with thread_pool:
-        results = [r[0] for r in run_folds(streams, path, 1, source.size, thread_pool, "bootstrap", verbose, executor)]
+        paths = run_folds(streams, path, 1, refitter.size, thread_pool, "bootstrap", verbose, executor)
+    results = [result for (result,) in paths]
     replicates = [result for result in results if not isinstance(result, InputError)]
-    if failed := [result for result in results if isinstance(result, InputError)]:
+    failed = [result for result in results if isinstance(result, InputError)]
+    if failed:
         message = f"{len(failed):,} of {n_boot:,} resamples could not be fitted: {failed[0]}"
         if len(failed) > n_boot / 2:
             raise InputError(message)

@@ -26,6 +26,7 @@ from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.results.fit import Env, Fit
 from survstat.results.variance import check_clusters
+from survstat.selection.runner import LEAST_THREADED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,15 +35,37 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Reported):
-    """What `compare` returns.
+    """The scores of several models on the same rows, as `compare` returns.
 
-    Attributes:
-        table: A row for each metric and model: its `score`, with `lower` and `upper` limits, and its `difference`
-            from the reference, with `difference_lower` and `difference_upper`.
-        reference: The model that differences are taken from.
-        n: The rows scored.
-        level: Of the intervals.
-        n_boot: The number of resamples.
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each metric and model: its `score`, with `lower` and `upper` limits, and its `difference` from the
+        reference, with `difference_lower` and `difference_upper`.
+    reference : str
+        The model that differences are taken from.
+    n : int
+        The rows scored.
+    level : float
+        The coverage of the intervals.
+    n_boot : int
+        The number of resamples.
+
+    See Also
+    --------
+    compare : Makes it.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> train, test = veteran[::2], veteran[1::2]
+    >>> fits = {name: ss.coxph(f"Surv(time, status) ~ {name}", train) for name in ("age", "karno")}
+    >>> result = ss.compare(fits, test, metrics="concordance", n_boot=100)
+    >>> result.reference, result.n
+    ('age', 68)
+    >>> result.scores["concordance"].round(2).to_dict()
+    {'age': 0.52, 'karno': 0.74, 'Kaplan-Meier': 0.5}
     """
 
     table: pd.DataFrame
@@ -58,6 +81,23 @@ class Comparison(Reported):
         return score.unstack("metric").loc[score.index.unique("model"), score.index.unique("metric")]
 
     def summary(self) -> Summary:
+        """For each metric, every model's score and its difference from the reference, with intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> train, test = veteran[::2], veteran[1::2]
+        >>> fits = {name: ss.coxph(f"Surv(time, status) ~ {name}", train) for name in ("age", "karno")}
+        >>> result = ss.compare(fits, test, metrics="concordance", n_boot=100)
+        >>> print(result.summary().as_text().splitlines()[0])
+        Comparison of models on the same rows
+        """
         tables = []
         for name, part in self.table.groupby("metric", sort=False):
             metric = METRICS[name]
@@ -65,24 +105,49 @@ class Comparison(Reported):
             text = pd.DataFrame(
                 np.reshape(format_column(part.to_numpy().ravel(), 2), part.shape), part.index, part.columns
             )
-            gaps = text["difference"] + " (" + text["difference_lower"] + ", " + text["difference_upper"] + ")"
+            direction = "higher" if metric.sign > 0 else "lower"
+            differences = _with_intervals(text["difference"], text["difference_lower"], text["difference_upper"])
             cells = {
-                f"{metric.label}, {'higher' if metric.sign > 0 else 'lower'} is better": (
-                    text["score"] + " (" + text["lower"] + ", " + text["upper"] + ")"
-                ),
-                "difference": gaps.where(part.index != self.reference, "reference"),
+                f"{metric.label}, {direction} is better": _with_intervals(text["score"], text["lower"], text["upper"]),
+                "difference": differences.where(part.index != self.reference, "reference"),
             }
-            tables.append(
-                Sheet({k: v.replace("NA (NA, NA)", "NA").tolist() for k, v in cells.items()}, list(part.index))
-            )
+            tables.append(Sheet({title: column.tolist() for title, column in cells.items()}, list(part.index)))
         facts = {"Rows": f"{self.n:,}", "Intervals": f"{100 * self.level:g}%, from {self.n_boot:,} paired resamples"}
         return Summary("Comparison of models on the same rows", facts, tables)
 
     def plot(self, ax: Axes | None = None, metric: str | None = None, differences: bool = True) -> Axes:
-        """Draw one metric, by default the first: each model's difference from the reference, or else its score."""
+        """Draw one metric for each model, with its interval.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on; by default those of a new figure.
+        metric : str, optional
+            One of those scored; by default the first.
+        differences : bool
+            Whether to draw each model's difference from the reference, rather than its score.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> train, test = veteran[::2], veteran[1::2]
+        >>> fits = {name: ss.coxph(f"Surv(time, status) ~ {name}", train) for name in ("age", "karno")}
+        >>> result = ss.compare(fits, test, metrics="concordance", n_boot=100)
+        >>> ax = result.plot(differences=False)
+        """
         from survstat.plots.metrics import plot_comparison
 
         return plot_comparison(self, ax, metric, differences)
+
+
+def _with_intervals(values: pd.Series, lower: pd.Series, upper: pd.Series) -> pd.Series:
+    """Columns of text as one, such as "0.71 (0.64, 0.78)"."""
+    return (values + " (" + lower + ", " + upper + ")").replace("NA (NA, NA)", "NA")
 
 
 def compare(
@@ -94,9 +159,9 @@ def compare(
     reference: str | None = None,
     n_boot: int = 1000,
     level: float = 0.95,
-    groups: Any = None,
-    weights: Any = None,
-    cause: object = None,
+    groups: str | ArrayLike | None = None,
+    weights: str | ArrayLike | None = None,
+    cause: str | int | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -106,21 +171,60 @@ def compare(
 
     The intervals show how much the scores owe to these test rows. The fits, and the censoring weights, stay fixed.
 
-    Args:
-        fits: By name. They must have the same response.
-        newdata: Held-out rows.
-        times: As for `evaluate`.
-        metrics: Names as in `evaluate`. By default the integrated Brier score, concordance and ANLP, where they suit.
-        reference: The model that differences are taken from; by default, the first.
-        n_boot: The number of resamples.
-        level: Of the percentile intervals.
-        groups: A column name or an array: rows that share a value are resampled together. By default, the `cluster()`.
-        weights: Case weights.
-        cause: With competing risks, the one to score.
-        env: Outside variables and functions that the formulas name.
-        seed: For the resamples.
-        n_jobs: The number of threads.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    Parameters
+    ----------
+    fits : mapping of str to Fit
+        The models, by name. They must have the same response.
+    newdata : DataFrame
+        Held-out rows.
+    times : array-like, optional
+        As for `evaluate`.
+    metrics : str or sequence of str, optional
+        Names as in `evaluate`. By default the integrated Brier score, concordance and ANLP, where they suit.
+    reference : str, optional
+        The model that differences are taken from; by default, the first.
+    n_boot : int
+        The number of resamples, which all the models share.
+    level : float
+        The coverage of the percentile intervals.
+    groups : str or array-like, optional
+        Rows that share a value are resampled together. By default, the `cluster()`.
+    weights : str or array-like, optional
+        Case weights.
+    cause : str or int, optional
+        With competing risks, the one to score.
+    env : mapping, optional
+        Outside variables and functions that the formulas name.
+    seed : int or None
+        For the resamples.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+    verbose : bool or None
+        True shows a progress bar at once, False after two seconds, and None never.
+
+    Returns
+    -------
+    Comparison
+        It has the `scores`, a `table` with their intervals and differences, `summary` and `plot`.
+
+    See Also
+    --------
+    evaluate : The scores of one fit.
+    cross_validate : Scores without a separate test set.
+
+    References
+    ----------
+    Efron, B. and Tibshirani, R. J. (1993). An Introduction to the Bootstrap. Chapman and Hall.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> train, test = veteran[::2], veteran[1::2]
+    >>> fits = {name: ss.coxph(f"Surv(time, status) ~ {name}", train) for name in ("age", "karno")}
+    >>> result = ss.compare(fits, test, metrics="concordance", n_boot=100)
+    >>> result.table["difference"].round(2).tolist()
+    [0.0, 0.22, -0.02]
     """
     newdata = collected(newdata)
     normal_quantile("level", level)
@@ -140,8 +244,9 @@ def compare(
         found, unsuited = score_all(sample, plan, names)
         scores[:, j] = [found.get(name, np.nan) for name in names]
         scorers |= {(i, j): _reweighted(name, sample, plan) for i, name in enumerate(names) if name in found}
-    if lost := [name for name, row in zip(names, scores, strict=True) if np.isnan(row).all()]:
-        raise UnsuitedError(f"{lost[0]}: {unsuited[lost[0]]}")
+    for name, row in zip(names, scores, strict=True):
+        if np.isnan(row).all():
+            raise UnsuitedError(f"{name}: {unsuited[name]}")
 
     units = None if groups is None else read_groups(groups, newdata, usable)
     clusters = [sample.cluster for sample in samples.values() if sample.cluster is not None]
@@ -153,7 +258,7 @@ def compare(
     draws = np.full((n_boot, *scores.shape), np.nan)
     streams = seeds.spawn(n_boot)
     with (
-        ThreadPool(n_jobs if len(first.y) > 2000 else 1) as thread_pool,
+        ThreadPool(n_jobs if len(first.y) > LEAST_THREADED else 1) as thread_pool,
         Progress(n_boot, "compare", verbose, "resample") as progress,
     ):
 
@@ -167,19 +272,26 @@ def compare(
 
     base = [list(samples).index(reference)]
     with np.errstate(invalid="ignore"):
-        parts = {"": (scores, draws), "difference_": (scores - scores[:, base], draws - draws[..., base])}
-    table: dict[str, Any] = {}
-    for prefix, (value, replicates) in parts.items():
-        ends = pd.DataFrame(replicates.reshape(n_boot, -1)).quantile(
-            [(1 - level) / 2, (1 + level) / 2], interpolation="nearest"
-        )
-        table |= {
-            prefix[:-1] or "score": value.ravel(),
-            f"{prefix}lower": ends.iloc[0].array,
-            f"{prefix}upper": ends.iloc[1].array,
-        }
+        differences = scores - scores[:, base]
+        drawn_differences = draws - draws[..., base]
+    lower, upper = _percentile_limits(draws, level)
+    difference_lower, difference_upper = _percentile_limits(drawn_differences, level)
+    table = {
+        "score": scores.ravel(),
+        "lower": lower,
+        "upper": upper,
+        "difference": differences.ravel(),
+        "difference_lower": difference_lower,
+        "difference_upper": difference_upper,
+    }
     index = pd.MultiIndex.from_product([names, list(samples)], names=["metric", "model"])
     return Comparison(pd.DataFrame(table, index), reference, len(first.y), level, n_boot)
+
+
+def _percentile_limits(draws: np.ndarray, level: float) -> np.ndarray:
+    """The lower and the upper limits, each flattened, over the first axis. A draw that is NaN is passed over."""
+    by_draw = pd.DataFrame(draws.reshape(len(draws), -1))
+    return by_draw.quantile([(1 - level) / 2, (1 + level) / 2], interpolation="nearest").to_numpy()
 
 
 def _common_rows(
@@ -205,9 +317,8 @@ def _common_rows(
     if baseline not in samples:
         # From the training rows, if a fit still has them. The test rows' own curve is a slightly harder baseline.
         source = next((fit._training for fit in fits.values() if fit._training is not None), first)
-        curves = observed_curves(source.y, source.weights, None, first.cause is not None)[
-            np.zeros(len(first.y), dtype=int)
-        ]
+        pooled = observed_curves(source.y, source.weights, None, first.cause is not None)
+        curves = pooled[np.zeros(len(first.y), dtype=int)]
         scored = curves if first.cause is None else OneCause(curves, first.y.causes[first.cause - 1])
         samples[baseline] = replace(first, curves=scored, risk=np.zeros(len(first.y)), strata=None)
     return samples, usable

@@ -168,7 +168,8 @@ def _path(
     thread_pool: ThreadPool,
 ) -> Iterator[tuple[float, float, bool]]:
     """The held-out measure at each lambda in turn, the weight behind it, and whether that fit converged."""
-    x, train, test = divide(frame, held_out)
+    relearnt, train, test = divide(frame, held_out)
+    x = relearnt.x
     problem = NetProblem(x, outcomes, train, options.penalty, options.ties, thread_pool, FOLD_TOLERANCE)
     yield from held_out_path(problem, x, outcomes, test, lambdas, may_saturate, loss)
 

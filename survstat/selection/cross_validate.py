@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,34 +16,61 @@ import pandas as pd
 from survstat._util.arguments import flag, whole
 from survstat._util.errors import InputError, UnsuitedError, warn
 from survstat._util.progress import silences_nested
-from survstat._util.report import Reported, Sheet, Summary, shorten
+from survstat._util.report import Sheet, Summary, shorten
 from survstat._util.threads import ThreadPool
 from survstat.data.folds import folds_of
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.results.fit import Env, Fit
-from survstat.selection.refitter import Refitter, accepted_options, without_unseen
+from survstat.selection.refitter import Fitter, Refitter, accepted_options, without_unseen
+from survstat.selection.result import SearchResult, best_candidates
 from survstat.selection.runner import check_executor, run_folds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-MAX_CANDIDATES = 10_000
-_MOST_SHOWN = 20
+MAX_CANDIDATES = 10_000  # a larger grid is more likely a mistake than a search that anyone would wait for
+_MOST_SHOWN = 20  # candidates, in a summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation(Reported):
-    """What `cross_validate` returns.
+class CrossValidation(SearchResult):
+    """The held-out scores of each candidate, as `cross_validate` returns.
 
-    Attributes:
-        candidates: The options of each candidate.
-        scores: A row for each candidate and fold, and a column for each metric.
-        metric: The metric by which the best was chosen.
-        best: The position of the best candidate; of equals, the first.
-        fit: The best candidate refitted on all rows, or None with `refit=False`.
-        folds: The test rows of each fold, as positions in the data.
+    Attributes
+    ----------
+    candidates : list of dict
+        The options of each candidate.
+    scores : DataFrame
+        A row for each candidate and fold, and a column for each metric.
+    metric : str
+        The metric by which the best was chosen.
+    best : int
+        The position of the best candidate; of equals, the first.
+    fit : Fit or None
+        The best candidate refitted on all rows, or None with `refit=False`.
+    folds : list of ndarray
+        The test rows of each fold, as positions in the data.
+
+    See Also
+    --------
+    cross_validate : Makes it.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> grid = {"dist": ["exponential", "weibull"]}
+    >>> cv = ss.cross_validate(ss.survreg, "Surv(time, status) ~ age + sex", lung, grid, nfolds=3)
+    >>> cv.labels, cv.best_params
+    (['dist=exponential', 'dist=weibull'], {'dist': 'weibull'})
+    >>> cv.measure, round(cv.best_score, 2)
+    ('Integrated Brier score', 0.18)
+    >>> cv.fold_loss.shape, cv.avg_loss.round(2).tolist()
+    ((3, 2), [0.19, 0.18])
+    >>> list(cv.table)[:3]
+    ['dist', 'integrated_brier', 'integrated_brier_se']
     """
 
     candidates: list[dict[str, Any]]
@@ -53,16 +80,29 @@ class CrossValidation(Reported):
     fit: Fit | None
     folds: list[np.ndarray]
 
+    @cached_property
+    def fold_loss(self) -> pd.DataFrame:  # type: ignore[override]
+        """The metric that chose, with a row for each fold and a column for each candidate."""
+        return self.scores[self.metric].unstack("candidate")
+
+    @property
+    def measure(self) -> str:
+        """The metric that chose, in words."""
+        return METRICS[self.metric].label
+
     @property
     def best_params(self) -> dict[str, Any]:
+        """The options of the best candidate."""
         return dict(self.candidates[self.best])
 
     @property
     def best_score(self) -> float:
+        """Its mean, over the folds, of the metric that chose."""
         return float(self.table[self.metric][self.best])
 
     @property
     def labels(self) -> list[str]:
+        """Each candidate's options, as text."""
         return [", ".join(f"{k}={shorten(str(v), 30)}" for k, v in c.items()) or "as given" for c in self.candidates]
 
     @property
@@ -72,29 +112,65 @@ class CrossValidation(Reported):
         table = pd.DataFrame(self.candidates).rename_axis("candidate")
         with np.errstate(invalid="ignore"):
             for name in self.scores:
-                table[name], table[f"{name}_se"] = by_candidate[name].mean(), by_candidate[name].sem()
+                table[name] = by_candidate[name].mean()
+                table[f"{name}_se"] = by_candidate[name].sem()
         return table
 
     def summary(self) -> Summary:
+        """Each metric's mean over the folds, with its standard error, for up to 20 candidates.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. Its `table` has every candidate.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> grid = {"dist": ["exponential", "weibull"]}
+        >>> cv = ss.cross_validate(ss.survreg, "Surv(time, status) ~ age + sex", lung, grid, nfolds=3)
+        >>> "dist=weibull (best)" in cv.summary().as_text()
+        True
+        """
         table = self.table
         labels = self.labels
-        metric = METRICS[self.metric]
-        shown = table.loc[sorted((table[self.metric] * -metric.sign).sort_values(kind="stable").index[:_MOST_SHOWN])]
-        cells = {
-            name: [f"{a:.4f} ({b:.4f})" for a, b in shown[[name, f"{name}_se"]].to_numpy()] for name in self.scores
-        }
-        rows = [labels[i] + " (best)" * (i == self.best and len(labels) > 1) for i in shown.index]
+        losses = table[self.metric] * -METRICS[self.metric].sign
+        shown = table.loc[sorted(losses.sort_values(kind="stable").index[:_MOST_SHOWN])]
+        cells = {}
+        for name in self.scores:
+            cells[name] = [f"{mean:.4f} ({se:.4f})" for mean, se in shown[[name, f"{name}_se"]].to_numpy()]
+        rows = [f"{labels[i]} (best)" if i == self.best and len(labels) > 1 else labels[i] for i in shown.index]
         notes = ["Means over the folds, with their standard errors."]
-        notes += [f"The best {len(shown)} of {len(table):,} candidates are shown; .table has them all."] * (
-            len(shown) < len(table)
-        )
+        if len(shown) < len(table):
+            notes.append(f"The best {len(shown)} of {len(table):,} candidates are shown; .table has them all.")
         facts = {"Folds": f"{len(self.folds):,}, over {sum(map(len, self.folds)):,} rows"}
         if len(labels) > 1:
             facts["Best"] = f"{labels[self.best]}, by {self.metric}"
         return Summary("Cross-validation", facts, [Sheet(cells, rows)], notes, table=table)
 
     def plot(self, ax: Axes | None = None, metric: str | None = None) -> Axes:
-        """Draw a metric, by default the one that chose, for each candidate."""
+        """Draw a metric for each candidate.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on; by default those of a new figure.
+        metric : str, optional
+            One of those scored; by default the one that chose.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> grid = {"dist": ["exponential", "weibull"]}
+        >>> cv = ss.cross_validate(ss.survreg, "Surv(time, status) ~ age + sex", lung, grid, nfolds=3)
+        >>> ax = cv.plot(metric="concordance")
+        """
         from survstat.plots.selection import plot_candidates
 
         return plot_candidates(self, ax, metric)
@@ -117,36 +193,47 @@ def _candidates(grid: Any) -> list[dict[str, Any]]:
     return list(candidates)
 
 
+class _FoldScores(NamedTuple):
+    """What one candidate scored on one fold."""
+
+    scores: dict[str, float]
+    unsuited: dict[str, str]  # why any metric is missing
+    n_skipped: int  # rows that the fit could not predict
+
+
 def _scores(
-    source: Refitter,
+    refitter: Refitter,
     candidates: list[dict[str, Any]],
     plan: Plan,
     names: Sequence[str],
     cause: object,
     held_out: np.ndarray,
     thread_pool: ThreadPool,
-) -> Iterator[tuple[dict[str, float], dict[str, str], int]]:
-    """For each candidate on one fold: its scores, why any are missing, and the number of rows that were not scored."""
+) -> Iterator[_FoldScores]:
+    """Each candidate's scores on one fold."""
+    everyone = refitter.rows
+    training = np.delete(np.arange(len(everyone)), held_out)
 
     def predict(fit: Fit, rows: np.ndarray) -> Sample:
-        return predictions_of(fit, source.data(rows), env=source.env(rows), cause=cause)
+        return predictions_of(fit, refitter.data(rows), env=refitter.env(rows), cause=cause)
 
     for candidate in candidates:
         try:
-            fit = source.fit(np.delete(np.arange(len(source.y)), held_out), thread_pool.size, candidate)
+            fit = refitter.fit(training, thread_pool.size, candidate)
         except InputError as error:
             raise InputError(f"on the training rows of one fold, {error}") from error
         sample, rows = without_unseen(partial(predict, fit), held_out)
-        case_weights = None if source.weights is None else source.weights[rows]
-        sample = replace(sample, weights=case_weights, censoring_from=(source.y, source.weights))
+        weights = None if everyone.weights is None else everyone.weights[rows]
+        sample = replace(sample, weights=weights, censoring_from=(everyone.y, everyone.weights))
         usable = sample.usable()
-        found = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
-        yield *found, len(held_out) - int((usable | sample.y.isna()).sum())  # a fit may count several rows as one
+        scores, unsuited = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
+        n_scored = int((usable | sample.y.isna()).sum())  # a fit may count several rows as one
+        yield _FoldScores(scores, unsuited, len(held_out) - n_scored)
 
 
 @silences_nested
 def cross_validate(
-    fitter: Any,
+    fitter: Fitter,
     formula: str,
     data: Any,
     grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
@@ -155,11 +242,11 @@ def cross_validate(
     times: ArrayLike | None = None,
     nfolds: int = 5,
     foldtype: str = "fullstrat",
-    groups: Any = None,
+    groups: str | ArrayLike | None = None,
     refit: bool = True,
-    cause: object = None,
-    weights: Any = None,
-    subset: Any = None,
+    cause: str | int | None = None,
+    weights: str | ArrayLike | None = None,
+    subset: str | ArrayLike | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -169,22 +256,72 @@ def cross_validate(
 ) -> CrossValidation:
     """Score a fitter on held-out folds, for each candidate of a grid, and refit the best.
 
-    Args:
-        fitter: Such as `coxph`, or any function of (formula, data, **options) that returns a fit.
-        formula, data, weights, subset, env: As for the fitter. Case weights also weight the scores.
-        grid: A dict from options to their values, of which every combination is tried; or a list of dicts of options.
-        metrics: Names as in `evaluate`; the first chooses. By default the integrated Brier score, concordance and
-            ANLP, where they suit.
-        times: As for `evaluate`. All folds share them, and the censoring weights.
-        nfolds, foldtype: As for `create_folds`.
-        groups: A column name or an array: rows that share a value stay in one fold. By default, the `cluster()`.
-        cause: With competing risks, the one to score. It also goes to a fitter that takes it.
-        refit: Whether to fit the best candidate to all rows.
-        seed: For the random fold types.
-        n_jobs: The number of threads.
-        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
-        options: Passed to every call of the fitter.
+    Each fold's fit sees only its training rows, so it learns its own knots, levels and time points.
+
+    Parameters
+    ----------
+    fitter : callable
+        Such as `coxph`, or any function of (formula, data, **options) that returns a fit.
+    formula : str
+        As for the fitter.
+    data : DataFrame
+        A frame, a dict of columns or records.
+    grid : dict or list of dict, optional
+        From options to their values, of which every combination is tried; or each candidate's options.
+    metrics : str or sequence of str, optional
+        Names as in `evaluate`; the first chooses. By default the integrated Brier score, concordance and ANLP, where
+        they suit.
+    times : array-like, optional
+        As for `evaluate`. All folds share them, and the censoring weights.
+    nfolds : int
+        The number of folds.
+    foldtype : {"fullstrat", "censorstrat", "random"}
+        See `create_folds`.
+    groups : str or array-like, optional
+        Rows that share a value stay in one fold. By default, the fitter's clusters, or else its subjects.
+    refit : bool
+        Whether to fit the best candidate to all rows.
+    cause : str or int, optional
+        With competing risks, the one to score. It also goes to a fitter that takes it.
+    weights, subset : str or array-like, optional
+        As for the fitter. Case weights also weight the scores.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For the random fold types.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+    executor : concurrent.futures.Executor, optional
+        Where to run the folds, such as a Dask client's `get_executor()`.
+    verbose : bool or None
+        True shows a progress bar at once, False after two seconds, and None never.
+    **options
+        Passed to every call of the fitter. An array with a value for each row, such as `crr`'s `cengroup`, follows the
+        rows. For a function of your own, give a column's name instead.
+
+    Returns
+    -------
+    CrossValidation
+        It has `best_params`, the refitted `fit`, a `table` of mean scores, `summary` and `plot`.
+
+    See Also
+    --------
+    mtlr_cv, coxnet_cv : Quicker searches along one model's penalty.
+    compare : Fitted models on one set of held-out rows.
+
+    References
+    ----------
+    Stone, M. (1974). Cross-validatory choice and assessment of statistical predictions. Journal of the Royal
+    Statistical Society, Series B 36, 111-147.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> grid = {"dist": ["exponential", "weibull"]}
+    >>> cv = ss.cross_validate(ss.survreg, "Surv(time, status) ~ age + sex", lung, grid, nfolds=3)
+    >>> cv.best_params
+    {'dist': 'weibull'}
     """
     candidates = _candidates(grid)
     thread_pool = ThreadPool(n_jobs)
@@ -193,27 +330,41 @@ def cross_validate(
     parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
     if cause is not None and "cause" in parameters:
         options = options | {"cause": cause}
-    source = Refitter(fitter, formula, data, groups, weights, subset, env, options, thread_pool.size, candidates)
-    y = source.y
-    everything = np.arange(len(source.y))
-    names = usual_metrics(y, cause is not None or "cause" in parameters) if metrics is None else read_metrics(metrics)
-    plan = Plan.of(y, times)
-    folds = folds_of(y, source.keys, whole("nfolds", nfolds, least=2), foldtype, source.groups, seed)
+    refitter = Refitter(
+        fitter,
+        formula,
+        data,
+        options,
+        candidates,
+        groups=groups,
+        weights=weights,
+        subset=subset,
+        env=env,
+        n_jobs=thread_pool.size,
+    )
+    rows = refitter.rows
+    by_cause = cause is not None or "cause" in parameters
+    names = usual_metrics(rows.y, by_cause) if metrics is None else read_metrics(metrics)
+    plan = Plan.of(rows.y, times)
+    folds = folds_of(rows.y, refitter.keys, whole("nfolds", nfolds, least=2), foldtype, refitter.groups, seed)
 
-    path = partial(_scores, source, candidates, plan, names, cause)
+    path = partial(_scores, refitter, candidates, plan, names, cause)
+    size = refitter.size
     with thread_pool:
-        results = run_folds(folds, path, len(candidates), source.size, thread_pool, "cross_validate", verbose, executor)
-    by_candidate = [result[i] for i in range(len(candidates)) for result in results]
+        by_fold = run_folds(folds, path, len(candidates), size, thread_pool, "cross_validate", verbose, executor)
+    results = [fold[i] for i in range(len(candidates)) for fold in by_fold]
     index = pd.MultiIndex.from_product([range(len(candidates)), range(len(folds))], names=["candidate", "fold"])
-    scores = pd.DataFrame([found for found, _, _ in by_candidate], index, names, dtype=float)
-    for name in names if metrics is not None else names[:1]:
+    scores = pd.DataFrame([result.scores for result in results], index, names, dtype=float)
+    chooser = names[0]
+    for name in [chooser] if metrics is None else names:
         if scores[name].isna().all():
-            reason = next((why[name] for _, why, _ in by_candidate if name in why), "there are no rows to score")
-            raise UnsuitedError(f"{name} cannot be computed on any fold: {reason}")
-    if skipped := sum(result[0][2] for result in results):
+            reasons = (result.unsuited[name] for result in results if name in result.unsuited)
+            raise UnsuitedError(f"{name} cannot be computed on any fold: {next(reasons, 'there are no rows to score')}")
+    skipped = sum(fold[0].n_skipped for fold in by_fold)
+    if skipped:
         warn(f"held-out rows with a level or value that their fold's fit cannot predict were not scored: {skipped:,}")
 
-    merit = scores[names[0]].groupby("candidate").mean() * METRICS[names[0]].sign
-    best = int(merit.idxmax())
-    fit = source.fit(everything, thread_pool.size, candidates[best]) if refit else None
-    return CrossValidation(candidates, scores, names[0], best, fit, [source.positions[rows] for rows in folds])
+    means = scores[chooser].groupby("candidate").mean()
+    best = int(best_candidates(means, higher_is_better=METRICS[chooser].sign > 0)[0])
+    fit = refitter.fit(np.arange(len(rows)), thread_pool.size, candidates[best]) if refit else None
+    return CrossValidation(candidates, scores, chooser, best, fit, [rows.rows[fold] for fold in folds])

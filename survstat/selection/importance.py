@@ -15,26 +15,44 @@ from survstat._util.progress import Progress
 from survstat._util.report import Reported, Sheet, Summary, format_column, listing
 from survstat._util.threads import ThreadPool
 from survstat.data.table import Table, collected, take_values
-from survstat.metrics.sample import predicted_by, predictions_of
+from survstat.metrics.sample import Sample, predicted_by, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
 from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import without_unseen
+from survstat.selection.runner import LEAST_THREADED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_MOST_SHOWN = 20
+_MOST_SHOWN = 20  # variables, in a summary and by default in a plot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Importance(Reported):
-    """What `permutation_importance` returns.
+    """How much a score owes to each variable, as `permutation_importance` returns.
 
-    Attributes:
-        table: A row for each variable, the most important first: the mean `importance`, and its `sd` over shuffles.
-        metric: The metric's name.
-        score: Its value with nothing shuffled.
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each variable, the most important first: the mean `importance`, and its `sd` over shuffles.
+    metric : str
+        The metric's name.
+    score : float
+        Its value with nothing shuffled.
+
+    See Also
+    --------
+    permutation_importance : Makes it.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + karno", veteran[::2])
+    >>> result = ss.permutation_importance(fit, veteran[1::2])
+    >>> result.metric, round(result.score, 2), list(result.table)
+    ('concordance', 0.73, ['importance', 'sd'])
     """
 
     table: pd.DataFrame
@@ -42,17 +60,52 @@ class Importance(Reported):
     score: float
 
     def summary(self) -> Summary:
+        """The score, and the 20 most important variables.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxph("Surv(time, status) ~ age + karno", veteran[::2])
+        >>> result = ss.permutation_importance(fit, veteran[1::2])
+        >>> print(result.summary().as_text().splitlines()[0])
+        Permutation importance
+        """
         top = self.table.head(_MOST_SHOWN)
         texts = np.reshape(format_column(top.to_numpy().ravel(), 2), top.shape)
         cells = Sheet(dict(zip(top.columns, texts.T.tolist(), strict=True)), list(top.index))
         notes = ["Importance: how much worse the score gets when the variable is shuffled."]
-        notes += [f"{len(top)} of {len(self.table):,} variables are shown; .table has them all."] * (
-            len(top) < len(self.table)
-        )
+        if len(top) < len(self.table):
+            notes.append(f"{len(top)} of {len(self.table):,} variables are shown; .table has them all.")
         return Summary("Permutation importance", {METRICS[self.metric].label: f"{self.score:.4f}"}, [cells], notes)
 
     def plot(self, ax: Axes | None = None, most: int = _MOST_SHOWN) -> Axes:
-        """Draw the `most` important variables."""
+        """Draw the most important variables as bars.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on; by default those of a new figure.
+        most : int
+            The largest number of variables to draw.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxph("Surv(time, status) ~ age + karno", veteran[::2])
+        >>> result = ss.permutation_importance(fit, veteran[1::2])
+        >>> ax = result.plot(most=5)
+        """
         from survstat.plots.metrics import plot_importance
 
         return plot_importance(self, ax, whole("most", most, least=1))
@@ -66,8 +119,8 @@ def permutation_importance(
     variables: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     n_repeats: int = 10,
     times: ArrayLike | None = None,
-    weights: Any = None,
-    cause: object = None,
+    weights: str | ArrayLike | None = None,
+    cause: str | int | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -75,16 +128,54 @@ def permutation_importance(
 ) -> Importance:
     """How much worse a metric gets when a column of `newdata` is shuffled, and with it every term that it is in.
 
-    Args:
-        fit: Any fit.
-        newdata: Held-out rows.
-        metric: A name as in `evaluate`.
-        variables: By default, every column that the formula uses. A dict names sets of columns to shuffle together.
-        n_repeats: The number of shuffles.
-        times, weights, cause, env: As for `evaluate`.
-        seed: For the shuffles, which all variables share.
-        n_jobs: The number of threads.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    Parameters
+    ----------
+    fit : Fit
+        Any fit.
+    newdata : DataFrame
+        Held-out rows.
+    metric : str
+        A name as in `evaluate`.
+    variables : sequence of str or mapping, optional
+        By default, every column that the formula uses. A dict names sets of columns to shuffle together.
+    n_repeats : int
+        The number of shuffles.
+    times : array-like, optional
+        As for `evaluate`.
+    weights : str or array-like, optional
+        Case weights.
+    cause : str or int, optional
+        With competing risks, the one to score.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For the shuffles, which all variables share.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+    verbose : bool or None
+        True shows a progress bar at once, False after two seconds, and None never.
+
+    Returns
+    -------
+    Importance
+        It has a `table` by variable, `summary` and `plot`.
+
+    See Also
+    --------
+    evaluate : The metrics.
+
+    References
+    ----------
+    Breiman, L. (2001). Random forests. Machine Learning 45, 5-32.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + karno", veteran[::2])
+    >>> result = ss.permutation_importance(fit, veteran[1::2])
+    >>> list(result.table.index)
+    ['karno', 'age']
     """
     newdata = collected(newdata)
     metric, *more = read_metrics(metric, "metric")
@@ -102,8 +193,7 @@ def permutation_importance(
     columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
     columns = {name: take_values(column, rows) for name, column in columns.items()}
     plan = Plan.of(scored.y, times)
-    # Without a risk score of its own, a shuffled stratum is judged by the curves, like any other variable.
-    scored = scored if scored.strata is None else replace(scored, risk=None, strata=None)
+    scored = _across_strata(scored)
     found, unsuited = score_all(scored, plan, [metric])
     if unsuited:
         raise UnsuitedError(f"{metric}: {unsuited[metric]}")
@@ -113,18 +203,19 @@ def permutation_importance(
     count = len(sets) * n_repeats
     everything = np.arange(len(rows))
     with (
-        ThreadPool(n_jobs if len(rows) > 2000 else 1) as thread_pool,
+        ThreadPool(n_jobs if len(rows) > LEAST_THREADED else 1) as thread_pool,
         Progress(count, "importance", verbose, "shuffle") as progress,
     ):
 
         def shuffled(i: int) -> float:
-            order = np.random.default_rng(streams[i % n_repeats]).permutation(len(rows))
-            changed = Table(columns | {name: take_values(columns[name], order) for name in sets[names[i // n_repeats]]})
+            which, repeat = divmod(i, n_repeats)
+            order = np.random.default_rng(streams[repeat]).permutation(len(rows))
+            changed = Table(columns | {name: take_values(columns[name], order) for name in sets[names[which]]})
             new, kept = without_unseen(
                 lambda kept: fit._rows_of(changed.data if kept is everything else changed.take(kept), env), everything
             )
             trial = predicted_by(fit, new, sample if kept is everything else sample.take(kept))
-            trial = trial if trial.strata is None else replace(trial, risk=None, strata=None)
+            trial = _across_strata(trial)
             progress.advance()
             return score_all(trial.only(trial.usable(~new.complete)), plan, [metric])[0].get(metric, np.nan)  # type: ignore[union-attr]
 
@@ -135,7 +226,13 @@ def permutation_importance(
     return Importance(result.sort_values("importance", ascending=False, kind="stable"), metric, found[metric])
 
 
+def _across_strata(sample: Sample) -> Sample:
+    """Without a risk score of its own, a shuffled stratum is judged by the curves, like any other variable."""
+    return sample if sample.strata is None else replace(sample, risk=None, strata=None)
+
+
 def _sets(variables: Any, usable: list[str]) -> dict[str, list[str]]:
+    """The columns to shuffle together, by the label of each set."""
     if not isinstance(variables, Mapping):
         variables = {name: name for name in as_list(usable if variables is None else variables)}
     sets = {str(label): as_list(names) for label, names in variables.items()}

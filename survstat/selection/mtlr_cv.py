@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,40 +16,62 @@ import pandas as pd
 from survstat._util.arguments import choice, flag, is_dask, numbers, whole
 from survstat._util.errors import ConvergenceWarning, GridWarning, InputError, warn
 from survstat._util.progress import silence
-from survstat._util.report import Reported, Sheet, Summary, listing
+from survstat._util.report import Sheet, Summary, listing
 from survstat._util.shards import Fold, Shards
 from survstat._util.threads import ThreadPool
-from survstat.data.folds import FOLD_TYPES, create_folds, fingerprints, folds_of, read_groups
-from survstat.data.table import collected
-from survstat.fitting.calls import describe_call
+from survstat.data.folds import FOLD_TYPES, create_folds, fingerprints, folds_of
+from survstat.data.row_arguments import RowArgument
+from survstat.data.rows import Rows, codes_of
+from survstat.fitting.declaration import Call
+from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 from survstat.linear.standardise import Moments
 from survstat.losses.concordance import count_pairs
 from survstat.models.mtlr.fit import MTLRFit
-from survstat.models.mtlr.fitter import fit_frames, mtlr, mtlr_frames
+from survstat.models.mtlr.fitter import MTLR_DECLARATION, fit_frames, mtlr, read_mtlr_frames
 from survstat.models.mtlr.options import THRESHOLD, Options, check_options
 from survstat.models.mtlr.predictor import Predictor
-from survstat.models.mtlr.problem import Observed, Problem
+from survstat.models.mtlr.problem import Problem
 from survstat.results.fit import Env
-from survstat.selection.refitter import without_idle
-from survstat.selection.runner import check_executor, run_folds, size_of, split
+from survstat.selection.result import SearchResult, best_candidates
+from survstat.selection.runner import check_executor, divide, run_folds, size_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _MEASURES = {"ll": "negative log-likelihood per row", "concordance": "concordance"}
+_SAME_MEASURE = 1e-9  # mean measures this close differ by no more than the fits' own convergence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MTLRCV(Reported):
-    """What `mtlr_cv` returns.
+class MTLRCV(SearchResult):
+    """The held-out measure at each C1, as `mtlr_cv` returns.
 
-    Attributes:
-        best_C1: The C1 with the least mean loss, or the greatest mean concordance; of equals, the largest.
-        fit: The model refitted on all rows at `best_C1`.
-        fold_loss: The held-out measure, with a row for each fold and a column for each C1.
-        loss: "ll" or "concordance".
+    Attributes
+    ----------
+    best_C1 : float
+        The C1 with the least mean loss, or the greatest mean concordance; of equals, the largest.
+    fit : MTLRFit
+        The model refitted on all rows at `best_C1`.
+    fold_loss : DataFrame
+        The held-out measure, with a row for each fold and a column for each C1.
+    loss : str
+        "ll" or "concordance".
+
+    See Also
+    --------
+    mtlr_cv : Makes it.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> cv = ss.mtlr_cv("Surv(time, status) ~ age + sex", lung, nintervals=4, C1_vec=[0.001, 0.1, 10])
+    >>> cv.best_params, cv.measure
+    ({'C1': 0.1}, 'negative log-likelihood per row')
+    >>> cv.avg_loss.round(2).to_dict()
+    {0.001: 1.53, 0.1: 1.49, 10.0: 1.51}
     """
 
     best_C1: float
@@ -58,18 +80,33 @@ class MTLRCV(Reported):
     loss: str
 
     @property
-    def avg_loss(self) -> pd.Series:
-        """The mean over folds, by C1. As in R it is the concordance itself if that is the loss."""
-        return self.fold_loss.mean().rename("avg_loss")
-
-    @property
     def measure(self) -> str:
+        """What `fold_loss` measures, in words."""
         return _MEASURES[self.loss]
 
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """The option of `mtlr` that was chosen."""
+        return {"C1": self.best_C1}
+
     def summary(self) -> Summary:
-        """The measure at each C1. `.table` has it as numbers, with its standard error over folds."""
+        """The measure at each C1, with its standard error over the folds.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. Its `table` has the numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> cv = ss.mtlr_cv("Surv(time, status) ~ age + sex", lung, nintervals=4, C1_vec=[0.001, 0.1, 10])
+        >>> list(cv.summary().table)
+        ['avg_loss', 'se']
+        """
         table = pd.DataFrame({"avg_loss": self.avg_loss, "se": self.fold_loss.sem()})
-        labels = [f"C1 = {C1:g}" + " (best)" * (self.best_C1 == C1) for C1 in table.index]
+        labels = [f"C1 = {C1:g} (best)" if self.best_C1 == C1 else f"C1 = {C1:g}" for C1 in table.index]
         cells = Sheet(
             {"mean": [f"{v:.4f}" for v in table["avg_loss"]], "se": [f"{v:.4f}" for v in table["se"]]}, labels
         )
@@ -80,13 +117,33 @@ class MTLRCV(Reported):
         return Summary("Cross-validated multi-task logistic regression", facts, [cells], table=table)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the held-out measure against C1."""
+        """Draw the held-out measure against C1.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on; by default those of a new figure.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> cv = ss.mtlr_cv("Surv(time, status) ~ age + sex", lung, nintervals=4, C1_vec=[0.001, 0.1, 10])
+        >>> cv.plot().get_xlabel()
+        'Penalty C1'
+        """
         from survstat.plots.selection import plot_folds
 
         return plot_folds(self.fold_loss, self.best_C1, "Penalty C1", f"Held-out {self.measure}", ax)
 
 
+@replace(MTLR_DECLARATION, columns={"groups": RowArgument()})
 def mtlr_cv(
+    call: Call,
     formula: str,
     data: Any,
     time_points: ArrayLike | None = None,
@@ -115,24 +172,72 @@ def mtlr_cv(
     n_jobs: int | None = None,
     executor: Executor | None = None,
 ) -> MTLRCV:
-    """Choose `mtlr`'s C1 by cross-validation, and refit at the best. Other arguments are those of `mtlr`.
+    """Choose `mtlr`'s C1 by cross-validation, as R does, and refit at the best.
 
-    Each fold learns its time points, normalisation and spline knots from its own training rows.
+    Each fold learns its time points, normalisation and spline knots from its own training rows. There is a
+    `GridWarning` if the best C1 is at an end of those tried.
 
-    Args:
-        C1_vec: The values to try.
-        previous_weights: Whether each fit starts from the same fold's fit at the next larger C1. It saves time only.
-        loss: "ll", the held-out negative log-likelihood per row, or "concordance", of the median times.
-        nfolds: The number of folds.
-        foldtype: "fullstrat", "censorstrat" or "random": see `create_folds`.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
-        groups: A column name or an array: rows that share a value stay in one fold. `.` leaves the column out.
-        seed: For the random fold types.
-        executor: A `concurrent.futures.Executor`, such as a Dask client's `get_executor()`, to run the folds on.
+    Parameters
+    ----------
+    formula : str
+        As in R, with `Surv(...)` on the left: "Surv(time, status) ~ .".
+    data : DataFrame
+        A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
+    time_points, nintervals, normalize
+        As for `mtlr`.
+    C1_vec : array-like
+        The values to try.
+    train_biases, train_uncensored, seed_weights
+        As for `mtlr`. `seed_weights` needs `nintervals` or `time_points`.
+    previous_weights : bool
+        Whether each fit starts from the same fold's fit at the next larger C1. It saves time only.
+    loss : {"ll", "concordance"}
+        The held-out negative log-likelihood per row, or the concordance of the median times.
+    nfolds : int
+        The number of folds.
+    foldtype : {"fullstrat", "censorstrat", "random"}
+        See `create_folds`.
+    verbose : bool or None
+        True shows a progress bar at once, False after two seconds, and None never.
+    threshold, maxit, lower, upper
+        As for `mtlr`.
+    r_compatible : bool
+        As for `mtlr`. Rows of one time and status are then dealt into folds in the data's order, as in R.
+    weights, subset, env
+        As for `mtlr`.
+    groups : str or array-like, optional
+        Rows that share a value stay in one fold. `.` leaves the column out.
+    seed : int or None
+        For the random fold types.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+    executor : concurrent.futures.Executor, optional
+        Where to run the folds, such as a Dask client's `get_executor()`.
+
+    Returns
+    -------
+    MTLRCV
+        It has `best_C1`, the refitted `fit`, `avg_loss`, `summary` and `plot`.
+
+    See Also
+    --------
+    mtlr : Without `C1` it tunes itself, and needs no folds.
+    cross_validate : A search over any options.
+
+    References
+    ----------
+    Yu, C.-N., Greiner, R., Lin, H.-C. and Baracos, V. (2011). Learning patient-specific cancer survival distributions
+    as a sequence of dependent regressors. Advances in Neural Information Processing Systems 24.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> cv = ss.mtlr_cv("Surv(time, status) ~ age + sex", lung, nintervals=4, C1_vec=[0.001, 0.1, 10])
+    >>> cv.best_C1
+    0.1
     """
-    data = collected(data)
-    given = dict(locals())
-    options = check_options(given)
+    options = check_options(call.arguments)
     thread_pool = ThreadPool(n_jobs)
     loss = choice("loss", loss, tuple(_MEASURES))
     warm = flag("previous_weights", previous_weights)
@@ -145,61 +250,77 @@ def mtlr_cv(
         )
     nfolds = whole("nfolds", nfolds, least=2)
     executor = check_executor(executor)
-    if is_dask(data) and (refused := [name for name in ("groups", "executor") if given[name] is not None]):
-        raise InputError(f"mtlr_cv does not support {refused[0]} with a Dask DataFrame")
+    for name, value in (("groups", groups), ("executor", executor)):
+        if value is not None and is_dask(data):
+            raise InputError(f"mtlr_cv does not support {name} with a Dask DataFrame")
+
     order = np.argsort(-grid)  # from the strongest penalty down, each fit is a good start for the next
-    kept = without_idle(formula, data, groups, weights, subset)
     with ExitStack() as stack, thread_pool:
         with silence(True):  # the bar of the fits takes the place of Dask's count of passes
-            frames = stack.enter_context(mtlr_frames("mtlr_cv", given | {"data": kept}, options))
-        folds: Sequence[Any]
-        divide: Callable[[Any], tuple[Fold, Fold | None]]
-        if frames.parts.in_memory:
-            frame = frames.parts.block
-            together = None if groups is None else read_groups(groups, data, frame.rows)
-            if options.r_compatible:
-                folds = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=together, seed=seed)
-            else:
-                folds = folds_of(frame.y, fingerprints(frame), nfolds, foldtype, together, seed)
-            divide = partial(_divide, frame)
-            size = size_of(frame)
-        else:
-            from survstat.distributed.folds import divider
-
-            # The workers share each fit
-            folds = range(nfolds)
-            size = sys.maxsize
-            divide = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed, options.r_compatible)
-        path = partial(_path, divide, options, grid[order], warm, loss)
-        results = np.empty((len(folds), len(grid), 2))
-        results[:, order] = run_folds(folds, path, len(grid), size, thread_pool, "mtlr_cv", verbose, executor)
+            frames = stack.enter_context(read_mtlr_frames(call, options))
+        folds = _folds_of(frames, nfolds, foldtype, seed, by_position=options.r_compatible)
+        path = partial(_path, folds.split, options, grid[order], warm, loss)
+        results = np.empty((len(folds.each), len(grid), 2))
+        results[:, order] = run_folds(
+            folds.each, path, len(grid), folds.size, thread_pool, call.name, verbose, executor
+        )
         measures = results[..., 0]
         converged = results[..., 1] == 1
         if np.isnan(measures).all():
             raise InputError(f"no fold has rows to measure the {_MEASURES[loss]} on: lower nfolds")
-        mean = np.nanmean(measures, axis=0)
-        shortfall = mean - mean.min() if loss == "ll" else mean.max() - mean
-        tied = grid[shortfall <= 1e-9]
+        tied = grid[best_candidates(np.nanmean(measures, axis=0), loss == "concordance", _SAME_MEASURE)]
         best = float(tied.max())  # of equals, the simplest
-        fit = fit_frames(frames, options, best, thread_pool, describe_call(mtlr, given | {"C1": best}))
+        fit = fit_frames(frames, options, best, thread_pool, call.passed_to(mtlr, C1=best).text)
 
     if not converged.all():
         short = listing([f"{C1:g}" for C1 in grid[~converged.all(axis=0)]])
         warn(f"some folds did not converge at C1 = {short}: raise maxit", ConvergenceWarning)
-    if len(tied) == 1 < len(grid) and best > 0 and best in (grid.min(), grid.max()):
-        end, further = ("smallest", "smaller") if best == grid.min() else ("largest", "larger")
-        warn(f"the best C1, {best:g}, is the {end} in C1_vec; a {further} one may be better still", GridWarning)
-    fold_loss = pd.DataFrame(measures, pd.RangeIndex(len(folds), name="fold"), pd.Index(grid, name="C1"))
+    if len(tied) == 1 < len(grid) and best > 0:
+        for end, name, further in ((grid.min(), "smallest", "smaller"), (grid.max(), "largest", "larger")):
+            if best == end:
+                warn(
+                    f"the best C1, {best:g}, is the {name} in C1_vec; a {further} one may be better still", GridWarning
+                )
+    fold_loss = pd.DataFrame(measures, pd.RangeIndex(len(measures), name="fold"), pd.Index(grid, name="C1"))
     return MTLRCV(best, fit, fold_loss, loss)
 
 
+class _Folds(NamedTuple):
+    """The folds of rows in memory or on Dask."""
+
+    each: Sequence[Any]
+    split: Callable[[Any], tuple[Fold, Fold | None]]  # from one of `each` to its training rows, and any test rows
+    size: int  # for `run_folds`
+
+
+def _folds_of(frames: Frames, nfolds: int, foldtype: str, seed: int | None, by_position: bool) -> _Folds:
+    """Tied rows are dealt out in an order that depends on what they hold, or as in R, `by_position`."""
+    if not frames.parts.in_memory:
+        from survstat.distributed.folds import divider
+
+        split = divider(frames, nfolds, choice("foldtype", foldtype, FOLD_TYPES), seed, by_position)
+        return _Folds(range(nfolds), split, sys.maxsize)  # one fold at a time, since the workers share each fit
+    frame = frames.parts.block
+    groups = codes_of(frame.factor("groups"))
+    if by_position:
+        held_out = create_folds(frame.y.time, frame.y.status, nfolds, foldtype, groups=groups, seed=seed)
+    else:
+        held_out = folds_of(frame.y, fingerprints(frame), nfolds, foldtype, groups, seed)
+    return _Folds(held_out, partial(_divide, frame), size_of(frame))
+
+
 def _divide(frame: ModelFrame, held_out: np.ndarray) -> tuple[Fold, Fold | None]:
-    train, test = (Fold(Shards(rows), Shards(rows)) for rows in split(frame, held_out))
-    return train, test if len(test.rows.block.y) else None
+    relearnt, train, test = divide(frame, held_out)
+    rows = relearnt.detached()
+    return _fold(rows.take(train)), _fold(rows.take(test)) if len(test) else None
+
+
+def _fold(rows: Rows) -> Fold:
+    return Fold(Shards(rows), sample=Shards(rows))
 
 
 def _path(
-    divide: Callable[[Any], tuple[Fold, Fold | None]],
+    split: Callable[[Any], tuple[Fold, Fold | None]],
     options: Options,
     grid: np.ndarray,
     warm: bool,
@@ -208,7 +329,7 @@ def _path(
     thread_pool: ThreadPool,
 ) -> Iterator[tuple[float, bool]]:
     """The held-out measure at each C1 in turn, and whether that fit converged."""
-    train, test = divide(fold)
+    train, test = split(fold)
     problem = Problem(*train, options, thread_pool)
     start = None
     measure = _measure(problem, test, loss, options)
@@ -227,6 +348,6 @@ def _measure(problem: Problem, test: Fold | None, loss: str, options: Options) -
     return partial(test.sample.sum, _concordance, problem.time_points, problem.moments, options)
 
 
-def _concordance(test: Observed, points: np.ndarray, moments: Moments, options: Options, weights: np.ndarray) -> float:
+def _concordance(test: Rows, points: np.ndarray, moments: Moments, options: Options, weights: np.ndarray) -> float:
     curves = Predictor(points, weights, moments, options.normalize, test.y.causes).curves(test.x, options.r_compatible)
     return count_pairs(test.y, -curves._median(), None, test.weights, rounded=True).c

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.data.folds import fingerprints, read_groups
-from survstat.data.table import Table, collected, take_rows
-from survstat.fitting.calls import gap_rule
-from survstat.formula import ModelFrame, codes_of, model_frame
+from survstat.data.row_arguments import RowArgument
+from survstat.data.rows import Factor, codes_of
+from survstat.data.table import Table, collected, length_of, take_rows
+from survstat.fitting.declaration import Call
+from survstat.formula.frame import ModelFrame, read_frame
+from survstat.formula.options import FrameOptions
 from survstat.formula.scope import UnseenLevelError
 from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import SPECIALS
@@ -22,9 +25,10 @@ from survstat.results.fit import Env, Fit
 from survstat.selection.runner import size_of
 
 T = TypeVar("T")
+Fitter = Callable[..., Any]  # of (formula, data, **options)
 
 
-def accepted_options(fitter: Any, names: Any) -> Mapping[str, inspect.Parameter]:
+def accepted_options(fitter: Fitter, names: Iterable[str]) -> Mapping[str, inspect.Parameter]:
     """The fitter's parameters, if it is a function that takes all of `names`."""
     if not callable(fitter):
         raise InputError(f"fitter must be a function such as survstat.coxph, not {fitter!r}")
@@ -55,131 +59,205 @@ def without_unseen(predict: Callable[[np.ndarray], T], rows: np.ndarray) -> tupl
             rows = rows[~error.rows]
 
 
-def further_formulas(*options: Mapping[str, Any]) -> dict[str, str]:
-    """The formulas in these sets of options that, like the main one, use columns and drop incomplete rows."""
-    given = [each["anc"] for each in options if isinstance(each.get("anc"), Mapping)]
-    return {text: text for anc in given for text in anc.values() if isinstance(text, str)}
-
-
-def without_idle(formula: str, data: Any, column: Any, *needed: Any, extra: Iterable[str] = ()) -> Any:
-    """`data` without a column that only says which rows go together or are used, so that `.` cannot reach it."""
-    if not isinstance(column, str) or any(column == other for other in needed if isinstance(other, str)):
-        return data
-    sides = [side for text in (formula, *extra) for side in parse(text) if side]
-    if any(node.kind == "name" and node.value == column for side in sides for node in walk(side)):
+def without_idle(formula: str, data: Any, column: Any, *needed: Any) -> Any:
+    """Temporary: a declared `RowArgument` replaces it."""
+    if not isinstance(column, str) or column in {*_names_in([formula]), *_columns_among(needed)}:
         return data
     table = Table(data)
     return table.take(np.arange(table.n), set(table.positions) - {column})
 
 
+def _names_in(formulas: Iterable[str]) -> set[str]:
+    """The variables that these formulas name."""
+    sides = [side for formula in formulas for side in parse(formula) if side]
+    return {node.value for side in sides for node in walk(side) if node.kind == "name"}
+
+
+def _columns_among(arguments: Iterable[Any]) -> set[str]:
+    """Those of some per-row arguments that are a column's name, rather than an array or None."""
+    return {value for value in arguments if isinstance(value, str)}
+
+
+def _guessed_options(options: Mapping[str, Any], table: Table) -> FrameOptions:
+    """How a user's own function, which declares nothing, seems to read its rows.
+
+    An option that names a column has a job of its own, and a mapping of one-sided formulas has further formulas.
+    """
+    columns = {name: value for name, value in options.items() if isinstance(value, str) and value in table}
+    texts = [text for value in options.values() if isinstance(value, Mapping) for text in value.values()]
+    return FrameOptions(
+        fitter="",
+        columns={name: RowArgument("unread", value=value) for name, value in columns.items()},
+        extra={text: text for text in texts if isinstance(text, str) and text.lstrip().startswith("~")},
+    )
+
+
+def _renumbered(subject: Factor, rows: np.ndarray) -> np.ndarray:
+    """A subject for each of `rows`, among which a row that is repeated belongs to another subject each time."""
+    order = rows.argsort(kind="stable")
+    ordered = rows[order]
+    copy = np.empty(len(rows), dtype=np.intp)
+    copy[order] = np.arange(len(rows)) - ordered.searchsorted(ordered)
+    return copy * len(subject.levels) + subject.codes[rows]
+
+
 class Refitter:
-    """A fitter, formula and data. Rows count among those that every candidate's fit of all the data would use.
+    """A fitter, formula and data, to be fitted again to some of its `rows`.
 
     The fitter is handed the chosen rows alone, so that not even its knots or levels can owe anything to the others.
+
+    Attributes
+    ----------
+    rows : ModelFrame
+        The rows that every candidate's fit of all the data would use, without their matrix.
+        The methods take positions among these.
+    keys : numpy.ndarray
+        Their `fingerprints`.
+    size : int
+        Their `size_of`.
+    groups : numpy.ndarray or None
+        Codes for the rows that must stay together: the user's `groups`, or else the clusters, or else the subjects.
     """
 
     def __init__(
         self,
-        fitter: Any,
+        fitter: Fitter,
         formula: str,
         data: Any,
+        options: Mapping[str, Any],
+        candidates: Sequence[Mapping[str, Any]] = ({},),
+        *,
         groups: Any,
         weights: Any,
         subset: Any,
         env: Env,
-        options: dict[str, Any],
         n_jobs: int,
-        candidates: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
-        data = collected(data)
-        parameters = accepted_options(fitter, options)
-        if "user" in {*parameters, *options} and parse(formula)[0] is None:
-            raise InputError(
-                "an event log cannot be divided or resampled by rows, since a row's outcome is the time of the user's "
-                "next: compare survrnn's settings with survstat.nn.backtest_returns, or evaluate a fit on other users"
-            )
-        self._threaded = "n_jobs" in parameters
-        self.fitter = fitter
-        self.formula = formula
-        self.options = options
+        self._threaded = "n_jobs" in accepted_options(fitter, options)
+        self._fitter = fitter
+        self._formula = formula
+        self._options = options
         self._weights = weights
         self._env = env
-        extra = further_formulas(*({**options, **candidate} for candidate in candidates))
-        kept = without_idle(formula, data, groups, weights, subset, extra=extra)
-        self._table = Table(without_idle(formula, kept, subset, weights, extra=extra))
-        for column in {str(each["images"]) for each in (options, *candidates) if "images" in each}:
-            kept = without_idle(formula, kept, column)  # the fitter needs it, but `.` does not reach it
-        read = partial(
-            model_frame,
-            formula,
-            kept,
-            fitter="",
-            specials=SPECIALS,
-            weights=weights,
-            subset=subset,
-            env=env,
-            extra=extra,
-        )
-        self._use(frame := read(keep_missing="seen"))
-        if frame.design.may_lack:
-            allowed = self._allowed_gaps(frame, n_jobs, candidates)
-            linear = [term.label for term in frame.design.expanded.terms if allowed.isdisjoint(term.variables)]
-            self._use(frame := read(keep_missing="seen" if allowed else "none", linear=linear))
-        self.keys = fingerprints(frame)
-        self.groups = codes_of(frame.cluster)
-        if groups is not None:
-            self.groups = read_groups(groups, data, frame.rows)
+        self._table = Table(collected(data))
 
-    def _allowed_gaps(self, frame: ModelFrame, n_jobs: int, candidates: Sequence[Mapping[str, Any]]) -> set[str]:
+        wanted = [self._frame_options(candidate) for candidate in candidates]
+        columns = {name: argument for each in wanted for name, argument in each.columns.items()}
+        extra = {text: text for each in wanted for text in each.extra.values()}
+        values = [argument.value for each in wanted for argument in each.columns.values()]
+        self._in_formulas = _names_in([formula, *extra])
+        # A column that only says which rows are used, or go together, is withheld so that `.` cannot reach it.
+        self._withheld = _columns_among([groups, subset]) - self._in_formulas - _columns_among([weights, *values])
+        if _columns_among([groups]) & self._withheld:
+            columns["(groups)"] = RowArgument("unread", value=groups)
+        reading = FrameOptions(
+            fitter="", specials=SPECIALS, weights=weights, subset=subset, columns=columns, env=env, extra=extra
+        )
+
+        self.rows = self._read(replace(reading, keep_missing="seen"))
+        if self.rows.design.may_lack:
+            allowed = self._may_be_missing(candidates, n_jobs)
+            linear = [term.label for term in self.rows.design.expanded.terms if allowed.isdisjoint(term.variables)]
+            self.rows = self._read(replace(reading, keep_missing="seen" if allowed else "none", linear=linear))
+        self.keys = fingerprints(self.rows)
+        self.size = size_of(self.rows)
+        self.rows = self.rows.with_x(np.empty((len(self.rows), 0)))  # each fit makes its own columns
+        if groups is None:
+            subjects = [self.rows.factor(name) for name, argument in columns.items() if argument.role == "subject"]
+            self.groups = codes_of(self.rows.cluster or next(iter(subjects), None))
+        else:
+            self.groups = read_groups(groups, self._table.data, self.rows.rows)
+
+    def _read(self, options: FrameOptions) -> ModelFrame:
+        return replace(read_frame(self._formula, self._table.data, options), scope=None)
+
+    def _call(self, candidate: Mapping[str, Any]) -> Call | None:
+        """What the fitter declares of its call for a candidate, or None if it is a user's own function."""
+        arguments = {**self._options, **candidate, "formula": self._formula, "data": self._table.data}
+        return Call.of(self._fitter, **arguments)
+
+    def _frame_options(self, candidate: Mapping[str, Any]) -> FrameOptions:
+        call = self._call(candidate)
+        if call is None:
+            return _guessed_options({**self._options, **candidate}, self._table)
+        if call.declaration.indivisible is not None:
+            raise InputError(call.declaration.indivisible)
+        return call.frame_options
+
+    def _may_be_missing(self, candidates: Sequence[Mapping[str, Any]], n_jobs: int) -> set[str]:
         """The variables that every candidate lets a row lack. Of a user's own function, only a fit can say so."""
-        allowed = set(frame.design.may_lack)
-        rule = gap_rule(self.fitter)
+        design = self.rows.design
+        allowed = set(design.may_lack)
         for candidate in candidates:
-            if not allowed:
-                break
-            if rule is None:
-                allowed &= set(self.fit(np.arange(len(self.y)), n_jobs, candidate).design.may_lack)
-            elif (needed := rule({**self.options, **candidate})) is None:
+            call = self._call(candidate)
+            if call is None:
+                allowed &= set(self.fit(np.arange(len(self.rows)), n_jobs, candidate).design.may_lack)
+            elif call.frame_options.keep_missing == "none":
                 allowed.clear()
             else:
-                allowed -= {name for t in frame.design.expanded.terms if t.label in needed for name in t.variables}
+                linear = call.frame_options.linear
+                allowed -= {name for term in design.expanded.terms if term.label in linear for name in term.variables}
+            if not allowed:
+                break
         return allowed
 
-    def _use(self, frame: ModelFrame) -> None:
-        self.y = frame.y
-        self.weights = frame.weights
-        self.positions = frame.rows
-        self.size = size_of(frame)
-        self._by_row = {
-            name
-            for name, value in (self._env or {}).items()
-            if not any(name in design.right.constants for design in (frame.design, *frame.design.extra.values()))
-            and not isinstance(value, str)
-            and hasattr(value, "__len__")
-            and len(value) == self._table.n
-        }
-
-    def data(self, rows: np.ndarray) -> Any:
-        return self._table.take(self.positions[rows])
+    def data(self, rows: np.ndarray, without: Collection[str] = ()) -> Any:
+        """These rows of the user's data, in its own kind of table."""
+        withheld = self._withheld.union(without)
+        return self._table.take(self.rows.rows[rows], set(self._table.positions) - withheld if withheld else None)
 
     def env(self, rows: np.ndarray) -> Env:
+        """The user's `env`, with these rows of whatever has a value for each."""
         if self._env is None:
             return None
-        return {k: take_rows(v, self.positions[rows]) if k in self._by_row else v for k, v in self._env.items()}
+        designs = (self.rows.design, *self.rows.design.extra.values())
+        env = dict(self._env)
+        for name, value in self._env.items():
+            is_constant = any(name in design.right.constants for design in designs)
+            if not is_constant and length_of(value) == self._table.n:
+                env[name] = take_rows(value, self.rows.rows[rows])
+        return env
 
     def fit(
-        self, rows: np.ndarray, n_jobs: int, options: Mapping[str, Any] | None = None, counts: np.ndarray | None = None
+        self,
+        rows: np.ndarray,
+        n_jobs: int,
+        candidate: Mapping[str, Any] | None = None,
+        counts: np.ndarray | None = None,
     ) -> Fit:
-        """The fit to these rows. `counts`, one for each, multiply their weights."""
-        if not self.y.event[rows].any():  # a status of all 1s would also be read anew, as all events
+        """The fit to these rows, with a candidate's options.
+
+        Rows may repeat, and a subject's copies are then different subjects. Or else `counts`, one for each row,
+        multiply their weights.
+        """
+        candidate = candidate or {}
+        if not self.rows.y.event[rows].any():  # a status of all 1s would also be read anew, as all events
             raise InputError("the rows to train on have no events: there are too few")
-        given = {**({"n_jobs": n_jobs} if self._threaded else {}), **self.options, **(options or {})}
-        data = self.data(rows)
-        if counts is not None:
-            data = without_idle(self.formula, data, self._weights)
-            given["weights"] = counts if self.weights is None else counts * self.weights[rows]
-        elif self.weights is not None:
-            given["weights"] = self._weights if isinstance(self._weights, str) else self.weights[rows]
+        declared = self._frame_options(candidate).columns
+        given = {name: argument.value for name, argument in declared.items()}
+        taken = {name: self._take_argument(name, argument, rows) for name, argument in declared.items()}
+        if self._weights is not None or counts is not None:
+            given["weights"] = self._weights
+            taken["weights"] = self._take_weights(rows, counts)
+        # Where an array now stands for a column, `.` must still not reach that column.
+        replaced = _columns_among(given.values()) - _columns_among(taken.values()) - self._in_formulas
+
+        arguments: dict[str, Any] = {"n_jobs": n_jobs} if self._threaded else {}
+        arguments |= {**self._options, **candidate, **taken}
         if self._env is not None:
-            given["env"] = self.env(rows)
-        return fit_of(self.fitter(self.formula, data, **given))
+            arguments["env"] = self.env(rows)
+        return fit_of(self._fitter(self._formula, self.data(rows, replaced), **arguments))
+
+    def _take_argument(self, name: str, argument: RowArgument, rows: np.ndarray) -> Any:
+        if argument.role == "subject" and np.bincount(rows).max() > 1:
+            subject = self.rows.factor(name)
+            assert subject is not None
+            return _renumbered(subject, rows)
+        return argument.value if isinstance(argument.value, str) else take_rows(argument.value, self.rows.rows[rows])
+
+    def _take_weights(self, rows: np.ndarray, counts: np.ndarray | None) -> Any:
+        if self.rows.weights is None:
+            return counts
+        if counts is not None:
+            return counts * self.rows.weights[rows]
+        return self._weights if isinstance(self._weights, str) else self.rows.weights[rows]

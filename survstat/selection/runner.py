@@ -4,14 +4,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from itertools import islice, pairwise
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from survstat._util.errors import InputError, Note, holding_warnings, warn
 from survstat._util.progress import Progress, is_silent, silence
 from survstat._util.threads import ThreadPool
-from survstat.data.surv import Surv
+from survstat.data.rows import Rows
 from survstat.formula import ModelFrame
 
 F = TypeVar("F")
@@ -20,51 +20,37 @@ T = TypeVar("T")
 # Up to this many rows x features the folds run side by side. Past it, threads share one fit well enough, and
 # only one fold is in memory at a time.
 _SMALL = 200_000
+LEAST_THREADED = 2000  # rows: a score of fewer spends its time in Python, where threads only wait for each other
 _MOST_AT_ONCE = 16  # folds in memory, unless there are more threads
 _MOST_TASKS = 64  # for an executor: each carries a copy of the data
+_COLUMNS_PER_RESPONSE = 10  # a row's response costs about as much as this many of its columns
 
 
-class Rows(NamedTuple):
-    x: np.ndarray
-    y: Surv
-    weights: np.ndarray | None
-
-
-def divide(frame: ModelFrame, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`x`, with knots and centres learnt from a fold's training rows alone; those rows' positions; the test rows'.
+def divide(frame: ModelFrame, held_out: np.ndarray) -> tuple[ModelFrame, np.ndarray, np.ndarray]:
+    """The frame with knots and centres learnt from a fold's training rows; those rows' positions; the test rows'.
 
     A row that the fold's formula leaves undefined, such as one outside the breaks of `cut`, is in neither.
     """
-    training = np.ones(len(frame.y), dtype=bool)
+    training = np.ones(len(frame), dtype=bool)
     training[held_out] = False
     try:
-        x = frame.relearn(training.nonzero()[0])
+        relearnt = frame.relearnt(np.flatnonzero(training))
     except InputError as error:
         raise InputError(f"on the training rows of one fold, {error}") from error
-    defined = ~np.isnan(x[:, :1]).any(axis=1)
-    if not frame.y.event[training & defined].any():
+    train = np.flatnonzero(training & relearnt.complete)
+    if not frame.y.event[train].any():
         raise InputError("one fold holds every event, which leaves none to train on: there are too few for nfolds")
-    return x, (training & defined).nonzero()[0], (~training & defined).nonzero()[0]
+    return relearnt, train, np.flatnonzero(~training & relearnt.complete)
 
 
-def split(frame: ModelFrame, held_out: np.ndarray) -> tuple[Rows, Rows]:
-    """The training and the test rows of a fold, as `divide` makes them."""
-    x, *parts = divide(frame, held_out)
-    train, test = (
-        Rows(x.T.take(rows, axis=1).T, frame.y[rows], None if frame.weights is None else frame.weights[rows])
-        for rows in parts
-    )
-    return train, test
-
-
-def size_of(frame: ModelFrame) -> int:
+def size_of(rows: Rows) -> int:
     """Roughly the work in a pass over the data."""
-    return frame.x.size + 10 * len(frame.y)
+    return len(rows) * (rows.matrix.shape[1] + _COLUMNS_PER_RESPONSE)
 
 
 def check_executor(executor: object) -> Executor | None:
     if executor is not None and not isinstance(executor, Executor):
-        cure = "; give client.get_executor()" * hasattr(executor, "get_executor")
+        cure = "; give client.get_executor()" if hasattr(executor, "get_executor") else ""
         raise InputError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}{cure}")
     return executor
 
@@ -118,13 +104,17 @@ def run_folds(
     if executor is not None:
         with Progress(len(folds) * steps, label, verbose) as progress:
             return _submit(executor, folds, path, steps, progress)
-    small = size <= _SMALL
-    outer, inner, at_once = (
-        (thread_pool, ThreadPool(1), max(_MOST_AT_ONCE, thread_pool.size)) if small else (ThreadPool(1), thread_pool, 1)
-    )
+    if size <= _SMALL:
+        across_folds = thread_pool
+        within_fit = ThreadPool(1)
+        at_once = max(_MOST_AT_ONCE, thread_pool.size)
+    else:
+        across_folds = ThreadPool(1)
+        within_fit = thread_pool
+        at_once = 1
 
     def run(batch: Sequence[F]) -> list[list[T]]:
-        paths = [path(fold, inner) for fold in batch]
+        paths = [path(fold, within_fit) for fold in batch]
         locks = [threading.Lock() for _ in batch]
         results: list[list[T]] = [[] for _ in batch]
 
@@ -135,7 +125,7 @@ def run_folds(
                 results[fold].extend(islice(paths[fold], 1))
             progress.advance()
 
-        outer.map(step, steps * len(batch))
+        across_folds.map(step, steps * len(batch))
         return results
 
     with Progress(len(folds) * steps, label, verbose) as progress:

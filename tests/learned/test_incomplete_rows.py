@@ -45,7 +45,8 @@ def test_the_packages_fitters_are_fitted_only_on_the_folds(lung, fitter, monkeyp
 
 def test_deeplatent_declares_the_rows_that_it_keeps(lung):
     pytest.importorskip("torch")
-    assert len(Refitter(ss.nn.deeplatent, F, lung, None, None, None, None, {}, 1).y) == 228
+    refitter = Refitter(ss.nn.deeplatent, F, lung, {}, groups=None, weights=None, subset=None, env=None, n_jobs=1)
+    assert len(refitter.rows) == 228
 
 
 def test_candidates_share_the_rows_that_all_keep(lung):

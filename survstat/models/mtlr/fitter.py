@@ -12,9 +12,9 @@ from survstat._util.arguments import flag, number
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat._util.threads import ThreadPool
-from survstat.fitting.checks import KINDS, check_response
+from survstat.fitting.checks import KINDS
 from survstat.fitting.declaration import Call, Declaration
-from survstat.fitting.frames import Frames, read_frames
+from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.inference import Tuning
@@ -146,18 +146,6 @@ def read_mtlr_frames(call: Call, options: Options) -> Iterator[Frames]:
     with call.read_frames() as frames:
         if options.r_compatible:
             frames.ask(_check_as_r_would)
-        frames.check_magnitude()
-        yield frames
-
-
-@contextmanager
-def mtlr_frames(fitter: str, given: dict[str, Any], options: Options) -> Iterator[Frames]:
-    """The rows that a fitter's arguments describe, if MTLR can fit them."""
-    passed = {name: given[name] for name in ("formula", "data", "weights", "subset", "env", "n_jobs")}
-    with read_frames(**passed, fitter=fitter, merge_ties=not options.r_compatible) as frames:
-        if options.r_compatible:
-            frames.ask(_check_as_r_would)
-        frames.ask(lambda frame: check_response(frame.y, fitter, KINDS - {"negative"}, frame.rows), balanced=True)
         frames.check_magnitude()
         yield frames
 

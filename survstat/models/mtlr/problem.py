@@ -40,9 +40,6 @@ class Solution(NamedTuple):
     iterations: int
 
 
-Observed = Rows  # until mtlr_cv has followed
-
-
 class Problem:
     """What a fit needs and its penalty does not change. All of it is learnt from `rows`; the grid, from `sample`.
 
