@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,18 +12,18 @@ import pandas as pd
 from survstat._util.arguments import numbers, whole
 from survstat._util.report import Sheet, format_column
 from survstat.curves import SurvivalCurves
-from survstat.formula import Design, codes_of
-from survstat.formula.design import NewRows
-from survstat.learners.heads import Head
+from survstat.data.rows import Rows, codes_of
+from survstat.learners.heads import SAVED_HEAD, Head
 from survstat.learners.partial_dependence import partial_dependence, some_rows
+from survstat.results.codecs import Array
 from survstat.results.fit import Env, Fit
-from survstat.results.rows import Rows
+from survstat.results.saving import saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_MOST_SHOWN = 20
+_MOST_SHOWN = 20  # terms, in a summary or a plot
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,20 +36,21 @@ class LearnedFit(Fit):
 
     _importance_is: ClassVar[str] = "how far the risk moves when the term is shuffled among the training rows"
 
-    _stored_importance: np.ndarray | None = None
+    _gains: np.ndarray | None = None  # by term, if fitting measured them
 
-    @cached_property
+    @stored(Array("terms", least=0))
     def _importance(self) -> np.ndarray:
-        if self._stored_importance is not None:
-            return self._stored_importance
+        """By term: the gains, or else what shuffling does to the training rows."""
+        if self._gains is not None:
+            return self._gains
         rows = some_rows(self._rows("importance"))
         assign = self.design.assign
         risk = self._ranking(rows)[0]
-        order = np.random.default_rng(0).permutation(len(rows.x))
+        order = np.random.default_rng(0).permutation(len(rows))
         moves = np.zeros(len(self.terms))
         for term in range(len(moves)):
             x = np.where(assign == term, rows.x[order], rows.x)
-            moves[term] = np.mean((self._ranking(replace(rows, x=np.asfortranarray(x)))[0] - risk) ** 2)
+            moves[term] = np.mean((self._ranking(rows.with_x(x))[0] - risk) ** 2)
         return moves
 
     @property
@@ -67,8 +67,11 @@ class LearnedFit(Fit):
         """A summary's table of importances, with or without those that are 0, and its notes."""
         top = self._shares().take(slice(_MOST_SHOWN))
         count = len(self.terms)
-        notes = [f"Importance: {self._importance_is}, as a share of the total."] * (count > 0)
-        notes += [f"{len(top)} of {count:,} terms are shown; .importance has them all."] * (len(top) < count)
+        notes = []
+        if count:
+            notes.append(f"Importance: {self._importance_is}, as a share of the total.")
+        if len(top) < count:
+            notes.append(f"{len(top)} of {count:,} terms are shown; .importance has them all.")
         shown = top if zeros else top.take(np.flatnonzero(top["importance"] > 0))
         return Sheet({"importance": format_column(shown["importance"].round(4), 2)}, shown.index), notes
 
@@ -86,7 +89,7 @@ class LearnedFit(Fit):
         self,
         variable: str,
         data: Any = None,
-        values: Any = None,
+        values: ArrayLike | None = None,
         *,
         times: ArrayLike | None = None,
         cause: object = None,
@@ -110,7 +113,7 @@ class LearnedFit(Fit):
         self,
         variable: str,
         data: Any = None,
-        values: Any = None,
+        values: ArrayLike | None = None,
         *,
         times: ArrayLike | None = None,
         cause: object = None,
@@ -124,34 +127,24 @@ class LearnedFit(Fit):
             self.partial_dependence(variable, data, values, times=times, cause=cause, env=env), ax, cause
         )
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {}, {"importance": self._importance}
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        importance = numbers("importance", arrays["importance"], least=0)
-        if importance.shape != (len(design.terms),):
-            raise ValueError("its importances do not match its formula")
-        return {"_stored_importance": importance}
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScoredFit(LearnedFit):
     """A fit that gives each row some raw scores, which its head turns into curves and risks."""
 
-    _head: Head
+    _head: Head = field(metadata=saved(SAVED_HEAD))
 
     @abstractmethod
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
         """A fresh array of scores x rows, without the offset, for rows that are complete."""
 
     def _scores(self, rows: Rows) -> np.ndarray:
-        if isinstance(rows, NewRows) and not (rows.complete.all() and len(rows.x)):
-            scores = np.full((self._head.size, len(rows.x)), np.nan)
+        if len(rows) and rows.complete.all():
+            scores = self._raw_scores(rows.x)
+        else:
+            scores = np.full((self._head.size, len(rows)), np.nan)
             if rows.complete.any():
                 scores[:, rows.complete] = self._raw_scores(rows.x[rows.complete])
-        else:
-            scores = self._raw_scores(rows.x)
         if rows.offset is not None:
             scores[0] += rows.offset
         return scores
@@ -172,13 +165,3 @@ class ScoredFit(LearnedFit):
         scores = self._scores(rows)
         risk = self._risk_from(scores)
         return self._curves_from(scores, rows), risk, codes_of(rows.strata)
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        head, more = self._head.state()
-        return values | {"head": head}, arrays | more
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        head = Head.restore(values["head"], arrays, len(design.strata_levels))
-        return super()._restore(values, arrays, design) | {"_head": head}

@@ -1,7 +1,6 @@
 """Partial dependence: a fit's mean prediction as one variable is set to each of some values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,32 @@ from survstat._util.errors import InputError
 from survstat._util.report import listing
 from survstat.data.columns import CATEGORICAL, as_vector, categorize
 from survstat.data.holdout import canonical_order
+from survstat.data.rows import Rows
 from survstat.data.table import Table, collected, take_values
-from survstat.formula.design import Factor, NewRows
 from survstat.formula.syntax import walk
 from survstat.results.fit import Env, Fit
-from survstat.results.rows import Training
 
-_MOST_ROWS = 500
+_MOST_ROWS = 500  # that are averaged over: the shape of the mean then hardly depends on which
 _MOST_VALUES = 30
+_END_QUANTILES = (0.02, 0.98)  # of the default values, so that outliers do not stretch a plot
 # The values' labels, and a function from the position of a value to the rows with that value.
-Grid = tuple[Sequence[Any], Callable[[int], NewRows]]
+Grid = tuple[Sequence[Any], Callable[[int], Rows]]
 
 
-def _spread(n: int) -> np.ndarray:
+def _evenly(n: int) -> np.ndarray:
+    """A few hundred positions below `n`, at even steps."""
     return np.linspace(0, n - 1, min(n, _MOST_ROWS)).astype(np.intp)
 
 
-def some_rows(rows: Training) -> NewRows:
+def some_rows(rows: Rows) -> Rows:
     """A few hundred of the training rows, evenly spread over the observed times, and over any weights."""
     order = canonical_order(rows)
     if rows.weights is None or rows.weights.min() == rows.weights.max():
-        picked = order[_spread(len(order))]
+        picked = order[_evenly(len(order))]
     else:
         totals = rows.weights[order].cumsum()
         picked = order[totals.searchsorted((np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * totals[-1])]
-    offset = None if rows.offset is None else rows.offset[picked]
-    strata = rows.strata and Factor(rows.strata.codes[picked], rows.strata.levels)
-    return NewRows(np.asfortranarray(rows.x[picked]), np.ones(len(picked), bool), rows.index[picked], offset, strata)
+    return rows.take(picked)
 
 
 def _typical_rows(values: np.ndarray, categorical: bool) -> np.ndarray:
@@ -47,7 +45,9 @@ def _typical_rows(values: np.ndarray, categorical: bool) -> np.ndarray:
     distinct, first, counts = np.unique(values[known], return_index=True, return_counts=True)
     if categorical or len(distinct) <= _MOST_VALUES:
         return known[first[np.sort(np.argsort(-counts, kind="stable")[:_MOST_VALUES])]]
-    return known[first[np.unique(counts.cumsum().searchsorted(np.linspace(0.02, 0.98, _MOST_VALUES) * len(known)))]]
+    return known[
+        first[np.unique(counts.cumsum().searchsorted(np.linspace(*_END_QUANTILES, _MOST_VALUES) * len(known)))]
+    ]
 
 
 def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Grid:
@@ -58,7 +58,7 @@ def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Gri
     column = table.column(variable)
     if not len(complete):
         raise InputError("data has no complete rows")
-    picked = complete[_spread(len(complete))]
+    picked = complete[_evenly(len(complete))]
     columns = {name: take_values(table.raw(name), picked) for name in fit.variables if name in table}
     if values is None:
         values = take_values(table.raw(variable), _typical_rows(column.values, column.kind in CATEGORICAL))
@@ -72,7 +72,8 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
     training = fit._rows("partial dependence", ": give data")
     users = [node for node in design.expanded.variables.values() if any(part.value == variable for part in walk(node))]
     terms = [i for i, term in enumerate(design.expanded.terms) if users[0].text in term.variables]
-    coding = design.codings.get(label := users[0].text)
+    label = users[0].text
+    coding = design.codings.get(label)
     alone = len(users) == 1 and [design.expanded.terms[i].label for i in terms] == [label]
     if not alone or (users[0].kind != "name" and (coding is None or not label.startswith("factor("))):
         raise InputError(f"the formula makes other columns from {variable}, so partial dependence needs data")
@@ -92,10 +93,10 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
         codes = np.array([coding.levels.index(level) for level in labels])
         coding.write(codes, design.expanded.terms[terms[0]].contrasted[0], settings.T)
 
-    def rows_at(k: int) -> NewRows:
+    def rows_at(k: int) -> Rows:
         x = rows.x.copy("F")
         x[:, own] = settings[k]
-        return replace(rows, x=x)
+        return rows.with_x(x)
 
     return labels, rows_at
 
@@ -103,6 +104,7 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
 def partial_dependence(
     fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, cause: object, env: Env
 ) -> pd.DataFrame:
+    """As `LearnedFit.partial_dependence`, for any fit."""
     data = collected(data)
     if variable not in fit.variables:
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
@@ -112,9 +114,10 @@ def partial_dependence(
         values = pd.Series(as_list(values))
         if values.empty:
             raise InputError("values is empty")
-    labels, rows_at = (
-        _from_training(fit, variable, values) if data is None else _from_data(fit, variable, data, values, env)
-    )
+    if data is None:
+        labels, rows_at = _from_training(fit, variable, values)
+    else:
+        labels, rows_at = _from_data(fit, variable, data, values, env)
     means = []
     for rows in map(rows_at, range(len(labels))):
         if not rows.complete.any():

@@ -8,13 +8,14 @@ from survstat._util.ordering import order_of
 from survstat._util.threads import ThreadPool
 from survstat.data.surv import Surv
 from survstat.losses.concordance import timeline
-from survstat.losses.hinge_kernel import pulls, shortfalls
+from survstat.losses.hinge_kernel import margin_violations, smoothed_hinge
 from survstat.losses.pairs import Boundary, Mark
 
-_WORTH_THREADS = 10_000  # rows
+_WORTH_THREADS = 10_000  # rows, from which a second thread repays its start
+_FARTHEST = 30  # deviations from a corner, beyond which a normal density is as good as 0
 
 
-class Slope(NamedTuple):
+class HingeDerivatives(NamedTuple):
     """A loss at some scores. `curvature` is the diagonal of its Hessian."""
 
     value: float
@@ -27,8 +28,10 @@ class PairHinge:
 
     A pair's weight is the product of its rows' weights.
 
-    Attributes:
-        pairs: The weight of all the pairs.
+    Attributes
+    ----------
+    pairs : float
+        The weight of all the pairs.
     """
 
     def __init__(self, y: Surv, weights: np.ndarray, strata: np.ndarray | None, thread_pool: ThreadPool) -> None:
@@ -59,24 +62,27 @@ class PairHinge:
         passed = np.append(0, np.bincount(own[own >= 0], weights[own >= 0], self._n_times).cumsum())
         self.pairs = float(weights @ (passed[stop] - passed[self._spans[:, 1]]))
 
-    def __call__(self, scores: np.ndarray) -> Slope:
+    def __call__(self, scores: np.ndarray) -> HingeDerivatives:
         order, f = order_of(scores)
         f -= f[len(f) // 2]
         weights = self._weights[order]
         spans = self._spans.take(order, axis=0)
-        later, earlier = self._thread_pool.map(lambda i: shortfalls(f, weights, spans, self._n_times, i == 0), 2)
+        later, earlier = self._thread_pool.map(lambda i: margin_violations(f, weights, spans, self._n_times, i == 0), 2)
         slope = earlier[:, 0] - later[:, 0]
         gradient, curvature = np.empty((2, len(f)))
-        gradient[order], curvature[order] = slope, np.maximum(later[:, 1] + earlier[:, 1], 0)
-        # A shortfall squared is itself times 1 - f[later] + f[earlier], so these sums give the value too.
-        return Slope(float(later[:, 0].sum() + slope @ f) / 2, gradient, curvature)
+        gradient[order] = slope
+        curvature[order] = np.maximum(later[:, 1] + earlier[:, 1], 0)
+        # A violation squared is itself times 1 - f[later] + f[earlier], so these sums give the value too.
+        return HingeDerivatives(float(later[:, 0].sum() + slope @ f) / 2, gradient, curvature)
 
 
 class BoundHinge:
     """The sum of under * (lower - f)+ + over * (f - upper)+, where lower <= upper, and either may be infinite.
 
-    Attributes:
-        cost: Each row's larger slope. It is 0 in a row that has no say.
+    Attributes
+    ----------
+    cost : ndarray
+        Each row's larger slope. It is 0 in a row that has no say.
     """
 
     def __init__(self, lower: np.ndarray, upper: np.ndarray, under: np.ndarray, over: np.ndarray) -> None:
@@ -85,22 +91,24 @@ class BoundHinge:
         self._rows = np.array([lower, upper, under, over])
         self._corners = np.nan_to_num(self._rows[:2], posinf=0, neginf=0)
         self.cost = np.maximum(under, over)
-        self._spring = np.where(self.cost > 0, self.cost, 1.0)
+        self._penalty = np.where(self.cost > 0, self.cost, 1.0)
 
     def __call__(self, scores: np.ndarray) -> float:
         lower, upper = self._corners
         under, over = self._rows[2:]
         return float(under @ np.maximum(lower - scores, 0) + over @ np.maximum(scores - upper, 0))
 
-    def pulls(self, scores: np.ndarray, before: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
-        """Minus the gradient, and the curvature, with corners rounded over `width` about the multipliers `before`."""
-        return pulls(scores, self._rows, self._spring / width, before)
+    def smoothed_hinge(
+        self, scores: np.ndarray, multipliers: np.ndarray, width: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Minus the gradient, and the curvature, with corners rounded over `width` about the last `multipliers`."""
+        return smoothed_hinge(scores, self._rows, self._penalty / width, multipliers)
 
-    def floor(self, scores: np.ndarray, multipliers: np.ndarray) -> float:
+    def lower_bound(self, scores: np.ndarray, multipliers: np.ndarray) -> float:
         """The lower bound on the loss that `multipliers` give. It is the loss if they are minus a subgradient."""
         return float(multipliers @ (np.where(multipliers > 0, *self._corners) - scores))
 
     def mean_curvature(self, scores: np.ndarray, width: float) -> np.ndarray:
         """The curvature if each score were blurred by normal noise whose deviation is `width`."""
-        closeness = np.exp(-0.5 * np.minimum(np.abs(self._corners - scores) / width, 30) ** 2)
+        closeness = np.exp(-0.5 * np.minimum(np.abs(self._corners - scores) / width, _FARTHEST) ** 2)
         return (self._rows[2:] * closeness).sum(axis=0) / (width * np.sqrt(2 * np.pi))

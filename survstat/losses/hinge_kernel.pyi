@@ -1,6 +1,8 @@
 import numpy as np
 
-def shortfalls(f: np.ndarray, weights: np.ndarray, spans: np.ndarray, n_times: int, later: bool) -> np.ndarray: ...
-def pulls(
-    f: np.ndarray, rows: np.ndarray, stiffness: np.ndarray, before: np.ndarray
+def margin_violations(
+    f: np.ndarray, weights: np.ndarray, spans: np.ndarray, n_times: int, later: bool
+) -> np.ndarray: ...
+def smoothed_hinge(
+    f: np.ndarray, rows: np.ndarray, penalty: np.ndarray, multiplier: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]: ...

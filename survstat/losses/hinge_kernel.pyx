@@ -1,4 +1,7 @@
-"""The losses of support vector machines: the squared hinge over pairs in O(n log n), and a row's two-sided hinge."""
+"""The losses of support vector machines: the squared hinge over pairs in O(n log n), and a row's two-sided hinge.
+
+See "Ranking" and "The method of multipliers" in docs/methods/svm.md.
+"""
 
 import numpy as np
 
@@ -7,7 +10,7 @@ from libc.stdint cimport int32_t
 from survstat.losses.rank_tree cimport Tree, add, below, plant
 from survstat._util.simd cimport larger, smaller, vectorised
 
-# Each sweep passes the rows in order of score, with two trees over the times of events: one of the weights of the
+# Each loop takes the rows in order of score, with two trees over the times of events: one of the weights of the
 # rows that break the margin, and one of those weights times the scores. Arrays are in order of score.
 
 
@@ -57,7 +60,7 @@ cdef vectorised as_earlier(
     return 0
 
 
-def shortfalls(
+def margin_violations(
     const double[::1] f, const double[::1] weights, const int32_t[:, ::1] spans, Py_ssize_t n_times, bint later
 ):
     """For each row as the `later` (or else earlier) of a pair: the weighted sums of 1 - f[later] + f[earlier], and
@@ -81,34 +84,36 @@ def shortfalls(
     return result
 
 
-cdef vectorised pull_rows(
+cdef vectorised smooth_rows(
     const double* f, const double* lower, const double* upper, const double* under, const double* over,
-    const double* stiffness, const double* before, Py_ssize_t n, double* force, double* curvature,
+    const double* penalty, const double* multiplier, Py_ssize_t n, double* dual, double* curvature,
 ) noexcept nogil:
     cdef Py_ssize_t i
     cdef double up, down
     for i in range(n):
-        up = before[i] + stiffness[i] * (lower[i] - f[i])
-        down = before[i] + stiffness[i] * (upper[i] - f[i])
-        force[i] = smaller(larger(up, 0), under[i]) + larger(smaller(down, 0), -over[i])
-        curvature[i] = stiffness[i] if ((up >= 0) & (up < under[i])) | ((down < 0) & (down > -over[i])) else 0
+        up = multiplier[i] + penalty[i] * (lower[i] - f[i])
+        down = multiplier[i] + penalty[i] * (upper[i] - f[i])
+        dual[i] = smaller(larger(up, 0), under[i]) + larger(smaller(down, 0), -over[i])
+        curvature[i] = penalty[i] if ((up >= 0) & (up < under[i])) | ((down < 0) & (down > -over[i])) else 0
     return 0
 
 
-def pulls(const double[::1] f, const double[:, ::1] rows, const double[::1] stiffness, const double[::1] before):
+def smoothed_hinge(
+    const double[::1] f, const double[:, ::1] rows, const double[::1] penalty, const double[::1] multiplier
+):
     """Minus the gradient, and the curvature, of under * (lower - f)+ + over * (f - upper)+ with its corners rounded.
 
-    `rows` is lower, upper, under and over. A corner is replaced by a spring of positive `stiffness` that pulls with
-    the force `before` when the score is on it: the step of the method of multipliers.
+    `rows` is lower, upper, under and over. As in an augmented Lagrangian, a corner is replaced by a parabola whose
+    curvature is `penalty`, and whose slope on the corner is minus the row's multiplier.
     """
     cdef Py_ssize_t n = len(f)
-    if not (0 < n == rows.shape[1] == len(stiffness) == len(before) and rows.shape[0] == 4):
-        raise ValueError("there must be rows, and two bounds, two costs, a stiffness and a force for each")
+    if not (0 < n == rows.shape[1] == len(penalty) == len(multiplier) and rows.shape[0] == 4):
+        raise ValueError("there must be rows, and two bounds, two costs, a penalty and a multiplier for each")
     result = np.empty((2, n))
     cdef double[:, ::1] out = result
     with nogil:
-        pull_rows(
-            &f[0], &rows[0, 0], &rows[1, 0], &rows[2, 0], &rows[3, 0], &stiffness[0], &before[0], n, &out[0, 0],
+        smooth_rows(
+            &f[0], &rows[0, 0], &rows[1, 0], &rows[2, 0], &rows[3, 0], &penalty[0], &multiplier[0], n, &out[0, 0],
             &out[1, 0],
         )
     return result[0], result[1]

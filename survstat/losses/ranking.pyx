@@ -1,11 +1,14 @@
 """Ranking terms on curves. Each is a mean over pairs of rows, found without listing the pairs.
 
-Scores are laid out scores x rows, and a pair weighs the product of its rows' weights.
+Scores are laid out scores x rows, and a pair weighs the product of its rows' weights. See "Ranking terms" in
+docs/methods/boosting.md.
 """
 
 import numpy as np
 
 from survstat._util.simd cimport exp_nonpositive, larger, smaller, vectorised
+
+cdef double LARGEST_LOGIT = 600  # whose exponential is finite
 
 
 cdef vectorised softmax(const double* scores, Py_ssize_t cells, Py_ssize_t n, double* out, double* work) noexcept nogil:
@@ -62,14 +65,15 @@ def deephit_ranking(
     cdef double* incidence = &work[0, 0]
     cdef double* powers = &work[1, 0]
     cdef double* tail = &work[2, 0]
-    cdef double* pull = &work[3, 0]
+    cdef double* slope = &work[3, 0]
     cdef double* partners = &work[4, 0]
     cdef double pairs = 0, value = 0, own, running, share
     cdef bint present
     with nogil:
         for i in range(n):
             if 0 <= cells[i] < size - 1 and 0 <= later[i] < n:  # each cell keeps a list of its events
-                following[i], head[cells[i]] = head[cells[i]], i
+                following[i] = head[cells[i]]
+                head[cells[i]] = i
         softmax(&scores[0, 0], size, n, &mass[0, 0], incidence)
 
         for k in range(size - 1):  # the gradient is first that in F
@@ -86,7 +90,7 @@ def deephit_ranking(
             for j in range(n - 1, at - 1, -1):
                 present = entered[j] <= reached
                 tail[j] = tail[j + 1] + present * powers[j]
-                pull[j] = 0
+                slope[j] = 0
                 partners[j] = partners[j + 1] + present * weights[j]
             i = head[k]
             running = 0
@@ -95,24 +99,24 @@ def deephit_ranking(
                 pairs += weights[i] * partners[later[i]]
                 value += own * tail[later[i]]
                 gradient[k, i] -= own * tail[later[i]] / sigma
-                pull[later[i]] += own / sigma
+                slope[later[i]] += own / sigma
                 i = following[i]
             for j in range(at, n):
-                running += pull[j]
+                running += slope[j]
                 gradient[k, j] += (entered[j] <= reached) * running * powers[j]
 
         share = 1 / pairs if pairs else 0
         for j in range(n):
-            pull[j] = 0
+            slope[j] = 0
         for k in range(size - 2, -1, -1):  # then that in each cell's mass
             if (k + 1) % closed:
                 for j in range(n):
                     gradient[k, j] += gradient[k + 1, j]
             for j in range(n):
-                pull[j] += gradient[k, j] * mass[k, j]
+                slope[j] += gradient[k, j] * mass[k, j]
         for k in range(size):
             for j in range(n):
-                gradient[k, j] = share * mass[k, j] * (gradient[k, j] - pull[j])
+                gradient[k, j] = share * mass[k, j] * (gradient[k, j] - slope[j])
     return share * value, result
 
 
@@ -120,7 +124,7 @@ cdef vectorised survive(const double* logits, Py_ssize_t n, double* hazard, doub
     cdef Py_ssize_t i
     cdef double odds
     for i in range(n):
-        odds = exp_nonpositive(smaller(logits[i], 600.0))
+        odds = exp_nonpositive(smaller(logits[i], LARGEST_LOGIT))
         hazard[i] = odds / (1 + odds)
         survival[i] /= 1 + odds
     return 0
@@ -141,7 +145,7 @@ def separation(
     cdef double[:, ::1] gradient = result, hazard = np.empty((size, n))
     cdef double[::1] survival = np.ones(n)
     cdef double[3] total, mean  # of the living, the dead and the unknown
-    cdef double value = 0, gap, off
+    cdef double value = 0, shortfall, off
     with nogil:
         for k in range(size):
             survive(&logits[k, 0], n, &hazard[k, 0], &survival[0])
@@ -153,15 +157,16 @@ def separation(
                 mean[c] += weights[i] * survival[i]
             if total[0] == 0 or total[1] == 0:
                 continue
-            mean[0], mean[1] = mean[0] / total[0], mean[1] / total[1]
-            gap = mean[0] - mean[1] - 1
-            value += gap * gap / size
+            mean[0] /= total[0]
+            mean[1] /= total[1]
+            shortfall = mean[0] - mean[1] - 1
+            value += shortfall * shortfall / size
             for i in range(n):
                 c = 0 if k < passed[i] else 2 - (event[i] != 0)
                 if c < 2:
                     off = survival[i] - mean[c]
                     value += weights[i] / total[c] * off * off / size
-                    gradient[k, i] = 2 * weights[i] / total[c] * (off + (1 - 2 * c) * gap) * survival[i] / size
+                    gradient[k, i] = 2 * weights[i] / total[c] * (off + (1 - 2 * c) * shortfall) * survival[i] / size
         for i in range(n):
             survival[i] = 0
         for k in range(size - 1, -1, -1):

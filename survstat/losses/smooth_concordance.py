@@ -14,7 +14,8 @@ class SmoothConcordanceLoss:
 
     def __init__(self, time: np.ndarray, event: np.ndarray, earlier: np.ndarray, later: np.ndarray) -> None:
         ranks = 2 * np.unique(time, return_inverse=True)[1] + ~event
-        self._order = order = ranks.argsort(kind="stable")
+        order = ranks.argsort(kind="stable")
+        self._order = order
         ranks = ranks[order]
         earlier = (earlier * event)[order]
         later = later[order]

@@ -1,4 +1,4 @@
-"""Sums of a sigmoid over pairs of rows, in one sweep.
+"""Sums of a sigmoid over pairs of rows, in one pass: see "The smoothed concordance" in docs/methods/boosting.md.
 
 Each score is shared between the two nearest points of a grid, and the sums are kept on that grid. A row then changes
 only the points within the sigmoid's reach, so the work is linear in the rows. The sums are good to about 0.1%.
@@ -10,13 +10,14 @@ from survstat.losses.rank_tree cimport Tree, add, below, plant
 from survstat._util.simd cimport vectorised
 
 cdef enum:
-    PER_UNIT = 8
+    PER_UNIT = 8  # points of the grid in a unit of score
     REACH = 80  # points on either side, beyond which the sigmoid counts as 0 or 1
     WINDOW = 2 * REACH + 2
-    FARTHEST = 20000  # scores are clipped to this
+    FARTHEST = 20000  # scores are clipped to this, which bounds the size of the grid
 
 _curve = 1 / (1 + np.exp(-np.arange(-REACH - 1, REACH + 2) / <double>PER_UNIT))
-cdef const double[::1] SIGMOID = _curve, SLOPE = _curve * (1 - _curve)
+cdef const double[::1] SIGMOID = _curve
+cdef const double[::1] SLOPE = _curve * (1 - _curve)
 
 
 cdef vectorised deposit(double* field, const double* shape, double lower, double upper) noexcept nogil:

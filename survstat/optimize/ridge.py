@@ -1,5 +1,9 @@
-"""Scores that are linear in a tall matrix of features, whose coefficients have the penalty |w|^2 / 2."""
+"""Scores that are linear in a tall matrix of features, whose coefficients have the penalty |w|^2 / 2.
 
+See "Leaving rows out" in docs/methods/svm.md.
+"""
+
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -9,13 +13,15 @@ from scipy import linalg
 from survstat._util.threads import ThreadPool
 
 T = TypeVar("T")
-_BLOCK_CELLS = 500_000
-_MOST_BLOCKS = 16
+_BLOCK_CELLS = 500_000  # the least work that repays handing it to another thread
+_MOST_BLOCKS = 16  # each holds a Gram matrix of its own
+_PANEL = 128  # columns of a triangle at a time: wide enough for BLAS, and narrow enough to skip most zeros
+_ROUNDING = 1e-13  # of a diagonal entry of a Gram matrix
 
 
 def by_blocks(task: Callable[[slice], T], n: int, size: int, thread_pool: ThreadPool) -> list[T]:
-    """`task` on each run of `size` rows. The runs do not depend on the thread_pool, so neither do the results."""
-    return thread_pool.map(lambda i: task(slice(i * size, (i + 1) * size)), max(-(-n // size), 1))
+    """`task` on each run of `size` rows. The runs do not depend on the threads, so neither do the results."""
+    return thread_pool.map(lambda i: task(slice(i * size, (i + 1) * size)), max(math.ceil(n / size), 1))
 
 
 def _added(parts: Iterable[np.ndarray], *shape: int) -> np.ndarray:
@@ -26,14 +32,18 @@ def _added(parts: Iterable[np.ndarray], *shape: int) -> np.ndarray:
     return total
 
 
-class Features:
-    """Products with a matrix of rows x features, shared among threads. Zeros that end a block are skipped."""
+class FeatureBlocks:
+    """Products with a matrix of rows x features, shared among threads by blocks of rows.
+
+    A kernel's features are wide, in row order, and often triangular. So unlike a `DesignMatrix`, this multiplies by
+    BLAS, and skips the columns of zeros that end a block.
+    """
 
     def __init__(self, matrix: np.ndarray, thread_pool: ThreadPool) -> None:
         self.matrix = matrix
         self._thread_pool = thread_pool
         self.n, self.width = matrix.shape
-        size = max(_BLOCK_CELLS // max(self.width, 1), -(-self.n // _MOST_BLOCKS))
+        size = max(_BLOCK_CELLS // max(self.width, 1), math.ceil(self.n / _MOST_BLOCKS))
 
         def trimmed(rows: slice) -> tuple[slice, np.ndarray]:
             block = matrix[rows]
@@ -43,27 +53,32 @@ class Features:
         self._blocks = by_blocks(trimmed, self.n, size, thread_pool)
 
     def each(self, task: Callable[[slice, np.ndarray], T]) -> list[T]:
+        """`task` on the rows and the values of each block."""
         return self._thread_pool.map(lambda i: task(*self._blocks[i]), len(self._blocks))
 
-    def scores(self, w: np.ndarray) -> np.ndarray:
+    def matvec(self, w: np.ndarray) -> np.ndarray:
+        """X @ w."""
         return np.concatenate(self.each(lambda rows, block: block @ w[: block.shape[1]]))
 
-    def sums(self, by_row: np.ndarray) -> np.ndarray:
+    def rmatvec(self, by_row: np.ndarray) -> np.ndarray:
+        """X' @ by_row."""
         return _added(self.each(lambda rows, block: by_row[rows] @ block), self.width)
 
     def centre(self, curvature: np.ndarray) -> np.ndarray:
         """The features' mean, weighted by `curvature`."""
-        return self.sums(curvature) / (curvature.sum() or 1.0)
+        return self.rmatvec(curvature) / (curvature.sum() or 1.0)
 
 
-class Preconditioner:
+class RidgeHessian:
     """R'R is about I + X' diag(curvature) X: exactly for the `leading` features, and on the diagonal for the rest.
 
-    Attributes:
-        centre: What is taken from each row of X, so that an intercept is independent of the rest.
+    Attributes
+    ----------
+    centre : ndarray
+        What is taken from each row of X, so that an intercept is independent of the rest.
     """
 
-    def __init__(self, features: Features, curvature: np.ndarray, leading: int) -> None:
+    def __init__(self, features: FeatureBlocks, curvature: np.ndarray, leading: int) -> None:
         self._features = features
         self.centre = features.centre(curvature)
         self._leading = min(leading, features.width)
@@ -89,12 +104,12 @@ class Preconditioner:
         """The gradient in the coordinates z = R w."""
         return self._solve(gradient, "T")
 
-    def colour(self, z: np.ndarray) -> np.ndarray:
+    def unwhiten(self, z: np.ndarray) -> np.ndarray:
         """w from z."""
         return self._solve(z, "N")
 
     def leverages(self) -> np.ndarray:
-        """How far each row's score moves under a unit force on it, with the mean score held. All features must lead."""
+        """x' H^-1 x for each centred row x, where H is this Hessian. All features must lead."""
         inverse = invert_triangle(self._root)
         centre = self.centre @ inverse
 
@@ -105,8 +120,8 @@ class Preconditioner:
 
         return np.concatenate(self._features.each(lengths))
 
-    def group_moves(self, force: np.ndarray, curvature: np.ndarray, groups: np.ndarray, least: float) -> np.ndarray:
-        """How far the scores of each group move under its own `force`, once its `curvature` has left the Hessian.
+    def group_moves(self, dual: np.ndarray, curvature: np.ndarray, groups: np.ndarray, least: float) -> np.ndarray:
+        """What each group's `dual` values add to its own scores, once its `curvature` has left the Hessian.
 
         At least the share `least` of the Hessian stays in every direction. All features must lead.
         """
@@ -121,23 +136,23 @@ class Preconditioner:
             for rows in np.split(members, range(step, len(members), step)):
                 z = times_triangle(self._features.matrix[rows.ravel()] - self.centre, inverse).reshape(-1, size, width)
                 _, lengths, axes = np.linalg.svd(z * np.sqrt(curvature[rows, None]), full_matrices=False)
-                pull = np.einsum("gr,grf->gf", force[rows], z)
-                more = np.einsum("gaf,gf->ga", axes, pull) * (1 / np.maximum(1 - lengths**2, least) - 1)
-                moves[rows] = np.einsum("grf,gf->gr", z, pull + np.einsum("ga,gaf->gf", more, axes))
+                gradient = np.einsum("gr,grf->gf", dual[rows], z)
+                more = np.einsum("gaf,gf->ga", axes, gradient) * (1 / np.maximum(1 - lengths**2, least) - 1)
+                moves[rows] = np.einsum("grf,gf->gr", z, gradient + np.einsum("ga,gaf->gf", more, axes))
         return moves
 
 
 def invert_triangle(upper: np.ndarray) -> np.ndarray:
+    """The inverse of an upper triangular matrix."""
     return linalg.lapack.dtrtri(upper)[0] if len(upper) else upper
 
 
 def times_triangle(block: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """`block @ upper`, with zeros for the columns that `block` lacks. Unlike SciPy's, it lets other threads run."""
     product = np.empty((len(block), len(upper)))
-    step = 128
-    for start in range(0, len(upper), step):
-        columns = slice(start, start + step)
-        depth = min(start + step, block.shape[1])
+    for start in range(0, len(upper), _PANEL):
+        columns = slice(start, start + _PANEL)
+        depth = min(start + _PANEL, block.shape[1])
         np.matmul(block[:, :depth], upper[:depth, columns], out=product[:, columns])
     return product
 
@@ -145,6 +160,6 @@ def times_triangle(block: np.ndarray, upper: np.ndarray) -> np.ndarray:
 def root_with_ridge(gram: np.ndarray, less: np.ndarray | None = None) -> np.ndarray:
     """The upper Cholesky factor of I + `gram`, which it overwrites, less the outer product of `less` with itself."""
     diagonal = np.einsum("ii->i", gram)
-    diagonal += 1 + 1e-13 * diagonal  # the 1 alone can drown in the rounding of a huge, singular matrix
+    diagonal += 1 + _ROUNDING * diagonal  # the 1 alone can drown in the rounding of a huge, singular matrix
     upper = gram.T if less is None or not len(less) else linalg.blas.dsyr(-1.0, less, a=gram.T, overwrite_a=True)
     return linalg.cholesky(upper, overwrite_a=True, check_finite=False)

@@ -12,7 +12,7 @@ from simulation import simulate
 import survstat as ss
 from survstat.learners.boost import problem
 from survstat.learners.boost.growing import TreeLearner, TreeOptions
-from survstat.learners.boost.objective import Objective
+from survstat.learners.boost.objective import BoostObjective
 from survstat.learners.heads import BoostingLossSpec
 
 V = "Surv(time, status) ~ karno + age + celltype"
@@ -125,13 +125,13 @@ def test_our_arrays_predict_what_lightgbm_does(seed, scale, depth, splits):
     y = np.array([np.sin(np.nan_to_num(x[:, 2])) + np.isnan(x[:, 0]), x[:, 1] / scale * x[:, 3]])
     options, train, held = TreeOptions(depth, 5, 0.8, 1, 1, splits, False), np.arange(500), np.arange(500, 700)
     learner = TreeLearner(x, np.arange(700), np.arange(4), [2], np.array([0.3, 0.1]), True, options, 1)
-    grower, own = learner.grower(train, held, np.ones(500), seed), np.zeros((2, 500))
+    booster, own = learner.booster(train, held, np.ones(500), seed), np.zeros((2, 500))
     for k in range(8):  # a round with nothing to learn makes no tree
-        own, other = grower.step((own - y[:, :500]) * (k != 3), np.ones((2, 500)))
-    grower.step(own - y[:, :500], np.ones((2, 500)))
-    grower.result(8)[0][0].add(x, ours := np.zeros((2, 700)))
+        own, other = booster.step((own - y[:, :500]) * (k != 3), np.ones((2, 500)))
+    booster.step(own - y[:, :500], np.ones((2, 500)))
+    booster.result(8)[0][0].add(x, ours := np.zeros((2, 700)))
     assert_allclose(ours, np.c_[own, other], atol=1e-12)
-    assert ours.std() > 0.01 and isinstance(grower._booster, lightgbm.Booster)
+    assert ours.std() > 0.01 and isinstance(booster._booster, lightgbm.Booster)
 
 
 def test_categories_and_missing_values_carry_signal():
@@ -199,8 +199,10 @@ def test_clusters_keep_validation_honest():
 
 
 def test_a_fold_never_sees_its_held_rows_outcomes(monkeypatch):
-    seen, of = [], Objective.of
-    monkeypatch.setattr(Objective, "of", lambda model, targets: seen.append(set(targets.y.time)) or of(model, targets))
+    seen, of = [], BoostObjective.of
+    monkeypatch.setattr(
+        BoostObjective, "of", lambda model, outcomes: seen.append(set(outcomes.y.time)) or of(model, outcomes)
+    )
     formula, d = simulate(100)
     fit = ss.survboost(formula, d, "ipcw", "linear", learning_rate=0.5)
     assert [len(times) for times in seen] == [80] * 5 + [100] and not set.intersection(*seen)

@@ -13,7 +13,7 @@ from simulation import simulate
 
 import survstat as ss
 from survstat.learners.boost import growing, trees
-from survstat.learners.boost.problem import Run
+from survstat.learners.boost.problem import BoostRun
 from survstat.learners.heads import BoostingLossSpec
 from survstat.results import archive
 
@@ -151,14 +151,14 @@ def test_progress_and_interruption(monkeypatch, capsys, request):
     # A shell starts a job in the background with Ctrl-C ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    advance, rounds = Run.advance, []
+    advance, rounds = BoostRun.advance, []
 
     def interrupted(run):
         rounds.append(advance(run))
         if len(rounds) == 7:
             _thread.interrupt_main()
 
-    monkeypatch.setattr(Run, "advance", interrupted)
+    monkeypatch.setattr(BoostRun, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ss.survboost(*simulate(100), verbose=True)
     assert len(rounds) == 7 and "survboost" in capsys.readouterr().err

@@ -9,7 +9,15 @@ from numpy.testing import assert_allclose
 
 import survstat as ss
 from survstat._util.arguments import number
-from survstat.learners.heads import BoostingLossSpec, Head, LogTimeHead, LossHead, NetworkLossSpec, ParametricHead
+from survstat.learners.heads import (
+    BoostingLossSpec,
+    Head,
+    LogTimeHead,
+    LossHead,
+    NetworkLossSpec,
+    ParametricHead,
+    case_weights,
+)
 from survstat.learners.heads.parametric import family_spec
 from survstat.models.survreg.families import FAMILIES, Listing
 from survstat.models.survreg.settings import Settings
@@ -37,14 +45,14 @@ def toy():
 
         sigma: float = 1.0
 
-        def start(self, targets):
-            return np.log(targets.y.time).mean(keepdims=True)
+        def start(self, rows):
+            return np.log(rows.y.time).mean(keepdims=True)
 
-        def loss(self, targets):
+        def loss(self, rows):
             def evaluate(scores):
-                errors = (scores - np.log(targets.y.time)) / self.sigma
-                errors = np.where(targets.y.event, errors, errors.clip(max=0))
-                return float(targets.case_weights @ errors[0] ** 2) / 2, targets.case_weights * errors / self.sigma
+                errors = (scores - np.log(rows.y.time)) / self.sigma
+                errors = np.where(rows.y.event, errors, errors.clip(max=0))
+                return float(case_weights(rows) @ errors[0] ** 2) / 2, case_weights(rows) * errors / self.sigma
 
             return evaluate
 

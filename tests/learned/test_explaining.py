@@ -75,7 +75,7 @@ def test_training_rows_count_by_their_weights(veteran):
 
 
 def test_shuffled_importance_is_the_variance_of_each_terms_effect(fit, veteran):
-    shares = replace(fit, _stored_importance=None).importance
+    shares = replace(fit, _gains=None).importance
     parts = pd.DataFrame(fit._training.x * fit.coef.to_numpy()).T.groupby(fit.design.assign).sum().var(axis=1)
     assert_allclose(shares[fit.terms], parts / parts.sum(), atol=0.06)
 

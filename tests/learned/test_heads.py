@@ -10,12 +10,21 @@ import pytest
 import survstat as ss
 from survstat.data.holdout import validation_folds
 from survstat.formula import Design, model_frame
-from survstat.learners.heads import BinnedHead, CoxHead, Head, ParametricHead, PiecewiseHead, RankHead, Targets
+from survstat.learners.heads import (
+    SAVED_HEAD,
+    BinnedHead,
+    CoxHead,
+    ParametricHead,
+    PiecewiseHead,
+    RankHead,
+    outcome_rows,
+)
 from survstat.models.mtlr.grid import default_grid, quantile_points
+from survstat.results.saving import Reader, Writer
 
 
 def binned(targets):
-    y, weights = targets[:2]
+    y, weights = targets.y, targets.weights
     return BinnedHead.make("mtlr", targets, breaks=default_grid(quantile_points(y, weights, 5, False), y, weights, 6))
 
 
@@ -29,7 +38,7 @@ HEADS = {
 
 @pytest.fixture
 def targets(lung):
-    return Targets(ss.Surv(lung.time, lung.status), lung.age.to_numpy() / 60)
+    return outcome_rows(ss.Surv(lung.time, lung.status), lung.age.to_numpy() / 60)
 
 
 @pytest.mark.parametrize("name", HEADS)
@@ -43,12 +52,14 @@ def test_gradient_start_and_saving(name, targets):
     assert (loss(scores + step)[0] - loss(scores - step)[0]) / 2 == pytest.approx((loss(scores)[1] * step).sum(), 1e-5)
 
     head, index = head.finish(scores, targets), pd.RangeIndex(228)
-    values, arrays = head.state()
+    file = Writer()
+    SAVED_HEAD.write(file, "head", head)
+    saved = Reader(json.loads(json.dumps(file.values)), file.arrays, None, {"strata": 1})
     scores[:, 0] = np.nan
     expected = head.curves(scores, index).survival([50, 400])
     assert np.isnan(expected[0]).all() and np.isnan(head.risk(scores)[0])
     assert np.corrcoef(head.risk(scores)[1:], expected[1:, 1])[0, 1] < -0.5
-    for copy in (Head.restore(json.loads(json.dumps(values)), arrays, 0), pickle.loads(pickle.dumps(head))):
+    for copy in (SAVED_HEAD.read(saved, "head"), pickle.loads(pickle.dumps(head))):
         np.testing.assert_array_equal(copy.curves(scores, index).survival([50, 400]), expected)
 
 
@@ -57,7 +68,7 @@ def test_a_ranking_score_gets_the_curves_of_a_cox_model(lung, visits):
     for left, data in (("Surv(time, status)", lung), ("Surv(t1, t2, type='interval2')", visits)):
         cox = ss.coxph(left + " ~ age", data)
         scores = np.sign(cox.coef.iloc[0]) * data.age.to_numpy(float)[None]
-        head, times = RankHead().finish(scores, Targets(cox.response)), np.quantile(cox.response.time, [0.3, 0.7])
+        head, times = RankHead().finish(scores, outcome_rows(cox.response)), np.quantile(cox.response.time, [0.3, 0.7])
         np.testing.assert_allclose(
             head.curves(scores, data.index).survival(times), cox.curves().survival(times), atol=1e-3
         )

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import survstat as ss
-from survstat.learners.heads import BuckleyJamesHead, ConcordanceHead, IPCWHead, Targets
+from survstat.learners.heads import BuckleyJamesHead, ConcordanceHead, IPCWHead, outcome_rows
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
 
 
@@ -32,12 +32,12 @@ def test_smoothed_concordance_is_the_sum_over_pairs(seed, n, spread):
 def test_far_apart_scores_give_unos_concordance():
     rng = np.random.default_rng(0)
     y, scores = ss.Surv(rng.random(100), rng.random(100) < 0.9), rng.permutation(100) * 30.0
-    value = ConcordanceHead().loss(Targets(y))(scores[None])[0]
+    value = ConcordanceHead().loss(outcome_rows(y))(scores[None])[0]
     assert 1 - value / 100 == pytest.approx(ss.concordance(y, scores, "uno").c, abs=1e-6)
 
 
 def test_least_squares_by_hand():
-    targets, zero = Targets(ss.Surv(np.exp([1.0, 2, 3, 5]), [1, 0, 1, 1])), np.zeros((1, 4))
+    targets, zero = outcome_rows(ss.Surv(np.exp([1.0, 2, 3, 5]), [1, 0, 1, 1])), np.zeros((1, 4))
     value, gradient = IPCWHead().loss(targets)(zero)  # G falls to 2/3 at the second time
     assert value == pytest.approx((1 + 1.5 * 9 + 1.5 * 25) / 2)
     assert_allclose(gradient, [[-1, 0, -4.5, -7.5]])

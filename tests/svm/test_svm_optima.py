@@ -15,7 +15,7 @@ from simulation import FORMULAS, simulate
 
 import survstat as ss
 from survstat._util.threads import ThreadPool
-from survstat.learners.svm.targets import kaplan_meier_weights
+from survstat.learners.svm.regression import kaplan_meier_weights
 from survstat.losses.hinge import PairHinge
 from survstat.nonparametric.censoring import event_weights
 

@@ -169,7 +169,7 @@ def test_large_leaves_keep_few_times_and_the_same_curves(kind, monkeypatch):
         return fit._ensemble.counts.max(), fit.curves(d[:50]).survival(times)
 
     entries, rough = grown()
-    monkeypatch.setattr("survstat.learners.trees.ensemble._ROUGH_SLOTS", 10**7)
+    monkeypatch.setattr("survstat.learners.trees.growing._ROUGH_SLOTS", 10**7)
     all_entries, exact = grown()
     assert entries < 90 and all_entries > 300
     assert_allclose(rough, exact, atol=0.01)

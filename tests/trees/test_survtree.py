@@ -102,16 +102,6 @@ def test_a_useless_factor_of_many_levels_does_not_stunt_the_tree():
 
 
 @pytest.mark.parametrize("split", ["logrank", "kl"])
-def test_folds_score_alike_together_and_apart(split, monkeypatch):
-    formula, d = simulate(150, "entry")
-    d["g"], losses = pd.qcut(d["b"], 5).cat.as_unordered(), []
-    for small in (0, np.inf):
-        monkeypatch.setattr("survstat.learners.trees.pruning._SMALL", small)
-        losses.append(ss.survtree(formula + " + g", d, split).cv)
-    assert_allclose(*losses)
-
-
-@pytest.mark.parametrize("split", ["logrank", "kl"])
 def test_cross_validation_finds_the_true_tree_and_nothing_in_noise(split):
     rng = np.random.default_rng(1)
     d = pd.DataFrame({"a": rng.random(1500), "g": rng.choice(list("pqrs"), 1500), "id": rng.integers(0, 200, 1500)})

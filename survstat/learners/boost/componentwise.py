@@ -1,22 +1,28 @@
 """Learners that fit each column to the gradient, by a line or a spline, and keep the one that fits best."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from survstat.learners.boost.learner import Function, Grower, Learner
+from survstat.learners.boost.learner import AdditiveFunction, BaseLearner, Booster
 from survstat.linear.standardise import standardise
-from survstat.results.restoring import positions
+from survstat.results.codecs import (
+    Array,
+)
+from survstat.results.saving import saved
+
+SAVED_COLUMNS = Array("used", least=0, most="columns - 1", dtype=np.intp, order="rising")
+_TINY = 1e-300  # the least divisor, so that a step on no information is 0
+_LEAST_VARIANCE = 1e-10  # of a standardised column in a fold, below which it is constant there
 
 
-def step_length(slope: Any, information: Any, typical: Any, rate: Any) -> Any:
+def step_length(slope: np.ndarray, information: np.ndarray, typical: np.ndarray, rate: np.ndarray) -> np.ndarray:
     """Binder and Schumacher's: a Newton step, with a penalty that cuts it to `rate` if its information is `typical`."""
-    return -slope / (information + (1 / rate - 1) * typical + 1e-300)
+    return -slope / (information + (1 / rate - 1) * typical + _TINY)
 
 
-class Componentwise(Grower):
+class ComponentwiseBooster(Booster):
     """A round moves one score, by the column whose fit to its gradient explains most."""
 
     def __init__(
@@ -44,7 +50,7 @@ class Componentwise(Grower):
     def step(self, gradient: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self._padded[:, self._train] = gradient
         coefficients, explained = self.fits(self._padded)
-        typical = np.maximum(curvature.sum(axis=1) / self._total, 1e-300)
+        typical = np.maximum(curvature.sum(axis=1) / self._total, _TINY)
         merits = explained * (self._rates / typical)[:, None]
         if merits.max(initial=0) > 0:
             k, j = divmod(int(merits.argmax()), merits.shape[1])
@@ -71,14 +77,12 @@ class Componentwise(Grower):
 
 
 @dataclass(frozen=True, eq=False)
-class Lines(Function):
+class Lines(AdditiveFunction):
     """slopes @ (x[:, columns] - centres), where `slopes` is scores x those columns."""
 
-    kind: ClassVar[str] = "linear"
-
-    columns: np.ndarray
-    centres: np.ndarray
-    slopes: np.ndarray
+    columns: np.ndarray = field(metadata=saved(SAVED_COLUMNS))
+    centres: np.ndarray = field(metadata=saved(Array("used")))
+    slopes: np.ndarray = field(metadata=saved(Array("boosted", "used")))
 
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         if len(self.columns):
@@ -87,14 +91,8 @@ class Lines(Function):
     def _centred(self, x: np.ndarray) -> np.ndarray:
         return x[:, self.columns] - self.centres
 
-    def checked(self, n_scores: int, n_columns: int) -> Self:
-        columns = positions("columns", self.columns, n_columns)
-        if (self.centres.shape, self.slopes.shape) != (columns.shape, (n_scores, len(columns))):
-            raise ValueError("its coefficients do not match its formula")
-        return replace(self, columns=columns)
 
-
-class LinearLearner(Learner):
+class LinearLearner(BaseLearner):
     """Componentwise least squares on the `columns` of `x`, in the rows of `order`."""
 
     def __init__(self, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray) -> None:
@@ -104,11 +102,11 @@ class LinearLearner(Learner):
         self.rates = rates
         self.width = x.shape[1]
 
-    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
-        return _Lines(self, train, held, weights)
+    def booster(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Booster:
+        return _LineBooster(self, train, held, weights)
 
 
-class _Lines(Componentwise):
+class _LineBooster(ComponentwiseBooster):
     """Each line passes through the weighted mean of its column in the training rows."""
 
     def __init__(self, learner: LinearLearner, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray) -> None:
@@ -116,8 +114,8 @@ class _Lines(Componentwise):
         features = learner.features
         super().__init__(features.shape[1], learner.rates, train, held, weights)
         self._means = features @ self.weights / self._total
-        spread = np.einsum("ij,ij,j->i", features, features, self.weights) - self._total * self._means**2
-        self._inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-10 * self._total)
+        squares = np.einsum("ij,ij,j->i", features, features, self.weights) - self._total * self._means**2
+        self._inverse = np.divide(1, squares, out=np.zeros_like(squares), where=squares > _LEAST_VARIANCE * self._total)
 
     def fits(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         products = gradient @ self._learner.features.T - gradient.sum(axis=1, keepdims=True) * self._means
@@ -126,7 +124,7 @@ class _Lines(Componentwise):
     def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
         return (self._learner.features[column] - self._means[column]) * coefficients
 
-    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[AdditiveFunction], np.ndarray]:
         learner = self._learner
         moments = self._learner.moments
         slopes, gains = self.totals(rounds, learner.columns.shape)

@@ -2,33 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, number, numbers, whole
+from survstat._util.arguments import choice
 from survstat._util.report import Sheet, Summary, format_estimates, listing
-from survstat.formula import Design
+from survstat.data.rows import Rows
 from survstat.learners.boost.componentwise import Lines
-from survstat.learners.boost.learner import Function
+from survstat.learners.boost.learner import AdditiveFunction, boosted_sum
 from survstat.learners.boost.splines import Splines
-from survstat.learners.boost.trees import Trees
+from survstat.learners.boost.trees import BoostedTrees
 from survstat.learners.boost.trend import Trend
 from survstat.learners.fit import ScoredFit
-from survstat.learners.heads import BinnedHead, BoostingLossSpec, ParametricHead, PiecewiseHead
-from survstat.results.rows import Rows
+from survstat.learners.heads import (
+    BinnedHead,
+    BoostingLossSpec,
+    ParametricHead,
+    PiecewiseHead,
+)
+from survstat.results.codecs import (
+    Array,
+    Number,
+    Part,
+    Text,
+    Whole,
+)
+from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-LEARNERS: dict[str, tuple[str, type[Function]]] = {
-    "tree": ("regression trees", Trees),
+LEARNERS: dict[str, tuple[str, type[AdditiveFunction]]] = {
+    "tree": ("regression trees", BoostedTrees),
     "linear": ("componentwise least squares", Lines),
     "spline": ("componentwise splines", Splines),
 }
-_MOST_SHOWN = 30
+_MOST_SHOWN = 30  # coefficients in a summary
+_BINS_SHOWN = 4  # for each, which fit across a page
 
 
 def read_learner(learner: Any) -> str:
@@ -51,19 +64,21 @@ class BoostFit(ScoredFit):
     _own_types: ClassVar[tuple[str, ...]] = ("lp",)
     _importance_is: ClassVar[str] = "how much the term's steps lowered the training loss"
 
-    loss: str
-    n_rounds: int
-    learning_rate: float
-    nfolds: int
-    _level: np.ndarray  # the head's scores are level + basis @ (functions + mandatory)
-    _basis: np.ndarray
-    _functions: tuple[Function, ...]  # the learner's, and then any trend
-    _mandatory: Lines
-    _history: np.ndarray  # the training loss by round, and then any held-out loss
-
-    @property
-    def learner(self) -> str:
-        return self._functions[0].kind
+    loss: str = field(metadata=saved(Text(lambda file: BoostingLossSpec.table)))
+    learner: str = field(metadata=saved(Text(LEARNERS)))
+    n_rounds: int = field(metadata=saved(Whole()))
+    learning_rate: float = field(metadata=saved(Number(least=0)))
+    nfolds: int = field(metadata=saved(Whole()))
+    # The head's scores are level + basis @ (learnt + trend + mandatory).
+    _level: np.ndarray = field(metadata=saved(Array("scores")))
+    _basis: np.ndarray = field(metadata=saved(Array("scores", "boosted", empty=False)))
+    _learnt: AdditiveFunction = field(
+        metadata=saved(Part(lambda file: LEARNERS[file["learner"]][1], prefix="learner_"))
+    )
+    _trend: AdditiveFunction | None = field(metadata=saved(Part(Trend, prefix="trend_"), absent=None))
+    _mandatory: Lines = field(metadata=saved(Part(Lines, prefix="mandatory_")))
+    # The training loss by round, and then any held-out loss
+    _history: np.ndarray = field(metadata=saved(Array(None, None, nan=True, infinite=True)))
 
     @property
     def mandatory(self) -> list[str]:
@@ -110,17 +125,15 @@ class BoostFit(ScoredFit):
         if not linear and not len(self._mandatory.columns):
             raise AttributeError(f"a fit with learner={self.learner!r} has no coef, other than for mandatory terms")
         slopes = np.zeros((self._basis.shape[1], len(names)))
-        for part in (self._functions[0], self._mandatory):
+        for part in (self._learnt, self._mandatory):
             if isinstance(part, Lines):
                 slopes[:, part.columns] += part.slopes
         shown = slice(None) if linear else self._mandatory.columns
         return self._by_bin(self._basis @ slopes[:, shown], names[shown], "coef")
 
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
-        f = np.zeros((self._basis.shape[1], len(x)))
-        for part in (*self._functions, self._mandatory):
-            part.add(x, f)
-        scores = self._basis @ f
+        parts = [part for part in (self._learnt, self._trend, self._mandatory) if part is not None]
+        scores = self._basis @ boosted_sum(parts, x, self._basis.shape[1])
         scores += self._level[:, None]
         return scores
 
@@ -141,10 +154,12 @@ class BoostFit(ScoredFit):
         facts = self._facts() | {"Loss": BoostingLossSpec.table[self.loss].title}
         breaks = self.breaks
         if breaks is not None:
-            facts["Loss"] += f", {len(breaks) + 1} time bin{'s' * (len(breaks) > 0)}"
+            facts["Loss"] += f", {len(breaks) + 1} time {'bins' if len(breaks) else 'bin'}"
         if self.scale is not None:
             facts["Scale"] = f"{self.scale:.4g}"
-        facts["Learner"] = LEARNERS[self.learner][0] + " with linear trends" * (len(self._functions) > 1)
+        facts["Learner"] = LEARNERS[self.learner][0]
+        if self._trend is not None:
+            facts["Learner"] += " with linear trends"
         if self.mandatory:
             facts["Mandatory"] = listing(self.mandatory, 12)
         facts["Rounds"] = f"{self.n_rounds:,} at learning rate {self.learning_rate:g}"
@@ -161,7 +176,9 @@ class BoostFit(ScoredFit):
         notes = notes if len(importance) else ["No round changed the model."]
         if coefficients is not None:
             cells, more = self._coefficient_parts(coefficients)
-            tables, notes = ([cells], more) if self.learner == "linear" else ([cells, *tables], more + notes)
+            linear = self.learner == "linear"  # whose coefficients say all that the importances would
+            tables = [cells] if linear else [cells, *tables]
+            notes = more if linear else more + notes
         return Summary(
             "Boosted survival model", facts, tables, notes, importance=self.importance, coefficients=coefficients
         )
@@ -176,12 +193,12 @@ class BoostFit(ScoredFit):
             gains[self.mandatory] = np.inf
             used = used[used.index.isin(gains[used.index].nlargest(_MOST_SHOWN).index)]
             notes.append(f"Only the {_MOST_SHOWN} most important are shown; .coef has them all.")
-        if isinstance(self._head, PiecewiseHead) and np.allclose(used, used.iloc[:, :1], 1e-9, 0):
+        if isinstance(self._head, PiecewiseHead) and np.allclose(used, used.iloc[:, :1], rtol=1e-9, atol=0):
             used = used.iloc[:, :1].set_axis(["coef"], axis=1)
         elif self.breaks is not None:
-            used = used.iloc[:, np.unique(np.linspace(0, used.shape[1] - 1, 4).round().astype(int))]
+            used = used.iloc[:, np.unique(np.linspace(0, used.shape[1] - 1, _BINS_SHOWN).round().astype(int))]
             used = used.set_axis([_bin_name(label) for label in used.columns], axis=1)
-            notes.append(f"The columns are {'some of ' * (used.shape[1] < table.shape[1])}the time bins.")
+            notes.append(f"The columns are {'some of the' if used.shape[1] < table.shape[1] else 'the'} time bins.")
         cells = {name: format_estimates(column.to_numpy(), 3) for name, column in used.items()}
         return Sheet(cells, used.index.tolist()), [" ".join(notes)]
 
@@ -191,49 +208,17 @@ class BoostFit(ScoredFit):
 
         return plot_history(self.history, self.n_rounds if self.nfolds else None, ax)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        values |= {name: getattr(self, name) for name in ("loss", "learner", "n_rounds", "learning_rate", "nfolds")}
-        arrays |= {"level": self._level, "basis": self._basis, "history": self._history}
-        for prefix, part in zip(("mandatory", "learner", "trend"), (self._mandatory, *self._functions), strict=False):
-            arrays |= {f"{prefix}_{name}": array for name, array in vars(part).items()}
-        return values, arrays
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        common = super()._restore(values, arrays, design)
-        spec = BoostingLossSpec.named(values["loss"])
-        level = numbers("level", arrays["level"])
-        basis = numbers("basis", arrays["basis"])
-        history = arrays["history"]
-        head = common["_head"]
-        rounds = whole("n_rounds", values["n_rounds"], least=0)
-        nfolds = whole("nfolds", values["nfolds"], least=0)
-        if type(head) is not spec.head or getattr(head, "dist", spec.name) != spec.name:
-            raise ValueError("its curves do not match its loss")
-        if getattr(head, "causes", []) != list(design.status_coding.levels[1:]):
-            raise ValueError("its causes do not match its formula")
-        if level.shape != (head.size,) or basis.ndim != 2 or not 0 < basis.shape[1] <= len(basis) == head.size:
-            raise ValueError("its scores do not match its loss")
-        if history.ndim != 2 or len(history) != 1 + (nfolds > 0) or history.shape[1] <= rounds:
-            raise ValueError("its history does not match its rounds")
-
-        def part(prefix: str, kind: type[Function]) -> Function:
-            own = (numbers(f"{prefix}_{field.name}", arrays[f"{prefix}_{field.name}"]) for field in fields(kind))
-            return kind(*own).checked(basis.shape[1], len(design.names))
-
-        learnt = part("learner", LEARNERS[read_learner(values["learner"])][1])
-        return common | {
-            "loss": spec.name,
-            "n_rounds": rounds,
-            "learning_rate": number("learning_rate", values["learning_rate"], least=0),
-            "nfolds": nfolds,
-            "_level": level,
-            "_basis": basis,
-            "_functions": (learnt, part("trend", Trend)) if "trend_slopes" in arrays else (learnt,),
-            "_mandatory": part("mandatory", Lines),
-            "_history": history,
-        }
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        head = self._head
+        same_family = getattr(head, "dist", self.loss) == self.loss
+        require(
+            type(head) is BoostingLossSpec.table[self.loss].head and same_family, "its curves do not match its loss"
+        )
+        require(getattr(head, "causes", []) == list(self.causes), "its causes do not match its formula")
+        require(file.sizes["boosted"] <= file.sizes["scores"] == head.size, "its scores do not match its loss")
+        curves, length = self._history.shape
+        require(curves == (2 if self.nfolds else 1) and length > self.n_rounds, "its history does not match its rounds")
 
 
 def _bin_name(label: pd.Interval | tuple[str, pd.Interval]) -> str:

@@ -8,43 +8,63 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from survstat._util.arguments import generator
-from survstat._util.errors import ConvergenceWarning, InputError, warn
+from survstat._util.errors import ConvergenceWarning, warn
 from survstat._util.threads import serial_blas, thread_count
-from survstat.data.holdout import canonical_order, validation_folds
-from survstat.fitting.calls import describe_call, keeps_gaps
-from survstat.formula import ModelFrame, model_frame
+from survstat.data.holdout import canonical_order
+from survstat.fitting.declaration import Arguments, Call, Declaration
+from survstat.formula import ModelFrame
 from survstat.learners.boost.componentwise import LinearLearner, Lines
 from survstat.learners.boost.fit import BoostFit, read_learner
 from survstat.learners.boost.growing import TreeLearner
-from survstat.learners.boost.learner import Learner
+from survstat.learners.boost.learner import BaseLearner, boosted_sum
 from survstat.learners.boost.options import (
-    Options,
+    BoostOptions,
     check_frame,
     default_loss,
-    event_units,
     is_large,
     mandatory_columns,
     read_names,
     read_options,
 )
-from survstat.learners.boost.problem import MOST_ROUNDS, Problem, boost, validate
+from survstat.learners.boost.problem import BoostProblem, BoostRun, boost
 from survstat.learners.boost.splines import SplineLearner
 from survstat.learners.boost.trend import WithTrend
-from survstat.learners.heads import BoostedScores, BoostingLossSpec, CoxHead, LogTimeHead, RankHead, Targets
+from survstat.learners.boost.validation import MOST_ROUNDS, BoostValidation, held_out_folds, validate
+from survstat.learners.heads import (
+    BoostedScores,
+    BoostingLossSpec,
+    CoxHead,
+    LogTimeHead,
+    LossHead,
+    RankHead,
+    case_weights,
+    outcomes_of,
+    with_unit_weights,
+)
 from survstat.linear.standardise import standardise
 from survstat.results.fit import Env
-from survstat.results.rows import Counts, Training
+from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_FOLDS = 5
-_TREND_EVERY = 5  # rounds, on large data
-_DECAY = 0.5  # of the learning rate, with each degree in time
+_TREND_EVERY = 5  # rounds, on large data, where trees learn lines well enough and a step costs a pass over the columns
+_DECAY = 0.5  # of the learning rate with each degree in time, so that steady effects are learnt first
+_SEEDS = 2**31  # LightGBM takes those below this
 
 
-@keeps_gaps(lambda given: read_names(given["mandatory"]) if read_learner(given["learner"]) == "tree" else None)
+def _grows_trees(given: Arguments) -> bool:
+    return read_learner(given["learner"]) == "tree"
+
+
+@Declaration(
+    specials=("strata", "cluster", "offset"),
+    codes=_grows_trees,
+    keep_missing=lambda given: "seen" if _grows_trees(given) else "none",
+    linear=lambda given: read_names(given["mandatory"]),
+)
 def survboost(
+    call: Call,
     formula: str,
     data: Any,
     loss: str | None = None,
@@ -101,97 +121,97 @@ def survboost(
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
         verbose: True shows progress at once, False once the fit has taken two seconds, and None never.
     """
-    call = describe_call(survboost, locals())
-    given = dict(locals())
     learner = read_learner(learner)
     names = read_names(mandatory)
     spec = None if loss is None else BoostingLossSpec.named(loss)
     random = generator(seed)
     threads = thread_count(n_jobs)
     trees = learner == "tree"
-    frame = model_frame(
-        formula,
-        data,
-        fitter="survboost",
-        specials=("strata", "cluster", "offset"),
-        weights=weights,
-        subset=subset,
-        env=env,
-        codes=trees,
-        keep_missing="seen" if trees else "none",
-        linear=names,
-    )
-    spec = spec or BoostingLossSpec.named(default_loss(Targets.of(frame), frame.offset is not None, trees))
-    options = read_options(given, spec, learner, frame)
+    frame = call.read()
+    spec = spec or BoostingLossSpec.named(default_loss(frame, flexible=trees))
+    options = read_options(call, learner, spec, frame)
     check_frame(frame, spec, trees)
 
     with serial_blas(), np.errstate(over="ignore", under="ignore", invalid="ignore"):  # each round checks its loss
         order = canonical_order(frame)
-        targets = Targets.of(frame).take(order)
-        if targets.weights is not None:
-            targets = targets._replace(weights=targets.weights / targets.weights.mean())
-        boosted = spec.head.boosted_scores(spec.name, targets, **options.of_loss)
+        outcomes = with_unit_weights(outcomes_of(frame).take(order))
+        boosted = spec.head.boosted_scores(spec.name, outcomes, **options.of_loss)
         forced = mandatory_columns(frame, names, spec)
-        features, moments = standardise(frame.x[:, forced][order], targets.case_weights, True)
+        features, moments = standardise(frame.x[:, forced][order], case_weights(outcomes), True)
         offset, shift = _offset(frame, order, boosted)
-        base = _learner(learner, frame, order, forced, boosted, options, threads)
-        problem = Problem(boosted, targets, base, features[1:], offset, options.rate)
+        base = _learner(frame, order, forced, boosted, options, threads)
+        problem = BoostProblem(boosted, outcomes, base, features[1:], offset, options.learning_rate)
 
-        rounds = options.rounds
-        held = []
-        found = None
+        rounds = options.n_rounds
+        validation = None
         if rounds is None:
-            held = _folds(frame, order, options.nfolds, random)
-            found = validate(problem, held, random.integers(2**31, size=len(held)).tolist(), verbose)
-            rounds = found.best
-        runs = found.runs if found and trees else [boost(problem, rounds, int(random.integers(2**31)), verbose)]
-        parts, gains = zip(*(run.grower.result(rounds) for run in runs), strict=True)
-        functions = tuple(type(same[0]).mean(list(same)) for same in zip(*parts, strict=True))
+            folds = held_out_folds(frame, order, options.nfolds, random)
+            validation = validate(problem, folds, random.integers(_SEEDS, size=len(folds)).tolist(), verbose)
+            rounds = validation.best
+        if validation is not None and trees:  # the mean of the folds' trees is smoother than a refit
+            runs = validation.runs
+        else:
+            runs = [boost(problem, rounds, int(random.integers(_SEEDS)), verbose)]
+        parts, gains = zip(*(run.booster.result(rounds) for run in runs), strict=True)
+        learnt, *trend = (type(same[0]).mean(list(same)) for same in zip(*parts, strict=True))
         level = np.mean([run.level(rounds) for run in runs], axis=0)
         lines = Lines(forced, moments.mean, np.mean([run.coefficients(rounds) for run in runs], axis=0) / moments.sd)
 
         head = boosted.head
         if head.finishes:
-            if found and len(held) > 1 and isinstance(head, LogTimeHead | RankHead):
+            if validation is not None and len(validation.folds) > 1 and isinstance(head, LogTimeHead | RankHead):
                 # Fitted scores flatter themselves, and would give curves that are too sure.
-                scores = found.scores
-                targets = targets.take(np.concatenate(held))
-            elif found and trees:
-                scores = np.zeros((len(boosted.orders), len(order)))
-                for part in (*functions, lines):
-                    part.add(frame.x, scores)
-                scores = scores[:, order] + (0 if offset is None else offset)
+                scores = validation.scores
+                outcomes = outcomes.take(np.concatenate(validation.folds))
+            elif validation is not None and trees:
+                scores = boosted_sum([learnt, *trend, lines], frame.x, len(boosted.orders))[:, order]
+                scores += 0 if offset is None else offset
             else:
                 scores = runs[0].scores
-            head = head.finish(boosted.scores(scores, level), targets)
+            head = head.finish(boosted.scores(scores, level), outcomes)
 
-    history = [np.mean([run.losses for run in (found.runs if found else runs)], axis=0)]
-    if found:  # Cox's loss has a constant that grows with the rows, and would keep the two curves apart
-        history.append(np.array(found.losses) + (history[0][0] - found.losses[0] if isinstance(head, CoxHead) else 0))
+    return BoostFit(
+        call=call.text,
+        counts=Counts.of(frame),
+        converged=_report_convergence(runs, validation),
+        design=frame.design,
+        loss=spec.name,
+        learner=learner,
+        n_rounds=rounds,
+        learning_rate=options.learning_rate,
+        nfolds=0 if validation is None else len(validation.folds),
+        _training=frame.detached(),
+        _gains=np.bincount(frame.design.assign, np.sum(gains, axis=0), len(frame.design.terms)),
+        _head=head,
+        _level=level - shift,
+        _basis=boosted.basis,
+        _learnt=learnt,
+        _trend=trend[0] if trend else None,
+        _mandatory=lines,
+        _history=_history(runs, validation, head),
+    )
+
+
+def _history(runs: list[BoostRun], validation: BoostValidation | None, head: LossHead) -> np.ndarray:
+    """The training loss by round, and then any held-out loss."""
+    if validation is None:
+        return np.array([runs[0].losses])
+    training = np.mean([run.losses for run in validation.runs], axis=0)
+    held_out = np.array(validation.losses)
+    if isinstance(head, CoxHead):  # its loss has a constant that grows with the rows, and would keep the two apart
+        held_out += training[0] - held_out[0]
+    return np.array([training, held_out])
+
+
+def _report_convergence(runs: list[BoostRun], validation: BoostValidation | None) -> bool:
+    """Whether the fit converged, with a warning if it did not."""
     finite = any(run.finite for run in runs)
-    finished = found is None or found.finished
+    finished = validation is None or validation.finished
     if not finite:
         warn("survboost: a mandatory coefficient may be infinite, as when a group has no events", ConvergenceWarning)
     if not finished:
         warn(f"survboost was still improving after {MOST_ROUNDS:,} rounds: raise learning_rate", ConvergenceWarning)
-    return BoostFit(
-        call=call,
-        counts=Counts.of(frame),
-        converged=finite and finished,
-        design=frame.design,
-        loss=spec.name,
-        n_rounds=rounds,
-        learning_rate=options.rate,
-        nfolds=len(held),
-        _training=Training.of(frame),
-        _stored_importance=np.bincount(frame.design.assign, np.sum(gains, axis=0), len(frame.design.terms)),
-        _head=head,
-        _level=level - shift,
-        _basis=boosted.basis,
-        _functions=functions,
-        _mandatory=lines,
-        _history=np.array(history),
-    )
+    return finite and finished
 
 
 def _offset(
@@ -208,19 +228,19 @@ def _offset(
 
 
 def _learner(
-    name: str,
     frame: ModelFrame,
     order: np.ndarray,
     forced: np.ndarray,
     boosted: BoostedScores,
-    options: Options,
+    options: BoostOptions,
     threads: int,
-) -> Learner:
+) -> BaseLearner:
+    """The base learner, on the columns that are not `forced` into the mandatory part."""
     columns = np.delete(np.arange(frame.x.shape[1]), forced)
-    rates = options.rate * _DECAY**boosted.orders
-    if name == "linear":
+    rates = options.learning_rate * _DECAY**boosted.orders
+    if options.learner == "linear":
         return LinearLearner(frame.x, order, columns, rates)
-    if name == "spline":
+    if options.learner == "spline":
         return SplineLearner(frame.x, order, columns, rates, options.df)
     guarded = not boosted.head.squares
     categories = frame.design.categories
@@ -228,20 +248,3 @@ def _learner(
     numeric = np.setdiff1d(columns, [j for j, levels in categories.items() if len(levels) > 2])
     every = _TREND_EVERY if is_large(frame) else 1
     return WithTrend(trees, frame.x, order, numeric, rates, every) if options.trees.trend else trees
-
-
-def _folds(frame: ModelFrame, order: np.ndarray, asked: int | None, random: np.random.Generator) -> list[np.ndarray]:
-    """The positions, in `order`, of the rows of each fold that is held out."""
-    units = event_units(frame)
-    event = frame.y.event[order]
-    what = "events" if frame.cluster is None else "clusters with events"
-    if units < (asked or 2):
-        cure = "lower nfolds" if units > 1 else "give n_rounds"
-        raise InputError(f"validation needs {asked or 2} or more {what}, but there are {units}: {cure}")
-    large = asked is None and is_large(frame)
-    count = 10 if large else asked or min(_FOLDS, units)
-    folds = validation_folds(frame, count, random)[order]
-    held = [np.flatnonzero(folds == k) for k in range(1 if large else count)]
-    if any(np.count_nonzero(event[rows]) == np.count_nonzero(event) for rows in held):
-        raise InputError(f"there are too few {what} for validation: give n_rounds")
-    return [rows for rows in held if len(rows)]

@@ -19,8 +19,8 @@ from survstat.learners.boost.binning import (
     count_values,
     rare_groups,
 )
-from survstat.learners.boost.learner import Function, Grower, Learner
-from survstat.learners.boost.trees import Trees
+from survstat.learners.boost.learner import AdditiveFunction, BaseLearner, Booster
+from survstat.learners.boost.trees import BoostedTrees
 
 _MOST_LEAVES = 255
 _LONGEST_LEAF_STEP = 3  # on the scale of a log hazard: beyond it, the loss is far from its quadratic approximation
@@ -53,7 +53,7 @@ def _may_use_threads() -> bool:
     return not forked and sys.platform != "darwin"
 
 
-class TreeLearner(Learner):
+class TreeLearner(BaseLearner):
     """The columns in LightGBM's bins, which owe nothing to the response, so that every fold can use them.
 
     Parameters
@@ -150,8 +150,8 @@ class TreeLearner(Learner):
         data = self.lightgbm.Dataset(values.T, reference=reference, **options).construct()
         return data if any(data.feature_num_bin(k) > 1 for k in range(len(values))) else None
 
-    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
-        return _TreeGrower(self, train, held, seed)
+    def booster(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Booster:
+        return _TreeBooster(self, train, held, seed)
 
 
 def _running_scores(evaluate: Callable[..., Any]) -> np.ndarray:
@@ -172,8 +172,8 @@ def _positions_among(train: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return places[train[places] == rows]
 
 
-class _Split(NamedTuple):
-    """A split as `Trees` describes it."""
+class _TreeSplit(NamedTuple):
+    """A split as `BoostedTrees` describes it."""
 
     leaf: int
     column: int
@@ -183,7 +183,7 @@ class _Split(NamedTuple):
     gain: float
 
 
-class _TreeGrower(Grower):
+class _TreeBooster(Booster):
     def __init__(self, learner: TreeLearner, train: np.ndarray | None, held: np.ndarray, seed: int) -> None:
         self._learner = learner
         self._booster = None
@@ -212,7 +212,7 @@ class _TreeGrower(Grower):
         held = rates * _running_scores(booster.eval_valid) if self._held.size else self._held
         return rates * _running_scores(booster.eval_train), held
 
-    def _splits(self, nodes: list[dict[str, Any]]) -> Iterator[_Split]:
+    def _splits(self, nodes: list[dict[str, Any]]) -> Iterator[_TreeSplit]:
         """The splits of one of LightGBM's trees. `nodes` begins with its root, and is left holding its leaves."""
         learner = self._learner
         for leaf, node in enumerate(nodes):
@@ -226,15 +226,15 @@ class _TreeGrower(Grower):
                     if missing_code in levels:  # a missing value always moves, so the sides change places
                         levels = set(range(missing_code)) - levels
                         stays, moves = moves, stays
-                    yield _Split(leaf, column, True, 0.0, sorted(levels), node["split_gain"])
+                    yield _TreeSplit(leaf, column, True, 0.0, sorted(levels), node["split_gain"])
                 else:
                     threshold = node["threshold"]
                     missing_moves = not node["default_left"] if node["missing_type"] == "NaN" else threshold < 0
-                    yield _Split(leaf, column, missing_moves, threshold, [], node["split_gain"])
+                    yield _TreeSplit(leaf, column, missing_moves, threshold, [], node["split_gain"])
                 nodes.append(moves)
                 node = nodes[leaf] = stays
 
-    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[AdditiveFunction], np.ndarray]:
         learner = self._learner
         rates = learner.rates[:, 0].tolist()
         kept = 0 if self._booster is None else self._kept[rounds]
@@ -255,7 +255,7 @@ class _TreeGrower(Grower):
         table = np.array([(s.leaf, s.column, s.missing_moves, len(s.staying)) for s in splits], np.intp).reshape(-1, 4)
         with np.errstate(over="ignore"):
             thresholds = np.ldexp(np.array([s.threshold for s in splits], float), learner.exponents[table[:, 1]])
-        function = Trees(
+        function = BoostedTrees(
             trees=np.array(trees, np.intp).reshape(-1, 2),
             splits=table,
             thresholds=thresholds.clip(-_LARGEST, _LARGEST),

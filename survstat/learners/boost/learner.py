@@ -1,17 +1,16 @@
 """What boosting asks of a base learner."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Function(ABC):
-    """A sum of fitted base learners. Its fields are arrays, which a saved model keeps."""
-
-    kind: ClassVar[str]
+class AdditiveFunction(ABC):
+    """A sum of fitted base learners. Among the dimensions of its saved fields, "boosted" counts the scores."""
 
     @classmethod
     def mean(cls, parts: list[Self]) -> Self:
@@ -23,12 +22,16 @@ class Function(ABC):
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         """Add its values for the rows of `x` to `out`, which is scores x rows."""
 
-    @abstractmethod
-    def checked(self, n_scores: int, n_columns: int) -> Self:
-        """Itself, fit for use. Raises ValueError if the fields, as read from a file, make no sense."""
+
+def boosted_sum(functions: Iterable[AdditiveFunction], x: np.ndarray, n_scores: int) -> np.ndarray:
+    """Scores x rows: the sum of the `functions` at the rows of `x`."""
+    total = np.zeros((n_scores, len(x)))
+    for function in functions:
+        function.add(x, total)
+    return total
 
 
-class Grower(ABC):
+class Booster(ABC):
     """A learner at work on one set of training rows."""
 
     @abstractmethod
@@ -36,13 +39,13 @@ class Grower(ABC):
         """Fit one round. Gives the sum of all rounds so far, as scores x rows, in the training and the held rows."""
 
     @abstractmethod
-    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[AdditiveFunction], np.ndarray]:
         """What the first `rounds` add up to, and how much each column of the design lowered the loss in them."""
 
 
-class Learner(ABC):
+class BaseLearner(ABC):
     """The columns, prepared once for every fold."""
 
     @abstractmethod
-    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
+    def booster(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Booster:
         """`train` and `held` are rising positions, and None is all. `weights` are those of the training rows."""

@@ -6,40 +6,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survstat.learners.heads import BoostedScores, CurvedHead, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads import BoostedScores, CurvedHead
 
 _CELLS = 32_768  # of the head's scores in a block of rows, which then stays in the cache
-_STEP = 1e-4
-_LEAST_CURVATURE = 0.02  # as a share of the mean
+_LEAST_ROWS = 256  # in a block, which repay a call
+_STEP = 1e-4  # in a score, for a forward difference of the gradient
+_LEAST_CURVATURE = 0.02  # as a share of the mean, so that a flat loss gives no endless Newton step
 
 
-class Point(NamedTuple):
+class LossAtScores(NamedTuple):
+    """A loss and its derivatives."""
+
     value: float
     gradient: np.ndarray  # boosted scores x rows
     level_gradient: np.ndarray
     curvature: np.ndarray | None = None  # like `gradient`, where it comes at no cost
 
 
-class Objective(ABC):
+class BoostObjective(ABC):
     """The loss of some rows.
 
-    Attributes:
-        weights: What each row counts for in a least-squares fit to the gradient.
+    Attributes
+    ----------
+    weights : ndarray
+        What each row counts for in a least-squares fit to the gradient.
     """
 
-    def __init__(self, boosted: BoostedScores, targets: Targets) -> None:
+    def __init__(self, boosted: BoostedScores, outcomes: Rows) -> None:
         self.boosted = boosted
         self.squares = boosted.head.squares
-        self.weights = boosted.head.weights(targets)
+        self.weights = boosted.head.weights(outcomes)
 
     @staticmethod
-    def of(boosted: BoostedScores, targets: Targets) -> "Objective":
-        return (_Whole if isinstance(boosted.head, CurvedHead) else _ByRow)(boosted, targets)
+    def of(boosted: BoostedScores, outcomes: Rows) -> "BoostObjective":
+        return (_OneScoreObjective if isinstance(boosted.head, CurvedHead) else _RowwiseObjective)(boosted, outcomes)
 
     @abstractmethod
-    def __call__(self, f: np.ndarray, level: np.ndarray) -> Point: ...
+    def __call__(self, f: np.ndarray, level: np.ndarray) -> LossAtScores: ...
 
-    def curvature(self, f: np.ndarray, level: np.ndarray, at: Point) -> np.ndarray:
+    def curvature(self, f: np.ndarray, level: np.ndarray, at: LossAtScores) -> np.ndarray:
         """Each row's second derivative in each score, kept above 0.
 
         Without a formula it is found by differences. A score that changes with time is scaled as the steady one before
@@ -57,29 +63,30 @@ class Objective(ABC):
         return np.maximum(curvature, _LEAST_CURVATURE * mean * self.weights)
 
 
-class _Whole(Objective):
+class _OneScoreObjective(BoostObjective):
     """A loss with one score, which may tie the rows together."""
 
-    def __init__(self, boosted: BoostedScores, targets: Targets) -> None:
-        super().__init__(boosted, targets)
+    def __init__(self, boosted: BoostedScores, outcomes: Rows) -> None:
+        super().__init__(boosted, outcomes)
         assert isinstance(boosted.head, CurvedHead)
-        self._curved = boosted.head.curved(targets)
+        self._curved = boosted.head.curved(outcomes)
 
-    def __call__(self, f: np.ndarray, level: np.ndarray) -> Point:
-        value, gradient, curvature = self._curved(f + level[0] if level[0] else f)
-        return Point(value, gradient, gradient.sum(axis=1) if self.boosted.free.size else np.zeros(1), curvature)
+    def __call__(self, f: np.ndarray, level: np.ndarray) -> LossAtScores:
+        value, gradient, curvature = self._curved(f + level[0])
+        return LossAtScores(value, gradient, gradient.sum(axis=1), curvature)
 
 
-class _ByRow(Objective):
+class _RowwiseObjective(BoostObjective):
     """A sum over rows. The head's scores, which may be many, exist for one block of rows at a time."""
 
-    def __init__(self, boosted: BoostedScores, targets: Targets) -> None:
-        super().__init__(boosted, targets)
-        size = max(_CELLS // boosted.head.size, 256)
-        blocks = [slice(first, first + size) for first in range(0, len(targets.y), size)]
-        self._blocks = [(rows, boosted.head.loss(targets.take(rows))) for rows in blocks]
+    def __init__(self, boosted: BoostedScores, outcomes: Rows) -> None:
+        super().__init__(boosted, outcomes)
+        size = max(_CELLS // boosted.head.size, _LEAST_ROWS)
+        blocks = [slice(first, first + size) for first in range(0, len(outcomes), size)]
+        positions = np.arange(len(outcomes))
+        self._blocks = [(rows, boosted.head.loss(outcomes.take(positions[rows]))) for rows in blocks]
 
-    def __call__(self, f: np.ndarray, level: np.ndarray) -> Point:
+    def __call__(self, f: np.ndarray, level: np.ndarray) -> LossAtScores:
         boosted = self.boosted
         value = 0.0
         gradient = np.empty_like(f)
@@ -89,18 +96,18 @@ class _ByRow(Objective):
             value = value + part
             gradient[:, rows] = boosted.basis.T @ slopes
             total += slopes.sum(axis=1)
-        return Point(value, gradient, total)
+        return LossAtScores(value, gradient, total)
 
 
-def held_out_loss(boosted: BoostedScores, targets: Targets, folds: list[np.ndarray]) -> Callable[[list, list], float]:
+def held_out_loss(boosted: BoostedScores, outcomes: Rows, folds: list[np.ndarray]) -> Callable[[list, list], float]:
     """From each fold's scores and level to the mean loss of their rows.
 
     A loss that ties rows together is taken over all the folds at once, since a small fold has too few comparisons.
     """
-    pooled = targets.take(np.concatenate(folds))
+    pooled = outcomes.take(np.concatenate(folds))
     total = float(pooled.case_weights.sum())
     if isinstance(boosted.head, CurvedHead):
         criterion = boosted.head.criterion(pooled)
         return lambda scores, levels: criterion(np.hstack(list(map(boosted.scores, scores, levels)))) / total
-    parts = [_ByRow(boosted, targets.take(rows)) for rows in folds]
+    parts = [_RowwiseObjective(boosted, outcomes.take(rows)) for rows in folds]
     return lambda scores, levels: sum(p(f, at).value for p, f, at in zip(parts, scores, levels, strict=True)) / total

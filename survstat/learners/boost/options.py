@@ -1,6 +1,5 @@
 """survboost's arguments, and what it asks of the data."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,94 +7,124 @@ import numpy as np
 from survstat._util.arguments import as_list, choice, flag, number, whole
 from survstat._util.errors import FormulaError, InputError
 from survstat._util.report import listing
+from survstat.data.rows import Rows
 from survstat.fitting.checks import check_causes, check_response
+from survstat.fitting.declaration import Call
 from survstat.formula import ModelFrame, as_known
 from survstat.learners.boost.growing import TreeOptions
-from survstat.learners.heads import BoostingLossSpec, RankHead, Targets
+from survstat.learners.heads import BoostingLossSpec, RankHead
 from survstat.learners.heads.periods import Periods
 from survstat.linear.standardise import check_magnitude, standardise
 from survstat.models.survreg.settings import Breaks
 from survstat.optimize.likelihood import aliased_columns
 
-MOST_MANDATORY = 200
-_OWNERS = dict.fromkeys(TreeOptions._fields, "tree") | {"df": "spline"}
+MOST_MANDATORY = 200  # columns, each of which costs an evaluation of the loss in a Hessian
+# Data are large above both of these
+_LARGE_ROWS = 20_000
+_LARGE_EVENTS = 5000
+_LARGEST_OFFSET = 200  # on a log scale: a larger one is surely on another
+# The defaults
+_DEPTH = 3
+_LEAF = 20
+_RIDGE = 30
+_DF = 4
+_LARGE_COLSAMPLE = 1 / 3
+_LEAST_COLUMNS = 8  # that a tree sees under that default
+_LEAST_SUBSAMPLE = 4  # rows, so that a tree has something to split
 
 
-class Options(NamedTuple):
-    rounds: int | None
-    rate: float
+class BoostOptions(NamedTuple):
+    """`survboost`'s options. `read_options` checks them and fills in the defaults."""
+
+    learner: str
+    n_rounds: int | None
+    learning_rate: float
     nfolds: int | None
-    trees: TreeOptions
     df: float
+    trees: TreeOptions
     of_loss: dict[str, Any]
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if value is None else value
 
 
 def _share(name: str, value: Any) -> float:
     return number(name, value, least=1e-4, most=1)
 
 
-def event_units(frame: ModelFrame) -> int:
+def event_units(rows: Rows) -> int:
     """The number of events, or of clusters that have one."""
-    event = frame.y.event
-    return int(np.count_nonzero(event if frame.cluster is None else np.bincount(frame.cluster.codes[event])))
+    event = rows.y.event
+    return int(np.count_nonzero(event if rows.cluster is None else np.bincount(rows.cluster.codes[event])))
 
 
-def is_large(frame: ModelFrame) -> bool:
+def is_large(rows: Rows) -> bool:
     """Whether a tenth of the rows is enough to validate on, and time matters more than noise does."""
-    return len(frame.y) > 20_000 and event_units(frame) > 5000
+    return len(rows) > _LARGE_ROWS and event_units(rows) > _LARGE_EVENTS
 
 
-def default_loss(targets: Targets, has_offset: bool, flexible: bool) -> str:
+def default_loss(rows: Rows, flexible: bool) -> str:
     """A loss that can honour the data. If `flexible`, it is one whose effects may change with time, where one can."""
-    y = targets.y
+    y = rows.y
     if y.cause is not None:
         return "mtlr"
     bounded = (y.event & (y.lower < y.upper)).any()
-    if not bounded and (targets.strata is not None or not flexible or y.time.min() < 0):
+    if not bounded and (rows.strata is not None or not flexible or y.time.min() < 0):
         return "cox"
-    if Periods(y, targets.weights).discrete:
-        return "mtlr" if not has_offset else "piecewise" if bounded else "cox"
-    return "piecewise"
+    if not Periods(y, rows.weights).discrete:
+        return "piecewise"
+    if rows.offset is None:
+        return "mtlr"
+    return "piecewise" if bounded else "cox"
 
 
-def read_options(given: Mapping[str, Any], spec: BoostingLossSpec, learner: str, frame: ModelFrame) -> Options:
-    for name, owner in _OWNERS.items():
-        if given[name] is not None and learner != owner:
-            raise InputError(f"{name} is for learner={owner!r}, not {learner!r}")
-    own = spec.read(given)
-    if "breaks" in own:
-        own["breaks"] = np.array(Breaks().check(own)["breaks"])
-    if "time_degree" in own:
-        own["time_degree"] = whole("time_degree", own["time_degree"], least=0, most=10)
-    if given["nfolds"] is not None and given["n_rounds"] is not None:
+def read_options(call: Call, learner: str, spec: BoostingLossSpec, rows: Rows) -> BoostOptions:
+    """The call's options, checked and with the defaults that suit the rows."""
+    given = call.fill(BoostOptions, trees=call.fill(TreeOptions), of_loss={})
+    for owner, own in (("tree", given.trees._asdict()), ("spline", {"df": given.df})):
+        for name, value in own.items():
+            if value is not None and learner != owner:
+                raise InputError(f"{name} is for learner={owner!r}, not {learner!r}")
+    of_loss = spec.read(call.arguments)
+    if "breaks" in of_loss:
+        of_loss["breaks"] = np.array(Breaks().check(of_loss)["breaks"])
+    if "time_degree" in of_loss:
+        of_loss["time_degree"] = whole("time_degree", of_loss["time_degree"], least=0, most=10)
+    if given.nfolds is not None and given.n_rounds is not None:
         raise InputError("nfolds is for choosing the number of rounds, but n_rounds is given")
-
-    def value(name: str, default: Any) -> Any:
-        return default if given[name] is None else given[name]
-
-    n, p = frame.x.shape
-    large = is_large(frame)
-    if not 2 < (df := number("df", value("df", 4))) <= 12:
+    df = number("df", _or(given.df, _DF))
+    if not 2 < df <= 12:
         raise InputError(f"df must be above 2 and at most 12, not {df:g}")
-    return Options(
-        rounds=None if given["n_rounds"] is None else whole("n_rounds", given["n_rounds"], least=0, most=1_000_000),
-        rate=_share("learning_rate", given["learning_rate"]),
-        nfolds=None if given["nfolds"] is None else whole("nfolds", given["nfolds"], least=2, most=100),
-        trees=TreeOptions(
-            max_depth=whole("max_depth", value("max_depth", 3), least=1, most=100),
-            min_leaf=whole("min_leaf", value("min_leaf", min(20, max(n // 10, 2))), least=1, most=1e9),
-            subsample=max(_share("subsample", value("subsample", 1)), min(4 / n, 1)),
-            colsample=_share("colsample", value("colsample", max(8 / max(p, 8), 1 / 3) if large else 1)),
-            ridge=number("ridge", value("ridge", 30), least=0),
-            splits=choice("splits", value("splits", "best" if large else "random"), ("best", "random")),
-            trend=flag("trend", value("trend", True)),
-        ),
+    return BoostOptions(
+        learner=learner,
+        n_rounds=None if given.n_rounds is None else whole("n_rounds", given.n_rounds, least=0, most=1_000_000),
+        learning_rate=_share("learning_rate", given.learning_rate),
+        nfolds=None if given.nfolds is None else whole("nfolds", given.nfolds, least=2, most=100),
         df=df,
-        of_loss=own,
+        trees=_tree_options(given.trees, rows),
+        of_loss=of_loss,
+    )
+
+
+def _tree_options(given: TreeOptions, rows: Rows) -> TreeOptions:
+    n, p = rows.matrix.shape
+    large = is_large(rows)
+    min_leaf = min(_LEAF, max(n // 10, 2))
+    colsample = max(_LEAST_COLUMNS / max(p, _LEAST_COLUMNS), _LARGE_COLSAMPLE) if large else 1
+    return TreeOptions(
+        max_depth=whole("max_depth", _or(given.max_depth, _DEPTH), least=1, most=100),
+        min_leaf=whole("min_leaf", _or(given.min_leaf, min_leaf), least=1, most=1e9),
+        subsample=max(_share("subsample", _or(given.subsample, 1)), min(_LEAST_SUBSAMPLE / n, 1)),
+        colsample=_share("colsample", _or(given.colsample, colsample)),
+        ridge=number("ridge", _or(given.ridge, _RIDGE), least=0),
+        splits=choice("splits", _or(given.splits, "best" if large else "random"), ("best", "random")),
+        trend=flag("trend", _or(given.trend, True)),
     )
 
 
 def check_frame(frame: ModelFrame, spec: BoostingLossSpec, trees: bool) -> None:
+    """Refuse what the loss cannot honour."""
     model = f"survboost with loss={spec.name!r}"
     takes = spec.takes
     for special, nodes in frame.design.expanded.specials.items():
@@ -104,13 +133,14 @@ def check_frame(frame: ModelFrame, spec: BoostingLossSpec, trees: bool) -> None:
             raise FormulaError(f"{model} does not support {special}(); remove {nodes[0].text}, or use {able}")
     check_response(frame.y, model, takes, frame.rows, cluster=frame.cluster)
     check_causes(frame.y, "survboost")
-    if frame.offset is not None and np.abs(frame.offset).max() > 200:
-        raise InputError("offset() is on the scale of log hazard or log time, but has values beyond 200")
+    if frame.offset is not None and np.abs(frame.offset).max() > _LARGEST_OFFSET:
+        raise InputError(f"offset() is on the scale of log hazard or log time, but has values beyond {_LARGEST_OFFSET}")
     if not trees:
         check_magnitude(frame.x, frame.design.names)
 
 
 def read_names(mandatory: Any) -> list[str]:
+    """The names in `mandatory`, and then each in backticks, as a formula may spell it."""
     if mandatory is None:
         return []
     names = as_list(mandatory)
@@ -141,13 +171,15 @@ def mandatory_columns(frame: ModelFrame, names: list[str], spec: BoostingLossSpe
         raise InputError(f"mandatory makes {len(columns):,} columns, above the limit of {MOST_MANDATORY}")
     x = frame.x[:, columns]
     labels = labels[columns]
-    if (gaps := np.isnan(x).any(axis=0)).any():
-        raise InputError(f"mandatory names {labels[gaps][0]}, which has missing values: name its whole term")
+    missing = np.isnan(x).any(axis=0)
+    if missing.any():
+        raise InputError(f"mandatory names {labels[missing][0]}, which has missing values: name its whole term")
     check_magnitude(x, list(labels))
     features = standardise(x, np.ones(len(x)), True)[0][1:]
     if frame.strata is not None:
         codes = frame.strata.codes
         features -= np.array([np.bincount(codes, column) / np.bincount(codes) for column in features])[:, codes]
-    if (aliased := aliased_columns(features @ features.T, np.full(len(columns), len(x)))).any():
+    aliased = aliased_columns(features @ features.T, np.full(len(columns), len(x)))
+    if aliased.any():
         raise InputError(f"mandatory has {listing(list(labels[aliased]))}, which is constant or repeats the others")
     return columns

@@ -1,21 +1,24 @@
 """Componentwise penalised cubic splines."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from survstat.learners.boost.componentwise import Componentwise
-from survstat.learners.boost.learner import Function, Grower, Learner
-from survstat.results.restoring import positions
+from survstat.learners.boost.componentwise import SAVED_COLUMNS, ComponentwiseBooster
+from survstat.learners.boost.learner import AdditiveFunction, BaseLearner, Booster
+from survstat.results.codecs import Array
+from survstat.results.saving import Reader, require, saved
 
 SIZE = 16  # the most basis functions of a column
 _DEGREE = 3
+_KNOTS = SIZE - _DEGREE + 1  # the ends included
+_FARTHEST = 1e300  # of a saved knot, so that their range is finite
 
 
 def _knots(column: np.ndarray) -> np.ndarray:
     """Rising knots at quantiles, the ends included, and then the last again to make up the number."""
-    places = np.linspace(0, len(column) - 1, SIZE - _DEGREE + 1).round().astype(np.intp)
+    places = np.linspace(0, len(column) - 1, _KNOTS).round().astype(np.intp)
     knots = np.unique(np.sort(column)[places])
     return np.pad(knots, (0, len(places) - len(knots)), "edge")
 
@@ -37,14 +40,14 @@ def _roughness(knots: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Splines(Function):
+class Splines(AdditiveFunction):
     """A spline in each of `columns`, with a row of `knots`. `coefficients` is scores x columns x B-splines."""
 
-    kind: ClassVar[str] = "spline"
-
-    columns: np.ndarray
-    knots: np.ndarray
-    coefficients: np.ndarray
+    columns: np.ndarray = field(metadata=saved(SAVED_COLUMNS))
+    knots: np.ndarray = field(
+        metadata=saved(Array("used", _KNOTS, least=-_FARTHEST, most=_FARTHEST, order="not falling"))
+    )
+    coefficients: np.ndarray = field(metadata=saved(Array("boosted", "used", SIZE)))
 
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         from scipy.interpolate import BSpline
@@ -53,23 +56,17 @@ class Splines(Function):
             knots, at = _on_unit_range(knots, x[:, j])
             out += BSpline(knots, coefficients.T, _DEGREE)(at).T
 
-    def checked(self, n_scores: int, n_columns: int) -> Self:
-        columns = positions("columns", self.columns, n_columns)
-        knots = self.knots
-        if (knots.shape, self.coefficients.shape) != ((len(columns), SIZE - 2), (n_scores, len(columns), SIZE)):
-            raise ValueError("its splines do not match its formula")
-        if (np.abs(knots) > 1e300).any() or (np.diff(knots) < 0).any() or (knots[:, 0] == knots[:, -1]).any():
-            raise ValueError("its knots do not rise")
-        return replace(self, columns=columns)
+    def _check_saved(self, file: Reader) -> None:
+        require((self.knots[:, 0] < self.knots[:, -1]).all(), "its knots do not rise")
 
 
-class SplineLearner(Learner):
+class SplineLearner(BaseLearner):
     """For each of `columns` that varies, a smoother with `df` degrees of freedom, or as many as it has values."""
 
     def __init__(self, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray, df: float) -> None:
         from scipy.interpolate import BSpline
 
-        knots = np.array([_knots(x[:, j]) for j in columns]).reshape(-1, SIZE - 2)
+        knots = np.array([_knots(x[:, j]) for j in columns]).reshape(-1, _KNOTS)
         varies = knots[:, 0] < knots[:, -1]
         self.columns = columns[varies]
         self.knots = knots[varies]
@@ -88,8 +85,8 @@ class SplineLearner(Learner):
             self.bases.append(basis.copy())
         self.transposed = [basis.T for basis in self.bases]
 
-    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
-        return _Splines(self, train, held, weights)
+    def booster(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Booster:
+        return _SplineBooster(self, train, held, weights)
 
 
 def _smoothers(grams: np.ndarray, penalties: np.ndarray, df: float) -> np.ndarray:
@@ -109,7 +106,7 @@ def _smoothers(grams: np.ndarray, penalties: np.ndarray, df: float) -> np.ndarra
     return vectors * (inverse * (shares > 1e-10))[:, None] @ vectors.mT
 
 
-class _Splines(Componentwise):
+class _SplineBooster(ComponentwiseBooster):
     def __init__(self, learner: SplineLearner, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(learner.n, learner.rates, train, held, weights)
         self._learner = learner
@@ -129,7 +126,7 @@ class _Splines(Componentwise):
     def values(self, column: int, coefficients: np.ndarray) -> np.ndarray:
         return self._learner.bases[column] @ coefficients
 
-    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[AdditiveFunction], np.ndarray]:
         learner = self._learner
         coefficients, gains = self.totals(rounds, (len(learner.columns), SIZE))
         used = coefficients.any(axis=(0, 2))

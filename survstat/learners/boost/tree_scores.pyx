@@ -7,7 +7,7 @@ each split is one pass, without branches, over a block of rows, and no list of s
 from survstat._util.simd cimport vectorised
 
 cdef enum:
-    BLOCK = 512
+    BLOCK = 512  # rows, whose leaves and values stay in the first cache
 
 
 cdef vectorised cut(
@@ -25,6 +25,7 @@ cdef vectorised cut(
 
 
 cdef bint holds(const double* levels, Py_ssize_t count, double code) noexcept nogil:
+    """Whether `code` is among `count` rising `levels`, of which there is at least one."""
     cdef Py_ssize_t half
     while count > 1:
         half = count >> 1
@@ -38,7 +39,7 @@ def add_trees(
     const Py_ssize_t[:, ::1] splits, const double[::1] thresholds, const double[::1] levels, const double[::1] leaves,
     double[:, ::1] out,
 ):
-    """Add the trees' values for rows `first` up to `stop` to `out`. The arrays are those of a checked `Trees`."""
+    """Add the trees' values for rows `first` up to `stop` to `out`. The arrays are those of a checked `BoostedTrees`."""
     cdef long long[BLOCK] leaf
     cdef Py_ssize_t count, tree, i, k, s, level
     cdef const double* column
@@ -46,9 +47,12 @@ def add_trees(
     cdef double* sums
     with nogil:
         while first < stop:
-            count, s, level = min(<Py_ssize_t>BLOCK, stop - first), 0, 0
+            count = min(<Py_ssize_t>BLOCK, stop - first)
+            s = 0
+            level = 0
             for tree in range(trees.shape[0]):
-                values, sums = &leaves[s + tree], &out[trees[tree, 0], first]
+                values = &leaves[s + tree]
+                sums = &out[trees[tree, 0], first]
                 for i in range(count):
                     leaf[i] = 0
                 for k in range(1, trees[tree, 1] + 1):

@@ -1,66 +1,71 @@
 """Boosted trees as plain arrays, which predict without LightGBM."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
 
 import numpy as np
 
-from survstat.learners.boost.learner import Function
+from survstat.learners.boost.learner import AdditiveFunction
 from survstat.learners.boost.tree_scores import add_trees
+from survstat.results.codecs import (
+    Array,
+)
+from survstat.results.saving import Reader, require, saved
 
 _WORK = 30_000_000  # rows x splits in a piece of work: Ctrl-C acts between pieces
+_LEAST_ROWS = 512  # in a piece: one of the kernel's blocks
+_MOST_COUNTED = 2**31  # in a saved table, so that its sums cannot overflow
 
 
 @dataclass(frozen=True, eq=False)
-class Trees(Function):
+class BoostedTrees(AdditiveFunction):
     """Trees one after another. Split s of a tree moves some rows of one of its leaves to its new leaf s + 1.
 
-    Attributes:
-        trees: A row for each tree: the score that it adds to, and its number of splits.
-        splits: A row for each split: the leaf, the column, whether a missing value moves, and a number of levels.
-        thresholds: For each split that has no levels, the value above which a row moves.
-        levels: For each split in turn, the rising codes of the levels that stay. Others, and missing values, move.
-        leaves: For each tree in turn, the value of each leaf.
+    Attributes
+    ----------
+    trees : ndarray
+        A row for each tree: the score that it adds to, and its number of splits.
+    splits : ndarray
+        A row for each split: the leaf, the column, whether a missing value moves, and a number of levels.
+    thresholds : ndarray
+        For each split that has no levels, the value above which a row moves.
+    levels : ndarray
+        For each split in turn, the rising codes of the levels that stay. Others, and missing values, move.
+    leaves : ndarray
+        For each tree in turn, the value of each leaf.
     """
 
-    kind: ClassVar[str] = "tree"
-
-    trees: np.ndarray
-    splits: np.ndarray
-    thresholds: np.ndarray
-    levels: np.ndarray
-    leaves: np.ndarray
+    trees: np.ndarray = field(metadata=saved(Array(None, 2, least=0, most=_MOST_COUNTED, dtype=np.intp)))
+    splits: np.ndarray = field(metadata=saved(Array("splits", 4, least=0, most=_MOST_COUNTED, dtype=np.intp)))
+    thresholds: np.ndarray = field(metadata=saved(Array("splits")))
+    levels: np.ndarray = field(metadata=saved(Array(None)))
+    leaves: np.ndarray = field(metadata=saved(Array(None)))
 
     @classmethod
     def mean(cls, parts: list[Self]) -> Self:
-        joined = cls(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+        joined = cls(*(np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(cls)))
         return replace(joined, leaves=joined.leaves / len(parts))
 
     def add(self, x: np.ndarray, out: np.ndarray) -> None:
         if not len(self.trees):
             return
         n = len(x)
-        size = max(_WORK // len(self.splits), 512)
+        size = max(_WORK // len(self.splits), _LEAST_ROWS)
         x = np.asfortranarray(x)
         arrays = self.trees, self.splits, self.thresholds, self.levels, self.leaves
         for first in range(0, n, size):
             add_trees(x, first, min(first + size, n), *arrays, out)
 
-    def checked(self, n_scores: int, n_columns: int) -> Self:
-        if (self.trees.shape[1:], self.splits.shape[1:]) != ((2,), (4,)):
-            raise ValueError("its trees have the wrong shape")
-        if any(((part < 0) | (part > 2**31) | (part != np.floor(part))).any() for part in (self.trees, self.splits)):
-            raise ValueError("its trees are not numbered properly")
-        trees = self.trees.astype(np.intp)
-        splits = self.splits.astype(np.intp)
-        sizes = trees[:, 1]
-        count = len(splits)
-        shapes = self.thresholds.shape, self.levels.shape, self.leaves.shape
-        if sizes.sum() != count or shapes != ((count,), (splits[:, 3].sum(),), (count + len(trees),)):
-            raise ValueError("its trees' arrays do not match")
+    def _check_saved(self, file: Reader) -> None:
+        """Check all that the kernel trusts."""
+        scores, sizes = self.trees.T
+        leaves, columns, _, n_levels = self.splits.T
+        count = len(self.splits)
+        require(
+            sizes.sum() == count and n_levels.sum() == len(self.levels) and len(self.leaves) == count + len(sizes),
+            "its trees' arrays do not match",
+        )
+        require(sizes.all(), "it has a tree with no split")
         within = np.arange(count) - (sizes.cumsum() - sizes).repeat(sizes)
-        if (trees[:, 0] >= n_scores).any() or (splits[:, 1] >= n_columns).any() or (splits[:, 0] > within).any():
-            raise ValueError("its trees lead to what does not exist")
-        if not sizes.all():
-            raise ValueError("it has a tree with no split")
-        return replace(self, trees=trees, splits=splits)
+        exist = (columns < file.sizes["columns"]) & (leaves <= within)
+        require((scores < file.sizes["boosted"]).all() and exist.all(), "its trees lead to what does not exist")

@@ -1,6 +1,7 @@
 """A linear step beside each round's trees, which by themselves need many rows to learn a straight line."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -8,17 +9,23 @@ from scipy.linalg.blas import daxpy
 
 from survstat.learners.boost.binning import RARE
 from survstat.learners.boost.componentwise import Lines, step_length
-from survstat.learners.boost.learner import Function, Grower, Learner
+from survstat.learners.boost.learner import AdditiveFunction, BaseLearner, Booster
+from survstat.results.codecs import (
+    Array,
+)
+from survstat.results.saving import saved
 
 _THRESHOLD = 0.5  # a column moves if its slope is this share of the steepest
-_SAMPLE = 10_000
+_SAMPLE = 10_000  # rows, which find a column's bounds and deviation well enough
+_USABLE_RANGES = (1e-150, 1e150)  # of a column whose variance neither underflows nor overflows
+_LEAST_RATE = 1e-12  # stands for 0, by which `step_length` would divide
 
 
 @dataclass(frozen=True, eq=False)
 class Trend(Lines):
     """Lines that are flat beyond `bounds`, which is 2 x columns. A missing value counts as the centre."""
 
-    bounds: np.ndarray
+    bounds: np.ndarray = field(metadata=saved(Array(2, "used")))
 
     @classmethod
     def mean(cls, parts: list[Self]) -> Self:
@@ -27,53 +34,50 @@ class Trend(Lines):
     def _centred(self, x: np.ndarray) -> np.ndarray:
         return _centre(x[:, self.columns], self.bounds, self.centres)
 
-    def checked(self, n_scores: int, n_columns: int) -> Self:
-        if self.bounds.shape != (2, self.columns.size):
-            raise ValueError("its trends do not match its formula")
-        return super().checked(n_scores, n_columns)
-
 
 def _centre(values: np.ndarray, bounds: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """In place."""
+    """Clip and centre `values` in place, and set the missing ones to 0."""
     values.clip(bounds[0], bounds[1], out=values)
     values -= centre
     values[np.isnan(values)] = 0
     return values
 
 
-class WithTrend(Learner):
+class WithTrend(BaseLearner):
     """The rounds of `trees`, with a step in those of `columns` that agree best with the gradient.
 
-    Args:
-        every: The rounds between steps, which are then longer.
+    The steps come `every` so many rounds, and are longer the rarer they are.
     """
 
     def __init__(
-        self, trees: Learner, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray, every: int
+        self, trees: BaseLearner, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray, every: int
     ) -> None:
         sample = np.sort(x.T[np.ix_(columns, order[:: len(order) // _SAMPLE + 1])])
         known = np.count_nonzero(~np.isnan(sample), axis=1)
         tails = (RARE * known).astype(np.intp)
         bounds = np.take_along_axis(sample, np.c_[tails, known - 1 - tails], 1).T
-        usable = (bounds[1] - bounds[0] > 1e-150) & (bounds[1] - bounds[0] < 1e150)
+        ranges = bounds[1] - bounds[0]
+        usable = (ranges > _USABLE_RANGES[0]) & (ranges < _USABLE_RANGES[1])
         bounds = bounds[:, usable]
         columns = columns[usable]
         sample = sample[usable].clip(*bounds[:, :, None])
         centres = np.nanmean(sample, axis=1)
-        self.spreads = np.nanstd(sample, axis=1)
+        self.sds = np.nanstd(sample, axis=1)
         self.features = np.empty((len(columns), len(order)))
         for k, row in enumerate(self.features):
             _centre(x[:, columns[k]].take(order, out=row, mode="clip"), bounds[:, k], centres[k])
-            row *= 1 / self.spreads[k]
+            row *= 1 / self.sds[k]
         self.trend = Trend(columns, centres, np.zeros((len(rates), len(columns))), bounds)
         # A trend that changes with time is held back more than trees are. Together they take at most a full step.
         own = 1 - (1 - np.minimum(2 * rates**2 / rates[0], 1)) ** every
         self.trees = trees
         self.every = every
-        self.rates = np.minimum(own, 1 - rates).clip(1e-12)
+        self.rates = np.minimum(own, 1 - rates).clip(_LEAST_RATE)
 
-    def grower(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Grower:
-        return _Both(self, self.trees.grower(train, held, weights, seed), slice(None) if train is None else train, held)
+    def booster(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Booster:
+        return _TrendBooster(
+            self, self.trees.booster(train, held, weights, seed), slice(None) if train is None else train, held
+        )
 
 
 def _combine(direction: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -86,15 +90,16 @@ def _combine(direction: np.ndarray, features: np.ndarray) -> np.ndarray:
     return values[None]
 
 
-class _Both(Grower):
+class _TrendBooster(Booster):
     """The step follows Friedman and Popescu's thresholded gradient, whose path is between the lasso's and ridge's."""
 
-    def __init__(self, learner: WithTrend, trees: Grower, train: np.ndarray | slice, held: np.ndarray) -> None:
+    def __init__(self, learner: WithTrend, trees: Booster, train: np.ndarray | slice, held: np.ndarray) -> None:
         self._learner = learner
         self._trees = trees
         self._train = train
         self._held = held
-        self._sums, self._padded = np.zeros((2, len(learner.rates), learner.features.shape[1]))
+        self._sums = np.zeros((len(learner.rates), learner.features.shape[1]))
+        self._padded = np.zeros_like(self._sums)  # the gradient, with 0 in the rows that are held out
         self._moves: list[tuple[np.ndarray, np.ndarray]] = []  # the change in the slopes, and the gains
         self._rounds = 0
 
@@ -113,16 +118,16 @@ class _Both(Grower):
         values = _combine(direction, features)
         slopes = direction**2
         squares = np.square(values[:, self._train])
-        typical = np.add.reduce(squares, 1) * np.add.reduce(curvature, 1) / squares.shape[1]
+        typical = squares.sum(axis=1) * curvature.sum(axis=1) / squares.shape[1]
         lengths = step_length(slopes.sum(axis=1), np.vecdot(squares, curvature), typical, self._learner.rates)[:, None]
         values *= lengths
         self._sums += values
         self._moves.append((lengths * direction, -(lengths * slopes).sum(axis=0)))
 
-    def result(self, rounds: int) -> tuple[list[Function], np.ndarray]:
+    def result(self, rounds: int) -> tuple[list[AdditiveFunction], np.ndarray]:
         learner = self._learner
         parts, gains = self._trees.result(rounds)
-        moves = self._moves[: -(-rounds // learner.every)]
-        slopes = sum((move for move, _ in moves), learner.trend.slopes) / learner.spreads
+        moves = self._moves[: math.ceil(rounds / learner.every)]
+        slopes = sum((move for move, _ in moves), learner.trend.slopes) / learner.sds
         gains[learner.trend.columns] += sum(gain for _, gain in moves)
         return [*parts, replace(learner.trend, slopes=slopes)], gains

@@ -9,29 +9,31 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves import SurvivalCurves
+from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
-from survstat.formula import ModelFrame, codes_of
 from survstat.learners.heads.boosted_scores import BoostedScores
+from survstat.learners.heads.outcomes import case_weights, time_span
 from survstat.learners.heads.specs import LossSpec
-from survstat.models.survreg.problem import typical_times
-from survstat.results.rows import Training
+from survstat.results.codecs import Array, Json, Part
+from survstat.results.saving import Codec, Declaration, Reader, Writer, declarations
 
 # From C-ordered float64 scores to the loss, summed over rows with their weights, and its gradient in their shape.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # The same, and last each row's curvature in its score, or a bound on that.
 Curved = Callable[[np.ndarray], tuple[float, np.ndarray, np.ndarray]]
-_RISK_TIMES = 16
+LEAST_TIME = 1e-100  # of a saved horizon or last time, whose logs and quotients must be finite
+_RISK_TIMES = 16  # in the midpoint rule for a mean incidence, which has only to order the rows
 
 
 class Targets(NamedTuple):
-    """What a loss needs to know of the rows, besides their scores."""
+    """Temporary: use `outcome_rows`."""
 
     y: Surv
     weights: np.ndarray | None = None
-    strata: np.ndarray | None = None  # codes
+    strata: np.ndarray | None = None
 
     @classmethod
-    def of(cls, frame: ModelFrame | Training) -> Self:
+    def of(cls, frame: Rows) -> Self:
         return cls(frame.y, frame.weights, codes_of(frame.strata))
 
     def take(self, rows: np.ndarray | slice) -> "Targets":
@@ -39,22 +41,24 @@ class Targets(NamedTuple):
 
     @property
     def case_weights(self) -> np.ndarray:
-        return np.ones(len(self.y)) if self.weights is None else self.weights
+        return case_weights(self)
 
     def span(self) -> tuple[float, float]:
-        """The time by which nine in ten rows have ended, and the last time."""
-        times = typical_times(self.y, positive=True)
-        last = max(float(times.max()), float(self.y.upper[self.y.event].max(initial=0))) or 1.0
-        return max(float(np.quantile(times, 0.9)), 0) or last, last
+        return time_span(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Head(ABC):
-    """From scores to curves. Its fields are arrays or JSON values, and are what a saved model keeps of it.
+    """From scores to curves.
 
-    Attributes:
-        kind: Its name in saved files.
-        takes: What it can honour: any of `support.KINDS`, and "strata" and "offset", which adds to the first score.
+    A saved model keeps its fields. One that does not declare how is taken to be a list of numbers or a JSON value.
+
+    Attributes
+    ----------
+    kind : str
+        Its name in saved files.
+    takes : frozenset of str
+        What it can honour: any of `checks.KINDS`, and "strata" and "offset", which adds to the first score.
     """
 
     kind: ClassVar[str]
@@ -85,46 +89,63 @@ class Head(ABC):
         """Whether its curves need `finish`."""
         return type(self).finish is not Head.finish
 
-    def finish(self, scores: np.ndarray, targets: Targets) -> Self:
+    def finish(self, scores: np.ndarray, rows: Rows) -> Self:
         """The head with whatever its curves take from the fitted scores, such as a baseline hazard."""
         return self
 
     @abstractmethod
-    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> SurvivalCurves: ...
+    def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> SurvivalCurves:
+        """The curve of each row. `strata` are codes."""
 
     @abstractmethod
     def risk(self, scores: np.ndarray) -> np.ndarray:
         """A number for each row that is higher for an earlier event."""
 
-    @abstractmethod
-    def check(self, n_strata: int) -> None:
-        """Raise ValueError if the fields, as read from a file, make no sense."""
+    def _check_saved(self, file: Reader) -> None:  # noqa: B027
+        """Raise ValueError if the fields, as read from a file, do not agree."""
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays = {f"head_{name}": value for name, value in own.items() if isinstance(value, np.ndarray)}
-        return {"kind": self.kind} | {name: v for name, v in own.items() if f"head_{name}" not in arrays}, arrays
+        """Temporary: declare the field with `SAVED_HEAD`."""
+        file = Writer()
+        SAVED_HEAD.write(file, "head", self)
+        return file.values["head"], file.arrays
 
     @staticmethod
     def restore(values: dict[str, Any], arrays: dict[str, np.ndarray], n_strata: int) -> "Head":
-        model = Head._kinds[values["kind"]]
-        names = [field.name for field in fields(model)]
-        head = model(**{name: values[name] if name in values else arrays[f"head_{name}"] for name in names})
-        for field in fields(model):
-            value = getattr(head, field.name)
-            if field.type is np.ndarray and not (isinstance(value, np.ndarray) and value.ndim == 1):
-                raise ValueError(f"its {field.name} is not a list of numbers")
-        head.check(n_strata)
-        return head
+        """Temporary: declare the field with `SAVED_HEAD`."""
+        return SAVED_HEAD.read(Reader({"head": values}, arrays, None, {"strata": max(n_strata, 1)}), "head")
+
+
+class _SavedHead(Codec):
+    """A head of any kind: a JSON object, and arrays whose names begin with "head_"."""
+
+    def write(self, file: Writer, key: str, value: Head) -> None:
+        self._part(type(value)).write(file, key, value)
+
+    def read(self, file: Reader, key: str) -> Head:
+        return self._part(Head._kinds[file.values[key]["kind"]]).read(file, key)
+
+    @staticmethod
+    def _part(head: type[Head]) -> Part:
+        plain = {own.name: Array(None) if own.type is np.ndarray else Json(lambda raw, _: raw) for own in fields(head)}
+        declared: dict[str, Codec | Declaration] = {**plain, **declarations(head)}
+        return Part(head, declared, prefix="head_", nested=True, tag="kind")
+
+
+SAVED_HEAD = _SavedHead()
 
 
 class LossHead(Head):
     """A head whose scores can be fitted by gradients.
 
-    Attributes:
-        specs: Its names in the learners that it suits. They are not inherited.
-        has_level: False if the loss is the same when all rows' first scores move alike.
-        squares: Whether the loss is least squares, whose curvature is known and whose steps need no guard.
+    Attributes
+    ----------
+    specs : tuple of LossSpec
+        Its names in the learners that it suits. They are not inherited.
+    has_level : bool
+        False if the loss is the same when all rows' first scores move alike.
+    squares : bool
+        Whether the loss is least squares, whose curvature is known and whose steps need no guard.
     """
 
     specs: ClassVar[tuple[LossSpec, ...]] = ()
@@ -137,37 +158,36 @@ class LossHead(Head):
             spec.register(cls)
 
     @classmethod
-    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
+    def make(cls, name: str, rows: Rows, **options: Any) -> Self:
         """The head for these rows, from one of its `specs` and those of the options that were given."""
         return cls(**options)
 
     @classmethod
-    def boosted_scores(cls, name: str, targets: Targets, **options: Any) -> BoostedScores:
+    def boosted_scores(cls, name: str, rows: Rows, **options: Any) -> BoostedScores:
         """As `make`, for boosting. Here the first score is boosted, and any others are the same for all rows."""
-        head = cls.make(name, targets, **options)
+        head = cls.make(name, rows, **options)
         each = np.eye(head.size)
-        return BoostedScores(
-            head, head.start(targets), each[:, :1], np.zeros(1, int), each[:, int(not head.has_level) :]
-        )
+        free = each if head.has_level else each[:, 1:]
+        return BoostedScores(head, head.start(rows), basis=each[:, :1], orders=np.zeros(1, int), free=free)
 
     @abstractmethod
-    def loss(self, targets: Targets) -> Loss:
+    def loss(self, rows: Rows) -> Loss:
         """The loss of any rows: all of those that the head was made from, some, or others."""
 
-    def criterion(self, targets: Targets) -> Callable[[np.ndarray], float]:
+    def criterion(self, rows: Rows) -> Callable[[np.ndarray], float]:
         """What judges the scores of held-out rows: the loss, unless that would mislead. It too is a sum over rows."""
-        loss = self.loss(targets)
+        loss = self.loss(rows)
         return lambda scores: loss(scores)[0]
 
-    def weights(self, targets: Targets) -> np.ndarray:
+    def weights(self, rows: Rows) -> np.ndarray:
         """What each row counts for in a least-squares fit to the gradient."""
-        return targets.case_weights
+        return case_weights(rows)
 
-    def start(self, targets: Targets) -> np.ndarray:
+    def start(self, rows: Rows) -> np.ndarray:
         """The scores that fit best without covariates."""
         return np.zeros(self.size)
 
-    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+    def units(self, rows: Rows, start: np.ndarray) -> np.ndarray:
         """For each score, a change that matters, so that a learner's steps need not depend on the unit of time."""
         return np.ones(self.size)
 
@@ -176,10 +196,11 @@ class CurvedHead(LossHead):
     """A head with one score, whose loss also gives its curvature. In boosting, no other may tie rows together."""
 
     @abstractmethod
-    def curved(self, targets: Targets) -> Curved: ...
+    def curved(self, rows: Rows) -> Curved:
+        """As `loss`, with the curvature too."""
 
-    def loss(self, targets: Targets) -> Loss:
-        curved = self.curved(targets)
+    def loss(self, rows: Rows) -> Loss:
+        curved = self.curved(rows)
         return lambda scores: curved(scores)[:2]
 
 

@@ -1,40 +1,47 @@
 """The head of models that give each row several draws of every cause's location and log scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from survstat._util.arguments import choice, flag, numbers
+from survstat._util.arguments import choice
 from survstat.curves.draws import DrawnCurves, Posterior
+from survstat.data.rows import Rows
 from survstat.data.surv import Surv
-from survstat.learners.heads.base import Loss, Targets
+from survstat.learners.heads.base import Loss
+from survstat.learners.heads.outcomes import case_weights, outcome_rows
 from survstat.learners.heads.parametric import ParametricHead
 from survstat.losses.fine_gray import only_cause
 from survstat.models.survreg.families import FAMILIES
 from survstat.models.survreg.problem import loss_of, typical_times
+from survstat.results.codecs import Array, Flag, ListOf, Text
+from survstat.results.saving import Reader, require, saved
 
 DISTS = ("lognormal", "weibull", "loglogistic")
 DRAWS = 32  # behind a predicted curve
 _FEWEST_EVENTS = 5  # distinct times, from which a covariate-free fit is trusted
-_MOST_STRETCH = 8.0  # in log scale
+_MOST_STRETCH = 8.0  # of a draw's log scale from the covariate-free fit's, so that its density stays finite
+_MOST_LOG_SCALE = 100  # in a saved file, far beyond any fit
+_FEW_EVENTS_SCALES = (0.1, 1)  # with few events: from a sharp peak to an exponential
+_GRID = 101  # times at which curves are shown by default
 
 
 def _by_cause(y: Surv) -> list[Surv]:
     return [y] if y.cause is None else [only_cause(y, k + 1) for k in range(len(y.causes))]
 
 
-def _start(plain: ParametricHead, targets: Targets) -> np.ndarray:
+def _start(plain: ParametricHead, rows: Rows) -> np.ndarray:
     """One cause's covariate-free fit. With few events it is a Weibull that expects as many, or half of one."""
-    times = typical_times(targets.y, positive=True)
-    event = targets.y.event
-    weights = targets.case_weights
+    times = typical_times(rows.y, positive=True)
+    event = rows.y.event
+    weights = case_weights(rows)
     if len(np.unique(times[event])) >= _FEWEST_EVENTS:
-        return plain.start(targets)
+        return plain.start(rows)
     logs = np.log(times[times > 0])
-    scale = np.clip(logs.std(), 0.1, 1)
+    scale = np.clip(logs.std(), *_FEW_EVENTS_SCALES)
     events = weights[event].sum() or weights.mean() / 2
     return np.array([scale * logsumexp(logs / scale, b=weights[times > 0] / events), np.log(scale)])
 
@@ -43,23 +50,26 @@ def _start(plain: ParametricHead, targets: Targets) -> np.ndarray:
 class DrawsHead(ParametricHead):
     """The scores are (location, log scale) x causes x draws. They are 0 at the covariate-free fit of each cause.
 
-    Attributes:
-        pooled: Whether the loss is that of the draws' mixture. Otherwise it is the mean of their losses.
+    Attributes
+    ----------
+    pooled : bool
+        Whether the loss is that of the draws' mixture. Otherwise it is the mean of their losses.
     """
 
     kind: ClassVar[str] = "draws"
     takes: ClassVar[frozenset[str]] = FAMILIES["weibull"].takes - {"offset"} | {"causes"}
 
-    causes: list[str]
-    pooled: bool
-    locations: np.ndarray
-    log_scales: np.ndarray
+    causes: list[str] = field(metadata=saved(ListOf(Text(), into=list)))
+    pooled: bool = field(metadata=saved(Flag()))
+    locations: np.ndarray = field(metadata=saved(Array("parts")))
+    log_scales: np.ndarray = field(metadata=saved(Array("parts", least=-_MOST_LOG_SCALE, most=_MOST_LOG_SCALE)))
 
     @classmethod
-    def around(cls, targets: Targets, dist: str, pooled: bool) -> Self:
-        plain = ParametricHead.of(targets, choice("dist", dist, DISTS))
-        y = targets.y
-        starts = np.array([_start(plain, Targets(own, targets.weights)) for own in _by_cause(y)])
+    def around(cls, rows: Rows, dist: str, pooled: bool) -> Self:
+        """The head whose scores of 0 are these rows' covariate-free fit."""
+        plain = ParametricHead.of(rows, choice("dist", dist, DISTS))
+        y = rows.y
+        starts = np.array([_start(plain, outcome_rows(own, rows.weights)) for own in _by_cause(y)])
         shared: dict[str, Any] = {name: getattr(plain, name) for name in ("dist", "settings", "horizon", "last_time")}
         return cls(**shared, causes=list(y.causes), pooled=pooled, locations=starts[:, 0], log_scales=starts[:, 1])
 
@@ -97,9 +107,9 @@ class DrawsHead(ParametricHead):
         total = shares.sum(axis=0)
         return least - np.log(total / len(losses)), np.where(shares > 0, slopes, 0) * (shares / total)
 
-    def loss(self, targets: Targets) -> Loss:
-        y = targets.y
-        weights = targets.case_weights
+    def loss(self, rows: Rows) -> Loss:
+        y = rows.y
+        weights = case_weights(rows)
         # Entry selects among the draws too, so it is the mixture, and not each draw, that is conditioned on it.
         parts = [(1, y)]
         if self.pooled and y.entry is not None:
@@ -122,22 +132,22 @@ class DrawsHead(ParametricHead):
 
         return evaluate
 
-    def start(self, targets: Targets) -> np.ndarray:
+    def start(self, rows: Rows) -> np.ndarray:
         return np.zeros(self.size)
 
-    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+    def units(self, rows: Rows, start: np.ndarray) -> np.ndarray:
         return np.ones(self.size)
 
     def curves(
         self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None, posterior: Posterior | None = None
     ) -> DrawnCurves:
-        times = np.linspace(0, self.last_time, 101)
+        times = np.linspace(0, self.last_time, _GRID)
         part = self.entry.distribution
         return DrawnCurves(index, times, part, self.parameters(scores), tuple(self.causes), posterior)
 
-    def check(self, n_strata: int) -> None:
-        super().check(n_strata)
-        flag("pooled", self.pooled)
-        starts = numbers("the covariate-free fit", [self.locations, self.log_scales])
-        if self.dist not in DISTS or starts.shape != (2, len(self.causes) or 1) or np.abs(starts[1]).max() > 100:
-            raise ValueError("its covariate-free fit is not valid")
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        require(
+            self.dist in DISTS and len(self.locations) == max(len(self.causes), 1),
+            "its covariate-free fit is not valid",
+        )

@@ -7,13 +7,16 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import number
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve, residual_curve
-from survstat.learners.heads.base import Curved, CurvedHead, Head, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads.base import LEAST_TIME, Curved, CurvedHead, Head
+from survstat.learners.heads.outcomes import case_weights
 from survstat.learners.heads.specs import BoostingLossSpec, LossSpec
 from survstat.losses.buckley_james import Imputation
 from survstat.losses.gehan import GehanLoss
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
+from survstat.results.codecs import Number
+from survstat.results.saving import Reader, saved
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,11 +28,11 @@ class LogTimeHead(Head):
 
     residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
     survival: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    last_time: float = 1.0
+    last_time: float = field(default=1.0, metadata=saved(Number(least=LEAST_TIME)))
 
-    def finish(self, scores: np.ndarray, targets: Targets) -> Self:
-        y = targets.y
-        residuals, survival = residual_curve(np.log(y.time) - scores[0], y.event, targets.weights)
+    def finish(self, scores: np.ndarray, rows: Rows) -> Self:
+        y = rows.y
+        residuals, survival = residual_curve(np.log(y.time) - scores[0], y.event, rows.weights)
         return replace(self, residuals=residuals, survival=survival, last_time=float(y.time.max()))
 
     def curves(self, scores: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> AcceleratedCurves:
@@ -38,9 +41,8 @@ class LogTimeHead(Head):
     def risk(self, scores: np.ndarray) -> np.ndarray:
         return -scores[0]
 
-    def check(self, n_strata: int) -> None:
+    def _check_saved(self, file: Reader) -> None:
         check_residual_curve(self.residuals, self.survival)
-        number("last_time", self.last_time, least=1e-100)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,12 +55,12 @@ class IPCWHead(LogTimeHead, CurvedHead):
     )
     squares = True
 
-    def weights(self, targets: Targets) -> np.ndarray:
-        return np.minimum(event_weights(targets.y, targets.weights), MOST_WEIGHT * targets.case_weights)
+    def weights(self, rows: Rows) -> np.ndarray:
+        return np.minimum(event_weights(rows.y, rows.weights), MOST_WEIGHT * case_weights(rows))
 
-    def curved(self, targets: Targets) -> Curved:
-        log_time = np.log(targets.y.time)
-        weights = self.weights(targets)[None]
+    def curved(self, rows: Rows) -> Curved:
+        log_time = np.log(rows.y.time)
+        weights = self.weights(rows)[None]
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
             errors = scores - log_time
@@ -67,8 +69,8 @@ class IPCWHead(LogTimeHead, CurvedHead):
 
         return evaluate
 
-    def start(self, targets: Targets) -> np.ndarray:
-        return np.array([np.average(np.log(targets.y.time), weights=self.weights(targets))])
+    def start(self, rows: Rows) -> np.ndarray:
+        return np.array([np.average(np.log(rows.y.time), weights=self.weights(rows))])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,22 +87,22 @@ class BuckleyJamesHead(LogTimeHead, CurvedHead):
     has_level = False
     squares = True
 
-    def curved(self, targets: Targets) -> Curved:
-        log_time = np.log(targets.y.time)
-        weights = targets.case_weights
+    def curved(self, rows: Rows) -> Curved:
+        log_time = np.log(rows.y.time)
+        weights = case_weights(rows)
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            residuals = Imputation(log_time - scores[0], targets.y.event, targets.weights).residuals
+            residuals = Imputation(log_time - scores[0], rows.y.event, rows.weights).residuals
             errors = weights @ residuals / weights.sum() - residuals
             gradient = weights * errors
             return float(gradient @ errors) / 2, gradient[None], weights[None]
 
         return evaluate
 
-    def criterion(self, targets: Targets) -> Callable[[np.ndarray], float]:
+    def criterion(self, rows: Rows) -> Callable[[np.ndarray], float]:
         """Gehan's loss. Under heavy censoring the squares of imputed residuals can grow as the scores get better."""
-        loss = GehanLoss(np.log(targets.y.time), targets.y.event, targets.weights)
-        return lambda scores: loss.at(scores[0]).evaluate()[0] * float(targets.case_weights.sum())
+        loss = GehanLoss(np.log(rows.y.time), rows.y.event, rows.weights)
+        return lambda scores: loss.at(scores[0]).evaluate()[0] * float(case_weights(rows).sum())
 
-    def start(self, targets: Targets) -> np.ndarray:
-        return np.array([np.average(np.log(targets.y.time), weights=targets.weights)])
+    def start(self, rows: Rows) -> np.ndarray:
+        return np.array([np.average(np.log(rows.y.time), weights=rows.weights)])

@@ -10,10 +10,13 @@ import pandas as pd
 
 from survstat.curves.binned import BinnedCurves, Link
 from survstat.curves.tail import ContinuedCurves
-from survstat.learners.heads.base import Loss, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads.base import Loss
 from survstat.learners.heads.binned import BinnedHead
 from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.mtlr import logits_to_survival
+
+_LARGEST_LOGIT = 600  # the sum of a few exponentials of this is finite
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,21 +46,21 @@ class LogisticHead(BinnedHead):
         """The log probability of each cell, and the hazards as causes x bins x rows."""
         m = len(self.points)
         n = scores.shape[1]
-        logits = scores.reshape(self.size // m, m, n).clip(-600, 600)
+        logits = scores.reshape(self.size // m, m, n).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         hazards = np.exp(logits)
         total = hazards.sum(axis=0)
         total += 1
         hazards /= total
-        spent = np.log(total, out=total)
+        cumhaz = np.log(total, out=total)
         cells = np.empty((self.size + 1, n))
-        for earlier, later in pairwise(spent):  # several times quicker than cumsum down the rows
+        for earlier, later in pairwise(cumhaz):  # several times quicker than cumsum down the rows
             later += earlier
-        np.subtract(logits, spent, out=cells[:-1].reshape(logits.shape))
-        cells[-1] = -spent[-1]
+        np.subtract(logits, cumhaz, out=cells[:-1].reshape(logits.shape))
+        cells[-1] = -cumhaz[-1]
         return cells, hazards
 
-    def loss(self, targets: Targets) -> Loss:
-        kernel = super().loss(targets)
+    def loss(self, rows: Rows) -> Loss:
+        kernel = super().loss(rows)
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
             cells, hazards = self._cells(scores)
@@ -69,8 +72,8 @@ class LogisticHead(BinnedHead):
 
         return evaluate
 
-    def start(self, targets: Targets) -> np.ndarray:
-        mass = np.exp(super().start(targets))
+    def start(self, rows: Rows) -> np.ndarray:
+        mass = np.exp(super().start(rows))
         closed = mass[:-1].reshape(-1, len(self.points))
         beyond = np.append(closed.sum(axis=0)[1:], mass[-1])[::-1].cumsum()[::-1]
         return np.log(closed / beyond).ravel()

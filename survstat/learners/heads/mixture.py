@@ -7,21 +7,23 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
-from survstat._util.arguments import number
 from survstat.curves.distributions import Distribution, solve
-from survstat.learners.heads.base import Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads.outcomes import time_span
 from survstat.learners.heads.parametric import ParametricHead, best_near
 from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.mixture import Mixture
 from survstat.models.survreg.families import FAMILIES, Entry, Guess, entry_of
 from survstat.models.survreg.problem import typical_times
+from survstat.results.saving import Reader, require
 
 _NAMES = (
     *(f"{part} {name}" for part in ("Weibull", "log-logistic") for name in ("location", "Log(scale)")),
     *(f"Log({part} share / cured)" for part in ("Weibull", "log-logistic")),
 )
 _REACH = 3.0  # of the start from its first guess: further off, a part has collapsed and could not learn
+_LEAST_SD = 0.1  # of log time in that guess, for events that are all at one time
 
 
 def log_cured(theta: np.ndarray) -> np.ndarray:
@@ -54,9 +56,9 @@ def _parts() -> list[Distribution]:
 
 
 def _guess(guess: Guess) -> list[float]:
-    centre = guess.centre
-    spread = guess.spread
-    return [centre + spread / 2, np.log(0.8 * spread), centre, np.log(0.6 * spread), 1, 1]
+    """Parts that both have about the mean and deviation of the log times, and a cured share of about a sixth."""
+    centre, sd = guess[:2]
+    return [centre + sd / 2, np.log(0.8 * sd), centre, np.log(0.6 * sd), 1, 1]
 
 
 @cache
@@ -76,25 +78,21 @@ class MixtureHead(ParametricHead):
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
-        horizon, last = targets.span()
+    def make(cls, name: str, rows: Rows, **options: Any) -> Self:
+        horizon, last = time_span(rows)
         return cls(horizon=horizon, last_time=last)
 
     @property
     def entry(self) -> Entry:  # type: ignore[override]
         return Entry("Cure mixture", _distribution(), _NAMES, _guess, {}, None, -1)
 
-    def start(self, targets: Targets) -> np.ndarray:
-        logs = np.log(typical_times(targets.y, positive=True)[targets.y.event])
-        return best_near(
-            self.loss(targets), np.array(_guess(Guess(logs.mean(), max(logs.std(), 0.1), 0))), _REACH, targets
-        )
+    def start(self, rows: Rows) -> np.ndarray:
+        logs = np.log(typical_times(rows.y, positive=True)[rows.y.event])
+        guess = _guess(Guess(logs.mean(), max(logs.std(), _LEAST_SD), 0))
+        return best_near(self.loss(rows), np.array(guess), _REACH, rows)
 
-    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+    def units(self, rows: Rows, start: np.ndarray) -> np.ndarray:
         return np.array([np.exp(start[[1, 3]]).max(), 0.5] * 2 + [1, 1])
 
-    def check(self, n_strata: int) -> None:
-        if (self.dist, self.settings) != ("mixture", {}):
-            raise ValueError("its family's settings are not valid")
-        for name in ("horizon", "last_time"):
-            number(name, getattr(self, name), least=1e-100)
+    def _check_saved(self, file: Reader) -> None:
+        require(self.dist == "mixture" and self.settings == {}, "its family's settings are not valid")

@@ -1,21 +1,24 @@
 """Heads that add a ranking term to a likelihood. The term is a mean over pairs, and counts once for each row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from survstat._util.arguments import number
-from survstat.learners.heads.base import Loss, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads.base import Loss
 from survstat.learners.heads.binned import BinnedHead
 from survstat.learners.heads.hazard import CoxHead
 from survstat.learners.heads.logistic import LogisticHead
+from survstat.learners.heads.outcomes import case_weights
 from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.ranking import deephit_ranking, separation
 from survstat.models.mtlr.grid import complete_grid
-from survstat.results.restoring import require_rising
+from survstat.results.codecs import Array
+from survstat.results.saving import saved
 
-_LEAST_SIGMA = 0.01
+_LEAST_SIGMA = 0.01  # the ranking term reaches exp(1 / sigma), which must be finite when summed over pairs
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,22 +39,23 @@ class DeepHitHead(BinnedHead):
     sigma: float = 0.1
 
     def __post_init__(self) -> None:
-        vars(self)["ranking"] = number("ranking", self.ranking, least=0)
-        vars(self)["sigma"] = number("sigma", self.sigma, least=_LEAST_SIGMA)
+        object.__setattr__(self, "ranking", number("ranking", self.ranking, least=0))
+        object.__setattr__(self, "sigma", number("sigma", self.sigma, least=_LEAST_SIGMA))
 
-    def loss(self, targets: Targets) -> Loss:
-        likelihood = super().loss(targets)
-        y = targets.y
+    def loss(self, rows: Rows) -> Loss:
+        likelihood = super().loss(rows)
+        y = rows.y
         m = len(self.points)
         if not self.ranking:
             return likelihood
         order = y.lower.argsort(kind="stable")
         upper = y.upper[order]
-        weights = targets.case_weights[order]
+        weights = case_weights(rows)[order]
         back = order.argsort()
         bins = self.points.searchsorted(upper)
         later = y.lower[order].searchsorted(upper, "right")
-        cells = np.where(bins < m, bins if y.cause is None else bins + m * (y.cause[order] - 1).astype(np.intp), -1)
+        first_cell = 0 if y.cause is None else m * (y.cause[order] - 1).astype(np.intp)  # of the row's cause
+        cells = np.where(bins < m, first_cell + bins, -1)
         entered = np.zeros(len(y), dtype=np.intp)  # the first bin that a row is followed from the start of
         if y.entry is not None:
             entered = np.append(0, self.points).searchsorted(y.entry[order])
@@ -87,16 +91,16 @@ class LuckHead(CoxHead):
         ),
     )
 
-    points: np.ndarray
+    points: np.ndarray = field(metadata=saved(Array(None, order="rising")))
     ranking: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self)["ranking"] = number("ranking", self.ranking, least=0)
+        object.__setattr__(self, "ranking", number("ranking", self.ranking, least=0))
 
     @classmethod
-    def make(cls, name: str, targets: Targets, **options: Any) -> Self:
-        return cls(points=complete_grid(options.pop("breaks"), targets.y), **options)
+    def make(cls, name: str, rows: Rows, **options: Any) -> Self:
+        return cls(points=complete_grid(options.pop("breaks"), rows.y), **options)
 
     @property
     def breaks(self) -> np.ndarray:
@@ -110,10 +114,10 @@ class LuckHead(CoxHead):
     def size(self) -> int:
         return 1 + len(self.points)
 
-    def loss(self, targets: Targets) -> Loss:
-        cox = self.kernel(targets)
-        y = targets.y
-        weights = np.ascontiguousarray(targets.case_weights)
+    def loss(self, rows: Rows) -> Loss:
+        cox = self.kernel(rows)
+        y = rows.y
+        weights = np.ascontiguousarray(case_weights(rows))
         event = y.event
         factor = self.ranking * float(weights.sum())
         passed = np.where(event, self.points.searchsorted(y.lower), self.points.searchsorted(y.lower, "right"))
@@ -125,9 +129,5 @@ class LuckHead(CoxHead):
 
         return evaluate
 
-    def start(self, targets: Targets) -> np.ndarray:
-        return np.append(0, LogisticHead(points=self.points, causes=[]).start(targets))
-
-    def check(self, n_strata: int) -> None:
-        require_rising("time points", self.points)
-        super().check(n_strata)
+    def start(self, rows: Rows) -> np.ndarray:
+        return np.append(0, LogisticHead(points=self.points, causes=[]).start(rows))

@@ -17,11 +17,16 @@ if TYPE_CHECKING:
 class LossSpec:
     """A head under one name, in one learner. A later head may take a name over.
 
-    Attributes:
-        name: The value of `loss`, which saved files keep.
-        title: What a summary calls it.
-        options: The learner's arguments that go to the head. With any other loss they are refused.
-        takes: What it can honour, if that is not the head's own `takes`.
+    Attributes
+    ----------
+    name : str
+        The value of `loss`, which saved files keep.
+    title : str
+        What a summary calls it.
+    options : tuple of str
+        The learner's arguments that go to the head. With any other loss they are refused.
+    takes : frozenset of str
+        What it can honour, if that is not the head's own `takes`.
     """
 
     table: ClassVar[dict[str, Any]]
@@ -34,11 +39,14 @@ class LossSpec:
     head: type[LossHead] = field(init=False, repr=False)
 
     def register(self, head: type[LossHead]) -> None:
-        vars(self).update(head=head, takes=self.takes or head.takes)
+        """Offer the loss to its learner."""
+        object.__setattr__(self, "head", head)
+        object.__setattr__(self, "takes", self.takes or head.takes)
         self.table[self.name] = self
 
     @classmethod
     def named(cls, loss: Any) -> Self:
+        """The loss that a user named."""
         return cls.table[choice("loss", loss, sorted(cls.table))]
 
     @classmethod
@@ -48,9 +56,11 @@ class LossSpec:
 
     @classmethod
     def all_options(cls) -> list[str]:
+        """The arguments that some loss takes."""
         return sorted({option for spec in cls.table.values() for option in spec.options})
 
     def require(self, argument: str, suits: Callable[[Self], bool]) -> None:
+        """Refuse an `argument` unless this loss suits it."""
         if not suits(self):
             raise InputError(f"{argument} is for loss={' or '.join(self.names_that(suits))}, not {self.name!r}")
 
@@ -66,8 +76,10 @@ class LossSpec:
 class BoostingLossSpec(LossSpec):
     """A loss of `survboost`, which calls its head's `boosted_scores`.
 
-    Attributes:
-        effect: What the coefficients are.
+    Attributes
+    ----------
+    effect : str
+        What the coefficients are.
     """
 
     table: ClassVar[dict[str, BoostingLossSpec]] = {}
@@ -79,16 +91,26 @@ class BoostingLossSpec(LossSpec):
 class NetworkLossSpec(LossSpec):
     """A loss of `survnet` and `SurvivalLoss`, which call its head's `make`.
 
-    Attributes:
-        defaults: Those of the network and its training that differ from `survnet`'s own.
-        regression: Whether it has so few weights, with no hidden layer, that no rows need be held out.
-        shared_shape, smoothing: Whether it has a form with that argument.
-        most_breaks: Of those placed by default.
-        closed: Whether it says nothing past its last break, which must then be near the end of follow-up.
-        compares_rows: Whether a batch needs two rows.
-        has_optimum: Whether a model with no hidden layer can be solved exactly.
-        time_input: Whether the network is run once for each bin, with the time as an input.
-        by_cause: Whether each cause has its own last hidden layer.
+    Attributes
+    ----------
+    defaults : mapping
+        Those of the network and its training that differ from `survnet`'s own.
+    regression : bool
+        Whether it has so few weights, with no hidden layer, that no rows need be held out.
+    shared_shape, smoothing : bool
+        Whether it has a form with that argument.
+    most_breaks : int
+        Of those placed by default.
+    closed : bool
+        Whether it says nothing past its last break, which must then be near the end of follow-up.
+    compares_rows : bool
+        Whether a batch needs two rows.
+    has_optimum : bool
+        Whether a model with no hidden layer can be solved exactly.
+    time_input : bool
+        Whether the network is run once for each bin, with the time as an input.
+    by_cause : bool
+        Whether each cause has its own last hidden layer.
     """
 
     table: ClassVar[dict[str, NetworkLossSpec]] = {}

@@ -6,15 +6,21 @@ from typing import ClassVar
 
 import numpy as np
 
-from survstat.learners.heads.base import Loss, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads.base import Loss
 from survstat.learners.heads.parametric import ParametricHead, best_near, family_spec
 from survstat.learners.heads.specs import LossSpec
 from survstat.losses.parametric import linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.families import FAMILIES
 from survstat.models.survreg.problem import loss_of
+from survstat.results.saving import Reader, require
 
-_STEEPEST = 30.0
+_STEEPEST = 30.0  # a log slope, beyond which the likelihood would overflow
+# The first guess: a log cumulative hazard of -2 between the end knots, which rises by 6 from one to the other
+_FIRST_HEIGHT = -2.0
+_FIRST_RISE = 6.0
+_REACH = 8.0  # of the start from that guess, in any score
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,8 +54,8 @@ class SplineHead(ParametricHead):
         theta[0] += scores[0]
         return theta
 
-    def loss(self, targets: Targets) -> Loss:
-        kernel = loss_of(self.entry, targets.y, targets.weights)
+    def loss(self, rows: Rows) -> Loss:
+        kernel = loss_of(self.entry, rows.y, rows.weights)
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = kernel.evaluate(self.parameters(scores))
@@ -58,15 +64,14 @@ class SplineHead(ParametricHead):
 
         return evaluate
 
-    def start(self, targets: Targets) -> np.ndarray:
+    def start(self, rows: Rows) -> np.ndarray:
         knots = self.settings["knots"]
-        guess = np.append(-2.0, np.full(self.size - 1, np.log(6 / (knots[-1] - knots[0]))))
-        return best_near(self.loss(targets), guess, 8.0, targets)
+        guess = np.append(_FIRST_HEIGHT, np.full(self.size - 1, np.log(_FIRST_RISE / (knots[-1] - knots[0]))))
+        return best_near(self.loss(rows), guess, _REACH, rows)
 
-    def units(self, targets: Targets, start: np.ndarray) -> np.ndarray:
+    def units(self, rows: Rows, start: np.ndarray) -> np.ndarray:
         return np.append(1, np.full(self.size - 1, 0.5))
 
-    def check(self, n_strata: int) -> None:
-        if self.dist != "spline":
-            raise ValueError("its family is not a spline")
-        super().check(n_strata)
+    def _check_saved(self, file: Reader) -> None:
+        require(self.dist == "spline", "its family is not a spline")
+        super()._check_saved(file)

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import flag, number, whole
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet, Summary, format_estimates
 from survstat._util.threads import ThreadPool
-from survstat.formula import Design
+from survstat.data.rows import Rows, codes_of
 from survstat.learners.fit import ScoredFit
-from survstat.learners.heads import RankHead, Targets
-from survstat.learners.svm.machine import Machine
-from survstat.learners.svm.options import Options
+from survstat.learners.heads import RankHead
+from survstat.learners.svm.machine import DecisionFunction
+from survstat.learners.svm.options import SVMOptions
 from survstat.losses.concordance import count_pairs
-from survstat.results.rows import Rows
+from survstat.results.codecs import (
+    Flag,
+    Json,
+    Number,
+    Part,
+    Whole,
+)
+from survstat.results.saving import Reader, require, saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_SHOWN = 30
-_ARRAYS = ("centre", "multiplier", "landmarks", "weights")
+_MOST_SHOWN = 30  # coefficients in a summary
+_LARGEST_LOG = 700  # of a predicted time, whose exponential is finite
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,36 +49,35 @@ class SVMFit(ScoredFit):
     kind: ClassVar[str] = "survsvm"
     _own_types: ClassVar[tuple[str, ...]] = ("score", "time")
 
-    options: Options
-    objective: float
-    iterations: int
-    low_rank: bool
-    _machine: Machine
+    options: SVMOptions = field(metadata=saved(Json(lambda raw, _: SVMOptions(**raw).checked(), asdict)))
+    objective: float = field(metadata=saved(Number()))
+    iterations: int = field(metadata=saved(Whole()))
+    low_rank: bool = field(metadata=saved(Flag()))
+    _decision: DecisionFunction = field(metadata=saved(Part(DecisionFunction)))
     _left_out: np.ndarray | None = None
-    _stored_concordance: float | None = None
     _n_jobs: int | None = None
 
-    def _require_linear(self, wanted: str) -> Machine:
-        if self._machine.kernel is not None:
+    def _require_linear(self, wanted: str) -> DecisionFunction:
+        if self._decision.kernel is not None:
             raise AttributeError(f"only kernel='linear' has {wanted}; use importance or partial_dependence")
-        return self._machine
+        return self._decision
 
     @property
     def coef(self) -> pd.Series:
         """With the linear kernel, the change in score for a unit of each column."""
-        machine = self._require_linear("coef")
-        return pd.Series(machine.weights * machine.multiplier, list(self.design.names), name="coef")
+        decision = self._require_linear("coef")
+        return pd.Series(decision.weights * decision.multiplier, list(self.design.names), name="coef")
 
     @property
     def intercept(self) -> float:
         """With the linear kernel, the score of a row whose columns are all 0."""
-        machine = self._require_linear("an intercept")
-        return float(machine.intercept - (machine.weights * machine.multiplier) @ machine.centre)
+        decision = self._require_linear("an intercept")
+        return float(decision.intercept - (decision.weights * decision.multiplier) @ decision.centre)
 
     @property
     def n_landmarks(self) -> int:
         """The number of training rows whose covariates the model keeps."""
-        return len(self._machine.landmarks)
+        return len(self._decision.landmarks)
 
     @property
     def loo_scores(self) -> pd.Series:
@@ -81,27 +85,25 @@ class SVMFit(ScoredFit):
         index = self._rows("loo_scores").index
         return pd.Series(self._left_out, index, name="loo_score", copy=True)
 
-    @cached_property
+    @stored(Number(nan=True))
     def loo_concordance(self) -> float:
         """Harrell's concordance of `loo_scores`, which unlike `concordance` does not reward overfitting."""
-        if self._stored_concordance is not None:
-            return self._stored_concordance
-        y, weights, strata = Targets.of(self._rows("loo_concordance"))
-        return count_pairs(y, -self.loo_scores.to_numpy(), strata, weights, rounded=True).c
+        rows = self._rows("loo_concordance")
+        return count_pairs(rows.y, -self.loo_scores.to_numpy(), codes_of(rows.strata), rows.weights, rounded=True).c
 
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
         with ThreadPool(self._n_jobs) as thread_pool:
-            return -self._machine.scores(x, thread_pool)[None]
+            return -self._decision.scores(x, thread_pool)[None]
 
     def _predict_own(self, rows: Rows, type: str) -> pd.Series:
         if type == "time" and not self.options.predicts_time:
             raise InputError("type='time' needs a regression loss, or rank_ratio below 1: use type='median_time'")
         scores = -self._risk(rows)
-        return pd.Series(scores if type == "score" else np.exp(np.minimum(scores, 700)), rows.index, name=type)
+        return pd.Series(scores if type == "score" else np.exp(np.minimum(scores, _LARGEST_LOG)), rows.index, name=type)
 
     def summary(self) -> Summary:
         """The settings, concordances and importances. `.importance`, and if linear `.coefficients`, are numbers."""
-        kernel = self._machine.kernel
+        kernel = self._decision.kernel
         kept = f"{self.n_landmarks:,} landmarks, " + ("a low-rank approximation" if self.low_rank else "exact")
         each = "each cluster" if self.design.expanded.specials.get("cluster") else "each"
         left_out = f"about {self.loo_concordance:.3f} with {each} left out"
@@ -115,15 +117,14 @@ class SVMFit(ScoredFit):
         shares, notes = self._importance_parts()
         tables = [shares]
         frames = dict[str, Sheet]()
-        if kernel is None and len(coef := self.coef):
-            weights = self._machine.weights
-            table = frames["coefficients"] = Sheet(
-                {"coef": coef.to_numpy(), "standardised": weights}, self.design.names
-            )
+        if kernel is None and self.design.names:
+            weights = self._decision.weights
+            table = Sheet({"coef": self.coef.to_numpy(), "standardised": weights}, self.design.names)
+            frames["coefficients"] = table
             shown = table.take(np.sort(np.argsort(-np.abs(weights), kind="stable")[:_MOST_SHOWN]))
             tables.insert(0, Sheet({k: format_estimates(v, 3) for k, v in shown.columns.items()}, shown.index))
             unit = "log time" if self.options.predicts_time else "score"
-            more = f" The {len(shown)} largest of {len(table):,} are shown." * (len(shown) < len(table))
+            more = f" The {len(shown)} largest of {len(table):,} are shown." if len(shown) < len(table) else ""
             notes.insert(0, f"A coefficient is a change in {unit}: above 0, events come later.{more}")
         if not self.terms:
             notes.append("Null model: there are no covariates.")
@@ -136,28 +137,6 @@ class SVMFit(ScoredFit):
         y = self._rows("plot_scores").y
         return plot_scores(self.loo_scores.to_numpy(), y, self.options.predicts_time, ax)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        values |= {name: getattr(self, name) for name in ("objective", "iterations", "low_rank")}
-        values |= {"options": asdict(self.options), "intercept": self._machine.intercept}
-        values["loo_concordance"] = None if np.isnan(self.loo_concordance) else self.loo_concordance
-        return values, arrays | {name: getattr(self._machine, name) for name in _ARRAYS}
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields = super()._restore(values, arrays, design)
-        options = Options.read(values["options"])
-        if not isinstance(fields["_head"], RankHead):
-            raise ValueError("its curves are of another model")
-        kernel = None if options.kernel == "linear" else options.kernel_with(number("gamma", options.gamma))
-        parts = {name: arrays[name] for name in _ARRAYS}
-        machine = Machine(kernel=kernel, intercept=number("intercept", values["intercept"]), **parts)
-        concordance = values["loo_concordance"]
-        return fields | {
-            "options": options,
-            "objective": number("objective", values["objective"]),
-            "iterations": whole("iterations", values["iterations"], least=0),
-            "low_rank": flag("low_rank", values["low_rank"]),
-            "_machine": machine.checked(len(design.names)),
-            "_stored_concordance": np.nan if concordance is None else number("loo_concordance", concordance),
-        }
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        require(isinstance(self._head, RankHead), "its curves are of another model")

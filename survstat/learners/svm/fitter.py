@@ -7,28 +7,37 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat._util.arguments import flag, generator, whole
+from survstat._util.arguments import choice, flag, generator, whole
 from survstat._util.errors import ConvergenceWarning, warn
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
-from survstat.fitting.calls import describe_call
 from survstat.fitting.checks import check_response
-from survstat.formula import model_frame
-from survstat.learners.heads import RankHead, Targets
+from survstat.fitting.declaration import Arguments, Call, Declaration
+from survstat.learners.heads import RankHead, case_weights, outcomes_of
 from survstat.learners.svm.fit import SVMFit
-from survstat.learners.svm.machine import Space
-from survstat.learners.svm.options import NAMES, Options
+from survstat.learners.svm.machine import FeatureSpace
+from survstat.learners.svm.options import LOSSES, SVMOptions
 from survstat.learners.svm.problem import solve
-from survstat.learners.svm.targets import informative_tau, reachable_tau
+from survstat.learners.svm.regression import informative_tau, reachable_tau
 from survstat.linear.standardise import check_magnitude
 from survstat.results.fit import Env
-from survstat.results.rows import Counts, Training
+from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+def _specials(given: Arguments) -> tuple[str, ...]:
+    """Only pure ranking can keep to strata."""
+    ranks_only = choice("loss", given["loss"], LOSSES) == "rank" and (
+        given["rank_ratio"] is None or given["rank_ratio"] == 1
+    )
+    return ("cluster", "strata") if ranks_only else ("cluster",)
+
+
+@Declaration(specials=_specials)
 def survsvm(
+    call: Call,
     formula: str,
     data: Any,
     loss: str = "rank",
@@ -83,36 +92,33 @@ def survsvm(
         verbose: True shows progress at once, False once the fit has taken a while, and None never.
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
     """
-    given = locals()
-    call = describe_call(survsvm, given)
-    options = Options.read({name: given[name] for name in NAMES})
+    options = call.fill(SVMOptions).checked()
     standardize = flag("standardize", standardize)
     maxit = whole("maxit", maxit, least=1)
     random = generator(seed)
     thread_pool = ThreadPool(n_jobs)
     progress = Progress(None, "survsvm", verbose, "step")
-    specials = ("cluster",) if options.predicts_time else ("cluster", "strata")
-    frame = model_frame(formula, data, fitter=options.model, specials=specials, weights=weights, subset=subset, env=env)
+    frame = call.read(label=options.model)
     if frame.strata is None:
         check_response(frame.y, options.model, options.takes, frame.rows)
     else:
         check_response(frame.y, "survsvm with strata()", options.takes - {"left", "interval"}, frame.rows)
     check_magnitude(frame.x, frame.design.names)
 
-    targets = Targets.of(frame)
+    outcomes = outcomes_of(frame)
     if options.loss == "quantile":
         options = replace(
-            options, tau=reachable_tau(None if tau is None else options.tau, frame.y, targets.case_weights)
+            options, tau=reachable_tau(None if tau is None else options.tau, frame.y, case_weights(outcomes))
         )
     elif options.loss != "rank" and tau is None and costs is None:
-        options = replace(options, tau=informative_tau(options, frame.y, targets.case_weights))
+        options = replace(options, tau=informative_tau(options, frame.y, case_weights(outcomes)))
     with thread_pool, progress:
-        space = Space(frame.x, targets.case_weights, options, standardize, random, thread_pool)
+        space = FeatureSpace(frame.x, case_weights(outcomes), options, standardize, random, thread_pool)
         cluster = None if frame.cluster is None else frame.cluster.codes[space.order]
         solution = solve(
-            space.features, targets.take(space.order), cluster, options, maxit, progress.advance, thread_pool
+            space.features, outcomes.take(space.order), cluster, options, maxit, progress.advance, thread_pool
         )
-        machine = space.machine(solution.w, solution.intercept)
+        decision = space.decision_function(solution.w, solution.intercept)
     left_out = np.empty(len(frame.y))
     left_out[space.order] = solution.left_out
     if not solution.converged:
@@ -124,18 +130,18 @@ def survsvm(
             "share one time. loss='rank' does not have this weakness"
         )
     return SVMFit(
-        call=call,
+        call=call.text,
         counts=Counts.of(frame),
         converged=solution.converged,
         design=frame.design,
-        options=options if machine.kernel is None else replace(options, gamma=machine.kernel.gamma),
+        options=options if decision.kernel is None else replace(options, gamma=decision.kernel.gamma),
         objective=solution.objective,
         iterations=solution.iterations,
         low_rank=not space.exact,
-        _training=Training.of(frame),
+        _training=frame.detached(),
         # A row's own score has been drawn towards its time, so curves made from those would be too sure.
-        _head=RankHead().finish(-left_out[None], targets),
-        _machine=machine,
+        _head=RankHead().finish(-left_out[None], outcomes),
+        _decision=decision,
         _left_out=left_out,
         _n_jobs=n_jobs,
     )

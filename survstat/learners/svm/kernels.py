@@ -11,7 +11,8 @@ from survstat.optimize.ridge import by_blocks, invert_triangle, times_triangle
 
 KERNELS = ("linear", "rbf", "poly")
 MOST_LANDMARKS = 5000
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS = 250_000  # kernel values at a time, which stay in the cache
+_LEAST_EXPONENT = -100  # tinier kernel values change no sum, and only slow the processor
 _REDUNDANT = 1e-10  # a landmark is dropped when the others explain all but this share of its own kernel value
 _FAR = 1e20  # a product is held within this, so that its powers stay finite
 
@@ -35,7 +36,7 @@ class Kernel:
         exponent = a @ (2 * self.gamma * b.T)
         exponent -= self.gamma * np.einsum("ij,ij->i", a, a)[:, None]
         exponent -= self.gamma * np.einsum("ij,ij->i", b, b)
-        return np.exp(np.clip(exponent, -100, 0, out=exponent), out=exponent)  # tinier numbers only slow the CPU
+        return np.exp(np.clip(exponent, _LEAST_EXPONENT, 0, out=exponent), out=exponent)
 
     def __str__(self) -> str:
         more = f", degree {self.degree}, coef0 {self.coef0:g}" if self.name == "poly" else ""
@@ -46,19 +47,25 @@ class Kernel:
         distinct, place = distinct_rows([np.zeros(len(z)), *z.T])  # so that equal rows tie, whatever the rounding
         z = z[distinct]
         size = _BLOCK_CELLS // max(len(landmarks), 1) + 1
-        return np.concatenate(by_blocks(lambda rows: self(z[rows], landmarks) @ weights, len(z), size, thread_pool))[
-            place
-        ]
+        parts = by_blocks(lambda rows: self(z[rows], landmarks) @ weights, len(z), size, thread_pool)
+        return np.concatenate(parts)[place]
 
 
-class Embedding:
+class NystromEmbedding:
     """Nyström's features for the rows `z`. With every distinct row as a landmark they give the kernel exactly.
 
-    Attributes:
-        order: Of the rows. It makes the features of an exact kernel triangular, which halves the work on them.
-        features: Those rows x landmarks.
-        landmarks: Rows of `z`: at most `most`, drawn in proportion to `weights`, less those that add nothing.
-        exact: Whether no row was left out of the draw.
+    See "Kernels" in docs/methods/svm.md.
+
+    Attributes
+    ----------
+    order : ndarray
+        Of the rows. It makes the features of an exact kernel triangular, which halves the work on them.
+    features : ndarray
+        Those rows x landmarks.
+    landmarks : ndarray
+        Rows of `z`: at most `most`, drawn in proportion to `weights`, less those that add nothing.
+    exact : bool
+        Whether no row was left out of the draw.
     """
 
     def __init__(
@@ -77,6 +84,7 @@ class Embedding:
         _, chosen, place = np.unique(keys, return_index=True, return_inverse=True)
         self.exact = len(chosen) <= most
         if not self.exact:
+            # The first to arrive, at exponential times, are a draw in proportion to the rates.
             waits = rng.exponential(size=len(chosen)) / np.bincount(place, weights)
             chosen = chosen[np.sort(np.argpartition(waits, most)[:most])]
         points = z[chosen]
@@ -94,7 +102,7 @@ class Embedding:
         lower *= lengths[pivots, None]
         self.landmarks = points[pivots[:rank]]
         self._root = lower[:rank]
-        self.order: np.ndarray | slice = slice(None)
+        self.order = np.arange(len(z))
         if self.exact:
             place = pivots.argsort()[place]
             self.order = place.argsort(kind="stable")

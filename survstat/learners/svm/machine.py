@@ -1,57 +1,61 @@
 """The fitted function, from a row of the design to a score, and the features that it is fitted on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from survstat._util.arguments import number
 from survstat._util.errors import InputError
 from survstat._util.threads import ThreadPool
-from survstat.learners.svm.kernels import Embedding, Kernel
-from survstat.learners.svm.options import Options
+from survstat.learners.svm.kernels import Kernel, NystromEmbedding
+from survstat.learners.svm.options import SVMOptions
+from survstat.linear.matrix import DesignMatrix
 from survstat.linear.standardise import standardise
-from survstat.optimize.ridge import by_blocks
+from survstat.results.codecs import (
+    Array,
+    Derived,
+    Number,
+)
+from survstat.results.saving import Reader, require, saved
 
 EXACT_ROWS = 2500  # up to this many, every row is a landmark by default
-_LANDMARKS = 500
+_LANDMARKS = 500  # by default, above that
+_LEAST_LANDMARKS = 20
 _GAMMA = 0.25  # over the total variance: a Gaussian whose deviation is the typical distance between two rows
-# Rows x landmarks
+_LEAST_VARIANCE = 1e-200  # by which that is divided
+# Rows x landmarks, at 8 bytes each
 _USUAL_CELLS = 200_000_000
 _MOST_CELLS = 500_000_000
-_MOST_FEATURES = 5000
-_BLOCK_CELLS = 500_000
+_MOST_FEATURES = 5000  # of a linear model, whose Hessian is dense
+
+
+def _saved_kernel(file: Reader) -> Kernel | None:
+    options = file["options"]
+    return None if options.kernel == "linear" else options.kernel_with(number("gamma", options.gamma))
 
 
 @dataclass(frozen=True, eq=False)
-class Machine:
+class DecisionFunction:
     """With z = (x - centre) * multiplier, a score is `intercept` plus `weights` times z, or times K(z, landmarks)."""
 
-    centre: np.ndarray
-    multiplier: np.ndarray
-    kernel: Kernel | None
-    landmarks: np.ndarray
-    weights: np.ndarray
-    intercept: float
+    centre: np.ndarray = field(metadata=saved(Array("columns")))
+    multiplier: np.ndarray = field(metadata=saved(Array("columns")))
+    kernel: Kernel | None = field(metadata=saved(Derived(_saved_kernel)))
+    landmarks: np.ndarray = field(metadata=saved(Array(None, "columns")))
+    weights: np.ndarray = field(metadata=saved(Array(None)))
+    intercept: float = field(metadata=saved(Number()))
 
     def scores(self, x: np.ndarray, thread_pool: ThreadPool) -> np.ndarray:
         if self.kernel is None:
-            slopes = self.weights * self.multiplier
-            size = _BLOCK_CELLS // max(len(self.weights), 1) + 1
-            parts = by_blocks(lambda rows: (x[rows] - self.centre) @ slopes, len(x), size, thread_pool)
-            return np.concatenate(parts) + self.intercept
+            matrix = DesignMatrix.of(x).centred(self.centre)
+            return matrix.matvec(self.weights * self.multiplier, thread_pool) + self.intercept
         z = (x - self.centre) * self.multiplier
         return self.kernel.scores(z, self.landmarks, self.weights, thread_pool) + self.intercept
 
-    def checked(self, columns: int) -> Self:
-        """Itself, if its arrays, as read from a file, fit each other."""
-        width = columns if self.kernel is None else len(self.landmarks)
-        parts = self.centre, self.multiplier, self.weights, self.landmarks
-        if [part.shape for part in parts] != [(columns,), (columns,), (width,), (len(self.landmarks), columns)]:
-            raise ValueError("its arrays do not match its formula")
-        if not all(np.isfinite(part).all() for part in parts):
-            raise ValueError("its arrays are not finite")
-        return self
+    def _check_saved(self, file: Reader) -> None:
+        width = len(self.centre) if self.kernel is None else len(self.landmarks)
+        require(len(self.weights) == width, "its weights do not match its formula")
 
 
 def _scaled(x: np.ndarray, weights: np.ndarray, standardize: bool) -> tuple[np.ndarray, np.ndarray, float]:
@@ -72,7 +76,7 @@ def _scaled(x: np.ndarray, weights: np.ndarray, standardize: bool) -> tuple[np.n
 
 def _landmark_count(wanted: int | None, n: int) -> int:
     if wanted is None:
-        return n if n <= EXACT_ROWS else max(min(_LANDMARKS, _USUAL_CELLS // n), 20)
+        return n if n <= EXACT_ROWS else max(min(_LANDMARKS, _USUAL_CELLS // n), _LEAST_LANDMARKS)
     if n * min(wanted, n) > _MOST_CELLS:
         raise InputError(
             f"{n:,} rows x {wanted:,} landmarks is above survsvm's limit of {_MOST_CELLS:,}: "
@@ -81,20 +85,24 @@ def _landmark_count(wanted: int | None, n: int) -> int:
     return wanted
 
 
-class Space:
+class FeatureSpace:
     """Features whose coefficients have the plain penalty |w|^2 / 2.
 
-    Attributes:
-        order: Of the rows in `features`.
-        features: Rows x features.
-        exact: Whether their inner products are the kernel's, rather than a low-rank approximation.
+    Attributes
+    ----------
+    order : ndarray
+        Of the rows in `features`.
+    features : ndarray
+        Rows x features.
+    exact : bool
+        Whether their inner products are the kernel's, rather than a low-rank approximation.
     """
 
     def __init__(
         self,
         x: np.ndarray,
         weights: np.ndarray,
-        options: Options,
+        options: SVMOptions,
         standardize: bool,
         random: np.random.Generator,
         thread_pool: ThreadPool,
@@ -109,15 +117,15 @@ class Space:
             centre = np.zeros(p)
         z = x - centre
         z *= multiplier
-        self._blank = Machine(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
+        self._blank = DecisionFunction(centre, multiplier, None, np.zeros((0, p)), np.zeros(p), 0.0)
         self.features = z
         self.exact = True
-        self.order: np.ndarray | slice = slice(None)
+        self.order = np.arange(n)
         self._to_weights: Callable[[np.ndarray], np.ndarray] = np.array
         if not linear:
-            gamma = options.gamma or _GAMMA / max(variance or 1.0, 1e-200)
+            gamma = options.gamma or _GAMMA / max(variance or 1.0, _LEAST_VARIANCE)
             kernel = options.kernel_with(gamma)
-            embedding = Embedding(kernel, z, weights, most, random, thread_pool)
+            embedding = NystromEmbedding(kernel, z, weights, most, random, thread_pool)
             self.order = embedding.order
             self.features = embedding.features
             self.exact = embedding.exact
@@ -128,5 +136,6 @@ class Space:
             self.features = turned.T
             self._to_weights = axes.dot
 
-    def machine(self, w: np.ndarray, intercept: float) -> Machine:
+    def decision_function(self, w: np.ndarray, intercept: float) -> DecisionFunction:
+        """The function of a row of the design that gives the same scores as `w` on the features."""
         return replace(self._blank, weights=self._to_weights(w), intercept=float(intercept))

@@ -12,6 +12,7 @@ from survstat.learners.svm.kernels import KERNELS, MOST_LANDMARKS, Kernel
 LOSSES = ("rank", "svcr", "svrc", "quantile")
 # Each is for an event predicted too early, an event too late, a censored row too early and a censored row too late.
 _SVRC = {"costs": (1.0, 2.0, 1.0, 0.1), "epsilon": (0.1, 0.05, 0.1, 0.5)}
+# For each option, the argument that decides whether it applies, and the values for which it does
 _OWNERS = {
     "rank_ratio": ("loss", "rank"),
     "epsilon": ("loss", "svcr", "svrc"),
@@ -22,7 +23,11 @@ _OWNERS = {
     "coef0": ("kernel", "poly"),
     "landmarks": ("kernel", "rbf", "poly"),
 }
-NAMES = ("loss", "kernel", "C", *_OWNERS)
+LEAST_TAU = 0.001  # so that both sides of a hinge have a slope
+
+
+def _within(name: str, value: Any, *, default: float, least: float, most: float) -> float:
+    return number(name, default if value is None else value, least=least, most=most)
 
 
 def _four(name: str, value: Any) -> tuple[float, ...]:
@@ -35,8 +40,8 @@ def _four(name: str, value: Any) -> tuple[float, ...]:
 
 
 @dataclass(frozen=True)
-class Options:
-    """An option is None where the loss or the kernel has no use for it, or where the data will decide it."""
+class SVMOptions:
+    """`survsvm`'s options. One is None if the loss or the kernel has no use for it, or if the data will decide it."""
 
     loss: str
     kernel: str
@@ -50,37 +55,35 @@ class Options:
     coef0: float | None = None
     landmarks: int | None = None
 
-    @classmethod
-    def read(cls, given: dict[str, Any]) -> Self:
-        loss = choice("loss", given["loss"], LOSSES)
-        kernel = choice("kernel", given["kernel"], KERNELS)
-        own: dict[str, Any] = {"loss": loss, "kernel": kernel, "C": number("C", given["C"], least=1e-10, most=1e8)}
+    def checked(self) -> Self:
+        """The options as a user or a file gave them, checked and with their defaults."""
+        loss = choice("loss", self.loss, LOSSES)
+        kernel = choice("kernel", self.kernel, KERNELS)
+        own: dict[str, Any] = {"loss": loss, "kernel": kernel, "C": number("C", self.C, least=1e-10, most=1e8)}
         for name, (setting, *owners) in _OWNERS.items():
-            if given[name] is not None and own[setting] not in owners:
+            if getattr(self, name) is not None and own[setting] not in owners:
                 wanted = " or ".join(map(repr, owners))
                 raise InputError(f"{name} has no meaning for {setting}={own[setting]!r}; it is for {wanted}")
 
-        def within(name: str, default: float, least: float, most: float) -> None:
-            own[name] = number(name, default if given[name] is None else given[name], least=least, most=most)
-
         if loss == "rank":
-            within("rank_ratio", 1, 0, 1)
+            own["rank_ratio"] = _within("rank_ratio", self.rank_ratio, default=1, least=0, most=1)
         else:
-            within("tau", 0.5, 0.001, 0.999)
+            own["tau"] = _within("tau", self.tau, default=0.5, least=LEAST_TAU, most=1 - LEAST_TAU)
         if loss == "svcr":
-            within("epsilon", 0, 0, 1000)
+            own["epsilon"] = _within("epsilon", self.epsilon, default=0, least=0, most=1000)
         elif loss == "svrc":
-            own |= {name: _four(name, given[name]) for name in _SVRC}
+            own["costs"] = _four("costs", self.costs)
+            own["epsilon"] = _four("epsilon", self.epsilon)
             if not min(own["costs"][:2]) > 0:
                 raise InputError("costs must begin with two numbers above 0, which are those of an event")
         if kernel == "poly":
-            own["degree"] = whole("degree", 3 if given["degree"] is None else given["degree"], least=1, most=10)
-            within("coef0", 1, 0, 1e6)
-        if given["gamma"] is not None:
-            within("gamma", 1, 1e-250, 1e250)
-        if given["landmarks"] is not None:
-            own["landmarks"] = whole("landmarks", given["landmarks"], least=1, most=MOST_LANDMARKS)
-        return cls(**own)
+            own["degree"] = whole("degree", 3 if self.degree is None else self.degree, least=1, most=10)
+            own["coef0"] = _within("coef0", self.coef0, default=1, least=0, most=1e6)
+        if self.gamma is not None:
+            own["gamma"] = number("gamma", self.gamma, least=1e-250, most=1e250)
+        if self.landmarks is not None:
+            own["landmarks"] = whole("landmarks", self.landmarks, least=1, most=MOST_LANDMARKS)
+        return type(self)(**own)
 
     @property
     def predicts_time(self) -> bool:
@@ -89,7 +92,7 @@ class Options:
 
     @property
     def takes(self) -> set[str]:
-        """The kinds of response that the loss can honour, as `support.KINDS` names them."""
+        """The kinds of response that the loss can honour, as `checks.KINDS` names them."""
         if not self.predicts_time:
             return {"left", "interval", "entry", "censored at 0", "event at 0", "negative"}
         return {"entry", "censored at 0"} if self.loss == "quantile" else {"left", "interval", "censored at 0"}
@@ -104,13 +107,17 @@ class Options:
         return Kernel(self.kernel, gamma, self.degree or 1, self.coef0 or 0.0)
 
     def describe(self) -> str:
+        """The loss in words, for a summary."""
+
         def some(values: Any) -> str:
             return ", ".join(f"{value:g}" for value in np.atleast_1d(values))
 
         if self.loss == "rank":
-            mix = f", with regression on log time (rank_ratio {some(self.rank_ratio)})"
-            return "ranking by squared hinges" + mix * self.predicts_time
-        margin = f"epsilon {some(self.epsilon or 0)}" + f"; tilted to tau {some(self.tau)}" * (self.tau != 0.5)
+            mix = f", with regression on log time (rank_ratio {some(self.rank_ratio)})" if self.predicts_time else ""
+            return "ranking by squared hinges" + mix
+        margin = f"epsilon {some(self.epsilon or 0)}"
+        if self.tau != 0.5:
+            margin += f"; tilted to tau {some(self.tau)}"
         if self.loss == "svcr":
             return f"regression on censored log times (SVCR), {margin}"
         if self.loss == "svrc":

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-MOST_LEVELS = 65_000
-MOST_BINS = 4096
-_CELLS = 20_000  # sorted at once, since short columns are not worth a call each
+from survstat.formula import Design
+from survstat.results.codecs import Array
+from survstat.results.saving import Codec, Reader, Writer, require
+
+MOST_LEVELS = 65_000  # of a factor, whose bins must fit 16 bits
+MOST_BINS = 4096  # of a number, so that a bin times the cuts to try fits the kernel's fixed point
+
+
+def level_counts(design: Design) -> list[int]:
+    """For each column, the number of its unordered levels, or 0."""
+    categories = design.categories
+    return [len(categories.get(j, ())) for j in range(len(design.names))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +30,9 @@ class Binning:
 
     @classmethod
     def of(cls, x: np.ndarray, levels: Sequence[int], most: int) -> Binning:
-        step = max(_CELLS // len(x), 1)
-        found = (edges for j in range(0, x.shape[1], step) for edges in _edges(x[:, j : j + step], most))
-        own = (edges[: 0 if count else None] for edges, count in zip(found, levels, strict=True))
-        return cls(tuple(own), np.array(levels, dtype=np.intp))
+        """With at most `most` bins for the known values of a number."""
+        edges = [np.zeros(0) if count else _edges(column, most) for column, count in zip(x.T, levels, strict=True)]
+        return cls(tuple(edges), np.array(levels, dtype=np.intp))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -32,6 +40,7 @@ class Binning:
         return np.where(self.levels > 0, self.levels + 1, [len(edges) + 2 for edges in self.edges]).astype(np.intp)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
+        """The bins of rows x covariates."""
         bins = np.empty(x.shape, np.uint16, order="F")
         for j, edges in enumerate(self.edges):
             bins[:, j] = np.fmax(x[:, j], 0) if self.levels[j] else edges.searchsorted(x[:, j])
@@ -39,30 +48,32 @@ class Binning:
         bins[np.isnan(x)] = 0
         return bins
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        counts = np.array([len(edges) for edges in self.edges], np.intc)
-        return {"edges": np.concatenate([np.zeros(0), *self.edges]), "edge_counts": counts}
 
-    @classmethod
-    def restore(cls, edges: np.ndarray, counts: np.ndarray, levels: Sequence[int]) -> Binning:
-        if len(counts) != len(levels) or edges.shape != (counts.sum(),) or max(levels, default=0) > MOST_LEVELS:
-            raise ValueError("its bins do not match its formula")
-        parts = tuple(np.split(edges, counts.cumsum())[:-1])
-        if not np.isfinite(edges).all() or not all((part[1:] > part[:-1]).all() for part in parts):
-            raise ValueError("its bins are not in order")
-        return cls(parts, np.array(levels, dtype=np.intp))
+class SavedBinning(Codec):
+    """The edges of all columns end to end, and how many each has. The formula has the levels."""
+
+    def write(self, file: Writer, key: str, value: Binning) -> None:
+        file.put_array("edges", np.concatenate([np.zeros(0), *value.edges]))
+        file.put_array("edge_counts", np.array([len(edges) for edges in value.edges], np.intc))
+
+    def read(self, file: Reader, key: str) -> Binning:
+        counts = Array("columns", least=0, most=MOST_BINS, dtype=np.intp).read(file, "edge_counts")
+        edges = np.split(Array(counts.sum()).read(file, "edges"), counts.cumsum())[:-1]
+        levels = level_counts(file.design)
+        require(max(levels, default=0) <= MOST_LEVELS, "its bins do not match its formula")
+        require(all((own[1:] > own[:-1]).all() for own in edges), "its bins are not in order")
+        return Binning(tuple(edges), np.array(levels, dtype=np.intp))
 
 
-def _edges(columns: np.ndarray, most: int) -> Iterator[np.ndarray]:
-    """For each column, the points halfway between neighbouring values: all, or those nearest to even quantiles."""
-    ordered = np.sort(columns.T)  # missing values come last, and make no gap
-    below = ordered[:, :-1]
-    above = ordered[:, 1:]
+def _edges(column: np.ndarray, most: int) -> np.ndarray:
+    """The points halfway between neighbouring values: all, or those nearest to even quantiles."""
+    values = np.sort(column)  # missing values come last, and make no rise
+    rises = np.flatnonzero(values[1:] > values[:-1])
+    if len(rises) >= most:
+        known = values.searchsorted(np.nan)
+        wanted = rises.searchsorted(np.arange(1, most) * known / most - 1)
+        rises = rises[np.unique(np.minimum(wanted, len(rises) - 1))]
+    below = values[rises]
+    above = values[rises + 1]
     middle = below / 2 + above / 2
-    middle = np.where((below <= middle) & (middle < above), middle, below)
-    for values, rises, points in zip(ordered, above > below, middle, strict=True):
-        gaps = rises.nonzero()[0]
-        if len(gaps) >= most:
-            wanted = gaps.searchsorted(np.arange(1, most) * values.searchsorted(np.nan) / most - 1)
-            gaps = gaps[np.unique(np.minimum(wanted, len(gaps) - 1))]
-        yield points[gaps]
+    return np.where((below <= middle) & (middle < above), middle, below)  # neighbouring floats have no middle

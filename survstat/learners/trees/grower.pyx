@@ -1,4 +1,7 @@
-"""Growing trees, depth first. Rows come in order of time, and stay so within every node."""
+"""Growing trees, depth first. Rows come in order of time, and stay so within every node.
+
+See "Scores and variances of a node" in docs/methods/trees.md.
+"""
 
 import numpy as np
 
@@ -11,11 +14,14 @@ from survstat.learners.trees.splits cimport Ranked, Search, draw, is_listed, try
 
 cdef enum:
     MOST_PERIODS = 15  # of a KL split
+    LOGRANK_TERMS = 3  # for each cause, if curves may cross: constant, linear and quadratic in time
     INDEX_BINS = 256
+    CACHE_LINE = 64  # bytes
+    CHANCE_STEPS = 1024  # to which the chance of trying the index is rounded
 
 
-cdef class Grower:
-    """Grows one tree after another for a `Sample`, by a `Rule`. It belongs to one thread."""
+cdef class TreeGrower:
+    """Grows one tree after another for a `BinnedSample`, by a `GrowthRule`. It belongs to one thread."""
 
     cdef:
         Search s
@@ -41,12 +47,13 @@ cdef class Grower:
         self.n_causes = sample.n_causes
         self.delayed = sample.delayed
         self.p = sample.bins.shape[1]
-        self.s.kl, self.s.causes = rule.split == "kl", self.n_causes
+        self.s.kl = rule.split == "kl"
+        self.s.causes = self.n_causes
         self.follow(rule)
         n = len(sample.weight)
         cells = max(sample.most_bins, INDEX_BINS) + 2
         slots = len(sample.times) + 2
-        width = 4 + 2 * self.n_causes * (MOST_PERIODS if self.s.kl else 3)
+        width = 4 + 2 * self.n_causes * (MOST_PERIODS if self.s.kl else LOGRANK_TERMS)
         self.rows, self.spare, self.reached = np.empty((3, n), np.intc)
         self.stack = np.empty((n + 2, 3), np.intc)
         self.features = np.empty(self.p, np.intc)
@@ -56,10 +63,14 @@ cdef class Grower:
         self.scores = np.empty(slots * width)
         self.sums = np.empty(slots * width)
         self.arrays = []
-        self.s.vectors, self.s.cells = <double*> self.reserve(8 * n * width), <double*> self.reserve(8 * cells * width)
-        self.s.total, self.s.emphasis = <double*> self.reserve(8 * width), <double*> self.reserve(8 * width)
-        self.s.sums, self.s.ranked = <double*> self.reserve(16 * width), <Ranked*> self.reserve(sizeof(Ranked) * cells)
-        self.s.values, self.s.listed = <uint16_t*> self.reserve(2 * n), <uint16_t*> self.reserve(2 * cells)
+        self.s.vectors = <double*> self.reserve(sizeof(double) * n * width)
+        self.s.cells = <double*> self.reserve(sizeof(double) * cells * width)
+        self.s.total = <double*> self.reserve(sizeof(double) * width)
+        self.s.emphasis = <double*> self.reserve(sizeof(double) * width)
+        self.s.sums = <double*> self.reserve(sizeof(double) * 2 * width)
+        self.s.ranked = <Ranked*> self.reserve(sizeof(Ranked) * cells)
+        self.s.values = <uint16_t*> self.reserve(sizeof(uint16_t) * n)
+        self.s.listed = <uint16_t*> self.reserve(sizeof(uint16_t) * cells)
         self.s.sides = <unsigned char*> self.reserve(cells)
 
     def follow(self, rule):
@@ -73,9 +84,9 @@ cdef class Grower:
 
     cdef void* reserve(self, Py_ssize_t size) except NULL:
         """Zeroed memory that starts on a cache line."""
-        cdef unsigned char[::1] memory = np.zeros(size + 64, np.uint8)
+        cdef unsigned char[::1] memory = np.zeros(size + CACHE_LINE, np.uint8)
         self.arrays.append(memory)
-        return &memory[(64 - <size_t> &memory[0] % 64) % 64]
+        return &memory[(CACHE_LINE - <size_t> &memory[0] % CACHE_LINE) % CACHE_LINE]
 
     cdef inline int slots_before(self, int steps, int slot) noexcept nogil:
         cdef int middle, low = 0
@@ -124,11 +135,13 @@ cdef class Grower:
         cdef double* sums
         for k in range(steps * causes):
             total += self.events[k]
-        each = 3 if self.crossing else 1
+        each = LOGRANK_TERMS if self.crossing else 1
         if self.s.kl:
             each = max(min(<int> (sqrt(total / causes) / 2 + 1e-6), MOST_PERIODS), 2)
-        self.s.each, self.s.terms = each, each * causes
-        self.s.width = width = (2 * self.s.terms + 5) & ~3
+        self.s.each = each
+        self.s.terms = each * causes
+        width = (2 * self.s.terms + 5) & ~3  # 2 + 2 * terms, up to a multiple of 4
+        self.s.width = width
         memset(&self.sums[0], 0, width * sizeof(double))
         memset(&self.scores[0], 0, <Py_ssize_t> (steps + 1) * width * sizeof(double))
         for j in range(self.s.terms):
@@ -142,11 +155,14 @@ cdef class Grower:
                 events += self.events[(k - 1) * causes + c]
             u = (passed + events / 2) / total
             passed += events
-            score, sums = &self.scores[<Py_ssize_t> k * width], &self.sums[<Py_ssize_t> k * width]
+            score = &self.scores[<Py_ssize_t> k * width]
+            sums = &self.sums[<Py_ssize_t> k * width]
             if self.s.kl:
                 score[min(<int> (u * each + 1e-9), each - 1)] = 1
             else:
-                score[0], score[1], score[2] = 1, sqrt(3) * (2 * u - 1), sqrt(5) * (6 * u * (u - 1) + 1)
+                score[0] = 1
+                score[1] = sqrt(3) * (2 * u - 1)
+                score[2] = sqrt(5) * (6 * u * (u - 1) + 1)
             for j in range(width):
                 sums[j] = sums[j - width]
             sums += 2
@@ -172,6 +188,7 @@ cdef class Grower:
         s.gain = -INFINITY
         s.feature = -1
         for k in range(self.p):
+            # If no split is allowed among `mtry` covariates, a few more are tried before the node becomes a leaf.
             if tried >= (self.mtry if s.feature >= 0 else 2 * self.mtry + 3):
                 break
             j = k + draw(&s.random, self.p - k) if self.mtry < self.p else k
@@ -182,7 +199,7 @@ cdef class Grower:
                 tried += try_factor(s, feature, &self.bins[0, feature])
             else:
                 tried += try_number(s, feature, &self.bins[0, feature])
-        if index != NULL and draw(&s.random, 1024) < 1024 * self.oblique:
+        if index != NULL and draw(&s.random, CHANCE_STEPS) < CHANCE_STEPS * self.oblique:
             try_number(s, self.p, index)
         return s.feature >= 0
 
@@ -203,7 +220,7 @@ cdef class Grower:
     def grow(self, const unsigned char[::1] bag, const uint16_t[::1] index, uint64_t seed):
         """Grow a tree on the rows that `bag` marks. `index` is one more covariate, or None.
 
-        Returns its nodes in preorder, as `Trees.splits`; their gains; the levels that factors send left; the rows,
+        Returns its nodes in preorder, as `TreeNodes.splits`; their gains; the levels that factors send left; the rows,
         leaf by leaf; and the number of them in each node, which is 0 unless it is a leaf.
         """
         cdef int i, start, stop, depth, middle, count = 0, used = 0, top = 1, n_listed = 0
@@ -235,10 +252,17 @@ cdef class Grower:
                 start = self.stack[top, 0]
                 stop = self.stack[top, 1]
                 depth = self.stack[top, 2]
-                s.rows, s.count = &self.rows[start], stop - start
-                split[used, 0], split[used, 1], split[used, 2], gain[used], size[used] = -1, 0, 0, 0, s.count
+                s.rows = &self.rows[start]
+                s.count = stop - start
+                split[used, 0] = -1
+                split[used, 1] = 0
+                split[used, 2] = 0
+                gain[used] = 0
+                size[used] = s.count
                 if depth < self.max_depth and s.count >= 2 * s.min_leaf and self.choose(own):
-                    split[used, 0], split[used, 1], split[used, 2] = s.feature, s.low, s.high
+                    split[used, 0] = s.feature
+                    split[used, 1] = s.low
+                    split[used, 2] = s.high
                     gain[used] = s.gain
                     size[used] = 0
                     if s.low < 0:

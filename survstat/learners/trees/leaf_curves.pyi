@@ -1,6 +1,6 @@
 import numpy as np
 
-from survstat.learners.trees.sample import Sample
+from survstat.learners.trees.sample import BinnedSample
 
 def link(splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 def add_children(right: np.ndarray, values: np.ndarray) -> None: ...
@@ -14,7 +14,7 @@ def route(
     skip: np.ndarray | None,
 ) -> np.ndarray: ...
 def tabulate(
-    sample: Sample, rows: np.ndarray, sizes: np.ndarray, expected: np.ndarray, moved: np.ndarray
+    sample: BinnedSample, rows: np.ndarray, sizes: np.ndarray, expected: np.ndarray, moved: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...
 def pool(
     leaves: np.ndarray, starts: np.ndarray, codes: np.ndarray, shares: np.ndarray, prior: np.ndarray, cause: int

@@ -1,4 +1,7 @@
-"""Using grown trees: sending rows to their leaves, and pooling those leaves into curves."""
+"""Using grown trees: sending rows to their leaves, and pooling those leaves into curves.
+
+See "Pruning" and "A forest's curves" in docs/methods/trees.md.
+"""
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from survstat._util.simd cimport prefetch
 from survstat.learners.trees.splits cimport is_listed
 
 cdef enum:
-    LARGE_LEAF = 80  # rows
+    LARGE_LEAF = 80  # rows, above which a leaf may round its times, to about half as many
     AHEAD = 6  # leaves that are fetched from memory before they are needed
 
 
@@ -85,7 +88,9 @@ def route(
         for tree in range(roots.shape[0]):
             active = 0
             for i in range(n):
-                out[tree, i], rows[active], places[active] = -1, i, roots[tree]
+                out[tree, i] = -1
+                rows[active] = i
+                places[active] = roots[tree]
                 active += not (skipping and skip[tree, i])
                 if indexed:
                     values[i, width - 1] = index[tree, i]
@@ -99,12 +104,14 @@ def route(
                             left = is_listed(&listed[-1 - node[1]], node[2], value)
                         else:
                             left = (node[1] <= value) & (value <= node[2])
-                        places[k] = node[3] + ((at + 1 - node[3]) & -left)
+                        places[k] = node[3] + ((at + 1 - node[3]) & -left)  # either child, without a branch
                 still = 0
                 for k in range(active):
                     i = rows[k]
                     at = places[k]
-                    out[tree, i], rows[still], places[still] = at, i, at
+                    out[tree, i] = at
+                    rows[still] = i
+                    places[still] = at
                     still += nodes[at, 0] >= 0
                 active = still
     return found
@@ -144,7 +151,9 @@ def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1
                     slot = first[row] - 1 if side else last[row]
                     code = (moved[slot] if sizes[node] > LARGE_LEAF else slot) * kinds + (0 if side else cause[row])
                     if place[code] < opened:
-                        place[code], coded[used], shares[used] = used, code, 0
+                        place[code] = used
+                        coded[used] = code
+                        shares[used] = 0
                         used += 1
                     shares[place[code]] += -weight[row] if side else weight[row]
             for i in range(opened, used):
@@ -181,11 +190,13 @@ def pool(
     cdef double* curve
     with nogil:
         for i in range(leaves.shape[0]):
-            used, curve = 0, &out[i, 0]
+            used = 0
+            curve = &out[i, 0]
             for tree in range(trees):
                 leaf = leaves[i, tree]
                 if leaf >= 0:
-                    begins[used], ends[used] = starts[leaf], starts[leaf + 1]
+                    begins[used] = starts[leaf]
+                    ends[used] = starts[leaf + 1]
                     used += 1
             for k in range(slots * kinds):
                 table[k] = base[k] * max(used, 1)

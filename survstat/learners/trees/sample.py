@@ -11,13 +11,20 @@ from survstat.data.surv import Surv
 from survstat.learners.trees.bins import Binning
 from survstat.nonparametric.risk import rank_times
 
-MOST_UNITS = 2000  # of a lattice
-_MOST_PARTS = 10  # units in the smallest gap between its times
+TINY = 1e-300  # the least divisor, so that 0 / 0 is 0
+MOST_UNITS = 2000  # of a lattice, each of which is a slot of every node's curve
+_MOST_PARTS = 10  # units in the smallest difference between its times
+_OFF_LATTICE = 1e-6  # units, beyond which a time is not a whole count
+_THINNED_EVENTS = 20  # a thinned sample keeps an event for this many of the rows wanted, if it can
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, as in Fibonacci hashing
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """A row is at risk at `times[first]` to `times[last]`, which are its slots, and `cause` is 0 if it is censored.
+class BinnedSample:
+    """The training rows, on a grid of `times` whose points are called slots.
+
+    A row is at risk from slot `first` to slot `last`, and its `cause` is 0 if it is censored. A tally is a life table
+    on the slots, in a form that adds up over rows.
 
     Rows are in order of time, events first, and then of their values, so nothing depends on the order of the data.
     """
@@ -36,7 +43,7 @@ class Sample:
     @classmethod
     def of(
         cls, x: np.ndarray, binning: Binning, y: Surv, weights: np.ndarray | None, cluster: np.ndarray | None
-    ) -> Sample:
+    ) -> BinnedSample:
         """The slots are the distinct event times, and the last time."""
         n = len(y)
         bins = binning.apply(x)
@@ -49,14 +56,15 @@ class Sample:
                 if (rank[n:] < rank[:n][begun]).all():
                     break
             entry = y.entry.copy()
-            entry[begun], rank = distinct[rank[n:]], rank[:n]
+            entry[begun] = distinct[rank[n:]]
+            rank = rank[:n]
         cause = (y.event if y.cause is None else y.cause).astype(np.intc)
         weight = np.ones(n) if weights is None else weights / weights.max()
         if len(distinct) < n or entry is not None:
-            mixed = np.zeros(n, np.uint64)
+            hashed = np.zeros(n, np.uint64)
             for column in bins.T:
-                mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + column
-            order = np.lexsort([key for key in (cluster, weights, entry, mixed, -cause, rank) if key is not None])
+                hashed = hashed * _HASH_FACTOR + column
+            order = np.lexsort([key for key in (cluster, weights, entry, hashed, -cause, rank) if key is not None])
         else:
             order = rank.argsort()
         time = distinct[rank[order]]
@@ -75,11 +83,11 @@ class Sample:
             times=np.unique(np.append(time[cause > 0], time[-1])),
         )
 
-    def on(self, times: np.ndarray) -> Sample:
+    def on(self, times: np.ndarray) -> BinnedSample:
         """The same rows with other slots, which must reach the last time. An event moves up to the next of them."""
         return replace(self, times=times)
 
-    def coarsened(self, most: int) -> Sample:
+    def coarsened(self, most: int) -> BinnedSample:
         """With at most `most` slots, at quantiles of the event times."""
         if len(self.times) <= most:
             return self
@@ -87,10 +95,10 @@ class Sample:
         picked = events[np.linspace(0, len(events) - 1, most - 1).astype(np.intp)]
         return self.on(np.unique(np.append(picked, self.time[-1])))
 
-    def thinned(self, most: int) -> Sample:
+    def thinned(self, most: int) -> BinnedSample:
         """About `most` of the rows, evenly spread over the events and over the others, or more if events are rare."""
         event = self.cause > 0
-        step = min(len(self) / most, np.count_nonzero(event) / (most / 20))
+        step = min(len(self) / most, np.count_nonzero(event) / (most / _THINNED_EVENTS))
         if step <= 1:
             return self
         kinds = np.flatnonzero(event), np.flatnonzero(~event)
@@ -102,21 +110,26 @@ class Sample:
             bins=self.bins.T.take(rows, axis=1).T,
             entry=None if self.entry is None else self.entry[rows],
             unit=_by_appearance(self.unit[rows]),
-            **{name: getattr(self, name)[rows] for name in ("time", "cause", "weight", "order")},
+            time=self.time[rows],
+            cause=self.cause[rows],
+            weight=self.weight[rows],
+            order=self.order[rows],
         )
 
     def lattice(self, end: float | None) -> np.ndarray | None:
         """If the times are counts of some unit, as prices are: every count from 0 to `end`, or the last time."""
         distinct = np.unique(self.time)
-        gaps = np.diff(np.union1d(distinct, [0]))
-        if not len(gaps) or distinct[0] < 0:
+        differences = np.diff(np.union1d(distinct, [0]))
+        if not len(differences) or distinct[0] < 0:
             return None
         for parts in range(1, _MOST_PARTS + 1):
-            if (size := max(end or 0, distinct[-1]) / gaps.min() * parts) > MOST_UNITS + 0.5:
+            size = max(end or 0, distinct[-1]) / differences.min() * parts
+            if size > MOST_UNITS + 0.5:
                 break
-            unit = distinct[-1] / np.rint(distinct[-1] / gaps.min() * parts)
-            if np.abs(distinct / unit - (counts := np.rint(distinct / unit))).max() < 1e-6:
-                times = np.arange(np.floor(size + 1e-6) + 1) * unit
+            unit = distinct[-1] / np.rint(distinct[-1] / differences.min() * parts)
+            counts = np.rint(distinct / unit)
+            if np.abs(distinct / unit - counts).max() < _OFF_LATTICE:
+                times = np.arange(np.floor(size + _OFF_LATTICE) + 1) * unit
                 times[counts.astype(np.intp)] = distinct
                 return times
         return None
@@ -175,6 +188,7 @@ class Sample:
 
     @cached_property
     def observed(self) -> np.ndarray:
+        """Rows x causes: 1 for a row's own event."""
         return (self.cause[:, None] == np.arange(1, self.n_causes + 1)).astype(float)
 
 
@@ -185,9 +199,10 @@ def at_risk(tally: np.ndarray) -> np.ndarray:
 
 def hazards(tally: np.ndarray) -> np.ndarray:
     """Slots x causes: the chance of each cause, given that a row is at risk."""
-    return tally[..., 1:] / np.maximum(at_risk(tally), 1e-300)[..., None]
+    return tally[..., 1:] / np.maximum(at_risk(tally), TINY)[..., None]
 
 
 def _by_appearance(codes: np.ndarray) -> np.ndarray:
+    """The same groups, numbered from 0 in the order of their first rows."""
     _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
     return first.argsort().argsort()[inverse]

@@ -1,4 +1,7 @@
-"""The best split of a node on one covariate. Bin 0 of a covariate holds its missing values."""
+"""The best split of a node on one covariate. Bin 0 of a covariate holds its missing values.
+
+See "Split statistics" and "The allowance for searching" in docs/methods/trees.md.
+"""
 
 from libc.math cimport INFINITY, log, sqrt
 from libc.stdlib cimport qsort
@@ -8,13 +11,14 @@ from survstat._util.simd cimport vectorised
 
 cdef enum:
     RESTARTS = 3  # of k-means
-    ROUNDS = 20
+    ROUNDS = 20  # of k-means, which mostly settles in a few
+    ONE = 65536  # in the fixed point that maps bins to cells, which has 16 bits of fraction
 
 cdef double PRIOR = 0.5  # events in each period, at the node's own rate, that smooth a level or a side
 cdef double HALVING = 0.6366  # 2 / pi: the share of a normal sample's variance that its best cut in two explains
 cdef double CUTTING = 0.8  # on noise, the best of k cuts beats a single one by about this times log(k)
-cdef double LONG_TAIL = 0.6  # found by simulation
-cdef double TINY = 1e-9
+cdef double LONG_TAIL = 0.6  # how much more many levels with few events each gain on noise: found by simulation
+cdef double TINY = 1e-9  # events, or a share of a statistic, that are only rounding
 
 
 cdef inline void add(double* into, const double* vector, int width) noexcept nogil:
@@ -105,6 +109,7 @@ cdef vectorised gather(Search* s, const uint16_t* column, int* span) noexcept no
 
 
 cdef vectorised coarsen(uint16_t* values, int count, int low, int scale, int phase) noexcept nogil:
+    """Turn bins into cells, of which each holds the bins between two cuts. A missing value stays in cell 0."""
     cdef int i
     for i in range(count):
         values[i] = 1 + (((values[i] - low) * scale + phase) >> 16) if values[i] else 0
@@ -114,14 +119,15 @@ cdef vectorised coarsen(uint16_t* values, int count, int low, int scale, int pha
 cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept nogil:
     """Try `n_cuts` evenly spaced cuts, from a random start, or all if there are no more. False if it is constant."""
     cdef int span[3]
-    cdef int k, cell, last, before, missing_left, width = s.width, scale = 65536, phase = 0, used = 0
+    cdef int k, cell, last, before, missing_left, width = s.width, scale = ONE, phase = 0, used = 0
     cdef double gain, chance
     cdef double* left = s.sums
     gather(s, column, span)
     if span[0] == span[2]:
         return False
     if span[2] - span[1] > s.n_cuts:
-        scale, phase = (s.n_cuts << 16) // (span[2] - span[1]), draw(&s.random, 65536)
+        scale = (s.n_cuts << 16) // (span[2] - span[1])
+        phase = draw(&s.random, ONE)
     coarsen(s.values, s.count, span[1], scale, phase)
     tally(s)
     last = 1 + (((span[2] - span[1]) * scale + phase) >> 16)
@@ -143,6 +149,7 @@ cdef bint try_number(Search* s, int feature, const uint16_t* column) noexcept no
                 s.feature = feature
                 # Where the node has no missing values, new ones follow the larger side.
                 s.low = 1 - missing_left if span[0] == 0 else <int> (2 * left[0] <= s.count)
+                # The last bin before the cell halfway across the empty ones, or else every known bin
                 s.high = span[1] + ((((before + cell - 1) >> 1) << 16) - 1 - phase) // scale if cell <= last else 65535
             if cell <= last:
                 add(left, s.cells + cell * width, width)

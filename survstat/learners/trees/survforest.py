@@ -11,31 +11,34 @@ from survstat._util.arguments import generator, number, whole
 from survstat._util.errors import InputError
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
-from survstat.fitting.calls import describe_call, keeps_gaps
+from survstat.fitting.declaration import Call
 from survstat.learners.trees import smoothing, tuning
 from survstat.learners.trees.bins import MOST_BINS
-from survstat.learners.trees.ensemble import Nursery
 from survstat.learners.trees.forest import ForestFit
-from survstat.learners.trees.index import Indexer
-from survstat.learners.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
-from survstat.learners.trees.sample import Sample, hazards
-from survstat.learners.trees.structure import Rule
+from survstat.learners.trees.growing import SEED_RANGE, ForestGrower
+from survstat.learners.trees.index import IndexFitter
+from survstat.learners.trees.inputs import TREES, read_max_time, read_rows, read_rule, shared_fields
+from survstat.learners.trees.sample import BinnedSample, hazards
+from survstat.learners.trees.structure import GrowthRule
 from survstat.results.fit import Env
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MOST_TREES = 100_000
-MOST_ENTRIES = 500_000_000  # rows x trees
-_BINS = 255
-_SLOTS = 1000
-_TRIAL_SLOTS = 100
+MOST_ENTRIES = 500_000_000  # rows x trees, which set a forest's memory
+_USUAL_ENTRIES = 5_000_000  # the same by default, within these numbers of trees
+_USUAL_TREES = (100, 500)
+_BINS = 255  # of a number. Cuts are random, so more would add nothing
+_SLOTS = 1000  # times at which curves step
+_TRIAL_SLOTS = 100  # the same in a trial forest, whose Brier score reads only 20
 _CROSSING = 0.3
 _PRIOR = {"logrank": 0.002, "kl": 0.03}  # the weight of all the rows' curve in a leaf, whose own rows have 1
 
 
-@keeps_gaps(lambda given: () if given["keep_missing"] else None)
+@TREES
 def survforest(
+    call: Call,
     formula: str,
     data: Any,
     split: str = "logrank",
@@ -82,8 +85,6 @@ def survforest(
         n_jobs: The most threads, in predicting too; by default one for each core. Results do not depend on it.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
-    given = dict(locals())
-    call = describe_call(survforest, given)
     rule = read_rule(split, min_leaf, max_depth, crossing, _CROSSING)
     random = generator(seed)
     thread_pool = ThreadPool(n_jobs)
@@ -92,29 +93,31 @@ def survforest(
         raise InputError("sample_fraction must be above 0")
     if fraction == 1 and min_leaf is None:
         raise InputError("sample_fraction=1 leaves no rows out of bag to choose min_leaf by: give min_leaf")
-    frame, sample = read_rows("survforest", given, _BINS)
+    frame, sample = read_rows(call, _BINS)
     n, p = frame.x.shape
     end = read_max_time(max_time, rule.split == "kl", sample)
-    n_trees = (
-        min(max(5_000_000 // n, 100), 500) if n_trees is None else whole("n_trees", n_trees, least=1, most=MOST_TREES)
-    )
+    if n_trees is None:
+        n_trees = int(np.clip(_USUAL_ENTRIES // n, *_USUAL_TREES))
+    n_trees = whole("n_trees", n_trees, least=1, most=MOST_TREES)
     if n * n_trees > MOST_ENTRIES:
         raise InputError(f"{n:,} rows x {n_trees:,} trees pass the limit of {MOST_ENTRIES:,}: lower n_trees")
 
-    def styled(style: tuning.Style) -> Rule:
+    def styled(style: tuning.SplitStyle) -> GrowthRule:
+        """The style, with whatever the user gave in its place."""
+        chance = style.oblique if oblique is None else number("oblique", oblique, least=0, most=1)
         return replace(
             rule,
             mtry=min(int(np.ceil(style.breadth * p**0.5)), p) if mtry is None else whole("mtry", mtry, least=1, most=p),
             n_cuts=style.n_cuts if n_cuts is None else whole("n_cuts", n_cuts, least=1, most=MOST_BINS),
-            oblique=(style.oblique if oblique is None else number("oblique", oblique, least=0, most=1)) * (p > 1),
+            oblique=chance if p > 1 else 0.0,
         )
 
-    def nursery_for(sample: Sample, rules: list[Rule], rough: bool = False) -> Nursery:
+    def grower_for(sample: BinnedSample, rules: list[GrowthRule], rough: bool = False) -> ForestGrower:
         tally = sample.tally()
         overall = smoothing.root_hazards(tally, end is not None) if rule.split == "kl" else hazards(tally)
-        indexer = Indexer(sample) if any(rule.oblique for rule in rules) else None
+        index_fitter = IndexFitter(sample) if any(rule.oblique for rule in rules) else None
         prior = _PRIOR[rule.split] * smoothing.as_tally(overall)
-        return Nursery(sample, prior, fraction, int(random.integers(2**63)), indexer, rough)
+        return ForestGrower(sample, prior, fraction, int(random.integers(SEED_RANGE)), index_fitter, rough)
 
     rules = [styled(tuning.USUAL)]
     counts = np.array([n_trees])
@@ -123,16 +126,15 @@ def survforest(
         if min_leaf is None:
             trial = sample.thinned(tuning.TRIAL_ROWS).coarsened(_TRIAL_SLOTS)
             rules = [replace(styled(style), min_leaf=tuning.usual_leaf(trial)) for style in tuning.STYLES]
-            rules, counts, losses = tuning.search(nursery_for(trial, rules), rules, n_trees, thread_pool, progress)
-            rules = [
-                replace(rule, min_leaf=round(rule.min_leaf * (n / len(trial)) ** tuning.LEAF_GROWTH)) for rule in rules
-            ]
+            rules, counts, losses = tuning.search(grower_for(trial, rules), rules, n_trees, thread_pool, progress)
+            growth = (n / len(trial)) ** tuning.LEAF_GROWTH
+            rules = [replace(rule, min_leaf=round(rule.min_leaf * growth)) for rule in rules]
         plan = [(rule, int(count)) for rule, count in zip(rules, counts, strict=True) if count]
         rough = rule.split == "logrank" and len(sample.times) > _SLOTS
         sample = smoothing.price_grid(sample, end) if rule.split == "kl" else sample.coarsened(_SLOTS)
-        grown = nursery_for(sample, [rule for rule, _ in plan], rough).grow(plan, thread_pool, progress.advance)
+        grown = grower_for(sample, [rule for rule, _ in plan], rough).grow(plan, thread_pool, progress.advance)
     return ForestFit(
-        call=call,
+        call=call.text,
         _ensemble=grown.ensemble,
         _settings=np.column_stack([[(r.min_leaf, r.mtry, r.n_cuts, r.oblique) for r in rules], counts, losses]),
         _sample=sample,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,12 @@ from survstat._util.arguments import choice, generator, number
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
 from survstat.data.holdout import validation_folds
-from survstat.fitting.calls import describe_call, keeps_gaps
+from survstat.fitting.declaration import Call
 from survstat.formula import ModelFrame
-from survstat.learners.trees.inputs import read_max_time, read_rows, read_rule, shared_fields
+from survstat.learners.trees.growing import SEED_RANGE
+from survstat.learners.trees.inputs import TREES, read_max_time, read_rows, read_rule, shared_fields
 from survstat.learners.trees.leaves import Leaves
-from survstat.learners.trees.pruning import PENALTIES, SMOOTHINGS, Tree, choose, cross_validate
+from survstat.learners.trees.pruning import PENALTIES, SMOOTHINGS, PrunableTree, choose, cross_validate
 from survstat.learners.trees.smoothing import price_grid
 from survstat.learners.trees.tree import TreeFit
 from survstat.results.fit import Env
@@ -24,16 +26,18 @@ from survstat.results.fit import Env
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_BINS = {"logrank": 1024, "kl": 128}
+_BINS = {"logrank": 1024, "kl": 128}  # of a number. A KL cut has up to 15 logs to take, so it gets fewer
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 10_000  # rows, after which no further fold is used
-# Kaplan-Meier leaves have a likelihood only when coarse and smoothed
+_LEAST_LEAF = 10  # rows, by default
+# Kaplan-Meier leaves have a likelihood only when coarse and smoothed: by so many events' worth of their parent's curve.
 _SCORED_SLOTS = 8
 _SCORED_EVENTS = 20
 
 
-@keeps_gaps(lambda given: () if given["keep_missing"] else None)
+@TREES
 def survtree(
+    call: Call,
     formula: str,
     data: Any,
     split: str = "logrank",
@@ -74,8 +78,6 @@ def survtree(
         n_jobs: The most threads; by default one for each core. Results do not depend on it.
         verbose: True shows a progress bar at once, False after two seconds, and None never.
     """
-    given = dict(locals())
-    call = describe_call(survtree, given)
     rule = read_rule(split, min_leaf, max_depth, crossing, 0)
     random = generator(seed)
     thread_pool = ThreadPool(n_jobs)
@@ -84,15 +86,15 @@ def survtree(
         smoothings: tuple[float, ...] = (number("smoothing", smoothing, least=0),)
     else:
         smoothings = SMOOTHINGS if rule.split == "kl" else (0.0,)
-    frame, sample = read_rows("survtree", given, _BINS[rule.split])
+    frame, sample = read_rows(call, _BINS[rule.split])
     smoothed = smoothings[0] > 0
     competing = bool(frame.y.causes)
     everyone = np.ones(len(sample), bool)
     end = read_max_time(max_time, smoothed, sample)
-    stream = int(random.integers(2**63))
+    stream = int(random.integers(SEED_RANGE))
     rows_per_event = len(sample) / np.count_nonzero(sample.cause)
     if min_leaf is None:
-        rule = replace(rule, min_leaf=max(10, round(np.sqrt(len(sample) * rows_per_event) / 2)))
+        rule = replace(rule, min_leaf=max(_LEAST_LEAF, round(np.sqrt(len(sample) * rows_per_event) / 2)))
     scored = price_grid(sample, end) if smoothed else sample.coarsened(_SCORED_SLOTS)
     held_out = _held_out(frame, random, sample.order) if len(penalties) * len(smoothings) > 1 else []
 
@@ -101,25 +103,18 @@ def survtree(
     smoothing = smoothings[0]
     with thread_pool, Progress(len(held_out) + 1, "survtree", verbose, "tree") as progress:
 
-        def grow(bag: np.ndarray) -> Tree:
-            tree = Tree.grow(sample, rule, bag, stream)
+        def grow(bag: np.ndarray) -> PrunableTree:
+            tree = PrunableTree.grow(sample, rule, bag, stream)
             progress.advance()
             return tree
 
         bags = [everyone, *(~out for out in held_out)]
         tree, *others = thread_pool.map(lambda k: grow(bags[k]), len(bags))
         if others:
-            losses = cross_validate(
-                others,
-                scored,
-                held_out,
-                penalties,
-                smoothings if smoothed else [_SCORED_EVENTS * rows_per_event],
-                thread_pool,
-            )
-            row, column = choose(
-                losses, float(sum(sample.weight[out].sum() for out in held_out)), penalties, frame.x.shape[1]
-            )
+            scoring = smoothings if smoothed else [_SCORED_EVENTS * rows_per_event]
+            losses = cross_validate(others, scored, held_out, penalties, scoring, thread_pool)
+            held_weight = float(sum(sample.weight[out].sum() for out in held_out))
+            row, column = choose(losses, held_weight, penalties, frame.x.shape[1])
             smoothing = smoothings[row]
             penalty = penalties[column]
             cv = pd.DataFrame(losses.T, pd.Index(penalties, name="penalty"), pd.Index(smoothings, name="smoothing"))
@@ -135,7 +130,7 @@ def survtree(
     parts = (everyone, event, sample.weight * event, sample.weight * sample.expected.sum(axis=1))
     gains = np.bincount(tree.splits[:, 0] + 1, np.maximum(tree.gains, 0), frame.x.shape[1] + 1)[1:]
     return TreeFit(
-        call=call,
+        call=call.text,
         min_leaf=rule.min_leaf,
         penalty=penalty,
         smoothing=smoothing or None,
@@ -148,6 +143,7 @@ def survtree(
 
 
 def _penalties(penalty: float | str | None) -> tuple[float | None, ...]:
+    """The penalties to choose among. None is no pruning."""
     if isinstance(penalty, str):
         choice("penalty", penalty, ["cv"])
         return PENALTIES
@@ -157,5 +153,6 @@ def _penalties(penalty: float | str | None) -> tuple[float | None, ...]:
 def _held_out(frame: ModelFrame, random: np.random.Generator, order: np.ndarray) -> list[np.ndarray]:
     """A mask for each fold that is used, in the order of the sample."""
     folds = validation_folds(frame, _FOLDS, random)[order]
-    masks = [mask for k in range(_FOLDS) if 0 < (mask := folds == k).sum() < len(folds)]
-    return masks[: -(-_ENOUGH_HELD_OUT * _FOLDS // len(folds))]
+    masks = [folds == k for k in range(_FOLDS)]
+    usable = [mask for mask in masks if mask.any() and not mask.all()]
+    return usable[: math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(folds))]

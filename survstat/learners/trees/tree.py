@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import number, whole
+from survstat._util.arguments import whole
 from survstat._util.report import Sheet, Summary, format_column
-from survstat.formula import Design
+from survstat.data.rows import Rows
 from survstat.learners.trees.base import TreesFit
 from survstat.learners.trees.conditions import brief, conditions
 from survstat.learners.trees.leaves import LeafCurves, Leaves
-from survstat.learners.trees.pruning import Tree
-from survstat.learners.trees.structure import SPLITS, Trees
+from survstat.learners.trees.pruning import PrunableTree
+from survstat.learners.trees.structure import SPLITS
+from survstat.results.codecs import (
+    Array,
+    Nullable,
+    Number,
+    Part,
+    Whole,
+)
 from survstat.results.fit import Env
-from survstat.results.restoring import shaped, whole_numbers
-from survstat.results.rows import Rows
+from survstat.results.saving import saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PRINTED = 60  # nodes
+_MOST_INDENTS = 8  # and the widest condition, with which a node's line fits a page
+_CONDITION_WIDTH = 42
+_PRIOR_EVENTS = 0.5  # added to those observed and expected, so that a node without events has a finite risk
+_MOST_COUNTED = 1e15  # in a saved file, so that a count is exact
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,20 +50,23 @@ class TreeFit(TreesFit):
 
     kind: ClassVar[str] = "survtree"
 
-    min_leaf: int
-    penalty: float | None
-    smoothing: float | None
+    min_leaf: int = field(metadata=saved(Whole(least=1)))
+    penalty: float | None = field(metadata=saved(Nullable(Number(least=0, infinite=True))))
+    smoothing: float | None = field(metadata=saved(Nullable(Number(least=0))))
     cv: pd.DataFrame | None = None
-    _tree: Tree
-    _leaves: Leaves
-    _totals: np.ndarray  # nodes x 4: rows, events, and with weights, events observed and expected
+    _tree: PrunableTree = field(metadata=saved(Part(PrunableTree)))
+    _leaves: Leaves = field(metadata=saved(Part(Leaves)))
+    # By node: rows, events, and with weights, events observed and expected
+    _totals: np.ndarray = field(metadata=saved(Array("nodes", 4, least=0, most=_MOST_COUNTED)))
 
     @property
     def n_leaves(self) -> int:
+        """The number of leaves."""
         return len(self._leaves.starts) - 1
 
     @property
     def depth(self) -> int:
+        """The most splits on the way to a leaf."""
         return len(self._tree.generations) - 1
 
     @property
@@ -78,10 +91,11 @@ class TreeFit(TreesFit):
 
     @cached_property
     def _risks(self) -> np.ndarray:
-        return np.log((self._totals[:, 2] + 0.5) / (self._totals[:, 3] + 0.5))
+        observed, expected = self._totals[:, 2:].T + _PRIOR_EVENTS
+        return np.log(observed / expected)
 
     def _nodes_of(self, rows: Rows) -> np.ndarray:
-        return np.where(self._complete(rows), self._tree.route(self._binning.apply(rows.x))[0], -1)
+        return np.where(rows.complete, self._tree.route(self._binning.apply(rows.x))[0], -1)
 
     def leaf(self, newdata: Any = None, *, env: Env = None) -> pd.Series:
         """The node in which each row ends, or NA for a row with a missing covariate."""
@@ -119,14 +133,14 @@ class TreeFit(TreesFit):
         depth = int(np.searchsorted(np.bincount(nodes["depth"]).cumsum(), _MOST_PRINTED, "right")) - 1
         shown = nodes.take(np.flatnonzero(nodes["depth"] <= depth))
         labels = [
-            f"{'| ' * min(level, 8)}{node}) {brief(text, 42)}{' *' * leaf}"
+            f"{'| ' * min(level, _MOST_INDENTS)}{node}) {brief(text, _CONDITION_WIDTH)}{' *' if leaf else ''}"
             for node, level, text, leaf in zip(
                 shown.index, *(shown[name].tolist() for name in ("depth", "condition", "leaf")), strict=True
             )
         ]
         cells = {name: [f"{count:,}" for count in shown[name]] for name in ("n", "events")}
         cells["ratio"] = [f"{ratio:.2f}" for ratio in np.exp(shown["risk"])]
-        cells["median"] = ["" if m != m else "not reached" if m == np.inf else f"{m:.5g}" for m in shown["median"]]
+        cells["median"] = [_median_text(median) for median in shown["median"]]
         cells["statistic"] = [text.replace("NA", "") for text in format_column(shown["statistic"], 2)]
         notes.insert(0, "* marks a leaf. The ratio is of observed events to those expected at the hazard of all rows.")
         if len(shown) < len(nodes):
@@ -147,30 +161,8 @@ class TreeFit(TreesFit):
         depth = None if max_depth is None else whole("max_depth", max_depth, least=0)
         return plot_tree(self.nodes, self.leaf_curves(), depth, ax)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        tree = self._tree
-        penalty = "Inf" if self.penalty == np.inf else self.penalty
-        values |= {"min_leaf": self.min_leaf, "penalty": penalty, "smoothing": self.smoothing}
-        arrays |= {"splits": tree.splits, "listed": tree.listed, "statistics": tree.gains, "totals": self._totals}
-        return values, arrays | self._leaves.arrays()
 
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields = super()._restore(values, arrays, design)
-        splits = whole_numbers(arrays, "splits", -1)
-        listed = whole_numbers(arrays, "listed")
-        trees = Trees.restore(splits, listed, fields["_binning"].levels, indexed=False)
-        if len(trees.roots) != 1:
-            raise ValueError("it has several trees")
-        settings = {
-            "penalty": np.inf if values["penalty"] == "Inf" else values["penalty"],
-            "smoothing": values["smoothing"],
-        }
-        return fields | {
-            **{name: None if v is None else number(name, v, least=0, finite=False) for name, v in settings.items()},
-            "min_leaf": whole("min_leaf", values["min_leaf"], least=1),
-            "_tree": Tree(trees.splits, trees.listed, shaped(arrays, "statistics", len(splits))),
-            "_leaves": Leaves.restore(arrays, int(trees.is_leaf.sum()), len(design.status_coding.levels[1:])),
-            "_totals": shaped(arrays, "totals", len(splits), 4, least=0, most=1e15),
-        }
+def _median_text(median: float) -> str:
+    if np.isnan(median):
+        return ""
+    return "not reached" if median == np.inf else f"{median:.5g}"

@@ -6,6 +6,7 @@ the trees that falls with its distance from the best, in standard errors.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -13,19 +14,24 @@ import numpy as np
 
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
-from survstat.learners.trees.ensemble import Nursery
-from survstat.learners.trees.holdout import Brier
-from survstat.learners.trees.sample import Sample
-from survstat.learners.trees.structure import Rule
+from survstat.learners.trees.brier import HeldOutBrier
+from survstat.learners.trees.growing import ForestGrower
+from survstat.learners.trees.sample import BinnedSample
+from survstat.learners.trees.structure import GrowthRule
 
-TRIAL_ROWS = 10_000
+TRIAL_ROWS = 10_000  # in a trial forest, which is enough to rank settings
 LEAF_GROWTH = 1 / 3  # the best leaf grows about as this power of the rows
-_TEMPERATURE = 0.7  # standard errors
-_LEAST_SHARE = 0.04
+_TEMPERATURE = 0.7  # standard errors from the best loss, at which a setting's share of the trees falls by e
+_LEAST_SHARE = 0.04  # of the trees, below which a setting gets none
+# Trees in a trial. Few rows give a noisier loss, and cheaper trees.
+_TRIAL_TREES = 32
+_TRIAL_TREES_FOR_FEW = 64
+_FEW_ROWS = 3000
+_REFINED = 2  # the best styles, whose leaves are then tuned
 
 
 @dataclass(frozen=True)
-class Style:
+class SplitStyle:
     """How greedy the splits are."""
 
     breadth: float  # mtry, in square roots of the number of columns
@@ -33,54 +39,59 @@ class Style:
     oblique: float
 
 
-USUAL = Style(1, 3, 0.5)
-STYLES = (Style(0.5, 2, 0.5), Style(2, 6, 0.5), Style(1, 2, 0), Style(2.5, 6, 0))
+USUAL = SplitStyle(1, 3, 0.5)
+STYLES = (SplitStyle(0.5, 2, 0.5), SplitStyle(2, 6, 0.5), SplitStyle(1, 2, 0), SplitStyle(2.5, 6, 0))
 
 
-def usual_leaf(sample: Sample) -> int:
-    """It is larger where events are rare."""
+def usual_leaf(sample: BinnedSample) -> int:
+    """The `min_leaf` from which the search starts. It is larger where events are rare."""
     leaf = len(sample) ** LEAF_GROWTH * np.sqrt(len(sample) / np.count_nonzero(sample.cause))
     return max(round(min(leaf, len(sample) / 8)), 2)
 
 
-def _row_losses(nursery: Nursery, brier: Brier, n_trees: int, thread_pool: ThreadPool, rule: Rule) -> np.ndarray:
+def _row_losses(
+    grower: ForestGrower, brier: HeldOutBrier, n_trees: int, thread_pool: ThreadPool, rule: GrowthRule
+) -> np.ndarray:
     """What each row would lose with endless trees: the product of its errors under two halves of the forest."""
-    grown = nursery.grow([(rule, n_trees)], thread_pool, lambda _: None)
+    grown = grower.grow([(rule, n_trees)], thread_pool, lambda _: None)
     ensemble = grown.ensemble
     size = grown.ensemble.block
 
     def block(k: int) -> np.ndarray:
         part = slice(k * size, (k + 1) * size)
-        leaves = ensemble.leaves(nursery.sample.bins[brier.rows[part]], grown.bags[brier.rows[part]])
-        one, other = (brier.errors(part, partial(ensemble.pool, half)) for half in (leaves[::2], leaves[1::2]))
-        return (one * other).sum(axis=(0, 2))
+        leaves = ensemble.leaves(grower.sample.bins[brier.rows[part]], grown.bags[brier.rows[part]])
+        even = brier.errors(part, partial(ensemble.pool, leaves[::2]))
+        odd = brier.errors(part, partial(ensemble.pool, leaves[1::2]))
+        return (even * odd).sum(axis=(0, 2))
 
-    return np.concatenate(thread_pool.map(block, -(-len(brier.rows) // size)))
+    return np.concatenate(thread_pool.map(block, math.ceil(len(brier.rows) / size)))
 
 
 def search(
-    nursery: Nursery, rules: list[Rule], n_trees: int, thread_pool: ThreadPool, progress: Progress
-) -> tuple[list[Rule], np.ndarray, np.ndarray]:
+    grower: ForestGrower, rules: list[GrowthRule], n_trees: int, thread_pool: ThreadPool, progress: Progress
+) -> tuple[list[GrowthRule], np.ndarray, np.ndarray]:
     """Try `rules`, then the best two with leaves doubled or halved for as long as that helps.
 
     Returns all that were tried, their shares of `n_trees`, and their losses.
     """
-    sample = nursery.sample
-    tried = dict[Rule, np.ndarray]()
-    brier = Brier(sample, TRIAL_ROWS)
-    size = 64 if len(sample) <= 3000 else 32
+    sample = grower.sample
+    tried = dict[GrowthRule, np.ndarray]()
+    brier = HeldOutBrier(sample, TRIAL_ROWS)
+    size = _TRIAL_TREES_FOR_FEW if len(sample) <= _FEW_ROWS else _TRIAL_TREES
+    largest_leaf = len(sample) * grower.fraction / 3  # so that a tree can still split
 
     @cache
-    def loss(rule: Rule) -> float:
-        tried[rule] = _row_losses(nursery, brier, size, thread_pool, rule)
+    def loss(rule: GrowthRule) -> float:
+        tried[rule] = _row_losses(grower, brier, size, thread_pool, rule)
         progress.advance(0)
         return float(np.float32(tried[rule].sum()))  # rounded, so that equal forests tie
 
-    for start in sorted(dict.fromkeys(rules), key=loss)[:2]:
+    for start in sorted(dict.fromkeys(rules), key=loss)[:_REFINED]:
         for factor in (2, 0.5):
             rule = start
-            while 2 <= (leaf := round(rule.min_leaf * factor)) <= len(sample) * nursery.fraction / 3:
-                if loss(following := replace(rule, min_leaf=leaf)) >= loss(rule):
+            while True:
+                following = replace(rule, min_leaf=round(rule.min_leaf * factor))
+                if not 2 <= following.min_leaf <= largest_leaf or loss(following) >= loss(rule):
                     break
                 rule = following
             if rule != start:
@@ -91,9 +102,10 @@ def search(
 
 def _share_out(losses: np.ndarray, units: np.ndarray, n_trees: int) -> np.ndarray:
     """The trees for each trial. `losses` is trials x rows, and rows in one of `units` are not independent."""
-    gaps = losses - losses[losses.sum(axis=1).astype(np.float32).argmin()]
-    by_unit = np.array([np.bincount(units, gap) for gap in gaps])
+    excess = losses - losses[losses.sum(axis=1).astype(np.float32).argmin()]
+    by_unit = np.array([np.bincount(units, own) for own in excess])
     error = max(float(np.median(by_unit.std(axis=1))) * np.sqrt(by_unit.shape[1]), 1e-9)
-    shares = np.exp(-np.maximum(gaps.sum(axis=1), 0) / error / _TEMPERATURE)
+    shares = np.exp(-np.maximum(excess.sum(axis=1), 0) / error / _TEMPERATURE)
     shares[shares < min(_LEAST_SHARE * shares.sum(), shares.max())] = 0
-    return np.diff(np.floor(shares.cumsum() / shares.sum() * n_trees + 0.5001), prepend=0).astype(int)
+    running = np.floor(shares.cumsum() / shares.sum() * n_trees + 0.5001)  # an exact half always rounds up
+    return np.diff(running, prepend=0).astype(int)

@@ -4,10 +4,12 @@ import numpy as np
 
 from survstat._util.errors import warn
 from survstat.data.surv import Surv
-from survstat.learners.svm.options import Options
+from survstat.learners.svm.options import LEAST_TAU, SVMOptions
 from survstat.losses.hinge import BoundHinge
 from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.risk import risk_table
+
+_ROUNDING = 1e-9  # shares, or log times, that are closer than this are equal
 
 
 def log_bounds(y: Surv, weights: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -18,8 +20,8 @@ def log_bounds(y: Surv, weights: np.ndarray) -> tuple[np.ndarray, float, float]:
     shares = (weights * known / np.maximum(known.sum(axis=0), 1))[known]
     centre = float(np.average(bounds[known], weights=shares))
     bounds -= centre
-    spread = float(np.sqrt(np.average(bounds[known] ** 2, weights=shares)))
-    return bounds, centre, spread if spread > 1e-9 else 1.0
+    sd = float(np.sqrt(np.average(bounds[known] ** 2, weights=shares)))
+    return bounds, centre, sd if sd > _ROUNDING else 1.0
 
 
 def kaplan_meier_weights(y: Surv, weights: np.ndarray) -> np.ndarray:
@@ -39,11 +41,16 @@ def kaplan_meier_weights(y: Surv, weights: np.ndarray) -> np.ndarray:
     return shares * weights.sum()
 
 
+def _half_of(share: float) -> float:
+    """As a `tau`, with two digits."""
+    return max(float(f"{share / 2:.2g}"), LEAST_TAU)
+
+
 def reachable_tau(tau: float | None, y: Surv, weights: np.ndarray) -> float:
     """`tau`, or its default. A quantile that lies past the end of follow-up is not identified."""
     reached = float(kaplan_meier_weights(y, weights)[y.event].sum() / weights.sum())
     if tau is None:
-        return 0.5 if reached > 0.5 + 1e-9 else max(float(f"{reached / 2:.2g}"), 0.001)
+        return 0.5 if reached > 0.5 + _ROUNDING else _half_of(reached)
     if tau > reached:
         warn(
             f"tau is {tau:g}, but only {reached:.1%} fail during follow-up, so most predictions mean nothing: lower it"
@@ -51,7 +58,7 @@ def reachable_tau(tau: float | None, y: Surv, weights: np.ndarray) -> float:
     return tau
 
 
-def informative_tau(options: Options, y: Surv, weights: np.ndarray) -> float:
+def informative_tau(options: SVMOptions, y: Surv, weights: np.ndarray) -> float:
     """The default `tau` of "svcr" and "svrc": 0.5, unless a crowd of rows censored at one time would hold every
     prediction there. Then it aims at the middle of the events before that time.
     """
@@ -59,13 +66,13 @@ def informative_tau(options: Options, y: Surv, weights: np.ndarray) -> float:
     step = np.unique(y.lower, return_inverse=True)[1]
     failed = np.bincount(step, weights * y.event).cumsum()
     censored = np.bincount(step, weights * ~y.event)
-    k = np.argmax(late * failed >= weights.sum() * (1 - 1e-9) - failed - censored.cumsum())  # the best constant
-    if not 0 < late * failed[k] < censored[k] * (1 - 1e-9):
+    k = np.argmax(late * failed >= weights.sum() * (1 - _ROUNDING) - failed - censored.cumsum())  # the best constant
+    if not 0 < late * failed[k] < censored[k] * (1 - _ROUNDING):
         return 0.5
-    return max(float(f"{late * failed[k] / (weights.sum() + (late - 1) * failed[k]) / 2:.2g}"), 0.001)
+    return _half_of(late * failed[k] / (weights.sum() + (late - 1) * failed[k]))
 
 
-def bound_hinge(options: Options, y: Surv, bounds: np.ndarray, weights: np.ndarray) -> BoundHinge:
+def bound_hinge(options: SVMOptions, y: Surv, bounds: np.ndarray, weights: np.ndarray) -> BoundHinge:
     """The loss of "svcr", "svrc" or "quantile", times C. `bounds` are standardised."""
     lower, upper = bounds
     tau = options.tau or 0.5
