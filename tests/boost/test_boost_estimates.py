@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
-from survstat.learners.boost import problem
 from survstat.learners.boost.growing import TreeLearner, TreeOptions
 from survstat.learners.boost.objective import BoostObjective
 from survstat.learners.heads import BoostingLossSpec
@@ -217,7 +216,7 @@ def test_large_data_hold_out_one_tenth():
 
 
 def test_running_out_of_rounds_is_reported(monkeypatch):
-    monkeypatch.setattr(problem, "MOST_ROUNDS", 5)
+    monkeypatch.setattr("survstat.learners.boost.validation.MOST_ROUNDS", 5)
     with pytest.warns(ss.ConvergenceWarning, match="still improving"):
         assert not ss.survboost(*simulate(200), learner="linear").converged
 

@@ -10,6 +10,7 @@ from simulation import simulate
 
 import survstat as ss
 from survstat.curves.step import StepCurves
+from survstat.learners.trees.survforest import _PRIOR
 from survstat.nonparametric.steps import Steps
 
 TIMES = np.array([3.0, 6, 10, 15])
@@ -60,7 +61,7 @@ def test_without_splits_it_is_aalen_johansen(kind):
 
 
 def test_a_curve_is_kaplan_meier_of_the_rows_that_share_leaves(monkeypatch):
-    monkeypatch.setitem(ss.survforest.__globals__["_PRIOR"], "logrank", 1e-12)
+    monkeypatch.setitem(_PRIOR, "logrank", 1e-12)
     formula, d = simulate(200, "entry")
     fit = ss.survforest(formula, d, n_trees=7, min_leaf=15)
     leaves, bags = fit._ensemble.leaves(fit._sample.bins), np.unpackbits(fit._bags, axis=1, count=7).T

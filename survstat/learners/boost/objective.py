@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.data.rows import Rows
-from survstat.learners.heads import BoostedScores, CurvedHead
+from survstat.learners.heads import BoostedScores, CurvedHead, case_weights
 
 _CELLS = 32_768  # of the head's scores in a block of rows, which then stays in the cache
 _LEAST_ROWS = 256  # in a block, which repay a call
@@ -105,7 +105,7 @@ def held_out_loss(boosted: BoostedScores, outcomes: Rows, folds: list[np.ndarray
     A loss that ties rows together is taken over all the folds at once, since a small fold has too few comparisons.
     """
     pooled = outcomes.take(np.concatenate(folds))
-    total = float(pooled.case_weights.sum())
+    total = float(case_weights(pooled).sum())
     if isinstance(boosted.head, CurvedHead):
         criterion = boosted.head.criterion(pooled)
         return lambda scores, levels: criterion(np.hstack(list(map(boosted.scores, scores, levels)))) / total

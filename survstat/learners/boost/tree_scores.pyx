@@ -39,7 +39,7 @@ def add_trees(
     const Py_ssize_t[:, ::1] splits, const double[::1] thresholds, const double[::1] levels, const double[::1] leaves,
     double[:, ::1] out,
 ):
-    """Add the trees' values for rows `first` up to `stop` to `out`. The arrays are those of a checked `BoostedTrees`."""
+    """Add the values for rows `first` up to `stop` to `out`. The arrays are those of a checked `BoostedTrees`."""
     cdef long long[BLOCK] leaf
     cdef Py_ssize_t count, tree, i, k, s, level
     cdef const double* column
