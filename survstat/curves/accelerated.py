@@ -15,8 +15,7 @@ from survstat.nonparametric.steps import Steps
 
 _ROUNDING = 1e-10  # a time this close to a step, relatively, is at it: rescaling is not exact
 _LARGEST = 300.0  # of a log time or a shift, so that their exponentials can be multiplied
-_GRID = 201
-_WORTH_SORTING = 1000  # rows, and steps
+_GRID = 201  # default times: enough for a smooth drawing
 _BLOCK_CELLS = 50_000  # times are taken in blocks that stay in the cache
 
 
@@ -43,7 +42,7 @@ def check_residual_curve(residuals: np.ndarray, survival: np.ndarray) -> None:
         raise ValueError("its curve is not a survival curve")
 
 
-class _WalkedSteps(Steps):
+class _StepsReadInOrder(Steps):
     """One group's steps, to be read at times that are in order."""
 
     def search(self, table: np.ndarray, groups: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
@@ -53,12 +52,18 @@ class _WalkedSteps(Steps):
 class AcceleratedCurves(StepCurves):
     """S(t) = S0(log t - shift), with a shift for each row, which is NaN in a missing row.
 
-    Args:
-        residuals: Where S0 falls or ends, as `residual_curve` gives it.
-        survival: S0 from each of those on.
-        shift: Each row's score on the scale of log time.
-        index: The labels of the rows.
-        last_time: The end of `times`, which is an even grid since no two rows need share a step.
+    Parameters
+    ----------
+    residuals : ndarray
+        Where S0 falls or ends, as `residual_curve` gives it.
+    survival : ndarray
+        S0 from each of those on.
+    shift : ndarray
+        Each row's score on the scale of log time.
+    index : pandas.Index
+        The labels of the rows.
+    last_time : float
+        The end of `times`, which is an even grid since no two rows need share a step.
     """
 
     _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_scale")
@@ -81,13 +86,14 @@ class AcceleratedCurves(StepCurves):
     def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
         nudge = 1 + _ROUNDING if side == "right" else 1 - _ROUNDING
         with np.errstate(over="ignore"):
-            if times.shape[1] > 1 or len(times) < 2 or min(len(self), len(self._baseline.times)) < _WORTH_SORTING:
+            if times.shape[1] > 1 or len(times) < 2 or not len(self):
                 return super()._cumhaz(times * (nudge / self._scale), side)
-            # Searching the steps in order is several times faster.
+            # With the rows sorted by scale, each time's steps are searched in order, which is several times faster.
             order = order_of(-self._scale)[0]
             places = np.empty(len(self), np.intp)
-            places[order], ordered = np.arange(len(self)), self._take(order)
-            ordered._baseline = _WalkedSteps(self._baseline.times, self._baseline.cumhaz, self._baseline.starts)
+            places[order] = np.arange(len(self))
+            ordered = self._take(order)
+            ordered._baseline = _StepsReadInOrder(self._baseline.times, self._baseline.cumhaz, self._baseline.starts)
             values = np.empty((len(times), len(self)))
             size = max(_BLOCK_CELLS // len(self), 1)
             for some in (slice(first, first + size) for first in range(0, len(times), size)):

@@ -20,17 +20,17 @@ def limits(survival: np.ndarray, error: np.ndarray, z: float, conf_type: str) ->
     """The limits on one of R's scales, where `error` is the standard error of log S. NaN if only S is 0."""
     with np.errstate(all="ignore"):
         s = np.where(survival > 0, survival, np.nan)
-        spread = np.multiply.outer([-z, z], error)
+        margin = np.multiply.outer([-z, z], error)
         if conf_type == "log":
-            ends = s * np.exp(spread)
+            ends = s * np.exp(margin)
         elif conf_type == "plain":
-            ends = s * (1 + spread)
+            ends = s * (1 + margin)
         elif conf_type == "log-log":
-            ends = s ** np.exp(spread / np.log(s))
+            ends = s ** np.exp(margin / np.log(s))
         elif conf_type == "logit":
-            ends = expit(logit(s) + spread / (1 - s))
+            ends = expit(logit(s) + margin / (1 - s))
         else:
-            ends = np.sin(np.clip(np.arcsin(np.sqrt(s)) + spread / 2 * np.sqrt(s / (1 - s)), 0, np.pi / 2)) ** 2
+            ends = np.sin(np.clip(np.arcsin(np.sqrt(s)) + margin / 2 * np.sqrt(s / (1 - s)), 0, np.pi / 2)) ** 2
     lower, upper = np.where(error == 0, survival, np.clip(ends, 0, 1))
     return lower, upper
 

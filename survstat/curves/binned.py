@@ -15,7 +15,7 @@ from survstat.curves.tail import marks_back
 from survstat.losses.mtlr import scores_to_survival
 
 _BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
-_LEAST_BLOCK = 128  # rows
+_LEAST_BLOCK = 128  # rows: with fewer, the calls would cost more than the work
 _SCORE_STEP = 1e-6  # of the finite differences in the delta method
 
 # From rows of x, and the gradients of some functions in their scores (functions x cells x rows), to the variances.

@@ -19,10 +19,14 @@ class Brackets:
     A step's own limits can have no width, as before the first fall, or span all of (0, 1), where few rows bear on it.
     But a curve never rises. So any earlier step's upper limit holds too, as does any later step's lower limit.
 
-    Attributes:
-        steps: The cumulative hazard or odds, which rise at the middle of each interval.
-        left, right: The ends of each step's interval; equal for a point.
-        error: The standard error of the logarithm of each step's value.
+    Attributes
+    ----------
+    steps : Steps
+        The cumulative hazard or odds, which rise at the middle of each interval.
+    left, right : ndarray
+        The ends of each step's interval; equal for a point.
+    error : ndarray
+        The standard error of the logarithm of each step's value.
     """
 
     steps: Steps

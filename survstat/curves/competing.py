@@ -8,30 +8,31 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat.curves.incidence_kernel import Walk
+from survstat.curves.incidence_kernel import IncidenceIntegrals
 from survstat.curves.step import _LEVEL_ROUNDING, StepCurves, Steps
 
-MOST_MOMENTS = 200_000_000  # steps x causes x causes
+MOST_MOMENTS = 200_000_000  # steps x causes x causes: 1.6 GB
 
 
 class CauseHazards:
     """The cumulative hazard of each cause, on the same steps. A group has a *point* before them, and one for each."""
 
     def __init__(self, baselines: Sequence[Steps]) -> None:
-        self.steps = steps = baselines[0]
+        steps = baselines[0]
+        self.steps = steps
         firsts = steps.starts[:-1]
         self.hazard = np.insert(np.column_stack([baseline.cumhaz for baseline in baselines]), firsts, 0, axis=0)
         self.times = np.insert(steps.times, firsts, np.minimum(steps.times[firsts], 0))
         self.starts = steps.starts + np.arange(len(steps.starts))
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "walk"}
+        return {name: value for name, value in vars(self).items() if name != "integrals"}
 
     @cached_property
-    def walk(self) -> Walk:
+    def integrals(self) -> IncidenceIntegrals:
         if self.hazard.size * self.hazard.shape[1] > MOST_MOMENTS:
             raise InputError(f"incidences need times x causes x causes to be under {MOST_MOMENTS:,}: round the times")
-        return Walk(self.hazard, self.times, self.starts)
+        return IncidenceIntegrals(self.hazard, self.times, self.starts)
 
     def points(self, groups: np.ndarray, times: np.ndarray, side: str = "right") -> np.ndarray:
         """Times x rows: the point in force."""
@@ -71,6 +72,7 @@ class CauseSpecificCurves(StepCurves):
         return total
 
     def _blank(self, values: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """`values`, with NaN for a missing row or time."""
         values *= self._risk
         return np.where(np.isnan(times), np.nan, values) if np.isnan(times).any() else values
 
@@ -82,37 +84,41 @@ class CauseSpecificCurves(StepCurves):
         rises = np.diff(hazards.hazard.sum(axis=1), prepend=0) > 0
         return np.flatnonzero(np.delete(rises, hazards.starts[:-1]))
 
-    def _walk(self, points: np.ndarray, k: int, origins: np.ndarray | None = None) -> np.ndarray:
-        """From each row's point in `origins`, by default its first, to rising `points`."""
+    def _integrate(self, points: np.ndarray, k: int, origins: np.ndarray | None = None) -> np.ndarray:
+        """Hazard k's incidence, or for one past the last the area, from `origins` (or the start) to rising `points`."""
         starts = self._hazards.starts
         group = self._group
         origins = starts[group] if origins is None else np.ascontiguousarray(origins)
-        return self._hazards.walk.totals(np.ascontiguousarray(self._risks), origins, starts[group + 1] - 1, points, k)
+        return self._hazards.integrals.totals(
+            np.ascontiguousarray(self._risks), origins, starts[group + 1] - 1, points, k
+        )
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
         return self._incidence_after(np.full((1, 1), -np.inf), times, k)
 
     def _incidence_after(self, t0: np.ndarray, times: np.ndarray, k: int) -> np.ndarray:
         values = np.zeros((len(times), len(self)))
-        if (column := self._columns[k]) is not None:
+        column = self._columns[k]
+        if column is not None:
             order = times.argsort(axis=0)
             points = self._hazards.points(self._group, np.take_along_axis(times, order, axis=0))
             origins = self._hazards.points(self._group, t0)[0]
-            np.put_along_axis(values, order, self._walk(np.maximum(points, origins), column, origins), axis=0)
+            np.put_along_axis(values, order, self._integrate(np.maximum(points, origins), column, origins), axis=0)
         return self._blank(np.minimum(values, 1, out=values), times)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         times = np.vstack([np.broadcast_to(end, (1, len(self))) for end in (start, stop)])
         points = self._hazards.points(self._group, times)
         heights = np.exp(-self._hazard_at(points))
-        areas = self._walk(points, self._risks.shape[1])
+        areas = self._integrate(points, self._risks.shape[1])
         areas += heights * np.where(heights > 0, times - self._hazards.times[points], 0)
         return np.diff(areas, axis=0) * np.where(np.isnan(times).any(axis=0), np.nan, self._risk)
 
     def _first_point(self, targets: np.ndarray) -> np.ndarray:
         """By bisection, the first step whose cumulative hazard reaches each target, or else the end of the group."""
         starts = self._hazards.starts
-        low, high = (np.broadcast_to(ends, targets.shape) for ends in (starts[self._group], starts[self._group + 1]))
+        low = np.broadcast_to(starts[self._group], targets.shape)
+        high = np.broadcast_to(starts[self._group + 1], targets.shape)
         for _ in range(int(np.diff(starts).max()).bit_length()):
             middle = (low + high) // 2
             reached = (self._hazard_at(middle) >= targets) & (middle > low)

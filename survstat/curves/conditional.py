@@ -11,10 +11,10 @@ from survstat.curves.wrapped import WrappedCurves
 
 _DOUBLINGS = 200  # of the wait for a hazard to build up, after which it never does
 _FIRST_WAIT = 1e-15  # as a share of the time that is conditioned on
-_BISECTIONS = 55
+_BISECTIONS = 55  # a few more than the bits of a double
 _PANEL_HAZARDS = 2.0 ** np.arange(-2, 6)  # where the panels of an integral end. Past the last, S is below 1e-13
-_PANEL_NODES = 8
-_BLOCK_CELLS = 1_000_000
+_PANEL_NODES = 8  # of Gauss-Legendre: ample for a smooth piece whose hazard at most doubles
+_BLOCK_CELLS = 1_000_000  # of temporary arrays: 8 MB
 
 
 class ConditionalCurves(WrappedCurves):
@@ -26,9 +26,10 @@ class ConditionalCurves(WrappedCurves):
     def __init__(self, inner: SurvivalCurves, t0: np.ndarray) -> None:
         super().__init__(inner)
         self._t0 = t0
-        spent = inner._cumhaz(t0)
-        self._spent = np.where(spent < np.inf, spent, np.nan)
-        self._alive = np.exp(-self._spent)
+        cumhaz = inner._cumhaz(t0)
+        self._cumhaz_at_t0 = np.where(cumhaz < np.inf, cumhaz, np.nan)
+        self._nan_if_undefined = 0 * self._cumhaz_at_t0
+        self._survival_at_t0 = np.exp(-self._cumhaz_at_t0)
 
     @cached_property
     def times(self) -> np.ndarray:  # type: ignore[override]
@@ -48,16 +49,16 @@ class ConditionalCurves(WrappedCurves):
         return np.maximum(self._t0, 0)
 
     def _cumhaz(self, times: np.ndarray) -> np.ndarray:
-        return np.maximum(self._inner._cumhaz(np.maximum(times, self._t0)) - self._spent, 0)
+        return np.maximum(self._inner._cumhaz(np.maximum(times, self._t0)) - self._cumhaz_at_t0, 0)
 
     def _survival(self, times: np.ndarray) -> np.ndarray:
         return np.exp(-self._cumhaz(times))
 
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         if self.steps:  # a step at t0 itself has been survived
-            return np.where(times > self._t0, self._inner._hazard(times), 0) + 0 * self._spent
+            return np.where(times > self._t0, self._inner._hazard(times), 0) + self._nan_if_undefined
         just_after = np.maximum(times, np.where(self._t0 == 0, 0, np.nextafter(self._t0, np.inf)))
-        return np.where(times >= self._t0, self._inner._hazard(just_after), 0) + 0 * self._spent
+        return np.where(times >= self._t0, self._inner._hazard(just_after), 0) + self._nan_if_undefined
 
     def _density(self, times: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -71,15 +72,15 @@ class ConditionalCurves(WrappedCurves):
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
         if len(self.causes) < 2:
             return 0.0 - np.expm1(-self._cumhaz(times))
-        return self._inner._incidence_after(self._t0, np.maximum(times, self._t0), k) + 0 * self._spent
+        return self._inner._incidence_after(self._t0, np.maximum(times, self._t0), k) + self._nan_if_undefined
 
     @cached_property
     def _far(self) -> np.ndarray:
         """The rows whose S(t0) is too small to divide by."""
-        return np.flatnonzero(self._alive[0] < self._least_exact)
+        return np.flatnonzero(self._survival_at_t0[0] < self._least_exact)
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        times = np.maximum(self._inner._time_at(levels * self._alive), self._t0)
+        times = np.maximum(self._inner._time_at(levels * self._survival_at_t0), self._t0)
         if len(self._far):
             with np.errstate(divide="ignore"):
                 times[:, self._far] = self._take(self._far)._search(-np.log(pick_rows(levels, self._far)))
@@ -88,7 +89,7 @@ class ConditionalCurves(WrappedCurves):
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         middle = np.clip(self._t0, start, stop)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            later = self._inner._area(middle, stop) / self._alive
+            later = self._inner._area(middle, stop) / self._survival_at_t0
         size = max(_BLOCK_CELLS // (_PANEL_NODES * (len(self.times) + len(_PANEL_HAZARDS))), 1) if len(self._far) else 1
         for first in range(0, len(self._far), size):
             rows = self._far[first : first + size]
@@ -131,7 +132,7 @@ class ConditionalCurves(WrappedCurves):
     def _negative_part(self, after: np.ndarray) -> np.ndarray:
         part = self._inner._negative_part(np.maximum(after, self._t0))
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(part == 0, 0, part / self._alive)
+            return np.where(part == 0, 0, part / self._survival_at_t0)
 
     def _rmst(self, tau: np.ndarray) -> np.ndarray:
         return super()._rmst(tau) + self._negative_part(self._t0)

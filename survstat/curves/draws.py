@@ -5,8 +5,8 @@ A row's parameters are a flat column of (location, log scale) x causes x draws.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
-from functools import reduce as fold
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 # For rows picked by position, the parameters of many draws from the posterior, each of them a possible true curve.
 Posterior = Callable[[np.ndarray], np.ndarray]
 _CELLS = 250_000  # of temporary arrays
-_BAND_ROWS = 64
+_BAND_ROWS = 64  # whose many posterior draws are held at once
+_LOG_LIMIT = 700  # the exponential of a number much larger than this overflows
+_TINY = 1e-300  # stands for 0, and its inverse for infinity, where those would give NaN
 _KNOTS = log_ndtr(np.linspace(4.5, -4.5, 37))  # each cause's own log S, at the ends of the cells of an incidence
 
 
@@ -66,9 +68,9 @@ class Draws(Family):
                 if kind == Kind.SURVIVAL:
                     result[:, rows] = _log_mean(alive)
                     continue
-                hazards = fold(np.logaddexp, self.by_cause(Kind.HAZARD, inner, theta).swapaxes(0, 1))
+                hazards = functools.reduce(np.logaddexp, self.by_cause(Kind.HAZARD, inner, theta).swapaxes(0, 1))
                 if kind == Kind.HAZARD:  # the draws count by their chance of having come this far
-                    alive = alive.clip(min=-1e300)
+                    alive = alive.clip(min=-1 / _TINY)
                     alive -= alive.max(axis=1, keepdims=True)
                     alive -= np.log(np.exp(alive).mean(axis=1, keepdims=True))
                 result[:, rows] = _log_mean(alive + hazards)
@@ -80,7 +82,7 @@ class Draws(Family):
         Time is cut at quantiles of every cause, and in a cell the fall of S is shared out as the rise of the
         cumulative hazard is. So incidences rise, add up to 1 - S, and do not depend on the times asked for.
         """
-        failed = -np.expm1(self.by_cause(Kind.SURVIVAL, inner.clip(-700, 700), theta).sum(axis=1))
+        failed = -np.expm1(self.by_cause(Kind.SURVIVAL, inner.clip(-_LOG_LIMIT, _LOG_LIMIT), theta).sum(axis=1))
         failed *= inner > -np.inf
         if k is None or self.n_causes == 1:
             return failed
@@ -88,8 +90,8 @@ class Draws(Family):
         scale = np.exp(log_scale)
         standard = self.part.quantile(_KNOTS[:, None], np.zeros((2, 1)))[:, 0]
         knots = np.sort((location + scale * standard[:, None, None, None]).reshape(-1, *scale.shape[1:]), axis=0)
-        hazards = np.insert(-self.by_cause(Kind.SURVIVAL, knots, theta).clip(min=-700), 0, 0, axis=0)
-        rises = np.diff(hazards, axis=0).clip(min=1e-300)
+        hazards = np.insert(-self.by_cause(Kind.SURVIVAL, knots, theta).clip(min=-_LOG_LIMIT), 0, 0, axis=0)
+        rises = np.diff(hazards, axis=0).clip(min=_TINY)
         at_knots = -np.expm1(-hazards.sum(axis=1))
         shares = rises[:, k] / rises.sum(axis=1)
         before = np.insert((shares * np.diff(at_knots, axis=0)).cumsum(axis=0), 0, 0, axis=0)

@@ -33,12 +33,14 @@ class EstimatedCurves(StepCurves):
         return StepCurves(self._baseline, groups, None, pd.RangeIndex(len(groups))) if len(groups) < len(self) else None
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
-        if levels.shape[1] > 1 or (few := self._each_group()) is None:
+        few = self._each_group()
+        if levels.shape[1] > 1 or few is None:
             return super()._time_at(levels)
         return few._time_at(levels)[:, self._group] * self._risk
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        if start.size > 1 or stop.size > 1 or (few := self._each_group()) is None:
+        few = self._each_group()
+        if start.size > 1 or stop.size > 1 or few is None:
             return super()._area(start, stop)
         return few._area(start, stop)[:, self._group] * self._risk
 

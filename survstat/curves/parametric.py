@@ -61,7 +61,8 @@ class ParametricCurves(SurvivalCurves):
             return self._distribution.outer(self._distribution.quantile(np.log(levels), self._theta))
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        start, stop = (np.broadcast_to(end[0], len(self)) for end in (start, stop))
+        start = np.broadcast_to(start[0], len(self))
+        stop = np.broadcast_to(stop[0], len(self))
         return self._distribution.area(start, stop, self._theta)[None]
 
     def _negative_part(self, after: np.ndarray) -> np.ndarray:

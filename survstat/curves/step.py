@@ -15,7 +15,8 @@ from survstat.nonparametric.steps import Steps
 
 _LEVEL_ROUNDING = 1.5e-8  # a curve this close to a level is at it, as in R
 _RISK_SPACING = 0.02  # of the log risks at which areas are computed, when there are more rows than that needs
-_BLOCK_CELLS = 1_000_000
+_BLOCK_CELLS = 1_000_000  # of temporary arrays: 8 MB
+_RISK_LIMITS = (1e-300, 1e300)  # so that no risk times a cumulative hazard is 0 times infinity
 
 
 class StepCurves(SurvivalCurves):
@@ -33,7 +34,7 @@ class StepCurves(SurvivalCurves):
         self.index = index
         self._baseline = baseline
         self._group = np.maximum(group, 0)
-        self._risk = np.where(group < 0, np.nan, 1.0 if risk is None else np.clip(risk, 1e-300, 1e300))
+        self._risk = np.where(group < 0, np.nan, 1.0 if risk is None else np.clip(risk, *_RISK_LIMITS))
 
     @cached_property
     def times(self) -> np.ndarray:  # type: ignore[override]
@@ -82,7 +83,8 @@ class StepCurves(SurvivalCurves):
             targets = self._unlink(-np.log(levels)) / self._risk
         reached = baseline.search(baseline.cumhaz, self._group, targets * (1 - _LEVEL_ROUNDING), "left")
         passed = baseline.search(baseline.cumhaz, self._group, targets * (1 + _LEVEL_ROUNDING), "right")
-        first, last = (baseline.times[np.minimum(k, ends - 1)] for k in (reached, passed))
+        first = baseline.times[np.minimum(reached, ends - 1)]
+        last = baseline.times[np.minimum(passed, ends - 1)]
         times = np.where(reached < ends, np.where(levels > 0, (first + last) / 2, first), np.inf)
         origin = np.minimum(baseline.times[baseline.starts[self._group]], 0)
         return np.where(np.isnan(targets), np.nan, np.where(levels < 1, times, origin))
@@ -119,14 +121,26 @@ class StepCurves(SurvivalCurves):
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         baseline = self._baseline
         out = np.full(len(self), np.nan)
-        start, stop = (np.broadcast_to(end[0], len(self)) for end in (start, stop))
+        start = np.broadcast_to(start[0], len(self))
+        stop = np.broadcast_to(stop[0], len(self))
         known = np.flatnonzero(~np.isnan(self._risk + start) & ~np.isnan(stop))
         known = known[self._group[known].argsort(kind="stable")]
-        for rows in np.split(known, np.flatnonzero(np.diff(self._group[known])) + 1) if len(known) else ():
-            part = slice(*baseline.starts[self._group[rows[0]] :][:2])
-            curve = baseline.times[part], baseline.cumhaz[part], self._link
-            out[rows] = _areas(*curve, self._risk[rows], start[rows], stop[rows])
+        if not len(known):
+            return out[None, :]
+        for rows in np.split(known, np.flatnonzero(np.diff(self._group[known])) + 1):
+            group = self._group[rows[0]]
+            part = slice(baseline.starts[group], baseline.starts[group + 1])
+            risk = self._risk[rows]
+            out[rows] = _areas(baseline.times[part], baseline.cumhaz[part], self._link, risk, start[rows], stop[rows])
         return out[None, :]
+
+
+def _cubic_weights(u: np.ndarray) -> np.ndarray:
+    """Lagrange's weights on the nodes -1, 0, 1 and 2, for points `u` between 0 and 1."""
+    a = u + 1
+    b = u - 1
+    c = u - 2
+    return np.array([-u * b * c / 6, a * b * c / 2, -a * u * c / 2, a * u * b / 6])
 
 
 def _areas(
@@ -150,11 +164,7 @@ def _areas(
     if len(grid) < len(nodes):
         nodes = np.exp(grid * _RISK_SPACING)
         node = grid.searchsorted(below) - 1
-        u = position - below
-        a = u + 1
-        b = u - 1
-        c = u - 2
-        shares = np.array([-u * b * c / 6, a * b * c / 2, -a * u * c / 2, a * u * b / 6])
+        shares = _cubic_weights(position - below)
 
     # Piece k is the stretch before times[k]; the last piece has no end, and is measured from the last time.
     cumhaz = np.concatenate([[0.0], cumhaz])
@@ -162,7 +172,8 @@ def _areas(
     endless = (stop == np.inf) & (start < stop)
     first = times.searchsorted(start, "right")
     last = times.searchsorted(stop, "right")
-    to_first, to_last = (ends[k] - np.where(np.isinf(t), times[-1], t) for k, t in ((first, start), (last, stop)))
+    to_first = ends[first] - np.where(np.isinf(start), times[-1], start)
+    to_last = ends[last] - np.where(np.isinf(stop), times[-1], stop)
     out = np.zeros(len(risk))
     size = max(_BLOCK_CELLS // len(cumhaz), 1)
     widths = np.diff(ends)

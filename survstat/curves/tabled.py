@@ -13,7 +13,7 @@ from survstat.curves.base import SurvivalCurves
 from survstat.curves.step import _LEVEL_ROUNDING
 from survstat.curves.tail import ContinuedCurves, marks_back
 
-_MOST_KEPT = 4_000_000  # rows x times of survival
+_MOST_KEPT = 4_000_000  # rows x times of survival that are kept for the next question: 32 MB
 
 
 class Source(Protocol):
@@ -62,7 +62,7 @@ class TabledCurves(SurvivalCurves):
         n = len(self)
         kept = None if cause else self._kept
         keep = kept is None and not cause and n * len(source.times) <= _MOST_KEPT
-        fresh = np.empty((n * keep, len(source.times) + 1))
+        fresh = np.empty((n if keep else 0, len(source.times) + 1))
         size = source.block
         out = np.empty((n, len(arguments[0])))
 

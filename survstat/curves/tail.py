@@ -10,7 +10,7 @@ from survstat.curves.wrapped import WrappedCurves
 
 _TAIL_SHARE = 3  # the tail's hazard comes from one in this many of a curve's steps or bins: the last
 _LEAST_TAIL_STEPS = 5  # where there are so many. A bin has several events, so one will do
-_TAIL_MARKS = 8
+_TAIL_MARKS = 8  # the parts into which that stretch is cut, to average its hazard
 _PLATEAU = 0.75  # if its last few steps take more than this share of the stretch's time, they alone are the stretch
 
 

@@ -1,4 +1,4 @@
-"""Concordance between risks and any kind of response, with R's standard error."""
+"""Concordance between risks and any kind of response, with R's standard error: docs/methods/metrics.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,17 +12,40 @@ from survstat._util.threads import ThreadPool
 from survstat.data.surv import Surv
 from survstat.losses.pairs import Boundary, Mark, partners
 
-_WORTH_THREADS = 20_000  # rows
+_WORTH_THREADS = 20_000  # rows: fewer are counted in a few milliseconds
+_RISK_ROUNDING = 1e-14  # the share of a typical risk by which a matrix product can part equal rows
+_TRIMMED = 20  # one in this many risks at each end is passed over, so that no outlier sets what is typical
+_NO_PAIRS = 1e-9  # a total below this share of the lightest pair is left by adding and removing entrants' weights
 
 
 @dataclass(frozen=True, repr=False)
 class Concordance:
     """The share of comparable pairs in which the earlier event has the higher risk, with tied risks counting half.
 
-    Attributes:
-        c: That share, or NaN if no pair is comparable.
-        se: Its standard error, by the infinitesimal jackknife, as in R.
-        concordant, discordant, tied: The weighted numbers of pairs.
+    Attributes
+    ----------
+    c : float
+        That share, or NaN if no pair is comparable.
+    se : float
+        Its standard error, by the infinitesimal jackknife, as in R.
+    concordant, discordant, tied : float
+        The weighted numbers of pairs.
+
+    See Also
+    --------
+    concordance : Computes it for any risks.
+
+    References
+    ----------
+    Harrell, F. E., Lee, K. L. and Mark, D. B. (1996). Multivariable prognostic models. Statistics in Medicine, 15,
+    361-387.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> result = ss.concordance(ss.Surv([1, 2, 3, 4]), [9, 7, 8, 7])
+    >>> result.c, result.concordant, result.discordant, result.tied
+    (0.75, 4.0, 1.0, 1.0)
     """
 
     c: float
@@ -59,6 +82,7 @@ class Timeline(NamedTuple):
 
 
 def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
+    """The marks of the rows: one for an exact or right-censored time, and others for an upper bound and an entry."""
     exact = y.lower == y.upper
     times = y.lower
     kinds = exact.view(np.uint8)
@@ -92,37 +116,38 @@ def timeline(y: Surv, strata: np.ndarray | None) -> Timeline:
         group = new.cumsum()[by_stratum]
         boundaries[1:] = np.where(np.diff(strata[order]), Boundary.NEW_STRATUM, np.diff(group) != 0)
     boundaries[0] = Boundary.NEW_STRATUM
-    return Timeline(
-        order if rows is None else rows[order], times, kinds[order].astype(np.uint8, copy=False), boundaries
-    )
+    marked_rows = order if rows is None else rows[order]
+    return Timeline(marked_rows, times, kinds[order].astype(np.uint8, copy=False), boundaries)
 
 
 def for_cause(line: Timeline, y: Surv, cause: int | None) -> Timeline:
     """The timeline on which the events of other causes are censorings."""
     if cause is None or y.cause is None:
         return line
-    rivals = (y.cause[line.rows] != cause) & (line.kinds == Mark.EXACT)
-    return line._replace(kinds=np.where(rivals, np.uint8(Mark.CENSORED), line.kinds))
+    competing = (y.cause[line.rows] != cause) & (line.kinds == Mark.EXACT)
+    return line._replace(kinds=np.where(competing, np.uint8(Mark.CENSORED), line.kinds))
 
 
-def rises(ordered: np.ndarray, rounded: bool) -> np.ndarray:
+def is_below_next(ordered: np.ndarray, rounded: bool) -> np.ndarray:
     """Whether each sorted risk is below the next: with `rounded`, by more than rounding could account for."""
     finite = ordered[np.isfinite(ordered)] if np.isinf(ordered[[0, -1]]).any() else ordered
-    slack = 1e-14 * np.abs(finite[[len(finite) // 20, -1 - len(finite) // 20]]).max() if rounded and len(finite) else 0
-    return ordered[1:] > (ordered[:-1] + slack if slack else ordered[:-1])
+    if not rounded or not len(finite):
+        return ordered[1:] > ordered[:-1]
+    typical = np.abs(finite[[len(finite) // _TRIMMED, -1 - len(finite) // _TRIMMED]]).max()
+    return ordered[1:] > ordered[:-1] + _RISK_ROUNDING * typical
 
 
 def risk_ranks(risk: np.ndarray, rounded: bool) -> np.ndarray:
     """Dense ranks from 0."""
     order, ordered = order_of(risk)
     dense = np.zeros(len(risk), dtype=np.int32)
-    np.cumsum(rises(ordered, rounded), out=dense[1:])
+    np.cumsum(is_below_next(ordered, rounded), out=dense[1:])
     ranks = np.empty_like(dense)
     ranks[order] = dense
     return ranks
 
 
-class Tally(NamedTuple):
+class PairTotals(NamedTuple):
     """The pairs along a timeline. `later` and `earlier` are each mark's partners, as `partners` gives them."""
 
     later: np.ndarray
@@ -141,19 +166,19 @@ class Tally(NamedTuple):
         return np.add(influence, self.earlier @ [-on_score, on_score, on_pairs] * self.as_later, out=influence)
 
 
-def tally(
+def total_pairs(
     line: Timeline, ranks: np.ndarray, as_later: np.ndarray, as_earlier: np.ndarray, thread_pool: ThreadPool
-) -> Tally:
+) -> PairTotals:
     """`ranks` and the weights have a value for each mark."""
     n_ranks = int(ranks.max()) + 1
     weights = (as_later, as_earlier)
     later, earlier = thread_pool.map(
         lambda i: partners(line.kinds, line.boundaries, ranks, weights[i], n_ranks, i == 0), 2
     )
-    return Tally(later, earlier, as_later, as_earlier)
+    return PairTotals(later, earlier, as_later, as_earlier)
 
 
-def conclude(
+def from_counts(
     counts: np.ndarray, influence: Callable[[float, float], np.ndarray], line: Timeline, cluster: np.ndarray | None
 ) -> Concordance:
     """The concordance of these counts. `cluster` has a code for each row; None will do if each has one mark."""
@@ -173,6 +198,7 @@ def thread_pool_for(n: int, n_jobs: int | None) -> ThreadPool:
 
 
 def clusters_of(line: Timeline, n: int, cluster: np.ndarray | None) -> np.ndarray | None:
+    """The groups within which influences are summed: the clusters, or else the rows, if any has several marks."""
     return np.arange(n) if cluster is None and len(line.rows) > n else cluster
 
 
@@ -201,19 +227,27 @@ def count_pairs(
         line, ranks = thread_pool.map(lambda i: tasks[i](), 2)
         ranks = ranks[line.rows]
         weights = np.ones(len(line.rows)) if weights is None else weights[line.rows]
-        known = 1.0 if inverse_censoring is None else inverse_censoring(line)
-        cases = weights if tau == np.inf and inverse_censoring is None else weights * known * (line.times <= tau)
+        censoring_weight = 1.0 if inverse_censoring is None else inverse_censoring(line)
+        cases = (
+            weights if tau == np.inf and inverse_censoring is None else weights * censoring_weight * (line.times <= tau)
+        )
         own = for_cause(line, y, cause)
-        parts = [tally(own, ranks, weights, cases if inverse_censoring is None else cases * known, thread_pool)]
+        parts = [
+            total_pairs(
+                own, ranks, weights, cases if inverse_censoring is None else cases * censoring_weight, thread_pool
+            )
+        ]
         if cause is not None:
             later = cases * (own.kinds == Mark.EXACT)
-            rivals = own.kinds != line.kinds
-            parts.append(tally(line, ranks.max() - ranks, later, weights * known * rivals, thread_pool))
+            competing = own.kinds != line.kinds
+            parts.append(
+                total_pairs(line, ranks.max() - ranks, later, weights * censoring_weight * competing, thread_pool)
+            )
         counts = np.sum([part.counts() for part in parts], axis=0)
-        if counts[2] <= 1e-9 * weights.min() ** 2:  # entrants' weights are added and taken away again
+        if counts[2] <= _NO_PAIRS * weights.min() ** 2:
             counts[:] = 0
 
         def influence(on_score: float, on_pairs: float) -> np.ndarray:
             return reduce(np.add, (part.influence(on_score, on_pairs) for part in parts))
 
-        return conclude(counts, influence, line, clusters_of(line, len(y), cluster))
+        return from_counts(counts, influence, line, clusters_of(line, len(y), cluster))

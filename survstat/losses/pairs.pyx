@@ -1,8 +1,8 @@
-"""Comparisons of risks over pairs of rows, in O(n log n).
+"""Comparisons of risks over pairs of rows, in O(n log n): docs/methods/metrics.md, "Concordance".
 
-The rows are laid out as marks on a timeline, by stratum and then by time. A sweep from the late end keeps the rows
-known to be still free of the event, and compares each event with them. A sweep from the early end keeps the events,
-and compares each row with those. Sums are doubles, which count exactly up to 2^53 pairs.
+The rows are laid out as marks on a timeline, by stratum and then by time. `from_the_end` keeps the rows known to be
+still free of the event, and compares each event with them. `from_the_start` keeps the events, and compares each row
+with those. Sums are doubles, which count exactly up to 2^53 pairs.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
-from survstat.losses.rank_tree cimport BITS, FAN, Tree, add, below, expect, plant
+from survstat.losses.rank_tree cimport BITS, FAN, Tree, add, below, prefetch_rank, plant
 from survstat._util.simd cimport vectorised
 
 
@@ -28,10 +28,11 @@ cpdef enum Boundary:
 
 
 cdef enum:
-    AHEAD = 12  # marks
+    AHEAD = 12  # marks: how far ahead the tree is prefetched, to hide the wait for memory
 
 
 cdef void clear(Tree* tree, const int32_t* ranks, Py_ssize_t count) noexcept nogil:
+    """Empty the tree, in which only these ranks have weight."""
     cdef Py_ssize_t i
     cdef int level
     tree.total = 0
@@ -51,10 +52,12 @@ cdef vectorised from_the_end(
     Tree* tree, const uint8_t* kinds, const uint8_t* boundaries, const int32_t* ranks, const double* weights,
     Py_ssize_t n, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t i, first, last = n, stratum_end = n
+    cdef Py_ssize_t i, first
+    cdef Py_ssize_t last = n
+    cdef Py_ssize_t stratum_end = n
     while last > 0:
         first = last - 1
-        expect(tree, ranks[max(first - AHEAD, 0)])
+        prefetch_rank(tree, ranks[max(first - AHEAD, 0)])
         while boundaries[first] == TIED:
             first -= 1
         if last - first > 1:  # censored rows outlast the events that they are tied with, but other events do not
@@ -80,13 +83,15 @@ cdef vectorised from_the_start(
     Tree* tree, const uint8_t* kinds, const uint8_t* boundaries, const int32_t* ranks, const double* weights,
     Py_ssize_t n, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t i, last, first = 0, stratum_start = 0
+    cdef Py_ssize_t i, last
+    cdef Py_ssize_t first = 0
+    cdef Py_ssize_t stratum_start = 0
     while first < n:
         if boundaries[first] == NEW_STRATUM:
             clear(tree, ranks + stratum_start, first - stratum_start)
             stratum_start = first
         last = first + 1
-        expect(tree, ranks[min(first + AHEAD, n - 1)])
+        prefetch_rank(tree, ranks[min(first + AHEAD, n - 1)])
         while last < n and boundaries[last] == TIED:
             last += 1
         if last - first > 1:

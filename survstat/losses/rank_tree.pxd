@@ -1,4 +1,4 @@
-"""Running sums of weights by rank, for sweeps over pairs of rows."""
+"""Running sums of weights by rank: a Fenwick tree with eight children to a node, for sums over pairs of rows."""
 
 from survstat._util.simd cimport prefetch
 
@@ -10,8 +10,8 @@ cdef extern from *:
 
 
 cdef enum:
-    BITS = 3
-    FAN = 8
+    BITS = 3  # of a rank, for each level
+    FAN = 8  # 2 ** BITS doubles fill a cache line
 
 
 cdef struct Tree:
@@ -39,13 +39,14 @@ cdef inline void add(Tree* tree, Py_ssize_t rank, double weight) noexcept nogil:
         rank >>= BITS
 
 
-cdef inline void expect(const Tree* tree, Py_ssize_t rank) noexcept nogil:
-    """The two lowest levels are too large for the cache."""
+cdef inline void prefetch_rank(const Tree* tree, Py_ssize_t rank) noexcept nogil:
+    """Fetch a rank's nodes early, in the two lowest levels, which are too large for the cache."""
     prefetch(tree.sums + rank)
     prefetch(tree.sums + tree.offsets[tree.levels > 1] + (rank >> BITS))
 
 
 cdef inline double below(const Tree* tree, Py_ssize_t rank) noexcept nogil:
+    """The total weight of the ranks below `rank`."""
     cdef double total = 0
     cdef int level
     for level in range(tree.levels):
@@ -58,7 +59,8 @@ cdef inline object plant(Tree* tree, Py_ssize_t n_ranks):
     """Make an empty tree, to be read at ranks up to `n_ranks`. It lasts as long as the array that is returned."""
     import numpy as np
 
-    cdef Py_ssize_t width = n_ranks + 1, size = 0
+    cdef Py_ssize_t width = n_ranks + 1
+    cdef Py_ssize_t size = 0
     tree.levels = 0
     tree.total = 0
     while width > 1:

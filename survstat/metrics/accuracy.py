@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,16 @@ from scipy.ndimage import convolve1d
 from survstat._util.arguments import choice, numbers, some_times
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
+from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
 from survstat.metrics.brier_auc_kernels import errors_by_row, errors_by_time
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import by_rows, row_blocks
 from survstat.metrics.sample import (
+    Predictions,
     Sample,
+    Weights,
     any_event,
     as_response,
     from_arrays,
@@ -33,30 +36,68 @@ if TYPE_CHECKING:
 _LEAST = 1e-15  # a difference of two values of S cannot be known to be smaller
 # Falls to a third with each bin, so it has a standard deviation of 1.2 bins. Beyond its ends it would be under _LEAST.
 _KERNEL = 3.0 ** -np.abs(np.arange(-32, 33)) / 2
+_LOGLIK_TEMPORARIES = 20  # about how many values the log-likelihood holds for each row
 _FOLLOWED = "a row followed up to then"
 
 
 def brier(
-    y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None, cause: object = None
+    y: Surv | Fit,
+    curves: Predictions,
+    times: ArrayLike,
+    train: Surv | None = None,
+    *,
+    weights: Weights = None,
+    cause: Cause = None,
 ) -> pd.Series:
     """The Brier score by time: the mean squared error of S(t), with censoring weights. Lower is better.
 
-    Args:
-        y: A right-censored `Surv`; or a fit, with its `newdata` in the place of `curves`.
-        curves: A `SurvivalCurves`, a frame with time as its index and a column for each row, or an array of
-            S as rows x times.
-        times: When to judge.
-        train: The `Surv` that censoring weights come from; by default, the rows scored.
-        weights: Case weights.
-        cause: With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
+    The outcomes must be right-censored, without delayed entry.
+
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes; or a fit, with its `newdata` in the place of `curves`.
+    curves : SurvivalCurves, DataFrame or array-like
+        A curve for each row; a frame with time as its index and a column for each row; or S as rows x `times`.
+    times : array-like
+        When to judge.
+    train : Surv, optional
+        The outcomes that censoring weights come from; by default, the rows scored.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+    cause : str or number, optional
+        With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
+
+    Returns
+    -------
+    Series
+        The score at each time. It is NaN, with a warning, where censoring has left nobody.
+
+    See Also
+    --------
+    integrated_brier : Its mean over time.
+    auc : Discrimination alone, by time.
+
+    References
+    ----------
+    Graf, E., Schmoor, C., Sauerbrei, W. and Schumacher, M. (1999). Assessment and comparison of prognostic
+    classification schemes for survival data. Statistics in Medicine, 18, 2529-2545.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> ss.brier(fit, lung[1::2], [180, 365]).round(2).tolist()
+    [0.23, 0.28]
     """
     at = some_times("times", times)
-    return by_time_series(
-        "brier", at, brier_scores(from_either(y, curves, weights, train, at, cause=cause), at), _FOLLOWED
-    )
+    sample = from_either(y, curves, weights, train, at, cause=cause)
+    return by_time_series("brier", at, brier_scores(sample, at), _FOLLOWED)
 
 
 def brier_scores(sample: Sample, times: np.ndarray) -> np.ndarray:
+    """The Brier score at each time, or NaN where censoring has left nobody."""
     assert sample.curves is not None
     outcomes, scales = outcome_weights(sample, times, "the Brier score")
     weights = sample.case_weights
@@ -87,27 +128,100 @@ def time_average(times: np.ndarray, values: np.ndarray) -> float:
 
 
 def integrated_brier(
-    y: Any, curves: Any, times: ArrayLike, train: Any = None, *, weights: Any = None, cause: object = None
+    y: Surv | Fit,
+    curves: Predictions,
+    times: ArrayLike,
+    train: Surv | None = None,
+    *,
+    weights: Weights = None,
+    cause: Cause = None,
 ) -> float:
-    """The mean of `brier` over the span of `times`, by the trapezoid rule."""
+    """The mean of `brier` over the span of `times`, by the trapezoid rule. Lower is better.
+
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes; or a fit, with its `newdata` in the place of `curves`.
+    curves : SurvivalCurves, DataFrame or array-like
+        A curve for each row; a frame with time as its index and a column for each row; or S as rows x `times`.
+    times : array-like
+        When to judge.
+    train : Surv, optional
+        The outcomes that censoring weights come from; by default, the rows scored.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+    cause : str or number, optional
+        With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
+
+    Returns
+    -------
+    float
+
+    See Also
+    --------
+    brier : The score at each time.
+    anlp : A proper score for any censoring.
+
+    References
+    ----------
+    Graf, E., Schmoor, C., Sauerbrei, W. and Schumacher, M. (1999). Assessment and comparison of prognostic
+    classification schemes for survival data. Statistics in Medicine, 18, 2529-2545.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> round(ss.integrated_brier(fit, lung[1::2], range(30, 700, 30)), 2)
+    0.2
+    """
     scores = brier(y, curves, times, train, weights=weights, cause=cause)
     return time_average(scores.index.to_numpy(), scores.to_numpy())
 
 
-def log_likelihood(y: Any, curves: Any = None, tau: float | None = None, *, weights: Any = None) -> float:
+def log_likelihood(
+    y: Surv | Fit, curves: Predictions = None, tau: float | None = None, *, weights: Weights = None
+) -> float:
     """The mean log-likelihood of held-out rows, for any censoring and delayed entry. Higher is better.
 
-    Args:
-        y: A `Surv`; or a fit, with its `newdata` in the place of `curves`.
-        curves: A `SurvivalCurves` with a density. For step curves, use `anlp`.
-        tau: Rows count as censored at this time. By default it is MTLR's last time point, and otherwise infinite.
-        weights: Case weights.
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes; or a fit, with its `newdata` in the place of `curves`.
+    curves : SurvivalCurves
+        A curve for each row. It must have a density, which step curves lack.
+    tau : float, optional
+        Rows count as censored at this time. By default it is MTLR's last time point, and otherwise infinite.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+
+    Returns
+    -------
+    float
+
+    See Also
+    --------
+    anlp : The same idea on bins, which suits every model.
+
+    References
+    ----------
+    Gneiting, T. and Raftery, A. E. (2007). Strictly proper scoring rules, prediction, and estimation. Journal of the
+    American Statistical Association, 102, 359-378.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.survreg("Surv(time, status) ~ age + sex", lung[::2])
+    >>> round(ss.log_likelihood(fit, lung[1::2]), 1)
+    -5.0
     """
     sample = from_either(y, curves, weights)
     return float(np.average(row_logliks(sample, tau), weights=sample.weights))
 
 
 def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
+    """Each row's log-likelihood, given its entry, and censored at `tau`."""
     sample.require_any_event("the log-likelihood")
     y = sample.y
     curves = sample.whole_curves
@@ -115,7 +229,7 @@ def row_logliks(sample: Sample, tau: float | None) -> np.ndarray:
         raise UnsuitedError("the log-likelihood needs a density, which step curves and tables lack; use anlp")
     tau = read_tau(tau, curves._end().min())
     # Choosing among curves copies their covariates, which may be many.
-    return np.concatenate([_logliks(y[rows], curves[rows], tau) for rows in row_blocks(len(y), 20)])
+    return np.concatenate([_logliks(y[rows], curves[rows], tau) for rows in row_blocks(len(y), _LOGLIK_TEMPORARIES)])
 
 
 def _logliks(y: Surv, curves: SurvivalCurves, tau: float) -> np.ndarray:
@@ -141,18 +255,44 @@ def _logliks(y: Surv, curves: SurvivalCurves, tau: float) -> np.ndarray:
     return np.where(np.isnan(values), -np.inf, values)  # NaN comes from a curve that had already reached zero
 
 
-def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float:
+def anlp(y: Surv | Fit, curves: Predictions, times: ArrayLike, *, weights: Weights = None) -> float:
     """The average negative log probability of the outcomes, on the bins (a, b] that `times` make. Lower is better.
 
     An event scores the probability of its bin; a last bin is open. A censored row scores the probability of its
     interval, with each bin's spread evenly. Any model and response will do, and scores on one grid are comparable.
     A step curve that is flat over a bin which holds an event is first smoothed over the neighbouring bins.
 
-    Args:
-        y: A `Surv`; or a fit, with its `newdata` in the place of `curves`.
-        curves: As for `brier`.
-        times: The upper ends of the bins.
-        weights: Case weights.
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes; or a fit, with its `newdata` in the place of `curves`.
+    curves : SurvivalCurves, DataFrame or array-like
+        A curve for each row; a frame with time as its index and a column for each row; or S as rows x `times`.
+    times : array-like
+        The upper ends of the bins.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+
+    Returns
+    -------
+    float
+
+    See Also
+    --------
+    log_likelihood : The same without bins, for curves with a density.
+
+    References
+    ----------
+    Gneiting, T. and Raftery, A. E. (2007). Strictly proper scoring rules, prediction, and estimation. Journal of the
+    American Statistical Association, 102, 359-378.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> round(ss.anlp(fit, lung[1::2], [100, 200, 400]), 2)
+    1.35
     """
     at = some_times("times", times)
     sample = from_either(y, curves, weights, times=at)
@@ -160,6 +300,7 @@ def anlp(y: Any, curves: Any, times: ArrayLike, *, weights: Any = None) -> float
 
 
 def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
+    """Each row's negative log probability, given its entry, on the bins that end at `times`."""
     assert sample.curves is not None
     sample.require_any_event("anlp")
     y = sample.y
@@ -169,11 +310,10 @@ def row_anlp(sample: Sample, times: np.ndarray) -> np.ndarray:
 
     def position(t: np.ndarray) -> np.ndarray:
         """On an axis where S is 1 at 0, S(grid[k]) at k + 1, and 0 at m + 1."""
-        inside = (
-            np.interp(t, np.r_[origin, grid], np.arange(m + 1))
-            if origin < grid[0]
-            else np.interp(t, grid, np.arange(1, m + 1))
-        )
+        if origin < grid[0]:
+            inside = np.interp(t, np.r_[origin, grid], np.arange(m + 1))
+        else:
+            inside = np.interp(t, grid, np.arange(1, m + 1))
         return np.where(t == -np.inf, 0, inside)
 
     exact = y.lower == y.upper
@@ -212,27 +352,57 @@ def _smooth_sparse_steps(levels: np.ndarray, reached: np.ndarray) -> None:
 
 
 def time_error(
-    y: Any,
-    predicted: Any = None,
+    y: Surv | Fit,
+    predicted: Predictions = None,
     method: str = "ipcw",
     tau: float | None = None,
-    train: Any = None,
+    train: Surv | None = None,
     *,
-    weights: Any = None,
+    weights: Weights = None,
     squared: bool = False,
 ) -> float:
-    """The mean absolute error of predicted times, allowing for censoring.
+    """The mean absolute error of predicted times, allowing for censoring. Lower is better.
 
-    Args:
-        y: A `Surv`; or a fit, with its `newdata` in the place of `predicted`, whose median times are then scored.
-        predicted: A time for each row.
-        method: "ipcw" uses the rows whose time is known, with censoring weights. "margin" gives a censored row its
-            Kaplan-Meier expected time, with weight 1 - KM at its censoring. "hinge" is the distance to the row's
-            interval: a lower bound of the error, but one that takes any response.
-        tau: True and predicted times are cut off here. By default, at the largest observed time.
-        train: The `Surv` that censoring weights or Kaplan-Meier come from; by default, the rows scored.
-        weights: Case weights.
-        squared: Whether to give the root mean squared error instead.
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes; or a fit, with its `newdata` in the place of `predicted`, whose median times are then scored.
+    predicted : array-like
+        A time for each row.
+    method : {"ipcw", "margin", "hinge"}
+        "ipcw" uses the rows whose time is known, with censoring weights. "margin" gives a censored row its
+        Kaplan-Meier expected time, with weight 1 - KM at its censoring. "hinge" is the distance to the row's
+        interval: a lower bound of the error, but one that takes any response.
+    tau : float, optional
+        True and predicted times are cut off here. By default, at the largest observed time.
+    train : Surv, optional
+        The outcomes that censoring weights or Kaplan-Meier come from; by default, the rows scored.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+    squared : bool
+        Whether to give the root mean squared error instead.
+
+    Returns
+    -------
+    float
+        In the unit of the times.
+
+    See Also
+    --------
+    brier : The error of the predicted probabilities.
+
+    References
+    ----------
+    Haider, H., Hoehn, B., Davis, S. and Greiner, R. (2020). Effective ways to build and evaluate individual survival
+    distributions. Journal of Machine Learning Research, 21(85), 1-63.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> round(ss.time_error(fit, lung[1::2], tau=365))
+    114
     """
     method = choice("method", method, ("ipcw", "margin", "hinge"))
     if isinstance(y, Fit):

@@ -1,11 +1,13 @@
 import numpy as np
 
-from survstat.metrics.censoring import Outcomes
+from survstat.metrics.censoring import WeightedOutcomes
 
 def errors_by_row(
-    survival: np.ndarray, times: np.ndarray, scales: np.ndarray, shares: np.ndarray, outcomes: Outcomes
+    survival: np.ndarray, times: np.ndarray, scales: np.ndarray, shares: np.ndarray, outcomes: WeightedOutcomes
 ) -> np.ndarray: ...
-def errors_by_time(survival: np.ndarray, times: np.ndarray, scales: np.ndarray, outcomes: Outcomes) -> np.ndarray: ...
+def errors_by_time(
+    survival: np.ndarray, times: np.ndarray, scales: np.ndarray, outcomes: WeightedOutcomes
+) -> np.ndarray: ...
 def areas_under_roc(
-    order: np.ndarray, last_tied: np.ndarray, times: np.ndarray, scales: np.ndarray, outcomes: Outcomes
+    order: np.ndarray, last_tied: np.ndarray, times: np.ndarray, scales: np.ndarray, outcomes: WeightedOutcomes
 ) -> np.ndarray: ...

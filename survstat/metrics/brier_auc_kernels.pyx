@@ -1,4 +1,7 @@
-"""The sums over rows behind the Brier score and the AUC. censoring.Outcomes defines the rows' weights."""
+"""The sums over rows behind the Brier score and the AUC: docs/methods/metrics.md, "The Brier score" and "The AUC".
+
+`censoring.WeightedOutcomes` defines the rows' weights.
+"""
 
 import numpy as np
 
@@ -7,58 +10,60 @@ from libc.stdint cimport int64_t, uint8_t
 from survstat._util.simd cimport vectorised
 
 
-cdef struct Outcomes:
+cdef struct RowWeights:
     Py_ssize_t n
     const double* time
     const double* failed
-    const double* spared
+    const double* competing
     const double* followed
 
 
-cdef Outcomes pointers(outcomes, Py_ssize_t n, times, scales) except *:
-    """They are valid while `outcomes` lives."""
-    cdef const double[::1] time = outcomes.time, failed = outcomes.failed
-    cdef const double[::1] spared = outcomes.spared, followed = outcomes.followed
-    if not 0 < n == len(time) == len(failed) == len(spared) == len(followed) or not len(times) == len(scales) > 0:
+cdef RowWeights pointers(outcomes, Py_ssize_t n, times, scales) except *:
+    """Pointers to its arrays, which are valid while `outcomes` lives."""
+    cdef const double[::1] time = outcomes.time
+    cdef const double[::1] failed = outcomes.failed
+    cdef const double[::1] competing = outcomes.competing
+    cdef const double[::1] followed = outcomes.followed
+    if not 0 < n == len(time) == len(failed) == len(competing) == len(followed) or not len(times) == len(scales) > 0:
         raise ValueError("the arrays do not match")
-    return Outcomes(n, &time[0], &failed[0], &spared[0], &followed[0])
+    return RowWeights(n, &time[0], &failed[0], &competing[0], &followed[0])
 
 
 cdef inline double squared_error(
-    double s, double t, double time, double failed, double spared, double followed
+    double s, double t, double time, double failed, double competing, double followed
 ) noexcept nogil:
-    return s * s * (failed if time <= t else 0) + (1 - s) * (1 - s) * (spared if time <= t else followed)
+    return s * s * (failed if time <= t else 0) + (1 - s) * (1 - s) * (competing if time <= t else followed)
 
 
 cdef vectorised along_rows(
-    const double* survival, Outcomes rows, double t, double scale, double share, double* out
+    const double* survival, RowWeights rows, double t, double scale, double share, double* out
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(rows.n):
         out[i] += share * squared_error(
-            survival[i], t, rows.time[i], rows.failed[i], rows.spared[i], rows.followed[i] * scale
+            survival[i], t, rows.time[i], rows.failed[i], rows.competing[i], rows.followed[i] * scale
         )
     return 0
 
 
 cdef vectorised along_times(
-    const double* survival, Outcomes rows, const double* times, const double* scales, Py_ssize_t count, double* out
+    const double* survival, RowWeights rows, const double* times, const double* scales, Py_ssize_t count, double* out
 ) noexcept nogil:
     cdef Py_ssize_t i, k
-    cdef double time, failed, spared, followed
+    cdef double time, failed, competing, followed
     for i in range(rows.n):
         time = rows.time[i]
         failed = rows.failed[i]
-        spared = rows.spared[i]
+        competing = rows.competing[i]
         followed = rows.followed[i]
         for k in range(count):
-            out[k] += squared_error(survival[i * count + k], times[k], time, failed, spared, followed * scales[k])
+            out[k] += squared_error(survival[i * count + k], times[k], time, failed, competing, followed * scales[k])
     return 0
 
 
 def errors_by_row(survival, const double[::1] times, const double[::1] scales, const double[::1] shares, outcomes):
     """Each row's squared errors in `survival` (rows x times), summed over the times by their `shares`."""
-    cdef Outcomes rows = pointers(outcomes, len(survival), times, scales)
+    cdef RowWeights rows = pointers(outcomes, len(survival), times, scales)
     cdef const double[:, ::1] table = np.ascontiguousarray(survival.T)
     if not len(table) == len(times) == len(shares):
         raise ValueError("the arrays do not match")
@@ -73,7 +78,7 @@ def errors_by_row(survival, const double[::1] times, const double[::1] scales, c
 
 def errors_by_time(survival, const double[::1] times, const double[::1] scales, outcomes):
     """The same errors, summed instead over the rows, in whichever order `survival` lies in memory."""
-    cdef Outcomes rows = pointers(outcomes, len(survival), times, scales)
+    cdef RowWeights rows = pointers(outcomes, len(survival), times, scales)
     if survival.shape[1] != len(times):
         raise ValueError("the arrays do not match")
     result = np.zeros(len(times))
@@ -81,7 +86,8 @@ def errors_by_time(survival, const double[::1] times, const double[::1] scales, 
     cdef const double[:, ::1] table
     if survival.flags.f_contiguous:
         for k in range(len(times)):
-            result[k] = errors_by_row(survival[:, k:k + 1], times[k:k + 1], scales[k:k + 1], np.ones(1), outcomes).sum()
+            errors = errors_by_row(survival[:, k:k + 1], times[k:k + 1], scales[k:k + 1], np.ones(1), outcomes)
+            result[k] = errors.sum()
     else:
         table = np.ascontiguousarray(survival)
         with nogil:
@@ -90,24 +96,24 @@ def errors_by_time(survival, const double[::1] times, const double[::1] scales, 
 
 
 cdef vectorised ranked_pairs(
-    const int64_t* order, const uint8_t* last_tied, Outcomes rows, const double* times, const double* scales,
-    Py_ssize_t count, double* cases, double* controls, double* agree, double* tied_cases, double* tied_controls,
+    const int64_t* order, const uint8_t* last_tied, RowWeights rows, const double* times, const double* scales,
+    Py_ssize_t count, double* cases, double* controls, double* concordant, double* tied_cases, double* tied_controls,
 ) noexcept nogil:
     cdef Py_ssize_t i, k
-    cdef double time, failed, spared, followed, before
+    cdef double time, failed, competing, followed, before
     for i in range(rows.n):
         time = rows.time[order[i]]
         failed = rows.failed[order[i]]
-        spared = rows.spared[order[i]]
+        competing = rows.competing[order[i]]
         followed = rows.followed[order[i]]
         for k in range(count):
             tied_cases[k] += failed if time <= times[k] else 0
         for k in range(count):
             before = followed * scales[k]
-            tied_controls[k] += spared if time <= times[k] else before
+            tied_controls[k] += competing if time <= times[k] else before
         if last_tied[i]:
             for k in range(count):
-                agree[k] += tied_cases[k] * (controls[k] + 0.5 * tied_controls[k])
+                concordant[k] += tied_cases[k] * (controls[k] + 0.5 * tied_controls[k])
             for k in range(count):
                 cases[k] += tied_cases[k]
                 tied_cases[k] = 0
@@ -124,7 +130,7 @@ def areas_under_roc(
 
     `order` sorts the rows by risk, and `last_tied` marks in that order the last row of each risk.
     """
-    cdef Outcomes rows = pointers(outcomes, min(len(order), len(last_tied)), times, scales)
+    cdef RowWeights rows = pointers(outcomes, min(len(order), len(last_tied)), times, scales)
     sums = np.zeros((5, len(times)))
     cdef double[:, ::1] s = sums
     with nogil:
@@ -132,5 +138,6 @@ def areas_under_roc(
             &order[0], &last_tied[0], rows, &times[0], &scales[0], times.shape[0],
             &s[0, 0], &s[1, 0], &s[2, 0], &s[3, 0], &s[4, 0],
         )
+    cases, controls, concordant = sums[:3]
     with np.errstate(invalid="ignore"):
-        return sums[2] / sums[0] / sums[1]
+        return concordant / cases / controls

@@ -14,19 +14,19 @@ if TYPE_CHECKING:
     from survstat.metrics.sample import Sample
 
 
-class Outcomes(NamedTuple):
+class WeightedOutcomes(NamedTuple):
     """What is needed to tell, at some times, who has had the event and who has not, and how much each counts."""
 
     time: np.ndarray
     failed: np.ndarray  # each row's weight from its time on, if it had the event
-    spared: np.ndarray  # and if it had a competing one
+    competing: np.ndarray  # and if it had a competing one
     followed: np.ndarray  # its weight before its time, but for `scales`
 
-    def take(self, rows: slice) -> Outcomes:
-        return Outcomes(*(part[rows] for part in self))
+    def take(self, rows: slice) -> WeightedOutcomes:
+        return WeightedOutcomes(*(part[rows] for part in self))
 
 
-def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[Outcomes, np.ndarray]:
+def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[WeightedOutcomes, np.ndarray]:
     """The outcomes, and their `scales` at each of `times`: 1 / G, or NaN if censoring had by then left nobody."""
     sample.require_right_censoring(metric)
     y = sample.y
@@ -42,10 +42,9 @@ def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[Out
     failed = np.zeros(len(y))
     before = censoring.before(time[events])
     failed[events] = sample.case_weights[events] / np.where(before > 0, before, np.inf)
-    spared = np.zeros(len(y)) if sample.cause is None else failed * (y.cause != sample.cause)
-    return Outcomes(time, failed - spared, spared, sample.case_weights), 1 / np.where(
-        uncensored > 0, uncensored, np.nan
-    )
+    competing = np.zeros(len(y)) if sample.cause is None else failed * (y.cause != sample.cause)
+    scales = 1 / np.where(uncensored > 0, uncensored, np.nan)
+    return WeightedOutcomes(time, failed - competing, competing, sample.case_weights), scales
 
 
 def by_time_series(name: str, times: np.ndarray, values: np.ndarray, need: str) -> pd.Series:

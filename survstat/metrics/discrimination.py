@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from survstat._util.arguments import choice, some_times
 from survstat._util.errors import InputError, UnsuitedError
 from survstat._util.ordering import order_of
 from survstat.curves import SurvivalCurves
+from survstat.curves.arguments import Cause
+from survstat.data.surv import Surv
+from survstat.data.types import Data
 from survstat.losses import concordance as pairs
 from survstat.losses.concordance import Concordance, Timeline
 from survstat.losses.pairs import Boundary, Mark
@@ -19,7 +22,9 @@ from survstat.metrics.brier_auc_kernels import areas_under_roc
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.predictions import by_time
 from survstat.metrics.sample import (
+    Predictions,
     Sample,
+    Weights,
     as_response,
     from_arrays,
     from_either,
@@ -35,44 +40,89 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _EXACT_WORK = 1_000_000  # rows x event times up to which Antolini's concordance looks at every event time
-_GRID = 50
+_GRID = 50  # past that, the quantiles of the event times at which it looks, each of which costs a sort of the rows
 
 
 def concordance(
-    y: Any,
-    risk: Any = None,
+    y: Surv | Fit,
+    risk: Predictions = None,
     method: str = "harrell",
     tau: float | None = None,
     *,
-    newdata: Any = None,
-    weights: Any = None,
+    newdata: Data | None = None,
+    weights: Weights = None,
     strata: ArrayLike | None = None,
     cluster: ArrayLike | None = None,
-    train: Any = None,
+    train: Surv | None = None,
     times: ArrayLike | None = None,
-    cause: object = None,
+    cause: Cause = None,
     env: Env = None,
     n_jobs: int | None = None,
 ) -> Concordance:
-    """The share of comparable pairs in which the earlier event has the higher risk: `.c`, and its `.se`.
+    """The share of comparable pairs in which the earlier event has the higher risk.
 
-    Call it as `concordance(y, risk)` or `concordance(fit, newdata=None)`. Rows with a missing value are left out.
+    Call it as ``concordance(y, risk)`` or ``concordance(fit, newdata=None)``. Rows with a missing value are left out.
 
-    Args:
-        y: A `Surv`, or a fit.
-        risk: Higher for an earlier event; or curves, for "antolini". After a fit, this place is for `newdata`.
-        method: "harrell"; "uno", which weights pairs so that the amount of censoring does not matter; or "antolini",
-            which compares the curves at the time of the earlier event, so that they may cross.
-        tau: Only pairs whose earlier event is at or before this time count.
-        newdata: The rows on which to score a fit; by default, its training rows.
-        weights: Case weights.
-        strata: Only pairs within a stratum count. A fit brings its own.
-        cluster: Rows that are not independent, such as those of one subject, for the standard error.
-        train: For "uno", the `Surv` that censoring weights come from; by default, the rows scored.
-        times: For "antolini", a grid: each event is judged at the next of these times.
-        cause: With competing risks, the one that the risks are for.
-        env: Outside variables and functions that a fit's formula names.
-        n_jobs: The number of threads.
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes, or a fit.
+    risk : array-like
+        Higher for an earlier event; or curves, for "antolini". After a fit, this place is for `newdata`.
+    method : {"harrell", "uno", "antolini"}
+        "uno" weights pairs so that the amount of censoring does not matter. "antolini" compares the curves at the
+        time of the earlier event, so that they may cross.
+    tau : float, optional
+        Only pairs whose earlier event is at or before this time count.
+    newdata : DataFrame or dict of columns, optional
+        The rows on which to score a fit; by default, its training rows.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+    strata : array-like, optional
+        Only pairs within a stratum count. A fit brings its own.
+    cluster : array-like, optional
+        Groups of rows that are not independent, such as those of one subject, for the standard error.
+    train : Surv, optional
+        For "uno", the outcomes that censoring weights come from; by default, the rows scored.
+    times : array-like, optional
+        For "antolini", a grid: each event is judged at the next of these times.
+    cause : str or number, optional
+        With competing risks, the one that the risks are for.
+    env : mapping, optional
+        Outside variables and functions that a fit's formula names.
+    n_jobs : int, optional
+        The number of threads.
+
+    Returns
+    -------
+    Concordance
+        With `c`, its standard error `se`, and the counts of pairs.
+
+    See Also
+    --------
+    auc : Discrimination at given times.
+    evaluate : Every metric at once.
+
+    References
+    ----------
+    Harrell, F. E., Lee, K. L. and Mark, D. B. (1996). Multivariable prognostic models. Statistics in Medicine, 15,
+    361-387.
+
+    Uno, H., Cai, T., Pencina, M. J., D'Agostino, R. B. and Wei, L. J. (2011). On the C-statistics for evaluating
+    overall adequacy of risk prediction procedures with censored survival data. Statistics in Medicine, 30, 1105-1117.
+
+    Antolini, L., Boracchi, P. and Biganzoli, E. (2005). A time-dependent discrimination index for survival data.
+    Statistics in Medicine, 24, 3927-3944.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> print(ss.concordance(fit, lung[1::2]))
+    0.591 (se 0.037)
+    >>> round(ss.concordance(ss.Surv(lung["time"], lung["status"]), lung["age"], "uno", tau=365).c, 2)
+    0.55
     """
     method = choice("method", method, ("harrell", "uno", "antolini"))
     for name, value, owner in (("train", train, "uno"), ("times", times, "antolini")):
@@ -84,7 +134,7 @@ def concordance(
         if strata is not None or cluster is not None:
             raise InputError("a fit brings its own strata and clusters; to choose them, pass y and risk instead")
         newdata = risk if newdata is None else newdata
-        if newdata is None and method == "harrell" and tau is weights is cause is None:
+        if newdata is None and method == "harrell" and tau is None and weights is None and cause is None:
             return _require_pairs(y.concordance)  # which a saved fit also knows
         sample = from_fit(y, newdata, weights, env, cause)
         sample = replace(sample, censoring_from=read_train(train))
@@ -108,6 +158,8 @@ def _require_pairs(result: Concordance) -> Concordance:
 
 
 def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = None) -> Concordance:
+    """The concordance of the sample's risks, over pairs whose earlier event is by `tau`."""
+
     def inverse_censoring(line: Timeline) -> np.ndarray:
         if sample.strata is None or sample.censoring_from is not None:
             uncensored = sample.censoring.before(line.times)
@@ -120,13 +172,19 @@ def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = N
     assert sample.risk is not None
     if uno:
         sample.require_right_censoring("Uno's concordance")
-    rows = sample.y, sample.risk, sample.strata, sample.weights, sample.cluster
-    options: dict[str, Any] = {
-        "cause": sample.cause,
-        "tau": tau,
-        "inverse_censoring": inverse_censoring if uno else None,
-    }
-    return _require_pairs(pairs.count_pairs(*rows, rounded=sample.from_fit, n_jobs=n_jobs, **options))
+    result = pairs.count_pairs(
+        sample.y,
+        sample.risk,
+        sample.strata,
+        sample.weights,
+        sample.cluster,
+        rounded=sample.from_fit,
+        cause=sample.cause,
+        tau=tau,
+        inverse_censoring=inverse_censoring if uno else None,
+        n_jobs=n_jobs,
+    )
+    return _require_pairs(result)
 
 
 def antolini_grid(sample: Sample, tau: float, grid: np.ndarray | None) -> tuple[Timeline, np.ndarray, np.ndarray]:
@@ -145,7 +203,9 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
     assert sample.curves is not None
     line, events, grid = antolini_grid(sample, tau, grid)
     judged_at = np.where(events, np.minimum(grid.searchsorted(line.times), len(grid) - 1), -1)
-    used, firsts = (part[int(not events.all()) :] for part in np.unique(judged_at, return_index=True))
+    used, firsts = np.unique(judged_at, return_index=True)
+    firsts = firsts[used >= 0]
+    used = used[used >= 0]
 
     weights = sample.case_weights[line.rows]
     counts = np.zeros(3)
@@ -157,38 +217,82 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
             rest = Timeline(*(part[first:] for part in line))
             rest = rest._replace(boundaries=np.r_[np.uint8(Boundary.NEW_STRATUM), rest.boundaries[1:]])
             ranks = pairs.risk_ranks(-survival[rest.rows], sample.from_fit)
-            found = pairs.tally(rest, ranks, weights[first:], weights[first:] * (judged_at[first:] == k), thread_pool)
+            found = pairs.total_pairs(
+                rest, ranks, weights[first:], weights[first:] * (judged_at[first:] == k), thread_pool
+            )
             counts += found.counts()
             shares[0, first:] += found.influence(1, 0)
             shares[1, first:] += found.influence(0, 1)
             del found  # before the next is made
     cluster = pairs.clusters_of(line, len(sample.y), sample.cluster)
-    return _require_pairs(pairs.conclude(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
+    return _require_pairs(pairs.from_counts(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
 
 
 def auc(
-    y: Any, risk: Any, times: ArrayLike, train: Any = None, *, weights: Any = None, cause: object = None
+    y: Surv | Fit,
+    risk: Predictions,
+    times: ArrayLike,
+    train: Surv | None = None,
+    *,
+    weights: Weights = None,
+    cause: Cause = None,
 ) -> pd.Series:
     """The cumulative/dynamic area under the ROC curve, by time.
 
-    It is the chance that a row with an event by that time has a higher risk than a row still free of it.
+    It is the chance that a row with an event by that time has a higher risk than a row still free of it. The outcomes
+    must be right-censored, without delayed entry.
 
-    Args:
-        y: A right-censored `Surv`; or a fit, with its `newdata` in the place of `risk`.
-        risk: A value for each row, an array of rows x times, or curves, whose risk at t is 1 - S(t).
-        times: When to judge.
-        train: The `Surv` that censoring weights come from; by default, the rows scored.
-        weights: Case weights.
-        cause: With competing risks, the one that makes a case. A row that has had another is a control.
+    Parameters
+    ----------
+    y : Surv or Fit
+        The outcomes; or a fit, with its `newdata` in the place of `risk`.
+    risk : array-like, DataFrame or SurvivalCurves
+        A value for each row, an array of rows x times, or curves, whose risk at t is 1 - S(t).
+    times : array-like
+        When to judge.
+    train : Surv, optional
+        The outcomes that censoring weights come from; by default, the rows scored.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+    cause : str or number, optional
+        With competing risks, the one that makes a case. A row that has had another is a control.
+
+    Returns
+    -------
+    Series
+        The area at each time. It is NaN, with a warning, where there are no cases or no controls.
+
+    See Also
+    --------
+    concordance : One number for all times.
+    brier : Discrimination and calibration together.
+
+    References
+    ----------
+    Uno, H., Cai, T., Tian, L. and Wei, L. J. (2007). Evaluating prediction rules for t-year survivors with censored
+    regression models. Journal of the American Statistical Association, 102, 527-537.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> ss.auc(fit, lung[1::2], [180, 365]).round(2).tolist()
+    [0.62, 0.56]
     """
     at = some_times("times", times)
-    is_table = isinstance(risk, pd.DataFrame) and not isinstance(y, Fit)
-    is_table = is_table and risk.shape not in [(len(as_response(y)), width) for width in (1, len(at))]
-    if isinstance(y, Fit) or isinstance(risk, SurvivalCurves) or is_table or "steps" in getattr(risk, "attrs", ()):
+    if isinstance(y, Fit) or _holds_curves(risk, len(as_response(y)), len(at)):
         sample = replace(from_either(y, risk, weights, train, cause=cause), risk=None)
     else:
         sample = from_arrays(y, risk=risk, times=at, weights=weights, train=train, cause=cause)
     return by_time_series("auc", at, areas(sample, at), "an event by then and a row followed past it")
+
+
+def _holds_curves(risk: Predictions, rows: int, times: int) -> bool:
+    """Whether `risk` is a set of curves. A frame is, if `predict` made it so, or if its shape is not that of risks."""
+    if isinstance(risk, pd.DataFrame):
+        return "steps" in risk.attrs or risk.shape not in ((rows, 1), (rows, times))
+    return isinstance(risk, SurvivalCurves) or "steps" in getattr(risk, "attrs", ())
 
 
 def areas(sample: Sample, times: np.ndarray) -> np.ndarray:
@@ -197,7 +301,7 @@ def areas(sample: Sample, times: np.ndarray) -> np.ndarray:
 
     def under_roc(risk: np.ndarray, at: slice) -> np.ndarray:
         order, ordered = order_of(risk)
-        last_tied = np.append(pairs.rises(ordered, sample.from_fit), True).view(np.uint8)
+        last_tied = np.append(pairs.is_below_next(ordered, sample.from_fit), True).view(np.uint8)
         return areas_under_roc(order.astype(np.int64, copy=False), last_tied, times[at], scales[at], outcomes)
 
     if sample.risk is not None and sample.risk.ndim == 1:

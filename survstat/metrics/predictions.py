@@ -16,6 +16,8 @@ from survstat.curves.arguments import cause_position
 
 CELLS = 8_000_000  # the most values of S that a metric holds at a time
 COSTLY_CELLS = 4 * CELLS  # the same, where to hold fewer would mean making costly curves again
+_COPIES = 8  # of a block of rows that a metric may hold at once
+_ROUNDING = 1e-6  # how far another library's probabilities, perhaps in single precision, may pass 0 or 1
 
 
 def as_floats(name: str, values: Any) -> np.ndarray:
@@ -108,7 +110,8 @@ class Recorded:
         size = whole._rows_at_once or len(whole)
         times = np.zeros(0)
         for wanted in (wanted for need in needs for wanted in need.times):
-            if n * len(more := np.union1d(times, wanted)) <= COSTLY_CELLS:
+            more = np.union1d(times, wanted)
+            if n * len(more) <= COSTLY_CELLS:
                 times = more
         values = np.empty((len(times), n))
         own = np.array([[at for need in needs for at in need.own]] * 2)
@@ -189,7 +192,7 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
         missing = np.isnan(values).any(axis=1)
         low = values[~missing].min(initial=0)
         high = values[~missing].max(initial=1)
-    if low < -1e-6 or high > 1 + 1e-6:
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
         raise InputError(f"curves must hold probabilities, from 0 to 1, but has {low if low < 0 else high:g}")
     is_incidence = cause is not None or getattr(curves, "attrs", {}).get("incidence")
     return Tabulated(times, 1 - values if is_incidence else values, linear), missing
@@ -197,7 +200,7 @@ def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None
 
 def row_blocks(n: int, width: int) -> list[slice]:
     """Blocks of rows with `width` values each, small enough to leave room for several copies."""
-    size = max(CELLS // 8 // width, 1)
+    size = max(CELLS // _COPIES // width, 1)
     return [slice(first, first + size) for first in range(0, n, size)]
 
 

@@ -5,25 +5,30 @@ from __future__ import annotations
 import reprlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from survstat._util.arguments import numbers
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import cause_position
 from survstat.data.columns import as_vector, categorize
+from survstat.data.row_arguments import read_weights
+from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.data.surv_ties import with_ties
 from survstat.data.table import Table, collected
-from survstat.formula import codes_of
-from survstat.formula.frame import read_weights
+from survstat.data.types import Data, PerRow
 from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
 from survstat.models.survfit.group_test import GroupTest
 from survstat.nonparametric.censoring import Censoring
 from survstat.results.fit import Env, Fit
-from survstat.results.rows import Rows, Training
+
+# Curves, risks or times; or after a fit, its new data.
+Predictions: TypeAlias = SurvivalCurves | ArrayLike | Data | None
+Weights: TypeAlias = PerRow | None
 
 
 def describe_other(value: Any) -> str:
@@ -58,6 +63,8 @@ def read_tau(tau: Any, default: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Outcomes with their predictions, which are curves, risks or both."""
+
     y: Surv
     weights: np.ndarray | None = None
     curves: Curves | None = None
@@ -210,7 +217,7 @@ def predictions_of(
     y = fit._response_of(newdata, env) if y is None else y
     if len(y) != len(rows.index):
         raise InputError(f"y has {len(y):,} rows, but the data has {len(rows.index):,}")
-    if isinstance(rows, Training):
+    if newdata is None:
         if weights is not None:
             raise InputError("weights needs newdata: the training rows keep the weights of the fit")
         weights = rows.weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,27 +13,32 @@ import pandas as pd
 from survstat._util.arguments import as_list, some_times
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
+from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
 from survstat.metrics import accuracy, calibration, discrimination
 from survstat.metrics.censoring import outcome_weights
 from survstat.metrics.predictions import Needs, Recorded
-from survstat.metrics.sample import Sample, from_either
-from survstat.results.fit import Env
+from survstat.metrics.sample import Predictions, Sample, Weights, from_either
+from survstat.results.fit import Env, Fit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_SPAN = (0.02, 0.9)  # the quantiles of follow-up that are judged: before them few events, and after them few rows
+_TIMES = 50  # enough for the trapezoid rule on a curve of scores
+_BINS = 10  # of ANLP and D-calibration: deciles
+
 
 def default_times(y: Surv) -> np.ndarray:
     """50 evenly spaced times from the 2nd to the 90th percentile of follow-up."""
-    first, last = np.quantile(y.time, [0.02, 0.9])
-    return np.unique(np.linspace(first, last, 50))
+    first, last = np.quantile(y.time, _SPAN)
+    return np.unique(np.linspace(first, last, _TIMES))
 
 
 def default_bins(y: Surv, times: np.ndarray) -> np.ndarray:
     """Up to ten bins with equal numbers of the events, the last ending with `times`."""
     events = y.upper[y.upper <= times.max()]
-    inner = np.quantile(events, np.arange(1, 10) / 10, method="inverted_cdf") if len(events) else []
+    inner = np.quantile(events, np.arange(1, _BINS) / _BINS, method="inverted_cdf") if len(events) else []
     return np.unique([*inner, times.max()])
 
 
@@ -71,18 +76,15 @@ def _mean_auc(sample: Sample, plan: Plan) -> float:
     """Each time counts by the probability of an event since the time before."""
     areas = discrimination.areas(replace(sample, risk=None), plan.times)
     known = ~np.isnan(_known(areas, "an event by then and a row followed past it"))
-    (time, failed, *_), _ = outcome_weights(sample, plan.times, "the AUC")
-    return float(
-        np.average(
-            areas[known], weights=np.bincount(plan.times[known].searchsorted(time), failed, known.sum() + 1)[:-1]
-        )
-    )
+    outcomes, _ = outcome_weights(sample, plan.times, "the AUC")
+    next_time = plan.times[known].searchsorted(outcomes.time)
+    events_since = np.bincount(next_time, outcomes.failed, known.sum() + 1)[:-1]
+    return float(np.average(areas[known], weights=events_since))
 
 
 def _integrated_brier(sample: Sample, plan: Plan) -> float:
-    return accuracy.time_average(
-        plan.times, _known(accuracy.brier_scores(sample, plan.times), "a row followed up to then")
-    )
+    scores = _known(accuracy.brier_scores(sample, plan.times), "a row followed up to then")
+    return accuracy.time_average(plan.times, scores)
 
 
 def _with_times(sample: Sample) -> SurvivalCurves:
@@ -119,39 +121,54 @@ class Metric(NamedTuple):
     needs: Callable[[Sample, Plan], Needs] | None = None
 
 
+def _harrell(sample: Sample, plan: Plan) -> float:
+    return discrimination.harrell_or_uno(sample.ranked(plan.times), uno=False, tau=np.inf).c
+
+
+def _uno(sample: Sample, plan: Plan) -> float:
+    return discrimination.harrell_or_uno(sample.ranked(plan.times), uno=True, tau=plan.horizon).c
+
+
+def _antolini(sample: Sample, plan: Plan) -> float:
+    return discrimination.antolini(replace(sample, strata=None), np.inf, None).c
+
+
+def _needs_event_times(sample: Sample, plan: Plan) -> Needs:
+    _, _, grid = discrimination.antolini_grid(replace(sample, strata=None), np.inf, None)
+    return Needs([grid])
+
+
+def _log_likelihood(sample: Sample, plan: Plan) -> float:
+    return _mean(sample, accuracy.row_logliks(sample, plan.horizon))
+
+
+def _anlp(sample: Sample, plan: Plan) -> float:
+    return _mean(sample, accuracy.row_anlp(sample, plan.bins))
+
+
+def _calibration_error(sample: Sample, plan: Plan) -> float:
+    return calibration.calibration_at(sample, plan.middle, None).error
+
+
+def _d_calibration(sample: Sample, plan: Plan) -> float:
+    return calibration.distribution_calibration(sample, _BINS).pvalue
+
+
+def _needs_own_times(sample: Sample, plan: Plan) -> Needs:
+    return Needs(own=calibration.own_times(sample))
+
+
 METRICS = {
-    "concordance": Metric(
-        "Harrell's C", 1, lambda s, p: discrimination.harrell_or_uno(s.ranked(p.times), False, np.inf).c
-    ),
-    "uno": Metric("Uno's C", 1, lambda s, p: discrimination.harrell_or_uno(s.ranked(p.times), True, p.horizon).c),
-    "antolini": Metric(
-        "Antolini's C",
-        1,
-        lambda s, p: discrimination.antolini(replace(s, strata=None), np.inf, None).c,
-        lambda s, p: Needs([discrimination.antolini_grid(replace(s, strata=None), np.inf, None)[2]]),
-    ),
+    "concordance": Metric("Harrell's C", 1, _harrell),
+    "uno": Metric("Uno's C", 1, _uno),
+    "antolini": Metric("Antolini's C", 1, _antolini, _needs_event_times),
     "auc": Metric("Mean AUC", 1, _mean_auc, _needs_times),
     "integrated_brier": Metric("Integrated Brier score", -1, _integrated_brier, _needs_times),
-    "log_likelihood": Metric("Log-likelihood per row", 1, lambda s, p: _mean(s, accuracy.row_logliks(s, p.horizon))),
-    "anlp": Metric(
-        "Average negative log probability",
-        -1,
-        lambda s, p: _mean(s, accuracy.row_anlp(s, p.bins)),
-        lambda s, p: Needs([p.bins]),
-    ),
+    "log_likelihood": Metric("Log-likelihood per row", 1, _log_likelihood),
+    "anlp": Metric("Average negative log probability", -1, _anlp, lambda _, plan: Needs([plan.bins])),
     "time_error": Metric("Mean absolute error of the median", -1, _time_error, _needs_median),
-    "calibration_error": Metric(
-        "Calibration error",
-        -1,
-        lambda s, p: calibration.calibration_at(s, p.middle, None).error,
-        lambda s, p: Needs([p.middle]),
-    ),
-    "d_calibration": Metric(
-        "D-calibration p-value",
-        1,
-        lambda s, p: calibration.distribution_calibration(s, 10).pvalue,
-        lambda s, p: Needs(own=calibration.own_times(s)),
-    ),
+    "calibration_error": Metric("Calibration error", -1, _calibration_error, lambda _, plan: Needs([plan.middle])),
+    "d_calibration": Metric("D-calibration p-value", 1, _d_calibration, _needs_own_times),
 }
 
 
@@ -196,35 +213,69 @@ def score_all(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[st
 
 
 def evaluate(
-    fit: Any,
-    newdata: Any = None,
+    fit: Fit | Surv,
+    newdata: Predictions = None,
     times: ArrayLike | None = None,
     *,
     metrics: str | Sequence[str] | None = None,
-    train: Any = None,
-    weights: Any = None,
-    cause: object = None,
+    train: Surv | None = None,
+    weights: Weights = None,
+    cause: Cause = None,
     env: Env = None,
 ) -> pd.Series:
-    """Every metric that suits the response, as a Series. Rows with missing values are left out.
+    """Every metric that suits the response. Rows with missing values are left out.
 
-    Its `attrs` hold `n`, the rows scored; `times` and `bins`; and `unsuited`, the reason for each metric left out.
+    Parameters
+    ----------
+    fit : Fit or Surv
+        A fit; or the outcomes, with curves (as for `brier`) in the place of `newdata`.
+    newdata : DataFrame or dict of columns, optional
+        The rows to score; by default the training rows, which flatter the fit.
+    times : array-like, optional
+        For the AUC and the Brier score; the last is the horizon of the others that have one. By default, 50 from the
+        2nd to the 90th percentile of follow-up.
+    metrics : str or list of str, optional
+        Only these, among "concordance", "uno", "antolini", "auc", "integrated_brier", "log_likelihood", "anlp",
+        "time_error", "calibration_error" and "d_calibration". One that does not suit is then an error.
+    train : Surv, optional
+        The outcomes that censoring weights come from; by default, the rows scored.
+    weights : array-like or str, optional
+        Case weights. With a fit, they may be the name of a column of `newdata`.
+    cause : str or number, optional
+        With competing risks, the one to score; by default, any event, or Fine-Gray's own cause.
+    env : mapping, optional
+        Outside variables and functions that a fit's formula names.
 
-    Args:
-        fit: A fit; or a `Surv`, with curves (as for `brier`) in the place of `newdata`.
-        newdata: The rows to score; by default the training rows, which flatter the fit.
-        times: For the AUC and the Brier score; the last is the horizon of the others that have one. By default, 50
-            from the 2nd to the 90th percentile of follow-up.
-        metrics: Only these. One that does not suit is then an error.
-        train: The `Surv` that censoring weights come from; by default, the rows scored.
-        weights: Case weights, as a column name or an array.
-        cause: With competing risks, the one to score; by default, any event, or Fine-Gray's own cause.
-        env: Outside variables and functions that the formula names.
+    Returns
+    -------
+    Series
+        A score for each metric. Its `attrs` hold `n`, the rows scored; `times` and `bins`; and `unsuited`, the reason
+        for each metric left out.
+
+    See Also
+    --------
+    cross_validate : The same scores, out of fold.
+    compare : Differences between models, with intervals.
+
+    References
+    ----------
+    Haider, H., Hoehn, B., Davis, S. and Greiner, R. (2020). Effective ways to build and evaluate individual survival
+    distributions. Journal of Machine Learning Research, 21(85), 1-63.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> scores = ss.evaluate(fit, lung[1::2])
+    >>> scores[["concordance", "integrated_brier"]].round(2).to_dict()
+    {'concordance': 0.59, 'integrated_brier': 0.22}
+    >>> list(scores.attrs["unsuited"])
+    ['log_likelihood']
     """
     names = list(METRICS) if metrics is None else read_metrics(metrics)
-    sample = from_either(
-        fit, newdata, weights, train, None if times is None else some_times("times", times), env, cause
-    )
+    at = None if times is None else some_times("times", times)
+    sample = from_either(fit, newdata, weights, train, at, env, cause)
     plan = Plan.of(sample.y, times)
     scores, unsuited = score_all(sample, plan, names)
     if unsuited and metrics is not None:

@@ -55,7 +55,8 @@ def plot_states(
     count = len(fit.strata)
     wanted = fit.causes if cause is None else list(cause) if np.ndim(cause) else [cause]
     states = [cause_position(name, fit.causes) + 1 for name in wanted]
-    if not 0 < (n_lines := count * len(states)) <= MOST_DRAWN:
+    n_lines = count * len(states)
+    if not 0 < n_lines <= MOST_DRAWN:
         raise InputError(f"the plot takes 1 to {MOST_DRAWN} lines, but cause and the groups make {n_lines:,}")
     bands = wants_bands(fit, conf_int, n_lines <= MOST_BANDS)
     tabled = flag_or("risk_table", risk_table, count <= MOST_IN_TABLE)
@@ -66,7 +67,7 @@ def plot_states(
     span = time_span(fit, True, ticks) if xlim is None else read_xlim(xlim)
 
     title = "Cumulative incidence" + (f" of {fit.states[states[0]]}" if len(states) == 1 else "")
-    ax = time_axes(ax, title, tabled * count)
+    ax = time_axes(ax, title, count if tabled else 0)
     lines = []
     as_typed([ax.yaxis.label])
     for i, k in enumerate(states):
@@ -78,8 +79,12 @@ def plot_states(
             x, y = visible_steps(
                 np.append(fit.origin, table.times[part]), np.hstack([start, values[:, part]]), span, "event"
             )
-            colour, dashes = (colours[g], DASHES[i % len(DASHES)]) if count > 1 else (colours[i], "-")
-            label = ", ".join([names[g].rstrip()] * (count > 1) + [fit.states[k]] * (len(states) > 1))
+            colour = colours[g if count > 1 else i]
+            dashes = DASHES[i % len(DASHES)] if count > 1 else "-"
+            words = [names[g].rstrip()] if count > 1 else []
+            if len(states) > 1:
+                words.append(fit.states[k])
+            label = ", ".join(words)
             lines += ax.step(x, y[0], where="post", color=colour, linestyle=dashes, linewidth=1.6, label=label)
             if bands:
                 shade(ax, x, y[1], y[2], colour, steps=True)

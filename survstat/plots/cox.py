@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
     from survstat.models.cox.zph import CoxZph
 
-_MOST_PANELS = 12
-_MOST_POINTS = 3000
+_MOST_PANELS = 12  # by default: what fits on a page
+_MOST_POINTS = 3000  # residuals in a panel: more would hide the smooth
 
 
 def smooth(x: np.ndarray, y: np.ndarray, df: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -30,13 +30,14 @@ def smooth(x: np.ndarray, y: np.ndarray, df: int) -> tuple[np.ndarray, np.ndarra
         return grid, np.full(len(grid), y.mean()), np.full(len(grid), len(y) ** -0.5)
     # As in R, the knots are quantiles of the times together with 40 evenly spaced points.
     knots = np.unique(np.quantile(np.append(x, np.linspace(grid[0], grid[-1], 40)), np.linspace(0, 1, df)))
-    if len(knots) > len(distinct := np.unique(x)):
+    distinct = np.unique(x)
+    if len(knots) > len(distinct):
         knots = distinct
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
     basis = spline(x)
     on_grid = spline(grid)
-    spread = on_grid @ np.linalg.pinv(basis.T @ basis, hermitian=True)
-    return grid, spread @ (basis.T @ y), np.sqrt(np.maximum((spread * on_grid).sum(axis=1), 0))
+    smoother = on_grid @ np.linalg.pinv(basis.T @ basis, hermitian=True)
+    return grid, smoother @ (basis.T @ y), np.sqrt(np.maximum((smoother * on_grid).sum(axis=1), 0))
 
 
 def _chosen(zph: CoxZph, var: Any) -> list[int]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from survstat.models.cox.net.fit import CoxnetFit
     from survstat.selection.coxnet_cv import CoxnetCV
 
-_MOST_LINES = 1000
+_MOST_LINES = 1000  # more would only darken the picture
 
 
 def _lambda_axis(ax: Axes, fit: CoxnetFit) -> None:
@@ -46,14 +46,15 @@ def plot_path(fit: CoxnetFit, ax: Axes | None, top: int, standardized: bool) -> 
 
     top = whole("top", top, least=0)
     standardized = flag("standardized", standardized)
-    ax = prepare(ax, "Penalty lambda", "Coefficient" + " per standard deviation" * standardized)
+    ax = prepare(ax, "Penalty lambda", "Coefficient per standard deviation" if standardized else "Coefficient")
     lambdas = fit.lambdas
     names = fit.design.names
     effects = fit._betas * fit._sd[fit._columns]
     values = effects if standardized else fit._betas
     # At the end of a path the largest effects are often noise, so there the whole path decides which are named.
     overall = (np.abs(effects) / np.maximum(np.abs(effects).max(axis=1, keepdims=True, initial=0), 1e-300)).sum(axis=0)
-    order = np.lexsort((-overall, -np.abs(fit._here(effects)) * (fit.lam > lambdas[-1])))
+    here = np.abs(fit._here(effects)) if fit.lam > lambdas[-1] else np.zeros(len(overall))
+    order = np.lexsort((-overall, -here))
     rest = [np.column_stack([lambdas, values[:, j]]) for j in order[top:_MOST_LINES]]
     ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.5, alpha=0.3))
     if len(lambdas) == 1:

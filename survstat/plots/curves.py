@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_MOST_NAMED = 15
-_MOST_BY_DEFAULT = 500
+_MOST_NAMED = 15  # curves: more cannot be told apart in a legend
+_MOST_BY_DEFAULT = 500  # more would only darken the picture
+_POINTS = 200  # across `xlim`, for a smooth line beyond the curves' own times
 
 
 def _positions(index: Any, n: int) -> np.ndarray:
@@ -33,7 +34,9 @@ def _positions(index: Any, n: int) -> np.ndarray:
 def read_colours(color: Any, count: int) -> list[Any]:
     from matplotlib.colors import is_color_like
 
-    colours = [color] * count if is_color_like(color) else list(color) if np.iterable(color) else []
+    if is_color_like(color):
+        return [color] * count
+    colours = list(color) if np.iterable(color) else []
     if len(colours) != count or not all(map(is_color_like, colours)):
         raise InputError(f"color must be one colour, or one for each of the {count} curves")
     return colours
@@ -56,16 +59,47 @@ def plotcurves(
     conf_int: bool | float = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw survival curves, and return the axes.
+    """Draw survival curves.
 
-    Args:
-        curves: What `fit.predict(...)` or `fit.curves(...)` returned.
-        index: The curves to draw, by position from 0. None draws all, or 500 spread evenly if there are more.
-        color: One colour, or one for each curve.
-        xlim: The first and the last time to show.
-        remove_legend: Whether to leave out the legend if there are more than 15 curves.
-        conf_int: Whether to shade 95% confidence bands, or their level. It needs `fit.curves(...)`.
-        ax: The axes to draw on; by default those of a new figure.
+    Parameters
+    ----------
+    curves : DataFrame or SurvivalCurves
+        What ``fit.predict(...)`` or ``fit.curves(...)`` returned.
+    index : int, array-like, slice or None
+        The curves to draw, by position from 0. None draws all, or 500 spread evenly if there are more.
+    color : str or list, optional
+        One colour, or one for each curve.
+    xlim : array-like, optional
+        The first and the last time to show.
+    remove_legend : bool
+        Whether to leave out the legend if there are more than 15 curves.
+    conf_int : bool or float
+        Whether to shade 95% confidence bands, or their level. It needs ``fit.curves(...)``.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    See Also
+    --------
+    SurvivalCurves.plot : The same, for all the curves.
+    Fit.plot_effect : Curves as one variable varies.
+
+    References
+    ----------
+    Pocock, S. J., Clayton, T. C. and Altman, D. G. (2002). Survival plots of time-to-event outcomes in clinical
+    trials: good practice and pitfalls. The Lancet, 359, 1686-1689.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+    >>> ax = ss.plotcurves(fit.curves(lung), [0, 6], conf_int=True)
+    >>> [line.get_label() for line in ax.lines]
+    ['0', '6']
     """
     if not isinstance(curves, pd.DataFrame | SurvivalCurves):
         raise InputError("curves must come from fit.curves(), or from fit.predict() with a type that gives curves")
@@ -77,7 +111,7 @@ def plotcurves(
     if isinstance(curves, pd.DataFrame):
         table = curves.iloc[:, rows].sort_index()
     else:
-        further = curves.times if limits is None else np.linspace(limits[0], limits[1], 200)
+        further = curves.times if limits is None else np.linspace(limits[0], limits[1], _POINTS)
         table = curves[rows].to_frame(np.union1d(curves.times, further))
     times = numbers("the index of curves", table.index, finite=False)
     values = table.to_numpy(float, na_value=np.nan)

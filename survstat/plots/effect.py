@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from survstat.results.fit import Fit
 
-_MOST_VALUES = 6
+_MOST_VALUES = 6  # curves that are easily told apart
 
 
 def _rows_at(column: Vector, shares: list[float]) -> np.ndarray:

@@ -11,16 +11,15 @@ from survstat._util.arguments import flag
 from survstat._util.errors import InputError
 from survstat._util.report import shorten
 from survstat.models.survfit.fit import SurvFit
-from survstat.plots.style import as_typed, prepare
+from survstat.plots.style import HEIGHT, as_typed, prepare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# groups, or lines
-MOST_BANDS = 4
-MOST_IN_TABLE = 8
-MOST_NAMED = 28
-MOST_DRAWN = 500
+MOST_BANDS = 4  # lines that get bands by default: more overlap too much to be read
+MOST_IN_TABLE = 8  # groups that get numbers at risk by default: more would be taller than the curves
+MOST_NAMED = 28  # lines: seven colours by four kinds of dash
+MOST_DRAWN = 500  # lines: more would only darken the picture
 _RESOLUTION = 2000  # of each axis: steps closer than this are drawn as one
 _LINE = 13  # points between rows of the table
 
@@ -44,7 +43,8 @@ def wants_bands(fit: SurvFit, conf_int: Any, default: bool) -> bool:
 
 def time_axes(ax: Axes | None, ylabel: str, table_rows: int) -> Axes:
     """With room below for the numbers at risk in this many groups."""
-    return prepare(ax, "Time", ylabel, 4.2 + bool(table_rows) * (table_rows + 1.5) * _LINE / 72)
+    table_inches = (table_rows + 1.5) * _LINE / 72 if table_rows else 0
+    return prepare(ax, "Time", ylabel, HEIGHT + table_inches)
 
 
 def visible_steps(times: np.ndarray, values: np.ndarray, span: np.ndarray, fun: str) -> tuple[np.ndarray, np.ndarray]:

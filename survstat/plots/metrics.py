@@ -24,9 +24,9 @@ def plot_calibration(result: Calibration, ax: Axes | None, label: str | None) ->
     drawn = len(ax.containers)
     if not drawn:
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle="--")
-    spread = np.nan_to_num(np.abs(table[["lower", "upper"]].to_numpy().T - table["observed"].to_numpy()))
+    margins = np.nan_to_num(np.abs(table[["lower", "upper"]].to_numpy().T - table["observed"].to_numpy()))
     style = {"color": COLOURS[drawn % len(COLOURS)], "marker": MARKERS[drawn % len(MARKERS)]}
-    ax.errorbar(table["predicted"], table["observed"], spread, linewidth=1.2, elinewidth=0.8, label=label, **style)  # type: ignore[arg-type]
+    ax.errorbar(table["predicted"], table["observed"], margins, linewidth=1.2, elinewidth=0.8, label=label, **style)  # type: ignore[arg-type]
     top = min(1.02, 1.05 * max(ax.dataLim.x1, ax.dataLim.y1, 1e-3))
     ax.set(xlim=(0, top), ylim=(0, top), aspect="equal")
     if label is not None:
@@ -50,13 +50,12 @@ def plot_comparison(result: Comparison, ax: Axes | None, metric: str | None, dif
     columns = ["difference", "difference_lower", "difference_upper"] if differences else ["score", "lower", "upper"]
     table = result.table.xs(name)[columns]
     shown = METRICS[name]
-    heading = f"{shown.label}{', difference from the reference' * differences}"
+    heading = f"{shown.label}, difference from the reference" if differences else shown.label
     hint = f"{100 * result.level:g}% intervals; {'right' if shown.sign > 0 else 'left'} is better"
     ax = prepare(ax, f"{heading}\n({hint})", "", height=1.4 + 0.35 * len(table))
     centre, lower, upper = table.to_numpy().T
-    rows = name_rows(
-        ax, [model + " (reference)" * (differences and model == result.reference) for model in table.index]
-    )
+    marked = result.reference if differences else None
+    rows = name_rows(ax, [f"{model} (reference)" if model == marked else model for model in table.index])
     if differences:
         ax.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
     ax.hlines(rows, lower, upper, color=COLOURS[0], linewidth=1.6)

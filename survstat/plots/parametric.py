@@ -8,8 +8,8 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.data.columns import categorize, format_number
+from survstat.data.row_arguments import read_column
 from survstat.data.table import collected
-from survstat.formula.frame import read_column
 from survstat.nonparametric.estimate import kaplan_meier
 from survstat.nonparametric.turnbull import turnbull
 from survstat.plots.style import GREY, legend, prepare, series_style
@@ -17,14 +17,15 @@ from survstat.plots.style import GREY, legend, prepare, series_style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from survstat.data.rows import Rows
     from survstat.models.survreg.fit import SurvregFit
     from survstat.results.fit import Env
-    from survstat.results.rows import Rows
 
-_MOST_GROUPS = 14
-_MOST_PATTERNS = 6
+_MOST_GROUPS = 14  # seven colours by two kinds of dash
+_MOST_PATTERNS = 6  # distinct rows of covariates that are drawn apart by default
+_FIRST_LOOK = 200  # rows that are searched for more patterns than that, before all are
 _MOST_AVERAGED = 1000  # curves in a group's mean
-_MOST_STEPS = 3000
+_MOST_STEPS = 3000  # of an estimate: more than the pixels across
 
 
 def _label(fit: SurvregFit, names: list[str], row: np.ndarray) -> str:
@@ -48,9 +49,9 @@ def _default_groups(fit: SurvregFit, rows: Rows, used: np.ndarray) -> tuple[np.n
     names = fit.design.names + [name for other in fit.design.extra.values() for name in other.names]
 
     def columns(some: np.ndarray) -> np.ndarray:
-        return np.hstack([x[some] for x in (rows.x, *rows.extra.values())])
+        return np.hstack([rows.matrix.take(some).to_dense(), *(x[some] for x in rows.extra.values())])
 
-    if names and len(np.unique(columns(used[:200]), axis=0)) <= _MOST_PATTERNS:
+    if names and len(np.unique(columns(used[:_FIRST_LOOK]), axis=0)) <= _MOST_PATTERNS:
         patterns, codes = np.unique(columns(used)[:, ::-1], axis=0, return_inverse=True)
         if len(patterns) <= _MOST_PATTERNS:
             return codes.ravel(), [_label(fit, names, row[::-1]) for row in patterns]
@@ -58,9 +59,9 @@ def _default_groups(fit: SurvregFit, rows: Rows, used: np.ndarray) -> tuple[np.n
 
 
 def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: Env) -> Axes:
-    data = collected(data)
     from matplotlib.lines import Line2D
 
+    data = collected(data)
     if data is None and by is not None:
         raise InputError("by names a column of data, so give data too: a fit keeps only its design matrix")
     rows = fit._rows("plot_fit", ": give data") if data is None else fit.design.apply(data, env)
@@ -79,8 +80,7 @@ def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: E
     present = np.flatnonzero(np.bincount(codes))
     if len(present) > _MOST_GROUPS:
         raise InputError(f"by has {len(present):,} values, and at most {_MOST_GROUPS} groups can be told apart")
-    weights = getattr(rows, "weights", None)
-    weights = np.ones(len(y)) if weights is None else weights
+    weights = np.ones(len(y)) if rows.weights is None else rows.weights
     by_intervals = bool((y.event & (y.lower < y.upper))[used].any())
 
     ax = prepare(ax, "Time", "Survival probability")

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
     from survstat.results.regression import RegressionFit
 
-_MOST_ROWS = 40
+_MOST_ROWS = 40  # what fits on a page
+_LARGEST_RATIO = 1e6  # a limit beyond this, or its inverse, is that of an estimate on its way to infinity
+_MARGIN = 0.05  # of the range, on each side
 
 
 def _figure(value: float) -> str:
@@ -59,17 +61,23 @@ def plot_forest(fit: RegressionFit | Inference, ax: Axes | None, level: float) -
     rows = name_rows(ax, list(table.index))
 
     # An estimate on its way to infinity would squash all the others, so it does not set the range.
-    bounded = (lower > 1e-6) & (upper < 1e6) if ratio else np.isfinite(centre)
+    bounded = (lower > 1 / _LARGEST_RATIO) & (upper < _LARGEST_RATIO) if ratio else np.isfinite(centre)
     low = lower[bounded].min(initial=null)
     high = upper[bounded].max(initial=null)
     if ratio:
-        low, high = (low, high) if low < high else (0.5, 2)
-        low, high = low / (high / low) ** 0.05, high * (high / low) ** 0.05
+        if low == high:
+            low = 0.5
+            high = 2
+        margin = (high / low) ** _MARGIN
+        low /= margin
+        high *= margin
         ax.set_xscale("log")
         ax.set_xticks(_ratio_ticks(low, high))
         ax.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:.12g}"), minor_locator=NullLocator())
     else:
-        low, high = low - 0.05 * (high - low or 1), high + 0.05 * (high - low or 1)
+        margin = _MARGIN * (high - low or 1)
+        low -= margin
+        high += margin
     ax.axvline(null, color=GREY, linewidth=0.8, linestyle="--")
     ax.hlines(rows, np.clip(lower, low, high), np.clip(upper, low, high), color=COLOURS[0], linewidth=1.6)
     ax.plot(centre, rows, "s", color=COLOURS[0], markersize=5)
@@ -80,12 +88,13 @@ def plot_forest(fit: RegressionFit | Inference, ax: Axes | None, level: float) -
         ("aliased", "") if np.isnan(c) else (f"{_figure(c)} ({_figure(a)}, {_figure(b)})", format_p(p))
         for c, a, b, p in zip(centre, lower, upper, table["p"], strict=True)
     ]
-    gap = 14 + 5.2 * max(len(f"Estimate ({100 * level:g}% CI)"), *(len(text) for text, _ in texts))
+    p_column = 14 + 5.2 * max(len(f"Estimate ({100 * level:g}% CI)"), *(len(text) for text, _ in texts))
     for row, cells in [(-1, (f"Estimate ({100 * level:g}% CI)", "p")), *enumerate(texts)]:
-        for text, shift in zip(cells, (8, gap), strict=True):
+        for text, shift in zip(cells, (8, p_column), strict=True):
             weight = "bold" if row < 0 else "normal"
             # The heading is a fixed distance above the axes, so that the layout can make room for it.
-            at, lift = (ax.get_ylim()[1], 6) if row < 0 else (row, 0)
+            at = ax.get_ylim()[1] if row < 0 else row
+            lift = 6 if row < 0 else 0
             ax.annotate(text, (1, at), (shift, lift), annotation_clip=False, fontweight=weight, **place)  # type: ignore[arg-type]
     if total > len(table):
         ax.set_title(f"The {len(table)} of {total:,} with the largest |z|", loc="left", fontsize="small")

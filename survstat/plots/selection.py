@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
     from survstat.selection.cross_validate import CrossValidation
 
-_MOST_ROWS = 30
+_MOST_ROWS = 30  # candidates: what fits on a page
+_LOG_SPAN = 50  # a grid whose ends differ by this factor gets a logarithmic axis
 
 
 def plot_folds(folds: pd.DataFrame, best: Any, option: str | None, measure: str, ax: Axes | None) -> Axes:
@@ -27,7 +28,9 @@ def plot_folds(folds: pd.DataFrame, best: Any, option: str | None, measure: str,
     with np.errstate(invalid="ignore"):
         error = folds.sub(folds[best] if folds.shape[1] > 1 else 0, axis=0).sem().fillna(0)
     bars: dict[str, Any] = {"color": COLOURS[0], "marker": "o", "capsize": 3}
-    bars["label"] = f"Mean of {len(folds)} folds ± SE" + " of gap to best" * (folds.shape[1] > 1)
+    bars["label"] = f"Mean of {len(folds)} folds ± SE"
+    if folds.shape[1] > 1:
+        bars["label"] += " of gap to best"
     ring: dict[str, Any] = {"marker": "o", "markersize": 13, "fillstyle": "none", "markeredgewidth": 1.6}
     ring |= {"linestyle": "none", "color": COLOURS[1], "label": "Best" if option is None else f"Best: {best:g}"}
     if option is None:
@@ -43,10 +46,11 @@ def plot_folds(folds: pd.DataFrame, best: Any, option: str | None, measure: str,
         grid = np.sort(mean.index)
         as_typed([ax.xaxis.label])
         positive = grid[grid > 0]
-        if grid[0] >= 0 and len(positive) > 1 and positive[-1] >= 50 * positive[0]:
-            ax.set_xscale(
-                *(["log"] if grid[0] > 0 else ["symlog"]), **({} if grid[0] > 0 else {"linthresh": positive[0]})
-            )
+        if grid[0] >= 0 and len(positive) > 1 and positive[-1] >= _LOG_SPAN * positive[0]:
+            if grid[0] > 0:
+                ax.set_xscale("log")
+            else:
+                ax.set_xscale("symlog", linthresh=positive[0])
         drawn = ax.errorbar(grid, mean[grid], error[grid], **bars), *ax.plot(best, mean[best], **ring)
     legend(ax, drawn, beside=False)
     return ax

@@ -18,6 +18,9 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 DASHES = ("-", "--", ":", "-.")
 MARKERS = "os^Dv"
 GREY = "#666666"
+WIDTH = 6.8  # inches: the text width of a page
+HEIGHT = 4.2
+_LEGEND_ROWS = 17  # a legend with this many entries would be taller than the axes, so it gets another column
 
 
 def series_style(i: int) -> dict[str, Any]:
@@ -25,14 +28,14 @@ def series_style(i: int) -> dict[str, Any]:
     return {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i // len(COLOURS) % len(DASHES)]}
 
 
-def prepare(ax: Axes | None, xlabel: str, ylabel: str, height: float = 4.2) -> Axes:
+def prepare(ax: Axes | None, xlabel: str, ylabel: str, height: float = HEIGHT) -> Axes:
     """`ax`, or the axes of a new figure, with labels."""
     from matplotlib.axes import Axes
 
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.subplots(figsize=(6.8, height), layout="constrained")[1]
+        ax = plt.subplots(figsize=(WIDTH, height), layout="constrained")[1]
     elif not isinstance(ax, Axes):
         raise InputError(f"ax must be a matplotlib Axes, not {type(ax).__name__}")
     ax.spines[["top", "right"]].set_visible(False)
@@ -45,7 +48,8 @@ def legend(ax: Axes, lines: Sequence[Any], title: str | None = None, beside: boo
     beside = beside and ax.figure.figure.get_layout_engine() is not None
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0} if beside else {}
     labels = [shorten(line.get_label(), 40) for line in lines]
-    box = ax.legend(lines, labels, title=title, frameon=False, alignment="left", ncols=1 + len(lines) // 17, **place)
+    columns = 1 + len(lines) // _LEGEND_ROWS
+    box = ax.legend(lines, labels, title=title, frameon=False, alignment="left", ncols=columns, **place)
     as_typed([*box.get_texts(), box.get_title()])
 
 

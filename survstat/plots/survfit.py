@@ -103,7 +103,7 @@ def plot_survfit(
     if not linear and span[0] <= 0:
         raise InputError("xlim must be positive on the logarithmic time axis of fun='cloglog'")
 
-    ax = time_axes(ax, _SCALES[fun], tabled * count)
+    ax = time_axes(ax, _SCALES[fun], count if tabled else 0)
     values = _on_scale(fit, fun, bands and exact)
     initial = np.full((len(values), 1), {"surv": 1, "cloglog": np.nan}.get(fun, 0))
     lines = []
@@ -146,7 +146,8 @@ def plot_survfit(
     ax.set_xlim(*span)
     if len(lines) > 1 or (lines and labels is not None):
         legend(ax, lines, beside=count > MOST_IN_TABLE)
-        if (box := ax.get_legend()) and _crosses(ax, lines, box.get_window_extent()):
+        box = ax.get_legend()
+        if box and _crosses(ax, lines, box.get_window_extent()):
             legend(ax, lines)
     if p is not None:
         _write_p(ax, p, lines, "left" if fun == "surv" else "right")
@@ -165,6 +166,8 @@ def _write_p(ax: Axes, p: float, lines: list[Any], side: str) -> None:
 
     corner = Bbox.from_bounds(0 if side == "left" else 0.6, 0, 0.4, 0.11).transformed(ax.transAxes)
     crossed = _crosses(ax, lines, corner)
-    x, y, side = (1, 1.01, "right") if crossed else (0.02 if side == "left" else 0.98, 0.03, side)
     text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
-    ax.text(x, y, text, transform=ax.transAxes, ha=side, va="bottom")
+    if crossed:
+        ax.text(1, 1.01, text, transform=ax.transAxes, ha="right", va="bottom")
+    else:
+        ax.text(0.02 if side == "left" else 0.98, 0.03, text, transform=ax.transAxes, ha=side, va="bottom")

@@ -13,7 +13,7 @@ from survstat.plots.style import COLOURS, GREY, as_typed, legend, prepare
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS = 3000
+_MOST_ROWS = 3000  # more points would hide each other
 
 
 def plot_scores(scores: np.ndarray, y: Surv, log_times: bool, ax: Axes | None) -> Axes:

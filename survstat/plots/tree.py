@@ -17,14 +17,16 @@ from survstat.plots.style import COLOURS, GREY, as_typed, prepare, series_style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_USUAL_PANELS = 12
-_MOST_PANELS = 64
-_MOST_LINES = 100  # in one panel
-# inches
-_LEVEL = 1.35
-_PANEL = 2.0
-_NOTE = 1.25
-_ROW = 0.85
+_USUAL_PANELS = 12  # what fits on a page
+_MOST_PANELS = 64  # a whole tree of depth 6, which is over four feet tall
+_MOST_LINES = 100  # in one panel: more would only darken it
+_MOST_TIMES = 500  # in one panel: more than its pixels
+
+# Sizes in inches.
+_LEVEL = 1.35  # the width of a branch
+_PANEL = 2.0  # the width of a panel of curves
+_NOTE = 1.25  # the width of the counts beside it
+_ROW = 0.85  # the height of a panel and its margin
 
 
 def _opened(nodes: pd.DataFrame, children: dict[int, list[int]], max_depth: int | None) -> list[int]:
@@ -37,7 +39,8 @@ def _opened(nodes: pd.DataFrame, children: dict[int, list[int]], max_depth: int 
     opened = []
     waiting = {0} & children.keys()
     while waiting and len(opened) + 1 < _USUAL_PANELS:
-        opened.append(node := max(sorted(waiting), key=nodes["statistic"].__getitem__))
+        node = max(sorted(waiting), key=nodes["statistic"].__getitem__)
+        opened.append(node)
         waiting = (waiting - {node}) | (set(children[node]) & children.keys())
     return sorted(opened)
 
@@ -45,7 +48,7 @@ def _opened(nodes: pd.DataFrame, children: dict[int, list[int]], max_depth: int 
 def _draw_curves(panel: Axes, curves: SurvivalCurves, span: tuple[float, float]) -> None:
     curves = curves[np.linspace(0, len(curves) - 1, min(len(curves), _MOST_LINES)).astype(int)]
     times = np.union1d(curves.times, span)
-    times = times if len(times) <= 500 else np.linspace(*span, 500)
+    times = times if len(times) <= _MOST_TIMES else np.linspace(*span, _MOST_TIMES)
     thin: dict[str, Any] = {"linewidth": 1.4} if len(curves) == 1 else {"linewidth": 0.7, "alpha": 0.6}
     for k, cause in enumerate(curves.causes):
         panel.step(times, curves.incidence(times, cause).T, where="post", **series_style(k), **thin)
@@ -93,7 +96,8 @@ def plot_tree(nodes: pd.DataFrame, curves: SurvivalCurves, max_depth: int | None
     bounds = curves.index.searchsorted([*ends, len(nodes)])
     for row, node in enumerate(ends):
         panel = prepare(ax.inset_axes((left, row - 0.4, _PANEL, 0.8), transform=ax.transData), "", "")
-        _draw_curves(panel, inside := curves[bounds[row] : bounds[row + 1]], span)
+        inside = curves[bounds[row] : bounds[row + 1]]
+        _draw_curves(panel, inside, span)
         panel.tick_params(labelbottom=node == ends[-1])
         panel.set_in_layout(node == ends[-1])  # the others lie within `ax`, and are slow to measure
         title = f"Node {node}" + (f": {len(inside):,} leaves" if len(inside) > 1 else "")

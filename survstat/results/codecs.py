@@ -203,7 +203,7 @@ class Array(Codec):
         self.shape = shape
         self.least = least
         self.most = most
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.nan = nan
         self.infinite = infinite
         self.order = order

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
@@ -20,6 +20,7 @@ from survstat.curves.arguments import Cause, cause_position
 from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.data.table import collected
+from survstat.data.types import Data
 from survstat.formula import Design
 from survstat.losses.concordance import Concordance, count_pairs
 from survstat.results import archive
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Env = Mapping[str, Any] | None
-Data = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]  # or another library's frame
 Method = TypeVar("Method", bound=Callable[..., Any])
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
 _TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times

@@ -68,8 +68,12 @@ def quadratic_test(vector: np.ndarray, covariance: np.ndarray) -> ChiSquare:
 
 def table_of_tests(tests: Mapping[str, ChiSquare]) -> Sheet:
     """The tidy table that is `summary().tests`."""
-    fields = {"chisq": "chisq", "df": "df", "p": "pvalue"}
-    return Sheet({name: [getattr(test, fields[name]) for test in tests.values()] for name in fields}, list(tests))
+    columns = {
+        "chisq": [test.chisq for test in tests.values()],
+        "df": [test.df for test in tests.values()],
+        "p": [test.pvalue for test in tests.values()],
+    }
+    return Sheet(columns, list(tests))
 
 
 def _in_plain_arithmetic(text: str) -> str:

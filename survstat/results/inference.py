@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
@@ -66,6 +67,15 @@ class Inference:
     >>> fit = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
     >>> fit.inference.names, fit.inference.se.round(3), fit.inference.df
     (('age', 'sex'), array([0.009, 0.167]), 2)
+
+    From published estimates, of which the second is aliased:
+
+    >>> import numpy as np
+    >>> made = Inference(("dose", "twice"), np.array([0.4, np.nan]), np.diag([0.01, 0.0]), ratio_name="hazard ratio")
+    >>> made.estimated.tolist(), made.aliased, made.rank, made.ratio_positions
+    ([True, False], ['twice'], 1, [0, 1])
+    >>> made.robust, made.naive_se.round(2).tolist(), made.inverse_information.shape
+    (False, [0.1, nan], (2, 2))
     """
 
     names: tuple[str, ...]
@@ -154,7 +164,24 @@ class Inference:
         return self.sheet(level).frame()
 
     def sheet(self, level: float = 0.95) -> Sheet:
-        """`table`, as a summary holds it."""
+        """`table` as plain columns, which is how a `Summary` takes it.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Sheet
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.inference.sheet()["coef"].round(2).tolist()
+        [-0.53]
+        """
         coef = self.estimates
         se = self.se
         quantile = normal_quantile("level", level)
@@ -235,7 +262,26 @@ class Inference:
         return quadratic_test(matrix @ self.estimates[kept] - target, covariance)
 
     def wald_against(self, values: np.ndarray) -> ChiSquare:
-        """Wald's test that each estimated parameter has its value in `values`, on `df` degrees of freedom."""
+        """Wald's test of the whole model, against given values of its parameters.
+
+        Parameters
+        ----------
+        values : ndarray
+            One for each parameter. Those of aliased ones are passed over.
+
+        Returns
+        -------
+        ChiSquare
+            With a penalty, it has the effective degrees of freedom.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> round(fit.inference.wald_against(np.zeros(1)).chisq, 2)
+        10.09
+        """
         positions = np.flatnonzero(self.estimated)
         test = self._wald_of(positions, values[positions])
         return test if self.df == self.rank else ChiSquare(test.chisq, self.df)
@@ -260,11 +306,50 @@ class Inference:
         return positions[self.estimated[positions]], value
 
     def lr_test(self, loglik: float, null_loglik: float, null_df: float = 0) -> ChiSquare:
-        """The likelihood-ratio test against a model with `null_df` parameters."""
+        """The likelihood-ratio test against a smaller model.
+
+        Parameters
+        ----------
+        loglik, null_loglik : float
+            The log-likelihoods of this model and of the smaller.
+        null_df : float
+            The number of parameters of the smaller.
+
+        Returns
+        -------
+        ChiSquare
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> round(fit.inference.lr_test(fit.loglik, fit.null_loglik).chisq, 2)
+        10.63
+        """
         return ChiSquare(2 * (loglik - null_loglik), self.df - null_df)
 
     def score_test(self, score: np.ndarray, variance: np.ndarray) -> ChiSquare:
-        """The score test, from all parameters' score under the null and its variance, such as the information."""
+        """The score test of the estimated parameters.
+
+        Parameters
+        ----------
+        score : ndarray
+            The gradient of the log-likelihood in all parameters, under the null.
+        variance : ndarray
+            Its covariance: the information, or for a robust test the cross-product of the scores.
+
+        Returns
+        -------
+        ChiSquare
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> round(fit.inference.score_test(np.array([-20.0]), np.array([[40.0]])).chisq, 2)
+        10.0
+        """
         kept = self.estimated
         return ChiSquare(quadratic_test(score[kept], variance[np.ix_(kept, kept)]).chisq, self.rank)
 
@@ -299,7 +384,8 @@ class Inference:
         """
         values = np.ravel(function(self._point)).astype(float)
         if jacobian is None:
-            slopes = np.array([slope.ravel() for slope in self._slopes(function)]).reshape(-1, len(values))
+            found = [slope.ravel() for slope in self._slopes(function)]
+            slopes = np.reshape(found, (len(found), len(values)))
             covariance = slopes.T @ slopes
         else:
             matrix = np.asarray(jacobian, dtype=float).reshape(len(values), len(self.names))
@@ -332,7 +418,7 @@ class Inference:
         """
         shape = np.shape(function(self._point))
         if jacobian is not None:
-            matrix = np.asarray(jacobian, dtype=float).reshape(-1, len(self.names))
+            matrix = np.asarray(jacobian, dtype=float).reshape(math.prod(shape), len(self.names))
             return linear_errors(matrix, self.covariance).reshape(shape)
         return np.sqrt(sum((slope**2 for slope in self._slopes(function)), np.zeros(shape)))
 
@@ -343,11 +429,12 @@ class Inference:
     def _slopes(self, function: Smooth) -> Iterator[np.ndarray]:
         """The derivatives of `function` along uncorrelated directions, each one standard error long.
 
+        docs/methods/fits.md, "The delta method", has the formula.
         Steps along single parameters would lose digits where those are highly correlated, as with an intercept.
         """
-        se = np.nan_to_num(self.se, posinf=np.inf)
         if not np.isfinite(self.covariance).all():
             raise InputError("the delta method needs a finite covariance, which this fit lacks")
+        se = np.nan_to_num(self.se)
         unit = np.where(se > 0, se, 1.0)
         variances, axes = np.linalg.eigh(self.covariance / unit / unit[:, None])
         for variance, axis in zip(variances, axes.T, strict=True):

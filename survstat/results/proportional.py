@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from survstat.data.rows import Rows, codes_of
-from survstat.results.fit import Data, Env, Fit
+from survstat.data.types import Data
+from survstat.results.fit import Env, Fit
 
 
 class ProportionalFit(Fit):
