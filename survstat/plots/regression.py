@@ -46,7 +46,10 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
 def plot_forest(fit: RegressionFit | Inference, ax: Axes | None, level: float) -> Axes:
     from matplotlib.ticker import FuncFormatter, NullLocator
 
-    inference = fit if isinstance(fit, Inference) else fit.inference
+    if isinstance(fit, Inference):
+        inference = fit
+    else:
+        inference = Inference(fit._names, fit._parameters, fit._covariance, ratio_name=fit.ratio_name)
     table = inference.table(level).iloc[inference.ratio_positions]
     ratio = inference.ratio_name
     total = len(table)

@@ -8,7 +8,7 @@ import numpy as np
 
 from survstat._util.arguments import flag, has_fractions
 from survstat._util.errors import InputError, warn
-from survstat.formula import ModelFrame
+from survstat.data.rows import Rows
 
 if TYPE_CHECKING:
     from survstat.fitting.frames import Frames
@@ -32,8 +32,8 @@ def has_sampling_weights(frames: Frames) -> bool:
     return frames.counts.total_weight is not None and frames.parts.sum(_count_fractional) > 0
 
 
-def _count_fractional(frame: ModelFrame) -> int:
-    return int(has_fractions(frame.weights))
+def _count_fractional(rows: Rows) -> int:
+    return int(has_fractions(rows.weights))
 
 
 def wants_robust(robust: bool | None, clustered: bool, weights: np.ndarray | None, default: bool = False) -> bool:
@@ -49,10 +49,10 @@ def wants_robust(robust: bool | None, clustered: bool, weights: np.ndarray | Non
     return robust
 
 
-def is_robust(robust: bool | None, frame: ModelFrame, default: bool = False) -> bool:
+def is_robust(robust: bool | None, rows: Rows, default: bool = False) -> bool:
     """`wants_robust` for a regression, which also checks that there are enough clusters."""
-    cluster = frame.cluster
-    robust = wants_robust(robust, cluster is not None, frame.weights, default)
+    cluster = rows.cluster
+    robust = wants_robust(robust, cluster is not None, rows.weights, default)
     if robust and cluster is not None:
         if len(cluster.levels) < 2:
             raise InputError("cluster() has only one group, but a robust variance needs several")
