@@ -17,8 +17,10 @@ class Imputation:
 
     What the curve has left at the largest residual is put there, as if that were an event.
 
-    Attributes:
-        residuals: The completed residuals. They are minus the gradient, by score, of the squared error.
+    Attributes
+    ----------
+    residuals : ndarray
+        The completed residuals. They are minus the gradient, by score, of the squared error.
     """
 
     def __init__(self, residuals: np.ndarray, event: np.ndarray, weights: np.ndarray | None = None) -> None:

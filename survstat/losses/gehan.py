@@ -42,7 +42,7 @@ class Ranking:
         value, gradient, _ = pair_sums(*self._sorted, width)
         return value, self._unsorted(-gradient)
 
-    def drift(self, width: float) -> np.ndarray:
+    def width_derivative(self, width: float) -> np.ndarray:
         """The derivative of the gradient by log(width)."""
         return self._unsorted(-pair_sums(*self._sorted, width)[2])
 

@@ -2,6 +2,7 @@
 
 A pair whose residuals differ by u costs max(u, 0) if the lower one is an event. Its corner is rounded by adding
 width * t^2 / 4 for each of its events, where the closeness t = 1 - |u| / width runs from 1 at a tie to 0.
+See "Gehan's estimator" in docs/methods/rank-regression.md.
 """
 
 import numpy as np
@@ -19,6 +20,7 @@ cdef inline void add(Window* window, double weight, double t) noexcept nogil:
 
 
 cdef inline void recede(Window* window, double step) noexcept nogil:
+    """Lower every row's closeness by `step`."""
     window.second += step * (step * window.mass - 2 * window.first)
     window.first -= step * window.mass
 
@@ -31,26 +33,30 @@ cdef double one_side(
     Py_ssize_t way,
     double width,
     double* gradient,
-    double* drift,
+    double* width_derivative,
 ) noexcept nogil:
     """Add what each row gets from the rows below it (`way` 1) or above it (-1, from the last row). Returns the loss."""
     # The sums are kept relative to the current row, since differences of running totals would drown a narrow width.
     cdef Window empty = Window(0, 0, 0)
-    cdef Window rows = empty, events = empty
+    cdef Window rows = empty
+    cdef Window events = empty
     cdef double inverse = 1 / width if width > 0 else 0
-    cdef double passed = 0, distance = 0, value = 0, gap, t, close
+    cdef double passed = 0  # the weight of the rows passed that count against the current one
+    cdef double distance = 0  # their weighted distance from it
+    cdef double value = 0
+    cdef double interval, t, close
     cdef Py_ssize_t count, k, oldest = 0
     for count in range(n):
         k = way * count
-        gap = way * (e[k] - e[k - way]) if count else 0
-        distance += passed * gap
-        if gap > width:
+        interval = way * (e[k] - e[k - way]) if count else 0
+        distance += passed * interval
+        if interval > width:
             rows = empty
             events = empty
             oldest = k
         else:
-            recede(&rows, gap * inverse)
-            recede(&events, gap * inverse)
+            recede(&rows, interval * inverse)
+            recede(&events, interval * inverse)
             while way * (e[k] - e[oldest]) > width:
                 t = 1 - way * (e[k] - e[oldest]) * inverse
                 add(&rows, -w[oldest], t)
@@ -58,7 +64,7 @@ cdef double one_side(
                 oldest += way
         close = (w[k] * events.first + a[k] * rows.first) / 2
         gradient[k] += way * ((w[k] if way > 0 else a[k]) * passed - close)
-        drift[k] += way * (close - (w[k] * events.mass + a[k] * rows.mass) / 2)
+        width_derivative[k] += way * (close - (w[k] * events.mass + a[k] * rows.mass) / 2)
         value += w[k] * distance + width / 4 * (w[k] * events.second + a[k] * rows.second)
         passed += a[k] if way > 0 else w[k]
         add(&rows, w[k], 1)

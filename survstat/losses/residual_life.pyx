@@ -1,4 +1,7 @@
-"""The mean residual life of censored rows, in one pass from the largest residual down."""
+"""The mean residual life of censored rows, in one pass from the largest residual down.
+
+See "Buckley-James" in docs/methods/rank-regression.md.
+"""
 
 import numpy as np
 
@@ -22,7 +25,12 @@ def remaining(
         raise ValueError("the arrays must have one value a row")
     result = np.empty(n)
     cdef double[::1] out = result
-    cdef double weight, mean = 0, at_risk = 0, events = 0, surviving = 0, later = ordered[n - 1] if n else 0
+    cdef double later = ordered[n - 1] if n else 0  # the next distinct residual above
+    cdef double surviving = 0  # the share of its rows at risk that outlast it
+    cdef double mean = 0  # the mean residual life beyond it
+    cdef double at_risk = 0
+    cdef double events = 0
+    cdef double weight
     with nogil:
         for k in range(n - 1, -1, -1):
             weight = weights[order[k]] if weighted else 1.0

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, number, whole
+from survstat._util.arguments import choice
 from survstat._util.report import Summary
 from survstat.curves.accelerated import AcceleratedCurves, check_residual_curve
-from survstat.formula import Design
+from survstat.data.rows import Rows
 from survstat.losses.buckley_james import Imputation
+from survstat.results.codecs import Array, Number, Text, Whole
 from survstat.results.regression import RegressionFit
-from survstat.results.rows import Rows
+from survstat.results.saving import Reader, require, saved
+from survstat.results.summary import regression_summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_TITLE = "Semiparametric accelerated failure time model"
+_MEANING = "exp(coef) is a time ratio. Above 1, events come later."
 METHODS = {"gehan": "Gehan's rank estimator", "buckley-james": "Buckley-James least squares"}
 
 
@@ -28,62 +32,116 @@ class AFTRankFit(RegressionFit):
 
     `predict` also takes `type="lp"`: x'b plus any offset, which is higher for a later event.
 
-    Attributes:
-        method: "gehan" or "buckley-james".
-        cycle: How many Buckley-James iterates were averaged; 1 if they reached a fixed point.
+    Attributes
+    ----------
+    coef, se : Series
+        The changes in log time, and their standard errors.
+    method : {"gehan", "buckley-james"}
+        The estimator.
+    cycle : int
+        How many Buckley-James iterates were averaged; 1 if they reached a fixed point.
+
+    See Also
+    --------
+    aftrank : Makes one.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.aftrank("Surv(time, status) ~ age + sex + ph.ecog", ss.datasets.load("lung"))
+    >>> fit.method, fit.ratio_name
+    ('gehan', 'time ratio')
+    >>> fit.curves({"age": [60, 60], "sex": [1, 1], "ph.ecog": [0, 2]}).median().round()
+    array([394., 176.])
     """
 
     kind: ClassVar[str] = "aftrank"
     _own_types: ClassVar[tuple[str, ...]] = ("lp",)
     _has_likelihood: ClassVar[bool] = False
 
-    method: str
-    cycle: int
-    _centre: float  # the mean linear predictor
-    _residuals: np.ndarray  # the log times at which the curve of a row with that predictor falls or ends
-    _survival: np.ndarray
-    _last_time: float
+    method: str = field(metadata=saved(Text(METHODS)))
+    cycle: int = field(metadata=saved(Whole(least=1)))
+    # The mean linear predictor.
+    _centre: float = field(metadata=saved(Number()))
+    # The log times at which the curve of a row with that predictor falls or ends, and its heights there.
+    _residuals: np.ndarray = field(metadata=saved(Array("steps")))
+    _survival: np.ndarray = field(metadata=saved(Array("steps")))
+    _last_time: float = field(metadata=saved(Number(least=1e-100)))
 
     @property
     def ratio_name(self) -> str:
+        """What exp(coef) is."""
         return "time ratio"
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The coefficients, with time ratios and their intervals. `.coefficients` has them as numbers."""
+        """The coefficients, with time ratios and their intervals, the Wald test and the concordance.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX, and `.coefficients` has the table as numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.aftrank("Surv(time, status) ~ age + sex + ph.ecog", ss.datasets.load("lung"))
+        >>> fit.summary().coefficients.loc["sex", ["ratio_lower", "ratio_upper"]].round(1).tolist()
+        [1.2, 2.1]
+        """
         return self._summary(level)
 
     def __repr__(self) -> str:
         return self._summary(None).as_text()
 
     def _summary(self, level: float | None) -> Summary:
-        table = self._coefficients() if level is None else self._coefficients(level)
         facts = self._facts() | {"Method": METHODS[self.method]}
-        notes = self._coefficient_notes()
         if self.cycle > 1:
             facts["Method"] += f", averaged over {self.cycle} recurring iterates"
         if not self.converged:
             facts["Converged"] = "no"
-        if self.df:
-            facts["Wald test"] = str(self.wald_test())
-            if level is not None:
-                facts["Concordance"] = str(self.concordance)
-        if self._names:
-            notes[0] += " Above 1, events come later."
-        else:
-            notes.append("Null model: there are no coefficients.")
-        cells = [self._coefficient_cells(table, level)]
-        return Summary("Semiparametric accelerated failure time model", facts, cells, notes, coefficients=table)
+        return regression_summary(
+            self.inference,
+            _TITLE,
+            facts,
+            level=level,
+            tests={"Wald test": self.wald_test()} if self.df else None,
+            concordance=self.concordance if self.df and level is not None else None,
+            references=self.design.references,
+            meaning=[_MEANING] if self._names else [],
+        )
 
     def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot of the time ratios, or the curve of a model that has none."""
+        """Draw a forest plot of the time ratios, or the curve of a model that has none.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on.
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ax = ss.aftrank("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot()
+        """
         if self._names:
             return super().plot(ax, level)
         curve = AcceleratedCurves(self._residuals, self._survival, np.zeros(1), pd.RangeIndex(1), self._last_time)
         return curve.plot(ax, remove_legend=True)
 
     def _linear(self, rows: Rows) -> np.ndarray:
-        scores = rows.x @ np.nan_to_num(self._parameters) + (0.0 if rows.offset is None else rows.offset)
-        return np.where(getattr(rows, "complete", True), scores, np.nan)
+        scores = rows.matrix.matvec(np.nan_to_num(self._parameters))
+        return scores if rows.offset is None else scores + rows.offset
 
     def _risk(self, rows: Rows) -> np.ndarray:
         return self._centre - self._linear(rows)
@@ -97,9 +155,22 @@ class AFTRankFit(RegressionFit):
     def residuals(self, type: str = "log") -> pd.Series:
         """Residuals of the rows used.
 
-        Args:
-            type: "log" is log time less the linear predictor, and is censored where the time is. "imputed" replaces
-                the censored ones by their expectations, and centres them all.
+        Parameters
+        ----------
+        type : {"log", "imputed"}
+            "log" is log time less the linear predictor, and is censored where the time is. "imputed" replaces the
+            censored ones by their expectations, and centres them all.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.aftrank("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> bool(abs(fit.residuals("imputed").mean()) < 1e-9)
+        True
         """
         type = choice("type", type, ("log", "imputed"))
         rows = self._rows("residuals")
@@ -109,24 +180,8 @@ class AFTRankFit(RegressionFit):
             values -= np.average(values, weights=rows.weights)
         return pd.Series(values, rows.index, name=type)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        values |= {"method": self.method, "cycle": self.cycle, "centre": self._centre, "last_time": self._last_time}
-        return values, arrays | {"residuals": self._residuals, "survival": self._survival}
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields = super()._restore(values, arrays, design)
-        residuals = arrays["residuals"]
-        survival = arrays["survival"]
-        if fields["_names"] != tuple(design.names) or np.isinf(fields["_parameters"]).any():
-            raise ValueError("its coefficients do not match its formula")
-        check_residual_curve(residuals, survival)
-        return fields | {
-            "method": choice("method", values["method"], list(METHODS)),
-            "cycle": whole("cycle", values["cycle"], least=1),
-            "_centre": number("centre", values["centre"]),
-            "_residuals": residuals,
-            "_survival": survival,
-            "_last_time": number("last_time", values["last_time"], least=1e-100),
-        }
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        matches = self._names == tuple(self.design.names) and not np.isinf(self._parameters).any()
+        require(matches, "its coefficients do not match its formula")
+        check_residual_curve(self._residuals, self._survival)

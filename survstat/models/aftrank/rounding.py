@@ -1,4 +1,7 @@
-"""Refusing times that are rounded so coarsely that the estimate depends on where the events really fell."""
+"""Refusing times that are rounded so coarsely that the estimate depends on where the events really fell.
+
+See "Rounded times" in docs/methods/rank-regression.md.
+"""
 
 from collections.abc import Callable
 
@@ -7,33 +10,40 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat._util.ordering import distinct_rows
 from survstat.formula import ModelFrame
-from survstat.models.aftrank.problem import Problem, Solution
-from survstat.models.aftrank.variance import grain
+from survstat.models.aftrank.problem import RankProblem, RankSolution
+from survstat.models.aftrank.variance import rounding_step
 from survstat.nonparametric.risk import rank_times
 
+_LEAST_TIED = 2  # events at the mean event time. With fewer, the times are taken to be exact
 _FINE = 0.02  # a step between log times, in residual standard deviations, that hides no effect worth having
-# A rounded time is spread over several places. With few distinct rows it needs many, or the places themselves tie.
-_PLACES = (4, 64)
-_SPREAD_ROWS = 20_000  # that the places may make, unless the fewest make more
 _NEGLIGIBLE = 0.05  # a change in a coefficient, as a share of it, that is borne however small its standard error
 
+# A rounded time is replaced by several copies. With few distinct rows it needs many, or the copies themselves tie.
+_LEAST_COPIES = 4
+_MOST_COPIES = 64
+_COPIED_ROWS = 20_000  # that the copies may make, unless the fewest make more
 
-def _spread_out(frame: ModelFrame, times: np.ndarray, ranks: np.ndarray) -> Problem:
+
+def _unrounded(frame: ModelFrame, times: np.ndarray, ranks: np.ndarray) -> RankProblem:
     """The problem with each row's weight shared evenly over the span since the time before its own."""
     widths = np.diff(times, prepend=max(2 * times[0] - times[1], 0))
-    offset = np.zeros(len(ranks)) if frame.offset is None else frame.offset
-    rows, place = distinct_rows([times[ranks], frame.y.event, offset, *frame.x.T])
-    count = int(np.clip(_SPREAD_ROWS // len(rows), *_PLACES))
-    shares = (np.arange(count) + 0.5) / count
+    offset = np.zeros(len(frame)) if frame.offset is None else frame.offset
+    rows, distinct_row = distinct_rows([times[ranks], frame.y.event, offset, *frame.x.T])
+    copies = int(np.clip(_COPIED_ROWS // len(rows), _LEAST_COPIES, _MOST_COPIES))
+    shares = (np.arange(copies) + 0.5) / copies
     own = ranks[rows, None]
     log_time = np.log(times[own] - widths[own] * shares) - offset[rows, None]
-    weights = np.bincount(place, frame.weights).repeat(count)
-    rows = rows.repeat(count)
-    return Problem(frame.x[rows], log_time.ravel(), frame.y.event[rows], weights)
+    weights = np.bincount(distinct_row, frame.weights).repeat(copies)
+    rows = rows.repeat(copies)
+    return RankProblem(frame.x[rows], log_time.ravel(), frame.y.event[rows], weights)
 
 
 def check_rounding(
-    frame: ModelFrame, problem: Problem, coef: np.ndarray, se: np.ndarray, solve: Callable[[Problem], Solution]
+    frame: ModelFrame,
+    problem: RankProblem,
+    coef: np.ndarray,
+    se: np.ndarray,
+    solve: Callable[[RankProblem], RankSolution],
 ) -> None:
     """Refuse tied times if undoing their rounding would move a coefficient by more than its standard error.
 
@@ -41,13 +51,13 @@ def check_rounding(
     """
     y = frame.y
     times, ranks = rank_times(y.time)
-    tied = 2 * len(np.unique(ranks[y.event])) <= np.count_nonzero(y.event)
-    if not tied or grain(np.log(y.time), y.event, frame.weights) <= _FINE * problem.spread:
+    if np.count_nonzero(y.event) < _LEAST_TIED * len(np.unique(ranks[y.event])):
         return
-    spread_out = _spread_out(frame, times, ranks)
-    other = spread_out.coefficients(solve(spread_out).z)
+    if rounding_step(frame) <= _FINE * problem.residual_sd:
+        return
+    unrounded = _unrounded(frame, times, ranks)
+    other = unrounded.coefficients(solve(unrounded).z)
     moved = np.abs(other - coef) > np.maximum(se, _NEGLIGIBLE * np.abs(coef))
-    moved |= coef == 0  # where the ties hold Gehan's estimate, whatever the effect
     if moved.any():
         j = int(moved.argmax())
         raise InputError(
