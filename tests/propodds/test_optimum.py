@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from transformation_data import CASES, TRUTH, fit, observe, true_survival
 
 import survstat as ss
-from survstat.losses import baseline_hessian as transformation_network
+from survstat.losses import baseline_hessian
 
 each_case = pytest.mark.parametrize(("scheme", "odds"), CASES)
 each_link = pytest.mark.parametrize("odds", [True, False])
@@ -138,10 +138,10 @@ def test_splitting_follow_up_changes_nothing(lung):
 @each_link
 def test_iterative_solutions_agree_with_direct_ones(odds, monkeypatch):
     data, times = observe(1200, "mixed", odds), [1, 5, 10, 20]
-    monkeypatch.setattr(transformation_network, "_MOST_DENSE", 10_000)
+    monkeypatch.setattr(baseline_hessian, "_MOST_DENSE", 10_000)
     direct = fit(data, odds, "a + strata(b)")
-    monkeypatch.setattr(transformation_network, "_MOST_DENSE", 0)
-    monkeypatch.setattr(transformation_network, "_MOST_INVERTED", 0)
+    monkeypatch.setattr(baseline_hessian, "_MOST_DENSE", 0)
+    monkeypatch.setattr(baseline_hessian, "_MOST_INVERTED", 0)
     iterative = fit(data, odds, "a + strata(b)")
     assert_allclose([iterative.coef, iterative.se], [direct.coef, direct.se], rtol=1e-6)
     # The baseline's own variance is ragged from node to node, and the interpolation smooths it.

@@ -10,8 +10,8 @@ from survstat.formula import codes_of
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.problem import CoxProblem, thread_pool_for
-from survstat.models.transformation import baseline as interval_baseline
-from survstat.models.transformation.fit import penalty_of, problem_of
+from survstat.models.transformation.baseline import IntervalBaseline
+from survstat.models.transformation.problem import problem_of, ridge_penalty
 from survstat.optimize.likelihood import Optimum
 from survstat.results.regression import report_trouble
 from survstat.results.rows import Training
@@ -63,11 +63,7 @@ def _by_partial_likelihood(rows: Training, ties: str, ridge: float, n_jobs: int 
 
 def _by_full_likelihood(rows: Training, ridge: float) -> tuple[Optimum, Baseline]:
     """For left- and interval-censored rows, which have no partial likelihood."""
-    y = rows.y
-    strata = np.zeros(len(y), np.intp) if rows.strata is None else rows.strata.codes
-    last_times = np.full(strata.max() + 1, -np.inf)
-    np.maximum.at(last_times, strata, np.where(y.event, y.upper, y.lower))
     with problem_of(rows, odds=False) as problem:
-        optimum = problem.fit(np.zeros(rows.x.shape[1]), penalty_of(rows.x, ridge), _MAXIT)[0]
-        found = interval_baseline.Baseline.of(problem, optimum.parameters, last_times, np.ones(len(last_times)))
+        optimum = problem.fit(np.zeros(rows.matrix.shape[1]), ridge_penalty(rows, ridge), _MAXIT).optimum
+        found = IntervalBaseline.of(problem, optimum.parameters)
     return optimum, Baseline(found.steps, problem.centres @ np.append(optimum.parameters, 1))

@@ -1,170 +1,156 @@
-"""The fitted baseline, what its standard errors need, and the curves made from them."""
+"""The fitted baseline, and what its standard errors need."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
-from survstat.curves.brackets import BracketedCurves, Brackets
-from survstat.losses.baseline_hessian import crowded
+from survstat.curves.brackets import Brackets
+from survstat.losses.baseline_hessian import logit_spaced
+from survstat.losses.transformation import State, TransformationLoss
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import middles
-from survstat.results.restoring import starts_and_knots
+from survstat.results.codecs import Array, require_order_within, require_starts
+from survstat.results.saving import Reader, require, saved
 
-_EXACT_CELLS = 250_000
-_KNOTS = 1000
+_EXACT_CELLS = 250_000  # the variance and the derivatives are kept at every step up to 2 MB
+_KEPT_STEPS = 1000  # of a larger table, over all the strata
+_LEAST_KEPT_STEPS = 50  # in each stratum
+_LAST_STEPS = 3  # a stratum's last two steps may be infinite and flat, so the one before them is kept too
 
 
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """The cumulative hazard or odds of a row at its stratum's centres, after each interval in which it rises.
-
-    Stratum g has the steps from `starts[g]` up to `starts[g + 1]`. Its last step is its last time of follow-up.
-    """
+class _Layout(NamedTuple):
+    """The steps of a baseline."""
 
     left: np.ndarray
     right: np.ndarray
-    values: np.ndarray
     starts: np.ndarray
-    knots: np.ndarray  # the steps that the next two are given at; in a large fit, they are linear in between
-    variance: np.ndarray  # of the logarithm, were the coefficients known
-    drift: np.ndarray  # the logarithm's derivative in each coefficient, as columns x knots
+    node: np.ndarray  # the loss's node that has each step's value
+    infinite: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class IntervalBaseline:
+    """The cumulative hazard or odds of a row at its stratum's centres, after each interval in which it rises.
+
+    Attributes
+    ----------
+    left, right, values : ndarray
+        Each step's interval, and the baseline after it.
+    starts : ndarray
+        Stratum g has the steps from `starts[g]` up to `starts[g + 1]`. Its last step is its last time of follow-up.
+    kept_steps : ndarray
+        The steps that the next two are given at. In a large fit, they are linear in between.
+    variance : ndarray
+        That of the baseline's logarithm, were the coefficients known.
+    dlog_dbeta : ndarray
+        The logarithm's derivative in each coefficient, as columns x kept steps.
+    """
+
+    left: np.ndarray = field(metadata=saved(Array("steps", infinite=True)))
+    right: np.ndarray = field(metadata=saved(Array("steps")))
+    values: np.ndarray = field(metadata=saved(Array("steps", least=0, infinite=True)))
+    starts: np.ndarray = field(metadata=saved(Array("strata + 1", dtype=np.intp)))
+    kept_steps: np.ndarray = field(
+        metadata=saved(Array("kept", least=0, most="steps - 1", dtype=np.intp, order="rising"), "knots")
+    )
+    variance: np.ndarray = field(metadata=saved(Array("kept", least=0)))
+    dlog_dbeta: np.ndarray = field(metadata=saved(Array("columns", "kept"), "drift"))
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            getattr(self, field.name).flags.writeable = False
+        for each in fields(self):
+            getattr(self, each.name).flags.writeable = False
 
     @classmethod
-    def of(cls, problem: TransformationProblem, beta: np.ndarray, ends: np.ndarray, design_effects: np.ndarray) -> Self:
-        """Each stratum has its last time in `ends`, and what its variance is multiplied by in `design_effects`."""
+    def of(cls, problem: TransformationProblem, beta: np.ndarray, design_effects: np.ndarray | None = None) -> Self:
+        """The baseline at a fit. A robust one has `design_effects`, which multiply each stratum's variance."""
         loss = problem.loss
         state = problem.at(beta)
-        places = problem.loss.places
-        values, slope = loss.baseline(state)
-        dead = np.maximum.accumulate(np.where(places.certain, places.stratum, -1)) == places.stratum
-        fatal = dead & ~np.append(False, dead[:-1] & (np.diff(places.stratum) == 0))
-        kept = fatal | (~dead & loss.support(state)[places.node])
-        stratum, left, right, node, _ = (part[kept] for part in places)
+        layout = _lay_out(loss, state, problem.last_times)
+        kept = _kept_steps(layout.starts, len(beta) + 1)
+        values, log_slope = loss.baseline(state)
+        log_slope = np.where(values > 0, log_slope, 0)[layout.node[kept]]
+        curvature = problem.curvature_at_fit(beta)
+        place = curvature.place[layout.node[kept]]
+        variance = loss.on_support(state, lambda hessian, _: hessian.variances())[place] * log_slope**2
+        if design_effects is not None:
+            variance *= np.repeat(design_effects, np.diff(layout.starts))[kept]
+        return cls(
+            left=layout.left,
+            right=layout.right,
+            values=np.where(layout.infinite, np.inf, values[layout.node]),
+            starts=layout.starts,
+            kept_steps=kept,
+            variance=np.abs(variance),
+            dlog_dbeta=curvature.dcumhaz_dbeta[:, place] * log_slope,
+        )
 
-        # A flat step carries each curve to its last time.
-        after = stratum.searchsorted(np.arange(len(ends)), "right")
-        empty = np.diff(after, prepend=0) == 0
-        short = empty | (np.append(-np.inf, middles(left, right))[after] < ends)
-        where = after[short]
-        starts = np.append(0, after + short.cumsum())
-        node = np.insert(node, where, np.where(empty, loss.starts[:-1], np.append(0, node)[after])[short])
-        fatal = np.insert(fatal[kept], where, (np.append(False, fatal[kept])[after] & ~empty)[short])
-        left, right = (np.insert(end, where, ends[short]) for end in (left, right))
-
-        knots = np.arange(len(node))
-        if len(node) * (len(beta) + 1) > _EXACT_CELLS:
-            some = crowded(starts, max(_KNOTS // len(ends), 50)).ravel()
-            knots = np.unique(np.concatenate([some, starts[:-1], np.maximum(starts[1:] - 3, 0)]))
-        curvature = problem.last_curvature(beta)
-        place = curvature.place[node[knots]]
-        slope = np.where(values > 0, slope, 0)[node[knots]]
-        variance = loss.on_support(state, lambda network, _: network.variances())[place] * slope**2
-        variance *= np.repeat(design_effects, np.diff(starts))[knots]
-        steps = np.where(fatal, np.inf, values[node])
-        return cls(left, right, steps, starts, knots, np.abs(variance), curvature.drift[:, place] * slope)
-
-    @classmethod
-    def restored(cls, arrays: dict[str, np.ndarray], strata: int, columns: int) -> Self:
-        steps = arrays["values"].size
-        count = arrays["knots"].size
-        shapes = dict.fromkeys(("left", "right", "values"), (steps,)) | dict.fromkeys(("knots", "variance"), (count,))
-        for name, shape in {**shapes, "starts": (strata + 1,), "drift": (columns, count)}.items():
-            bad = np.isnan(arrays[name]) if name in ("left", "values") else ~np.isfinite(arrays[name])
-            if arrays[name].shape != shape or bad.any():
-                raise ValueError(f"its {name} do not match its formula")
-        starts, knots = starts_and_knots(arrays, steps)
-        values = arrays["values"]
-        whole = {"starts": starts, "knots": knots}
-        baseline = cls(**{field.name: arrays[field.name] for field in fields(cls)} | whole)
-        falls = (values[1:] < values[:-1]) | (np.diff(baseline.steps.times) < 0)
-        if np.delete(falls, baseline.starts[1:-1] - 1).any() or min(values.min(), arrays["variance"].min()) < 0:
-            raise ValueError("its baseline does not rise")
-        return baseline
+    def _check_saved(self, file: Reader) -> None:
+        require_starts("starts", self.starts, len(self.values))
+        require(np.isin(self.starts[:-1], self.kept_steps).all(), "its strata do not match its baseline")
+        require_order_within("baseline's values", self.values, self.starts, "not falling")
+        require_order_within("baseline's times", self.steps.times, self.starts, "not falling")
 
     @cached_property
     def steps(self) -> Steps:
+        """The baseline as a step function that rises at the middle of each interval."""
         return Steps(middles(self.left, self.right), self.values, self.starts)
-
-    def brackets(self, covariance: np.ndarray) -> Brackets:
-        """What bands are made from, given the coefficients' covariance."""
-        variance = self.variance + (self.drift * (covariance @ self.drift)).sum(axis=0)
-        error = np.sqrt(np.maximum(np.interp(np.arange(len(self.values)), self.knots, variance), 0))
-        return Brackets(self.steps, self.left, self.right, error)
 
     @cached_property
     def strata(self) -> np.ndarray:
         """The stratum of each step."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
+    @property
+    def n_jumps(self) -> int:
+        """The number of steps at which it rises."""
+        before = np.append(0, self.values[:-1])
+        before[self.starts[:-1]] = 0
+        return int(np.count_nonzero(self.values > before))
 
-class HazardCurves(BracketedCurves):
-    """S = exp(-risk * baseline)."""
-
-    _by_row: ClassVar[tuple[str, ...]] = (*BracketedCurves._by_row, "_x")
-    _conf_type = "log-log"
-
-    def __init__(
-        self,
-        baseline: Baseline,
-        strata: np.ndarray,
-        scores: np.ndarray,
-        x: np.ndarray,
-        centres: np.ndarray,
-        covariance: np.ndarray,
-        brackets: Brackets,
-        index: pd.Index,
-    ) -> None:
-        super().__init__(baseline.steps, strata, np.exp(np.clip(scores, -690, 690)), index)
-        self._whole = baseline
-        self._x = x
-        self._centres = centres
-        self._covariance = covariance
-        self._brackets = brackets
-
-    def _sensitivity(self, cumhaz: np.ndarray) -> np.ndarray:
-        """The derivative of the cumulative hazard in the score."""
-        return cumhaz
-
-    def _log_error(self, times: np.ndarray) -> np.ndarray:
-        whole = self._whole
-        x = self._x - self._centres[self._group]
-        step = self._baseline.at(np.arange(float(len(whole.values))), self._group, times)
-        used, which = np.unique(step, return_inverse=True)
-        drift = np.reshape(
-            [np.interp(used, whole.knots, column) for column in whole.drift], (len(whole.drift), len(used))
-        )
-        pull = self._covariance @ drift
-        which = which.reshape(step.shape)
-        total = (np.interp(used, whole.knots, whole.variance) + (drift * pull).sum(axis=0))[which]
-        total += np.einsum("ij,ij->i", x @ self._covariance, x)
-        for column, values in zip(x.T, pull, strict=True):
-            total += 2 * column * values[which]
-        with np.errstate(invalid="ignore"):
-            return np.sqrt(np.maximum(total, 0)) * self._sensitivity(self._cumhaz(times))
+    def brackets(self, covariance: np.ndarray) -> Brackets:
+        """What bands are made from, given the coefficients' covariance."""
+        variance = self.variance + (self.dlog_dbeta * (covariance @ self.dlog_dbeta)).sum(axis=0)
+        error = np.sqrt(np.maximum(np.interp(np.arange(len(self.values)), self.kept_steps, variance), 0))
+        return Brackets(self.steps, self.left, self.right, error)
 
 
-class OddsCurves(HazardCurves):
-    """S = 1 / (1 + risk * baseline)."""
+def _lay_out(loss: TransformationLoss, state: State, last_times: np.ndarray) -> _Layout:
+    """A step for each jump, up to a stratum's first infinite one, and a flat one that carries it to its last time."""
+    jumps = loss.places
+    is_over = np.maximum.accumulate(np.where(jumps.certain, jumps.stratum, -1)) == jumps.stratum
+    infinite = is_over & ~np.append(False, is_over[:-1] & (np.diff(jumps.stratum) == 0))
+    kept = infinite | (~is_over & loss.support(state)[jumps.node])
+    infinite = infinite[kept]
+    left = jumps.left[kept]
+    right = jumps.right[kept]
+    node = jumps.node[kept]
 
-    _conf_type = "logit"
+    stops = jumps.stratum[kept].searchsorted(np.arange(len(last_times)), "right")
+    is_empty = np.diff(stops, prepend=0) == 0
+    ends_early = is_empty | (np.append(-np.inf, middles(left, right))[stops] < last_times)
+    last_node = np.where(is_empty, loss.starts[:-1], np.append(0, node)[stops])
+    last_infinite = np.append(False, infinite)[stops] & ~is_empty
 
-    @staticmethod
-    def _link(scaled: np.ndarray) -> np.ndarray:
-        return np.log1p(scaled)
+    def extended(values: np.ndarray, by_stratum: np.ndarray) -> np.ndarray:
+        return np.insert(values, stops[ends_early], by_stratum[ends_early])
 
-    @staticmethod
-    def _unlink(cumhaz: np.ndarray) -> np.ndarray:
-        return np.expm1(cumhaz)
+    return _Layout(
+        left=extended(left, last_times),
+        right=extended(right, last_times),
+        starts=np.append(0, stops + ends_early.cumsum()),
+        node=extended(node, last_node),
+        infinite=extended(infinite, last_infinite),
+    )
 
-    def _sensitivity(self, cumhaz: np.ndarray) -> np.ndarray:
-        return 0.0 - np.expm1(-cumhaz)
+
+def _kept_steps(starts: np.ndarray, columns: int) -> np.ndarray:
+    """The steps at which to keep a table of so many `columns`."""
+    if starts[-1] * columns <= _EXACT_CELLS:
+        return np.arange(starts[-1])
+    some = logit_spaced(starts, max(_KEPT_STEPS // (len(starts) - 1), _LEAST_KEPT_STEPS)).ravel()
+    return np.unique(np.concatenate([some, starts[:-1], np.maximum(starts[1:] - _LAST_STEPS, 0)]))

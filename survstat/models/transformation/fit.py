@@ -2,76 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, number
-from survstat._util.report import Summary, listing
-from survstat._util.threads import serial_blas
+from survstat._util.arguments import choice, flag
+from survstat._util.report import Summary
 from survstat.curves import SurvivalCurves
 from survstat.curves.brackets import Brackets
-from survstat.formula import ModelFrame, codes_of
-from survstat.models.transformation.baseline import Baseline, HazardCurves, OddsCurves
-from survstat.models.transformation.problem import TransformationProblem
-from survstat.results.fit import Env
-from survstat.results.hypotheses import ChiSquare, table_of_tests
+from survstat.data.rows import Rows
+from survstat.data.types import Data
+from survstat.models.transformation.baseline import IntervalBaseline
+from survstat.models.transformation.curves import HazardCurves, OddsCurves
+from survstat.models.transformation.problem import problem_of, ridge_penalty
+from survstat.results.codecs import Array, Number, Part
+from survstat.results.fit import Env, lazy_on_dask
+from survstat.results.hypotheses import ChiSquare
 from survstat.results.proportional import ProportionalFit
 from survstat.results.regression import RegressionFit
-from survstat.results.restoring import require_shapes
-from survstat.results.rows import Rows, Training, strata_of
+from survstat.results.saving import Reader, require, saved
+from survstat.results.summary import regression_summary, ridge_fact, strata_fact
 from survstat.results.variance import linear_errors
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 RESIDUALS = ("martingale", "score", "dfbeta", "dfbetas")
-
-
-@contextmanager
-def problem_of(rows: Training | ModelFrame, odds: bool) -> Iterator[TransformationProblem]:
-    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        strata = codes_of(rows.strata)
-        yield TransformationProblem(rows.x, rows.y, rows.weights, rows.offset, strata, odds)
-
-
-def penalty_of(x: np.ndarray, ridge: float) -> np.ndarray:
-    return np.array([ridge * column.var(ddof=len(x) > 1) if ridge else 0.0 for column in x.T])
+_ROBUST_NOTE = "The likelihood ratio test assumes independent rows; the Wald test does not."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TransformationFit(RegressionFit, ProportionalFit):
-    """A fit by nonparametric maximum likelihood, in which the covariates multiply a baseline hazard or odds.
-
-    Attributes:
-        ridge: The penalty. `loglik` does not include it.
-        null_loglik: The log-likelihood with every coefficient at 0.
-    """
+    """A fit by nonparametric maximum likelihood, in which the covariates multiply a baseline hazard or odds."""
 
     odds: ClassVar[bool]
     _title: ClassVar[str]
+    _fitter_name: ClassVar[str]
 
     loglik: float
-    ridge: float
-    null_loglik: float
-    _df: float
-    _means: np.ndarray
-    _centres: np.ndarray  # for each stratum, of the columns and then the offset
-    _baseline: Baseline
+    ridge: float = field(metadata=saved(Number(least=0)))
+    null_loglik: float = field(metadata=saved(Number()))
+    _df: float = field(metadata=saved(Number()))
+    _means: np.ndarray = field(metadata=saved(Array("columns")))
+    # For each stratum, of the columns and then the offset.
+    _centres: np.ndarray = field(metadata=saved(Array("strata", "columns + 1")))
+    _baseline: IntervalBaseline = field(metadata=saved(Part(IntervalBaseline)))
 
     @property
     def ratio_name(self) -> str:
+        """What exp(coef) is."""
         return "failure odds ratio" if self.odds else "hazard ratio"
 
     @property
-    def df(self) -> float:
-        """The number of coefficients estimated, or with a ridge penalty their effective number."""
-        return self._df if self.ridge else super().df
+    def _effective_df(self) -> float | None:
+        return self._df if self.ridge else None
 
     @property
     def means(self) -> pd.Series:
@@ -87,7 +74,7 @@ class TransformationFit(RegressionFit, ProportionalFit):
     @property
     def lr_test(self) -> ChiSquare:
         """The likelihood-ratio test that every coefficient is 0."""
-        return ChiSquare(2 * (self.loglik - self.null_loglik), self.df)
+        return self.inference.lr_test(self.loglik, self.null_loglik)
 
     @property
     def _likelihood_name(self) -> str:
@@ -100,20 +87,20 @@ class TransformationFit(RegressionFit, ProportionalFit):
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         rows = self._rows("anova")
-        counts = self.design.assign.searchsorted(np.arange(len(self.terms))).tolist()
-        with problem_of(rows, self.odds) as problem:
-            penalty = penalty_of(rows.x, self.ridge)
-            return [*(problem.fit(np.zeros(k), penalty[:k])[1:] for k in counts), (self.loglik, self.df)]
+        results = []
+        for count in self.design.assign.searchsorted(np.arange(len(self.terms))):
+            nested = rows.with_x(rows.matrix.select(np.arange(count)))
+            with problem_of(nested, self.odds) as problem:
+                result = problem.fit(np.zeros(count), ridge_penalty(nested, self.ridge))
+            results.append((result.loglik, result.df))
+        return [*results, (self.loglik, self.df)]
 
     def _scores(self, rows: Rows) -> np.ndarray:
-        """The linear predictor, a column at a time, so that equal rows get equal scores."""
-        scores = np.where(strata_of(rows) < 0, np.nan, 0.0 if rows.offset is None else rows.offset)
-        for column, mean, beta in zip(rows.x.T, self._means, self._beta, strict=True):
-            scores += (column - mean) * beta
-        return scores
+        scores = rows.matrix.centred(self._means).matvec(self._beta)
+        return scores if rows.offset is None else scores + rows.offset
 
     @cached_property
-    def _levels(self) -> np.ndarray:
+    def _stratum_scores(self) -> np.ndarray:
         """For each stratum, the linear predictor that its baseline is for."""
         return (self._centres[:, :-1] - self._means) @ self._beta + self._centres[:, -1]
 
@@ -123,14 +110,15 @@ class TransformationFit(RegressionFit, ProportionalFit):
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
         kind = OddsCurves if self.odds else HazardCurves
-        strata = strata_of(rows)
-        scores = self._scores(rows) - self._levels[strata]
+        strata = rows.stratum_codes()
+        scores = self._scores(rows) - self._stratum_scores[strata]
         centres = self._centres[:, :-1]
         return kind(self._baseline, strata, scores, rows.x, centres, self._covariance, self._brackets, rows.index)
 
+    @lazy_on_dask
     def predict(
         self,
-        newdata: Any = None,
+        newdata: Data | None = None,
         type: str | None = None,
         times: ArrayLike | None = None,
         *,
@@ -139,10 +127,30 @@ class TransformationFit(RegressionFit, ProportionalFit):
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
-        """As `Fit.predict`, and "lp" is the linear predictor, of which "risk" is the exponential.
+        """Predict for each row of `newdata`, or else for each row used in the fit.
 
-        The default type is "lp" after `coxph`, and "survivalcurve" after `propodds`. With `se_fit`, "lp" gives a frame
-        with the columns `fit` and `se_fit`.
+        Parameters
+        ----------
+        newdata, times, cause, add_zero, env
+            As in `Fit.predict`.
+        type : str, optional
+            One of those of `Fit.predict`, or "lp": the linear predictor, relative to `means`, of which "risk" is the
+            exponential. The default is "lp" after `coxph`, and "survivalcurve" after `propodds`.
+        se_fit : bool
+            Whether "lp" comes with its standard errors.
+
+        Returns
+        -------
+        Series or DataFrame
+            As from `Fit.predict`. With `se_fit`, a frame with the columns `fit` and `se_fit`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.propodds("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> fit.predict({"age": [60], "sex": [2]}, "lp", se_fit=True).round(1)
+           fit  se_fit
+        0 -0.6     0.2
         """
         default = "survivalcurve" if self.odds else "lp"
         type = self._checked_type(default if type is None else type, times, cause)
@@ -159,11 +167,28 @@ class TransformationFit(RegressionFit, ProportionalFit):
     def baseline(self, centered: bool = True) -> pd.DataFrame:
         """The baseline's steps: `time`, `odds` or cumulative `hazard`, `left`, `right` and, if any, `strata`.
 
-        The data say only that it rises somewhere in (left, right]; `time` is the middle. It is for covariates at
-        `means`, or with `centered=False` at zero, and for an offset of 0.
+        The data say only that it rises somewhere in (left, right]; `time` is the middle.
+
+        Parameters
+        ----------
+        centered : bool
+            Whether it is for covariates at `means`, or else at zero. The offset is 0.
+
+        Returns
+        -------
+        DataFrame
+            A row for each step.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.propodds("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> fit.baseline()[["time", "odds"]].head(1).round(3)
+           time   odds
+        0   5.0  0.004
         """
         baseline = self._baseline
-        shift = -self._levels - (0 if flag("centered", centered) else self._means @ self._beta)
+        shift = -self._stratum_scores - (0 if flag("centered", centered) else self._means @ self._beta)
         with np.errstate(divide="ignore", over="ignore"):
             values = np.exp(np.log(baseline.values) + shift[baseline.strata])
         name = "odds" if self.odds else "hazard"
@@ -176,10 +201,24 @@ class TransformationFit(RegressionFit, ProportionalFit):
     def residuals(self, type: str = "martingale", *, weighted: bool | None = None) -> pd.Series | pd.DataFrame:
         """Residuals of the rows used.
 
-        Args:
-            type: "martingale" (a Series), which for a censored event is averaged over its interval; or "score",
-                "dfbeta" or "dfbetas" (a column for each coefficient).
-            weighted: Whether to multiply by the case weights. By default only "dfbeta" and "dfbetas" are.
+        Parameters
+        ----------
+        type : {"martingale", "score", "dfbeta", "dfbetas"}
+            The martingale residual of a censored event is averaged over its interval.
+        weighted : bool, optional
+            Whether to multiply by the case weights. By default only "dfbeta" and "dfbetas" are.
+
+        Returns
+        -------
+        Series or DataFrame
+            A Series for "martingale", and otherwise a column for each coefficient.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.propodds("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> fit.residuals("dfbeta").shape
+        (228, 2)
         """
         type = choice("type", type, RESIDUALS)
         rows = self._rows("residuals")
@@ -191,76 +230,130 @@ class TransformationFit(RegressionFit, ProportionalFit):
                 values[problem.order] = problem.loss.martingale(problem.at(self._beta))
                 return pd.Series(values * weights, rows.index, name=type)
             values = problem.score_residuals(self._beta) * weights
-        covariance = self._inverse_information
         if type != "score":
-            values = (covariance if type == "dfbeta" else covariance / self._errors(covariance)[:, None]) @ values
+            values = self.inference.inverse_information @ values
+        if type == "dfbetas":
+            values /= self.inference.naive_se[:, None]
         return pd.DataFrame(values.T, rows.index, list(self._names), copy=False)
 
     def _facts(self) -> dict[str, str]:
-        facts = super()._facts()
-        values = self._baseline.values
-        before = np.append(0, values[:-1])
-        before[self._baseline.starts[:-1]] = 0
-        jumps = int(np.count_nonzero(values > before))
-        facts["Baseline"] = f"nonparametric, with {jumps:,} jump{'s' * (jumps != 1)}"
-        if levels := self.design.strata_levels:
-            facts["Strata"] = f"{len(levels):,} ({listing(levels, 4)})"
-        if self.ridge:
-            facts["Ridge"] = f"{self.ridge:g}, leaving {self.df:.2f} effective degrees of freedom"
-        facts["Log-likelihood"] = f"{self.loglik:,.2f}" + (f" (AIC {self.aic:,.2f})" if self.df else "")
+        jumps = self._baseline.n_jumps
+        noun = "jump" if jumps == 1 else "jumps"
+        facts = super()._facts() | {"Baseline": f"nonparametric, with {jumps:,} {noun}"}
+        facts |= strata_fact(self.design.strata_levels) | ridge_fact(self.ridge, self.df) | self._loglik_fact()
         return facts if self.converged else facts | {"Converged": "no"}
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The coefficients with intervals at `level`, the concordance and the tests of the whole model."""
-        table = self._coefficients(level)
+        """The coefficients with their intervals, the concordance and the tests of the whole model.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX, and has `.coefficients`, `.tests` and `.concordance`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.propodds("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+        >>> fit.summary().coefficients["ratio"].round(1).tolist()
+        [1.0, 0.4]
+        """
         tests = {"Likelihood ratio test": self.lr_test, "Wald test": self.wald_test()} if self.df else {}
-        lines = {"Concordance": self.concordance, **tests} if tests else {}
-        notes = [f"{name + ':':<23}{value}" for name, value in lines.items()] + self._coefficient_notes()
-        if self.robust and tests:
-            notes.append("The likelihood ratio test assumes independent rows; the Wald test does not.")
-        frame = table_of_tests(tests)
-        cells = [self._coefficient_cells(table, level)]
-        frames = {"coefficients": table, "tests": frame}
-        return Summary(self._title, self._facts(), cells, notes, concordance=self.concordance, **frames)
+        return regression_summary(
+            self.inference,
+            self._title,
+            self._facts(),
+            level=level,
+            tests=tests,
+            concordance=self.concordance,
+            references=self.design.references,
+            notes=[_ROBUST_NOTE] if self.robust and tests else [],
+        )
 
     def __repr__(self) -> str:
-        notes = [f"Likelihood ratio test: {self.lr_test}"] * bool(self.df) + self._coefficient_notes()
-        return Summary(
-            self._title, self._facts(), [self._coefficient_cells(self._coefficients(), None)], notes
+        tests = {"Likelihood ratio test": self.lr_test} if self.df else {}
+        meaning = [f"exp(coef) is a {self.ratio_name}."] if self._names else []
+        references = self.design.references
+        return regression_summary(
+            self.inference, self._title, self._facts(), level=None, tests=tests, references=references, meaning=meaning
         ).as_text()
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        arrays |= {field.name: getattr(self._baseline, field.name) for field in fields(Baseline)}
-        values |= {"ridge": self.ridge, "null_loglik": self.null_loglik, "df": self._df}
-        return values, arrays | {"means": self._means, "centres": self._centres}
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
-        p = len(design.names)
-        strata = max(len(design.strata_levels), 1)
-        require_shapes(arrays, {"means": (p,), "centres": (strata, p + 1), "covariance": (p, p)})
-        return super()._restore(values, arrays, design) | {
-            "ridge": number("ridge", values["ridge"], least=0),
-            "null_loglik": number("null_loglik", values["null_loglik"]),
-            "_df": number("df", values["df"]),
-            "_means": arrays["means"],
-            "_centres": arrays["centres"],
-            "_baseline": Baseline.restored(arrays, strata, p),
-        }
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        require(len(self._names) == len(self._means), "its coefficients do not match its formula")
+        require(np.isfinite(self._covariance).all(), "its covariance is not finite")
 
 
 class PropOddsFit(TransformationFit):
-    """What `propodds` returns."""
+    """What `propodds` returns. exp(coef) is a ratio of the odds of having had the event.
+
+    Attributes
+    ----------
+    coef, se : Series
+        The log odds ratios, and their standard errors.
+    loglik, null_loglik : float
+        The full log-likelihood, without any penalty, at the fit and with every coefficient at 0.
+    ridge : float
+        The penalty.
+
+    See Also
+    --------
+    propodds : Makes one.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.propodds("Surv(time, status) ~ age + sex + ph.ecog", ss.datasets.load("lung"))
+    >>> fit.ratio_name, round(fit.lr_test.chisq, 1), fit.lr_test.df
+    ('failure odds ratio', 35.8, 3)
+    >>> fit.means.round(1).tolist(), len(fit.linear_predictors)
+    ([62.5, 1.4, 1.0], 227)
+    """
 
     kind = "propodds"
     odds = True
     _title = "Proportional odds model"
+    _fitter_name = "propodds"
 
 
 class IntervalCoxFit(TransformationFit):
-    """What `coxph` returns when some rows are left- or interval-censored."""
+    """What `coxph` returns when some rows are left- or interval-censored. exp(coef) is a hazard ratio.
+
+    There are no risk sets, so it has no score test, and no Schoenfeld or deviance residuals.
+
+    Attributes
+    ----------
+    coef, se : Series
+        The log hazard ratios, and their standard errors.
+    loglik, null_loglik : float
+        The full log-likelihood, without any penalty, at the fit and with every coefficient at 0.
+    ridge : float
+        The penalty.
+
+    See Also
+    --------
+    coxph : Makes one.
+    propodds : The same likelihood, with proportional odds.
+
+    References
+    ----------
+    Finkelstein, D. M. (1986). A proportional hazards model for interval-censored failure time data. Biometrics 42,
+    845-854.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(t1, t2, type='interval2') ~ x + arm", ss.datasets.load("visits"))
+    >>> type(fit).__name__, fit.ratio_name, fit.lr_test.df
+    ('IntervalCoxFit', 'hazard ratio', 3)
+    """
 
     kind = "coxph_interval"
     odds = False
     _title = "Cox proportional hazards model, by full likelihood"
+    _fitter_name = "coxph"
