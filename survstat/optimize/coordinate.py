@@ -1,4 +1,4 @@
-"""The elastic net along a path of penalties, for any loss of one score a row.
+"""The elastic net along a path of penalties, for a loss of one score a row. See docs/methods/elastic-net.md.
 
 Each step minimises a quadratic model of the loss, plus the penalty, over a working set of columns. The gradient is
 always exact, so the model may be old or rough: that costs steps, but does not move the optimum. Anderson's
@@ -12,24 +12,41 @@ import numpy as np
 
 from survstat._util.threads import ThreadPool
 from survstat.losses.kernel import ScoreKernel
+from survstat.optimize.coordinate_columns import DenseColumns, MixedColumns
+from survstat.optimize.coordinate_models import DiagonalModel
 from survstat.optimize.coordinate_path import Path
-from survstat.optimize.coordinate_steps import Product, descend
 
 TOLERANCE = 1e-6  # the longest last step of a standardised coefficient
-# Up to this many columns in the working set, the model keeps their cross-products. Ridge needs them less.
-MOST_GRAM = 4000
-MOST_RIDGE_GRAM = 1000
-_PIECE_CELLS = 60_000
-_BLOCK_CELLS = 4_000_000
-_SCREENED_CELLS = 250_000
-_WIDEST_STRIDE = 0.25  # in log lambda: past it, the path is followed through values in between
+
+# Up to this many columns in the working set, the model keeps their cross-products.
+MOST_GRAM = 4000  # with their Cholesky factor, 256 MB
+MOST_RIDGE_GRAM = 1000  # a ridge makes the problem well conditioned, so it needs them less
+MOST_SPARSE_GRAM = 200  # each costs a pass over all the rows, however few non-zeros its column has
+
+# A leap in lambda would let far too many columns into the working set, so the path goes through values in between.
+_WIDEST_STRIDE = 0.25  # in log lambda
+_LEAST_STRIDE = 0.1
+_LONGEST_LEAP = np.log(1000)  # by which nearly every column has entered
+_FEW_COLUMNS = 50  # which may as well all enter at once
+
+_ROUNDING = 1e-12  # of the lambda at which the first column enters
+_THREADED_ROWS = 10_000  # on fewer, threads that multiply by the Hessian would only wait for the GIL
+_HESSIAN_PIECES = 8
 
 
 class ScoreLoss(ABC):
-    """What the solver needs of a loss. `total` is what its value is divided by."""
+    """What the solver needs of a loss. Adding a constant to every score must leave it unchanged.
+
+    Attributes
+    ----------
+    total : float
+        What its value is divided by.
+    kernel : ScoreKernel
+        The compiled way to the value and gradient, if there is one.
+    """
 
     total: float
-    kernel = ScoreKernel()  # the quick way to the value and gradient, if there is one
+    kernel = ScoreKernel()
 
     @abstractmethod
     def evaluate(self, scores: np.ndarray) -> Any:
@@ -39,12 +56,14 @@ class ScoreLoss(ABC):
     def curvature(self, at: Any) -> np.ndarray:
         """The diagonal of the Hessian in the scores."""
 
+    @abstractmethod
     def hessian_times(self, at: Any, columns: np.ndarray) -> np.ndarray:
-        """Each of `columns` times the Hessian in the scores. A loss that is no sum over rows gains by being exact."""
-        return columns * self.curvature(at)
+        """Each of `columns` (columns x rows) times the Hessian in the scores."""
 
 
 class Solution(NamedTuple):
+    """The optimum at one lambda."""
+
     beta: np.ndarray
     value: float  # the loss, without the penalty, and not divided by its total
     converged: bool
@@ -52,21 +71,27 @@ class Solution(NamedTuple):
 
 
 class ElasticNet(Path):
-    """Minimises loss(beta @ columns + offset) / total + lam * sum(l1 * |beta| + l2 * beta^2 / 2).
+    """Minimises loss(X @ beta + offset) / total + lam * sum(l1 * |beta| + l2 * beta^2 / 2).
 
-    Args:
-        columns: Columns x rows, standardised. They are rearranged in place, to keep the working set at the front.
-        l1, l2: Each column's share of the two penalties. A column of zeros stays at zero.
+    Parameters
+    ----------
+    columns : DenseColumns or MixedColumns
+        X, standardised. The solver rearranges it, to keep the working set at the front.
+    l1, l2 : ndarray
+        Each column's factor in the two penalties. A column of zeros stays at zero.
 
-    Attributes:
-        null: The solution with only the unpenalised columns.
-        pull: The size of each column's gradient there.
+    Attributes
+    ----------
+    null : Solution
+        That with only the unpenalised columns.
+    null_gradient : ndarray
+        The size of each column's gradient there.
     """
 
     def __init__(
         self,
         loss: ScoreLoss,
-        columns: np.ndarray,
+        columns: DenseColumns | MixedColumns,
         offset: np.ndarray | None,
         l1: np.ndarray,
         l2: np.ndarray,
@@ -75,82 +100,52 @@ class ElasticNet(Path):
     ) -> None:
         self._loss = loss
         self._columns = columns
-        self._l1 = l1
         self._thread_pool = thread_pool
-        # Checking the columns outside the working set is bound by memory, and single precision can clear most.
-        wide = bool(l1.any()) and columns.size > _SCREENED_CELLS and len(columns) > columns.shape[1] // 10
-        self._rough = (columns if wide else columns[:0]).astype(np.float32)
-        self._room = room = min(len(columns), MOST_GRAM if l1.any() else MOST_RIDGE_GRAM)
-        super().__init__(loss.kernel, loss.total, columns, offset, l1, l2, tolerance, 2 * _PIECE_CELLS, room, wide)
+        self._most_gram = MOST_GRAM if l1.any() else MOST_RIDGE_GRAM
+        if isinstance(columns, MixedColumns):
+            self._most_gram = min(self._most_gram, max(MOST_SPARSE_GRAM, columns.n_stored // columns.n_rows))
+        super().__init__(loss.kernel, loss.total, columns, offset, l1, l2, tolerance, self._most_gram)
         self.null = Solution(*self._start())
-        self.pull = self._pull.copy()
-        self._entry = self._lam = float((self.pull[l1 > 0] / l1[l1 > 0]).max(initial=0))
-        self._lasso_only = not ((l1 == 0) & (l2 > 0)).any()
+        self.null_gradient = self._gradient_size.copy()
+        self._first_entry = float((self.null_gradient[l1 > 0] / l1[l1 > 0]).max(initial=0))
+        self._lam = self._first_entry
+        self._selects = not ((l1 == 0) & (l2 > 0)).any()  # whether every penalised column can be held at zero
 
     def solve(self, lam: float) -> Solution:
         """The optimum at `lam`, which must be below that of the call before."""
-        if self._lasso_only and lam >= self._entry * (1 - 1e-12):
+        if self._selects and lam >= self._first_entry * (1 - _ROUNDING):
             return self.null
-        top = self._lam
-        if self._lasso_only and len(self._columns) > 50:  # a leap would let in far too many columns
-            span = np.log(top / max(lam, top * 1e-3))
-            for between in top * np.exp(-np.arange(_WIDEST_STRIDE, span - 0.1, _WIDEST_STRIDE)):
-                self._advance(between, self._lam)
-                self._lam = float(between)
+        if self._selects and self._columns.n_columns > _FEW_COLUMNS:
+            self._approach(lam)
         before = self._lam
-        self._lam = min(lam, self._entry)
+        self._lam = min(lam, self._first_entry)
         return Solution(*self._advance(lam, before))
 
-    def _product(self, first: int, stop: int, vector: np.ndarray, across: bool) -> np.ndarray:
-        columns = self._columns[first:stop]
-        length = columns.shape[across]  # the pieces depend on the data alone, not on the threads
-        count = 1 << (max(min(columns.size // _PIECE_CELLS, length // (500 if across else 4), 16), 1).bit_length() - 1)
-        self._thread_pool.run(job := Product(columns, vector, across, count), count)
-        return job.result
-
-    def _screened_pull(self, gradient: np.ndarray, lam: float) -> np.ndarray:
-        slopes = gradient / self._loss.total
-        outside = self._order[self._size :]
-        parts = np.array_split(self._rough, 2 if self._rough.size > 1_000_000 else 1)
-        single = slopes.astype(np.float32)
-        pull = np.abs(
-            np.concatenate(self._thread_pool.map(lambda i: parts[i] @ single, len(parts)))[outside], dtype=float
-        )
-        # Rounding is about 1e-7 of the sum of the products' sizes, and standardised columns are about 1.
-        near = np.flatnonzero(pull + 1e-4 * np.abs(slopes).sum() > lam * self._l1[outside])
-        pull[near] = np.abs(self._columns[self._size + near] @ slopes)
-        return pull
+    def _approach(self, lam: float) -> None:
+        """Follow the path down to within a stride of `lam`."""
+        leap = min(np.log(self._lam / lam), _LONGEST_LEAP) if lam > 0 else _LONGEST_LEAP
+        for between in self._lam * np.exp(-np.arange(_WIDEST_STRIDE, leap - _LEAST_STRIDE, _WIDEST_STRIDE)):
+            self._advance(between, self._lam)
+            self._lam = float(between)
 
     def _extend_model(self, scores: np.ndarray, l2: np.ndarray, anew: bool) -> None:
         """Give the model the columns that it lacks, of which there are some. If `anew`, it is made at these scores."""
         loss = self._loss
-        size = self._size
-        columns = self._columns[: self._size]
-        if anew or size > self._room:
-            self._model_at = loss.evaluate(scores.copy())
-        if size > self._room:
-            curvature = loss.curvature(self._model_at) / loss.total
-            self._diagonal = curvature, np.einsum("ij,ij,j->i", columns, columns, curvature)
+        if self._size > self._most_gram:
+            curvature = loss.curvature(loss.evaluate(scores.copy()))
+            self._diagonal_model = DiagonalModel(self._columns, self._size, curvature / loss.total)
             return
-        while (first := self._model.size) < size:
-            stop = min(size, first + max(min(_BLOCK_CELLS // columns.shape[1], 128), 8))
-            self._model.extend(np.ascontiguousarray(self._cross_products(first, stop)) / loss.total, l2[first:stop])
+        if anew:
+            self._model_at = loss.evaluate(scores.copy())
+        block_size = self._columns.block_size
+        for first in range(self._gram_model.size, self._size, block_size):
+            stop = min(first + block_size, self._size)
+            rows = self._columns.cross_products(self._hessian_times(self._columns.block(first, stop)), stop)
+            self._gram_model.extend(np.ascontiguousarray(rows) / loss.total, l2[first:stop])
 
-    def _cross_products(self, first: int, stop: int) -> np.ndarray:
-        """The loss's Hessian between these columns and all up to `stop`."""
-        new = self._columns[first:stop]
-        old = self._columns[:stop]
-        if old.shape[1] > 10_000:  # on fewer rows, the threads would only wait for the GIL
-            parts = np.array_split(new, min(len(new), 8))
-            bent = np.vstack(
-                self._thread_pool.map(lambda i: self._loss.hessian_times(self._model_at, parts[i]), len(parts))
-            )
-        else:
-            bent = self._loss.hessian_times(self._model_at, new)
-        if old.size <= 2 * _PIECE_CELLS:
-            return bent.dot(old.T)
-        halves = np.array_split(old, 2)
-        return np.hstack(self._thread_pool.map(lambda i: bent @ halves[i].T, 2))
-
-    def _descend(self, beta: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
-        return descend(self._columns[: self._size], *self._diagonal, beta, gradient, l1, l2, 2)
+    def _hessian_times(self, block: np.ndarray) -> np.ndarray:
+        if block.shape[1] <= _THREADED_ROWS:
+            return self._loss.hessian_times(self._model_at, block)
+        parts = np.array_split(block, min(len(block), _HESSIAN_PIECES))
+        products = self._thread_pool.map(lambda i: self._loss.hessian_times(self._model_at, parts[i]), len(parts))
+        return np.vstack(products)

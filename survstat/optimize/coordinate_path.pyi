@@ -1,25 +1,24 @@
 import numpy as np
 
 from survstat.losses.kernel import ScoreKernel
-from survstat.optimize.coordinate_steps import Quadratic
+from survstat.optimize.coordinate_columns import Columns
+from survstat.optimize.coordinate_models import DiagonalModel, GramModel
 
 class Path:
-    _model: Quadratic
+    _gram_model: GramModel
+    _diagonal_model: DiagonalModel
     _size: int
-    _order: np.ndarray
-    _pull: np.ndarray
+    _gradient_size: np.ndarray
     def __init__(
         self,
         kernel: ScoreKernel,
         total: float,
-        columns: np.ndarray,
+        columns: Columns,
         offset: np.ndarray | None,
         l1: np.ndarray,
         l2: np.ndarray,
         tolerance: float,
-        shared: int,
-        room: int,
-        screened: bool,
+        most_gram: int,
     ) -> None: ...
     def _start(self) -> tuple[np.ndarray, float, bool, np.ndarray | None]: ...
     def _advance(self, lam: float, before: float) -> tuple[np.ndarray, float, bool, np.ndarray | None]: ...

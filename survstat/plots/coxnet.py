@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat._util.arguments import flag, whole
-from survstat.models.cox.net.display import spread_rows
+from survstat.models.cox.net.display import evenly_spaced
 from survstat.plots.style import COLOURS, GREY, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _lambda_axis(ax: Axes, fit: CoxnetFit) -> None:
         ax.xaxis.set_minor_formatter(NullFormatter())
         ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_inverted(True)
-    shown = spread_rows(len(lambdas), 7)
+    shown = evenly_spaced(len(lambdas), 7)
     top = ax.secondary_xaxis("top")
     top.set_xticks(lambdas[shown], [f"{df:,}" for df in fit.table["df"].iloc[shown]])
     top.set_xticks([], minor=True)

@@ -3,64 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from survstat.models.cox.baseline import Baseline
 from survstat.nonparametric.steps import Steps
-from survstat.results.restoring import require_shapes, starts_and_knots
+from survstat.results.codecs import Array, Number, require_order_within
+from survstat.results.saving import Codec, Reader, Writer, require, saved
 
 
-def with_hazard(like: Baseline, cumhaz: np.ndarray, levels: np.ndarray) -> Baseline:
-    """A baseline on the times of another. A penalised fit has no standard errors, so its variance is left at 0."""
-    return Baseline(Steps(like.steps.times, cumhaz, like.steps.starts), levels)
+def with_hazard(like: Baseline, cumhaz: np.ndarray, log_scale: np.ndarray) -> Baseline:
+    """A baseline on the times of another. A penalised fit has no standard errors, so it has no variance."""
+    return Baseline(Steps(like.steps.times, cumhaz, like.steps.starts), log_scale)
 
 
 def blend(first: Baseline, second: Baseline, share: float) -> Baseline:
     """The baseline whose log cumulative hazard is `share` of the way from one to the other."""
     cumhaz = first.steps.cumhaz ** (1 - share) * second.steps.cumhaz**share
-    return with_hazard(first, cumhaz, first.levels + share * (second.levels - first.levels))
+    return with_hazard(first, cumhaz, first.log_scale + share * (second.log_scale - first.log_scale))
+
+
+class _WholeBaseline(Codec):
+    def write(self, file: Writer, key: str, value: Baseline) -> None:
+        file.arrays.update(value.arrays())
+
+    def read(self, file: Reader, key: str) -> Baseline:
+        return Baseline.restore(file.arrays, file.sizes["strata"])
 
 
 @dataclass(frozen=True, eq=False)
 class SavedBaselines:
-    """The baseline at `lam` in full, and that of each lambda of the path at `knots`, which in a small fit are all."""
+    """The baseline at `lam` in full, and each lambda's at `kept_steps`, which in a small fit are all the steps."""
 
-    lam: float
-    whole: Baseline
-    knots: np.ndarray
-    table: np.ndarray  # lambdas x knots
-    levels: np.ndarray  # lambdas x strata
+    lam: float = field(metadata=saved(Number(), "baseline_lam"))
+    whole: Baseline = field(metadata=saved(_WholeBaseline()))
+    kept_steps: np.ndarray = field(metadata=saved(Array("kept", least=0, dtype=np.intp, order="rising"), "knots"))
+    path_cumhaz: np.ndarray = field(metadata=saved(Array("lambdas", "kept", least=0)))
+    path_log_scale: np.ndarray = field(metadata=saved(Array("lambdas", "strata"), "path_levels"))
 
     @classmethod
     def of(cls, lam: float, whole: Baseline, path: Iterable[Baseline], count: int) -> Self:
-        knots = whole.knots(count)
-        table, levels = zip(*((baseline.steps.cumhaz[knots], baseline.levels) for baseline in path), strict=True)
-        return cls(lam, whole, knots, np.array(table), np.array(levels))
+        """From the `count` baselines of a `path`, which need not all be in memory at once."""
+        kept = whole.kept_steps(count)
+        cumhaz = np.empty((count, len(kept)))
+        log_scale = np.empty((count, len(whole.log_scale)))
+        for k, baseline in enumerate(path):
+            cumhaz[k] = baseline.steps.cumhaz[kept]
+            log_scale[k] = baseline.log_scale
+        return cls(lam, with_hazard(whole, whole.steps.cumhaz, whole.log_scale), kept, cumhaz, log_scale)
 
     def __getitem__(self, k: int) -> Baseline:
-        return with_hazard(self.whole, self.whole.between(self.knots, self.table[k : k + 1])[0], self.levels[k])
+        """The baseline at the k-th lambda."""
+        cumhaz = self.whole.interpolate(self.kept_steps, self.path_cumhaz[k : k + 1])[0]
+        return with_hazard(self.whole, cumhaz, self.path_log_scale[k])
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self.whole.steps, name) for name in ("times", "cumhaz", "starts")}
-        arrays |= {"levels": self.whole.levels, "knots": self.knots}
-        return arrays | {"path_cumhaz": self.table, "path_levels": self.levels}
-
-    @classmethod
-    def restore(cls, lam: float, arrays: dict[str, np.ndarray], count: int, strata: int) -> Self:
-        times, cumhaz, knots = (arrays[name] for name in ("times", "cumhaz", "knots"))
-        shapes = {"times": (times.size,), "cumhaz": (times.size,), "starts": (strata + 1,), "levels": (strata,)}
-        tables = {"path_cumhaz": (count, knots.size), "path_levels": (count, strata)}
-        require_shapes(arrays, {**shapes, **tables, "knots": (knots.size,)})
-        starts, knots = starts_and_knots(arrays, times.size)
-        ends = starts[1:-1]
-        table = arrays["path_cumhaz"]
-        for values, breaks in ((times, ends), (cumhaz, ends), (table, knots.searchsorted(ends))):
-            if (np.delete(np.diff(values), breaks - 1, axis=-1) < 0).any() or (
-                values is not times and values.min() < 0
-            ):
-                raise ValueError("its baseline hazard does not rise")
-        whole = Baseline(Steps(times, cumhaz, starts), arrays["levels"])
-        return cls(lam, whole, knots, table, arrays["path_levels"])
+    def _check_saved(self, file: Reader) -> None:
+        starts = self.whole.steps.starts
+        kept = self.kept_steps
+        require(np.isin(starts[:-1], kept).all() and kept[-1] < starts[-1], "its strata do not match its baseline")
+        require_order_within("baseline hazards", self.path_cumhaz, kept.searchsorted(starts), "not falling")

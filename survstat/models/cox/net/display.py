@@ -18,9 +18,11 @@ STOPS = {
     "flat": "the deviance explained had stopped rising",
     "unconverged": "the fit at its last lambda did not converge",
 }
+_BRIEF_LAMBDAS = 10  # which keeps the printout to a screen
 
 
 def describe_penalty(fit: CoxnetFit) -> str:
+    """The kind of penalty, in words."""
     kind = {0.0: "ridge", 1.0: "lasso"}.get(fit.alpha, f"elastic net, alpha = {fit.alpha:g}")
     return f"{kind}, on {'standardised columns' if fit.standardize else 'the columns as given'}"
 
@@ -48,13 +50,13 @@ def _notes(fit: CoxnetFit) -> list[str]:
     return notes + ([] if fit.converged else ["The fit did not converge."])
 
 
-def spread_rows(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """Evenly spaced positions, with the first and the last."""
     return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def _path_cells(fit: CoxnetFit, most: int) -> Sheet:
-    rows = spread_rows(len(fit.lambdas), most)
+    rows = evenly_spaced(len(fit.lambdas), most)
     table = fit._sheet().take(rows)
     cells = {"lambda": [f"{lam:#.4g}" for lam in table.index], "df": [f"{df:,}" for df in table["df"]]}
     cells["%dev"] = [f"{max(100 * share, 0):.2f}" for share in table["dev_ratio"]]
@@ -62,7 +64,8 @@ def _path_cells(fit: CoxnetFit, most: int) -> Sheet:
 
 
 def brief(fit: CoxnetFit) -> Summary:
-    return Summary(TITLE, _facts(fit), [_path_cells(fit, 10)], _notes(fit))
+    """The facts, and a few lambdas of the path."""
+    return Summary(TITLE, _facts(fit), [_path_cells(fit, _BRIEF_LAMBDAS)], _notes(fit))
 
 
 def effects(fit: CoxnetFit) -> Sheet:
@@ -75,6 +78,7 @@ def effects(fit: CoxnetFit) -> Sheet:
 
 
 def summary(fit: CoxnetFit, top: int) -> Summary:
+    """The facts, and the `top` largest effects."""
     top = whole("top", top, least=0)
     table = effects(fit)
     shown = table.take(slice(top))

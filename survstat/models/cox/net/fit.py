@@ -2,90 +2,135 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, number
+from survstat._util.arguments import choice, number
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
-from survstat.curves.step import StepCurves
-from survstat.formula import Design, codes_of
+from survstat.data.rows import Rows, codes_of
+from survstat.data.types import Data
 from survstat.losses.concordance import Concordance
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.net import display
 from survstat.models.cox.net.baselines import SavedBaselines, blend
-from survstat.optimize.coordinate_steps import combine
-from survstat.results.fit import Env
+from survstat.models.cox.net.options import TIES
+from survstat.models.cox.net.problem import LEAST_ALPHA
+from survstat.results.codecs import Array, Flag, Number, Part, Text
+from survstat.results.fit import Env, lazy_on_dask
+from survstat.results.lazy import Transient
 from survstat.results.proportional import ProportionalFit
-from survstat.results.restoring import positions, require_shapes
-from survstat.results.rows import Rows, strata_of
+from survstat.results.saving import saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-TIES = ("efron", "breslow")
-_ARRAYS = ("columns", "betas", "logliks", "explained", "centre", "sd", "factors")
+_SAME_LAMBDA = 1e-9  # a lambda within this share of one of the path's is that one, but for rounding
+_NO_CONCORDANCE = Concordance(np.nan, np.nan, np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CoxnetFit(ProportionalFit):
     """What `coxnet` returns: the whole path, and the model at `lam`, which is what predicts and is scored.
 
-    Attributes:
-        lambdas: The path's penalties, from the largest down.
-        lam: The penalty of `coef`, curves and predictions. `at` gives the fit at another.
-        lambda_max: The least lambda that zeroes every penalised coefficient; for ridge, where glmnet's path starts.
-        stopped: Why the path ended early: "saturated", "flat" or "unconverged". It is empty if it did not.
-        null_loglik: The log partial likelihood with every coefficient at zero.
+    Penalised coefficients have no standard errors, and the curves have no bands.
+
+    Attributes
+    ----------
+    lambdas : ndarray
+        The path's penalties, from the largest down.
+    lam : float
+        The penalty of `coef`, curves and predictions. `at` gives the fit at another.
+    lambda_max : float
+        The least lambda that zeroes every penalised coefficient; for ridge, where glmnet's path starts.
+    stopped : str
+        Why the path ended early: "saturated", "flat" or "unconverged". It is empty if it did not.
+    null_loglik : float
+        The log partial likelihood with every coefficient at zero.
+    alpha, ties, standardize
+        As they were given.
+
+    See Also
+    --------
+    coxnet, coxnet_cv : Make one.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxnet("Surv(time, status) ~ karno + age + trt", ss.datasets.load("veteran"), lambdas=[0.3, 0.1])
+    >>> fit.lam, fit.selected, fit.df, round(fit.loglik)
+    (0.1, ['karno'], 1, -485)
+    >>> fit.coef.round(2).tolist(), fit.penalty_factor.tolist()
+    ([-0.03, 0.0, 0.0], [1.0, 1.0, 1.0])
+    >>> fit.path.shape, list(fit.table)
+    ((2, 3), ['df', 'dev_ratio', 'loglik'])
     """
 
     kind: ClassVar[str] = "coxnet"
 
-    alpha: float
-    ties: str
-    standardize: bool
-    lambdas: np.ndarray
-    lam: float
-    lambda_max: float
-    stopped: str
-    null_loglik: float
-    _columns: np.ndarray  # those that are ever in the model
-    _betas: np.ndarray  # lambdas x those columns
-    _logliks: np.ndarray
-    _explained: np.ndarray
-    _centre: np.ndarray
-    _sd: np.ndarray
-    _factors: np.ndarray
-    _offset_mean: float
-    _saved: SavedBaselines | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_loss"}
+    alpha: float = field(metadata=saved(Number(least=0)))
+    ties: str = field(metadata=saved(Text(TIES)))
+    standardize: bool = field(metadata=saved(Flag()))
+    lambdas: np.ndarray = field(metadata=saved(Array("lambdas", least=0, order="falling", empty=False)))
+    lam: float = field(metadata=saved(Number(least=lambda file: file["lambdas"][-1])))
+    lambda_max: float = field(metadata=saved(Number(least=0)))
+    stopped: str = field(metadata=saved(Text(("", *display.STOPS))))
+    null_loglik: float = field(metadata=saved(Number()))
+    # The columns that are ever in the model, and their coefficients at each lambda.
+    _columns: np.ndarray = field(
+        metadata=saved(Array("used", least=0, most="columns - 1", dtype=np.intp, order="rising"))
+    )
+    _betas: np.ndarray = field(metadata=saved(Array("lambdas", "used")))
+    _logliks: np.ndarray = field(metadata=saved(Array("lambdas")))
+    _explained: np.ndarray = field(metadata=saved(Array("lambdas")))
+    _centre: np.ndarray = field(metadata=saved(Array("columns")))
+    _sd: np.ndarray = field(metadata=saved(Array("columns")))
+    _factors: np.ndarray = field(metadata=saved(Array("columns", least=0, infinite=True)))
+    _offset_mean: float = field(metadata=saved(Number()))
 
     def at(self, lam: float) -> Self:
-        """The same path, standing at `lam`.
+        """The same path, standing at another lambda. Nothing is fitted again.
 
-        Between two of `lambdas`, the coefficients, `loglik` and the log cumulative hazard are linear in lambda.
+        Parameters
+        ----------
+        lam : float
+            Between two of `lambdas`, the coefficients, `loglik` and the log cumulative hazard are linear in it. It may
+            be above them all only if the path starts with every penalised coefficient at zero.
+
+        Returns
+        -------
+        CoxnetFit
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxnet("Surv(time, status) ~ .", veteran, lambdas=[0.3, 0.1])
+        >>> fit.at(0.3).selected
+        ['karno']
         """
         lam = number("lam", lam, least=0)
         nearest = float(self.lambdas[np.abs(self.lambdas - lam).argmin()])
-        lam = nearest if abs(nearest - lam) <= 1e-9 * lam else lam
-        empty = self.alpha >= 1e-3 and self.lambdas[0] >= self.lambda_max
-        if lam < self.lambdas[-1] or (lam > self.lambdas[0] and not empty):
+        if abs(nearest - lam) <= _SAME_LAMBDA * lam:
+            lam = nearest
+        starts_empty = self.alpha >= LEAST_ALPHA and self.lambdas[0] >= self.lambda_max
+        if lam < self.lambdas[-1] or (lam > self.lambdas[0] and not starts_empty):
             span = f"{self.lambdas[0]:.6g} down to {self.lambdas[-1]:.6g}"
             raise InputError(f"lam is {lam:.6g}, but the path runs from {span}: refit with lambdas= that reach it")
         moved = replace(self, lam=lam)
-        if "_loss" in vars(self):
-            vars(moved)["_loss"] = self._loss
-        elif self._training is None:  # a file has the training concordance of only the lambda that it stood at
-            vars(moved)["concordance"] = self.concordance if lam == self.lam else Concordance(*[np.nan] * 5)
+        if CoxnetFit._loss.is_known(self):
+            CoxnetFit._loss.give(moved, self._loss)
+        if self._training is None:
+            CoxnetFit._saved_baselines.give(moved, self._saved_baselines)
+            # A file has the training concordance of only the lambda that it stood at.
+            CoxnetFit.concordance.give(moved, self.concordance if lam == self.lam else _NO_CONCORDANCE)
         return moved
 
     @cached_property
@@ -97,10 +142,12 @@ class CoxnetFit(ProportionalFit):
         return k, float((self.lambdas[k] - self.lam) / (self.lambdas[k] - self.lambdas[k + 1]))
 
     def _here(self, by_lambda: np.ndarray) -> np.ndarray:
+        """The value at `lam` of something that has one for each of `lambdas`."""
         k, share = self._place
         return by_lambda[k] + share * (by_lambda[k + 1] - by_lambda[k]) if share else by_lambda[k]
 
     def _in_full(self, betas: np.ndarray) -> np.ndarray:
+        """Coefficients of all the columns, from those of `_columns`."""
         full = np.zeros((*betas.shape[:-1], len(self._centre)))
         full[..., self._columns] = betas
         return full
@@ -152,13 +199,10 @@ class CoxnetFit(ProportionalFit):
     def _scores(self, rows: Rows, k: int | None = None) -> np.ndarray:
         """The linear predictor at `lam`, or else at the k-th lambda."""
         beta = self._in_full(self._here(self._betas) if k is None else self._betas[k])
-        scores = combine(np.ascontiguousarray(rows.x.T), self._centre, beta)
-        if rows.offset is not None:
-            scores += rows.offset - self._offset_mean
-        scores[strata_of(rows) < 0] = np.nan
-        return scores
+        scores = rows.matrix.centred(self._centre).matvec(beta)
+        return scores if rows.offset is None else scores + (rows.offset - self._offset_mean)
 
-    @cached_property
+    @Transient
     def _loss(self) -> CoxLoss:
         rows = self._rows("this")
         return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, self.ties)
@@ -168,27 +212,54 @@ class CoxnetFit(ProportionalFit):
         return self._loss.evaluate(scores)
 
     def _baseline_at(self, k: int) -> Baseline:
-        return Baseline.of(self._loss, self._evaluate("curves", k)) if self._saved is None else self._saved[k]
+        """The baseline at the k-th lambda."""
+        if self._training is None:
+            return self._saved_baselines[k]
+        return Baseline.of(self._loss, self._evaluate("curves", k))
 
     @cached_property
     def _baseline(self) -> Baseline:
-        if self._saved is not None and self._saved.lam == self.lam:
-            return self._saved.whole
+        if self._training is None and self._saved_baselines.lam == self.lam:
+            return self._saved_baselines.whole
         k, share = self._place
         return blend(self._baseline_at(k), self._baseline_at(k + 1), share) if share else self._baseline_at(k)
 
-    def _curves(self, rows: Rows) -> SurvivalCurves:
-        strata = strata_of(rows)
-        baseline = self._baseline
-        return StepCurves(baseline.steps, strata, baseline.risk(self._scores(rows), strata), rows.index)
+    @stored(Part(SavedBaselines))
+    def _saved_baselines(self) -> SavedBaselines:
+        count = len(self.lambdas)
+        return SavedBaselines.of(self.lam, self._baseline, map(self._baseline_at, range(count)), count)
 
-    def curves(self, newdata: Any = None, *, lam: float | None = None, env: Env = None) -> SurvivalCurves:
-        """A survival curve for each row of `newdata`, or else for each row used, at `lam` or else at the fit's own."""
+    def _curves(self, rows: Rows) -> SurvivalCurves:
+        return self._baseline.curves(self._scores(rows), rows.stratum_codes(), rows.index)
+
+    def curves(self, newdata: Data | None = None, *, lam: float | None = None, env: Env = None) -> SurvivalCurves:
+        """A survival curve for each row of `newdata`, or else for each row used in the fit.
+
+        Parameters
+        ----------
+        newdata, env
+            As in `Fit.curves`.
+        lam : float, optional
+            The penalty, as in `at`. By default it is the fit's own.
+
+        Returns
+        -------
+        SurvivalCurves
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxnet("Surv(time, status) ~ .", veteran, lambdas=[0.3, 0.1])
+        >>> fit.curves(veteran[:1], lam=0.3).survival([100]).round(1)
+        array([[0.4]])
+        """
         return super().curves(newdata, env=env) if lam is None else self.at(lam).curves(newdata, env=env)
 
+    @lazy_on_dask
     def predict(
         self,
-        newdata: Any = None,
+        newdata: Data | None = None,
         type: str = "survivalcurve",
         times: ArrayLike | None = None,
         *,
@@ -197,16 +268,54 @@ class CoxnetFit(ProportionalFit):
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
-        """As `Fit.predict`, at `lam` or else at the fit's own.
+        """Predict for each row of `newdata`, or else for each row used in the fit.
 
-        The further type "lp" is the linear predictor, which is 0 at the training means. "risk" is its exponential.
+        Parameters
+        ----------
+        newdata, times, cause, add_zero, env
+            As in `Fit.predict`.
+        type : str
+            One of those of `Fit.predict`, or "lp": the linear predictor, which is 0 at the training means, and of
+            which "risk" is the exponential.
+        lam : float, optional
+            The penalty, as in `at`. By default it is the fit's own.
+
+        Returns
+        -------
+        DataFrame or Series
+            As from `Fit.predict`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxnet("Surv(time, status) ~ .", veteran, lambdas=[0.3, 0.1])
+        >>> fit.predict(veteran[:2], "risk", lam=0.3).round(1).tolist()
+        [1.0, 0.9]
         """
         if lam is not None:
             return self.at(lam).predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
         return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
 
     def residuals(self, type: str = "martingale") -> pd.Series:
-        """The "martingale" or "deviance" residuals of the rows used, at `lam`."""
+        """Residuals of the rows used, at `lam`.
+
+        Parameters
+        ----------
+        type : {"martingale", "deviance"}
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxnet("Surv(time, status) ~ .", veteran, lambdas=[0.3, 0.1])
+        >>> bool(abs(fit.residuals().sum()) < 1e-9)
+        True
+        """
         type = choice("type", type, ("martingale", "deviance"))
         rows = self._rows("residuals")
         expected = self._evaluate("residuals").expected
@@ -217,52 +326,54 @@ class CoxnetFit(ProportionalFit):
         return pd.Series(values, rows.index, name=type)
 
     def summary(self, top: int = 20) -> Summary:
-        """The path in brief, and the `top` largest effects at `lam`. `.coefficients` has all that are not zero."""
+        """The path in brief, and the largest effects per standard deviation at `lam`.
+
+        Parameters
+        ----------
+        top : int
+            How many effects to print.
+
+        Returns
+        -------
+        Summary
+            Its `.coefficients` has all that are not zero, and its `.table` is the fit's.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxnet("Surv(time, status) ~ .", veteran, lambdas=[0.3, 0.1])
+        >>> fit.summary().coefficients.index[0]
+        'karno'
+        """
         return display.summary(self, top)
 
     def __repr__(self) -> str:
         return display.brief(self).as_text()
 
     def plot(self, ax: Axes | None = None, *, top: int = 7, standardized: bool = True) -> Axes:
-        """Draw the coefficients against lambda, per standard deviation or else per unit, and name the `top` ones."""
+        """Draw the coefficients against lambda.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on.
+        top : int
+            How many columns to name. The others are grey, up to 1,000 in all.
+        standardized : bool
+            Whether the coefficients are per standard deviation, or else per unit.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.coxnet("Surv(time, status) ~ .", veteran, lambdas=[0.3, 0.1])
+        >>> ax = fit.plot(top=3)
+        """
         from survstat.plots.coxnet import plot_path
 
         return plot_path(self, ax, top, standardized)
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        count = len(self.lambdas)
-        saved = self._saved or SavedBaselines.of(self.lam, self._baseline, map(self._baseline_at, range(count)), count)
-        plain = ("alpha", "ties", "standardize", "lam", "lambda_max", "stopped", "null_loglik")
-        values = {name: getattr(self, name) for name in plain}
-        values |= {"offset_mean": self._offset_mean, "baseline_lam": saved.lam}
-        arrays = {name: getattr(self, f"_{name}") for name in _ARRAYS}
-        return values, arrays | {"lambdas": self.lambdas} | saved.arrays()
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        lambdas = arrays["lambdas"]
-        p = len(design.names)
-        width = arrays["columns"].size
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("lambdas", "logliks", "explained"), (lambdas.size,))
-        require_shapes(
-            arrays, shapes | {"centre": (p,), "sd": (p,), "columns": (width,), "betas": (lambdas.size, width)}
-        )
-        if not lambdas.size or (np.diff(lambdas) >= 0).any() or lambdas[-1] < 0:
-            raise ValueError("its lambdas do not fall")
-        if arrays["factors"].shape != (p,) or not (arrays["factors"] >= 0).all():
-            raise ValueError("its penalty factors do not match its formula")
-        lam = number("baseline_lam", values["baseline_lam"])
-        strata = max(len(design.strata_levels), 1)
-        return {f"_{name}": arrays[name] for name in _ARRAYS} | {
-            "alpha": number("alpha", values["alpha"], least=0),
-            "ties": choice("ties", values["ties"], TIES),
-            "standardize": flag("standardize", values["standardize"]),
-            "lambdas": lambdas,
-            "lam": number("lam", values["lam"], least=lambdas[-1]),
-            "lambda_max": number("lambda_max", values["lambda_max"], least=0),
-            "stopped": values["stopped"] and choice("stopped", values["stopped"], tuple(display.STOPS)),
-            "null_loglik": number("null_loglik", values["null_loglik"]),
-            "_offset_mean": number("offset_mean", values["offset_mean"]),
-            "_columns": positions("columns", arrays["columns"], p),
-            "_saved": SavedBaselines.restore(lam, arrays, lambdas.size, strata),
-        }
