@@ -568,7 +568,7 @@ class SurvivalCurves(CurveInterface):
             The axes to draw on; by default those of a new figure.
         index : int, array-like or slice, optional
             The curves to draw, by position. By default all, or 500 spread evenly if there are more.
-        **options
+        **options : dict
             Those of `plotcurves`, such as `conf_int`, `color` and `xlim`.
 
         Returns

@@ -84,6 +84,10 @@ class Fit(ABC):
     A new model subclasses it as a frozen, keyword-only dataclass. `docs/methods/fits.md` lists what it must supply
     and what it may override.
 
+    References
+    ----------
+    Therneau, T. M. and Grambsch, P. M. (2000). Modeling Survival Data: Extending the Cox Model. Springer.
+
     Examples
     --------
     >>> import survstat as ss
@@ -342,6 +346,10 @@ class Fit(ABC):
         ----------
         path : str or path-like
             The file. One that exists is replaced only when the new one is whole.
+
+        Returns
+        -------
+        None
 
         Examples
         --------

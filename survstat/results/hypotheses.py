@@ -29,6 +29,10 @@ class ChiSquare(NamedTuple):
     --------
     anova : Likelihood-ratio tests between fits.
 
+    References
+    ----------
+    Cox, D. R. and Hinkley, D. V. (1974). Theoretical Statistics, chapter 9. Chapman and Hall.
+
     Examples
     --------
     >>> import survstat as ss

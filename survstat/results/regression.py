@@ -59,6 +59,10 @@ class RegressionFit(Fit):
     --------
     anova : Likelihood-ratio tests between such fits.
 
+    References
+    ----------
+    Therneau, T. M. and Grambsch, P. M. (2000). Modeling Survival Data: Extending the Cox Model. Springer.
+
     Examples
     --------
     >>> import survstat as ss
@@ -94,7 +98,26 @@ class RegressionFit(Fit):
 
     @abstractmethod
     def residuals(self, type: str) -> pd.Series | pd.DataFrame:
-        """Residuals of the rows used."""
+        """Residuals of the rows used.
+
+        Parameters
+        ----------
+        type : str
+            Their kind. Each model lists its own.
+
+        Returns
+        -------
+        Series or DataFrame
+            A value for each row, or a column for each coefficient.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
+        >>> len(fit.residuals("martingale"))
+        114
+        """
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         """The log-likelihood and the degrees of freedom with none of the terms, the first, the first two, ... all."""
