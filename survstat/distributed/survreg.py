@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from survstat._util.threads import ThreadPool
 from survstat.distributed.clusters import Totals, cluster_spread
-from survstat.distributed.spread import spread
+from survstat.distributed.shards import on_dask
 from survstat.fitting.frames import Frames
-from survstat.formula import ModelFrame
+from survstat.formula import ModelFrame, codes_of
 from survstat.models.survreg.families import Entry, entry_of
-from survstat.models.survreg.layout import Layout, lay_out
-from survstat.models.survreg.problem import Problem, cost_of, loss_of, null_layout
-from survstat.models.survreg.sums import Centres, Sums, centres_of
-from survstat.results.rows import Training
+from survstat.models.survreg.layout import ParameterLayout, lay_out
+from survstat.models.survreg.problem import SurvregProblem, loss_of, row_cost
+from survstat.models.survreg.sums import Centring, SurvregSums
+
+T = TypeVar("T")
 
 
 class _Model(NamedTuple):
@@ -31,84 +33,89 @@ class _Model(NamedTuple):
     def entry(self) -> Entry:
         return entry_of(self.dist, self.settings)
 
-    def layout(self, frame: ModelFrame) -> Layout:
-        layout = lay_out(self.entry, frame.design, self.scale, Training.of(frame))[0]
-        return null_layout(layout) if self.null else layout
+    def layout(self, frame: ModelFrame) -> ParameterLayout:
+        layout = lay_out(self.entry, frame.design, self.scale, frame)[0]
+        return layout.null() if self.null else layout
+
+    def problem(self, sample: ModelFrame) -> SurvregProblem:
+        return SurvregProblem(self.entry, sample.y, sample.weights, self.layout(sample).null(), ThreadPool(1))
 
 
-def _problem(sample: ModelFrame, model: _Model) -> Problem:
-    return Problem(model.entry, sample.y, sample.weights, null_layout(model.layout(sample)), ThreadPool(1))
-
-
-class _Block:
+class _Partition:
     """A partition's rows. The null model's has none of the columns."""
 
-    def __init__(self, frame: ModelFrame, model: _Model, centres: Centres) -> None:
-        self._parts = model, frame.y, frame.weights, model.layout(frame), centres
-        self._keys = None if frame.cluster is None else frame.cluster.codes
+    def __init__(self, frame: ModelFrame, model: _Model, centring: Centring) -> None:
+        self._model = model
+        self._centring = centring
+        self._y = frame.y
+        self._weights = frame.weights
+        self._layout = model.layout(frame)
+        self._cluster = codes_of(frame.cluster)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_parts": self._parts, "_keys": self._keys}
+        """A pickle leaves out the compiled loss."""
+        return {name: value for name, value in self.__dict__.items() if name != "_sums"}
 
     @cached_property
-    def _sums(self) -> Sums:
-        model, y, weights, layout, centres = self._parts
-        return Sums(loss_of(model.entry, y, weights), layout, ThreadPool(1), cost_of(model.entry), centres)
+    def _sums(self) -> SurvregSums:
+        entry = self._model.entry
+        loss = loss_of(entry, self._y, self._weights)
+        return SurvregSums(loss, self._layout, self._centring, ThreadPool(1), row_cost(entry))
 
-    def call(self, method: Any, *arguments: Any) -> Any:
+    def call(self, method: Callable[..., T], *arguments: Any) -> T:
         return method(self._sums, *arguments)
 
-    def totals(self, coefficients: np.ndarray) -> Totals:
-        assert self._keys is not None
-        keys, codes = np.unique(self._keys, return_inverse=True)
-        return keys, self._sums.score_totals(coefficients, codes)
+    def cluster_totals(self, coefficients: np.ndarray) -> Totals:
+        assert self._cluster is not None
+        keys, codes = np.unique(self._cluster, return_inverse=True)
+        return keys, self._sums.cluster_scores(coefficients, codes).to_dense().T
 
 
-class _SpreadSums(Sums):
-    def __init__(self, frames: Frames, model: _Model, layout: Layout) -> None:
-        self._centre_on(layout, frames.ask(lambda sample: centres_of(model.layout(sample))))
-        self._blocks = spread(frames.parts).map(_Block, model, self.centres).keep()
+class _DaskSums(SurvregSums):
+    def __init__(self, frames: Frames, model: _Model, size: int) -> None:
+        self.centring = frames.ask(lambda sample: Centring(model.layout(sample)))
+        self._partitions = on_dask(frames.parts).map(_Partition, model, self.centring).keep()
         self._clustered = "cluster" in frames.design.expanded.specials
-        self._size = 8 * frames.counts.used * layout.size
+        self._score_bytes = np.dtype(float).itemsize * frames.counts.used * size
 
     def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        return self._blocks.sum(_Block.call, Sums.objective, coefficients)
+        return self._partitions.sum(_Partition.call, SurvregSums.objective, coefficients)
 
     def hessian(self, coefficients: np.ndarray) -> np.ndarray:
-        return self._blocks.sum(_Block.call, Sums.hessian, coefficients)
+        return self._partitions.sum(_Partition.call, SurvregSums.hessian, coefficients)
 
     def gram(self) -> np.ndarray:
-        return self._blocks.sum(_Block.call, Sums.gram)
+        return self._partitions.sum(_Partition.call, SurvregSums.gram)
 
-    def spread(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    def column_sums(self) -> np.ndarray:
+        return self._partitions.sum(_Partition.call, SurvregSums.column_sums)
+
+    def score_crossproduct(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         if self._clustered:
-            return cluster_spread(self._blocks.map(_Block.totals, coefficients), self._size)
-        return self._blocks.sum(_Block.call, Sums.spread, coefficients, None)
+            totals = self._partitions.map(_Partition.cluster_totals, coefficients)
+            return cluster_spread(totals, self._score_bytes)
+        return self._partitions.sum(_Partition.call, SurvregSums.score_crossproduct, coefficients, None)
 
 
-class SpreadProblem(Problem):
-    """Its layouts, `whole` and the null model's, have no rows. The starting point comes from the sample."""
+class DaskSurvregProblem(SurvregProblem):
+    """Its layouts, `layout` and the null model's, have no rows. The starting point comes from the sample."""
 
     def __init__(self, frames: Frames, dist: str, settings: dict[str, Any], scale: float | None, maxit: int) -> None:
-        self._frames, self._model, counts = frames, (model := _Model(dist, settings, scale)), frames.counts
-        self.n = counts.used
-        self.unit = (counts.total_weight or counts.used) / counts.used
+        self._frames = frames
+        self._model = _Model(dist, settings, scale)
+        self.n = frames.counts.used
+        self.unit = (frames.counts.total_weight or self.n) / self.n
         self.maxit = maxit
-        self.names = lay_out(model.entry, frames.design, scale, None)[1]
-        self.whole, self.crude, self.direct = frames.ask(_beginning, model)
-        self.layout = null_layout(self.whole)
+        self.layout, self.crude, self.one_peak = frames.ask(_beginning, self._model)
+        self.null_layout = self.layout.null()
 
-    def _sums(self, layout: Layout) -> Sums:
-        return _SpreadSums(self._frames, self._model._replace(null=layout is self.layout), layout)
+    def _sums(self, layout: ParameterLayout) -> SurvregSums:
+        return _DaskSums(self._frames, self._model._replace(null=layout is self.null_layout), layout.size)
 
-    def _information(self, constants: np.ndarray) -> np.ndarray:
-        return self._frames.sample().map(_problem, self._model).sum(Problem._information, constants)
-
-    def _products(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        parts = self._frames.parts
-        return parts.map(_problem, self._model).sum(Problem._products, parts.map(self._model.layout))
+    def mean_curvature(self, constants: np.ndarray) -> np.ndarray:
+        return self._frames.sample().map(self._model.problem).sum(SurvregProblem.mean_curvature, constants)
 
 
-def _beginning(sample: ModelFrame, model: _Model) -> tuple[Layout, np.ndarray, bool]:
-    problem = _problem(sample, model)
-    return model.layout(sample).take(np.arange(0)), problem.crude, problem.direct
+def _beginning(sample: ModelFrame, model: _Model) -> tuple[ParameterLayout, np.ndarray, bool]:
+    problem = model.problem(sample)
+    return model.layout(sample).take(np.arange(0)), problem.crude, problem.one_peak

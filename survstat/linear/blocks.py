@@ -14,6 +14,10 @@ class Dense(NamedTuple):
     positions: np.ndarray
     values: np.ndarray
 
+    @property
+    def entries(self) -> int:
+        return self.values.size
+
     def take(self, rows: RowChoice) -> "Dense":
         """A run of consecutive rows shares this block's memory."""
         if isinstance(rows, slice):
@@ -40,6 +44,10 @@ class Coded(NamedTuple):
     values: np.ndarray | None = None
     label: str = "a factor"
 
+    @property
+    def entries(self) -> int:
+        return len(self.codes)
+
     def take(self, rows: RowChoice) -> "Coded":
         return self._replace(codes=self.codes[rows], values=None if self.values is None else self.values[rows])
 
@@ -63,6 +71,10 @@ class Sparse(NamedTuple):
     positions: np.ndarray
     values: sparse.csc_array
     label: str = "the sparse columns"
+
+    @property
+    def entries(self) -> int:
+        return self.values.nnz
 
     def take(self, rows: RowChoice) -> "Sparse":
         return self._replace(values=self.values[rows])

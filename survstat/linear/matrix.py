@@ -26,13 +26,13 @@ _CHUNK_CELLS = 1_000_000  # in a temporary dense array: 8 MB
 _FULL_SHARE = 0.5
 
 
-def count_pieces(rows: int, width: int) -> int:
-    """How many runs of rows to share among threads, for `width` values a row.
+def count_pieces(rows: int, width: int, result_cells: int = 1) -> int:
+    """How many runs of rows to share among threads, for `width` values a row, if each run gives `result_cells`.
 
     It is a power of two that depends on the data alone, so sums are the same for any number of threads.
     """
-    most = max(min(rows * width // _PIECE_CELLS, rows // _PIECE_ROWS, _MOST_PIECES), 1)
-    return 1 << (most.bit_length() - 1)
+    limits = (rows * width // _PIECE_CELLS, rows // _PIECE_ROWS, _PARTIAL_CELLS // max(result_cells, 1), _MOST_PIECES)
+    return 1 << (max(min(limits), 1).bit_length() - 1)
 
 
 class Split(NamedTuple):
@@ -89,6 +89,16 @@ class DesignMatrix:
         values = canonical(sparse.vstack([matrix.to_sparse() for matrix in matrices]))
         return cls([Sparse(np.arange(values.shape[1]), values)], n_rows)
 
+    @classmethod
+    def beside(cls, matrices: Sequence["DesignMatrix"], n_rows: int) -> "DesignMatrix":
+        """The columns of several matrices, one after another, without their centres."""
+        blocks: list[Block] = []
+        first = 0
+        for matrix in matrices:
+            blocks += [block._replace(positions=block.positions + first) for block in matrix.blocks]
+            first += matrix.shape[1]
+        return cls(blocks, n_rows)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -103,6 +113,11 @@ class DesignMatrix:
     def is_dense(self) -> bool:
         """Whether every block is dense."""
         return all(isinstance(block, Dense) for block in self.blocks)
+
+    @property
+    def entries_per_row(self) -> int:
+        """How many values are held for a row, on average and rounded up."""
+        return -(-sum(block.entries for block in self.blocks) // max(len(self), 1))
 
     # Other matrices
 
@@ -147,6 +162,27 @@ class DesignMatrix:
         result = DesignMatrix([block for block in blocks if len(block.positions)], len(self), self.incomplete)
         result.centre = self.centre[chosen]
         return result
+
+    def sums_by(self, groups: np.ndarray, weights: np.ndarray) -> "DesignMatrix":
+        """A row for each group (codes from 0): the weighted sum of its rows.
+
+        Sparse columns stay sparse, unless they have a centre.
+        """
+        count = int(groups.max()) + 1
+        dense, others = self.split
+        centred = np.flatnonzero(self._sparse_centre)
+        totals = np.empty((count, len(dense.positions) + len(centred)), order="F")
+        for k, (_, column) in enumerate(self._dense_columns()):
+            totals[:, k] = np.bincount(groups, weights * column)
+        blocks: list[Block] = [Dense(np.r_[dense.positions, centred], totals)]
+        if others is not None:
+            members = sparse.csc_array((weights, groups, np.arange(len(self) + 1)), shape=(count, len(self)))
+            sums = members @ self._by_column
+            shifts = np.outer(np.bincount(groups, weights), self.centre[centred])
+            totals[:, len(dense.positions) :] = sums[:, centred].toarray() - shifts
+            rest = np.setdiff1d(np.arange(self.shape[1]), blocks[0].positions)
+            blocks.append(Sparse(rest, sums[:, rest]))
+        return DesignMatrix(blocks, count)
 
     # Arrays
 
@@ -366,14 +402,17 @@ class DesignMatrix:
 
     def _dense_cross(self, other: "DesignMatrix", weights: np.ndarray, pool: ThreadPool | None) -> np.ndarray:
         n = len(self)
-        cells = len(self.split.dense.positions) * len(other.split.dense.positions)
-        pieces = max(min(max(self._pieces, other._pieces), _PARTIAL_CELLS // (cells + 1)), 1)
+        down = len(self.split.dense.positions)
+        across = len(other.split.dense.positions)
+        pieces = count_pieces(n, max(down, across), down * across)
         left = self._columns
         right = other._columns
 
         def piece(i: int) -> np.ndarray:
             return cross(left, right, weights, n * i // pieces, n * (i + 1) // pieces)
 
+        if pieces == 1:
+            return piece(0)
         return add(map(piece, range(pieces)) if pool is None else pool.map(piece, pieces))
 
     def _sparse_cross(self, other: "DesignMatrix", weights: np.ndarray) -> np.ndarray:

@@ -13,33 +13,54 @@ from survstat.losses.parametric import gamma, hazards, linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.settings import Breaks, Freedom, Knots, Settings
 
+_FAR_LEFT = -40  # below this z, the extreme-value law's survival is 1 to the last digit
+_SERIES_BELOW = 1e-4  # where three terms of a series are more exact than a difference that cancels
+
 
 class Guess(NamedTuple):
     """A rough idea of the times, from which a fit starts."""
 
     centre: float  # on the kernel's scale
-    spread: float
+    sd: float
     rate: float  # events per unit of time at risk
+
+    @property
+    def spread(self) -> float:  # temporary
+        return self.sd
 
 
 @dataclass(frozen=True)
 class Entry:
     """A family as `survreg` sees it.
 
-    Attributes:
-        title: Its name in a summary.
-        distribution: Its functions.
-        names: Each parameter as it is estimated. The formula acts on the first.
-        start: The parameters to start from.
-        ancillary: The names that `anc` takes, each with its parameter and the sign of its coefficients.
-        ratio: What the exponential of a coefficient is.
-        direction: 1 if a higher first parameter means earlier events, otherwise -1.
-        stratified: The parameters that `strata()` gives a value each.
-        classic: Whether it is a family of R's survreg.
-        single_peak: Whether its density is log-concave, so that a location and one scale have no second maximum.
-        extreme: Whether it is a location and a scale of the extreme-value law, as Weibull's is.
-        plateau: Whether its curves can level off above 0.
-        bends: Times at which its curves change their form.
+    Attributes
+    ----------
+    title : str
+        Its name in a summary.
+    distribution : Distribution
+        Its functions.
+    names : tuple of str
+        Each parameter as it is estimated. The formula acts on the first.
+    start : callable
+        From a `Guess` to the parameters to start from.
+    ancillary : dict
+        The names that `anc` takes, each with its parameter and the sign of its coefficients.
+    ratio : str or None
+        What the exponential of a coefficient is.
+    direction : int
+        1 if a higher first parameter means earlier events, otherwise -1.
+    stratified : tuple of int
+        The parameters that `strata()` gives a value each.
+    classic : bool
+        Whether it is a family of R's survreg.
+    single_peak : bool
+        Whether its density is log-concave, so that a location and one scale have no second maximum.
+    extreme : bool
+        Whether it is a location and a scale of the extreme-value law, as Weibull's is.
+    plateau : bool
+        Whether its curves can level off above 0.
+    bends : ndarray
+        Times at which its curves change their form.
     """
 
     title: str
@@ -68,7 +89,7 @@ class Standard(NamedTuple):
 
 
 def _extreme_excess(z: np.ndarray) -> np.ndarray:
-    return np.where(z < -40, -z - np.euler_gamma, special.exp1(np.exp(z)))
+    return np.where(z < _FAR_LEFT, -z - np.euler_gamma, special.exp1(np.exp(z)))
 
 
 def _extreme_inverse(level: np.ndarray) -> np.ndarray:
@@ -129,7 +150,7 @@ def _location_scale(title: str, standard: Standard, logarithmic: bool, **aliases
         title,
         distribution,
         ("location", "Log(scale)"),
-        lambda guess: [guess.centre + guess.spread / 2, np.log(guess.spread)],
+        lambda guess: [guess.centre + guess.sd / 2, np.log(guess.sd)],
         {name: (1, sign) for name, sign in {"scale": 1, **aliases}.items()},
         "time ratio" if logarithmic else None,
         direction=-1,
@@ -155,7 +176,7 @@ def _gamma() -> Entry:
     distribution = Distribution(gamma.Gamma(), inverse=inverse, expectation=lambda theta: np.exp(theta[1] - theta[0]))
 
     def start(guess: Guess) -> list[float]:
-        shape = np.log((1 + np.hypot(1, 1.5 * guess.spread)) / 2) - 2 * np.log(guess.spread)
+        shape = np.log((1 + np.hypot(1, 1.5 * guess.sd)) / 2) - 2 * np.log(guess.sd)
         return [shape + np.log(guess.rate), shape]
 
     return Entry("Gamma", distribution, ("Log(rate)", "Log(shape)"), start, {"shape": (1, 1)}, "rate ratio", 1)
@@ -173,7 +194,7 @@ def _generalised_gamma() -> Entry:
         own, tilted = (
             kernel.evaluate(Kind.DENSITY, zero[None], np.array([zero, zero, v]))[0] for v in (q, q / np.sqrt(1 + x))
         )
-        bend = np.where(np.abs(x) < 1e-4, 0.5 - x / 6 + x * x / 12, ((1 + x) * np.log1p(x) - x) / x**2)
+        bend = np.where(np.abs(x) < _SERIES_BELOW, 0.5 - x / 6 + x * x / 12, ((1 + x) * np.log1p(x) - x) / x**2)
         return np.where(x <= -1, np.inf, np.exp(theta[0] + sigma**2 * bend + own - tilted - np.log1p(x) / 2))
 
     def inverse(level: np.ndarray, theta: np.ndarray) -> np.ndarray:
@@ -183,7 +204,7 @@ def _generalised_gamma() -> Entry:
         "Generalised gamma",
         Distribution(kernel, inverse=inverse, expectation=expectation),
         ("mu", "Log(sigma)", "Q"),
-        lambda guess: [guess.centre + guess.spread / 2, np.log(guess.spread), 0.5],
+        lambda guess: [guess.centre + guess.sd / 2, np.log(guess.sd), 0.5],
         {"sigma": (1, 1), "Q": (2, 1)},
         "time ratio",
         direction=-1,
@@ -261,7 +282,7 @@ def _spline(knots: np.ndarray, scale: str) -> Entry:
         "Royston-Parmar spline",
         Distribution(kernel, inverse=inverse),
         tuple(f"gamma{k}" for k in range(size)),
-        lambda guess: [-guess.centre / guess.spread - 0.5, 1 / guess.spread] + [0] * (size - 2),
+        lambda guess: [-guess.centre / guess.sd - 0.5, 1 / guess.sd] + [0] * (size - 2),
         {f"gamma{k}": (k, 1) for k in range(1, size)},
         ratio,
         direction=1,
@@ -281,7 +302,7 @@ class Listing(NamedTuple):
     @property
     def arguments(self) -> tuple[str, ...]:
         """Those of survreg that it reads."""
-        return ("scale",) * self.scalable + self.settings.arguments
+        return ("scale", *self.settings.arguments) if self.scalable else self.settings.arguments
 
     @property
     def takes(self) -> frozenset[str]:

@@ -2,69 +2,118 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, number, numbers, probabilities, whole
+from survstat._util.arguments import choice, flag, probabilities
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import check_cells
 from survstat.curves.parametric import ParametricCurves
-from survstat.formula import Design
+from survstat.data.rows import Rows
 from survstat.formula.syntax import walk
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.display import summarise
 from survstat.models.survreg.families import FAMILIES, Entry, entry_of
-from survstat.models.survreg.layout import Layout, lay_out
+from survstat.models.survreg.layout import ParameterLayout, lay_out
 from survstat.models.survreg.options import check_anc
-from survstat.models.survreg.problem import Problem, null_layout
+from survstat.models.survreg.problem import SurvregProblem
 from survstat.models.survreg.residuals import RESIDUALS, residuals
+from survstat.results.codecs import Array, Json, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Env
 from survstat.results.hypotheses import ChiSquare
+from survstat.results.lazy import Lazy
 from survstat.results.regression import RegressionFit
-from survstat.results.rows import Rows
+from survstat.results.saving import Reader, require, saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
+    from survstat.data.table import Data
+
+_DEFAULT_TIMES = 201  # at which curves are shown, which is enough for them to look smooth
+_MEAN_STEP = 1e-3  # of a standard error, for the slopes of a mean, whose quadrature is too rough for a shorter one
+_LEAST_SCALE = 1e-300  # that a saved file may have, so that its logarithm is finite
+
+
+def _checked_settings(raw: Any, file: Reader) -> dict[str, Any]:
+    return FAMILIES[file["dist"]].settings.check(raw)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SurvregFit(RegressionFit):
-    """What `survreg` returns.
+    """A parametric regression, as `survreg` returns it. It is read-only.
 
-    Attributes:
-        dist: The family.
+    Attributes
+    ----------
+    dist : str
+        The family.
+    coef, se : Series
+        The coefficients and their standard errors. For R's families they leave out `Log(scale)`, as R's do.
+    vcov : DataFrame
+        The covariance of all the parameters.
+    scale : float or Series
+        The scale of one of R's families.
+    loglik, null_loglik, aic : float
+        The log-likelihood of the times themselves, so that families can be compared; that without covariates; and AIC.
+    lr_test : ChiSquare
+        The likelihood-ratio test of the covariates.
+    ratio_name : str or None
+        What exp(coef) is.
+    breaks, knots : ndarray
+        Those of a piecewise exponential, and of a spline.
+
+    See Also
+    --------
+    survreg : Fits one.
+
+    References
+    ----------
+    Escobar and Meeker (1992). Assessing influence in regression analysis with censored data. Biometrics 48, 507-528.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.survreg("Surv(time, status) ~ age + sex", lung)
+    >>> fit.ratio_name, round(fit.scale, 2), round(fit.loglik - fit.null_loglik, 1), fit.lr_test.df
+    ('time ratio', 0.75, 6.8, 2)
+    >>> ss.survreg("Surv(time, status) ~ sex", lung, "piecewise", breaks=[365]).breaks
+    array([365.])
+    >>> ss.survreg("Surv(time, status) ~ sex", lung, "spline", k=1).knots.round(1)
+    array([1.6, 5.4, 6.8])
     """
 
     kind: ClassVar[str] = "survreg"
     _own_types: ClassVar[tuple[str, ...]] = ("response", "lp", "linear", "link", "terms", "quantile", "uquantile")
 
-    dist: str
+    dist: str = field(metadata=saved(Text(FAMILIES)))
     loglik: float
-    _settings: dict[str, Any]
-    _fixed_scale: float | None
-    _known_null: tuple[float, int] | None  # None if it is fitted on first use
-    _span: tuple[float, float]
-    _means: np.ndarray  # of the formula's columns
+    _settings: dict[str, Any] = field(metadata=saved(Json(_checked_settings)))
+    _fixed_scale: float | None = field(metadata=saved(Nullable(Number(least=_LEAST_SCALE)), "scale"))
+    # The first and the last time of the default curves.
+    _span: tuple[float, float] = field(metadata=saved(ListOf(Number(), 2)))
+    # Of the formula's columns.
+    _means: np.ndarray = field(metadata=saved(Array("columns")))
 
     @property
     def _entry(self) -> Entry:
         return entry_of(self.dist, self._settings)
 
-    def _layout(self, rows: Rows | None) -> Layout:
+    def _layout(self, rows: Rows | None) -> ParameterLayout:
         return lay_out(self._entry, self.design, self._fixed_scale, rows)[0]
 
     @property
     def _columns(self) -> slice:
         """Where the formula's columns are among the parameters."""
-        first = self._layout(None).parts[0].size if self.design.intercept else 0
+        first = self._layout(None).components[0].size if self.design.intercept else 0
         return slice(first, first + len(self._means))
 
     @property
@@ -101,8 +150,9 @@ class SurvregFit(RegressionFit):
         if self._entry.direction > 0:
             return float("nan")
         levels = self.design.strata_levels
+        spans = [span for component, span in self._layout(None).spans if component.parameter == 1]
         with np.errstate(over="ignore"):  # it is the scale where the ancillary columns are 0, which may be far away
-            values = np.exp(self._parameters[[span for p, span in self._layout(None).spans() if p.parameter == 1][-1]])
+            values = np.exp(self._parameters[spans[-1]])
         return pd.Series(values, list(levels), name="scale") if levels else float(values[0])
 
     @property
@@ -115,35 +165,72 @@ class SurvregFit(RegressionFit):
         """A spline's knots as log times, the boundary knots included. Other families have none."""
         return np.array(self._settings.get("knots", ()), dtype=float)
 
-    @cached_property
+    @Lazy
     def _null(self) -> tuple[float, int]:
-        if self._known_null is not None:
-            return self._known_null
+        """The log-likelihood and the degrees of freedom of the model with no columns."""
         rows = self._rows("null_loglik")
-        with ThreadPool(1) as thread_pool:
-            return Problem(
-                self._entry, rows.y, rows.weights, null_layout(self._layout(rows)), thread_pool
-            ).null_result()
+        with ThreadPool(1) as pool:
+            return SurvregProblem(self._entry, rows.y, rows.weights, self._layout(rows).null(), pool).null_result()
 
-    @property
+    @stored(Number())
     def null_loglik(self) -> float:
         """The log-likelihood with an intercept, strata and offsets only."""
         return self._null[0]
 
+    @stored(Whole())
+    def _null_df(self) -> int:
+        return self._null[1]
+
     @property
     def lr_test(self) -> ChiSquare:
         """The likelihood-ratio test against the model with an intercept only."""
-        return ChiSquare(2 * (self.loglik - self.null_loglik), self.df - self._null[1])
+        return self.inference.lr_test(self.loglik, self.null_loglik, self._null_df)
 
     def summary(self, level: float = 0.95) -> Summary:
-        """R's table of all parameters, with ratios and their intervals. `.coefficients` has it as numbers."""
+        """R's table of all the parameters, with ratios and their intervals.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX, and `coefficients` has the table as numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.summary().coefficients.loc["sex", ["ratio", "ratio_lower", "ratio_upper"]].round(1).tolist()
+        [1.5, 1.2, 1.9]
+        """
+        normal_quantile("level", level)
         return summarise(self, level)
 
     def __repr__(self) -> str:
-        return summarise(self, 0.95, brief=True).as_text()
+        return summarise(self, None).as_text()
 
     def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot of the ratios. A model with none is drawn as `plot_fit` does."""
+        """Draw a forest plot of the ratios. A model with none is drawn as `plot_fit` does.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ax = ss.survreg("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot()
+        """
         if self._ratio_rows:
             return super().plot(ax, level)
         if self._training is not None:
@@ -152,15 +239,32 @@ class SurvregFit(RegressionFit):
             raise InputError("the model has no ratios to plot; for its curves, use fit.plot_fit(data=...)")
         return self.curves(pd.DataFrame(index=[self._entry.title])).plot(ax, conf_int=level)
 
-    def plot_fit(self, by: str | None = None, data: Any = None, *, ax: Axes | None = None, env: Env = None) -> Axes:
+    def plot_fit(
+        self, by: str | None = None, data: Data | None = None, *, ax: Axes | None = None, env: Env = None
+    ) -> Axes:
         """Draw the mean fitted curve over the Kaplan-Meier curve (Turnbull's for left- or interval-censored rows).
 
-        Args:
-            by: A column of `data` whose values make the groups. By default the groups are the fit's strata, or the
-                distinct rows of covariates if there are at most six.
-            data: The rows to compare on. By default, those of the fit.
-            ax: The axes to draw on; by default those of a new figure.
-            env: Outside variables and functions that the formula names, if they differ from the fit's.
+        Parameters
+        ----------
+        by : str, optional
+            A column of `data` whose values make the groups. By default the groups are the fit's strata, or the
+            distinct rows of covariates if there are at most six.
+        data : DataFrame, optional
+            The rows to compare on. By default, those of the fit.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> ax = fit.plot_fit()
         """
         from survstat.plots.parametric import plot_fit
 
@@ -169,25 +273,46 @@ class SurvregFit(RegressionFit):
     def residuals(self, type: str = "response", *, weighted: bool = False) -> pd.Series | pd.DataFrame:
         """Residuals of the rows used.
 
-        Args:
-            type: R's "response", "deviance", "working", "dfbeta", "dfbetas", "ldcase", "ldresp", "ldshape" or "matrix";
-                or "coxsnell", the cumulative hazard at the row's time.
-            weighted: Whether they are multiplied by the case weights.
+        Parameters
+        ----------
+        type : str
+            - "response": the time minus the "response" prediction.
+            - "deviance": the signed root of twice the gain in log-likelihood if the row had its own linear predictor.
+              It is positive for a late event.
+            - "working": Newton's step in the row's linear predictor.
+            - "dfbeta", "dfbetas": the row's effect on each parameter, plain or in standard errors.
+            - "ldcase", "ldresp", "ldshape": the likelihood's displacement by the row's weight, time or scale.
+            - "matrix": the row's log-likelihood and its derivatives, as `g`, `dg`, `ddg`, `ds`, `dds` and `dsg`.
+            - "coxsnell": the cumulative hazard from entry to the row's time.
+
+            "ldresp", "ldshape" and "matrix" are for R's families.
+        weighted : bool
+            Whether they are multiplied by the case weights.
+
+        Returns
+        -------
+        Series or DataFrame
+            A value for each row, or for "dfbeta", "dfbetas" and "matrix", several.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> round(float(fit.residuals("coxsnell").sum())) == fit.nevent
+        True
         """
         return residuals(self, self._rows("residuals"), choice("type", type, RESIDUALS), flag("weighted", weighted))
 
     def _theta(self, rows: Rows) -> np.ndarray:
         """The family's parameters x rows, all NaN in an incomplete row."""
         theta = self._layout(rows).scores(np.nan_to_num(self._parameters))
-        if (complete := getattr(rows, "complete", None)) is not None:
-            theta[:, ~complete] = np.nan
+        theta[:, ~rows.complete] = np.nan
         return theta
 
     def _curves(self, rows: Rows) -> ParametricCurves:
         entry = self._entry
-        layout = self._layout(rows)
-        times = np.union1d(np.linspace(*self._span, 201), entry.bends[entry.bends < self._span[1]])
-        covariance = partial(_covariance_of, layout, self._covariance)
+        times = np.union1d(np.linspace(*self._span, _DEFAULT_TIMES), entry.bends[entry.bends < self._span[1]])
+        covariance = partial(self._layout(rows).covariance, self._covariance)
         return ParametricCurves(rows.index, times, entry.distribution, self._theta(rows), covariance)
 
     def _risk(self, rows: Rows) -> np.ndarray:
@@ -204,6 +329,7 @@ class SurvregFit(RegressionFit):
             return np.where(np.isinf(median), 0.5 - np.exp(plateau), 1 / median)
 
     def _response(self, theta: np.ndarray) -> np.ndarray:
+        """For R's families the location on the scale of time, and for the others the mean."""
         distribution = self._entry.distribution
         if self._entry.classic:
             return distribution.outer(theta[0])
@@ -211,7 +337,7 @@ class SurvregFit(RegressionFit):
 
     def predict(
         self,
-        newdata: Any = None,
+        newdata: Data | None = None,
         type: str = "response",
         times: ArrayLike | None = None,
         *,
@@ -223,16 +349,42 @@ class SurvregFit(RegressionFit):
     ) -> pd.DataFrame | pd.Series:
         """Predict for each row of `newdata`, or else for each row used in the fit. Missing covariates give NaN.
 
-        Args:
-            newdata: A frame or a dict of columns.
-            type: "response" is the linear predictor on the scale of time for R's families, and the mean for the
-                others. "lp" is the linear predictor, and "terms" each term's centred share of it. "quantile" gives
-                times, and "uquantile" their logarithms in a family of log times. The types of every fit work too.
-            times: For "survivalcurve" and "prob_times", where to evaluate the curves.
-            p: For quantiles, the probabilities; by default 0.1 and 0.9. Several give a column each.
-            se_fit: Whether to return a frame with the columns `fit` and `se_fit`.
-            add_zero: Whether curves begin at time 0. By default they do, unless `times` is given.
-            env: Outside variables and functions that the formula names, if they differ from the fit's.
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            A frame or a dict of columns.
+        type : str
+            - "response": for R's families, the linear predictor on the scale of time; for the others, the mean.
+            - "lp", "linear", "link": the linear predictor, with any offset.
+            - "terms": each term's share of it, centred.
+            - "quantile": the times at the probabilities `p`. "uquantile" gives their logarithms in a family of log T.
+            - "survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk": as for every fit.
+        times : array-like, optional
+            For "survivalcurve" and "prob_times", where to evaluate the curves.
+        p : float or array-like, optional
+            For quantiles, the probabilities; by default 0.1 and 0.9. Several give a column each.
+        se_fit : bool
+            Whether to give standard errors too, which the first four kinds of `type` have.
+        cause : None
+            It is for models of competing risks.
+        add_zero : bool, optional
+            Whether curves begin at time 0. By default they do, unless `times` is given.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        Series or DataFrame
+            With `se_fit`, a frame with the columns `fit` and `se_fit`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.predict({"sex": [1, 2]}, "lp", se_fit=True).round(2)
+            fit  se_fit
+        0  5.88    0.07
+        1  6.28    0.10
         """
         type = self._checked_type(type, times, cause)
         if p is not None and "quantile" not in type:
@@ -261,39 +413,45 @@ class SurvregFit(RegressionFit):
         return pd.concat(shaped, axis=1, keys=["fit", "se_fit"]) if se_fit else shaped[0]
 
     def _located(self, rows: Rows, response: bool, errors: bool) -> list[np.ndarray]:
+        """The `response` or else the linear predictor, and with `errors` its standard error."""
         theta = self._theta(rows)
         entry = self._entry
         values = self._response(theta) if response else theta[0]
         if not errors:
             return [values]
-        spread = self._layout(rows).covariance(self._covariance)
+        covariance = self._layout(rows).covariance(self._covariance, slice(None))
         slopes = np.zeros(theta.shape)
         with np.errstate(all="ignore"):
             if response and not entry.classic:
-                for k, step in enumerate(1e-3 * np.sqrt(spread.diagonal().T)):
+                for k, step in enumerate(_MEAN_STEP * np.sqrt(covariance.diagonal().T)):
                     shift = np.outer(np.arange(len(theta)) == k, step)
                     change = self._response(theta + shift) - self._response(theta - shift)
                     slopes[k] = np.where(step == 0, 0, change / (2 * step))
+            elif response and entry.distribution.kernel.logarithmic:
+                slopes[0] = values
             else:
-                slopes[0] = values if response and entry.distribution.kernel.logarithmic else 1 + 0 * values
-            return [values, np.sqrt(np.einsum("ji,jki,ki->i", slopes, spread, slopes))]
+                slopes[0] = np.where(np.isnan(values), np.nan, 1)
+            return [values, np.sqrt(np.einsum("ji,jki,ki->i", slopes, covariance, slopes))]
 
     def _terms(self, rows: Rows, errors: bool) -> list[np.ndarray]:
         columns = self._columns
         assign = self.design.assign
         coefficients = np.nan_to_num(self._parameters[columns])
         covariance = self._covariance[columns, columns]
-        results = np.empty((1 + errors, len(self.terms), len(rows.x)))
+        check_cells(len(rows), len(self.terms))
+        matrix = rows.matrix.centred(self._means) if self.design.intercept else rows.matrix
+        results = np.empty((2 if errors else 1, len(self.terms), len(rows)))
         for term in range(len(self.terms)):
             own = np.flatnonzero(assign == term)
-            x = rows.x[:, own] - self.design.intercept * self._means[own]
-            results[0, term] = x @ coefficients[own]
+            x = matrix.select(own)
+            results[0, term] = x.matvec(coefficients[own])
             if errors:
-                results[1, term] = np.sqrt((x @ covariance[np.ix_(own, own)] * x).sum(axis=1))
+                results[1, term] = np.sqrt(np.maximum(x.quadratic_forms(covariance[np.ix_(own, own)]), 0))
         return list(results)
 
     def _quantiles(self, rows: Rows, shares: np.ndarray, errors: bool, outer: bool) -> list[np.ndarray]:
-        check_cells(len(rows.x), len(shares))
+        """Shares x rows, and with `errors` their standard errors: as times if `outer`, else on the kernel's scale."""
+        check_cells(len(rows), len(shares))
         curves = self._curves(rows)
         distribution = curves._distribution
         with np.errstate(divide="ignore"):
@@ -305,12 +463,32 @@ class SurvregFit(RegressionFit):
         return results
 
     def quantile(
-        self, newdata: Any = None, p: ArrayLike = 0.5, level: float = 0.95, *, env: Env = None
+        self, newdata: Data | None = None, p: ArrayLike = 0.5, level: float = 0.95, *, env: Env = None
     ) -> pd.DataFrame:
-        """Quantiles of the event time with intervals, in the columns `p`, `time`, `se`, `lower` and `upper`.
+        """Quantiles of the event time, with intervals that are symmetric in log time where times are positive.
 
-        Each row of `newdata`, or else of the fit, has a line for each `p`. Where times are positive, the intervals
-        are symmetric in log time.
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            A frame or a dict of columns. By default, the rows used in the fit.
+        p : float or array-like
+            The probabilities that the event has happened.
+        level : float
+            The coverage of the intervals.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        DataFrame
+            A line for each row and each `p`, with the columns `p`, `time`, `se`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.quantile({"sex": [1, 2]})["time"].round(-1).tolist()
+        [270.0, 400.0]
         """
         rows = self._rows_of(newdata, env)
         shares = probabilities("p", p)
@@ -319,51 +497,31 @@ class SurvregFit(RegressionFit):
         with np.errstate(all="ignore"):
             reach = np.outer([-z, z], error)
             lower, upper = time * np.exp(reach / time) if self._entry.distribution.positive else time + reach
-        table = {"p": np.tile(shares, len(rows.x)), "time": time, "se": error, "lower": lower, "upper": upper}
+        table = {"p": np.tile(shares, len(rows)), "time": time, "se": error, "lower": lower, "upper": upper}
         return pd.DataFrame(table, rows.index.repeat(len(shares)))
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         rows = self._rows("anova")
         layout = self._layout(rows)
+        place = int(self.design.intercept)  # of the formula's columns among the components
         results = []
-        place = int(self.design.intercept)
-        with ThreadPool() as thread_pool:
-            problem = Problem(self._entry, rows.y, rows.weights, null_layout(layout), thread_pool)
+        with ThreadPool() as pool:
+            problem = SurvregProblem(self._entry, rows.y, rows.weights, layout.null(), pool)
             for width in self.design.layout.starts[:-1]:
-                kept = [layout.parts[place]._replace(size=width, x=rows.x[:, :width])] if width else []
-                fewer = replace(layout, parts=[*layout.parts[:place], *kept, *layout.parts[place + 1 :]])
-                optimum = problem.solve(fewer).optimum
-                results.append((-float(optimum.value), float(np.count_nonzero(~optimum.aliased))))
+                components = list(layout.components)
+                if width:
+                    components[place] = replace(components[place], size=width, x=rows.matrix.select(np.arange(width)))
+                else:
+                    del components[place]
+                nested = problem.solve(replace(layout, components=components)).fit
+                results.append((nested.loglik, nested.df))
         return [*results, (self.loglik, self.df)]
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        values |= {"dist": self.dist, "settings": self._settings, "scale": self._fixed_scale, "span": list(self._span)}
-        return values | {"null_loglik": self.null_loglik, "null_df": self._null[1]}, arrays | {"means": self._means}
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields = super()._restore(values, arrays, design)
-        dist = choice("dist", values["dist"], list(FAMILIES))
-        settings = FAMILIES[dist].settings.check(values["settings"])
-        span = numbers("span", values["span"])
-        entry = entry_of(dist, settings)
-        scale = None if values["scale"] is None else number("scale", values["scale"], least=1e-300)
-        check_anc(dist, entry, design.extra, scale)
-        if (scale is not None and not entry.classic) or span.shape != (2,) or span[0] >= span[1]:
-            raise ValueError("its scale or its span of times makes no sense")
-        names = tuple(lay_out(entry, design, scale, None)[1])
-        if names != fields["_names"] or arrays["means"].shape != (len(design.names),):
-            raise ValueError("its coefficients do not match its family and formula")
-        return fields | {
-            "dist": dist,
-            "_settings": settings,
-            "_fixed_scale": scale,
-            "_known_null": (number("null_loglik", values["null_loglik"]), whole("null_df", values["null_df"], least=0)),
-            "_span": tuple(span.tolist()),
-            "_means": arrays["means"],
-        }
-
-
-def _covariance_of(layout: Layout, covariance: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return layout.take(rows).covariance(covariance)
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        entry = self._entry
+        check_anc(self.dist, entry, self.design.extra, self._fixed_scale)
+        require(self._fixed_scale is None or entry.classic, "its family has no scale to fix")
+        require(self._span[0] < self._span[1], "its span of times makes no sense")
+        names = lay_out(entry, self.design, self._fixed_scale, None)[1]
+        require(tuple(names) == self._names, "its coefficients do not match its family and formula")

@@ -11,31 +11,52 @@ import numpy as np
 from survstat._util.arguments import numbers, whole
 from survstat._util.errors import FormulaError, InputError, warn
 from survstat._util.threads import ThreadPool
-from survstat.fitting.calls import describe_call
+from survstat.data.rows import codes_of
 from survstat.fitting.checks import check_response
-from survstat.fitting.frames import Frames, read_frames
-from survstat.formula import ModelFrame, codes_of
+from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.frames import Frames
+from survstat.formula import ModelFrame
 from survstat.losses.parametric.family import Kind
-from survstat.models.survreg.families import ARGUMENTS, FAMILIES, entry_of
+from survstat.models.survreg.families import FAMILIES, entry_of
 from survstat.models.survreg.fit import SurvregFit
-from survstat.models.survreg.layout import Layout, lay_out
-from survstat.models.survreg.options import check_anc, read_anc, read_dist, read_scale
-from survstat.models.survreg.problem import Problem, null_layout
+from survstat.models.survreg.layout import ParameterLayout, lay_out
+from survstat.models.survreg.options import (
+    SurvregOptions,
+    check_anc,
+    check_family_arguments,
+    read_anc,
+    read_dist,
+    read_scale,
+)
+from survstat.models.survreg.problem import MAXIT, SurvregProblem
 from survstat.optimize.likelihood import Optimum
 from survstat.results.fit import Env
 from survstat.results.regression import report_trouble
-from survstat.results.rows import Training
 from survstat.results.variance import has_sampling_weights, is_robust
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-MOST_PARAMETERS = 5000
+    from survstat.data.table import Data
+
+MOST_PARAMETERS = 5000  # whose covariance takes 200 MB
+_CHECKED_TIMES = 100  # at which a spline's hazard is checked, which is several between any two knots
+_CHECKED_ROWS = 200  # for which it is
 
 
+@Declaration(
+    specials=("strata", "cluster", "offset"),
+    extra=lambda given: read_anc(given["anc"]),
+    optional_intercept=True,
+    # Near ties matter only where the likelihood jumps, as it does at a break.
+    merge_ties=lambda given: "breaks" in FAMILIES[read_dist(given["dist"])].arguments,
+    most_columns=MOST_PARAMETERS,
+    dask=True,
+)
 def survreg(
+    call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     dist: str = "weibull",
     *,
     scale: float | str | None = None,
@@ -47,7 +68,7 @@ def survreg(
     bknots: ArrayLike | None = None,
     robust: bool | None = None,
     init: ArrayLike | None = None,
-    maxit: int = 500,
+    maxit: int = MAXIT,
     weights: str | ArrayLike | None = None,
     subset: str | ArrayLike | None = None,
     env: Env = None,
@@ -55,119 +76,164 @@ def survreg(
 ) -> SurvregFit:
     """Fit a parametric survival model by maximum likelihood.
 
-    Every family takes right, left and interval censoring, delayed entry, `strata()`, `offset()` and `cluster()`.
+    Every family takes right, left and interval censoring, delayed entry, `offset()` and `cluster()`, and unless its
+    scale is fixed, `strata()`. Sparse columns and factors of many levels are never made dense.
 
-    Args:
-        formula: As in R, with `Surv(...)` on the left: "Surv(time, status) ~ age + sex".
-        data: A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
-        dist: One of R's families: weibull, exponential, rayleigh, lognormal, loglogistic, gaussian, logistic, extreme
-            and t. Or gamma, gengamma, gompertz, piecewise (exponential) or spline (Royston-Parmar).
-        scale: For R's families, a value at which to fix the scale. For a spline: "hazard", "odds" or "normal".
-        anc: Formulas for the other parameters, such as {"shape": "~ sex"}.
-        parms: The degrees of freedom of t; by default 4.
-        breaks: Where the pieces of "piecewise" meet; by default at quantiles of the event times.
-        k: The number of inner knots of "spline", at quantiles of the log event times; by default 0.
-        knots: The inner knots themselves, as log times.
-        bknots: The two boundary knots, as log times; by default the first and the last event.
-        robust: Whether the variance is the sandwich estimate. By default it is with `cluster()`, or with weights
-            that are not whole numbers.
-        init: Where to start: values for the formula's coefficients, or for every row of `vcov`.
-        maxit: The most iterations.
-        weights: Case weights, as a column name or an array. Whole numbers count rows; others are sampling weights.
-        subset: The rows to use, as a column name, a mask or positions.
-        env: Outside variables and functions that the formulas name.
-        n_jobs: The number of threads; by default, every core. Results do not depend on it.
+    Parameters
+    ----------
+    formula : str
+        As in R, with `Surv(...)` on the left: "Surv(time, status) ~ age + sex".
+    data : DataFrame
+        A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
+    dist : str
+        One of R's families: "weibull", "exponential", "rayleigh", "lognormal", "loglogistic", "gaussian", "logistic",
+        "extreme" and "t". Or "gamma", "gengamma", "gompertz", "piecewise" (exponential) or "spline" (Royston-Parmar).
+    scale : float or str, optional
+        For R's families, a value at which to fix the scale. For a spline: "hazard" (the default), "odds" or "normal".
+    anc : mapping of str to str, optional
+        Formulas for the other parameters, such as {"shape": "~ sex"}.
+    parms : float, optional
+        The degrees of freedom of "t"; by default 4.
+    breaks : array-like, optional
+        Where the pieces of "piecewise" meet; by default at quantiles of the event times.
+    k : int, optional
+        The number of inner knots of "spline", at quantiles of the log event times; by default 0.
+    knots : array-like, optional
+        The inner knots themselves, as log times.
+    bknots : array-like, optional
+        The two boundary knots, as log times; by default the first and the last event.
+    robust : bool, optional
+        Whether the variance is the sandwich estimate. By default it is with `cluster()`, or with weights that are not
+        whole numbers.
+    init : array-like, optional
+        Where to start: values for the intercept and the formula's coefficients, or for every row of `vcov`.
+    maxit : int
+        The most iterations.
+    weights : str or array-like, optional
+        Case weights, as a column name or an array. Whole numbers count rows; others are sampling weights.
+    subset : str or array-like, optional
+        The rows to use, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formulas name.
+    n_jobs : int, optional
+        The number of threads; by default, every core. Results do not depend on it.
+
+    Returns
+    -------
+    SurvregFit
+        It has `coef`, `summary`, `predict`, `quantile`, `curves`, `residuals`, `plot_fit` and `save`.
+
+    See Also
+    --------
+    coxph : Proportional hazards, with no law for the times.
+    aftrank : Accelerated failure times, with no law for the errors.
+    anova : Likelihood-ratio tests of terms, or of nested fits.
+
+    References
+    ----------
+    Kalbfleisch and Prentice (2002). The Statistical Analysis of Failure Time Data, 2nd edition. Wiley.
+
+    Royston and Parmar (2002). Flexible parametric proportional-hazards and proportional-odds models for censored
+    survival data, with application to prognostic modelling and estimation of treatment effects. Statistics in
+    Medicine 21, 2175-2197.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.survreg("Surv(time, status) ~ age + sex", lung)
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 6.27, 'age': -0.01, 'sex': 0.38}
+    >>> ss.survreg("Surv(time, status) ~ age + sex", lung, "lognormal").aic > fit.aic
+    True
     """
-    given = dict(locals())
-    dist = read_dist(given)
-    anc = read_anc(anc)
-    thread_pool = ThreadPool(n_jobs)
-    maxit = whole("maxit", maxit, least=0)
-    fixed = read_scale(dist, scale)
-    passed = {name: given[name] for name in ("weights", "subset", "env", "n_jobs")}
-    specials = ("strata", "cluster", "offset")
-    passed["merge_ties"] = "breaks" in FAMILIES[dist].settings.arguments  # at which the likelihood jumps
-    with read_frames(
-        formula,
-        data,
-        fitter="survreg",
-        specials=specials,
-        optional_intercept=True,
-        extra=anc,
-        most_columns=MOST_PARAMETERS,
-        **passed,
-    ) as frames:
-        return _fit(frames, given, dist, anc, fixed, maxit, thread_pool)
-
-
-def _fit(
-    frames: Frames,
-    given: dict[str, Any],
-    dist: str,
-    anc: dict[str, str],
-    fixed: float | None,
-    maxit: int,
-    thread_pool: ThreadPool,
-) -> SurvregFit:
-    design = frames.design
-    breaks = given["breaks"]
-    init = given["init"]
-    frames.ask(_check_response, dist, balanced=True)
-    robust = frames.ask(partial(is_robust, given["robust"]), has_sampling_weights(frames))
-    asked = {name: given[name] for name in ARGUMENTS}
-    settings = frames.ask(
-        lambda frame: FAMILIES[dist].settings.read(asked | {"case_weights": frame.weights}, frame.y), balanced=True
+    dist = read_dist(dist)
+    family_arguments = {"scale": scale, "parms": parms, "breaks": breaks, "k": k, "knots": knots, "bknots": bknots}
+    check_family_arguments(dist, family_arguments)
+    options = SurvregOptions(
+        dist=dist,
+        family_arguments=family_arguments,
+        fixed_scale=read_scale(dist, scale),
+        anc=read_anc(anc),
+        robust=robust,
+        init=None if init is None else np.atleast_1d(numbers("init", init)),
+        maxit=whole("maxit", maxit, least=0),
     )
-    check_anc(dist, entry_of(dist, settings), anc, fixed)
-    frames.ask(_check_design, dist, fixed, balanced=True)
+    pool = ThreadPool(n_jobs)
+    with call.read_frames() as frames:
+        return frames.finish(_fit(frames, options, pool, call.text))
+
+
+def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -> SurvregFit:
+    dist = options.dist
+    frames.ask(_check_response, dist, balanced=True)
+    robust = frames.ask(partial(is_robust, options.robust), has_sampling_weights(frames))
+    settings = frames.ask(_read_settings, dist, options.family_arguments, balanced=True)
+    check_anc(dist, entry_of(dist, settings), options.anc, options.fixed_scale)
+    frames.ask(_check_design, dist, options.fixed_scale, balanced=True)
     frames.check_magnitude()
+
+    rows = frames.training
+    cluster = None if rows is None else codes_of(rows.cluster)
+    default_breaks = "breaks" in settings and options.family_arguments["breaks"] is None
+    may_merge_pieces = default_breaks and not options.anc and options.init is None
     while True:
-        entry = entry_of(dist, settings)
-        with thread_pool:
-            problem, layout, names, cluster = _problem(frames, dist, settings, fixed, thread_pool, maxit)
-            optimum, spread = problem.solve(layout, _check_size(layout, init), robust, cluster)
-        chosen = dist != "piecewise" or breaks is not None or anc or init is not None
-        if chosen or (empty := _empty_piece(layout, optimum)) is None:
+        with pool:
+            problem, layout = _problem(frames, options, settings, pool)
+            _check_size(layout, options.init)
+            estimates = problem.solve(layout, options.init, robust, cluster)
+            # A fit that keeps its rows, and did not need the null model, leaves that until it is wanted.
+            null = None if problem.one_peak and rows is not None else problem.null_result()
+        optimum = estimates.fit.optimum
+        empty = _empty_piece(layout, optimum) if may_merge_pieces else None
+        if empty is None:
             break
         settings = {"breaks": np.delete(settings["breaks"], empty - 1).tolist()}
+
     if dist == "spline" and optimum.converged:
         frames.ask(_check_rising, settings, optimum.parameters, balanced=True)
+    entry = entry_of(dist, settings)
+    names = lay_out(entry, frames.design, options.fixed_scale, None)[1]
     fit = SurvregFit(
-        call=describe_call(survreg, given),
+        call=call,
         counts=frames.counts,
         converged=report_trouble("survreg", optimum, names),
-        design=design,
+        design=frames.design,
         dist=dist,
-        loglik=-float(optimum.value),
+        loglik=estimates.fit.loglik,
         iterations=optimum.iterations,
-        _training=frames.training and frames.training.clustered(robust),
+        _training=None if rows is None else rows.clustered(robust),
         _names=tuple(names),
         _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
-        _covariance=optimum.covariance if spread is None else spread,
-        _naive_covariance=None if spread is None else optimum.covariance,
+        _covariance=optimum.covariance if estimates.robust_covariance is None else estimates.robust_covariance,
+        _naive_covariance=optimum.covariance if robust else None,
         _settings=settings,
-        _fixed_scale=fixed,
-        _known_null=None if problem.direct and frames.training else problem.null_result(),
+        _fixed_scale=options.fixed_scale,
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
         _means=frames.means(),
     )
-    return frames.finish(fit)
+    if null is not None:
+        SurvregFit._null.give(fit, null)
+    return fit
+
+
+def _read_settings(frame: ModelFrame, dist: str, family_arguments: dict[str, Any]) -> dict[str, Any]:
+    return FAMILIES[dist].settings.read(family_arguments | {"case_weights": frame.weights}, frame.y)
 
 
 def _problem(
-    frames: Frames, dist: str, settings: dict[str, Any], fixed: float | None, thread_pool: ThreadPool, maxit: int
-) -> tuple[Problem, Layout, list[str], np.ndarray | None]:
-    """The matrix layer, the model's layout and the names of its coefficients, and the codes of any clusters."""
-    entry = entry_of(dist, settings)
+    frames: Frames, options: SurvregOptions, settings: dict[str, Any], pool: ThreadPool
+) -> tuple[SurvregProblem, ParameterLayout]:
+    """The matrix layer, and the model's layout."""
     rows = frames.training
     if rows is None:
-        from survstat.distributed.survreg import SpreadProblem
+        from survstat.distributed.survreg import DaskSurvregProblem
 
-        problem = SpreadProblem(frames, dist, settings, fixed, maxit)
-        return problem, problem.whole, problem.names, None
-    layout, names = lay_out(entry, frames.design, fixed, rows)
-    cluster = codes_of(rows.cluster)
-    return Problem(entry, rows.y, rows.weights, null_layout(layout), thread_pool, maxit), layout, names, cluster
+        problem = DaskSurvregProblem(frames, options.dist, settings, options.fixed_scale, options.maxit)
+        return problem, problem.layout
+    entry = entry_of(options.dist, settings)
+    layout = lay_out(entry, frames.design, options.fixed_scale, rows)[0]
+    return SurvregProblem(entry, rows.y, rows.weights, layout.null(), pool, options.maxit), layout
 
 
 def _check_response(frame: ModelFrame, dist: str) -> None:
@@ -191,21 +257,19 @@ def _check_design(frame: ModelFrame, dist: str, scale: float | None) -> None:
             raise FormulaError(f"anc[{name!r}] cannot do without its intercept")
 
 
-def _check_size(layout: Layout, init: Any) -> np.ndarray | None:
-    """Refuse a model that is too large, and read `init`."""
+def _check_size(layout: ParameterLayout, init: np.ndarray | None) -> None:
+    """Refuse a model that is too large, or that `init` does not match."""
     if layout.size > MOST_PARAMETERS:
         raise InputError(f"the model has {layout.size:,} parameters, and survreg's limit is {MOST_PARAMETERS:,}")
-    start = None if init is None else np.atleast_1d(numbers("init", init))
-    located = sum(part.size for part in layout.parts if part.parameter == 0)
-    if start is not None and start.shape not in ((located,), (layout.size,)):
-        raise InputError(f"init must have {located} values, or {layout.size} to set every parameter, not {start.size}")
-    return start
+    located = sum(component.size for component in layout.components if component.parameter == 0)
+    if init is not None and init.shape not in ((located,), (layout.size,)):
+        raise InputError(f"init must have {located} values, or {layout.size} to set every parameter, not {init.size}")
 
 
-def _empty_piece(layout: Layout, optimum: Optimum) -> int | None:
+def _empty_piece(layout: ParameterLayout, optimum: Optimum) -> int | None:
     """A piece after the first with no finite hazard, as intervals or a small stratum can leave it, to be merged."""
     lost = optimum.diverging | optimum.aliased
-    pieces = [part.parameter for part, span in layout.spans() if part.parameter and lost[span].any()]
+    pieces = [component.parameter for component, span in layout.spans if component.parameter and lost[span].any()]
     return min(pieces, default=None)
 
 
@@ -218,11 +282,12 @@ def _span(frame: ModelFrame, positive: bool) -> tuple[float, float]:
 
 
 def _check_rising(frame: ModelFrame, settings: dict[str, Any], coefficients: np.ndarray) -> None:
+    """Warn of a spline whose cumulative hazard falls somewhere between its boundary knots."""
     entry = entry_of("spline", settings)
     knots = settings["knots"]
-    layout = lay_out(entry, frame.design, None, Training.of(frame))[0]
-    grid = np.linspace(knots[0], knots[-1], 100)[:, None]
-    theta = layout.take(slice(None, None, layout.n // 200 + 1)).scores(coefficients)
+    layout = lay_out(entry, frame.design, None, frame)[0]
+    grid = np.linspace(knots[0], knots[-1], _CHECKED_TIMES)[:, None]
+    theta = layout.take(slice(None, None, layout.n // _CHECKED_ROWS + 1)).scores(coefficients)
     falling = (entry.distribution.evaluate(Kind.HAZARD, grid, theta) == -np.inf).any(axis=1)
     if falling.any():
         warn(

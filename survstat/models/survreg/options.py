@@ -1,23 +1,39 @@
 """survreg's arguments."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from survstat._util.arguments import choice, number
 from survstat._util.errors import InputError
-from survstat.models.survreg.families import ARGUMENTS, FAMILIES, Entry
+from survstat.models.survreg.families import FAMILIES, Entry
 
 _SYNONYMS = {"loggaussian": "lognormal", "lnorm": "lognormal", "llogis": "loglogistic", "exp": "exponential"}
 
 
-def read_dist(given: Mapping[str, Any]) -> str:
-    dist = given["dist"]
-    dist = choice("dist", _SYNONYMS.get(dist, dist) if isinstance(dist, str) else dist, list(FAMILIES))
-    for name in ARGUMENTS:
-        if name != "scale" and given[name] is not None and name not in FAMILIES[dist].arguments:
+class SurvregOptions(NamedTuple):
+    """The checked arguments of `survreg`, but for those that choose its rows."""
+
+    dist: str
+    family_arguments: dict[str, Any]  # by name, as `Settings.read` takes them
+    fixed_scale: float | None
+    anc: dict[str, str]
+    robust: bool | None
+    init: np.ndarray | None
+    maxit: int
+
+
+def read_dist(dist: object) -> str:
+    return choice("dist", _SYNONYMS.get(dist, dist) if isinstance(dist, str) else dist, list(FAMILIES))
+
+
+def check_family_arguments(dist: str, given: Mapping[str, Any]) -> None:
+    """Refuse an argument that is for another family. `read_scale` sees to `scale`."""
+    for name, value in given.items():
+        if name != "scale" and value is not None and name not in FAMILIES[dist].arguments:
             owners = " or ".join(repr(other) for other, family in FAMILIES.items() if name in family.arguments)
             raise InputError(f"{name} is for dist={owners}, not {dist!r}")
-    return dist
 
 
 def read_scale(dist: str, scale: Any) -> float | None:

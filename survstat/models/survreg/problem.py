@@ -1,242 +1,240 @@
 """The matrix layer of survreg: a family, a response and a layout of columns become estimates."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat._util.ordering import middles
 from survstat._util.threads import ThreadPool
 from survstat.data.surv import Surv
+from survstat.linear.penalty import Penalty
 from survstat.losses.parametric.likelihood import ParametricLoss
-from survstat.models.survreg.families import Entry, Guess
-from survstat.models.survreg.layout import Layout, Part
-from survstat.models.survreg.products import Passes
-from survstat.models.survreg.sums import Sums
-from survstat.optimize.cholesky import Cholesky
-from survstat.optimize.likelihood import Optimum, aliased_columns, fit_likelihood
+from survstat.models.survreg.families import Entry
+from survstat.models.survreg.layout import Component, ParameterLayout
+from survstat.models.survreg.start import crude_constants
+from survstat.models.survreg.start import typical_times as typical_times
+from survstat.models.survreg.sums import Centring, SurvregSums
+from survstat.optimize.cholesky import Cholesky, aliased_columns
+from survstat.optimize.likelihood import Optimum, PenalisedFit, fit_penalised
+from survstat.results.variance import robust_covariance
 
-_SAMPLE = 2000
-_FEW = 2000
+MAXIT = 500
+_SAMPLE_ROWS = 2000  # whose mean curvature is near enough for a preconditioner
+_FEW_ROWS = 2000  # with fewer, the optimiser's last small step can show in the sixth digit of the standard errors
+_LARGEST_CURVATURE = 1e300  # beyond which a Hessian cannot be factored without overflow
+_NO_CURVATURE = 1e-14  # the share of the curvature expected, below which what is left is rounding
+_NO_PENALTY = Penalty()
 
 
 def loss_of(entry: Entry, y: Surv, weights: np.ndarray | None) -> ParametricLoss:
     return ParametricLoss(entry.distribution.kernel, entry.distribution.positive, y.lower, y.upper, y.entry, weights)
 
 
-def cost_of(entry: Entry) -> int:
-    """Roughly the work in a row."""
-    return 1 if entry.classic else 8
+def row_cost(entry: Entry) -> int:
+    """Roughly the work in a row's likelihood, in multiplications."""
+    return 12 if entry.classic else 96
 
 
-def typical_times(y: Surv, positive: bool) -> np.ndarray:
-    """One time for each row: its own, or the middle of its interval."""
-    if y.type not in ("left", "interval"):
-        return y.lower
-    lower = np.maximum(y.lower, 0) if positive else np.where(y.lower == -np.inf, y.upper, y.lower)
-    return middles(lower, np.where(y.upper == np.inf, lower, y.upper))
+def fit_constants(entry: Entry, y: Surv, weights: np.ndarray | None, base: np.ndarray, count: int) -> np.ndarray:
+    """The best values to add to the first `count` of the parameters `base`; rough ones if there is no finite best."""
+    null = ParameterLayout([Component(k, 1) for k in range(count)], base, None, len(y))
+    with ThreadPool(1) as pool:
+        problem = SurvregProblem(entry, y, weights, null, pool)
+        return problem.null.parameters if _is_finite_peak(problem.null) else problem.crude
 
 
-class Solution(NamedTuple):
-    optimum: Optimum  # for the columns as given
-    robust: np.ndarray | None
+class Estimates(NamedTuple):
+    """A fit, for the columns as they were given."""
+
+    fit: PenalisedFit
+    robust_covariance: np.ndarray | None
 
 
-class Problem:
-    """One family and one response, to be fitted with any columns. `null` has a constant for each parameter."""
+class SurvregProblem:
+    """One family and one response, to be fitted with any columns.
+
+    Attributes
+    ----------
+    null_layout : ParameterLayout
+        The model with nothing but constants.
+    crude : ndarray
+        Rough values for those.
+    one_peak : bool
+        Whether the likelihood is known to have one maximum at most, which `crude` is then a good enough start for.
+    """
 
     def __init__(
-        self, entry: Entry, y: Surv, weights: np.ndarray | None, null: Layout, thread_pool: ThreadPool, maxit: int = 500
+        self,
+        entry: Entry,
+        y: Surv,
+        weights: np.ndarray | None,
+        null_layout: ParameterLayout,
+        pool: ThreadPool,
+        maxit: int = MAXIT,
     ) -> None:
-        self.loss = loss_of(entry, y, weights)
-        self.thread_pool = thread_pool
+        self._entry = entry
+        self._y = y
+        self._loss = loss_of(entry, y, weights)
+        self._pool = pool
         self.maxit = maxit
-        self.layout = null
+        self.null_layout = null_layout
         self.n = len(y)
-        self.unit = float(np.add.reduce(self.loss.weights)) / len(y)
-        self.cost = cost_of(entry)
-        step = slice(None, None, len(y) // _SAMPLE + 1)
-        self.sample = self.loss, null
-        if step.step > 1:
-            self.sample = loss_of(entry, y[step], None if weights is None else weights[step]), null.take(step)
-        theta = np.array(entry.start(_guess(entry, y, null)), dtype=float)
-        if null.offset is not None:
-            theta[0] -= np.median(null.offset[step])
-        self.crude = np.concatenate([np.full(part.size, theta[part.parameter]) for part in null.parts])
-        # With few rows, the null model costs as much as the model itself. These likelihoods have one peak without it.
-        self.direct = entry.single_peak and len(y) <= _FEW and y.entry is None and null.size <= 2
+        self.unit = float(self._loss.weights.mean())
+        self.crude = crude_constants(entry, y, null_layout)
+        self.one_peak = entry.single_peak and y.entry is None and null_layout.size <= len(entry.names)
 
     @cached_property
     def null(self) -> Optimum:
-        return self._descend(self._sums(self.layout), self.layout, self.crude, self.crude, 500)
-
-    def _sums(self, layout: Layout) -> Sums:
-        return Sums(self.loss, layout, self.thread_pool, self.cost)
-
-    def _products(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """The weighted inner products of the first part's columns, and their weighted sums."""
-        gram = Passes(replace(layout, parts=[layout.parts[0], Part(0, 1)])).gram(self.loss.weights)
-        return gram[:-1, :-1], gram[:-1, -1]
+        """The fit of the null model."""
+        layout = self.null_layout
+        sums = self._sums(layout)
+        return self._fit_from(self.crude, self.crude, sums, layout, sums.gram(), _NO_PENALTY, MAXIT).optimum
 
     def null_result(self) -> tuple[float, int]:
         """The null model's log-likelihood and degrees of freedom."""
         return -float(self.null.value), int(np.count_nonzero(~self.null.aliased))
 
-    def _constants(self, direct: bool) -> Iterator[np.ndarray]:
+    def solve(
+        self,
+        layout: ParameterLayout,
+        init: np.ndarray | None = None,
+        robust: bool = False,
+        cluster: np.ndarray | None = None,
+        penalty: Penalty = _NO_PENALTY,
+    ) -> Estimates:
+        """Fit a layout. `init` replaces the first of the starting coefficients. The `penalty` is not for constants."""
+        sums = self._sums(layout)
+        gram = sums.gram()
+        best = None
+        has_anc = any(component.parameter and component.x is not None for component in layout.components)
+        for constants in self._constants(self.one_peak and not has_anc and init is None and self.maxit > 0):
+            start = self._start(layout, constants, sums, gram)
+            if init is not None:
+                start[: len(init)] = init
+                start = sums.centring.for_centred(start)
+            found = self._fit_from(start, constants, sums, layout, gram, penalty, self.maxit)
+            if best is None or found.optimum.value < best.optimum.value:
+                best = found
+            # A run that spends its iterations on a ridge may have passed a peak, which the next start can find.
+            spent = not self.maxit or (init is not None and best.optimum.iterations >= self.maxit)
+            if best.optimum.converged or spent:
+                break
+        assert best is not None
+
+        optimum = best.optimum
+        covariance = optimum.covariance
+        if self.n <= _FEW_ROWS and _is_finite_peak(optimum) and self.maxit:
+            factor = Cholesky.of(best.penalty.added_to(sums.hessian(optimum.parameters)), ~optimum.aliased)
+            covariance = covariance if factor is None else factor.inverse()
+        centring = sums.centring
+        sandwich = None
+        if robust:
+            sandwich = robust_covariance(covariance, sums.score_crossproduct(optimum.parameters, cluster))
+            sandwich = centring.covariance_for_given(sandwich)
+        optimum = optimum._replace(
+            parameters=centring.for_given(optimum.parameters), covariance=centring.covariance_for_given(covariance)
+        )
+        return Estimates(best._replace(optimum=optimum), sandwich)
+
+    def _sums(self, layout: ParameterLayout) -> SurvregSums:
+        return SurvregSums(self._loss, layout, Centring(layout), self._pool, row_cost(self._entry))
+
+    def _constants(self, crude_first: bool) -> Iterator[np.ndarray]:
         """The constants to start from, in the order in which they are tried."""
-        if direct:
+        if crude_first:
             yield self.crude
-        if _settled(self.null):  # one that ran off to a boundary is a poor start for a model that may not
+        if _is_finite_peak(self.null):  # one that ran off to a boundary is a poor start for a model that may not
             yield self.null.parameters
-        if not direct:
+        if not crude_first:
             yield self.crude
 
-    def _information(self, constants: np.ndarray) -> np.ndarray:
+    def _start(self, layout: ParameterLayout, constants: np.ndarray, sums: SurvregSums, gram: np.ndarray) -> np.ndarray:
+        """The null model's coefficients in another layout."""
+        known = {component.parameter: constants[span] for component, span in self.null_layout.spans}
+        start = np.zeros(layout.size)
+        for component, span in layout.spans:
+            if component.x is None:
+                start[span] = known.pop(component.parameter)
+        if 0 in known and layout.components and layout.components[0].parameter == 0:
+            # There is no intercept, so the columns stand in for it: this is the regression of a constant on them.
+            component, span = layout.spans[0]
+            factor = Cholesky.forced(gram[span, span], ~aliased_columns(gram[span, span], np.zeros(component.size)))
+            start[span] = known[0].mean() * factor.unwhiten(factor.whiten(sums.column_sums()[span]))
+        return start
+
+    def mean_curvature(self, constants: np.ndarray) -> np.ndarray:
         """Roughly the mean curvature in a row's parameters, at the null model with these coefficients."""
-        loss, layout = self.sample
+        loss = self._loss
+        layout = self.null_layout
+        if self.n >= _SAMPLE_ROWS:
+            sample = slice(None, None, self.n // _SAMPLE_ROWS + 1)
+            loss = loss_of(self._entry, self._y[sample], loss.weights[sample])
+            layout = layout.take(sample)
         with np.errstate(all="ignore"):
-            curvature = np.add.reduce(loss.curvature(layout.scores(constants)), 2) / np.add.reduce(loss.weights)
-        curvature = curvature if np.isfinite(curvature).all() else np.nan_to_num(curvature)
+            curvature = np.nan_to_num(loss.curvature(layout.scores(constants)).sum(axis=2) / loss.weights.sum())
         factor = Cholesky.of(curvature)
-        if factor is not None and factor.has_full_rank(curvature.diagonal(), 1e-12):
+        if factor is not None and factor.has_full_rank(curvature.diagonal()):
             return curvature
         size = np.abs(curvature.diagonal())
-        return np.diag(np.where(size > 0, size, 1 / self.loss.n_rows))
+        return np.diag(np.where(size > 0, size, 1 / self.n))
 
-    def _descend(self, sums: Sums, layout: Layout, start: np.ndarray, constants: np.ndarray, maxit: int) -> Optimum:
-        gram = sums.gram()
-        owner = np.array([part.parameter for part in layout.parts for _ in range(part.size)], dtype=np.intp)
-        aliased = _aliased(layout, gram)
-        free = (~aliased).nonzero()[0]
-        whole = len(free) == len(start)
-        last = np.zeros(len(free))
+    def _fit_from(
+        self,
+        start: np.ndarray,
+        constants: np.ndarray,
+        sums: SurvregSums,
+        layout: ParameterLayout,
+        gram: np.ndarray,
+        penalty: Penalty,
+        maxit: int,
+    ) -> PenalisedFit:
+        """The fit from one `start`, which is near the null model with these `constants`."""
+        sizes = [component.size for component in layout.components]
+        parameter = np.repeat([component.parameter for component in layout.components], sizes).astype(np.intp)
+        guess = self.mean_curvature(constants).take(parameter, axis=0).take(parameter, axis=1)
+        guess *= gram
+        aliased = _aliased(layout, penalty.added_to(gram))
+        start = np.where(aliased, 0.0, start)
+        last_diagonal = np.zeros(len(start))
 
-        def full(values: np.ndarray) -> np.ndarray:
-            if whole:
-                return values
-            result = np.zeros((len(start),) * values.ndim, values.dtype)
-            result[np.ix_(*[free] * values.ndim)] = values
-            return result
-
-        def square(matrix: np.ndarray) -> np.ndarray:
-            return matrix if whole else matrix[np.ix_(free, free)]
-
-        def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = sums.objective(full(values))
-            return value, gradient[free]
-
-        def curvature(values: np.ndarray) -> np.ndarray:
-            hessian = square(sums.hessian(full(values)))
-            if not np.array_equal(values, first) or not last.any():
-                last[:] = hessian.diagonal()
+        def curvature(coefficients: np.ndarray) -> np.ndarray:
+            hessian = sums.hessian(coefficients)
+            # The optimiser may come back to the start to compare, but it is the end that is wanted.
+            if not np.array_equal(coefficients, start) or not last_diagonal.any():
+                last_diagonal[:] = hessian.diagonal()
             # It overflows as a scale collapses. A negative definite stand-in says that this is no optimum.
-            return hessian if np.abs(hessian).max() < 1e300 else -guess
+            return hessian if max(hessian.max(), -hessian.min()) < _LARGEST_CURVATURE else -guess
 
-        first = start[free]
-        guess = square(gram * self._information(constants).take(owner, 0).take(owner, 1))
         try:
             with np.errstate(all="ignore"):
-                best = fit_likelihood(sums.objective if whole else objective, curvature, first, guess, maxit, self.unit)
+                fit = fit_penalised(sums.objective, curvature, start, guess, penalty, maxit, self.unit, aliased)
         except (FloatingPointError, np.linalg.LinAlgError):
             raise InputError(
                 "the likelihood overflows: check that the times vary, and that offset(), scale and init suit them"
             ) from None
         # At the edge of a family, such as Q far from 0, a group with no events can leave its coefficient no curvature.
-        flat = best.converged & ~best.aliased & (np.abs(last) < 1e-14 * guess.diagonal())
-        return best._replace(
-            parameters=full(best.parameters),
-            covariance=full(best.covariance),
-            aliased=aliased | full(best.aliased),
-            diverging=full(best.diverging | flat),
-        )
-
-    def _start(self, layout: Layout, constants: np.ndarray) -> np.ndarray:
-        """The null model's coefficients in another layout."""
-        known = {part.parameter: constants[span] for part, span in self.layout.spans()}
-        start = np.zeros(layout.size)
-        for part, span in layout.spans():
-            if part.x is None:
-                start[span] = known.pop(part.parameter)
-        if 0 in known and layout.parts and layout.parts[0].parameter == 0:  # columns stand in for the intercept
-            part, span = layout.spans()[0]
-            gram, sums = self._products(layout)
-            kept = ~aliased_columns(gram, np.zeros(part.size))
-            start[span][kept] = known[0].mean() * np.linalg.solve(gram[np.ix_(kept, kept)], sums[kept])
-        return start
-
-    def solve(
-        self, layout: Layout, init: np.ndarray | None = None, robust: bool = False, cluster: np.ndarray | None = None
-    ) -> Solution:
-        """Fit a layout. `init` replaces the first of the starting coefficients."""
-        sums = self._sums(layout)
-        best = None
-        ancillary = any(part.parameter and part.x is not None for part in layout.parts)
-        for constants in self._constants(self.direct and not ancillary and init is None and self.maxit > 0):
-            start = self._start(layout, constants)
-            if init is not None:
-                start[: len(init)] = init
-                start = start if sums.back is None else np.linalg.solve(sums.back, start)
-            found = self._descend(sums, layout, start, constants, self.maxit)
-            best = found if best is None or found.value < best.value else best
-            # A run that spends its iterations on a ridge may have passed a peak, which the next start can find.
-            if best.converged or not self.maxit or (init is not None and best.iterations >= self.maxit):
-                break
-        assert best is not None
-        if self.n <= _FEW and _settled(best) and self.maxit:
-            # With few rows, the optimiser's last small step shows in the sixth digit of the standard errors.
-            # One step of Schulz's iteration takes the covariance to the inverse of the new Hessian.
-            change = best.covariance - best.covariance @ sums.hessian(best.parameters) @ best.covariance
-            if (np.abs(change.diagonal()) <= 1e-3 * best.covariance.diagonal()).all():
-                best = best._replace(covariance=best.covariance + (change + change.T) / 2)
-        spread = best.covariance @ sums.spread(best.parameters, cluster) @ best.covariance if robust else None
-        if (back := sums.back) is not None:
-            best = best._replace(parameters=back @ best.parameters, covariance=back @ best.covariance @ back.T)
-            spread = None if spread is None else back @ spread @ back.T
-        return Solution(best, spread)
+        optimum = fit.optimum
+        flat = optimum.converged & ~optimum.aliased & (np.abs(last_diagonal) < _NO_CURVATURE * guess.diagonal())
+        for term in penalty.terms:
+            flat[term.positions] = False
+        return fit._replace(optimum=optimum._replace(diverging=optimum.diverging | flat))
 
 
-def _settled(optimum: Optimum) -> bool:
-    return optimum.converged and not np.count_nonzero(optimum.diverging)
+def _is_finite_peak(optimum: Optimum) -> bool:
+    return optimum.converged and not optimum.diverging.any()
 
 
-def _aliased(layout: Layout, gram: np.ndarray) -> np.ndarray:
+def _aliased(layout: ParameterLayout, gram: np.ndarray) -> np.ndarray:
     """The columns that add nothing to their parameter's constants, or to its columns before them."""
     aliased = np.zeros(len(gram), dtype=bool)
-    for k in {part.parameter for part in layout.parts if part.x is not None}:
-        spans = sorted([s for s in layout.spans() if s[0].parameter == k], key=lambda s: s[0].x is not None)
-        own = np.array([j for _, span in spans for j in range(span.start, span.stop)], dtype=np.intp)
-        aliased[own] = aliased_columns(gram.take(own, 0).take(own, 1), np.zeros(len(own)))
+    constants_first = sorted(layout.spans, key=lambda pair: pair[0].x is not None)
+    for parameter in {component.parameter for component in layout.components if component.x is not None}:
+        spans = [span for component, span in constants_first if component.parameter == parameter]
+        own = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+        aliased[own] = aliased_columns(gram.take(own, axis=0).take(own, axis=1), np.zeros(len(own)))
     return aliased
 
 
-def _guess(entry: Entry, y: Surv, null: Layout) -> Guess:
-    distribution = entry.distribution
-    times = typical_times(y, distribution.positive)
-    exposure = float(times.sum() - (0 if y.entry is None else np.minimum(y.entry, times).sum()))
-    rate = np.count_nonzero(y.event) / exposure if exposure > 0 else 1.0
-    inner = distribution.inner(times[times > 0] if distribution.kernel.logarithmic and times.min() <= 0 else times)
-    if null.offset is not None and entry.direction < 0 and len(inner) == len(times):
-        inner = inner - (null.offset - np.median(null.offset))
-    centre = float(np.add.reduce(inner)) / len(inner)
-    top = float(np.maximum.reduce(inner))
-    # No row starts so far out that it overflows, or outweighs all the others.
-    spread = max(math.sqrt(np.add.reduce(np.square(inner - centre)) / len(inner)), (top - centre) / 8)
-    spread = spread if spread > 1e-12 * abs(centre) else 1.0
-    fixed = float(np.exp(null.base[1])) if entry.classic and len(null.parts) == 1 else None
-    if entry.extreme and y.entry is None:
-        # At this location the law expects as many events as there were, however many rows are censored.
-        scale = fixed or spread * math.sqrt(6) / math.pi
-        events = int(np.count_nonzero(y.event)) or 1
-        expected = float(np.add.reduce(np.exp((inner - top) / scale)))
-        return Guess(top + scale * (math.log(expected / events) - 0.5), scale, rate)
-    return Guess(centre, spread, rate) if fixed is None else Guess(max(centre, top - 8 * fixed), fixed, rate)
-
-
-def null_layout(layout: Layout) -> Layout:
-    """`layout` with no columns. As in R, it has an intercept even if the model has none."""
-    parts = [part for part in layout.parts if part.x is None]
-    return replace(layout, parts=parts if parts and parts[0].parameter == 0 else [Part(0, 1), *parts])
+Problem = SurvregProblem  # temporary

@@ -11,15 +11,22 @@ from survstat._util.ordering import middles
 from survstat._util.report import listing
 from survstat.data.surv import Surv
 
-MOST_BREAKS = 100
-MOST_KNOTS = 20
+MOST_BREAKS = 100  # each is a parameter, and a row's curvature has the square of their number
+MOST_KNOTS = 20  # far more than a smooth hazard needs
+_DEFAULT_PIECES = (2, 10)  # the limits on the cube root of the number of events
+_NO_RANGE = 1e-9  # times within this share of one another cannot be cut into pieces
+_BELOW_LEVEL = 1e-12  # keeps rounding in the weights from moving a quantile that falls exactly on a step
+_DEFAULT_FREEDOM = 4  # R's
+_MOST_FREEDOM = 1e6  # t is then the normal law
 
 
 def _event_times(y: Surv) -> tuple[np.ndarray, np.ndarray]:
     """As in flexsurv, the exact times and the middles of intervals, or else the upper bounds; and their rows."""
     bounded = np.isfinite(y.lower) & np.isfinite(y.upper)
     times = middles(y.lower[bounded], y.upper[bounded])
-    return (times, bounded) if len(times) and np.ptp(times) > 1e-9 * times.max() else (y.upper[y.event], y.event)
+    if len(times) and np.ptp(times) > _NO_RANGE * times.max():
+        return times, bounded
+    return y.upper[y.event], y.event
 
 
 def _rising(name: str, values: Any, most: int) -> np.ndarray:
@@ -30,10 +37,11 @@ def _rising(name: str, values: Any, most: int) -> np.ndarray:
 
 
 def default_breaks(y: Surv, pieces: int | None = None, weights: np.ndarray | None = None) -> np.ndarray:
+    """Breaks at weighted quantiles of the event times, between which every piece's hazard can be estimated."""
     times, rows = _event_times(y)
     events = np.count_nonzero(y.event) if weights is None or has_fractions(weights) else weights[y.event].sum()
-    pieces = pieces or int(np.clip(round(events ** (1 / 3)), 2, 10))
-    levels = np.arange(1, pieces) / pieces - 1e-12
+    pieces = pieces or int(np.clip(round(events ** (1 / 3)), *_DEFAULT_PIECES))
+    levels = np.arange(1, pieces) / pieces - _BELOW_LEVEL
     shares = None if weights is None else weights[rows]
     breaks = np.unique(np.quantile(times, levels, weights=shares, method="inverted_cdf"))
     if (y.event & (y.lower < y.upper)).any():
@@ -46,6 +54,7 @@ def default_breaks(y: Surv, pieces: int | None = None, weights: np.ndarray | Non
 
 
 def _knots(given: Mapping[str, Any], y: Surv) -> np.ndarray:
+    """A spline's knots as log times, with the boundary knots."""
     times = np.log(_event_times(y)[0])
     ends = [times.min(), times.max()] if given["bknots"] is None else _rising("bknots", given["bknots"], 2)
     if given["knots"] is None:
@@ -84,15 +93,17 @@ class Settings:
 
 
 class Freedom(Settings):
+    """The degrees of freedom of Student's t."""
+
     arguments = ("parms",)
 
     def read(self, given: Mapping[str, Any], y: Surv) -> dict[str, Any]:
-        parms = 4 if given["parms"] is None else given["parms"]
+        parms = _DEFAULT_FREEDOM if given["parms"] is None else given["parms"]
         return self.check({"df": parms.get("df") if isinstance(parms, Mapping) else parms})
 
     def check(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         df = number("parms, the degrees of freedom,", settings["df"])
-        if not 2 < df <= 1e6:
+        if not 2 < df <= _MOST_FREEDOM:
             raise InputError(f"parms, the degrees of freedom, must be above 2 and at most 1e6, not {df:g}")
         return {"df": df}
 
@@ -101,6 +112,8 @@ class Freedom(Settings):
 
 
 class Breaks(Settings):
+    """Where the pieces of a piecewise exponential meet."""
+
     arguments = ("breaks",)
 
     def read(self, given: Mapping[str, Any], y: Surv) -> dict[str, Any]:
@@ -118,6 +131,8 @@ class Breaks(Settings):
 
 
 class Knots(Settings):
+    """A spline's knots, and the scale on which it is linear."""
+
     arguments = ("scale", "k", "knots", "bknots")
 
     def __init__(self, scales: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """survreg's sums over the rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import TypeVar
 
@@ -8,102 +9,150 @@ import numpy as np
 
 from survstat._util.shards import add
 from survstat._util.threads import ThreadPool
+from survstat.linear.matrix import DesignMatrix, count_pieces
 from survstat.losses.parametric.likelihood import ParametricLoss
-from survstat.models.survreg.layout import Layout, Part
-from survstat.models.survreg.products import Passes
+from survstat.models.survreg.layout import Component, ParameterLayout
 
-_CELLS = 400_000  # in a slice of rows, whose curvature and scores are held at once
-_MOST_PIECES = 16
-_FAR = 30  # standard deviations from 0, beyond which a column is centred
+_SLICE_CELLS = 400_000  # in a slice's columns and curvatures, which stay in the cache between its passes
+_LEAST_SLICE = 1000  # rows, below which calls would take longer than the work
+_FAR = 7.5  # a column that is this many of its ranges (about 30 standard deviations) from 0 is centred
+_RANGE_ROWS = 100  # from which that range is judged
 
 T = TypeVar("T")
-Centres = list[np.ndarray | None]  # for each part of a layout
 
 
-class Sums:
-    """The loss as a function of a layout's coefficients, with columns that are far from 0 centred on the way.
+class Centring:
+    """Shifts of the columns that lie so far from 0 that they are nearly collinear with their parameter's constants.
 
-    The rows are cut into pieces that depend on the problem alone and are summed in order, so that results do not
-    depend on the number of threads. No copy of the columns is kept.
+    The constants make up for the shifts, so a parameter that has none is left as it is.
+    """
+
+    def __init__(self, layout: ParameterLayout) -> None:
+        constants = {each.parameter: span for each, span in layout.spans if each.x is None}
+        self._centres = [_centre(each) if each.parameter in constants else None for each in layout.components]
+        self._shifts = [
+            (constants[each.parameter], span, each.sign * centre)
+            for (each, span), centre in zip(layout.spans, self._centres, strict=True)
+            if centre is not None
+        ]
+
+    def applied_to(self, layout: ParameterLayout) -> ParameterLayout:
+        components = [
+            each if each.x is None or centre is None else replace(each, x=each.x.centred(centre))
+            for each, centre in zip(layout.components, self._centres, strict=True)
+        ]
+        return replace(layout, components=components)
+
+    def for_centred(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients of the centred columns, from those of the columns as given."""
+        return self._moved(coefficients, 1)
+
+    def for_given(self, coefficients: np.ndarray) -> np.ndarray:
+        """The reverse of `for_centred`."""
+        return self._moved(coefficients, -1)
+
+    def covariance_for_given(self, covariance: np.ndarray) -> np.ndarray:
+        return self.for_given(self.for_given(covariance).T)
+
+    def _moved(self, coefficients: np.ndarray, direction: int) -> np.ndarray:
+        result = coefficients.copy() if self._shifts else coefficients
+        for constants, columns, shift in self._shifts:
+            result[constants] += direction * (shift @ result[columns])
+        return result
+
+
+def _centre(component: Component) -> np.ndarray | None:
+    """What to subtract from a component's columns, or None if none is far from 0, as no sparse one can be."""
+    if component.x is None:
+        return None
+    dense = component.x.split.dense
+    sample = dense.values[:: len(component.x) // _RANGE_ROWS + 1]
+    far = np.abs(sample[0]) > _FAR * np.ptp(sample, axis=0)
+    if not far.any():
+        return None
+    centre = np.zeros(component.size)
+    centre[dense.positions[far]] = sample[0, far]
+    return centre
+
+
+class SurvregSums:
+    """The loss as a function of a layout's coefficients, for its columns under a `centring`.
+
+    The rows are cut into slices that depend on the problem alone and are summed in order, so that results do not
+    depend on the number of threads. `row_cost` is the family's work in a row, in multiplications.
     """
 
     def __init__(
-        self, loss: ParametricLoss, layout: Layout, thread_pool: ThreadPool, cost: int, centres: Centres | None = None
+        self, loss: ParametricLoss, layout: ParameterLayout, centring: Centring, pool: ThreadPool, row_cost: int
     ) -> None:
-        self._centre_on(layout, centres_of(layout) if centres is None else centres)
-        self.loss = loss
-        self.thread_pool = thread_pool
-        self.passes = Passes(layout, self.centres)
+        self.centring = centring
+        self._loss = loss
+        self._layout = centring.applied_to(layout)
+        self._pool = pool
         n = layout.n
-        width = sum([part.size for part in layout.parts if part.x is not None]) + loss.n_scores**2 + 12
-        slices = -(-n // max(_CELLS // width, 1000))
-        slices = max(slices + (slices > 1) * (slices % 2), 2 * (n * cost >= 20_000))
-        self.slices = list(pairwise([n * i // slices for i in range(slices + 1)]))
-        self.pieces = max(min(slices, _MOST_PIECES, 20_000_000 // max(layout.size, 1) ** 2), 1)
+        entries = sum(each.x.entries_per_row for each in layout.components if each.x is not None)
+        width = entries + loss.n_scores**2 + row_cost
+        # Each slice makes a whole Hessian, so it has at least as many cells as that.
+        hessian_cells = layout.size**2
+        slice_rows = max(max(_SLICE_CELLS, hessian_cells) // width, _LEAST_SLICE)
+        count = max(-(-n // slice_rows), 1)
+        if count > 1:
+            count += count % 2  # so that two threads finish together
+        self._pieces = min(count, count_pieces(n, width, hessian_cells))
+        self._slices = [(0, self._layout)]
+        if count > 1:
+            bounds = pairwise(n * i // count for i in range(count + 1))
+            self._slices = [(first, self._layout.take(slice(first, stop))) for first, stop in bounds]
 
-    def _centre_on(self, layout: Layout, centres: Centres) -> None:
-        # The coefficients of the columns as given are `back` times those of the centred ones, if there are such.
-        self.centres = centres
-        self.back = None
-        spans = layout.spans()
-        for (part, across), centre in zip(spans, centres, strict=True):
-            for other, down in spans:
-                if centre is not None and other.x is None and other.parameter == part.parameter:
-                    self.back = np.eye(layout.size) if self.back is None else self.back
-                    self.back[down, across] = -part.sign * centre
-
-    def total(self, task: Callable[[int, int], T]) -> T:
-        """The sum of task(first row, stop) over slices of the rows."""
-        if len(self.slices) == 1:
-            return task(*self.slices[0])
+    def _total(self, task: Callable[[int, ParameterLayout], T]) -> T:
+        """The sum of task(first row, layout) over the slices."""
 
         def piece(i: int) -> T:
-            with np.errstate(all="ignore"):
-                return add(task(*rows) for rows in self.slices[i :: self.pieces])
+            return add(task(first, layout) for first, layout in self._slices[i :: self._pieces])
 
         with np.errstate(all="ignore"):
-            return add(self.thread_pool.map(piece, self.pieces))
+            return piece(0) if self._pieces == 1 else add(self._pool.map(piece, self._pieces))
 
     def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.total(lambda first, stop: self.passes.objective(self.loss, coefficients, first, stop))
+        """Minus the log-likelihood, and its gradient."""
+
+        def task(first: int, layout: ParameterLayout) -> tuple[float, np.ndarray]:
+            values, slopes = self._loss.rows(layout.scores(coefficients), first)
+            return float(values.sum()), layout.gradient(slopes)
+
+        return self._total(task)
 
     def hessian(self, coefficients: np.ndarray) -> np.ndarray:
-        def task(first: int, stop: int) -> np.ndarray:
-            return self.passes.hessian(self.loss.curvature(self.passes.scores(coefficients, first, stop), first), first)
+        def task(first: int, layout: ParameterLayout) -> np.ndarray:
+            curvature = self._loss.curvature(layout.scores(coefficients), first)
+            return layout.products(lambda j, k: curvature[j, k])
 
-        return self.total(task)
+        return self._total(task)
 
     def gram(self) -> np.ndarray:
-        """The weighted inner products of all the columns."""
-        return self.total(lambda first, stop: self.passes.gram(self.loss.weights[first:stop], first))
+        """The weighted products of all the columns."""
+        return self._total(lambda first, layout: layout.products(lambda j, k: self._weights(first, layout)))
 
-    def _scores(self, coefficients: np.ndarray, first: int, stop: int) -> np.ndarray:
-        return self.passes.by_row(self.loss.rows(self.passes.scores(coefficients, first, stop), first)[1], first)
+    def column_sums(self) -> np.ndarray:
+        """The weighted sums of all the columns."""
+        copies = (self._loss.n_scores, 1)
+        return self._total(lambda first, layout: layout.gradient(np.tile(self._weights(first, layout), copies)))
 
-    def score_totals(self, coefficients: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-        """The weighted score of each cluster (codes from 0), as coefficients x clusters."""
-        sums = np.zeros((len(coefficients), int(cluster.max()) + 1))
-        for first, stop in self.slices:
-            for total, row in zip(sums, self._scores(coefficients, first, stop), strict=True):
-                np.add.at(total, cluster[first:stop], row)
-        return sums
+    def _weights(self, first: int, layout: ParameterLayout) -> np.ndarray:
+        return self._loss.weights[first : first + layout.n]
 
-    def spread(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-        """The cross-products of the clusters' scores, or else the rows': the middle of the sandwich."""
+    def cluster_scores(self, coefficients: np.ndarray, cluster: np.ndarray) -> DesignMatrix:
+        """The weighted score of each cluster (codes from 0), as clusters x coefficients."""
         with np.errstate(all="ignore"):
-            if cluster is None:
-                return self.total(lambda *rows: (scores := self._scores(coefficients, *rows)) @ scores.T)
-            return (totals := self.score_totals(coefficients, cluster)) @ totals.T
+            return self._layout.cluster_scores(self._loss.rows(self._layout.scores(coefficients))[1], cluster)
 
+    def score_crossproduct(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+        """The cross-products of the clusters' scores, or else of the rows': the middle of the sandwich."""
+        if cluster is not None:
+            return self.cluster_scores(coefficients, cluster).gram(pool=self._pool)
 
-def centres_of(layout: Layout) -> Centres:
-    return [_centre(part, layout) for part in layout.parts]
+        def task(first: int, layout: ParameterLayout) -> np.ndarray:
+            slopes = self._loss.rows(layout.scores(coefficients), first)[1]
+            return layout.products(lambda j, k: slopes[j] * slopes[k])
 
-
-def _centre(part: Part, layout: Layout) -> np.ndarray | None:
-    """What to subtract from a part's columns, if a constant can make up for it and precision would otherwise suffer."""
-    if part.x is None or not any(other.x is None and other.parameter == part.parameter for other in layout.parts):
-        return None
-    sample = part.x[:: layout.n // 100 + 1]
-    far = np.abs(sample[0]) > _FAR / 4 * (np.maximum.reduce(sample) - np.minimum.reduce(sample))
-    return far * sample[0] if np.count_nonzero(far) else None
+        return self._total(task)
