@@ -10,13 +10,14 @@ from scipy import sparse
 
 from survstat._util.errors import InputError
 from survstat.data.columns import Vector
-from survstat.data.table import Block
-from survstat.formula.coding import SINGLE, Coding
+from survstat.data.table import ColumnBlock
+from survstat.formula.coding import Coding
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.functions.factors import cross
 from survstat.formula.limits import MAX_COLUMNS, check_size
 from survstat.formula.scope import Scope
-from survstat.formula.terms import Term, Terms
+from survstat.formula.term_columns import code_term, has_one_entry, write_term
+from survstat.formula.terms import Terms
 from survstat.linear.blocks import Coded, Dense, Sparse, canonical
 from survstat.linear.matrix import DesignMatrix
 
@@ -24,6 +25,8 @@ _LEAST_CODED = 32  # columns of a term from which sums by level cost less than p
 
 
 class Layout(NamedTuple):
+    """The names of a design matrix's columns, and the terms that they belong to."""
+
     names: tuple[str, ...]
     assign: tuple[int, ...]  # the term of each column
     starts: tuple[int, ...]  # the first column of each term, then the number of columns
@@ -89,19 +92,31 @@ def _make_unique(names: list[str]) -> tuple[str, ...]:
 class Covariates:
     """The right side of a formula, evaluated on every row of a table.
 
-    Numeric columns that are terms by themselves bypass evaluation, and stay in blocks until they are copied to x.
+    Numeric columns that are terms by themselves bypass evaluation, and stay in blocks until they are copied.
+
+    Attributes
+    ----------
+    blocks, sparse_blocks : list of ColumnBlock
+        Those columns.
+    vectors : dict of str to Vector
+        Every other variable, by its label.
+    missing : ndarray of bool
+        The rows that cannot be used.
+    tolerated : dict of str to ndarray of bool
+        By variable, the missing values that leave a row usable, with NaN in that variable's columns.
     """
 
     def __init__(self, terms: Terms, scope: Scope) -> None:
         self.terms = terms
         self.scope = scope
         kinds = scope.memory.columns
-        blocks = scope.table.numeric_blocks(
-            terms.lone if scope.fitting else [name for name in terms.lone if kinds.get(name) == "number"]
-        )
-        self.blocks: list[Block] = [block for block in blocks if not sparse.issparse(block.values)]
-        self.sparse_blocks: list[Block] = [block for block in blocks if sparse.issparse(block.values)]
-        in_blocks = {name: "number" for block in blocks for name in block.names}
+        numbers = [name for name in terms.lone if scope.fitting or kinds.get(name) == "number"]
+        # Without an intercept, a logical column may be coded as two.
+        logical = [name for name in terms.lone if terms.intercept and (scope.fitting or kinds.get(name) == "logical")]
+        blocks = scope.table.numeric_blocks(numbers, logical)
+        self.blocks: list[ColumnBlock] = [block for block in blocks if not sparse.issparse(block.values)]
+        self.sparse_blocks: list[ColumnBlock] = [block for block in blocks if sparse.issparse(block.values)]
+        in_blocks = {name: block.kind for block in blocks for name in block.names}
         if scope.fitting:
             kinds.update(in_blocks)
         self.vectors: dict[str, Vector] = {
@@ -109,12 +124,12 @@ class Covariates:
             for label, node in terms.variables.items()
             if node.kind != "name" or node.value not in in_blocks
         }
-        self.built = [i for i, term in enumerate(terms.terms) if term.variables[0] in self.vectors]
+        self._evaluated_terms = [i for i, term in enumerate(terms.terms) if term.variables[0] in self.vectors]
 
         self.missing = np.zeros(scope.table.n, dtype=bool)
-        self.gaps: dict[str, np.ndarray] = {}  # the missing values that are tolerated, by variable
-        self.suspect = [block for block in self.blocks if not np.isfinite(block.values).all()]
-        for block in self.suspect:
+        self.tolerated: dict[str, np.ndarray] = {}
+        self._not_finite = [block for block in self.blocks if not np.isfinite(block.values).all()]
+        for block in self._not_finite:
             self.missing |= np.isnan(block.values).any(axis=0)
         for _, absent in self._missing_from_sparse():
             self.missing |= absent
@@ -122,7 +137,8 @@ class Covariates:
             self.missing |= x.missing()
 
     def missing_by_variable(self) -> Iterator[tuple[str, np.ndarray]]:
-        for block in self.suspect:
+        """Each label, and the rows that lack that variable. Some that no row lacks are left out."""
+        for block in self._not_finite:
             labels = (self.terms.terms[self.terms.lone[name]].label for name in block.names)
             yield from zip(labels, np.isnan(block.values), strict=True)
         yield from self._missing_from_sparse()
@@ -148,18 +164,22 @@ class Covariates:
         """Let rows lack these variables, whose columns then hold NaN, unless a row lacks every variable."""
         if not labels or not self.missing.any():
             return
-        gaps = {label: gap for label, gap in self.missing_by_variable() if gap.any()}
-        self.gaps = {label: gap for label, gap in gaps.items() if label in labels}
+        lacking = {label: absent for label, absent in self.missing_by_variable() if absent.any()}
+        self.tolerated = {label: absent for label, absent in lacking.items() if label in labels}
         self.missing = np.ones_like(self.missing)
         for label in self.features():
-            self.missing &= gaps.get(label, False)
-        for label in gaps.keys() - self.gaps.keys():
-            self.missing |= gaps[label]
+            self.missing &= lacking.get(label, False)
+        for label in lacking.keys() - self.tolerated.keys():
+            self.missing |= lacking[label]
+
+    @property
+    def gaps(self) -> dict[str, np.ndarray]:  # temporary
+        return self.tolerated
 
     def conform(self, codings: dict[str, Coding], ignore: np.ndarray, lenient: Collection[str] = ()) -> None:
         """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`.
 
-        In a `lenient` variable they become gaps.
+        In a `lenient` variable they become missing values that are tolerated.
         """
         for label, x in self.vectors.items():
             coding = codings.get(label)
@@ -167,19 +187,18 @@ class Covariates:
                 matches = x.kind in ("number", "date", "logical")
             elif coding.kind == "matrix":
                 matches = x.kind == "matrix" and len(x.levels) == len(coding.levels)
-            elif matches := x.kind != "matrix":
+            elif x.kind == "matrix":
+                matches = False
+            else:
+                matches = True
                 excused = np.ones_like(ignore) if label in lenient else ignore
                 self.vectors[label] = self.scope.recode(x, coding.levels, label, excused, coding.empty)
                 if label in lenient:
-                    self.gaps = self.gaps | {label: self.vectors[label].missing()}
+                    self.tolerated[label] = self.vectors[label].missing()
                 if self.scope.fold is not None:
                     self.missing |= self.vectors[label].missing()
             if not matches:
                 raise InputError(f"{label} now gives {x.describe()}, unlike what the model was fitted with")
-
-    def matrix(self, codings: dict[str, Coding], layout: Layout, rows: np.ndarray | None) -> np.ndarray:
-        """`design_matrix` as a fresh dense array."""
-        return self.design_matrix(codings, layout, rows).to_dense()
 
     def design_matrix(self, codings: dict[str, Coding], layout: Layout, rows: np.ndarray | None) -> DesignMatrix:
         """The columns for `rows` (None for all), which share no memory with the data. Missing rows hold any value."""
@@ -190,12 +209,12 @@ class Covariates:
             values = canonical(block.values.T)
             compact.append(Sparse(self._positions(block, layout), values if rows is None else values[rows]))
         dense_terms = []
-        for i in self.built:
+        for i in self._evaluated_terms:
             term = self.terms.terms[i]
             positions = np.arange(layout.starts[i], layout.starts[i + 1])
-            complete = self.gaps.keys().isdisjoint(term.variables)
-            if complete and len(positions) >= _LEAST_CODED and _has_one_entry(term, codings):
-                compact.append(Coded(positions, *_code_term(term, chosen, codings), term.label))
+            complete = self.tolerated.keys().isdisjoint(term.variables)
+            if complete and len(positions) >= _LEAST_CODED and has_one_entry(term, codings):
+                compact.append(Coded(positions, *code_term(term, chosen, codings), term.label))
             elif complete and len(term.variables) == 1 and sparse.issparse(chosen[term.variables[0]]):
                 compact.append(Sparse(positions, canonical(chosen[term.variables[0]]), term.label))
             else:
@@ -215,27 +234,26 @@ class Covariates:
             term = self.terms.terms[i]
             first = positions.searchsorted(layout.starts[i])
             out = columns[first : first + widths[term.label]]
-            _write_term(term, chosen, codings, out)
-            for gap in (self.gaps[label] for label in term.variables if label in self.gaps):
-                out[:, gap if rows is None else gap[rows]] = np.nan
+            write_term(term, chosen, codings, out)
+            for absent in (self.tolerated[label] for label in term.variables if label in self.tolerated):
+                out[:, absent if rows is None else absent[rows]] = np.nan
         return DesignMatrix([Dense(positions, columns.T), *compact], n)
 
-    def _positions(self, block: Block, layout: Layout) -> np.ndarray:
+    def _positions(self, block: ColumnBlock, layout: Layout) -> np.ndarray:
         return np.array([layout.starts[self.terms.lone[name]] for name in block.names], dtype=np.intp)
 
     def require_finite(
-        self, x: DesignMatrix | np.ndarray, layout: Layout, rows: np.ndarray | None, skip: np.ndarray | None
+        self, matrix: DesignMatrix, layout: Layout, rows: np.ndarray | None, skip: np.ndarray | None
     ) -> None:
-        """Name the first column of `x` that has an infinite value, outside the rows to `skip`."""
-        matrix = DesignMatrix.of(x)
+        """Name the first column that has an infinite value, outside the rows to `skip`."""
         doubtful = np.ones(len(layout.names), dtype=bool)
         for block in self.blocks:
-            doubtful[self._positions(block, layout)] = bool(self.suspect)
+            doubtful[self._positions(block, layout)] = any(block is other for other in self._not_finite)
         for part in matrix.blocks:
             doubtful[part.positions] = part.not_finite(doubtful[part.positions])
         for j in np.flatnonzero(doubtful):
             column = matrix.column(j)
-            faulty = np.isinf(column) if self.gaps else ~np.isfinite(column)
+            faulty = np.isinf(column) if self.tolerated else ~np.isfinite(column)
             if skip is not None:
                 faulty[skip] = False
             if faulty.any():
@@ -247,71 +265,20 @@ class Covariates:
         return InputError(f"{name} is infinite in {self.scope.row(faulty)}; correct the value, or make it missing")
 
     def offset(self, rows: np.ndarray | None, skip: np.ndarray | None) -> np.ndarray | None:
+        """The sum of the offsets in `rows`, with NaN in those to `skip`; None if the formula has none."""
         total = None
         for node in self.terms.specials.get("offset", ()):
             values = self.vectors[node.text].values
             values = values.copy() if rows is None else values[rows]
             if skip is not None:
                 values[skip] = np.nan
-            if (infinite := np.isinf(values)).any():
+            infinite = np.isinf(values)
+            if infinite.any():
                 raise self._infinite(node.text, infinite, rows)
             total = values if total is None else total + values
         return total
 
     def strata(self) -> Vector | None:
+        """The calls of strata() crossed into one factor."""
         nodes = self.terms.specials.get("strata")
         return cross([self.vectors[node.text] for node in nodes], ", ") if nodes else None
-
-
-def _has_one_entry(term: Term, codings: dict[str, Coding]) -> bool:
-    """Whether no row has more than one non-zero in the term's columns, which are then indicators times numbers."""
-    return all(
-        coding.kind != "matrix" and coding.contrast not in SINGLE and (coding.contrast == "treatment" or not contrasted)
-        for label, contrasted in zip(term.variables, term.contrasted, strict=True)
-        if (coding := codings.get(label))
-    )
-
-
-@np.errstate(all="ignore")
-def _code_term(
-    term: Term, values: dict[str, np.ndarray], codings: dict[str, Coding]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each row's column within a term that `_has_one_entry`, or -1, and its value there unless that is always 1."""
-    codes = np.zeros(len(values[term.variables[0]]), dtype=np.int32)
-    zero = np.zeros(len(codes), dtype=bool)
-    numbers = None
-    width = 1
-    for label, contrasted in zip(term.variables, term.contrasted, strict=True):
-        coding = codings.get(label)
-        if coding is None:
-            numbers = values[label].copy() if numbers is None else numbers * values[label]
-            continue
-        level = values[label].astype(np.int32)
-        zero |= level < 0
-        if contrasted:
-            zero |= level == coding.base
-            level -= level > coding.base
-        codes += width * level
-        width *= coding.width(contrasted)
-    # An infinite number stays in sight, even at the reference level, so that it is refused as in a dense term.
-    infinite = np.zeros_like(zero) if numbers is None else np.isinf(numbers)
-    codes[zero] = np.where(infinite[zero], 0, -1)
-    return codes, numbers
-
-
-@np.errstate(all="ignore")
-def _write_term(term: Term, values: dict[str, np.ndarray], codings: dict[str, Coding], out: np.ndarray) -> None:
-    """Fill `out` (columns x rows), multiplying the columns so far by those of each further variable."""
-    done = 0
-    for label, contrasted in zip(term.variables, term.contrasted, strict=True):
-        coding = codings.get(label)
-        width = coding.width(contrasted) if coding else 1
-        part = np.empty((width, out.shape[1])) if done else out[:width]
-        if coding:
-            coding.write(values[label].toarray() if sparse.issparse(values[label]) else values[label], contrasted, part)
-        else:
-            part[0] = values[label]
-        if done:
-            for j in reversed(range(width)):  # the first columns are an input, so they are overwritten last
-                np.multiply(out[:done], part[j], out=out[j * done : (j + 1) * done])
-        done = max(done, 1) * width

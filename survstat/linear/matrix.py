@@ -163,26 +163,25 @@ class DesignMatrix:
         result.centre = self.centre[chosen]
         return result
 
-    def sums_by(self, groups: np.ndarray, weights: np.ndarray) -> "DesignMatrix":
-        """A row for each group (codes from 0): the weighted sum of its rows.
+    def sums_by(self, groups: np.ndarray, count: int, weights: np.ndarray) -> "DesignMatrix":
+        """A row for each of `count` groups, which are coded from 0: the weighted sum of its rows.
 
         Sparse columns stay sparse, unless they have a centre.
         """
-        count = int(groups.max()) + 1
         dense, others = self.split
-        centred = np.flatnonzero(self._sparse_centre)
-        totals = np.empty((count, len(dense.positions) + len(centred)), order="F")
+        totals = np.empty((count, len(dense.positions)), order="F")
         for k, (_, column) in enumerate(self._dense_columns()):
-            totals[:, k] = np.bincount(groups, weights * column)
-        blocks: list[Block] = [Dense(np.r_[dense.positions, centred], totals)]
+            totals[:, k] = np.bincount(groups, weights * column, count)
+        blocks: list[Block] = [Dense(dense.positions, totals)]
         if others is not None:
             members = sparse.csc_array((weights, groups, np.arange(len(self) + 1)), shape=(count, len(self)))
             sums = members @ self._by_column
-            shifts = np.outer(np.bincount(groups, weights), self.centre[centred])
-            totals[:, len(dense.positions) :] = sums[:, centred].toarray() - shifts
-            rest = np.setdiff1d(np.arange(self.shape[1]), blocks[0].positions)
+            centred = np.flatnonzero(self._sparse_centre)
+            shifts = np.outer(np.bincount(groups, weights, count), self.centre[centred])
+            blocks.append(Dense(centred, np.asfortranarray(sums[:, centred].toarray() - shifts)))
+            rest = np.setdiff1d(np.arange(self.shape[1]), np.r_[dense.positions, centred])
             blocks.append(Sparse(rest, sums[:, rest]))
-        return DesignMatrix(blocks, count)
+        return DesignMatrix([block for block in blocks if len(block.positions)], count)
 
     # Arrays
 

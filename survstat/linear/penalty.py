@@ -111,6 +111,10 @@ class Penalty:
         """The same penalty, for a model that has `first` other parameters before these."""
         return Penalty(tuple(replace(term, positions=term.positions + first) for term in self.terms))
 
+    def before(self, stop: int) -> "Penalty":
+        """That of the model with only the first `stop` parameters, which must not divide a term."""
+        return Penalty(tuple(term for term in self.terms if term.positions.max() < stop))
+
     def value(self, parameters: np.ndarray) -> float:
         return sum(term.value(parameters) for term in self.terms)
 

@@ -190,9 +190,8 @@ def fit_penalised(
     search = StrengthSearch()
     iterations = 0
     for refits_left in reversed(range(_MOST_REFITS)):
-        optimum = fit_likelihood(
-            penalised_objective, penalised_curvature, start, penalty.added_to(guess), maxit, unit, aliased
-        )
+        minimised = penalised_objective if penalty else objective
+        optimum = fit_likelihood(minimised, penalised_curvature, start, penalty.added_to(guess), maxit, unit, aliased)
         iterations += optimum.iterations
         if not (maxit and optimum.converged):
             break

@@ -10,6 +10,8 @@ from scipy import optimize, sparse
 
 import survstat as ss
 from survstat._util.threads import ThreadPool
+from survstat.formula.call import Function
+from survstat.formula.functions import FUNCTIONS
 from survstat.linear.matrix import DesignMatrix
 from survstat.linear.penalty import Penalty, TermPenalty
 from survstat.models.survreg.families import entry_of
@@ -123,3 +125,24 @@ def test_a_penalised_fit_is_the_minimum_of_the_penalised_likelihood():
     assert_allclose(found.optimum.parameters[1:], best.x[1:], atol=1e-6)
     assert_allclose(found.optimum.value, best.fun)
     assert 3 < found.term_df[0] < 5
+
+
+def test_a_term_that_carries_a_penalty_is_a_random_effect(monkeypatch, tmp_path):
+    def random(call):
+        x = call.vector("x")
+        size = len(x.levels)
+        return x._replace(penalty=TermPenalty("", np.arange(size), np.ones(size), tuned=True))
+
+    monkeypatch.setitem(FUNCTIONS, "random", Function("x", random))
+    rng = np.random.default_rng(0)
+    group = np.arange(400) % 40
+    data = pd.DataFrame({"g": group, "y": 3 + rng.normal(0, 0.5, 40)[group] + rng.normal(size=400)})
+    fit = ss.survreg("Surv(y) ~ random(factor(g))", data, "gaussian", scale=1)
+    # In a balanced design, the marginal likelihood gives the analysis of variance's estimate.
+    means = data.groupby("g")["y"].mean()
+    shrinkage = 1 - 1 / (10 * means.var())
+    assert_allclose(fit.coef, [means.mean(), *(shrinkage * (means - means.mean()))], atol=1e-4)
+    assert fit.df == pytest.approx(1 + 39 * shrinkage, abs=1e-2)
+    assert_allclose(ss.anova(fit)["loglik"], [fit.null_loglik, fit.loglik])
+    fit.save(tmp_path / "fit")
+    assert ss.load(tmp_path / "fit").df == fit.df

@@ -26,7 +26,7 @@ from survstat.models.survreg.options import check_anc
 from survstat.models.survreg.problem import SurvregProblem
 from survstat.models.survreg.residuals import RESIDUALS, residuals
 from survstat.results.codecs import Array, Json, ListOf, Nullable, Number, Text, Whole
-from survstat.results.fit import Env
+from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy
 from survstat.results.regression import RegressionFit
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-    from survstat.data.table import Data
+    from survstat.data.types import Data
 
 _DEFAULT_TIMES = 201  # at which curves are shown, which is enough for them to look smooth
 _MEAN_STEP = 1e-3  # of a standard error, for the slopes of a mean, whose quadrature is too rough for a shorter one
@@ -102,6 +102,12 @@ class SurvregFit(RegressionFit):
     _span: tuple[float, float] = field(metadata=saved(ListOf(Number(), 2)))
     # Of the formula's columns.
     _means: np.ndarray = field(metadata=saved(Array("columns")))
+    # The effective number of parameters, if a term has a penalty.
+    _penalised_df: float | None = field(metadata=saved(Number(least=0), "df", absent=None))
+
+    @property
+    def _effective_df(self) -> float | None:
+        return self._penalised_df
 
     @property
     def _entry(self) -> Entry:
@@ -113,8 +119,7 @@ class SurvregFit(RegressionFit):
     @property
     def _columns(self) -> slice:
         """Where the formula's columns are among the parameters."""
-        first = self._layout(None).components[0].size if self.design.intercept else 0
-        return slice(first, first + len(self._means))
+        return self._layout(None).columns_of(self.design)
 
     @property
     def _n_coefficients(self) -> int:
@@ -335,6 +340,7 @@ class SurvregFit(RegressionFit):
             return distribution.outer(theta[0])
         return distribution.area(np.zeros(theta.shape[1]), np.full(theta.shape[1], np.inf), theta)
 
+    @lazy_on_dask
     def predict(
         self,
         newdata: Data | None = None,
@@ -513,7 +519,8 @@ class SurvregFit(RegressionFit):
                     components[place] = replace(components[place], size=width, x=rows.matrix.select(np.arange(width)))
                 else:
                     del components[place]
-                nested = problem.solve(replace(layout, components=components)).fit
+                penalty = self.design.penalty.before(width).shifted(self._columns.start)
+                nested = problem.solve(replace(layout, components=components), penalty=penalty).fit
                 results.append((nested.loglik, nested.df))
         return [*results, (self.loglik, self.df)]
 

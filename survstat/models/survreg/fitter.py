@@ -37,7 +37,7 @@ from survstat.results.variance import has_sampling_weights, is_robust
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from survstat.data.table import Data
+    from survstat.data.types import Data, PerRow
 
 MOST_PARAMETERS = 5000  # whose covariance takes 200 MB
 _CHECKED_TIMES = 100  # at which a spline's hazard is checked, which is several between any two knots
@@ -48,6 +48,7 @@ _CHECKED_ROWS = 200  # for which it is
     specials=("strata", "cluster", "offset"),
     extra=lambda given: read_anc(given["anc"]),
     optional_intercept=True,
+    penalties=True,
     # Near ties matter only where the likelihood jumps, as it does at a break.
     merge_ties=lambda given: "breaks" in FAMILIES[read_dist(given["dist"])].arguments,
     most_columns=MOST_PARAMETERS,
@@ -69,8 +70,8 @@ def survreg(
     robust: bool | None = None,
     init: ArrayLike | None = None,
     maxit: int = MAXIT,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     n_jobs: int | None = None,
 ) -> SurvregFit:
@@ -181,7 +182,8 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         with pool:
             problem, layout = _problem(frames, options, settings, pool)
             _check_size(layout, options.init)
-            estimates = problem.solve(layout, options.init, robust, cluster)
+            penalty = frames.design.penalty.shifted(layout.columns_of(frames.design).start)
+            estimates = problem.solve(layout, options.init, robust, cluster, penalty)
             # A fit that keeps its rows, and did not need the null model, leaves that until it is wanted.
             null = None if problem.one_peak and rows is not None else problem.null_result()
         optimum = estimates.fit.optimum
@@ -211,6 +213,7 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         _fixed_scale=options.fixed_scale,
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
         _means=frames.means(),
+        _penalised_df=estimates.fit.df if estimates.fit.penalty else None,
     )
     if null is not None:
         SurvregFit._null.give(fit, null)

@@ -33,7 +33,7 @@ class Component:
         """Whether it is one constant for all rows."""
         return self.x is None and self.strata is None
 
-    @cached_property
+    @property
     def matrix(self) -> DesignMatrix:
         """The columns, or the strata's indicators."""
         if self.x is not None:
@@ -66,9 +66,13 @@ class Component:
             return other.rmatvec(weights)[None]
         if other.is_single:
             return self.rmatvec(weights)[:, None]
-        if self.x is None and other.x is None:  # both have the model's strata
+        if self.x is not None and other.x is not None:
+            return self.x.cross(other.x, weights if self.sign == other.sign else -weights)
+        if self.strata is None:
+            return other.cross(self, weights).T
+        if other.x is None:  # both have the model's strata
             return np.diag(self.rmatvec(weights))
-        return self.matrix.cross(other.matrix, weights if self.sign == other.sign else -weights)
+        return other.sign * other.x.sums_by(self.strata, self.size, weights).to_dense()
 
     def covariance(self, other: "Component", covariance: np.ndarray) -> np.ndarray:
         """That of what it and another add in each row, from the `covariance` of their coefficients."""
@@ -124,6 +128,11 @@ class ParameterLayout:
             constants.insert(0, Component(0, 1))
         return replace(self, components=constants)
 
+    def columns_of(self, design: Design) -> slice:
+        """Where the formula's columns are among the coefficients."""
+        first = self.components[0].size if design.intercept else 0
+        return slice(first, first + len(design.names))
+
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
         """Parameters x rows."""
         common = self.base.copy()
@@ -158,14 +167,15 @@ class ParameterLayout:
 
     def cluster_scores(self, slopes: np.ndarray, cluster: np.ndarray) -> DesignMatrix:
         """Each cluster's share of `gradient`, as clusters x coefficients. `cluster` has codes from 0."""
+        count = int(cluster.max()) + 1
         totals = []
         for component in self.components:
             values = component.sign * slopes[component.parameter]
             if component.is_single:
                 totals.append(DesignMatrix.of(np.bincount(cluster, values)[:, None]))
             else:
-                totals.append(component.matrix.sums_by(cluster, values))
-        return DesignMatrix.beside(totals, int(cluster.max()) + 1)
+                totals.append(component.matrix.sums_by(cluster, count, values))
+        return DesignMatrix.beside(totals, count)
 
     def covariance(self, covariance: np.ndarray, rows: RowChoice) -> np.ndarray:
         """That of the parameters of some `rows` (parameters x parameters x rows), from that of the coefficients."""

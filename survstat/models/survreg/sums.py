@@ -111,7 +111,7 @@ class SurvregSums:
             return add(task(first, layout) for first, layout in self._slices[i :: self._pieces])
 
         with np.errstate(all="ignore"):
-            return piece(0) if self._pieces == 1 else add(self._pool.map(piece, self._pieces))
+            return task(*self._slices[0]) if len(self._slices) == 1 else add(self._pool.map(piece, self._pieces))
 
     def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus the log-likelihood, and its gradient."""
