@@ -14,6 +14,7 @@ from survstat._util.extras import require
 
 
 def library(module: str = "dask") -> Any:
+    """A module of the extra that a Dask DataFrame needs."""
     return require(module, "a Dask DataFrame")
 
 

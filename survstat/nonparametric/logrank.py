@@ -98,8 +98,7 @@ def logrank_of_table(table: RiskTable, rho: float = 0) -> LogRank:
     entered = table.entered
     if entered is not None:
         # To enter at a time is to be at risk from the start, less a row that is censored then.
-        arriving = np.diff(entered.cumhaz, prepend=0)
-        arriving[entered.starts[:-1]] = entered.cumhaz[entered.starts[:-1]]
+        arriving = entered.increments()
         time = np.append(time, entered.times)
         weights = np.append(weights, -arriving)
         event = np.append(event, np.zeros(len(arriving), dtype=bool))

@@ -29,6 +29,12 @@ class Steps:
     def _groups(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
+    def increments(self) -> np.ndarray:
+        """How much `cumhaz` rises at each step."""
+        increments = np.diff(self.cumhaz, prepend=0)
+        increments[self.starts[:-1]] = self.cumhaz[self.starts[:-1]]
+        return increments
+
     def search(self, table: np.ndarray, groups: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
         """Where each value falls within its group's part of `table`, which is `times` or `cumhaz`."""
         if len(self.starts) == 2:

@@ -19,6 +19,7 @@ from survstat.curves.base import Statistic
 from survstat.curves.wrapped import WrappedCurves
 from survstat.data.folds import Resampler, order_by_outcome
 from survstat.data.table import Table, collected
+from survstat.data.types import Data, PerRow
 from survstat.results.fit import Env
 from survstat.results.variance import check_clusters
 from survstat.selection.refitter import Fitter, Refitter, without_unseen
@@ -230,13 +231,13 @@ def _refit(
 def bootstrap_curves(
     fitter: Fitter,
     formula: str,
-    data: Any,
-    newdata: Any,
+    data: Data,
+    newdata: Data,
     n_boot: int = 200,
     *,
-    groups: str | ArrayLike | None = None,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    groups: PerRow | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,

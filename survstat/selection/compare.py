@@ -17,6 +17,7 @@ from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
 from survstat.data.folds import Resampler, read_groups
 from survstat.data.table import collected
+from survstat.data.types import Data, PerRow
 from survstat.losses import concordance as pairs
 from survstat.losses.pairs import partners
 from survstat.metrics import accuracy
@@ -152,15 +153,15 @@ def _with_intervals(values: pd.Series, lower: pd.Series, upper: pd.Series) -> pd
 
 def compare(
     fits: Mapping[str, Fit],
-    newdata: Any,
+    newdata: Data,
     times: ArrayLike | None = None,
     *,
     metrics: str | Sequence[str] | None = None,
     reference: str | None = None,
     n_boot: int = 1000,
     level: float = 0.95,
-    groups: str | ArrayLike | None = None,
-    weights: str | ArrayLike | None = None,
+    groups: PerRow | None = None,
+    weights: PerRow | None = None,
     cause: str | int | None = None,
     env: Env = None,
     seed: int | None = 0,
@@ -295,7 +296,7 @@ def _percentile_limits(draws: np.ndarray, level: float) -> np.ndarray:
 
 
 def _common_rows(
-    fits: Any, newdata: Any, weights: Any, env: Env, cause: object
+    fits: Any, newdata: Data, weights: Any, env: Env, cause: object
 ) -> tuple[dict[str, Sample], np.ndarray]:
     """Each model's predictions, and the baseline's, on the rows that all have; and which rows those are."""
     if not isinstance(fits, Mapping) or not fits or newdata is None:

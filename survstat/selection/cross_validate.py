@@ -19,6 +19,7 @@ from survstat._util.progress import silences_nested
 from survstat._util.report import Sheet, Summary, shorten
 from survstat._util.threads import ThreadPool
 from survstat.data.folds import folds_of
+from survstat.data.types import Data, PerRow
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.results.fit import Env, Fit
@@ -235,18 +236,18 @@ def _scores(
 def cross_validate(
     fitter: Fitter,
     formula: str,
-    data: Any,
+    data: Data,
     grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     metrics: str | Sequence[str] | None = None,
     times: ArrayLike | None = None,
     nfolds: int = 5,
     foldtype: str = "fullstrat",
-    groups: str | ArrayLike | None = None,
+    groups: PerRow | None = None,
     refit: bool = True,
     cause: str | int | None = None,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,

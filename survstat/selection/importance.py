@@ -15,6 +15,7 @@ from survstat._util.progress import Progress
 from survstat._util.report import Reported, Sheet, Summary, format_column, listing
 from survstat._util.threads import ThreadPool
 from survstat.data.table import Table, collected, take_values
+from survstat.data.types import Data, PerRow
 from survstat.metrics.sample import Sample, predicted_by, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
 from survstat.results.fit import Env, Fit
@@ -113,13 +114,13 @@ class Importance(Reported):
 
 def permutation_importance(
     fit: Fit,
-    newdata: Any,
+    newdata: Data,
     metric: str = "concordance",
     *,
     variables: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     n_repeats: int = 10,
     times: ArrayLike | None = None,
-    weights: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
     cause: str | int | None = None,
     env: Env = None,
     seed: int | None = 0,

@@ -22,6 +22,7 @@ from survstat._util.threads import ThreadPool
 from survstat.data.folds import FOLD_TYPES, create_folds, fingerprints, folds_of
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Rows, codes_of
+from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
@@ -145,7 +146,7 @@ class MTLRCV(SearchResult):
 def mtlr_cv(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     time_points: ArrayLike | None = None,
     nintervals: int | None = None,
     normalize: bool = True,
@@ -164,10 +165,10 @@ def mtlr_cv(
     upper: float = 15.0,
     r_compatible: bool = False,
     *,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
-    groups: str | ArrayLike | None = None,
+    groups: PerRow | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     executor: Executor | None = None,

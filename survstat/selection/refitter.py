@@ -14,6 +14,7 @@ from survstat.data.folds import fingerprints, read_groups
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, codes_of
 from survstat.data.table import Table, collected, length_of, take_rows
+from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call
 from survstat.formula.frame import ModelFrame, read_frame
 from survstat.formula.options import FrameOptions
@@ -123,13 +124,13 @@ class Refitter:
         self,
         fitter: Fitter,
         formula: str,
-        data: Any,
+        data: Data,
         options: Mapping[str, Any],
         candidates: Sequence[Mapping[str, Any]] = ({},),
         *,
-        groups: Any,
-        weights: Any,
-        subset: Any,
+        groups: PerRow | None,
+        weights: PerRow | None,
+        subset: PerRow | None,
         env: Env,
         n_jobs: int,
     ) -> None:

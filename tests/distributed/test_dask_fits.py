@@ -135,7 +135,7 @@ def test_random_folds_follow_the_seed(both):
 )
 @pytest.mark.parametrize("slabs", [1, 5])
 def test_survfit(both, monkeypatch, formula, options, slabs):
-    monkeypatch.setattr("survstat.distributed.survfit._FEW_MARKS", 10**6 * (slabs == 1))
+    monkeypatch.setattr("survstat.distributed.tallies._FEW_STEPS", 10**6 * (slabs == 1))
     truth, fit = (ss.survfit(formula, d, **options) for d in both)
     pd.testing.assert_frame_equal(fit.to_frame(), truth.to_frame(), rtol=1e-9, atol=1e-10)
     pd.testing.assert_frame_equal(fit.table, truth.table, rtol=1e-9)
@@ -146,7 +146,7 @@ def test_survfit(both, monkeypatch, formula, options, slabs):
 @pytest.mark.parametrize("shift", [0, -5])
 @pytest.mark.filterwarnings("ignore:time is negative:survstat._util.errors.DataWarning")
 def test_survfit_of_mostly_untied_rows_still_ties_some(monkeypatch, shift):
-    monkeypatch.setattr("survstat.distributed.survfit._FEW_MARKS", 0)
+    monkeypatch.setattr("survstat.distributed.tallies._FEW_STEPS", 0)
     data = simulate(300)
     data = pd.concat([data, data[:200].assign(time=data["time"] * (1 + 1e-12), status=1)], ignore_index=True)
     truth, fit = (ss.survfit("Surv(time, status) ~ 1", d) for d in awkward(data.assign(time=data["time"] + shift)))
@@ -157,7 +157,7 @@ def test_survfit_of_mostly_untied_rows_still_ties_some(monkeypatch, shift):
 def test_many_distinct_times_are_thinned_but_exact_where_kept(monkeypatch, tmp_path):
     monkeypatch.setattr(cuts, "MOST_STEPS", 1000)
     monkeypatch.setattr(frames, "SAMPLE_ROWS", 2000)
-    monkeypatch.setattr("survstat.distributed.survfit._FEW_MARKS", 0)
+    monkeypatch.setattr("survstat.distributed.tallies._FEW_STEPS", 0)
     (data, lazy), grid = awkward(simulate(10_000)), np.linspace(0, 22, 500)
     fit, truth = (ss.coxph("Surv(start, time, status) ~ x + z + strata(arm)", d) for d in (lazy, data))
     assert_allclose([fit.coef, fit.se], [truth.coef, truth.se], rtol=1e-6)

@@ -8,7 +8,7 @@ from dask_data import assert_same_regression, simulate
 from numpy.testing import assert_allclose
 
 import survstat as ss
-from survstat.distributed import survfit
+from survstat.distributed import tallies
 
 FORMULA = "Surv(time, status) ~ scale(x) + z + arm"
 
@@ -46,7 +46,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_rounding_origin_unit_and_outlier(monkeypatch, change):
-    monkeypatch.setattr(survfit, "_FEW_MARKS", 0)
+    monkeypatch.setattr(tallies, "_FEW_STEPS", 0)
     data = simulate(400)
     data.loc[data.index[data.status == 0][0], "month"] = 1e10
     other = data.assign(**{name: change(data[name], np.arange(400)) for name in ("start_month", "month")})

@@ -16,6 +16,7 @@ from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.data.columns import categorize, drop_unused
 from survstat.data.row_arguments import RowArgument, read_column
 from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
@@ -31,7 +32,7 @@ from survstat.results.fit import Env, Fit
 from survstat.results.variance import check_clusters, has_sampling_weights, wants_robust
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    pass
 
 
 class _Result(NamedTuple):
@@ -45,9 +46,9 @@ class _Result(NamedTuple):
 
 
 @overload
-def survfit(formula: str, data: Any, **options: Any) -> SurvFit: ...
+def survfit(formula: str, data: Data, **options: Any) -> SurvFit: ...
 @overload
-def survfit(formula: Fit, data: Any = None, **options: Any) -> SurvivalCurves: ...
+def survfit(formula: Fit, data: Data | None = None, **options: Any) -> SurvivalCurves: ...
 @Declaration(  # type: ignore[misc]
     specials=("strata", "cluster"),
     columns={"id": RowArgument(role="subject"), "cluster": RowArgument(role="cluster")},
@@ -58,20 +59,20 @@ def survfit(formula: Fit, data: Any = None, **options: Any) -> SurvivalCurves: .
 def survfit(
     call: Call,
     formula: str | Fit,
-    data: Any = None,
+    data: Data | None = None,
     *,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     conf_int: float = 0.95,
     conf_type: str = "log",
     stype: int = 1,
     ctype: int = 1,
     robust: bool | None = None,
-    id: str | ArrayLike | None = None,
-    cluster: str | ArrayLike | None = None,
+    id: PerRow | None = None,
+    cluster: PerRow | None = None,
     start_time: float | None = None,
-    newdata: Any = None,
+    newdata: Data | None = None,
 ) -> SurvFit | SurvivalCurves:
     """Estimate a survival curve for each group: by Kaplan-Meier, or by Turnbull under left or interval censoring.
 
@@ -310,7 +311,7 @@ def _regrouped(design: Design, new_codes: np.ndarray, frame: ModelFrame) -> Mode
     return replace(frame, design=design, strata=Factor(new_codes[frame.strata.codes], design.strata_levels))
 
 
-def identifiers(name: str, value: Any, data: Any, frame: ModelFrame) -> Factor | None:
+def identifiers(name: str, value: Any, data: Data, frame: ModelFrame) -> Factor | None:
     """Temporary: a declared `RowArgument` replaces it."""
     if value is None:
         return None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from survstat._util.arguments import has_fractions, number
 from survstat._util.errors import InputError
 from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.models.survfit.gray import GrayTest
@@ -19,7 +20,7 @@ from survstat.results.fit import Env
 from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    pass
 
 MAX_GROUPS = 5000  # their covariance is a full matrix
 _LARGEST_RHO = 10  # in size: a higher power puts all the weight on the first or the last few events
@@ -29,10 +30,10 @@ _LARGEST_RHO = 10  # in size: a higher power puts all the weight on the first or
 def survdiff(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     *,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     rho: float = 0,
 ) -> SurvDiff | GrayTest:
