@@ -1,209 +1,209 @@
-"""Cox's sums over partitions. Rows are dealt out by stratum and time to slabs, which `slab.py` describes."""
+"""Cox's model on Dask. The rows are sorted by stratum and time into partitions: see `sorted_partition.py`."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat._util.threads import ThreadPool
-from survstat.distributed.clusters import Totals, by_key, cluster_spread
+from survstat.distributed.clusters import Totals, by_key, cluster_crossproduct
 from survstat.distributed.cox_baseline import baseline_of
-from survstat.distributed.cuts import Cuts, rounding_in, slab_count, strata_of
+from survstat.distributed.cuts import Cuts, rounding_in, sorted_partition_count, tie_ranks
 from survstat.distributed.frames import DaskFrames
-from survstat.distributed.slab import Plan, Pools, Slab, SlabProblem, late_entries, ranks_of, split
-from survstat.distributed.spread import DaskShards, spread
+from survstat.distributed.shards import DaskShards, on_dask
+from survstat.distributed.sorted_partition import (
+    PartitionProblem,
+    Pooled,
+    SortedPartition,
+    SortPlan,
+    divide,
+    late_entries,
+)
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
-from survstat.linear.products import Products
-from survstat.models.cox.fit import Centres, CoxFit, centre_sums
-from survstat.models.cox.fitter import fit_sums
-from survstat.models.cox.problem import CoxSums, rough_information
+from survstat.models.cox.assemble import CoxOptions, fit_partial_likelihood
+from survstat.models.cox.base import KeptDerivative
+from survstat.models.cox.centres import Centres, centre_sums
+from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.problem import CoxLikelihood, sampled_information
 from survstat.results.regression import read_init
-from survstat.results.variance import cluster_effect
+from survstat.results.variance import cluster_effect, score_crossproduct
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from numpy.typing import ArrayLike
+
+_OTHER_COLUMNS = 4  # what a sorted row holds besides its covariates, in doubles
 
 
-def fit_spread(frames: Frames, init: Any, *, robust: bool, ties: str, **options: Any) -> CoxFit:
+def fit_on_dask(frames: Frames, init: ArrayLike | Mapping[str, float] | None, options: CoxOptions) -> CoxFit:
     """The fit, with all that it would otherwise work out from its rows when asked."""
     counts = frames.counts
     design = frames.design
     for name, asked in (
         ("left- or interval-censored rows", counts.left or counts.interval),
         ("competing risks (a categorical status)", design.status_coding.levels),
-        ("ties='exact'", ties == "exact"),
+        ("ties='exact'", options.ties == "exact"),
     ):
         if asked:
             raise InputError(f"coxph does not support {name} with a Dask DataFrame: it needs the data in memory")
     start = read_init(init, design.names)
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = SlabSums(frames, ties, robust)
-        fields: dict[str, Any] = {"counts": counts, "ties": ties, "_training": None}
-        fit = fit_sums(sums, design, None, CoxFit, robust=robust, start=start, label="coxph", **fields, **options)
+        likelihood = DaskLikelihood(frames, options.ties, options.robust)
+        fit = fit_partial_likelihood(CoxFit, likelihood, design, counts, None, start, options)
         n_strata = max(len(design.strata_levels), 1)
-        effect = sums.design_effect(fit._beta) if robust else None
-        baseline, drift = baseline_of(sums.problems(fit._beta), n_strata, len(start), effect)
-        knots = baseline.knots(len(start))
-        known = {
-            "_baseline": baseline,
-            "_saved_drift": (knots, drift[:, knots]),
-            "_score_tests": sums.score_tests(start, ~np.isnan(fit._parameters), robust, None),
-            "_centres": sums.centres,
-        }
-    return frames.finish(replace(fit, _loaded=known))
+        design_effect = likelihood.design_effect(fit._beta) if options.robust else None
+        baseline, dcumhaz_dbeta = baseline_of(likelihood.problems(fit._beta), n_strata, len(start), design_effect)
+        kept = baseline.kept_steps(len(start))
+        CoxFit._baseline.give(fit, baseline)
+        CoxFit._kept_derivative.give(fit, KeptDerivative(kept, dcumhaz_dbeta[:, kept]))
+        CoxFit._score_tests.give(fit, likelihood.score_tests(start, fit.inference))
+        CoxFit._centres.give(fit, likelihood.centres)
+    return frames.finish(fit)
 
 
-def _moments(frame: ModelFrame, near: np.ndarray) -> tuple[Any, ...]:
-    """The sums of the columns less `near` and of their squares; the events' weight; and the `centre_sums`."""
-    columns = np.ascontiguousarray(frame.x.T)
-    n = len(frame.y)
-    event = frame.y.event
-    jobs = [Products(columns, near, vector, 1) for vector in (np.ones(n), None)]
-    for job in jobs:
-        ThreadPool(1).run(job, 1)
-    events = np.count_nonzero(event) if frame.weights is None else frame.weights @ event
-    return *(job.result[0] for job in jobs), events, centre_sums(frame)
-
-
-def _sampled(sample: ModelFrame) -> tuple[np.ndarray, np.ndarray, int]:
+def _sample_moments(sample: ModelFrame) -> tuple[np.ndarray, np.ndarray, int]:
     """The columns' means, which are exact for a constant column; their centred cross-products; and the rows."""
-    mean = sample.x[0] + (sample.x - sample.x[0]).mean(axis=0)
-    centred = sample.x - mean
-    return mean, centred.T @ centred, len(centred)
+    centred = sample.matrix.centred()
+    return centred.centre, centred.gram(), len(sample)
+
+
+def _first_sums(frame: ModelFrame, sample_means: np.ndarray) -> tuple[Any, ...]:
+    """In one pass: the sums of the columns less `sample_means` and of their squares, the events and `centre_sums`."""
+    centred = frame.matrix.centred(sample_means)
+    events = np.count_nonzero(frame.y.event) if frame.weights is None else frame.weights @ frame.y.event
+    return centred.rmatvec(np.ones(len(frame))), centred.squares(), events, centre_sums(frame)
 
 
 def _cuts(sample: ModelFrame, last_row: int, partitions: int, size: int) -> tuple[Cuts, float]:
+    """Where to cut the rows, which take up `size` bytes, and the time of the first event."""
     y = sample.y
-    strata = strata_of(sample)
+    strata = sample.stratum_codes()
     rounding = rounding_in(sample)
-    ranks = ranks_of(sample.rows, last_row)
+    ranks = tie_ranks(sample.rows, last_row)
     first_event = float(y.upper.min())
     late = late_entries(y, first_event, rounding)
     times = y.lower if y.entry is None else np.append(y.lower, y.entry[late])
-    marks = np.append(strata, strata[late]), times, np.append(ranks * ~y.event, ranks[late])
-    return Cuts.of(*marks, slab_count(partitions, size * len(times) // len(y)), rounding), first_event
+    count = sorted_partition_count(partitions, size * len(times) // len(y))
+    cuts = Cuts.of(np.append(strata, strata[late]), times, np.append(ranks * ~y.event, ranks[late]), count, rounding)
+    return cuts, first_event
 
 
-def _pooled(a: Pools, b: Pools) -> Pools:
-    """Each pool of `a` together with that of `b`."""
-    logs = np.logaddexp(a.logs, b.logs)
-    share = np.exp(b.logs - np.where(logs == -np.inf, 0, logs))
-    return Pools(logs, a.means + share[:, None] * (b.means - a.means))
-
-
-def _nothing(count: int, width: int) -> Pools:
-    return Pools(np.full(count, -np.inf), np.zeros((count, width)))
-
-
-def _later(risks: list[tuple[np.ndarray, Pools]], width: int) -> list[Pools]:
-    """For each slab, the pooled risk of the later rows that are at risk from it or from an earlier slab."""
-    by_since = _nothing(len(risks), width)
+def _later_risks(risks: list[tuple[np.ndarray, Pooled]], columns: int) -> list[Pooled]:
+    """For each partition, the pooled risk of the later rows that are at risk from it or from an earlier one."""
+    by_origin = Pooled.nothing(len(risks), columns)
     result = []
     for k in reversed(range(len(risks))):
-        logs = by_since.logs[: k + 1]
-        since, own = risks[k]
-        total = np.logaddexp.reduce(logs, keepdims=True)
-        shares = np.exp(logs - (0 if total[0] == -np.inf else total))
-        result.append(Pools(total, shares[None] @ by_since.means[: k + 1]))
-        by_since.logs[since], by_since.means[since] = _pooled(Pools(by_since.logs[since], by_since.means[since]), own)
+        result.append(by_origin.take(slice(k + 1)).total())
+        origins, own = risks[k]
+        by_origin.logs[origins], by_origin.means[origins] = by_origin.take(origins).plus(own)
     return result[::-1]
 
 
-def _earlier(hazards: Pools) -> list[Pools]:
-    """For each slab k, the pooled hazard of the slabs from j to k - 1, for every j up to k."""
-    result = [none := _nothing(1, hazards.means.shape[1])]
+def _earlier_hazards(hazards: Pooled) -> list[Pooled]:
+    """For each partition k, the pooled hazard of the partitions from j to k - 1, for every j up to k."""
+    nothing = Pooled.nothing(1, hazards.means.shape[1])
+    result = [nothing]
     for k in range(len(hazards.logs) - 1):
-        logs, means = _pooled(result[-1], Pools(hazards.logs[k : k + 1], hazards.means[k : k + 1]))
-        result.append(Pools(np.append(logs, none.logs), np.concatenate([means, none.means])))
+        logs, means = result[-1].plus(hazards.take(slice(k, k + 1)))
+        result.append(Pooled(np.append(logs, nothing.logs), np.concatenate([means, nothing.means])))
     return result
 
 
-def _cluster_totals(problem: SlabProblem) -> Totals:
-    """Each cluster's weighted martingale residual in a slab, and its number of events there."""
+def _cluster_residuals(problem: PartitionProblem) -> Totals:
+    """Each cluster's weighted martingale residual in a partition, and its number of events there."""
     loss = problem.loss
-    slab = problem.slab
     residuals = loss.observed - loss.weights * problem.at(problem.beta).expected
-    return by_key(slab.keys, np.array([residuals, loss.event])[:, :-1])
+    return by_key(problem.partition.keys, np.array([residuals, loss.event])[:, :-1])
 
 
-class _Point(NamedTuple):
+class _Evaluation(NamedTuple):
     value: float
     gradient: np.ndarray
-    later: list[Pools]
-    hazards: np.ndarray  # the logarithm of each slab's
+    later_risks: list[Pooled]
+    log_hazards: np.ndarray  # by partition
 
 
-class SlabSums(CoxSums):
-    """An evaluation takes two passes: one for each slab's total risk, and one for its terms of the likelihood."""
+class DaskLikelihood(CoxLikelihood):
+    """An evaluation takes two passes: one for each partition's total risk, and one for its terms of the likelihood."""
 
     def __init__(self, frames: Frames, ties: str, robust: bool) -> None:
-        parts = spread(frames.parts)
+        parts = on_dask(frames.parts)
         counts = frames.counts
-        n = frames.counts.used
-        near, cross, sampled = frames.ask(_sampled)
-        sums, squares, events, others = parts.sum(_moments, near)
-        self.centre = near + sums / n
+        n = counts.used
+        sample_means, sample_cross, sample_rows = frames.ask(_sample_moments)
+        sums, squares, events, for_centres = parts.sum(_first_sums, sample_means)
+        self.centre = sample_means + sums / n
         self.variances = np.maximum(squares - sums**2 / n, 0) / max(n - 1, 1)
-        self.centres = Centres.of(others, self.centre)
-        self._guess = rough_information(cross, sampled, self.variances, events)
-        self._unit = (counts.total_weight or n) / n
-        self._size = 8 * n * (len(near) + 4)
+        self.mean_weight = (counts.total_weight or n) / n
+        self.centres = Centres.of(for_centres, self.centre)
+        self._guess = sampled_information(sample_cross, sample_rows, self.variances, events)
+        self._bytes = 8 * n * (len(self.centre) + _OTHER_COLUMNS)
 
         last_row = cast(DaskFrames, frames).last_rows[-1]
-        cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._size)
+        cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._bytes)
         delayed = frames.ask(lambda sample: sample.y.entry is not None)
-        self._events = counts.exact
+        self._n_events = counts.exact
         self._clustered = "cluster" in frames.design.expanded.specials
         self._keyed = robust and (delayed or self._clustered)
-        plan = Plan(cuts, first_event, last_row, self.centre, self.centres.offset[0], ties, self._keyed)
-        self._slabs = parts.map(split, plan).exchange(cuts.slabs, Slab, plan)
-        self._points: dict[bytes, _Point] = {}
-
-    @property
-    def unit(self) -> float:
-        return self._unit
+        plan = SortPlan(cuts, first_event, last_row, self.centre, self.centres.offset[0], ties, self._keyed)
+        self._partitions = parts.map(divide, plan).exchange(cuts.n_partitions, SortedPartition, plan)
+        self._evaluations: dict[bytes, _Evaluation] = {}
 
     def rough_information(self) -> np.ndarray:
         return self._guess
 
-    def _at(self, beta: np.ndarray) -> _Point:
-        if (key := beta.tobytes()) not in self._points:
-            slabs = self._slabs
-            later = _later(slabs.gather(Slab.risks, beta), len(beta))
-            found = slabs.map(SlabProblem, beta, slabs.each(later)).gather(SlabProblem.sums)
-            values, gradients, hazards = map(np.array, zip(*found, strict=True))
-            self._points[key] = _Point(float(values.sum()), gradients.sum(axis=0), later, hazards)
-        return self._points[key]
+    def _later_risks_at(self, beta: np.ndarray) -> list[Pooled]:
+        known = self._evaluations.get(beta.tobytes())
+        if known is not None:
+            return known.later_risks
+        return _later_risks(self._partitions.gather(SortedPartition.risks, beta), len(beta))
 
-    def problems(self, beta: np.ndarray, means: np.ndarray | None = None) -> DaskShards[SlabProblem]:
-        """The slabs at `beta`. With the `means` under each one's hazard, they also know the earlier hazards."""
-        slabs = self._slabs
-        known = beta.tobytes() in self._points or means is not None
-        later = self._at(beta).later if known else _later(slabs.gather(Slab.risks, beta), len(beta))
-        earlier = None if means is None else slabs.each(_earlier(Pools(self._at(beta).hazards, means)))
-        return slabs.map(SlabProblem, beta, slabs.each(later), earlier)
+    def _at(self, beta: np.ndarray) -> _Evaluation:
+        key = beta.tobytes()
+        if key not in self._evaluations:
+            later = self._later_risks_at(beta)
+            problems = self._partitions.map(PartitionProblem, beta, self._partitions.each(later))
+            found = problems.gather(PartitionProblem.objective_and_hazard)
+            values, gradients, log_hazards = map(np.array, zip(*found, strict=True))
+            self._evaluations[key] = _Evaluation(float(values.sum()), gradients.sum(axis=0), later, log_hazards)
+        return self._evaluations[key]
+
+    def problems(self, beta: np.ndarray) -> DaskShards[PartitionProblem]:
+        """The partitions at `beta`, each with the later risk."""
+        return self._partitions.map(PartitionProblem, beta, self._partitions.each(self._later_risks_at(beta)))
+
+    def _completed(self, beta: np.ndarray, with_means: bool = False) -> DaskShards[PartitionProblem]:
+        """As `problems`, but also with the earlier hazards, and if asked the columns' means under them."""
+        partitions = self._partitions
+        at = self._at(beta)
+        means = np.zeros((partitions.count, 0))
+        if with_means:
+            means = np.array(self.problems(beta).gather(PartitionProblem.hazard_means))
+        earlier = _earlier_hazards(Pooled(at.log_hazards, means))
+        return partitions.map(PartitionProblem, beta, partitions.each(at.later_risks), partitions.each(earlier))
 
     def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         return self._at(beta)[:2]
 
     def information(self, beta: np.ndarray) -> np.ndarray:
-        return self.problems(beta, np.zeros((self._slabs.count, 0))).sum(SlabProblem.information, beta)
+        return self._completed(beta).sum(PartitionProblem.information, beta)
+
+    def score_crossproduct(self, beta: np.ndarray) -> np.ndarray:
+        problems = self._completed(beta, with_means=True)
+        if not self._keyed:
+            return problems.sum(lambda own: score_crossproduct(own.row_scores()))
+        return cluster_crossproduct(problems.map(lambda own: by_key(own.partition.keys, own.row_scores())), self._bytes)
 
     def design_effect(self, beta: np.ndarray) -> float:
-        """As `CoxFit._design_effect`."""
+        """How many times clusters raise the baseline's variance. They do not unless one has several events."""
         if not self._clustered:
             return 1.0
-        problems = self.problems(beta, np.zeros((self._slabs.count, 0)))
-        spread, squared_events = cluster_spread(problems.map(_cluster_totals), self._size).diagonal()
-        if squared_events == self._events:  # no cluster has several
+        problems = self._completed(beta)
+        totals = problems.map(_cluster_residuals)
+        squared_residuals, squared_events = cluster_crossproduct(totals, self._bytes).diagonal()
+        if squared_events == self._n_events:
             return 1.0
-        return cluster_effect(spread, problems.sum(lambda own: own.loss.observed @ own.loss.observed))
-
-    def score_spread(self, beta: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
-        """The slabs have the clusters."""
-        self._at(beta)
-        problems = self.problems(beta, np.array(self.problems(beta).gather(SlabProblem.hazard_means)))
-        if self._keyed:
-            return cluster_spread(problems.map(lambda own: by_key(own.slab.keys, own.scores())), self._size)
-        return problems.sum(lambda own: (scores := own.scores()) @ scores.T)
+        return cluster_effect(squared_residuals, problems.sum(lambda own: own.loss.observed @ own.loss.observed))

@@ -1,4 +1,7 @@
-"""Cox's partial likelihood as a function of one raw score a row. Rows stay in the caller's order."""
+"""Cox's partial likelihood as a function of one raw score a row. Rows stay in the caller's order.
+
+The formulas are in docs/methods/cox.md.
+"""
 
 import math
 from functools import cached_property
@@ -12,12 +15,16 @@ from survstat._util.ordering_kernels import rank_ordered
 from survstat.data.surv import Surv
 from survstat.losses.cox_exact import Chains
 from survstat.losses.cox_kernel import OneScale
+from survstat.losses.cox_residuals import ScoreResiduals
 from survstat.losses.risk_sets import RiskSums
 
 TIES = ("efron", "breslow", "exact")
 MOST_EXACT_WORK = 200_000_000  # rows at risk x tied events
 MOST_EXACT_ROWS = 20_000_000  # in the risk sets of tied times, with delayed entry
-_LAYER_CELLS = 4_000_000
+_LEAST_DENOMINATOR = 1e-100  # in units of the least weight; the square of its inverse is still finite
+# Scores that would need more layers than these allow count as infinitely far apart.
+_LAYER_CELLS = 4_000_000  # rows x layers
+_LAYERS_ALLOWED = (16, 1000)  # whatever the rows, at least and at most
 
 
 class Layer(NamedTuple):
@@ -44,20 +51,37 @@ class CoxLoss:
     A *cell* is a distinct time of a stratum, in order of stratum and time. A *slot* is one denominator: a cell with
     events has one, or under Efron's rule one for each event.
 
-    Args:
-        y: Right-censored rows, perhaps with delayed entry, and none missing.
-        strata: Codes from 0, with none unused.
-        weights: Positive case weights. Exact ties take none.
-        ties: One of `TIES`.
-        rounding: As for `new_times`.
+    Parameters
+    ----------
+    y : Surv
+        Right-censored rows, perhaps with delayed entry, and none missing.
+    strata : ndarray, optional
+        Codes from 0, with none unused.
+    weights : ndarray, optional
+        Positive case weights. Exact ties take none.
+    ties : str
+        One of `TIES`.
+    rounding : float, optional
+        As for `new_times`.
 
-    Attributes:
-        cell: The cell in which each row ends.
-        times, deaths: The time of each cell, and its number of events.
-        cell_starts: The first cell of each stratum, then the number of cells.
-        slot_starts: The first slot of each cell, then the number of slots.
-        slot_events: The weight of the events in each slot.
-        sums: Sums over the rows in each slot, and over the slots of each row.
+    Attributes
+    ----------
+    observed : ndarray
+        Each row's weight if it has an event, or else 0.
+    cell : ndarray
+        The cell in which each row ends.
+    times, deaths : ndarray
+        The time of each cell, and its number of events.
+    cell_starts : ndarray
+        The first cell of each stratum, then the number of cells.
+    slot_starts : ndarray
+        The first slot of each cell, then the number of slots.
+    slot_events : ndarray
+        The weight of the events in each slot.
+    sums : RiskSums
+        Sums over the rows in each slot, and over the slots of each row.
+    nested : bool
+        Whether each risk set holds all the later ones of its stratum.
     """
 
     def __init__(
@@ -75,7 +99,7 @@ class CoxLoss:
         self.weights = np.ones(n) if weights is None else np.ascontiguousarray(weights, dtype=float)
         self.observed = self.event * self.weights
         self._unweighted = weights is None
-        self._least = 1e-100 * (1.0 if weights is None else float(self.weights.min()))
+        self._least = _LEAST_DENOMINATOR * (1.0 if weights is None else float(self.weights.min()))
         times = y.lower if y.entry is None else np.concatenate([y.lower, y.entry])
         codes = strata if strata is None or y.entry is None else np.tile(strata, 2)
         cells, self.times, self.cell_starts = cells_of(times, codes, rounding)
@@ -93,6 +117,7 @@ class CoxLoss:
             totals = np.bincount(dead_cells, self.weights[dead], len(slots))
             self.slot_events = (totals / np.maximum(slots, 1)).repeat(slots)
 
+        # Row i is at risk in the slots from first[i] up to last[i].
         self._starts = self.slot_starts[self.cell_starts].astype(np.intp)
         last = self.slot_starts[1:].take(self.cell)
         opening = 0 if strata is None else self._starts[strata]
@@ -108,10 +133,12 @@ class CoxLoss:
         shares = None
         if ties == "efron" and n_slots > np.count_nonzero(slots):
             tied = dead[self.deaths[dead_cells] > 1].astype(np.int32)
-            last[tied] = tied_slots = self.slot_starts[self.cell[tied]]
+            tied_slots = self.slot_starts[self.cell[tied]]
+            last[tied] = tied_slots
             shares = (self.slot_starts[1:].repeat(slots) - np.arange(n_slots)) / slots.repeat(slots)
         if first is None and strata is not None:
             last[last == opening] = 0
+        self.nested = first is None
         self.sums = RiskSums(first, last, self._starts, tied, tied_slots, shares)
 
     def _tied_sets(self, first: np.ndarray | None, last: np.ndarray) -> Chains:
@@ -144,11 +171,17 @@ class CoxLoss:
         """The cell of each slot."""
         return np.repeat(np.arange(len(self.times), dtype=np.int32), np.diff(self.slot_starts))
 
+    @cached_property
+    def events(self) -> np.ndarray:
+        """The rows that have events."""
+        return np.flatnonzero(self.event)
+
     def __call__(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
         return self.evaluate(scores)[:2]
 
     def evaluate(self, scores: np.ndarray) -> Evaluation:
+        """The value, the gradient, and what other quantities at these scores are made from."""
         scores = np.ascontiguousarray(scores, dtype=float)
         value, gradient, expected, risk, inverse, top = self.kernel(scores)
         layers = [Layer(risk, inverse, top)]
@@ -176,16 +209,18 @@ class CoxLoss:
         expected = np.zeros(n)
         events = self.slot_events.copy()
         strata = np.zeros(n, dtype=np.intp) if self.strata is None else self.strata
+        most_layers = np.clip(_LAYER_CELLS // n, *_LAYERS_ALLOWED)
         while events.any():
-            if len(layers) >= max(_LAYER_CELLS // max(n, 4000), 16) or not np.isfinite(scores).all():
+            if len(layers) >= most_layers or not np.isfinite(scores).all():
                 return np.inf, expected, []
-            live = np.where(self.sums.collect(events) > 0, scores, -np.inf)
+            live = np.where(self.sums.sum_over_slots(events) > 0, scores, -np.inf)
             tops = np.full(len(self._starts) - 1, scores.min())
             np.maximum.at(tops, strata, live)
             more, risk, inverse, part = self.sums.denominators(
                 live - tops[strata], 0, self.weights, events, self._least
             )
-            layers.append(Layer(risk, inverse, shift := np.repeat(tops, np.diff(self._starts))))
+            shift = np.repeat(tops, np.diff(self._starts))
+            layers.append(Layer(risk, inverse, shift))
             done = inverse > 0
             value = value + more + float(events[done] @ shift[done])
             expected = expected + part
@@ -196,16 +231,25 @@ class CoxLoss:
         """For each row, the sum over its slots of its expected events there times the slot's value."""
         total = None
         for risk, inverse, _ in at.layers:
-            part = self.sums.collect(values * self.slot_events * inverse)
+            part = self.sums.sum_over_slots(values * self.slot_events * inverse)
             part *= risk
             total = part if total is None else total + part
         return np.zeros(len(at.scores)) if total is None else total
+
+    def exposure_adjoint(self, at: Evaluation, by_row: np.ndarray) -> np.ndarray:
+        """The transpose of `exposure`: for each slot, the sum of its rows' expected events there times `by_row`."""
+        total = np.zeros(self.sums.n_slots)
+        sums = np.empty(self.sums.n_slots)
+        for risk, inverse, _ in at.layers:
+            self.sums.risk_set_sum(by_row, 0, risk, sums)
+            total += self.slot_events * inverse * sums
+        return total
 
     def curvature(self, at: Evaluation) -> np.ndarray:
         """The diagonal of the Hessian in the scores. With exact ties it is an upper bound."""
         diagonal = at.expected * self.weights
         for risk, inverse, _ in at.layers:
-            diagonal -= (risk * self.weights) ** 2 * self.sums.collect(self.slot_events * inverse**2, True)
+            diagonal -= (risk * self.weights) ** 2 * self.sums.sum_over_slots(self.slot_events * inverse**2, True)
         return np.maximum(diagonal, 0)
 
     def weighted(self, at: Evaluation) -> list[Layer]:
@@ -222,12 +266,32 @@ class CoxLoss:
         """
         for i, (risk, inverse, _) in enumerate(layers):
             part = np.empty_like(out) if i else out
-            self.sums.spread(column, centre, risk, part)
+            self.sums.risk_set_sum(column, centre, risk, part)
             part *= inverse
             if i:
                 out += part
         if not layers:
             out[:] = 0
+
+    def means_adjoint(self, layers: list[Layer], by_slot: np.ndarray) -> np.ndarray:
+        """The transpose of `means`, as a linear map of the column, applied to a value for each slot."""
+        total = np.zeros(len(self.event))
+        for risk, inverse, _ in layers:
+            total += risk * self.sums.sum_over_slots(by_slot * inverse)
+        return total
+
+    def score_residuals(self, at: Evaluation) -> ScoreResiduals:
+        """The map from a column to its score residuals."""
+        return ScoreResiduals(self, at)
+
+    def sandwich_weights(self, clustered: bool) -> np.ndarray:
+        """What multiplies each row's score residual in a robust variance."""
+        return self.weights
+
+    @property
+    def n_tied_sets(self) -> int:
+        """How many risk sets the exact recursion has."""
+        return 0 if self._chains is None else int(np.count_nonzero(self.deaths > 1))
 
     def exact_terms(self, at: Evaluation, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(c, t) for a column x. With (d, u) for z, exact ties add x @ d + z @ c - t @ u to the Hessian."""

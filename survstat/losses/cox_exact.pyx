@@ -3,7 +3,7 @@
 Rows join a *chain* one at a time. The state is the ratios B(j) / B(j - 1), which unlike B cannot overflow. They give
 the chance that the newest row is among j chosen ones, and a pass back through those chances gives the gradient.
 Nested risk sets are beginnings of one chain, so they share both passes. The pass back works out the chances again,
-a stretch of rows at a time, so memory is about d * sqrt(rows).
+a stretch of rows at a time, so memory is about d * sqrt(rows). See "Exact ties" in docs/methods/cox.md.
 """
 
 import numpy as np
@@ -14,26 +14,34 @@ from libc.string cimport memcpy, memset
 from survstat._util.simd cimport larger, smaller, vectorised
 
 cdef double WIDE = 500  # scores that span more than this are kept as logarithms
+cdef double NEGLIGIBLE = 1e-40  # a chance below this is dropped, since subnormal numbers are slow
 
 
 cdef vectorised join(double* ratio, double risk, double* chance, double* rest, Py_ssize_t top) noexcept nogil:
+    """Add a row to the chain. Writes the `chance` that it is among j chosen rows, and as `rest` 1 less that."""
     cdef Py_ssize_t j
     cdef double inverse
     for j in range(1, top + 1):
         inverse = 1 / (ratio[j] + risk)
-        chance[j], rest[j] = risk * inverse, ratio[j] * inverse
+        chance[j] = risk * inverse
+        rest[j] = ratio[j] * inverse
     for j in range(1, top + 1):
         ratio[j] = (ratio[j] + risk) * rest[j - 1]
     return 0
 
 
 cdef void join_logs(double* ratio, double score, double* chance, double* rest, Py_ssize_t top) noexcept nogil:
+    """As `join`, with the logarithms of the ratios and of the risk."""
     cdef Py_ssize_t j
-    cdef double both, log_rest = 0
+    cdef double both, next_log_rest
+    cdef double log_rest = 0
     for j in range(1, top + 1):
         both = larger(ratio[j], score) + log1p(exp(-fabs(ratio[j] - score)))
-        chance[j], rest[j] = exp(score - both), exp(ratio[j] - both)
-        ratio[j], log_rest = both + log_rest, ratio[j] - both
+        chance[j] = exp(score - both)
+        rest[j] = exp(ratio[j] - both)
+        next_log_rest = ratio[j] - both
+        ratio[j] = both + log_rest
+        log_rest = next_log_rest
 
 
 cdef class Chains:
@@ -63,7 +71,9 @@ cdef class Chains:
         if scores.shape[0] != self.n_rows or (column is not None and column.shape[0] != self.n_rows):
             raise ValueError("there must be one value a row")
         results = np.zeros(self.n_rows), np.zeros(self.n_sets)
-        cdef double[::1] out = results[0], totals = results[1], work = np.empty(self.room)
+        cdef double[::1] out = results[0]
+        cdef double[::1] totals = results[1]
+        cdef double[::1] work = np.empty(self.room)
         cdef const double* x = NULL if column is None else <double*>&column[0]
         cdef double* total = &totals[0]
         cdef double value = 0
@@ -124,7 +134,7 @@ cdef class Chains:
                 found = 0
                 passed = 0
                 for j in range(top, 0, -1):
-                    moved = left[j] * chance[j] if left[j] > 1e-40 else 0  # subnormal numbers are slow
+                    moved = left[j] * chance[j] if left[j] > NEGLIGIBLE else 0
                     found += moved if x == NULL else moved * before[(m - low) * width + j - 1]
                     left[j] += passed - moved
                     passed = moved

@@ -1,4 +1,7 @@
-"""Cox's value and gradient in one call, for scores of an ordinary span."""
+"""Cox's value and gradient in one call, for scores of an ordinary span.
+
+See "The partial likelihood" in docs/methods/cox.md.
+"""
 
 import numpy as np
 
@@ -9,24 +12,33 @@ from survstat.losses.kernel cimport ScoreKernel
 from survstat._util.simd cimport larger, smaller, vectorised
 
 cdef enum:
-    LANES = 16
+    LANES = 16  # separate partial results, which vectorise without reordering
     NARROW = 200  # scores that span less than this share one scale
 
 
-cdef vectorised survey(const double* scores, const double* by, Py_ssize_t n, double* out) noexcept nogil:
+cdef struct Overview:
+    double least, greatest, total
+
+
+cdef vectorised summarise(const double* scores, const double* by, Py_ssize_t n, Overview* out) noexcept nogil:
     """Write the least score, the greatest, and the sum of scores * by."""
     cdef double[LANES] low, high, total
     cdef Py_ssize_t i = 0, k
     for k in range(LANES):
-        low[k], high[k], total[k] = scores[0], scores[0], 0
+        low[k] = scores[0]
+        high[k] = scores[0]
+        total[k] = 0
     while i < n:
         for k in range(min(n - i, LANES)):
-            low[k], high[k] = smaller(low[k], scores[i + k]), larger(high[k], scores[i + k])
+            low[k] = smaller(low[k], scores[i + k])
+            high[k] = larger(high[k], scores[i + k])
             total[k] += scores[i + k] * by[i + k]
         i += LANES
-    out[0], out[1], out[2] = low[0], high[0], total[0]
+    out[0] = Overview(low[0], high[0], total[0])
     for k in range(1, LANES):
-        out[0], out[1], out[2] = smaller(out[0], low[k]), larger(out[1], high[k]), out[2] + total[k]
+        out.least = smaller(out.least, low[k])
+        out.greatest = larger(out.greatest, high[k])
+        out.total += total[k]
     return 0
 
 
@@ -52,18 +64,18 @@ cdef class OneScale(ScoreKernel):
         self, const double* scores, double* gradient, double* expected, double* risk, double* inverse, double* top,
         double* work,
     ) noexcept nogil:
-        cdef double[3] seen
+        cdef Overview seen
         cdef Py_ssize_t i
-        survey(scores, &self.observed[0], self.n_rows, seen)
-        if not (seen[1] - seen[0] < NARROW and isfinite(seen[2])):
+        summarise(scores, &self.observed[0], self.n_rows, &seen)
+        if not (seen.greatest - seen.least < NARROW and isfinite(seen.total)):
             return NAN
-        top[0] = seen[1]
+        top[0] = seen.greatest
         cdef double value = self.sums._denominators(
             scores, top[0], &self.weights[0], &self.events[0], 0, risk, inverse, expected, work
         )
         for i in range(self.n_rows):
             gradient[i] = expected[i] * self.weights[i] - self.observed[i]
-        return value + top[0] * self.total - seen[2]
+        return value + top[0] * self.total - seen.total
 
     cdef double evaluate(self, const double* scores, double* gradient, double* work) noexcept nogil:
         cdef double top
@@ -76,7 +88,10 @@ cdef class OneScale(ScoreKernel):
         if scores.shape[0] != n:
             raise ValueError("there must be one score a row")
         results = np.empty(n), np.empty(n), np.empty(n), np.empty(self.sums.n_slots)
-        cdef double[::1] gradient = results[0], expected = results[1], risk = results[2], inverse = results[3]
+        cdef double[::1] gradient = results[0]
+        cdef double[::1] expected = results[1]
+        cdef double[::1] risk = results[2]
+        cdef double[::1] inverse = results[3]
         cdef double[::1] work = np.empty(self.sums.room + self.sums.n_slots)
         cdef double value, top = 0
         with nogil:

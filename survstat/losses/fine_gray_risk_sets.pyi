@@ -2,7 +2,7 @@ import numpy as np
 
 from survstat.losses.risk_sets import RiskSums
 
-class FadingSums(RiskSums):
+class FineGraySums(RiskSums):
     def __init__(
         self,
         plain: RiskSums,

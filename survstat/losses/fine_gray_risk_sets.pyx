@@ -1,11 +1,14 @@
-"""Cox's risk sets, in which a row that has had a competing event stays on with a fading share."""
+"""Cox's risk sets, in which a row that has had a competing event stays on with a fading share.
+
+See "Fine and Gray's model" in docs/methods/cox.md.
+"""
 
 from libc.string cimport memset
 
 from survstat.losses.risk_sets cimport RiskSums
 
 
-cdef class FadingSums(RiskSums):
+cdef class FineGraySums(RiskSums):
     """Row rows[j] is also in its stratum's slots from slots[j] on, with the share factors[j] * fading[g, slot].
 
     Group g has the j from ends[g] up to ends[g + 1]. The shares are products, so one running sum a group serves.
@@ -23,10 +26,12 @@ cdef class FadingSums(RiskSums):
         self.ends = ends
         self.fading = fading
 
-    cdef void _spread(self, const double* v, double centre, const double* by, double* out, double* work) noexcept nogil:
+    cdef void _sum_rows(
+        self, const double* v, double centre, const double* by, double* out, double* work
+    ) noexcept nogil:
         cdef Py_ssize_t g, i, j, k, s
         cdef double total
-        RiskSums._spread(self, v, centre, by, out, work)
+        RiskSums._sum_rows(self, v, centre, by, out, work)
         for g in range(self.fading.shape[0]):
             memset(work, 0, self.n_slots * sizeof(double))
             for j in range(self.ends[g], self.ends[g + 1]):
@@ -38,10 +43,10 @@ cdef class FadingSums(RiskSums):
                     total += work[k]
                     out[k] += total * self.fading[g, k]
 
-    cdef void _collect(self, const double* u, bint squared, double* out, double* work) noexcept nogil:
+    cdef void _sum_slots(self, const double* u, bint squared, double* out, double* work) noexcept nogil:
         cdef Py_ssize_t g, j, k, s
         cdef double total
-        RiskSums._collect(self, u, squared, out, work)
+        RiskSums._sum_slots(self, u, squared, out, work)
         for g in range(self.fading.shape[0]):
             for s in range(self.starts.shape[0] - 1):
                 total = 0

@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 import survstat as ss
 from survstat._util.threads import ThreadPool
+from survstat.linear.matrix import DesignMatrix
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox.problem import CoxProblem
 
@@ -62,7 +63,7 @@ def test_curvature_is_the_gradients_slope(seed, ties, delayed, jump):
     rng, case = random_case(seed, ties, delayed)
     n, loss, h = len(case[0]), CoxLoss(*case), 1e-5
     x, offset, beta = rng.normal(size=(n, 2)), jump * rng.integers(2, size=n), np.array([0.5, -1])
-    problem = CoxProblem(loss, x, offset, ThreadPool(1))
+    problem = CoxProblem(loss, DesignMatrix.of(x), offset, ThreadPool(1))
     slopes = [(loss(x @ (beta + e) + offset)[1] - loss(x @ (beta - e) + offset)[1]) @ x / 2 / h for e in h * np.eye(2)]
     assert_allclose(problem.information(beta), slopes, atol=1e-5)
     if ties != "exact":

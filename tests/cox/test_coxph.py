@@ -11,6 +11,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
+from survstat.formula.call import Function
+from survstat.formula.functions import FUNCTIONS
+from survstat.linear.penalty import TermPenalty
 from survstat.results import archive
 
 F = "Surv(time, status) ~ karno + celltype + age"
@@ -245,3 +248,17 @@ def test_complete_separation_of_many_rows_is_named(seed, n):
     d = pd.DataFrame(np.random.default_rng(seed).normal(size=(n, 3)), columns=["a", "b", "c"])
     with pytest.warns(ss.ConvergenceWarning, match="heads for infinity"):
         assert not ss.coxph("Surv(t, a < 9) ~ a + b", d.assign(t=np.exp(d.b - d.a))).converged
+
+
+def test_a_term_with_its_own_penalty(veteran, monkeypatch):
+    def shrunk(call):
+        x = call.vector("x")
+        return x._replace(penalty=TermPenalty("", np.arange(1), np.array([veteran.karno.var()]), strength=30))
+
+    monkeypatch.setitem(FUNCTIONS, "shrunk", Function("x", shrunk))
+    for right, ridge, plain in (("shrunk(karno)", 0, "karno"), ("shrunk(karno) + celltype", 30, "karno + celltype")):
+        fit = ss.coxph(f"Surv(time, status) ~ {right}", veteran, ridge=ridge)
+        want = ss.coxph(f"Surv(time, status) ~ {plain}", veteran, ridge=30)
+        assert_allclose([*fit.coef, fit.df], [*want.coef, want.df], rtol=1e-6)
+        assert_allclose(ss.cox_zph(fit).table, ss.cox_zph(want).table, rtol=1e-5)
+        assert_allclose(ss.anova(fit)["loglik"], ss.anova(want)["loglik"])

@@ -49,7 +49,7 @@ def test_coxph_ties_times_that_differ_by_rounding():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_coxph_with_many_small_slabs(monkeypatch, seed):
-    monkeypatch.setattr(cuts, "SLAB_BYTES", 500)
+    monkeypatch.setattr(cuts, "PARTITION_BYTES", 500)
     data = simulate(80, seed).assign(month=lambda d: np.ceil(d["time"] / 4), start=lambda d: np.floor(d["start"] / 4))
     formula = "Surv(start, month, status) ~ x + z" + " + strata(arm)" * (seed % 2)
     fit, truth = (ss.coxph(formula, d, weights="w") for d in (from_parts([data[:30], data[30:]]), data))

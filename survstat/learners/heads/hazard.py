@@ -15,11 +15,11 @@ from survstat.learners.heads.outcomes import case_weights, outcomes_of
 from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.losses.smooth_concordance import SmoothConcordanceLoss
-from survstat.models.cox.baseline import Baseline
+from survstat.models.cox.baseline import Baseline, BaselineCodec
 from survstat.models.cox.estimate import fit_cox
 from survstat.nonparametric.censoring import MOST_WEIGHT, event_weights
 from survstat.results.codecs import Number
-from survstat.results.saving import Codec, Reader, Writer, saved
+from survstat.results.saving import saved
 
 _RIGHT_CENSORED = frozenset({"entry", "censored at 0", "event at 0", "negative"})
 _RIDGE = 0.01  # keeps the slope finite when the scores order the rows perfectly
@@ -27,23 +27,12 @@ _LABEL = "the Cox model of the scores"
 _SMOOTHING = 0.1  # the width of the sigmoid that judges scores, in their standard deviations
 
 
-class _SavedBaseline(Codec):
-    """With interval censoring, the hazard may end at infinity."""
-
-    def write(self, file: Writer, key: str, value: Baseline) -> None:
-        for name, array in value.arrays().items():
-            file.put_array(name, array)
-
-    def read(self, file: Reader, key: str) -> Baseline:
-        arrays = {name: file.array(name) for name in ("times", "cumhaz", "starts", "levels")}
-        return Baseline.restore(arrays, file.sizes["strata"], finite=False)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Proportional(Head):
     """A head whose curves are Cox's. It has a `baseline` once it is finished."""
 
-    baseline: Baseline | None = field(default=None, metadata=saved(_SavedBaseline()))
+    # With interval censoring, the hazard may end at infinity.
+    baseline: Baseline | None = field(default=None, metadata=saved(BaselineCodec(finite=False)))
 
     def _with_baseline(self, baseline: Baseline) -> Self:
         return replace(self, baseline=replace(baseline, variance=None))  # which would ignore the scores' own errors

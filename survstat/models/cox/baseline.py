@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,13 @@ from survstat.curves.step import StepCurves
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.losses.risk_sets import running_sums
 from survstat.nonparametric.steps import Steps
-from survstat.results.restoring import positions
+from survstat.results.codecs import require_order_within, require_starts
+from survstat.results.saving import Codec, Reader, Writer, require
 
 _SAVED_CELLS = 250_000  # a table with a value for each step is saved whole up to 2 MB
 _SAVED_STEPS = 2000  # of a larger table; interpolating between them moves standard errors by under 0.2%
 _LEAST_SAVED_STEPS = 100  # in each stratum
+_SAVED_KEYS = ("times", "cumhaz", "starts", "levels", "variance")
 _LEAST_LOG_RISK = -690  # exp of this is still a normal double
 _MOST_LOG_RISK = 300  # the square of exp of this is still finite
 
@@ -67,22 +69,21 @@ class Baseline:
         cumhaz = arrays["cumhaz"]
         log_scale = arrays["levels"]
         variance = arrays.get("variance")
-        starts = positions("starts", arrays["starts"], times.size + 1)
-        if len(starts) != n_strata + 1 or log_scale.shape != (n_strata,) or starts[0] != 0 or starts[-1] != times.size:
-            raise ValueError("its strata do not match its baseline hazard")
+        starts = arrays["starts"]
+        require(
+            starts.shape == (n_strata + 1,) and log_scale.shape == (n_strata,), "its strata do not match its formula"
+        )
+        require_starts("strata", starts, times.size)
+        require((starts == np.floor(starts)).all(), "its strata cannot be right")
+        starts = starts.astype(np.intp)
         tables = [cumhaz] if variance is None else [cumhaz, variance]
-        if any(table.shape != (times.size,) for table in (times, *tables)):
-            raise ValueError("its baseline hazard does not match its times")
-        if not all(np.isfinite(values).all() for values in (times, log_scale, *(tables if finite else ()))):
-            raise ValueError("its baseline hazard is not finite")
+        require(all(each.shape == (times.size,) for each in (times, *tables)), "its baseline does not match its times")
+        bounded = [times, log_scale, *tables] if finite else [times, log_scale]
+        require(all(np.isfinite(each).all() for each in bounded), "its baseline hazard is not finite")
         require_rising_within(times, starts, least=-np.inf)
         for table in tables:
             require_rising_within(table, starts)
         return cls(Steps(times, cumhaz, starts), log_scale, variance)
-
-    @property
-    def levels(self) -> np.ndarray:
-        return self.log_scale
 
     def risk(self, scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
         """What multiplies the cumulative hazard of rows with these scores."""
@@ -115,6 +116,11 @@ class Baseline:
             kept += [jumps, np.array([start])]
         return np.unique(np.concatenate(kept))
 
+    def check_kept_steps(self, kept: np.ndarray) -> None:
+        """Refuse saved, rising `kept` steps unless they are among these steps, and have each stratum's first."""
+        within = kept[0] >= 0 and kept[-1] < len(self.steps.times)
+        require(within and np.isin(self.steps.starts[:-1], kept).all(), "its strata do not match its baseline hazard")
+
     def interpolate(self, kept: np.ndarray, table: np.ndarray) -> np.ndarray:
         """A `table` of columns x `kept` steps at every step, taken to be linear in the cumulative hazard."""
         cumhaz = self.steps.cumhaz
@@ -126,15 +132,26 @@ class Baseline:
         share = np.divide(cumhaz - cumhaz[kept[before]], span, out=np.zeros(len(cumhaz)), where=span > 0)
         return table[:, before] + share * (table[:, after] - table[:, before])
 
-    knots = kept_steps
-    between = interpolate
+
+@dataclass(frozen=True)
+class BaselineCodec(Codec):
+    """Saves a `Baseline` among its owner's arrays. Unless `finite`, its hazard may become infinite."""
+
+    finite: bool = True
+
+    def write(self, file: Writer, key: str, value: Baseline) -> None:
+        for name, array in value.arrays().items():
+            file.put_array(name, array)
+
+    def read(self, file: Reader, key: str) -> Baseline:
+        arrays = {name: file.array(name) for name in _SAVED_KEYS if file.has_array(name)}
+        return Baseline.restore(arrays, file.sizes["strata"], self.finite)
 
 
 def require_rising_within(table: np.ndarray, starts: np.ndarray, least: float = 0) -> None:
     """Refuse a saved `table` that is below `least`, or whose last axis falls anywhere but at a stratum's start."""
-    falls = np.delete(table[..., 1:] < table[..., :-1], starts[1:-1] - 1, axis=-1)
-    if falls.any() or not (table >= least).all():
-        raise ValueError("its baseline hazard does not rise")
+    require((table >= least).all(), "its baseline hazard is out of range")
+    require_order_within("baseline's values", table, starts, "not falling")
 
 
 def step_cells(loss: CoxLoss) -> np.ndarray:
@@ -142,15 +159,17 @@ def step_cells(loss: CoxLoss) -> np.ndarray:
     return np.flatnonzero(np.bincount(loss.cell))
 
 
-def cumhaz_derivative(loss: CoxLoss, at: Evaluation, means: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Minus the derivative of the cumulative hazard in each column's coefficient, as columns x `cells`.
-
-    `means` has the columns' risk-set means, as columns x slots.
-    """
+def cumhaz_derivative(loss: CoxLoss, at: Evaluation, cells: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
+    """The map from a column and its centre to minus the derivative, in its coefficient, of the hazard at `cells`."""
     hazard = _inverse_denominators(loss, at)[0] * loss.slot_events
-    derivative = np.empty((len(means), len(cells)))
-    for j, column in enumerate(means):
-        derivative[j] = _cumulate(loss, column * hazard, cells)
+    layers = loss.weighted(at)
+
+    def derivative(column: np.ndarray, centre: float) -> np.ndarray:
+        means = np.empty(len(hazard))
+        loss.means(layers, column, centre, means)
+        means *= hazard
+        return _cumulate(loss, means, cells)
+
     return derivative
 
 
@@ -177,93 +196,3 @@ def _squared_weights(loss: CoxLoss) -> np.ndarray:
     """Each slot's share of the squared weights of its cell's events."""
     by_cell = np.bincount(loss.cell, loss.observed**2, len(loss.times))
     return by_cell[loss.slot_cell] / np.diff(loss.slot_starts)[loss.slot_cell]
-
-
-class Uncertainty:
-    """The variance of a row's cumulative hazard: that of the baseline, and that which the coefficients pass on."""
-
-    def __init__(self, baseline: Baseline, drift: np.ndarray, centre: np.ndarray, covariance: np.ndarray) -> None:
-        scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
-        values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-        # In these coordinates the coefficients' errors are independent, with variance 1.
-        self._root = (vectors * np.sqrt(np.maximum(values, 0))).T * scale
-        self._centre = centre
-        self._drift = np.zeros((len(drift), drift.shape[1] + 1))
-        self._drift[:, 1:] = self._root @ drift
-        self._cumhaz = np.append(0, baseline.steps.cumhaz)
-        assert baseline.variance is not None
-        self._variance = np.append(0, baseline.variance)
-
-    def _whiten(self, x: np.ndarray) -> np.ndarray:
-        return self._root @ (x - self._centre).T
-
-    def error(self, x: np.ndarray, stop: np.ndarray, start: np.ndarray | int = 0) -> np.ndarray:
-        """The standard error, per unit of risk, of the hazard between two `Baseline.positions` (times x rows)."""
-        hazard = self._cumhaz[stop] - self._cumhaz[start]
-        total = self._variance[stop] - self._variance[start]
-        for z, drift in zip(self._whiten(x), self._drift, strict=True):
-            total += (hazard * z - (drift[stop] - drift[start])) ** 2
-        return np.sqrt(total + 0 * x.sum(axis=1))
-
-    def along(
-        self,
-        x: np.ndarray,
-        risk: np.ndarray,
-        rows: np.ndarray,
-        before: np.ndarray,
-        after: np.ndarray,
-        starts: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The cumulative hazard and its error along paths, laid end to end, that begin at `starts`.
-
-        Step k of them is taken by row `rows[k]`, between the positions `before[k]` and `after[k]`.
-        """
-        risk = risk[rows]
-
-        def summed(values: np.ndarray) -> np.ndarray:
-            running_sums(values := values * risk, starts)
-            return values
-
-        hazard = self._cumhaz[after] - self._cumhaz[before]
-        total = summed((self._variance[after] - self._variance[before]) * risk)
-        for z, drift in zip(self._whiten(x), self._drift, strict=True):
-            total += summed(hazard * z[rows] - (drift[after] - drift[before])) ** 2
-        return summed(hazard), np.sqrt(total)
-
-
-class CoxCurves(StepCurves):
-    """The curves of rows whose covariates are fixed. What the bands need is worked out when first asked for."""
-
-    _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_x")
-
-    def __init__(
-        self,
-        baseline: Baseline,
-        strata: np.ndarray,
-        scores: np.ndarray,
-        x: np.ndarray,
-        index: pd.Index,
-        uncertainty: Callable[[], Uncertainty],
-    ) -> None:
-        super().__init__(baseline.steps, strata, baseline.risk(scores, strata), index)
-        self._whole = baseline
-        self._x = x
-        self._uncertainty = uncertainty
-
-    def _without_errors(self) -> StepCurves:
-        group = np.where(np.isnan(self._risk), -1, self._group)
-        return StepCurves(self._baseline, group, self._risk, self.index)
-
-    def _log_error(self, times: np.ndarray) -> np.ndarray:
-        return self._uncertainty().error(self._x, self._whole.positions(self._group, times)) * self._risk
-
-
-class PathCurves(StepCurves):
-    """The curves of subjects whose covariates change. Each subject is a group."""
-
-    def __init__(self, steps: Steps, errors: np.ndarray, known: np.ndarray, index: pd.Index) -> None:
-        super().__init__(steps, np.where(known, np.arange(len(index)), -1), None, index)
-        self._errors = errors
-
-    def _log_error(self, times: np.ndarray) -> np.ndarray:
-        return self._baseline.at(self._errors, self._group, times) * self._risk

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,35 +11,45 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from survstat._util.arguments import choice, flag, has_fractions, whole
+from survstat._util.arguments import choice, flag, has_fractions
 from survstat._util.errors import InputError
 from survstat._util.report import Summary, listing
-from survstat._util.threads import serial_blas
-from survstat.curves.base import cause_position
+from survstat.curves.arguments import cause_position
 from survstat.curves.competing import CauseHazards, CauseSpecificCurves
-from survstat.formula import Design, ModelFrame, codes_of
-from survstat.losses.concordance import Concordance
+from survstat.data.rows import Rows, codes_of
+from survstat.data.types import Data
+from survstat.formula import ModelFrame
+from survstat.losses.cox import CoxLoss
 from survstat.losses.fine_gray import only_cause
-from survstat.models.cox import display
+from survstat.models.cox import residuals
+from survstat.models.cox.assemble import CoxOptions, fit_frame
+from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.residuals import TYPES as RESIDUALS
-from survstat.results.fit import PREDICTIONS, Env
-from survstat.results.hypotheses import ChiSquare, table_of_tests
+from survstat.models.cox.problem import thread_pool_for
+from survstat.models.cox.sandwich import score_crossproduct
+from survstat.results.codecs import CONCORDANCE, Array, Derived, Flag, Text, Whole
+from survstat.results.fit import PREDICTIONS, Env, lazy_on_dask
+from survstat.results.header import COUNTS
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.lazy import Lazy
 from survstat.results.regression import RegressionFit
-from survstat.results.rows import Counts, Rows, Training, strata_of
-from survstat.results.variance import sandwich
+from survstat.results.rows import Counts
+from survstat.results.saving import Codec, Reader, Writer, require, saved, stored
+from survstat.results.variance import robust_covariance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
+Parts = dict[int, CoxFit]  # each cause's own model, by its number from 1
+
 _TITLE = "Cause-specific Cox proportional hazards model"
 _BY_CAUSE = ("lp", "terms", "expected")  # the types of prediction that each cause's own model makes
+_RISK_TIMES = 4  # evenly spaced, at which the cumulative hazard is averaged to rank the rows
 
 
 def observed_causes(frame: ModelFrame) -> list[int]:
     """The numbers, from 1, of the causes that have events."""
-    assert frame.y.cause is not None
     return (np.flatnonzero(np.bincount(frame.y.cause)[1:]) + 1).tolist()
 
 
@@ -49,107 +58,361 @@ def coefficient_names(columns: Sequence[str], causes: Sequence[int]) -> list[str
     return [f"{name}_1:{k + 1}" for k in causes for name in columns]
 
 
-def _joined(parts: dict[int, CoxFit], covariance: np.ndarray | None, design: Design) -> dict[str, Any]:
-    """The fields of the whole. `covariance` is the robust one, if any."""
-    fits = parts.values()
-    naive = block_diag(*(fit._inverse_information for fit in fits))
-    naive = naive if design.names else np.zeros((0, 0))
-    return {
-        "loglik": sum(fit.loglik for fit in fits),
-        "iterations": max(fit.iterations for fit in fits),
-        "_names": tuple(coefficient_names(design.names, list(parts))),
-        "_parameters": np.concatenate([fit._parameters for fit in fits]),
-        "_covariance": naive if covariance is None else covariance,
-        "_naive_covariance": None if covariance is None else naive,
-        "_parts": parts,
-    }
-
-
-def fit_causes(
-    frame: ModelFrame, training: Training, robust: bool, start: np.ndarray, fit_one: Callable[..., CoxFit]
-) -> CauseSpecificFit:
+def fit_causes(frame: ModelFrame, start: np.ndarray, options: CoxOptions) -> CauseSpecificFit:
     """The likelihood is a product over the causes, so each is fitted alone. Only the robust variance joins them."""
     causes = observed_causes(frame)
-    p = frame.x.shape[1]
-    parts = dict[int, CoxFit]()
-    covariance = None
-    for k, init in zip(causes, start.reshape(len(causes), p), strict=True):
-        own = replace(frame, y=only_cause(frame.y, k))
-        label = f"coxph for {frame.y.causes[k - 1]}"
-        parts[k] = fit_one(own, replace(training, y=own.y), robust=False, start=init, label=label)
-    if robust:
-        cluster = codes_of(frame.cluster)
-        scores = np.empty((len(causes), p, len(frame.y) if cluster is None else cluster.max() + 1))
-        for out, part in zip(scores, parts.values(), strict=True):
-            with part._problem("the variance") as problem, np.errstate(over="ignore", invalid="ignore"):
-                out[:] = problem.score_totals(part._beta, cluster)
-        with serial_blas():
-            naive = _joined(parts, None, frame.design)["_covariance"]
-            covariance = sandwich(naive, scores.reshape(len(naive), scores.shape[2]), None)
-        for i, (k, part) in enumerate(parts.items()):
-            block = covariance[i * p : (i + 1) * p, i * p : (i + 1) * p].copy()
-            parts[k] = replace(part, _covariance=block, _naive_covariance=part._covariance)
-            vars(parts[k])["_loss"] = part._loss
+    training = frame.detached().clustered(options.robust)
+    parts = Parts()
+    for k, own_start in zip(causes, start.reshape(len(causes), frame.matrix.shape[1]), strict=True):
+        y = only_cause(frame.y, k)
+        loss = CoxLoss(y, codes_of(frame.strata), frame.weights, options.ties)
+        own_options = options._replace(label=f"coxph for {frame.y.causes[k - 1]}", robust=False)
+        parts[k] = fit_frame(CoxFit, replace(frame, y=y), replace(training, y=y), loss, own_start, own_options)
+    sandwich = None
+    if options.robust:
+        sandwich = _joint_sandwich(parts, training, options.n_jobs)
+        parts = _with_robust_blocks(parts, sandwich)
     return CauseSpecificFit(
-        call=parts[causes[0]].call,
+        call=options.call,
         counts=Counts.of(frame),
         converged=all(part.converged for part in parts.values()),
         design=frame.design,
         _training=training,
-        **_joined(parts, covariance, frame.design),
+        _parts=parts,
+        **_joined(parts, sandwich),
     )
+
+
+def _naive_covariance(parts: Parts) -> np.ndarray:
+    blocks = [part.inference.inverse_information for part in parts.values()]
+    return block_diag(*blocks) if blocks[0].size else blocks[0]
+
+
+def _joint_sandwich(parts: Parts, rows: Rows, n_jobs: int | None) -> np.ndarray:
+    """The robust covariance of all the causes' coefficients."""
+    scores = []
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part in parts.values():
+            with part._problem("the variance") as problem:
+                scores.append(problem.scores(part._beta))
+        # The causes have the same columns, and so the same centre.
+        with thread_pool_for(rows.matrix, n_jobs) as pool:
+            return robust_covariance(_naive_covariance(parts), score_crossproduct(scores, problem.matrix, pool))
+
+
+def _with_robust_blocks(parts: Parts, sandwich: np.ndarray) -> Parts:
+    """The parts, each with its own block of the joint `sandwich`."""
+    p = len(sandwich) // len(parts)
+    result = Parts()
+    for i, (k, part) in enumerate(parts.items()):
+        own = slice(i * p, (i + 1) * p)
+        result[k] = replace(part, _covariance=sandwich[own, own].copy(), _naive_covariance=part._covariance)
+        CoxFit._loss.give(result[k], part._loss)
+    return result
+
+
+def _joined(parts: Parts, sandwich: np.ndarray | None) -> dict[str, Any]:
+    """The fields of the whole that follow from the parts."""
+    fits = list(parts.values())
+    naive = _naive_covariance(parts)
+    return {
+        "loglik": sum(fit.loglik for fit in fits),
+        "iterations": max(fit.iterations for fit in fits),
+        "_names": tuple(coefficient_names(fits[0].design.names, list(parts))),
+        "_parameters": np.concatenate([fit._parameters for fit in fits]),
+        "_covariance": naive if sandwich is None else sandwich,
+        "_naive_covariance": None if sandwich is None else naive,
+    }
+
+
+def _from_parts(name: str) -> Any:
+    """The metadata of one of the `_joined` fields, which a file need not hold."""
+    return saved(Derived(lambda file: _joined(file["_parts"], file["_sandwich"])[name]))
+
+
+class _PartsCodec(Codec):
+    """A list with an entry for each cause that has events. The names of its arrays begin with its number."""
+
+    def write(self, file: Writer, key: str, value: Parts) -> None:
+        file.values[key] = []
+        for k, part in value.items():
+            entry: dict[str, Any] = {"cause": k, "events": part.nevent, "converged": part.converged, "fit": {}}
+            CONCORDANCE.write(file.within(entry), "concordance", part.concordance)
+            file.within(entry["fit"], f"{k}_").write(part)
+            file.values[key].append(entry)
+
+    def read(self, file: Reader, key: str) -> Parts:
+        counts = file["counts"]
+        parts = Parts()
+        for values in file.values[key]:
+            entry = file.within(values)
+            k = Whole(least=1, most="causes").read(entry, "cause")
+            events = Whole(least=1, most=counts.used).read(entry, "events")
+            parts[k] = entry.within(entry.values["fit"], f"{k}_").read(
+                CoxFit,
+                call=file["call"],
+                counts=replace(counts, exact=events, right=counts.used - events),
+                converged=Flag().read(entry, "converged"),
+                design=file.design,
+                _training=None,
+            )
+            CoxFit.concordance.give(parts[k], CONCORDANCE.read(entry, "concordance"))
+        require(parts, "it has no causes")
+        return parts
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CauseSpecificFit(RegressionFit):
-    """The coefficients have R's names: `age_1:2` is for the first cause, `age_1:3` for the second, and so on."""
+    """A Cox model of each cause's hazard, which `coxph` returns for a categorical status.
+
+    Attributes
+    ----------
+    coef, se : Series
+        The log hazard ratios and their standard errors. They have R's names: `age_1:2` is for the first cause,
+        `age_1:3` for the second, and so on.
+    loglik : float
+        The sum of the causes' log partial likelihoods.
+
+    See Also
+    --------
+    coxph : Fits it.
+    FineGrayFit : A model of one cause's cumulative incidence.
+
+    References
+    ----------
+    Prentice, R. L., Kalbfleisch, J. D., Peterson, A. V., Flournoy, N., Farewell, V. T. and Breslow, N. E. (1978). The
+    analysis of failure times in the presence of competing risks. Biometrics, 34, 541-554.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+    >>> fit.causes, fit.ties, fit.ridge, fit.ratio_name
+    (('death', 'pcm'), 'breslow', 0.0, 'cause-specific hazard ratio')
+    >>> fit.by_cause["death"].coef.round(3).to_dict()
+    {'age': 0.062}
+    >>> round(fit.null_loglik), round(fit.lr_test.chisq), round(fit.score_test.chisq)
+    (-6351, 355, 305)
+    """
 
     kind: ClassVar[str] = "coxph-causes"
 
-    loglik: float
-    _parts: dict[int, CoxFit]  # by the cause's number from 1
+    # A file has these two among the model's own fields too.
+    call: str = field(metadata=saved(Text()))
+    counts: Counts = field(metadata=saved(COUNTS))
+
+    _parts: Parts = field(metadata=saved(_PartsCodec()))
+    loglik: float = field(metadata=_from_parts("loglik"))
+    iterations: int = field(metadata=_from_parts("iterations"))
+    _names: tuple[str, ...] = field(metadata=_from_parts("_names"))
+    _parameters: np.ndarray = field(metadata=_from_parts("_parameters"))
+    _covariance: np.ndarray = field(metadata=_from_parts("_covariance"))
+    _naive_covariance: np.ndarray | None = field(metadata=_from_parts("_naive_covariance"))
 
     @property
     def by_cause(self) -> Mapping[str, CoxFit]:
-        """The Cox model of each cause that has events, for `cox_zph`, `basehaz` and residuals.
-
-        Such a model treats the other causes as censoring, so 1 less its survival curve is not an incidence.
-        """
+        """The Cox model of each cause with events, in which the others are censoring: its 1 - S is no incidence."""
         return MappingProxyType({self.causes[k - 1]: part for k, part in self._parts.items()})
 
     @property
-    def _first(self) -> CoxFit:
-        return next(iter(self._parts.values()))
-
-    @property
     def ties(self) -> str:
+        """How tied events were handled."""
         return self._first.ties
 
     @property
     def ridge(self) -> float:
+        """The strength of the ridge penalty."""
         return self._first.ridge
 
     @property
     def ratio_name(self) -> str:
+        """What exp(coef) is."""
         return "cause-specific hazard ratio"
 
     @property
-    def df(self) -> float:
-        return sum(part.df for part in self._parts.values())
-
-    @property
     def null_loglik(self) -> float:
+        """The log partial likelihood at `init`."""
         return sum(part.null_loglik for part in self._parts.values())
 
     @property
     def lr_test(self) -> ChiSquare:
         """The likelihood-ratio test against `init`."""
-        return ChiSquare(2 * (self.loglik - self.null_loglik), self.df)
+        return self.inference.lr_test(self.loglik, self.null_loglik)
 
     @property
     def score_test(self) -> ChiSquare:
         """The score test at `init`."""
-        return ChiSquare(*map(sum, zip(*(part.score_test for part in self._parts.values()), strict=True)))
+        return ChiSquare(sum(part.score_test.chisq for part in self._parts.values()), self.inference.rank)
+
+    @lazy_on_dask
+    def predict(
+        self,
+        newdata: Data | None = None,
+        type: str = "lp",
+        times: ArrayLike | None = None,
+        *,
+        cause: object = None,
+        se_fit: bool = False,
+        reference: str | None = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict for each row. Missing covariates give NaN.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default, those used in the fit.
+        type : str
+            "lp", "terms" or "expected", as in `CoxFit.predict`; or a type of `Fit.predict`, such as "incidence".
+        cause : optional
+            The cause to predict for. Without one, the first three types have columns for each cause, and "risk" is
+            of any event.
+        times, se_fit, reference, add_zero, env : optional
+            As in `CoxFit.predict`.
+
+        Returns
+        -------
+        Series or DataFrame
+            As from `CoxFit.predict`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+        >>> fit.predict({"age": [60, 80]}, "incidence", times=[240], cause="pcm").to_numpy().round(2)
+        array([[0.13, 0.08]])
+        """
+        type = choice("type", type, _BY_CAUSE + PREDICTIONS)
+        if type not in _BY_CAUSE:
+            if flag("se_fit", se_fit) or reference is not None:
+                raise InputError(f"{'se_fit' if se_fit else 'reference'} is not available for type={type!r}")
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+
+        def predicted_by(part: CoxFit) -> pd.DataFrame | pd.Series:
+            return part.predict(newdata, type, times, se_fit=se_fit, reference=reference, env=env)
+
+        if cause is not None:
+            return predicted_by(self._part(cause))
+        return pd.concat({name: predicted_by(part) for name, part in self.by_cause.items()}, axis=1)
+
+    def residuals(
+        self,
+        type: str = "martingale",
+        *,
+        cause: object = None,
+        weighted: bool | None = None,
+        collapse: ArrayLike | bool | None = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Residuals of the rows used.
+
+        Parameters
+        ----------
+        type, weighted, collapse : optional
+            As in `CoxFit.residuals`.
+        cause : optional
+            The cause whose model they are of. Schoenfeld residuals need one.
+
+        Returns
+        -------
+        Series or DataFrame
+            Those of the cause's model, or without a `cause` those of each, side by side.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+        >>> list(fit.residuals()), list(fit.residuals("dfbeta"))
+        (['death', 'pcm'], ['age_1:2', 'age_1:3'])
+        """
+        if cause is not None:
+            return self._part(cause).residuals(type, weighted=weighted, collapse=collapse)
+        type = choice("type", type, residuals.TYPES)
+        if type in residuals.SCHOENFELD_TYPES:
+            raise InputError(f"{type} residuals belong to the events of one cause, so they need cause=")
+        parts = {
+            name: part.residuals(type, weighted=weighted, collapse=collapse) for name, part in self.by_cause.items()
+        }
+        table = pd.concat(parts, axis=1)
+        return table.set_axis(list(self._names), axis=1) if type in residuals.SCORE_TYPES else table
+
+    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
+        """Draw a forest plot of the hazard ratios, under the causes' names.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on.
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ax = ss.coxph("Surv(etime, factor(cause)) ~ age + sex", ss.datasets.load("mgus2")).plot()
+        """
+        from survstat.plots.regression import plot_forest
+
+        names = tuple(f"{cause}: {column}" for cause in self.by_cause for column in self.design.names)
+        return plot_forest(replace(self.inference, names=names), ax, level)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients with their intervals, the tests of the whole model, and each cause's concordance.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. Its `coefficients` and `tests` are data frames.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+        >>> fit.summary().coefficients["ratio"].round(2).to_dict()
+        {'age_1:2': 1.06, 'age_1:3': 1.01}
+        """
+        tests = cox_tests(self, brief=False)
+        notes = [f"Concordance of the hazard of {name}: {part.concordance}" for name, part in self.by_cause.items()]
+        return cox_summary(
+            self, _TITLE, self._cause_facts(), tests, level, init=self._init, notes=notes if tests else ()
+        )
+
+    def __repr__(self) -> str:
+        return cox_summary(self, _TITLE, self._cause_facts(), cox_tests(self, brief=True)).as_text()
+
+    def _cause_facts(self) -> dict[str, str]:
+        causes = []
+        for k, name in enumerate(self.causes, 1):
+            events = f"{self._parts[k].nevent:,}" if k in self._parts else "no"
+            causes.append(f"1:{k + 1} is {name} ({events} events)")
+        return cox_facts(self) | {"Causes": "; ".join(causes)}
+
+    @property
+    def _first(self) -> CoxFit:
+        return next(iter(self._parts.values()))
+
+    def _part(self, cause: object) -> CoxFit:
+        k = cause_position(cause, self.causes) + 1
+        if k not in self._parts:
+            raise InputError(f"cause {cause!r} had no events, so it has no model")
+        return self._parts[k]
+
+    @property
+    def _init(self) -> np.ndarray:
+        return np.concatenate([part._init for part in self._parts.values()])
+
+    @property
+    def _effective_df(self) -> float:
+        return sum(part.df for part in self._parts.values())
 
     @property
     def _likelihood_name(self) -> str:
@@ -162,22 +425,18 @@ class CauseSpecificFit(RegressionFit):
         return not self.robust or (rows is not None and rows.cluster is None and not has_fractions(rows.weights))
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
-        return [(a, b) for a, b in np.sum([part._nested_logliks() for part in self._parts.values()], axis=0)]
+        totals = np.sum([part._nested_logliks() for part in self._parts.values()], axis=0)
+        return [(loglik, df) for loglik, df in totals]
 
     def _parameters_of(self, column: str) -> list[str]:
         return coefficient_names([column], list(self._parts))
 
-    def _part(self, cause: object) -> CoxFit:
-        if (k := cause_position(cause, self.causes) + 1) not in self._parts:
-            raise InputError(f"cause {cause!r} had no events, so it has no model")
-        return self._parts[k]
-
-    @cached_property
+    @Lazy
     def _hazards(self) -> CauseHazards:
         return CauseHazards([part._baseline.steps for part in self._parts.values()])
 
     def _curves(self, rows: Rows) -> CauseSpecificCurves:
-        strata = strata_of(rows)
+        strata = rows.stratum_codes()
         order = list(self._parts)
         risks = np.column_stack([part._baseline.risk(part._scores(rows), strata) for part in self._parts.values()])
         columns = {name: order.index(k) if k in order else None for k, name in enumerate(self.causes, 1)}
@@ -186,123 +445,21 @@ class CauseSpecificFit(RegressionFit):
     def _risk(self, rows: Rows) -> np.ndarray:
         """The cumulative hazard of any event, averaged over the span of the data."""
         times = self._hazards.times
-        return self._curves(rows).cumhaz(np.linspace(times.min(), times.max(), 5)[1:]).mean(axis=1)
+        return self._curves(rows).cumhaz(np.linspace(times.min(), times.max(), _RISK_TIMES + 1)[1:]).mean(axis=1)
 
     def _own_cause(self, rows: Rows) -> None:
         return None
 
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "lp",
-        times: ArrayLike | None = None,
-        *,
-        cause: object = None,
-        se_fit: bool = False,
-        reference: str | None = None,
-        add_zero: bool | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame | pd.Series:
-        """Predict for each row of `newdata`, or else for each row used in the fit. Missing covariates give NaN.
+    @stored(Array(None, None, nan=True, infinite=True), "covariance", absent=None)
+    def _sandwich(self) -> np.ndarray | None:
+        """The robust covariance, which unlike the model's own is not made of the parts'."""
+        return self._covariance if self.robust else None
 
-        "lp", "terms" and "expected" are those of `CoxFit.predict`, with columns for each cause unless `cause` picks
-        one. The other types are those of `Fit.predict`, such as "incidence".
-        """
-        if (type := choice("type", type, _BY_CAUSE + PREDICTIONS)) not in _BY_CAUSE:
-            if flag("se_fit", se_fit) or reference is not None:
-                raise InputError(f"{'se_fit' if se_fit else 'reference'} is not available for type={type!r}")
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-
-        def of(part: CoxFit) -> pd.DataFrame | pd.Series:
-            return part.predict(newdata, type, times, se_fit=se_fit, reference=reference, env=env)
-
-        return (
-            pd.concat({k: of(v) for k, v in self.by_cause.items()}, axis=1) if cause is None else of(self._part(cause))
-        )
-
-    def residuals(
-        self, type: str = "martingale", *, cause: object = None, weighted: bool | None = None, collapse: Any = None
-    ) -> pd.Series | pd.DataFrame:
-        """Those of `CoxFit.residuals`, with columns for each cause unless `cause` picks one."""
-        if cause is not None:
-            return self._part(cause).residuals(type, weighted=weighted, collapse=collapse)
-        if (type := choice("type", type, RESIDUALS)) in ("schoenfeld", "scaledsch"):
-            raise InputError(f"{type} residuals belong to the events of one cause, so they need cause=")
-        parts = {
-            name: part.residuals(type, weighted=weighted, collapse=collapse) for name, part in self.by_cause.items()
-        }
-        table = pd.concat(parts, axis=1)
-        return table.set_axis(list(self._names), axis=1) if type in ("score", "dfbeta", "dfbetas") else table
-
-    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot of the hazard ratios, under the causes' names."""
-        from survstat.plots.regression import plot_forest
-
-        names = tuple(f"{cause}: {column}" for cause in self.by_cause for column in self.design.names)
-        return plot_forest(replace(self, _names=names), ax, level)
-
-    def _report(self, level: float | None, lines: dict[str, ChiSquare], notes: list[str], **frames: Any) -> Summary:
-        table = self._coefficients(level or 0.95)
-        p = len(self.design.names)
-        facts = display._facts(self)  # type: ignore[arg-type]
-        events = {k: f"{self._parts[k].nevent:,}" if k in self._parts else "no" for k in range(1, len(self.causes) + 1)}
-        facts["Causes"] = "; ".join(f"1:{k + 1} is {self.causes[k - 1]} ({n} events)" for k, n in events.items())
-        cells = [self._coefficient_cells(table, level)] if p else []
-        notes = display._notes(self, lines) + notes  # type: ignore[arg-type]
-        return Summary(_TITLE, facts, cells, notes, coefficients=table, **frames)
-
-    def summary(self, level: float = 0.95) -> Summary:
-        """The coefficients with intervals at `level`, the tests of the whole model, and each cause's concordance."""
-        tests = dict[str, ChiSquare]()
-        notes = []
-        if self.df:
-            init = np.concatenate([part._init for part in self._parts.values()])
-            wald = self._wald_against(init)
-            tests = {"Likelihood ratio test": self.lr_test, "Wald test": wald, "Score (logrank) test": self.score_test}
-            notes = [f"Concordance of the hazard of {name}: {part.concordance}" for name, part in self.by_cause.items()]
-            notes += ["The tests of the whole model are against init."] * bool(init.any())
-        frame = table_of_tests(tests)
-        self._coefficients(level)  # checks the level
-        return self._report(level, tests, notes + self._coefficient_notes(), tests=frame)
-
-    def __repr__(self) -> str:
-        notes = [f"Aliased with other columns, so not estimated: {listing(self.aliased)}."] * bool(self.aliased)
-        return self._report(None, {"Likelihood ratio test": self.lr_test} if self.df else {}, notes).as_text()
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        parts = []
-        arrays = {"covariance": self._covariance} if self.robust else {}
-        for k, part in self._parts.items():
-            values, own = part._state()
-            concordance = {name: None if np.isnan(v) else v for name, v in asdict(part.concordance).items()}
-            parts.append({"cause": k, "events": part.nevent, "converged": part.converged, "concordance": concordance})
-            parts[-1]["fit"] = values
-            arrays |= {f"{k}_{name}": array for name, array in own.items()}
-        return {"call": self.call, "counts": asdict(self.counts), "parts": parts}, arrays
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Any) -> dict[str, Any]:
-        counts = Counts(**values["counts"])
-        parts = {}
-        for entry in values["parts"]:
-            k = whole("cause", entry["cause"], least=1, most=len(design.status_coding.levels) - 1)
-            events = entry["events"]
-            events = whole("events", events, least=1, most=counts.used)
-            own = {name.partition("_")[2]: array for name, array in arrays.items() if name.startswith(f"{k}_")}
-            parts[k] = CoxFit(
-                call=str(values["call"]),
-                counts=replace(counts, exact=events, right=counts.used - events),
-                converged=flag("converged", entry["converged"]),
-                design=design,
-                _training=None,
-                **CoxFit._restore(entry["fit"], own, design),
-            )
-            concordance = {name: np.nan if v is None else float(v) for name, v in dict(entry["concordance"]).items()}
-            vars(parts[k])["concordance"] = Concordance(**concordance)
-        first, *others = (part._baseline.steps for part in parts.values())
-        if not all(np.array_equal(first.times, s.times) and np.array_equal(first.starts, s.starts) for s in others):
-            raise ValueError("its causes' baseline hazards have different times")
-        covariance = arrays.get("covariance")
-        if covariance is not None and covariance.shape != (len(parts) * len(design.names),) * 2:
-            raise ValueError("its covariance does not match its coefficients")
-        return _joined(parts, covariance, design)
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        require(self._covariance.shape == (len(self._names),) * 2, "its covariance does not match its coefficients")
+        first = self._first._baseline.steps
+        for part in self._parts.values():
+            steps = part._baseline.steps
+            same = np.array_equal(first.times, steps.times) and np.array_equal(first.starts, steps.starts)
+            require(same, "its causes' baseline hazards have different times")

@@ -1,58 +1,71 @@
-"""A Cox model in words and tables."""
+"""The summary that the Cox, cause-specific and Fine-Gray models share."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from survstat._util.report import Summary, listing
-from survstat.results.hypotheses import ChiSquare, table_of_tests
+import numpy as np
+
+from survstat._util.report import Summary
+from survstat.losses.concordance import Concordance
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.regression import RegressionFit
+from survstat.results.summary import regression_summary, ridge_fact, strata_fact
 
 if TYPE_CHECKING:
+    from survstat.models.cox.cause_specific import CauseSpecificFit
     from survstat.models.cox.fit import CoxFit
 
-_TITLE = "Cox proportional hazards model"
+
+def convergence_fact(fit: RegressionFit) -> dict[str, str]:
+    """The line on a fit that did not converge."""
+    if fit.converged:
+        return {}
+    return {"Converged": "no" if fit.iterations else "no: evaluated at init"}
 
 
-def _facts(fit: CoxFit) -> dict[str, str]:
+def cox_facts(fit: CoxFit | CauseSpecificFit) -> dict[str, str]:
+    """The lines above the coefficients of a fit from `coxph`."""
     facts = fit._facts() | {"Ties": fit.ties if fit.ties == "exact" else fit.ties.capitalize()}
-    if levels := fit.design.strata_levels:
-        facts["Strata"] = f"{len(levels):,} ({listing(levels, 4)})"
-    if fit.ridge:
-        facts["Ridge"] = f"{fit.ridge:g}, leaving {fit.df:.2f} effective degrees of freedom"
-    facts["Log-likelihood"] = f"{fit.loglik:,.2f}" + (f" (AIC {fit.aic:,.2f})" if fit.df else "")
-    if not fit.converged:
-        facts["Converged"] = "no" if fit.iterations else "no: evaluated at init"
-    return facts
+    facts |= strata_fact(fit.design.strata_levels) | ridge_fact(fit.ridge, fit.df)
+    return facts | fit._loglik_fact() | convergence_fact(fit)
 
 
-def _notes(fit: CoxFit, tests: dict[str, ChiSquare]) -> list[str]:
-    if not fit._names:
-        return ["Null model: there are no coefficients."]
-    return [f"{name + ':':<23}{test}" for name, test in tests.items()]
-
-
-def brief(fit: CoxFit) -> Summary:
-    """What `print(fit)` shows. It needs no further pass over the rows."""
-    notes = [f"Likelihood ratio test: {fit.lr_test}"] if fit.df else _notes(fit, {})
-    notes += [f"Aliased with other columns, so not estimated: {listing(fit.aliased)}."] * bool(fit.aliased)
-    return Summary(_TITLE, _facts(fit), [fit._coefficient_cells(fit._coefficients(), None)], notes)
-
-
-def summary(fit: CoxFit, level: float) -> Summary:
-    table = fit._coefficients(level)
-    tests = dict[str, ChiSquare]()
-    if fit.df:
-        wald = fit._wald_against(fit._init)
-        tests["Likelihood ratio test"] = fit.lr_test
-        tests["Wald test"] = ChiSquare(wald.chisq, fit.df) if fit.ridge else wald
+def cox_tests(fit: CoxFit | CauseSpecificFit, brief: bool) -> dict[str, ChiSquare]:
+    """The tests of the whole model: in `brief`, only the one that needs no pass over the rows."""
+    if not fit.df:
+        return {}
+    tests = {"Likelihood ratio test": fit.lr_test}
+    if not brief:
+        tests["Wald test"] = fit.inference.wald_against(fit._init)
         tests["Score (logrank) test"] = fit.score_test
-        if fit.robust_score_test is not None:
-            tests["Robust score test"] = fit.robust_score_test
-    notes = [f"{'Concordance:':<23}{fit.concordance}"] * bool(tests) + _notes(fit, tests) + fit._coefficient_notes()
-    if fit._init.any():
-        notes.append("The tests of the whole model are against init.")
-    if fit.robust and tests:
-        notes.append("The likelihood ratio and score tests assume independent rows; the Wald and robust tests do not.")
-    frame = table_of_tests(tests)
-    cells = [fit._coefficient_cells(table, level)]
-    return Summary(_TITLE, _facts(fit), cells, notes, coefficients=table, tests=frame, concordance=fit.concordance)
+    return tests
+
+
+def cox_summary(
+    fit: RegressionFit,
+    title: str,
+    facts: dict[str, str],
+    tests: dict[str, ChiSquare],
+    level: float | None = None,
+    *,
+    init: np.ndarray | None = None,
+    concordance: Concordance | None = None,
+    notes: Sequence[str] = (),
+    naive_se: bool = True,
+) -> Summary:
+    """`regression_summary`, which also says if the `tests` are against an `init` other than zeros."""
+    if init is not None and init.any():
+        notes = ["The tests of the whole model are against init.", *notes]
+    return regression_summary(
+        fit.inference,
+        title,
+        facts,
+        level=level,
+        tests=tests,
+        concordance=concordance,
+        references=fit.design.references,
+        notes=notes,
+        naive_se=naive_se,
+    )

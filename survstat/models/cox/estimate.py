@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.step import StepCurves
-from survstat.formula import codes_of
+from survstat.data.rows import Rows, codes_of
+from survstat.linear.matrix import DesignMatrix
+from survstat.linear.penalty import Penalty
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.problem import CoxProblem, thread_pool_for
@@ -14,7 +16,6 @@ from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.problem import problem_of, ridge_penalty
 from survstat.optimize.likelihood import Optimum
 from survstat.results.regression import report_trouble
-from survstat.results.rows import Training
 
 _MAXIT = 500  # as in coxph
 
@@ -26,17 +27,17 @@ class CoxEstimate:
     beta: np.ndarray
     baseline: Baseline
 
-    def scores(self, x: np.ndarray) -> np.ndarray:
+    def scores(self, x: np.ndarray | DesignMatrix) -> np.ndarray:
         """The log hazard ratios of rows that have no offset."""
-        return x @ self.beta
+        return DesignMatrix.of(x).matvec(self.beta)
 
-    def curves(self, x: np.ndarray, index: pd.Index, strata: np.ndarray | None = None) -> StepCurves:
+    def curves(self, x: np.ndarray | DesignMatrix, index: pd.Index, strata: np.ndarray | None = None) -> StepCurves:
         """The survival curves of rows that have no offset."""
         return self.baseline.curves(self.scores(x), np.zeros(len(index), np.intp) if strata is None else strata, index)
 
 
 def fit_cox(
-    rows: Training, *, ties: str = "efron", ridge: float = 0.0, n_jobs: int | None = 1, label: str = "coxph"
+    rows: Rows, *, ties: str = "efron", ridge: float = 0.0, n_jobs: int | None = 1, label: str = "coxph"
 ) -> CoxEstimate:
     """Fit Cox's model to complete rows that have some events, with the options of `coxph`.
 
@@ -51,17 +52,17 @@ def fit_cox(
     return CoxEstimate(optimum.parameters, baseline)
 
 
-def _by_partial_likelihood(rows: Training, ties: str, ridge: float, n_jobs: int | None) -> tuple[Optimum, Baseline]:
+def _by_partial_likelihood(rows: Rows, ties: str, ridge: float, n_jobs: int | None) -> tuple[Optimum, Baseline]:
     loss = CoxLoss(rows.y, codes_of(rows.strata), rows.weights, ties)
-    with thread_pool_for(rows.x, n_jobs) as thread_pool, np.errstate(over="ignore", invalid="ignore"):
-        problem = CoxProblem(loss, rows.x, rows.offset, thread_pool)
-        optimum = problem.fit(np.zeros(rows.x.shape[1]), ridge, _MAXIT)[0]
+    with thread_pool_for(rows.matrix, n_jobs) as thread_pool, np.errstate(over="ignore", invalid="ignore"):
+        problem = CoxProblem(loss, rows.matrix, rows.offset, thread_pool)
+        optimum = problem.fit(np.zeros(rows.matrix.shape[1]), Penalty.ridge(ridge, problem.variances), _MAXIT).optimum
         centred = Baseline.of(loss, problem.at(optimum.parameters))
     origin = problem.centre @ optimum.parameters + (0 if rows.offset is None else rows.offset.mean())
     return optimum, Baseline(centred.steps, centred.log_scale + origin)
 
 
-def _by_full_likelihood(rows: Training, ridge: float) -> tuple[Optimum, Baseline]:
+def _by_full_likelihood(rows: Rows, ridge: float) -> tuple[Optimum, Baseline]:
     """For left- and interval-censored rows, which have no partial likelihood."""
     with problem_of(rows, odds=False) as problem:
         optimum = problem.fit(np.zeros(rows.matrix.shape[1]), ridge_penalty(rows, ridge), _MAXIT).optimum

@@ -1,8 +1,8 @@
-"""Residuals of a Cox model."""
+"""Residuals of a Cox model, as tables. `losses/cox_residuals.py` computes those of each column."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,74 +10,98 @@ from scipy.special import xlogy
 
 from survstat._util.arguments import choice, flag
 from survstat._util.errors import InputError
+from survstat.data.rows import Rows
+from survstat.losses.cox import CoxLoss
+from survstat.losses.cox_residuals import ScoreResiduals
 from survstat.models.cox.predictions import terms
-from survstat.results.rows import Training
 
 if TYPE_CHECKING:
-    from survstat.models.cox.fit import CoxFit
+    from numpy.typing import ArrayLike
+
+    from survstat.models.cox.base import PartialLikelihoodFit
 
 TYPES = ("martingale", "deviance", "score", "schoenfeld", "dfbeta", "dfbetas", "scaledsch", "partial")
+SCHOENFELD_TYPES = ("schoenfeld", "scaledsch")  # with a row for each event
+SCORE_TYPES = ("score", "dfbeta", "dfbetas")  # with a row for each row, and a column for each coefficient
+
+Groups = np.ndarray | pd.Categorical | None
 
 
-def quadratic(score: np.ndarray, spread: np.ndarray) -> float:
-    """score' spread^-1 score, leaving out directions in which there is no spread."""
-    root = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
-    return float(score / root @ np.linalg.lstsq(spread / root / root[:, None], score / root, rcond=1e-13)[0])
-
-
-def residuals(fit: CoxFit, type: str, weighted: bool | None, collapse: Any) -> pd.Series | pd.DataFrame:
+def residuals(
+    fit: PartialLikelihoodFit, type: str, weighted: bool | None, collapse: ArrayLike | bool | None
+) -> pd.Series | pd.DataFrame:
+    """As `CoxFit.residuals`."""
     type = choice("type", type, TYPES)
     rows = fit._rows("residuals")
-    names = list(fit._names)
     weighted = type.startswith("dfbeta") if weighted is None else flag("weighted", weighted)
     weights = rows.weights if weighted else None
     groups = _groups(collapse, rows)
-    if fit.ties == "exact" and type not in ("martingale", "deviance", "partial"):
+    if fit.ties == "exact" and type in SCHOENFELD_TYPES + SCORE_TYPES:
         raise InputError(f"{type} residuals are not available with ties='exact'")
-    covariance = fit._inverse_information
+    if type in SCHOENFELD_TYPES:
+        if groups is not None:
+            raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
+        return _schoenfeld(fit, weights, scaled=type == "scaledsch")
 
-    with fit._problem("residuals") as problem:
-        loss = problem.loss
-        at = problem.at(fit._beta)
-        if type in ("schoenfeld", "scaledsch"):
-            if groups is not None:
-                raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
-            events, values = problem.schoenfeld(problem.slot_means(at))
-            if weights is not None:
-                values *= weights[events]
-            if type == "scaledsch":
-                values = len(events) * covariance @ values
-                values += fit._beta[:, None]
-            return pd.DataFrame(values.T, pd.Index(loss.times[loss.cell[events]], name="time"), names, copy=False)
-        if type in ("martingale", "deviance", "partial"):
-            values = (loss.event - at.expected)[None, :]
-        else:
-            values = problem.score_residuals(fit._beta)
-            if type == "dfbetas":
-                covariance = covariance / fit._errors(covariance)[:, None]
-            values = values if type == "score" else covariance @ values
-
-    if weights is not None and type != "deviance":
+    values = _score(fit, type) if type in SCORE_TYPES else _observed_and_expected(fit)
+    if weights is not None:
         values *= weights
+    if type in ("martingale", "partial"):
+        values = values[:1] - values[1:]
     if type == "partial":
-        values = values + terms(fit, rows, "sample", False)[0].T
-        names = fit.terms
-    if type == "deviance":
-        values = np.array([loss.event, at.expected]) * (1 if weights is None else weights)
+        values = values + terms(fit, rows, "sample", False).values.T
     table = pd.DataFrame(values.T, rows.index, copy=False)
     if groups is not None:
         table = table.groupby(groups, observed=True).sum(min_count=1)
-    if type == "deviance":
-        seen, expected = table.to_numpy().T
-        squared = 2 * (expected - seen + xlogy(seen, seen) - xlogy(seen, expected))
-        return pd.Series(np.sign(seen - expected) * np.sqrt(np.maximum(squared, 0)), table.index, name=type)
     if type == "martingale":
         return table[0].rename(type)
-    table.columns = pd.Index(names)
+    if type == "deviance":
+        observed, expected = table.to_numpy().T
+        squared = 2 * (expected - observed + xlogy(observed, observed) - xlogy(observed, expected))
+        return pd.Series(np.sign(observed - expected) * np.sqrt(np.maximum(squared, 0)), table.index, name=type)
+    table.columns = pd.Index(fit.terms if type == "partial" else fit._names)
     return table
 
 
-def _groups(collapse: Any, rows: Training) -> Any:
+def event_order(loss: CoxLoss) -> np.ndarray:
+    """What puts `loss.events` in order of stratum and time."""
+    return loss.cell[loss.events].argsort(kind="stable")
+
+
+def _observed_and_expected(fit: PartialLikelihoodFit) -> np.ndarray:
+    with fit._problem("residuals") as problem:
+        return np.array([problem.loss.event, problem.at(fit._beta).expected])
+
+
+def _score(fit: PartialLikelihoodFit, type: str) -> np.ndarray:
+    """One of the `SCORE_TYPES`, as columns x rows."""
+    with fit._problem("residuals") as problem:
+        values = problem.score_residuals(fit._beta)
+        if type == "score":
+            return values
+        covariance = fit.inference.inverse_information
+        if type == "dfbetas":
+            covariance = covariance / fit.inference.naive_se[:, None]
+        return covariance @ values
+
+
+def _schoenfeld(fit: PartialLikelihoodFit, weights: np.ndarray | None, scaled: bool) -> pd.DataFrame:
+    with fit._problem("residuals") as problem:
+        loss = problem.loss
+        order = event_order(loss)
+        events = loss.events[order]
+        schoenfeld = ScoreResiduals(loss, problem.at(fit._beta)).schoenfeld
+        values = problem.by_column(lambda column, centre: schoenfeld(column, centre)[order], len(events))
+        if weights is not None:
+            values *= weights[events]
+        if scaled:
+            values = len(events) * fit.inference.inverse_information @ values
+            values += fit._beta[:, None]
+    return pd.DataFrame(values.T, pd.Index(loss.times[loss.cell[events]], name="time"), list(fit._names), copy=False)
+
+
+def _groups(collapse: ArrayLike | bool | None, rows: Rows) -> Groups:
+    """The label of each row used, by which residuals are summed."""
     if collapse is None or collapse is False:
         return None
     if collapse is True:

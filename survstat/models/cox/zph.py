@@ -1,10 +1,10 @@
-"""The score test of proportional hazards (Grambsch and Therneau, 1994), without the average-variance shortcut."""
+"""The score test of proportional hazards: see "The test of proportional hazards" in docs/methods/cox.md."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,21 @@ import pandas as pd
 from survstat._util.arguments import choice, flag, numbers
 from survstat._util.errors import InputError
 from survstat._util.report import Reported, Sheet, Summary, format_column, format_p
+from survstat.data.surv import Surv
 from survstat.losses.cox import CoxLoss
-from survstat.models.cox.fit import CoxFit, describe_other
+from survstat.losses.cox_residuals import ScoreResiduals
+from survstat.models.cox.base import PartialLikelihoodFit
+from survstat.models.cox.fit import describe_other
+from survstat.models.cox.information import Information
 from survstat.models.cox.problem import CoxProblem
-from survstat.models.cox.residuals import quadratic
-from survstat.results.hypotheses import ChiSquare
+from survstat.models.cox.residuals import event_order
+from survstat.results.hypotheses import ChiSquare, quadratic_test
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+Transform = str | Callable[[np.ndarray], "ArrayLike"]
 
 TRANSFORMS = ("km", "rank", "identity", "log")
 _LEAST_EIGENVALUE = 1e-8  # of a correlation matrix that can be inverted
@@ -27,16 +34,39 @@ _LEAST_EIGENVALUE = 1e-8  # of a correlation matrix that can be inverted
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CoxZph(Reported):
-    """What `cox_zph` returns.
+    """The test of proportional hazards, and the residuals behind it, which `cox_zph` returns.
 
-    Attributes:
-        table: `chisq`, `df` and `p` for each term, and for all together in the row GLOBAL.
-        time, x: The time of each event, in order of stratum and time, and its transform.
-        y: The scaled Schoenfeld residuals, which estimate the coefficient at each of those times. A term with
-            several columns has one for the multiplier of its whole effect, which is 1 under proportional hazards.
-        var: The covariance of a row of `y`.
-        transform: The name of the transform.
-        coef: What each column of `y` is under proportional hazards.
+    Attributes
+    ----------
+    table : DataFrame
+        `chisq`, `df` and `p` for each term, and for all together in the row GLOBAL.
+    time, x : ndarray
+        The time of each event, in order of stratum and time, and its transform.
+    y : DataFrame
+        The scaled Schoenfeld residuals, which estimate the coefficient at each of those times. A term with several
+        columns has one for the multiplier of its whole effect, which is 1 under proportional hazards.
+    var : DataFrame
+        The covariance of a row of `y`.
+    transform : str
+        The name of the transform.
+    coef : Series
+        What each column of `y` is under proportional hazards.
+
+    See Also
+    --------
+    cox_zph : Makes it.
+
+    References
+    ----------
+    Grambsch, P. M. and Therneau, T. M. (1994). Proportional hazards tests and diagnostics based on weighted
+    residuals. Biometrika, 81, 515-526.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> zph = ss.cox_zph(ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung")))
+    >>> zph.transform, zph.y.shape
+    ('km', (165, 2))
     """
 
     table: pd.DataFrame
@@ -48,106 +78,195 @@ class CoxZph(Reported):
     coef: pd.Series
 
     def summary(self) -> Summary:
+        """The tests, for printing.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> zph = ss.cox_zph(ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung")))
+        >>> zph.summary().as_text().splitlines()[0]
+        'Test of proportional hazards'
+        """
         table = self.table
         cells = {"chisq": format_column(table["chisq"].to_numpy()), "df": [f"{df:.3g}" for df in table["df"]]}
         shown = Sheet(cells | {"p": [format_p(p) for p in table["p"]]}, table.index.tolist())
         return Summary("Test of proportional hazards", {"Time scale": self.transform}, [shown], table=table)
 
     def plot(
-        self, ax: Any = None, var: Any = None, *, df: int = 4, resid: bool = True, level: float = 0.95
+        self,
+        ax: Axes | Sequence[Axes] | np.ndarray | None = None,
+        var: str | int | Sequence[str | int] | None = None,
+        *,
+        df: int = 4,
+        resid: bool = True,
+        level: float = 0.95,
     ) -> Axes | np.ndarray:
         """Draw the residuals against time, with a natural spline and its band, in a panel for each term.
 
-        Args:
-            ax: The axes to draw on: one for each panel.
-            var: The terms to draw, by name or position. By default all, or the 12 with the smallest p.
-            df: The degrees of freedom of the spline; 2 is a straight line.
-            resid: Whether to draw the residuals themselves.
-            level: Of the band.
+        Parameters
+        ----------
+        ax : Axes or sequence of Axes, optional
+            The axes to draw on: one for each panel.
+        var : str, int or a list of them, optional
+            The terms to draw, by name or position. By default all, or the 12 with the smallest p.
+        df : int
+            The degrees of freedom of the spline; 2 is a straight line.
+        resid : bool
+            Whether to draw the residuals themselves. At most 3,000 are drawn, but the spline uses all.
+        level : float
+            The coverage of the band.
 
-        Returns:
+        Returns
+        -------
+        Axes or ndarray
             The axes of a single panel, or else an array of them.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> zph = ss.cox_zph(ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung")))
+        >>> ax = zph.plot(var="sex")
         """
         from survstat.plots.cox import plot_zph
 
         return plot_zph(self, ax, var, df, resid, level)
 
 
-def cox_zph(fit: CoxFit, transform: str | Callable[[np.ndarray], Any] = "km", terms: bool = True) -> CoxZph:
+def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool = True) -> CoxZph:
     """Test whether each coefficient is constant, against its being linear in a transform of time.
 
-    Args:
-        fit: From `coxph`.
-        transform: "km" (1 - the Kaplan-Meier curve), "rank", "identity", "log", or a function of the times.
-        terms: Whether to test each term as a whole, rather than each coefficient.
+    Parameters
+    ----------
+    fit : CoxFit
+        From `coxph`. With competing risks, give ``fit.by_cause[cause]``.
+    transform : {"km", "rank", "identity", "log"} or callable
+        Of the times. "km" is 1 less the Kaplan-Meier curve.
+    terms : bool
+        Whether to test each term as a whole, rather than each coefficient.
+
+    Returns
+    -------
+    CoxZph
+        It has the tests as `table`, and `plot` draws the residuals.
+
+    See Also
+    --------
+    survsplit : Lets a coefficient differ between periods.
+
+    References
+    ----------
+    Grambsch, P. M. and Therneau, T. M. (1994). Proportional hazards tests and diagnostics based on weighted
+    residuals. Biometrika, 81, 515-526.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
+    >>> ss.cox_zph(fit).table["p"].round(2).to_dict()
+    {'age': 0.65, 'sex': 0.11, 'GLOBAL': 0.25}
     """
-    if not isinstance(fit, CoxFit):
+    if not isinstance(fit, PartialLikelihoodFit):
         raise InputError(f"cox_zph needs a fit from coxph to right-censored data, not {describe_other(fit)}")
-    kept = np.flatnonzero(~np.isnan(fit._parameters))
+    kept = np.flatnonzero(fit.inference.estimated)
     if not len(kept):
         raise InputError("cox_zph needs a model with coefficients")
-    name = (
-        getattr(transform, "__name__", "function")
-        if callable(transform)
-        else choice("transform", transform, TRANSFORMS)
-    )
+    if not callable(transform):
+        transform = choice("transform", transform, TRANSFORMS)
     labels = np.array(fit.terms)[fit.design.assign] if flag("terms", terms) else np.array(fit._names)
     members = {str(label): np.flatnonzero(labels[kept] == label) for label in dict.fromkeys(labels[kept])}
+    names = list(members)
 
     with fit._problem("cox_zph") as problem:
         loss = problem.loss
-        at = problem.at(fit._beta)
-        by_cell = _transformed(fit, loss, transform if callable(transform) else name)
-        g = by_cell[loss.slot_cell]
-        if not np.ptp(g) > 0:
-            raise InputError("cox_zph needs events at two or more times that the transform tells apart")
-        mean = np.average(by_cell, weights=loss.deaths)
-        lowest = g.min()
-        means = problem.slot_means(at)
-        square = np.ix_(kept, kept)
-        plain, rising, squared = (
-            problem.weighted_information(at, means, factor)[square]
-            for factor in (np.ones(len(g)), g - lowest, (g - mean) ** 2)
-        )
-        events, residuals = problem.schoenfeld(means)
-        del means
-        x = by_cell[loss.cell[events]]
-        score = (residuals @ ((x - mean) * loss.weights[events]))[kept]
-        cross = rising - (mean - lowest) * plain
-        # The slopes in time are not penalised, which would make the test depend on the unit of time.
-        plain = plain + np.diag(fit.ridge * problem.variances[kept])
-        if (empty := ~(plain.diagonal() > 0)).any():
-            raise InputError(f"cox_zph cannot test {fit._names[kept[empty.argmax()]]}, whose coefficient is infinite")
-        root = np.sqrt(plain.diagonal())
-        spread = squared - cross / root @ np.linalg.lstsq(plain / root / root[:, None], cross / root[:, None])[0]
+        g = _transformed(fit.response, loss, transform)
+        score, variance, information = _score_of_slopes(fit, problem, g, kept)
+        tested = [*members.values(), np.arange(len(kept))]
+        tests = [ChiSquare(quadratic_test(score[j], variance[np.ix_(j, j)]).chisq, len(j)) for j in tested]
 
-        parts = [*members.values(), np.arange(len(kept))]
-        tests = [ChiSquare(quadratic(score[j], spread[np.ix_(j, j)]), len(j)) for j in parts]
-        table = pd.DataFrame([[*test, test.pvalue] for test in tests], [*members, "GLOBAL"], ["chisq", "df", "p"])
-
-        # A term with several columns is reduced to its linear predictor.
-        combine = np.zeros((len(members), len(fit._names)))
+        # A term with several columns is reduced to its linear predictor, whose coefficient is 1.
+        combinations = np.zeros((len(members), len(fit._names)))
         coef = np.ones(len(members))
         for i, j in enumerate(members.values()):
-            combine[i, kept[j]], coef[i] = (fit._beta[kept[j]], 1) if len(j) > 1 else (1, fit._beta[kept[j[0]]])
-        information = combine[:, kept] @ plain @ combine[:, kept].T
-        y, var = _scaled(combine @ residuals, information, _varies(problem, combine), events, loss)
+            if len(j) > 1:
+                combinations[i, kept[j]] = fit._beta[kept[j]]
+            else:
+                combinations[i, kept[j]] = 1
+                coef[i] = fit._beta[kept[j[0]]]
+        order = event_order(loss)
+        events = loss.events[order]
+        residuals = _combined_residuals(problem, fit._beta, combinations, order)
+        information = combinations[:, kept] @ information @ combinations[:, kept].T
+        y, var = _scaled(residuals, information, _varies(problem, combinations), events, loss)
         y += coef[:, None]
+
     time = loss.times[loss.cell[events]]
-    names = list(members)
-    frame = pd.DataFrame(y.T, pd.Index(time, name="time"), names, copy=False)
-    return CoxZph(table, time, x, frame, pd.DataFrame(var, names, names), name, pd.Series(coef, names))
+    return CoxZph(
+        table=pd.DataFrame([[*test, test.pvalue] for test in tests], [*names, "GLOBAL"], ["chisq", "df", "p"]),
+        time=time,
+        x=g[loss.cell[events]],
+        y=pd.DataFrame(y.T, pd.Index(time, name="time"), names, copy=False),
+        var=pd.DataFrame(var, names, names),
+        transform=getattr(transform, "__name__", "function") if callable(transform) else transform,
+        coef=pd.Series(coef, names),
+    )
 
 
-def _transformed(fit: CoxFit, loss: CoxLoss, transform: str | Callable[[np.ndarray], Any]) -> np.ndarray:
+def _score_of_slopes(
+    fit: PartialLikelihoodFit, problem: CoxProblem, g: np.ndarray, kept: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The score of the `kept` coefficients' slopes in g (by cell), its variance, and their own information."""
+    loss = problem.loss
+    at = problem.at(fit._beta)
+    if not np.ptp(g[loss.slot_cell]) > 0:
+        raise InputError("cox_zph needs events at two or more times that the transform tells apart")
+    g = g - np.average(g, weights=loss.deaths)
+    by_slot = g[loss.slot_cell]
+    by_row = loss.observed * g[loss.cell] - loss.weights * loss.exposure(at, by_slot)
+    score = problem.matrix.rmatvec(by_row, problem.thread_pool)[kept]
+
+    square = np.ix_(kept, kept)
+    weighted = Information(loss, at, problem.matrix, problem.thread_pool).weighted
+    plain = weighted(np.ones(len(by_slot)))
+    lowest = by_slot.min()  # weights that are not negative halve the work of a cross-product
+    cross = (weighted(by_slot - lowest) + lowest * plain)[square]
+    # The slopes in time are not penalised, which would make the test depend on the unit of time.
+    plain = fit._penalty.added_to(plain)[square]
+    empty = ~(plain.diagonal() > 0)
+    if empty.any():
+        raise InputError(f"cox_zph cannot test {fit._names[kept[empty.argmax()]]}, whose coefficient is infinite")
+    sd = np.sqrt(plain.diagonal())
+    explained = cross / sd @ np.linalg.lstsq(plain / sd / sd[:, None], cross / sd[:, None])[0]
+    return score, weighted(by_slot**2)[square] - explained, plain
+
+
+def _combined_residuals(
+    problem: CoxProblem, beta: np.ndarray, combinations: np.ndarray, order: np.ndarray
+) -> np.ndarray:
+    """The Schoenfeld residuals of some `combinations` of the columns, as those x the events in this `order`."""
+    schoenfeld = ScoreResiduals(problem.loss, problem.at(beta)).schoenfeld
+    out = np.empty((len(combinations), len(order)))
+
+    def fill(i: int) -> None:
+        out[i] = schoenfeld(problem.matrix.matvec(combinations[i]), 0.0)[order]
+
+    problem.thread_pool.map(fill, len(out))
+    return out
+
+
+def _transformed(y: Surv, loss: CoxLoss, transform: Transform) -> np.ndarray:
     """The transform at each cell that has events. As in R, ranks and Kaplan-Meier ignore strata and weights."""
     has_events = loss.deaths > 0
     if transform == "identity":
         values = loss.times
     elif transform == "km":
-        pooled = CoxLoss(fit.response, ties="breslow")
+        pooled = CoxLoss(y, ties="breslow")
         at_risk = np.empty(pooled.sums.n_slots)
-        pooled.sums.spread(pooled.weights, 0, pooled.weights, at_risk)
+        pooled.sums.risk_set_sum(pooled.weights, 0, pooled.weights, at_risk)
         before = np.append(1, np.cumprod(1 - pooled.slot_events / at_risk))
         values = 1 - before[pooled.times[pooled.slot_cell].searchsorted(loss.times)]
     elif transform == "rank":
@@ -161,21 +280,24 @@ def _transformed(fit: CoxFit, loss: CoxLoss, transform: str | Callable[[np.ndarr
         if given.shape != loss.cell.shape:
             raise InputError("transform must return one number for each time")
         values[loss.cell] = given
-    if (undefined := has_events & ~np.isfinite(values)).any():
+    undefined = has_events & ~np.isfinite(values)
+    if undefined.any():
         raise InputError(f"transform is not finite at the event time {loss.times[undefined.argmax()]:g}")
     return np.where(has_events, values, 0.0)
 
 
-def _varies(problem: CoxProblem, combine: np.ndarray) -> np.ndarray:
+def _varies(problem: CoxProblem, combinations: np.ndarray) -> np.ndarray:
     """Whether each term varies in each stratum. That of a stratum's own coefficient does not in the others."""
     strata = problem.loss.strata
-    count = len(problem.loss.cell_starts) - 1
+    n_strata = len(problem.loss.cell_starts) - 1
     if strata is None:
-        return np.ones((len(combine), 1), dtype=bool)
-    example = np.empty(count, dtype=np.intp)
+        return np.ones((len(combinations), 1), dtype=bool)
+    example = np.empty(n_strata, dtype=np.intp)
     example[strata] = np.arange(len(strata))
-    columns = [np.bincount(strata, column != column[example][strata], count) for column in problem.columns]
-    return (combine != 0) @ np.array(columns) > 0
+    differing = problem.by_column(
+        lambda column, _: np.bincount(strata, column != column[example][strata], n_strata), n_strata
+    )
+    return (combinations != 0) @ differing > 0
 
 
 def _scaled(
@@ -185,25 +307,24 @@ def _scaled(
     strata = np.zeros(len(events), dtype=np.intp) if loss.strata is None else loss.strata[events]
     counts = (varies * np.bincount(strata, minlength=varies.shape[1]).astype(float)) @ varies.T
     mean = information / np.maximum(counts, 1)
-    root = np.sqrt(np.maximum(mean.diagonal(), 1e-300))
-    unit = mean / root / root[:, None]
-    if not varies.all() and np.linalg.eigvalsh(unit)[0] < _LEAST_EIGENVALUE:
+    sd = np.sqrt(np.maximum(mean.diagonal(), np.finfo(float).tiny))
+    correlation = mean / sd / sd[:, None]
+    if not varies.all() and np.linalg.eigvalsh(correlation)[0] < _LEAST_EIGENVALUE:
         # Means over different events need not make a covariance, as with x * strata(s). That over all events does.
         return _scaled(residuals, information, np.ones_like(varies), events, loss)
 
     def inverse(used: np.ndarray) -> np.ndarray:
-        return np.linalg.pinv(unit[np.ix_(used, used)], hermitian=True) / root[used] / root[used, None]
+        return np.linalg.pinv(correlation[np.ix_(used, used)], hermitian=True) / sd[used] / sd[used, None]
 
-    var = inverse(np.arange(len(root)))
+    var = inverse(np.arange(len(sd)))
     if varies.all():
         return var @ residuals, var
     out = np.full(residuals.shape, np.nan)
     patterns, pattern = np.unique(varies.T, axis=0, return_inverse=True)
     pattern = pattern.ravel()[strata]
     order = pattern.argsort(kind="stable")
-    for used, rows in zip(
-        patterns, np.split(order, pattern[order].searchsorted(np.arange(1, len(patterns)))), strict=True
-    ):
+    by_pattern = np.split(order, pattern[order].searchsorted(np.arange(1, len(patterns))))
+    for used, rows in zip(patterns, by_pattern, strict=True):
         if used.any():
             out[np.ix_(used, rows)] = inverse(np.flatnonzero(used)) @ residuals[np.ix_(used, rows)]
     return out, var

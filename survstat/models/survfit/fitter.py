@@ -13,8 +13,7 @@ from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import CONF_TYPES, normal_quantile
-from survstat.data.columns import categorize, drop_unused
-from survstat.data.row_arguments import RowArgument, read_column
+from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
@@ -309,15 +308,3 @@ def _from_time(frames: Frames, start: float) -> Frames:
 def _regrouped(design: Design, new_codes: np.ndarray, frame: ModelFrame) -> ModelFrame:
     assert frame.strata is not None
     return replace(frame, design=design, strata=Factor(new_codes[frame.strata.codes], design.strata_levels))
-
-
-def identifiers(name: str, value: Any, data: Data, frame: ModelFrame) -> Factor | None:
-    """Temporary: a declared `RowArgument` replaces it."""
-    if value is None:
-        return None
-    x = categorize(read_column(value, name, data))
-    x = x._replace(values=x.values[frame.rows])
-    if x.missing().any():
-        raise InputError(f"{name} is missing in row {frame.rows[x.missing().argmax()]}")
-    x = drop_unused(x)
-    return Factor(x.values, x.levels)

@@ -1,0 +1,95 @@
+"""From a partial likelihood to a fit, for `coxph`, each of its causes, `crr` and Dask alike."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from survstat._util.errors import InputError
+from survstat.data.rows import Rows, codes_of
+from survstat.formula import Design, ModelFrame
+from survstat.losses.cox import CoxLoss
+from survstat.models.cox.base import PartialLikelihoodFit
+from survstat.models.cox.problem import CoxLikelihood, CoxProblem, thread_pool_for
+from survstat.results.regression import report_trouble
+from survstat.results.rows import Counts
+from survstat.results.variance import robust_covariance
+
+Model = TypeVar("Model", bound=PartialLikelihoodFit)
+
+MOST_COLUMNS = 5000  # at which each of the several matrices of columns x columns takes 200 MB
+_LARGEST_VARIANCE = 1e200  # sums of squares stay finite below this
+
+
+class CoxOptions(NamedTuple):
+    """The checked options of a fit."""
+
+    call: str
+    label: str  # names the fit in warnings
+    ties: str
+    robust: bool
+    ridge: float
+    maxit: int
+    n_jobs: int | None
+
+
+def fit_frame(
+    model: Callable[..., Model],
+    frame: ModelFrame,
+    training: Rows,
+    loss: CoxLoss,
+    start: np.ndarray,
+    options: CoxOptions,
+) -> Model:
+    """Fit a checked frame in memory. The fit keeps the `training` rows, whose `loss` this is."""
+    with thread_pool_for(frame.matrix, options.n_jobs) as pool, np.errstate(over="ignore", invalid="ignore"):
+        problem = CoxProblem(loss, frame.matrix, frame.offset, pool, cluster=codes_of(frame.cluster))
+        fit = fit_partial_likelihood(model, problem, frame.design, Counts.of(frame), training, start, options)
+    if options.ties != "exact":
+        PartialLikelihoodFit._loss.give(fit, loss)
+    return fit
+
+
+def fit_partial_likelihood(
+    model: Callable[..., Model],
+    likelihood: CoxLikelihood,
+    design: Design,
+    counts: Counts,
+    training: Rows | None,
+    start: np.ndarray,
+    options: CoxOptions,
+) -> Model:
+    """Find the optimum and its covariance. `model` is the class of the fit, with any fields of its own filled in."""
+    names = design.names
+    too_large = ~(likelihood.variances < _LARGEST_VARIANCE)
+    if too_large.any():
+        raise InputError(f"{names[too_large.argmax()]} is too large to be squared: rescale it")
+    null_loglik = -likelihood.value(start)
+    if not np.isfinite(null_loglik):
+        raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
+    found = likelihood.fit(start, likelihood.with_ridge(design.penalty, options.ridge), options.maxit)
+    optimum = found.optimum
+    covariance = optimum.covariance
+    if options.robust:
+        covariance = robust_covariance(covariance, likelihood.score_crossproduct(optimum.parameters))
+    return model(
+        call=options.call,
+        counts=counts,
+        converged=report_trouble(options.label, optimum, names) if options.maxit else optimum.converged,
+        design=design,
+        ties=options.ties,
+        ridge=options.ridge,
+        loglik=found.loglik,
+        null_loglik=null_loglik,
+        iterations=optimum.iterations,
+        _training=training,
+        _names=tuple(names),
+        _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
+        _covariance=covariance,
+        _naive_covariance=optimum.covariance if options.robust else None,
+        _init=start,
+        _centre=likelihood.centre,
+        _df=found.df,
+        _penalty=found.penalty,
+        _n_jobs=options.n_jobs,
+    )
