@@ -23,14 +23,14 @@ cdef class Family:
 
 
 cdef inline double log_complement(double x) noexcept nogil:
-    """log(1 - exp(x)) for x <= 0."""
+    """log(1 - exp(x)) for x <= 0. Each form is exact on its side of -log(2) (Maechler 2012)."""
     return log(-expm1(x)) if x > -0.693 else log1p(-exp(x))
 
 
 cdef inline double exp_remainder(double x, double* slope) noexcept nogil:
     """(exp(x) - 1 - x) / x^2, and its derivative in `slope`. Both are smooth through 0."""
     cdef double value
-    if not -0.25 < x < 0.25:
+    if not -0.25 < x < 0.25:  # within, the difference cancels, and the twelve terms of Taylor's series below are exact
         value = (exp(x) - 1 - x) / (x * x)
         slope[0] = (1 + (x - 2) * value) / x
         return value

@@ -1,10 +1,17 @@
-"""What a family of distributions supplies, and what follows from that."""
+"""What a family of distributions supplies, and what follows. See "Intervals" in docs/methods/parametric.md."""
 
 import numpy as np
 
 from libc.math cimport NAN, exp, expm1, log
 
 from survstat.losses.base cimport BLOCK
+
+cdef double NEARLY_CERTAIN = -1e-100  # a log S above this is about to underflow, and log F is not
+cdef double CANCELLING = 1e-3  # two logs that differ by less than this share lose three digits when subtracted
+cdef double DEEP_TAIL = 10  # but however large they are, a difference of 0.01 means a density that is far from flat
+cdef double NARROW = 0.05  # in log time, the widest interval over which a density is smooth enough for three nodes
+cdef double NOTHING_LEFT = 50  # a tail that is this much smaller, in logs, changes no digit of the other
+cdef double GAUSS_NODE = 0.3872983346207417  # sqrt(3 / 5) / 2: the outer nodes' distance from the middle of (0, 1)
 
 
 cdef class Family:
@@ -42,13 +49,13 @@ cdef class Family:
         self.logs(SURVIVAL, count, start, theta, out)
         self.logs(SURVIVAL, count, stop, theta, far)
         for i in range(count):
-            if far[i] > -1e-100:  # log S is about to underflow, and log F is not
+            if far[i] > NEARLY_CERTAIN:
                 self.logs(CDF, 1, &stop[i], theta + i, out + i)
                 self.logs(CDF, 1, start + i, theta + i, far + i)
             drop = out[i] - far[i]
-            if drop < 1e-3 * min(-far[i], 10.0) and (width[i] < 0.05 or not self.logarithmic):
+            if drop < CANCELLING * min(-far[i], DEEP_TAIL) and (width[i] < NARROW or not self.logarithmic):
                 self.narrow(start[i], width[i], theta + i, out + i, work)
-            elif drop < 50:
+            elif drop < NOTHING_LEFT:
                 odds = 1 / expm1(drop)
                 out[i] += log_complement(-drop)
                 for k in range(1, self.size + 1):
@@ -63,7 +70,7 @@ cdef class Family:
         for k in range(1, self.size + 1):
             out[k * BLOCK] *= total
         for side in range(2):
-            time = start + width * (0.5 + (2 * side - 1) * 0.3872983346207417)
+            time = start + width * (0.5 + (2 * side - 1) * GAUSS_NODE)
             self.logs(DENSITY, 1, &time, theta, work)
             share = exp(work[0] - out[0]) * 5 / 18
             total += share
@@ -84,8 +91,8 @@ cdef class Family:
         result = np.empty((depth, times.shape[0], n))
         cdef double[:, :, ::1] values = result
         cdef double[:, ::1] theta = np.empty((self.size, BLOCK)), out = np.empty((self.size + 1, BLOCK))
-        cdef double[BLOCK] time, blank
-        cdef double[BLOCK] missing
+        cdef double[BLOCK] time
+        cdef double[BLOCK] missing, blank  # 0, or NaN unless the parameters, and the time too, are finite
         with nogil:
             while first < n:
                 count = min(<Py_ssize_t>BLOCK, n - first)

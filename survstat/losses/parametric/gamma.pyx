@@ -1,6 +1,7 @@
 """The gamma and the generalised gamma.
 
 Both rest on W = log(G / a) / Q, where G is gamma with shape a = 1 / Q^2. As Q passes through 0, W is standard normal.
+See "Gamma tails" in docs/methods/parametric.md.
 """
 
 import numpy as np
@@ -20,10 +21,14 @@ from survstat.losses.parametric.family cimport (
 )
 
 cdef enum:
-    NODES = 24
+    NODES = 24  # of the Gauss-Legendre rule, which is then exact over a fall of FALL in the log density
 
 cdef double LOG_ROOT_2PI = 0.9189385332046728
 cdef double NEAR_NORMAL = 0.25  # below this |Q|, the expansions are slow, and their derivatives cancel
+cdef double STIRLING_FROM = 1 / (NEAR_NORMAL * NEAR_NORMAL)  # the shape from which Stirling's series is exact
+cdef double FALL = 36  # in the log density, beyond which a tail adds less than the rounding error
+cdef double LAST_TERM = 1e-17  # the share of a series' sum at which a term no longer changes it
+cdef double OVERFLOWED = -1e300  # a log density below this has no usable slope
 cdef double[NODES] NODE, WEIGHT
 NODE[:] = (np.polynomial.legendre.leggauss(NODES)[0] + 1) / 2
 WEIGHT[:] = np.polynomial.legendre.leggauss(NODES)[1] / 2
@@ -32,11 +37,11 @@ WEIGHT[:] = np.polynomial.legendre.leggauss(NODES)[1] / 2
 cdef struct Shape:
     double q
     double constant, slope  # the log density at 0, and its derivative in Q
-    double gap  # log(a) - digamma(a)
+    double log_less_digamma  # log(a) - digamma(a)
 
 
 cdef struct Term:
-    double value, by_w, by_q
+    double value, by_w, by_q  # a logarithm, and its derivatives in W and Q
 
 
 cdef inline double stirling_slope(double r) noexcept nogil:
@@ -46,16 +51,18 @@ cdef inline double stirling_slope(double r) noexcept nogil:
 
 
 cdef Shape shape_of(double q) noexcept nogil:
-    cdef double r = q * q, s = r * r, a, shifted, gap = 0, error
+    """What the density and the tails need of Q alone."""
+    cdef double r = q * q, s = r * r, a, shifted, difference = 0, error
     if not fabs(q) >= NEAR_NORMAL:
         error = r * (1. / 12 - s * (1. / 360 - s * (1. / 1260 - s * (1. / 1680 - s / 1188))))
         return Shape(q, -LOG_ROOT_2PI - error, -2 * q * stirling_slope(r), 0)
-    a = shifted = 1 / r
-    while shifted < 16:
-        gap += 1 / shifted
+    a = 1 / r
+    shifted = a
+    while shifted < STIRLING_FROM:  # by the recurrence of the digamma function
+        difference += 1 / shifted
         shifted += 1
-    gap += log(a / shifted) + (0.5 + stirling_slope(1 / shifted) / shifted) / shifted
-    return Shape(q, (a - 0.5) * log(a) - a - lgamma(a), (1 - 2 * a * gap) / q, gap)
+    difference += log(a / shifted) + (0.5 + stirling_slope(1 / shifted) / shifted) / shifted
+    return Shape(q, (a - 0.5) * log(a) - a - lgamma(a), (1 - 2 * a * difference) / q, difference)
 
 
 cdef inline Term density(double w, Shape* shape) noexcept nogil:
@@ -69,12 +76,12 @@ cdef Term integrated_tail(double w, Shape* shape, Term* here) noexcept nogil:
     `by_q` is the derivative of log P.
     """
     cdef double q = shape.q, side = 1 if w >= 0 else -1, steep = fabs(here.by_w), bend = exp(q * w)
-    cdef double reach = 72 / (steep + sqrt(steep * steep + 72 * bend)), total = 0, moment = 0, d, share, rest
-    cdef double slope = 0, lead
+    cdef double reach = 2 * FALL / (steep + sqrt(steep * steep + 2 * FALL * bend))
+    cdef double total = 0, moment = 0, slope = 0, d, share, rest, lead
     cdef int j
-    for _ in range(3):  # Newton's steps towards where the log density has fallen by 36
+    for _ in range(3):  # Newton's steps towards where the log density has fallen by FALL
         rest = exp_remainder(q * side * reach, &slope)
-        reach -= (steep * reach + bend * reach * reach * rest - 36) / (
+        reach -= (steep * reach + bend * reach * reach * rest - FALL) / (
             steep + bend * reach * (1 + q * side * reach * rest)
         )
     lead = exp_remainder(q * w, &slope)
@@ -91,7 +98,7 @@ cdef Term integrated_tail(double w, Shape* shape, Term* here) noexcept nogil:
 cdef double series(double a, double x, double* by_a) noexcept nogil:
     """The lower incomplete gamma function over x^a exp(-x) (DLMF 8.7.1), and the derivative of its log in a."""
     cdef double step = 1 / a, term = step, total = step, harmonic = step, moment = step * step
-    while term > 1e-17 * total:
+    while term > LAST_TERM * total:
         a += 1
         step = 1 / a
         term *= x * step
@@ -125,21 +132,22 @@ cdef Term expanded_tail(double w, Shape* shape) noexcept nogil:
     else:
         ratio = series(a, x, &by_a)
         by_log_x = 1 / ratio
-    by_a += q * w + shape.gap
+    by_a += q * w + shape.log_less_digamma
     return Term(log(ratio / fabs(q)), q * by_log_x, by_log_x * (w - 2 / q) - 2 * a / q * by_a)
 
 
 cdef Term log_gamma_term(Kind kind, double w, Shape* shape) noexcept nogil:
+    """The log of W's density, survival function, distribution function or hazard."""
     cdef Term here = density(w, shape), tail
     cdef double hazard, other, odds
     if kind == DENSITY:
         return here
-    if not here.value > -1e300:  # the density has overflowed, or a parameter is NaN
+    if not here.value > OVERFLOWED:  # the density has overflowed, or a parameter is NaN
         return Term(here.value if kind != HAZARD and (w > 0) == (kind == SURVIVAL) else 0 * shape.q, 0, 0)
     tail = integrated_tail(w, shape, &here) if fabs(shape.q) < NEAR_NORMAL else expanded_tail(w, shape)
     hazard = -tail.value
     tail.value += here.value
-    if (tail.by_w > 0) != (kind == CDF):
+    if (tail.by_w > 0) != (kind == CDF):  # the tail that was found is not the one wanted
         other = log_complement(tail.value)
         odds = -exp(tail.value - other)
         tail = Term(other, odds * tail.by_w, odds * tail.by_q)

@@ -1,4 +1,7 @@
-"""Families that are given by their hazard. The first parameter is the log of a factor on it."""
+"""Families that are given by their hazard. The first parameter is the log of a factor on it.
+
+See "The families" in docs/methods/parametric.md.
+"""
 
 import numpy as np
 
@@ -15,6 +18,10 @@ from survstat.losses.parametric.family cimport (
     log_complement,
 )
 from survstat._util.simd cimport exp_nonpositive, larger, smaller, vectorised
+
+cdef double SHORTEST = 1e-100  # stands in for a time of 0, whose reciprocal is wanted
+cdef double GENTLE = 0.25  # a fall in the log hazard below which the closed form cancels, and `exp_remainder` does not
+cdef double LARGEST_LOG_RATE = 700  # which leaves room to multiply by an exposure
 
 
 cdef class ByHazard(Family):
@@ -37,6 +44,7 @@ cdef class ByHazard(Family):
                 out[k * BLOCK + i] = 0
 
     cdef void complement(self, Py_ssize_t count, double* out) noexcept nogil:
+        """Turn log S into log(1 - S), derivatives included."""
         cdef Py_ssize_t i, k
         cdef double factor
         for i in range(count):
@@ -81,7 +89,7 @@ cdef class Gompertz(ByHazard):
         super().__init__(2, False)
 
     cdef double unit(self, Py_ssize_t k, double time, const double* theta) noexcept nogil:
-        return 1 / max(time, 1e-100) if k else 1
+        return 1 / max(time, SHORTEST) if k else 1
 
     cdef void add_log_hazard(
         self, Py_ssize_t count, const double* time, const double* theta, double* out
@@ -101,7 +109,7 @@ cdef class Gompertz(ByHazard):
             # Seen from its higher end the hazard decays, to this mean share and with this centre of mass.
             x = theta[BLOCK + i] * width[i]
             fall = fabs(x)
-            if fall < 0.25:
+            if fall < GENTLE:
                 centre = exp_remainder(-fall, &slope)
                 mean = 1 - fall * centre
                 centre = (centre - fall * slope) / mean
@@ -123,11 +131,12 @@ cdef vectorised subtract_piece(
     const double* log_rate,
     double* out,
 ) noexcept nogil:
+    """Minus each row's integrated hazard within the piece from `low` to `high`."""
     cdef Py_ssize_t i
-    cdef double exposure
+    cdef double exposure, largest = LARGEST_LOG_RATE
     for i in range(count):
         exposure = larger(smaller(width[i], high - start[i]) - larger(low - start[i], 0), 0)
-        out[i] = -exposure * exp_nonpositive(smaller(log_rate[i], 700.0))
+        out[i] = -exposure * exp_nonpositive(smaller(log_rate[i], largest))
     return 0
 
 

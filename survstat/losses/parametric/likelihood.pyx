@@ -1,4 +1,7 @@
-"""The likelihood of any family under any censoring, with delayed entry and case weights."""
+"""The likelihood of any family under any censoring, with delayed entry and case weights.
+
+See "The likelihood" in docs/methods/parametric.md.
+"""
 
 import numpy as np
 
@@ -15,6 +18,8 @@ cdef enum:  # what a row contributes, after the family's DENSITY, SURVIVAL and C
     ENTRY = 5
 
 cdef double STEP = 1e-5  # in a parameter's own units: truncation and rounding then both cost about 1e-11
+# Entry at a log S below this leaves only the rounding error of a difference, which could pass for a gain.
+cdef double HOPELESS_ENTRY = -1e9
 
 
 cdef class ParametricLoss(RowLoss):
@@ -111,9 +116,8 @@ cdef class ParametricLoss(RowLoss):
                     for i in range(m):
                         out[k * BLOCK + rows[i]] = part[k * BLOCK + i]
         if self.delayed:
-            # Entry this far into the tail leaves only the rounding error of a difference, which could pass for a gain.
             for i in range(counts[<int>ENTRY]):
-                if part[i] < -1e9:
+                if part[i] < HOPELESS_ENTRY:
                     out[members[<int>ENTRY][i]] = -INFINITY
 
     cdef double block(

@@ -1,4 +1,7 @@
-"""Families in which a function of time has a standard distribution: R's location-scale families, and splines."""
+"""Families in which a function of time has a standard distribution: R's location-scale families, and splines.
+
+See "The families" in docs/methods/parametric.md.
+"""
 
 import numpy as np
 
@@ -9,6 +12,14 @@ from survstat.losses.parametric.family cimport CDF, DENSITY, HAZARD, SURVIVAL, F
 from survstat._util.simd cimport exp_nonpositive, smaller, vectorised
 
 cdef double LOG_ROOT_2PI = 0.9189385332046728
+cdef double ROOT_HALF = 0.7071067811865476
+cdef double LARGEST_POWER = 709  # whose exponential is finite
+cdef double FAR_LEFT = -40  # below this z, the extreme-value law's F is exp(z) to the last digit
+cdef double NORMAL_TAIL = 12  # beyond this z, FRACTION_DEPTH terms of Laplace's continued fraction are exact
+cdef int FRACTION_DEPTH = 14
+cdef int MOST_TERMS = 5000  # of the incomplete beta's fraction, which needs about the root of the degrees of freedom
+cdef double SETTLED = 3e-16  # a factor this near 1 is rounding
+cdef double HUGE = 1e100  # whose square is far from overflowing
 cdef double NEGLIGIBLE = 1e-250  # just above where `exponentials` stops falling
 # A Chebyshev fit of (1 + z) exp(z^2 / 2) P(Z > z) in (z - 5) / (z + 5), for z from 0 to 40, from the highest power.
 cdef double[22] TAIL = [
@@ -24,8 +35,9 @@ cdef double[22] TAIL = [
 cdef vectorised exponentials(Py_ssize_t count, const double* x, double sign, double* out) noexcept nogil:
     """exp(sign * x), between exp(-600) and exp(709). The inline exp holds for positive powers up to there."""
     cdef Py_ssize_t i
+    cdef double largest = LARGEST_POWER
     for i in range(count):
-        out[i] = exp_nonpositive(smaller(sign * x[i], 709.0))
+        out[i] = exp_nonpositive(smaller(sign * x[i], largest))
     return 0
 
 
@@ -93,7 +105,8 @@ cdef class Extreme(Standard):
         exponentials(count, z, 1, power)
         if kind == DENSITY:
             for i in range(count):
-                value[i], slope[i] = z[i] - power[i], 1 - power[i]
+                value[i] = z[i] - power[i]
+                slope[i] = 1 - power[i]
         elif kind == SURVIVAL:
             for i in range(count):
                 value[i] = slope[i] = -power[i]
@@ -103,7 +116,7 @@ cdef class Extreme(Standard):
                 slope[i] = 1
         else:
             for i in range(count):
-                value[i] = z[i] if z[i] < -40 else log_complement(-power[i])
+                value[i] = z[i] if z[i] < FAR_LEFT else log_complement(-power[i])
                 slope[i] = power[i] / expm1(power[i])
 
     cdef void survival(self, Py_ssize_t count, const double* z, double* value) noexcept nogil:
@@ -113,6 +126,8 @@ cdef class Extreme(Standard):
 
 
 cdef class Logistic(Standard):
+    """S(z) = 1 / (1 + exp(z))."""
+
     cdef double density(self, double z, double* slope) noexcept nogil:
         cdef double small = exp(-fabs(z))
         slope[0] = (small - 1 if z > 0 else 1 - small) / (1 + small)
@@ -131,6 +146,8 @@ cdef class Logistic(Standard):
 
 
 cdef class Normal(Standard):
+    """The standard normal law."""
+
     cdef double density(self, double z, double* slope) noexcept nogil:
         slope[0] = -z
         return -0.5 * z * z - LOG_ROOT_2PI
@@ -138,12 +155,12 @@ cdef class Normal(Standard):
     cdef double upper(self, double z, double* slope) noexcept nogil:
         cdef double log_f = -0.5 * z * z - LOG_ROOT_2PI, hazard = z, small
         cdef int k
-        if z > 12:  # Laplace's continued fraction
-            for k in range(14, 0, -1):
+        if z > NORMAL_TAIL:  # Laplace's continued fraction
+            for k in range(FRACTION_DEPTH, 0, -1):
                 hazard = z + k / hazard
             slope[0] = -hazard
             return log_f - log(hazard)
-        small = 0.5 * erfc(fabs(z) * 0.7071067811865476)
+        small = 0.5 * erfc(fabs(z) * ROOT_HALF)
         slope[0] = -exp(log_f) / (small if z > 0 else 1 - small)
         return log(small) if z > 0 else log1p(-small)
 
@@ -155,18 +172,20 @@ cdef double beta_fraction(double a, double b, double x) noexcept nogil:
     """The continued fraction of the incomplete beta function (DLMF 8.17.22), by Lentz's method."""
     cdef double c = 1, d = 0, total = 1, term
     cdef int j, m
-    for j in range(1, 5000):
+    for j in range(1, MOST_TERMS):
         m = j // 2
         term = x * (-(a + m) * (a + b + m) if j % 2 else m * (b - m)) / ((a + j - 1) * (a + j))
         d = 1 / (1 + term * d)
         c = 1 + term / c
         total *= c * d
-        if j % 2 and not fabs(c * d - 1) > 3e-16:
+        if j % 2 and not fabs(c * d - 1) > SETTLED:
             break
     return 1 / total
 
 
 cdef class Student(Standard):
+    """Student's t, with `df` degrees of freedom."""
+
     cdef double df, constant
 
     def __init__(self, double df):
@@ -176,7 +195,7 @@ cdef class Student(Standard):
     cdef double density(self, double z, double* slope) noexcept nogil:
         cdef double df = self.df
         slope[0] = -(df + 1) * z / (df + z * z)
-        return self.constant - (df + 1) * (0.5 * log1p(z * z / df) if fabs(z) < 1e100 else log(hypot(1, z / sqrt(df))))
+        return self.constant - (df + 1) * (0.5 * log1p(z * z / df) if fabs(z) < HUGE else log(hypot(1, z / sqrt(df))))
 
     cdef double upper(self, double z, double* slope) noexcept nogil:
         cdef double df = self.df, log_f = self.density(z, slope), x = df / (df + z * z), value
@@ -200,7 +219,7 @@ cdef class LocationScale(Family):
         self.standard = standard
 
     cdef double unit(self, Py_ssize_t k, double time, const double* theta) noexcept nogil:
-        return 1 if k else exp_nonpositive(smaller(theta[BLOCK], 709.0))
+        return 1 if k else exp_nonpositive(smaller(theta[BLOCK], LARGEST_POWER))
 
     cdef void logs(
         self, Kind kind, Py_ssize_t count, const double* time, const double* theta, double* out
@@ -236,15 +255,19 @@ cdef class LocationScale(Family):
                 for draw in range(draws):
                     for c in range(causes):
                         for i in range(count):
-                            location[c, i], z[i] = parameters[0, c, draw, first + i], parameters[1, c, draw, first + i]
+                            location[c, i] = parameters[0, c, draw, first + i]
+                            z[i] = parameters[1, c, draw, first + i]
                         exponentials(count, z, -1, &precision[c, 0])
                     for j in range(times.shape[0]):
                         for c in range(causes):
                             for i in range(count):
                                 z[i] = times[j, 0] if shared else times[j, first + i]
                                 z[i] = (z[i] - location[c, i]) * precision[c, i]
-                            self.standard.survival(count, z, &value[0] if c else &product[0])
-                            for i in range(count if c else 0):
+                            if c == 0:
+                                self.standard.survival(count, z, product)
+                                continue
+                            self.standard.survival(count, z, value)
+                            for i in range(count):
                                 product[i] *= value[i]
                         for i in range(count):
                             total[j, first + i] += product[i] if product[i] > NEGLIGIBLE else 0
@@ -268,6 +291,7 @@ cdef class Spline(Family):
         self.knots = np.array(knots, dtype=np.float64)
 
     cdef inline double basis(self, Py_ssize_t k, double time, double* slope) noexcept nogil:
+        """Basis function k and its derivative. Past the last knot, where its cubes would cancel, it is a line."""
         if k < 2:
             slope[0] = k
             return time if k else 1

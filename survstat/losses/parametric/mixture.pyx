@@ -1,5 +1,6 @@
 """A mixture of two families and a cured fraction."""
 
+from libc.float cimport DBL_MAX
 from libc.math cimport exp, expm1, log, log1p
 
 from survstat.losses.base cimport BLOCK
@@ -9,21 +10,24 @@ cdef enum:
     SIZE = 6
     PART = 3 * BLOCK  # a component's values and its two derivatives
 
+cdef double NEAR_ONE = -0.01  # above this log S, a sum of the components' S has lost digits that their F still have
+
 
 cdef void mix(Py_ssize_t count, const double* theta, const double* parts, bint cured, double* out) noexcept nogil:
     """The log of the weighted sum of the components' terms, whose logs are `parts`. `cured` adds the third weight."""
     cdef double[2] prior, term
-    cdef double top, total, none, failed
+    cdef double top, total, log_cured, failed
     cdef Py_ssize_t i, c
     for i in range(count):
         top = max(theta[4 * BLOCK + i], theta[5 * BLOCK + i], 0.0)
-        none = -top - log(exp(theta[4 * BLOCK + i] - top) + exp(theta[5 * BLOCK + i] - top) + exp(-top))
+        log_cured = -top - log(exp(theta[4 * BLOCK + i] - top) + exp(theta[5 * BLOCK + i] - top) + exp(-top))
         for c in range(2):
-            prior[c] = theta[(4 + c) * BLOCK + i] + none
+            prior[c] = theta[(4 + c) * BLOCK + i] + log_cured
             term[c] = prior[c] + parts[c * PART + i]
-        top = max(term[0], term[1], none if cured else -1e308)
-        term[0], term[1] = exp(term[0] - top), exp(term[1] - top)
-        total = term[0] + term[1] + (exp(none - top) if cured else 0)
+        top = max(term[0], term[1], log_cured if cured else -DBL_MAX)
+        for c in range(2):
+            term[c] = exp(term[c] - top)
+        total = term[0] + term[1] + (exp(log_cured - top) if cured else 0)
         out[i] = top + log(total)
         failed = 0
         for c in range(2):
@@ -32,7 +36,7 @@ cdef void mix(Py_ssize_t count, const double* theta, const double* parts, bint c
             out[(2 * c + 1) * BLOCK + i] = term[c] * parts[c * PART + BLOCK + i] if term[c] > 0 else 0
             out[(2 * c + 2) * BLOCK + i] = term[c] * parts[c * PART + 2 * BLOCK + i] if term[c] > 0 else 0
             out[(5 + c) * BLOCK + i] = term[c] - prior[c]
-        if cured and out[i] > -0.01:  # near S = 1 the sum above has lost the digits
+        if cured and out[i] > NEAR_ONE:
             for c in range(2):
                 failed -= prior[c] * expm1(parts[c * PART + i])
             out[i] = log1p(-failed)
