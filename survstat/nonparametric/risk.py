@@ -163,7 +163,7 @@ class PooledRows(NamedTuple):
     event: np.ndarray
     weights: np.ndarray
     group: np.ndarray
-    count: np.ndarray  # of the rows that it stands for
+    n_rows: np.ndarray  # that it stands for
 
 
 def pooled_rows(
@@ -209,7 +209,7 @@ def counts_only(
         pooled = pooled_rows(time, event, weights, group)
         if pooled is not None:
             table, places = risk_table(pooled.time, pooled.event, pooled.weights, pooled.group, rounded=rounded)
-            return replace(table, n_tied=np.bincount(places.last, pooled.count * pooled.event))
+            return replace(table, n_tied=np.bincount(places.last, pooled.n_rows * pooled.event))
         if weights is None and (group is None or not group.any()):
             counted = _sorted_counts(time, event, rounded)
             if counted is not None:

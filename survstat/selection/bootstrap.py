@@ -15,7 +15,7 @@ from survstat._util.progress import silences_nested
 from survstat._util.threads import ThreadPool
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import Statistic
+from survstat.curves.interface import Statistic
 from survstat.curves.wrapped import WrappedCurves
 from survstat.data.folds import Resampler, order_by_outcome
 from survstat.data.table import Table, collected

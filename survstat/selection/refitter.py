@@ -93,8 +93,13 @@ def _guessed_options(options: Mapping[str, Any], table: Table) -> FrameOptions:
     )
 
 
+def _subjects(rows: ModelFrame, columns: Mapping[str, RowArgument]) -> Factor | None:
+    """The column that a fitter declares to name each row's subject, if there is one."""
+    return next((rows.factor(name) for name, argument in columns.items() if argument.role == "subject"), None)
+
+
 def _renumbered(subject: Factor, rows: np.ndarray) -> np.ndarray:
-    """A subject for each of `rows`, among which a row that is repeated belongs to another subject each time."""
+    """New ids for resampled `rows`: the k-th copies of a subject's rows make up one subject."""
     order = rows.argsort(kind="stable")
     ordered = rows[order]
     copy = np.empty(len(rows), dtype=np.intp)
@@ -145,16 +150,17 @@ class Refitter:
         wanted = [self._frame_options(candidate) for candidate in candidates]
         columns = {name: argument for each in wanted for name, argument in each.columns.items()}
         extra = {text: text for each in wanted for text in each.extra.values()}
-        values = [argument.value for each in wanted for argument in each.columns.values()]
         self._in_formulas = _names_in([formula, *extra])
+        in_arguments = _columns_among([weights, *(own.value for each in wanted for own in each.columns.values())])
         # A column that only says which rows are used, or go together, is withheld so that `.` cannot reach it.
-        self._withheld = _columns_among([groups, subset]) - self._in_formulas - _columns_among([weights, *values])
-        if _columns_among([groups]) & self._withheld:
+        self._withheld = _columns_among([groups, subset]) - self._in_formulas - in_arguments
+        if isinstance(groups, str) and groups in self._withheld:
             columns["(groups)"] = RowArgument("unread", value=groups)
         reading = FrameOptions(
             fitter="", specials=SPECIALS, weights=weights, subset=subset, columns=columns, env=env, extra=extra
         )
 
+        # First the rows that any fitter could use, and then, if some lack covariates, those that these candidates can.
         self.rows = self._read(replace(reading, keep_missing="seen"))
         if self.rows.design.may_lack:
             allowed = self._may_be_missing(candidates, n_jobs)
@@ -164,8 +170,7 @@ class Refitter:
         self.size = size_of(self.rows)
         self.rows = self.rows.with_x(np.empty((len(self.rows), 0)))  # each fit makes its own columns
         if groups is None:
-            subjects = [self.rows.factor(name) for name, argument in columns.items() if argument.role == "subject"]
-            self.groups = codes_of(self.rows.cluster or next(iter(subjects), None))
+            self.groups = codes_of(self.rows.cluster or _subjects(self.rows, columns))
         else:
             self.groups = read_groups(groups, self._table.data, self.rows.rows)
 

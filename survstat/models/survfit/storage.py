@@ -12,7 +12,7 @@ from survstat.nonparametric.risk import RiskTable
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.results.codecs import Array, Converted, Derived, Part, require_order_within, require_starts
-from survstat.results.saving import Codec, Declaration, Reader, Writer, require
+from survstat.results.saving import Codec, Reader, SavedField, Writer, require
 
 _LARGEST = 1e300  # of a count or a covariance, so that sums of them stay finite
 _LARGEST_COUNT = 2**31  # of a group's knots, so that its square is still an integer
@@ -65,18 +65,18 @@ def _unflatten(flat: _Flattened, file: Reader) -> tuple[np.ndarray, ...]:
 
 
 _ENTERED = {
-    "starts": Declaration(_STARTS, "entry_starts"),
-    "times": Declaration(Array("entries"), "entry_times"),
-    "cumhaz": Declaration(Array("entries", least=0, infinite=True), "entered"),
+    "starts": SavedField(_STARTS, "entry_starts"),
+    "times": SavedField(Array("entries"), "entry_times"),
+    "cumhaz": SavedField(Array("entries", least=0, infinite=True), "entered"),
 }
-_TABLE: dict[str, Codec | Declaration] = {
+_TABLE: dict[str, Codec | SavedField] = {
     "times": Array("steps"),
     "starts": _STARTS,
     "n_risk": _COUNT,
     "n_censor": _COUNT,
     "n_event": _COUNT,
     "n_tied": _COUNT,
-    "entered": Declaration(Part(Steps, _ENTERED, check=_check_times), absent=None),
+    "entered": SavedField(Part(Steps, _ENTERED, check=_check_times), absent=None),
 }
 _CURVES: dict[str, Codec] = {
     "table": Part(RiskTable, _TABLE, check=_check_times),

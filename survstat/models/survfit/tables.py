@@ -11,7 +11,7 @@ import pandas as pd
 from survstat._util.arguments import choice, some_times
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet
-from survstat.curves.base import check_cells
+from survstat.curves.arguments import check_cells
 from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.turnbull import IntervalEstimate
