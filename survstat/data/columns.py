@@ -94,11 +94,6 @@ def list_some(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f", ... ({len(texts):,} in all)" if len(texts) > most else "")
 
 
-def index_of(names: Iterable[str]) -> pd.Index:
-    """Temporary: write pd.Index(names)."""
-    return pd.Index(list(names))
-
-
 def format_number(value: float, digits: int = 15) -> str:
     """A number as R prints it: the fewest digits, in scientific notation only where that is shorter."""
     if not np.isfinite(value):

@@ -17,7 +17,8 @@ from survstat.data.columns import Vector, as_series, as_vector, is_sparse, list_
 from survstat.data.text import plain
 
 # Columns are fetched in blocks of about this many values: wide data takes few calls, and a long column is not copied.
-_BLOCK_CELLS = 100_000
+_BLOCK_CELLS = 250_000
+_MANY_COLUMNS = 8  # pandas picks out a block in the time that it takes to give so many columns one by one
 
 
 class ColumnBlock(NamedTuple):
@@ -26,9 +27,6 @@ class ColumnBlock(NamedTuple):
     names: list[str]
     values: np.ndarray
     kind: str = "number"
-
-
-Block = ColumnBlock  # temporary
 
 
 def collected(data: Any, argument: str = "data") -> Any:
@@ -174,20 +172,20 @@ class Table:
     def _dtypes(self, names: Collection[str]) -> dict[str, Any]:
         """The dtype, of NumPy or of pandas, of each of these that is a single column and has one."""
         names = [name for name in names if name in self.positions and name not in self.repeated]
-        if self.is_pandas:
-            every = self.data.dtypes.tolist() if names else []
+        if self.is_pandas and len(names) >= _MANY_COLUMNS:
+            every = self.data.dtypes.tolist()
             return {name: every[self.positions[name]] for name in names}
         dtypes = {}
         for name in names:
             raw = self.raw(name)
             if isinstance(raw, nw.Series) and raw.dtype.is_numeric():
                 dtypes[name] = np.dtype(np.float64)
-            elif type(raw) in (np.ndarray, pd.Series, pd.arrays.SparseArray) and raw.ndim == 1:
+            elif isinstance(raw, pd.Series | pd.arrays.SparseArray) or (type(raw) is np.ndarray and raw.ndim == 1):
                 dtypes[name] = raw.dtype
         return dtypes
 
     def _dense_block(self, names: list[str], dtypes: Mapping[str, Any]) -> ColumnBlock:
-        if not self.is_pandas:
+        if not self.is_pandas or len(names) < _MANY_COLUMNS:
             columns = [self.column(name).values for name in names]
             return ColumnBlock(names, np.array(columns) if len(columns) > 1 else columns[0][None])
         positions = [self.positions[name] for name in names]

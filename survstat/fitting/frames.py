@@ -1,7 +1,7 @@
 """The rows of a fit as a fitter sees them, whether they are in memory or in the partitions of a Dask DataFrame."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,10 +92,3 @@ def open_frames(formula: str, data: Any, options: FrameOptions, n_jobs: int | No
 
     with read_partitions(formula, data, options, n_jobs) as frames:
         yield frames
-
-
-def read_frames(
-    formula: str, data: Any, n_jobs: int | None = None, merge_ties: bool = False, **options: Any
-) -> AbstractContextManager[Frames]:
-    """Temporary: `Call.read_frames` replaces it."""
-    return open_frames(formula, data, FrameOptions(merge_ties=merge_ties, **options), n_jobs)

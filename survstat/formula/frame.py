@@ -8,8 +8,6 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.data.columns import Vector, categorize, positions_in
-from survstat.data.row_arguments import read_column as read_column
-from survstat.data.row_arguments import read_weights as read_weights
 from survstat.data.rows import Factor, Rows, accept_x
 from survstat.data.surv_ties import NearTies
 from survstat.data.table import Table
@@ -71,10 +69,6 @@ class ModelFrame(Rows):
         matrix = covariates.design_matrix(design.codings, design.layout, positions)
         is_finite = np.isfinite(matrix.matvec(np.full(matrix.shape[1], np.finfo(float).eps)))  # too small to overflow
         return replace(self, matrix=matrix, complete=is_finite & ~covariates.missing[positions])
-
-    def relearn(self, train: Any) -> np.ndarray:
-        """Temporary: `relearnt(train).x`."""
-        return self.relearnt(train).x
 
 
 accept_x(ModelFrame)

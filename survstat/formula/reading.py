@@ -121,8 +121,8 @@ class Reading:
         self._missing = list(self._missing_outside_covariates(transient))
         missing = reduce(np.logical_or, (mask for _, mask in self._missing), self.covariates.missing)
         complete = np.flatnonzero(~missing) if self._chosen is None else self._chosen[~missing[self._chosen]]
-        if options.left_side and (len(complete) < table.n or self.covariates.gaps):
-            self._require_the_censored(reduce(np.logical_or, self.covariates.gaps.values(), missing))
+        if options.left_side and (len(complete) < table.n or self.covariates.tolerated):
+            self._require_the_censored(reduce(np.logical_or, self.covariates.tolerated.values(), missing))
         self.rows = complete if self.weights is None else complete[self.weights[complete] > 0]
         self.take = None if self._chosen is None and len(self.rows) == table.n else self.rows
         self.n_missing = (table.n if self._chosen is None else len(self._chosen)) - len(complete)
@@ -171,7 +171,7 @@ class Reading:
             return
         for name, mask in chain(self._missing, self.covariates.missing_by_variable()):
             if mask.any():
-                harm = "it gives the outcome away" if name in self.covariates.gaps else "only events would be left"
+                harm = "it gives the outcome away" if name in self.covariates.tolerated else "only events would be left"
                 self.left.require_the_censored(
                     mask,
                     event,
@@ -208,7 +208,7 @@ class Reading:
     def _may_lack(self) -> tuple[str, ...]:
         if self.request.options.keep_missing == "any":
             return tuple(self.flexible())
-        return tuple(label for label, missing in self.covariates.gaps.items() if missing[self.rows].any())
+        return tuple(label for label, missing in self.covariates.tolerated.items() if missing[self.rows].any())
 
     def _check_penalties(self) -> None:
         """Refuse a penalty that would be lost: the fitter takes none, or its variable is not a term by itself."""

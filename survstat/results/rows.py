@@ -110,6 +110,3 @@ else:
 
     class Training(metaclass=_HasResponse):
         """Temporary: `Rows` with a response."""
-
-
-strata_of = Rows.stratum_codes  # temporary

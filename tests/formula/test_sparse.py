@@ -88,6 +88,17 @@ def test_sparse_columns_stay_sparse(parts, container):
     assert_array_equal(read("x1 * age", data).x, read("x1 * age", columns | plain).x)
 
 
+def test_sparse_dummies_keep_the_names_of_booleans(parts):
+    data = pd.DataFrame(parts[0] | {"g": np.resize(list("abcd"), N)})
+    compact, plain = (pd.get_dummies(data, columns=["g"], sparse=flag) for flag in (True, False))
+    frame = read(".", compact)
+    assert frame.design.names == ["age", "g_aTRUE", "g_bTRUE", "g_cTRUE", "g_dTRUE"]
+    assert n_dense(frame) == 1
+    assert n_dense(frame.design.apply(compact)) == 1
+    assert_array_equal(frame.x, read(".", plain).x)
+    assert_array_equal(Design.from_dict(frame.design.to_dict()).apply(plain).x, frame.x)
+
+
 def test_what_a_sparse_column_leaves_out_may_be_missing(parts):
     columns, x = parts
     values = np.where(x[:, 0] == 0, np.nan, x[:, 0])
