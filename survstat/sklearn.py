@@ -16,7 +16,7 @@ from survstat.formula.syntax import name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
-from survstat.selection.refitter import Fitter, accepted_options, fit_of
+from survstat.selection.refitter import Fitter, accepted_options, fit_of, refuse_indivisible
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -183,6 +183,7 @@ class SurvivalEstimator(BaseEstimator):
         228
         """
         accepted_options(self.fitter, self._options)
+        refuse_indivisible(self.fitter)
         X = collected(X)
         data = _frame(X)
         formula = self.formula

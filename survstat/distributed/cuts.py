@@ -24,10 +24,6 @@ def sorted_partition_count(partitions: int, size: int) -> int:
     return max(min(partitions, _LEAST_PARTITIONS), -(-size // PARTITION_BYTES))
 
 
-slab_count = sorted_partition_count  # temporary
-strata_of = ModelFrame.stratum_codes  # temporary
-
-
 def tie_ranks(rows: np.ndarray, last_row: int) -> np.ndarray:
     """Numbers above 0 and below 1/2 that rise with the `rows`' positions, so that a cut can fall among equal times.
 
@@ -65,8 +61,6 @@ class Cuts(NamedTuple):
     @property
     def n_partitions(self) -> int:
         return len(self.keys) + 1
-
-    slabs = n_partitions  # temporary
 
     def place(
         self, groups: np.ndarray | int, times: np.ndarray, ranks: np.ndarray | int

@@ -13,10 +13,9 @@ from survstat._util.errors import InputError
 from survstat._util.ordering import scramble
 from survstat._util.shards import Fold
 from survstat.data.folds import fingerprints
-from survstat.distributed.cuts import Cuts, deal, slab_count
+from survstat.distributed.cuts import Cuts, deal, sorted_partition_count, tie_ranks
 from survstat.distributed.frames import DaskFrames
 from survstat.distributed.shards import DaskShards
-from survstat.distributed.slab import ranks_of
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 
@@ -51,7 +50,7 @@ def divider(
     else:
         tie_break_of = partial(fingerprints, sizes=frames.largest())
     keys_of = partial(_sort_keys, foldtype=foldtype, entropy=entropy, tie_break_of=tie_break_of)
-    cuts, scrambled_cuts = frames.ask(_cuts, keys_of, slab_count(parts.count, _BYTES_PER_ROW * n))
+    cuts, scrambled_cuts = frames.ask(_cuts, keys_of, sorted_partition_count(parts.count, _BYTES_PER_ROW * n))
     blocks, firsts = _sorted(parts.map(keys_of), cuts)
     if foldtype == "fullstrat" and not by_position:  # as in `order_by_outcome`
         blocks, firsts = _sorted(blocks.map(_scrambled, firsts), scrambled_cuts)
@@ -71,7 +70,7 @@ def _sort_keys(
 
 
 def _by_position(frame: ModelFrame, last_row: int) -> np.ndarray:
-    return ranks_of(frame.rows, last_row)
+    return tie_ranks(frame.rows, last_row)
 
 
 def _scrambled(keys: _SortKeys, first: int) -> _SortKeys:
@@ -87,13 +86,13 @@ def _cuts(sample: ModelFrame, keys_of: Callable[[ModelFrame], _SortKeys], count:
 
 def _sorted(keys: DaskShards[_SortKeys], cuts: Cuts) -> tuple[DaskShards[_SortKeys], DaskShards[int]]:
     """The keys in sorted blocks, and the number of rows before each block."""
-    blocks = keys.map(_split, cuts).exchange(cuts.slabs, _merge)
+    blocks = keys.map(_split, cuts).exchange(cuts.n_partitions, _merge)
     sizes = blocks.gather(lambda block: len(block.position))
     return blocks, blocks.each(np.cumsum([0, *sizes])[:-1])
 
 
 def _split(keys: _SortKeys, cuts: Cuts) -> list[list]:
-    return deal(cuts.place(keys.status, keys.time, keys.tie_break)[0], cuts.slabs, *keys)
+    return deal(cuts.place(keys.status, keys.time, keys.tie_break)[0], cuts.n_partitions, *keys)
 
 
 def _merge(pieces: list[list], _: int) -> _SortKeys:

@@ -11,7 +11,7 @@ import numpy as np
 from survstat._util.ordering import new_times
 from survstat._util.ties import rounding_of, slack
 from survstat.data.rows import Rows
-from survstat.distributed.cuts import Cuts, rounding_in, slab_count
+from survstat.distributed.cuts import Cuts, rounding_in, sorted_partition_count
 from survstat.distributed.shards import DaskShards, on_dask
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
@@ -50,7 +50,7 @@ class Tally(NamedTuple):
 def sorted_tallies(frames: Frames, robust: bool) -> DaskShards[Tally]:
     """The tally of all the rows, in blocks that follow each other in order of group and time."""
     parts = on_dask(frames.parts)
-    count = slab_count(parts.count, _BYTES_PER_ROW * frames.counts.used)
+    count = sorted_partition_count(parts.count, _BYTES_PER_ROW * frames.counts.used)
     if frames.counts.used > _FEW_STEPS and not robust:
         packed = frames.ask(_packed_cuts, count)
         if packed is not None:
@@ -58,7 +58,7 @@ def sorted_tallies(frames: Frames, robust: bool) -> DaskShards[Tally]:
     tallies = parts.map(_tally, robust).keep()
     n_steps = tallies.sum(lambda tally: len(tally.times))
     cuts = frames.ask(_cuts, 1 if n_steps <= _FEW_STEPS else count)
-    return tallies.map(_split, cuts).exchange(cuts.slabs, _merge, cuts.rounding)
+    return tallies.map(_split, cuts).exchange(cuts.n_partitions, _merge, cuts.rounding)
 
 
 def _tally(rows: Rows, robust: bool) -> Tally:

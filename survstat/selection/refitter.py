@@ -41,6 +41,13 @@ def accepted_options(fitter: Fitter, names: Iterable[str]) -> Mapping[str, inspe
     return parameters
 
 
+def refuse_indivisible(fitter: Fitter) -> None:
+    """Refuse a fitter which declares that its data cannot be divided or resampled by rows."""
+    call = Call.of(fitter)
+    if call is not None and call.declaration.indivisible is not None:
+        raise InputError(call.declaration.indivisible)
+
+
 def fit_of(result: Any) -> Fit:
     """A fitter's result, or the fit inside that of a search such as `mtlr_cv`."""
     fit = result if isinstance(result, Fit) else getattr(result, "fit", None)
@@ -140,6 +147,7 @@ class Refitter:
         n_jobs: int,
     ) -> None:
         self._threaded = "n_jobs" in accepted_options(fitter, options)
+        refuse_indivisible(fitter)
         self._fitter = fitter
         self._formula = formula
         self._options = options
@@ -184,11 +192,7 @@ class Refitter:
 
     def _frame_options(self, candidate: Mapping[str, Any]) -> FrameOptions:
         call = self._call(candidate)
-        if call is None:
-            return _guessed_options({**self._options, **candidate}, self._table)
-        if call.declaration.indivisible is not None:
-            raise InputError(call.declaration.indivisible)
-        return call.frame_options
+        return _guessed_options({**self._options, **candidate}, self._table) if call is None else call.frame_options
 
     def _may_be_missing(self, candidates: Sequence[Mapping[str, Any]], n_jobs: int) -> set[str]:
         """The variables that every candidate lets a row lack. Of a user's own function, only a fit can say so."""

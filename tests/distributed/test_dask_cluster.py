@@ -78,7 +78,7 @@ def test_a_worker_lost_in_mid_fit_changes_nothing(client, stored, monkeypatch):
 
     def fetch_and_lose_a_worker(*arguments):
         passes.append(result := fetch(*arguments))
-        if len(passes) == 16:  # the slabs are made, and the optimiser is under way
+        if len(passes) == 16:  # the rows are sorted, and the optimiser is under way
             worker, keys = max(client.has_what().items(), key=lambda item: len(item[1]))
             lost.extend(keys)
             client.restart_workers([worker])

@@ -133,9 +133,9 @@ def test_random_folds_follow_the_seed(both):
         ("Surv(start_month, month, status) ~ arm", {"start_time": 3}),
     ],
 )
-@pytest.mark.parametrize("slabs", [1, 5])
-def test_survfit(both, monkeypatch, formula, options, slabs):
-    monkeypatch.setattr("survstat.distributed.tallies._FEW_STEPS", 10**6 * (slabs == 1))
+@pytest.mark.parametrize("blocks", [1, 5])
+def test_survfit(both, monkeypatch, formula, options, blocks):
+    monkeypatch.setattr("survstat.distributed.tallies._FEW_STEPS", 10**6 * (blocks == 1))
     truth, fit = (ss.survfit(formula, d, **options) for d in both)
     pd.testing.assert_frame_equal(fit.to_frame(), truth.to_frame(), rtol=1e-9, atol=1e-10)
     pd.testing.assert_frame_equal(fit.table, truth.table, rtol=1e-9)

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import survstat as ss
+from survstat.fitting.declaration import Declaration
 from survstat.sklearn import Scorer, SurvivalEstimator
 
 FORMULA, D = simulate(300)
@@ -130,3 +131,12 @@ def test_an_option_set_as_an_attribute(veteran, given):
     estimator.tise = "exact"
     with pytest.raises(ss.InputError, match="no option 'tise'"):
         estimator.fit(veteran)
+
+
+def test_a_fitter_whose_rows_cannot_be_divided_is_refused_with_its_own_reason(lung):
+    @Declaration(indivisible="each row's outcome is in the next")
+    def fitter(call, formula, data):
+        return ss.coxph(formula, data)
+
+    with pytest.raises(ss.InputError, match="outcome is in the next"):
+        SurvivalEstimator(fitter, "Surv(time, status) ~ age").fit(lung)
