@@ -9,12 +9,11 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat._util.report import format_p
 from survstat.plots.style import COLOURS, GREY, name_rows, prepare
-from survstat.results.inference import Inference
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.results.regression import RegressionFit
+    from survstat.results.inference import Inference
 
 _MOST_ROWS = 40  # what fits on a page
 _LARGEST_RATIO = 1e6  # a limit beyond this, or its inverse, is that of an estimate on its way to infinity
@@ -43,13 +42,9 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
     return np.sort(ticks)
 
 
-def plot_forest(fit: RegressionFit | Inference, ax: Axes | None, level: float) -> Axes:
+def plot_forest(inference: Inference, ax: Axes | None, level: float) -> Axes:
     from matplotlib.ticker import FuncFormatter, NullLocator
 
-    if isinstance(fit, Inference):
-        inference = fit
-    else:
-        inference = Inference(fit._names, fit._parameters, fit._covariance, ratio_name=fit.ratio_name)
     table = inference.table(level).iloc[inference.ratio_positions]
     ratio = inference.ratio_name
     total = len(table)

@@ -111,10 +111,6 @@ class Fit(ABC):
     design: Design
     _training: Rows | None  # None if the fit was loaded, or came from Dask
 
-    def __init_subclass__(cls) -> None:
-        if "predict" in vars(cls) and not hasattr(cls.predict, "__wrapped__"):
-            cls.predict = lazy_on_dask(cls.predict)  # type: ignore[method-assign]
-
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):

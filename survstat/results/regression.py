@@ -12,7 +12,7 @@ import pandas as pd
 
 from survstat._util.arguments import flag, numbers
 from survstat._util.errors import ConvergenceWarning, InputError, warn
-from survstat._util.report import Sheet, listing
+from survstat._util.report import listing
 from survstat.formula import by_name
 from survstat.optimize.likelihood import Optimum
 from survstat.results.codecs import Array, ListOf, Nullable, Number, Text, Whole
@@ -21,7 +21,6 @@ from survstat.results.hypotheses import ChiSquare
 from survstat.results.inference import Hypothesis, Inference
 from survstat.results.lazy import Transient
 from survstat.results.saving import Reader, require, saved
-from survstat.results.summary import coefficient_cells, coefficient_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -186,13 +185,6 @@ class RegressionFit(Fit):
         return self.inference.robust
 
     @property
-    def _inverse_information(self) -> np.ndarray:
-        return self.inference.inverse_information
-
-    def _wald_against(self, init: np.ndarray) -> ChiSquare:
-        return self.inference.wald_against(init)
-
-    @property
     def _has_true_likelihood(self) -> bool:
         """False if the rows may be dependent or sampled, which a robust variance usually means."""
         return not self.robust
@@ -219,18 +211,6 @@ class RegressionFit(Fit):
                 "or compare predictions on new data"
             )
         return self.loglik
-
-    def _errors(self, covariance: np.ndarray) -> np.ndarray:
-        return self.inference._errors(covariance)
-
-    def _coefficients(self, level: float = 0.95) -> Sheet:
-        return self.inference.sheet(level)
-
-    def _coefficient_cells(self, table: Sheet, level: float | None) -> Sheet:
-        return coefficient_cells(table, level)
-
-    def _coefficient_notes(self) -> list[str]:
-        return coefficient_notes(self.inference, self.design.references)
 
     def _loglik_fact(self) -> dict[str, str]:
         """The line on the log-likelihood and the AIC."""
