@@ -17,7 +17,7 @@ from survstat.data.columns import Vector, as_series, as_vector, is_sparse, list_
 from survstat.data.text import plain
 
 # Columns are fetched in blocks of about this many values: wide data takes few calls, and a long column is not copied.
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS = 100_000
 _MANY_COLUMNS = 8  # pandas picks out a block in the time that it takes to give so many columns one by one
 
 
@@ -158,7 +158,9 @@ class Table:
         dtypes = self._dtypes({*names, *logical})
         is_number = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
         dense = [name for name in is_number if not isinstance(dtypes[name], pd.SparseDtype)]
-        width = max(_BLOCK_CELLS // max(self.n, 1), 1)
+        width = _BLOCK_CELLS // max(self.n, 1)
+        if width < _MANY_COLUMNS:
+            width = 1
         blocks = [self._dense_block(dense[first : first + width], dtypes) for first in range(0, len(dense), width)]
         is_logical = [name for name in logical if name in dtypes and dtypes[name].kind == "b"]
         for kind, found in (("number", is_number), ("logical", is_logical)):
