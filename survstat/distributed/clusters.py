@@ -29,6 +29,3 @@ def cluster_crossproduct(totals: DaskShards[Totals], size: int) -> np.ndarray:
     """The cross-products of the scores, added up by key on the workers. They take up at most `size` bytes."""
     count = sorted_partition_count(totals.count, size)
     return totals.map(_split, count).exchange(count, _products).sum(np.asarray)
-
-
-cluster_spread = cluster_crossproduct  # temporary

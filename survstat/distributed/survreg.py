@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from survstat._util.threads import ThreadPool
-from survstat.distributed.clusters import Totals, cluster_spread
+from survstat.distributed.clusters import Totals, cluster_crossproduct
 from survstat.distributed.shards import on_dask
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame, codes_of
@@ -93,7 +93,7 @@ class _DaskSums(SurvregSums):
     def score_crossproduct(self, coefficients: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         if self._clustered:
             totals = self._partitions.map(_Partition.cluster_totals, coefficients)
-            return cluster_spread(totals, self._score_bytes)
+            return cluster_crossproduct(totals, self._score_bytes)
         return self._partitions.sum(_Partition.call, SurvregSums.score_crossproduct, coefficients, None)
 
 
@@ -103,6 +103,7 @@ class DaskSurvregProblem(SurvregProblem):
     def __init__(self, frames: Frames, dist: str, settings: dict[str, Any], scale: float | None, maxit: int) -> None:
         self._frames = frames
         self._model = _Model(dist, settings, scale)
+        self._entry = self._model.entry
         self.n = frames.counts.used
         self.unit = (frames.counts.total_weight or self.n) / self.n
         self.maxit = maxit

@@ -1,4 +1,7 @@
-"""The design matrix: dense, coded and sparse columns, and the products that linear models need of them."""
+"""The design matrix: dense, coded and sparse columns, and the products that linear models need of them.
+
+See "The design matrix" in docs/methods/likelihood.md.
+"""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -57,7 +60,7 @@ class DesignMatrix:
     centre : ndarray
         What is subtracted from each column: zeros, unless the matrix came from `centred`.
     incomplete : ndarray of bool, or None
-        Rows of new data that lack a value. They are NaN in `matvec`, `columns` and `to_dense`.
+        Rows of new data that lack a value. They are NaN in every result that has a value for each row.
     """
 
     def __init__(self, blocks: Sequence[Block], n_rows: int, incomplete: np.ndarray | None = None) -> None:
@@ -219,9 +222,7 @@ class DesignMatrix:
             out[:, j] = dense.values[:, source[chosen[j]]]
         if self.centre.any():
             out -= self.centre[chosen]
-        if self.incomplete is not None:
-            out[self.incomplete] = np.nan
-        return out
+        return self._blanked(out)
 
     def column(self, position: int) -> np.ndarray:
         """One of the `columns`."""
@@ -242,11 +243,8 @@ class DesignMatrix:
             raise ValueError("the coefficients do not match the columns")
         result = self._run(Matvec(self._columns, own[dense.positions], self._pieces), pool)
         if others is not None:
-            result += others @ own
-            result -= self._sparse_centre @ own
-        if self.incomplete is not None:
-            result[self.incomplete] = np.nan
-        return result
+            result += self._sparse_matvec(own)
+        return self._blanked(result)
 
     def matmul(self, coefficients: np.ndarray) -> np.ndarray:
         """X @ coefficients, for columns x k of them."""
@@ -257,11 +255,8 @@ class DesignMatrix:
         for rows in _chunks(len(self), len(centre)):
             np.matmul(dense.values[rows] - centre, own, out=result[rows])
         if others is not None:
-            result += others @ coefficients
-            result -= self._sparse_centre @ coefficients
-        if self.incomplete is not None:
-            result[self.incomplete] = np.nan
-        return result
+            result += self._sparse_matvec(coefficients)
+        return self._blanked(result)
 
     def rmatvec(self, values: np.ndarray, pool: ThreadPool | None = None) -> np.ndarray:
         """X' @ values, for one value a row."""
@@ -293,10 +288,27 @@ class DesignMatrix:
     def quadratic_forms(self, middle: np.ndarray, other: "DesignMatrix | None" = None) -> np.ndarray:
         """x' middle z for each row x of this matrix and that row z of `other`, which by default is this matrix too."""
         other = self if other is None else other
+        left = self.split
+        right = other.split
+        left_centre = self.centre[left.dense.positions]
+        right_centre = other.centre[right.dense.positions]
+        dense_middle = middle[np.ix_(left.dense.positions, right.dense.positions)]
         result = np.empty(len(self))
-        for rows in _chunks(len(self), other.shape[1]):
-            result[rows] = np.einsum("ij,ij->i", self.take(rows).matmul(middle), other.take(rows).to_dense())
-        return result
+        for rows in _chunks(len(self), max(dense_middle.shape)):
+            halfway = (left.dense.values[rows] - left_centre) @ dense_middle
+            result[rows] = np.einsum("ij,ij->i", halfway, right.dense.values[rows] - right_centre)
+        if right.sparse is not None:
+            for j, column in self._dense_columns():
+                result += column * other._sparse_matvec(middle[j])
+        if left.sparse is not None:
+            for j, column in other._dense_columns():
+                result += column * self._sparse_matvec(middle[:, j])
+        if left.sparse is not None and right.sparse is not None:
+            # (s - a)' M (t - b) = s'Mt - s'Mb - a'M(t - b)
+            result += _sparse_forms(left.sparse, middle, right.sparse)
+            result -= left.sparse @ (middle @ other._sparse_centre)
+            result -= other._sparse_matvec(self._sparse_centre @ middle)
+        return other._blanked(self._blanked(result))
 
     # Summaries of each column
 
@@ -393,6 +405,18 @@ class DesignMatrix:
         for j, column in zip(dense.positions, dense.values.T, strict=True):
             yield j, column - self.centre[j]
 
+    def _blanked(self, by_row: np.ndarray) -> np.ndarray:
+        """`by_row`, changed in place to NaN in the incomplete rows."""
+        if self.incomplete is not None:
+            by_row[self.incomplete] = np.nan
+        return by_row
+
+    def _sparse_matvec(self, coefficients: np.ndarray) -> np.ndarray:
+        """As `matvec` or `matmul`, without the dense columns."""
+        result = self.split.sparse @ coefficients
+        result -= self._sparse_centre @ coefficients
+        return result
+
     def _sparse_rmatvec(self, values: np.ndarray) -> np.ndarray:
         """As `rmatvec`, but 0 in the dense columns."""
         if self.split.sparse is None:
@@ -434,6 +458,22 @@ def _chunks(count: int, width: int) -> list[slice]:
     """Runs of `count` rows or columns, of `width` values each, that are small enough to be made dense."""
     size = max(_CHUNK_CELLS // max(width, 1), 1)
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def _sparse_forms(left: sparse.csr_array, middle: np.ndarray, right: sparse.csr_array) -> np.ndarray:
+    """s' middle t for each row s of `left` and that row t of `right`, as a sum over the pairs of their entries."""
+    right_counts = np.diff(right.indptr).astype(np.intp)
+    pair_counts = np.diff(left.indptr) * right_counts
+    result = np.empty(len(pair_counts))
+    for rows in _chunks(len(result), int(pair_counts.max(initial=0))):
+        counts = pair_counts[rows]
+        row = np.repeat(np.arange(rows.start, rows.stop), counts)
+        pair_in_row = np.arange(len(row)) - np.repeat(counts.cumsum() - counts, counts)
+        i = left.indptr[row] + pair_in_row // right_counts[row]
+        j = right.indptr[row] + pair_in_row % right_counts[row]
+        terms = left.data[i] * middle[left.indices[i], right.indices[j]] * right.data[j]
+        result[rows] = np.bincount(row - rows.start, terms, len(counts))
+    return result
 
 
 def _joined(blocks: Sequence[Dense], n_rows: int) -> Dense:

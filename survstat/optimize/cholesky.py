@@ -62,16 +62,17 @@ class Cholesky:
         """H^-1, exactly symmetric."""
         if not len(self.units):
             return np.zeros((len(self.free),) * 2)
-        root = lapack.dtrtri(self.lower, lower=True)[0]
-        root /= self.units
-        triangle = lapack.dlauum(root, lower=True, overwrite_c=True)[0]
+        triangle = lapack.dtrtri(self.lower, lower=True)[0]
+        triangle /= self.units
+        triangle = lapack.dlauum(triangle, lower=True, overwrite_c=True)[0]
+        if not self.free.all():
+            own = triangle
+            triangle = np.zeros((len(self.free),) * 2)
+            triangle[np.ix_(self.free, self.free)] = own
+            del own  # so that no more than two such matrices are held
         inverse = triangle + triangle.T
         np.fill_diagonal(inverse, triangle.diagonal())
-        if self.free.all():
-            return inverse
-        result = np.zeros((len(self.free),) * 2)
-        result[np.ix_(self.free, self.free)] = inverse
-        return result
+        return inverse
 
     def _solve(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
         return blas.dtrsv(self.lower, vector, lower=True, trans=transposed) if len(vector) else vector
@@ -81,7 +82,8 @@ def _at_unit_diagonal(matrix: np.ndarray, free: np.ndarray, damping: float) -> t
     """A scaled copy of the free rows and columns, and what each was divided by."""
     units = np.sqrt(np.abs(matrix.diagonal()[free]))
     units[units == 0] = 1
-    scaled = (matrix if free.all() else matrix[np.ix_(free, free)]) / units
+    scaled = matrix.astype(float) if free.all() else matrix[np.ix_(free, free)].astype(float, copy=False)
+    scaled /= units
     scaled /= units[:, None]
     np.fill_diagonal(scaled, scaled.diagonal() + damping)
     return scaled, units
@@ -98,7 +100,8 @@ def aliased_columns(information: np.ndarray, scale: np.ndarray) -> np.ndarray:
     if factor is not None and factor.has_full_rank(scale):
         return aliased
     units = np.sqrt(np.maximum(np.maximum(scale, information.diagonal()), np.finfo(float).tiny))
-    lower = np.asfortranarray(information / units / units[:, None])
+    lower = np.divide(information, units, order="F")
+    lower /= units[:, None]
     for first in range(0, len(lower), _PANEL):
         stop = min(first + _PANEL, len(lower))
         lower[first:, first:stop] -= lower[first:, :first] @ lower[first:stop, :first].T

@@ -131,6 +131,7 @@ def fit_likelihood(
         point, taken = _run_round(objective, point, preconditioner, tolerance, min(_ROUND_LENGTH, maxit - iterations))
         iterations += max(taken, 1)
 
+        del preconditioner  # with thousands of parameters, each such matrix is much of the memory
         hessian = curvature(point.parameters)
         factor = Cholesky.of(hessian, ~aliased)
         if not aliasing_settled and (factor is None or not factor.has_full_rank(scale)):
@@ -141,7 +142,7 @@ def fit_likelihood(
                 aliasing_settled = True
                 factor = None
         preconditioner = factor or Cholesky.forced(hessian, ~aliased)
-        del hessian  # as large as the covariance, which is yet to be made
+        del hessian, factor
 
         whitened = preconditioner.whiten(point.gradient)
         decrement = float(whitened @ whitened) / 2
@@ -245,6 +246,8 @@ def _run_round(
 
 def _further_aliased(information: np.ndarray, scale: np.ndarray, aliased: np.ndarray) -> np.ndarray:
     """The `aliased_columns` among those that are not yet known to be `aliased`."""
+    if not aliased.any():
+        return aliased_columns(information, scale)
     found = np.zeros_like(aliased)
     found[~aliased] = aliased_columns(information[np.ix_(~aliased, ~aliased)], scale[~aliased])
     return found

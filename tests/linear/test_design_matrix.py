@@ -68,7 +68,13 @@ def test_products(kind, centred):
     assert_allclose(matrix.quadratic_forms(square), (x @ square * x).sum(axis=1), **close)
     for other_kind in KINDS:
         other, z = example(other_kind, seed=2)
-        assert_allclose(matrix.cross(other.centred(), signed), x.T * signed @ (z - z.mean(axis=0)), **close)
+        other = other.centred()
+        z -= z.mean(axis=0)
+        assert_allclose(matrix.cross(other, signed), x.T * signed @ z, **close)
+        middle = rng.normal(size=(p, z.shape[1]))
+        assert_allclose(matrix.quadratic_forms(middle, other), (x @ middle * z).sum(axis=1), **close)
+    groups = np.arange(n) % 9
+    assert_allclose(matrix.sums_by(groups, 10, signed).to_dense(), np.eye(10)[groups].T * signed @ x, **close)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -237,3 +237,11 @@ def test_a_lone_censored_row_is_named(dist):
     data = {"t": t, "e": event, "x": x, "lone": 1 * (t == t[~event].min())}
     with pytest.warns(ss.ConvergenceWarning, match="lone"):
         assert not ss.survreg("Surv(t, e) ~ x + lone", data, dist).converged
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_generalised_gamma_that_becomes_a_power_law_is_named(seed):
+    """For evenly spaced times, the uniform law, which is the limit as Q grows, fits better than any finite Q."""
+    times = np.arange(1, 9) + np.random.default_rng(seed).uniform(-0.1, 0.1, 8)
+    with pytest.warns(ss.ConvergenceWarning, match="Q heads for infinity"):
+        assert not ss.survreg("Surv(t) ~ 1", {"t": times}, "gengamma").converged

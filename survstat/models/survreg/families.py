@@ -14,6 +14,8 @@ from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.settings import Breaks, Freedom, Knots, Settings
 
 _FAR_LEFT = -40  # below this z, the extreme-value law's survival is 1 to the last digit
+# The generalised gamma nears a power law as 1 / Q^2, too slowly for the optimiser's signs of divergence.
+_LIMITING_Q = 100.0
 _SERIES_BELOW = 1e-4  # where three terms of a series are more exact than a difference that cancels
 
 
@@ -61,6 +63,8 @@ class Entry:
         Whether its curves can level off above 0.
     bends : ndarray
         Times at which its curves change their form.
+    limits : dict of int to float
+        For some parameters, the size beyond which the family cannot be told from its limit at infinity.
     """
 
     title: str
@@ -76,6 +80,7 @@ class Entry:
     extreme: bool = False
     plateau: bool = False
     bends: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    limits: dict[int, float] = field(default_factory=dict)
 
 
 class Standard(NamedTuple):
@@ -208,6 +213,7 @@ def _generalised_gamma() -> Entry:
         {"sigma": (1, 1), "Q": (2, 1)},
         "time ratio",
         direction=-1,
+        limits={2: _LIMITING_Q},
     )
 
 

@@ -219,11 +219,24 @@ class SurvregProblem:
         flat = optimum.converged & ~optimum.aliased & (np.abs(last_diagonal) < _NO_CURVATURE * guess.diagonal())
         for term in penalty.terms:
             flat[term.positions] = False
-        return fit._replace(optimum=optimum._replace(diverging=optimum.diverging | flat))
+        diverging = optimum.diverging | flat
+        if maxit:
+            diverging |= _past_limits(self._entry, layout, optimum.parameters)
+        return fit._replace(optimum=optimum._replace(diverging=diverging))
 
 
 def _is_finite_peak(optimum: Optimum) -> bool:
     return optimum.converged and not optimum.diverging.any()
+
+
+def _past_limits(entry: Entry, layout: ParameterLayout, coefficients: np.ndarray) -> np.ndarray:
+    """The constants that are beyond the family's `limits`. Columns would make them no row's own, so those have none."""
+    past = np.zeros(len(coefficients), dtype=bool)
+    with_columns = {component.parameter for component in layout.components if component.x is not None}
+    for component, span in layout.spans:
+        if component.parameter in entry.limits.keys() - with_columns:
+            past[span] = np.abs(coefficients[span]) > entry.limits[component.parameter]
+    return past
 
 
 def _aliased(layout: ParameterLayout, gram: np.ndarray) -> np.ndarray:

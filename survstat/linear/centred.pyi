@@ -1,3 +1,0 @@
-import numpy as np
-
-def gram(columns: np.ndarray, centre: np.ndarray, weights: np.ndarray, first: int, stop: int) -> np.ndarray: ...
