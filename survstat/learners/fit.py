@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from survstat._util.arguments import numbers, whole
 from survstat._util.report import Sheet, format_column
 from survstat.curves import SurvivalCurves
 from survstat.data.rows import Rows, codes_of
+from survstat.data.types import Data
 from survstat.learners.heads import SAVED_HEAD, Head
 from survstat.learners.partial_dependence import partial_dependence, some_rows
 from survstat.results.codecs import Array
@@ -28,10 +29,26 @@ _MOST_SHOWN = 20  # terms, in a summary or a plot
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LearnedFit(Fit):
-    """A boosted model, tree, forest, support vector machine or network.
+    """What boosted models, trees, forests, support vector machines and networks share.
 
-    Attributes:
-        _stored_importance: By term. Without it, importances are measured on the training rows when first asked for.
+    They are read through importances and partial dependence, since they need have no coefficients.
+
+    See Also
+    --------
+    BoostFit, TreeFit, ForestFit, SVMFit
+    permutation_importance : Importances that are measured on new rows, for any fit.
+
+    References
+    ----------
+    Friedman (2001). Greedy function approximation: a gradient boosting machine. Annals of Statistics 29.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+    >>> fit.importance.round(1).to_dict()
+    {'karno': 0.6, 'celltype': 0.4}
     """
 
     _importance_is: ClassVar[str] = "how far the risk moves when the term is shuffled among the training rows"
@@ -76,11 +93,47 @@ class LearnedFit(Fit):
         return Sheet({"importance": format_column(shown["importance"].round(4), 2)}, shown.index), notes
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the importances."""
+        """Draw the importances.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survsvm("Surv(time, status) ~ karno + age", veteran)
+        >>> ax = fit.plot()
+        """
         return self.plot_importance(ax)
 
     def plot_importance(self, ax: Axes | None = None, most: int = _MOST_SHOWN) -> Axes:
-        """Draw the `most` important terms."""
+        """Draw the importances of the most important terms.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+        most : int
+            The most terms to show.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> ax = fit.plot_importance(most=5)
+        """
         from survstat.plots.learned import plot_importance
 
         return plot_importance(self.importance.head(whole("most", most, least=1)), ax)
@@ -88,23 +141,43 @@ class LearnedFit(Fit):
     def partial_dependence(
         self,
         variable: str,
-        data: Any = None,
+        data: Data | None = None,
         values: ArrayLike | None = None,
         *,
         times: ArrayLike | None = None,
-        cause: object = None,
+        cause: str | int | None = None,
         env: Env = None,
     ) -> pd.DataFrame:
         """The mean prediction over rows, with `variable` set to each of `values` in all of them.
 
-        Args:
-            variable: A column that the formula uses.
-            data: The rows to average over, of which at most 500 are used. By default they are the training rows, which
-                will do for a variable that is in the formula only as itself.
-            values: By default the levels, or up to 30 quantiles.
-            times: Without these the result has one column, the mean risk. With them it has S at each.
-            cause: With competing risks and `times`, the cause whose incidence to give in place of S.
-            env: Outside variables and functions that the formula names.
+        Parameters
+        ----------
+        variable : str
+            A column that the formula uses.
+        data : DataFrame, optional
+            The rows to average over, of which at most 500 are used. By default they are the training rows, which will
+            do for a variable that is in the formula only as itself.
+        values : array-like, optional
+            By default the levels, or up to 30 quantiles.
+        times : array-like, optional
+            Where to evaluate survival.
+        cause : str, optional
+            With competing risks and `times`, the cause whose incidence to give in place of survival.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        DataFrame
+            A row for each value, and a column for each of `times`. Without those it has one column, the mean risk.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> fit.partial_dependence("karno", values=[30, 80], times=[100])[100].round(1).tolist()
+        [0.0, 0.5]
         """
         at = None if times is None else np.atleast_1d(numbers("times", times, durations=True))
         return partial_dependence(self, variable, data, values, at, cause, env)
@@ -112,15 +185,34 @@ class LearnedFit(Fit):
     def plot_partial(
         self,
         variable: str,
-        data: Any = None,
+        data: Data | None = None,
         values: ArrayLike | None = None,
         *,
         times: ArrayLike | None = None,
-        cause: object = None,
+        cause: str | int | None = None,
         env: Env = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draw `partial_dependence`."""
+        """Draw the partial dependence on a variable.
+
+        Parameters
+        ----------
+        variable, data, values, times, cause, env
+            As for `partial_dependence`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> ax = fit.plot_partial("karno", times=[30, 100])
+        """
         from survstat.plots.learned import plot_partial
 
         return plot_partial(

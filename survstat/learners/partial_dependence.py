@@ -102,7 +102,7 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
 
 
 def partial_dependence(
-    fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, cause: object, env: Env
+    fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, cause: str | int | None, env: Env
 ) -> pd.DataFrame:
     """As `LearnedFit.partial_dependence`, for any fit."""
     data = collected(data)

@@ -12,7 +12,9 @@ from simulation import simulate
 import survstat as ss
 from survstat.learners.boost.growing import TreeLearner, TreeOptions
 from survstat.learners.boost.objective import BoostObjective
+from survstat.learners.boost.splines import SplineLearner
 from survstat.learners.heads import BoostingLossSpec
+from survstat.linear.penalty import Penalty, StrengthSearch, TermPenalty
 
 V = "Surv(time, status) ~ karno + age + celltype"
 
@@ -244,3 +246,14 @@ def test_there_is_no_hazard_before_anyone_has_entered():
     d["stop"] = d["age"] + rng.exponential(10, 1500) / (1 + d["g"])
     curves = ss.survboost("Surv(age, stop, event) ~ g", d, n_rounds=10, learning_rate=0.5).curves({"g": [0, 1]})
     assert_allclose(curves.survival([50, 55, 65]), np.exp(-np.outer([0.1, 0.2], [0, 5, 15])), atol=0.05)
+
+
+def test_a_splines_degrees_of_freedom_are_those_of_a_terms_penalty():
+    x = np.random.default_rng(0).normal(size=(300, 1))
+    learner = SplineLearner(x, np.arange(300), np.arange(1), np.ones(1), df=5)
+    booster = learner.booster(None, np.arange(0), np.ones(300), 0)
+    penalty, search = Penalty((TermPenalty("x", np.arange(16), learner.penalties[0], df=5),)), StrengthSearch()
+    while penalty:
+        inverse = np.linalg.inv(penalty.added_to(booster._grams[0]))
+        penalty = search.next_penalty(penalty, np.zeros(16), inverse)
+    assert_allclose(booster._smoothers[0], inverse, atol=1e-3 * inverse.max())

@@ -54,10 +54,36 @@ class BoostFit(ScoredFit):
 
     `predict` also takes `type="lp"`: the boosted score, such as a log hazard ratio or a log time.
 
-    Attributes:
-        loss: The loss that was boosted.
-        n_rounds: The rounds that were kept.
-        nfolds: The folds that were held out to choose them: 0 if they were given.
+    Attributes
+    ----------
+    loss, learner : str
+        Those that were used.
+    n_rounds : int
+        The rounds that were kept.
+    learning_rate : float
+        As given.
+    nfolds : int
+        The folds that were held out to choose the rounds: 0 if those were given.
+
+    See Also
+    --------
+    survboost
+
+    References
+    ----------
+    Bühlmann and Hothorn (2007). Boosting algorithms: regularization, prediction and model fitting. Statistical Science
+    22.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> formula = "Surv(time, status) ~ karno + age"
+    >>> fit = ss.survboost(formula, veteran, "weibull", "linear", mandatory="age", n_rounds=30)
+    >>> fit.coef.round(2).to_dict()["karno"], fit.mandatory
+    (0.03, ['age'])
+    >>> round(fit.scale, 1), fit.breaks, fit.history.shape
+    (1.0, None, (31, 1))
     """
 
     kind: ClassVar[str] = "survboost"
@@ -104,7 +130,8 @@ class BoostFit(ScoredFit):
 
     def _by_bin(self, values: np.ndarray, index: pd.Index, name: str) -> pd.Series | pd.DataFrame:
         """The head's scores x anything, labelled."""
-        if (breaks := self.breaks) is None:
+        breaks = self.breaks
+        if breaks is None:
             return pd.Series(values[0], index, name=name)
         edges = np.r_[0, breaks, np.inf]
         bins = pd.IntervalIndex.from_breaks(edges, name="time")
@@ -150,7 +177,21 @@ class BoostFit(ScoredFit):
         return self._by_bin(self._scores(rows), rows.index, type)
 
     def summary(self) -> Summary:
-        """The model, its importances and any coefficients. `.importance` and `.coefficients` have them as numbers."""
+        """Describe the model, its importances and any coefficients.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. `.importance` and `.coefficients` have the numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survboost("Surv(time, status) ~ karno + age", veteran, learner="linear", n_rounds=30)
+        >>> fit.summary().coefficients.index.tolist()
+        ['karno', 'age']
+        """
         facts = self._facts() | {"Loss": BoostingLossSpec.table[self.loss].title}
         breaks = self.breaks
         if breaks is not None:
@@ -203,7 +244,24 @@ class BoostFit(ScoredFit):
         return Sheet(cells, used.index.tolist()), [" ".join(notes)]
 
     def plot_history(self, ax: Axes | None = None) -> Axes:
-        """Draw the learning curve: the training and held-out loss by round."""
+        """Draw the learning curve: the training loss by round, and any held-out loss.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survboost("Surv(time, status) ~ karno + age", veteran, learner="linear", n_rounds=30)
+        >>> ax = fit.plot_history()
+        """
         from survstat.plots.learned import plot_history
 
         return plot_history(self.history, self.n_rounds if self.nfolds else None, ax)

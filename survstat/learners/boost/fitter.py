@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from survstat._util.arguments import generator
 from survstat._util.errors import ConvergenceWarning, warn
 from survstat._util.threads import serial_blas, thread_count
 from survstat.data.holdout import canonical_order
+from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Arguments, Call, Declaration
 from survstat.formula import ModelFrame
 from survstat.learners.boost.componentwise import LinearLearner, Lines
@@ -66,7 +67,7 @@ def _grows_trees(given: Arguments) -> bool:
 def survboost(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     loss: str | None = None,
     learner: str = "tree",
     *,
@@ -84,42 +85,102 @@ def survboost(
     df: float | None = None,
     breaks: ArrayLike | None = None,
     time_degree: int | None = None,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     verbose: bool | None = False,
 ) -> BoostFit:
-    """Fit a survival model by gradient boosting.
+    """Fit a survival model by gradient boosting: many small steps down the gradient of a loss.
 
-    Args:
-        formula: As in R: "Surv(time, status) ~ .". `cluster()` keeps a subject's rows in one validation fold.
-        data: A frame, a dict of columns or a list of records. Trees keep the rows that lack some covariates.
-        loss: "cox", "weibull", "lognormal", "loglogistic", "ipcw", "buckley-james", "cindex", "mtlr" or "piecewise".
-            By default it is "piecewise" for trees and "cox" for the other learners, unless the data need another.
-        learner: "tree", which needs LightGBM; or "linear" or "spline", which change one column's effect in a round.
-        mandatory: Terms of the formula that get linear effects without any shrinkage.
-        n_rounds: By default it is chosen by validation.
-        learning_rate: The share of a full step that a round takes.
-        nfolds: The folds of validation: by default 5, or on large data, a single tenth of the rows.
-        max_depth: Of a tree; by default 3.
-        min_leaf: The fewest rows in a leaf, as LightGBM estimates them from their curvature; by default 20.
-        subsample: The share of the rows that a round's trees see; by default 1.
-        colsample: The share of the columns that a tree sees: by default 1, or on large data a third, but at least 8.
-        ridge: The penalty on a leaf's squared value, as a number of events; by default 30.
-        splits: "random" tries one threshold of each column, which gives smoother fits. "best" tries them all, and is
-            the default on large data, which means over 20,000 rows and 5,000 events (or clusters with one).
-        trend: Whether trees are joined by linear steps in the numeric columns, as they are by default.
-        df: The degrees of freedom of a round's spline; by default 4.
-        breaks: For "piecewise" and "mtlr", the times between bins. By default they are quantiles of the events.
-        time_degree: For those losses, the degree of the polynomial by which effects change with time; by default 3.
-        weights: Case weights, as a column name or an array. Only their ratios matter.
-        subset: The rows to use, as a column name, a mask or positions.
-        env: Outside variables and functions that the formula names.
-        seed: For the folds and the trees' draws.
-        n_jobs: The most threads; by default one for each core. Results do not depend on it.
-        verbose: True shows progress at once, False once the fit has taken two seconds, and None never.
+    The steps are regression trees, straight lines or splines, and validation chooses their number. Some defaults change
+    on large data, which have over 20,000 rows and 5,000 events (or clusters with an event). An argument that belongs to
+    another loss or learner is refused.
+
+    Parameters
+    ----------
+    formula : str
+        As in R: "Surv(time, status) ~ .". `cluster()` keeps a subject's rows in one validation fold.
+    data : DataFrame
+        A frame, a dict of columns or a list of records. Trees keep the rows that lack some covariates.
+    loss : str, optional
+        "piecewise" and "mtlr" let effects change with time. "cox" boosts a log hazard ratio; "weibull", "lognormal",
+        "loglogistic", "ipcw" and "buckley-james" a log time; and "cindex" a rank. By default it is "piecewise" for
+        trees and "cox" for the other learners, unless the data need another.
+    learner : {"tree", "linear", "spline"}
+        Trees need LightGBM. The other two change one column's effect in a round.
+    mandatory : str or list of str, optional
+        Terms of the formula that get linear effects without any shrinkage.
+    n_rounds : int, optional
+        By default it is chosen by validation.
+    learning_rate : float
+        The share of a full step that a round takes.
+    nfolds : int, optional
+        The folds of validation: by default 5, or on large data, a single tenth of the rows.
+    max_depth : int, optional
+        Of a tree; by default 3. A tree also has at most 255 leaves.
+    min_leaf : int, optional
+        The fewest rows in a leaf, as LightGBM estimates them from their curvature. By default it is 20, or a tenth of
+        the rows if that is less.
+    subsample : float, optional
+        The share of the rows that a round's trees see; by default 1.
+    colsample : float, optional
+        The share of the columns that a tree sees: by default 1, or on large data a third, but at least 8 columns.
+    ridge : float, optional
+        The penalty on a leaf's squared value: a leaf with this many events is shrunk by half. By default 30.
+    splits : {"random", "best"}, optional
+        "random" tries one threshold of each column, which gives smoother fits. "best" tries all of its 127 bins, and is
+        the default on large data.
+    trend : bool, optional
+        Whether trees are joined by linear steps in the numeric columns, as they are by default. On large data there is
+        one in every fifth round.
+    df : float, optional
+        The degrees of freedom of a round's spline; by default 4.
+    breaks : array-like, optional
+        For "piecewise" and "mtlr", the times between bins. By default they are quantiles of the events.
+    time_degree : int, optional
+        For those losses, the degree of the polynomial by which effects change with time; by default 3.
+    weights : str or array-like, optional
+        Case weights, as a column name or an array. Only their ratios matter.
+    subset : str or array-like, optional
+        The rows to use, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For the folds and the trees' draws.
+    n_jobs : int, optional
+        The most threads; by default one for each core. Results do not depend on it.
+    verbose : bool or None
+        True shows progress at once, False once the work has taken two seconds, and None never.
+
+    Returns
+    -------
+    BoostFit
+        It has `summary`, `predict`, `curves`, `importance`, `partial_dependence`, `history` and `save`.
+
+    See Also
+    --------
+    survforest : Trees that are averaged, not boosted.
+    coxnet : A sparse linear model by the lasso.
+
+    References
+    ----------
+    Friedman (2001). Greedy function approximation: a gradient boosting machine. Annals of Statistics 29.
+
+    Bühlmann and Hothorn (2007). Boosting algorithms: regularization, prediction and model fitting. Statistical Science
+    22.
+
+    Binder and Schumacher (2008). Allowing for mandatory covariates in boosting estimation of sparse high-dimensional
+    survival models. BMC Bioinformatics 9.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survboost("Surv(time, status) ~ karno + age", veteran, learner="spline", n_rounds=30)
+    >>> fit.curves({"karno": [30, 80], "age": [60, 60]}).survival([60]).round(1).tolist()
+    [[0.2], [0.7]]
     """
     learner = read_learner(learner)
     names = read_names(mandatory)

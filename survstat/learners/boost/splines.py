@@ -14,6 +14,11 @@ SIZE = 16  # the most basis functions of a column
 _DEGREE = 3
 _KNOTS = SIZE - _DEGREE + 1  # the ends included
 _FARTHEST = 1e300  # of a saved knot, so that their range is finite
+_LEAST_SPACING = 1e-3  # of knots in the penalty, as a share of the median, so that nearly tied ones do not swamp it
+_JITTER = 1e-9  # on the diagonal, for a column that is constant in a fold
+_LOG_STRENGTHS = (-10.0, 12.0)  # from as good as no penalty to as good as a straight line
+_BISECTIONS = 30
+_LEAST_SHARE = 1e-10  # of a direction's curvature that the rows must give it, or its coefficient stays 0
 
 
 def _knots(column: np.ndarray) -> np.ndarray:
@@ -33,8 +38,8 @@ def _on_unit_range(knots: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, n
 def _roughness(knots: np.ndarray) -> np.ndarray:
     """The sum of squared changes in slope between coefficients, as a matrix. It leaves a straight line free."""
     count = len(knots) - _DEGREE - 1
-    gaps = (knots[_DEGREE + 1 : -1] - knots[1:count]) / _DEGREE
-    slopes = np.diff(np.eye(count, SIZE), axis=0) / np.maximum(gaps / np.median(gaps), 1e-3)[:, None]
+    spacings = (knots[_DEGREE + 1 : -1] - knots[1:count]) / _DEGREE
+    slopes = np.diff(np.eye(count, SIZE), axis=0) / np.maximum(spacings / np.median(spacings), _LEAST_SPACING)[:, None]
     changes = np.diff(slopes, axis=0)
     return changes.T @ changes + np.diag(np.arange(SIZE) >= count)
 
@@ -90,20 +95,24 @@ class SplineLearner(BaseLearner):
 
 
 def _smoothers(grams: np.ndarray, penalties: np.ndarray, df: float) -> np.ndarray:
-    """(gram + lambda penalty)^-1 for each column, at the lambda that makes its smoother's trace `df`."""
-    root = np.linalg.inv(np.linalg.cholesky(grams + penalties + 1e-9 * np.eye(SIZE)))
+    """(gram + lambda penalty)^-1 for each column, at the lambda that makes its smoother's trace `df`.
+
+    Those are the degrees of freedom of a `TermPenalty`, but a search for one at a time would be slow with thousands of
+    columns. See "Splines" in docs/methods/boosting.md.
+    """
+    root = np.linalg.inv(np.linalg.cholesky(grams + penalties + _JITTER * np.eye(SIZE)))
     shares, vectors = np.linalg.eigh(root @ grams @ root.mT)
     shares = shares.clip(0, 1)
     vectors = root.mT @ vectors
-    low = np.full((len(grams), 1), -10.0)
-    high = np.full((len(grams), 1), 12.0)
-    for _ in range(30):
+    low = np.full((len(grams), 1), _LOG_STRENGTHS[0])
+    high = np.full((len(grams), 1), _LOG_STRENGTHS[1])
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         inverse = 1 / (shares + np.exp(middle) * (1 - shares))
         rough = (shares * inverse).sum(axis=1, keepdims=True) > df
         low = np.where(rough, middle, low)
         high = np.where(rough, high, middle)
-    return vectors * (inverse * (shares > 1e-10))[:, None] @ vectors.mT
+    return vectors * (inverse * (shares > _LEAST_SHARE))[:, None] @ vectors.mT
 
 
 class _SplineBooster(ComponentwiseBooster):

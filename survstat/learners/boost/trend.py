@@ -10,6 +10,7 @@ from scipy.linalg.blas import daxpy
 from survstat.learners.boost.binning import RARE
 from survstat.learners.boost.componentwise import Lines, step_length
 from survstat.learners.boost.learner import AdditiveFunction, BaseLearner, Booster
+from survstat.linear.standardise import Moments
 from survstat.results.codecs import (
     Array,
 )
@@ -18,6 +19,7 @@ from survstat.results.saving import saved
 _THRESHOLD = 0.5  # a column moves if its slope is this share of the steepest
 _SAMPLE = 10_000  # rows, which find a column's bounds and deviation well enough
 _USABLE_RANGES = (1e-150, 1e150)  # of a column whose variance neither underflows nor overflows
+_ROUNDING = 1e-13  # of a column's values. Within a smaller range, its deviation may count as 0
 _LEAST_RATE = 1e-12  # stands for 0, by which `step_length` would divide
 
 
@@ -57,12 +59,14 @@ class WithTrend(BaseLearner):
         tails = (RARE * known).astype(np.intp)
         bounds = np.take_along_axis(sample, np.c_[tails, known - 1 - tails], 1).T
         ranges = bounds[1] - bounds[0]
+        ranges[ranges < _ROUNDING * np.abs(bounds[1])] = 0
         usable = (ranges > _USABLE_RANGES[0]) & (ranges < _USABLE_RANGES[1])
         bounds = bounds[:, usable]
         columns = columns[usable]
         sample = sample[usable].clip(*bounds[:, :, None])
-        centres = np.nanmean(sample, axis=1)
-        self.sds = np.nanstd(sample, axis=1)
+        moments = Moments.of(sample.T, sample=False)
+        centres = moments.mean
+        self.sds = moments.sd
         self.features = np.empty((len(columns), len(order)))
         for k, row in enumerate(self.features):
             _centre(x[:, columns[k]].take(order, out=row, mode="clip"), bounds[:, k], centres[k])

@@ -39,11 +39,34 @@ class SVMFit(ScoredFit):
 
     `predict` also takes `type="score"`, and for the losses on log time, its exponential, "time".
 
-    Attributes:
-        options: The loss, the kernel, C and their own arguments, with the defaults filled in.
-        objective: The penalty plus C times the loss, at the fit.
-        iterations: The solver's steps.
-        low_rank: Whether the kernel is approximated from a sample of the rows.
+    Attributes
+    ----------
+    options : SVMOptions
+        The loss, the kernel, C and their own arguments, with the defaults filled in.
+    objective : float
+        The penalty plus C times the loss, at the fit.
+    iterations : int
+        The solver's steps.
+    low_rank : bool
+        Whether the kernel is approximated from a sample of the rows.
+
+    See Also
+    --------
+    survsvm
+
+    References
+    ----------
+    Pölsterl, Navab and Katouzian (2015). Fast training of support vector machines for survival analysis. ECML PKDD.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survsvm("Surv(time, status) ~ karno + age", veteran)
+    >>> fit.coef.round(3).to_dict(), round(fit.intercept, 1), fit.n_landmarks
+    ({'karno': 0.018, 'age': 0.002}, -1.2, 0)
+    >>> len(fit.loo_scores), round(float(fit.loo_concordance), 1)
+    (137, 0.7)
     """
 
     kind: ClassVar[str] = "survsvm"
@@ -102,7 +125,21 @@ class SVMFit(ScoredFit):
         return pd.Series(scores if type == "score" else np.exp(np.minimum(scores, _LARGEST_LOG)), rows.index, name=type)
 
     def summary(self) -> Summary:
-        """The settings, concordances and importances. `.importance`, and if linear `.coefficients`, are numbers."""
+        """Describe the settings, concordances and importances, and any coefficients.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. `.importance`, and if linear `.coefficients`, have the numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survsvm("Surv(time, status) ~ karno + age", veteran)
+        >>> fit.summary().coefficients.columns.tolist()
+        ['coef', 'standardised']
+        """
         kernel = self._decision.kernel
         kept = f"{self.n_landmarks:,} landmarks, " + ("a low-rank approximation" if self.low_rank else "exact")
         each = "each cluster" if self.design.expanded.specials.get("cluster") else "each"
@@ -131,7 +168,24 @@ class SVMFit(ScoredFit):
         return Summary("Survival support vector machine", facts, tables, notes, importance=self.importance, **frames)
 
     def plot_scores(self, ax: Axes | None = None) -> Axes:
-        """Draw the training rows' observed times against their leave-one-out scores."""
+        """Draw the training rows' observed times against their leave-one-out scores.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survsvm("Surv(time, status) ~ karno + age", veteran)
+        >>> ax = fit.plot_scores()
+        """
         from survstat.plots.svm import plot_scores
 
         y = self._rows("plot_scores").y

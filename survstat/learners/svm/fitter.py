@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from survstat._util.arguments import choice, flag, generator, whole
 from survstat._util.errors import ConvergenceWarning, warn
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
+from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import check_response
 from survstat.fitting.declaration import Arguments, Call, Declaration
 from survstat.learners.heads import RankHead, case_weights, outcomes_of
@@ -39,7 +40,7 @@ def _specials(given: Arguments) -> tuple[str, ...]:
 def survsvm(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     loss: str = "rank",
     kernel: str = "linear",
     C: float = 1.0,
@@ -54,8 +55,8 @@ def survsvm(
     landmarks: int | None = None,
     standardize: bool = True,
     maxit: int = 1000,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     seed: int | None = 0,
     verbose: bool | None = False,
@@ -63,34 +64,88 @@ def survsvm(
 ) -> SVMFit:
     """Fit a survival support vector machine: minimise |w|^2 / 2 plus C times a loss that is summed over rows.
 
-    Args:
-        formula: As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`. The rows of a
-            `cluster()` are left out together for `loo_scores`, and so for the curves.
-        data: A frame, a dict of columns or a list of records. Rows with missing values are dropped.
-        loss: "rank" orders pairs of rows (Pölsterl). The others predict log time: "svcr" within the censoring bounds
-            (Shivaswamy), "svrc" with unequal costs (Khan and Zubek), and "quantile" at a quantile (after Eleuteri).
-        kernel: "linear", "rbf" or "poly". The last two keep the covariates of their landmarks, even when saved.
-        C: The weight of the loss. A larger one follows the data more closely.
-        rank_ratio: For "rank", the share of ranking in its mix with regression on log time. By default 1.
-        epsilon: The error that costs nothing, in standard deviations of log time. For "svcr" it is 0 by default. For
-            "svrc" it is one number, or four in the order of `costs`: by default (0.1, 0.05, 0.1, 0.5).
-        costs: For "svrc", of an event predicted too early and too late, then of a censored row predicted before and
-            after its time. By default (1, 2, 1, 0.1).
-        tau: For "quantile", the share of events that come before the predicted time. By default 0.5, or if
-            follow-up does not reach the median, half of the share that it reaches. For "svcr" and "svrc" it tilts the
-            costs towards that share: 0.5 leaves them alone, and is the default unless most rows are censored at once.
-        gamma: In exp(-gamma |a - b|^2) and (gamma a'b + coef0)^degree. By default it follows the columns' variance.
-        degree: For "poly". By default 3.
-        coef0: For "poly". By default 1.
-        landmarks: The most rows that the kernel is built on. By default all of up to 2,500 rows, and otherwise 500.
-        standardize: Whether to centre the columns and bring them to one scale.
-        maxit: The most iterations.
-        weights: Case weights, as a column name or an array. A weight of 2 counts as two rows.
-        subset: The rows to use, as a column name, a mask or positions.
-        env: Outside variables and functions that the formula names.
-        seed: For the draw of landmarks.
-        verbose: True shows progress at once, False once the fit has taken a while, and None never.
-        n_jobs: The most threads; by default one for each core. Results do not depend on it.
+    The score is higher for a later event. Curves come from a Cox model of the leave-one-out scores. An argument that
+    belongs to another loss or kernel is refused.
+
+    Parameters
+    ----------
+    formula : str
+        As in R: "Surv(time, status) ~ age + sex". For pure ranking it may have `strata()`. The rows of a `cluster()`
+        are left out together for `loo_scores`, and so for the curves.
+    data : DataFrame
+        A frame, a dict of columns or a list of records. Rows with missing values are dropped.
+    loss : {"rank", "svcr", "svrc", "quantile"}
+        "rank" orders pairs of rows (Pölsterl). The others predict log time: "svcr" within the censoring bounds
+        (Shivaswamy), "svrc" with unequal costs (Khan and Zubek), and "quantile" at a quantile (after Eleuteri).
+    kernel : {"linear", "rbf", "poly"}
+        The last two keep the covariates of their landmarks, even when saved.
+    C : float
+        The weight of the loss. A larger one follows the data more closely.
+    rank_ratio : float, optional
+        For "rank", the share of ranking in its mix with regression on log time. By default 1.
+    epsilon : float or array-like, optional
+        The error that costs nothing, in standard deviations of log time. For "svcr" it is 0 by default. For "svrc" it
+        is one number, or four in the order of `costs`: by default (0.1, 0.05, 0.1, 0.5).
+    costs : array-like, optional
+        For "svrc", of an event predicted too early and too late, then of a censored row predicted before and after its
+        time. By default (1, 2, 1, 0.1).
+    tau : float, optional
+        For "quantile", the share of events that come before the predicted time. By default 0.5, or if follow-up does
+        not reach the median, half of the share that it reaches. For "svcr" and "svrc" it tilts the costs towards that
+        share: 0.5 leaves them alone, and is the default unless most rows are censored at once.
+    gamma : float, optional
+        In exp(-gamma |a - b|^2) and (gamma a'b + coef0)^degree. By default 0.25 over the columns' total variance.
+    degree : int, optional
+        For "poly". By default 3.
+    coef0 : float, optional
+        For "poly". By default 1.
+    landmarks : int, optional
+        The most rows that the kernel is built on. By default all of up to 2,500 rows, and otherwise 500.
+    standardize : bool
+        Whether to centre the columns and divide them by their standard deviations. A column of two values is set 2
+        apart instead, so that rare levels are no outliers.
+    maxit : int
+        The most iterations.
+    weights : str or array-like, optional
+        Case weights, as a column name or an array. A weight of 2 counts as two rows.
+    subset : str or array-like, optional
+        The rows to use, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For the draw of landmarks.
+    verbose : bool or None
+        True shows progress at once, False once the work has taken two seconds, and None never.
+    n_jobs : int, optional
+        The most threads; by default one for each core. Results do not depend on it.
+
+    Returns
+    -------
+    SVMFit
+        It has `summary`, `predict`, `curves`, `loo_concordance`, `importance` and `save`, and if linear, `coef`.
+
+    See Also
+    --------
+    cross_validate : Chooses `C` and `gamma`.
+    aftrank : A linear model of log time, with standard errors.
+
+    References
+    ----------
+    Pölsterl, Navab and Katouzian (2015). Fast training of support vector machines for survival analysis. ECML PKDD.
+
+    Shivaswamy, Chu and Jansche (2007). A support vector approach to censored targets. IEEE International Conference on
+    Data Mining.
+
+    Khan and Zubek (2008). Support vector regression for censored data (SVRc): a novel tool for survival analysis. IEEE
+    International Conference on Data Mining.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survsvm("Surv(time, status) ~ karno + age", veteran, loss="quantile")
+    >>> fit.predict({"karno": [30, 80], "age": [60, 60]}, "time").round(-1).tolist()
+    [20.0, 140.0]
     """
     options = call.fill(SVMOptions).checked()
     standardize = flag("standardize", standardize)

@@ -11,7 +11,7 @@ from survstat._util.threads import ThreadPool
 from survstat.learners.svm.kernels import Kernel, NystromEmbedding
 from survstat.learners.svm.options import SVMOptions
 from survstat.linear.matrix import DesignMatrix
-from survstat.linear.standardise import standardise
+from survstat.linear.standardise import Moments
 from survstat.results.codecs import (
     Array,
     Derived,
@@ -64,8 +64,8 @@ def _scaled(x: np.ndarray, weights: np.ndarray, standardize: bool) -> tuple[np.n
     A column of two values is set 2 apart, as a balanced one would be. At unit variance a rare level would lie far
     from all the other rows, and a factor would outweigh a number as many times as it has levels.
     """
-    moments = standardise(x, weights, False)[1]
-    sd = moments.sd * np.sqrt(1 - 1 / len(x))
+    moments = Moments.of(x, weights, sample=False)
+    sd = moments.sd
     low = x.min(axis=0)
     high = x.max(axis=0)
     scale = np.where(((x == low) | (x == high)).all(axis=0), (high - low) / 2, sd)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from survstat._util.arguments import numbers
 from survstat._util.errors import InputError
 from survstat.data.rows import Rows
+from survstat.data.types import Data
 from survstat.formula.coding import SINGLE
 from survstat.learners.fit import LearnedFit
 from survstat.learners.trees.bins import Binning, SavedBinning
@@ -37,23 +38,65 @@ class TreesFit(LearnedFit):
     max_depth: int | None = field(metadata=saved(Nullable(Whole())))
     _binning: Binning = field(metadata=saved(SavedBinning()))
 
-    def _rows_of(self, newdata: Any, env: Env) -> Rows:
+    def _rows_of(self, newdata: Data | None, env: Env) -> Rows:
         """With `keep_missing`, a new level counts as missing."""
         if newdata is None:
             return super()._rows_of(newdata, env)
         coded = {name for name, coding in self.design.codings.items() if coding.contrast in SINGLE}
         return self.design.apply(newdata, env, coded.intersection(self.design.may_lack))
 
-    def price_distribution(self, newdata: Any = None, *, env: Env = None) -> pd.DataFrame:
-        """P(T = t), with a row for each of the model's times and a column for each row of the data.
+    def price_distribution(self, newdata: Data | None = None, *, env: Env = None) -> pd.DataFrame:
+        """P(T = t) at each of the model's times, which in an auction are prices.
 
-        What a column lacks of 1 is the chance of a price above the last.
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default those that were fitted.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        DataFrame
+            A row for each time, and a column for each row of the data. What a column lacks of 1 is the chance of a
+            price above the last.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> auctions = {"price": [1, 2, 2, 3], "won": [True, True, True, True]}
+        >>> fit = ss.survtree("Surv(price, won) ~ 1", auctions, max_depth=0)
+        >>> fit.price_distribution()[0].round(2).tolist()
+        [0.0, 0.25, 0.5, 0.25]
         """
         curves = self.curves(newdata, env=env)
         return pd.DataFrame(curves.density(curves.times).T, pd.Index(curves.times, name="price"), curves.index)
 
-    def win_probability(self, newdata: Any, bid: ArrayLike, *, env: Env = None) -> pd.Series:
-        """P(T < bid), which is the chance of winning an auction, at one bid or at one for each row. A tie loses."""
+    def win_probability(self, newdata: Data | None, bid: ArrayLike, *, env: Env = None) -> pd.Series:
+        """P(T < bid), which is the chance of winning an auction. A tie loses.
+
+        Parameters
+        ----------
+        newdata : DataFrame or None
+            The auctions. None stands for those that were fitted.
+        bid : float or array-like
+            One bid, or one for each row.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        Series
+            A chance for each row.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> auctions = {"price": [1, 2, 2, 3], "won": [True, True, True, True]}
+        >>> fit = ss.survtree("Surv(price, won) ~ 1", auctions, max_depth=0)
+        >>> fit.win_probability(None, bid=[1, 2, 3, 4]).round(2).tolist()
+        [0.0, 0.25, 0.75, 1.0]
+        """
         curves = self.curves(newdata, env=env)
         bids = numbers("bid", bid, finite=False, durations=True)
         if bids.ndim > 1 or bids.size not in (1, len(curves)):

@@ -50,7 +50,35 @@ _SAVED_BRIER = Converted(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ForestFit(TreesFit):
-    """What `survforest` returns. A row is out of bag for the trees that were grown without it or its cluster."""
+    """What `survforest` returns. A row is out of bag for the trees that were grown without it or its cluster.
+
+    A loaded forest keeps `oob_concordance` and `oob_brier`, but has none of the out-of-bag methods.
+
+    Attributes
+    ----------
+    split : str
+        "logrank" or "kl".
+    max_depth : int or None
+        As given.
+
+    See Also
+    --------
+    survforest
+
+    References
+    ----------
+    Ishwaran, Kogalur, Blackstone and Lauer (2008). Random survival forests. Annals of Applied Statistics 2.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survforest("Surv(time, status) ~ karno + age", veteran, n_trees=100, min_leaf=10)
+    >>> fit.n_trees, fit.settings["min_leaf"].tolist()
+    (100, [10])
+    >>> round(float(fit.oob_concordance.c), 1), round(fit.oob_brier, 1)
+    (0.7, 0.2)
+    """
 
     kind: ClassVar[str] = "survforest"
     _importance_is: ClassVar[str] = "how far the statistics of the term's splits pass the 5% level"
@@ -95,14 +123,42 @@ class ForestFit(TreesFit):
         return self._sample, Routed(self._ensemble, self._sample.bins, self._bags), (self._bags != in_all).any(axis=1)
 
     def oob_curves(self) -> TabledCurves:
-        """The curve of each row used, from the trees for which it is out of bag; NaN if there are none."""
+        """The curve of each row used, from the trees for which it is out of bag.
+
+        Returns
+        -------
+        SurvivalCurves
+            NaN for a row that helped to grow every tree.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survforest("Surv(time, status) ~ karno + age", veteran, n_trees=100, min_leaf=10)
+        >>> fit.oob_curves().survival([30, 100]).shape
+        (137, 2)
+        """
         sample, source, left_out = self._out_of_bag("oob_curves")
         rows = np.empty(len(sample), np.intp)
         rows[sample.order] = np.where(left_out, np.arange(len(sample)), -1)
         return self._tabled(source, rows, self._rows("oob_curves").index)
 
     def oob_risk(self) -> pd.Series:
-        """As `oob_curves`, for the risk."""
+        """The risk of each row used, from the trees for which it is out of bag.
+
+        Returns
+        -------
+        Series
+            The log of observed over expected events in its leaves, or NaN for a row that helped to grow every tree.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survforest("Surv(time, status) ~ karno + age", veteran, n_trees=100, min_leaf=10)
+        >>> bool(fit.oob_risk().corr(veteran["karno"]) < -0.8)
+        True
+        """
         sample, source, left_out = self._out_of_bag("oob_risk")
         risk = np.empty(len(sample))
         risk[sample.order] = np.where(left_out, source.risk(self._n_jobs), np.nan)
@@ -142,7 +198,28 @@ class ForestFit(TreesFit):
         return sum(thread_pool.map(block, math.ceil(len(bins) / size))) if len(bins) else np.nan
 
     def oob_importance(self, *, seed: int | None = 0, verbose: bool | None = False) -> pd.Series:
-        """How much `oob_brier` rises when a term is shuffled, on at most 3,000 rows. It is near 0 for a useless one."""
+        """How much `oob_brier` rises when each term is shuffled, on at most 3,000 rows.
+
+        Parameters
+        ----------
+        seed : int or None
+            For the shuffle.
+        verbose : bool or None
+            True shows progress at once, False once the work has taken two seconds, and None never.
+
+        Returns
+        -------
+        Series
+            By term, from the largest. It is near 0 for a useless term.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survforest("Surv(time, status) ~ karno + age", veteran, n_trees=100, min_leaf=10)
+        >>> fit.oob_importance().index.tolist()
+        ['karno', 'age']
+        """
         sample, source, left_out = self._out_of_bag("oob_importance")
         if not left_out.any():
             raise InputError("oob_importance needs rows that are out of bag: lower sample_fraction")
@@ -160,7 +237,21 @@ class ForestFit(TreesFit):
         return series.sort_values(ascending=False, kind="stable")
 
     def summary(self) -> Summary:
-        """The settings, out-of-bag scores and importances."""
+        """Describe the settings, out-of-bag scores and importances.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. `.settings` and `.importance` have the numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survforest("Surv(time, status) ~ karno + age", veteran, n_trees=100, min_leaf=10)
+        >>> fit.summary().importance.index.tolist()
+        ['karno', 'age']
+        """
         trials = self._trials()
         importance, notes = self._importance_parts()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,8 @@ from scipy import linalg, sparse, special
 
 from survstat.learners.trees.bins import Binning
 from survstat.learners.trees.sample import TINY, BinnedSample
+from survstat.linear.matrix import DesignMatrix
+from survstat.linear.standardise import Moments
 
 _MOST_SOLVED = 1500  # columns; beyond that their correlations are ignored, since inverting them would dominate
 _GRAM_WORK = 20_000_000  # rows x covariates x covariates that estimate the correlations
@@ -70,14 +73,15 @@ class IndexFitter:
         n, p = sample.bins.shape
         width = self._z.shape[1]
         self._causes = np.unique(sample.cause[sample.cause > 0]) - 1
-        some = self._z[:: -(-n // max(_GRAM_WORK // p**2, _GRAM_ROWS * p))]
-        mean = some.mean(axis=0)
-        self._sd = np.sqrt(np.maximum(some.power(2).mean(axis=0) - mean**2, 0))
+        step = math.ceil(n / max(_GRAM_WORK // p**2, _GRAM_ROWS * p))
+        some = DesignMatrix.of(self._z[::step])
+        moments = Moments.of(some, sample=False)
+        self._sd = moments.sd
         ridge = p / _PRIOR_VARIANCE / np.count_nonzero(sample.cause)
         if width > _MOST_SOLVED:
             self._inverse = sparse.diags_array(1 / (self._sd**2 + ridge))
         else:
-            gram = (some.T @ some).toarray() / some.shape[0] - np.outer(mean, mean)
+            gram = some.centred(moments.mean).gram() / len(some)
             self._inverse = linalg.inv(gram + ridge * np.eye(width))
 
     def fit(self, bags: np.ndarray, first_tree: int) -> tuple[np.ndarray, np.ndarray]:

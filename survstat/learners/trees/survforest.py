@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from survstat._util.arguments import generator, number, whole
 from survstat._util.errors import InputError
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
+from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call
 from survstat.learners.trees import smoothing, tuning
 from survstat.learners.trees.bins import MOST_BINS
@@ -23,7 +24,7 @@ from survstat.learners.trees.structure import GrowthRule
 from survstat.results.fit import Env
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    pass
 
 MOST_TREES = 100_000
 MOST_ENTRIES = 500_000_000  # rows x trees, which set a forest's memory
@@ -40,7 +41,7 @@ _PRIOR = {"logrank": 0.002, "kl": 0.03}  # the weight of all the rows' curve in 
 def survforest(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     split: str = "logrank",
     *,
     n_trees: int | None = None,
@@ -53,8 +54,8 @@ def survforest(
     sample_fraction: float = 0.6,
     max_time: float | None = None,
     keep_missing: bool = False,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -64,26 +65,71 @@ def survforest(
 
     Unless `min_leaf` is given, it is chosen out of bag, with whichever of `mtry`, `n_cuts` and `oblique` are not given.
 
-    Args:
-        formula: As in R: "Surv(time, status) ~ age + sex". With `cluster()`, whole clusters are drawn for each tree.
-        data: A frame, a dict of columns or a list of records.
-        split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
-        n_trees: By default 500, falling to 100 between 10,000 and 50,000 rows.
-        mtry: The columns tried at each node, a factor being one. Without a search, the root of their number.
-        min_leaf: The fewest of a tree's rows in a leaf, whatever their weights.
-        max_depth: The most splits on the way to a leaf.
-        n_cuts: The random cuts tried on each number; 255 tries them all. Without a search, 3.
-        oblique: The chance that a node also tries its tree's linear index of all columns. Without a search, 0.5.
-        crossing: The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.3.
-        sample_fraction: The share of the rows, or clusters, that each tree draws without replacement.
-        max_time: With "kl", the largest possible time or price. What follow-up leaves over is spread up to it.
-        keep_missing: Whether to use rows with missing covariates, and to predict for those and for new levels.
-        weights: Case weights, as a column name or an array. Their scale does not matter.
-        subset: The rows to use, as a column name, a mask or positions.
-        env: Outside variables and functions that the formula names.
-        seed: For every random draw.
-        n_jobs: The most threads, in predicting too; by default one for each core. Results do not depend on it.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    Parameters
+    ----------
+    formula : str
+        As in R: "Surv(time, status) ~ age + sex". With `cluster()`, whole clusters are drawn for each tree.
+    data : DataFrame
+        A frame, a dict of columns or a list of records.
+    split : {"logrank", "kl"}
+        The statistic of a split. "kl" groups categories by k-means on Kullback-Leibler divergence.
+    n_trees : int, optional
+        By default 500, falling to 100 between 10,000 and 50,000 rows.
+    mtry : int, optional
+        The columns tried at each node, a factor being one. Without a search, the root of their number.
+    min_leaf : int, optional
+        The fewest of a tree's rows in a leaf, whatever their weights.
+    max_depth : int, optional
+        The most splits on the way to a leaf.
+    n_cuts : int, optional
+        The random cuts tried on each number; 255 tries them all. Without a search, 3.
+    oblique : float, optional
+        The chance that a node also tries its tree's linear index of all columns. Without a search, 0.5.
+    crossing : float, optional
+        The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.3.
+    sample_fraction : float
+        The share of the rows, or clusters, that each tree draws without replacement.
+    max_time : float, optional
+        With "kl", the largest possible time or price. What follow-up leaves over is spread up to it.
+    keep_missing : bool
+        Whether to use rows with missing covariates, and to predict for those: each split learns where they go. A new
+        level then counts as missing.
+    weights : str or array-like, optional
+        Case weights, as a column name or an array. They are sampling weights, whose scale does not matter.
+    subset : str or array-like, optional
+        The rows to use, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For every random draw.
+    n_jobs : int, optional
+        The most threads, in predicting too; by default one for each core. Results do not depend on it.
+    verbose : bool or None
+        True shows progress at once, False once the work has taken two seconds, and None never.
+
+    Returns
+    -------
+    ForestFit
+        It has `summary`, `predict`, `curves`, `importance`, out-of-bag scores such as `oob_concordance`, and `save`.
+
+    See Also
+    --------
+    survtree : One tree, which can be read.
+    survboost : Trees that are boosted, not averaged.
+
+    References
+    ----------
+    Ishwaran, Kogalur, Blackstone and Lauer (2008). Random survival forests. Annals of Applied Statistics 2.
+
+    Hothorn, Lausen, Benner and Radespiel-Tröger (2004). Bagging survival trees. Statistics in Medicine 23.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survforest("Surv(time, status) ~ karno + age", veteran, n_trees=100, min_leaf=10)
+    >>> fit.curves({"karno": [30, 80], "age": [60, 60]}).survival([30]).round(1).tolist()
+    [[0.3], [1.0]]
     """
     rule = read_rule(split, min_leaf, max_depth, crossing, _CROSSING)
     random = generator(seed)

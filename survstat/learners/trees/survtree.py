@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from survstat._util.arguments import choice, generator, number
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
 from survstat.data.holdout import validation_folds
+from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call
 from survstat.formula import ModelFrame
 from survstat.learners.trees.growing import SEED_RANGE
@@ -24,7 +25,7 @@ from survstat.learners.trees.tree import TreeFit
 from survstat.results.fit import Env
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    pass
 
 _BINS = {"logrank": 1024, "kl": 128}  # of a number. A KL cut has up to 15 logs to take, so it gets fewer
 _FOLDS = 5
@@ -39,7 +40,7 @@ _SCORED_EVENTS = 20
 def survtree(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     split: str = "logrank",
     *,
     min_leaf: int | None = None,
@@ -49,8 +50,8 @@ def survtree(
     max_time: float | None = None,
     crossing: float | None = None,
     keep_missing: bool = False,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -58,25 +59,66 @@ def survtree(
 ) -> TreeFit:
     """Grow a survival tree on right-censored times, with or without delayed entry and competing risks.
 
-    Args:
-        formula: As in R: "Surv(time, status) ~ age + sex". `cluster()` keeps rows together in cross-validation.
-        data: A frame, a dict of columns or a list of records.
-        split: "logrank", or "kl", which groups categories by k-means on Kullback-Leibler divergence.
-        min_leaf: The fewest rows in a leaf, whatever their weights. By default it grows with rows and censoring.
-        max_depth: The most splits on the way to a leaf.
-        penalty: Prune the branches whose splits earn less than this, on average, on the scale of a chi-square; or
-            "cv", to choose it by cross-validation. That is the default, unless `min_leaf` or `max_depth` is given.
-        smoothing: How many rows' worth of its parent's curve joins each node's. 0 gives Kaplan-Meier leaves, the
-            default for "logrank". For "kl" it is chosen by cross-validation.
-        max_time: With smoothing, the largest possible time or price. What follow-up leaves over is spread up to it.
-        crossing: The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.
-        keep_missing: Whether to use rows with missing covariates, and to predict for those and for new levels.
-        weights: Case weights, as a column name or an array. Their scale does not matter.
-        subset: The rows to use, as a column name, a mask or positions.
-        env: Outside variables and functions that the formula names.
-        seed: For the folds and the starts of k-means.
-        n_jobs: The most threads; by default one for each core. Results do not depend on it.
-        verbose: True shows a progress bar at once, False after two seconds, and None never.
+    Parameters
+    ----------
+    formula : str
+        As in R: "Surv(time, status) ~ age + sex". `cluster()` keeps rows together in cross-validation.
+    data : DataFrame
+        A frame, a dict of columns or a list of records.
+    split : {"logrank", "kl"}
+        The statistic of a split. "kl" groups categories by k-means on Kullback-Leibler divergence.
+    min_leaf : int, optional
+        The fewest rows in a leaf, whatever their weights. By default it grows with the rows and the censoring.
+    max_depth : int, optional
+        The most splits on the way to a leaf.
+    penalty : float or "cv", optional
+        Prune the branches whose splits earn less than this, on average, on the scale of a chi-square. "cv" chooses it
+        by cross-validation, and is the default unless `min_leaf` or `max_depth` is given.
+    smoothing : float, optional
+        How many rows' worth of its parent's curve joins each node's. 0 gives Kaplan-Meier leaves, the default for
+        "logrank". For "kl" it is chosen by cross-validation.
+    max_time : float, optional
+        With smoothing, the largest possible time or price. What follow-up leaves over is spread up to it.
+    crossing : float, optional
+        The weight, beside the log-rank statistic's 1, of differences that change with time. By default 0.
+    keep_missing : bool
+        Whether to use rows with missing covariates, and to predict for those: each split learns where they go. A new
+        level then counts as missing.
+    weights : str or array-like, optional
+        Case weights, as a column name or an array. They are sampling weights, whose scale does not matter.
+    subset : str or array-like, optional
+        The rows to use, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    seed : int or None
+        For the folds and the starts of k-means.
+    n_jobs : int, optional
+        The most threads; by default one for each core. Results do not depend on it.
+    verbose : bool or None
+        True shows progress at once, False once the work has taken two seconds, and None never.
+
+    Returns
+    -------
+    TreeFit
+        It has `summary`, `plot`, `nodes`, `leaf`, `predict`, `curves` and `save`.
+
+    See Also
+    --------
+    survforest : Hundreds of trees, which predict better.
+
+    References
+    ----------
+    LeBlanc and Crowley (1993). Survival trees by goodness of split. Journal of the American Statistical Association 88.
+
+    Wang, Ren, Zhang, Wang and Yu (2016). Functional bid landscape forecasting for display advertising. ECML PKDD.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survtree("Surv(time, status) ~ karno + age", veteran, max_depth=1)
+    >>> fit.nodes["condition"].tolist()
+    ['all', 'karno <= 45', 'karno > 45']
     """
     rule = read_rule(split, min_leaf, max_depth, crossing, 0)
     random = generator(seed)

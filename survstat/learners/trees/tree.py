@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from survstat._util.arguments import whole
 from survstat._util.report import Sheet, Summary, format_column
 from survstat.data.rows import Rows
+from survstat.data.types import Data
 from survstat.learners.trees.base import TreesFit
 from survstat.learners.trees.conditions import brief, conditions
 from survstat.learners.trees.leaves import LeafCurves, Leaves
@@ -41,11 +42,41 @@ _MOST_COUNTED = 1e15  # in a saved file, so that a count is exact
 class TreeFit(TreesFit):
     """What `survtree` returns. Nodes are numbered from 0 in the order in which they print.
 
-    Attributes:
-        min_leaf: The fewest rows that a leaf could have.
-        penalty: The statistic that a split had to earn, on average, to survive pruning; None if there was none.
-        smoothing: How many rows of its parent's curve joined each node's; None for Kaplan-Meier leaves.
-        cv: The held-out loss of each penalty and smoothing tried. None if there was no choice, or after loading.
+    `nodes` has each node's `parent`, `depth` and `condition`, whether it is a `leaf`, its `n` rows and `events`, its
+    `risk`, a leaf's `median`, and an inner node's split `statistic`.
+
+    Attributes
+    ----------
+    split : str
+        "logrank" or "kl".
+    max_depth : int or None
+        As given.
+    min_leaf : int
+        The fewest rows that a leaf could have.
+    penalty : float or None
+        The statistic that a split had to earn, on average, to survive pruning; None if there was no pruning.
+    smoothing : float or None
+        How many rows of its parent's curve joined each node's; None for Kaplan-Meier leaves.
+    cv : DataFrame or None
+        The held-out loss of each penalty and smoothing tried. None if there was no choice, or after loading.
+
+    See Also
+    --------
+    survtree
+
+    References
+    ----------
+    LeBlanc and Crowley (1993). Survival trees by goodness of split. Journal of the American Statistical Association 88.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+    >>> fit.n_leaves, fit.depth
+    (4, 2)
+    >>> fit.nodes.loc[1, ["condition", "n", "events"]].astype(str).tolist()
+    ['karno <= 45', '38', '37']
     """
 
     kind: ClassVar[str] = "survtree"
@@ -71,8 +102,7 @@ class TreeFit(TreesFit):
 
     @property
     def nodes(self) -> pd.DataFrame:
-        """A row for each node: its `parent`, `depth`, `condition`, whether it is a `leaf`, its `n` rows and `events`,
-        its `risk`, a leaf's `median`, and an inner node's split `statistic`."""
+        """A table with a row for each node."""
         return self._sheet().frame()
 
     def _sheet(self) -> Sheet:
@@ -97,14 +127,49 @@ class TreeFit(TreesFit):
     def _nodes_of(self, rows: Rows) -> np.ndarray:
         return np.where(rows.complete, self._tree.route(self._binning.apply(rows.x))[0], -1)
 
-    def leaf(self, newdata: Any = None, *, env: Env = None) -> pd.Series:
-        """The node in which each row ends, or NA for a row with a missing covariate."""
+    def leaf(self, newdata: Data | None = None, *, env: Env = None) -> pd.Series:
+        """The node in which each row ends.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default those that were fitted.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        Series
+            The number of the node, or NA for a row with a missing covariate.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> fit.leaf({"karno": [80, 80], "celltype": ["adeno", "large"]}).tolist()
+        [5, 6]
+        """
         rows = self._rows_of(newdata, env)
         nodes = self._nodes_of(rows).astype(np.int64)
         return pd.Series(pd.arrays.IntegerArray(nodes, nodes < 0), rows.index, name="leaf")
 
     def leaf_curves(self) -> LeafCurves:
-        """The curve of each leaf, labelled by its node."""
+        """The curve of each leaf.
+
+        Returns
+        -------
+        SurvivalCurves
+            Labelled by node.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> fit.leaf_curves().index.tolist()
+        [2, 3, 5, 6]
+        """
         index = pd.Index(np.flatnonzero(self._tree.is_leaf), name="node")
         return LeafCurves(self._leaves, np.arange(len(index)), index, self.causes)
 
@@ -127,7 +192,21 @@ class TreeFit(TreesFit):
         return super()._facts() | facts
 
     def summary(self) -> Summary:
-        """The nodes and the importances. `.nodes` and `.importance` have them as numbers."""
+        """Describe the nodes and the importances.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. `.nodes` and `.importance` have the numbers.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> fit.summary().nodes["n"].tolist()
+        [137, 38, 22, 16, 99, 48, 51]
+        """
         nodes = self._sheet()
         importance, notes = self._importance_parts(zeros=False)
         depth = int(np.searchsorted(np.bincount(nodes["depth"]).cumsum(), _MOST_PRINTED, "right")) - 1
@@ -151,10 +230,24 @@ class TreeFit(TreesFit):
     def plot(self, ax: Axes | None = None, max_depth: int | None = None) -> Axes:
         """Draw the tree, with a curve in each leaf.
 
-        Args:
-            ax: The axes to draw on.
-            max_depth: The depth below which a branch is drawn as one panel, with the curves of all its leaves. By
-                default the 12 panels are those that the strongest splits make.
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+        max_depth : int, optional
+            The depth below which a branch is drawn as one panel, with the curves of all its leaves. By default the 12
+            panels are those that the strongest splits make.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
+        >>> ax = fit.plot(max_depth=1)
         """
         from survstat.plots.tree import plot_tree
 
