@@ -214,7 +214,7 @@ def survboost(
         else:
             runs = [boost(problem, rounds, int(random.integers(_SEEDS)), verbose)]
         parts, gains = zip(*(run.booster.result(rounds) for run in runs), strict=True)
-        learnt, *trend = (type(same[0]).mean(list(same)) for same in zip(*parts, strict=True))
+        learnt, *trends = (type(same[0]).mean(list(same)) for same in zip(*parts, strict=True))
         level = np.mean([run.level(rounds) for run in runs], axis=0)
         lines = Lines(forced, moments.mean, np.mean([run.coefficients(rounds) for run in runs], axis=0) / moments.sd)
 
@@ -225,7 +225,7 @@ def survboost(
                 scores = validation.scores
                 outcomes = outcomes.take(np.concatenate(validation.folds))
             elif validation is not None and trees:
-                scores = boosted_sum([learnt, *trend, lines], frame.x, len(boosted.orders))[:, order]
+                scores = boosted_sum([learnt, *trends, lines], frame.x, len(boosted.orders))[:, order]
                 scores += 0 if offset is None else offset
             else:
                 scores = runs[0].scores
@@ -247,7 +247,7 @@ def survboost(
         _level=level - shift,
         _basis=boosted.basis,
         _learnt=learnt,
-        _trend=trend[0] if trend else None,
+        _trend=trends[0] if trends else None,
         _mandatory=lines,
         _history=_history(runs, validation, head),
     )

@@ -16,7 +16,8 @@ from survstat.learners.heads.outcomes import case_weights, outcome_rows
 from survstat.learners.heads.parametric import ParametricHead
 from survstat.losses.fine_gray import only_cause
 from survstat.models.survreg.families import FAMILIES
-from survstat.models.survreg.problem import loss_of, typical_times
+from survstat.models.survreg.problem import loss_of
+from survstat.models.survreg.start import typical_times
 from survstat.results.codecs import Array, Flag, ListOf, Text
 from survstat.results.saving import Reader, require, saved
 
@@ -31,6 +32,16 @@ _GRID = 101  # times at which curves are shown by default
 
 def _by_cause(y: Surv) -> list[Surv]:
     return [y] if y.cause is None else [only_cause(y, k + 1) for k in range(len(y.causes))]
+
+
+def _signed_parts(y: Surv) -> list[tuple[int, Surv]]:
+    """Responses without delayed entry whose losses add up to that of `y`: the outcome, less lasting to entry."""
+    if y.entry is None:
+        return [(1, y)]
+    outcome = vars(y) | {"lower": np.maximum(y.lower, y.entry), "entry": None}
+    cause = None if y.cause is None else np.zeros_like(y.cause)
+    lasting = outcome | {"lower": y.entry, "upper": np.full(len(y), np.inf), "cause": cause}
+    return [(1, Surv._from_fields(**outcome)), (-1, Surv._from_fields(**lasting))]
 
 
 def _start(plain: ParametricHead, rows: Rows) -> np.ndarray:
@@ -111,11 +122,7 @@ class DrawsHead(ParametricHead):
         y = rows.y
         weights = case_weights(rows)
         # Entry selects among the draws too, so it is the mixture, and not each draw, that is conditioned on it.
-        parts = [(1, y)]
-        if self.pooled and y.entry is not None:
-            never = {"upper": np.full(len(y), np.inf), "cause": None if y.cause is None else 0 * y.cause}
-            seen = vars(y) | {"lower": np.maximum(y.lower, y.entry), "entry": None}
-            parts = [(1, Surv._from_fields(**seen)), (-1, Surv._from_fields(**seen | never | {"lower": y.entry}))]
+        parts = _signed_parts(y) if self.pooled else [(1, y)]
 
         def evaluate(scores: np.ndarray) -> tuple[float, np.ndarray]:
             theta = self.parameters(scores).reshape(2, len(self.locations), -1, len(y))

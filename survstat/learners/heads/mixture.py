@@ -15,7 +15,7 @@ from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
 from survstat.losses.parametric.family import Kind
 from survstat.losses.parametric.mixture import Mixture
 from survstat.models.survreg.families import FAMILIES, Entry, Guess, entry_of
-from survstat.models.survreg.problem import typical_times
+from survstat.models.survreg.start import typical_times
 from survstat.results.saving import Reader, require
 
 _NAMES = (
@@ -57,7 +57,8 @@ def _parts() -> list[Distribution]:
 
 def _guess(guess: Guess) -> list[float]:
     """Parts that both have about the mean and deviation of the log times, and a cured share of about a sixth."""
-    centre, sd = guess[:2]
+    centre = guess.centre
+    sd = guess.sd
     return [centre + sd / 2, np.log(0.8 * sd), centre, np.log(0.6 * sd), 1, 1]
 
 

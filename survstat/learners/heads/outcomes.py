@@ -8,7 +8,7 @@ import pandas as pd
 from survstat.data.rows import Factor, Rows
 from survstat.data.surv import Surv
 from survstat.linear.matrix import DesignMatrix
-from survstat.models.survreg.problem import typical_times
+from survstat.models.survreg.start import typical_times
 
 _HORIZON = 0.9  # of the rows have ended by the time up to which risks are judged. Later curves are poorly known
 

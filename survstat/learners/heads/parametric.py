@@ -12,7 +12,6 @@ from scipy import optimize
 
 from survstat._util.arguments import choice
 from survstat._util.errors import InputError
-from survstat._util.threads import ThreadPool
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
 from survstat.learners.heads.base import LEAST_TIME, Loss, LossHead, mean_incidence
@@ -21,8 +20,8 @@ from survstat.learners.heads.outcomes import case_weights, time_span
 from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
 from survstat.learners.heads.time_bins import piecewise_breaks
 from survstat.models.survreg.families import ARGUMENTS, FAMILIES, Entry, entry_of
-from survstat.models.survreg.layout import Layout, Part
-from survstat.models.survreg.problem import Problem, loss_of, typical_times
+from survstat.models.survreg.problem import fit_constants, loss_of
+from survstat.models.survreg.start import typical_times
 from survstat.results.codecs import Number
 from survstat.results.saving import Reader, require, saved
 
@@ -139,11 +138,7 @@ class ParametricHead(LossHead):
 
     def start(self, rows: Rows) -> np.ndarray:
         base = self.parameters(np.zeros((self.size, 1)))[:, 0]
-        null = Layout([Part(k, 1) for k in range(self.size)], base, None, len(rows.y))
-        with ThreadPool(1) as thread_pool:
-            problem = Problem(self.entry, rows.y, rows.weights, null, thread_pool)
-            best = problem.null
-        return best.parameters if best.converged and not best.diverging.any() else problem.crude
+        return fit_constants(self.entry, rows.y, rows.weights, base, self.size)
 
     def units(self, rows: Rows, start: np.ndarray) -> np.ndarray:
         """1 / the root of the information that an event has about each score."""
