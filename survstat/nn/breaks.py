@@ -9,24 +9,48 @@ from scipy import special
 
 from survstat._util.arguments import choice, numbers, whole
 from survstat._util.errors import InputError
-from survstat.learners.heads import LossHead, Network, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads import (
+    LossHead,
+    NetworkLossSpec,
+    case_weights,
+    time_span,
+    with_unit_weights,
+)
 from survstat.learners.heads.periods import Periods
 from survstat.models.survreg.problem import typical_times
 from survstat.models.survreg.settings import MOST_BREAKS
 
 PLACEMENTS = ("quantile", "density", "learn")
-_MOST_POINTS = 1000
-_MOST_SCORES = 2000
-_CANDIDATES = 1500
-_GRID = 512
+_FEWEST_BREAKS = 3  # by default
+_MOST_POINTS = 1000  # of a binned model
+_MOST_SCORES = 2000  # causes x bins
+_ROUNDING = 1e-9  # keeps a quantile or a break that falls exactly on a step from landing on either side by chance
+
+# At quantiles
+_EVENT_WEIGHT = 3  # the events' weight, beside 1 for all the rows
+_LAST_BIN_SHARE = 0.99  # of the rows, which have ended by the end of the last bin
+
+# By density
+_GRID = 512  # the points at which the kernel estimate is computed
+
+# Learnt
+_CANDIDATES = 1500  # event times: the search takes time in their square
+_LULLS = 300  # the longest waits between events, whose ends are candidates too
+_SHORTEST_LULL = 1.51  # steps of the data's resolution: at least two, allowing for rounding
+_NARROWEST_PIECE = 0.49  # steps: half of one, allowing for rounding
+_LEAST_PRICE = 4.0  # of a piece, in log-likelihood, where log(events) is too little to keep out chance
+_LEAST_EXPOSURE = 1e-12  # as a share of all: below the rounding of the differences that give it
 
 
-def make_head(use: Network, options: Mapping[str, Any], targets: Targets, risk: np.ndarray | None = None) -> LossHead:
+def make_head(
+    spec: NetworkLossSpec, options: Mapping[str, Any], outcomes: Rows, risk: np.ndarray | None = None
+) -> LossHead:
     """The head for these rows, with any breaks placed. `risk`, their hazard ratios, sharpens breaks that are learnt."""
-    if "breaks" in use.options:
-        count = min(max(math.isqrt(int(targets.y.event.sum())), 3), use.most_breaks)
-        options = {**options, "breaks": _place(options.get("breaks"), targets, use.closed, count, risk)}
-    head = use.head.make(use.name, targets, **options)
+    if "breaks" in spec.options:
+        count = min(max(math.isqrt(int(outcomes.y.event.sum())), _FEWEST_BREAKS), spec.most_breaks)
+        options = {**options, "breaks": _place(options.get("breaks"), outcomes, spec.closed, count, risk)}
+    head = spec.head.make(spec.name, outcomes, **options)
     if head.runs.size > _MOST_SCORES:
         raise InputError(f"causes x bins is {head.runs.size:,}, above the limit of {_MOST_SCORES:,}: lower breaks")
     return head
@@ -37,7 +61,7 @@ def placement(breaks: Any) -> str | None:
     return choice("breaks", breaks, PLACEMENTS) if isinstance(breaks, str) else None
 
 
-def _place(breaks: Any, targets: Targets, binned: bool, count: int, risk: np.ndarray | None) -> np.ndarray:
+def _place(breaks: Any, outcomes: Rows, binned: bool, count: int, risk: np.ndarray | None) -> np.ndarray:
     """The argument `breaks` as rising times. `count` is the default number, and `risk` each row's hazard ratio.
 
     A `binned` model says nothing past its last time, so one is placed near the end of follow-up.
@@ -47,31 +71,33 @@ def _place(breaks: Any, targets: Targets, binned: bool, count: int, risk: np.nda
     if rule is None and np.iterable(breaks):
         given = numbers("breaks", breaks, least=0, durations=True)
         if given.ndim != 1 or len(given) > most or (np.diff(given) <= 0).any() or (binned and not given.any()):
-            raise InputError(f"breaks must be a rising list of at most {most:,} times{', one above 0' * binned}")
+            proviso = ", one above 0" if binned else ""
+            raise InputError(f"breaks must be a rising list of at most {most:,} times{proviso}")
         return given[given > 0]
     if rule is None and breaks is not None:
         count = whole("breaks", breaks, least=int(binned), most=most)
-    times = typical_times(targets.y, positive=True)
-    event = targets.y.event
-    weights = targets.case_weights
+    times = typical_times(outcomes.y, positive=True)
+    event = outcomes.y.event
+    weights = case_weights(outcomes)
     if rule == "learn":
-        points = learnt_breaks(targets, risk)
+        points = learnt_breaks(outcomes, risk)
     elif rule == "density":
         points = _by_density(times[event], weights[event])
     else:
         # Events say where detail is needed. The censored rows' small share keeps the later pieces from being vast.
-        shares = weights * np.where(event, 3 / weights[event].sum(), 0) + weights / weights.sum()
-        levels = np.arange(1, count + 1 - binned) / (count + 1 - binned)
-        points = np.quantile(times, levels + 1e-9, weights=shares, method="inverted_cdf")
+        shares = weights * np.where(event, _EVENT_WEIGHT / weights[event].sum(), 0) + weights / weights.sum()
+        pieces = count if binned else count + 1
+        levels = np.arange(1, pieces) / pieces
+        points = np.quantile(times, levels + _ROUNDING, weights=shares, method="inverted_cdf")
     if binned:
-        last = np.quantile(times, 0.99 + 1e-9, weights=weights, method="inverted_cdf")
-        points = np.append(points, max(last, points.max(initial=0)) or targets.span()[1])
+        last = np.quantile(times, _LAST_BIN_SHARE + _ROUNDING, weights=weights, method="inverted_cdf")
+        points = np.append(points, max(last, points.max(initial=0)) or time_span(outcomes)[1])
     if breaks is None:
-        points = Periods(targets.y).added_to(np.unique(points), most)
-    if targets.y.type in ("left", "interval"):  # the data say nothing of the middle of an interval
-        visits = np.append(targets.y.lower, targets.y.upper)
+        points = Periods(outcomes.y, outcomes.weights).added_to(np.unique(points), most)
+    if outcomes.y.type in ("left", "interval"):  # the data say nothing of the middle of an interval
+        visits = np.append(outcomes.y.lower, outcomes.y.upper)
         visits = np.unique(visits[np.isfinite(visits)])
-        points = visits[visits[:-1].searchsorted(points * (1 - 1e-9))]
+        points = visits[visits[:-1].searchsorted(points * (1 - _ROUNDING))]
     return np.unique(points[(points > 0) & (binned | (points < times.max()))])
 
 
@@ -87,20 +113,20 @@ def _by_density(times: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.interp(np.linspace(below[0], below[-1], count + 2)[1:-1], below, grid)
 
 
-def check_learnable(targets: Targets) -> None:
-    if (targets.y.event & (targets.y.lower < targets.y.upper)).any():
+def check_learnable(outcomes: Rows) -> None:
+    if (outcomes.y.event & (outcomes.y.lower < outcomes.y.upper)).any():
         raise InputError("breaks='learn' needs exact event times, but some rows are left- or interval-censored")
 
 
-def learnt_breaks(targets: Targets, risk: np.ndarray | None = None) -> np.ndarray:
+def learnt_breaks(outcomes: Rows, risk: np.ndarray | None = None) -> np.ndarray:
     """The pieces that maximise the likelihood of hazards baseline(t) * risk, less log(events) for each piece.
 
     The likelihood jumps whenever a break passes an event, which misleads gradients. But it is a sum over pieces, so
     dynamic programming finds the best of all partitions.
     """
-    check_learnable(targets)
-    y = targets.y
-    weights = targets.case_weights / targets.case_weights.mean()
+    check_learnable(outcomes)
+    y = outcomes.y
+    weights = case_weights(with_unit_weights(outcomes))
     distinct = np.unique(np.append(y.lower, 0))
     events = np.sort(y.lower[y.event])
     if len(distinct) < 3:
@@ -109,10 +135,10 @@ def learnt_breaks(targets: Targets, risk: np.ndarray | None = None) -> np.ndarra
     picked = np.unique(events[np.linspace(0, len(events) - 1, min(len(events), _CANDIDATES)).astype(np.intp)])
     # A piece may also begin just before an event that follows a lull, and end at the event before the lull.
     before = np.append(0, events)[events.searchsorted(picked)]
-    gaps = np.diff(np.append(0, events))
-    lulls = np.sort(gaps.argsort(kind="stable")[-_CANDIDATES // 5 :])
-    lulls = lulls[gaps[lulls] > 1.51 * step]
-    starts = np.concatenate([picked[picked - before > 1.51 * step], events[lulls]]) - step
+    waits = np.diff(np.append(0, events))
+    lulls = np.sort(waits.argsort(kind="stable")[-_LULLS:])
+    lulls = lulls[waits[lulls] > _SHORTEST_LULL * step]
+    starts = np.concatenate([picked[picked - before > _SHORTEST_LULL * step], events[lulls]]) - step
     edges = np.unique(np.concatenate([[0, distinct[-1]], picked, starts, events[lulls[lulls > 0] - 1]]))
 
     rates = weights if risk is None else weights * risk
@@ -120,16 +146,19 @@ def learnt_breaks(targets: Targets, risk: np.ndarray | None = None) -> np.ndarra
     if y.entry is not None:
         exposure -= _time_before(edges, y.entry.clip(0), rates)
     deaths = np.bincount(edges.searchsorted(y.lower).clip(1), weights * y.event, len(edges)).cumsum()
-    price = max(math.log(len(events)), 4.0)
-    while len(cuts := _partition(edges, deaths, exposure / exposure[-1], price, 0.49 * step)) > MOST_BREAKS:
+    price = max(math.log(len(events)), _LEAST_PRICE)
+    while True:
+        cuts = _partition(edges, deaths, exposure / exposure[-1], price, _NARROWEST_PIECE * step)
+        if len(cuts) <= MOST_BREAKS:
+            return edges[cuts]
         price *= 2
-    return edges[cuts]
 
 
 def _time_before(edges: np.ndarray, times: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """The sum of rate * min(time, edge), at each edge."""
     places = edges.searchsorted(times)
-    ended, spent = (np.bincount(places, values, len(edges)).cumsum() for values in (rates, rates * times))
+    ended = np.bincount(places, rates, len(edges)).cumsum()
+    spent = np.bincount(places, rates * times, len(edges)).cumsum()
     return spent + edges * (ended[-1] - ended)
 
 
@@ -141,8 +170,8 @@ def _partition(edges: np.ndarray, deaths: np.ndarray, exposure: np.ndarray, pric
     for stop, reach in enumerate(edges.searchsorted(edges - least)):
         if reach:
             count = deaths[stop] - deaths[:reach]
-            time = np.maximum(exposure[stop] - exposure[:reach], 1e-12)
-            totals = best[:reach] + count * np.log(np.maximum(count, 1e-200) / time)
+            time = np.maximum(exposure[stop] - exposure[:reach], _LEAST_EXPOSURE)
+            totals = best[:reach] + special.xlogy(count, count / time)
             previous[stop] = totals.argmax()
             best[stop] = totals[previous[stop]] - price
     cuts = [int(previous[-1])]

@@ -8,10 +8,34 @@ from survstat._util.arguments import generator, whole
 
 
 def simulate_slides(n: int = 300, side: int = 32, *, seed: int | None = 0) -> pd.DataFrame:
-    """Patients with one to three grey `regions` each, which are spotted the more densely the higher their `grade`.
+    """Simulate patients with grey images, which are spotted the more densely the higher their grade.
 
     The log hazard is `grade` + 1.5 `marker`, and the marker cannot be seen in the images. Nor does their brightness
-    tell anything. `time` and `status` are right-censored.
+    tell anything.
+
+    Parameters
+    ----------
+    n : int
+        The number of patients.
+    side : int
+        That of each image, in pixels.
+    seed : int or None
+        None differs each time.
+
+    Returns
+    -------
+    DataFrame
+        By patient: right-censored `time` and `status`, `marker`, `grade`, and `regions`, a list of one to three images.
+
+    See Also
+    --------
+    survcnn : A model for them.
+
+    Examples
+    --------
+    >>> from survstat.nn import simulate_slides
+    >>> simulate_slides(5, side=16)["regions"][0][0].shape
+    (16, 16)
     """
     n = whole("n", n, least=1)
     side = whole("side", side, least=4)
@@ -31,10 +55,32 @@ def simulate_slides(n: int = 300, side: int = 32, *, seed: int | None = 0) -> pd
 
 
 def simulate_visits(n: int = 500, *, seed: int | None = 0) -> pd.DataFrame:
-    """The visits in 2024 of `n` users, who join in its first half: `user`, `time`, `rating` and `log_rate`.
+    """Simulate the visits in 2024 of some users, who join in its first half.
 
     After a visit the hazard of returning in a day is exp(`log_rate` - 0.01 days away). The log rate is -3, plus the
     rating, plus half the rating of the visit before, less 0.5 if that was over 30 days earlier.
+
+    Parameters
+    ----------
+    n : int
+        The number of users.
+    seed : int or None
+        None differs each time.
+
+    Returns
+    -------
+    DataFrame
+        By visit, in order of time: `user`, `time`, `rating` and `log_rate`.
+
+    See Also
+    --------
+    survrnn : A model for them.
+
+    Examples
+    --------
+    >>> from survstat.nn import simulate_visits
+    >>> simulate_visits(20)["user"].nunique()
+    20
     """
     n = whole("n", n, least=1)
     random = generator(seed)
@@ -46,8 +92,12 @@ def simulate_visits(n: int = 500, *, seed: int | None = 0) -> pd.DataFrame:
         rating = random.normal(size=len(user))
         log_rate = rating + before - 3
         parts.append(pd.DataFrame({"user": user, "time": day, "rating": rating, "log_rate": log_rate}))
+        # Invert the cumulative hazard. It is bounded, so a draw beyond the bound gives a gap that ends after 2024.
         left = 1 - 0.01 * random.exponential(size=len(user)) / np.exp(log_rate)
         gap = -100 * np.log(left.clip(1e-300))
-        user, day, before = (values[day + gap < 366] for values in (user, day + gap, (rating - (gap > 30)) / 2))
+        returns = day + gap < 366
+        user = user[returns]
+        before = (rating - (gap > 30))[returns] / 2
+        day = (day + gap)[returns]
     log = pd.concat(parts).sort_values("time", ignore_index=True)
     return log.assign(time=pd.Timestamp("2024-01-01") + pd.to_timedelta((log["time"] * 86400).astype(int), unit="s"))

@@ -14,7 +14,7 @@ from simulation import simulate
 import survstat as ss
 from survstat import nn
 from survstat.curves.draws import DrawnCurves
-from survstat.learners.heads import Targets
+from survstat.learners.heads import outcome_rows
 from survstat.learners.heads.draws import DISTS, DrawsHead
 from survstat.models.survreg.families import entry_of
 from survstat.results import archive
@@ -90,7 +90,7 @@ def test_loss_with_entry_and_weights(pooled, competing):
         y = ss.Surv(entry, [1, 2, 3, 1.5], pd.Categorical([1, 2, 0, 1]))
     else:
         y = ss.Surv([1, 1, 3, np.nan], [1, 2, np.nan, 1.5], type="interval2", entry=entry)
-    head = DrawsHead.around(Targets(y), "weibull", pooled)
+    head = DrawsHead.around(outcome_rows(y), "weibull", pooled)
     scores = np.random.default_rng(0).normal(0, 0.3, (6 * (1 + competing), 4))
 
     def brute(scores):
@@ -104,7 +104,7 @@ def test_loss_with_entry_and_weights(pooled, competing):
             total -= weights[i] * (np.log(seen.mean() / first.mean()) if pooled else np.log(seen / first).mean())
         return total
 
-    value, gradient = head.loss(Targets(y, weights))(scores)
+    value, gradient = head.loss(outcome_rows(y, weights))(scores)
     step = 1e-6 * np.random.default_rng(1).normal(size=scores.shape)
     assert_allclose(value, brute(scores), rtol=1e-9)
     assert_allclose(2 * (gradient * step).sum(), brute(scores + step) - brute(scores - step), rtol=1e-5)

@@ -16,9 +16,9 @@ torch = pytest.importorskip("torch")
 
 @pytest.mark.parametrize(("rows", "inputs"), [(5, 2), (3000, 100)])  # the second takes several blocks and panels
 def test_a_layer_is_the_textbook_sparse_process(rows, inputs):
-    from survstat.nn.gp.layers import Layer
+    from survstat.nn.gp.layers import SparseGPLayer
 
-    rng, layer = np.random.default_rng(0), Layer(inputs, 4, [1.0, 1.0]).requires_grad_(False)
+    rng, layer = np.random.default_rng(0), SparseGPLayer(inputs, 4, [1.0, 1.0]).requires_grad_(False)
     for weight in layer.parameters():
         weight.copy_(torch.tensor(rng.normal(0, 0.6, weight.shape)))
     u, points = rng.normal(size=(rows, inputs)), layer.inducing.numpy()

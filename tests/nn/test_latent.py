@@ -14,9 +14,9 @@ torch = pytest.importorskip("torch")
 
 
 def test_the_likelihood_of_mixed_columns_leaves_out_what_is_missing():
-    from survstat.nn.latent.columns import Columns
+    from survstat.nn.latent.columns import CovariateModel
 
-    columns = Columns([0, 1, 3], 2).double().requires_grad_(False)
+    columns = CovariateModel([0, 1, 3], 2).double().requires_grad_(False)
     x, z = np.array([[0.4, 1, 2], [np.nan, 0, 0], [-2, np.nan, np.nan]]), np.array([[1.0, 5], [-4, 2], [3, 3]])
     scores = z @ columns.slopes.numpy()
     real = stats.t.logpdf(x[:, 0], 4, scores[:, 0], 1.1) - stats.t.logpdf(0, 4)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from simulation import panel, simulate
 
 import survstat as ss
-from survstat.learners.heads import Network
+from survstat.learners.heads import NetworkLossSpec
 
 FORMULA, SMALL = simulate(150)
 TIMES = np.array([3.0, 6, 10, 15])
@@ -164,7 +164,7 @@ def test_time_unit_row_order_and_scale_do_not_matter(loss):
     )
 
 
-@pytest.mark.parametrize("loss", Network.table)
+@pytest.mark.parametrize("loss", NetworkLossSpec.table)
 def test_saving_and_every_prediction(tmp_path, loss):
     fit, new = ss.survnet(FORMULA, SMALL, loss, hidden=3, ramps=2, ensemble=2, epochs=1), SMALL[:4].copy()
     new.loc[2, "a"] = np.nan

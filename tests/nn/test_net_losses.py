@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 from simulation import simulate
 
 import survstat as ss
-from survstat.learners.heads import Network
+from survstat.learners.heads import NetworkLossSpec
 from survstat.nn import SurvivalLoss
 
 POINTS = np.array([2.0, 4, 6])
@@ -35,7 +35,7 @@ def near_start(loss, n, seed=0, spread=0.3):
     return loss.start + torch.tensor(np.random.default_rng(seed).normal(0, spread, (n, loss.size)))
 
 
-CASES = [(name, "right") for name in Network.table] + [
+CASES = [(name, "right") for name in NetworkLossSpec.table] + [
     (name, kind)
     for name in ("logistic", "mtlr", "piecewise", "mixture", "spline")
     for kind in ("left", "mixed", "interval entry")

@@ -11,7 +11,7 @@ from survstat import nn
 from survstat.nn import breaks
 from survstat.nn.net.objective import Split
 from survstat.nn.net.perceptrons import Perceptrons, WindowDropout
-from survstat.nn.net.scorer import Architecture, Scorer
+from survstat.nn.net.scorer import DenseArchitecture, Scorer
 
 FORMULA, DATA = simulate(200)
 SMALL = {"hidden": 4, "verbose": None}
@@ -41,7 +41,7 @@ def test_dropout_leaves_out_its_share_and_keeps_the_mean():
 
 
 def test_no_tensor_is_left_behind_on_another_device():
-    scorer = Scorer(Architecture(hidden=(4, 4), ensemble=2, bins=3), 2, 6, 6, torch.nn.Linear(3, 5)).to("meta")
+    scorer = Scorer(DenseArchitecture(hidden=(4, 4), ensemble=2, bins=3), 2, 6, 6, torch.nn.Linear(3, 5)).to("meta")
     outputs = scorer(torch.zeros(2, 7, 2, device="meta"), WindowDropout(0.5))
     outputs.sum().backward()
     assert outputs.shape == (2, 7, 6)

@@ -3,7 +3,7 @@
 Importing a head offers its `specs` to the learners, so every module that has some is imported here.
 """
 
-from survstat.learners.heads.base import SAVED_HEAD, CurvedHead, Head, Loss, LossHead, Targets
+from survstat.learners.heads.base import SAVED_HEAD, CurvedHead, Head, Loss, LossHead
 from survstat.learners.heads.binned import BinnedHead
 from survstat.learners.heads.boosted_scores import BoostedScores
 from survstat.learners.heads.hazard import ConcordanceHead, CoxHead, RankHead
@@ -15,8 +15,6 @@ from survstat.learners.heads.parametric import ParametricHead, PiecewiseHead
 from survstat.learners.heads.ranked import DeepHitHead, LuckHead
 from survstat.learners.heads.specs import BoostingLossSpec, LossSpec, NetworkLossSpec
 from survstat.learners.heads.spline import SplineHead
-
-Network = NetworkLossSpec
 
 __all__ = [
     "SAVED_HEAD",
@@ -37,13 +35,11 @@ __all__ = [
     "LossSpec",
     "LuckHead",
     "MixtureHead",
-    "Network",
     "NetworkLossSpec",
     "ParametricHead",
     "PiecewiseHead",
     "RankHead",
     "SplineHead",
-    "Targets",
     "case_weights",
     "outcome_rows",
     "outcomes_of",

@@ -3,16 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from survstat.curves import SurvivalCurves
-from survstat.data.rows import Rows, codes_of
-from survstat.data.surv import Surv
+from survstat.data.rows import Rows
 from survstat.learners.heads.boosted_scores import BoostedScores
-from survstat.learners.heads.outcomes import case_weights, time_span
+from survstat.learners.heads.outcomes import case_weights
 from survstat.learners.heads.specs import LossSpec
 from survstat.results.codecs import Array, Json, Part
 from survstat.results.saving import Codec, Declaration, Reader, Writer, declarations
@@ -23,28 +22,6 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 Curved = Callable[[np.ndarray], tuple[float, np.ndarray, np.ndarray]]
 LEAST_TIME = 1e-100  # of a saved horizon or last time, whose logs and quotients must be finite
 _RISK_TIMES = 16  # in the midpoint rule for a mean incidence, which has only to order the rows
-
-
-class Targets(NamedTuple):
-    """Temporary: use `outcome_rows`."""
-
-    y: Surv
-    weights: np.ndarray | None = None
-    strata: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, frame: Rows) -> Self:
-        return cls(frame.y, frame.weights, codes_of(frame.strata))
-
-    def take(self, rows: np.ndarray | slice) -> "Targets":
-        return Targets(self.y[rows], *(None if part is None else part[rows] for part in self[1:]))
-
-    @property
-    def case_weights(self) -> np.ndarray:
-        return case_weights(self)
-
-    def span(self) -> tuple[float, float]:
-        return time_span(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,17 +80,6 @@ class Head(ABC):
 
     def _check_saved(self, file: Reader) -> None:  # noqa: B027
         """Raise ValueError if the fields, as read from a file, do not agree."""
-
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Temporary: declare the field with `SAVED_HEAD`."""
-        file = Writer()
-        SAVED_HEAD.write(file, "head", self)
-        return file.values["head"], file.arrays
-
-    @staticmethod
-    def restore(values: dict[str, Any], arrays: dict[str, np.ndarray], n_strata: int) -> "Head":
-        """Temporary: declare the field with `SAVED_HEAD`."""
-        return SAVED_HEAD.read(Reader({"head": values}, arrays, None, {"strata": max(n_strata, 1)}), "head")
 
 
 class _SavedHead(Codec):

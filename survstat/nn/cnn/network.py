@@ -11,7 +11,7 @@ import torch
 
 from survstat._util.arguments import choice, whole
 from survstat._util.errors import InputError
-from survstat.nn.cnn.patches import AGGREGATES, MAX_SAMPLES, Sampler
+from survstat.nn.cnn.patches import AGGREGATES, MAX_SAMPLES, PatchSampler
 from survstat.nn.cnn.regions import Regions
 from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.layers import dropout_rate, layer_sizes, mlp
@@ -35,7 +35,7 @@ def read_blocks(backbone: Any) -> Blocks:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture:
+class ImageArchitecture:
     """`survcnn`'s arguments of these names, with `blocks` None for a user's backbone. Making one checks them."""
 
     blocks: Any
@@ -112,12 +112,12 @@ class Average(torch.nn.Module):
 
 
 def patch_risks(
-    module: torch.nn.Module, sampler: Sampler, regions: Regions, x: np.ndarray, places: np.ndarray, threads: int
+    module: torch.nn.Module, sampler: PatchSampler, regions: Regions, x: np.ndarray, places: np.ndarray, threads: int
 ) -> np.ndarray:
     """Regions x places, from a module in evaluation mode. `x` has each region's standardised covariates."""
     with torch_threads(threads), torch.no_grad():
         risks = [
             as_array(module(as_input(patches, module), as_input(x[owners], module)))
-            for owners, patches in sampler.sweep(regions, places)
+            for owners, patches in sampler.batches(regions, places)
         ]
     return np.concatenate([np.zeros(0), *risks]).reshape(len(regions), len(places))

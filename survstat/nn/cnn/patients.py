@@ -4,23 +4,35 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat.formula import Factor, ModelFrame
+from survstat.data.rows import codes_of
+from survstat.formula import ModelFrame
 from survstat.nn.cnn.regions import Regions
 from survstat.nn.training.inputs import split_rows
 
 
 def _require_agreement(frame: ModelFrame, rows: np.ndarray, leaders: np.ndarray) -> None:
+    """Refuse `rows` that differ from their patients' first rows, `leaders`, in what belongs to the patient."""
+    if frame.cluster is None:
+        return
     y = frame.y
-    strata = None if frame.strata is None else frame.strata.codes
-    parts = (("outcome", y.lower), ("outcome", y.upper), ("entry time", y.entry), ("weight", frame.weights))
-    for name, values in (*parts, ("offset", frame.offset), ("stratum", strata)):
-        if values is not None and (differs := values[rows] != values[leaders]).any():
-            assert frame.cluster is not None
+    parts = (
+        ("outcome", y.lower),
+        ("outcome", y.upper),
+        ("entry time", y.entry),
+        ("weight", frame.weights),
+        ("offset", frame.offset),
+        ("stratum", codes_of(frame.strata)),
+    )
+    for name, values in parts:
+        if values is None:
+            continue
+        differs = values[rows] != values[leaders]
+        if differs.any():
             patient = frame.cluster.levels[frame.cluster.codes[rows[differs.argmax()]]]
             raise InputError(f"survcnn takes a cluster() to be one patient, but the rows of {patient} differ in {name}")
 
@@ -47,20 +59,12 @@ class Patients:
         order = owner.argsort(kind="stable")
         strata = frame.strata
         _require_agreement(frame, rows, leaders[owner])
-        if strata is not None and len(empty := np.setdiff1d(strata.codes, strata.codes[leaders])):
-            raise InputError(f"every row of the stratum {strata.levels[empty[0]]} is missing {regions.column}")
-        patients = replace(
-            frame,
-            x=frame.x[leaders],
-            y=frame.y[leaders],
-            weights=None if frame.weights is None else frame.weights[leaders],
-            offset=None if frame.offset is None else frame.offset[leaders],
-            strata=None if strata is None else Factor(strata.codes[leaders], strata.levels),
-            cluster=None,
-            rows=frame.rows[leaders],
-            index=frame.index[leaders],
-            n_missing=frame.n_missing + len(frame.rows) - len(np.unique(rows)),
-        )
+        if strata is not None:
+            empty = np.setdiff1d(strata.codes, strata.codes[leaders])
+            if len(empty):
+                raise InputError(f"every row of the stratum {strata.levels[empty[0]]} is missing {regions.column}")
+        without_images = len(frame) - len(np.unique(rows))
+        patients = replace(frame.take(leaders), cluster=None, n_missing=frame.n_missing + without_images)
         return cls(patients, regions.take(order), owner[order], frame.x[rows[order]])
 
     def sorted_by(self, key: np.ndarray) -> Self:
@@ -68,10 +72,12 @@ class Patients:
         order = np.lexsort((*self.x.T, key, self.owner))
         return replace(self, regions=self.regions.take(order), x=self.x[order])
 
-    def split(self, key: np.ndarray, validation: Any, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def split(
+        self, key: np.ndarray, validation: float | None, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The patients to fit and those held out. The regions' `key` orders those who differ in their images alone."""
         columns = np.maximum.reduceat(np.c_[self.x, key], self._bounds[:-1])
-        return split_rows(replace(self.frame, x=columns), validation, random)
+        return split_rows(self.frame.with_x(columns), validation, random)
 
     @cached_property
     def _bounds(self) -> np.ndarray:

@@ -15,13 +15,14 @@ from survstat._util.errors import InputError
 from survstat._util.extras import require
 from survstat.data.columns import name_row
 from survstat.data.table import Table
+from survstat.nn.training.wording import counted
 
-Reader = Callable[[Any], Any]
+ImageReader = Callable[[Any], Any]
 _PLAIN_MODES = ("1", "L", "I", "F", "RGB")  # Pillow's that hold intensities alone
 _MOST_COLOURS = 4
 
 
-def check_reader(read: Any) -> Reader | None:
+def check_reader(read: Any) -> ImageReader | None:
     if read is not None and not callable(read):
         raise InputError(f"read must be a function that returns an image, not {type(read).__name__}")
     return read
@@ -29,6 +30,11 @@ def check_reader(read: Any) -> Reader | None:
 
 def _is_array(value: Any) -> bool:
     return hasattr(value, "shape") and len(value.shape) >= 2 and hasattr(value, "__getitem__")
+
+
+def _is_polars_array(column: Any) -> bool:
+    dtype = getattr(column, "dtype", None)
+    return len(getattr(dtype, "shape", ())) >= 2
 
 
 def _sources(cell: Any) -> list[Any]:
@@ -45,9 +51,8 @@ def _open(path: str | os.PathLike[str]) -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     with require("PIL.Image", "Reading image files", "pillow").open(path) as image:
         if image.format == "TIFF" and image.is_animated:  # the smaller pages of a pyramid repeat the first
-            sizes = [
-                page.size for page in require("PIL.ImageSequence", "Reading image files", "pillow").Iterator(image)
-            ]
+            pages = require("PIL.ImageSequence", "Reading image files", "pillow").Iterator(image)
+            sizes = [page.size for page in pages]
             if sizes[1] == sizes[0]:
                 raise ValueError(
                     f"it has {len(sizes)} pages: give a function read, which picks one or makes them channels"
@@ -66,10 +71,10 @@ class Regions:
     rows: np.ndarray
     index: pd.Index
     column: str
-    read: Reader | None
+    read: ImageReader | None
 
     @classmethod
-    def of(cls, table: Table, column: str, read: Reader | None) -> Self:
+    def of(cls, table: Table, column: str, read: ImageReader | None) -> Self:
         if not isinstance(column, str):
             raise InputError(
                 f"images must be the name of a column, not {type(column).__name__}: "
@@ -80,9 +85,7 @@ class Regions:
         raw = table.raw(column)
         if isinstance(raw, str | os.PathLike):
             cells: list[Any] = [raw] * table.n
-        elif (
-            len(getattr(getattr(raw, "dtype", None), "shape", ())) >= 2
-        ):  # polars' Array, whose lists would be of pixels
+        elif _is_polars_array(raw):  # whose lists would be of pixels
             cells = [None if missing else image for image, missing in zip(raw.to_numpy(), raw.is_null(), strict=True)]
         else:
             cells = raw.to_list() if hasattr(raw, "to_list") else [raw[k] for k in range(table.n)]
@@ -144,7 +147,7 @@ class Regions:
             raise self.fault(
                 k,
                 f"is {' x '.join(map(str, size))}, as height x width x channels, but must be at least the patch's "
-                f"{height} x {width}, with {channels} channel{'s' * (channels > 1)}",
+                f"{height} x {width}, with {counted(channels, 'channel')}",
             )
         for top, left in (places * (size[0] - height + 1, size[1] - width + 1)).astype(int).tolist():
             patch = np.asarray(image[top : top + height, left : left + width])

@@ -2,26 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 
 from survstat._util.arguments import whole
 from survstat.curves import SurvivalCurves
-from survstat.formula import Design
+from survstat.data.rows import Rows
 from survstat.learners.heads.draws import DrawsHead
 from survstat.nn.gp.layers import DeepGP
-from survstat.nn.training.drawn import DrawnFit
-from survstat.nn.training.fit import checked_build, module_at_load
+from survstat.nn.training.drawn import DrawnFit, saved_cause_count
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
-from survstat.results.rows import Rows
+from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.results.codecs import Json
+from survstat.results.saving import Reader, require, saved, stored
+
+_MOST_LOG = 100  # in a saved file: the square of a larger parameter's exponential is of no use, and may overflow
 
 
-def checked_sizes(latent: Any, inducing: Any) -> tuple[int, int]:
-    return whole("latent", latent, least=1, most=32), whole("inducing", inducing, least=1, most=1000)
+def checked_sizes(latent: object, inducing: object) -> dict[str, int]:
+    return {
+        "latent": whole("latent", latent, least=1, most=32),
+        "inducing": whole("inducing", inducing, least=1, most=1000),
+    }
+
+
+def _saved_network(file: Reader) -> DeepGP:
+    module_at_load(file, needed=False)
+    sizes = file["_sizes"]
+    causes = saved_cause_count(file)
+    weights = saved_weights(file)
+    logs = [array for name, array in weights.items() if name.rpartition(".")[2].startswith("log_")]
+    require(all(np.abs(array).max(initial=0) <= _MOST_LOG for array in logs), "its kernels are not valid")
+    scale_varies = len(weights["second.mixing"]) > causes
+    inputs = file.sizes["columns"]
+    return checked_build(lambda: DeepGP(inputs, sizes["latent"], causes, sizes["inducing"], scale_varies), weights)
 
 
 def _posterior(network: DeepGP, head: DrawsHead, x: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -33,15 +51,36 @@ def _posterior(network: DeepGP, head: DrawsHead, x: np.ndarray, positions: np.nd
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DeepGPFit(DrawnFit):
-    """What `deepgp` returns. Its curves are posterior means, and have `bands`, `incidence_bands` and `std_err`."""
+    """What `deepgp` returns. Its curves are posterior means, and have `bands`, `incidence_bands` and `std_err`.
+
+    Attributes
+    ----------
+    network : torch.nn.Module
+        The two layers, with their variational posteriors and the fixed draws.
+
+    See Also
+    --------
+    deepgp : Fits one.
+    NetworkFit : The learning curve.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.nn.deepgp("Surv(time, status) ~ karno", veteran, "weibull", epochs=2)
+    >>> fit.dist
+    'weibull'
+    >>> fit.curves(veteran[:3]).std_err([30, 90]).shape
+    (3, 2)
+    """
 
     kind: ClassVar[str] = "deepgp"
 
-    network: DeepGP
+    network: DeepGP = field(metadata=saved(Weights(_saved_network)))
 
     @property
     def _format_version(self) -> int:
-        return 3 if self.network.spread_varies else 1
+        return 3 if self.network.scale_varies else 1
 
     def _description(self) -> tuple[str, dict[str, str]]:
         layers = "2, joined by {latent} latent variables; {inducing} inducing points in each"
@@ -51,14 +90,6 @@ class DeepGPFit(DrawnFit):
         posterior = partial(_posterior, self.network, self._head, self._scaling(rows.x))
         return self._head.curves(scores, rows.index, posterior=posterior)
 
-    @classmethod
-    def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> DeepGP:
-        module_at_load(network, False)
-        latent, points = checked_sizes(**values["sizes"])
-        causes = len(arrays["head_locations"])
-        if max(np.abs(array).max(initial=0) for name, array in arrays.items() if ".log_" in name) > 100:
-            raise ValueError("its kernels are not valid")
-        spread_varies = len(arrays["network.second.mixing"]) > causes
-        module = checked_build(lambda: DeepGP(len(design.names), latent, causes, points, spread_varies), arrays)
-        assert isinstance(module, DeepGP)
-        return module
+    @stored(Json(lambda raw, file: checked_sizes(**raw)))
+    def _sizes(self) -> dict[str, int]:
+        return self.network.sizes

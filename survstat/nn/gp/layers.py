@@ -13,17 +13,27 @@ from survstat.learners.heads.draws import DRAWS
 from survstat.nn.training.drawn import even_normals
 from survstat.nn.training.runtime import as_array, torch_threads
 
-_JITTER = 1e-6
-_LEVEL_PRIOR = 2.0  # the prior standard deviation of each intercept, in scales, and of each log scale
-_AMPLITUDE = 0.5  # the prior standard deviation that a process starts with, and then learns
-_SPREAD_AMPLITUDE = 0.125  # that of a log scale, which is smaller since most data have nearly one spread
+_JITTER = 1e-6  # added to the kernel's diagonal, since inducing points may coincide
+
+# Priors
+_LEVEL_PRIOR = 2.0  # the standard deviation of each intercept, in scales, and of each log scale
 _WISHART_POWER = 2.0  # an output with no effect keeps the uncertainty of about this many parameters
-_MOST_CLUSTERED = 5000
-_BAND_DRAWS = 400
+
+# Starting values. The posteriors start narrow, so that the first gradients are not drowned by their noise.
+_AMPLITUDE = 0.5  # a process's prior standard deviation
+_SCALE_AMPLITUDE = 0.125  # that of a log scale, which is smaller since most data have nearly one scale
+_PROCESS_SD = 0.1
+_LEVEL_SD = 0.02
+_NOISE_SD = 0.05  # between the layers
+_MOST_CLUSTERED = 5000  # rows, which are enough to place the inducing points
+_KMEANS_STEPS = 10
+
+_BAND_DRAWS = 400  # ten in each tail of a 95% band
+
+# The sizes of temporary arrays
 _AT_ONCE = 65_536  # rows x draws
-_PANEL = 48  # columns
-# The cells and the rows of a layer's temporary arrays
-_CACHED = 150_000
+_PANEL = 48  # columns of a Cholesky factor
+_CACHED = 150_000  # cells, which stay in the cache
 _FEWEST_ROWS = 1024
 
 
@@ -37,14 +47,14 @@ def _squares(values: Tensor, count: int) -> Tensor:
     return norms * norms
 
 
-class Gaussians(nn.Module):
+class GaussianPosteriors(nn.Module):
     """The posteriors of `count` vectors whose prior is standard normal. Each has a full covariance."""
 
-    def __init__(self, count: int, size: int, spread: float) -> None:
+    def __init__(self, count: int, size: int, sd: float) -> None:
         super().__init__()
         self.mean = _parameter(count, size)
-        self.log_spread = _parameter(count, size, fill=math.log(spread))
-        self.lean = _parameter(count, size, size)
+        self.log_spread = _parameter(count, size, fill=math.log(sd))  # of the Cholesky factors' diagonals
+        self.lean = _parameter(count, size, size)  # their entries below the diagonal, relative to it
 
     def _unscaled(self) -> Tensor:
         size = self.mean.shape[1]
@@ -56,11 +66,12 @@ class Gaussians(nn.Module):
         return self._unscaled() * (self.log_spread.exp() * scales)[..., None]
 
     def divergence(self) -> Tensor:
-        spreads = torch.linalg.vector_norm(self._unscaled(), dim=2) * self.log_spread.exp()
-        return ((spreads.square() + self.mean.square()).sum() - self.mean.numel()) / 2 - self.log_spread.sum()  # type: ignore[no-any-return]
+        """Kullback and Leibler's, from the prior."""
+        sds: Tensor = torch.linalg.vector_norm(self._unscaled(), dim=2) * self.log_spread.exp()
+        return ((sds.square() + self.mean.square()).sum() - self.mean.numel()) / 2 - self.log_spread.sum()
 
 
-class Layer(nn.Module):
+class SparseGPLayer(nn.Module):
     """Independent processes with one kernel, mixed by a matrix A, so that the outputs have covariance AA' k(u, u').
 
     k is a squared exponential with a length for each input, plus a linear kernel. A process is its whitened values at
@@ -73,7 +84,7 @@ class Layer(nn.Module):
         self.log_lengths = _parameter(inputs)
         self.log_slope = _parameter(1)
         self.mixing = nn.Parameter(torch.eye(len(amplitudes)).double() * torch.tensor(amplitudes, dtype=torch.float64))
-        self.values = Gaussians(len(amplitudes), points + inputs, 0.1)
+        self.values = GaussianPosteriors(len(amplitudes), points + inputs, _PROCESS_SD)
 
     def moments(self, u: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean and standard deviation of each process at rows of inputs, before mixing.
@@ -83,39 +94,44 @@ class Layer(nn.Module):
         inputs = max(u.shape[1], 1)
         count, size = self.values.mean.shape
         points = len(self.inducing)
-        curvature = (-2 * self.log_lengths).exp()[:, None] / inputs
-        identity = torch.eye(points, device=u.device).to(u)
-        pulls = self.inducing.T * curvature
-        halves = (self.inducing.T * pulls).sum(0) / -2
+        linear = size - points  # the number of slopes
+
+        # -|u - z|^2 / 2 in units of the lengths, for inducing points z, is u.z - |z|^2 / 2 - |u|^2 / 2.
+        precisions = (-2 * self.log_lengths).exp()[:, None] / inputs
+        scaled_points = self.inducing.T * precisions
+        point_terms = (self.inducing.T * scaled_points).sum(0) / -2
 
         def kernel(rows: Tensor) -> Tensor:
-            return torch.addmm(halves, rows, pulls).sub_((rows * rows) @ curvature, alpha=0.5).clamp_(max=0).exp_()
+            exponent = torch.addmm(point_terms, rows, scaled_points).sub_((rows * rows) @ precisions, alpha=0.5)
+            return exponent.clamp_(max=0).exp_()
 
-        root = torch.linalg.cholesky_ex(kernel(self.inducing) + _JITTER * identity)[0]
-        whiten = torch.linalg.solve_triangular(root.T, identity, upper=True)
-        scales = torch.cat([u.new_ones(points), (self.log_slope.exp() / math.sqrt(inputs)).expand(size - points)])
-        mean, slopes = (self.values.mean * scales).T.split([points, size - points])
-        # The roots are triangular, so each panel of their columns needs fewer inputs than the one before.
-        starts = range(_PANEL, size - points, _PANEL)
-        first, *rest = (
-            self.values.root(scales).transpose(0, 1).split(np.diff([-points, *starts, size - points]).tolist(), 2)
-        )
-        top, near = first.flatten(1).split([points, size - points])
-        far = {j: panel[points + j :].flatten(1) for j, panel in zip(starts, rest, strict=True)}
+        identity = torch.eye(points, device=u.device).to(u)
+        prior_root = torch.linalg.cholesky_ex(kernel(self.inducing) + _JITTER * identity)[0]
+        whiten = torch.linalg.solve_triangular(prior_root.T, identity, upper=True)
+        scales = torch.cat([u.new_ones(points), (self.log_slope.exp() / math.sqrt(inputs)).expand(linear)])
+        inducing_means, slope_means = (self.values.mean * scales).T.split([points, linear])
 
-        def some(rows: Tensor) -> tuple[Tensor, Tensor]:
+        # The posterior variance is |(whitened kernel, u) @ root|^2. The roots are lower triangular, so they are cut
+        # into panels of columns: only the first meets the kernel, and each later one needs fewer of the inputs.
+        starts = range(_PANEL, linear, _PANEL)
+        widths = np.diff([-points, *starts, linear]).tolist()
+        first_panel, *others = self.values.root(scales).transpose(0, 1).split(widths, 2)
+        first_on_kernel, first_on_inputs = first_panel.flatten(1).split([points, linear])
+        later_panels = {start: panel[points + start :].flatten(1) for start, panel in zip(starts, others, strict=True)}
+
+        def block(rows: Tensor) -> tuple[Tensor, Tensor]:
             whitened = kernel(rows) @ whiten
-            variance = (1 - _squares(whitened, 1)).clamp(min=_JITTER)
-            variance = variance + _squares((rows @ near).addmm_(whitened, top), count)
-            for j, panel in far.items():
-                variance = variance + _squares(rows[:, j:] @ panel, count)
-            return torch.addmm(rows @ slopes, whitened, mean), variance.sqrt()
+            unexplained = (1 - _squares(whitened, 1)).clamp(min=_JITTER)
+            variance = unexplained + _squares((rows @ first_on_inputs).addmm_(whitened, first_on_kernel), count)
+            for start, panel in later_panels.items():
+                variance = variance + _squares(rows[:, start:] @ panel, count)
+            return torch.addmm(rows @ slope_means, whitened, inducing_means), variance.sqrt()
 
-        step = max(_CACHED // near.shape[1], _FEWEST_ROWS)
+        step = max(_CACHED // first_on_inputs.shape[1], _FEWEST_ROWS)
         if len(u) <= step:
-            return some(u)
-        means, spreads = zip(*map(some, u.split(step)), strict=True)
-        return torch.cat(means), torch.cat(spreads)
+            return block(u)
+        means, sds = zip(*map(block, u.split(step)), strict=True)
+        return torch.cat(means), torch.cat(sds)
 
     def penalty(self) -> Tensor:
         """The divergence from the prior, and standard normal priors on the kernel's logarithms."""
@@ -125,23 +141,25 @@ class Layer(nn.Module):
 class DeepGP(nn.Module):
     """Its outputs are 0 at the covariate-free fit, and its locations are in units of that fit's scales.
 
-    The second layer has a process for each cause's location and then, if the `spread_varies`, for each log scale.
+    The second layer has a process for each cause's location and then, if the `scale_varies`, for each log scale.
     """
 
     projection: Tensor
     normals: Tensor
     band_normals: Tensor
 
-    def __init__(self, inputs: int, latent: int, causes: int, points: int, spread_varies: bool = True) -> None:
+    def __init__(self, inputs: int, latent: int, causes: int, points: int, scale_varies: bool = True) -> None:
         super().__init__()
-        amplitudes = [_AMPLITUDE] * causes + [_SPREAD_AMPLITUDE] * causes * spread_varies
-        self.first = Layer(inputs, points, [_AMPLITUDE] * latent)
-        self.second = Layer(latent, points, amplitudes)
-        self.levels = Gaussians(1, 2 * causes, 0.02)
-        self.log_noise = _parameter(1, fill=math.log(0.05))
+        amplitudes = [_AMPLITUDE] * causes
+        if scale_varies:
+            amplitudes += [_SCALE_AMPLITUDE] * causes
+        self.first = SparseGPLayer(inputs, points, [_AMPLITUDE] * latent)
+        self.second = SparseGPLayer(latent, points, amplitudes)
+        self.levels = GaussianPosteriors(1, 2 * causes, _LEVEL_SD)
+        self.log_noise = _parameter(1, fill=math.log(_NOISE_SD))
         self.log_gains = _parameter(latent)
         self.register_buffer("projection", torch.zeros(inputs, latent, dtype=torch.float64))
-        self.spread_varies = spread_varies
+        self.scale_varies = scale_varies
         self.sizes = {"latent": latent, "inducing": points}
         self._parts = [len(amplitudes), 2 * causes, latent, latent]  # of the normal numbers that make a draw
         for name, count in (("normals", DRAWS), ("band_normals", _BAND_DRAWS)):
@@ -157,10 +175,11 @@ class DeepGP(nn.Module):
             return
         distinct = x[np.sort(np.unique(x, axis=0, return_index=True)[1])]
         centres = distinct[np.arange(points) % len(distinct)]
-        for _ in range(10):
+        for _ in range(_KMEANS_STEPS):
             members = vq(x, centres)[0] == np.arange(points)[:, None]
             centres = (members @ x + centres) / (members.sum(axis=1, keepdims=True) + 1)
         _, lengths, axes = np.linalg.svd(x, full_matrices=False)
+        # An axis's sign is arbitrary. Fix it by a direction to which no axis is likely to be orthogonal.
         axes = axes[:latent] * np.sign(axes[:latent] @ np.sqrt(np.arange(x.shape[1]) + np.e))[:, None]
         with torch.no_grad():
             self.projection[:, : len(axes)] = torch.tensor(axes.T / np.maximum(lengths[:latent] / np.sqrt(len(x)), 1))
@@ -183,12 +202,13 @@ class DeepGP(nn.Module):
         return as_array(scores).T
 
     def _draw(self, x: Tensor, normals: Tensor) -> Tensor:
+        """Rows x (scores x draws), from standard normals that are draws x (rows or 1) x parts."""
         second, level, first, noise = normals.split(self._parts, 2)
-        mean, spread = self.first.moments(x)
-        z = (x @ self.projection) * self.log_gains.exp() + (mean + spread * first) @ self.first.mixing.T
+        mean, sd = self.first.moments(x)
+        z = (x @ self.projection) * self.log_gains.exp() + (mean + sd * first) @ self.first.mixing.T
         z = z + self.log_noise.exp() * noise
-        mean, spread = (part.unflatten(0, z.shape[:2]) for part in self.second.moments(z.flatten(0, 1)))
-        outputs = (mean + spread * second) @ self.second.mixing.T
+        mean, sd = (part.unflatten(0, z.shape[:2]) for part in self.second.moments(z.flatten(0, 1)))
+        outputs = (mean + sd * second) @ self.second.mixing.T
         levels = _LEVEL_PRIOR * (self.levels.mean + level @ self.levels.root()[0].T)
         outputs = nn.functional.pad(outputs, (0, levels.shape[2] - outputs.shape[2]))
         return (outputs + levels).permute(1, 2, 0).flatten(1)

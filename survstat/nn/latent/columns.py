@@ -11,22 +11,26 @@ from torch.nn.functional import cross_entropy, softplus
 
 from survstat.formula import Design
 from survstat.formula.coding import SINGLE
-from survstat.nn.training.inputs import Standardiser
+from survstat.nn.training.inputs import InputScaling
 
-# Any other kind of column is a factor's number of levels
+# The kinds of column. Any other kind is a factor's number of levels.
 REAL = 0
 BINARY = 1
+
+START_SD = 0.1  # of the random starting weights
 _DEGREES = 4  # of freedom, of Student's t
 _LEAST_SCALE = 0.1  # standard deviations: without it, a column with few values would have an unbounded density
+_LEAST_RATE = 1e-12  # keeps the log of a Bernoulli probability finite
 
 
 def factor_levels(design: Design) -> dict[int, tuple[str, ...]]:
     """The columns that hold a factor's codes, by position, and its levels."""
-    return {
-        start: coding.levels
-        for term, start in zip(design.expanded.terms, design.layout.starts, strict=False)
-        if (coding := design.codings.get(term.label)) and coding.contrast in SINGLE
-    }
+    levels = {}
+    for term, start in zip(design.expanded.terms, design.layout.starts, strict=False):
+        coding = design.codings.get(term.label)
+        if coding and coding.contrast in SINGLE:
+            levels[start] = coding.levels
+    return levels
 
 
 def column_kinds(design: Design, binary: Sequence[int]) -> list[int]:
@@ -36,11 +40,11 @@ def column_kinds(design: Design, binary: Sequence[int]) -> list[int]:
     return [max(len(levels[j]), 2) if j in levels else int(j in flags) for j in range(len(design.names))]
 
 
-def scaling_of(x: np.ndarray, weights: np.ndarray | None, kinds: Sequence[int]) -> Standardiser:
+def scaling_of(x: np.ndarray, weights: np.ndarray | None, kinds: Sequence[int]) -> InputScaling:
     """It leaves codes and binary columns as they are, unless they are constant."""
-    scaling = Standardiser.of(x, weights)
+    scaling = InputScaling.of(x, weights)
     real = np.array(kinds) == REAL
-    return Standardiser(np.where(real, scaling.centre, 0), np.where(real, scaling.factor, scaling.factor > 0))
+    return InputScaling(np.where(real, scaling.centre, 0), np.where(real, scaling.factor, scaling.factor > 0))
 
 
 def sources(design: Design) -> np.ndarray:
@@ -51,7 +55,7 @@ def sources(design: Design) -> np.ndarray:
     return uses.reshape(len(labels), len(terms))[:, design.assign]
 
 
-class Columns(nn.Module):
+class CovariateModel(nn.Module):
     """Given the latent variables: Student's t for numbers, Bernoulli for 0 and 1, and categorical for factors.
 
     A column has a *slot*, or one for each level if it is a factor.
@@ -64,14 +68,17 @@ class Columns(nn.Module):
         self.widths = np.maximum(own, 1)
         self.starts = self.widths.cumsum() - self.widths
         self.n_slots = int(self.widths.sum())
-        self.real, self.binary, self.factors = map(np.flatnonzero, (own == REAL, own == BINARY, own > BINARY))
-        self.slopes = nn.Parameter(0.1 * torch.randn(latent, self.n_slots))
+        self.real = np.flatnonzero(own == REAL)
+        self.binary = np.flatnonzero(own == BINARY)
+        self.factors = np.flatnonzero(own > BINARY)
+        self.slopes = nn.Parameter(START_SD * torch.randn(latent, self.n_slots))
         self.intercepts = nn.Parameter(torch.zeros(self.n_slots))
         self.log_scales = nn.Parameter(torch.zeros(len(self.real)))
 
     def slots(self, x: Tensor) -> Tensor:
         """Rows x slots, which are 0 where a value is missing."""
-        starts, last = (torch.tensor(part, device=x.device) for part in (self.starts, self.widths - 1))
+        starts = torch.tensor(self.starts, device=x.device)
+        last = torch.tensor(self.widths - 1, device=x.device)
         values = x.nan_to_num()
         levels = values.long().clamp_(min=0).minimum(last)
         return x.new_zeros(len(x), self.n_slots).scatter_(
@@ -91,7 +98,7 @@ class Columns(nn.Module):
         real = -(_DEGREES + 1) / 2 * (errors.square() / _DEGREES).log1p() - scale.log()
         total = (real * known[:, self.real]).sum(1)
         if len(self.binary):
-            rate = softplus(scores(self.starts[self.binary])) + 1e-12
+            rate = softplus(scores(self.starts[self.binary])) + _LEAST_RATE
             binary = torch.where(values[:, self.binary] > 0, (-(-rate).expm1()).log(), -rate)
             total = total + (binary * known[:, self.binary]).sum(1)
         for j in self.factors:

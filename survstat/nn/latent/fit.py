@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,29 +11,67 @@ import torch
 
 from survstat._util.arguments import whole
 from survstat._util.errors import InputError
-from survstat.formula import Design
+from survstat.data.types import Data
 from survstat.nn.latent.columns import BINARY, REAL, column_kinds
 from survstat.nn.latent.layers import DeepLatent
-from survstat.nn.training.drawn import DrawnFit
-from survstat.nn.training.fit import checked_build, module_at_load
+from survstat.nn.training.drawn import DrawnFit, saved_cause_count
 from survstat.nn.training.layers import layer_sizes
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
+from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.results.codecs import Json
 from survstat.results.fit import Env
+from survstat.results.saving import Reader, saved, stored
 
 
-def checked_sizes(latent: Any, hidden: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    if not (layers := layer_sizes(latent, "latent")):
+def checked_sizes(latent: object, hidden: object) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    layers = layer_sizes(latent, "latent")
+    if not layers:
         raise InputError("latent must have at least one layer")
     return layers, layer_sizes(hidden)
 
 
+def _read_sizes(raw: Any, file: Reader) -> dict[str, list[int]]:
+    latent, hidden = checked_sizes(raw["latent"], raw["hidden"])
+    binary = [whole("binary", j, least=0, most=file.sizes["columns"] - 1) for j in raw["binary"]]
+    return {"latent": list(latent), "hidden": list(hidden), "binary": binary}
+
+
+def _saved_network(file: Reader) -> DeepLatent:
+    module_at_load(file, needed=False)
+    sizes = file["_sizes"]
+    causes = saved_cause_count(file)
+    kinds = column_kinds(file.design, sizes["binary"])
+    return checked_build(lambda: DeepLatent(kinds, sizes["latent"], sizes["hidden"], causes), saved_weights(file))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DeepLatentFit(DrawnFit):
-    """What `deeplatent` returns. It predicts for any row that has at least one covariate."""
+    """What `deeplatent` returns. It predicts for any row that has at least one covariate.
+
+    Attributes
+    ----------
+    network : torch.nn.Module
+        The latent layers, the networks that infer them, and the fixed draws.
+
+    See Also
+    --------
+    deeplatent : Fits one.
+    NetworkFit : The learning curve.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> lung = ss.datasets.load("lung")
+    >>> fit = ss.nn.deeplatent("Surv(time, status) ~ age + meal.cal", lung, latent=2, epochs=2)
+    >>> fit.dist
+    'weibull'
+    >>> fit.predict({"age": [60, None], "meal.cal": [None, None]}, "risk").isna().tolist()
+    [False, True]
+    """
 
     kind: ClassVar[str] = "deeplatent"
 
-    network: DeepLatent
+    network: DeepLatent = field(metadata=saved(Weights(_saved_network)))
 
     def _description(self) -> tuple[str, dict[str, str]]:
         kinds = np.array(self.network.columns.kinds)
@@ -43,21 +81,35 @@ class DeepLatentFit(DrawnFit):
             "Latent layers": " under ".join(map(str, self.network.sizes["latent"])),
         }
 
-    def embed(self, newdata: Any = None, *, env: Env = None) -> pd.DataFrame:
-        """The mean of the latent layer next to the data, for each row of `newdata` or else each row used in the fit."""
+    def embed(self, newdata: Data | None = None, *, env: Env = None) -> pd.DataFrame:
+        """Place each row in the latent layer next to the data.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default, those used in the fit.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        DataFrame
+            The posterior means, with a column for each latent variable.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> fit = ss.nn.deeplatent("Surv(time, status) ~ age + meal.cal", lung, latent=2, epochs=2)
+        >>> fit.embed(lung[:3]).columns.tolist()
+        ['z1', 'z2']
+        """
         rows = self._rows_of(newdata, env)
         with torch_threads(1), torch.no_grad():
             means = as_array(self.network.encode(as_input(self._scaling(rows.x), self.network))[0])
-        means = np.where(np.reshape(getattr(rows, "complete", True), (-1, 1)), means, np.nan)
+        means = np.where(rows.complete[:, None], means, np.nan)
         return pd.DataFrame(means, rows.index, [f"z{k + 1}" for k in range(means.shape[1])])
 
-    @classmethod
-    def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> DeepLatent:
-        module_at_load(network, False)
-        sizes = values["sizes"]
-        causes = len(arrays["head_locations"])
-        latent, hidden = checked_sizes(sizes["latent"], sizes["hidden"])
-        kinds = column_kinds(design, [whole("binary", j, least=0, most=len(design.names) - 1) for j in sizes["binary"]])
-        module = checked_build(lambda: DeepLatent(kinds, latent, hidden, causes), arrays)
-        assert isinstance(module, DeepLatent)
-        return module
+    @stored(Json(_read_sizes))
+    def _sizes(self) -> dict[str, list[int]]:
+        return self.network.sizes

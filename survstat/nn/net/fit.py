@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError, ModelFileError
 from survstat._util.report import Summary
-from survstat.formula import Design
+from survstat.data.types import Data
 from survstat.learners import heads
 from survstat.learners.fit import ScoredFit
 from survstat.learners.heads.mixture import log_cured
-from survstat.nn.net.features import Features, Link
-from survstat.nn.net.scorer import Architecture, Scorer
-from survstat.nn.training.fit import NetworkFit, checked_build, module_at_load
+from survstat.nn.net.features import InputFeatures, OutputLink
+from survstat.nn.net.scorer import DenseArchitecture, Scorer
+from survstat.nn.training.fit import NetworkFit
 from survstat.nn.training.runtime import by_block
+from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.nn.training.wording import counted
+from survstat.results.codecs import Json, Part, Text
 from survstat.results.fit import Env
+from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_BREAKS_SHOWN = 12  # which fill a line of a summary
 
-def scores_of(scorer: Scorer, features: Features, link: Link, x: np.ndarray) -> np.ndarray:
+
+def scores_of(scorer: Scorer, features: InputFeatures, link: OutputLink, x: np.ndarray) -> np.ndarray:
     """Scores x rows, without the offset."""
     scores = np.empty((len(link.start), len(x)))
 
@@ -36,22 +42,56 @@ def scores_of(scorer: Scorer, features: Features, link: Link, x: np.ndarray) -> 
     return scores
 
 
+def _saved_network(file: Reader) -> Scorer:
+    shape = file["_architecture"]
+    head = file["_head"]
+    scores, outputs = file["_link"].basis.shape
+    require(type(head) is heads.NetworkLossSpec.named(file["loss"]).head, "its loss does not match its curves")
+    require(scores == head.size, "its outputs do not match its loss")
+    if shape.bins:
+        require(shape.bins == head.runs.shape[1] and outputs % shape.bins == 0, "its network does not match its bins")
+    inputs = file["_features"].width
+    trunk = module_at_load(file, shape.own)
+    if trunk is None:
+        return checked_build(lambda: Scorer(shape, inputs, outputs, scores), saved_weights(file)).double()
+    try:
+        return Scorer(shape, inputs, outputs, scores, trunk)
+    except InputError as error:
+        raise ModelFileError(str(error)) from error
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SurvnetFit(NetworkFit, ScoredFit):
-    """A neural network for censored times.
+    """What `survnet` returns: a neural network for censored times.
 
-    Attributes:
-        loss: Its name.
-        network: The trained layers. `network.trunks[0]` is the trained copy of a module of your own.
+    Attributes
+    ----------
+    loss : str
+        Its name.
+    network : torch.nn.Module
+        The trained layers. `network.trunks[0]` is the trained copy of a module of your own.
+
+    See Also
+    --------
+    survnet : Fits one.
+    NetworkFit : The learning curve.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> veteran = ss.datasets.load("veteran")
+    >>> fit = ss.survnet("Surv(time, status) ~ karno", veteran, breaks=[30, 90, 365], hidden=4, epochs=2)
+    >>> fit.loss, fit.breaks.tolist()
+    ('logistic', [30.0, 90.0, 365.0])
     """
 
     kind: ClassVar[str] = "survnet"
 
-    loss: str
-    network: Scorer
-    _architecture: Architecture
-    _features: Features
-    _link: Link
+    loss: str = field(metadata=saved(Text(lambda file: heads.NetworkLossSpec.table)))
+    network: Scorer = field(metadata=saved(Weights(_saved_network)))
+    _architecture: DenseArchitecture = field(metadata=saved(Json(lambda raw, file: DenseArchitecture(**raw), asdict)))
+    _features: InputFeatures = field(metadata=saved(Part(InputFeatures)))
+    _link: OutputLink = field(metadata=saved(Part(OutputLink, prefix="link_")))
 
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
         return scores_of(self.network, self._features, self._link, x)
@@ -59,10 +99,32 @@ class SurvnetFit(NetworkFit, ScoredFit):
     @property
     def breaks(self) -> np.ndarray:
         """The times at which its pieces or bins meet. It is empty if the loss has none."""
-        return np.zeros(0) if (breaks := self._head.breaks) is None else breaks
+        breaks = self._head.breaks
+        return np.zeros(0) if breaks is None else breaks
 
-    def parameters(self, newdata: Any = None, *, env: Env = None) -> pd.DataFrame:
-        """Each row's parameters of its family, named as in `survreg`, or its log hazard in each piece."""
+    def parameters(self, newdata: Data | None = None, *, env: Env = None) -> pd.DataFrame:
+        """Give each row's parameters of its family, or its log hazard in each piece.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default, those used in the fit.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        DataFrame
+            It has a column for each parameter, named as in `survreg`, or for each piece.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survnet("Surv(time, status) ~ karno", veteran, "weibull", hidden=4, epochs=2)
+        >>> fit.parameters(veteran[:3]).shape
+        (3, 2)
+        """
         head = self._head
         rows = self._rows_of(newdata, env)
         if not isinstance(head, heads.ParametricHead):
@@ -72,25 +134,68 @@ class SurvnetFit(NetworkFit, ScoredFit):
             return pd.DataFrame(self._scores(rows).T, rows.index, pieces)
         return pd.DataFrame(head.parameters(self._scores(rows)).T, rows.index, list(head.entry.names))
 
-    def cured(self, newdata: Any = None, *, env: Env = None) -> pd.Series:
-        """Each row's chance of never having the event, in a mixture."""
+    def cured(self, newdata: Data | None = None, *, env: Env = None) -> pd.Series:
+        """Give each row's chance of never having the event, with `loss="mixture"`.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default, those used in the fit.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survnet("Surv(time, status) ~ karno", veteran, "mixture", hidden=4, epochs=2)
+        >>> bool(fit.cured(veteran[:3]).max() < 0.2)
+        True
+        """
         if not isinstance(self._head, heads.MixtureHead):
             raise InputError(f"only loss='mixture' has a cured fraction, not {self.loss!r}")
         rows = self._rows_of(newdata, env)
         return pd.Series(np.exp(log_cured(self._scores(rows))), rows.index, name="cured")
 
     def summary(self) -> Summary:
+        """Describe the network, its training, and the importance of each term.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survnet("Surv(time, status) ~ karno", veteran, "weibull", hidden=4, epochs=2)
+        >>> str(fit.summary()).splitlines()[0]
+        'Neural network: Weibull'
+        """
         head = self._head
+        if isinstance(head, heads.ParametricHead):
+            title = head.entry.title
+        else:
+            title = heads.NetworkLossSpec.named(self.loss).title
         ramps = self._features.ramps.shape[1]
-        title = head.entry.title if isinstance(head, heads.ParametricHead) else heads.Network.table[self.loss].title
         weights = sum(weight.numel() for weight in self.network.parameters())
-        columns = self._features.width - ramps
-        facts = self._facts() | ({"Causes": ", ".join(self.causes)} if self.causes else {})
-        facts["Inputs"] = f"{columns:,} column{'s' * (columns != 1)}" + f" and {ramps:,} ramps" * bool(ramps)
+        facts = self._facts()
+        if self.causes:
+            facts["Causes"] = ", ".join(self.causes)
+        facts["Inputs"] = counted(self._features.width - ramps, "column")
+        if ramps:
+            facts["Inputs"] += f" and {ramps:,} ramps"
         facts["Network"] = f"{self._architecture.describe()}; {weights:,} weights"
-        if len(breaks := self.breaks):
-            shown = ", ".join(f"{time:.4g}" for time in breaks) if len(breaks) <= 12 else None
-            facts["Breaks"] = shown or f"{len(breaks):,}, from {breaks[0]:.4g} to {breaks[-1]:.4g}"
+        breaks = self.breaks
+        if len(breaks) > _MOST_BREAKS_SHOWN:
+            facts["Breaks"] = f"{len(breaks):,}, from {breaks[0]:.4g} to {breaks[-1]:.4g}"
+        elif len(breaks):
+            facts["Breaks"] = ", ".join(f"{time:.4g}" for time in breaks)
         facts |= self._training_facts()
         if not np.isnan(self.concordance.c):
             facts["Concordance"] = f"{self.concordance.c:.3f} on the training rows"
@@ -98,38 +203,22 @@ class SurvnetFit(NetworkFit, ScoredFit):
         return Summary(f"Neural network: {title}", facts, [table], notes, importance=self.importance)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the learning curve."""
+        """Draw the learning curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.survnet("Surv(time, status) ~ karno", veteran, hidden=4, epochs=2)
+        >>> ax = fit.plot()
+        """
         return self.plot_history(ax)
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        more, weights = self._network_state()
-        values |= more | {"loss": self.loss, "architecture": asdict(self._architecture)}
-        return values, arrays | weights | self._features.arrays() | self._link.arrays()
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        own = super()._restore(values, arrays, design)
-        use = heads.Network.named(values["loss"])
-        head = own["_head"]
-        shape = Architecture(**values["architecture"])
-        link = Link.restore(arrays, head.size)
-        if type(head) is not use.head:
-            raise ValueError("its loss does not match its curves")
-        if shape.bins and (shape.bins != head.runs.shape[1] or link.basis.shape[1] % shape.bins):
-            raise ValueError("its network does not match its bins")
-        features = Features.restore(arrays, len(design.names))
-        return own | {"loss": use.name, "_architecture": shape, "_features": features, "_link": link}
-
-    @classmethod
-    def _module(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any) -> Scorer:
-        shape = Architecture(**values["architecture"])
-        size, outputs = arrays["link_basis"].shape
-        trunk = module_at_load(network, shape.own)
-        inputs = len(design.names) + arrays["ramps"].shape[1]
-        if trunk is None:
-            return checked_build(lambda: Scorer(shape, inputs, outputs, size), arrays).double()  # type: ignore[return-value]
-        try:
-            return Scorer(shape, inputs, outputs, size, trunk)
-        except InputError as error:
-            raise ModelFileError(str(error)) from error

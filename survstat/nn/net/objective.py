@@ -3,15 +3,22 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from survstat.learners.heads import Loss, LossHead, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads import (
+    Loss,
+    LossHead,
+    case_weights,
+    outcomes_of,
+)
 from survstat.learners.heads.parametric import best_near
-from survstat.nn.net.features import Features, Link
+from survstat.nn.net.features import InputFeatures, OutputLink
 from survstat.nn.net.perceptrons import WindowDropout
 from survstat.nn.net.scorer import Scorer
 from survstat.nn.training.autograd import array_loss
@@ -48,12 +55,10 @@ class EnsembleObjective:
     def __init__(
         self,
         scorer: Scorer,
-        features: Features,
-        link: Link,
+        features: InputFeatures,
+        link: OutputLink,
         head: LossHead,
-        x: np.ndarray,
-        targets: Targets,
-        offset: np.ndarray | None,
+        rows: Rows,
         splits: Sequence[Split],
         smoothing: float,
         random: np.random.Generator,
@@ -61,14 +66,16 @@ class EnsembleObjective:
         self.scorer = scorer
         self.link = link
         self.head = head
-        self.offset = offset
+        self.offset = rows.offset
         self.smoothing = smoothing
         self.runs = head.runs
         self.dropout = WindowDropout(scorer.dropout) if scorer.dropout else None
-        self.targets = targets
-        if targets.weights is not None:
+        x = rows.x
+        outcomes = outcomes_of(rows)
+        self.outcomes = outcomes
+        if outcomes.weights is not None:
             fitted = np.concatenate([split.fitting for split in splits])
-            self.targets = targets._replace(weights=targets.weights / targets.weights[fitted].mean())
+            self.outcomes = replace(outcomes, weights=outcomes.weights / outcomes.weights[fitted].mean())
         blocks = [as_input(features(x[first : first + _BLOCK]), scorer) for first in range(0, len(x), _BLOCK)]
         self.inputs = torch.cat(blocks)
         self.basis = as_input(link.basis, scorer).expand(scorer.members, -1, -1)
@@ -76,18 +83,18 @@ class EnsembleObjective:
         self.rows_in_slots = _padded(self.fitting)
         self.slots = np.arange(self.rows_in_slots.shape[1])
         self.held_out = [split.held_out for split in splits]
-        self.held_out_losses = [self._loss(self.targets.take(rows)) for rows in self.held_out if len(rows)]
-        if len(splits) > 1 or smoothing or offset is not None:  # otherwise the link has the start already
+        self.held_out_losses = [self._loss(self.outcomes.take(own)) for own in self.held_out if len(own)]
+        if len(splits) > 1 or smoothing or rows.offset is not None:  # otherwise the link has the start already
             starts = np.array([self._start(split.fitting) for split in splits])
             scorer.bias.data.copy_(as_input((starts - link.start) / link.units, scorer))
 
     def _start(self, rows: np.ndarray) -> np.ndarray:
         """A member's own fit without covariates, so that it never starts from the outcomes that judge it."""
-        targets = self.targets.take(rows)
-        start = self.head.start(targets).copy()
+        outcomes = self.outcomes.take(rows)
+        start = self.head.start(outcomes).copy()
         if self.offset is not None:
             start[0] -= self.offset[rows].mean()
-        return best_near(self._loss(targets), start, _START_RADIUS, targets) if self.smoothing else start
+        return best_near(self._loss(outcomes), start, _START_RADIUS, outcomes) if self.smoothing else start
 
     def _standard_scores(self, rows: np.ndarray, dropout: WindowDropout | None = None) -> torch.Tensor:
         """Members x scores x rows, for members x rows: the scores' distances from the link's start, in its units."""
@@ -102,16 +109,16 @@ class EnsembleObjective:
             scores[0] += self.offset[rows]
         return scores
 
-    def _loss(self, targets: Targets) -> Loss:
+    def _loss(self, outcomes: Rows) -> Loss:
         """The head's, with the penalty on steps between neighbouring log hazards."""
-        loss = self.head.loss(targets)
+        loss = self.head.loss(outcomes)
         runs = self.runs
 
         def smoothed(scores: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = loss(scores)
             steps = np.diff(scores[runs], axis=1)
             steps_per_row = max(steps[..., 0].size, 1)
-            step_gradient = steps * (2 * self.smoothing / steps_per_row * targets.case_weights)
+            step_gradient = steps * (2 * self.smoothing / steps_per_row * case_weights(outcomes))
             gradient[runs[:, 1:]] += step_gradient
             gradient[runs[:, :-1]] -= step_gradient
             return value + float(np.vdot(step_gradient, steps)) / 2, gradient
@@ -131,7 +138,7 @@ class EnsembleObjective:
                 rows = table[member, used]
                 if not len(rows):
                     continue
-                value, gradient = self._loss(self.targets.take(rows))(self._scores(standard[member][:, used], rows))
+                value, gradient = self._loss(self.outcomes.take(rows))(self._scores(standard[member][:, used], rows))
                 gradient *= (self.link.units / len(rows) / members)[:, None]
                 steepness = members * math.sqrt(np.vdot(gradient, gradient) * len(rows))
                 if clip and steepness > _STEEPEST:
@@ -152,7 +159,7 @@ class EnsembleObjective:
             self.held_out_losses, as_array(torch.cat(blocks, 2)), self.held_out, strict=True
         ):
             total += loss(self._scores(standard[:, : len(rows)], rows))[0]
-        return total / float(self.targets.case_weights[np.concatenate(self.held_out)].sum())
+        return total / float(case_weights(self.outcomes)[np.concatenate(self.held_out)].sum())
 
     @torch.enable_grad()
     def solve(self) -> bool:

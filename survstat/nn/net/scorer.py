@@ -17,16 +17,23 @@ from survstat.nn.training.runtime import as_array, as_input
 
 _MOST_MEMBERS = 50
 _MOST_WEIGHTS = 200_000_000
+_MOST_OUTPUTS = 10_000  # causes or bins, as a saved file may claim
+_TIME_RANGE = 1.7  # about sqrt(3), so that the time input has unit variance, as the others do
 _BLOCK = 4096  # members x rows x bins, evaluated at once
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture:
+class DenseArchitecture:
     """The dense layers. Making one checks the arguments.
 
-    Attributes:
-        causes: If above 1, the last hidden layer is DeepHit's: one for each cause, which sees the inputs too.
-        bins: If above 0, time is an input, and the network is run once for each of this many bins.
+    Attributes
+    ----------
+    causes : int
+        If above 1, the last hidden layer is DeepHit's: one for each cause, which sees the inputs too.
+    bins : int
+        If above 0, time is an input, and the network is run once for each of this many bins.
+    own : bool
+        Whether the user's module comes before them.
     """
 
     hidden: tuple[int, ...]
@@ -44,33 +51,37 @@ class Architecture:
             activation=choice("activation", self.activation, list(ACTIVATIONS)),
             dropout=dropout_rate(self.dropout),
             ensemble=whole("ensemble", self.ensemble, least=1, most=_MOST_MEMBERS),
-            causes=whole("causes", self.causes, least=1, most=10_000),
-            bins=whole("bins", self.bins, least=0, most=10_000),
+            causes=whole("causes", self.causes, least=1, most=_MOST_OUTPUTS),
+            bins=whole("bins", self.bins, least=0, most=_MOST_OUTPUTS),
             own=flag("own", self.own),
         )
 
     def describe(self) -> str:
-        sizes = ", ".join(map(str, self.hidden))
-        layers = f"hidden layer{'s' * (len(self.hidden) > 1)} of {sizes} ({self.activation})" if sizes else ""
-        text = ", then ".join(filter(None, ["your module" * self.own, layers])) or "no hidden layer"
-        return text + f"; the mean of {self.ensemble}" * (self.ensemble > 1)
+        parts = ["your module"] if self.own else []
+        if self.hidden:
+            layers = "hidden layers" if len(self.hidden) > 1 else "hidden layer"
+            parts.append(f"{layers} of {', '.join(map(str, self.hidden))} ({self.activation})")
+        text = ", then ".join(parts) or "no hidden layer"
+        return f"{text}; the mean of {self.ensemble}" if self.ensemble > 1 else text
 
 
 class Scorer(torch.nn.Module):
-    """From members x rows x inputs to members x rows x outputs. `bias` is for `Link`.
+    """From members x rows x inputs to members x rows x outputs. `bias` is for `OutputLink`.
 
-    Attributes:
-        trunks: The trained copies of the user's module, one for each member.
+    Attributes
+    ----------
+    trunks : ModuleList
+        The trained copies of the user's module, one for each member.
     """
 
     def __init__(
-        self, shape: Architecture, inputs: int, outputs: int, scores: int, trunk: torch.nn.Module | None = None
+        self, shape: DenseArchitecture, inputs: int, outputs: int, scores: int, trunk: torch.nn.Module | None = None
     ) -> None:
         super().__init__()
         self.members = shape.ensemble
         self.bins = shape.bins
         self.dropout = shape.dropout
-        width = inputs + bool(self.bins)
+        width = inputs + 1 if self.bins else inputs
         like = torch.zeros(0, dtype=torch.float32)
         if trunk is not None:
             like = next(trunk.parameters(), like)
@@ -79,7 +90,8 @@ class Scorer(torch.nn.Module):
             width = _width_of(trunk, torch.zeros(2, width, dtype=like.dtype, device=like.device))
         hidden = [*shape.hidden[:-1], *(units * shape.causes for units in shape.hidden[-1:])]
         sizes = [width, *hidden, outputs // max(self.bins, 1)]
-        if (count := self.members * sum(a * b for a, b in pairwise(sizes))) > _MOST_WEIGHTS:
+        count = self.members * sum(before * after for before, after in pairwise(sizes))
+        if count > _MOST_WEIGHTS:
             raise InputError(f"hidden and ensemble make {count:,} weights, above the limit of {_MOST_WEIGHTS:,}")
         self.bias = torch.nn.Parameter(torch.zeros(self.members, scores))
         self.dense = Perceptrons(self.members, sizes, shape.activation, shape.causes > 1)
@@ -89,7 +101,9 @@ class Scorer(torch.nn.Module):
     def features(self, x: Tensor) -> Tensor:
         """What the dense layers are given."""
         if self.bins:
-            times = torch.linspace(-1.7, 1.7, self.bins, dtype=torch.float32, device=x.device).to(x.dtype)
+            times = torch.linspace(-_TIME_RANGE, _TIME_RANGE, self.bins, dtype=torch.float32, device=x.device).to(
+                x.dtype
+            )
             x = torch.cat([x.repeat_interleave(self.bins, 1), times.repeat(*x.shape[:2])[..., None]], 2)
         if not self.trunks:
             return x

@@ -2,51 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
 
-from survstat.models.cox.fitter import coxph
-from survstat.nn.rnn.fitter import build_network, sizes_of, train_network
+from survstat.data.surv_ties import NearTies
+from survstat.models.cox.estimate import fit_cox
+from survstat.nn.rnn.inputs import TrainingLog
 from survstat.nn.rnn.log import TIMING
-from survstat.nn.rnn.network import Stretches
-from survstat.nn.rnn.problem import Problem
+from survstat.nn.rnn.training import SessionTrainer
 from survstat.nn.training.runtime import as_input
 
 _RIDGE = 1.0  # for columns that are nearly collinear, as the timing's are in short logs
+_LEAST_SD = 1e-9  # a standardised input that varies less is constant, but for rounding
 
 
-def cox_gaps(problem: Problem, horizon: float) -> np.ndarray:
+def cox_gaps(log: TrainingLog, horizon: float) -> np.ndarray:
     """From a Cox model of every gap, on its session's timing and the user's mean inputs up to then."""
-    sessions = problem.sessions
-    frame = problem.frame
-    x = problem.inputs
-    means = pd.DataFrame(x).groupby(sessions.user).cumsum().to_numpy() / (sessions.turn[:, None] + 1)
-    table = pd.DataFrame(np.c_[means, x[:, -len(TIMING) :]]).add_prefix("x")
-    table = table.loc[:, table.std() > 1e-9]
-    data = table.iloc[frame.rows].assign(gap=frame.y.time, returned=frame.y.event)
-    ridge = _RIDGE * float(problem.weights[frame.rows].mean())
-    fit = coxph("Surv(gap, returned) ~ .", data, weights=frame.weights, robust=False, ridge=ridge)
+    sessions = log.sessions
+    frame = log.frame
+    means = pd.DataFrame(log.inputs).groupby(sessions.user).cumsum().to_numpy() / (sessions.turn[:, None] + 1)
+    x = np.c_[means, log.inputs[:, -len(TIMING) :]]
+    x = x[:, x.std(axis=0) > _LEAST_SD]
+    rows = frame.tied(NearTies.of(frame.y)).detached().with_x(x[frame.rows])
+    cox = fit_cox(rows, ridge=_RIDGE * float(log.weights[frame.rows].mean()))
     absence = sessions.absence
-    gaps = fit.curves(table.iloc[sessions.latest]).conditional(absence)._rmst((absence + horizon)[None])[0]
+    gaps = cox.curves(x[sessions.latest], sessions.users).conditional(absence)._rmst((absence + horizon)[None])[0]
     return np.fmax(gaps, absence)  # NaN where the model gives so long an absence no chance: then, due at once
 
 
-def squared_error_gaps(problem: Problem, given: Mapping[str, Any], random: np.random.Generator) -> np.ndarray:
+def squared_error_gaps(trainer: SessionTrainer, random: np.random.Generator) -> np.ndarray:
     """From the same network, trained by squared error on the gaps that ended. None is put below the absence."""
-    sessions = problem.sessions
-    gaps = sessions.gaps.time / problem.unit
-    weights = problem.weights * sessions.gaps.event
-    start = np.average(gaps, weights=weights * ~problem.held_out, keepdims=True)
-    module = build_network(problem, given, start, start, 0, random)
+    log = trainer.log
+    sessions = log.sessions
+    gaps = sessions.gaps.time / log.unit
+    weights = log.weights * sessions.gaps.event
+    mean_gap = np.average(gaps, weights=weights * ~log.held_out, keepdims=True)
+    module = trainer.new_network(mean_gap, mean_gap, 0, random)
 
     def loss(outputs: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-        errors = (outputs[:, 0] - as_input(gaps[rows], module)) / start.item()
+        errors = (outputs[:, 0] - as_input(gaps[rows], module)) / mean_gap.item()
         return errors**2 @ as_input(weights[rows] / weights[rows].sum(), module)
 
-    train_network(module, problem, {**given, "callbacks": ()}, loss, weights, random=random, label="baseline")
-    outputs = Stretches.of(sessions.turn, sizes_of(given).history).outputs(module, problem.inputs)
-    return np.maximum(outputs[sessions.latest, 0] * problem.unit, sessions.absence)
+    trainer.without_callbacks().train(module, loss, weights, random, "baseline")
+    return np.maximum(trainer.outputs(module)[sessions.latest, 0] * log.unit, sessions.absence)

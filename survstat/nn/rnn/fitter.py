@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,37 +12,51 @@ import torch
 
 from survstat._util.arguments import choice, generator
 from survstat._util.errors import InputError, Note, holding_warnings, warn
+from survstat.data.row_arguments import RowArgument
+from survstat.data.rows import Rows
 from survstat.data.surv import Surv
-from survstat.fitting.calls import describe_call
+from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import check_response
-from survstat.learners.heads import ParametricHead, Targets
+from survstat.fitting.declaration import Call, Declaration
+from survstat.learners.heads import (
+    ParametricHead,
+    case_weights,
+    outcome_rows,
+    outcomes_of,
+)
 from survstat.models.survreg.families import FAMILIES
 from survstat.nn.rnn.fit import ReturnFit
 from survstat.nn.rnn.gaps import DISTS, gap_scores, head_of, time_unit
-from survstat.nn.rnn.log import Columns
-from survstat.nn.rnn.network import Architecture, Recurrent, SessionLoss, Stretches, train_on_sessions
-from survstat.nn.rnn.problem import Problem
+from survstat.nn.rnn.training import SessionTrainer
 from survstat.nn.training.autograd import head_loss
 from survstat.nn.training.callbacks import Callback
-from survstat.nn.training.fit import own_module
-from survstat.nn.training.prescored import held_out_concordance
-from survstat.nn.training.runtime import device_of, seeded
-from survstat.nn.training.trainer import Run, Schedule
+from survstat.nn.training.prescored import held_out_concordance, scores_in
+from survstat.nn.training.trainer import Run
 from survstat.results.fit import Env
-from survstat.results.rows import Counts, Training
+from survstat.results.rows import Counts
 
-Given = Mapping[str, Any]  # `survrnn`'s arguments, which its baselines share
-_CLIP = 5.0
-_STEEPEST = 50  # the most that a fixed shape may add to the log hazard over a gap
+if TYPE_CHECKING:
+    from survstat.nn.rnn.log import Moment
+
+_STEEPEST = 50  # the most that a fixed shape may add to the log hazard over a gap, which keeps single precision finite
 
 
+@Declaration(
+    left_side=False,
+    columns=dict.fromkeys(("user", "time", "duration"), RowArgument("unread")),
+    cluster_by=lambda arguments: arguments["user"],
+    keep_missing="any",
+    indivisible="an event log cannot be divided or resampled by rows, since a row's outcome is the time of the user's "
+    "next: compare survrnn's settings with survstat.nn.backtest_returns, or evaluate a fit on other users",
+)
 def survrnn(
+    call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     *,
     user: str,
     time: str,
-    end: Any = None,
+    end: Moment | None = None,
     duration: str | None = None,
     dist: str | None = None,
     shape: str | float = "varying",
@@ -59,64 +72,118 @@ def survrnn(
     validation: float | None = 0.2,
     patience: int | None = 8,
     callbacks: Sequence[Callback] | Callback | None = (),
-    weights: Any = None,
-    subset: Any = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
-    device: Any = None,
+    device: torch.device | str | None = None,
     seed: int | None = 0,
     verbose: bool | None = False,
 ) -> ReturnFit:
-    """Fit a recurrent network for the gap from each session to the user's next, after Grob et al. (2018).
+    """Fit a recurrent network for the gap from each session to the user's next.
 
     After each session the network gives the distribution of the gap. Each user's last gap is censored at `end`.
 
-    Args:
-        formula: The features of a row, with nothing before the ~. The timing of sessions is always an input, so
-            "~ 1" will do.
-        data: The log, in any order. A user's rows with the same time are one session, with their mean features.
-        user, time: Its columns. Times are numbers or dates; gaps between dates are in days.
-        end: When observation ends; by default, with the log. Later rows play no part.
-        duration: A column of the sessions' lengths, if gaps are to run from their ends.
-        dist: The family of the gaps: "gompertz", "lognormal" or "piecewise". By default a network is trained for each,
-            and the one with the best likelihood on the held-out users is kept.
-        shape: Of Gompertz's hazard, exp(score + shape * gap). "varying" has the network give it. "shared" learns one
-            for all, and a number fixes it, per unit of time; these two imply that family.
-        hidden, layers: The units in each layer, and the number of LSTM layers.
-        history: The network reads at least this many earlier sessions, if there are as many, and under twice as many.
-        network: A module in the place of the LSTM, from sequences x sessions x `hidden` to the same. It is copied.
-        dropout: Of the recurrent layer's outputs.
-        batch_size: The sequences in a step. By default a sixteenth of them, kept from 16 to 256.
-        validation: The share of users who are held out to decide when to stop.
-        epochs, learning_rate, weight_decay, patience, callbacks, verbose: As in `Schedule`.
-        weights: Case weights, for the gaps that follow the rows. A session of weight 0 is still read as history.
-        subset: The rows that make up the log.
-        env: Outside variables and functions that the formula names.
-        device: Where PyTorch trains.
-        seed: For the split, the starting weights and the batches.
+    Parameters
+    ----------
+    formula : str
+        The features of a row, with nothing before the ~. The timing of sessions is always an input, so "~ 1" will do.
+    data : DataFrame
+        The log, in any order. A user's rows with the same time are one session, with their mean features.
+    user, time : str
+        Its columns. Times are numbers or dates; gaps between dates are in days.
+    end : number, date or str, optional
+        When observation ends; by default, with the log. Later rows play no part.
+    duration : str, optional
+        A column of the sessions' lengths, as timedeltas or as numbers in the unit of the gaps. Gaps then run from the
+        sessions' ends.
+    dist : {"gompertz", "lognormal", "piecewise"}, optional
+        The family of the gaps. By default a network is trained for each, and the one with the best likelihood on the
+        held-out users is kept.
+    shape : "varying", "shared" or float
+        Of Gompertz's hazard, exp(score + shape * gap). "varying" has the network give it. "shared" learns one for all,
+        and a number fixes it, per unit of time; these two imply that family.
+    hidden, layers : int
+        The units in each layer, and the number of LSTM layers.
+    history : int
+        The network reads at least this many earlier sessions, if there are as many, and under twice as many.
+    network : torch.nn.Module, optional
+        A layer in the place of the LSTM, from sequences x sessions x `hidden` to the same, such as
+        `torch.nn.GRU(32, 32, batch_first=True)`. It is copied. One that looks ahead is refused.
+    dropout : float
+        The share of the recurrent layer's outputs that each training step leaves out.
+    epochs : int
+        The most times that every session is used.
+    batch_size : int, optional
+        The sequences in a step. By default it is a sixteenth of them, from 16 to 256.
+    learning_rate, weight_decay : float
+        AdamW's step size, and its decay of the weight matrices.
+    validation : float or None
+        The share of users who are held out to decide when to stop.
+    patience : int or None
+        Stop after this many epochs with no better validation loss. None runs them all.
+    callbacks : callable or sequence of callables, optional
+        Functions that are given each `Epoch`, such as `Log()` and `Checkpoint(path)`.
+    weights : str or array-like, optional
+        Case weights, for the gaps that follow the rows. A session of weight 0 is still read as history.
+    subset : str or array-like, optional
+        The rows that make up the log, as a column name, a mask or positions.
+    env : mapping, optional
+        Outside variables and functions that the formula names.
+    device : str or torch.device, optional
+        Where PyTorch trains.
+    seed : int or None
+        For the split, the starting weights and the batches.
+    verbose : bool or None
+        True shows a progress bar at once, False once training has proved long, and None never.
+
+    Returns
+    -------
+    ReturnFit
+        It has `forecast` and `wait_curves` by user, `curves` and `predict` by row, `summary` and `save`.
+
+    See Also
+    --------
+    backtest_returns : Its scores on a later window, beside three baselines.
+    simulate_visits : A log with a known signal.
+
+    References
+    ----------
+    Grob, G. L., Cardoso, A., Liu, C. H. B., Little, D. A. and Chamberlain, B. P. (2018). A recurrent neural network
+    survival model: predicting web user return time. ECML PKDD.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> log = ss.nn.simulate_visits(20)
+    >>> fit = ss.nn.survrnn("~ rating", log, user="user", time="time", dist="gompertz", hidden=4, epochs=2)
+    >>> fit.forecast(log, within=30).columns.tolist()
+    ['last_seen', 'absence', 'wait', 'gap', 'median_wait', 'p_return']
     """
-    given = dict(locals())
     random = generator(seed)
-    dists = _families(dist, sizes_of(given))
-    problem = problem_of(given, random)
-    if len(dists) > 1 and problem.frame.y.upper.min() == 0:  # as when a session lasts until the next
-        dists = [name for name in dists if "event at 0" in FAMILIES[name].takes]
+    trainer = SessionTrainer.of(call, random)
+    dists = _families(dist, trainer)
     if len(dists) == 1:
-        return _fit(problem, given, dists[0], random, callbacks)
-    best = min((_trial(problem, given, name, copy.deepcopy(random)) for name in dists), key=lambda trial: trial.loss)
+        return _fit(trainer, dists[0], random, call.text)
+    trials = [_trial(trainer.without_callbacks(), name, copy.deepcopy(random), call.text) for name in dists]
+    best = min(trials, key=lambda trial: trial.loss)
     if callbacks:  # which are to see one training, that of the fit that is returned
-        return _fit(problem, given, best.fit.dist, random, callbacks)
+        return _fit(trainer, best.fit.dist, random, call.text)
     for note in best.notes:
         warn(*note)
     return best.fit
 
 
-def _families(dist: str | None, sizes: Architecture) -> list[str]:
+def _families(dist: str | None, trainer: SessionTrainer) -> list[str]:
     """Those to choose from."""
-    if sizes.shape == "varying":
-        return list(DISTS) if dist is None else [choice("dist", dist, DISTS)]
-    if dist not in (None, "gompertz"):
-        raise InputError(f"shape is for dist='gompertz', not {dist!r}")
-    return ["gompertz"]
+    if trainer.sizes.shape != "varying":
+        if dist not in (None, "gompertz"):
+            raise InputError(f"shape is for dist='gompertz', not {dist!r}")
+        return ["gompertz"]
+    if dist is not None:
+        return [choice("dist", dist, DISTS)]
+    if trainer.log.frame.y.upper.min() == 0:  # as when a session lasts until the next
+        return [name for name in DISTS if "event at 0" in FAMILIES[name].takes]
+    return list(DISTS)
 
 
 class _Trial(NamedTuple):
@@ -125,116 +192,74 @@ class _Trial(NamedTuple):
     notes: list[Note]  # its warnings
 
 
-def _trial(problem: Problem, given: Given, dist: str, random: np.random.Generator) -> _Trial:
+def _trial(trainer: SessionTrainer, dist: str, random: np.random.Generator, call: str) -> _Trial:
     with holding_warnings() as notes:
-        fit = _fit(problem, given, dist, random, ())
-    held_out = problem.held_out[problem.frame.rows]
-    rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(held_out))
-    scores = np.ascontiguousarray(fit._rows("the choice of a family").extra["scores"][rows].T)
-    loss = fit._head.loss(Targets.of(problem.frame).take(rows))(scores)[0]
+        fit = _fit(trainer, dist, random, call)
+    rows = fit._rows("the choice of a family")
+    held_out = trainer.log.held_out[trainer.log.frame.rows]
+    if held_out.any():
+        rows = rows.take(np.flatnonzero(held_out))
+    loss = fit._head.loss(rows)(scores_in(rows))[0]
     return _Trial(fit, np.inf if np.isnan(loss) else loss, notes)
 
 
-def _fit(problem: Problem, given: Given, dist: str, random: np.random.Generator, callbacks: Any) -> ReturnFit:
+def _fit(trainer: SessionTrainer, dist: str, random: np.random.Generator, call: str) -> ReturnFit:
     """Train the network for one family."""
-    sizes = sizes_of(given)
-    sessions = problem.sessions
-    frame = problem.frame
-    unit = problem.unit
+    log = trainer.log
+    shape = trainer.sizes.shape
+    sessions = log.sessions
+    frame = log.frame
     check_response(frame.y, "survrnn", FAMILIES[dist].takes)
-    head = head_of(dist, Targets.of(frame))
-    targets = Targets(Surv(sessions.gaps.time / time_unit(head, unit), sessions.gaps.event), problem.weights)
-    start, steps = _start(head, targets.take(np.flatnonzero((problem.weights > 0) & ~problem.held_out)), sizes, unit)
-    module = build_network(problem, given, start, steps, int(sizes.shape != "varying"), random)
-    module.shared.requires_grad_(sizes.shape == "shared")
+    head = head_of(dist, frame)
+    outcomes = outcome_rows(Surv(sessions.gaps.time / time_unit(head, log.unit), sessions.gaps.event), log.weights)
+    start, steps = _start(head, outcomes.take(np.flatnonzero((log.weights > 0) & ~log.held_out)), shape, log.unit)
+    module = trainer.new_network(start, steps, 0 if shape == "varying" else 1, random)
+    module.shared.requires_grad_(shape == "shared")
 
     def fit_of(run: Run) -> ReturnFit:
         trained = copy.deepcopy(module).cpu().double().eval()
-        outputs = Stretches.of(sessions.turn, sizes.history).outputs(trained, problem.inputs)
-        scores = gap_scores(head, outputs, unit)[frame.rows]
-        held_out = np.flatnonzero(problem.held_out[frame.rows])
+        scores = gap_scores(head, trainer.outputs(trained), log.unit)[frame.rows]
+        held_out = np.flatnonzero(log.held_out[frame.rows])
         return ReturnFit(
-            call=describe_call(survrnn, given),
+            call=call,
             counts=Counts.of(frame),
             converged=run.converged,
             design=frame.design,
             network=trained,
-            validation_concordance=held_out_concordance(Targets.of(frame), head.risk(scores.T), held_out),
+            validation_concordance=held_out_concordance(outcomes_of(frame), head.risk(scores.T), held_out),
             n_users=len(sessions.users),
             horizon=sessions.end - float(sessions.start.min()),
-            _training=replace(Training.of(frame), extra={"scores": scores}),
+            _training=frame.detached().with_columns(scores=scores),
             _run=run,
             _head=head,
-            _scaling=problem.scaling,
-            _columns=Columns(given["user"], given["time"], given["duration"]),
-            _sizes=sizes,
-            _unit=unit,
+            _scaling=log.scaling,
+            _columns=log.columns,
+            _sizes=trainer.sizes,
+            _unit=log.unit,
             _dates=sessions.clock.dates,
-            _own=given["network"] is not None,
+            _own=trainer.own is not None,
         )
 
     def loss(outputs: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-        return head_loss(head, outputs, targets.take(rows))
+        return head_loss(head, outputs, outcomes.take(rows))
 
-    options = {"random": random, "snapshot": fit_of, "label": f"survrnn, {dist}"}
-    return fit_of(train_network(module, problem, {**given, "callbacks": callbacks}, loss, problem.weights, **options))
-
-
-def sizes_of(given: Given) -> Architecture:
-    if given["network"] is not None and given["layers"] != 1:
-        raise InputError("layers has no meaning with network, which takes the place of the LSTM")
-    return Architecture(**{field.name: given[field.name] for field in fields(Architecture)})
+    return fit_of(trainer.train(module, loss, log.weights, random, f"survrnn, {dist}", fit_of))
 
 
-def problem_of(given: Given, random: np.random.Generator) -> Problem:
-    options = {name: given[name] for name in ("formula", "data", "end", "weights", "subset", "env", "validation")}
-    return Problem.of(columns=Columns(given["user"], given["time"], given["duration"]), random=random, **options)
-
-
-def build_network(
-    problem: Problem, given: Given, start: np.ndarray, steps: np.ndarray, shared: int, random: np.random.Generator
-) -> Recurrent:
-    own = None if given["network"] is None else own_module(given["network"]).float()
-    place = device_of(given["device"])
-    with seeded(random, place):
-        module = Recurrent(problem.x.shape[1], sizes_of(given), start, steps, shared, own).to(place)
-        if own is not None:
-            module.require_causal()
-    return module
-
-
-def train_network(
-    module: Recurrent, problem: Problem, given: Given, loss: SessionLoss, weights: np.ndarray, **options: Any
-) -> Run:
-    """Train on the sessions whose `weights` are above 0. `options` are the trainer's."""
-    stretches = Stretches.of(problem.sessions.turn, sizes_of(given).history)
-    size = given["batch_size"]
-    schedule = Schedule(
-        batch_size=int(np.clip(len(stretches.first) // 16, 16, 256)) if size is None else size,
-        clip=_CLIP,
-        averaging=2,
-        **{
-            name: given[name]
-            for name in ("epochs", "learning_rate", "weight_decay", "patience", "callbacks", "verbose")
-        },
-    )
-    return train_on_sessions(module, problem.inputs, stretches, loss, weights, problem.held_out, schedule, **options)
-
-
-def _start(head: ParametricHead, targets: Targets, sizes: Architecture, unit: float) -> tuple[np.ndarray, np.ndarray]:
+def _start(head: ParametricHead, outcomes: Rows, shape: str | float, unit: float) -> tuple[np.ndarray, np.ndarray]:
     """The scores that fit without inputs, and for each a change that matters."""
     if head.dist != "gompertz":
-        start = head.start(targets)
-        return start, head.units(targets, start)
-    gaps = targets.y.time
-    weights = targets.case_weights
+        start = head.start(outcomes)
+        return start, head.units(outcomes, start)
+    gaps = outcomes.y.time
+    weights = case_weights(outcomes)
     steps = np.array([1, 1 / np.sqrt(np.average(gaps**2, weights=weights))])
-    if isinstance(sizes.shape, str):
-        return head.start(targets), steps
-    shape = sizes.shape * unit
+    if isinstance(shape, str):
+        return head.start(outcomes), steps
+    shape *= unit
     if shape * gaps.max() > _STEEPEST:
         raise InputError(
             f"shape is per unit of time, and must be under {_STEEPEST / gaps.max() / unit:.3g} for these gaps"
         )
     exposure = weights @ head.curves(np.array([[0], [shape]]), pd.RangeIndex(1)).cumhaz(gaps)[0]
-    return np.array([np.log(weights @ targets.y.event / exposure), shape]), steps
+    return np.array([np.log(weights @ outcomes.y.event / exposure), shape]), steps

@@ -6,26 +6,30 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves import SurvivalCurves
-from survstat.curves.base import pick_rows
-from survstat.learners.heads import ParametricHead, PiecewiseHead, Targets
+from survstat.curves.arguments import pick_rows
+from survstat.data.rows import Rows
+from survstat.learners.heads import (
+    ParametricHead,
+    PiecewiseHead,
+)
 
 DISTS = ("gompertz", "lognormal", "piecewise")
 # Of the completed gaps, below each break. The long gaps are few, but they decide what is expected of the long absent.
 _BREAK_SHARES = np.r_[np.arange(1, 8) / 8, 1 - 0.5 ** np.arange(4, 8)]
 _LEAST_RETURNS = 20  # after the last break
 _PAST_TIES = 1 + 1e-7  # equal gaps come out of subtraction a little apart, and must share a piece
-_MOST_LOG_RATE = 200  # in the network's unit of time
+_MOST_LOG_RATE = 200  # in the network's unit of time: far enough to mean at once or never, without overflowing
 
 
-def head_of(dist: str, targets: Targets) -> ParametricHead:
+def head_of(dist: str, outcomes: Rows) -> ParametricHead:
     """The head for one of `DISTS`."""
     if dist != "piecewise":
-        return ParametricHead.of(targets, dist)
-    completed = np.sort(targets.y.time[targets.y.event])
+        return ParametricHead.of(outcomes, dist)
+    completed = np.sort(outcomes.y.time[outcomes.y.event])
     breaks = np.quantile(completed, _BREAK_SHARES, method="inverted_cdf") * _PAST_TIES
     later = len(completed) - completed.searchsorted(breaks)
     first = np.unique(later, return_index=True)[1][::-1]
-    return PiecewiseHead.of(targets, dist, breaks=breaks[first][later[first] >= _LEAST_RETURNS])
+    return PiecewiseHead.of(outcomes, dist, breaks=breaks[first][later[first] >= _LEAST_RETURNS])
 
 
 def time_unit(head: ParametricHead, typical_gap: float) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +13,18 @@ import pandas as pd
 from survstat._util.arguments import number, numbers
 from survstat._util.errors import InputError
 from survstat.data.columns import CATEGORICAL, Vector, as_vector, categorize
+from survstat.data.row_arguments import read_subset
 from survstat.data.surv import Surv
 from survstat.data.table import Table, take_rows
-from survstat.formula.row_arguments import read_subset
+
+Moment = float | str | date | np.datetime64  # a point on the log's clock
+Length = float | timedelta | np.timedelta64
+
+TIMING = ("gap before", "time since first session", "duration", "first session", "earlier sessions", "rows")
+_MILLISECONDS = 86_400_000  # in a day
 
 
-class Columns(NamedTuple):
+class LogColumns(NamedTuple):
     """The names of the columns that make a table a log."""
 
     user: str
@@ -55,13 +62,13 @@ class Clock(NamedTuple):
     def show(self, times: Any) -> Any:
         if not self.dates:
             return times
-        return pd.to_datetime(np.round(times * 864e5), unit="ms", utc=True).tz_convert(self.zone)
+        return pd.to_datetime(np.round(times * _MILLISECONDS), unit="ms", utc=True).tz_convert(self.zone)
 
     def text(self, time: float) -> str:
         return str(self.show(time)).removesuffix(" 00:00:00") if self.dates else f"{time:.10g}"
 
 
-def _read_times(table: Table, columns: Columns) -> tuple[np.ndarray, Clock]:
+def _read_times(table: Table, columns: LogColumns) -> tuple[np.ndarray, Clock]:
     x = columns.read(table, "time")
     if x.kind in CATEGORICAL:
         try:
@@ -80,12 +87,18 @@ def _read_times(table: Table, columns: Columns) -> tuple[np.ndarray, Clock]:
 class Sessions:
     """A log up to `end`, sorted by user and time. A user's rows with the same time are one session.
 
-    Attributes:
-        rows: The positions in the table of the rows up to `end` that have a user and a time.
-        firsts: Where in `rows` each session begins.
-        user: For each session, a position in `users`.
-        start, stop: When each session began and ended.
-        n_missing: The rows without a user or a time.
+    Attributes
+    ----------
+    rows : ndarray
+        The positions in the table of the rows up to `end` that have a user and a time.
+    firsts : ndarray
+        Where in `rows` each session begins.
+    user : ndarray
+        For each session, a position in `users`.
+    start, stop : ndarray
+        When each session began and ended.
+    n_missing : int
+        The rows without a user or a time.
     """
 
     table: Table
@@ -103,7 +116,7 @@ class Sessions:
     def of(
         cls,
         table: Table,
-        columns: Columns,
+        columns: LogColumns,
         end: Any = None,
         end_name: str = "end",
         subset: Any = None,
@@ -112,9 +125,9 @@ class Sessions:
         """The sessions in all the rows of `table`, or in its `subset`."""
         users = categorize(columns.read(table, "user")).values
         times, clock = _read_times(table, columns)
-        chosen = (
-            np.ones(table.n, dtype=bool) if subset is None else np.isin(np.arange(table.n), read_subset(subset, table))
-        )
+        chosen = np.ones(table.n, dtype=bool)
+        if subset is not None:
+            chosen = np.isin(np.arange(table.n), read_subset(subset, table))
         known = chosen & (users >= 0) & ~np.isnan(times)
         if not (known.any() or may_be_empty):
             raise InputError(f"{table.argument} has no row with both {columns.user} and {columns.time}")
@@ -177,7 +190,10 @@ class Sessions:
     def by_row(self, values: np.ndarray, once: bool = False) -> np.ndarray:
         """Sessions' values in their rows of the table, or with `once` in their first rows. NaN in the others."""
         result = np.full((self.table.n, *values.shape[1:]), np.nan)
-        result[self.rows[self.firsts] if once else self.rows] = values if once else values.repeat(self.sizes, axis=0)
+        if once:
+            result[self.rows[self.firsts]] = values
+        else:
+            result[self.rows] = values.repeat(self.sizes, axis=0)
         return result
 
     def mean(self, x: np.ndarray) -> np.ndarray:
@@ -192,6 +208,3 @@ class Sessions:
         age = self.stop - self.start[np.arange(len(self)) - self.turn]
         spans = np.log1p(np.c_[before, age, self.stop - self.start] / unit)
         return np.c_[spans, self.turn == 0, np.log1p(self.turn), np.log(self.sizes)]
-
-
-TIMING = ("gap before", "time since first session", "duration", "first session", "earlier sessions", "rows")

@@ -1,10 +1,9 @@
-"""An LSTM that scores each session from those up to it, and its training."""
+"""An LSTM that scores each session from those up to it, and the runs of sessions that it reads."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,15 +13,13 @@ from survstat._util.errors import InputError
 from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.layers import dropout_rate, mlp
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
-from survstat.nn.training.trainer import Run, Schedule, train
 
 _STEPS = 2**15  # sessions that are scored at once
-# From the outputs for some sessions, and their positions, to their mean loss.
-SessionLoss = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
+_CAUSAL_TOLERANCE = 1e-3  # above single precision's rounding, and far below what a look ahead would change
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture:
+class RecurrentArchitecture:
     """`survrnn`'s arguments of these names. Making one checks them."""
 
     hidden: int
@@ -54,7 +51,13 @@ class Recurrent(torch.nn.Module):
     steps: torch.Tensor
 
     def __init__(
-        self, inputs: int, sizes: Architecture, start: np.ndarray, steps: np.ndarray, shared: int = 0, own: Any = None
+        self,
+        inputs: int,
+        sizes: RecurrentArchitecture,
+        start: np.ndarray,
+        steps: np.ndarray,
+        shared: int = 0,
+        own: torch.nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.width = sizes.hidden
@@ -90,7 +93,7 @@ class Recurrent(torch.nn.Module):
         long, short = (result[0] if isinstance(result, tuple) else result for result in results)
         if long.shape != probe.shape:
             raise InputError(f"{wanted}, but gives {long.shape[-1]} outputs")
-        if not torch.allclose(long[1:, :2], short, atol=1e-3):
+        if not torch.allclose(long[1:, :2], short, atol=_CAUSAL_TOLERANCE):
             raise InputError(f"{wanted}, and its output for a session must not depend on later ones or on other users")
 
 
@@ -114,7 +117,7 @@ class Stretches:
     def run(self, module: torch.nn.Module, x: np.ndarray, chosen: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
         """The outputs for the sessions that the chosen stretches score, and their positions."""
         lengths = self.stop[chosen] - self.lead[chosen]
-        # Alike in length, to spare padding
+        # Stretches within a factor of four in length are run together, to spare padding.
         classes = np.ceil(np.log2(lengths) / 2)
         outputs = []
         positions = []
@@ -141,37 +144,3 @@ class Stretches:
         for values, positions in parts:
             result[positions] = as_array(values)
         return result
-
-
-def train_on_sessions(
-    module: Recurrent,
-    x: np.ndarray,
-    stretches: Stretches,
-    loss: SessionLoss,
-    weights: np.ndarray,
-    held_out: np.ndarray,
-    schedule: Schedule,
-    **options: Any,
-) -> Run:
-    """Train on the sessions with a weight above 0, less those that `held_out` marks, which are whole users."""
-    totals = np.add.reduceat(weights, stretches.first)
-    fitting, checking = (np.flatnonzero((totals > 0) & (held_out[stretches.first] == held)) for held in (False, True))
-
-    def total_loss(chosen: np.ndarray) -> torch.Tensor:
-        outputs, positions = stretches.run(module, x, chosen)
-        counted = weights[positions] > 0
-        return loss(outputs[torch.from_numpy(counted).to(outputs.device)], positions[counted]) * totals[chosen].sum()
-
-    def validation() -> float:
-        return sum(total_loss(block).item() for block in stretches.blocks(checking)) / totals[checking].sum()
-
-    # A fixed divisor, so that a session counts the same whichever others share its batch.
-    typical = totals[fitting].mean()
-    return train(
-        module,
-        lambda chosen: total_loss(chosen) / (len(chosen) * typical),
-        fitting,
-        validation if len(checking) else None,
-        schedule,
-        **options,
-    )

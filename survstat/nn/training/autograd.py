@@ -7,7 +7,11 @@ import numpy as np
 import torch
 
 from survstat._util.errors import InputError
-from survstat.learners.heads import Loss, LossHead, Targets
+from survstat.data.rows import Rows
+from survstat.learners.heads import (
+    Loss,
+    LossHead,
+)
 
 # From an array to a value, and its gradient in the array's shape.
 ArrayLoss = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -44,7 +48,7 @@ def kernel_loss(kernel: Loss, scores: torch.Tensor, factor: float = 1.0) -> torc
     return array_loss(by_row, scores)
 
 
-def head_loss(head: LossHead, scores: torch.Tensor, targets: Targets) -> torch.Tensor:
+def head_loss(head: LossHead, scores: torch.Tensor, outcomes: Rows) -> torch.Tensor:
     """The head's loss of some rows, as a weighted mean over them."""
-    total = len(scores) if targets.weights is None else float(targets.weights.sum())
-    return kernel_loss(head.loss(targets), scores, 1 / total)
+    total = len(scores) if outcomes.weights is None else float(outcomes.weights.sum())
+    return kernel_loss(head.loss(outcomes), scores, 1 / total)

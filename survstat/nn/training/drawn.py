@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import torch
 from scipy.special import ndtri
 
 from survstat._util.report import Summary
-from survstat.fitting.checks import check_causes, check_response
-from survstat.formula import Design, ModelFrame
+from survstat.data.rows import Rows
+from survstat.fitting.checks import check_causes
+from survstat.formula import ModelFrame
 from survstat.learners.fit import ScoredFit
-from survstat.learners.heads import Targets
+from survstat.learners.heads import outcomes_of, with_unit_weights
 from survstat.learners.heads.draws import DrawsHead
 from survstat.linear.standardise import check_magnitude
 from survstat.nn.training.fit import NetworkFit
-from survstat.nn.training.inputs import Standardiser
+from survstat.nn.training.inputs import InputScaling
 from survstat.nn.training.runtime import forward
 from survstat.nn.training.trainer import Run
-from survstat.results.rows import Counts, Training
+from survstat.nn.training.weights import saved_weights
+from survstat.results.codecs import Part
+from survstat.results.rows import Counts
+from survstat.results.saving import Reader, require, saved
 
 
-def checked_targets(frame: ModelFrame, model: str) -> Targets:
+def checked_outcomes(frame: ModelFrame, model: str) -> Rows:
     """The rows' outcomes, with weights whose mean is 1, if `model` can fit them."""
-    check_response(frame.y, model, DrawsHead.takes, frame.rows, cluster=frame.cluster)
     check_causes(frame.y, model)
-    check_magnitude(np.nan_to_num(frame.x), frame.design.names)
-    return Targets(frame.y, None if frame.weights is None else frame.weights / frame.weights.mean())
+    check_magnitude(frame.matrix, frame.design.names)
+    return with_unit_weights(outcomes_of(frame))
 
 
 def even_normals(count: int, size: int, random: np.random.Generator) -> torch.Tensor:
@@ -47,11 +50,11 @@ class DrawnFit(NetworkFit, ScoredFit):
     """Its network maps standardised rows to the scores of a `DrawsHead`, by draws that are the same for every row."""
 
     _head: DrawsHead
-    _scaling: Standardiser
+    _scaling: InputScaling = field(metadata=saved(Part(InputScaling)))
 
     @classmethod
     def _of(
-        cls, call: str, frame: ModelFrame, module: torch.nn.Module, head: DrawsHead, scaling: Standardiser, run: Run
+        cls, call: str, frame: ModelFrame, module: torch.nn.Module, head: DrawsHead, scaling: InputScaling, run: Run
     ) -> Self:
         """The fit with the module's present weights."""
         return cls(
@@ -60,7 +63,7 @@ class DrawnFit(NetworkFit, ScoredFit):
             converged=run.converged,
             design=frame.design,
             network=copy.deepcopy(module).cpu(),
-            _training=Training.of(frame),
+            _training=frame.detached(),
             _run=run,
             _head=head,
             _scaling=scaling,
@@ -76,7 +79,21 @@ class DrawnFit(NetworkFit, ScoredFit):
         return self._head.dist
 
     def summary(self) -> Summary:
-        """The model, its training, and the importance of each term."""
+        """Describe the model, its training, and the importance of each term.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> veteran = ss.datasets.load("veteran")
+        >>> fit = ss.nn.deepgp("Surv(time, status) ~ karno", veteran, "weibull", epochs=2)
+        >>> str(fit.summary()).splitlines()[0]
+        'Deep multi-task Gaussian process'
+        """
         title, own = self._description()
         table, notes = self._importance_parts()
         own["Times"] = self._head.entry.title + (f", for each of {', '.join(self.causes)}" if self.causes else "")
@@ -86,17 +103,15 @@ class DrawnFit(NetworkFit, ScoredFit):
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
         return forward(self.network, self._scaling(x), None).T
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, arrays = super()._state()
-        more, weights = self._network_state()
-        return values | more | {"sizes": self.network.sizes}, arrays | weights | self._scaling.arrays()
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        self._scaling.require_columns(file)
+        require(all(np.isfinite(array).all() for array in saved_weights(file).values()), "its weights are not finite")
 
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        fields = super()._restore(values, arrays, design)
-        head = fields["_head"]
-        if not isinstance(head, DrawsHead) or head.causes != list(design.status_coding.levels[1:]):
-            raise ValueError("its causes do not match its formula")
-        if not all(np.isfinite(array).all() for name, array in arrays.items() if name != "history"):
-            raise ValueError("its weights are not finite")
-        return fields | {"_scaling": Standardiser.restore(arrays, len(design.names))}
+
+def saved_cause_count(file: Reader) -> int:
+    """The number of times that a saved `DrawnFit` models, which is 1 without competing risks."""
+    head = file["_head"]
+    causes = list(file.design.status_coding.levels[1:])
+    require(isinstance(head, DrawsHead) and head.causes == causes, "its causes do not match its formula")
+    return len(head.locations)

@@ -23,7 +23,7 @@ def layer_sizes(hidden: Any, name: str = "hidden") -> tuple[int, ...]:
     return tuple(whole(name, size, least=1, most=_MOST_UNITS) for size in sizes)
 
 
-def dropout_rate(dropout: Any) -> float:
+def dropout_rate(dropout: float) -> float:
     if number("dropout", dropout, least=0) >= 1:
         raise InputError(f"dropout must be below 1, not {dropout!r}")
     return float(dropout)
@@ -38,13 +38,47 @@ def mlp(
     dropout: float = 0.0,
     start: np.ndarray | None = None,
 ) -> torch.nn.Sequential:
-    """Dense layers, each hidden one followed by its activation and dropout. With `start`, every row begins at it."""
+    """Make a multi-layer perceptron: dense layers, each hidden one followed by its activation and dropout.
+
+    Parameters
+    ----------
+    inputs : int
+        The number of columns that it takes.
+    hidden : int or sequence of int
+        The units of each hidden layer. With `()` it is linear.
+    outputs : int
+        The number of scores that it gives for a row.
+    activation : {"relu", "silu", "tanh", "sigmoid"}
+        That of the hidden layers.
+    dropout : float
+        The share of hidden units that each training step leaves out.
+    start : ndarray, optional
+        The outputs that every row has before training. The last layer's weights then start at 0.
+
+    Returns
+    -------
+    torch.nn.Sequential
+
+    See Also
+    --------
+    train : Trains it.
+    SurvivalLoss : Its `size` and `start` suit `outputs` and `start`.
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> from survstat.nn import mlp
+    >>> mlp(3, (8, 8), 2, start=np.array([0.5, -1]))(torch.ones(1, 3)).tolist()
+    [[0.5, -1.0]]
+    """
     sizes = (inputs, *layer_sizes(hidden))
     rate = dropout_rate(dropout)
-    bend = ACTIVATIONS[choice("activation", activation, list(ACTIVATIONS))]
+    make_activation = ACTIVATIONS[choice("activation", activation, list(ACTIVATIONS))]
     layers: list[torch.nn.Module] = []
     for before, after in pairwise(sizes):
-        layers += [torch.nn.Linear(before, after), bend(), *([torch.nn.Dropout(rate)] if rate else [])]
+        layers += [torch.nn.Linear(before, after), make_activation()]
+        if rate:
+            layers.append(torch.nn.Dropout(rate))
     last = torch.nn.Linear(sizes[-1], outputs)
     if start is not None:
         with torch.no_grad():

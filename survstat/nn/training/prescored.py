@@ -2,81 +2,92 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.curves import SurvivalCurves
-from survstat.formula import Design
-from survstat.learners.heads import Head, Targets
+from survstat.data.rows import Rows, codes_of
+from survstat.learners.heads import (
+    SAVED_HEAD,
+    Head,
+)
 from survstat.losses.concordance import count_pairs
 from survstat.nn.training.fit import NetworkFit
-from survstat.nn.training.inputs import Standardiser
-from survstat.results.rows import Rows
+from survstat.nn.training.inputs import InputScaling
+from survstat.results.codecs import Nullable, Number, Part
+from survstat.results.saving import saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def held_out_concordance(targets: Targets, risk: np.ndarray, rows: np.ndarray) -> float | None:
+def held_out_concordance(outcomes: Rows, risk: np.ndarray, rows: np.ndarray) -> float | None:
     """Harrell's C of the rows held out, if they have a pair to compare."""
     if not len(rows):
         return None
-    y, weights, strata = targets.take(rows)
-    c = count_pairs(y, risk[rows], strata, weights, None, rounded=True).c
+    held_out = outcomes.take(rows)
+    c = count_pairs(held_out.y, risk[rows], codes_of(held_out.strata), held_out.weights, None, rounded=True).c
     return None if np.isnan(c) else float(c)
+
+
+def scores_in(rows: Rows) -> np.ndarray:
+    """Scores x rows, from the column in which a `PrescoredFit` keeps them."""
+    scores = rows.numbers("scores")
+    assert scores is not None
+    return np.ascontiguousarray(scores.T)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PrescoredFit(NetworkFit):
-    """A subclass's `_rows_of` puts the scores, as rows x scores, in the rows' `extra["scores"]`.
+    """Its rows, those of the fit and those from `_rows_of`, have the named column "scores", as rows x scores."""
 
-    Attributes:
-        validation_concordance: Harrell's C on what was held out to stop the training, or None if nothing was.
-    """
-
-    validation_concordance: float | None
-    _head: Head
-    _scaling: Standardiser
+    validation_concordance: float | None = field(metadata=saved(Nullable(Number())))
+    _head: Head = field(metadata=saved(SAVED_HEAD))
+    _scaling: InputScaling = field(metadata=saved(Part(InputScaling)))
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        strata = None if rows.strata is None else rows.strata.codes
-        return self._head.curves(rows.extra["scores"].T, rows.index, strata)
+        return self._head.curves(scores_in(rows), rows.index, codes_of(rows.strata))
 
     def _risk(self, rows: Rows) -> np.ndarray:
-        return np.array(self._head.risk(rows.extra["scores"].T))
+        return np.array(self._head.risk(scores_in(rows)))
 
     def _result_facts(self) -> dict[str, str]:
-        held_out = (
-            "" if self.validation_concordance is None else f"; {self.validation_concordance:.3f} on those held out"
-        )
-        return self._training_facts() | {"Concordance": f"{self.concordance.c:.3f} on all{held_out}"}
+        text = f"{self.concordance.c:.3f} on all"
+        if self.validation_concordance is not None:
+            text += f"; {self.validation_concordance:.3f} on those held out"
+        return self._training_facts() | {"Concordance": text}
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the learning curve."""
+        """Draw the learning curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> log = ss.nn.simulate_visits(20)
+        >>> ax = ss.nn.survrnn("~ 1", log, user="user", time="time", dist="gompertz", epochs=2).plot()
+        """
         return self.plot_history(ax)
 
-    def plot_effect(self, *args: Any, **options: Any) -> Axes:
-        """Not available, since there is no typical image or history to hold fixed."""
+    def plot_effect(self, *args: object, **options: object) -> NoReturn:
+        """Refuse, since there is no typical image or history to hold fixed.
+
+        Raises
+        ------
+        InputError
+            Always. Change the variable in some data instead, and plot its curves.
+        """
         raise InputError(
             f"{self.kind} has no typical row to vary: change the variable in some data, and plot its curves"
         )
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values, weights = self._network_state()
-        head, more = self._head.state()
-        values |= {"head": head, "validation_concordance": self.validation_concordance}
-        return values, weights | more | self._scaling.arrays()
-
-    @classmethod
-    def _restore_shared(
-        cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, columns: int
-    ) -> dict[str, Any]:
-        c = values["validation_concordance"]
-        return {
-            "validation_concordance": None if c is None else float(c),
-            "_head": Head.restore(values["head"], arrays, len(design.strata_levels)),
-            "_scaling": Standardiser.restore(arrays, columns),
-        }

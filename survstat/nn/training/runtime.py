@@ -1,5 +1,6 @@
 """Where a network runs: its device, threads and random numbers."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,11 +13,11 @@ from survstat._util.errors import InputError
 from survstat._util.threads import ThreadPool
 
 _TURN = threading.RLock()  # PyTorch's generators and thread count belong to the process, so fits take turns
-_BLOCK = 4096
+_BLOCK = 4096  # rows that are scored at once
 T = TypeVar("T")
 
 
-def device_of(device: Any) -> torch.device:
+def device_of(device: torch.device | str | None) -> torch.device:
     """The argument `device`, if PyTorch can compute there. None is its default device, if that holds values."""
     if device is None:
         default = torch.get_default_device()
@@ -82,7 +83,7 @@ def by_block(task: Callable[[slice], T], n: int, size: int, n_jobs: int | None) 
             return task(slice(k * size, (k + 1) * size))
 
     with torch_threads(1), ThreadPool(n_jobs) as thread_pool:
-        return thread_pool.map(block, max(-(-n // size), 1))
+        return thread_pool.map(block, max(math.ceil(n / size), 1))
 
 
 def forward(module: torch.nn.Module, x: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -13,7 +13,9 @@ from survstat._util.progress import Progress
 from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.callbacks import Callback, Epoch
 from survstat.nn.training.runtime import default_device, seeded
+from survstat.results.codecs import Array, Whole
 from survstat.results.fit import Fit
+from survstat.results.saving import saved
 
 # From row positions to their mean loss, or to None if the batch has nothing to teach.
 BatchLoss = Callable[[np.ndarray], torch.Tensor | None]
@@ -131,8 +133,8 @@ class Run:
         False if the loss stopped being finite.
     """
 
-    losses: np.ndarray
-    kept: int
+    losses: np.ndarray = field(metadata=saved(Array("epochs", 2, nan=True, infinite=True), "history"))
+    kept: int = field(metadata=saved(Whole(most="epochs"), "best_epoch"))
     converged: bool = True
 
 
