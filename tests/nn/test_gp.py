@@ -95,3 +95,39 @@ def test_a_chosen_family_gives_the_fit_of_the_named_one():
 def test_cluster_is_refused(lung):
     with pytest.raises(ss.InputError, match="cluster"):
         nn.deepgp("Surv(time, status) ~ age + cluster(inst)", lung)
+
+
+def test_the_scale_of_the_noise_follows_a_covariate(tmp_path):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, 1000)
+    data = {"x": x, "time": np.exp(np.exp(-0.7 * x) * rng.normal(size=1000)), "event": np.ones(1000)}
+    fit = nn.deepgp("Surv(time, event) ~ x", data, "lognormal", latent=1, inducing=8, epochs=60)
+    grid, times = np.array([-0.8, 0, 0.8]), np.array([0.4, 2.5])
+    truth = stats.norm.sf(np.log(times) / np.exp(-0.7 * grid[:, None]))
+    assert_allclose(fit.curves({"x": grid}).survival(times), truth, atol=0.04)
+    assert np.ptp(truth, axis=0).min() > 0.2
+
+
+def test_the_prior_of_the_outputs_covariance_is_wisharts():
+    from survstat.nn.gp.layers import DeepGP
+
+    rng, network, sums = np.random.default_rng(0), DeepGP(1, 1, 1, 2).requires_grad_(False), []
+    for mixing in rng.normal(size=(3, 2, 2)):
+        network.second.mixing.copy_(torch.tensor(mixing))
+        sums.append(network.penalty().item() + stats.wishart(5, np.eye(2)).logpdf(mixing @ mixing.T))
+    assert_allclose(sums, sums[0])
+
+
+@pytest.mark.parametrize(("rows", "batches"), [(100, 1), (2000, 8), (20_000, 30)])
+def test_batches_grow_with_the_rows(monkeypatch, rows, batches):
+    plans = []
+
+    def refuse(module, loss, positions, validation, schedule, **options):
+        plans.append(schedule)
+        raise InterruptedError
+
+    monkeypatch.setattr("survstat.nn.gp.fitter.train", refuse)
+    with pytest.raises(InterruptedError):
+        nn.deepgp(*simulate(rows), "weibull")
+    assert -(-rows // plans[0].batch_size) == batches
+    assert plans[0].epochs * batches == (1200 if rows == 20_000 else 600)

@@ -308,3 +308,18 @@ def test_a_wait_is_the_rest_of_a_gap_in_every_family(log, dist, tmp_path):
     assert fit.forecast(log, "2100-01-01").notna().all(axis=None)
     fit.save(tmp_path / "fit")
     assert ss.load(tmp_path / "fit").forecast(log).equals(fit.forecast(log))
+
+
+def test_the_dot_leaves_out_the_columns_that_arguments_name(log):
+    data = log.drop(columns="log_rate").assign(w=2.0, keep=True, length=0.0).rename(columns={"user": "user id"})
+    fit = quick("~ .", data, user="user id", duration="length", weights="w", subset="keep", dist="gompertz")
+    assert fit.terms == ["rating"]
+    assert fit.formula.startswith("~")
+
+
+def test_the_returns_expected_of_a_long_log_owe_little_to_the_seed():
+    log = renewals(lambda random, size: random.exponential(150, size), users=6000, end=400)
+    users = log.user.nunique()
+    for seed in range(3):
+        fit = quick("~ 1", log, dist="piecewise", epochs=3, learning_rate=0.03, validation=0, seed=seed)
+        assert fit.forecast(log, within=50).p_return.sum() == pytest.approx(-users * np.expm1(-50 / 150), rel=0.03)

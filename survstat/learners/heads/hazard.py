@@ -68,11 +68,7 @@ class CoxHead(_Proportional, CurvedHead):
 
     def kernel(self, rows: Rows) -> CoxLoss:
         """The partial likelihood itself, which also has curvature. Some rows need not have every stratum."""
-        strata = (
-            None
-            if rows.strata is None
-            else np.unique(getattr(rows.strata, "codes", rows.strata), return_inverse=True)[1]
-        )
+        strata = None if rows.strata is None else np.unique(rows.strata.codes, return_inverse=True)[1]
         return CoxLoss(rows.y, strata, rows.weights, self.ties)
 
     def curved(self, rows: Rows) -> Curved:

@@ -22,7 +22,11 @@ SessionLoss = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
 _BATCHES = 16  # in an epoch, by default
 _BATCH_SIZES = (16, 256)  # stretches
 _CLIP = 5.0  # the largest norm of a gradient, which in a recurrent network can explode
-_AVERAGED_EPOCHS = 2  # without an average, the noise of the last steps moves every user's chance of returning alike
+
+# Once batches stop growing with the log, the noise of the last steps outweighs that of the data, and moves every user's
+# chance of returning alike. The weights of such a log are averaged.
+_LONG_LOG = _BATCHES * _BATCH_SIZES[1]  # stretches
+_AVERAGED_EPOCHS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,8 @@ class SessionTrainer:
         batch_size = given["batch_size"]
         if batch_size is None:
             batch_size = int(np.clip(len(stretches.first) // _BATCHES, *_BATCH_SIZES))
-        schedule = call.fill(Schedule, batch_size=batch_size, clip=_CLIP, averaging=_AVERAGED_EPOCHS)
+        averaging = _AVERAGED_EPOCHS if len(stretches.first) > _LONG_LOG else 0
+        schedule = call.fill(Schedule, batch_size=batch_size, clip=_CLIP, averaging=averaging)
         return cls(log, stretches, sizes, given["network"], schedule, device_of(given["device"]))
 
     def without_callbacks(self) -> Self:
