@@ -262,3 +262,11 @@ def test_a_term_with_its_own_penalty(veteran, monkeypatch):
         assert_allclose([*fit.coef, fit.df], [*want.coef, want.df], rtol=1e-6)
         assert_allclose(ss.cox_zph(fit).table, ss.cox_zph(want).table, rtol=1e-5)
         assert_allclose(ss.anova(fit)["loglik"], ss.anova(want)["loglik"])
+
+
+def test_paths_from_a_list_of_records(veteran):
+    split = ss.survsplit("Surv(time, status) ~ .", veteran, [30], id="id")
+    fit = ss.coxph("Surv(tstart, time, status) ~ karno", split)
+    got, want = (fit.curves(rows, id="id") for rows in (split[:4].to_dict("records"), split[:4]))
+    assert got.index.tolist() == want.index.tolist()
+    assert_allclose(got.survival([20, 60]), want.survival([20, 60]))

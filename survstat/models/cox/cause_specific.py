@@ -50,6 +50,7 @@ _RISK_TIMES = 4  # evenly spaced, at which the cumulative hazard is averaged to 
 
 def observed_causes(frame: ModelFrame) -> list[int]:
     """The numbers, from 1, of the causes that have events."""
+    assert frame.y.cause is not None
     return (np.flatnonzero(np.bincount(frame.y.cause)[1:]) + 1).tolist()
 
 

@@ -28,7 +28,7 @@ def centre_sums(rows: Rows) -> tuple[np.ndarray, ...]:
     matrix = rows.matrix
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     totals = np.array([len(rows), weights.sum()])
-    stratum_weights = np.zeros(0)
+    stratum_weights: np.ndarray = np.zeros(0)
     stratum_sums = np.zeros((0, matrix.shape[1]))
     if rows.strata is not None:
         n_strata = len(rows.strata.levels)

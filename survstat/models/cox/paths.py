@@ -77,7 +77,7 @@ def _subjects(id: PerRow, newdata: Data, n: int) -> tuple[np.ndarray, pd.Index]:
         if id not in table:
             raise table.not_found(id, "id is")
         name = id
-        id = newdata[name]
+        id = table.raw(name)
     values = np.asarray(id)
     if values.shape != (n,) or not n or pd.isna(values).any():
         raise InputError(f"id must name a subject for each of the {n:,} rows of newdata, with none missing")

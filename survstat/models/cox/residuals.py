@@ -24,8 +24,6 @@ TYPES = ("martingale", "deviance", "score", "schoenfeld", "dfbeta", "dfbetas", "
 SCHOENFELD_TYPES = ("schoenfeld", "scaledsch")  # with a row for each event
 SCORE_TYPES = ("score", "dfbeta", "dfbetas")  # with a row for each row, and a column for each coefficient
 
-Groups = np.ndarray | pd.Categorical | None
-
 
 def residuals(
     fit: PartialLikelihoodFit, type: str, weighted: bool | None, collapse: ArrayLike | bool | None
@@ -100,7 +98,7 @@ def _schoenfeld(fit: PartialLikelihoodFit, weights: np.ndarray | None, scaled: b
     return pd.DataFrame(values.T, pd.Index(loss.times[loss.cell[events]], name="time"), list(fit._names), copy=False)
 
 
-def _groups(collapse: ArrayLike | bool | None, rows: Rows) -> Groups:
+def _groups(collapse: ArrayLike | bool | None, rows: Rows) -> np.ndarray | pd.Categorical | None:
     """The label of each row used, by which residuals are summed."""
     if collapse is None or collapse is False:
         return None
