@@ -67,14 +67,6 @@ def without_unseen(predict: Callable[[np.ndarray], T], rows: np.ndarray) -> tupl
             rows = rows[~error.rows]
 
 
-def without_idle(formula: str, data: Any, column: Any, *needed: Any) -> Any:
-    """Temporary: a declared `RowArgument` replaces it."""
-    if not isinstance(column, str) or column in {*_names_in([formula]), *_columns_among(needed)}:
-        return data
-    table = Table(data)
-    return table.take(np.arange(table.n), set(table.positions) - {column})
-
-
 def _names_in(formulas: Iterable[str]) -> set[str]:
     """The variables that these formulas name."""
     sides = [side for formula in formulas for side in parse(formula) if side]
