@@ -16,7 +16,7 @@ from survstat.learners.heads import BoostingLossSpec, RankHead
 from survstat.learners.heads.periods import Periods
 from survstat.linear.standardise import check_magnitude, standardise
 from survstat.models.survreg.settings import Breaks
-from survstat.optimize.likelihood import aliased_columns
+from survstat.optimize.cholesky import aliased_columns
 
 MOST_MANDATORY = 200  # columns, each of which costs an evaluation of the loss in a Hessian
 # Data are large above both of these
