@@ -341,8 +341,8 @@ class Derived(Codec):
         return False
 
 
-CONCORDANCE_FIELDS = dict.fromkeys(("c", "se", "concordant", "discordant", "tied"), Number(nan=True))
-CONCORDANCE = Part(Concordance, CONCORDANCE_FIELDS, nested=True)
+_CONCORDANCE_FIELDS = dict.fromkeys(("c", "se", "concordant", "discordant", "tied"), Number(nan=True))
+CONCORDANCE = Part(Concordance, _CONCORDANCE_FIELDS, nested=True)
 
 
 def require_starts(name: str, starts: np.ndarray, count: int) -> None:

@@ -27,7 +27,7 @@ from survstat.results import archive
 from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
 from survstat.results.rows import Counts
-from survstat.results.saving import Reader, Writer, declarations
+from survstat.results.saving import Reader, Writer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -355,13 +355,9 @@ class Fit(ABC):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     fit.save(f"{folder}/lung.survstat")
         """
-        values, arrays = self._state()
-        hooked = next(base for base in type(self).__mro__ if "_state" in base.__dict__)
-        if hooked is not Fit:
-            inherited = {name for base in hooked.__bases__ for name in declarations(base)}
-            own = {k: v for k, v in declarations(type(self)).items() if k not in inherited}
-            Writer(values, arrays).write(self, own)
-        archive.write(path, write_header(self) | {"fit": values}, arrays, self._format_version)
+        file = Writer()
+        file.write(self)
+        archive.write(path, write_header(self) | {"fit": file.values}, file.arrays, self._format_version)
 
     # What a model must supply, beside `kind`, `summary`, `plot` and the declarations of its saved fields.
 
@@ -482,21 +478,3 @@ class Fit(ABC):
         name = self._own_cause(rows) if cause is None else curves.causes[cause_position(cause, curves.causes)]
         table.attrs.update(steps=curves.steps, incidence=True, cause=name)
         return table
-
-    # The hooks that declared fields replace.
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        file = Writer()
-        file.write(self)
-        return file.values, file.arrays
-
-    @classmethod
-    def _restore(cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design) -> dict[str, Any]:
-        hooked = any({"_restore", "_restore_with"} & set(base.__dict__) for base in cls.__mro__ if base is not Fit)
-        return Reader.of(values, arrays, design).fields(declarations(cls), {}) if hooked else {}
-
-    @classmethod
-    def _restore_with(
-        cls, values: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, network: Any
-    ) -> dict[str, Any]:
-        return cls._restore(values, arrays, design)

@@ -93,14 +93,8 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: torch.nn.Mod
         design = Design.from_dict(document["design"], env)
         top = Reader.of(document, arrays, design, network)
         common, concordance = read_header(top)
-        if model._restore_with.__func__ is not Fit._restore_with.__func__:  # type: ignore[attr-defined]
-            top.network.take()
         require(isinstance(document["fit"], dict), "its fit is not a JSON object")
-        fit = top.within(document["fit"]).read(
-            model,
-            **common,
-            **model._restore_with(document["fit"], arrays, design, network),
-        )
+        fit = top.within(document["fit"]).read(model, **common)
         Fit.concordance.give(fit, concordance)
     except ModelFileError:
         raise
