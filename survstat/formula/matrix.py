@@ -172,10 +172,6 @@ class Covariates:
         for label in lacking.keys() - self.tolerated.keys():
             self.missing |= lacking[label]
 
-    @property
-    def gaps(self) -> dict[str, np.ndarray]:  # temporary
-        return self.tolerated
-
     def conform(self, codings: dict[str, Coding], ignore: np.ndarray, lenient: Collection[str] = ()) -> None:
         """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`.
 
@@ -251,7 +247,7 @@ class Covariates:
             doubtful[self._positions(block, layout)] = any(block is other for other in self._not_finite)
         for part in matrix.blocks:
             doubtful[part.positions] = part.not_finite(doubtful[part.positions])
-        for j in np.flatnonzero(doubtful):
+        for j in np.flatnonzero(doubtful).tolist():
             column = matrix.column(j)
             faulty = np.isinf(column) if self.tolerated else ~np.isfinite(column)
             if skip is not None:

@@ -56,7 +56,8 @@ def write_term(term: Term, values: dict[str, np.ndarray], codings: dict[str, Cod
         width = coding.width(contrasted) if coding else 1
         part = np.empty((width, out.shape[1])) if done else out[:width]
         if coding:
-            coding.write(values[label].toarray() if sparse.issparse(values[label]) else values[label], contrasted, part)
+            own = values[label]
+            coding.write(sparse.csr_array(own).toarray() if sparse.issparse(own) else own, contrasted, part)
         else:
             part[0] = values[label]
         if done:

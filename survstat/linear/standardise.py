@@ -1,4 +1,4 @@
-"""Covariates in the form that a ridge-penalised linear fit wants: centred, scaled and uncorrelated."""
+"""The means and deviations of columns, and covariates as a ridge wants them: centred, scaled and uncorrelated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class Moments:
         if not weights.any():
             return cls(np.zeros(matrix.shape[1]), np.zeros(matrix.shape[1]))
         moments = cls.of_shards(Shards(matrix), Shards(weights / weights.sum()), len(matrix) if sample else None, pool)
-        for j in np.flatnonzero(np.isnan(moments.mean)):
+        for j in np.flatnonzero(np.isnan(moments.mean)).tolist():
             column = matrix.column(j) + matrix.centre[j]
             known = ~np.isnan(column)
             if not known.all():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, qr
 
 ALIASED = 1.8e-12  # the share of a column's information that must be its own: R's toler.chol
 _LEAST_EIGENVALUE = 1e-10  # at a unit diagonal, those nearer to 0 are rounding error, and have no sign
@@ -40,7 +40,7 @@ class Cholesky:
         scaled, units = _at_unit_diagonal(matrix, free, damping)
         values, vectors = np.linalg.eigh(scaled)
         root = vectors * np.sqrt(np.maximum(np.abs(values), _LEAST_EIGENVALUE))
-        lower = np.asfortranarray(np.linalg.qr(root.T, mode="r").T)
+        lower = np.asfortranarray(qr(root.T, mode="r", check_finite=False)[0].T)
         return cls(lower, units, free, definite=bool(values[0] > -_LEAST_EIGENVALUE))
 
     def has_full_rank(self, scale: np.ndarray, least: float = ALIASED) -> bool:

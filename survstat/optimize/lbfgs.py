@@ -9,7 +9,11 @@ import numpy as np
 from scipy import optimize
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-Box = tuple[np.ndarray, np.ndarray]
+Box = tuple[np.ndarray, np.ndarray]  # the lower and the upper bounds
+
+_ROUNDING = 8 * math.ulp(1)  # two values this close cannot be ranked, so the smaller gradient decides between them
+_LINE_SEARCH_STEPS = 30  # SciPy's 20 can run out while backing away from an overflow
+_NO_LIMIT = 2**30  # on evaluations, since `maxit` limits the iterations
 
 
 class Descent(NamedTuple):
@@ -22,10 +26,11 @@ class Descent(NamedTuple):
 
 
 class _CloseEnough(Exception):
-    pass
+    """Stops SciPy from inside the objective."""
 
 
 def _gap(z: np.ndarray, gradient: np.ndarray, box: Box | None) -> float:
+    """The fall that the projected gradient step promises, if the Hessian is the identity: Newton's decrement."""
     if box is None:
         return 0.5 * float(gradient.dot(gradient))
     step = np.clip(z - gradient, *box) - z
@@ -52,13 +57,13 @@ def descend(
         return best
     # L-BFGS-B's first trial step has length 1. In these units that is Newton's step, or a safe part of it.
     unit = min(math.sqrt(2 * best.gap), 1.0)
-    rounding = 8 * math.ulp(1) * max(abs(value), 1)
+    rounding = _ROUNDING * max(abs(value), 1)
     started = False
     slope = gradient
 
     def scaled(y: np.ndarray) -> float:
         nonlocal best, started, slope
-        if not started:
+        if not started:  # SciPy begins at the origin, whose value and gradient are known
             started = True
             return 0.0
         z = y * unit
@@ -77,7 +82,7 @@ def descend(
         return slope / unit
 
     bounds = None if box is None else np.column_stack(box) / unit
-    options = {"maxiter": maxit, "maxfun": 2**30, "factr": 0, "pgtol": 0, "m": memory, "maxls": 30}
+    options = {"maxiter": maxit, "maxfun": _NO_LIMIT, "factr": 0, "pgtol": 0, "m": memory, "maxls": _LINE_SEARCH_STEPS}
     with suppress(_CloseEnough):
         report = optimize.fmin_l_bfgs_b(scaled, best.z, scaled_slope, bounds=bounds, **options)[2]
         best = best._replace(iterations=report["nit"])

@@ -13,8 +13,8 @@ from survstat._util.arguments import choice, flag, probabilities
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.threads import ThreadPool
+from survstat.curves.arguments import check_cells
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import check_cells
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
 from survstat.formula.syntax import walk

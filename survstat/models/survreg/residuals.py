@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat.curves.base import check_cells
+from survstat.curves.arguments import check_cells
 from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.survreg.problem import loss_of
 from survstat.models.survreg.start import typical_times

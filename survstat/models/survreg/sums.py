@@ -10,13 +10,14 @@ import numpy as np
 from survstat._util.shards import add
 from survstat._util.threads import ThreadPool
 from survstat.linear.matrix import DesignMatrix, count_pieces
+from survstat.linear.standardise import Moments
 from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.survreg.layout import Component, ParameterLayout
 
 _SLICE_CELLS = 400_000  # in a slice's columns and curvatures, which stay in the cache between its passes
 _LEAST_SLICE = 1000  # rows, below which calls would take longer than the work
-_FAR = 7.5  # a column that is this many of its ranges (about 30 standard deviations) from 0 is centred
-_RANGE_ROWS = 100  # from which that range is judged
+_FAR = 30  # standard deviations from 0, beyond which a column would cost the Hessian three digits, and is centred
+_SAMPLE_ROWS = 100  # which are enough to judge that
 
 T = TypeVar("T")
 
@@ -66,12 +67,12 @@ def _centre(component: Component) -> np.ndarray | None:
     if component.x is None:
         return None
     dense = component.x.split.dense
-    sample = dense.values[:: len(component.x) // _RANGE_ROWS + 1]
-    far = np.abs(sample[0]) > _FAR * np.ptp(sample, axis=0)
+    moments = Moments.of(dense.values[:: len(component.x) // _SAMPLE_ROWS + 1])
+    far = np.abs(moments.mean) > _FAR * moments.sd
     if not far.any():
         return None
     centre = np.zeros(component.size)
-    centre[dense.positions[far]] = sample[0, far]
+    centre[dense.positions[far]] = moments.mean[far]
     return centre
 
 
