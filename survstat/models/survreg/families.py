@@ -26,10 +26,6 @@ class Guess(NamedTuple):
     sd: float
     rate: float  # events per unit of time at risk
 
-    @property
-    def spread(self) -> float:  # temporary
-        return self.sd
-
 
 @dataclass(frozen=True)
 class Entry:

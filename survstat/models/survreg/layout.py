@@ -229,7 +229,3 @@ def lay_out(entry: Entry, design: Design, scale: float | None, rows: Rows | None
     if rows is None:
         return ParameterLayout(components, base, None, 0), names
     return ParameterLayout(components, base, rows.offset, len(rows)), names
-
-
-Layout = ParameterLayout  # temporary
-Part = Component  # temporary

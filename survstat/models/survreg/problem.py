@@ -248,6 +248,3 @@ def _aliased(layout: ParameterLayout, gram: np.ndarray) -> np.ndarray:
         own = np.concatenate([np.arange(span.start, span.stop) for span in spans])
         aliased[own] = aliased_columns(gram.take(own, axis=0).take(own, axis=1), np.zeros(len(own)))
     return aliased
-
-
-Problem = SurvregProblem  # temporary
