@@ -51,8 +51,8 @@ from survstat.models.mtlr.fitter import mtlr as mtlr
 from survstat.models.survfit.fit import SurvFit as SurvFit
 from survstat.models.survfit.fitter import survfit as survfit
 from survstat.models.survfit.gray import GrayTest as GrayTest
+from survstat.models.survfit.logrank import SurvDiff as SurvDiff
 from survstat.models.survfit.states import AalenJohansenFit as AalenJohansenFit
-from survstat.models.survfit.survdiff import SurvDiff as SurvDiff
 from survstat.models.survfit.survdiff import survdiff as survdiff
 from survstat.models.survreg.fit import SurvregFit as SurvregFit
 from survstat.models.survreg.fitter import survreg as survreg
@@ -64,6 +64,7 @@ from survstat.plots.curves import plotcurves as plotcurves
 from survstat.reshape.survsplit import survsplit as survsplit
 from survstat.results.anova import anova as anova
 from survstat.results.fit import Fit as Fit
+from survstat.results.inference import Inference as Inference
 from survstat.results.loading import load as load
 from survstat.selection.bootstrap import bootstrap_curves as bootstrap_curves
 from survstat.selection.compare import compare as compare

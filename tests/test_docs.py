@@ -2,6 +2,8 @@
 
 import doctest
 import importlib
+import inspect
+import pkgutil
 import re
 import runpy
 import sys
@@ -12,7 +14,7 @@ import pytest
 import survstat
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "datasets" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "datasets" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -74,3 +76,27 @@ def test_the_reference_has_every_public_name():
         public = {name for name in module.__all__ if callable(getattr(module, name))}
         public -= set() if module is survstat else set(survstat.__all__)
         assert {f"{module.__name__}.{name}" for name in public} <= listed
+
+
+def public_objects():
+    """Each function and class of the reference, and each public member that a class of the package gives them."""
+    for name in re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M):
+        found = pkgutil.resolve_name(name)
+        yield name, found
+        for member, value in inspect.getmembers(found if inspect.isclass(found) else None, inspect.isfunction):
+            if not member.startswith("_") and value.__module__.startswith("survstat"):
+                yield f"{name}.{member}", value
+
+
+def test_every_public_name_has_numpydoc_with_an_example():
+    lacking = set()
+    for name, found in public_objects():
+        text = inspect.getdoc(found) or ""
+        wanted = ["Examples"]
+        if inspect.isfunction(found):
+            signature = inspect.signature(found)
+            wanted += ["Parameters"] if set(signature.parameters) - {"self", "cls"} else []
+            wanted += [] if signature.return_annotation in (None, "None") else ["Returns"]
+        lacking |= {f"{found.__qualname__}: {section}" for section in wanted if f"\n{section}\n---" not in text}
+        assert "Args:" not in text, name
+    assert not lacking, "\n".join(sorted(lacking))

@@ -81,7 +81,7 @@ class Fit(ABC):
 
     Notes
     -----
-    A new model subclasses it as a frozen, keyword-only dataclass. `docs/methods/fits.md` lists what it must supply
+    A new model subclasses it as a frozen, keyword-only dataclass. `docs/writing-a-fit.md` lists what it must supply
     and what it may override.
 
     References
