@@ -8,6 +8,7 @@ import re
 import runpy
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -97,6 +98,8 @@ def test_every_public_name_has_numpydoc_with_an_example():
             signature = inspect.signature(found)
             wanted += ["Parameters"] if set(signature.parameters) - {"self", "cls"} else []
             wanted += [] if signature.return_annotation in (None, "None") else ["Returns"]
+            if signature.return_annotation in (NoReturn, "NoReturn"):
+                wanted = ["Raises"]
         lacking |= {f"{found.__qualname__}: {section}" for section in wanted if f"\n{section}\n---" not in text}
         assert "Args:" not in text, name
     assert not lacking, "\n".join(sorted(lacking))
