@@ -14,6 +14,7 @@ _MOST_PIECES = 16  # at quantiles. The work grows with them, and effects are smo
 _MOST_ADDED = 128  # bins that narrowing adds
 _BIN_HAZARD = 0.5  # the cumulative hazard of a narrowed bin, over which an even density is within 3% of an exponential
 _BIN_EVENTS = 5  # the fewest events in such a bin
+_NUDGE = 1e-9  # so that rounding does not decide on which side of an event a cut falls
 
 
 def piecewise_breaks(y: Surv, weights: np.ndarray | None) -> np.ndarray:
@@ -58,4 +59,4 @@ def _narrowed(breaks: np.ndarray, y: Surv) -> np.ndarray:
     by_event = np.minimum(jumps / max(_BIN_HAZARD, total / _MOST_ADDED), 1 / _BIN_EVENTS).cumsum()
     by_break = np.r_[0, by_event][times.searchsorted(np.r_[0, breaks], "right")]
     cuts = [np.linspace(low, high, round(high - low) + 1)[1:-1] for low, high in pairwise(by_break)]
-    return np.union1d(breaks, times[by_event.searchsorted(np.concatenate(cuts) - 1e-9)])
+    return np.union1d(breaks, times[by_event.searchsorted(np.concatenate(cuts) - _NUDGE)])

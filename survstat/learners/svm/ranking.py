@@ -10,6 +10,7 @@ from survstat.optimize.multipliers import RidgeOptimum
 from survstat.optimize.ridge import FeatureBlocks, RidgeHessian
 
 _TOLERANCE = 1e-13  # of the objective's remaining fall, as a share of its value
+_ACCEPTED = 10 * _TOLERANCE  # the same, at which a round is accepted: a little looser, since it is an estimate
 _ROUNDING = 1e-9  # the same, where rounding stops the descent first
 _LEADING = 600  # features whose Hessian the first round uses: a kernel's first few carry most of it
 _HIGH_CURVATURE = 20  # a row's mean curvature, from which the other features matter too
@@ -104,7 +105,7 @@ def minimise_mixed(
         # If the loss has fallen far, so has its curvature, and the gap was judged by a Hessian that is too large.
         current = at.value > _CURRENT * before.value
         stalled = at.value >= before.value * (1 - _TOLERANCE)
-        converged = current and gap <= (_ROUNDING if stalled else 10 * _TOLERANCE)
+        converged = current and gap <= (_ROUNDING if stalled else _ACCEPTED)
         if converged or stalled or at.iterations >= maxit:
             reusable = not easy and at.value > _REUSABLE * before.value
             return at._replace(converged=bool(converged)), hessian if reusable else None

@@ -9,6 +9,7 @@ import numpy as np
 from survstat.learners.trees.sample import TINY, BinnedSample, at_risk
 
 _TIMES = 20  # at which rows are scored
+_NUDGE = 1e-9  # so that rounding does not decide on which side of an event such a time falls
 _END_QUANTILE = 0.9  # of follow-up. Later times have too few rows to judge by
 _LEAST_STAYING = 0.1  # of those at risk in a slot who are not censored there, so that one slot cannot swamp the weights
 _MOST_LOG_WEIGHT = 4  # of an inverse probability of censoring weight: about 55
@@ -33,7 +34,7 @@ class HeldOutBrier:
         self.rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(np.intp)]
         first_event = sample.time[np.argmax(sample.cause > 0)]
         end = max(sample.time[int(_END_QUANTILE * (n - 1))], first_event)
-        grid = first_event + (end - first_event) * ((np.arange(_TIMES) + 0.5 + 1e-9) / _TIMES)
+        grid = first_event + (end - first_event) * ((np.arange(_TIMES) + 0.5 + _NUDGE) / _TIMES)
         self._columns = sample.times.searchsorted(grid, "right")
         self._causes = [0] if sample.n_causes == 1 else list(range(1, sample.n_causes + 1))
 

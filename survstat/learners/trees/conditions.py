@@ -10,6 +10,7 @@ from survstat.learners.trees.pruning import PrunableTree
 
 _MOST_LISTED = 5  # levels on the larger side, beyond which it is described as "not in" the smaller
 _LATEST_DAY = 1e9  # beyond which a count of days is no date
+_LONE_PRECISION = 1e-9  # relative, of an edge that has no neighbours to say how many digits it needs
 _SECONDS_IN_DAY = 86400
 
 
@@ -70,7 +71,7 @@ def _cut(edges: np.ndarray, k: int, coding: Coding | None, is_date: bool) -> str
         return coding.levels[int(np.clip(edge, 0, len(coding.levels) - 1))]
     if is_date and abs(edge) < _LATEST_DAY:
         return str(np.datetime64(round(edge * _SECONDS_IN_DAY), "s")).removesuffix("T00:00:00")
-    room = np.diff(edges[max(k - 1, 0) : k + 2]).min() / 4 if len(edges) > 1 else abs(edge) * 1e-9
+    room = np.diff(edges[max(k - 1, 0) : k + 2]).min() / 4 if len(edges) > 1 else abs(edge) * _LONE_PRECISION
     texts = (f"{edge:.{digits}g}" for digits in range(4, 18))
     return next(text for text in texts if abs(float(text) - edge) <= room)
 

@@ -23,6 +23,7 @@ TRIAL_ROWS = 10_000  # in a trial forest, which is enough to rank settings
 LEAF_GROWTH = 1 / 3  # the best leaf grows about as this power of the rows
 _TEMPERATURE = 0.7  # standard errors from the best loss, at which a setting's share of the trees falls by e
 _LEAST_SHARE = 0.04  # of the trees, below which a setting gets none
+_LEAST_ERROR = 1e-9  # of a Brier score, for trials that all give the same forest
 # Trees in a trial. Few rows give a noisier loss, and cheaper trees.
 _TRIAL_TREES = 32
 _TRIAL_TREES_FOR_FEW = 64
@@ -104,7 +105,7 @@ def _share_out(losses: np.ndarray, units: np.ndarray, n_trees: int) -> np.ndarra
     """The trees for each trial. `losses` is trials x rows, and rows in one of `units` are not independent."""
     excess = losses - losses[losses.sum(axis=1).astype(np.float32).argmin()]
     by_unit = np.array([np.bincount(units, own) for own in excess])
-    error = max(float(np.median(by_unit.std(axis=1))) * np.sqrt(by_unit.shape[1]), 1e-9)
+    error = max(float(np.median(by_unit.std(axis=1))) * np.sqrt(by_unit.shape[1]), _LEAST_ERROR)
     shares = np.exp(-np.maximum(excess.sum(axis=1), 0) / error / _TEMPERATURE)
     shares[shares < min(_LEAST_SHARE * shares.sum(), shares.max())] = 0
     running = np.floor(shares.cumsum() / shares.sum() * n_trees + 0.5001)  # an exact half always rounds up
