@@ -245,8 +245,9 @@ def is_sparse(dtype: object) -> bool:
     return not pd.isna(dtype.fill_value) and dtype.fill_value == 0
 
 
-def sparse_columns(arrays: Sequence[Any]) -> sparse.csr_array:
-    """Columns x rows, from pandas' arrays whose dtype `is_sparse`."""
+def sparse_columns(columns: Sequence[Any]) -> sparse.csr_array:
+    """Columns x rows, from pandas' Series or arrays whose dtype `is_sparse`."""
+    arrays = [column.array if isinstance(column, pd.Series) else column for column in columns]
     values = np.concatenate([array.sp_values for array in arrays], dtype=np.float64)
     rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
     starts = np.cumsum([0, *(array.npoints for array in arrays)])
@@ -276,7 +277,7 @@ def _classify(values: Any, name: str) -> Vector:
     if sparse.issparse(values):
         return _from_sparse(values, name)
     if isinstance(values, pd.DataFrame) and values.shape[1] > 1 and all(map(is_sparse, values.dtypes)):
-        columns = sparse_columns([column.array for _, column in values.items()])
+        columns = sparse_columns([column for _, column in values.items()])
         return Vector("matrix", columns.T.tocsr(), tuple(map(str, values.columns)))
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and isinstance(values, pd.Series):

@@ -1,6 +1,6 @@
 """The one record of rows, for fitting and for new data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -64,15 +64,14 @@ class Rows:
     def __post_init__(self) -> None:
         if self.complete.all():
             object.__setattr__(self, "complete", np.ones(len(self.index), dtype=bool))
-        matrix = DesignMatrix.of(self.matrix)
-        if not self.complete.all():
-            matrix = DesignMatrix(matrix.blocks, len(matrix), incomplete=~self.complete)
-        object.__setattr__(self, "matrix", matrix)
+        else:
+            object.__setattr__(self, "matrix", DesignMatrix(self.matrix.blocks, len(self), incomplete=~self.complete))
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __bool__(self) -> bool:
+        """True even with no rows, so that `rows or other` only tests for None."""
         return True
 
     def __getstate__(self) -> dict[str, Any]:
@@ -160,16 +159,3 @@ def _join(parts: list[Any]) -> Any:
         bounds = {name: _join([getattr(y, name) for y in parts]) for name in ("lower", "upper", "entry", "cause")}
         return Surv._from_fields(**vars(first) | bounds)
     return np.concatenate([part.T for part in parts], axis=-1).T  # a matrix stays in Fortran order
-
-
-def accept_x(cls: Any) -> None:
-    """Temporary: let `replace(rows, x=...)` stand for `rows.with_x(...)`."""
-    initialise: Callable[..., None] = cls.__init__
-
-    def __init__(self: Rows, *arguments: Any, x: np.ndarray | None = None, **named: Any) -> None:
-        initialise(self, *arguments, **(named if x is None else named | {"matrix": x}))
-
-    cls.__init__ = __init__
-
-
-accept_x(Rows)

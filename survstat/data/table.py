@@ -166,9 +166,7 @@ class Table:
         for kind, found in (("number", is_number), ("logical", is_logical)):
             found = [name for name in found if is_sparse(dtypes[name])]
             if found:
-                blocks.append(
-                    ColumnBlock(found, sparse_columns([pd.array(self.raw(name), copy=False) for name in found]), kind)
-                )
+                blocks.append(ColumnBlock(found, sparse_columns([self.raw(name) for name in found]), kind))
         return blocks
 
     def _dtypes(self, names: Collection[str]) -> dict[str, Any]:

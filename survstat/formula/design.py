@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from survstat.data.columns import categorize
 from survstat.data.rows import Factor, Rows
-from survstat.data.rows import codes_of as codes_of
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
 from survstat.data.table import Table
@@ -22,22 +21,6 @@ from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
 from survstat.formula.terms import Terms
 from survstat.linear.penalty import Penalty
-
-
-class _HasNoResponse(type):
-    def __instancecheck__(cls, rows: object) -> bool:
-        return isinstance(rows, Rows) and rows.y is None
-
-    def __call__(cls, x: Any, complete: Any, index: Any, offset: Any, strata: Any, extra: Any = None) -> Rows:
-        return Rows(x, index, offset=offset, strata=strata, extra=extra or {}, complete=complete)
-
-
-if TYPE_CHECKING:
-    NewRows = Rows
-else:
-
-    class NewRows(metaclass=_HasNoResponse):
-        """Temporary: `Rows` with no response."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.data.columns import Vector, categorize, positions_in
-from survstat.data.rows import Factor, Rows, accept_x
+from survstat.data.rows import Factor, Rows
 from survstat.data.surv_ties import NearTies
 from survstat.data.table import Table
 from survstat.formula.design import Design
@@ -69,9 +69,6 @@ class ModelFrame(Rows):
         matrix = covariates.design_matrix(design.codings, design.layout, positions)
         is_finite = np.isfinite(matrix.matvec(np.full(matrix.shape[1], np.finfo(float).eps)))  # too small to overflow
         return replace(self, matrix=matrix, complete=is_finite & ~covariates.missing[positions])
-
-
-accept_x(ModelFrame)
 
 
 def model_frame(formula: str, data: Any, **options: Any) -> ModelFrame:

@@ -1,12 +1,11 @@
-"""What a fit keeps of the rows that it was made from."""
+"""The counts of the rows that a fit was made from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from survstat.data.rows import Rows as Rows
 from survstat.formula import ModelFrame
 
 
@@ -91,22 +90,3 @@ class Counts:
             "Rows": rows + ("" if self.total_weight is None else f"; total weight {self.total_weight:,.6g}"),
             "Outcomes": outcomes,
         }
-
-
-class _HasResponse(type):
-    def __instancecheck__(cls, rows: object) -> bool:
-        return isinstance(rows, Rows) and rows.y is not None
-
-    def __call__(cls, x: Any, y: Any, weights: Any, index: Any, offset: Any, strata: Any, cluster: Any) -> Rows:
-        return Rows(x, index, y, weights, offset, strata, cluster)
-
-    def of(cls, frame: ModelFrame) -> Rows:
-        return frame.detached()
-
-
-if TYPE_CHECKING:
-    Training = Any
-else:
-
-    class Training(metaclass=_HasResponse):
-        """Temporary: `Rows` with a response."""
