@@ -14,7 +14,6 @@ from survstat.curves.arguments import Cause, cause_position, horizons, pick_rows
 from survstat.curves.arguments import check_cells as check_cells
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.interface import CurveInterface
-from survstat.curves.interface import Statistic as Statistic
 from survstat.nonparametric.aalen_johansen import relative
 
 if TYPE_CHECKING:
