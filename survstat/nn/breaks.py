@@ -18,8 +18,8 @@ from survstat.learners.heads import (
     with_unit_weights,
 )
 from survstat.learners.heads.periods import Periods
-from survstat.models.survreg.problem import typical_times
 from survstat.models.survreg.settings import MOST_BREAKS
+from survstat.models.survreg.start import typical_times
 
 PLACEMENTS = ("quantile", "density", "learn")
 _FEWEST_BREAKS = 3  # by default

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.linear.penalty import Penalty, StrengthSearch
-from survstat.optimize.cholesky import Cholesky
-from survstat.optimize.cholesky import aliased_columns as aliased_columns
+from survstat.optimize.cholesky import Cholesky, aliased_columns
 from survstat.optimize.lbfgs import Objective, descend
 
 Curvature = Callable[[np.ndarray], np.ndarray]

@@ -14,7 +14,6 @@ from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.survreg.families import Entry
 from survstat.models.survreg.layout import Component, ParameterLayout
 from survstat.models.survreg.start import crude_constants
-from survstat.models.survreg.start import typical_times as typical_times
 from survstat.models.survreg.sums import Centring, SurvregSums
 from survstat.optimize.cholesky import Cholesky, aliased_columns
 from survstat.optimize.likelihood import Optimum, PenalisedFit, fit_penalised
