@@ -40,5 +40,16 @@ nav:
   - MTLR: [mtlr.md, differences-from-r.md]
   - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
   - Around a fit: [choosing.md, metrics.md, saving.md, dask.md]
-  - Methods: [methods.md, methods/mtlr.md]
-  - Reference: [api.md, benchmarks.md, datasets.md, architecture.md, development.md, changelog.md]
+  - Methods:
+      - methods.md
+      - methods/boosting.md
+      - methods/cox.md
+      - methods/curves.md
+      - methods/likelihood.md
+      - methods/metrics.md
+      - methods/mtlr.md
+      - methods/nonparametric.md
+      - methods/parametric.md
+      - methods/svm.md
+      - methods/trees.md
+  - Reference: [api.md, benchmarks.md, datasets.md, saved-format.md, architecture.md, writing-a-fit.md, development.md, changelog.md]

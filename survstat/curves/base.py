@@ -11,7 +11,6 @@ import pandas as pd
 from survstat._util.arguments import choice, number
 from survstat._util.errors import ExtrapolationWarning, InputError, warn
 from survstat.curves.arguments import Cause, cause_position, horizons, pick_rows, survival_levels
-from survstat.curves.arguments import check_cells as check_cells
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.interface import CurveInterface
 from survstat.nonparametric.aalen_johansen import relative

@@ -19,8 +19,8 @@ from survstat.fitting.frames import F, Frames, magnitudes
 from survstat.formula import Design, Factor, ModelFrame
 from survstat.formula.options import FrameOptions
 from survstat.losses.concordance import Concordance, SampledConcordance
+from survstat.results.counts import Counts
 from survstat.results.fit import Fit
-from survstat.results.rows import Counts
 
 SAMPLE_ROWS = 100_000  # enough for quantiles and a concordance to about three decimals
 _SAMPLE_CELLS = 10_000_000  # 80 MB on one worker, so a wide sample has fewer rows

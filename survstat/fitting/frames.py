@@ -13,8 +13,8 @@ from survstat.formula import Design, ModelFrame
 from survstat.formula.frame import read_frame
 from survstat.formula.options import FrameOptions
 from survstat.linear.standardise import check_magnitude
+from survstat.results.counts import Counts
 from survstat.results.fit import Fit
-from survstat.results.rows import Counts
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Fit)

@@ -24,9 +24,9 @@ from survstat.data.types import Data
 from survstat.formula import Design
 from survstat.losses.concordance import Concordance, count_pairs
 from survstat.results import archive
+from survstat.results.counts import Counts
 from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
-from survstat.results.rows import Counts
 from survstat.results.saving import Reader, Writer
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from survstat.losses.concordance import Concordance, SampledConcordance
 from survstat.results.codecs import CONCORDANCE, Flag, Nullable, Number, Part, Text, Whole
-from survstat.results.rows import Counts
+from survstat.results.counts import Counts
 from survstat.results.saving import Reader, SavedField, Writer
 
 if TYPE_CHECKING:

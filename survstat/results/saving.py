@@ -83,9 +83,6 @@ class SavedField:
         return self.codec.read(file, key)
 
 
-Declaration = SavedField  # the older name
-
-
 def saved(codec: Codec, key: str | None = None, *, absent: Any = UNSET, older: Any = UNSET) -> dict[str, SavedField]:
     """The `metadata` of a dataclass field that is saved. A subclass that only narrows its type keeps it.
 

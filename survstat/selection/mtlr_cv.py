@@ -30,9 +30,9 @@ from survstat.linear.standardise import Moments
 from survstat.losses.concordance import count_pairs
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.fitter import MTLR_DECLARATION, fit_frames, mtlr, read_mtlr_frames
-from survstat.models.mtlr.options import THRESHOLD, Options, check_options
+from survstat.models.mtlr.options import THRESHOLD, MTLROptions, check_options
 from survstat.models.mtlr.predictor import Predictor
-from survstat.models.mtlr.problem import Problem
+from survstat.models.mtlr.problem import MTLRProblem
 from survstat.results.fit import Env
 from survstat.selection.result import SearchResult, best_candidates
 from survstat.selection.runner import check_executor, divide, run_folds, size_of
@@ -322,7 +322,7 @@ def _fold(rows: Rows) -> Fold:
 
 def _path(
     split: Callable[[Any], tuple[Fold, Fold | None]],
-    options: Options,
+    options: MTLROptions,
     grid: np.ndarray,
     warm: bool,
     loss: str,
@@ -331,7 +331,7 @@ def _path(
 ) -> Iterator[tuple[float, bool]]:
     """The held-out measure at each C1 in turn, and whether that fit converged."""
     train, test = split(fold)
-    problem = Problem(*train, options, thread_pool)
+    problem = MTLRProblem(*train, options, thread_pool)
     start = None
     measure = _measure(problem, test, loss, options)
     for C1 in grid:
@@ -340,7 +340,7 @@ def _path(
         yield measure(solution.weights), solution.converged
 
 
-def _measure(problem: Problem, test: Fold | None, loss: str, options: Options) -> Callable[[np.ndarray], float]:
+def _measure(problem: MTLRProblem, test: Fold | None, loss: str, options: MTLROptions) -> Callable[[np.ndarray], float]:
     """The held-out measure as a function of a solution's weights."""
     if test is None:
         return lambda weights: np.nan
@@ -349,6 +349,6 @@ def _measure(problem: Problem, test: Fold | None, loss: str, options: Options) -
     return partial(test.sample.sum, _concordance, problem.time_points, problem.moments, options)
 
 
-def _concordance(test: Rows, points: np.ndarray, moments: Moments, options: Options, weights: np.ndarray) -> float:
+def _concordance(test: Rows, points: np.ndarray, moments: Moments, options: MTLROptions, weights: np.ndarray) -> float:
     curves = Predictor(points, weights, moments, options.normalize, test.y.causes).curves(test.x, options.r_compatible)
     return count_pairs(test.y, -curves._median(), None, test.weights, rounded=True).c

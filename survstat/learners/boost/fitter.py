@@ -43,8 +43,8 @@ from survstat.learners.heads import (
     with_unit_weights,
 )
 from survstat.linear.standardise import standardise
+from survstat.results.counts import Counts
 from survstat.results.fit import Env
-from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

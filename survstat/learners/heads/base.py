@@ -14,7 +14,7 @@ from survstat.learners.heads.boosted_scores import BoostedScores
 from survstat.learners.heads.outcomes import case_weights
 from survstat.learners.heads.specs import LossSpec
 from survstat.results.codecs import Array, Json, Part
-from survstat.results.saving import Codec, Declaration, Reader, Writer, declarations
+from survstat.results.saving import Codec, Reader, SavedField, Writer, declarations
 
 # From C-ordered float64 scores to the loss, summed over rows with their weights, and its gradient in their shape.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -94,7 +94,7 @@ class _SavedHead(Codec):
     @staticmethod
     def _part(head: type[Head]) -> Part:
         plain = {own.name: Array(None) if own.type is np.ndarray else Json(lambda raw, _: raw) for own in fields(head)}
-        declared: dict[str, Codec | Declaration] = {**plain, **declarations(head)}
+        declared: dict[str, Codec | SavedField] = {**plain, **declarations(head)}
         return Part(head, declared, prefix="head_", nested=True, tag="kind")
 
 

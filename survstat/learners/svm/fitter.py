@@ -21,8 +21,8 @@ from survstat.learners.svm.options import LOSSES, SVMOptions
 from survstat.learners.svm.problem import solve
 from survstat.learners.svm.regression import informative_tau, reachable_tau
 from survstat.linear.standardise import check_magnitude
+from survstat.results.counts import Counts
 from survstat.results.fit import Env
-from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

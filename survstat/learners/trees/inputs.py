@@ -13,7 +13,7 @@ from survstat.formula import ModelFrame
 from survstat.learners.trees.bins import MOST_LEVELS, Binning, level_counts
 from survstat.learners.trees.sample import BinnedSample
 from survstat.learners.trees.structure import NO_LIMIT, SPLITS, GrowthRule
-from survstat.results.rows import Counts
+from survstat.results.counts import Counts
 
 TREES = Declaration(
     specials=("cluster",),

@@ -20,8 +20,8 @@ from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
 from survstat.models.aftrank.problem import RankProblem, RankSolution
 from survstat.models.aftrank.rounding import check_rounding
+from survstat.results.counts import Counts
 from survstat.results.fit import Env
-from survstat.results.rows import Counts
 from survstat.results.variance import is_robust
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from survstat.formula import Design, ModelFrame
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.problem import CoxLikelihood, CoxProblem, thread_pool_for
+from survstat.results.counts import Counts
 from survstat.results.regression import report_trouble
-from survstat.results.rows import Counts
 from survstat.results.variance import robust_covariance
 
 Model = TypeVar("Model", bound=PartialLikelihoodFit)

@@ -28,12 +28,12 @@ from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.problem import thread_pool_for
 from survstat.models.cox.sandwich import score_crossproduct
 from survstat.results.codecs import CONCORDANCE, Array, Derived, Flag, Text, Whole
+from survstat.results.counts import Counts
 from survstat.results.fit import PREDICTIONS, Env, lazy_on_dask
 from survstat.results.header import COUNTS
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy
 from survstat.results.regression import RegressionFit
-from survstat.results.rows import Counts
 from survstat.results.saving import Codec, Reader, Writer, require, saved, stored
 from survstat.results.variance import robust_covariance
 

@@ -53,7 +53,7 @@ class _Split:
         return result
 
 
-class _Round:
+class _BoundedRun:
     """One run of L-BFGS-B's view of the objective, with curvature taken at `weights` and moved inside the box."""
 
     def __init__(self, split: _Split, penalty: Ridge, weights: np.ndarray, bounds: np.ndarray) -> None:
@@ -124,7 +124,7 @@ def solve_bounded(
     held[0] = True
     split = _Split(rows, features, held)
     iterations = 0
-    views = [_Round(split, penalty, split.inward(start), bounds) for start in starts]
+    views = [_BoundedRun(split, penalty, split.inward(start), bounds) for start in starts]
     view = min(views, key=lambda view: penalty.objective(split.loss, view.origin))
     while True:
         value, gradient = view(np.zeros(view.origin.size))
@@ -141,4 +141,4 @@ def solve_bounded(
             return Stage(weights, value, converged and not strays.any(), min(iterations, maxit))
         if strays.any():
             split = _Split(rows, features, split.held | strays)
-        view = _Round(split, penalty, split.inward(weights), bounds)
+        view = _BoundedRun(split, penalty, split.inward(weights), bounds)

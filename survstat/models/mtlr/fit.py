@@ -15,8 +15,9 @@ from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
+from survstat.curves.arguments import check_cells
 from survstat.curves.bands import normal_quantile
-from survstat.curves.base import SurvivalCurves, check_cells
+from survstat.curves.base import SurvivalCurves
 from survstat.data.rows import Rows
 from survstat.linear.standardise import Moments
 from survstat.models.mtlr import display

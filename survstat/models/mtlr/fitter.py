@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from survstat._util.arguments import flag, number
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat._util.threads import ThreadPool
+from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.inference import Tuning
-from survstat.models.mtlr.options import THRESHOLD, Options, check_options
-from survstat.models.mtlr.problem import Problem
+from survstat.models.mtlr.options import THRESHOLD, MTLROptions, check_options
+from survstat.models.mtlr.problem import MTLRProblem
 from survstat.models.mtlr.tuned import TunedProblem
 from survstat.results.fit import Env
 
@@ -41,7 +42,7 @@ MTLR_DECLARATION = Declaration(
 def mtlr(
     call: Call,
     formula: str,
-    data: Any,
+    data: Data,
     time_points: ArrayLike | None = None,
     nintervals: int | None = None,
     normalize: bool = True,
@@ -55,8 +56,8 @@ def mtlr(
     upper: float | None = None,
     r_compatible: bool = False,
     *,
-    weights: str | ArrayLike | None = None,
-    subset: str | ArrayLike | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
     env: Env = None,
     n_jobs: int | None = None,
 ) -> MTLRFit:
@@ -141,7 +142,7 @@ def mtlr(
 
 
 @contextmanager
-def read_mtlr_frames(call: Call, options: Options) -> Iterator[Frames]:
+def read_mtlr_frames(call: Call, options: MTLROptions) -> Iterator[Frames]:
     """The rows of a call that has `MTLR_DECLARATION`, if MTLR can fit them."""
     with call.read_frames() as frames:
         if options.r_compatible:
@@ -174,8 +175,8 @@ def _check_grid(frame: ModelFrame, points: np.ndarray) -> None:
             )
 
 
-def fit_frames(frames: Frames, options: Options, C1: float | None, thread_pool: ThreadPool, call: str) -> MTLRFit:
-    problem = (TunedProblem if C1 is None else Problem)(
+def fit_frames(frames: Frames, options: MTLROptions, C1: float | None, thread_pool: ThreadPool, call: str) -> MTLRFit:
+    problem = (TunedProblem if C1 is None else MTLRProblem)(
         frames.parts, frames.sample(balanced=True), options, thread_pool
     )
     constant = [frames.design.names[j] for j in (problem.moments.sd == 0).nonzero()[0]]

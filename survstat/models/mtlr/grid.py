@@ -7,7 +7,7 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat.data.surv import Surv
 from survstat.formula import ModelFrame
-from survstat.models.mtlr.options import MAX_TIME_POINTS, Options
+from survstat.models.mtlr.options import MAX_TIME_POINTS, MTLROptions
 
 _TAIL_POINTS = 4  # that cover the upper bounds past the last time point
 _BINS_PER_ROOT_EVENT = 1.2  # balances the bias of wide bins against the noise of narrow ones
@@ -131,7 +131,7 @@ def cover_follow_up(points: np.ndarray, y: Surv) -> np.ndarray:
     return np.append(points if own_bin else points[:-1], end)
 
 
-def choose_grid(sample: ModelFrame, rows: int, events: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
+def choose_grid(sample: ModelFrame, rows: int, events: int, options: MTLROptions) -> tuple[np.ndarray, np.ndarray]:
     """The time points asked for, as they come, and the grid that they lead to.
 
     `rows` and `events` count the whole data, for which `sample` stands.

@@ -16,7 +16,7 @@ R_BOUND = 15.0  # on the size of any weight or bias
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class MTLROptions:
     time_points: np.ndarray | None
     nintervals: int | None
     normalize: bool
@@ -31,7 +31,7 @@ class Options:
     self_tuned: bool  # whether the penalty is the smooth one that is chosen from the data, rather than C1
 
 
-def check_options(given: Mapping[str, Any], self_tuned: bool = False) -> Options:
+def check_options(given: Mapping[str, Any], self_tuned: bool = False) -> MTLROptions:
     """Options from a fitter's arguments, by name."""
     points = given["time_points"]
     nintervals = given["nintervals"]
@@ -53,7 +53,7 @@ def check_options(given: Mapping[str, Any], self_tuned: bool = False) -> Options
     threshold = number("threshold", given["threshold"])
     if threshold <= 0:
         raise InputError(f"threshold must be positive, not {threshold:g}")
-    return Options(
+    return MTLROptions(
         time_points=points,
         nintervals=nintervals,
         seed_weights=None if seed is None else numbers("seed_weights", seed),

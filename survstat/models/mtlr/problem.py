@@ -18,7 +18,7 @@ from survstat.models.mtlr.bounded import solve_bounded
 from survstat.models.mtlr.coupling import Coupling
 from survstat.models.mtlr.grid import choose_grid
 from survstat.models.mtlr.objective import CellLoss, Placed, Stage, from_bins, to_bins
-from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, Options
+from survstat.models.mtlr.options import MAX_TIME_POINTS, MAX_WEIGHTS, MTLROptions
 from survstat.models.mtlr.penalty import Ridge
 from survstat.models.mtlr.start import starting_scores_of
 from survstat.models.mtlr.unbounded import rounds
@@ -33,20 +33,20 @@ _ERRORS_ALLOWED = 3
 _NEGLIGIBLE_MOVE = 1e-5
 
 
-class Solution(NamedTuple):
+class MTLRSolution(NamedTuple):
     weights: np.ndarray  # (1 + features) x time points, biases first
     loglik: float
     converged: bool
     iterations: int
 
 
-class Problem:
+class MTLRProblem:
     """What a fit needs and its penalty does not change. All of it is learnt from `rows`; the grid, from `sample`.
 
     The optimiser works on inner weights, of features that are centred, scaled as the penalty wants, and uncorrelated.
     """
 
-    def __init__(self, rows: Shards[Any], sample: Shards[Any], options: Options, thread_pool: ThreadPool) -> None:
+    def __init__(self, rows: Shards[Any], sample: Shards[Any], options: MTLROptions, thread_pool: ThreadPool) -> None:
         self._x = rows.map(attrgetter("x"))
         self._options = options
         self._thread_pool = thread_pool if rows.in_memory else ThreadPool(1)  # Dask has threads of its own
@@ -191,7 +191,7 @@ class Problem:
                 break
         return free
 
-    def _finish(self, free: Stage, penalty: Ridge, start: np.ndarray) -> Solution:
+    def _finish(self, free: Stage, penalty: Ridge, start: np.ndarray) -> MTLRSolution:
         """The solution within the bounds, from the unbounded one."""
         stage = self._within_bounds(free, penalty)
         if stage is None:
@@ -203,13 +203,13 @@ class Problem:
         weights = np.clip(stage.weights, self._options.lower, self._options.upper)
         weights[1:][~self._varies] = 0
         mean_loglik = self._log_share - loss + penalty(weights[1:] / self._ratio)
-        return Solution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
+        return MTLRSolution(weights, self._total * mean_loglik, stage.converged, stage.iterations)
 
     def _pseudo_loss(self, weights: np.ndarray) -> float:
         """What the unbounded objective has beside the rows' loss and the penalty."""
         return 0.0
 
-    def solve(self, C1: float, start: np.ndarray | None = None) -> Solution:
+    def solve(self, C1: float, start: np.ndarray | None = None) -> MTLRSolution:
         """The optimum for `C1`, from `start`, the seed weights, or else the fit without covariates."""
         start = self._start() if start is None else start
         penalty = Ridge(C1)

@@ -16,7 +16,7 @@ from survstat.models.mtlr import smoothing
 from survstat.models.mtlr.coupling import Coupling
 from survstat.models.mtlr.objective import Block, CellLoss, Stage, from_bins, to_bins
 from survstat.models.mtlr.penalty import BasisRidge
-from survstat.models.mtlr.problem import Problem, Solution, case_weights
+from survstat.models.mtlr.problem import MTLRProblem, MTLRSolution, case_weights
 from survstat.models.mtlr.start import cause_shares, estimate_life_table
 
 # The hyperprior's centre, as the variance over rows of the log hazard that all the features together give.
@@ -77,7 +77,7 @@ class _TurnedLoss(CellLoss):
         return value + extra, gradient, *(matrix + np.diag(self._pseudo_shares) for matrix in curvature)
 
 
-class TunedProblem(Problem):
+class TunedProblem(MTLRProblem):
     """All that the prior is built from adds up over a subject's follow-up, so cutting that into rows changes nothing.
 
     Attributes
@@ -193,7 +193,7 @@ class TunedProblem(Problem):
             self._plain_axes, information * self._size, self._groups, coefficients, variances, self._axes
         )
 
-    def tune(self) -> tuple[Solution, Mode]:
+    def tune(self) -> tuple[MTLRSolution, Mode]:
         """Fit, choose the variances that suit a quadratic model of that fit, and repeat until they settle."""
         hyperprior = self._hyperprior()
         variances = earlier = hyperprior.centre

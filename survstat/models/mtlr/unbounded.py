@@ -30,7 +30,7 @@ _RUN_GROWTH = 3
 _LONGEST_RUN = 40
 
 
-class _Round:
+class _UnboundedRun:
     """One run of L-BFGS-B's view of the objective: z holds the bins' scores, then the weights, as steps from here."""
 
     def __init__(
@@ -140,7 +140,7 @@ def rounds(
     iterations = 0
     length = _FIRST_RUN_WITH_EMPTY_BINS if optional.any() else _FIRST_RUN
     while True:
-        view = _Round(loss, variances, optional, penalty, weights)
+        view = _UnboundedRun(loss, variances, optional, penalty, weights)
         run = view.minimise(tolerance, min(length, maxit - iterations), coupling)
         iterations += max(run.iterations, 1)
         stalled = view.value - run.value <= STALLED * view.value

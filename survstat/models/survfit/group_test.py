@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.report import Reported, format_column, format_each, shorten
-from survstat.results.rows import Counts
+from survstat.results.counts import Counts
 
 MOST_SHOWN = 60  # groups: as many rows as pandas shows
 

@@ -16,8 +16,8 @@ from survstat.models.survfit.gray import GrayTest
 from survstat.models.survfit.logrank import SurvDiff
 from survstat.nonparametric.gray import gray
 from survstat.nonparametric.logrank import logrank
+from survstat.results.counts import Counts
 from survstat.results.fit import Env
-from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     pass

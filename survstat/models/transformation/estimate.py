@@ -13,8 +13,8 @@ from survstat.linear.standardise import check_magnitude
 from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.fit import TransformationFit
 from survstat.models.transformation.problem import TransformationProblem, problem_of, ridge_penalty
+from survstat.results.counts import Counts
 from survstat.results.regression import report_trouble
-from survstat.results.rows import Counts
 from survstat.results.variance import cluster_effect, sandwich
 
 F = TypeVar("F", bound=TransformationFit)

@@ -23,7 +23,7 @@ from survstat.nn.training.inputs import InputScaling
 from survstat.nn.training.prescored import held_out_concordance
 from survstat.nn.training.runtime import as_input, seeded
 from survstat.nn.training.trainer import Run, Schedule, callbacks_of, train
-from survstat.results.rows import Counts
+from survstat.results.counts import Counts
 
 _SLOPES = (0.2, 5.0)  # the limits of the calibrating factor, which few patients may leave with no optimum
 _VALIDATION_SAMPLES = 3  # the most patches of a region that are scored after each epoch

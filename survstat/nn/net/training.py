@@ -24,7 +24,7 @@ from survstat.nn.training.inputs import split_rows, validation_share
 from survstat.nn.training.runtime import device_of, seeded
 from survstat.nn.training.trainer import Run, Schedule, train
 from survstat.nn.training.weights import own_module
-from survstat.results.rows import Counts
+from survstat.results.counts import Counts
 
 # The brief Cox network that helps to place breaks
 _PILOT_LAYERS = DenseArchitecture(hidden=(32,))

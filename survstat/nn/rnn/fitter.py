@@ -32,8 +32,8 @@ from survstat.nn.training.autograd import head_loss
 from survstat.nn.training.callbacks import Callback
 from survstat.nn.training.prescored import held_out_concordance, scores_in
 from survstat.nn.training.trainer import Run
+from survstat.results.counts import Counts
 from survstat.results.fit import Env
-from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     from survstat.nn.rnn.log import Moment

@@ -25,7 +25,7 @@ from survstat.nn.training.runtime import forward
 from survstat.nn.training.trainer import Run
 from survstat.nn.training.weights import saved_weights
 from survstat.results.codecs import Part
-from survstat.results.rows import Counts
+from survstat.results.counts import Counts
 from survstat.results.saving import Reader, require, saved
 
 

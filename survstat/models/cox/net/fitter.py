@@ -18,8 +18,8 @@ from survstat.models.cox.net.fit import CoxnetFit
 from survstat.models.cox.net.options import PathOptions
 from survstat.models.cox.net.problem import SATURATED, NetModel, NetProblem, PathPoint
 from survstat.models.cox.net.validation import choose_lambda
+from survstat.results.counts import Counts
 from survstat.results.fit import Env
-from survstat.results.rows import Counts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
