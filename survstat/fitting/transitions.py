@@ -1,4 +1,4 @@
-"""Telling multi-state rows, in which a subject goes on after an event, from competing risks."""
+"""Telling multi-state rows, in which a subject goes on after an event, from competing risks, with no `id` to go by."""
 
 import numpy as np
 
@@ -12,11 +12,17 @@ _NEARLY_ALL = 0.8  # of a cause's times; at the others, follow-up may have ended
 _CURE = "Keep each subject's rows up to the first event, or fit one transition at a time with a TRUE/FALSE status"
 
 
-def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None) -> None:
-    """Competing risks end at the first event. Taken for them, later rows would make every incidence wrong."""
+def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None, *, takes_id: bool = False) -> None:
+    """Competing risks end at the first event. Taken for them, later rows would make every incidence wrong.
+
+    A model that `takes_id` can fit them, once it is told the subjects.
+    """
     if y.cause is None or y.entry is None:
         return
-    unsupported = f"{model} does not support multi-state models. {_CURE}"
+    if takes_id:
+        unsupported = f"{model} would take them for new subjects. For a multi-state model, give id="
+    else:
+        unsupported = f"{model} does not support multi-state models, as survfit and coxph do with id=. {_CURE}"
     if cluster is not None:
         order = np.lexsort((y.lower, cluster))
         same = cluster[order][1:] == cluster[order][:-1]
