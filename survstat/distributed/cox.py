@@ -146,7 +146,7 @@ class DaskLikelihood(CoxLikelihood):
         cuts, first_event = frames.ask(_cuts, last_row, parts.count, self._bytes)
         delayed = frames.ask(lambda sample: sample.y.entry is not None)
         self._n_events = counts.exact
-        self._clustered = "cluster" in frames.design.expanded.specials
+        self._clustered = frames.ask(lambda sample: sample.cluster is not None)
         self._keyed = robust and (delayed or self._clustered)
         plan = SortPlan(cuts, first_event, last_row, self.centre, self.centres.offset[0], ties, self._keyed)
         self._partitions = parts.map(divide, plan).exchange(cuts.n_partitions, SortedPartition, plan)

@@ -75,7 +75,7 @@ class _DaskSums(SurvregSums):
     def __init__(self, frames: Frames, model: _Model, size: int) -> None:
         self.centring = frames.ask(lambda sample: Centring(model.layout(sample)))
         self._partitions = on_dask(frames.parts).map(_Partition, model, self.centring).keep()
-        self._clustered = "cluster" in frames.design.expanded.specials
+        self._clustered = frames.ask(lambda sample: sample.cluster is not None)
         self._score_bytes = np.dtype(float).itemsize * frames.counts.used * size
 
     def objective(self, coefficients: np.ndarray) -> tuple[float, np.ndarray]:

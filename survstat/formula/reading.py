@@ -54,8 +54,7 @@ class Request(NamedTuple):
         extra = {name: _one_sided(text, written, columns, options.reserved) for name, text in options.extra.items()}
         for side in (written, *extra.values()):
             refuse_random_effects(side)
-        if "cluster" in written.specials and any(each.role == "cluster" for each in options.columns.values()):
-            raise InputError("give cluster= or cluster() in the formula, not both")
+        _refuse_two_clusters(written, options)
         terms = written
         if options.cluster_by is not None:
             terms = with_cluster(terms, options.cluster_by)
@@ -260,6 +259,14 @@ class Reading:
         return x, {
             name: _matrix(other, design.extra[name], self.take).to_dense() for name, other in self.others.items()
         }
+
+
+def _refuse_two_clusters(terms: Terms, options: FrameOptions) -> None:
+    """Refuse cluster() beside the argument, unless both name the same column."""
+    for node in terms.specials.get("cluster", ()):
+        for given in (each.value for each in options.columns.values() if each.role == "cluster"):
+            if not (isinstance(given, str) and node.args[0].kind == "name" and node.args[0].value == given):
+                raise InputError("give cluster= or cluster() in the formula, not both")
 
 
 def _one_sided(formula: str, main: Terms, columns: Collection[str], reserved: Iterable[object]) -> Terms:

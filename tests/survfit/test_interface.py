@@ -52,7 +52,7 @@ def test_another_fit_gives_its_curves(lung):
         (lambda d: ss.survfit(F, d, id="inst"), "id is missing in row 155"),
         (lambda d: ss.survfit(F, d, id=[1, 2]), "id has 2 values"),
         (lambda d: ss.survfit("Surv(0, time, status) ~ 1", d, id="age"), "overlap"),
-        (lambda d: ss.survfit(F + " + cluster(age)", d, cluster="age"), "not both"),
+        (lambda d: ss.survfit(F + " + cluster(age)", d, cluster="sex"), "not both"),
         (lambda d: ss.survfit(F, d, start_time=2000), "every row"),
         (lambda d: ss.survfit("Surv(time, status, type='left') ~ 1", d, stype=2), "stype=2"),
         (lambda d: ss.survfit(F, d).summary([1, np.nan]), "times"),

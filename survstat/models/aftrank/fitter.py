@@ -15,6 +15,7 @@ from survstat.curves.accelerated import residual_curve
 from survstat.data.rows import Rows
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.subjects import CLUSTER
 from survstat.linear.standardise import check_magnitude
 from survstat.models.aftrank import buckley_james, gehan, variance
 from survstat.models.aftrank.fit import METHODS, AFTRankFit
@@ -33,6 +34,7 @@ _LARGEST_OFFSET = 1e6  # beyond it, log time is lost in the rounding of a residu
 
 @Declaration(
     specials=("cluster", "offset"),
+    columns=CLUSTER,
     responses=(),
     cures=dict.fromkeys(("left", "interval", "entry"), "survreg does"),
     most_columns=MOST_COLUMNS,
@@ -47,6 +49,7 @@ def aftrank(
     maxit: int = 2000,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
+    cluster: PerRow | None = None,
     env: Env = None,
     n_jobs: int | None = None,
 ) -> AFTRankFit:
@@ -73,6 +76,8 @@ def aftrank(
         Case weights, as a column name or an array. The scale of sampling weights does not matter.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
+    cluster : str or array-like, optional
+        Each row's cluster, which is the same as ``cluster()`` in the formula.
     env : mapping, optional
         Outside variables and functions that the formula names.
     n_jobs : int, optional

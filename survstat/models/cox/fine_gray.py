@@ -20,6 +20,7 @@ from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.subjects import CLUSTER
 from survstat.losses.fine_gray import FineGrayLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
@@ -178,7 +179,7 @@ def _fine_gray_loss(rows: Rows, cause: str) -> FineGrayLoss:
 
 @Declaration(
     specials=("strata", "cluster", "offset"),
-    columns={"cengroup": RowArgument(in_dot=True)},
+    columns={"cengroup": RowArgument(in_dot=True), **CLUSTER},
     most_columns=MOST_COLUMNS,
     penalties=True,
 )
@@ -190,6 +191,7 @@ def crr(
     *,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
+    cluster: PerRow | None = None,
     cengroup: PerRow | None = None,
     init: ArrayLike | Mapping[str, float] | None = None,
     maxit: int = 500,
@@ -213,6 +215,8 @@ def crr(
         clusters, are sampling weights.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
+    cluster : str or array-like, optional
+        Each row's cluster, which is the same as ``cluster()`` in the formula.
     cengroup : str or array-like, optional
         Groups that each have their own curve of censoring, as a column name or an array.
     init : array-like or mapping, optional

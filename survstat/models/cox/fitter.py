@@ -10,6 +10,7 @@ from survstat.data.rows import codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS, check_response
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
@@ -24,6 +25,7 @@ from survstat.results.variance import has_sampling_weights, is_robust
 
 @Declaration(
     specials=("strata", "cluster", "offset"),
+    columns=ID_AND_CLUSTER,
     most_columns=MOST_COLUMNS,
     merge_ties=False,
     penalties=True,
@@ -36,6 +38,8 @@ def coxph(
     *,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
+    id: PerRow | None = None,
+    cluster: PerRow | None = None,
     ties: str | None = None,
     robust: bool | None = None,
     init: ArrayLike | Mapping[str, float] | None = None,
@@ -58,6 +62,10 @@ def coxph(
         Case weights, as a column name or an array.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
+    id : str or array-like, optional
+        Each row's subject. If one has several events, the variance is by default robust, with subjects as clusters.
+    cluster : str or array-like, optional
+        Each row's cluster, which is the same as ``cluster()`` in the formula.
     ties : {"efron", "breslow", "exact"}, optional
         "exact" is the conditional likelihood of discrete time, as in conditional logistic regression. As in R, the
         default is "efron", but "breslow" with competing risks.
@@ -111,9 +119,11 @@ def coxph(
     ridge = number("ridge", ridge, least=0)
     maxit = whole("maxit", maxit, least=0)
     with call.read_frames() as frames:
+        has_causes = frames.ask(_has_causes)
         if ties is None:
-            ties = "breslow" if frames.ask(_has_causes) else "efron"
+            ties = "breslow" if has_causes else "efron"
         ties = choice("ties", ties, TIES)
+        frames = with_subjects(frames, id, robust, has_causes and ties != "exact")
         robust = frames.ask(_check, ties, robust, has_sampling_weights(frames))
         options = CoxOptions(call.text, "coxph", ties, robust, ridge, maxit, n_jobs)
         if not frames.parts.in_memory:

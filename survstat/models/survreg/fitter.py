@@ -15,6 +15,7 @@ from survstat.data.rows import codes_of
 from survstat.fitting.checks import check_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
+from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.families import FAMILIES, entry_of
@@ -46,6 +47,7 @@ _CHECKED_ROWS = 200  # for which it is
 
 @Declaration(
     specials=("strata", "cluster", "offset"),
+    columns=ID_AND_CLUSTER,
     extra=lambda given: read_anc(given["anc"]),
     optional_intercept=True,
     penalties=True,
@@ -72,6 +74,8 @@ def survreg(
     maxit: int = MAXIT,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
+    id: PerRow | None = None,
+    cluster: PerRow | None = None,
     env: Env = None,
     n_jobs: int | None = None,
 ) -> SurvregFit:
@@ -114,6 +118,10 @@ def survreg(
         Case weights, as a column name or an array. Whole numbers count rows; others are sampling weights.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
+    id : str or array-like, optional
+        Each row's subject. If one has several events, the variance is by default robust, with subjects as clusters.
+    cluster : str or array-like, optional
+        Each row's cluster, which is the same as ``cluster()`` in the formula.
     env : mapping, optional
         Outside variables and functions that the formulas name.
     n_jobs : int, optional
@@ -162,6 +170,7 @@ def survreg(
     )
     pool = ThreadPool(n_jobs)
     with call.read_frames() as frames:
+        frames = with_subjects(frames, id, robust)
         return frames.finish(_fit(frames, options, pool, call.text))
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from survstat._util.arguments import number, whole
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.subjects import ID_AND_CLUSTER, cluster_by_subject
 from survstat.models.transformation.estimate import MOST_COLUMNS, estimate
 from survstat.models.transformation.fit import PropOddsFit
 from survstat.models.transformation.problem import MAXIT
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-@Declaration(specials=("strata", "cluster", "offset"), most_columns=MOST_COLUMNS)
+@Declaration(specials=("strata", "cluster", "offset"), columns=ID_AND_CLUSTER, most_columns=MOST_COLUMNS)
 def propodds(
     call: Call,
     formula: str,
@@ -27,6 +28,8 @@ def propodds(
     *,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
+    id: PerRow | None = None,
+    cluster: PerRow | None = None,
     robust: bool | None = None,
     init: ArrayLike | Mapping[str, float] | None = None,
     ridge: float = 0.0,
@@ -48,6 +51,10 @@ def propodds(
         Case weights, as a column name or an array.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
+    id : str or array-like, optional
+        Each row's subject. If one has several events, the variance is by default robust, with subjects as clusters.
+    cluster : str or array-like, optional
+        Each row's cluster, which is the same as ``cluster()`` in the formula.
     robust : bool, optional
         Whether to use the sandwich variance. By default it is used with `cluster()`, or with weights that are not
         whole numbers.
@@ -86,7 +93,7 @@ def propodds(
     """
     ridge = number("ridge", ridge, least=0)
     maxit = whole("maxit", maxit, least=0)
-    frame = call.read()
+    frame = cluster_by_subject(call.read(), robust)
     robust = is_robust(robust, frame)
     start = read_init(init, frame.design.names)
     return estimate(PropOddsFit, frame, call.text, robust, start, ridge, maxit)
