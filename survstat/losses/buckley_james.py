@@ -52,10 +52,3 @@ class Imputation:
         size = len(pieces)
         own = np.bincount(last, on_curve.weights * self._added * v, size)
         return on_curve.of_rows(own - pieces * np.bincount(last, raised * v, size).cumsum())
-
-
-def impute(
-    log_time: np.ndarray, event: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
-) -> np.ndarray:
-    """The log times, each censored one replaced by its expectation given `scores`. `event` is boolean."""
-    return np.where(event, log_time, scores + Imputation(log_time - scores, event, weights).residuals)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import survstat as ss
-from survstat.losses.buckley_james import Imputation, impute
+from survstat.losses.buckley_james import Imputation
 from survstat.losses.gehan import GehanLoss
 from survstat.models.aftrank import fitter, problem
 
@@ -27,6 +27,10 @@ def sample(n, seed, discrete=False, tied=False, effect=0.5):
 def coarse_times_allowed(monkeypatch):
     """For tests of the solvers, which heavy ties try hardest."""
     monkeypatch.setattr(fitter, "check_rounding", lambda *arguments: None)
+
+
+def impute(log_time, event, scores):
+    return np.where(event, log_time, scores + Imputation(log_time - scores, event).residuals)
 
 
 def pairs(d):
@@ -187,3 +191,40 @@ def test_coarse_times_are_refused_and_the_cure_works(method):
 def test_finely_rounded_times_are_fitted(method):
     fit = ss.aftrank("Surv(time) ~ x", rounded_up(0.05), method)
     assert abs(fit.coef["x"] - 0.25) < 2.5 * fit.se["x"]
+
+
+@pytest.mark.parametrize(("n", "median"), [(300, 12), (8000, 52)])
+def test_weeks_and_months_are_fitted_although_ties_hold_a_null_effect_at_zero(n, median):
+    estimates = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        arm, noise = rng.integers(0, 2, (2, n))
+        true = median / np.log(2) * rng.exponential(size=n) * np.exp(0.4 * (arm - 0.5))
+        stop = rng.uniform(0, 4 * median, n)
+        d = {"time": np.ceil(np.minimum(true, stop)), "status": true <= stop, "arm": arm, "noise": noise}
+        fit = ss.aftrank("Surv(time, status) ~ arm + noise", d)
+        assert (abs(fit.coef - [0.4, 0]) < 3 * fit.se).all()
+        estimates.append(fit.coef["noise"])
+    assert 0 in estimates
+
+
+def test_a_level_with_one_row_does_not_make_months_too_coarse():
+    lung = ss.datasets.load("lung")
+    formula = "Surv(time, status) ~ factor(ph.ecog) + sex"
+    days = ss.aftrank(formula, lung)
+    months = ss.aftrank(formula, lung.assign(time=np.ceil(lung["time"] / 30.4)))
+    assert abs(months.coef["sex"] - days.coef["sex"]) < days.se["sex"]
+
+
+@both
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("veteran", "Surv(time, status) ~ ."),
+        ("mgus2", "Surv(etime, cause != 'censor') ~ age + sex + mspike"),
+        ("kidney", "Surv(time, status) ~ age + sex + disease"),
+        ("leukemia", "Surv(time, status) ~ x"),
+    ],
+)
+def test_the_package_s_data_sets_are_not_too_coarse(method, name, formula):
+    assert ss.aftrank(formula, ss.datasets.load(name), method).converged

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from contextlib import suppress
 
 import numpy as np
 
@@ -46,25 +47,31 @@ def draw(rng, n=200, error="normal", follow=4.0, fixed=False, unit=0.0, cluster=
 
 
 def study(method, repeats, **design):
-    """The share censored; for each coefficient, coverage and mean standard error over spread; the fits that failed."""
-    rng, rows = np.random.default_rng(0), []
+    """The share censored, and the method's cells of the table. Coverage is among the data sets that are not refused."""
+    rng, censored, rows = np.random.default_rng(0), [], []
     for _ in range(repeats):
         formula, data, weights = draw(rng, **design)
-        with warnings.catch_warnings(action="ignore", category=ss.ConvergenceWarning):
+        censored.append(1 - data["status"].mean())
+        with warnings.catch_warnings(action="ignore", category=ss.ConvergenceWarning), suppress(ss.InputError):
             fit = ss.aftrank(formula, data, method, weights=weights, n_jobs=1)
-        rows.append([*fit.coef, *fit.se, 1 - fit.nevent / fit.n, not fit.converged])
-    coef, se, rest = np.split(np.array(rows), 3, axis=1)
+            rows.append([*fit.coef, *fit.se, not fit.converged])
+    refused = f"{1 - len(rows) / repeats:.0%}"
+    if len(rows) < repeats / 10:
+        return np.mean(censored), ["", "", refused], sum(row[-1] for row in rows)
+    coef, se, failed = np.split(np.array(rows), [2, 4], axis=1)
     covered = (np.abs(coef - TRUTH) < 1.96 * se).mean(axis=0)
-    return rest[:, 0].mean(), covered, se.mean(axis=0) / coef.std(axis=0), int(rest[:, 1].sum())
+    ratio = se.mean(axis=0) / coef.std(axis=0)
+    cells = [f"{covered[0]:.1%}, {covered[1]:.1%}", f"{ratio[0]:.2f}, {ratio[1]:.2f}", refused]
+    return np.mean(censored), cells, int(failed.sum())
 
 
 if __name__ == "__main__":
     count, words = int(sys.argv[1]) if len(sys.argv) > 1 else 500, sys.argv[2:]
-    print("| design | censored | Gehan: coverage | se / sd | Buckley-James: coverage | se / sd | not converged |")
-    print("|---|---|---|---|---|---|---|")
+    columns = "coverage | se / sd | refused"
+    print(f"| design | censored | Gehan: {columns} | Buckley-James: {columns} | not converged |")
+    print("|---" * 9 + "|")
     for name, options in DESIGNS.items():
         if not words or any(word in name for word in words):
             results = [study(method, count, **options) for method in ("gehan", "buckley-james")]
-            cells = [f"{c[0]:.1%}, {c[1]:.1%} | {r[0]:.2f}, {r[1]:.2f}" for _, c, r, _ in results]
-            failed = sum(result[3] for result in results)
-            print(f"| {name} | {results[0][0]:.0%} | {' | '.join(cells)} | {failed} |", flush=True)
+            cells = " | ".join(cell for _, own, _ in results for cell in own)
+            print(f"| {name} | {results[0][0]:.0%} | {cells} | {sum(result[2] for result in results)} |", flush=True)

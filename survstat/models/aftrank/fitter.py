@@ -56,7 +56,7 @@ def aftrank(
     """Fit log T = x'b + error to right-censored times, with no distribution assumed for the error.
 
     exp(coef) is a time ratio: above 1, events come later. Times that are rounded so coarsely as to bias the estimate
-    by more than its standard error are refused.
+    by well over its standard error are refused.
 
     Parameters
     ----------
