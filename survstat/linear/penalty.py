@@ -104,6 +104,15 @@ class Penalty:
         """strength / 2 times the sum of the squared coefficients of standardised columns, which have `variances`."""
         return cls((TermPenalty("ridge", np.arange(len(variances)), variances, strength),) if strength else ())
 
+    def with_ridge(self, strength: float, variances: np.ndarray) -> "Penalty":
+        """This penalty, and a `ridge` on the columns that it leaves alone."""
+        if not strength:
+            return self
+        others = np.ones(len(variances), dtype=bool)
+        for term in self.terms:
+            others[term.positions] = False
+        return Penalty((*self.terms, TermPenalty("ridge", np.flatnonzero(others), variances[others], strength)))
+
     def __bool__(self) -> bool:
         return bool(self.terms)
 

@@ -10,6 +10,9 @@ from numpy.testing import assert_allclose
 from transformation_data import fit, observe
 
 import survstat as ss
+from survstat.formula.call import Function
+from survstat.formula.functions import FUNCTIONS
+from survstat.linear.penalty import TermPenalty
 from survstat.models.transformation import baseline
 from survstat.results import archive
 
@@ -128,3 +131,22 @@ def test_a_band_lasts_until_its_curve_reaches_zero():
     (band,) = curves.plot(conf_int=True).collections[0].get_paths()
     last = band.vertices[band.vertices[:, 0] == 7, 1]
     assert_allclose(np.unique(last), np.unique(curves.bands([5, 7])))
+
+
+@pytest.mark.parametrize("fitter", [ss.propodds, ss.coxph])
+def test_a_term_s_own_penalty_is_a_ridge_on_it(fitter, monkeypatch, tmp_path):
+    visits = ss.datasets.load("visits")
+
+    def shrunk(call):
+        penalty = TermPenalty("", np.arange(1), np.array([visits["x"].var()]), strength=30)
+        return call.vector("x")._replace(penalty=penalty)
+
+    monkeypatch.setitem(FUNCTIONS, "shrunk", Function("x", shrunk))
+    left = "Surv(t1, t2, type='interval2') ~ "
+    for others, ridge in (("", 0), (" + arm", 30)):
+        want = fitter(f"{left}x{others}", visits, ridge=30)
+        fit = fitter(f"{left}shrunk(x){others}", visits, ridge=ridge)
+        assert_allclose(fit.coef, want.coef, rtol=1e-7)
+        assert_allclose(ss.anova(fit)["loglik"], ss.anova(want)["loglik"])
+        fit.save(tmp_path / "fit")
+        assert ss.load(tmp_path / "fit").df == pytest.approx(want.df)

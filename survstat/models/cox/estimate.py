@@ -13,7 +13,7 @@ from survstat.losses.cox import CoxLoss
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.problem import CoxProblem, thread_pool_for
 from survstat.models.transformation.baseline import IntervalBaseline
-from survstat.models.transformation.problem import problem_of, ridge_penalty
+from survstat.models.transformation.problem import problem_of, with_ridge
 from survstat.optimize.likelihood import Optimum
 from survstat.results.regression import report_trouble
 
@@ -65,6 +65,6 @@ def _by_partial_likelihood(rows: Rows, ties: str, ridge: float, n_jobs: int | No
 def _by_full_likelihood(rows: Rows, ridge: float) -> tuple[Optimum, Baseline]:
     """For left- and interval-censored rows, which have no partial likelihood."""
     with problem_of(rows, odds=False) as problem:
-        optimum = problem.fit(np.zeros(rows.matrix.shape[1]), ridge_penalty(rows, ridge), _MAXIT).optimum
+        optimum = problem.fit(np.zeros(rows.matrix.shape[1]), with_ridge(Penalty(), ridge, rows), _MAXIT).optimum
         found = IntervalBaseline.of(problem, optimum.parameters)
     return optimum, Baseline(found.steps, problem.centres @ np.append(optimum.parameters, 1))

@@ -133,8 +133,6 @@ def coxph(
     frame = frames.parts.block
     names = frame.design.names
     if frames.counts.left or frames.counts.interval:
-        if frame.design.penalty:
-            raise InputError("coxph does not support penalised terms with left- or interval-censored rows")
         return estimate(IntervalCoxFit, frame, call.text, robust, read_init(init, names), ridge, maxit)
     if frame.y.cause is not None:
         return fit_causes(frame, read_init(init, coefficient_names(names, observed_causes(frame))), options)

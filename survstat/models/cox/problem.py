@@ -8,7 +8,7 @@ import numpy as np
 
 from survstat._util.threads import ThreadPool, thread_count
 from survstat.linear.matrix import DesignMatrix, count_pieces
-from survstat.linear.penalty import Penalty, TermPenalty
+from survstat.linear.penalty import Penalty
 from survstat.linear.standardise import Moments
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.models.cox.baseline import cumhaz_derivative
@@ -68,12 +68,7 @@ class CoxLikelihood(ABC):
 
     def with_ridge(self, penalty: Penalty, ridge: float) -> Penalty:
         """The terms' own `penalty`, and a ridge on the other columns, standardised."""
-        if not ridge:
-            return penalty
-        others = np.ones(len(self.centre), dtype=bool)
-        for term in penalty.terms:
-            others[term.positions] = False
-        return Penalty((*penalty.terms, TermPenalty("ridge", np.flatnonzero(others), self.variances[others], ridge)))
+        return penalty.with_ridge(ridge, self.variances) if ridge else penalty
 
     def fit(self, start: np.ndarray, penalty: Penalty, maxit: int = 500) -> PenalisedFit:
         """The optimum under a `penalty`, with its log-likelihood and its degrees of freedom."""

@@ -12,7 +12,7 @@ from survstat.formula.limits import check_columns
 from survstat.linear.standardise import check_magnitude
 from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.fit import TransformationFit
-from survstat.models.transformation.problem import TransformationProblem, problem_of, ridge_penalty
+from survstat.models.transformation.problem import TransformationProblem, problem_of, with_ridge
 from survstat.results.counts import Counts
 from survstat.results.regression import report_trouble
 from survstat.results.variance import cluster_effect, sandwich
@@ -62,7 +62,7 @@ def estimate(
         null_loglik = -problem.at(np.zeros(len(names))).value
         if not np.isfinite(null_loglik - problem.at(start).value):
             raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
-        result = problem.fit(start, ridge_penalty(frame, ridge), maxit)
+        result = problem.fit(start, with_ridge(frame.design.penalty, ridge, frame), maxit)
         optimum = result.optimum
         beta = optimum.parameters
         covariance = optimum.covariance

@@ -17,7 +17,7 @@ from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.curves import HazardCurves, OddsCurves
-from survstat.models.transformation.problem import problem_of, ridge_penalty
+from survstat.models.transformation.problem import problem_of, with_ridge
 from survstat.results.codecs import Array, Number, Part
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
@@ -58,7 +58,7 @@ class TransformationFit(RegressionFit, ProportionalFit):
 
     @property
     def _effective_df(self) -> float | None:
-        return self._df if self.ridge else None
+        return self._df if self._df < np.count_nonzero(~np.isnan(self._parameters)) else None
 
     @property
     def means(self) -> pd.Series:
@@ -91,7 +91,8 @@ class TransformationFit(RegressionFit, ProportionalFit):
         for count in self.design.assign.searchsorted(np.arange(len(self.terms))):
             nested = rows.with_x(rows.matrix.select(np.arange(count)))
             with problem_of(nested, self.odds) as problem:
-                result = problem.fit(np.zeros(count), ridge_penalty(nested, self.ridge))
+                penalty = with_ridge(self.design.penalty.before(count), self.ridge, nested)
+                result = problem.fit(np.zeros(count), penalty)
             results.append((result.loglik, result.df))
         return [*results, (self.loglik, self.df)]
 

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-@Declaration(specials=("strata", "cluster", "offset"), columns=ID_AND_CLUSTER, most_columns=MOST_COLUMNS)
+@Declaration(
+    specials=("strata", "cluster", "offset"), columns=ID_AND_CLUSTER, penalties=True, most_columns=MOST_COLUMNS
+)
 def propodds(
     call: Call,
     formula: str,

@@ -43,9 +43,9 @@ class ProfileCurvature(NamedTuple):
     place: np.ndarray  # of each node in the support
 
 
-def ridge_penalty(rows: Rows, ridge: float) -> Penalty:
-    """The penalty that `ridge=` stands for."""
-    return Penalty.ridge(ridge, Moments.of(rows.matrix).sd ** 2) if ridge else Penalty()
+def with_ridge(penalty: Penalty, ridge: float, rows: Rows) -> Penalty:
+    """The terms' own `penalty`, and a ridge on the other columns of `rows`, standardised."""
+    return penalty.with_ridge(ridge, Moments.of(rows.matrix).sd ** 2) if ridge else penalty
 
 
 @contextmanager
