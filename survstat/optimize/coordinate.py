@@ -21,7 +21,7 @@ TOLERANCE = 1e-6  # the longest last step of a standardised coefficient
 # Up to this many columns in the working set, the model keeps their cross-products.
 MOST_GRAM = 4000  # with their Cholesky factor, 256 MB
 MOST_RIDGE_GRAM = 1000  # a ridge makes the problem well conditioned, so it needs them less
-MOST_SPARSE_GRAM = 200  # each costs a pass over all the rows, however few non-zeros its column has
+MOST_SPARSE_GRAM = 200  # unless descent proves slow: each costs a pass over the rows, however few its non-zeros
 
 # A leap in lambda would let far too many columns into the working set, so the path goes through values in between.
 _WIDEST_STRIDE = 0.25  # in log lambda
@@ -101,10 +101,11 @@ class ElasticNet(Path):
         self._loss = loss
         self._columns = columns
         self._thread_pool = thread_pool
-        self._most_gram = MOST_GRAM if l1.any() else MOST_RIDGE_GRAM
+        ceiling = MOST_GRAM if l1.any() else MOST_RIDGE_GRAM
+        most_gram = ceiling
         if isinstance(columns, MixedColumns):
-            self._most_gram = min(self._most_gram, max(MOST_SPARSE_GRAM, columns.n_stored // columns.n_rows))
-        super().__init__(loss.kernel, loss.total, columns, offset, l1, l2, tolerance, self._most_gram)
+            most_gram = min(ceiling, max(MOST_SPARSE_GRAM, columns.n_stored // columns.n_rows))
+        super().__init__(loss.kernel, loss.total, columns, offset, l1, l2, tolerance, (most_gram, ceiling))
         self.null = Solution(*self._start())
         self.null_gradient = self._gradient_size.copy()
         self._first_entry = float((self.null_gradient[l1 > 0] / l1[l1 > 0]).max(initial=0))

@@ -14,6 +14,7 @@ cdef class GramModel:
     cdef void append(self, Py_ssize_t j, double* work) noexcept nogil
     cdef void remove(self, int place) noexcept nogil
     cdef void update_factor(self, const double* beta, double* work) noexcept nogil
+    cdef void drop_rounding(self, const double* l1, double* half_solved) noexcept nogil
     cdef void solve_active(self, double* beta, double* slope, const double* l1, double* step) noexcept nogil
     cdef void minimise(
         self, const double* start, const double* gradient, const double* l1, double* beta, double* slope

@@ -14,6 +14,8 @@ from survstat._util.simd cimport larger
 from survstat.optimize.coordinate_columns cimport Columns, dot
 
 cdef double DAMPING = 1e-10  # of the diagonal: it shortens steps along aliased columns, and moves no optimum
+cdef double ALIASED = 1e-8  # of the diagonal: a squared pivot below this is little but the damping
+cdef double ROUNDING = 1e-14  # of a slope
 cdef double LEAST_CURVATURE = 1e-18  # so that a column of zeros divides nothing by zero
 cdef int SPARE_COLUMNS = 24  # that a Gram matrix has room for, besides a third of its size
 cdef int MOST_ROUNDS = 100  # of admitting columns to the active set. A few suffice, unless rounding makes a cycle
@@ -119,6 +121,20 @@ cdef class GramModel:
             if beta[j] != 0 and not self.is_active[j]:
                 self.append(j, work)
 
+    cdef void drop_rounding(self, const double* l1, double* half_solved) noexcept nogil:
+        """Give no step to a column that is aliased with those before it, if its slope differs from theirs by rounding.
+
+        Divided by the damping, that rounding would make steps between equal columns that never fall below the
+        tolerance. A column without a lasso penalty keeps its step, which may be heading for infinity.
+        """
+        cdef Py_ssize_t i, j
+        cdef double pivot
+        for i in range(self.n_active):
+            j = self.active[i]
+            pivot = self.factor[i, i]
+            if l1[j] > 0 and pivot * pivot < ALIASED * self.gram[j, j] and fabs(half_solved[i]) * pivot < ROUNDING:
+                half_solved[i] = 0
+
     cdef void solve_active(self, double* beta, double* slope, const double* l1, double* step) noexcept nogil:
         """Go to the active set's optimum, less the columns that reach zero on the way. `slope` includes l1's."""
         cdef int i, leaving = 0
@@ -128,6 +144,7 @@ cdef class GramModel:
             for i in range(self.n_active):
                 step[i] = -slope[self.active[i]]
             dtrsv(b"L", b"N", b"N", &self.n_active, &self.factor[0, 0], &self.capacity, step, &ONE)
+            self.drop_rounding(l1, step)
             dtrsv(b"L", b"T", b"N", &self.n_active, &self.factor[0, 0], &self.capacity, step, &ONE)
             share = 1
             leaving = -1

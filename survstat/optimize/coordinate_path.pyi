@@ -8,6 +8,7 @@ class Path:
     _gram_model: GramModel
     _diagonal_model: DiagonalModel
     _size: int
+    _most_gram: int
     _gradient_size: np.ndarray
     def __init__(
         self,
@@ -18,7 +19,7 @@ class Path:
         l1: np.ndarray,
         l2: np.ndarray,
         tolerance: float,
-        most_gram: int,
+        gram_limits: tuple[int, int],
     ) -> None: ...
     def _start(self) -> tuple[np.ndarray, float, bool, np.ndarray | None]: ...
     def _advance(self, lam: float, before: float) -> tuple[np.ndarray, float, bool, np.ndarray | None]: ...

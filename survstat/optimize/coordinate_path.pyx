@@ -36,6 +36,7 @@ cdef double SLOW_PROGRESS = 0.05  # a step above this share of the last is one t
 cdef double NEARLY_DONE = 30  # tolerances, within which the old model may as well finish
 cdef double STALE_RIDGE = 4  # the fall in lambda that a model with a ridge may outlast
 cdef double DIAGONAL_MODEL_STEPS = 10  # what a `DiagonalModel` is taken to cost, with the extrapolation that it resets
+cdef int SLOW_DESCENT = 100  # steps at one lambda. Columns that are not nearly collinear take a few dozen
 cdef double LOSS_TIME = 15  # nanoseconds for each row, to evaluate the loss
 cdef double STEP_TIME = 60_000  # for the rest of a step
 cdef double HESSIAN_TIME = 5  # for each row, to multiply a column by the loss's Hessian
@@ -54,7 +55,8 @@ cdef class Path:
     """Goes from one lambda to the next. The working set is the first `_size` of the columns.
 
     A subclass has the loss in Python, as `_loss`, and makes the quadratic model, in `_extend_model`. That is
-    `_gram_model` for a working set of up to `most_gram` columns, and `_diagonal_model` for a larger one.
+    `_gram_model` for a working set of up to `_most_gram` columns, and `_diagonal_model` for a larger one. `_most_gram`
+    starts at the first of `gram_limits`, and rises to the second if coordinate descent proves slow.
     """
 
     cdef ScoreKernel kernel
@@ -62,7 +64,8 @@ cdef class Path:
     cdef const double[::1] offset
     cdef double total, tolerance
     cdef int n
-    cdef Py_ssize_t p, most_gram
+    cdef Py_ssize_t p, gram_ceiling
+    cdef readonly Py_ssize_t _most_gram
     cdef readonly int _size
 
     # By position in the design matrix
@@ -93,7 +96,7 @@ cdef class Path:
     cdef (double*) scratch, kernel_work
 
     def __init__(
-        self, ScoreKernel kernel not None, total, Columns columns not None, offset, l1, l2, tolerance, most_gram
+        self, ScoreKernel kernel not None, total, Columns columns not None, offset, l1, l2, tolerance, gram_limits
     ):
         n = columns.n_rows
         p = columns.n_columns
@@ -108,7 +111,7 @@ cdef class Path:
         self.l1_factors = l1
         self.l2_factors = l2
         self.tolerance = tolerance
-        self.most_gram = most_gram
+        self._most_gram, self.gram_ceiling = gram_limits
         self._gradient_size = np.zeros(p)
         self.gradient_size = self._gradient_size
         self.coefficients = np.zeros(p)
@@ -217,7 +220,7 @@ cdef class Path:
 
     cdef double model_cost(self) noexcept nogil:
         """The time to make a model, in steps. Half a step goes on evaluating the loss for it."""
-        if self._size > self.most_gram:
+        if self._size > self._most_gram:
             return DIAGONAL_MODEL_STEPS
         cdef double column = HESSIAN_TIME * self.n + self.columns.gram_time(self._size) + COLUMN_TIME
         cdef double step = LOSS_TIME * self.n + 2 * self.columns.product_time(self._size) + STEP_TIME
@@ -255,7 +258,7 @@ cdef class Path:
             with gil:
                 self._extend_model(view(self.point.scores, self.n), view(self.l2, k), not self.modelled)
             self.modelled = k
-        if k > self.most_gram:
+        if k > self._most_gram:
             self._diagonal_model.minimise(self.point.beta, self.gradient, self.l1, self.l2, self.target)
         else:
             self._gram_model.minimise(self.point.beta, self.gradient, self.l1, self.target, self.scratch)
@@ -264,14 +267,16 @@ cdef class Path:
             length = max(length, fabs(self.step[j])) if isfinite(self.step[j]) else INFINITY
         return length
 
-    cdef bint diverges(self, double length, double noise) except -1 nogil:
-        """Whether the step goes far along a slope that has all but gone. It notes the columns that do."""
+    cdef double first_order_gain(self) noexcept nogil:
+        """What the objective would fall by over the step, if the loss were linear."""
         cdef double gain = -dot(self._size, self.gradient, self.step)
         cdef Py_ssize_t j
         for j in range(self._size):
             gain -= self.l1[j] * (fabs(self.target[j]) - fabs(self.point.beta[j]))
-        if not (length > DIVERGING_STEP and gain < noise):
-            return False
+        return gain
+
+    cdef bint note_diverging(self, double length) except -1 nogil:
+        """Note the unpenalised columns that take much of the step. Returns whether there are any."""
         with gil:
             running = [
                 self.columns.positions[j]
@@ -319,23 +324,25 @@ cdef class Path:
 
     cdef bint iterate(self, double lam) except -1 nogil:
         """Take steps from `point` until they are shorter than the tolerance. Returns whether they became so."""
-        cdef double tolerance = self.tolerance if self._size <= self.most_gram else self.tolerance / DESCENT_CAUTION
         cdef double previous_length = INFINITY
         cdef double length, noise
         cdef bint model_is_new = False  # whether it was made at the present point
         cdef bint shortened, too_slow
         cdef int count
         for count in range(MOST_STEPS):
+            if count == SLOW_DESCENT and self._most_gram < self._size <= self.gram_ceiling:
+                self._most_gram = self.gram_ceiling
+                self.forget_model(lam)
             model_is_new |= not self.modelled
             length = self.newton_step()
-            if length < tolerance:
+            if length < (self.tolerance if self._size <= self._most_gram else self.tolerance / DESCENT_CAUTION):
                 if lam > 0 or model_is_new:
                     return True
                 # With no penalty the curvature may have gone since the model was made, as a column heads for infinity.
                 self.forget_model(lam)
                 continue
             noise = ROUNDING * (fabs(self.point.objective) + dasum(&self._size, self.point.beta, &ONE))
-            if self.diverges(length, noise):
+            if length > DIVERGING_STEP and self.first_order_gain() < noise and self.note_diverging(length):
                 return False
             shortened = self.line_search(length, self.point.objective + noise)
             if self.trial.objective <= self.point.objective + noise:

@@ -190,3 +190,23 @@ def test_nothing_is_searched_with_given_lambdas_or_ample_events(monkeypatch):
     assert ss.coxnet(ALL, genes(40, 60), lambdas=[0.3, 0.02]).lam == 0.02
     fit = ss.coxnet(ALL, genes(500, 3))
     assert fit.lam == fit.lambdas[-1]
+
+
+@pytest.mark.filterwarnings("ignore::survstat.GridWarning")
+@pytest.mark.parametrize(("n", "p"), [(150, 300), (400, 30)])
+def test_the_default_search_ends_where_a_full_one_on_its_folds_does(monkeypatch, n, p):
+    d = genes(n, p)
+    folds = np.arange(n) % 5
+    monkeypatch.setattr(validation, "validation_folds", lambda *arguments: folds)
+    deviance = n * ss.coxnet_cv(ALL, d, foldid=folds).avg_loss
+    assert deviance[ss.coxnet(ALL, d).lam] < deviance.min() + 0.5
+
+
+@pytest.mark.filterwarnings("ignore::survstat.GridWarning")
+def test_an_outlier_in_the_first_fold_does_not_end_the_default_search(monkeypatch):
+    d = genes(1500, 20)
+    folds = np.arange(1500) % 5
+    d.loc[0, ["g0", "time", "status"]] = [-500, d["time"].median(), True]
+    monkeypatch.setattr(validation, "validation_folds", lambda *arguments: folds)
+    deviance = 1500 * ss.coxnet_cv(ALL, d, foldid=folds).avg_loss
+    assert deviance[ss.coxnet(ALL, d).lam] < deviance.min() + 0.5

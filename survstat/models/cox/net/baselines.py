@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from survstat.models.cox.baseline import Baseline
+from survstat.models.cox.baseline import Baseline, BaselineCodec
 from survstat.nonparametric.steps import Steps
 from survstat.results.codecs import Array, Number, require_order_within
-from survstat.results.saving import Codec, Reader, Writer, require, saved
+from survstat.results.saving import Reader, saved
 
 
 def with_hazard(like: Baseline, cumhaz: np.ndarray, log_scale: np.ndarray) -> Baseline:
@@ -25,21 +25,13 @@ def blend(first: Baseline, second: Baseline, share: float) -> Baseline:
     return with_hazard(first, cumhaz, first.log_scale + share * (second.log_scale - first.log_scale))
 
 
-class _WholeBaseline(Codec):
-    def write(self, file: Writer, key: str, value: Baseline) -> None:
-        file.arrays.update(value.arrays())
-
-    def read(self, file: Reader, key: str) -> Baseline:
-        return Baseline.restore(file.arrays, file.sizes["strata"])
-
-
 @dataclass(frozen=True, eq=False)
 class SavedBaselines:
     """The baseline at `lam` in full, and each lambda's at `kept_steps`, which in a small fit are all the steps."""
 
     lam: float = field(metadata=saved(Number(), "baseline_lam"))
-    whole: Baseline = field(metadata=saved(_WholeBaseline()))
-    kept_steps: np.ndarray = field(metadata=saved(Array("kept", least=0, dtype=np.intp, order="rising"), "knots"))
+    whole: Baseline = field(metadata=saved(BaselineCodec()))
+    kept_steps: np.ndarray = field(metadata=saved(Array("kept", dtype=np.intp, order="rising", empty=False), "knots"))
     path_cumhaz: np.ndarray = field(metadata=saved(Array("lambdas", "kept", least=0)))
     path_log_scale: np.ndarray = field(metadata=saved(Array("lambdas", "strata"), "path_levels"))
 
@@ -60,7 +52,6 @@ class SavedBaselines:
         return with_hazard(self.whole, cumhaz, self.path_log_scale[k])
 
     def _check_saved(self, file: Reader) -> None:
-        starts = self.whole.steps.starts
-        kept = self.kept_steps
-        require(np.isin(starts[:-1], kept).all() and kept[-1] < starts[-1], "its strata do not match its baseline")
-        require_order_within("baseline hazards", self.path_cumhaz, kept.searchsorted(starts), "not falling")
+        self.whole.check_kept_steps(self.kept_steps)
+        starts = self.kept_steps.searchsorted(self.whole.steps.starts)
+        require_order_within("baseline hazards", self.path_cumhaz, starts, "not falling")

@@ -24,7 +24,7 @@ FOLD_TOLERANCE = 3e-5  # a fold's coefficients are only scored, which needs fewe
 _FOLDS = 5
 _AMPLE_EVENTS = 100  # for each column. Overfitting then costs under 0.005 of log-likelihood for each event
 _MOST_COPIES = 5  # of the mean row, beyond which whole weights would take too much memory as rows
-_STRIDE = 0.3  # in log lambda, over which the held-out deviance is close to a parabola
+_STRIDE = 0.2  # in log lambda, over which the held-out deviance is close to a parabola
 _SEARCH_TOLERANCE = 0.2  # of a fold's last step, in standard errors of a coefficient: about 1 / sqrt(events)
 _DECISIVE = 20.0  # a rise in the deviance that chance gives with odds of about exp(-10)
 
