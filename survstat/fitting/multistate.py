@@ -155,6 +155,13 @@ def transition_table(states: tuple[str, ...], counts: np.ndarray) -> pd.DataFram
     return table.loc[visited, entered]
 
 
+def absorbing_states(counts: np.ndarray) -> np.ndarray:
+    """Of `StateRows.counts`: whether each state is one that nobody leaves, other than one that is only started in."""
+    moves = counts[:, :-1]
+    only_started_in = counts.any(axis=1) & ~moves.any(axis=0)
+    return ~moves.any(axis=1) & ~only_started_in
+
+
 def by_subject(subject: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The order of the rows by subject, and within one by time."""
     changes = np.diff(subject)
