@@ -65,7 +65,7 @@ def deepgp(
     subset: PerRow | None = None,
     env: Env = None,
 ) -> DeepGPFit:
-    """Fit two layers of Gaussian processes to the location and spread of each cause's log time.
+    """Fit two layers of Gaussian processes to the location and scale of each cause's log time.
 
     Parameters
     ----------
