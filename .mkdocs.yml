@@ -45,11 +45,14 @@ nav:
       - methods/boosting.md
       - methods/cox.md
       - methods/curves.md
+      - methods/elastic-net.md
       - methods/likelihood.md
       - methods/metrics.md
       - methods/mtlr.md
       - methods/nonparametric.md
       - methods/parametric.md
+      - methods/rank-regression.md
       - methods/svm.md
+      - methods/transformation.md
       - methods/trees.md
   - Reference: [api.md, benchmarks.md, datasets.md, saved-format.md, architecture.md, writing-a-fit.md, development.md, changelog.md]

@@ -43,12 +43,18 @@ def test_links(page):
         assert (page.parent / target).exists(), target
 
 
-def test_the_examples_in_docstrings():
-    package = Path(survstat.__file__).parent
-    paths = [path for path in package.rglob("*.py") if ">>> " in path.read_text(encoding="utf-8")]
-    names = [".".join(path.relative_to(package.parent).with_suffix("").parts) for path in paths]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    assert results and all(result.attempted and not result.failed for result in results)
+PACKAGE = Path(survstat.__file__).parent
+WITH_EXAMPLES = sorted(
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in PACKAGE.rglob("*.py")
+    if ">>> " in path.read_text(encoding="utf-8")
+)
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_examples_in_docstrings(module):
+    result = doctest.testmod(importlib.import_module(module))
+    assert result.attempted and not result.failed
 
 
 def test_the_main_example(capsys):
