@@ -31,8 +31,10 @@ from survstat.metrics.accuracy import log_likelihood as log_likelihood
 from survstat.metrics.accuracy import time_error as time_error
 from survstat.metrics.calibration import calibration as calibration
 from survstat.metrics.calibration import d_calibration as d_calibration
+from survstat.metrics.concordance import concordance as concordance
 from survstat.metrics.discrimination import auc as auc
-from survstat.metrics.discrimination import concordance as concordance
+from survstat.metrics.pair_details import Concordances as Concordances
+from survstat.metrics.pair_details import DetailedConcordance as DetailedConcordance
 from survstat.metrics.scorecard import evaluate as evaluate
 from survstat.models.aftrank.fit import AFTRankFit as AFTRankFit
 from survstat.models.aftrank.fitter import aftrank as aftrank

@@ -54,6 +54,16 @@ class Concordance:
     discordant: float
     tied: float
 
+    @property
+    def concordance(self) -> float:
+        """`c`, under R's name."""
+        return self.c
+
+    @property
+    def var(self) -> float:
+        """The variance of `c`."""
+        return self.se**2
+
     def __float__(self) -> float:
         return self.c
 
@@ -202,7 +212,31 @@ def clusters_of(line: Timeline, n: int, cluster: np.ndarray | None) -> np.ndarra
     return np.arange(n) if cluster is None and len(line.rows) > n else cluster
 
 
-def count_pairs(
+class Pairs(NamedTuple):
+    """All that counting the pairs finds. The arrays have a value for each mark of the `line`."""
+
+    line: Timeline
+    ranks: np.ndarray
+    weights: np.ndarray
+    parts: list[PairTotals]  # the pairs with rows that are still at risk; then any with those that had another cause
+    groups: np.ndarray | None  # as from `clusters_of`
+
+    def influence(self, on_score: float, on_pairs: float) -> np.ndarray:
+        return reduce(np.add, (part.influence(on_score, on_pairs) for part in self.parts))
+
+    def concordance(self) -> Concordance:
+        counts = np.sum([part.counts() for part in self.parts], axis=0)
+        if counts[2] <= _NO_PAIRS * self.weights.min() ** 2:
+            counts[:] = 0
+        return from_counts(counts, self.influence, self.line, self.groups)
+
+
+def count_pairs(y: Surv, risk: np.ndarray, *arguments: Any, **options: Any) -> Concordance:
+    """The concordance of rows with no missing values. The arguments are those of `compare_pairs`."""
+    return compare_pairs(y, risk, *arguments, **options).concordance()
+
+
+def compare_pairs(
     y: Surv,
     risk: np.ndarray,
     strata: np.ndarray | None = None,
@@ -213,14 +247,16 @@ def count_pairs(
     cause: int | None = None,
     tau: float = np.inf,
     inverse_censoring: Callable[[Timeline], np.ndarray] | None = None,
+    time_weights: Callable[[Timeline, np.ndarray], np.ndarray] | None = None,
     n_jobs: int | None = None,
-) -> Concordance:
-    """The concordance of rows with no missing values.
+) -> Pairs:
+    """Count the pairs of rows that have no missing values.
 
     A pair is comparable if it shares a stratum, one event is known to precede the other, and the later row had
     entered by then. Only events up to `tau` count as the earlier one. With a `cause` (from 1), they must be of that
     cause, and they also precede the rows that have had another (Wolbers et al. 2014). `inverse_censoring` gives
     1 / G just before each mark. `rounded` is for risks from a matrix product, which can round equal rows differently.
+    `time_weights` gives a further weight to the pairs of each event, from the marks and their case weights.
     """
     with thread_pool_for(len(y), n_jobs) as thread_pool:
         tasks: list[Callable[[], Any]] = [lambda: timeline(y, strata), lambda: risk_ranks(risk, rounded)]
@@ -231,6 +267,8 @@ def count_pairs(
         cases = (
             weights if tau == np.inf and inverse_censoring is None else weights * censoring_weight * (line.times <= tau)
         )
+        if time_weights is not None:
+            cases = cases * time_weights(line, weights)
         own = for_cause(line, y, cause)
         parts = [
             total_pairs(
@@ -243,11 +281,4 @@ def count_pairs(
             parts.append(
                 total_pairs(line, ranks.max() - ranks, later, weights * censoring_weight * competing, thread_pool)
             )
-        counts = np.sum([part.counts() for part in parts], axis=0)
-        if counts[2] <= _NO_PAIRS * weights.min() ** 2:
-            counts[:] = 0
-
-        def influence(on_score: float, on_pairs: float) -> np.ndarray:
-            return reduce(np.add, (part.influence(on_score, on_pairs) for part in parts))
-
-        return from_counts(counts, influence, line, clusters_of(line, len(y), cluster))
+    return Pairs(own, ranks, weights, parts, clusters_of(line, len(y), cluster))

@@ -1,23 +1,24 @@
-"""How well predictions order the rows: concordance and the AUC."""
+"""How well a sample's predictions order its rows: the kinds of concordance, and the AUC."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, some_times
-from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.arguments import some_times
+from survstat._util.errors import UnsuitedError
 from survstat._util.ordering import order_of
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
-from survstat.data.types import Data
 from survstat.losses import concordance as pairs
 from survstat.losses.concordance import Concordance, Timeline
 from survstat.losses.pairs import Boundary, Mark
+from survstat.losses.risk_sets import running_sums
 from survstat.metrics.brier_auc_kernels import areas_under_roc
 from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.predictions import by_time
@@ -28,130 +29,19 @@ from survstat.metrics.sample import (
     as_response,
     from_arrays,
     from_either,
-    from_fit,
-    read_tau,
-    read_train,
 )
 from survstat.nonparametric.censoring import Censoring
-from survstat.results.fit import Env, Fit
-from survstat.results.variance import check_clusters
+from survstat.results.fit import Fit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+TIME_WEIGHTS = ("n", "S", "S/G", "n/G2", "I")
 _EXACT_WORK = 1_000_000  # rows x event times up to which Antolini's concordance looks at every event time
 _GRID = 50  # past that, the quantiles of the event times at which it looks, each of which costs a sort of the rows
 
 
-def concordance(
-    y: Surv | Fit,
-    risk: Predictions = None,
-    method: str = "harrell",
-    tau: float | None = None,
-    *,
-    newdata: Data | None = None,
-    weights: Weights = None,
-    strata: ArrayLike | None = None,
-    cluster: ArrayLike | None = None,
-    train: Surv | None = None,
-    times: ArrayLike | None = None,
-    cause: Cause = None,
-    env: Env = None,
-    n_jobs: int | None = None,
-) -> Concordance:
-    """The share of comparable pairs in which the earlier event has the higher risk.
-
-    Call it as ``concordance(y, risk)`` or ``concordance(fit, newdata=None)``. Rows with a missing value are left out.
-
-    Parameters
-    ----------
-    y : Surv or Fit
-        The outcomes, or a fit.
-    risk : array-like
-        Higher for an earlier event; or curves, for "antolini". After a fit, this place is for `newdata`.
-    method : {"harrell", "uno", "antolini"}
-        "uno" weights pairs so that the amount of censoring does not matter. "antolini" compares the curves at the
-        time of the earlier event, so that they may cross.
-    tau : float, optional
-        Only pairs whose earlier event is at or before this time count.
-    newdata : DataFrame or dict of columns, optional
-        The rows on which to score a fit; by default, its training rows.
-    weights : array-like or str, optional
-        Case weights. With a fit, they may be the name of a column of `newdata`.
-    strata : array-like, optional
-        Only pairs within a stratum count. A fit brings its own.
-    cluster : array-like, optional
-        Groups of rows that are not independent, such as those of one subject, for the standard error.
-    train : Surv, optional
-        For "uno", the outcomes that censoring weights come from; by default, the rows scored.
-    times : array-like, optional
-        For "antolini", a grid: each event is judged at the next of these times.
-    cause : str or number, optional
-        With competing risks, the one that the risks are for.
-    env : mapping, optional
-        Outside variables and functions that a fit's formula names.
-    n_jobs : int, optional
-        The number of threads.
-
-    Returns
-    -------
-    Concordance
-        With `c`, its standard error `se`, and the counts of pairs.
-
-    See Also
-    --------
-    auc : Discrimination at given times.
-    evaluate : Every metric at once.
-
-    References
-    ----------
-    Harrell, F. E., Lee, K. L. and Mark, D. B. (1996). Multivariable prognostic models. Statistics in Medicine, 15,
-    361-387.
-
-    Uno, H., Cai, T., Pencina, M. J., D'Agostino, R. B. and Wei, L. J. (2011). On the C-statistics for evaluating
-    overall adequacy of risk prediction procedures with censored survival data. Statistics in Medicine, 30, 1105-1117.
-
-    Antolini, L., Boracchi, P. and Biganzoli, E. (2005). A time-dependent discrimination index for survival data.
-    Statistics in Medicine, 24, 3927-3944.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> lung = ss.datasets.load("lung")
-    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-    >>> print(ss.concordance(fit, lung[1::2]))
-    0.591 (se 0.037)
-    >>> round(ss.concordance(ss.Surv(lung["time"], lung["status"]), lung["age"], "uno", tau=365).c, 2)
-    0.55
-    """
-    method = choice("method", method, ("harrell", "uno", "antolini"))
-    for name, value, owner in (("train", train, "uno"), ("times", times, "antolini")):
-        if value is not None and method != owner:
-            raise InputError(f"{name} is only for method={owner!r}")
-    grid = None if times is None else some_times("times", times)
-    limit = read_tau(tau, np.inf)
-    if isinstance(y, Fit):
-        if strata is not None or cluster is not None:
-            raise InputError("a fit brings its own strata and clusters; to choose them, pass y and risk instead")
-        newdata = risk if newdata is None else newdata
-        if newdata is None and method == "harrell" and tau is None and weights is None and cause is None:
-            return _require_pairs(y.concordance)  # which a saved fit also knows
-        sample = from_fit(y, newdata, weights, env, cause)
-        sample = replace(sample, censoring_from=read_train(train))
-    elif method == "antolini":
-        sample = from_arrays(y, curves=risk, times=grid, weights=weights, strata=strata, cluster=cluster, cause=cause)
-    elif isinstance(risk, SurvivalCurves):
-        raise InputError("risk is a set of curves: use method='antolini', or give fit.predict(type='risk')")
-    else:
-        sample = from_arrays(y, risk=risk, weights=weights, strata=strata, cluster=cluster, train=train, cause=cause)
-    if cluster is not None and sample.cluster is not None:
-        check_clusters(len(np.unique(sample.cluster)))
-    if method == "antolini":
-        return antolini(sample if strata is not None else replace(sample, strata=None), limit, grid, n_jobs)
-    return harrell_or_uno(sample, method == "uno", limit, n_jobs)
-
-
-def _require_pairs(result: Concordance) -> Concordance:
+def require_pairs(result: Concordance) -> Concordance:
     if np.isnan(result.c):
         raise UnsuitedError("concordance needs a comparable pair of rows: no event is known to precede another row's")
     return result
@@ -159,6 +49,11 @@ def _require_pairs(result: Concordance) -> Concordance:
 
 def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = None) -> Concordance:
     """The concordance of the sample's risks, over pairs whose earlier event is by `tau`."""
+    return require_pairs(weighted_pairs(sample, "n/G2" if uno else "n", tau, n_jobs).concordance())
+
+
+def weighted_pairs(sample: Sample, timewt: str, tau: float, n_jobs: int | None = None) -> pairs.Pairs:
+    """The pairs whose earlier event is by `tau`, under one of `TIME_WEIGHTS`."""
 
     def inverse_censoring(line: Timeline) -> np.ndarray:
         if sample.strata is None or sample.censoring_from is not None:
@@ -170,9 +65,15 @@ def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = N
         return 1 / np.where(uncensored > 0, uncensored, np.inf)
 
     assert sample.risk is not None
+    uno = timewt in ("S/G", "n/G2")  # which are the same, since n is proportional to S G
+    by_risk_set = timewt in ("S", "I")
     if uno:
         sample.require_right_censoring("Uno's concordance")
-    result = pairs.count_pairs(
+    if by_risk_set:
+        sample.require_any_event(f"timewt={timewt!r}")
+        if (sample.y.event & (sample.y.lower < sample.y.upper)).any():
+            raise UnsuitedError(f"timewt={timewt!r} needs risk sets, which left- or interval-censored rows do not give")
+    return pairs.compare_pairs(
         sample.y,
         sample.risk,
         sample.strata,
@@ -182,9 +83,29 @@ def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = N
         cause=sample.cause,
         tau=tau,
         inverse_censoring=inverse_censoring if uno else None,
+        time_weights=partial(_risk_set_weights, timewt == "S") if by_risk_set else None,
         n_jobs=n_jobs,
     )
-    return _require_pairs(result)
+
+
+def _risk_set_weights(by_survival: bool, line: Timeline, weights: np.ndarray) -> np.ndarray:
+    """For each mark, 1 over the weight at risk; `by_survival`, times its stratum's weight and Kaplan-Meier's S(t-)."""
+    new = line.boundaries != Boundary.TIED
+    time = new.cumsum() - 1
+    starts = np.append(time[line.boundaries == Boundary.NEW_STRATUM], time[-1] + 1)
+    entering = line.kinds == Mark.ENTRY
+    at_risk = np.bincount(time, np.where(entering, -weights, weights))[::-1].copy()
+    running_sums(at_risk, starts[-1] - starts[::-1])
+    events = np.bincount(time, weights * (line.kinds == Mark.EXACT))
+    at_risk = np.where(events > 0, np.maximum(at_risk[::-1], events), np.inf)
+    if not by_survival:
+        return (1 / at_risk)[time]
+    with np.errstate(divide="ignore"):
+        log_survival = np.roll(np.log1p(-events / at_risk), 1)
+    log_survival[starts[:-1]] = 0
+    running_sums(log_survival, starts)
+    totals = np.add.reduceat(np.bincount(time, weights * ~entering), starts[:-1])
+    return (totals.repeat(np.diff(starts)) * np.exp(log_survival) / at_risk)[time]
 
 
 def antolini_grid(sample: Sample, tau: float, grid: np.ndarray | None) -> tuple[Timeline, np.ndarray, np.ndarray]:
@@ -225,7 +146,7 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
             shares[1, first:] += found.influence(0, 1)
             del found  # before the next is made
     cluster = pairs.clusters_of(line, len(sample.y), sample.cluster)
-    return _require_pairs(pairs.from_counts(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
+    return require_pairs(pairs.from_counts(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
 
 
 def auc(

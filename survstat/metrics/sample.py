@@ -54,10 +54,10 @@ def any_event(y: Surv) -> Surv:
     return y if y.cause is None else Surv(y.time, y.event, entry=y.entry)
 
 
-def read_tau(tau: Any, default: float) -> float:
-    value = np.array(default) if tau is None else numbers("tau", tau, finite=False, durations=True)
+def read_tau(tau: Any, default: float, name: str = "tau") -> float:
+    value = np.array(default) if tau is None else numbers(name, tau, finite=False, durations=True)
     if value.size != 1 or np.isnan(value).any():
-        raise InputError(f"tau must be one time, not {reprlib.repr(tau)}")
+        raise InputError(f"{name} must be one time, not {reprlib.repr(tau)}")
     return float(value.item())
 
 
