@@ -11,6 +11,8 @@ from survstat.linear.matrix import DesignMatrix
 
 _ABOVE_CHANCE = 5  # how many times as often rows with equal covariates must share an outcome, for copies
 _MOST_COPIES = 10  # of the mean row; beyond it they are the cells of a table
+_LARGEST_MATCHED_SET = 20  # rows in the mean stratum. A fold's share of a smaller one has hardly a pair to compare
+_FEWEST_MATCHED_SETS = 20  # to share among the folds
 
 
 def canonical_order(rows: Rows) -> np.ndarray:
@@ -80,17 +82,29 @@ def _copies(rows: Rows) -> np.ndarray | None:
     return codes if copied and n < _MOST_COPIES * (codes.max() + 1) else None
 
 
+def _units(rows: Rows) -> np.ndarray | None:
+    """A code for each row and those that must share its fold, if any must."""
+    if rows.cluster is not None:
+        return rows.cluster.codes
+    if rows.strata is not None:
+        strata, codes = np.unique(rows.strata.codes, return_inverse=True)
+        if len(strata) >= max(len(rows) / _LARGEST_MATCHED_SET, _FEWEST_MATCHED_SETS):
+            return codes
+    return _copies(rows)
+
+
 def validation_folds(rows: Rows, nfolds: int, random: np.random.Generator) -> np.ndarray:
     """A fold from 0 for each row. The folds are alike in status and time.
 
-    A `cluster()` stays in one, and so do the copies of a row, which would otherwise reward learning it by heart.
+    A `cluster()` stays in one, and so do the copies of a row, which would otherwise reward learning it by heart. So
+    does a matched set, whose rows say nothing apart.
     """
     order = canonical_order(rows)
     is_new_time = np.diff(rows.y.time[order], prepend=-np.inf) > 0
     if not is_new_time.all():
         # Folds dealt from sorted ties would match in their covariates, and reward overfitting.
         order = order[order_of(is_new_time.cumsum() + scramble(np.arange(len(order))))[0]]
-    units = _copies(rows) if rows.cluster is None else rows.cluster.codes
+    units = _units(rows)
     if units is None:
         units = np.arange(len(rows))
     else:  # a cluster is dealt out by its last row

@@ -258,3 +258,14 @@ def test_the_default_bins_find_the_renewal_month():
     fit = ss.survnet("Surv(stop, left) ~ x", rows.groupby("id").last(), verbose=None)
     survival = fit.curves({"x": [0, 1]}).survival([29, 30])
     assert_allclose(1 - survival[:, 1] / survival[:, 0], rows.query("stop == 30")["left"].mean(), atol=0.04)
+
+
+def test_matched_pairs_teach_the_whole_effect():
+    random = np.random.default_rng(0)
+    pair = np.arange(2000) // 2
+    x = random.normal(size=2000)
+    data = {"pair": pair, "x": x, "time": random.exponential(np.exp(random.normal(size=1000)[pair] - 0.9 * x))}
+    formula = "Surv(time) ~ x + strata(pair)"
+    grid = np.linspace(-1.5, 1.5, 7)
+    scores = ss.survnet(formula, data, "cox").predict({"x": grid, "pair": [0] * 7}, "risk")
+    assert np.polyfit(grid, scores, 1)[0] == pytest.approx(ss.coxph(formula, data).coef["x"], abs=0.07)

@@ -6,6 +6,7 @@ import copy
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from survstat.nn.cnn.patients import Patients
 from survstat.nn.cnn.pixels import Pixels, limits_of
 from survstat.nn.training.autograd import head_loss
 from survstat.nn.training.callbacks import Epoch
-from survstat.nn.training.inputs import InputScaling
+from survstat.nn.training.inputs import InputScaling, shuffled_by_stratum
 from survstat.nn.training.prescored import held_out_concordance
 from survstat.nn.training.runtime import as_input, seeded
 from survstat.nn.training.trainer import Run, Schedule, callbacks_of, train
@@ -89,6 +90,7 @@ class ImageTrainer:
     def fit(self) -> ImageFit:
         schedule = self.options.schedule
         recent = _RecentNetworks(self.options.sizes.average)
+        strata = self.frame.strata
         run = train(
             self.module,
             self._batch_loss,
@@ -99,6 +101,7 @@ class ImageTrainer:
             snapshot=lambda run: self._fit_of(run, list(recent.latest)),
             label="survcnn",
             threads=self.options.threads,
+            shuffle=None if strata is None else partial(shuffled_by_stratum, self.fitting, strata.codes),
         )
         return self._fit_of(run, recent.best or [self.module])
 

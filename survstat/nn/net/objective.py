@@ -22,6 +22,7 @@ from survstat.nn.net.features import InputFeatures, OutputLink
 from survstat.nn.net.perceptrons import WindowDropout
 from survstat.nn.net.scorer import Scorer
 from survstat.nn.training.autograd import array_loss
+from survstat.nn.training.inputs import shuffled_by_stratum
 from survstat.nn.training.runtime import as_array, as_input
 from survstat.optimize.lbfgs import descend
 
@@ -87,6 +88,14 @@ class EnsembleObjective:
         if len(splits) > 1 or smoothing or rows.offset is not None:  # otherwise the link has the start already
             starts = np.array([self._start(split.fitting) for split in splits])
             scorer.bias.data.copy_(as_input((starts - link.start) / link.units, scorer))
+
+    def shuffle(self, random: np.random.Generator) -> np.ndarray:
+        """The slots in an epoch's order. With strata it is the rows that move, since each member has its own."""
+        strata = self.outcomes.strata
+        if strata is None:
+            return random.permutation(self.slots)
+        self.rows_in_slots = _padded([shuffled_by_stratum(own, strata.codes, random) for own in self.fitting])
+        return self.slots
 
     def _start(self, rows: np.ndarray) -> np.ndarray:
         """A member's own fit without covariates, so that it never starts from the outcomes that judge it."""

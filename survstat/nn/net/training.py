@@ -168,6 +168,7 @@ def fit_network(frame: ModelFrame, options: SurvnetOptions, loss_options: Mappin
                 snapshot=fit_of,
                 label="survnet",
                 threads=threads,
+                shuffle=objective.shuffle,
             )
             ran_every_epoch = run.converged and len(run.losses) == plan.epochs
             if exact and ran_every_epoch and not objective_of(scorer.cpu().double()).solve():

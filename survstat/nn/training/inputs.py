@@ -13,6 +13,7 @@ from survstat.linear.standardise import Moments
 from survstat.results.codecs import Array
 from survstat.results.saving import Reader, require, saved
 
+_STRATUM_RUN = 32  # rows: enough for risk sets, and few enough that a batch mixes large strata
 _FURTHEST = 1e6  # standard deviations: further out, single precision would overflow
 _MOST_FOLDS = 100  # so a share is held out to the nearest hundredth
 
@@ -69,3 +70,13 @@ def split_rows(frame: ModelFrame, validation: object, random: np.random.Generato
     event = frame.y.event[order]
     held &= event[held].any() and event[~held].any()
     return order[~held], order[held]
+
+
+def shuffled_by_stratum(rows: np.ndarray, strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """`rows` in random runs from one stratum each, since a batch compares only rows that share a stratum."""
+    rows = random.permutation(rows)
+    rows = rows[strata[rows].argsort(kind="stable")]
+    codes = strata[rows]
+    place_in_stratum = np.arange(len(rows)) - codes.searchsorted(codes)
+    runs = (place_in_stratum % _STRATUM_RUN == 0).cumsum() - 1
+    return rows[random.permutation(runs[-1] + 1)[runs].argsort(kind="stable")]

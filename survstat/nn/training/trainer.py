@@ -252,6 +252,7 @@ def train(
     snapshot: Callable[[Run], Fit] | None = None,
     label: str = "training",
     threads: int = 1,
+    shuffle: Callable[[np.random.Generator], np.ndarray] | None = None,
 ) -> Run:
     """Train a module in place, on its own device, and leave it in evaluation mode with its best weights.
 
@@ -276,6 +277,9 @@ def train(
         What the progress bar and warnings call the model.
     threads : int
         PyTorch's threads. With more than one, the last digits of results may depend on their number.
+    shuffle : callable, optional
+        From the random numbers to `rows` in the order of one epoch, whose batches are runs of that. By default the
+        order is wholly random.
 
     Returns
     -------
@@ -321,7 +325,7 @@ def train(
         stopping = _EarlyStopping(module, plan)
         for epoch in range(1, plan.epochs + 1):
             module.train()
-            training_loss = descent.epoch(epoch, loss, random.permutation(rows))
+            training_loss = descent.epoch(epoch, loss, random.permutation(rows) if shuffle is None else shuffle(random))
             descent.average.swap()
             module.eval()
             validation_loss = _validation_loss(loss, validation)
