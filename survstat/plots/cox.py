@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,13 +23,19 @@ _MOST_PANELS = 12  # by default: what fits on a page
 _MOST_POINTS = 3000  # residuals in a panel: more would hide the smooth
 
 
-def smooth(x: np.ndarray, y: np.ndarray, df: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A natural spline by least squares: a grid, the values on it, and their standard errors if y has variance 1."""
+def smooth(
+    x: np.ndarray, y: np.ndarray, df: int, covariance: Callable[..., np.ndarray] | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A natural spline by least squares: a grid, the values on it, and their standard errors.
+
+    `covariance(basis)` is that of basis(x)' y. Without it, the values of y are independent and have variance 1.
+    """
     from scipy.interpolate import CubicSpline
 
     grid = np.linspace(x.min(), x.max(), 120)
     if grid[0] == grid[-1]:
-        return grid, np.full(len(grid), y.mean()), np.full(len(grid), len(y) ** -0.5)
+        total = len(y) if covariance is None else covariance(lambda at: np.ones((len(at), 1))).item()
+        return grid, np.full(len(grid), y.mean()), np.full(len(grid), np.sqrt(total) / len(y))
     # As in R, the knots are quantiles of the times together with 40 evenly spaced points.
     knots = np.unique(np.quantile(np.append(x, np.linspace(grid[0], grid[-1], 40)), np.linspace(0, 1, df)))
     distinct = np.unique(x)
@@ -37,7 +45,8 @@ def smooth(x: np.ndarray, y: np.ndarray, df: int) -> tuple[np.ndarray, np.ndarra
     basis = spline(x)
     on_grid = spline(grid)
     smoother = on_grid @ np.linalg.pinv(basis.T @ basis, hermitian=True)
-    return grid, smoother @ (basis.T @ y), np.sqrt(np.maximum((smoother * on_grid).sum(axis=1), 0))
+    variance = smoother * (on_grid if covariance is None else smoother @ covariance(spline))
+    return grid, smoother @ (basis.T @ y), np.sqrt(np.maximum(variance.sum(axis=1), 0))
 
 
 def _chosen(zph: CoxZph, var: Any) -> list[int]:
@@ -83,8 +92,12 @@ def _panel(zph: CoxZph, j: int, ax: Axes | None, df: int, resid: bool, z: float)
     if resid:
         shown = np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int)
         ax.plot(x[shown], y[shown], "o", color=GREY, markersize=2.5, markeredgewidth=0, alpha=0.5)
-    grid, fitted, error = smooth(x, y, df)
-    error *= z * np.sqrt(zph.var.to_numpy()[j, j])
+    if zph._robust is None:
+        grid, fitted, error = smooth(x, y, df)
+        error *= z * np.sqrt(zph.var.to_numpy()[j, j])
+    else:
+        grid, fitted, error = smooth(x, y, df, partial(zph._robust.covariance, j))
+        error *= z
     shade(ax, grid, fitted - error, fitted + error, COLOURS[0])
     ax.axhline(zph.coef.iloc[j], color=COLOURS[1], linewidth=1, linestyle="--")
     ax.plot(grid, fitted, color=COLOURS[0], linewidth=1.8)

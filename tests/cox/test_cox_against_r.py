@@ -63,8 +63,13 @@ def ours(fit, new, key):
 def test_fit(case):
     d = load(case["data"])
     fit = ss.coxph(case["formula"], d, **case["options"])
+    # R's test of proportional hazards uses the model's own variance, even in a robust fit.
+    naive = fit
+    if fit.robust:
+        used = d.loc[fit.linear_predictors.index]
+        naive = ss.coxph(case["formula"].partition(" + cluster")[0], used, **case["options"] | {"robust": False})
     for key, want in case["want"].items():
-        got = np.asarray(ours(fit, d[1:5], key), dtype=float).ravel()
+        got = np.asarray(ours(naive if key.startswith("zph") else fit, d[1:5], key), dtype=float).ravel()
         if "weights" in case["options"] and fit.robust:  # R's errors of a baseline take these weights to count rows
             if key in ("std.err", "lower"):
                 continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from survstat._util.arguments import choice, flag, numbers
 from survstat._util.errors import InputError
 from survstat._util.report import Reported, Sheet, Summary, format_column, format_p
+from survstat.data.rows import codes_of
 from survstat.data.surv import Surv
 from survstat.losses.cox import CoxLoss
 from survstat.losses.cox_residuals import ScoreResiduals
@@ -20,6 +21,8 @@ from survstat.models.cox.fit import describe_other
 from survstat.models.cox.information import Information
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import event_order
+from survstat.models.cox.sandwich import score_crossproduct
+from survstat.models.cox.slope_scores import slope_scores
 from survstat.results.hypotheses import ChiSquare, quadratic_test
 
 if TYPE_CHECKING:
@@ -30,6 +33,25 @@ Transform = str | Callable[[np.ndarray], "ArrayLike"]
 
 TRANSFORMS = ("km", "rank", "identity", "log")
 _LEAST_EIGENVALUE = 1e-8  # of a correlation matrix that can be inverted
+
+
+class RobustSmooths(NamedTuple):
+    """What the band of a smooth through the residuals of a robust fit needs."""
+
+    fit: PartialLikelihoodFit
+    g: np.ndarray  # the transform, by cell
+    directions: np.ndarray  # the combination of columns whose residuals are those of each term
+    varies: np.ndarray  # terms x strata
+
+    def covariance(self, term: int, basis: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The covariance of the products of a term's residuals with the columns of basis(transformed times)."""
+        with self.fit._problem("cox_zph") as problem:
+            cluster = codes_of(self.fit._rows("cox_zph").cluster)
+            column = problem.matrix.matvec(self.directions[term])
+            used = self.varies[term].repeat(np.diff(problem.loss.cell_starts))
+            factors = basis(self.g).T * used
+            scores = np.array([slope_scores(problem, self.fit._beta, f, cluster)(column, 0.0) for f in factors])
+        return scores @ scores.T
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,9 +66,10 @@ class CoxZph(Reported):
         The time of each event, in order of stratum and time, and its transform.
     y : DataFrame
         The scaled Schoenfeld residuals, which estimate the coefficient at each of those times. A term with several
-        columns has one for the multiplier of its whole effect, which is 1 under proportional hazards.
+        columns has one for the multiplier of its whole effect, which is 1 under proportional hazards. In a robust
+        fit they are weighted.
     var : DataFrame
-        The covariance of a row of `y`.
+        The covariance of a row of `y`; in a robust fit, what it would be if independent rows were as informative.
     transform : str
         The name of the transform.
     coef : Series
@@ -76,6 +99,7 @@ class CoxZph(Reported):
     var: pd.DataFrame
     transform: str
     coef: pd.Series
+    _robust: RobustSmooths | None = None
 
     def summary(self) -> Summary:
         """The tests, for printing.
@@ -95,7 +119,8 @@ class CoxZph(Reported):
         table = self.table
         cells = {"chisq": format_column(table["chisq"].to_numpy()), "df": [f"{df:.3g}" for df in table["df"]]}
         shown = Sheet(cells | {"p": [format_p(p) for p in table["p"]]}, table.index.tolist())
-        return Summary("Test of proportional hazards", {"Time scale": self.transform}, [shown], table=table)
+        facts = {"Time scale": self.transform} | ({} if self._robust is None else {"Variance": "robust"})
+        return Summary("Test of proportional hazards", facts, [shown], table=table)
 
     def plot(
         self,
@@ -139,6 +164,9 @@ class CoxZph(Reported):
 
 def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool = True) -> CoxZph:
     """Test whether each coefficient is constant, against its being linear in a transform of time.
+
+    If the fit has a robust variance, as with clusters or sampling weights, so have the test and the bands of its
+    plot. R's ignore both: for its numbers, fit with ``robust=False``.
 
     Parameters
     ----------
@@ -184,7 +212,7 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
     with fit._problem("cox_zph") as problem:
         loss = problem.loss
         g = _transformed(fit.response, loss, transform)
-        score, variance, information = _score_of_slopes(fit, problem, g, kept)
+        score, variance, information, meat = _score_of_slopes(fit, problem, g, kept)
         tested = [*members.values(), np.arange(len(kept))]
         tests = [ChiSquare(quadratic_test(score[j], variance[np.ix_(j, j)]).chisq, len(j)) for j in tested]
 
@@ -201,8 +229,17 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
         events = loss.events[order]
         residuals = _combined_residuals(problem, fit._beta, combinations, order)
         information = combinations[:, kept] @ information @ combinations[:, kept].T
-        y, var = _scaled(residuals, information, _varies(problem, combinations), events, loss)
+        varies = _varies(problem, combinations)
+        if fit.robust:
+            residuals *= loss.weights[events]
+        y, var = _scaled(residuals, information, varies, events, loss)
         y += coef[:, None]
+
+    robust = None
+    if meat is not None:
+        robust = RobustSmooths(fit, g, var @ combinations, varies)
+        per_event = robust.directions[:, kept] / np.sqrt(np.maximum(np.isfinite(y).sum(axis=1), 1))[:, None]
+        var = per_event @ meat @ per_event.T
 
     time = loss.times[loss.cell[events]]
     return CoxZph(
@@ -213,18 +250,23 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
         var=pd.DataFrame(var, names, names),
         transform=getattr(transform, "__name__", "function") if callable(transform) else transform,
         coef=pd.Series(coef, names),
+        _robust=robust,
     )
 
 
 def _score_of_slopes(
     fit: PartialLikelihoodFit, problem: CoxProblem, g: np.ndarray, kept: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The score of the `kept` coefficients' slopes in g (by cell), its variance, and their own information."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """The score of the `kept` coefficients' slopes in g (by cell) and its variance.
+
+    Then the coefficients' own information, and in a robust fit the middle of their sandwich.
+    """
     loss = problem.loss
     at = problem.at(fit._beta)
     if not np.ptp(g[loss.slot_cell]) > 0:
         raise InputError("cox_zph needs events at two or more times that the transform tells apart")
     g = g - np.average(g, weights=loss.deaths)
+    g /= np.abs(g[loss.slot_cell]).max()
     by_slot = g[loss.slot_cell]
     by_row = loss.observed * g[loss.cell] - loss.weights * loss.exposure(at, by_slot)
     score = problem.matrix.rmatvec(by_row, problem.thread_pool)[kept]
@@ -240,8 +282,16 @@ def _score_of_slopes(
     if empty.any():
         raise InputError(f"cox_zph cannot test {fit._names[kept[empty.argmax()]]}, whose coefficient is infinite")
     sd = np.sqrt(plain.diagonal())
-    explained = cross / sd @ np.linalg.lstsq(plain / sd / sd[:, None], cross / sd[:, None])[0]
-    return score, weighted(by_slot**2)[square] - explained, plain
+    regression = np.linalg.lstsq(plain / sd / sd[:, None], cross / sd[:, None])[0] / sd[:, None]
+    if not fit.robust:
+        return score, weighted(by_slot**2)[square] - cross @ regression, plain, None
+
+    slopes = slope_scores(problem, fit._beta, g, codes_of(fit._rows("cox_zph").cluster))
+    both = np.append(kept, kept + len(fit._beta))
+    meat = score_crossproduct([problem.scores(fit._beta), slopes], problem.matrix, problem.thread_pool)
+    meat = meat[np.ix_(both, both)]
+    efficient = np.hstack([-regression.T, np.eye(len(kept))])  # the slopes' score, less its regression on the others
+    return score, efficient @ meat @ efficient.T, plain, meat[: len(kept), : len(kept)]
 
 
 def _combined_residuals(
