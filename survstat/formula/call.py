@@ -79,6 +79,8 @@ class FunctionCall:
 
     def __init__(self, node: Node, parameters: str, scope: Scope, evaluate: Evaluator) -> None:
         self.text = node.text
+        self._node = node
+        self._names = parameters.split()
         self.scope = scope
         self.evaluate = evaluate
         self.nodes, self.rest = match_arguments(node, parameters)
@@ -90,6 +92,10 @@ class FunctionCall:
 
     def __contains__(self, name: str) -> bool:
         return name in self.nodes
+
+    def is_null(self, name: str) -> bool:
+        """Whether an argument is given by name as NULL, which most functions take for leaving it out."""
+        return name not in self and any(_match(key, self._names, self._names) == name for key in self._node.keys if key)
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:

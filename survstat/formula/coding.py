@@ -12,6 +12,7 @@ from survstat.data.columns import CATEGORICAL, LOGICAL_LEVELS, Vector, drop_unus
 from survstat.data.text import guess_type, respelling
 from survstat.formula.call import match_arguments
 from survstat.formula.functions import SPECIAL_FUNCTIONS
+from survstat.formula.functions.spline import NAMED
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
@@ -44,6 +45,10 @@ class Coding(NamedTuple):
         if self.contrast == "poly":
             return tuple((".L", ".Q", ".C")[i - 1] if i <= 3 else f"^{i}" for i in numbers)
         return tuple(map(str, numbers))
+
+    def names(self, label: str, contrasted: bool) -> tuple[str, ...]:
+        """R's names for the columns of the variable that is shown as `label`."""
+        return self.levels if self.contrast == NAMED else tuple(label + end for end in self.suffixes(contrasted))
 
     def check(self, node: Node, contrasted: bool) -> None:
         label = node.text
@@ -106,7 +111,7 @@ def choose_coding(node: Node, x: Vector, rows: np.ndarray | slice, from_dot: boo
     if x.kind == "logical":
         return Coding("logical", LOGICAL_LEVELS)
     if x.kind == "matrix":
-        return Coding("matrix", x.levels)
+        return Coding("matrix", x.levels, NAMED) if x.contrast == (NAMED, 0) else Coding("matrix", x.levels)
     if x.kind not in CATEGORICAL:
         return None
     # As in R, declared categories keep their unused levels, and text has only those that occur.

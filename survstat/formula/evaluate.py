@@ -11,7 +11,7 @@ from survstat._util.errors import FormulaError
 from survstat.data.columns import CATEGORICAL, Vector, as_vector
 from survstat.formula import operators
 from survstat.formula.call import FunctionCall, evaluate_constant
-from survstat.formula.functions import FUNCTIONS, SPECIAL_FUNCTIONS
+from survstat.formula.functions import FUNCTIONS, REPLACEABLE, SPECIAL_FUNCTIONS
 from survstat.formula.scope import Scope, constant
 from survstat.formula.syntax import Node
 from survstat.formula.terms import special_of
@@ -29,8 +29,6 @@ _LITERALS = {
 _UNSUPPORTED = {
     "tt": "for an effect that changes with time, split the rows with survsplit and use the time at which each starts",
     "frailty": "for a robust variance use cluster(), and for a baseline in each group strata()",
-    "pspline": "for a smooth effect use ns(x, df = 4)",
-    "ridge": "for a penalty use coxph's ridge=, or coxnet",
 }
 
 
@@ -88,7 +86,7 @@ def _chain(node: Node, scope: Scope) -> Vector:
 
 def _call(node: Node, scope: Scope) -> Vector:
     name = node.value
-    if name in FUNCTIONS:
+    if name in FUNCTIONS and not (name in REPLACEABLE and scope.function(name)):
         return FUNCTIONS[name].run(FunctionCall(node, FUNCTIONS[name].parameters, scope, evaluate))
     if name in SPECIAL_FUNCTIONS:
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")

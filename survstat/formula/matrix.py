@@ -53,10 +53,9 @@ def lay_out(terms: Terms, codings: dict[str, Coding], rows: int, backticks: bool
     for position, term in enumerate(terms.terms):
         if term.label in widths:
             parts = [
-                [
-                    plain.get(label, label) + end
-                    for end in (codings[label].suffixes(contrasted) if label in codings else [""])
-                ]
+                codings[label].names(plain.get(label, label), contrasted)
+                if label in codings
+                else (plain.get(label, label),)
                 for label, contrasted in zip(term.variables, term.contrasted, strict=True)
             ]
             names += (":".join(reversed(cell)) for cell in product(*reversed(parts)))

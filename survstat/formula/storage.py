@@ -13,6 +13,7 @@ from survstat.data.status import StatusCoding
 from survstat.data.table import Table
 from survstat.formula.coding import CONTRASTS, SINGLE, Coding, settle_contrasts
 from survstat.formula.evaluate import evaluate_variable
+from survstat.formula.functions.spline import NAMED
 from survstat.formula.matrix import lay_out
 from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
 from survstat.formula.syntax import parse
@@ -167,7 +168,7 @@ def _decode_coding(saved: _Entry) -> Coding:
     kind = saved["kind"].choice(("factor", "logical", "matrix"))
     levels = saved["levels"].strings(distinct=kind != "matrix")
     saved["levels"].require(kind != "logical" or levels == LOGICAL_LEVELS, "FALSE and TRUE")
-    contrast = saved["contrast"].choice(CONTRASTS + SINGLE)
+    contrast = saved["contrast"].choice(CONTRASTS + SINGLE + ((NAMED,) if kind == "matrix" else ()))
     base = saved["base"].choice(range(len(levels)))
     return Coding(kind, levels, contrast, base, saved["empty"].strings())
 

@@ -63,7 +63,7 @@ class PenalisedFit(NamedTuple):
     penalty: Penalty  # with the strengths that were chosen
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     parameters: np.ndarray
     value: float
     gradient: np.ndarray
@@ -112,7 +112,7 @@ def fit_likelihood(
     """
     aliased = np.zeros(len(start), dtype=bool) if aliased is None else aliased
     start = np.where(aliased, 0.0, start)
-    point = _Point(start, *objective(start))
+    point = Point(start, *objective(start))
     if not math.isfinite(point.value + point.gradient.sum()):
         raise FloatingPointError("the likelihood is not finite at the starting point")
     if not len(start):
@@ -127,7 +127,7 @@ def fit_likelihood(
         tolerance = max(_FINISHED * unit, rounding / _BELOW_ROUNDING)
         value_before = point.value
         first_round = iterations == 0
-        point, taken = _run_round(objective, point, preconditioner, tolerance, min(_ROUND_LENGTH, maxit - iterations))
+        point, taken = run_round(objective, point, preconditioner, tolerance, min(_ROUND_LENGTH, maxit - iterations))
         iterations += max(taken, 1)
 
         del preconditioner  # with thousands of parameters, each such matrix is much of the memory
@@ -185,8 +185,14 @@ def fit_penalised(
         return value + penalty.value(parameters), gradient + penalty.gradient(parameters)
 
     def penalised_curvature(parameters: np.ndarray) -> np.ndarray:
-        return penalty.added_to(curvature(parameters))
+        nonlocal latest
+        hessian = curvature(parameters)
+        if not all(term.is_fixed for term in penalty.terms):
+            latest = hessian
+        return penalty.added_to(hessian)
 
+    latest = guess  # the last Hessian, which preconditions the next fit
+    penalty = penalty.started(guess)
     search = StrengthSearch()
     iterations = 0
     for refits_left in reversed(range(_MOST_REFITS)):
@@ -204,6 +210,8 @@ def fit_penalised(
         penalty = retuned
         # A parameter that is heading for infinity begins again, since only the way there shows that it is.
         start = np.where(optimum.diverging, start, optimum.parameters)
+        if not optimum.diverging.any():
+            guess = latest
 
     shrinkage = penalty.lost_df(optimum.covariance)
     estimated = np.array([np.count_nonzero(~optimum.aliased[term.positions]) for term in penalty.terms])
@@ -216,9 +224,9 @@ def fit_penalised(
     )
 
 
-def _run_round(
-    objective: Objective, point: _Point, preconditioner: Cholesky, tolerance: float, maxit: int
-) -> tuple[_Point, int]:
+def run_round(
+    objective: Objective, point: Point, preconditioner: Cholesky, tolerance: float, maxit: int
+) -> tuple[Point, int]:
     """One run of L-BFGS-B in whitened coordinates: the best point that it found, and its iterations."""
     slope = preconditioner.whiten(point.gradient)
     # In units of this length Newton's step is 1 long, which is the most that `descend` first tries.
@@ -240,7 +248,7 @@ def _run_round(
     run = descend(rescaled, point.value / length**2, slope / length, tolerance / length**2, maxit, memory=_MEMORY)
     if not run.z.any():
         return point, run.iterations
-    return _Point(parameters_at(run.z), run.value * length**2, gradients[run.value]), run.iterations
+    return Point(parameters_at(run.z), run.value * length**2, gradients[run.value]), run.iterations
 
 
 def _further_aliased(information: np.ndarray, scale: np.ndarray, aliased: np.ndarray) -> np.ndarray:
@@ -254,12 +262,12 @@ def _further_aliased(information: np.ndarray, scale: np.ndarray, aliased: np.nda
 
 def _drop_aliased(
     objective: Objective,
-    point: _Point,
+    point: Point,
     information: np.ndarray,
     scale: np.ndarray,
     aliased: np.ndarray,
     suspects: np.ndarray,
-) -> tuple[_Point, np.ndarray]:
+) -> tuple[Point, np.ndarray]:
     """Set to 0 those `suspects` that `information` shows to be aliased, and let the other parameters do their work.
 
     It returns a point with the same likelihood, and all the parameters that are now known to be aliased.
@@ -277,7 +285,7 @@ def _drop_aliased(
             parameters += factor.unwhiten(factor.whiten(products))
         else:
             parameters[kept] += _least_squares(information[np.ix_(kept, kept)], products[kept])
-    return _Point(parameters, *objective(parameters)), ~kept
+    return Point(parameters, *objective(parameters)), ~kept
 
 
 def _least_squares(matrix: np.ndarray, products: np.ndarray) -> np.ndarray:

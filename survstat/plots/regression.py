@@ -12,6 +12,7 @@ from survstat.plots.style import COLOURS, GREY, name_rows, prepare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
     from survstat.results.inference import Inference
 
@@ -42,10 +43,21 @@ def _ratio_ticks(low: float, high: float) -> np.ndarray:
     return np.sort(ticks)
 
 
-def plot_forest(inference: Inference, ax: Axes | None, level: float) -> Axes:
+def ratio_axis(axis: Axis, low: float, high: float) -> None:
+    """Mark round ratios on a log `axis`."""
     from matplotlib.ticker import FuncFormatter, NullLocator
 
-    table = inference.table(level).iloc[inference.ratio_positions]
+    axis.set_ticks(_ratio_ticks(low, high))
+    axis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:.12g}"), minor_locator=NullLocator())
+
+
+def forest_height(inference: Inference) -> float:
+    """In inches."""
+    return 1.2 + 0.3 * min(len(inference.shown(inference.ratio_positions)), _MOST_ROWS)
+
+
+def plot_forest(inference: Inference, ax: Axes | None, level: float) -> Axes:
+    table = inference.table(level).iloc[inference.shown(inference.ratio_positions)]
     ratio = inference.ratio_name
     total = len(table)
     if not total:
@@ -54,7 +66,7 @@ def plot_forest(inference: Inference, ax: Axes | None, level: float) -> Axes:
     columns = ["ratio", "ratio_lower", "ratio_upper"] if ratio else ["coef", "lower", "upper"]
     centre, lower, upper = table[columns].to_numpy().T
     heading = f"{(ratio or 'coefficient').capitalize()} ({100 * level:g}% CI)"
-    ax = prepare(ax, heading, "", height=1.2 + 0.3 * len(table))
+    ax = prepare(ax, heading, "", height=forest_height(inference))
     null = 1.0 if ratio else 0.0
     rows = name_rows(ax, list(table.index))
 
@@ -70,8 +82,7 @@ def plot_forest(inference: Inference, ax: Axes | None, level: float) -> Axes:
         low /= margin
         high *= margin
         ax.set_xscale("log")
-        ax.set_xticks(_ratio_ticks(low, high))
-        ax.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:.12g}"), minor_locator=NullLocator())
+        ratio_axis(ax.xaxis, low, high)
     else:
         margin = _MARGIN * (high - low or 1)
         low -= margin

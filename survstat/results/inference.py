@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from survstat._util.report import Sheet, listing
 from survstat.curves.bands import normal_quantile
 from survstat.formula import as_known
 from survstat.results.hypotheses import ChiSquare, parse_constraints, quadratic_test
+from survstat.results.term_lines import TermLine
 from survstat.results.variance import linear_errors
 
 Hypothesis = str | Sequence[str] | ArrayLike | None
@@ -52,6 +53,8 @@ class Inference:
         The effective number of parameters, if a penalty makes that less than their count.
     t_df : float or ndarray, optional
         Degrees of freedom, for all parameters or for each. The table and intervals then use Student's t.
+    lines : sequence, optional
+        What a summary says of each spline, ridge and random effect as a whole.
 
     See Also
     --------
@@ -88,6 +91,7 @@ class Inference:
     ratio_rows: Sequence[int] | None = None
     effective_df: float | None = None
     t_df: float | np.ndarray | None = None
+    lines: Sequence[TermLine] = ()
 
     @property
     def estimated(self) -> np.ndarray:
@@ -139,8 +143,29 @@ class Inference:
             return list(self.ratio_rows)
         return [j for j, name in enumerate(self.names) if name != "(Intercept)"]
 
+    def shown(self, positions: Iterable[int]) -> list[int]:
+        """Those of some parameters that mean something singly, as the coefficients of a spline's basis do not.
+
+        Parameters
+        ----------
+        positions : iterable of int
+            Their places in `names`.
+
+        Returns
+        -------
+        list of int
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.coxph("Surv(time, status) ~ rcs(age, 3) + sex", ss.datasets.load("lung")).inference.shown(range(3))
+        [2]
+        """
+        hidden = {j for line in self.lines for j in line.hidden}
+        return [j for j in positions if j not in hidden]
+
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """The table of all parameters, which is a regression's ``summary().coefficients``.
+        """The table of all parameters. A regression's ``summary().coefficients`` has those that are `shown`.
 
         Parameters
         ----------
@@ -237,7 +262,7 @@ class Inference:
         Returns
         -------
         ChiSquare
-            Its degrees of freedom are the number of independent constraints.
+            Its degrees of freedom are the number of independent constraints; but a whole spline has its effective ones.
 
         Examples
         --------
@@ -287,7 +312,17 @@ class Inference:
         return test if self.df == self.rank else ChiSquare(test.chisq, self.df)
 
     def _wald_of(self, positions: np.ndarray, target: np.ndarray) -> ChiSquare:
-        return quadratic_test(self.estimates[positions] - target, self.covariance[np.ix_(positions, positions)])
+        covariance = self.covariance[np.ix_(positions, positions)]
+        lost_df = 0.0
+        for line in self.lines:
+            hidden = np.asarray(line.hidden, dtype=np.intp)
+            kept = self.estimated[hidden]
+            if line.covariance is not None and np.isin(hidden[kept], positions).all():
+                places = np.argmax(hidden[kept, None] == positions, axis=1) if len(positions) else hidden[kept]
+                covariance[np.ix_(places, places)] = line.covariance[np.ix_(kept, kept)]
+                lost_df += len(places) - line.test.df
+        test = quadratic_test(self.estimates[positions] - target, covariance)
+        return ChiSquare(test.chisq, test.df - lost_df) if lost_df else test
 
     def _constraints(self, hypothesis: Hypothesis, value: ArrayLike) -> tuple[np.ndarray, ArrayLike]:
         """The positions of the parameters that are named, or else a matrix; and the values that they should give."""

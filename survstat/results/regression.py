@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from survstat._util.arguments import flag, numbers
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat.formula import by_name
+from survstat.formula.splines import SplineTerm, spline_terms
 from survstat.optimize.likelihood import Optimum
 from survstat.results.codecs import Array, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Fit
@@ -21,6 +22,8 @@ from survstat.results.hypotheses import ChiSquare
 from survstat.results.inference import Hypothesis, Inference
 from survstat.results.lazy import Transient
 from survstat.results.saving import Reader, require, saved
+from survstat.results.smooths import SHRINKAGE, Shrinkage, smooth_curve, term_lines
+from survstat.results.term_lines import TermLine
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,6 +87,8 @@ class RegressionFit(Fit):
     _covariance: np.ndarray = field(metadata=saved(_COVARIANCE))
     # The model's own, if `_covariance` is robust.
     _naive_covariance: np.ndarray | None = field(metadata=saved(_COVARIANCE, absent=None))
+    # What the penalties of its splines and ridges came to, if it has any.
+    _shrinkage: Shrinkage | None = field(default=None, metadata=saved(SHRINKAGE, absent=None))
 
     @property
     def _n_coefficients(self) -> int:
@@ -141,9 +146,33 @@ class RegressionFit(Fit):
         """The names of a column's coefficients."""
         return [column]
 
+    @property
+    def _column_means(self) -> np.ndarray | None:
+        """Where each term's share of the linear predictor is 0, if the fit keeps that."""
+        return None
+
+    @Transient
+    def _splines(self) -> list[SplineTerm]:
+        """Those that have one coefficient for each column, and so one curve."""
+        names = self.design.layout.names
+        terms = spline_terms(self.design)
+        return [term for term in terms if all(len(self._parameters_of(names[j])) == 1 for j in term.columns)]
+
+    @property
+    def _term_lines(self) -> list[TermLine]:
+        """What a summary says of the terms that it reports as a whole."""
+        inference = self._plain_inference
+        return term_lines(inference, inference.terms or {}, self._splines, self._shrinkage)
+
     @Transient
     def inference(self) -> Inference:
         """The estimates of all parameters and their covariance, apart from the fit. It has the delta method."""
+        lines = self._term_lines
+        return replace(self._plain_inference, lines=lines) if lines else self._plain_inference
+
+    @Transient
+    def _plain_inference(self) -> Inference:
+        """`inference` without its `lines`, which are worked out from this."""
         position = {name: j for j, name in enumerate(self._names)}
         labels = self.design.terms
         terms: dict[str, list[int]] = {label: [] for label in labels}
@@ -266,19 +295,22 @@ class RegressionFit(Fit):
         """
         return self.inference.wald_test(hypothesis, value)
 
-    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot: each ratio, or else each coefficient, with its interval.
+    def plot(self, ax: Axes | None = None, level: float = 0.95, *, term: str | None = None) -> Axes:
+        """Draw each spline as a curve with its band, and the other terms as a forest plot of ratios or coefficients.
 
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
-            The axes to draw on; by default those of a new figure.
+            The axes to draw on; by default those of a new figure. A model with one spline draws only that on them.
         level : float
             The coverage of the intervals.
+        term : str, optional
+            A spline to draw alone, by its label or its variable.
 
         Returns
         -------
         matplotlib.axes.Axes
+            The first, if the figure has several.
 
         Examples
         --------
@@ -286,9 +318,12 @@ class RegressionFit(Fit):
         >>> ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot().get_xlabel()
         'Hazard ratio (95% CI)'
         """
-        from survstat.plots.regression import plot_forest
+        from survstat.plots.smooths import plot_terms
 
-        return plot_forest(self.inference, ax, level)
+        inference = self.inference
+        lines = {line.label: line for line in inference.lines}
+        curves = [smooth_curve(inference, each, lines[each.label], self._column_means) for each in self._splines]
+        return plot_terms(inference, curves, ax, level, term)
 
     def _wants_errors(self, se_fit: bool, type: str) -> bool:
         """`se_fit`, which only the fit's own types of prediction can honour."""

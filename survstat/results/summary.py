@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from survstat._util.report import Sheet, Summary, format_each, format_estimates, format_p, listing
 from survstat.losses.concordance import Concordance
 from survstat.results.hypotheses import ChiSquare, table_of_tests
 from survstat.results.inference import Inference
+from survstat.results.term_lines import line_cells, table_of_lines
 
 
 def coefficient_cells(table: Sheet, level: float | None) -> Sheet:
@@ -46,7 +49,7 @@ def coefficient_notes(
 ) -> list[str]:
     """What a coefficient means (by default, the ratio that it gives), the reference levels and the aliased columns."""
     notes = list(meaning or ())
-    if meaning is None and inference.ratio_name and inference.ratio_positions:
+    if meaning is None and inference.ratio_name and inference.shown(inference.ratio_positions):
         notes.append(f"exp(coef) is a {inference.ratio_name}.")
     if references:
         notes.append(f"Reference levels: {listing([f'{name} = {level}' for name, level in references.items()], 8)}.")
@@ -98,7 +101,7 @@ def regression_summary(
     Returns
     -------
     Summary
-        With the attributes `coefficients`, `tests` and, if it was given, `concordance`.
+        With the attributes `coefficients`, `terms`, `tests` and, if it was given, `concordance`.
     """
     tests = tests or {}
     table = inference.sheet() if level is None else inference.sheet(level)
@@ -114,8 +117,17 @@ def regression_summary(
         lines += coefficient_notes(inference, {}, meaning=())
     else:
         lines += coefficient_notes(inference, references or {}, meaning)
-    frames: dict[str, object] = {"coefficients": table, "tests": table_of_tests(tests)}
+    shown = coefficient_cells(table, level) if cells is None else cells
+    terms = table_of_lines(inference.lines)
+    tables = [shown]
+    if inference.lines:
+        rows = inference.shown(range(len(table)))
+        table = table.take(np.array(rows, dtype=np.intp))
+        kept = {heading: [column[i] for i in rows] for heading, column in shown.columns.items()}
+        tables = [Sheet(kept, [shown.index[i] for i in rows]), line_cells(inference.lines, terms)]
+    if level is not None and any(line.slope for line in inference.lines):
+        lines.append("A slope is the linear trend of a spline, for one unit of its variable. plot() draws the curve.")
+    frames: dict[str, object] = {"coefficients": table, "terms": terms, "tests": table_of_tests(tests)}
     if concordance is not None:
         frames["concordance"] = concordance
-    shown = coefficient_cells(table, level) if cells is None else cells
-    return Summary(title, facts, [shown], [*lines, *notes], **frames)
+    return Summary(title, facts, tables, [*lines, *notes], **frames)

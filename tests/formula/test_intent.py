@@ -79,7 +79,7 @@ def test_either_of_two_conditions_is_a_covariate():
     assert_allclose(bare.coef, wrapped.coef)
 
 
-@pytest.mark.parametrize("name", ["tt", "frailty", "frailty.gamma", "pspline", "ridge"])
+@pytest.mark.parametrize("name", ["tt", "frailty", "frailty.gamma"])
 def test_terms_that_no_function_can_stand_for(name):
     for env in (None, {name: np.sqrt}):
         with pytest.raises(ss.FormulaError, match="is not supported: for") as error:

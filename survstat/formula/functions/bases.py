@@ -11,10 +11,11 @@ from survstat.formula.call import Function, FunctionCall
 from survstat.formula.limits import MAX_BASIS, MAX_DEGREE, check_size
 
 _ROUNDING = 1e-12  # the relative error that the mean of equal values may have
-_KNOT_MARGIN = 1 / 8  # of the distance to the next knot, by which R moves one off a boundary
+KNOT_MARGIN = 1 / 8  # of the distance to the next knot, by which R moves one off a boundary
 
 
-def _argument(call: FunctionCall, columns: int) -> Vector:
+def variable_of(call: FunctionCall, columns: int) -> Vector:
+    """The argument `x` of a basis that has so many `columns`."""
     x = call.numbers("x")
     if not x.per_row:
         raise call.error(f"{call.node('x').text} is not a column")
@@ -32,7 +33,7 @@ def _basis(x: Vector, columns: np.ndarray) -> Vector:
 
 
 def _scale(call: FunctionCall) -> Vector:
-    x = _argument(call, 1)
+    x = variable_of(call, 1)
 
     def setting(name: str, neutral: float, compute: Any) -> float:
         if name in call and call.constant(name).kind != "logical":
@@ -53,7 +54,7 @@ def _scale(call: FunctionCall) -> Vector:
 
 
 def _center(call: FunctionCall) -> Vector:
-    x = _argument(call, 1)
+    x = variable_of(call, 1)
     return x._replace(values=x.values - call.learn("center", x, lambda _: call.mean(x), 1))
 
 
@@ -86,7 +87,7 @@ def _orthogonal(
 
 def _poly(call: FunctionCall) -> Vector:
     degree = call.whole("degree", 1, 1, MAX_DEGREE)
-    x = _argument(call, degree)
+    x = variable_of(call, degree)
     if call.flag("raw", False):
         return _basis(x, x.values[:, None] ** np.arange(1, degree + 1))
 
@@ -99,7 +100,8 @@ def _poly(call: FunctionCall) -> Vector:
     return _basis(x, _orthogonal(call, x.values, degree, call.learn("recurrence", x, recurrence, 2 * degree + 1))[0])
 
 
-def _quantile_knots(call: FunctionCall, count: int, low: float, high: float, values: np.ndarray) -> np.ndarray:
+def quantile_knots(call: FunctionCall, count: int, low: float, high: float, values: np.ndarray) -> np.ndarray:
+    """`count` knots at even quantiles of the `values` between two boundary knots."""
     values = values[(values >= low) & (values <= high)]
     knots = np.quantile(values, np.linspace(0, 1, count + 2)[1:-1]) if len(values) else np.full(count, low)
     for boundary in (low, high):
@@ -108,7 +110,7 @@ def _quantile_knots(call: FunctionCall, count: int, low: float, high: float, val
             raise InputError(f"in {call.text}: too many values are tied to place the knots; give them with knots =")
         if tied.any():
             nearest = knots[~tied][0 if boundary == low else -1]
-            knots[tied] += (nearest - boundary) * _KNOT_MARGIN
+            knots[tied] += (nearest - boundary) * KNOT_MARGIN
             call.scope.warn(f"in {call.text}: knots that fell on a boundary knot were moved inside")
     return knots
 
@@ -124,7 +126,7 @@ def _spline(call: FunctionCall, degree: int, without_knots: int) -> tuple[Vector
     count = call.whole("df", without_knots, without_knots, MAX_BASIS) - without_knots if knots is None else len(knots)
     if count > MAX_BASIS:
         raise call.error(f"it has more than {MAX_BASIS:,} knots")
-    x = _argument(call, count + without_knots)
+    x = variable_of(call, count + without_knots)
     if knots is None and count:  # knots that a subset does not reach would make columns that cannot be estimated
         x = call.spanning(x, count + 1)
     if "Boundary.knots" in call:
@@ -135,13 +137,13 @@ def _spline(call: FunctionCall, degree: int, without_knots: int) -> tuple[Vector
     if not low < high:
         raise InputError(f"in {call.text}: the boundary knots coincide, as when {call.node('x').text} is constant")
     if knots is None:
-        compute = partial(_quantile_knots, call, count, low, high)
+        compute = partial(quantile_knots, call, count, low, high)
         knots = np.sort(call.learn("knots", x, compute, count)) if count else np.empty(0)
     if count and (knots[0] <= low or knots[-1] >= high):
         if call.scope.fold is None:
             raise InputError(f"in {call.text}: the knots must lie strictly between {low:g} and {high:g}")
         # A fold need not reach past the knots that the user gave.
-        margin = (max(high, knots[-1]) - min(low, knots[0])) * _KNOT_MARGIN
+        margin = (max(high, knots[-1]) - min(low, knots[0])) * KNOT_MARGIN
         low = low if low < knots[0] else knots[0] - margin
         high = high if high > knots[-1] else knots[-1] + margin
     sequence = np.concatenate([[low] * (degree + 1), knots, [high] * (degree + 1)])

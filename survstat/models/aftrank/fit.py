@@ -115,7 +115,7 @@ class AFTRankFit(RegressionFit):
             meaning=[_MEANING] if self._names else [],
         )
 
-    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
+    def plot(self, ax: Axes | None = None, level: float = 0.95, *, term: str | None = None) -> Axes:
         """Draw a forest plot of the time ratios, or the curve of a model that has none.
 
         Parameters
@@ -124,6 +124,8 @@ class AFTRankFit(RegressionFit):
             The axes to draw on.
         level : float
             The coverage of the intervals.
+        term : str, optional
+            A spline to draw alone, by its label or its variable.
 
         Returns
         -------
@@ -134,8 +136,8 @@ class AFTRankFit(RegressionFit):
         >>> import survstat as ss
         >>> ax = ss.aftrank("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot()
         """
-        if self._names:
-            return super().plot(ax, level)
+        if self._names or term is not None:
+            return super().plot(ax, level, term=term)
         curve = AcceleratedCurves(self._residuals, self._survival, np.zeros(1), pd.RangeIndex(1), self._last_time)
         return curve.plot(ax, remove_legend=True)
 

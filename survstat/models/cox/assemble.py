@@ -13,6 +13,7 @@ from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.problem import CoxLikelihood, CoxProblem, thread_pool_for
 from survstat.results.counts import Counts
 from survstat.results.regression import report_trouble
+from survstat.results.smooths import Shrinkage
 from survstat.results.variance import robust_covariance
 
 Model = TypeVar("Model", bound=PartialLikelihoodFit)
@@ -90,6 +91,7 @@ def fit_partial_likelihood(
         _init=start,
         _centre=likelihood.centre,
         _df=found.df,
+        _shrinkage=Shrinkage.of(design, found),
         _penalty=found.penalty,
         _n_jobs=options.n_jobs,
     )

@@ -165,6 +165,10 @@ class PartialLikelihoodFit(RegressionFit, ProportionalFit):
     def _effective_df(self) -> float | None:
         return None if self._df == np.count_nonzero(~np.isnan(self._parameters)) else self._df
 
+    @property
+    def _column_means(self) -> np.ndarray:
+        return self._centres.sample
+
     @Lazy
     def _beta(self) -> np.ndarray:
         return np.nan_to_num(self._parameters)

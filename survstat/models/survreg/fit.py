@@ -106,6 +106,10 @@ class SurvregFit(RegressionFit):
     _penalised_df: float | None = field(metadata=saved(Number(least=0), "df", absent=None))
 
     @property
+    def _column_means(self) -> np.ndarray:
+        return self._means
+
+    @property
     def _effective_df(self) -> float | None:
         return self._penalised_df
 
@@ -217,8 +221,8 @@ class SurvregFit(RegressionFit):
     def __repr__(self) -> str:
         return summarise(self, None).as_text()
 
-    def plot(self, ax: Axes | None = None, level: float = 0.95) -> Axes:
-        """Draw a forest plot of the ratios. A model with none is drawn as `plot_fit` does.
+    def plot(self, ax: Axes | None = None, level: float = 0.95, *, term: str | None = None) -> Axes:
+        """Draw each spline, and a forest plot of the other ratios. A model with neither is drawn as `plot_fit` does.
 
         Parameters
         ----------
@@ -226,6 +230,8 @@ class SurvregFit(RegressionFit):
             The axes to draw on; by default those of a new figure.
         level : float
             The coverage of the intervals.
+        term : str, optional
+            A spline to draw alone, by its label or its variable.
 
         Returns
         -------
@@ -236,8 +242,8 @@ class SurvregFit(RegressionFit):
         >>> import survstat as ss
         >>> ax = ss.survreg("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot()
         """
-        if self._ratio_rows:
-            return super().plot(ax, level)
+        if self._ratio_rows or self._splines or term is not None:
+            return super().plot(ax, level, term=term)
         if self._training is not None:
             return self.plot_fit(ax=ax)
         if self.design.variables:

@@ -33,6 +33,7 @@ from survstat.models.survreg.problem import MAXIT, SurvregProblem
 from survstat.optimize.likelihood import Optimum
 from survstat.results.fit import Env
 from survstat.results.regression import report_trouble
+from survstat.results.smooths import Shrinkage
 from survstat.results.variance import has_sampling_weights, is_robust
 
 if TYPE_CHECKING:
@@ -222,6 +223,7 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         _fixed_scale=options.fixed_scale,
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
         _means=frames.means(),
+        _shrinkage=Shrinkage.of(frames.design, estimates.fit),
         _penalised_df=estimates.fit.df if estimates.fit.penalty else None,
     )
     if null is not None:

@@ -15,6 +15,7 @@ from survstat.models.transformation.fit import TransformationFit
 from survstat.models.transformation.problem import TransformationProblem, problem_of, with_ridge
 from survstat.results.counts import Counts
 from survstat.results.regression import report_trouble
+from survstat.results.smooths import Shrinkage
 from survstat.results.variance import cluster_effect, sandwich
 
 F = TypeVar("F", bound=TransformationFit)
@@ -90,6 +91,7 @@ def estimate(
         _covariance=covariance,
         _naive_covariance=optimum.covariance if robust else None,
         _df=result.df,
+        _shrinkage=Shrinkage.of(frame.design, result),
         _means=np.where(frame.matrix.indicators(), 0.0, frame.matrix.means(frame.weights)),
         _centres=problem.centres,
         _baseline=baseline,

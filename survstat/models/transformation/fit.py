@@ -81,6 +81,10 @@ class TransformationFit(RegressionFit, ProportionalFit):
         strata = " + ".join(sorted(node.text for node in self.design.expanded.specials.get("strata", ())))
         return ("propodds" if self.odds else "coxph for intervals") + (f" with {strata}" if strata else "")
 
+    @property
+    def _column_means(self) -> np.ndarray:
+        return self._means
+
     @cached_property
     def _beta(self) -> np.ndarray:
         return np.nan_to_num(self._parameters)

@@ -1,0 +1,105 @@
+"""Drawing a regression that has splines: each as a curve, and the other terms as a forest plot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from survstat._util.errors import InputError
+from survstat._util.report import listing, shorten, state_p
+from survstat.curves.bands import normal_quantile
+from survstat.formula import as_known
+from survstat.plots.regression import forest_height, plot_forest, ratio_axis
+from survstat.plots.style import COLOURS, GREY, WIDTH, as_typed, prepare, shade
+from survstat.results.term_lines import table_of_lines
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from survstat.results.inference import Inference
+    from survstat.results.smooths import SmoothCurve
+
+_PANEL_HEIGHT = 2.9  # inches
+_MOST_PANELS = 12  # what fits on a page
+_WIDEST_BAND = 1.5  # times the curve's own range, beyond the curve: where data are sparse the band would flatten it
+_LARGEST_LOG = np.log(1e6)  # of a ratio on the axis
+_MARGIN = 0.05  # of the range, on each side
+
+
+def plot_terms(
+    inference: Inference, curves: Sequence[SmoothCurve], ax: Axes | None, level: float, term: str | None
+) -> Axes:
+    """One `term`'s curve; or all, with the forest plot. Returns the axes of the first curve."""
+    z = normal_quantile("level", level)
+    if term is not None:
+        return _plot_curve(_chosen(curves, term), inference.ratio_name, ax, z)
+    if not curves:
+        return plot_forest(inference, ax, level)
+    has_forest = bool(inference.shown(inference.ratio_positions))
+    if len(curves) + has_forest == 1 or (ax is not None and len(curves) == 1):
+        return _plot_curve(curves[0], inference.ratio_name, ax, z)
+    if ax is not None or len(curves) > _MOST_PANELS:
+        labels = listing([curve.label for curve in curves])
+        room = "ax has room for one smooth" if ax is not None else f"a figure has room for {_MOST_PANELS} smooths"
+        raise InputError(f"{room}: choose among {labels} with term=")
+    panels, forest = _new_figure(len(curves), forest_height(inference) if has_forest else 0)
+    if forest is not None:
+        plot_forest(inference, forest, level)
+    for curve, panel in zip(curves, panels, strict=True):
+        _plot_curve(curve, inference.ratio_name, panel, z)
+    return panels[0]
+
+
+def _chosen(curves: Sequence[SmoothCurve], term: object) -> SmoothCurve:
+    known = {curve.variable: curve for curve in reversed(curves)} | {curve.label: curve for curve in curves}
+    name = as_known(term, known) if isinstance(term, str) else None
+    if name not in known:
+        labels = listing([curve.label for curve in curves]) or "the model has none"
+        raise InputError(f"term must be a term of pspline(), s(), rcs() or nsk(), or its variable: {labels}")
+    return known[name]
+
+
+def _new_figure(count: int, forest: float) -> tuple[list[Axes], Axes | None]:
+    """Panels for `count` curves; and below them, if it has any height, one for the `forest` plot."""
+    import matplotlib.pyplot as plt
+
+    across = min(count, 2)
+    down = -(-count // across)
+    height = down * _PANEL_HEIGHT
+    figure = plt.figure(figsize=(WIDTH, height + forest), layout="constrained")
+    # In grids of their own, the panels are not narrowed by the text beside the forest plot.
+    parts = figure.add_gridspec(2, height_ratios=[height, forest]) if forest else figure.add_gridspec()
+    grid = parts[0].subgridspec(down, across)
+    panels = [figure.add_subplot(grid[i]) for i in range(count)]
+    return panels, figure.add_subplot(parts[1].subgridspec(1, 1)[0]) if forest else None
+
+
+def _plot_curve(curve: SmoothCurve, ratio: str | None, ax: Axes | None, z: float) -> Axes:
+    ax = prepare(ax, shorten(curve.variable, 40), ratio.capitalize() if ratio else "Effect on the linear predictor")
+    title = f"{shorten(curve.label, 22)}: {curve.line.test.df:.1f} df"
+    if curve.line.nonlinear is not None:
+        title += f", non-linear {state_p(table_of_lines([curve.line])['nonlinear_p'][0])}"
+    as_typed([ax.set_title(title, loc="left", fontsize="small"), ax.xaxis.label])
+    half_width = z * curve.se
+    reach = max(_WIDEST_BAND * np.ptp(curve.effect), 2 * np.median(half_width))
+    lower = curve.effect - half_width
+    upper = curve.effect + half_width
+    limits = np.array([max(lower.min(), curve.effect.min() - reach), min(upper.max(), curve.effect.max() + reach)])
+    limits += _MARGIN * (np.ptp(limits) or 1) * np.array([-1, 1])
+
+    def on_axis(values: Any) -> np.ndarray:
+        return np.exp(np.clip(values, -_LARGEST_LOG, _LARGEST_LOG)) if ratio else values
+
+    ax.plot(curve.x, on_axis(curve.effect), color=COLOURS[0], linewidth=1.8, zorder=3)
+    shade(ax, curve.x, on_axis(lower), on_axis(upper), COLOURS[0])
+    ax.axhline(1 if ratio else 0, color=GREY, linewidth=0.8, linestyle="--")
+    ax.margins(x=0)
+    if np.isfinite(limits).all():
+        low, high = on_axis(limits)
+        if ratio:
+            ax.set_yscale("log")
+            ratio_axis(ax.yaxis, low, high)
+        ax.set_ylim(low, high)
+    return ax
