@@ -59,7 +59,7 @@ def fit_on_dask(frames: Frames, init: ArrayLike | Mapping[str, float] | None, op
         kept = baseline.kept_steps(len(start))
         CoxFit._baseline.give(fit, baseline)
         CoxFit._kept_derivative.give(fit, KeptDerivative(kept, dcumhaz_dbeta[:, kept]))
-        CoxFit._score_tests.give(fit, likelihood.score_tests(start, fit.inference))
+        CoxFit._score_tests.give(fit, likelihood.score_tests(start, fit.inference, fit._penalty))
         CoxFit._centres.give(fit, likelihood.centres)
     return frames.finish(fit)
 

@@ -14,6 +14,8 @@ from survstat.formula.functions.spline import Spline
 from survstat.formula.scope import Scope
 from survstat.formula.syntax import Node
 
+_POINTS = 200  # along a curve, which is then smooth on the page
+
 
 class SplineTerm(NamedTuple):
     """A term that is one call of `pspline`, `s`, `rcs` or `nsk`."""
@@ -22,6 +24,10 @@ class SplineTerm(NamedTuple):
     variable: str  # the call's first argument, as it is written
     columns: range  # among the design's
     spline: Spline
+
+    def grid(self) -> np.ndarray:
+        """The values of the variable at which to draw it."""
+        return np.linspace(self.spline.span[0], self.spline.span[1], _POINTS)
 
 
 def spline_terms(design: Design) -> list[SplineTerm]:

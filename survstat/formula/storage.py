@@ -16,13 +16,22 @@ from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.functions.spline import NAMED
 from survstat.formula.matrix import lay_out
 from survstat.formula.scope import Memory, MissingFunctionError, Scope, constant
-from survstat.formula.syntax import parse
+from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import Terms, expand
 
 if TYPE_CHECKING:
     from survstat.formula.design import Design
 
 _NOT_FINITE = {None: np.nan, "Inf": np.inf, "-Inf": -np.inf}
+_FUNCTION_VERSIONS = dict.fromkeys(("pspline", "ridge", "s", "rcs", "nsk"), 3)  # of those that version 1 lacks
+
+
+def format_version(design: "Design") -> int:
+    """The first version of the saved format whose readers know all the functions that a design calls."""
+    parts = (part for node in design.expanded.variables.values() if node.kind != "name" for part in walk(node))
+    called = {part.value for part in parts if part.kind == "call"} - design.right.functions.keys()
+    own = (_FUNCTION_VERSIONS.get(name, 1) for name in called)
+    return max([1, *own, *map(format_version, design.extra.values())])
 
 
 def encode(design: "Design") -> dict[str, Any]:

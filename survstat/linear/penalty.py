@@ -12,6 +12,8 @@ _SETTLED = 1e-4  # the move in a log strength below which no standard error chan
 _NO_DF = 1e-4  # a term with so few penalised degrees of freedom is as good as shrunk to nothing
 _SECANT_LIMITS = (0.5, 20.0)  # on the factor by which the secant method may change a move
 _FIRST_DF = 3.0  # penalised degrees of freedom, from which a spline's search is as near to straight as to wiggly
+_STRAIGHT_DF = 1e-3  # a spline with so few is as good as straight, and a stronger penalty would only lose digits
+_LONGEST_STRETCH = 0.5  # that the secant method may add to a modelled move in a log strength
 _WEAKEST = 1e-9  # of a smooth's first strength: a penalty so weak is none, and a weaker one would not regularise
 _MOST_MODELLED = 200  # coefficients, up to which a whole search on a quadratic model costs less than one refit
 _MODEL_STEPS = 60  # of that search, which usually takes under 10
@@ -43,6 +45,8 @@ class TermPenalty:
         The number of directions that S leaves free. Give it if it is known: rounding can hide a small eigenvalue.
     form : {"", "spline", "ridge"}
         The last two are smooths: terms of a few coefficients, whose degrees of freedom are Gray's, as in R.
+    root : ndarray, optional
+        R, where S = R'R. Under a strong penalty R b is small, and S b would lose it to rounding.
     least_strength : float
         Where a search gives up, if the data ask for ever less.
     """
@@ -56,6 +60,7 @@ class TermPenalty:
     criterion: str = "evidence"
     unpenalised: int | None = None
     form: str = ""
+    root: np.ndarray | None = None
     least_strength: float = 0.0
 
     def __post_init__(self) -> None:
@@ -111,9 +116,13 @@ class TermPenalty:
     def gradient(self, parameters: np.ndarray) -> np.ndarray:
         """In the term's own coefficients, from all the model's `parameters`."""
         own = parameters[self.positions]
+        if self.root is not None:
+            return self.strength * (self.root.T @ (self.root @ own))
         return self.strength * (self.matrix * own if self.matrix.ndim == 1 else self.matrix @ own)
 
     def value(self, parameters: np.ndarray) -> float:
+        if self.root is not None:
+            return self.strength * float(np.square(self.root @ parameters[self.positions]).sum()) / 2
         return float(parameters[self.positions] @ self.gradient(parameters)) / 2
 
     def lost_df(self, covariance: np.ndarray) -> float:
@@ -265,8 +274,8 @@ class _QuadraticModel:
             df[j] -= np.linalg.lstsq(covariance[np.ix_(own, own)] / sd / sd.T, across @ hessian @ across.T)[0].trace()
         return df
 
-    def moves(self, strengths: np.ndarray) -> np.ndarray:
-        """The change in the log of each strength that the fit under `strengths` asks for."""
+    def moves(self, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The change in the log of each strength that the fit under `strengths` asks for, and the most to make."""
         parameters, covariance = self.fit(strengths)
         hessian = self._hessian(strengths)
         shrinkage = covariance @ hessian
@@ -287,10 +296,13 @@ class _QuadraticModel:
             cost[by_df] = (targets - free)[by_df]
         tiny = np.finfo(float).eps
         moves = np.log(np.maximum(gain, tiny) / np.maximum(cost, tiny))
-        moves[(moves > 0) & (penalised_df < _NO_DF) & ~by_df] = 0
+        straightening = (moves > 0) & ~by_df
+        moves[straightening & (penalised_df < _STRAIGHT_DF)] = 0
         moves[(moves < 0) & (strengths <= [term.least_strength for term in self.terms])] = 0
         moves[[term.is_fixed for term in self.terms]] = 0
-        return moves
+        # Near a straight line the penalised degrees of freedom are inversely proportional to the strength.
+        room = np.where(straightening, np.clip(2 * penalised_df / _STRAIGHT_DF, 1, LONGEST_MOVE), LONGEST_MOVE)
+        return moves, np.log(room)
 
     def best_moves(self) -> np.ndarray:
         """The changes in the log strengths after which no term asks for more."""
@@ -298,10 +310,10 @@ class _QuadraticModel:
         total = np.zeros(len(self.terms))
         longest = math.log(_LONGEST_MODELLED_MOVE)
         for _ in range(_MODEL_STEPS if len(self.parameters) <= _MOST_MODELLED else 1):
-            asked = self.moves(self.strengths * np.exp(total))
+            asked, room = self.moves(self.strengths * np.exp(total))
             if (np.abs(asked) < _SETTLED**2).all() or np.abs(total).max() > longest:
                 break
-            total += secant.stretched(asked, math.log(LONGEST_MOVE))
+            total += secant.stretched(asked, room)
         return total
 
 
@@ -341,7 +353,7 @@ class StrengthSearch:
             is_smooth = [bool(term.form) for term in penalty.terms]
             model = _QuadraticModel(packed, parameters[places], covariance[np.ix_(places, places)])
             asked[is_smooth] = model.best_moves()
-            longest[is_smooth] = np.maximum(longest[is_smooth], np.abs(asked[is_smooth]))
+            longest[is_smooth] = np.abs(asked[is_smooth]) + _LONGEST_STRETCH
         if (np.abs(asked) < _SETTLED).all():
             return None
         moves = zip(penalty.terms, self._secant.stretched(asked, longest), strict=True)

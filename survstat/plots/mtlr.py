@@ -12,7 +12,10 @@ from survstat._util.errors import InputError
 from survstat._util.report import listing, shorten
 from survstat.curves.arguments import cause_position
 from survstat.curves.bands import normal_quantile
-from survstat.plots.style import GREY, MARKERS, as_typed, legend, prepare, series_style, shade
+from survstat.formula.splines import spline_terms
+from survstat.plots.mtlr_smooths import plot_survival_along
+from survstat.plots.smooths import check_room, new_panels
+from survstat.plots.style import GREY, HEIGHT, MARKERS, as_typed, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +34,9 @@ def _chosen(fit: MTLRFit, numfeatures: int, featurenames: str | Sequence[str] | 
             strength = (
                 np.abs(found.estimates).mean(axis=(1, 2)) * fit._moments.sd / np.where(found.steps, found.steps, 1)
             )
-        order = np.argsort(-strength, kind="stable")[: whole("numfeatures", numfeatures, least=1)]
+        bases = [j for term in spline_terms(fit.design) for j in term.columns]
+        order = np.argsort(-strength, kind="stable")
+        order = order[~np.isin(order, bases)][: whole("numfeatures", numfeatures, least=1)]
         return [fit._features[j] for j in order] or ["Bias"]
     names = [featurenames] if isinstance(featurenames, str) else list(featurenames)
     known = ["Bias", *fit._features]
@@ -42,6 +47,34 @@ def _chosen(fit: MTLRFit, numfeatures: int, featurenames: str | Sequence[str] | 
 
 
 def plot_features(
+    fit: MTLRFit,
+    ax: Axes | None,
+    numfeatures: int,
+    featurenames: str | Sequence[str] | None,
+    cause: object,
+    type: str | None,
+    conf_int: bool | float,
+) -> Axes:
+    """The features that are named; or else a panel for each spline, above the most influential other features."""
+    splines = spline_terms(fit.design)
+    for term in splines:
+        if isinstance(featurenames, str) and featurenames == term.label:
+            return plot_survival_along(fit, term, ax, conf_int)
+    if featurenames is not None or type is not None or not splines:
+        return _plot_over_time(fit, ax, numfeatures, featurenames, cause, type, conf_int)
+    has_others = sum(len(term.columns) for term in splines) < len(fit._features)
+    if len(splines) == 1 and (ax is not None or not has_others):
+        return plot_survival_along(fit, splines[0], ax, conf_int)
+    check_room([term.label for term in splines], ax, "featurenames=")
+    panels, others = new_panels(len(splines), HEIGHT if has_others else 0)
+    if others is not None:
+        _plot_over_time(fit, others, numfeatures, None, cause, None, conf_int)
+    for term, panel in zip(splines, panels, strict=True):
+        plot_survival_along(fit, term, panel, conf_int)
+    return panels[0]
+
+
+def _plot_over_time(
     fit: MTLRFit,
     ax: Axes | None,
     numfeatures: int,

@@ -40,11 +40,8 @@ def plot_terms(
     has_forest = bool(inference.shown(inference.ratio_positions))
     if len(curves) + has_forest == 1 or (ax is not None and len(curves) == 1):
         return _plot_curve(curves[0], inference.ratio_name, ax, z)
-    if ax is not None or len(curves) > _MOST_PANELS:
-        labels = listing([curve.label for curve in curves])
-        room = "ax has room for one smooth" if ax is not None else f"a figure has room for {_MOST_PANELS} smooths"
-        raise InputError(f"{room}: choose among {labels} with term=")
-    panels, forest = _new_figure(len(curves), forest_height(inference) if has_forest else 0)
+    check_room([curve.label for curve in curves], ax, "term=")
+    panels, forest = new_panels(len(curves), forest_height(inference) if has_forest else 0)
     if forest is not None:
         plot_forest(inference, forest, level)
     for curve, panel in zip(curves, panels, strict=True):
@@ -61,19 +58,26 @@ def _chosen(curves: Sequence[SmoothCurve], term: object) -> SmoothCurve:
     return known[name]
 
 
-def _new_figure(count: int, forest: float) -> tuple[list[Axes], Axes | None]:
-    """Panels for `count` curves; and below them, if it has any height, one for the `forest` plot."""
+def check_room(labels: Sequence[str], ax: Axes | None, argument: str) -> None:
+    """Refuse several splines on the user's `ax`, and too many for a figure."""
+    if ax is not None or len(labels) > _MOST_PANELS:
+        room = "ax has room for one spline" if ax is not None else f"a figure has room for {_MOST_PANELS} splines"
+        raise InputError(f"{room}: choose among {listing(labels)} with {argument}")
+
+
+def new_panels(count: int, below: float) -> tuple[list[Axes], Axes | None]:
+    """Panels for `count` curves; and one for the other terms, if they are given any inches `below` those."""
     import matplotlib.pyplot as plt
 
     across = min(count, 2)
     down = -(-count // across)
     height = down * _PANEL_HEIGHT
-    figure = plt.figure(figsize=(WIDTH, height + forest), layout="constrained")
-    # In grids of their own, the panels are not narrowed by the text beside the forest plot.
-    parts = figure.add_gridspec(2, height_ratios=[height, forest]) if forest else figure.add_gridspec()
+    figure = plt.figure(figsize=(WIDTH, height + below), layout="constrained")
+    # In grids of their own, the panels are not narrowed by the text beside the other terms.
+    parts = figure.add_gridspec(2, height_ratios=[height, below]) if below else figure.add_gridspec()
     grid = parts[0].subgridspec(down, across)
     panels = [figure.add_subplot(grid[i]) for i in range(count)]
-    return panels, figure.add_subplot(parts[1].subgridspec(1, 1)[0]) if forest else None
+    return panels, figure.add_subplot(parts[1].subgridspec(1, 1)[0]) if below else None
 
 
 def _plot_curve(curve: SmoothCurve, ratio: str | None, ax: Axes | None, z: float) -> Axes:

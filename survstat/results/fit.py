@@ -22,6 +22,7 @@ from survstat.data.surv import Surv
 from survstat.data.table import collected
 from survstat.data.types import Data
 from survstat.formula import Design
+from survstat.formula.storage import format_version
 from survstat.losses.concordance import Concordance, count_pairs
 from survstat.results import archive
 from survstat.results.counts import Counts
@@ -357,7 +358,8 @@ class Fit(ABC):
         """
         file = Writer()
         file.write(self)
-        archive.write(path, write_header(self) | {"fit": file.values}, file.arrays, self._format_version)
+        version = max(self._format_version, format_version(self.design))
+        archive.write(path, write_header(self) | {"fit": file.values}, file.arrays, version)
 
     # What a model must supply, beside `kind`, `summary`, `plot` and the declarations of its saved fields.
 

@@ -70,6 +70,16 @@ def quadratic_test(vector: np.ndarray, covariance: np.ndarray) -> ChiSquare:
     return ChiSquare(float(standardised @ solution), int(rank))
 
 
+def shrunken_test(score: np.ndarray, variance: np.ndarray, penalty: np.ndarray) -> ChiSquare:
+    """Gray's score test of parameters that have a `penalty`. Its degrees of freedom are its mean under the null."""
+    if not penalty.any():
+        return ChiSquare(quadratic_test(score, variance).chisq, len(score))
+    total = variance + penalty
+    sd = np.sqrt(np.maximum(total.diagonal(), _LEAST_VARIANCE))
+    shares = np.linalg.lstsq(total / sd / sd[:, None], variance / sd / sd[:, None], rcond=_RANK_TOLERANCE)[0]
+    return ChiSquare(quadratic_test(score, total).chisq, float(shares.trace()))
+
+
 def table_of_tests(tests: Mapping[str, ChiSquare]) -> Sheet:
     """The tidy table that is `summary().tests`."""
     columns = {

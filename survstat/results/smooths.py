@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from survstat.optimize.likelihood import PenalisedFit
     from survstat.results.inference import Inference
 
-_POINTS = 200  # along a curve, which is then smooth on the page
-
 
 class Shrinkage(NamedTuple):
     """For each term of a design, its effective degrees of freedom and its penalty's strength; NaN if it has none."""
@@ -104,7 +102,7 @@ def _spline_line(
 def smooth_curve(inference: Inference, term: SplineTerm, line: TermLine, means: np.ndarray | None) -> SmoothCurve:
     """A term's curve, which is 0 where the design's columns are at their `means`, or else on average along it."""
     assert line.covariance is not None
-    x = np.linspace(term.spline.span[0], term.spline.span[1], _POINTS)
+    x = term.grid()
     columns = term.spline.columns(x)
     columns -= columns.mean(axis=0) if means is None else means[term.columns]
     effect = columns @ np.nan_to_num(inference.estimates[list(line.hidden)])

@@ -97,8 +97,9 @@ def _pspline_penalty(call: FunctionCall, method: str, count: int, intercept: boo
     """On the second differences of `count` coefficients, of which the first is 0 unless there is an `intercept`."""
     differences = np.diff(np.eye(count), 2, axis=0)[:, 1 - intercept :]
     size = differences.shape[1]
+    matrix = differences.T @ differences
     penalty = partial(
-        TermPenalty, call.text, np.arange(size), differences.T @ differences, unpenalised=1 + intercept, form="spline"
+        TermPenalty, call.text, np.arange(size), matrix, unpenalised=1 + intercept, form="spline", root=differences
     )
     if method == "aic":
         return penalty(tuned=True, criterion="aic")

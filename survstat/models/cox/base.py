@@ -85,12 +85,12 @@ class PartialLikelihoodFit(RegressionFit, ProportionalFit):
     @property
     def score_test(self) -> ChiSquare:
         """The score test at `init`. For one factor, it is the log-rank test."""
-        return ChiSquare(float(self._score_tests[0]), self.inference.rank)
+        return ChiSquare(float(self._score_tests[0]), self._score_df)
 
     @property
     def robust_score_test(self) -> ChiSquare | None:
         """The score test with the sandwich variance, if the fit is robust."""
-        return ChiSquare(float(self._score_tests[1]), self.inference.rank) if self.robust else None
+        return ChiSquare(float(self._score_tests[1]), self._score_df) if self.robust else None
 
     def residuals(
         self, type: str = "martingale", *, weighted: bool | None = None, collapse: ArrayLike | bool | None = None
@@ -166,6 +166,10 @@ class PartialLikelihoodFit(RegressionFit, ProportionalFit):
         return None if self._df == np.count_nonzero(~np.isnan(self._parameters)) else self._df
 
     @property
+    def _score_df(self) -> float:
+        return self.inference.rank if self._shrinkage is None else self.df
+
+    @property
     def _column_means(self) -> np.ndarray:
         return self._centres.sample
 
@@ -193,7 +197,7 @@ class PartialLikelihoodFit(RegressionFit, ProportionalFit):
     @stored(Array(None))
     def _score_tests(self) -> np.ndarray:
         with self._problem("the score test", exact=True) as problem:
-            return problem.score_tests(self._init, self.inference)
+            return problem.score_tests(self._init, self.inference, self._penalty)
 
     @stored(Part(Centres, _CENTRES))
     def _centres(self) -> Centres:

@@ -75,11 +75,15 @@ class CoxLikelihood(ABC):
         guess = self.rough_information()
         return fit_penalised(self.objective, self.information, start, guess, penalty, maxit, self.mean_weight)
 
-    def score_tests(self, init: np.ndarray, inference: Inference) -> np.ndarray:
-        """The score statistic at `init`; then, if the `inference` is robust, that with the sandwich's variance."""
+    def score_tests(self, init: np.ndarray, inference: Inference, penalty: Penalty) -> np.ndarray:
+        """The score statistic at `init`; then, if the `inference` is robust, that with the sandwich's variance.
+
+        With smooths it is Gray's, whose variance has the `penalty` added, so that it has the effective df.
+        """
         score = self.objective(init)[1]
+        added_to = (penalty if penalty.smooths() else Penalty()).added_to
         variances = [self.information, self.score_crossproduct] if inference.robust else [self.information]
-        return np.array([inference.score_test(score, variance(init)).chisq for variance in variances])
+        return np.array([inference.score_test(score, added_to(variance(init))).chisq for variance in variances])
 
 
 def sampled_information(cross: np.ndarray, rows: int, variances: np.ndarray, events: float) -> np.ndarray:

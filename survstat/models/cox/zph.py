@@ -23,7 +23,7 @@ from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import event_order
 from survstat.models.cox.sandwich import score_crossproduct
 from survstat.models.cox.slope_scores import slope_scores
-from survstat.results.hypotheses import ChiSquare, quadratic_test
+from survstat.results.hypotheses import shrunken_test
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -214,7 +214,10 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
         g = _transformed(fit.response, loss, transform)
         score, variance, information, meat = _score_of_slopes(fit, problem, g, kept)
         tested = [*members.values(), np.arange(len(kept))]
-        tests = [ChiSquare(quadratic_test(score[j], variance[np.ix_(j, j)]).chisq, len(j)) for j in tested]
+        # At this scale a smooth's penalty shrinks its slopes in time as it does its coefficients, in any unit of time.
+        spread = np.average(np.square(_standardised(g, loss)), weights=loss.deaths)
+        prior = spread * fit._penalty.smooths().added_to(np.zeros((len(fit._names),) * 2))[np.ix_(kept, kept)]
+        tests = [shrunken_test(score[j], variance[np.ix_(j, j)], prior[np.ix_(j, j)]) for j in tested]
 
         # A term with several columns is reduced to its linear predictor, whose coefficient is 1.
         combinations = np.zeros((len(members), len(fit._names)))
@@ -254,6 +257,12 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
     )
 
 
+def _standardised(g: np.ndarray, loss: CoxLoss) -> np.ndarray:
+    """g (by cell) less its mean over the events, and within 1 of 0 at them."""
+    g = g - np.average(g, weights=loss.deaths)
+    return g / np.abs(g[loss.slot_cell]).max()
+
+
 def _score_of_slopes(
     fit: PartialLikelihoodFit, problem: CoxProblem, g: np.ndarray, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
@@ -265,8 +274,7 @@ def _score_of_slopes(
     at = problem.at(fit._beta)
     if not np.ptp(g[loss.slot_cell]) > 0:
         raise InputError("cox_zph needs events at two or more times that the transform tells apart")
-    g = g - np.average(g, weights=loss.deaths)
-    g /= np.abs(g[loss.slot_cell]).max()
+    g = _standardised(g, loss)
     by_slot = g[loss.slot_cell]
     by_row = loss.observed * g[loss.cell] - loss.weights * loss.exposure(at, by_slot)
     score = problem.matrix.rmatvec(by_row, problem.thread_pool)[kept]
@@ -276,7 +284,6 @@ def _score_of_slopes(
     plain = weighted(np.ones(len(by_slot)))
     lowest = by_slot.min()  # weights that are not negative halve the work of a cross-product
     cross = (weighted(by_slot - lowest) + lowest * plain)[square]
-    # The slopes in time are not penalised, which would make the test depend on the unit of time.
     plain = fit._penalty.added_to(plain)[square]
     empty = ~(plain.diagonal() > 0)
     if empty.any():

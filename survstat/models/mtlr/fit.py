@@ -236,6 +236,8 @@ class MTLRFit(Fit):
     ) -> Axes:
         """Draw the effects or the weights of some features over time.
 
+        By default each term of `s`, `rcs` or `nsk` has a panel above those, with survival along its variable.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
@@ -243,7 +245,7 @@ class MTLRFit(Fit):
         numfeatures : int
             How many of the most influential features to draw.
         featurenames : str or list of str, optional
-            The features to draw instead.
+            The features to draw instead, or the label of one spline.
         cause : str, optional
             With competing risks, the one to draw; by default the first.
         type : {"effects", "weights"}, optional

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat._util.arguments import flag, number
-from survstat._util.errors import ConvergenceWarning, InputError, warn
+from survstat._util.errors import ConvergenceWarning, FormulaError, InputError, warn
 from survstat._util.report import listing
 from survstat._util.threads import ThreadPool
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
-from survstat.formula import ModelFrame
+from survstat.formula import Design, ModelFrame
 from survstat.models.mtlr.fit import MTLRFit
 from survstat.models.mtlr.inference import Tuning
 from survstat.models.mtlr.options import THRESHOLD, MTLROptions, check_options
@@ -34,6 +34,7 @@ _UNSEEN_SHARE = 0.1  # of a bin that may lie before the first entry without a wa
 MTLR_DECLARATION = Declaration(
     responses=KINDS - {"negative"},
     merge_ties=lambda given: not flag("r_compatible", given["r_compatible"]),
+    penalties=True,
     dask=True,
 )
 
@@ -147,8 +148,18 @@ def read_mtlr_frames(call: Call, options: MTLROptions) -> Iterator[Frames]:
     with call.read_frames() as frames:
         if options.r_compatible:
             frames.ask(_check_as_r_would)
+        _check_smooths(frames.design, options)
         frames.check_magnitude()
         yield frames
+
+
+def _check_smooths(design: Design, options: MTLROptions) -> None:
+    """Refuse the penalties that the fit's own prior cannot stand in for, as it does for that of s()."""
+    for term in design.penalty.terms:
+        if term.form != "spline" or not term.tuned or term.criterion != "evidence":
+            raise FormulaError(f"mtlr has a penalty of its own, so it does not support {term.name}: use s() or ns()")
+        if not options.self_tuned:
+            raise FormulaError(f"{term.name} needs the mtlr that tunes itself: leave out C1, or use ns()")
 
 
 def _check_as_r_would(frame: ModelFrame) -> None:
