@@ -197,7 +197,7 @@ def fit_frames(frames: Frames, options: MTLROptions, C1: float | None, thread_po
         frames.ask(_check_grid, problem.time_points, balanced=True)
     tuning = None
     if isinstance(problem, TunedProblem):
-        solution, mode = problem.tune()
+        solution, mode = problem.tune(frames.design.penalty)
         tuning = Tuning(mode, problem.time_points, problem.events, problem.ranges, problem.wide_intervals)
     else:
         assert C1 is not None

@@ -11,6 +11,7 @@ import numpy as np
 from survstat._util.shards import Shards
 from survstat.data.rows import Rows
 from survstat.linear.evidence import Hyperprior, KroneckerQuadratic, Variances
+from survstat.linear.penalty import Penalty
 from survstat.linear.standardise import Axes, Moments, centre_shards, principal_axes, rescale
 from survstat.models.mtlr import smoothing
 from survstat.models.mtlr.coupling import Coupling
@@ -24,6 +25,7 @@ _PROPORTIONAL_VARIANCE = 1.0
 _TIME_VARYING_VARIANCE = 0.2
 _GROUP_PRIOR_COUNT = 1.0  # as weak as one coefficient
 _FEATURE_PRIOR_COUNT = 3.0  # makes the prior Student's t with 3 degrees of freedom, so that a few effects can be large
+_BEND_DECAY = 4.0  # the power of its rank by which the variance of a bend of s() falls, as under its own penalty
 _MOST_ROUNDS = 12
 _ROUND_TOLERANCE = 0.25  # on the log of a variance. So small a move changes the curves by about 0.002
 _FIRST_GAP = 1e-7  # in the log-likelihood for each event, of the first fit, which only serves to choose variances
@@ -145,10 +147,14 @@ class TunedProblem(MTLRProblem):
     def _pseudo_loss(self, weights: np.ndarray) -> float:
         return self._loss.pseudo_loss(to_bins(self._inward(weights)[0], self.causes))[0]
 
-    def _hyperprior(self) -> Hyperprior:
+    def _hyperprior(self, smooths: Penalty) -> Hyperprior:
         per_cause = [_PROPORTIONAL_VARIANCE, _TIME_VARYING_VARIANCE][: self._groups_per_cause]
-        groups = np.tile(per_cause, self.causes) / max(self._plain_axes.variances.sum(), 1.0)
-        return Hyperprior(Variances(np.ones(self._width - 1), groups), _FEATURE_PRIOR_COUNT, _GROUP_PRIOR_COUNT)
+        features = np.ones(self._width - 1)
+        for term in smooths.terms:  # whose columns are a straight line, and then ever rougher bends
+            features[term.positions[1:]] = np.arange(1.0, len(term.positions)) ** -_BEND_DECAY
+        total = self._plain_axes.variances.sum() - (1 - features).sum()
+        groups = np.tile(per_cause, self.causes) / max(total, 1.0)
+        return Hyperprior(Variances(features, groups), _FEATURE_PRIOR_COUNT, _GROUP_PRIOR_COUNT)
 
     def _adopt(self, variances: Variances) -> BasisRidge:
         """Scale the inner features so that all have the same prior, and give the penalty that stands for it."""
@@ -193,9 +199,12 @@ class TunedProblem(MTLRProblem):
             self._plain_axes, information * self._size, self._groups, coefficients, variances, self._axes
         )
 
-    def tune(self) -> tuple[MTLRSolution, Mode]:
-        """Fit, choose the variances that suit a quadratic model of that fit, and repeat until they settle."""
-        hyperprior = self._hyperprior()
+    def tune(self, smooths: Penalty) -> tuple[MTLRSolution, Mode]:
+        """Fit, choose the variances that suit a quadratic model of that fit, and repeat until they settle.
+
+        `smooths` says which features belong to terms of `s()`.
+        """
+        hyperprior = self._hyperprior(smooths)
         variances = earlier = hyperprior.centre
         penalty = self._adopt(variances)
         start = self._start()
