@@ -88,7 +88,7 @@ def test_faulty_arguments_are_refused_by_name(data):
     with pytest.raises(InputError, match="rate must be numbers"):
         toy("Surv(t, e) ~ x", data, rate="who")
     with pytest.raises(InputError, match="not both"):
-        toy("Surv(t, e) ~ x + cluster(who)", data, cluster="who")
+        toy("Surv(t, e) ~ x + cluster(who)", data, cluster="x")
     with pytest.raises(InputError, match="toy does not support delayed entry"):
         toy("Surv(t / 2, t, e) ~ x", data)
     with pytest.raises(TypeError, match=r"toy\(\) got an unexpected keyword argument 'ids'"):

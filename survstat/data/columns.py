@@ -54,6 +54,7 @@ class Vector(NamedTuple):
     contrast: tuple[str, int] | None = None  # the coding and reference level chosen with C()
     exact: np.ndarray | None = None  # the original integers, since float64 would merge long identifiers
     chosen: bool = False  # whether someone chose the first level, rather than sorting or chance
+    stored_order: bool = False  # whether the levels' order came with the data, where an encoder may have made it
     penalty: TermPenalty | None = None  # on the columns that it makes as a term: a factor's are one for each level
 
     @property
@@ -329,14 +330,20 @@ def _from_series(series: nw.Series[Any], name: str) -> Vector:
 def _from_categorical(array: Any) -> Vector:
     labels = [label(category) for category in array.categories]
     chosen = len(labels) <= _MOST_STATES and not array.categories.is_monotonic_increasing and not is_sorted(labels)
-    return from_codes("ordered" if array.ordered else "factor", array.codes, labels)._replace(chosen=chosen)
+    x = from_codes("ordered" if array.ordered else "factor", array.codes, labels)
+    return x._replace(chosen=chosen, stored_order=not array.ordered)
+
+
+def is_in_order_met(x: Vector) -> bool:
+    """Whether a factor's levels are in the order in which its rows first have them."""
+    return bool(pd.unique(x.values[x.values >= 0]).tolist() == list(range(len(x.levels))))
 
 
 def _from_dictionary(array: Any) -> Vector:
     """Arrow's encoder lists the levels as it meets them, and nobody chose that order."""
     x = _from_categorical(array)
     if x.chosen and x.kind != "ordered":
-        return x._replace(chosen=pd.unique(x.values[x.values >= 0]).tolist() != list(range(len(x.levels))))
+        return x._replace(chosen=not is_in_order_met(x))
     return x
 
 

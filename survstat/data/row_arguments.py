@@ -51,6 +51,7 @@ class RowArgument:
 
 def _read_argument(value: Any, argument: str, table: Table) -> Vector:
     if isinstance(value, str):
+        value = value if value in table else value.removeprefix("`").removesuffix("`")
         if value not in table:
             raise table.not_found(value, f"{argument} is")
         return table.column(value)

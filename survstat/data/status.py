@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from survstat._util.errors import InputError, warn
-from survstat.data.columns import Vector, list_some
-from survstat.data.text import plain
+from survstat.data.columns import Vector, is_in_order_met, list_some
+from survstat.data.text import plain, respelling
 
 _NO_EVENT = frozenset({"0", "false", "cen", "censor", "censored", "none", "alive"})
 MANY_CENSORED = 10  # rows; a pattern in fewer may well be chance
@@ -38,6 +38,7 @@ def code_levels(name: str, status: Vector, censored: str | None, competing: bool
     elif censored not in status.levels:
         _check_absent(name, status.levels, censored)
     causes = tuple(level for level in status.levels if level != censored)
+    _check_spelling(name, censored, causes)
     if competing and not causes:
         raise InputError(f"the status, {name}, needs a level for censoring and one for each cause")
     if competing or len(causes) > 1:
@@ -56,6 +57,12 @@ def _censoring_level(name: str, status: Vector) -> str:
             f"or rename {obvious[0]!r} if it is a cause"
         )
     if status.chosen:
+        if not obvious and status.stored_order and is_in_order_met(status):
+            warn(
+                f"the status, {name}, has {levels[0]!r} as its first level, so that is taken to mean censored. But "
+                "its levels are in the order of the rows, as polars and Arrow leave them, which may be no choice: "
+                "name the level that means censored, as in Surv(..., censored=level)"
+            )
         return levels[0]
     if len(obvious) == 1:
         return obvious[0]
@@ -63,6 +70,18 @@ def _censoring_level(name: str, status: Vector) -> str:
         f"the status, {name}, has the levels {list_some(map(repr, levels)) or '(none)'}, and it is not clear which one "
         "means censored. Name it, as in Surv(..., censored=level). If nobody is censored, write censored=0"
     )
+
+
+def _check_spelling(name: str, censored: str, causes: tuple[str, ...]) -> None:
+    """Blank text, or a second spelling of a level, would pass for a cause of its own."""
+    if not all(map(plain, causes)):
+        raise InputError(
+            f"the status, {name}, has blank text, which would count as an event. If a blank means censored, "
+            "fill it in, or write censored=''; if the outcome is unknown, drop those rows"
+        )
+    twins = respelling((censored, *causes))
+    if twins:
+        raise InputError(f"the status, {name}, has both {twins[0]!r} and {twins[1]!r}: spell them alike")
 
 
 def _check_absent(name: str, levels: tuple[str, ...], censored: str) -> None:

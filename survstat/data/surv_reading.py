@@ -225,7 +225,7 @@ class _ResponseReader:
         """The status of a response that has one time, read by the `frozen` coding if there is one."""
         if status is None:
             return _Status(StatusCoding(), np.ones(self.n))
-        competing = status.vector.kind in ("factor", "ordered") or kind == "mstate"
+        competing = kind == "mstate" or (status.vector.kind in ("factor", "ordered") and censored is None)
         by_labels = (frozen.levels or frozen.values) if frozen else (competing or censored is not None)
         if not by_labels:
             return self._plain_status(status, frozen)

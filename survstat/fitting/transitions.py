@@ -7,6 +7,7 @@ from survstat.data.surv import Surv
 
 _OVERLAPPING = 0.1  # the share of a cluster's successive rows that may overlap, by mistake, if it is one subject
 _LEAST_MATCHES = 5  # entries at the time of an event; fewer may be chance
+_LEAST_AMONG_FRESH = 20  # where subjects also enter late. Chance then mirrors so many times once in 10,000, at most
 _UNTIED = 0.9  # the share of distinct times above which two rows hardly meet by chance
 _NEARLY_ALL = 0.8  # of a cause's times; at the others, follow-up may have ended, or a row been split
 _CURE = "Keep each subject's rows up to the first event, or fit one transition at a time with a TRUE/FALSE status"
@@ -37,18 +38,19 @@ def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None, *, takes_
         return
     found = f"{after_event:,} rows start just when another ends in an event"
     untied = len(np.unique(y.lower[y.event])) > _UNTIED * np.count_nonzero(y.event)
-    if (untied and after_event > fresh) or (not fresh and _mirrors_a_cause(y.entry, y.lower, y.cause)):
+    least_times = _LEAST_AMONG_FRESH if fresh else _LEAST_MATCHES
+    if (untied and after_event > fresh) or _mirrors_a_cause(y.entry, y.lower, y.cause, least_times):
         raise InputError(f"{found}, so subjects go on after an event, and {unsupported}")
     if not fresh:
         warn(f"{found}. If they are the same subjects, the fit is wrong, since {unsupported}")
 
 
-def _mirrors_a_cause(entry: np.ndarray, stop: np.ndarray, cause: np.ndarray) -> bool:
+def _mirrors_a_cause(entry: np.ndarray, stop: np.ndarray, cause: np.ndarray, least_times: int) -> bool:
     """Whether at nearly every time at which some cause occurs, just as many rows start as end in it."""
     entries = np.sort(entry)
     for k in np.unique(cause[cause > 0]):
         times, ending = np.unique(stop[cause == k], return_counts=True)
-        if len(times) >= _LEAST_MATCHES and (_count_at(entries, times) == ending).mean() >= _NEARLY_ALL:
+        if len(times) >= least_times and (_count_at(entries, times) == ending).mean() >= _NEARLY_ALL:
             return True
     return False
 

@@ -1,4 +1,7 @@
-"""The standardised columns of coordinate descent, dense or partly sparse, with the working set at the front."""
+"""The standardised columns of coordinate descent, dense or partly sparse, with the working set at the front.
+
+See "The working set" and "Sparse columns" in docs/methods/elastic-net.md.
+"""
 
 import numpy as np
 

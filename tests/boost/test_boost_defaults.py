@@ -58,7 +58,7 @@ def renewing(periods, usual, renewals, hazard):
 def test_periods_are_followed_in_any_form(hazards, form):
     rows = subjects(hazards, 20_000)
     if form == "intervals":
-        rows = rows.assign(lower=rows["time"] - rows["left"], upper=rows["time"].where(rows["left"], np.inf))
+        rows = rows.assign(lower=rows["time"] - rows["left"], upper=np.where(rows["left"], rows["time"], np.inf))
         fit = ss.survboost("Surv(lower, upper, type='interval2') ~ x", rows, n_rounds=0)
     elif form == "table":
         table = rows.value_counts().reset_index()

@@ -59,6 +59,7 @@ def test_what_takes_some_rows_or_reads_twice(form):
         assert_allclose(task(make()), task(DATA))
 
 
+@pytest.mark.filterwarnings("ignore:.*in the order of the rows")  # as they are in one partition
 def test_arrow_dictionaries_on_dask():
     with dask.config.set(scheduler="sync"):
         fit = ss.mtlr("Surv(t, to) ~ x + g", dd.from_pandas(FRAMES["arrow in pandas"](), 3), C1=1, nintervals=3)

@@ -110,7 +110,7 @@ def test_tests_and_outside_responses_name_the_level():
     assert "censored='ok'" in repr(y) and "'ok' means censored" in str(ss.coxph("y ~ x", DATA, env={"y": y}))
 
 
-@pytest.mark.parametrize("status", ["s", "factor(s), censored = 'going'"])
+@pytest.mark.parametrize("status", ["s", "factor(s, c('going', 'broke'))"])
 def test_hints_do_not_guess_the_event(status):
     with pytest.raises(ss.InputError, match="== 'value'"):
         ss.survreg(f"Surv(t, {status}) ~ 1", named("going", "broke", "broke"))
@@ -149,3 +149,43 @@ def test_one_index_in_two_orders():
     ):
         with pytest.raises(ss.InputError, match="in another order"):
             call()
+
+
+def test_levels_in_the_order_of_the_rows_are_remarked_on():
+    outcome = pd.Categorical(np.where(DIED, "Relapsed", "Disease-free"), ["Relapsed", "Disease-free"])
+    for status in ("outcome", "factor(outcome)"):
+        with pytest.warns(ss.DataWarning, match="order of the rows"):
+            ss.coxph(f"Surv(t, {status}) ~ x", DATA.assign(outcome=outcome))
+
+
+@pytest.mark.parametrize(("slip", "complaint"), [("", "blank text"), (" ", "blank text"), ("Alive ", "spell them")])
+def test_a_slip_in_the_status_is_no_cause(held, slip, complaint):
+    outcome = np.where(DIED, "dead", np.where(np.arange(90) % 2, "alive", slip))
+    with pytest.raises(ss.InputError, match=complaint):
+        ss.survfit("Surv(t, outcome, censored='alive') ~ 1", held(DATA.assign(outcome=outcome)))
+
+
+def test_a_categorical_with_its_censoring_level_named_has_one_kind_of_event(held):
+    data = DATA.assign(outcome=pd.Categorical(np.where(DIED, "Dead", "Survived")))
+    fit = ss.survreg("Surv(t, outcome, censored='Survived') ~ x", held(data))
+    assert_allclose(fit.coef, ss.survreg("Surv(t, code > 0) ~ x", DATA).coef, rtol=1e-6)
+    assert "'Survived' means censored" in str(ss.mtlr("Surv(t, outcome, censored='Survived') ~ x", data))
+
+
+def test_per_row_arguments_take_backticks():
+    data = DATA.assign(**{"w t": np.arange(90) % 3 + 1})
+    fits = [ss.coxph("Surv(t, code > 0) ~ x", data, weights=name) for name in ("w t", "`w t`")]
+    assert_array_equal(fits[0].coef, fits[1].coef)
+
+
+@pytest.mark.parametrize("decimals", [8, 0])
+def test_multistate_rows_on_the_scale_of_age_are_refused(decimals):
+    random = np.random.default_rng(0)
+    entry = random.uniform(40, 45, 1000).round(decimals)
+    first = (entry + 1 + random.exponential(8, 1000)).round(decimals)
+    ill = random.random(1000) < 0.6
+    rows = pd.DataFrame({"a": entry, "b": first, "to": np.where(ill, "ill", "dead")})
+    later = pd.DataFrame({"a": first, "b": (first + 1 + random.exponential(4, 1000)).round(decimals), "to": "dead"})
+    assert ss.survfit("Surv(a, b, to, censored=0) ~ 1", rows).n == 1000
+    with pytest.raises(ss.InputError, match="go on after an event"):
+        ss.survfit("Surv(a, b, to, censored=0) ~ 1", pd.concat([rows, later[ill]]))

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from simulation import FORMULAS, simulate
@@ -98,6 +98,7 @@ def test_the_seed_draws_the_landmarks(veteran):
 
 @pytest.mark.filterwarnings("ignore:.*same score for every row")
 @settings(max_examples=50)
+@example(50000, "quantile", "linear", 4)
 @given(st.integers(0, 10**6), st.sampled_from(LOSSES), st.sampled_from(["linear", "rbf", "poly"]), st.integers(-4, 4))
 def test_small_tied_or_separable_data_converge(seed, loss, kernel, power):
     rng = np.random.default_rng(seed)

@@ -39,7 +39,8 @@ def _with_levels(call: FunctionCall, keep_unused: bool) -> Vector:
     # The key differs from the call's own text, under which the levels after relabelling may be kept.
     levels = call.scope.learn_levels(f"x in {call.text}", lambda: found.levels, x)
     codes = call.scope.recode(x, levels, call.node("x").text).values
-    return Vector(kind, codes, levels, x.per_row, chosen=x.chosen and levels[:1] == x.levels[:1])
+    chosen = x.chosen and levels[:1] == x.levels[:1]
+    return Vector(kind, codes, levels, x.per_row, chosen=chosen, stored_order=x.stored_order)
 
 
 def _factor(call: FunctionCall, ordered: bool = False, keep_unused: bool = False) -> Vector:
@@ -53,7 +54,8 @@ def _factor(call: FunctionCall, ordered: bool = False, keep_unused: bool = False
             raise call.error(f"there are {len(labels)} labels for the levels {list_some(x.levels)}")
     ordered = call.flag("ordered", ordered or x.kind == "ordered")
     chosen = x.chosen or ("labels" in call and any(map(means_no_event, x.levels[:1])))
-    return from_codes("ordered" if ordered else "factor", x.values, labels, x.per_row)._replace(chosen=chosen)
+    result = from_codes("ordered" if ordered else "factor", x.values, labels, x.per_row)
+    return result._replace(chosen=chosen, stored_order=x.stored_order)
 
 
 def _add_na(call: FunctionCall) -> Vector:
@@ -77,7 +79,7 @@ def _relevel(call: FunctionCall) -> Vector:
     x = _with_levels(call, keep_unused=True)
     first = _find_level(call, "ref", x.levels, by_position=True)
     levels = (x.levels[first], *x.levels[:first], *x.levels[first + 1 :])
-    return call.scope.recode(x, levels, call.text)._replace(chosen=True)
+    return call.scope.recode(x, levels, call.text)._replace(chosen=True, stored_order=False)
 
 
 def _contrast(call: FunctionCall) -> Vector:

@@ -1,4 +1,4 @@
-"""A mixture of two families and a cured fraction."""
+"""A mixture of two families and a cured fraction. See "The families" in docs/methods/parametric.md."""
 
 from libc.float cimport DBL_MAX
 from libc.math cimport exp, expm1, log, log1p

@@ -48,6 +48,8 @@ def fit_cox(
         optimum, baseline = _by_full_likelihood(rows, ridge)
     else:
         optimum, baseline = _by_partial_likelihood(rows, ties, ridge, n_jobs)
+    if ridge:  # which keeps every coefficient finite, however flat the likelihood has become
+        optimum = optimum._replace(diverging=np.zeros_like(optimum.diverging))
     report_trouble(label, optimum, [f"coefficient {j + 1}" for j in range(len(optimum.parameters))])
     return CoxEstimate(optimum.parameters, baseline)
 

@@ -57,8 +57,9 @@ def as_r_prints(fit: MTLRFit) -> str:
 
     times = with_ellipsis(_time_labels(fit.time_points[rows]))
     lines = [f"Call:  {shorten(fit.call, _WIDEST_CALL)}"]
-    if fit.causes:
-        lines.append(f"Status: {fit.design.status_coding.censored_label!r} means censored")
+    coding = fit.design.status_coding
+    if coding.levels or coding.values:
+        lines.append(f"Status: {coding.censored_label!r} means censored")
     lines += ["", "Time points:", fill(" ".join(times))]
     headings = [f"Weights for {cause}:" for cause in fit.causes[:_MOST_CAUSES]] if several else ["Weights:"]
     for k, heading in enumerate(headings):

@@ -1,4 +1,7 @@
-"""One pass of a linear model over its rows: scores, loss and gradient, a cache-sized block at a time."""
+"""One pass of a linear model over its rows: scores, loss and gradient, a cache-sized block at a time.
+
+See "How MTLR is optimised" in docs/methods/mtlr.md.
+"""
 
 import numpy as np
 
