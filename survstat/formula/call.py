@@ -78,6 +78,7 @@ class FunctionCall:
     """One call in a formula. Each method evaluates an argument by its parameter's name, and checks what it holds."""
 
     def __init__(self, node: Node, parameters: str, scope: Scope, evaluate: Evaluator) -> None:
+        self.whole_node = node
         self.text = node.text
         self._node = node
         self._names = parameters.split()

@@ -36,8 +36,8 @@ class Design:
     >>> design = ss.coxph("Surv(time, status) ~ scale(age) + factor(sex)", lung).design
     >>> design.names, design.terms, design.assign.tolist()
     (['scale(age)', 'factor(sex)2'], ['scale(age)', 'factor(sex)'], [0, 1])
-    >>> design.variables, design.xlevels, design.references
-    (['age', 'sex'], {'factor(sex)': ['1', '2']}, {'factor(sex)': '1'})
+    >>> design.variables, design.xlevels, design.references, design.random_terms
+    (['age', 'sex'], {'factor(sex)': ['1', '2']}, {'factor(sex)': '1'}, [])
     >>> design.apply({"age": [80], "sex": [2]}).x.round(1)
     array([[1.9, 1. ]])
     """
@@ -109,6 +109,11 @@ class Design:
         return list({name: None for design in (self, *self.extra.values()) for name in design.right.columns})
 
     @property
+    def random_terms(self) -> list[str]:
+        """The labels of the random effects, such as "(1 | g)". They make no columns."""
+        return [node.text for node in self.expanded.specials.get("frailty", ())]
+
+    @property
     def grouping(self) -> tuple[str, ...]:
         """The variables that were crossed to make groups. A design that was loaded from a file does not know them."""
         return tuple(node.value if node.kind == "name" else node.text for node in self.expanded.grouping)
@@ -148,7 +153,7 @@ class Design:
         missing = covariates.missing
         for rows in extra.values():
             missing = missing | ~rows.complete
-        covariates.conform(self.codings, missing, lenient)
+        covariates.conform(self.codings, missing, [*lenient, *self.random_terms])
         skip = missing if missing.any() else None
         x = covariates.design_matrix(self.codings, self.layout, None)
         covariates.require_finite(x, self.layout, None, skip)
@@ -159,8 +164,11 @@ class Design:
             codes = scope.recode(crossed, self.strata_levels, label, missing).values
             strata = Factor(np.where(missing, -1, codes), self.strata_levels)
         columns = {name: rows.x for name, rows in extra.items()}
+        groups = covariates.random_groups(None)
         offset = covariates.offset(None, skip)
-        return Rows(x, scope.table.index, offset=offset, strata=strata, extra=columns, complete=~missing)
+        return Rows(
+            x, scope.table.index, offset=offset, strata=strata, columns=groups, extra=columns, complete=~missing
+        )
 
     def response(self, newdata: Data, env: Mapping[str, Any] | None = None) -> Surv:
         """The response in every row of `newdata`, with its status read as it was at the fit."""

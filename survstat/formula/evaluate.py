@@ -28,7 +28,6 @@ _LITERALS = {
 # In R these change how the model is fitted, which no function of a column can do.
 _UNSUPPORTED = {
     "tt": "for an effect that changes with time, split the rows with survsplit and use the time at which each starts",
-    "frailty": "for a robust variance use cluster(), and for a baseline in each group strata()",
 }
 
 
@@ -88,7 +87,7 @@ def _call(node: Node, scope: Scope) -> Vector:
     name = node.value
     if name in FUNCTIONS and not (name in REPLACEABLE and scope.function(name)):
         return FUNCTIONS[name].run(FunctionCall(node, FUNCTIONS[name].parameters, scope, evaluate))
-    if name in SPECIAL_FUNCTIONS:
+    if special_of(node):
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")
     if name == "Surv":
         raise FormulaError(f"{node.text} must be the whole of the left side")

@@ -112,6 +112,7 @@ def frame_of(reading: Reading, design: Design, as_factor: Callable[[Vector], Fac
         for name, column in reading.columns.items()
         if kinds[name].role != "cluster"
     }
+    columns |= reading.covariates.random_groups(take)
     if reading.groups is not None:
         columns["groups"] = reading.groups
     cluster = None if reading.cluster is None else as_factor(reading.cluster)

@@ -16,13 +16,12 @@ _LOGICAL_OPERATORS = frozenset({"==", "!=", "<", "<=", ">", ">=", "&", "|", "!",
 
 
 def refuse_random_effects(terms: Terms) -> None:
-    """R would take (1 | g) for a logical `or`. That reading is kept only beside a condition."""
+    """Refuse random slopes. R would take (x | g) for a logical `or`. That reading is kept only beside a condition."""
     for node in terms.variables.values():
         if node.kind == "chain" and node.value[0] == "|" and not any(map(_is_condition, node.args)):
             raise FormulaError(
-                f"({node.text}) is a random effect, which is not supported. For a robust variance use "
-                f"cluster({node.args[-1].text}), and for a baseline in each group strata({node.args[-1].text}). "
-                f"For a logical `or`, write I({node.text})"
+                f"({node.text}) is a random effect with a slope, which is not supported. For a random intercept write "
+                f"(1 | {node.args[-1].text}), with its brackets. For a logical `or`, write I({node.text})"
             )
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from survstat._util.errors import InputError
 from survstat.data.columns import Vector
+from survstat.data.rows import Factor
 from survstat.data.table import ColumnBlock
 from survstat.formula.coding import Coding
 from survstat.formula.evaluate import evaluate_variable
@@ -272,6 +273,11 @@ class Covariates:
                 raise self._infinite(node.text, infinite, rows)
             total = values if total is None else total + values
         return total
+
+    def random_groups(self, rows: np.ndarray | None) -> dict[str, Factor | np.ndarray]:
+        """Each random term's groups in `rows`, by its label. Once they `conform`, a new group's code is -1."""
+        vectors = {node.text: self.vectors[node.text] for node in self.terms.specials.get("frailty", ())}
+        return {label: Factor(x.values if rows is None else x.values[rows], x.levels) for label, x in vectors.items()}
 
     def strata(self) -> Vector | None:
         """The calls of strata() crossed into one factor."""

@@ -48,9 +48,8 @@ class Request(NamedTuple):
             )
         for special, nodes in written.specials.items():
             if special not in options.specials:
-                raise FormulaError(
-                    f"{options.fitter} does not support {special}(); remove {nodes[0].text} from the formula"
-                )
+                kind = "random effects" if special == "frailty" else f"{special}()"
+                raise FormulaError(f"{options.fitter} does not support {kind}; remove {nodes[0].text} from the formula")
         extra = {name: _one_sided(text, written, columns, options.reserved) for name, text in options.extra.items()}
         for side in (written, *extra.values()):
             refuse_random_effects(side)

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from survstat._util.errors import FormulaError
 from survstat.formula.limits import MAX_ORDER, MAX_PRODUCTS, MAX_TERMS
-from survstat.formula.syntax import Formula, Node, name_node, parse, walk
+from survstat.formula.syntax import Formula, Node, call_node, name_node, parse, walk
 
 SPECIALS = ("strata", "cluster", "offset")
+BAR = "|"  # names the call that stands for (1 | g), whose arguments are the variables that are crossed to make g
+_RANDOM_CALLS = frozenset({BAR, "frailty", "frailty.gamma", "frailty.gaussian", "frailty.t"})
 _TERM_OPERATORS = frozenset({"+", "-", "*", "/", ":", "^", "%in%"})
 
 _Product = tuple[int, ...]  # variables, numbered by first appearance in the formula
@@ -45,7 +47,17 @@ class Terms:
 
 
 def special_of(node: Node) -> str | None:
-    return node.value if node.kind == "call" and node.value in SPECIALS else None
+    """The job of a variable that makes no columns. That of every random effect is "frailty"."""
+    if node.kind != "call":
+        return None
+    if node.value in _RANDOM_CALLS:
+        return "frailty"
+    return node.value if node.value in SPECIALS else None
+
+
+def _is_random_intercept(node: Node) -> bool:
+    """Whether it is `1 | g`."""
+    return node.kind == "chain" and node.value == ("|",) and node.args[0].text == "1"
 
 
 def dot_columns(formula: str, columns: Iterable[str], reserved: Iterable[object] = ()) -> tuple[str, ...]:
@@ -64,7 +76,7 @@ def _taken_columns(formula: str) -> frozenset[str] | None:
     nodes = list(walk(right))
     if not any(node.kind == "dot" for node in nodes):
         return None
-    sources = [node for node in nodes if special_of(node)] + ([left] if left else [])
+    sources = [node for node in nodes if special_of(node) or _is_random_intercept(node)] + ([left] if left else [])
     return frozenset(node.value for source in sources for node in walk(source) if node.kind == "name")
 
 
@@ -182,6 +194,8 @@ class _Algebra:
         if node.kind == "unary" and node.value != "!":
             terms = self.expand(node.args[0], positive == (node.value == "+"))
             return terms if node.value == "+" else {}
+        if _is_random_intercept(node):
+            return self.random_intercepts(node)
         if node.kind != "chain" or node.value[0] not in _TERM_OPERATORS:
             return {self.variable(node): None}
         if node.value[0] == "^":
@@ -194,6 +208,19 @@ class _Algebra:
                 raise FormulaError(f"{node.text} is not a valid term; for arithmetic write I({node.text})")
             terms = self.combine(operator, terms, self.expand(operand, positive != (operator == "-")))
             self.spend(0, len(terms))
+        return terms
+
+    def random_intercepts(self, node: Node) -> _Sum:
+        """A variable for each term on the right of the bar, so that (1 | a/b) is (1 | a) + (1 | a:b)."""
+        inner = _Algebra(())
+        products = inner.expand(node.args[1])
+        if not products or any(map(special_of, inner.nodes)) or inner.intercept is False:
+            raise FormulaError(f"({node.text}) must name its groups, as in (1 | g), (1 | a:b) or (1 | a/b)")
+        terms: _Sum = {}
+        for product in products:
+            variables = [inner.nodes[i] for i in product]
+            text = f"(1 | {':'.join(each.text for each in variables)})"
+            terms[self.variable(call_node(BAR, variables)._replace(text=text))] = None
         return terms
 
     def combine(self, operator: str, left: _Sum, right: _Sum) -> _Sum:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.linear.penalty import Penalty, StrengthSearch
+from survstat.optimize.bordered import BorderedFactor
 from survstat.optimize.cholesky import Cholesky, aliased_columns
 from survstat.optimize.lbfgs import Objective, descend
 
@@ -61,6 +62,19 @@ class PenalisedFit(NamedTuple):
     df: float  # the effective degrees of freedom of all the parameters
     term_df: np.ndarray  # those of each of the penalty's terms
     penalty: Penalty  # with the strengths that were chosen
+
+    @classmethod
+    def of(cls, optimum: Optimum, penalty: Penalty) -> "PenalisedFit":
+        """The fit whose `optimum` is under this `penalty`."""
+        shrinkage = penalty.lost_df(optimum.covariance)
+        estimated = np.array([np.count_nonzero(~optimum.aliased[term.positions]) for term in penalty.terms])
+        return cls(
+            optimum=optimum,
+            loglik=float(penalty.value(optimum.parameters) - optimum.value),
+            df=float(np.count_nonzero(~optimum.aliased) - shrinkage.sum()),
+            term_df=estimated - shrinkage,
+            penalty=penalty,
+        )
 
 
 class Point(NamedTuple):
@@ -213,19 +227,11 @@ def fit_penalised(
         if not optimum.diverging.any():
             guess = latest
 
-    shrinkage = penalty.lost_df(optimum.covariance)
-    estimated = np.array([np.count_nonzero(~optimum.aliased[term.positions]) for term in penalty.terms])
-    return PenalisedFit(
-        optimum=optimum._replace(iterations=iterations),
-        loglik=float(penalty.value(optimum.parameters) - optimum.value),
-        df=float(np.count_nonzero(~optimum.aliased) - shrinkage.sum()),
-        term_df=estimated - shrinkage,
-        penalty=penalty,
-    )
+    return PenalisedFit.of(optimum._replace(iterations=iterations), penalty)
 
 
 def run_round(
-    objective: Objective, point: Point, preconditioner: Cholesky, tolerance: float, maxit: int
+    objective: Objective, point: Point, preconditioner: Cholesky | BorderedFactor, tolerance: float, maxit: int
 ) -> tuple[Point, int]:
     """One run of L-BFGS-B in whitened coordinates: the best point that it found, and its iterations."""
     slope = preconditioner.whiten(point.gradient)

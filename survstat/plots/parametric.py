@@ -64,7 +64,7 @@ def plot_fit(fit: SurvregFit, by: str | None, data: Any, ax: Axes | None, env: E
     data = collected(data)
     if data is None and by is not None:
         raise InputError("by names a column of data, so give data too: a fit keeps only its design matrix")
-    rows = fit._rows("plot_fit", ": give data") if data is None else fit.design.apply(data, env)
+    rows = fit._rows("plot_fit", ": give data") if data is None else fit._rows_of(data, env)
     y = fit._response_of(data, env)
     curves = fit._curves(rows)
     risk = fit._theta(rows)[0]

@@ -49,6 +49,8 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
         raise InputError("anova takes one or more fits that have a likelihood and coefficients")
     rows = [(fit._required_loglik("anova"), fit.df) for fit in fits]
     if len(fits) == 1:
+        if fits[0].design.random_terms:
+            raise InputError("anova of a single fit with random effects is not supported: give it two or more fits")
         labels = ["NULL", *fits[0].terms]
         rows = fits[0]._nested_logliks()
     else:

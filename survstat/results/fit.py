@@ -375,7 +375,11 @@ class Fit(ABC):
 
     def _rows_of(self, newdata: Data | None, env: Env) -> Rows:
         """The rows to predict for."""
-        return self._rows("predicting", ": give newdata") if newdata is None else self.design.apply(newdata, env)
+        return self._rows("predicting", ": give newdata") if newdata is None else self._apply(self.design, newdata, env)
+
+    def _apply(self, design: Design, newdata: Data, env: Env) -> Rows:
+        """New rows under the fit's `design`, or a part of it."""
+        return design.apply(newdata, env)
 
     def _response_of(self, newdata: Data | None, env: Env) -> Surv:
         """The response of `_rows_of`."""

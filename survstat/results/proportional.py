@@ -32,7 +32,7 @@ class ProportionalFit(Fit):
         variables = {label: node for label, node in terms.variables.items() if label not in unused}
         codings = {label: coding for label, coding in self.design.codings.items() if label not in unused}
         terms = replace(terms, specials=specials, variables=variables)
-        return replace(self.design, expanded=terms, codings=codings).apply(newdata, env)
+        return self._apply(replace(self.design, expanded=terms, codings=codings), newdata, env)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         with np.errstate(over="ignore"):

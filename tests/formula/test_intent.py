@@ -68,8 +68,8 @@ def test_split_rows_and_late_entry_in_clusters_are_competing_risks():
 
 
 @pytest.mark.parametrize("fitter", [ss.coxph, ss.survfit, ss.survreg])
-@pytest.mark.parametrize("term", ["(1 | g)", "(1 + x | e)", "(x | g:e)"])
-def test_random_effects_are_refused(held, fitter, term):
+@pytest.mark.parametrize("term", ["(1 + x | e)", "(x | g:e)"])
+def test_random_slopes_are_refused(held, fitter, term):
     with pytest.raises(ss.FormulaError, match="random effect"):
         fitter(f"Surv(t, e) ~ x + {term}", held(GROUPED))
 
@@ -79,7 +79,7 @@ def test_either_of_two_conditions_is_a_covariate():
     assert_allclose(bare.coef, wrapped.coef)
 
 
-@pytest.mark.parametrize("name", ["tt", "frailty", "frailty.gamma"])
+@pytest.mark.parametrize("name", ["tt"])
 def test_terms_that_no_function_can_stand_for(name):
     for env in (None, {name: np.sqrt}):
         with pytest.raises(ss.FormulaError, match="is not supported: for") as error:

@@ -1,6 +1,7 @@
 """From a partial likelihood to a fit, for `coxph`, each of its causes, `crr` and Dask alike."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,8 +11,10 @@ from survstat.data.rows import Rows, codes_of
 from survstat.formula import Design, ModelFrame
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox.base import PartialLikelihoodFit
+from survstat.models.cox.mixed import MixedCoxProblem
 from survstat.models.cox.problem import CoxLikelihood, CoxProblem, thread_pool_for
 from survstat.results.counts import Counts
+from survstat.results.random import with_effects
 from survstat.results.regression import report_trouble
 from survstat.results.smooths import Shrinkage
 from survstat.results.variance import robust_covariance
@@ -44,8 +47,13 @@ def fit_frame(
 ) -> Model:
     """Fit a checked frame in memory. The fit keeps the `training` rows, whose `loss` this is."""
     with thread_pool_for(frame.matrix, options.n_jobs) as pool, np.errstate(over="ignore", invalid="ignore"):
-        problem = CoxProblem(loss, frame.matrix, frame.offset, pool, cluster=codes_of(frame.cluster))
+        if frame.design.random_terms:
+            problem: CoxProblem = MixedCoxProblem(loss, frame, pool)
+        else:
+            problem = CoxProblem(loss, frame.matrix, frame.offset, pool, cluster=codes_of(frame.cluster))
         fit = fit_partial_likelihood(model, problem, frame.design, Counts.of(frame), training, start, options)
+    if isinstance(problem, MixedCoxProblem):
+        fit = replace(fit, _training=with_effects(training, problem.found.effects), _random=problem.found.effects)
     if options.ties != "exact":
         PartialLikelihoodFit._loss.give(fit, loss)
     return fit

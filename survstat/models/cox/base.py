@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
+from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.data.rows import Rows, codes_of
 from survstat.linear.penalty import Penalty
@@ -23,7 +24,7 @@ from survstat.results.codecs import Array, Number, Part, Text
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy, Transient
 from survstat.results.proportional import ProportionalFit
-from survstat.results.regression import RegressionFit
+from survstat.results.random import MixedRegressionFit
 from survstat.results.saving import Reader, SavedField, require, saved, stored
 from survstat.results.variance import cluster_effect
 
@@ -50,7 +51,7 @@ _CENTRES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PartialLikelihoodFit(RegressionFit, ProportionalFit):
+class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
     """The base of `CoxFit` and `FineGrayFit`, which differ in their risk sets.
 
     What needs a further pass over the rows is worked out when it is first asked for.
@@ -85,6 +86,8 @@ class PartialLikelihoodFit(RegressionFit, ProportionalFit):
     @property
     def score_test(self) -> ChiSquare:
         """The score test at `init`. For one factor, it is the log-rank test."""
+        if self._random:
+            raise InputError("a model with random effects has no score test: use wald_test or lr_test")
         return ChiSquare(float(self._score_tests[0]), self._score_df)
 
     @property

@@ -68,10 +68,17 @@ class CumhazErrors:
             derivatives = _from_zero(table(directions)) if callable(table) else table[first : first + size]
             yield from zip(np.ascontiguousarray(centred.matmul(directions.T).T), derivatives, strict=True)
 
-    def between(self, matrix: DesignMatrix, stop: np.ndarray, start: np.ndarray | int = 0) -> np.ndarray:
-        """The standard error, per unit of risk, of the hazard between two `Baseline.positions` (times x rows)."""
+    def between(
+        self, matrix: DesignMatrix, stop: np.ndarray, start: np.ndarray | int = 0, own: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The standard error, per unit of risk, of the hazard between two `Baseline.positions` (times x rows).
+
+        `own` is the variance of any further error in each row's score, such as its random effect's.
+        """
         hazard = self._cumhaz[stop] - self._cumhaz[start]
         total = self._variance[stop] - self._variance[start]
+        if own is not None:
+            total += hazard**2 * own
         for z, derivative in self._directions(matrix):
             total += (hazard * z - (derivative[stop] - derivative[start])) ** 2
         return np.sqrt(total)
@@ -84,6 +91,7 @@ class CumhazErrors:
         before: np.ndarray,
         after: np.ndarray,
         starts: np.ndarray,
+        own: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The cumulative hazard and its standard error along paths, laid end to end, that begin at `starts`.
 
@@ -98,6 +106,8 @@ class CumhazErrors:
 
         hazard = self._cumhaz[after] - self._cumhaz[before]
         total = accumulated((self._variance[after] - self._variance[before]) * risk)
+        if own is not None:
+            total += accumulated(hazard * np.sqrt(own[rows])) ** 2
         for z, derivative in self._directions(matrix):
             total += accumulated(hazard * z[rows] - (derivative[after] - derivative[before])) ** 2
         return accumulated(hazard), np.sqrt(total)
@@ -118,15 +128,18 @@ class CoxCurves(StepCurves):
         matrix: DesignMatrix,
         index: pd.Index,
         errors: Callable[[], CumhazErrors],
+        own_variances: np.ndarray | None = None,
     ) -> None:
         super().__init__(baseline.steps, strata, baseline.risk(scores, strata), index)
         self._whole = baseline
         self._matrix = matrix
+        self._own_variances = own_variances
         self._errors = errors
 
     def _take(self, rows: np.ndarray | slice) -> Self:
         picked = super()._take(rows)
         picked._matrix = self._matrix.take(rows)
+        picked._own_variances = None if self._own_variances is None else self._own_variances[rows]
         return picked
 
     def _without_errors(self) -> StepCurves:
@@ -134,7 +147,8 @@ class CoxCurves(StepCurves):
         return StepCurves(self._baseline, group, self._risk, self.index)
 
     def _log_error(self, times: np.ndarray) -> np.ndarray:
-        return self._errors().between(self._matrix, self._whole.positions(self._group, times)) * self._risk
+        positions = self._whole.positions(self._group, times)
+        return self._errors().between(self._matrix, positions, own=self._own_variances) * self._risk
 
 
 class PathCurves(StepCurves):

@@ -39,7 +39,8 @@ def cox_tests(fit: CoxFit | CauseSpecificFit, brief: bool) -> dict[str, ChiSquar
     tests = {"Likelihood ratio test": fit.lr_test}
     if not brief:
         tests["Wald test"] = fit.inference.wald_against(fit._init)
-        tests["Score (logrank) test"] = fit.score_test
+        if not fit.design.random_terms:
+            tests["Score (logrank) test"] = fit.score_test
     return tests
 
 

@@ -20,6 +20,7 @@ from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.random import refuse_random_terms
 from survstat.fitting.subjects import CLUSTER
 from survstat.losses.fine_gray import FineGrayLoss
 from survstat.models.cox import predictions
@@ -178,7 +179,7 @@ def _fine_gray_loss(rows: Rows, cause: str) -> FineGrayLoss:
 
 
 @Declaration(
-    specials=("strata", "cluster", "offset"),
+    specials=("strata", "cluster", "offset", "frailty"),
     columns={"cengroup": RowArgument(in_dot=True), **CLUSTER},
     most_columns=MOST_COLUMNS,
     penalties=True,
@@ -205,7 +206,8 @@ def crr(
     formula : str
         ``Surv(time, status)`` on the left, where the status is categorical and one level means censored. On the right,
         ``strata(g)`` gives each group a baseline and a curve of censoring, ``cluster(id)`` sums the scores within
-        clusters, and ``offset(x)`` is a term whose coefficient is 1.
+        clusters, and ``offset(x)`` is a term whose coefficient is 1. ``(1 | g)`` and ``frailty(g)`` give each
+        group a random effect.
     data : DataFrame
         A frame, a dict of columns or records. Rows with missing values are dropped.
     cause : optional
@@ -253,6 +255,7 @@ def crr(
     """
     maxit = whole("maxit", maxit, least=0)
     frame = call.read()
+    refuse_random_terms(frame.design, {"cluster(), which allows for dependence in another way": frame.cluster})
     y = frame.y
     if y.cause is None:
         raise InputError(

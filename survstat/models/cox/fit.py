@@ -196,7 +196,8 @@ class CoxFit(PartialLikelihoodFit):
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
         strata = rows.stratum_codes()
-        return CoxCurves(self._baseline, strata, self._scores(rows), rows.matrix, rows.index, self._get_cumhaz_errors)
+        matrix, own = self._error_columns(rows)
+        return CoxCurves(self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, own)
 
     def _get_cumhaz_errors(self) -> CumhazErrors:
         """`_cumhaz_errors` as a method, which curves can hold and pickle without working them out."""

@@ -10,6 +10,7 @@ from survstat.data.rows import codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS, check_response
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.random import refuse_random_terms, robust_with_random_terms
 from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
@@ -24,7 +25,7 @@ from survstat.results.variance import has_sampling_weights, is_robust
 
 
 @Declaration(
-    specials=("strata", "cluster", "offset"),
+    specials=("strata", "cluster", "offset", "frailty"),
     columns=ID_AND_CLUSTER,
     most_columns=MOST_COLUMNS,
     merge_ties=False,
@@ -55,7 +56,8 @@ def coxph(
     formula : str
         As in R, with a `Surv` of any kind of censoring on the left: "Surv(time, status) ~ age + sex". On the right,
         ``strata(g)`` gives each group a baseline hazard, ``cluster(id)`` gives a robust variance that allows for
-        correlation within each group, and ``offset(x)`` is a term whose coefficient is 1.
+        correlation within each group, and ``offset(x)`` is a term whose coefficient is 1. ``(1 | g)``
+        and ``frailty(g)`` give each group a random effect.
     data : DataFrame
         A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
     weights : str or array-like, optional
@@ -123,6 +125,8 @@ def coxph(
         if ties is None:
             ties = "breslow" if has_causes else "efron"
         ties = choice("ties", ties, TIES)
+        refuse_random_terms(frames.design, {"competing risks or states": has_causes, "ties='exact'": ties == "exact"})
+        robust = robust_with_random_terms(frames, robust)
         frames = with_subjects(frames, id, robust, has_causes and ties != "exact")
         robust = frames.ask(_check, ties, robust, has_sampling_weights(frames))
         options = CoxOptions(call.text, "coxph", ties, robust, ridge, maxit, n_jobs)

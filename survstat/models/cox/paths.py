@@ -25,7 +25,7 @@ def path_curves(fit: CoxFit, newdata: Data | None, id: PerRow, env: Env) -> Path
     """A curve for each subject. As in R, its rows are laid end to end, so the time between two of them is left out."""
     if newdata is None:
         raise InputError("id needs newdata, with the rows of each subject")
-    rows = fit.design.apply(newdata, env)
+    rows = fit._rows_of(newdata, env)
     y = fit.design.response(newdata, env)
     if y.entry is None:
         raise InputError("id needs a model of Surv(start, stop, status), so that each row has a stretch of time")
@@ -65,7 +65,8 @@ def path_curves(fit: CoxFit, newdata: Data | None, id: PerRow, env: Env) -> Path
 
     starts = np.append((ends - counts)[is_first], len(row))
     risk = baseline.risk(fit._scores(rows)[order], strata)
-    cumhaz, errors = fit._cumhaz_errors.along(rows.matrix.take(order), risk, row, before, after, starts)
+    matrix, own = fit._error_columns(rows.take(order))
+    cumhaz, errors = fit._cumhaz_errors.along(matrix, risk, row, before, after, starts, own)
     return PathCurves(Steps(times - left_out[row], np.nan_to_num(cumhaz), starts), errors, known, labels)
 
 

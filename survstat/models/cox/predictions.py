@@ -91,7 +91,10 @@ def linear(fit: PartialLikelihoodFit, rows: Rows, type: str, reference: str, se_
     values[rows.stratum_codes() < 0] = np.nan
     errors = None
     if se_fit:
-        errors = np.where(np.isnan(values), np.nan, _errors(rows.matrix, origins, line, fit._covariance))
+        matrix, own = fit._error_columns(rows)
+        errors = np.where(np.isnan(values), np.nan, _errors(matrix, origins, line, fit._covariance))
+        if own is not None:
+            errors = np.sqrt(errors**2 + own)
     if type == "risk":
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.exp(values)
@@ -141,5 +144,8 @@ def _expected(fit: CoxFit, rows: Rows, y: Surv, se_fit: bool) -> Predicted:
     stop = baseline.positions(strata, y.time[None, :])[0]
     start = 0 if y.entry is None else baseline.positions(strata, y.entry[None, :])[0]
     cumhaz = np.append(0, baseline.steps.cumhaz)
-    errors = fit._cumhaz_errors.between(rows.matrix, stop, start) * risk if se_fit else None
+    errors = None
+    if se_fit:
+        matrix, own = fit._error_columns(rows)
+        errors = fit._cumhaz_errors.between(matrix, stop, start, own) * risk
     return Predicted((cumhaz[stop] - cumhaz[start]) * risk, errors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -18,10 +19,12 @@ from survstat.curves.bands import normal_quantile
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
 from survstat.formula.syntax import walk
+from survstat.linear.blocks import RowChoice
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.display import summarise
 from survstat.models.survreg.families import FAMILIES, Entry, entry_of
 from survstat.models.survreg.layout import ParameterLayout, lay_out
+from survstat.models.survreg.mixed import covariance_with_effects
 from survstat.models.survreg.options import check_anc
 from survstat.models.survreg.problem import SurvregProblem
 from survstat.models.survreg.residuals import RESIDUALS, residuals
@@ -29,7 +32,7 @@ from survstat.results.codecs import Array, Json, ListOf, Nullable, Number, Text,
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy
-from survstat.results.regression import RegressionFit
+from survstat.results.random import MixedRegressionFit
 from survstat.results.saving import Reader, require, saved, stored
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ def _checked_settings(raw: Any, file: Reader) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SurvregFit(RegressionFit):
+class SurvregFit(MixedRegressionFit):
     """A parametric regression, as `survreg` returns it. It is read-only.
 
     Attributes
@@ -242,7 +245,7 @@ class SurvregFit(RegressionFit):
         >>> import survstat as ss
         >>> ax = ss.survreg("Surv(time, status) ~ age + sex", ss.datasets.load("lung")).plot()
         """
-        if self._ratio_rows or self._splines or term is not None:
+        if self._ratio_rows or self._splines or self._random or term is not None:
             return super().plot(ax, level, term=term)
         if self._training is not None:
             return self.plot_fit(ax=ax)
@@ -320,10 +323,16 @@ class SurvregFit(RegressionFit):
         theta[:, ~rows.complete] = np.nan
         return theta
 
+    def _row_covariance(self, rows: Rows) -> Callable[[RowChoice], np.ndarray]:
+        """From a choice of the `rows` to the covariance of their parameters."""
+        if self._random:
+            return partial(covariance_with_effects, self._layout(rows), self._covariance, self._effect_errors(rows))
+        return partial(self._layout(rows).covariance, self._covariance)
+
     def _curves(self, rows: Rows) -> ParametricCurves:
         entry = self._entry
         times = np.union1d(np.linspace(*self._span, _DEFAULT_TIMES), entry.bends[entry.bends < self._span[1]])
-        covariance = partial(self._layout(rows).covariance, self._covariance)
+        covariance = self._row_covariance(rows)
         return ParametricCurves(rows.index, times, entry.distribution, self._theta(rows), covariance)
 
     def _risk(self, rows: Rows) -> np.ndarray:
@@ -431,7 +440,7 @@ class SurvregFit(RegressionFit):
         values = self._response(theta) if response else theta[0]
         if not errors:
             return [values]
-        covariance = self._layout(rows).covariance(self._covariance, slice(None))
+        covariance = self._row_covariance(rows)(slice(None))
         slopes = np.zeros(theta.shape)
         with np.errstate(all="ignore"):
             if response and not entry.classic:

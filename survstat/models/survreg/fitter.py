@@ -15,12 +15,14 @@ from survstat.data.rows import codes_of
 from survstat.fitting.checks import check_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
+from survstat.fitting.random import robust_with_random_terms
 from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.families import FAMILIES, entry_of
 from survstat.models.survreg.fit import SurvregFit
 from survstat.models.survreg.layout import ParameterLayout, lay_out
+from survstat.models.survreg.mixed import add_effects
 from survstat.models.survreg.options import (
     SurvregOptions,
     check_anc,
@@ -32,6 +34,7 @@ from survstat.models.survreg.options import (
 from survstat.models.survreg.problem import MAXIT, SurvregProblem
 from survstat.optimize.likelihood import Optimum
 from survstat.results.fit import Env
+from survstat.results.random import RandomEffect, with_effects
 from survstat.results.regression import report_trouble
 from survstat.results.smooths import Shrinkage
 from survstat.results.variance import has_sampling_weights, is_robust
@@ -47,7 +50,7 @@ _CHECKED_ROWS = 200  # for which it is
 
 
 @Declaration(
-    specials=("strata", "cluster", "offset"),
+    specials=("strata", "cluster", "offset", "frailty"),
     columns=ID_AND_CLUSTER,
     extra=lambda given: read_anc(given["anc"]),
     optional_intercept=True,
@@ -84,6 +87,7 @@ def survreg(
 
     Every family takes right, left and interval censoring, delayed entry, `offset()` and `cluster()`, and unless its
     scale is fixed, `strata()`. Sparse columns and factors of many levels are never made dense.
+    `(1 | g)` and `frailty(g)` add a random effect for each group to the linear predictor.
 
     Parameters
     ----------
@@ -171,7 +175,8 @@ def survreg(
     )
     pool = ThreadPool(n_jobs)
     with call.read_frames() as frames:
-        frames = with_subjects(frames, id, robust)
+        options = options._replace(robust=robust_with_random_terms(frames, robust))
+        frames = with_subjects(frames, id, options.robust)
         return frames.finish(_fit(frames, options, pool, call.text))
 
 
@@ -202,9 +207,16 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
             break
         settings = {"breaks": np.delete(settings["breaks"], empty - 1).tolist()}
 
+    entry = entry_of(dist, settings)
+    effects: tuple[RandomEffect, ...] = ()
+    if frames.design.random_terms:
+        null = null or problem.null_result()  # which the rows cannot give once their offset has the effects
+        found = add_effects(frames.parts.block, entry, layout, estimates.fit, options.maxit)
+        estimates = estimates._replace(fit=found.fit)
+        optimum = found.fit.optimum
+        effects = found.effects
     if dist == "spline" and optimum.converged:
         frames.ask(_check_rising, settings, optimum.parameters, balanced=True)
-    entry = entry_of(dist, settings)
     names = lay_out(entry, frames.design, options.fixed_scale, None)[1]
     fit = SurvregFit(
         call=call,
@@ -214,7 +226,8 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         dist=dist,
         loglik=estimates.fit.loglik,
         iterations=optimum.iterations,
-        _training=None if rows is None else rows.clustered(robust),
+        _training=None if rows is None else with_effects(rows.clustered(robust), effects),
+        _random=effects,
         _names=tuple(names),
         _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
         _covariance=optimum.covariance if estimates.robust_covariance is None else estimates.robust_covariance,
@@ -224,7 +237,7 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
         _means=frames.means(),
         _shrinkage=Shrinkage.of(frames.design, estimates.fit),
-        _penalised_df=estimates.fit.df if estimates.fit.penalty else None,
+        _penalised_df=estimates.fit.df if estimates.fit.penalty or effects else None,
     )
     if null is not None:
         SurvregFit._null.give(fit, null)

@@ -14,7 +14,7 @@ _MOST_LOG_RISK = 690  # exp of this, and of minus this, are still normal doubles
 class HazardCurves(BracketedCurves):
     """S = exp(-risk * baseline)."""
 
-    _by_row: ClassVar[tuple[str, ...]] = (*BracketedCurves._by_row, "_x")
+    _by_row: ClassVar[tuple[str, ...]] = (*BracketedCurves._by_row, "_x", "_own_variances")
     _conf_type = "log-log"
 
     def __init__(
@@ -27,10 +27,12 @@ class HazardCurves(BracketedCurves):
         covariance: np.ndarray,
         brackets: Brackets,
         index: pd.Index,
+        own_variances: np.ndarray | None = None,
     ) -> None:
         super().__init__(baseline.steps, strata, np.exp(np.clip(scores, -_MOST_LOG_RISK, _MOST_LOG_RISK)), index)
         self._whole = baseline
         self._x = x
+        self._own_variances = np.zeros(len(x)) if own_variances is None else own_variances  # as of random effects
         self._centres = centres
         self._covariance = covariance
         self._brackets = brackets
@@ -50,7 +52,7 @@ class HazardCurves(BracketedCurves):
         # The variance of log baseline + x @ beta: the baseline's own, and (derivative + x)' V (derivative + x).
         with_beta = self._covariance @ derivative
         total = (np.interp(used, whole.kept_steps, whole.variance) + (derivative * with_beta).sum(axis=0))[which]
-        total += np.einsum("ij,ij->i", x @ self._covariance, x)
+        total += np.einsum("ij,ij->i", x @ self._covariance, x) + self._own_variances
         for column, values in zip(x.T, with_beta, strict=True):
             total += 2 * column * values[which]
         with np.errstate(invalid="ignore"):

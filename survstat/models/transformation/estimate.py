@@ -12,8 +12,10 @@ from survstat.formula.limits import check_columns
 from survstat.linear.standardise import check_magnitude
 from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.fit import TransformationFit
+from survstat.models.transformation.mixed import add_effects
 from survstat.models.transformation.problem import TransformationProblem, problem_of, with_ridge
 from survstat.results.counts import Counts
+from survstat.results.random import RandomEffect, with_effects
 from survstat.results.regression import report_trouble
 from survstat.results.smooths import Shrinkage
 from survstat.results.variance import cluster_effect, sandwich
@@ -64,6 +66,11 @@ def estimate(
         if not np.isfinite(null_loglik - problem.at(start).value):
             raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
         result = problem.fit(start, with_ridge(frame.design.penalty, ridge, frame), maxit)
+        effects: tuple[RandomEffect, ...] = ()
+        if frame.design.random_terms:
+            result, effects = add_effects(frame, model.odds, result, maxit)[:2]
+            frame = with_effects(frame, effects)
+            problem = TransformationProblem(frame, model.odds)
         optimum = result.optimum
         beta = optimum.parameters
         covariance = optimum.covariance
@@ -95,4 +102,5 @@ def estimate(
         _means=np.where(frame.matrix.indicators(), 0.0, frame.matrix.means(frame.weights)),
         _centres=problem.centres,
         _baseline=baseline,
+        _random=effects,
     )

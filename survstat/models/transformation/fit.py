@@ -22,7 +22,7 @@ from survstat.results.codecs import Array, Number, Part
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.proportional import ProportionalFit
-from survstat.results.regression import RegressionFit
+from survstat.results.random import MixedRegressionFit
 from survstat.results.saving import Reader, require, saved
 from survstat.results.summary import regression_summary, ridge_fact, strata_fact
 from survstat.results.variance import linear_errors
@@ -35,7 +35,7 @@ _ROBUST_NOTE = "The likelihood ratio test assumes independent rows; the Wald tes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TransformationFit(RegressionFit, ProportionalFit):
+class TransformationFit(MixedRegressionFit, ProportionalFit):
     """A fit by nonparametric maximum likelihood, in which the covariates multiply a baseline hazard or odds."""
 
     odds: ClassVar[bool]
@@ -58,7 +58,7 @@ class TransformationFit(RegressionFit, ProportionalFit):
 
     @property
     def _effective_df(self) -> float | None:
-        return self._df if self._df < np.count_nonzero(~np.isnan(self._parameters)) else None
+        return self._df if self._df != np.count_nonzero(~np.isnan(self._parameters)) else None
 
     @property
     def means(self) -> pd.Series:
@@ -118,7 +118,9 @@ class TransformationFit(RegressionFit, ProportionalFit):
         strata = rows.stratum_codes()
         scores = self._scores(rows) - self._stratum_scores[strata]
         centres = self._centres[:, :-1]
-        return kind(self._baseline, strata, scores, rows.x, centres, self._covariance, self._brackets, rows.index)
+        matrix, own = self._error_columns(rows)
+        x = matrix.to_dense()
+        return kind(self._baseline, strata, scores, x, centres, self._covariance, self._brackets, rows.index, own)
 
     @lazy_on_dask
     def predict(
@@ -166,7 +168,10 @@ class TransformationFit(RegressionFit, ProportionalFit):
         if not se_fit:
             return self._predict_own(rows, type)
         scores = self._scores(rows)
-        errors = linear_errors(rows.x - self._means, self._covariance) + 0 * scores
+        matrix, own = self._error_columns(rows)
+        errors = linear_errors(matrix.to_dense() - self._means, self._covariance) + 0 * scores
+        if own is not None:
+            errors = np.sqrt(errors**2 + own)
         return pd.DataFrame({"fit": scores, "se_fit": errors}, rows.index)
 
     def baseline(self, centered: bool = True) -> pd.DataFrame:

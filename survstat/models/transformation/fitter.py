@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from survstat._util.arguments import number, whole
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.frames import Frames
+from survstat.fitting.random import robust_with_random_terms
 from survstat.fitting.subjects import ID_AND_CLUSTER, cluster_by_subject
 from survstat.models.transformation.estimate import MOST_COLUMNS, estimate
 from survstat.models.transformation.fit import PropOddsFit
@@ -21,7 +23,10 @@ if TYPE_CHECKING:
 
 
 @Declaration(
-    specials=("strata", "cluster", "offset"), columns=ID_AND_CLUSTER, penalties=True, most_columns=MOST_COLUMNS
+    specials=("strata", "cluster", "offset", "frailty"),
+    columns=ID_AND_CLUSTER,
+    penalties=True,
+    most_columns=MOST_COLUMNS,
 )
 def propodds(
     call: Call,
@@ -95,7 +100,9 @@ def propodds(
     """
     ridge = number("ridge", ridge, least=0)
     maxit = whole("maxit", maxit, least=0)
-    frame = cluster_by_subject(call.read(), robust)
+    frame = call.read()
+    robust = robust_with_random_terms(Frames(frame), robust)
+    frame = cluster_by_subject(frame, robust)
     robust = is_robust(robust, frame)
     start = read_init(init, frame.design.names)
     return estimate(PropOddsFit, frame, call.text, robust, start, ridge, maxit)

@@ -26,7 +26,7 @@ MAXIT = 500
 _MOST_FAILURES = 6  # of the search for the baseline, after which the coefficients are taken to be diverging
 _PERFECT = 1e-3  # a loss at which every row's outcome is as good as certain
 _ABSURD = 5.0  # a coefficient times its column's standard deviation: a ratio of 150
-_SOLVE_TOLERANCE = 1e-7  # of the baseline's derivative. The information's error is its square
+SOLVE_TOLERANCE = 1e-7  # of the baseline's derivative. The information's error is its square
 _ODDS_INFORMATION = 0.4  # roughly what an event tells about a log odds ratio, against 1 for a log hazard ratio
 _NEAR = 1e-8  # a squared distance, in standard errors, over which the curvature does not change
 
@@ -132,7 +132,7 @@ class TransformationProblem:
             derivative = np.empty_like(cross)
             for j, column in enumerate(self._columns):
                 cross[j] = to_nodes @ (column - shift[j])
-                derivative[j] = hessian.solve(-cross[j], _SOLVE_TOLERANCE)
+                derivative[j] = hessian.solve(-cross[j], SOLVE_TOLERANCE)
                 if not hessian.is_tridiagonal:  # this leaves only the square of an iterative solution's error
                     cross[j] += cross[j] + hessian.matvec(derivative[j])
             information = self._matrix.centred(shift).gram(second[:, 3]) + cross @ derivative.T

@@ -1,0 +1,229 @@
+"""The levels of a model's random terms, and the Hessian over them. See docs/methods/random-effects.md."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from survstat._util.errors import InputError
+from survstat.linear.effects import RandomTerm
+from survstat.linear.matrix import DesignMatrix
+from survstat.optimize.bordered import BorderedFactor, eliminate
+
+MOST_DENSE_LEVELS = 3000  # in the dense corner of the Hessian, which is factored at each step of the search
+MOST_BORDER_CELLS = 30_000_000  # in its border, of which a few copies are held: 240 MB each
+_MOST_EXACT_LEVELS = 64  # beyond which what a baseline takes from the levels' information is small, and slow to find
+_MOST_ABSORBED = 200  # strata that each have a constant in the border; with more they share one
+_LEAST_PIVOT = 0.1  # of the prior's curvature. Only a likelihood that is not concave, far from its peak, gives less
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curvature:
+    """A loss's second derivatives in its own parameters and in the random effects, without any penalty.
+
+    Attributes
+    ----------
+    fixed, cross : ndarray
+        Parameters x parameters, and levels x parameters.
+    weights : ndarray
+        The second derivative in each row's linear predictor, with any baseline held.
+    product : callable, optional
+        Multiplies a value for each row by the Hessian in the linear predictors, if that is not diag(weights).
+    among : ndarray, optional
+        Levels x levels, if the `Levels` are `exact`.
+    diagonal : ndarray, optional
+        The exact diagonal of that, where R's approximation is wanted.
+    """
+
+    fixed: np.ndarray
+    cross: np.ndarray
+    weights: np.ndarray
+    product: Callable[[np.ndarray], np.ndarray] | None = None
+    among: np.ndarray | None = None
+    diagonal: np.ndarray | None = None
+
+
+class Levels:
+    """The groups of some random terms, end to end.
+
+    Parameters
+    ----------
+    terms : sequence of RandomTerm
+    codes : sequence of ndarray
+        Each term's group in each row, from 0, with none unused.
+    strata : ndarray, optional
+        For a model whose baselines absorb a constant, each row's baseline.
+
+    Attributes
+    ----------
+    matrix : DesignMatrix
+        Rows x levels: the indicators.
+    spans : list of slice
+        Each term's levels.
+    exact : bool
+        Whether the Hessian over the levels is formed in full.
+    """
+
+    def __init__(self, terms: Sequence[RandomTerm], codes: Sequence[np.ndarray], strata: np.ndarray | None) -> None:
+        self.terms = tuple(terms)
+        self.codes = tuple(codes)
+        self.sizes = [int(own.max()) + 1 for own in codes]
+        stops = np.cumsum(self.sizes).tolist()
+        self.spans = [slice(stop - size, stop) for size, stop in zip(self.sizes, stops, strict=True)]
+        self.count = stops[-1]
+        self.exact = self.count <= _MOST_EXACT_LEVELS or any(term.sparse is False for term in terms)
+        self.has_baseline = strata is not None
+        self._chain = [] if self.exact and self.has_baseline else self._nested_terms()
+        self._absorbed = None
+        if strata is not None and not self.exact:
+            self._absorbed = strata if strata.max() < _MOST_ABSORBED else np.zeros_like(strata)
+
+    @cached_property
+    def matrix(self) -> DesignMatrix:
+        parts = [DesignMatrix.of_codes(codes, size) for codes, size in zip(self.codes, self.sizes, strict=True)]
+        return DesignMatrix.beside(parts, len(self.codes[0]))
+
+    @property
+    def as_in_r(self) -> bool:
+        """Whether this is R's sparse frailty, whose information R takes to be diagonal."""
+        return len(self.terms) == 1 and self.terms[0].sparse is True
+
+    def by_row(self, effects: np.ndarray) -> np.ndarray:
+        """Each row's sum of `effects`, which have a value or a row for each level."""
+        total = effects[self.spans[0]].take(self.codes[0], axis=0)
+        for span, codes in zip(self.spans[1:], self.codes[1:], strict=True):
+            total += effects[span].take(codes, axis=0)
+        return total
+
+    def by_level(self, values: np.ndarray) -> np.ndarray:
+        """Each level's sum of its rows' `values`."""
+        return np.concatenate([np.bincount(codes, values) for codes in self.codes])
+
+    def products(
+        self, matrix: DesignMatrix, product: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """X' H X and Z' H X, for the columns X of a `matrix`, the indicators Z, and the H of a `product`."""
+        p = matrix.shape[1]
+        own = np.empty((p, p))
+        cross = np.empty((self.count, p))
+        for j in range(p):
+            column = product(matrix.column(j))
+            own[j] = matrix.rmatvec(column)
+            cross[:, j] = self.by_level(column)
+        return (own + own.T) / 2, cross
+
+    def _nested_terms(self) -> list[int]:
+        """The term with the most levels, then the largest in which that is nested, and so on."""
+        first, *others = np.argsort(np.negative(self.sizes), kind="stable").tolist()
+        chain = [first]
+        for k in others:
+            finer = self.codes[chain[-1]]
+            parent = np.empty(self.sizes[chain[-1]], dtype=np.intp)
+            parent[finer] = self.codes[k]
+            if np.array_equal(parent[finer], self.codes[k]):
+                chain.append(k)
+        return chain
+
+    def _positions(self, terms: Sequence[int]) -> np.ndarray:
+        return np.concatenate([np.zeros(0, dtype=np.intp), *(np.r_[self.spans[k]] for k in terms)])
+
+    @cached_property
+    def _inner(self) -> np.ndarray:
+        return self._positions(self._chain)
+
+    @cached_property
+    def _outer(self) -> np.ndarray:
+        """The levels that are crossed with the `_inner` ones, then any constants that the baselines absorb."""
+        crossed = self._positions([k for k in range(len(self.terms)) if k not in self._chain])
+        constants = 0 if self._absorbed is None else int(self._absorbed.max()) + 1
+        return np.concatenate([crossed, self.count + np.arange(constants)])
+
+    @cached_property
+    def _indicators(self) -> sparse.csr_array:
+        """Rows x levels, and then the constants."""
+        matrix = self.matrix
+        if self._absorbed is not None:
+            constants = DesignMatrix.of_codes(self._absorbed, int(self._absorbed.max()) + 1)
+            matrix = DesignMatrix.beside([matrix, constants], len(matrix))
+        return matrix.to_sparse()
+
+    def check_size(self, n_fixed: int) -> None:
+        """Refuse levels whose Hessian would be too large, beside so many other parameters."""
+        labels = " + ".join(term.label for term in self.terms)
+        dense = self.count - len(self._inner)
+        if dense > MOST_DENSE_LEVELS:
+            cause = "sparse = FALSE is for" if self.exact else "terms that are crossed with the largest may have"
+            raise InputError(f"{labels}: {cause} at most {MOST_DENSE_LEVELS:,} levels in all, not {dense:,}")
+        if len(self._inner) * (n_fixed + dense) > MOST_BORDER_CELLS:
+            raise InputError(
+                f"{labels}: {len(self._inner):,} levels x {n_fixed + dense:,} coefficients and crossed levels is above "
+                f"the limit of {MOST_BORDER_CELLS:,}. Remove a term, or give one fewer levels"
+            )
+
+    def information(self, curvature: Curvature) -> sparse.csr_array:
+        """The Hessian over the levels and the constants, as far as `factor` uses it."""
+        if curvature.among is not None:
+            return sparse.csr_array(curvature.among)
+        weights = curvature.weights
+        if len(self.terms) == 1 and (self._absorbed is None or len(self._outer) == 1):
+            totals = self.by_level(weights)
+            own = sparse.diags_array(totals, format="csr")
+            if self._absorbed is None:
+                return own
+            edge = sparse.csr_array(totals[None])
+            return sparse.block_array([[own, edge.T], [edge, sparse.csr_array([[totals.sum()]])]], format="csr")
+        return sparse.csr_array(self._indicators.T @ (sparse.diags_array(weights) @ self._indicators))
+
+    def factor(
+        self, information: sparse.csr_array, cross: np.ndarray, fixed: np.ndarray, prior: np.ndarray, free: np.ndarray
+    ) -> BorderedFactor:
+        """That of the Hessian in the model's own parameters, which are `free` or held at 0, and then the effects.
+
+        `fixed` includes its penalty, and `prior` is the curvature of the effects'.
+        """
+        p = len(fixed)
+        inner = self._inner
+        outer = self._outer
+        constants = information.shape[0] - self.count
+        information = sparse.csr_array(information + sparse.diags_array(np.pad(prior, (0, constants))))
+        cross = np.pad(cross, ((0, constants), (0, 0)))
+        rows = information[inner]
+        basis, pivots = eliminate(rows[:, inner], [self.sizes[k] for k in self._chain])
+        corner = np.block([[fixed, cross[outer].T], [cross[outer], information[outer][:, outer].toarray()]])
+        return BorderedFactor(
+            p + inner,
+            np.concatenate([np.arange(p), p + outer]),
+            basis,
+            np.maximum(pivots, _LEAST_PIVOT * prior[inner]),
+            np.hstack([cross[inner], rows[:, outer].toarray()]),
+            corner,
+            np.concatenate([free, information.diagonal()[outer] > 0]),
+            p + self.count,
+        )
+
+    def diagonal_factor(
+        self, diagonal: np.ndarray, cross: np.ndarray, fixed: np.ndarray, free: np.ndarray
+    ) -> BorderedFactor:
+        """As `factor`, taking the Hessian over the levels to be this `diagonal`, with the prior's."""
+        p = len(fixed)
+        identity = sparse.eye_array(self.count, format="csr")
+        inner = p + np.arange(self.count)
+        return BorderedFactor(inner, np.arange(p), identity, diagonal, cross, fixed, free, p + self.count)
+
+    def row_variances(self, factor: BorderedFactor, level_variances: np.ndarray) -> np.ndarray:
+        """The variance of each row's sum of effects, given the model's own parameters.
+
+        Nested terms vary together. Each other term adds its `level_variances`.
+        """
+        crossed = level_variances.copy()
+        crossed[self._inner] = 0
+        variances = self.by_row(crossed)
+        if self._chain:
+            finest = self.codes[self._chain[0]]
+            examples = np.empty(self.sizes[self._chain[0]], dtype=np.intp)
+            examples[finest] = np.arange(len(finest))
+            paths = self._indicators[examples][:, self._inner] @ factor.root
+            variances += paths.power(2).sum(axis=1)[finest]
+        return variances
