@@ -14,8 +14,9 @@ _SECANT_LIMITS = (0.5, 20.0)  # on the factor by which the secant method may cha
 _FIRST_DF = 3.0  # penalised degrees of freedom, from which a spline's search is as near to straight as to wiggly
 _STRAIGHT_DF = 1e-3  # a spline with so few is as good as straight, and a stronger penalty would only lose digits
 _LONGEST_STRETCH = 0.5  # that the secant method may add to a modelled move in a log strength
-_WEAKEST = 1e-9  # of a smooth's first strength: a penalty so weak is none, and a weaker one would not regularise
+_WEAKEST = 1e-7  # of a smooth's first strength: a penalty so weak is none, and a weaker one would not regularise
 _MOST_MODELLED = 200  # coefficients, up to which a whole search on a quadratic model costs less than one refit
+_MODEL_SETTLED = _SETTLED / 100
 _MODEL_STEPS = 60  # of that search, which usually takes under 10
 _LONGEST_MODELLED_MOVE = 1e6  # the greatest factor by which it may change a strength
 _JITTER = 1e-10  # lets a block with aliased columns be factored
@@ -311,7 +312,7 @@ class _QuadraticModel:
         longest = math.log(_LONGEST_MODELLED_MOVE)
         for _ in range(_MODEL_STEPS if len(self.parameters) <= _MOST_MODELLED else 1):
             asked, room = self.moves(self.strengths * np.exp(total))
-            if (np.abs(asked) < _SETTLED**2).all() or np.abs(total).max() > longest:
+            if (np.abs(asked) < _MODEL_SETTLED).all() or np.abs(total).max() > longest:
                 break
             total += secant.stretched(asked, room)
         return total

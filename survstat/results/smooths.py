@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from survstat._util.errors import warn
 from survstat.formula.splines import SplineTerm
 from survstat.results.codecs import Array, Part
 from survstat.results.hypotheses import ChiSquare, quadratic_test
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from survstat.optimize.likelihood import PenalisedFit
     from survstat.results.inference import Inference
 
+_DF_SHORTFALL = 0.1  # the accuracy that R promises
+
 
 class Shrinkage(NamedTuple):
     """For each term of a design, its effective degrees of freedom and its penalty's strength; NaN if it has none."""
@@ -28,7 +31,7 @@ class Shrinkage(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, found: PenalisedFit) -> Shrinkage | None:
-        """That of the splines and ridges in a fit of `design`, if there are any."""
+        """That of the splines and ridges in a fit of `design`, if there are any. It warns of a `df` not reached."""
         penalty = found.penalty.smooths()
         if not penalty:
             return None
@@ -36,6 +39,12 @@ class Shrinkage(NamedTuple):
         df, strength = np.full((2, len(design.terms)), np.nan)
         df[places] = np.maximum(penalty.term_df(found.optimum.covariance), 0)
         strength[places] = [term.strength for term in penalty.terms]
+        for term, reached in zip(penalty.terms, df[places].tolist(), strict=True):
+            if term.df is not None and reached < term.df - _DF_SHORTFALL and found.optimum.iterations:
+                warn(
+                    f"{term.name} has {reached:.1f} degrees of freedom, as the data cannot give it {term.df:g}: "
+                    "lower df, or transform a variable that has outliers"
+                )
         return cls(df, strength)
 
 

@@ -11,6 +11,7 @@ from survstat._util.report import Sheet, format_each, format_estimates, format_p
 from survstat.results.hypotheses import ChiSquare, quadratic_test
 
 _LEAST_DF = 0.5  # as in R: on fewer, a statistic that has been shrunk to almost nothing would have a tiny p
+_STRAIGHT_DF = 0.005  # fewer non-linear degrees of freedom print as none, and leave nothing to test
 _NO_TEST = ChiSquare(np.nan, np.nan)
 
 
@@ -70,7 +71,9 @@ def split_test(
     weighted = np.linalg.lstsq(covariance / sd / sd[:, None], scaled)[0]
     contrast = (np.linalg.pinv(scaled.T @ weighted)[-1] @ weighted.T) / sd / lengths[-1]
     slope = Slope(float(contrast @ estimates), float(np.sqrt(contrast @ covariance @ contrast)))
-    return test, slope, ChiSquare(max(test.chisq - slope.test.chisq, 0.0), max(df - 1, 0.0))
+    if df - 1 < _STRAIGHT_DF:
+        return test, slope, ChiSquare(0.0, 0.0)
+    return test, slope, ChiSquare(max(test.chisq - slope.test.chisq, 0.0), df - 1)
 
 
 def _pvalue(test: ChiSquare) -> float:
