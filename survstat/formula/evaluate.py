@@ -25,10 +25,6 @@ _LITERALS = {
     "NULL": constant([]),
     "Inf": constant(np.inf),
 }
-# In R these change how the model is fitted, which no function of a column can do.
-_UNSUPPORTED = {
-    "tt": "for an effect that changes with time, split the rows with survsplit and use the time at which each starts",
-}
 
 
 def evaluate_variable(node: Node, scope: Scope) -> Vector:
@@ -91,10 +87,6 @@ def _call(node: Node, scope: Scope) -> Vector:
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")
     if name == "Surv":
         raise FormulaError(f"{node.text} must be the whole of the left side")
-    cure = _UNSUPPORTED.get(name.partition(".")[0])
-    if scope.fitting and cure:
-        _refuse_column(node, scope)
-        raise FormulaError(f"{name}() is not supported: {cure}")
     function = scope.function(name)
     if function:
         return _call_user_function(function, node, scope)

@@ -66,7 +66,7 @@ def remark_on_time(main: Terms, sides: Iterable[Terms], columns: Collection[str]
             if name in columns:
                 warn(
                     f"{name} is on both sides of the formula, so a covariate gives the outcome away. For an effect "
-                    "that changes with time, split the rows with survsplit and use the time at which each starts"
+                    "that changes with time, use tt() in coxph, or split the rows with survsplit"
                 )
 
 

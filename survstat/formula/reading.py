@@ -17,6 +17,7 @@ from survstat.data.surv import Surv
 from survstat.formula.coding import Coding, check_groups, choose_coding, has_blank, refuse_blank, settle_contrasts
 from survstat.formula.design import Design
 from survstat.formula.evaluate import evaluate_variable
+from survstat.formula.functions.time_transform import check_time_transforms
 from survstat.formula.groups import as_groups, as_strata, with_cluster
 from survstat.formula.intent import refuse_random_effects, refuse_unnamed, remark_on_time
 from survstat.formula.left_side import read_response
@@ -53,6 +54,8 @@ class Request(NamedTuple):
         extra = {name: _one_sided(text, written, columns, options.reserved) for name, text in options.extra.items()}
         for side in (written, *extra.values()):
             refuse_random_effects(side)
+        for side in (written, *extra.values()):
+            check_time_transforms(side, options.fitter, side is written and "tt" in options.specials)
         _refuse_two_clusters(written, options)
         terms = written
         if options.cluster_by is not None:

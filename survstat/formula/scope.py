@@ -63,10 +63,10 @@ class Memory:
 
     def __getstate__(self) -> dict[str, Any]:
         # A fit must pickle even if it used a lambda, which then has to come through env= again.
-        return {**vars(self), "functions": {name: _if_picklable(f) for name, f in self.functions.items()}}
+        return {**vars(self), "functions": {name: if_picklable(f) for name, f in self.functions.items()}}
 
 
-def _if_picklable(function: Callable[..., Any] | None) -> Callable[..., Any] | None:
+def if_picklable(function: Callable[..., Any] | None) -> Callable[..., Any] | None:
     try:
         pickle.dumps(function)
     except (pickle.PicklingError, AttributeError, TypeError):

@@ -12,7 +12,7 @@ from survstat._util.arguments import as_list, flag, whole
 from survstat._util.errors import InputError
 from survstat._util.report import listing, shorten, state_p
 from survstat.curves.bands import normal_quantile
-from survstat.plots.style import COLOURS, GREY, as_typed, prepare, shade
+from survstat.plots.style import COLOURS, GREY, as_typed, panels, prepare, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,19 +64,10 @@ def plot_zph(zph: CoxZph, ax: Any, var: Any, df: int, resid: bool, level: float)
     z = normal_quantile("level", level)
     df = whole("df", df, least=2, most=50)
     resid = flag("resid", resid)
-    if ax is None and len(chosen) > 1:
-        import matplotlib.pyplot as plt
-
-        across = 2 if len(chosen) in (2, 4) else 3
-        down = -(-len(chosen) // across)
-        figure = plt.figure(figsize=(3.4 * across, 2.9 * down), layout="constrained")
-        ax = [figure.add_subplot(down, across, i + 1) for i in range(len(chosen))]
-        if var is None and len(chosen) < zph.y.shape[1]:
-            figure.suptitle(f"The {len(chosen)} of {zph.y.shape[1]:,} terms with the smallest p")
-    panels = np.asarray(ax, dtype=object).ravel()
-    if len(panels) != len(chosen):
-        raise InputError(f"ax must have one Axes for each of the {len(chosen)} terms; var picks which to draw")
-    drawn = [_panel(zph, j, panel, df, resid, z) for j, panel in zip(chosen, panels, strict=True)]
+    given = panels(ax, len(chosen), "; var picks which to draw")
+    drawn = [_panel(zph, j, panel, df, resid, z) for j, panel in zip(chosen, given, strict=True)]
+    if ax is None and var is None and len(chosen) < zph.y.shape[1]:
+        drawn[0].figure.suptitle(f"The {len(chosen)} of {zph.y.shape[1]:,} terms with the smallest p")
     return drawn[0] if len(drawn) == 1 else np.array(drawn, dtype=object)
 
 

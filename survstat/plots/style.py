@@ -43,6 +43,21 @@ def prepare(ax: Axes | None, xlabel: str, ylabel: str, height: float = HEIGHT) -
     return ax
 
 
+def panels(ax: Any, count: int, cure: str = "") -> list[Axes | None]:
+    """What to `prepare` for each of some terms: the user's `ax`, or else those of a new figure."""
+    if ax is None and count > 1:
+        import matplotlib.pyplot as plt
+
+        across = 2 if count in (2, 4) else 3
+        down = -(-count // across)
+        figure = plt.figure(figsize=(3.4 * across, 2.9 * down), layout="constrained")
+        return [figure.add_subplot(down, across, i + 1) for i in range(count)]
+    given = np.asarray(ax, dtype=object).ravel().tolist()
+    if len(given) != count:
+        raise InputError(f"ax must have one Axes for each of the {count} terms{cure}")
+    return given
+
+
 def legend(ax: Axes, lines: Sequence[Any], title: str | None = None, beside: bool = True) -> None:
     """A legend: beside the axes, where it covers no line, if the figure's layout will make room for it there."""
     beside = beside and ax.figure.figure.get_layout_engine() is not None

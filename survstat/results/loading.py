@@ -24,6 +24,8 @@ KINDS = {
     "coxnet": "CoxnetFit",
     "coxph": "CoxFit",
     "coxph-causes": "CauseSpecificFit",
+    "coxph-firth": "FirthFit",
+    "coxph-tt": "TimeVaryingCoxFit",
     "coxph_interval": "IntervalCoxFit",
     "crr": "FineGrayFit",
     "deepgp": "nn.DeepGPFit",

@@ -213,9 +213,9 @@ class MixedRegressionFit(RegressionFit):
         names = pd.Index([*self._names, *self._shown_names])
         return pd.DataFrame(np.block([[self._covariance, rows[:, : len(self._names)].T], [rows]]), names, names)
 
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        if not self._shown:
-            return super().confint(level)
+    def confint(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
+        if not self._shown or method != "wald":
+            return super().confint(level, method)
         names = self.coef.index
         return Inference(tuple(names), self.coef.to_numpy(), self.vcov.loc[names, names].to_numpy()).confint(level)
 

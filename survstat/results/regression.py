@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import flag, numbers
+from survstat._util.arguments import choice, flag, numbers
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat.formula import by_name
 from survstat.formula.splines import SplineTerm, spline_terms
 from survstat.optimize.likelihood import Optimum
+from survstat.optimize.profile import Likelihood
 from survstat.results.codecs import Array, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Fit
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.inference import Hypothesis, Inference
 from survstat.results.lazy import Transient
+from survstat.results.profile import profile_intervals
 from survstat.results.saving import Reader, require, saved
 from survstat.results.smooths import SHRINKAGE, Shrinkage, smooth_curve, term_lines
 from survstat.results.term_lines import TermLine
@@ -30,6 +33,13 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _COVARIANCE = Array("parameters", "parameters", nan=True, infinite=True)
+# For a parameter that heads for infinity, by fitter.
+_PROFILE = 'confint(method="profile") gives limits that hold'
+_CURES = {
+    "coxph": f". {_PROFILE}, and firth=True a finite estimate",
+    "survreg": f". {_PROFILE}",
+    "propodds": f". {_PROFILE}",
+}
 
 
 def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
@@ -38,7 +48,8 @@ def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
         diverging = listing([names[j] for j in np.flatnonzero(optimum.diverging).tolist()])
         warn(
             f"{fitter}: the likelihood keeps rising as {diverging} heads for infinity, so its estimate, standard "
-            "error and Wald test mean nothing. This happens when a group has no events, or a column separates them",
+            "error and Wald test mean nothing. This happens when a group has no events, or a column separates them"
+            + _CURES.get(fitter, ""),
             ConvergenceWarning,
         )
     elif not optimum.converged:
@@ -126,6 +137,10 @@ class RegressionFit(Fit):
     def _nested_logliks(self) -> list[tuple[float, float]]:
         """The log-likelihood and the degrees of freedom with none of the terms, the first, the first two, ... all."""
         raise InputError(f"anova of a single {self.kind} fit is not supported: give it two or more fits")
+
+    def _likelihood(self) -> AbstractContextManager[Likelihood]:
+        """For a `with` block: what the fit minimised, as a function of `_parameters`."""
+        raise InputError(f'a {self.kind} fit has no profile limits: use method="wald"')
 
     @property
     def _likelihood_name(self) -> str:
@@ -246,13 +261,17 @@ class RegressionFit(Fit):
         aic = f" (AIC {self.aic:,.2f})" if self.df else ""
         return {"Log-likelihood": f"{self.loglik:,.2f}{aic}"}
 
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Wald intervals for `coef`.
+    def confint(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
+        """Confidence intervals for `coef`.
 
         Parameters
         ----------
         level : float
             Their coverage.
+        method : {"wald", "profile"}
+            "profile" gives the values that a likelihood-ratio test does not reject, for `coxph`, `survreg` and
+            `propodds`. They are the better with few events, and hold where a coefficient heads for infinity: one limit
+            is then infinite. They need the training rows, and a variance that is not robust.
 
         Returns
         -------
@@ -266,6 +285,8 @@ class RegressionFit(Fit):
              lower  upper
         sex  -0.86   -0.2
         """
+        if choice("method", method, ("wald", "profile")) == "profile":
+            return profile_intervals(self, level)
         return self.inference.confint(level)[: self._n_coefficients]
 
     def wald_test(self, hypothesis: Hypothesis = None, value: ArrayLike = 0) -> ChiSquare:

@@ -79,14 +79,6 @@ def test_either_of_two_conditions_is_a_covariate():
     assert_allclose(bare.coef, wrapped.coef)
 
 
-@pytest.mark.parametrize("name", ["tt"])
-def test_terms_that_no_function_can_stand_for(name):
-    for env in (None, {name: np.sqrt}):
-        with pytest.raises(ss.FormulaError, match="is not supported: for") as error:
-            ss.coxph(f"Surv(t, e) ~ {name}(x)", DATA, env=env)
-        assert "env" not in str(error.value)
-
-
 def test_time_on_both_sides(held):
     for formula in ("Surv(t / 2, e) ~ x:log(t)", "Surv(0, t, e) ~ I(t > 1):x"):
         with pytest.warns(ss.DataWarning, match="t is on both sides"):

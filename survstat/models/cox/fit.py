@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -15,6 +17,7 @@ from survstat.curves import SurvivalCurves
 from survstat.data.rows import Rows, codes_of
 from survstat.data.table import collected
 from survstat.data.types import Data, PerRow
+from survstat.formula import Design
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox import paths, predictions
 from survstat.models.cox.base import PartialLikelihoodFit
@@ -22,6 +25,7 @@ from survstat.models.cox.baseline import cumhaz_derivative, step_cells
 from survstat.models.cox.curves import CoxCurves, CumhazErrors
 from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.transformation.fit import IntervalCoxFit
+from survstat.optimize.profile import Likelihood
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.lazy import Transient
 
@@ -180,8 +184,13 @@ class CoxFit(PartialLikelihoodFit):
 
     @property
     def _likelihood_name(self) -> str:
-        strata = " + ".join(sorted(node.text for node in self.design.expanded.specials.get("strata", ())))
-        return f"coxph with {self.ties} ties" + (f" and {strata}" if strata else "")
+        return likelihood_name(self.design, self.ties)
+
+    @contextmanager
+    def _likelihood(self) -> Iterator[Likelihood]:
+        with self._problem("a profile likelihood", exact=True) as problem:
+            plain = Likelihood(problem.objective, problem.information, problem.rough_information(), problem.mean_weight)
+            yield plain.penalised(self._penalty)
 
     def _loss_of(self, rows: Rows) -> CoxLoss:
         return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, self.ties)
@@ -228,9 +237,17 @@ class CoxFit(PartialLikelihoodFit):
             return np.array([derivative(problem.matrix.matvec(direction), 0.0) for direction in directions])
 
 
+def likelihood_name(design: Design, ties: str) -> str:
+    """What two partial likelihoods must have in common to be compared."""
+    strata = " + ".join(sorted(node.text for node in design.expanded.specials.get("strata", ())))
+    return f"coxph with {ties} ties" + (f" and {strata}" if strata else "")
+
+
 def describe_other(fit: object) -> str:
     """What was given in place of a `CoxFit`."""
     cure = "; for one cause, give fit.by_cause[cause]" if hasattr(fit, "by_cause") else ""
+    if hasattr(fit, "hazard_ratio"):
+        cure = "; fit the model without tt(), or see its hazard_ratio() and curves()"
     return type(fit).__name__ + cure
 
 

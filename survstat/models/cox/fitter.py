@@ -1,10 +1,10 @@
 """`coxph`: from a formula and a frame to a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
-from survstat._util.arguments import choice, number, whole
+from survstat._util.arguments import choice, flag, number, whole
 from survstat._util.errors import InputError
 from survstat.data.rows import codes_of
 from survstat.data.types import Data, PerRow
@@ -16,7 +16,12 @@ from survstat.formula import ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
+from survstat.models.cox.firth import fit_firth
 from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.tt_assemble import fit_time_varying
+from survstat.models.cox.tt_fit import TimeVaryingCoxFit
+from survstat.models.cox.tt_transforms import TimeTransform
+from survstat.models.cox.variants import check_variants
 from survstat.models.transformation.estimate import estimate
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.results.fit import Env
@@ -25,7 +30,7 @@ from survstat.results.variance import has_sampling_weights, is_robust
 
 
 @Declaration(
-    specials=("strata", "cluster", "offset", "frailty"),
+    specials=("strata", "cluster", "offset", "tt", "frailty"),
     columns=ID_AND_CLUSTER,
     most_columns=MOST_COLUMNS,
     merge_ties=False,
@@ -45,10 +50,12 @@ def coxph(
     robust: bool | None = None,
     init: ArrayLike | Mapping[str, float] | None = None,
     ridge: float = 0.0,
+    firth: bool = False,
+    tt: TimeTransform | Sequence[TimeTransform] | None = None,
     maxit: int = 500,
     env: Env = None,
     n_jobs: int | None = None,
-) -> CoxFit | IntervalCoxFit | CauseSpecificFit:
+) -> CoxFit | TimeVaryingCoxFit | IntervalCoxFit | CauseSpecificFit:
     """Fit Cox's proportional hazards model, h(t | x) = h0(t) exp(x @ coef).
 
     Parameters
@@ -79,6 +86,12 @@ def coxph(
     ridge : float
         Subtracts ``ridge / 2 * sum((coef * sd)**2)`` from the log-likelihood, where `sd` is each column's unweighted
         sample standard deviation. That is R's ``ridge(..., theta=ridge)`` around all the columns.
+    firth : bool
+        Whether to add Firth's penalty, which lessens the bias of small samples and keeps every coefficient finite.
+    tt : str, callable or a list of them, optional
+        What each ``tt(x)`` in the formula is at the event time t: text in x and t, such as "x * log(t)", which can be
+        saved; or a function of (x, t, riskset, weights), or of the first two or three. The function gets a few whole
+        risk sets at a time, laid end to end. The default is R's: the odds of the rank of x among those at risk.
     maxit : int
         The most iterations. With 0, the model is evaluated at `init`.
     env : mapping, optional
@@ -91,7 +104,8 @@ def coxph(
     CoxFit, CauseSpecificFit or IntervalCoxFit
         Each has `coef`, `summary`, `plot`, `predict`, `curves`, `residuals` and `save`. A categorical status gives
         the second, with a model of each cause's hazard. Left- or interval-censored rows, which have no partial
-        likelihood, give the third, which maximises the full one and has no score test.
+        likelihood, give the third, which maximises the full one and has no score test. A formula with
+        ``tt()`` gives a `TimeVaryingCoxFit`.
 
     See Also
     --------
@@ -128,6 +142,7 @@ def coxph(
         refuse_random_terms(frames.design, {"competing risks or states": has_causes, "ties='exact'": ties == "exact"})
         robust = robust_with_random_terms(frames, robust)
         frames = with_subjects(frames, id, robust, has_causes and ties != "exact")
+        varying = check_variants(frames, tt, flag("firth", firth), ties, ridge)
         robust = frames.ask(_check, ties, robust, has_sampling_weights(frames))
         options = CoxOptions(call.text, "coxph", ties, robust, ridge, maxit, n_jobs)
         if not frames.parts.in_memory:
@@ -136,6 +151,10 @@ def coxph(
             return fit_on_dask(frames, init, options)
     frame = frames.parts.block
     names = frame.design.names
+    if varying:
+        return fit_time_varying(frame, tt, init, options)
+    if firth:
+        return fit_firth(frame, read_init(init, names), options)
     if frames.counts.left or frames.counts.interval:
         return estimate(IntervalCoxFit, frame, call.text, robust, read_init(init, names), ridge, maxit)
     if frame.y.cause is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,11 +15,14 @@ from survstat.data.rows import Rows
 from survstat.losses.cox import CoxLoss
 from survstat.losses.cox_residuals import ScoreResiduals
 from survstat.models.cox.predictions import terms
+from survstat.results.inference import Inference
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from survstat.models.cox.base import PartialLikelihoodFit
+
+Groups = np.ndarray | pd.Categorical | None
 
 TYPES = ("martingale", "deviance", "score", "schoenfeld", "dfbeta", "dfbetas", "scaledsch", "partial")
 SCHOENFELD_TYPES = ("schoenfeld", "scaledsch")  # with a row for each event
@@ -31,23 +35,36 @@ def residuals(
     """As `CoxFit.residuals`."""
     type = choice("type", type, TYPES)
     rows = fit._rows("residuals")
-    weighted = type.startswith("dfbeta") if weighted is None else flag("weighted", weighted)
-    weights = rows.weights if weighted else None
-    groups = _groups(collapse, rows)
+    weights, groups = read_options(rows, type, weighted, collapse)
     if fit.ties == "exact" and type in SCHOENFELD_TYPES + SCORE_TYPES:
         raise InputError(f"{type} residuals are not available with ties='exact'")
     if type in SCHOENFELD_TYPES:
-        if groups is not None:
-            raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
         return _schoenfeld(fit, weights, scaled=type == "scaledsch")
-
     values = _score(fit, type) if type in SCORE_TYPES else _observed_and_expected(fit)
     if weights is not None:
         values *= weights
-    if type in ("martingale", "partial"):
-        values = values[:1] - values[1:]
     if type == "partial":
-        values = values + terms(fit, rows, "sample", False).values.T
+        values = values[:1] - values[1:] + terms(fit, rows, "sample", False).values.T
+    return tabulate(values, type, rows, groups, fit.terms if type == "partial" else fit._names)
+
+
+def read_options(
+    rows: Rows, type: str, weighted: bool | None, collapse: ArrayLike | bool | None
+) -> tuple[np.ndarray | None, Groups]:
+    """The weights by which residuals are multiplied, and the groups within which they are summed."""
+    weighted = type.startswith("dfbeta") if weighted is None else flag("weighted", weighted)
+    groups = _groups(collapse, rows)
+    if groups is not None and type in SCHOENFELD_TYPES:
+        raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
+    return rows.weights if weighted else None, groups
+
+
+def tabulate(
+    values: np.ndarray, type: str, rows: Rows, groups: Groups, names: Sequence[str]
+) -> pd.Series | pd.DataFrame:
+    """Residuals from `values`, as `names` x rows; for "martingale" and "deviance", the observed and expected events."""
+    if type == "martingale":
+        values = values[:1] - values[1:]
     table = pd.DataFrame(values.T, rows.index, copy=False)
     if groups is not None:
         table = table.groupby(groups, observed=True).sum(min_count=1)
@@ -57,8 +74,18 @@ def residuals(
         observed, expected = table.to_numpy().T
         squared = 2 * (expected - observed + xlogy(observed, observed) - xlogy(observed, expected))
         return pd.Series(np.sign(observed - expected) * np.sqrt(np.maximum(squared, 0)), table.index, name=type)
-    table.columns = pd.Index(fit.terms if type == "partial" else fit._names)
+    table.columns = pd.Index(names)
     return table
+
+
+def from_scores(values: np.ndarray, type: str, inference: Inference) -> np.ndarray:
+    """One of the `SCORE_TYPES`, from the score residuals, as columns x rows."""
+    if type == "score":
+        return values
+    covariance = inference.inverse_information
+    if type == "dfbetas":
+        covariance = covariance / inference.naive_se[:, None]
+    return covariance @ values
 
 
 def event_order(loss: CoxLoss) -> np.ndarray:
@@ -74,13 +101,7 @@ def _observed_and_expected(fit: PartialLikelihoodFit) -> np.ndarray:
 def _score(fit: PartialLikelihoodFit, type: str) -> np.ndarray:
     """One of the `SCORE_TYPES`, as columns x rows."""
     with fit._problem("residuals") as problem:
-        values = problem.score_residuals(fit._beta)
-        if type == "score":
-            return values
-        covariance = fit.inference.inverse_information
-        if type == "dfbetas":
-            covariance = covariance / fit.inference.naive_se[:, None]
-        return covariance @ values
+        return from_scores(problem.score_residuals(fit._beta), type, fit.inference)
 
 
 def _schoenfeld(fit: PartialLikelihoodFit, weights: np.ndarray | None, scaled: bool) -> pd.DataFrame:
@@ -98,7 +119,7 @@ def _schoenfeld(fit: PartialLikelihoodFit, weights: np.ndarray | None, scaled: b
     return pd.DataFrame(values.T, pd.Index(loss.times[loss.cell[events]], name="time"), list(fit._names), copy=False)
 
 
-def _groups(collapse: ArrayLike | bool | None, rows: Rows) -> np.ndarray | pd.Categorical | None:
+def _groups(collapse: ArrayLike | bool | None, rows: Rows) -> Groups:
     """The label of each row used, by which residuals are summed."""
     if collapse is None or collapse is False:
         return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,6 +29,7 @@ from survstat.models.survreg.mixed import covariance_with_effects
 from survstat.models.survreg.options import check_anc
 from survstat.models.survreg.problem import SurvregProblem
 from survstat.models.survreg.residuals import RESIDUALS, residuals
+from survstat.optimize.profile import Likelihood
 from survstat.results.codecs import Array, Json, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
@@ -520,6 +522,13 @@ class SurvregFit(MixedRegressionFit):
             lower, upper = time * np.exp(reach / time) if self._entry.distribution.positive else time + reach
         table = {"p": np.tile(shares, len(rows)), "time": time, "se": error, "lower": lower, "upper": upper}
         return pd.DataFrame(table, rows.index.repeat(len(shares)))
+
+    @contextmanager
+    def _likelihood(self) -> Iterator[Likelihood]:
+        rows = self._rows("a profile likelihood")
+        layout = self._layout(rows)
+        with ThreadPool() as pool:
+            yield SurvregProblem(self._entry, rows.y, rows.weights, layout.null(), pool).likelihood(layout)
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         rows = self._rows("anova")

@@ -17,6 +17,7 @@ from survstat.models.survreg.start import crude_constants
 from survstat.models.survreg.sums import Centring, SurvregSums
 from survstat.optimize.cholesky import Cholesky, aliased_columns
 from survstat.optimize.likelihood import Optimum, PenalisedFit, fit_penalised
+from survstat.optimize.profile import Likelihood
 from survstat.results.variance import robust_covariance
 
 MAXIT = 500
@@ -137,6 +138,21 @@ class SurvregProblem:
         )
         return Estimates(best._replace(optimum=optimum), sandwich)
 
+    def likelihood(self, layout: ParameterLayout) -> Likelihood:
+        """That of a layout's coefficients, for its columns as given."""
+        sums = self._sums(layout)
+        to_centred = sums.centring.for_centred(np.eye(layout.size))
+
+        def objective(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = sums.objective(to_centred @ coefficients)
+            return value, gradient @ to_centred
+
+        def curvature(coefficients: np.ndarray) -> np.ndarray:
+            return to_centred.T @ sums.hessian(to_centred @ coefficients) @ to_centred
+
+        guess = self._guess(layout, next(self._constants(False)), sums.gram())
+        return Likelihood(objective, curvature, to_centred.T @ guess @ to_centred, self.unit)
+
     def _sums(self, layout: ParameterLayout) -> SurvregSums:
         return SurvregSums(self._loss, layout, Centring(layout), self._pool, row_cost(self._entry))
 
@@ -179,6 +195,14 @@ class SurvregProblem:
         size = np.abs(curvature.diagonal())
         return np.diag(np.where(size > 0, size, 1 / self.n))
 
+    def _guess(self, layout: ParameterLayout, constants: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        """Roughly the Hessian, near the null model with these `constants`."""
+        sizes = [component.size for component in layout.components]
+        parameter = np.repeat([component.parameter for component in layout.components], sizes).astype(np.intp)
+        guess = self.mean_curvature(constants).take(parameter, axis=0).take(parameter, axis=1)
+        guess *= gram
+        return guess
+
     def _fit_from(
         self,
         start: np.ndarray,
@@ -190,10 +214,7 @@ class SurvregProblem:
         maxit: int,
     ) -> PenalisedFit:
         """The fit from one `start`, which is near the null model with these `constants`."""
-        sizes = [component.size for component in layout.components]
-        parameter = np.repeat([component.parameter for component in layout.components], sizes).astype(np.intp)
-        guess = self.mean_curvature(constants).take(parameter, axis=0).take(parameter, axis=1)
-        guess *= gram
+        guess = self._guess(layout, constants, gram)
         aliased = _aliased(layout, penalty.added_to(gram))
         start = np.where(aliased, 0.0, start)
         last_diagonal = np.zeros(len(start))

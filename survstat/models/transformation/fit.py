@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
@@ -18,6 +20,7 @@ from survstat.data.types import Data
 from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.curves import HazardCurves, OddsCurves
 from survstat.models.transformation.problem import problem_of, with_ridge
+from survstat.optimize.profile import Likelihood
 from survstat.results.codecs import Array, Number, Part
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
@@ -88,6 +91,12 @@ class TransformationFit(MixedRegressionFit, ProportionalFit):
     @cached_property
     def _beta(self) -> np.ndarray:
         return np.nan_to_num(self._parameters)
+
+    @contextmanager
+    def _likelihood(self) -> Iterator[Likelihood]:
+        rows = self._rows("a profile likelihood")
+        with problem_of(rows, self.odds) as problem:
+            yield problem.likelihood().penalised(with_ridge(self.design.penalty, self.ridge, rows))
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         rows = self._rows("anova")

@@ -20,6 +20,7 @@ from survstat.linear.standardise import Moments
 from survstat.losses.baseline_hessian import BaselineHessian
 from survstat.losses.transformation import State, TransformationLoss
 from survstat.optimize.likelihood import PenalisedFit, fit_penalised
+from survstat.optimize.profile import Likelihood
 
 MAXIT = 500
 
@@ -157,6 +158,10 @@ class TransformationProblem:
         if self.loss.odds:
             events *= _ODDS_INFORMATION
         return self._matrix.gram(weights * (events / weights.sum()))
+
+    def likelihood(self) -> Likelihood:
+        """That of the coefficients, with the baseline profiled out."""
+        return Likelihood(self._objective, self._information, self._rough_information, float(self.loss.weights.mean()))
 
     def fit(self, start: np.ndarray, penalty: Penalty, maxit: int = MAXIT) -> PenalisedFit:
         """The maximum of the profile likelihood less the `penalty`."""
