@@ -52,6 +52,14 @@ from survstat.models.cox.zph import CoxZph as CoxZph
 from survstat.models.cox.zph import cox_zph as cox_zph
 from survstat.models.mtlr.fit import MTLRFit as MTLRFit
 from survstat.models.mtlr.fitter import mtlr as mtlr
+from survstat.models.population.pyears import PersonYears as PersonYears
+from survstat.models.population.pyears import pyears as pyears
+from survstat.models.population.survexp import ExpectedSurvival as ExpectedSurvival
+from survstat.models.population.survexp import survexp as survexp
+from survstat.models.sampled.cch import CaseCohortFit as CaseCohortFit
+from survstat.models.sampled.cch import cch as cch
+from survstat.models.sampled.clogit import ClogitFit as ClogitFit
+from survstat.models.sampled.clogit import clogit as clogit
 from survstat.models.survfit.fit import SurvFit as SurvFit
 from survstat.models.survfit.fitter import survfit as survfit
 from survstat.models.survfit.gray import GrayTest as GrayTest
@@ -65,7 +73,9 @@ from survstat.models.transformation.fit import PropOddsFit as PropOddsFit
 from survstat.models.transformation.fitter import propodds as propodds
 from survstat.nn.net.fitter import survnet as survnet
 from survstat.plots.curves import plotcurves as plotcurves
+from survstat.reshape.finegray import finegray as finegray
 from survstat.reshape.survsplit import survsplit as survsplit
+from survstat.reshape.tmerge import tmerge as tmerge
 from survstat.results.anova import anova as anova
 from survstat.results.fit import Fit as Fit
 from survstat.results.inference import Inference as Inference

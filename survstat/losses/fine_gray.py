@@ -9,7 +9,7 @@ from survstat._util.arguments import has_fractions
 from survstat._util.errors import InputError
 from survstat._util.ordering import group_order
 from survstat.data.surv import Surv
-from survstat.losses.cox import CoxLoss, Evaluation
+from survstat.losses.cox import CoxLoss, Evaluation, cells_of
 from survstat.losses.cox_residuals import ScoreResiduals
 from survstat.losses.fine_gray_risk_sets import FineGraySums
 from survstat.losses.risk_sets import running_sums
@@ -34,13 +34,11 @@ class CensoringCurves:
         The point at which each row ends.
     slot_points : ndarray
         The point of each slot, as groups x slots.
-    censored : ndarray
-        The rows that are censored.
-    inverse_at_risk, hazard, survival : ndarray
-        At each point: 1 over the weight at risk, the hazard of censoring, and G just before it.
+    survival : ndarray
+        G just before each point.
     """
 
-    def __init__(self, loss: CoxLoss, any_event: np.ndarray, groups: np.ndarray | None) -> None:
+    def __init__(self, loss: CoxLoss, y: Surv, groups: np.ndarray | None) -> None:
         n_cells = len(loss.times)
         n_groups = 1 if groups is None else int(groups.max()) + 1
         if n_groups > 1 and n_groups * n_cells > MOST_CELLS:
@@ -52,13 +50,30 @@ class CensoringCurves:
         self._starts = np.append(np.add.outer(first_points, loss.cell_starts[:-1]), self.n_points)
         self.point = loss.cell.astype(np.intp) if groups is None else first_points[groups] + loss.cell
         self.slot_points = np.add.outer(first_points, loss.slot_cell)
-        self.censored = np.flatnonzero(~any_event)
+        self.survival = self._estimate(loss, y)
+
+    def _estimate(self, loss: CoxLoss, y: Surv) -> np.ndarray:
+        self._censored = np.flatnonzero(~y.event)
         at_risk = self.sum_from(self.by_point(slice(None), loss.weights))
-        self.inverse_at_risk = 1 / np.where(at_risk > 0, at_risk, np.inf)
-        self.hazard = self.by_point(self.censored, loss.weights[self.censored]) * self.inverse_at_risk
+        self._inverse_at_risk = _inverse(at_risk)
+        self._hazard = self.by_point(self._censored, loss.weights[self._censored]) * self._inverse_at_risk
         with np.errstate(divide="ignore"):
-            self.survival = np.exp(self.sum_before(np.log1p(-np.minimum(self.hazard, 1))))
-        self.survival[at_risk == 0] = 0  # as in cmprsk, a group is not followed past its last time
+            survival = np.exp(self.sum_before(np.log1p(-np.minimum(self._hazard, 1))))
+        survival[at_risk == 0] = 0  # as in cmprsk, a group is not followed past its last time
+        return survival
+
+    def influence(self, q: np.ndarray) -> np.ndarray:
+        """For each row, the derivative in its weight of the sum over the points of `q` x the fall in log G there."""
+        q = q * self._inverse_at_risk
+        psi = self.sum_through(q * -self._hazard)[self.point]  # against the row's martingale of censoring
+        psi[self._censored] += q[self.point[self._censored]]
+        return psi
+
+    def influence_adjoint(self, values: np.ndarray) -> np.ndarray:
+        """The transpose of `influence`."""
+        by_point = self.by_point(self._censored, values[self._censored])
+        by_point -= self._hazard * self.sum_from(self.by_point(slice(None), values))
+        return by_point * self._inverse_at_risk
 
     def by_point(self, rows: np.ndarray | slice, values: np.ndarray) -> np.ndarray:
         """The sum of the `values` of some `rows` at each point."""
@@ -90,13 +105,83 @@ class CensoringCurves:
         return self.sum_from(following)
 
 
+def _inverse(values: np.ndarray) -> np.ndarray:
+    return 1 / np.where(values > 0, values, np.inf)
+
+
+class ObservationCurves(CensoringCurves):
+    """With delayed entry, G is the chance of being under observation: of having entered, and not been censored.
+
+    Geskus (2011) shows that this is proportional to the weight at risk over Kaplan-Meier's S(t-) for any event.
+
+    Attributes
+    ----------
+    first_point : ndarray
+        The first point at which each row is at risk.
+    """
+
+    def __init__(self, loss: CoxLoss, y: Surv, groups: np.ndarray | None, rounding: float | None = None) -> None:
+        self._rounding = rounding
+        super().__init__(loss, y, groups)
+
+    def _estimate(self, loss: CoxLoss, y: Surv) -> np.ndarray:
+        assert y.entry is not None
+        strata = None if loss.strata is None else np.tile(loss.strata, 2)
+        entered = cells_of(np.concatenate([y.lower, y.entry]), strata, self._rounding)[0][len(y) :]
+        self.first_point = self.point - np.maximum(loss.cell - entered - 1, 0)
+        self._events = np.flatnonzero(y.event)
+        rows_at_risk, rows_left = self._at_risk_and_left(np.ones(len(y)))
+        at_risk, left = self._at_risk_and_left(loss.weights)
+        at_risk[rows_at_risk == 0] = 0  # exactly, whatever rounding the weights have had
+        left[rows_left == 0] = 0
+        self._refuse_a_dead_end(loss, y, rows_at_risk, rows_left)
+        self._inverse_at_risk = _inverse(at_risk)
+        self._inverse_left = _inverse(left)
+        return at_risk * np.exp(self.sum_before(np.log(np.where(left > 0, at_risk * self._inverse_left, 1))))
+
+    def _at_risk_and_left(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sum of `values` over the rows at risk at each point, and over those of them that have no event there."""
+        entered = self.sum_through(np.bincount(self.first_point, values, self.n_points))
+        at_risk = entered - self.sum_before(self.by_point(slice(None), values))
+        return at_risk, at_risk - self.by_point(self._events, values[self._events])
+
+    def _refuse_a_dead_end(self, loss: CoxLoss, y: Surv, at_risk: np.ndarray, left: np.ndarray) -> None:
+        """Once S is 0, a row that has had a competing event would outweigh every later entrant without bound."""
+        competing = self.sum_through(np.bincount(self.point, y.event & ~loss.event, self.n_points))
+        later_events = self.sum_after(np.resize(loss.deaths, self.n_points) * at_risk)
+        dead_ends = np.flatnonzero((at_risk > 0) & (left == 0) & (competing > 0) & (later_events > 0))
+        if len(dead_ends):
+            time = loss.times[dead_ends % len(loss.times)].max()
+            raise InputError(
+                f"everyone at risk at time {time:g} has an event then, and others enter only later, so no incidence "
+                f"can be estimated across it. Start follow-up after {time:g}, by raising the entry times and "
+                "dropping the rows that end by then"
+            )
+
+    def influence(self, q: np.ndarray) -> np.ndarray:
+        """From one point to the next, G is multiplied by the weight then at risk over the weight that was left."""
+        on_left = q * self._inverse_left
+        before = np.roll(q, 1)
+        before[self._starts[:-1]] = 0
+        steps = on_left - before * self._inverse_at_risk
+        psi = self.sum_through(steps)[self.point] - self.sum_before(steps)[self.first_point]
+        psi[self._events] -= on_left[self.point[self._events]]
+        return psi
+
+    def influence_adjoint(self, values: np.ndarray) -> np.ndarray:
+        at_risk, left = self._at_risk_and_left(values)
+        following = np.roll(at_risk * self._inverse_at_risk, -1)
+        following[self._starts[1:] - 1] = 0
+        return left * self._inverse_left - following
+
+
 class FineGrayLoss(CoxLoss):
     """After a competing event at s, a row stays at risk at t with the share G(t-) / G(s-). Ties are Breslow's.
 
     Parameters
     ----------
     y : Surv
-        Rows with a categorical status, none missing and none with delayed entry.
+        Rows with a categorical status, none missing. A subject's rows end at its first event.
     cause : int
         The cause of interest, numbered from 1.
     strata, groups : ndarray, optional
@@ -121,7 +206,8 @@ class FineGrayLoss(CoxLoss):
         groups: np.ndarray | None = None,
     ) -> None:
         super().__init__(only_cause(y, cause), strata, weights, "breslow")
-        censoring = CensoringCurves(self, y.event, groups)
+        delayed = y.entry is not None and y.entry.max() >= y.lower.min()
+        censoring = (ObservationCurves if delayed else CensoringCurves)(self, y, groups)
         n_groups = len(censoring.slot_points)
         rows = np.flatnonzero(y.event & ~self.event)
         next_slots = self.slot_starts[1:][self.cell[rows]].astype(np.intp)
@@ -139,7 +225,7 @@ class FineGrayLoss(CoxLoss):
         self.slot_survival = censoring.survival[censoring.slot_points]
         self.nested = False
         self.sums = FineGraySums(self.sums, rows, next_slots, self.inverse_survival, group_starts, self.slot_survival)
-        if n_groups > 1:  # cmprsk's variance takes a group's G to bear on the group's own events only
+        if n_groups > 1 and not delayed:  # cmprsk's variance takes a group's G to bear on the group's own events only
             own_events = censoring.by_point(self.events, self.weights[self.events])[censoring.slot_points]
             self.slot_survival = self.slot_survival * own_events / self.slot_events
 
@@ -185,19 +271,14 @@ class FineGrayResiduals(ScoreResiduals):
         q = np.zeros(censoring.n_points)
         for staying_risk, hazard, earlier_risk, later_hazard in self._terms:
             q += self._earlier_rows(staying_risk * x) * later_hazard - earlier_risk * self._later_slots(hazard * means)
-        q *= censoring.inverse_at_risk
-        # psi is the integral of q against the row's martingale of censoring.
-        psi = censoring.sum_through(q * -censoring.hazard)[censoring.point]
-        psi[censoring.censored] += q[censoring.point[censoring.censored]]
+        psi = censoring.influence(q)
         psi += super()._from_means(column, centre, means)
         return psi
 
     def adjoint(self, values: np.ndarray) -> np.ndarray:
         loss = self._loss
         censoring = loss.censoring
-        by_point = censoring.by_point(censoring.censored, values[censoring.censored])
-        by_point -= censoring.hazard * censoring.sum_from(censoring.by_point(slice(None), values))
-        by_point *= censoring.inverse_at_risk
+        by_point = censoring.influence_adjoint(values)
         result = super().adjoint(values)
         by_slot = np.zeros(loss.sums.n_slots)
         for staying_risk, hazard, earlier_risk, later_hazard in self._terms:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -17,9 +16,7 @@ from survstat.data.types import Data
 from survstat.formula.left_side import read_response
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import Node, parse, unquoted, walk
-from survstat.formula.terms import dot_columns
-
-MOST_ROWS = 100_000_000  # 800 MB a column; more comes from cuts in the wrong unit
+from survstat.reshape.columns import MOST_ROWS, named_columns, take_columns
 
 
 def survsplit(
@@ -89,12 +86,7 @@ def survsplit(
         raise InputError(f"survsplit does not support {y.type} censoring")
     episodes = _Episodes.of(y, np.unique(numbers("cut", cut, durations=True)), zero)
 
-    names = [node.value for node in walk(right) if node.kind == "name" and node.value not in env]
-    for name in names:
-        if name not in table:
-            raise table.not_found(name)
-    kept = dict.fromkeys([*dot_columns(formula, table.positions), *names])
-    columns = {name: pd.Series(_as_pandas(table, name)).array.take(episodes.row) for name in kept}
+    columns = take_columns(table, named_columns(formula, right, table, env), episodes.row)
     assert left is not None
     usual_start, usual_end, usual_event = _response_names(y, left, table)
     for argument, name, values in (
@@ -164,17 +156,3 @@ def _response_names(y: Surv, left: Node, table: Table) -> tuple[str, str, str]:
     end = time if time in table else "tstop"
     event = status if status in table else "event"
     return start, end, event
-
-
-def _as_pandas(table: Table, name: str) -> Any:
-    column = table.raw(name)
-    if getattr(column, "ndim", 1) > 1:
-        raise InputError(f"{name} has several columns, which survsplit cannot put in a frame: give them one by one")
-    if not isinstance(column, nw.Series):
-        return column
-    if column.dtype in (nw.Enum, nw.Categorical):  # polars' own conversion needs pyarrow
-        vector = table.column(name)
-        return pd.Categorical.from_codes(vector.values, pd.Index(vector.levels), ordered=vector.kind == "ordered")
-    if column.dtype in (nw.Int128, nw.UInt128) or (column.dtype.is_integer() and column.null_count()):
-        return pd.array(column.to_list())
-    return column.to_numpy()

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 KINDS = {
     "aalen-johansen": "AalenJohansenFit",
     "aftrank": "AFTRankFit",
+    "cch": "CaseCohortFit",
+    "clogit": "ClogitFit",
     "coxnet": "CoxnetFit",
     "coxph": "CoxFit",
     "coxph-causes": "CauseSpecificFit",

@@ -19,9 +19,10 @@ from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
+from survstat.fitting.competing import check_competing_risks
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.random import refuse_random_terms
-from survstat.fitting.subjects import CLUSTER
+from survstat.fitting.subjects import ID_AND_CLUSTER, cluster_by_subject
 from survstat.losses.fine_gray import FineGrayLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
@@ -180,7 +181,7 @@ def _fine_gray_loss(rows: Rows, cause: str) -> FineGrayLoss:
 
 @Declaration(
     specials=("strata", "cluster", "offset", "frailty"),
-    columns={"cengroup": RowArgument(in_dot=True), **CLUSTER},
+    columns={"cengroup": RowArgument(in_dot=True), **ID_AND_CLUSTER},
     most_columns=MOST_COLUMNS,
     penalties=True,
 )
@@ -192,6 +193,7 @@ def crr(
     *,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
+    id: PerRow | None = None,
     cluster: PerRow | None = None,
     cengroup: PerRow | None = None,
     init: ArrayLike | Mapping[str, float] | None = None,
@@ -204,10 +206,10 @@ def crr(
     Parameters
     ----------
     formula : str
-        ``Surv(time, status)`` on the left, where the status is categorical and one level means censored. On the right,
-        ``strata(g)`` gives each group a baseline and a curve of censoring, ``cluster(id)`` sums the scores within
-        clusters, and ``offset(x)`` is a term whose coefficient is 1. ``(1 | g)`` and ``frailty(g)`` give each
-        group a random effect.
+        ``Surv(time, status)`` on the left, or ``Surv(start, stop, status)`` for delayed entry, where the status is
+        categorical and one level means censored. On the right, ``strata(g)`` gives each group a baseline and a curve
+        of censoring, ``cluster(id)`` sums the scores within clusters, and ``offset(x)`` is a term whose coefficient
+        is 1. ``(1 | g)`` and ``frailty(g)`` give each group a random effect.
     data : DataFrame
         A frame, a dict of columns or records. Rows with missing values are dropped.
     cause : optional
@@ -217,6 +219,8 @@ def crr(
         clusters, are sampling weights.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
+    id : str or array-like, optional
+        Each row's subject, where some have several rows. They are checked, and the scores are summed by subject.
     cluster : str or array-like, optional
         Each row's cluster, which is the same as ``cluster()`` in the formula.
     cengroup : str or array-like, optional
@@ -245,6 +249,9 @@ def crr(
     Fine, J. P. and Gray, R. J. (1999). A proportional hazards model for the subdistribution of a competing risk.
     Journal of the American Statistical Association, 94, 496-509.
 
+    Geskus, R. B. (2011). Cause-specific cumulative incidence estimation and the Fine and Gray model under both left
+    truncation and right censoring. Biometrics, 67, 39-49.
+
     Examples
     --------
     >>> import survstat as ss
@@ -256,18 +263,10 @@ def crr(
     maxit = whole("maxit", maxit, least=0)
     frame = call.read()
     refuse_random_terms(frame.design, {"cluster(), which allows for dependence in another way": frame.cluster})
+    if not frame.design.random_terms:
+        frame = cluster_by_subject(frame, robust=True)
     y = frame.y
-    if y.cause is None:
-        raise InputError(
-            f"crr needs a categorical status, such as factor({y.status_name}) for the codes 0, 1, 2, ..., "
-            "of which 0 means censored"
-        )
-    if y.entry is not None and y.entry.max() >= y.lower.min():
-        raise InputError("crr does not support delayed entry or start-stop rows; coxph and survfit do")
-    k = 0 if cause is None else cause_position(cause, y.causes)
-    ncause = int(np.count_nonzero(y.cause == k + 1))
-    if not ncause:
-        raise InputError(f"crr needs events of its cause, but no row used has {y.status_name} == {y.causes[k]!r}")
+    k, ncause = check_competing_risks(frame, "crr", cause)
     remark_on_response(y, "crr", frame.rows)
     options = CoxOptions(call.text, "crr", "breslow", is_robust(True, frame), ridge=0.0, maxit=maxit, n_jobs=n_jobs)
     start = read_init(init, frame.design.names)

@@ -1,0 +1,1 @@
+"""Cox models for samples of a cohort: matched sets, and a subcohort with all the cases."""

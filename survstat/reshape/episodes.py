@@ -1,0 +1,123 @@
+"""Placing moments in subjects' spans of follow-up, and splitting the spans at them.
+
+A subject and a time are held as one complex number, since NumPy orders those by the real part and then the imaginary.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from survstat._util.errors import InputError
+from survstat._util.ordering import order_of
+
+
+def _keys(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(times), dtype=complex)
+    keys.real = subject
+    keys.imag = times
+    return keys
+
+
+def _order(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The stable order by subject and then time."""
+    steps = np.diff(subject)
+    if ((steps > 0) | ((steps == 0) & (times[1:] >= times[:-1]))).all():
+        return np.arange(len(times))
+    by_time = order_of(times)[0]
+    return by_time[order_of(subject[by_time].astype(float))[0]]
+
+
+class Moments(NamedTuple):
+    """The times of an addition, in order of subject and time."""
+
+    row: np.ndarray  # the position of each in its table
+    subject: np.ndarray
+    keys: np.ndarray
+    is_within: np.ndarray  # whether it falls strictly inside a span, and so splits it
+    counts: dict[str, int]
+
+
+class Split(NamedTuple):
+    """The new rows, in order of subject and time."""
+
+    row: np.ndarray  # the position of the span that each is part of
+    subject: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    is_last: np.ndarray  # of its span
+
+    def latest_by_start(self, moments: Moments) -> np.ndarray:
+        """For each row, the position of its subject's last moment at or before its start, or -1."""
+        latest = moments.keys.searchsorted(_keys(self.subject, self.start), "right") - 1
+        return np.where(np.append(moments.subject, -1)[latest] == self.subject, latest, -1)
+
+    def ending_at(self, moments: Moments) -> np.ndarray:
+        """For each row, the position of its subject's last moment just at its end, or -1."""
+        ends = _keys(self.subject, self.stop)
+        latest = moments.keys.searchsorted(ends, "right") - 1
+        return np.where(np.append(moments.keys, -1)[latest] == ends, latest, -1)
+
+
+class Episodes:
+    """Spans (start, stop] of subjects (codes from 0, with none unused). `name` gives a subject's name in messages."""
+
+    def __init__(self, subject: np.ndarray, start: np.ndarray, stop: np.ndarray, name: Callable[[int], str]) -> None:
+        for faulty, problem in (
+            (np.isnan(start) | np.isnan(stop), "lacks the start or the end of its follow-up: fill it in"),
+            (stop <= start, "has follow-up that does not end after it starts: give it some length, or drop it"),
+        ):
+            if faulty.any():
+                raise InputError(f"{name(subject[faulty.argmax()])} {problem}")
+        self._row = _order(subject, start)
+        self._subject = subject[self._row]
+        self._start = start[self._row]
+        self._stop = stop[self._row]
+        goes_on = np.diff(self._subject) == 0
+        overlapping = goes_on & (self._start[1:] < self._stop[:-1])
+        if overlapping.any():
+            raise InputError(f"{name(self._subject[overlapping.argmax()])} has rows that overlap in time")
+        self._is_last = np.append(~goes_on, True)
+        self._entry = self._start[np.append(True, ~goes_on)]
+        self._keys = _keys(self._subject, self._start)
+
+    def locate(self, subject: np.ndarray, times: np.ndarray, used: np.ndarray, delay: float) -> Moments:
+        """The `used` times of known subjects. Those after the subject's entry are put off by `delay`."""
+        rows = np.flatnonzero(used & (subject >= 0))
+        rows = rows[_order(subject[rows], times[rows])]
+        subject = subject[rows]
+        times = times[rows]
+        if delay:
+            times = times + delay * (times > self._entry[subject])
+        keys = _keys(subject, times)
+        span = self._keys.searchsorted(keys, "right") - 1
+        early = times < self._entry[subject]
+        at_start = ~early & (times == self._start[span])
+        joins = at_start & (times > self._entry[subject]) & (times == self._stop[span - 1])
+        beyond = ~early & (times > self._stop[span])
+        within = ~early & ~at_start & (times < self._stop[span])
+        places = {
+            "early": early,
+            "late": beyond & self._is_last[span],
+            "gap": beyond & ~self._is_last[span],
+            "within": within,
+            "boundary": joins,
+            "leading": at_start & ~joins,
+            "trailing": ~early & (times == self._stop[span]),
+            "tied": keys[1:] == keys[:-1],
+        }
+        counts = {place: int(np.count_nonzero(mask)) for place, mask in places.items()}
+        return Moments(rows, subject, keys, within, counts | {"missid": int(np.count_nonzero(used)) - len(rows)})
+
+    def split(self, additions: Sequence[Moments]) -> Split:
+        """The spans, cut at every moment that falls inside one."""
+        keys = np.concatenate([self._keys, *(each.keys[each.is_within] for each in additions)])
+        order = keys.argsort(kind="stable")  # which merges runs that are already in order
+        keys = keys[order]
+        distinct = np.append(True, keys[1:] != keys[:-1])
+        start = keys.imag[distinct]
+        opens = order[distinct] < len(self._keys)
+        span = opens.cumsum() - 1
+        is_last = np.append(opens[1:], True)
+        stop = np.where(is_last, self._stop[span], np.roll(start, -1))
+        return Split(self._row[span], self._subject[span], start, stop, is_last)
