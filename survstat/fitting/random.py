@@ -1,6 +1,7 @@
 """What the fitters that take random effects share: reading the terms, refusing what cannot be done, and the results."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from survstat.linear.effects import RandomTerm
 from survstat.optimize.levels import Levels
 from survstat.optimize.likelihood import PenalisedFit
 from survstat.optimize.mixed import Effects, MixedFit, MixedLikelihood, fit_mixed
-from survstat.results.random import RandomEffect
+from survstat.results.random import NO_EFFECTS, RandomEffect, RandomEffects
 from survstat.results.variance import has_sampling_weights
 
 
@@ -25,7 +26,7 @@ class WithEffects(NamedTuple):
     """A fit with the formula's random terms. If it has none that vary, `mixed` and `levels` are None."""
 
     fit: PenalisedFit
-    effects: tuple[RandomEffect, ...] = ()
+    effects: RandomEffects = NO_EFFECTS
     mixed: MixedFit | None = None
     levels: Levels | None = None
 
@@ -77,26 +78,25 @@ def read_random_terms(frame: ModelFrame) -> list[RandomTerm]:
 def add_random_effects(
     frame: ModelFrame,
     plain: PenalisedFit,
-    model: Callable[[], MixedLikelihood],
+    likelihood: MixedLikelihood,
     maxit: int,
     *,
     baseline: bool,
     order: np.ndarray | slice = slice(None),
 ) -> WithEffects:
-    """Refit with the formula's random terms, if it has any, starting from the `plain` fit.
+    """Refit with the formula's random terms, starting from the `plain` fit.
 
     A model with a `baseline` has one for each stratum, in place of an intercept. It holds its rows in this `order`.
     """
-    if not frame.design.random_terms:
-        return WithEffects(plain)
     terms = read_random_terms(frame)
     varying = [term for term in terms if not term.is_null]
     if not varying:
-        return WithEffects(plain, tuple(_null_effect(term, frame, plain) for term in terms))
+        nothing = tuple(_null_effect(term, frame, plain) for term in terms)
+        return WithEffects(plain, RandomEffects(terms=nothing, integrated_loglik=plain.loglik))
     codes = [np.asarray(codes_of(frame.factor(term.label)), dtype=np.intp)[order] for term in varying]
     levels = Levels(varying, codes, frame.stratum_codes()[order] if baseline else None)
     with serial_blas(), np.errstate(all="ignore"):
-        mixed = fit_mixed(model(), levels, plain, maxit)
+        mixed = fit_mixed(likelihood, levels, plain, maxit)
     shown = np.repeat([term.sparse is False for term in varying], levels.sizes)
     found = {}
     for term, span, estimates in zip(varying, levels.spans, mixed.effects, strict=True):
@@ -105,7 +105,12 @@ def add_random_effects(
             with_parameters = -mixed.regression[span] @ mixed.fit.optimum.covariance
             covariance = np.hstack([with_parameters, mixed.among[span][:, shown]])
         found[term] = _named(term, estimates, covariance)
-    effects = tuple(found.get(term) or _null_effect(term, frame, plain) for term in terms)
+    is_test = not plain.penalty and mixed.fit.optimum.converged and all(term.method == "likelihood" for term in terms)
+    effects = RandomEffects(
+        terms=tuple(found.get(term) or _null_effect(term, frame, plain) for term in terms),
+        integrated_loglik=mixed.integrated_loglik,
+        gain=mixed.integrated_loglik - plain.loglik if is_test and likelihood.is_true else math.nan,
+    )
     return WithEffects(mixed.fit, effects, mixed, levels)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import digamma
+from scipy.special import digamma, gammaln
 
 from survstat.linear.evidence import LONGEST_MOVE
 from survstat.linear.penalty import TermPenalty
@@ -14,7 +14,7 @@ Distribution = Literal["gamma", "gaussian"]
 Method = Literal["likelihood", "fixed", "df", "aic", "caic"]
 
 _NO_DF = 1e-4  # effects with so few degrees of freedom between them are as good as 0
-_SERIES_FROM = 100.0  # beyond this, digamma less the logarithm cancels, and three terms of its series are exact
+_SERIES_FROM = 100.0  # beyond this, differences of gamma functions cancel, and a few terms of their series are exact
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,6 +76,10 @@ class GaussianPrior(TermPenalty):
         """How far the posterior means of effects with these `variances` are from their estimates."""
         return np.zeros(len(variances))
 
+    def log_volume(self, variances: np.ndarray) -> float:
+        """What the integrated log-likelihood has, besides minus the penalty and half the Hessian's log determinant."""
+        return len(variances) * math.log(self.strength) / 2
+
     def move(self, parameters: np.ndarray, covariance: np.ndarray) -> float:
         """Newton's step towards the `df`, or else a step of Fisher scoring in the variance."""
         if self.is_fixed:
@@ -115,6 +119,18 @@ class GammaPrior(GaussianPrior):
 
     def mean_shift(self, variances: np.ndarray) -> np.ndarray:
         return self.sign * _mean_log(1 / variances)
+
+    def log_volume(self, variances: np.ndarray) -> float:
+        """With what Laplace's method misses of the gamma prior, and of posteriors with these `variances`."""
+        missed = _stirling_error(1 / variances) - _stirling_error(np.array([self.strength]))
+        return super().log_volume(variances) + float(missed.sum())
+
+
+def _stirling_error(shape: np.ndarray) -> np.ndarray:
+    """The logarithm of the gamma function, less Stirling's approximation to it."""
+    series = 1 / (12 * shape) - 1 / (360 * shape**3)
+    exact = gammaln(shape) - (shape - 0.5) * np.log(shape) + shape - math.log(2 * math.pi) / 2
+    return np.where(shape > _SERIES_FROM, series, exact)
 
 
 def _mean_log(shape: np.ndarray) -> np.ndarray:

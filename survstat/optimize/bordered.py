@@ -66,6 +66,7 @@ class BorderedFactor:
     ) -> None:
         self.inner = inner
         self.border = border
+        self.pivots = pivots
         self.root = basis @ sparse.diags_array(pivots**-0.5)  # R, with R R' = A^-1
         self._root_transposed = sparse.csr_array(self.root.T)
         whitened = self._root_transposed @ cross
@@ -88,10 +89,6 @@ class BorderedFactor:
         count = len(self.inner)
         border = self._factor.unwhiten(step[count:])
         return self._joined(self.root @ step[:count] - self._regression @ border, border)
-
-    def solve(self, vector: np.ndarray) -> np.ndarray:
-        """The inverse times a `vector`."""
-        return self.unwhiten(self.whiten(vector))
 
     @cached_property
     def _border_covariance(self) -> np.ndarray:

@@ -15,7 +15,8 @@ from survstat.optimize.bordered import BorderedFactor, eliminate
 MOST_DENSE_LEVELS = 3000  # in the dense corner of the Hessian, which is factored at each step of the search
 MOST_BORDER_CELLS = 30_000_000  # in its border, of which a few copies are held: 240 MB each
 _MOST_EXACT_LEVELS = 64  # beyond which what a baseline takes from the levels' information is small, and slow to find
-_MOST_ABSORBED = 200  # strata that each have a constant in the border; with more they share one
+_MOST_BORDER_STRATA = 200  # whose constants go in the border. More strata are small, and each takes much information
+_MOST_EXACT_IN_STRATA = 1000  # levels, in so many strata, up to which the Hessian is formed in full all the same
 _LEAST_PIVOT = 0.1  # of the prior's curvature. Only a likelihood that is not concave, far from its peak, gives less
 
 
@@ -73,12 +74,29 @@ class Levels:
         stops = np.cumsum(self.sizes).tolist()
         self.spans = [slice(stop - size, stop) for size, stop in zip(self.sizes, stops, strict=True)]
         self.count = stops[-1]
-        self.exact = self.count <= _MOST_EXACT_LEVELS or any(term.sparse is False for term in terms)
         self.has_baseline = strata is not None
-        self._chain = [] if self.exact and self.has_baseline else self._nested_terms()
-        self._absorbed = None
-        if strata is not None and not self.exact:
-            self._absorbed = strata if strata.max() < _MOST_ABSORBED else np.zeros_like(strata)
+        self.exact = self.count <= _MOST_EXACT_LEVELS or self.shown
+        self._chain = self._nested_terms()
+        self._absorbed = strata  # each row's constant, which stands in for what its baseline takes from the levels
+        self._absorbed_in_chain = False
+        if strata is not None and strata.max() >= _MOST_BORDER_STRATA:
+            if self.count <= _MOST_EXACT_IN_STRATA:
+                self.exact = True
+            elif _is_nested(self.codes[self._chain[-1]], strata):
+                self._absorbed_in_chain = not self.exact
+            elif self.as_in_r:
+                self._absorbed = np.zeros_like(strata)
+            else:
+                self.exact = True
+        if self.shown or (self.exact and self.has_baseline):
+            self._chain = []
+            self._absorbed = None
+        self._n_constants = 0 if self._absorbed is None else int(self._absorbed.max()) + 1
+
+    @property
+    def shown(self) -> bool:
+        """Whether a term's effects are among the coefficients, and so need their whole covariance."""
+        return any(term.sparse is False for term in self.terms)
 
     @cached_property
     def matrix(self) -> DesignMatrix:
@@ -119,10 +137,7 @@ class Levels:
         first, *others = np.argsort(np.negative(self.sizes), kind="stable").tolist()
         chain = [first]
         for k in others:
-            finer = self.codes[chain[-1]]
-            parent = np.empty(self.sizes[chain[-1]], dtype=np.intp)
-            parent[finer] = self.codes[k]
-            if np.array_equal(parent[finer], self.codes[k]):
+            if _is_nested(self.codes[chain[-1]], self.codes[k]):
                 chain.append(k)
         return chain
 
@@ -131,31 +146,36 @@ class Levels:
 
     @cached_property
     def _inner(self) -> np.ndarray:
-        return self._positions(self._chain)
+        """The levels of the nested terms, then the constants if the strata are the outermost of those."""
+        constants = self.count + np.arange(self._n_constants if self._absorbed_in_chain else 0)
+        return np.concatenate([self._positions(self._chain), constants])
 
     @cached_property
     def _outer(self) -> np.ndarray:
-        """The levels that are crossed with the `_inner` ones, then any constants that the baselines absorb."""
-        crossed = self._positions([k for k in range(len(self.terms)) if k not in self._chain])
-        constants = 0 if self._absorbed is None else int(self._absorbed.max()) + 1
-        return np.concatenate([crossed, self.count + np.arange(constants)])
+        """The other levels and constants."""
+        return np.setdiff1d(np.arange(self.count + self._n_constants), self._inner, assume_unique=True)
 
     @cached_property
     def _indicators(self) -> sparse.csr_array:
         """Rows x levels, and then the constants."""
         matrix = self.matrix
         if self._absorbed is not None:
-            constants = DesignMatrix.of_codes(self._absorbed, int(self._absorbed.max()) + 1)
+            constants = DesignMatrix.of_codes(self._absorbed, self._n_constants)
             matrix = DesignMatrix.beside([matrix, constants], len(matrix))
         return matrix.to_sparse()
 
     def check_size(self, n_fixed: int) -> None:
         """Refuse levels whose Hessian would be too large, beside so many other parameters."""
         labels = " + ".join(term.label for term in self.terms)
-        dense = self.count - len(self._inner)
+        dense = int(np.count_nonzero(self._outer < self.count))
         if dense > MOST_DENSE_LEVELS:
-            cause = "sparse = FALSE is for" if self.exact else "terms that are crossed with the largest may have"
-            raise InputError(f"{labels}: {cause} at most {MOST_DENSE_LEVELS:,} levels in all, not {dense:,}")
+            if self.shown:
+                which = "with sparse = FALSE"
+            elif self.exact:
+                which = f"that are crossed with over {_MOST_BORDER_STRATA} strata"
+            else:
+                which = "that are crossed with the largest"
+            raise InputError(f"{labels}: terms {which} may have {MOST_DENSE_LEVELS:,} levels in all, not {dense:,}")
         if len(self._inner) * (n_fixed + dense) > MOST_BORDER_CELLS:
             raise InputError(
                 f"{labels}: {len(self._inner):,} levels x {n_fixed + dense:,} coefficients and crossed levels is above "
@@ -167,7 +187,7 @@ class Levels:
         if curvature.among is not None:
             return sparse.csr_array(curvature.among)
         weights = curvature.weights
-        if len(self.terms) == 1 and (self._absorbed is None or len(self._outer) == 1):
+        if len(self.terms) == 1 and self._n_constants <= 1:
             totals = self.by_level(weights)
             own = sparse.diags_array(totals, format="csr")
             if self._absorbed is None:
@@ -186,22 +206,32 @@ class Levels:
         p = len(fixed)
         inner = self._inner
         outer = self._outer
-        constants = information.shape[0] - self.count
-        information = sparse.csr_array(information + sparse.diags_array(np.pad(prior, (0, constants))))
-        cross = np.pad(cross, ((0, constants), (0, 0)))
+        prior = np.pad(prior, (0, self._n_constants))
+        information = sparse.csr_array(information + sparse.diags_array(prior))
+        cross = np.pad(cross, ((0, self._n_constants), (0, 0)))
         rows = information[inner]
-        basis, pivots = eliminate(rows[:, inner], [self.sizes[k] for k in self._chain])
+        sizes = [self.sizes[k] for k in self._chain] + [self._n_constants] * self._absorbed_in_chain
+        basis, pivots = eliminate(rows[:, inner], sizes)
+        pivots = np.maximum(pivots, _LEAST_PIVOT * prior[inner])
+        pivots[pivots <= 0] = 1  # the constant of a stratum with no events, which is tied to nothing
         corner = np.block([[fixed, cross[outer].T], [cross[outer], information[outer][:, outer].toarray()]])
         return BorderedFactor(
             p + inner,
             np.concatenate([np.arange(p), p + outer]),
             basis,
-            np.maximum(pivots, _LEAST_PIVOT * prior[inner]),
+            pivots,
             np.hstack([cross[inner], rows[:, outer].toarray()]),
             corner,
             np.concatenate([free, information.diagonal()[outer] > 0]),
             p + self.count,
         )
+
+    def log_determinant(self, factor: BorderedFactor, information: sparse.csr_array, n_fixed: int) -> float:
+        """That of the penalised Hessian over the levels alone, from a `factor` of this `information`."""
+        constants = information.diagonal()[self.count :]
+        used = n_fixed + np.flatnonzero(factor.schur.diagonal()[n_fixed:] > 0)
+        border = np.linalg.slogdet(factor.schur[np.ix_(used, used)])[1]
+        return float(np.log(factor.pivots).sum() + border - np.log(constants[constants > 0]).sum())
 
     def diagonal_factor(
         self, diagonal: np.ndarray, cross: np.ndarray, fixed: np.ndarray, free: np.ndarray
@@ -227,3 +257,10 @@ class Levels:
             paths = self._indicators[examples][:, self._inner] @ factor.root
             variances += paths.power(2).sum(axis=1)[finest]
         return variances
+
+
+def _is_nested(finer: np.ndarray, coarser: np.ndarray) -> bool:
+    """Whether the rows of each `finer` group are all in one `coarser` one."""
+    parent = np.empty(finer.max() + 1, dtype=np.intp)
+    parent[finer] = coarser
+    return np.array_equal(parent[finer], coarser)

@@ -23,10 +23,11 @@ from survstat.optimize.likelihood import PenalisedFit, Point, run_round
 _FIRST_VARIANCE = 0.25  # where the search begins, in units of the inverse of one event's information
 _AIC_VARIANCES = (1e-8, 100.0)  # between which AIC is minimised, in the same units
 _MOST_VARIANCE = 1e6  # in the same units. A search that passes this has no end
+_ABSORBED = 1e-8  # the share of a term's degrees of freedom, below which all that other terms leave it is rounding
 _AIC_TOLERANCE = 1e-3  # in the log of the variance
 _MOST_REFITS = 100  # in the search for the variances, which usually takes under 10
 _ROUND_LENGTH = 30  # iterations of L-BFGS-B, after which a fresh Hessian is worth its cost
-_FINISHED = 1e-9  # Newton's decrement, within which one more of his steps leaves only rounding
+_FINISHED = 1e-9  # Newton's decrement, within which one more Newton step leaves only rounding
 _ROUNDING = 16 * math.ulp(1)  # the relative error of a sum over many rows
 _SLACK = 10  # a round judges the decrement by an older Hessian, so the new one's may be this much larger
 _SOLVE_TOLERANCE = 1e-4  # of conjugate gradients. The information's error is about its square
@@ -47,6 +48,8 @@ class MixedLikelihood(ABC):
         The weighted number of events.
     sign : int
         That of an effect which raises the risk.
+    is_true : bool
+        False for a pseudo-likelihood, whose ratio is no test.
     integrates : bool
         Whether the loss is averaged over the effects' posterior, which `set_posterior` gives it.
     """
@@ -54,6 +57,7 @@ class MixedLikelihood(ABC):
     unit: float
     events: float
     sign: int = 1
+    is_true: bool = True
     integrates: bool = False
 
     @abstractmethod
@@ -92,6 +96,7 @@ class MixedFit(NamedTuple):
 
     fit: PenalisedFit  # of the model's own parameters. Its log-likelihood is given the effects, and its df has theirs
     effects: list[Effects]
+    integrated_loglik: float
     added: np.ndarray  # to each row's linear predictor
     regression: np.ndarray  # minus the derivative of the best effects in the parameters, as levels x parameters
     prior: np.ndarray  # the curvature of each level's penalty
@@ -104,15 +109,21 @@ def fit_mixed(model: MixedLikelihood, levels: Levels, plain: PenalisedFit, maxit
     `maxit` is for each set of variances.
     """
     levels.check_size(len(plain.optimum.parameters))
-    solver = _Solver(model, levels, plain, maxit)
     by_aic = [k for k, term in enumerate(levels.terms) if term.method in ("aic", "caic")]
     if len(by_aic) > 1:
         raise InputError(f"only one frailty can be chosen by AIC: give {levels.terms[by_aic[1]].label} theta or df")
-    if by_aic and maxit:
-        solver.minimise_aic(by_aic[0])
-    else:
-        solver.tune()
-    return solver.result()
+    try:
+        solver = _Solver(model, levels, plain, maxit)
+        if by_aic and maxit:
+            solver.minimise_aic(by_aic[0])
+        else:
+            solver.tune()
+        return solver.result()
+    except (FloatingPointError, np.linalg.LinAlgError):
+        raise InputError(
+            f"the likelihood overflows with {' + '.join(term.label for term in levels.terms)}, as the effects grow "
+            "without limit: fix a smaller variance with frailty(..., theta = ), or remove the term"
+        ) from None
 
 
 class _Solver:
@@ -136,6 +147,18 @@ class _Solver:
             for term, span in zip(levels.terms, levels.spans, strict=True)
         ]
         self._set_priors(priors)
+        self._refuse_absorbed_terms()
+
+    def _refuse_absorbed_terms(self) -> None:
+        """Refuse to estimate the variance of groups whose differences the rest of the model already has."""
+        held = np.concatenate([np.zeros(self._p), self._held_variances()])
+        for term, prior in zip(self._levels.terms, self._priors, strict=True):
+            df = abs(prior.level_df(self._estimates, self._factor.variances).sum())
+            if term.method != "fixed" and df < _ABSORBED * prior.level_df(self._estimates, held).sum():
+                raise InputError(
+                    f"the variance of {term.label} cannot be estimated, since strata or other terms already give each "
+                    "of its groups an effect: remove it, or them"
+                )
 
     def _split(self, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model's own parameters, and what the effects add to each row."""
@@ -152,6 +175,8 @@ class _Solver:
     def _measure(self) -> None:
         """Find the loss's curvature at the estimates."""
         self._curvature = self._model.curvature(*self._split(self._estimates), self._levels)
+        if not np.isfinite(self._curvature.fixed.sum() + self._curvature.weights.sum()):
+            raise FloatingPointError("the curvature is not finite")
         self._information = self._levels.information(self._curvature)
 
     def _set_priors(self, priors: Sequence[GaussianPrior]) -> None:
@@ -166,6 +191,11 @@ class _Solver:
     def _held_variances(self) -> np.ndarray:
         """Each effect's variance if all else, even a baseline, were known."""
         return 1 / (np.maximum(self._levels.by_level(self._curvature.weights), 0) + self._prior)
+
+    @property
+    def _is_conjugate(self) -> bool:
+        """Whether there is only a gamma frailty. With proportional hazards, `_held_variances` then make all exact."""
+        return len(self._priors) == 1 and isinstance(self._priors[0], GammaPrior)
 
     def _point(self) -> Point:
         """The objective at the estimates. A model that `integrates` is first given the posterior there."""
@@ -219,8 +249,8 @@ class _Solver:
                 return
             factor = self._reported_factor()
             variances = factor.variances
-            if len(self._priors) == 1 and isinstance(self._priors[0], GammaPrior) and self._priors[0].tuned:
-                variances = np.concatenate([variances[:p], self._held_variances()])  # which makes the likelihood exact
+            if self._is_conjugate and self._priors[0].tuned:
+                variances = np.concatenate([variances[:p], self._held_variances()])
             priors = random_search.next_penalty(Penalty(self._priors), self._estimates, variances)
             penalty = fixed_search.next_penalty(self._penalty, self._estimates[:p], factor.columns(p)[:p])
             if priors is None and penalty is None:
@@ -299,9 +329,22 @@ class _Solver:
         )
         fit = PenalisedFit.of(optimum, self._penalty)
         fit = fit._replace(df=fit.df + sum(each.df for each in effects))
-        shown = any(term.sparse is False for term in levels.terms)
-        among = factor.columns(p + levels.count)[p:, p:] if shown else None
-        return MixedFit(fit, effects, added, regression, self._prior, among)
+        among = factor.columns(p + levels.count)[p:, p:] if levels.shown else None
+        integrated = loglik - self._cost_of_effects()
+        if not np.isfinite(integrated + covariance.sum() + factor.variances.sum()):
+            raise FloatingPointError("the estimates are not finite")
+        return MixedFit(fit, effects, integrated, added, regression, self._prior, among)
+
+    def _cost_of_effects(self) -> float:
+        """What integrating the effects out takes from the log-likelihood, by Laplace's method."""
+        held = self._held_variances()
+        if self._is_conjugate:
+            cost = -float(np.log(held).sum()) / 2
+        else:
+            cost = self._levels.log_determinant(self._factor, self._information, self._p) / 2
+        for prior in self._priors:
+            cost += prior.value(self._estimates) - prior.log_volume(held[prior.positions - self._p])
+        return cost
 
     def _effects(self, prior: GaussianPrior, factor: BorderedFactor, regression: np.ndarray) -> Effects:
         own = prior.positions - self._p

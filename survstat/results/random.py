@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat._util.report import listing
+from survstat._util.report import format_p, listing
 from survstat.curves.bands import normal_quantile
 from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data
@@ -27,6 +28,8 @@ from survstat.results.term_lines import TermLine
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+R = TypeVar("R", bound=Rows)
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # that fits in 64 bits
 _PREFIXES = {"gamma": "gamma", "gaussian": "gauss"}  # of R's names for effects that are among the coefficients
@@ -62,21 +65,59 @@ class RandomEffect:
         return TermLine(self.label, ChiSquare(float(z @ z), self.df), note=note, strength=strength)
 
 
-class _RandomEffects(Codec):
+class _Terms(Codec):
     """Saves each random term of the formula as a part of its own."""
 
     @staticmethod
-    def _part(key: str, k: int) -> tuple[Part, str]:
-        return Part(RandomEffect, prefix=f"{key}{k}_", nested=True), f"{key}{k}"
+    def _part(k: int) -> tuple[Part, str]:
+        return Part(RandomEffect, prefix=f"random{k}_", nested=True), f"term{k}"
 
     def write(self, file: Writer, key: str, value: tuple[RandomEffect, ...]) -> None:
         for k, effect in enumerate(value):
-            part, own_key = self._part(key, k)
+            part, own_key = self._part(k)
             part.write(file, own_key, effect)
 
     def read(self, file: Reader, key: str) -> tuple[RandomEffect, ...]:
-        parts = (self._part(key, k) for k in range(len(file.design.random_terms)))
+        parts = map(self._part, range(len(file.design.random_terms)))
         return tuple(part.read(file, own_key) for part, own_key in parts)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RandomEffects:
+    """The estimates of all a fit's random terms. It is false if there are none, and iterates over them.
+
+    Attributes
+    ----------
+    terms : tuple of RandomEffect
+    integrated_loglik : float
+        The log-likelihood with the effects integrated out.
+    gain : float
+        That less the log-likelihood without them; NaN unless it is a test, of variances that are all estimated.
+    """
+
+    terms: tuple[RandomEffect, ...] = field(default=(), metadata=saved(_Terms()))
+    integrated_loglik: float = field(default=math.nan, metadata=saved(Number()))
+    gain: float = field(default=math.nan, metadata=saved(Number(nan=True)))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Pickles and copies keep `NO_EFFECTS` the one object that it is, which is how saving knows it."""
+        return super().__reduce_ex__(protocol) if self.terms else "NO_EFFECTS"
+
+    def __iter__(self) -> Iterator[RandomEffect]:
+        return iter(self.terms)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    @property
+    def pvalue(self) -> float:
+        """That of twice the `gain`, for variances at their boundary. With several terms it is an upper bound."""
+        chisq = max(2 * self.gain, 0)
+        fewer = ChiSquare(chisq, len(self) - 1).pvalue if len(self) > 1 else float(chisq == 0)
+        return (fewer + ChiSquare(chisq, len(self)).pvalue) / 2
+
+
+NO_EFFECTS = RandomEffects()
 
 
 class EffectErrors(NamedTuple):
@@ -86,7 +127,7 @@ class EffectErrors(NamedTuple):
     variances: np.ndarray
 
 
-def with_effects(rows: Rows, effects: tuple[RandomEffect, ...]) -> Any:
+def with_effects(rows: R, effects: RandomEffects) -> R:
     """The rows, with their groups' `effects` added to their offset. That of a new group is 0."""
     if not effects:
         return rows
@@ -116,11 +157,13 @@ class MixedRegressionFit(RegressionFit):
     --------
     >>> import survstat as ss
     >>> fit = ss.coxph("Surv(time, status) ~ sex + frailty(inst, theta = 0.04)", ss.datasets.load("lung"))
-    >>> fit.random_sd.round(2).to_dict(), len(fit.random_effects["inst"])
-    ({'inst': 0.2}, 18)
+    >>> fit.random_sd.round(2).to_dict(), len(fit.random_effects["inst"]), fit.integrated_loglik < fit.loglik
+    ({'inst': 0.2}, 18, True)
     """
 
-    _random: tuple[RandomEffect, ...] = field(default=(), metadata=saved(_RandomEffects()))
+    _random: RandomEffects = field(
+        default=NO_EFFECTS, metadata=saved(Part(RandomEffects, nested=True), absent=NO_EFFECTS)
+    )
 
     @property
     def random_sd(self) -> pd.Series:
@@ -133,6 +176,11 @@ class MixedRegressionFit(RegressionFit):
         return {
             each.name: pd.Series(each.values, self._groups(each), name="effect", copy=True) for each in self._random
         }
+
+    @property
+    def integrated_loglik(self) -> float | None:
+        """The log-likelihood with any random effects integrated out. `loglik` is given their estimates."""
+        return self._random.integrated_loglik if self._random else self.loglik
 
     def random_table(self, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """The effects of one random term, with intervals for their true values.
@@ -258,6 +306,17 @@ class MixedRegressionFit(RegressionFit):
     def _term_lines(self) -> list[TermLine]:
         return [*super()._term_lines, *(effect.line for effect in self._random)]
 
+    def _facts(self) -> dict[str, str]:
+        """With a line on the integrated likelihood, and on its test against the model with no random effects."""
+        random = self._random
+        if not random:
+            return super()._facts()
+        fact = f"integrated log-likelihood {random.integrated_loglik:,.2f}"
+        if not math.isnan(random.gain):
+            p = format_p(random.pvalue)
+            fact += f"; against none, chisq {max(2 * random.gain, 0):,.2f}, p {p if p[0] == '<' else '= ' + p}"
+        return super()._facts() | {"Random effects": fact}
+
     def _apply(self, design: Design, newdata: Data, env: Env) -> Rows:
         return with_effects(design.apply(newdata, env), self._random)
 
@@ -284,6 +343,7 @@ class MixedRegressionFit(RegressionFit):
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
         shown = len(self._names) + sum(len(each.values) for each in self._shown)
+        require(len(self._random) == len(self.design.random_terms), "its random effects do not match its formula")
         for effect, label in zip(self._random, self.design.random_terms, strict=True):
             levels = self.design.codings[label].levels if label in self.design.codings else ()
             matches = effect.label == label and effect.slopes.shape == (len(levels) + 1, len(self._names))

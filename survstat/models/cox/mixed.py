@@ -28,7 +28,7 @@ class MixedCoxProblem(CoxProblem):
     def fit(self, start: np.ndarray, penalty: Penalty, maxit: int = 500) -> PenalisedFit:
         plain = super().fit(start, penalty, maxit)
         offset = self._frame.offset
-        self.found = add_random_effects(self._frame, plain, lambda: _MixedCox(self, offset), maxit, baseline=True)
+        self.found = add_random_effects(self._frame, plain, _MixedCox(self, offset), maxit, baseline=True)
         return self.found.fit
 
     def score_crossproduct(self, beta: np.ndarray) -> np.ndarray:
@@ -53,6 +53,7 @@ class _MixedCox(MixedLikelihood):
         self._offset = offset
         self.unit = problem.mean_weight
         self.events = float(problem.loss.observed.sum())
+        self.is_true = type(problem.loss) is CoxLoss  # rather than Fine and Gray's
         self._last: Evaluation | None = None
         self._risk_sets: GroupRiskSets | None = None
 
@@ -86,7 +87,7 @@ class _MixedCox(MixedLikelihood):
         fixed, cross = levels.products(self._matrix, product)
         among = Information(loss, at, levels.matrix, self._pool).total() if levels.exact else None
         diagonal = None
-        if levels.as_in_r and type(loss) is CoxLoss:  # R has no frailty in other risk sets, such as Fine and Gray's
+        if levels.as_in_r and self.is_true:  # R has frailties only in Cox's own model
             self._risk_sets = self._risk_sets or GroupRiskSets(loss, levels.codes[0])
             diagonal = np.maximum(levels.by_level(weights) - self._risk_sets.squared_shares(layers), 0)
         return Curvature(fixed=fixed, cross=cross, weights=weights, product=product, among=among, diagonal=diagonal)

@@ -34,7 +34,7 @@ from survstat.models.survreg.options import (
 from survstat.models.survreg.problem import MAXIT, SurvregProblem
 from survstat.optimize.likelihood import Optimum
 from survstat.results.fit import Env
-from survstat.results.random import RandomEffect, with_effects
+from survstat.results.random import NO_EFFECTS, with_effects
 from survstat.results.regression import report_trouble
 from survstat.results.smooths import Shrinkage
 from survstat.results.variance import has_sampling_weights, is_robust
@@ -208,7 +208,7 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         settings = {"breaks": np.delete(settings["breaks"], empty - 1).tolist()}
 
     entry = entry_of(dist, settings)
-    effects: tuple[RandomEffect, ...] = ()
+    effects = NO_EFFECTS
     if frames.design.random_terms:
         null = null or problem.null_result()  # which the rows cannot give once their offset has the effects
         found = add_effects(frames.parts.block, entry, layout, estimates.fit, options.maxit)

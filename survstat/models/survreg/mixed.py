@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from survstat._util.errors import InputError
 from survstat.data.rows import Rows
-from survstat.fitting.random import WithEffects, add_random_effects
+from survstat.fitting.random import WithEffects, add_random_effects, read_random_terms
 from survstat.formula import ModelFrame
 from survstat.linear.blocks import RowChoice
 from survstat.models.survreg.families import Entry
@@ -22,10 +23,16 @@ def add_effects(
     frame: ModelFrame, entry: Entry, layout: ParameterLayout, plain: PenalisedFit, maxit: int
 ) -> WithEffects:
     """`add_random_effects`, fitted with the far columns centred, and reported for the columns as they were given."""
+    for term in read_random_terms(frame):
+        if term.distribution == "gamma" and not entry.distribution.positive:
+            raise InputError(
+                f"{term.label} multiplies the time, which this family does not take the logarithm of: "
+                f"use (1 | {term.name}), or a family of positive times"
+            )
     centring = Centring(layout)
     start = plain.optimum._replace(parameters=centring.for_centred(plain.optimum.parameters))
     model = _MixedSurvreg(entry, frame, centring.applied_to(layout))
-    found = add_random_effects(frame, plain._replace(optimum=start), lambda: model, maxit, baseline=False)
+    found = add_random_effects(frame, plain._replace(optimum=start), model, maxit, baseline=False)
     if found.mixed is None:
         return found._replace(fit=plain)
     optimum = found.fit.optimum
@@ -39,7 +46,7 @@ def add_effects(
         if covariance is not None:
             covariance = np.hstack([centring.for_given(covariance[:, : layout.size].T).T, covariance[:, layout.size :]])
         effects.append(replace(effect, slopes=effect.slopes @ to_centred, covariance=covariance))
-    return WithEffects(found.fit._replace(optimum=optimum), tuple(effects))
+    return WithEffects(found.fit._replace(optimum=optimum), replace(found.effects, terms=tuple(effects)))
 
 
 def covariance_with_effects(

@@ -15,7 +15,7 @@ from survstat.models.transformation.fit import TransformationFit
 from survstat.models.transformation.mixed import add_effects
 from survstat.models.transformation.problem import TransformationProblem, problem_of, with_ridge
 from survstat.results.counts import Counts
-from survstat.results.random import RandomEffect, with_effects
+from survstat.results.random import NO_EFFECTS, with_effects
 from survstat.results.regression import report_trouble
 from survstat.results.smooths import Shrinkage
 from survstat.results.variance import cluster_effect, sandwich
@@ -66,7 +66,7 @@ def estimate(
         if not np.isfinite(null_loglik - problem.at(start).value):
             raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
         result = problem.fit(start, with_ridge(frame.design.penalty, ridge, frame), maxit)
-        effects: tuple[RandomEffect, ...] = ()
+        effects = NO_EFFECTS
         if frame.design.random_terms:
             result, effects = add_effects(frame, model.odds, result, maxit)[:2]
             frame = with_effects(frame, effects)

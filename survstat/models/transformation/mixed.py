@@ -16,7 +16,7 @@ def add_effects(frame: ModelFrame, odds: bool, plain: PenalisedFit, maxit: int) 
     """`add_random_effects` for a frame that has random terms."""
     problem = _ShiftedProblem(frame, odds)
     model = _MixedTransformation(problem, frame)
-    return add_random_effects(frame, plain, lambda: model, maxit, baseline=True, order=problem.order)
+    return add_random_effects(frame, plain, model, maxit, baseline=True, order=problem.order)
 
 
 class _ShiftedProblem(TransformationProblem):
