@@ -101,6 +101,7 @@ class GammaPrior(GaussianPrior):
     """exp(sign * effect) is gamma, with mean 1 and variance 1 / strength. The penalty is not quadratic."""
 
     sign: int = 1
+    symmetric: bool = False  # whether the likelihood adds no skewness to the posterior, which is then not quite gamma
 
     def value(self, parameters: np.ndarray) -> float:
         own = self.sign * parameters[self.positions]
@@ -115,7 +116,11 @@ class GammaPrior(GaussianPrior):
     def expected_squares(self, parameters: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Each frailty's posterior is gamma too, with a shape of one over the variance of its logarithm."""
         prior = _mean_log(np.array([self.strength]))
-        return 2 * self.strength * (_mean_log(1 / covariance[self.positions]) - prior)
+        variances = covariance[self.positions]
+        expected = 2 * self.strength * (_mean_log(1 / variances) - prior)
+        if self.symmetric:
+            expected -= self.sign * self.gradient(parameters) * variances * self.level_df(parameters, covariance)
+        return expected
 
     def mean_shift(self, variances: np.ndarray) -> np.ndarray:
         return self.sign * _mean_log(1 / variances)
@@ -139,12 +144,12 @@ def _mean_log(shape: np.ndarray) -> np.ndarray:
     return np.where(shape > _SERIES_FROM, series, digamma(shape) - np.log(shape))
 
 
-def prior_of(term: RandomTerm, positions: np.ndarray, variance: float, sign: int) -> GaussianPrior:
-    """The term's penalty, at its fixed variance or else at this one. `sign` is that of an effect which raises risk."""
+def prior_of(term: RandomTerm, positions: np.ndarray, variance: float, sign: int, symmetric: bool) -> GaussianPrior:
+    """The term's penalty, at its fixed variance or else at this one. The last two are as in `GammaPrior`."""
     strength = 1 / (term.target if term.method == "fixed" else variance)
     identity = np.ones(len(positions))
     tuned = term.method == "likelihood"
     df = term.target if term.method == "df" else None
     if term.distribution == "gamma":
-        return GammaPrior(term.label, positions, identity, strength, tuned, df, sign=sign)
+        return GammaPrior(term.label, positions, identity, strength, tuned, df, sign=sign, symmetric=symmetric)
     return GaussianPrior(term.label, positions, identity, strength, tuned, df)

@@ -15,8 +15,7 @@ from survstat.optimize.bordered import BorderedFactor, eliminate
 MOST_DENSE_LEVELS = 3000  # in the dense corner of the Hessian, which is factored at each step of the search
 MOST_BORDER_CELLS = 30_000_000  # in its border, of which a few copies are held: 240 MB each
 _MOST_EXACT_LEVELS = 64  # beyond which what a baseline takes from the levels' information is small, and slow to find
-_MOST_BORDER_STRATA = 200  # whose constants go in the border. More strata are small, and each takes much information
-_MOST_EXACT_IN_STRATA = 1000  # levels, in so many strata, up to which the Hessian is formed in full all the same
+_MOST_BORDER_STRATA = 200  # whose constants go in the border. More share one, unless the groups are nested in them
 _LEAST_PIVOT = 0.1  # of the prior's curvature. Only a likelihood that is not concave, far from its peak, gives less
 
 
@@ -35,7 +34,7 @@ class Curvature:
     among : ndarray, optional
         Levels x levels, if the `Levels` are `exact`.
     diagonal : ndarray, optional
-        The exact diagonal of that, where R's approximation is wanted.
+        The exact diagonal of that, for R's approximation, or to correct ours in small strata.
     """
 
     fixed: np.ndarray
@@ -79,15 +78,11 @@ class Levels:
         self._chain = self._nested_terms()
         self._absorbed = strata  # each row's constant, which stands in for what its baseline takes from the levels
         self._absorbed_in_chain = False
-        if strata is not None and strata.max() >= _MOST_BORDER_STRATA:
-            if self.count <= _MOST_EXACT_IN_STRATA:
-                self.exact = True
-            elif _is_nested(self.codes[self._chain[-1]], strata):
-                self._absorbed_in_chain = not self.exact
-            elif self.as_in_r:
+        self.stratified = strata is not None and bool(strata.any())
+        if strata is not None and strata.max() >= _MOST_BORDER_STRATA and not self.exact:
+            self._absorbed_in_chain = _is_nested(self.codes[self._chain[-1]], strata)
+            if not self._absorbed_in_chain:
                 self._absorbed = np.zeros_like(strata)
-            else:
-                self.exact = True
         if self.shown or (self.exact and self.has_baseline):
             self._chain = []
             self._absorbed = None
@@ -169,12 +164,7 @@ class Levels:
         labels = " + ".join(term.label for term in self.terms)
         dense = int(np.count_nonzero(self._outer < self.count))
         if dense > MOST_DENSE_LEVELS:
-            if self.shown:
-                which = "with sparse = FALSE"
-            elif self.exact:
-                which = f"that are crossed with over {_MOST_BORDER_STRATA} strata"
-            else:
-                which = "that are crossed with the largest"
+            which = "with sparse = FALSE" if self.shown else "that are crossed with the largest"
             raise InputError(f"{labels}: terms {which} may have {MOST_DENSE_LEVELS:,} levels in all, not {dense:,}")
         if len(self._inner) * (n_fixed + dense) > MOST_BORDER_CELLS:
             raise InputError(
@@ -225,6 +215,15 @@ class Levels:
             np.concatenate([free, information.diagonal()[outer] > 0]),
             p + self.count,
         )
+
+    def kept_information(self, curvature: Curvature, information: sparse.csr_array) -> np.ndarray:
+        """The share of each level's diagonal in this `information`, less the constants', that it truly has."""
+        if curvature.diagonal is None or self.exact:
+            return np.ones(self.count)
+        diagonal = information.diagonal()
+        constants = np.maximum(diagonal[self.count :], np.finfo(float).tiny)
+        assumed = diagonal[: self.count] - information[: self.count, self.count :].power(2) @ (1 / constants)
+        return np.divide(curvature.diagonal, assumed, out=np.ones(self.count), where=assumed > curvature.diagonal)
 
     def log_determinant(self, factor: BorderedFactor, information: sparse.csr_array, n_fixed: int) -> float:
         """That of the penalised Hessian over the levels alone, from a `factor` of this `information`."""

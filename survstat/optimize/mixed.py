@@ -48,6 +48,8 @@ class MixedLikelihood(ABC):
         The weighted number of events.
     sign : int
         That of an effect which raises the risk.
+    symmetric : bool
+        Whether a group's log-likelihood is about symmetric in its effect, as with odds, rather than as with hazards.
     is_true : bool
         False for a pseudo-likelihood, whose ratio is no test.
     integrates : bool
@@ -57,6 +59,7 @@ class MixedLikelihood(ABC):
     unit: float
     events: float
     sign: int = 1
+    symmetric: bool = False
     is_true: bool = True
     integrates: bool = False
 
@@ -143,7 +146,7 @@ class _Solver:
         self._measure()
         self._unit_variance = model.events / max(np.abs(self._curvature.weights).sum(), np.finfo(float).tiny)
         priors = [
-            prior_of(term, self._p + np.r_[span], _FIRST_VARIANCE * self._unit_variance, model.sign)
+            prior_of(term, self._p + np.r_[span], _FIRST_VARIANCE * self._unit_variance, model.sign, model.symmetric)
             for term, span in zip(levels.terms, levels.spans, strict=True)
         ]
         self._set_priors(priors)
@@ -230,13 +233,25 @@ class _Solver:
     def _reported_factor(self) -> BorderedFactor:
         """The factor that gives variances and degrees of freedom: R's, where that is wanted and sound."""
         curvature = self._curvature
-        if curvature.diagonal is None:
+        if curvature.diagonal is None or not self._levels.as_in_r:
             return self._factor
         own = self._levels.diagonal_factor(curvature.diagonal + self._prior, curvature.cross, self._fixed, self._free)
         finite = self._free & ~self._plain.optimum.diverging
         exact = Cholesky.forced(self._factor.columns(self._p)[: self._p], finite).inverse()
         sound = not finite.any() or Cholesky.of(own.schur - _LEAST_INFORMATION_KEPT * exact, finite) is not None
         return own if sound else self._factor
+
+    def _true_share(self) -> np.ndarray:
+        """For each level, its true information over what `_factor` takes that to be, both with the prior's."""
+        kept = self._levels.kept_information(self._curvature, self._information)
+        return 1 - (1 - kept) * (1 - self._prior * self._factor.variances[self._p :])
+
+    def _variances(self, factor: BorderedFactor) -> np.ndarray:
+        """Those of all the estimates, from the `_reported_factor`."""
+        variances = factor.variances.copy()
+        if factor is self._factor:
+            variances[self._p :] /= self._true_share()
+        return variances
 
     def tune(self) -> None:
         """Fit until no penalty asks for another strength."""
@@ -248,7 +263,7 @@ class _Solver:
             if not self._converged:
                 return
             factor = self._reported_factor()
-            variances = factor.variances
+            variances = self._variances(factor)
             if self._is_conjugate and self._priors[0].tuned:
                 variances = np.concatenate([variances[:p], self._held_variances()])
             priors = random_search.next_penalty(Penalty(self._priors), self._estimates, variances)
@@ -276,7 +291,7 @@ class _Solver:
             priors[k] = priors[k].at(math.exp(-log_variance))
             self._set_priors(priors)
             self.tune()
-            df = float(self._priors[k].level_df(self._estimates, self._reported_factor().variances).sum())
+            df = float(self._priors[k].level_df(self._estimates, self._variances(self._reported_factor())).sum())
             if corrected:
                 df += (df + 1) * (df + 2) / max(events - df - 2, np.finfo(float).eps)
             return df - self._model.loglik(*self._split(self._estimates))
@@ -317,7 +332,8 @@ class _Solver:
         columns = self._exact_columns() if approximate and not plain.diverging.any() else factor.columns(p)
         covariance = (columns[:p] + columns[:p].T) / 2
         regression = -columns[p:] @ Cholesky.forced(covariance, self._free).inverse()
-        effects = [self._effects(prior, factor, regression) for prior in self._priors]
+        variances = self._variances(factor)
+        effects = [self._effects(prior, variances, regression) for prior in self._priors]
         parameters, added = self._split(self._estimates)
         loglik = self._model.loglik(parameters, added)
         optimum = plain._replace(
@@ -331,7 +347,7 @@ class _Solver:
         fit = fit._replace(df=fit.df + sum(each.df for each in effects))
         among = factor.columns(p + levels.count)[p:, p:] if levels.shown else None
         integrated = loglik - self._cost_of_effects()
-        if not np.isfinite(integrated + covariance.sum() + factor.variances.sum()):
+        if not np.isfinite(integrated + covariance.sum() + variances.sum()):
             raise FloatingPointError("the estimates are not finite")
         return MixedFit(fit, effects, integrated, added, regression, self._prior, among)
 
@@ -342,11 +358,12 @@ class _Solver:
             cost = -float(np.log(held).sum()) / 2
         else:
             cost = self._levels.log_determinant(self._factor, self._information, self._p) / 2
+            cost += float(np.log(self._true_share()).sum()) / 2
         for prior in self._priors:
             cost += prior.value(self._estimates) - prior.log_volume(held[prior.positions - self._p])
         return cost
 
-    def _effects(self, prior: GaussianPrior, factor: BorderedFactor, regression: np.ndarray) -> Effects:
+    def _effects(self, prior: GaussianPrior, variances: np.ndarray, regression: np.ndarray) -> Effects:
         own = prior.positions - self._p
         held = self._held_variances()[own]
         residual_variances = np.append(held, 0)
@@ -361,9 +378,9 @@ class _Solver:
             slopes -= weights @ slopes[:-1] / weights.sum()
         return Effects(
             variance=1 / prior.strength,
-            df=max(float(prior.level_df(self._estimates, factor.variances).sum()), 0.0),
+            df=max(float(prior.level_df(self._estimates, variances).sum()), 0.0),
             values=self._estimates[prior.positions],
-            se=np.sqrt(factor.variances[prior.positions]),
+            se=np.sqrt(variances[prior.positions]),
             residual_variances=residual_variances,
             slopes=slopes,
         )

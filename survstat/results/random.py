@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat._util.report import format_p, listing
+from survstat._util.report import listing, state_p
 from survstat.curves.bands import normal_quantile
 from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data
@@ -313,8 +313,7 @@ class MixedRegressionFit(RegressionFit):
             return super()._facts()
         fact = f"integrated log-likelihood {random.integrated_loglik:,.2f}"
         if not math.isnan(random.gain):
-            p = format_p(random.pvalue)
-            fact += f"; against none, chisq {max(2 * random.gain, 0):,.2f}, p {p if p[0] == '<' else '= ' + p}"
+            fact += f"; against none, chisq {max(2 * random.gain, 0):,.2f}, {state_p(random.pvalue)}"
         return super()._facts() | {"Random effects": fact}
 
     def _apply(self, design: Design, newdata: Data, env: Env) -> Rows:

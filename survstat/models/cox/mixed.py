@@ -55,7 +55,7 @@ class _MixedCox(MixedLikelihood):
         self.events = float(problem.loss.observed.sum())
         self.is_true = type(problem.loss) is CoxLoss  # rather than Fine and Gray's
         self._last: Evaluation | None = None
-        self._risk_sets: GroupRiskSets | None = None
+        self._risk_sets: list[GroupRiskSets] = []
 
     def _at(self, parameters: np.ndarray, added: np.ndarray) -> Evaluation:
         """The loss there. The last evaluation is kept."""
@@ -87,7 +87,8 @@ class _MixedCox(MixedLikelihood):
         fixed, cross = levels.products(self._matrix, product)
         among = Information(loss, at, levels.matrix, self._pool).total() if levels.exact else None
         diagonal = None
-        if levels.as_in_r and self.is_true:  # R has frailties only in Cox's own model
-            self._risk_sets = self._risk_sets or GroupRiskSets(loss, levels.codes[0])
-            diagonal = np.maximum(levels.by_level(weights) - self._risk_sets.squared_shares(layers), 0)
+        if self.is_true and (levels.as_in_r or (levels.stratified and not levels.exact)):
+            self._risk_sets = self._risk_sets or [GroupRiskSets(loss, codes) for codes in levels.codes]
+            lost = np.concatenate([each.squared_shares(layers) for each in self._risk_sets])
+            diagonal = np.maximum(levels.by_level(weights) - lost, 0)
         return Curvature(fixed=fixed, cross=cross, weights=weights, product=product, among=among, diagonal=diagonal)

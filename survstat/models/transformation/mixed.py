@@ -60,6 +60,7 @@ class _ShiftedProblem(TransformationProblem):
 class _MixedTransformation(MixedLikelihood):
     def __init__(self, problem: _ShiftedProblem, rows: Rows) -> None:
         self._problem = problem
+        self.symmetric = problem.loss.odds
         self.unit = float(problem.loss.weights.mean())
         self.events = float(problem.loss.weights @ rows.y.event[problem.order])
 
