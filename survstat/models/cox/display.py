@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit
     from survstat.models.cox.tt_fit import TimeVaryingCoxFit
 
+_DF_DIGITS = 8  # so that what rounding leaves of a whole number prints as one
+
 
 def convergence_fact(fit: RegressionFit) -> dict[str, str]:
     """The line on a fit that did not converge."""
@@ -39,10 +41,19 @@ def cox_tests(fit: CoxFit | CauseSpecificFit | TimeVaryingCoxFit, brief: bool) -
         return {}
     tests = {"Likelihood ratio test": fit.lr_test}
     if not brief:
-        tests["Wald test"] = fit.inference.wald_against(fit._init)
+        tests |= wald_tests(fit, fit._init)
         if not fit.design.random_terms:
             tests["Score (logrank) test"] = fit.score_test
     return tests
+
+
+def wald_tests(fit: RegressionFit, init: np.ndarray) -> dict[str, ChiSquare]:
+    """Wald's test of the coefficients against `init`, if there are any. It has no part in random effects."""
+    if not fit.inference.rank:
+        return {}
+    test = fit.inference.wald_against(init)
+    random_df = sum(line.test.df for line in fit.inference.lines if line.label in fit.design.random_terms)
+    return {"Wald test": test._replace(df=round(test.df - random_df, _DF_DIGITS)) if random_df else test}
 
 
 def cox_summary(

@@ -27,7 +27,7 @@ from survstat.losses.fine_gray import FineGrayLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.base import PartialLikelihoodFit
-from survstat.models.cox.display import convergence_fact, cox_summary
+from survstat.models.cox.display import convergence_fact, cox_summary, wald_tests
 from survstat.results.codecs import Text, Whole
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.regression import read_init
@@ -142,8 +142,8 @@ class FineGrayFit(PartialLikelihoodFit):
         # The model's own standard errors mean nothing here, so as in cmprsk only the sandwich's are shown.
         summary = partial(cox_summary, self, _TITLE, facts, naive_se=False)
         if level is None:
-            return summary({"Wald test": self.wald_test()} if self.df else {})
-        tests = {"Pseudo likelihood ratio test": self.lr_test, "Wald test": self.inference.wald_against(self._init)}
+            return summary({"Wald test": self.wald_test()} if self.inference.rank else {})
+        tests = {"Pseudo likelihood ratio test": self.lr_test} | wald_tests(self, self._init)
         return summary(tests if self.df else {}, level, init=self._init, concordance=self.concordance)
 
     @property
