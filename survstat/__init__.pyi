@@ -36,6 +36,8 @@ from survstat.metrics.discrimination import auc as auc
 from survstat.metrics.pair_details import Concordances as Concordances
 from survstat.metrics.pair_details import DetailedConcordance as DetailedConcordance
 from survstat.metrics.scorecard import evaluate as evaluate
+from survstat.models.aalen.fit import AalenFit as AalenFit
+from survstat.models.aalen.fitter import aareg as aareg
 from survstat.models.aftrank.fit import AFTRankFit as AFTRankFit
 from survstat.models.aftrank.fitter import aftrank as aftrank
 from survstat.models.cox.cause_specific import CauseSpecificFit as CauseSpecificFit

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # The public class of each kind of file. Only the one that is needed is imported.
 KINDS = {
     "aalen-johansen": "AalenJohansenFit",
+    "aareg": "AalenFit",
     "aftrank": "AFTRankFit",
     "cch": "CaseCohortFit",
     "clogit": "ClogitFit",

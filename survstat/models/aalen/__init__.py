@@ -1,0 +1,1 @@
+"""Aalen's additive hazards model."""
