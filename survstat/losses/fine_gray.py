@@ -159,20 +159,18 @@ class ObservationCurves(CensoringCurves):
             )
 
     def influence(self, q: np.ndarray) -> np.ndarray:
-        """From one point to the next, G is multiplied by the weight then at risk over the weight that was left."""
-        on_left = q * self._inverse_left
-        before = np.roll(q, 1)
-        before[self._starts[:-1]] = 0
-        steps = on_left - before * self._inverse_at_risk
+        """G's rise into a point is the weight at risk there over that left at the one before. A first `q` is 0."""
+        on_left = np.roll(q, -1) * self._inverse_left
+        steps = on_left - q * self._inverse_at_risk
         psi = self.sum_through(steps)[self.point] - self.sum_before(steps)[self.first_point]
         psi[self._events] -= on_left[self.point[self._events]]
         return psi
 
     def influence_adjoint(self, values: np.ndarray) -> np.ndarray:
         at_risk, left = self._at_risk_and_left(values)
-        following = np.roll(at_risk * self._inverse_at_risk, -1)
-        following[self._starts[1:] - 1] = 0
-        return left * self._inverse_left - following
+        result = np.roll(left * self._inverse_left, 1) - at_risk * self._inverse_at_risk
+        result[self._starts[:-1]] = 0
+        return result
 
 
 class FineGrayLoss(CoxLoss):

@@ -83,6 +83,7 @@ class Episodes:
 
     def locate(self, subject: np.ndarray, times: np.ndarray, used: np.ndarray, delay: float) -> Moments:
         """The `used` times of known subjects. Those after the subject's entry are put off by `delay`."""
+        unknown = int(np.count_nonzero(subject < 0))
         rows = np.flatnonzero(used & (subject >= 0))
         rows = rows[_order(subject[rows], times[rows])]
         subject = subject[rows]
@@ -107,7 +108,7 @@ class Episodes:
             "tied": keys[1:] == keys[:-1],
         }
         counts = {place: int(np.count_nonzero(mask)) for place, mask in places.items()}
-        return Moments(rows, subject, keys, within, counts | {"missid": int(np.count_nonzero(used)) - len(rows)})
+        return Moments(rows, subject, keys, within, counts | {"missid": unknown})
 
     def split(self, additions: Sequence[Moments]) -> Split:
         """The spans, cut at every moment that falls inside one."""

@@ -61,7 +61,7 @@ def tmerge(
         Likewise, for a covariate that takes the value from that time on. Before the first it is missing, or else a
         third item, as in ``("day", "dose", 0)``. With a time column alone, it goes from 0 to 1.
     cumtdc : mapping, optional
-        As `tdc`, but the value is the running total, which starts at 0 or at the third item.
+        As `tdc`, but the value is the running total, with any third item added. A time column alone gives a count.
     delay : float or timedelta
         How long after its time a covariate's new value takes effect, unless it is known when follow-up starts.
     na_rm : bool
@@ -202,13 +202,14 @@ class _Addition(NamedTuple):
         default = self.initial
         if self.kind in ("cumevent", "cumtdc"):
             steps = np.ones(len(moments.row)) if self.value is None else self.value.values[moments.row]
-            default = default or 0
             totals = pd.Series(steps).groupby(moments.subject, sort=False).cumsum().to_numpy()
-            is_whole = not (totals % 1).any() and isinstance(default, int)
-            totals = totals.astype(int) if is_whole else totals
+            totals = totals if (totals % 1).any() else totals.astype(int)
             if earlier is not None and not is_outcome:
-                return np.asarray(earlier) + np.append(totals, 0)[latest]
-            values = pd.Series(totals + default).array
+                before = pd.Series(earlier).to_numpy(float, na_value=np.nan)
+                return np.where(latest < 0, before, np.nan_to_num(before) + np.append(totals, 0)[latest])
+            if default is None and (is_outcome or self.value is None):
+                default = 0
+            values = pd.Series(totals + (default or 0)).array
             if is_outcome:
                 latest = np.where(np.append(steps, 0)[latest] != 0, latest, -1)
         elif self.value_name is None:
@@ -218,7 +219,7 @@ class _Addition(NamedTuple):
             values = as_array(source, self.value_name).take(moments.row)
             if is_outcome:
                 assert self.value is not None
-                values = _as_status(values, self.value, moments.row)
+                values = _as_status(values, self.value, moments.row, is_new=earlier is None)
                 default = _censored_value(values)
         if earlier is not None:
             pool = _joined(earlier, values, self.name)
@@ -352,13 +353,13 @@ def _first_spans(source: Table, subjects: _Subjects, tstart: Any, tstop: Any, ad
     return _Spans(subject, subject, starts, stops, is_date, _zone(tstop, source))
 
 
-def _as_status(values: Any, vector: Vector, rows: np.ndarray) -> Any:
-    """Text or categories as categories whose first level means censored. Numbers and booleans stay as they are."""
+def _as_status(values: Any, vector: Vector, rows: np.ndarray, is_new: bool) -> Any:
+    """The values of an event. Text becomes categories, of which in a new column the first means censored."""
     if vector.kind == "date":
         raise InputError("the value of an event must be a number, TRUE/FALSE, text or a category, not a date")
     if vector.kind not in CATEGORICAL:
         return vector.values[rows].astype(bool) if vector.kind == "logical" else values
-    first = next(filter(means_no_event, vector.levels), vector.levels[0] if vector.chosen else _NO_EVENT)
+    first = next(filter(means_no_event, vector.levels), vector.levels[0] if vector.chosen or not is_new else _NO_EVENT)
     levels = [first, *(level for level in vector.levels if level != first)]
     return pd.Categorical.from_codes(positions_in(vector.levels, levels)[vector.values[rows]], pd.Index(levels))
 

@@ -164,7 +164,7 @@ def survexp(
     times : array-like, optional
         When to give the curves; by default, at each length of follow-up.
     method : str, optional
-        "ederer" follows everyone to the end, and is the default with no left side. "hakulinen", the default with one,
+        "ederer" follows everyone for ever, and is the default with no left side. "hakulinen", the default with one,
         takes it for how long each could have been followed. "conditional" (Ederer II) takes it for how long each was.
         "individual.h" and "individual.s" give each row's own cumulative hazard or survival at its time.
     weights, subset : str or array-like, optional

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import numpy as np
@@ -20,13 +21,15 @@ from survstat.formula import ModelFrame
 from survstat.formula.plain_response import is_plain
 from survstat.formula.scope import check_env
 from survstat.formula.syntax import Formula, call_node, parse, sum_node
-from survstat.losses.cox import CoxLoss
+from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.display import convergence_fact, cox_summary, cox_tests
 from survstat.models.cox.fit import CoxFit
+from survstat.results.codecs import Text
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.regression import read_init
+from survstat.results.saving import saved
 from survstat.results.variance import is_robust
 
 if TYPE_CHECKING:
@@ -43,6 +46,8 @@ class ClogitFit(CoxFit):
     ----------
     coef, se : Series
         The log odds ratios, and their standard errors.
+    method : str
+        How sets with several cases were handled.
     loglik, null_loglik : float
         The conditional log-likelihood at the fit, and at `init`.
 
@@ -64,6 +69,8 @@ class ClogitFit(CoxFit):
     """
 
     kind: ClassVar[str] = "clogit"
+
+    method: str = field(metadata=saved(Text(TIES)))
 
     @property
     def ratio_name(self) -> str:
@@ -127,7 +134,7 @@ class ClogitFit(CoxFit):
     def _summary(self, level: float | None) -> Summary:
         facts = {name: text for name, text in self._facts().items() if name in ("Call", "Rows")}
         facts["Cases"] = f"{self.nevent:,}, in {max(len(self.design.strata_levels), 1):,} matched sets"
-        facts["Likelihood"] = "exact" if self.ties == "exact" else f"{self.ties.capitalize()}'s approximation"
+        facts["Likelihood"] = "exact" if self.method == "exact" else f"{self.method.capitalize()}'s approximation"
         facts |= self._loglik_fact() | convergence_fact(self)
         tests = cox_tests(self, brief=level is None)
         tests = {name.replace(" (logrank)", ""): test for name, test in tests.items()}
@@ -177,7 +184,7 @@ def clogit(
     method : {"exact", "efron", "breslow", "approximate"}
         How sets with several cases are handled; the last two are the same. With one case in each, all agree.
     cluster, robust : optional
-        For a sandwich variance, as in `coxph`. The exact method has none.
+        For a sandwich variance, as in `coxph`. The exact method has none if a set has several cases.
     init, maxit, env, n_jobs : optional
         As in `coxph`.
 
@@ -205,23 +212,27 @@ def clogit(
     {'smokes': 3.0}
     """
     maxit = whole("maxit", maxit, least=0)
-    ties = choice("method", method, ("exact", "approximate", "efron", "breslow")).replace("approximate", "breslow")
+    method = choice("method", method, ("exact", "approximate", "efron", "breslow")).replace("approximate", "breslow")
     left, right = parse(formula)
     if left is None or not is_plain(left, check_env(env)):
         raise FormulaError("clogit needs a column that marks the cases on the left, as in 'case ~ x + strata(set)'")
     response = call_node("Surv", [sum_node([])], {"event": left})
     frame = call.changed(formula=Formula(response, right).text).read()
-    _check_sets(frame, left.text)
+    most_cases = _check_sets(frame, left.text)
+    # With one case in each set the methods are the same, and Breslow's has every kind of residual.
+    ties = "breslow" if most_cases == 1 else method
     robust = is_robust(robust, frame)
-    if ties == "exact" and (robust or (frame.weights is not None and (frame.weights != 1).any())):
+    is_weighted = frame.weights is not None and (frame.weights != 1).any()
+    if (method == "exact" and is_weighted) or (ties == "exact" and robust):
         raise InputError("method='exact' supports neither weights nor a robust variance: use method='efron'")
     options = CoxOptions(call.text, "clogit", ties, robust, ridge=0.0, maxit=maxit, n_jobs=n_jobs)
     loss = CoxLoss(frame.y, codes_of(frame.strata), frame.weights, ties)
     start = read_init(init, frame.design.names)
-    return fit_frame(ClogitFit, frame, frame.detached().clustered(robust), loss, start, options)
+    return fit_frame(partial(ClogitFit, method=method), frame, frame.detached().clustered(robust), loss, start, options)
 
 
-def _check_sets(frame: ModelFrame, name: str) -> None:
+def _check_sets(frame: ModelFrame, name: str) -> int:
+    """Refuse rows that hold no comparison. Returns the most cases in a set."""
     y = frame.y
     if y.cause is not None:
         raise InputError(f"{name} must be 0/1 or TRUE/FALSE: say which are the cases, as in {name} == {y.causes[-1]!r}")
@@ -231,3 +242,4 @@ def _check_sets(frame: ModelFrame, name: str) -> None:
         raise InputError(f"no matched set has both a case and a control, by {name}: check it, and strata()")
     if frame.strata is None:
         warn("the formula has no strata(), so all the rows are taken for one matched set")
+    return int(cases.max())
