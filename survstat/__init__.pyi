@@ -40,13 +40,14 @@ from survstat.models.aalen.fit import AalenFit as AalenFit
 from survstat.models.aalen.fitter import aareg as aareg
 from survstat.models.aftrank.fit import AFTRankFit as AFTRankFit
 from survstat.models.aftrank.fitter import aftrank as aftrank
-from survstat.models.cox.cause_specific import CauseSpecificFit as CauseSpecificFit
 from survstat.models.cox.fine_gray import FineGrayFit as FineGrayFit
 from survstat.models.cox.fine_gray import crr as crr
 from survstat.models.cox.firth import FirthFit as FirthFit
 from survstat.models.cox.fit import CoxFit as CoxFit
 from survstat.models.cox.fit import basehaz as basehaz
 from survstat.models.cox.fitter import coxph as coxph
+from survstat.models.cox.multistate.cause_specific import CauseSpecificFit as CauseSpecificFit
+from survstat.models.cox.multistate.fit import MultiStateFit as MultiStateFit
 from survstat.models.cox.net.fit import CoxnetFit as CoxnetFit
 from survstat.models.cox.net.fitter import coxnet as coxnet
 from survstat.models.cox.tt_fit import TimeVaryingCoxFit as TimeVaryingCoxFit

@@ -18,7 +18,7 @@ def test_the_argument_is_the_special(fitter):
         got = fitter(formula, LUNG, cluster=cluster)
         assert got.n == 227
         assert_allclose(got.vcov, want.vcov)
-    assert_allclose(fitter(f"{formula} + cluster(inst)", LUNG, cluster="inst").vcov, want.vcov)
+        assert_allclose(fitter(f"{formula} + cluster(inst)", LUNG, cluster=cluster).vcov, want.vcov)
     with pytest.raises(ss.InputError, match="not both"):
         fitter(f"{formula} + cluster(inst)", LUNG, cluster="pair")
 

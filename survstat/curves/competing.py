@@ -1,15 +1,19 @@
 """The curves of a model with proportional hazards for each cause."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
 from survstat.curves.incidence_kernel import IncidenceIntegrals
+from survstat.curves.occupancy import Members, OccupancyCurves
 from survstat.curves.step import _LEVEL_ROUNDING, StepCurves, Steps
+from survstat.curves.transitions import Subjects, TransitionCurves
+from survstat.nonparametric.aalen_johansen import relative
 
 MOST_MOMENTS = 200_000_000  # steps x causes x causes: 1.6 GB
 
@@ -41,28 +45,60 @@ class CauseHazards:
         return self.steps.search(self.steps.times, groups, times, side) + groups
 
 
-class CauseSpecificCurves(StepCurves):
+class CauseSpecificCurves(OccupancyCurves, StepCurves):
     """S = exp(-sum of risk * cumulative hazard). Each fall of S is shared out in proportion to the causes' hazards.
 
-    `risks` is rows x hazards, and `columns` has each cause's position in it, or None for one that never happens.
+    That is the closed form of `TransitionCurves` for one starting state, and costs far less than rows x steps. The
+    standard errors are the general ones. `columns` has, for each of the `states`, the position of the transition into
+    it, or None if there is none.
     """
 
     _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_risks")
+    _conf_type = TransitionCurves._conf_type
 
     def __init__(
         self,
         hazards: CauseHazards,
-        columns: dict[str, int | None],
-        group: np.ndarray,
-        risks: np.ndarray,
+        subjects: Subjects,
+        states: tuple[str, ...],
+        columns: Sequence[int | None],
         index: pd.Index,
     ) -> None:
-        known = (group >= 0) & ~np.isnan(risks).any(axis=1)
-        super().__init__(hazards.steps, np.where(known, group, -1), None, index)
-        self.causes = tuple(columns)
-        self._columns = list(columns.values())
+        StepCurves.__init__(self, hazards.steps, subjects.group, None, index)
+        self.states = states
+        self.causes = states[1:]
+        self._columns = columns[1:]
         self._hazards = hazards
-        self._risks = np.where(known[:, None], risks, 0.0)
+        self._risks = subjects.risks
+        self._subjects = subjects
+
+    def _take(self, rows: np.ndarray | slice) -> Self:
+        picked = super()._take(rows)
+        picked._subjects = self._subjects.take(rows)
+        return picked
+
+    def _without_errors(self) -> Self:
+        bare = copy.copy(self)
+        bare._subjects = self._subjects.without_errors()
+        return bare
+
+    def _first_time(self) -> float:
+        return self._subjects.origin
+
+    def _occupancy(self, times: np.ndarray, members: Members) -> np.ndarray:
+        return np.sum([self._incidence(times, k - 1) if k else self._survival(times) for k in members], axis=0)
+
+    def _occupancy_error(self, times: np.ndarray, members: Members) -> np.ndarray:
+        return self._subjects.standard_errors(times, members)
+
+    def _time_in(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        return self._subjects.values(tau, members, area=True)
+
+    def _time_in_error(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        return self._subjects.standard_errors(tau, members, area=True)
+
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        return relative(self._occupancy_error(times, (0,)), self._survival(times))
 
     def _hazard_at(self, points: np.ndarray) -> np.ndarray:
         total = np.zeros(points.shape)

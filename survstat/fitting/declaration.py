@@ -40,6 +40,8 @@ class Declaration:
         As in `FrameOptions`.
     codes, keep_missing, linear, merge_ties, most_columns
         Likewise.
+    formula : callable, optional
+        For a fitter whose `formula` need not be text: the text to read the rows by, from that argument.
     columns : mapping of str to RowArgument
         The fitter's other arguments that have a value for each row.
     responses : collection of str, optional
@@ -53,6 +55,7 @@ class Declaration:
     """
 
     specials: Setting[Collection[str]] = ()
+    formula: Callable[[Any], str] | None = None
     columns: Mapping[str, RowArgument] = field(default_factory=dict)
     responses: Setting[Collection[str] | None] = None
     cures: Mapping[str, str] = field(default_factory=dict)
@@ -135,8 +138,9 @@ class Call:
     @property
     def text(self) -> str:
         """The call as text, with the arguments that differ from their defaults. No data goes into it."""
-        formula = str(self.arguments["formula"])
-        parts = [repr(formula) if '"' in formula else f'"{formula}"', "data"]
+        formula = self.arguments["formula"]
+        is_list = isinstance(formula, list | tuple)
+        parts = [f"[{', '.join(map(_quoted, formula))}]" if is_list else _quoted(formula), "data"]
         for name, default in self.defaults.items():
             value = self.arguments[name]
             if value is default or name in _UNSHOWN:
@@ -148,6 +152,12 @@ class Call:
             elif value != default:
                 parts.append(f"{name}={value!r}")
         return f"{self.name}({', '.join(parts)})"
+
+    @property
+    def formula(self) -> str:
+        """The text that the rows are read by."""
+        given = self.arguments["formula"]
+        return given if self.declaration.formula is None else self.declaration.formula(given)
 
     def fill(self, record: Callable[..., T], /, **others: Any) -> T:
         """A dataclass or the like, with `others` and with each remaining field from the argument of its name."""
@@ -190,7 +200,7 @@ class Call:
     def read(self, label: str | None = None) -> ModelFrame:
         """The rows to fit, which must be in memory. `label` is the model's name in messages, if not the fitter's."""
         options = replace(self.frame_options, fitter=label or self.name)
-        frame = read_frame(self.arguments["formula"], self.arguments["data"], options)
+        frame = read_frame(self.formula, self.arguments["data"], options)
         responses = self._value(self.declaration.responses)
         if responses is not None:
             _check_response(frame, options.fitter, responses, self.declaration.cures)
@@ -203,9 +213,8 @@ class Call:
         if not declared.dask:
             yield Frames(self.read())
             return
-        formula = self.arguments["formula"]
         n_jobs = self.arguments.get("n_jobs")
-        with open_frames(formula, self.arguments["data"], self.frame_options, n_jobs) as frames:
+        with open_frames(self.formula, self.arguments["data"], self.frame_options, n_jobs) as frames:
             responses = self._value(declared.responses)
             if responses is not None:
                 frames.ask(_check_response, self.name, responses, declared.cures, balanced=True)
@@ -213,6 +222,11 @@ class Call:
 
 
 _DEFAULT_CALLS: dict[Callable[..., Any], Call] = {}  # for each declared fitter, its call with no arguments given
+
+
+def _quoted(formula: object) -> str:
+    text = str(formula)
+    return repr(text) if '"' in text else f'"{text}"'
 
 
 def _check_response(frame: ModelFrame, model: str, takes: Collection[str], cures: Mapping[str, str]) -> None:

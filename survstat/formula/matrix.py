@@ -160,13 +160,13 @@ class Covariates:
         special = {node.text for nodes in self.terms.specials.values() for node in nodes}
         return [label for label in self.terms.variables if label not in special]
 
-    def tolerate(self, labels: Collection[str]) -> None:
-        """Let rows lack these variables, whose columns then hold NaN, unless a row lacks every variable."""
+    def tolerate(self, labels: Collection[str], even_all: bool = False) -> None:
+        """Let rows lack these variables, whose columns then hold NaN: but not every variable, unless `even_all`."""
         if not labels or not self.missing.any():
             return
         lacking = {label: absent for label, absent in self.missing_by_variable() if absent.any()}
         self.tolerated = {label: absent for label, absent in lacking.items() if label in labels}
-        self.missing = np.ones_like(self.missing)
+        self.missing = np.full_like(self.missing, not even_all)
         for label in self.features():
             self.missing &= lacking.get(label, False)
         for label in lacking.keys() - self.tolerated.keys():

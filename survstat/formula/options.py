@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from survstat.data.row_arguments import RowArgument
 
-KeepMissing = Literal["none", "seen", "any"]
+KeepMissing = Literal["none", "seen", "any", "each"]
 RightSide = Literal["columns", "strata", "groups"]
 
 
@@ -41,9 +41,10 @@ class FrameOptions:
         Whether the fitter applies `Design.penalty`. If not, a term that carries a penalty is refused.
     codes : bool
         Whether a factor that is in no interaction makes one column, of its levels' positions.
-    keep_missing : {"none", "seen", "any"}
+    keep_missing : {"none", "seen", "any", "each"}
         Unless "none", rows that lack some covariates are kept, with NaN for those. New data may then lack "any" of
-        them, or those that were "seen" to be missing at the fit.
+        them, or those that were "seen" to be missing at the fit. A row that lacks them all is dropped, except by
+        "each", which is otherwise as "seen".
     linear : collection of str
         Terms whose variables `codes` and `keep_missing` leave alone.
     merge_ties : bool

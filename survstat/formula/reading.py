@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from survstat._util.errors import FormulaError, InputError
-from survstat.data.columns import LOGICAL_LEVELS, Vector, drop_unused, list_some, name_row
+from survstat.data.columns import LOGICAL_LEVELS, Vector, categorize, drop_unused, list_some, name_row
 from survstat.data.row_arguments import left_out, read_subset, read_weights
 from survstat.data.rows import Factor
 from survstat.data.status import StatusCoding
@@ -56,7 +56,6 @@ class Request(NamedTuple):
             refuse_random_effects(side)
         for side in (written, *extra.values()):
             check_time_transforms(side, options.fitter, side is written and "tt" in options.specials)
-        _refuse_two_clusters(written, options)
         terms = written
         if options.cluster_by is not None:
             terms = with_cluster(terms, options.cluster_by)
@@ -102,7 +101,7 @@ class Reading:
 
         self.covariates = Covariates(terms, right)
         if options.keep_missing != "none":
-            self.covariates.tolerate(self.flexible())
+            self.covariates.tolerate(self.flexible(), even_all=options.keep_missing == "each")
         self.y: Surv | Any = None  # as in `Rows`
         self.status = StatusCoding()
         if options.left_side:
@@ -159,6 +158,10 @@ class Reading:
             lacking = self.rows[column.missing()[self.rows]]
             if len(lacking):
                 raise InputError(f"{name} is missing in {name_row(int(lacking[0]))}")
+            if self.cluster is not None and self.request.options.columns[name].role == "cluster":
+                given, written = (groups_of(categorize(x), self.rows) for x in (column, self.cluster))
+                if given.levels != written.levels or not np.array_equal(given.codes, written.codes):
+                    raise InputError("give cluster= or cluster() in the formula, not both")
             is_identifier = self.request.options.columns[name].role is not None
             if is_identifier and column.kind == "text" and has_blank(groups_of(column, self.rows).levels):
                 raise InputError(
@@ -261,14 +264,6 @@ class Reading:
         return x, {
             name: _matrix(other, design.extra[name], self.take).to_dense() for name, other in self.others.items()
         }
-
-
-def _refuse_two_clusters(terms: Terms, options: FrameOptions) -> None:
-    """Refuse cluster() beside the argument, unless both name the same column."""
-    for node in terms.specials.get("cluster", ()):
-        for given in (each.value for each in options.columns.values() if each.role == "cluster"):
-            if not (isinstance(given, str) and node.args[0].kind == "name" and node.args[0].value == given):
-                raise InputError("give cluster= or cluster() in the formula, not both")
 
 
 def _one_sided(formula: str, main: Terms, columns: Collection[str], reserved: Iterable[object]) -> Terms:

@@ -309,7 +309,7 @@ def _of_fits(
     fits: Sequence[Fit], newdata: Any, weights: Any, cluster: Any, env: Env, cause: Cause, pooled: bool = True
 ) -> tuple[list[Sample], Labels]:
     """The rows that every fit can score. `pooled` lets a multi-state fit stack its transitions."""
-    stacked = [pooled and cause is None and hasattr(fit, "_stacked_ranking") for fit in fits]
+    stacked = [pooled and cause is None and getattr(fit, "_pools_concordance", False) for fit in fits]
     if any(stacked):
         if not all(stacked) or weights is not None or cluster is not None:
             raise InputError("a multi-state fit is compared only with others, and brings its own weights and clusters")

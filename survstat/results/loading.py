@@ -27,6 +27,7 @@ KINDS = {
     "coxnet": "CoxnetFit",
     "coxph": "CoxFit",
     "coxph-causes": "CauseSpecificFit",
+    "coxph-states": "MultiStateFit",
     "coxph-firth": "FirthFit",
     "coxph-tt": "TimeVaryingCoxFit",
     "coxph_interval": "IntervalCoxFit",

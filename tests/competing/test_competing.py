@@ -249,7 +249,7 @@ def test_the_plot_draws_the_incidences():
         (lambda d: ss.crr(F, d).predict(d, "expected"), "type"),
         (lambda d: ss.crr(F, d).curves().bands(1), "no standard errors"),
         (lambda d: ss.anova(ss.crr(F, d)), "pseudo-likelihood"),
-        (lambda d: ss.cox_zph(ss.coxph(F, d)), "by_cause"),
+        (lambda d: ss.basehaz(ss.coxph(F, d)), "by_cause"),
         (lambda d: ss.coxph(F, d).residuals("schoenfeld"), "cause="),
         (lambda d: ss.coxph(F, d, init=[0, 0]), "x_1:3"),
     ],

@@ -14,8 +14,8 @@ from survstat.results.regression import RegressionFit
 from survstat.results.summary import regression_summary, ridge_fact, strata_fact
 
 if TYPE_CHECKING:
-    from survstat.models.cox.cause_specific import CauseSpecificFit
     from survstat.models.cox.fit import CoxFit
+    from survstat.models.cox.multistate.fit import MultiStateFit
     from survstat.models.cox.tt_fit import TimeVaryingCoxFit
 
 _DF_DIGITS = 8  # so that what rounding leaves of a whole number prints as one
@@ -28,14 +28,14 @@ def convergence_fact(fit: RegressionFit) -> dict[str, str]:
     return {"Converged": "no" if fit.iterations else "no: evaluated at init"}
 
 
-def cox_facts(fit: CoxFit | CauseSpecificFit | TimeVaryingCoxFit) -> dict[str, str]:
+def cox_facts(fit: CoxFit | MultiStateFit | TimeVaryingCoxFit) -> dict[str, str]:
     """The lines above the coefficients of a fit from `coxph`."""
     facts = fit._facts() | {"Ties": fit.ties if fit.ties == "exact" else fit.ties.capitalize()}
     facts |= strata_fact(fit.design.strata_levels) | ridge_fact(fit.ridge, fit.df)
     return facts | fit._loglik_fact() | convergence_fact(fit)
 
 
-def cox_tests(fit: CoxFit | CauseSpecificFit | TimeVaryingCoxFit, brief: bool) -> dict[str, ChiSquare]:
+def cox_tests(fit: CoxFit | MultiStateFit | TimeVaryingCoxFit, brief: bool) -> dict[str, ChiSquare]:
     """The tests of the whole model: in `brief`, only the one that needs no pass over the rows."""
     if not fit.df:
         return {}

@@ -246,6 +246,8 @@ def likelihood_name(design: Design, ties: str) -> str:
 def describe_other(fit: object) -> str:
     """What was given in place of a `CoxFit`."""
     cure = "; for one cause, give fit.by_cause[cause]" if hasattr(fit, "by_cause") else ""
+    if not cure and hasattr(fit, "coefficient_map"):
+        cure = "; for one transition, give fit.by_transition[label]"
     if hasattr(fit, "hazard_ratio"):
         cure = "; fit the model without tt(), or see its hazard_ratio() and curves()"
     return type(fit).__name__ + cure

@@ -6,7 +6,9 @@ from numpy.typing import ArrayLike
 
 from survstat._util.arguments import choice, flag, number, whole
 from survstat._util.errors import InputError
+from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import codes_of
+from survstat.data.surv import Surv
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS, check_response
 from survstat.fitting.declaration import Call, Declaration
@@ -15,9 +17,11 @@ from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
-from survstat.models.cox.cause_specific import CauseSpecificFit, coefficient_names, fit_causes, observed_causes
 from survstat.models.cox.firth import fit_firth
 from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.multistate.fit import MultiStateFit
+from survstat.models.cox.multistate.fitter import fit_states
+from survstat.models.cox.multistate.formulas import amendments, whole_formula
 from survstat.models.cox.tt_assemble import fit_time_varying
 from survstat.models.cox.tt_fit import TimeVaryingCoxFit
 from survstat.models.cox.tt_transforms import TimeTransform
@@ -31,7 +35,10 @@ from survstat.results.variance import has_sampling_weights, is_robust
 
 @Declaration(
     specials=("strata", "cluster", "offset", "tt", "frailty"),
-    columns=ID_AND_CLUSTER,
+    columns=ID_AND_CLUSTER | {"istate": RowArgument(missing="drop")},
+    formula=whole_formula,
+    # With a list of formulas, a row may lack a variable that only other transitions use.
+    keep_missing=lambda given: "each" if amendments(given["formula"]) else "none",
     most_columns=MOST_COLUMNS,
     merge_ties=False,
     penalties=True,
@@ -39,13 +46,14 @@ from survstat.results.variance import has_sampling_weights, is_robust
 )
 def coxph(
     call: Call,
-    formula: str,
+    formula: str | Sequence[str],
     data: Data,
     *,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
     id: PerRow | None = None,
     cluster: PerRow | None = None,
+    istate: PerRow | None = None,
     ties: str | None = None,
     robust: bool | None = None,
     init: ArrayLike | Mapping[str, float] | None = None,
@@ -55,16 +63,18 @@ def coxph(
     maxit: int = 500,
     env: Env = None,
     n_jobs: int | None = None,
-) -> CoxFit | TimeVaryingCoxFit | IntervalCoxFit | CauseSpecificFit:
+) -> CoxFit | TimeVaryingCoxFit | IntervalCoxFit | MultiStateFit:
     """Fit Cox's proportional hazards model, h(t | x) = h0(t) exp(x @ coef).
 
     Parameters
     ----------
-    formula : str
+    formula : str or list of str
         As in R, with a `Surv` of any kind of censoring on the left: "Surv(time, status) ~ age + sex". On the right,
         ``strata(g)`` gives each group a baseline hazard, ``cluster(id)`` gives a robust variance that allows for
         correlation within each group, and ``offset(x)`` is a term whose coefficient is 1. ``(1 | g)``
-        and ``frailty(g)`` give each group a random effect.
+        and ``frailty(g)`` give each group a random effect. A multi-state model may have a list, in which each further
+        formula amends some transitions: "1:3 + 2:3 ~ age / common" gives them one coefficient, and
+        "1:3 + 2:3 ~ 1 / shared" proportional baselines.
     data : DataFrame
         A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
     weights : str or array-like, optional
@@ -73,8 +83,11 @@ def coxph(
         The rows to use, as a column name, a mask or positions.
     id : str or array-like, optional
         Each row's subject. If one has several events, the variance is by default robust, with subjects as clusters.
+        With a categorical status, a subject's rows may go on after an event, which makes a multi-state model.
     cluster : str or array-like, optional
         Each row's cluster, which is the same as ``cluster()`` in the formula.
+    istate : str or array-like, optional
+        The state that each row is in. By default every subject starts in one state, "(s0)".
     ties : {"efron", "breslow", "exact"}, optional
         "exact" is the conditional likelihood of discrete time, as in conditional logistic regression. As in R, the
         default is "efron", but "breslow" with competing risks.
@@ -101,11 +114,11 @@ def coxph(
 
     Returns
     -------
-    CoxFit, CauseSpecificFit or IntervalCoxFit
+    CoxFit, MultiStateFit or IntervalCoxFit
         Each has `coef`, `summary`, `plot`, `predict`, `curves`, `residuals` and `save`. A categorical status gives
-        the second, with a model of each cause's hazard. Left- or interval-censored rows, which have no partial
-        likelihood, give the third, which maximises the full one and has no score test. A formula with
-        ``tt()`` gives a `TimeVaryingCoxFit`.
+        the second, with a model of each transition's hazard; for competing risks it is a `CauseSpecificFit`. Left- or
+        interval-censored rows, which have no partial likelihood, give the third, which maximises the full one and has
+        no score test. A formula with ``tt()`` gives a `TimeVaryingCoxFit`.
 
     See Also
     --------
@@ -136,6 +149,11 @@ def coxph(
     maxit = whole("maxit", maxit, least=0)
     with call.read_frames() as frames:
         has_causes = frames.ask(_has_causes)
+        if not has_causes and (istate is not None or amendments(formula)):
+            raise InputError(
+                f"{'a list of formulas' if istate is None else 'istate'} is for a multi-state model, whose status is "
+                "categorical and names the state entered, as in Surv(start, stop, to, censored='none')"
+            )
         if ties is None:
             ties = "breslow" if has_causes else "efron"
         ties = choice("ties", ties, TIES)
@@ -158,7 +176,7 @@ def coxph(
     if frames.counts.left or frames.counts.interval:
         return estimate(IntervalCoxFit, frame, call.text, robust, read_init(init, names), ridge, maxit)
     if frame.y.cause is not None:
-        return fit_causes(frame, read_init(init, coefficient_names(names, observed_causes(frame))), options)
+        return fit_states(call, frame, options)
     start = read_init(init, names)
     loss = CoxLoss(frame.y, codes_of(frame.strata), frame.weights, ties)
     return fit_frame(CoxFit, frame, frame.detached().clustered(robust), loss, start, options)
@@ -175,7 +193,8 @@ def _check(frame: ModelFrame, ties: str, robust: bool | None, sampling_weights: 
     exact = ties == "exact"
     if (counts["left"] or counts["interval"]) and ties != "efron":
         raise InputError(f"ties={ties!r} has no meaning with left- or interval-censored rows: leave it out")
-    check_response(y, "coxph", KINDS, frame.rows, cluster=frame.cluster)
+    any_event = Surv._from_fields(**vars(y) | {"cause": None})  # histories are checked later
+    check_response(any_event, "coxph", KINDS, frame.rows)
     if exact and frame.weights is not None and (frame.weights != 1).any():
         raise InputError("ties='exact' does not support weights")
     robust = is_robust(robust, frame, sampling_weights or (y.cause is not None and not exact))

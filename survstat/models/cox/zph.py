@@ -19,6 +19,7 @@ from survstat.losses.cox_residuals import ScoreResiduals
 from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.fit import describe_other
 from survstat.models.cox.information import Information
+from survstat.models.cox.multistate.fit import MultiStateFit
 from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import event_order
 from survstat.models.cox.sandwich import score_crossproduct
@@ -162,7 +163,7 @@ class CoxZph(Reported):
         return plot_zph(self, ax, var, df, resid, level)
 
 
-def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool = True) -> CoxZph:
+def cox_zph(fit: PartialLikelihoodFit | MultiStateFit, transform: Transform = "km", terms: bool = True) -> CoxZph:
     """Test whether each coefficient is constant, against its being linear in a transform of time.
 
     If the fit has a robust variance, as with clusters or sampling weights, so have the test and the bands of its
@@ -171,7 +172,7 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
     Parameters
     ----------
     fit : CoxFit
-        From `coxph`. With competing risks, give ``fit.by_cause[cause]``.
+        From `coxph`. A multi-state or competing-risks fit has a test for each transition's coefficients.
     transform : {"km", "rank", "identity", "log"} or callable
         Of the times. "km" is 1 less the Kaplan-Meier curve.
     terms : bool
@@ -198,6 +199,9 @@ def cox_zph(fit: PartialLikelihoodFit, transform: Transform = "km", terms: bool 
     >>> ss.cox_zph(fit).table["p"].round(2).to_dict()
     {'age': 0.65, 'sex': 0.11, 'GLOBAL': 0.25}
     """
+    if isinstance(fit, MultiStateFit):
+        fit._rows("cox_zph")
+        fit = fit._stacked
     if not isinstance(fit, PartialLikelihoodFit):
         raise InputError(f"cox_zph needs a fit from coxph to right-censored data, not {describe_other(fit)}")
     kept = np.flatnonzero(fit.inference.estimated)

@@ -1,0 +1,180 @@
+"""The curves of a Markov model with proportional hazards for each transition."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.errors import InputError
+from survstat._util.ordering import distinct_rows
+from survstat.curves.occupancy import Members, MultiStateCurves
+from survstat.curves.occupancy_kernel import Walk
+from survstat.linear.matrix import DesignMatrix
+
+_BLOCK_CELLS = 2_000_000  # of a temporary table of rows x transitions x coefficients: 16 MB
+
+
+class TransitionHazards(NamedTuple):
+    """The jumps of the baseline hazards, in order of stratum, time and baseline. A *step* has those of one time."""
+
+    pairs: np.ndarray  # transitions x (the state left, the state entered)
+    times: np.ndarray  # by step
+    step_starts: np.ndarray  # each stratum's first step, and then their number
+    jump_starts: np.ndarray  # each step's first jump, and then their number
+    transition: np.ndarray  # by jump, as are the rest
+    baseline: np.ndarray
+    hazard: np.ndarray
+    position: np.ndarray  # among the steps of the baselines as they were estimated
+
+
+class HazardErrors(NamedTuple):
+    """What is uncertain about the jumps. A *direction* is one in which the coefficients vary independently."""
+
+    variance: np.ndarray  # by jump, were the coefficients known
+    slopes: np.ndarray  # jumps x directions: minus the derivative
+    directions: Callable[[DesignMatrix], np.ndarray]  # gives rows x transitions x directions: that of the log risk
+
+
+def _itself(hazards: TransitionHazards) -> TransitionHazards:
+    return hazards
+
+
+def _no_errors() -> HazardErrors:
+    raise InputError("these curves have no standard errors")
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """Rows on their way through the states. The tables of the model are made when they are first asked for.
+
+    Attributes
+    ----------
+    hazards, errors : callable
+        Each gives its table.
+    group : ndarray
+        Each row's stratum, or -1 if it is missing.
+    risks, p0 : ndarray
+        Rows x transitions: what multiplies each baseline. Rows x states: the chances just before the `origin`.
+    matrix : DesignMatrix
+        The rows' covariates.
+    """
+
+    hazards: Callable[[], TransitionHazards]
+    errors: Callable[[], HazardErrors]
+    group: np.ndarray
+    risks: np.ndarray
+    p0: np.ndarray
+    matrix: DesignMatrix
+    origin: float
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        by_row = {"group": self.group[rows], "risks": self.risks[rows], "p0": self.p0[rows]}
+        return replace(self, matrix=self.matrix.take(rows), **by_row)  # type: ignore[arg-type]
+
+    def without_errors(self) -> Self:
+        """The rows with no hold on their fit."""
+        return replace(self, hazards=partial(_itself, self.hazards()), errors=_no_errors)
+
+    def values(self, times: np.ndarray, members: Members, area: bool = False) -> np.ndarray:
+        """The chance of these states at `times`, as curves take them, or its integral from the origin."""
+        if times.shape[1] > 1 or len(self.group) < 2:
+            return self._walked(times, members, area, Walk.values)
+        distinct, place = distinct_rows([self.group.astype(float), *self.risks.T, *self.p0.T])
+        return self.take(distinct)._walked(times, members, area, Walk.values)[:, place]
+
+    def standard_errors(self, times: np.ndarray, members: Members, area: bool = False) -> np.ndarray:
+        """Those of `values`."""
+        errors = self.errors()
+        size = max(_BLOCK_CELLS // max(self.risks.shape[1] * errors.slopes.shape[1], 1), 1)
+        result = np.empty((len(times), len(self.group)))
+        for first in range(0, len(self.group), size):
+            rows = slice(first, first + size)
+            some = self.take(rows)
+            tables = (np.nan_to_num(errors.directions(some.matrix)), errors.variance, errors.slopes)
+            own = times if times.shape[1] == 1 else times[:, rows]
+            result[:, rows] = some._walked(own, members, area, Walk.errors, *tables)
+        return result
+
+    def _walked(
+        self, times: np.ndarray, members: Members, area: bool, run: Callable[..., np.ndarray], *tables: np.ndarray
+    ) -> np.ndarray:
+        hazards = self.hazards()
+        chosen = np.bincount(np.array(members, dtype=np.intp), minlength=self.p0.shape[1]).astype(float)
+        known = self.group >= 0
+        early = np.append(0, np.cumsum(hazards.times < self.origin))
+        firsts = (hazards.step_starts[:-1] + np.diff(early[hazards.step_starts]))[self.group]
+        stops = np.where(known, hazards.step_starts[1:][self.group], 0)
+        order = times.argsort(axis=0)
+        shape = (len(times), len(known))
+        at = np.broadcast_to(np.take_along_axis(times, order, axis=0).astype(float), shape)
+        walk = Walk(hazards, chosen, area, self.origin)
+        in_order = run(walk, np.ascontiguousarray(self.risks), self.p0, firsts, stops, at, *tables)
+        result = np.empty(shape)
+        np.put_along_axis(result, order, in_order, axis=0)
+        np.copyto(result, np.nan, where=np.isnan(times) | ~known)
+        return np.maximum(result, 0, out=result)
+
+
+class TransitionCurves(MultiStateCurves):
+    """Each row's p(t) = p(t-) exp(A), where A has the jumps of its hazards at t. `ends` is by stratum."""
+
+    _conf_type = "log-log"
+
+    def __init__(
+        self, subjects: Subjects, index: pd.Index, states: tuple[str, ...], absorbing: np.ndarray, ends: np.ndarray
+    ) -> None:
+        super().__init__(index, np.empty(0), states, absorbing)
+        del self.times  # they are worked out when they are wanted
+        self._subjects = subjects
+        self._ends = ends
+
+    @cached_property
+    def times(self) -> np.ndarray:  # type: ignore[override]
+        subjects = self._subjects
+        hazards = subjects.hazards()
+        used = np.bincount(subjects.group + 1, minlength=len(self._ends) + 1)[1:] > 0
+        used |= not used.any()
+        times = np.append(hazards.times[np.repeat(used, np.diff(hazards.step_starts))], self._ends[used])
+        return np.union1d(times[times > subjects.origin], [subjects.origin])
+
+    def _take(self, rows: np.ndarray | slice) -> Self:
+        picked = copy.copy(self)
+        vars(picked).pop("times", None)
+        picked.index = self.index[rows]
+        picked._subjects = self._subjects.take(rows)
+        return picked
+
+    def _without_errors(self) -> Self:
+        bare = copy.copy(self)
+        bare._subjects = self._subjects.without_errors()
+        return bare
+
+    def _first_time(self) -> float:
+        return self._subjects.origin
+
+    def _end(self) -> np.ndarray:
+        return np.maximum(self._ends[None, self._subjects.group], self._subjects.origin)
+
+    def _tail_marks(self) -> np.ndarray:
+        """Each stratum has its own, so that a row's tail does not depend on the other rows."""
+        groups, examples, place = np.unique(self._subjects.group, return_index=True, return_inverse=True)
+        marks = [MultiStateCurves._tail_marks(self._take(examples[k : k + 1])) for k in range(len(groups))]
+        return np.hstack(marks)[:, place] if marks else super()._tail_marks()
+
+    def _occupancy(self, times: np.ndarray, members: Members) -> np.ndarray:
+        return np.minimum(self._subjects.values(times, members), 1)
+
+    def _occupancy_error(self, times: np.ndarray, members: Members) -> np.ndarray:
+        return self._subjects.standard_errors(times, members)
+
+    def _time_in(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        return self._subjects.values(tau, members, area=True)
+
+    def _time_in_error(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        return self._subjects.standard_errors(tau, members, area=True)

@@ -1,0 +1,119 @@
+"""The predictions and residuals of a multi-state fit, from those of its blocks' Cox models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.errors import InputError
+from survstat.data.types import Data
+from survstat.models.cox import predictions, residuals
+from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.multistate.stacking import as_at_risk
+from survstat.models.cox.multistate.structure import Block
+from survstat.results.fit import Env
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from survstat.models.cox.multistate.fit import MultiStateFit
+
+Table = pd.Series | pd.DataFrame
+
+
+def _own(fit: MultiStateFit, transition: int) -> tuple[CoxFit, Block]:
+    number = fit._structure.block_numbers[transition]
+    return fit._parts[number], fit._structure.blocks[number]
+
+
+def _copies(fit: MultiStateFit, block: Block, transition: int) -> slice:
+    """Where a transition's rows are among its block's."""
+    first = sum(len(fit._members[k]) for k in block.transitions if k < transition)
+    return slice(first, first + len(fit._members[transition]))
+
+
+def _own_terms(fit: MultiStateFit, transition: int) -> dict[int, str]:
+    """The labels of a transition's terms, by their positions among its block's."""
+    structure = fit._structure
+    block = _own(fit, transition)[1]
+    terms = [each for each in structure.terms(fit.design) if each.coefficients.start in block.coefficients]
+    return {
+        place: label if term is None else fit.terms[term]
+        for place, (label, term, coefficients) in enumerate(terms)
+        if coefficients.start in structure.coefficients[transition]
+    }
+
+
+def predicted(
+    fit: MultiStateFit, transition: int, newdata: Data | None, type: str, se_fit: bool, reference: str, env: Env
+) -> Table:
+    """The type "lp", "terms" or "expected", for each row as if it were at risk of the transition."""
+    part, block = _own(fit, transition)
+    whole = fit._rows_of(newdata, env)
+    rows = as_at_risk(whole, fit._structure, block, transition, part.design.strata_levels)
+    if type == "lp":
+        return predictions.linear(part, rows, type, reference, se_fit).labelled(rows.index, type)
+    if type == "terms":
+        own = _own_terms(fit, transition)
+        found = predictions.terms(part, rows, reference, se_fit)
+        tables = [pd.DataFrame(a[:, list(own)], rows.index, list(own.values())) for a in found if a is not None]
+        return pd.concat(tables, axis=1, keys=["fit", "se_fit"]) if se_fit else tables[0]
+    if newdata is not None:
+        return predictions._expected(part, rows, fit.design.response(newdata, env), se_fit).labelled(rows.index, type)
+    by_copy = part.predict(type=type, se_fit=se_fit).iloc[_copies(fit, block, transition)]
+    return _spread(by_copy, fit._members[transition], rows.index)
+
+
+def _spread(table: Table, positions: np.ndarray, index: pd.Index, elsewhere: float = 0.0) -> Table:
+    """A table whose rows are at these `positions` in the `index`."""
+    return table.set_axis(pd.Index(positions)).reindex(range(len(index)), fill_value=elsewhere).set_axis(index)
+
+
+def residuals_of(
+    fit: MultiStateFit, chosen: Sequence[int], type: str, weighted: bool | None, collapse: ArrayLike | bool | None
+) -> list[Table]:
+    """A table for each of the `chosen` transitions. A row that is not at risk of one has zeros."""
+    rows = fit._rows("residuals")
+    groups = residuals._groups(collapse, rows)
+    if type in residuals.SCHOENFELD_TYPES:
+        if groups is not None:
+            raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
+        return [_schoenfeld(fit, transition, type, weighted) for transition in chosen]
+    units = np.arange(len(rows))
+    index = rows.index
+    if groups is not None:
+        units, labels = pd.factorize(pd.Series(groups), sort=True)
+        index = pd.Index(labels)
+    tables = []
+    for number in dict.fromkeys(fit._structure.block_numbers[list(chosen)].tolist()):
+        block = fit._structure.blocks[number]
+        keys = np.concatenate([k * len(index) + units[fit._members[k]] for k in block.transitions])
+        whole = fit._parts[number].residuals(type, weighted=weighted, collapse=None if groups is None else keys)
+        transitions, positions = np.divmod(keys if groups is None else whole.index.to_numpy(), len(index))
+        for k in (k for k in block.transitions if k in chosen):
+            own = transitions == k
+            table = _spread(whole[own], positions[own], index, np.nan if type == "partial" else 0.0)
+            if type == "partial":
+                terms = _own_terms(fit, k)
+                table = table.iloc[:, list(terms)].set_axis(list(terms.values()), axis=1)  # type: ignore[index]
+            tables.append((k, table))
+    return [table for _, table in sorted(tables, key=lambda pair: pair[0])]
+
+
+def summed_scores(fit: MultiStateFit, tables: Sequence[Table]) -> pd.DataFrame:
+    """One column for each coefficient, from every transition's table of a type in `SCORE_TYPES`."""
+    values = np.zeros((len(tables[0]), len(fit._names)))
+    for transition, table in enumerate(tables):
+        values[:, _own(fit, transition)[1].coefficients] += table.to_numpy()
+    return pd.DataFrame(values, tables[0].index, list(fit._names), copy=False)
+
+
+def _schoenfeld(fit: MultiStateFit, transition: int, type: str, weighted: bool | None) -> Table:
+    part, block = _own(fit, transition)
+    table = part.residuals(type, weighted=weighted)
+    events = part._loss.events[residuals.event_order(part._loss)]
+    copies = _copies(fit, block, transition)
+    return table[(events >= copies.start) & (events < copies.stop)]

@@ -1,0 +1,614 @@
+"""What coxph returns for a multi-state response: a Cox model of each transition's hazard."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import choice, flag, has_fractions, number
+from survstat._util.errors import InputError
+from survstat._util.report import Summary, listing
+from survstat.curves.arguments import Cause, cause_position
+from survstat.curves.occupancy import OccupancyCurves
+from survstat.curves.transitions import HazardErrors, TransitionCurves, TransitionHazards
+from survstat.data.rows import Rows
+from survstat.data.surv import Surv
+from survstat.data.types import Data
+from survstat.fitting.multistate import absorbing_states, transition_table
+from survstat.formula.splines import SplineTerm, spline_terms
+from survstat.losses.concordance import Concordance, count_pairs
+from survstat.models.cox import predictions, residuals
+from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
+from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.multistate import by_transition, hazards, scoring
+from survstat.models.cox.multistate.histories import starting_shares
+from survstat.models.cox.multistate.parts import Parts, PartsCodec, as_one, counted, from_parts, in_order, shrinkage_of
+from survstat.models.cox.multistate.stacking import SOURCE, members_of
+from survstat.models.cox.multistate.structure import Structure
+from survstat.results.codecs import Array, Part, Text
+from survstat.results.counts import Counts
+from survstat.results.fit import PREDICTIONS, Env, lazy_on_dask
+from survstat.results.header import COUNTS
+from survstat.results.hypotheses import ChiSquare
+from survstat.results.lazy import Lazy, Transient
+from survstat.results.regression import RegressionFit
+from survstat.results.saving import Reader, require, saved, stored
+from survstat.results.smooths import smooth_curve, term_lines
+from survstat.results.term_lines import TermLine
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+Transition = str | tuple[object, object]  # a label such as "1:2", or two states
+
+MOVES = Array(
+    lambda file: len(file["_structure"].states), lambda file: len(file["_structure"].states) + 1, least=0, dtype=np.intp
+)
+_BY_TRANSITION = ("lp", "terms", "expected")  # the types of prediction that each transition's own model makes
+_RISK_TIMES = 4  # evenly spaced, at which the cumulative hazard is averaged to rank the rows
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MultiStateFit(RegressionFit):
+    """A Cox model of each transition's hazard, which `coxph` returns when subjects pass through several states.
+
+    Attributes
+    ----------
+    coef, se : Series
+        The log hazard ratios and their standard errors. They have R's names: `age_1:2` is for the transition from
+        state 1 to state 2, and for any that share it. `ph(2:3/1:3)` is the log ratio of two baselines.
+    loglik : float
+        The log partial likelihood. As in R, it leaves out a transition that has no coefficients.
+
+    See Also
+    --------
+    coxph : Fits it.
+    CauseSpecificFit : Its simplest case, competing risks.
+    OccupancyCurves : What `curves` returns.
+
+    References
+    ----------
+    Putter, H., Fiocco, M. and Geskus, R. B. (2007). Tutorial in biostatistics: competing risks and multi-state models.
+    Statistics in Medicine, 26, 2389-2430.
+
+    Andersen, P. K., Hansen, L. S. and Keiding, N. (1991). Non- and semi-parametric estimation of transition
+    probabilities from censored observation of a non-homogeneous Markov process. Scandinavian Journal of Statistics,
+    18, 153-167.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> fit = ss.coxph("Surv(start, stop, factor(to)) ~ age", ss.datasets.load("mgus_states"), id="id")
+    >>> fit.states, fit.ties, fit.ridge, fit.ratio_name
+    (('(s0)', 'death', 'pcm'), 'breslow', 0.0, 'hazard ratio')
+    >>> fit.coef.round(3).to_dict()
+    {'age_1:2': 0.062, 'age_3:2': 0.04, 'age_1:3': 0.013}
+    >>> fit.transitions.loc["pcm", "death"].item(), fit.coefficient_map.loc["age", "1:3"]
+    (103, 'age_1:3')
+    >>> fit.by_transition["1:3"].nevent
+    115
+    >>> round(fit.null_loglik), round(fit.lr_test.chisq), round(fit.score_test.chisq)
+    (-6351, 355, 305)
+    """
+
+    kind: ClassVar[str] = "coxph-states"
+    _title: ClassVar[str] = "Multi-state Cox proportional hazards model"
+
+    # A file has these two among the model's own fields too.
+    call: str = field(metadata=saved(Text()))
+    counts: Counts = field(metadata=saved(COUNTS))
+
+    _structure: Structure = field(metadata=saved(Part(Structure, nested=True, prefix="structure_")))
+    _parts: Parts = field(metadata=saved(PartsCodec()))
+    _moves: np.ndarray = field(metadata=saved(MOVES))  # as `StateRows.counts`
+    # What new data calls these two arguments: "" if one was an array, and None if it was not given.
+    _id_column: str | None = field(metadata=saved(Text(), absent=None))
+    _istate_column: str | None = field(metadata=saved(Text(), absent=None))
+    loglik: float = field(metadata=from_parts("loglik"))
+    iterations: int = field(metadata=from_parts("iterations"))
+    _names: tuple[str, ...] = field(metadata=from_parts("_names"))
+    _parameters: np.ndarray = field(metadata=from_parts("_parameters"))
+    _covariance: np.ndarray = field(metadata=from_parts("_covariance"))
+    _naive_covariance: np.ndarray | None = field(metadata=from_parts("_naive_covariance"))
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The states, which the names of coefficients and transitions number from 1."""
+        return self._structure.states
+
+    @property
+    def transitions(self) -> pd.DataFrame:
+        """The number of transitions from each state (rows) to each (columns), and of subjects censored there."""
+        return transition_table(self.states, self._moves)
+
+    @property
+    def coefficient_map(self) -> pd.DataFrame:
+        """Columns x transitions: the name of the coefficient that each transition has for each, or "". R's `cmap`."""
+        table = np.array([*self._names, ""], dtype=object)[self._structure.coefficients.T]
+        frame = pd.DataFrame(table, [*self.design.names, "(baseline ratio)"], self._structure.labels)
+        return frame if table[-1].any() else frame[:-1]
+
+    @property
+    def by_transition(self) -> Mapping[str, CoxFit]:
+        """The Cox model of each transition, if they all have the same terms and share nothing. Its S is no chance."""
+        if not all(map(self._structure.stands_alone, self._structure.blocks)):
+            raise InputError(
+                "by_transition needs transitions that have the same terms and share nothing: "
+                "give transition= to predict or residuals instead"
+            )
+        return MappingProxyType(dict(zip(self._structure.labels, self._parts, strict=True)))
+
+    @property
+    def ties(self) -> str:
+        """How tied events were handled."""
+        return self._parts[0].ties
+
+    @property
+    def ridge(self) -> float:
+        """The strength of the ridge penalty."""
+        return self._parts[0].ridge
+
+    @property
+    def ratio_name(self) -> str:
+        """What exp(coef) is."""
+        return "hazard ratio"
+
+    @property
+    def null_loglik(self) -> float:
+        """The log partial likelihood at `init`."""
+        return sum(part.null_loglik for part in counted(self._parts))
+
+    @property
+    def lr_test(self) -> ChiSquare:
+        """The likelihood-ratio test against `init`."""
+        return self.inference.lr_test(self.loglik, self.null_loglik)
+
+    @property
+    def score_test(self) -> ChiSquare:
+        """The score test at `init`."""
+        return ChiSquare(sum(part.score_test.chisq for part in counted(self._parts)), self.inference.rank)
+
+    def curves(
+        self, newdata: Data | None = None, *, p0: object = None, start_time: float | None = None, env: Env = None
+    ) -> OccupancyCurves:
+        """The chance of being in each state, with standard errors and bands, for covariates that stay as they are.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to give curves for; by default, those used in the fit.
+        p0 : str, mapping or array-like, optional
+            The state to start in, or the chance of each. As in R, by default it is the states of those at risk at
+            `start_time`, or else at the first transition.
+        start_time : float, optional
+            When the curves begin. Transitions at that very time count.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        OccupancyCurves
+            One for each row. Its `survival` is the chance of not yet being in a state that nobody leaves.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(start, stop, factor(to)) ~ age", ss.datasets.load("mgus_states"), id="id")
+        >>> fit.curves({"age": [60, 80]}).occupancy(120, "death").round(2).tolist()
+        [[0.34], [0.76]]
+        >>> fit.curves({"age": [60]}, p0="pcm", start_time=60).time_in_state(120, "pcm").round().tolist()
+        [30.0]
+        """
+        rows = self._rows_of(newdata, env)
+        if p0 is None and start_time is None:
+            return self._curves(rows)
+        origin = self._origin if start_time is None else number("start_time", start_time)
+        if p0 is not None:
+            return self._curves_from(rows, np.broadcast_to(hazards.read_p0(p0, self.states), self._p0.shape), origin)
+        return self._curves_from(rows, self._states_at(origin), origin)
+
+    @lazy_on_dask
+    def predict(
+        self,
+        newdata: Data | None = None,
+        type: str = "lp",
+        times: ArrayLike | None = None,
+        *,
+        transition: Transition | None = None,
+        cause: Cause = None,
+        se_fit: bool = False,
+        reference: str | None = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict for each row. Missing covariates give NaN.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default, those used in the fit.
+        type : str
+            "lp", "terms" or "expected", as in `CoxFit.predict`, with columns for each transition; or a type of
+            `Fit.predict`, such as "incidence". `curves` gives the chance of each state.
+        transition : str or tuple, optional
+            The one to give the first three types for: a label such as "1:2", or two states.
+        cause : optional
+            The state whose "incidence" or "risk" is wanted. For the first three types, the one transition into it.
+        times, se_fit, reference, add_zero, env : optional
+            As in `CoxFit.predict`.
+
+        Returns
+        -------
+        Series or DataFrame
+            As from `CoxFit.predict`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+        >>> fit.predict({"age": [60, 80]}, "incidence", times=[240], cause="pcm").to_numpy().round(2)
+        array([[0.13, 0.08]])
+        """
+        type = choice("type", type, _BY_TRANSITION + PREDICTIONS)
+        if type not in _BY_TRANSITION:
+            unused = {"se_fit": flag("se_fit", se_fit) or None, "reference": reference, "transition": transition}
+            for name in (name for name, value in unused.items() if value is not None):
+                raise InputError(f"{name} is not available for type={type!r}")
+            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+        if times is not None:
+            raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
+        chosen = self._chosen(transition, cause)
+        options = (type, flag("se_fit", se_fit), reference, env)
+        if chosen is not None:
+            return self._predicted(chosen, newdata, *options)
+        return pd.concat({key: self._predicted(k, newdata, *options) for k, key in enumerate(self._keys)}, axis=1)
+
+    def residuals(
+        self,
+        type: str = "martingale",
+        *,
+        transition: Transition | None = None,
+        cause: Cause = None,
+        weighted: bool | None = None,
+        collapse: ArrayLike | bool | None = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Residuals of the rows used. A row has zeros for the transitions that it is not at risk of.
+
+        Parameters
+        ----------
+        type, weighted, collapse : optional
+            As in `CoxFit.residuals`. Given `id`, and no other clusters, ``collapse=True`` sums by subject.
+        transition, cause : optional
+            The one that they are of, as in `predict`. Schoenfeld residuals need one.
+
+        Returns
+        -------
+        Series or DataFrame
+            Those of one transition, or else of each, side by side. Scores have a column for each coefficient.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+        >>> list(fit.residuals()), list(fit.residuals("dfbeta"))
+        (['death', 'pcm'], ['age_1:2', 'age_1:3'])
+        """
+        type = choice("type", type, residuals.TYPES)
+        chosen = self._chosen(transition, cause)
+        if chosen is not None:
+            return by_transition.residuals_of(self, [chosen], type, weighted, collapse)[0]
+        if type in residuals.SCHOENFELD_TYPES:
+            raise InputError(f"{type} residuals belong to one kind of event, so they need transition= or cause=")
+        tables = by_transition.residuals_of(self, range(len(self._keys)), type, weighted, collapse)
+        if type in residuals.SCORE_TYPES:
+            return by_transition.summed_scores(self, tables)
+        return pd.concat(dict(zip(self._keys, tables, strict=True)), axis=1)
+
+    def plot(self, ax: Axes | None = None, level: float = 0.95, *, term: str | None = None) -> Axes:
+        """Draw a forest plot of the hazard ratios, under the transitions' names, and each spline as a curve.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on.
+        level : float
+            The coverage of the intervals.
+        term : str, optional
+            A spline to draw alone, by its label in the summary.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ax = ss.coxph("Surv(etime, factor(cause)) ~ age + sex", ss.datasets.load("mgus2")).plot()
+        """
+        from survstat.plots.smooths import plot_terms
+
+        lines = {line.label: line for line in self.inference.lines}
+        curves = []
+        for spline in self._splines:
+            line = lines[spline.label]
+            curve = smooth_curve(self.inference, spline, line, None)
+            curves.append(curve._replace(variable=f"{spline.variable} ({self._owners(line.hidden[0])})"))
+        columns = [*self.design.names, "baseline ratio"]
+        names = tuple(f"{self._owners(j)}: {columns[column]}" for j, column in enumerate(self._structure.columns))
+        return plot_terms(replace(self.inference, names=names), curves, ax, level, term)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients with their intervals, the concordance and the tests of the whole model.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, HTML or LaTeX. Its `coefficients` and `tests` are data frames.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(etime, factor(cause)) ~ age", ss.datasets.load("mgus2"))
+        >>> fit.summary().coefficients["ratio"].round(2).to_dict()
+        {'age_1:2': 1.06, 'age_1:3': 1.01}
+        """
+        tests = cox_tests(self, brief=False)
+        concordance = self.concordance if self._pools_concordance else None
+        notes = self._notes() if tests else ()
+        facts = cox_facts(self) | self._state_facts()
+        return cox_summary(
+            self, self._title, facts, tests, level, init=self._init, concordance=concordance, notes=notes
+        )
+
+    def __repr__(self) -> str:
+        facts = cox_facts(self) | self._state_facts()
+        return cox_summary(self, self._title, facts, cox_tests(self, brief=True)).as_text()
+
+    # What is printed.
+
+    def _state_facts(self) -> dict[str, str]:
+        structure = self._structure
+        events = self._moves[tuple(structure.pairs.T)]
+        described = [f"{label} is {structure.describe(k)} ({events[k]:,})" for k, label in enumerate(structure.labels)]
+        facts = {"Transitions": "; ".join(described)}
+        sharing = [self._sharing_baseline(k) for k in range(len(structure.pairs))]
+        shared = dict.fromkeys(" = ".join(labels) for labels in sharing if len(labels) > 1)
+        return facts | ({"Shared baselines": "; ".join(shared)} if shared else {})
+
+    def _sharing_baseline(self, transition: int) -> list[str]:
+        baselines = self._structure.baselines
+        same = (baselines == baselines[transition]).all(axis=1)
+        return [label for label, is_same in zip(self._structure.labels, same, strict=True) if is_same]
+
+    def _notes(self) -> list[str]:
+        """Which transitions each coefficient belongs to, where its name does not say."""
+        structure = self._structure
+        notes = []
+        for label, term, coefficients in structure.terms(self.design):
+            owners = [structure.labels[k] for k in structure.sharing(coefficients.start)]
+            if term is not None and (len(owners) > 1 or label == self.terms[term]):
+                notes.append(f"{label} is for {', '.join(owners)}.")
+        return notes
+
+    def _owners(self, coefficient: int) -> str:
+        """The transitions that have a coefficient, for a plot."""
+        owners = self._structure.sharing(coefficient)
+        if len(owners) == 1:
+            return self._structure.describe(owners[0])
+        return listing([self._structure.labels[k] for k in owners])
+
+    @property
+    def _keys(self) -> list[str]:
+        """The headings of the transitions in a table."""
+        return self._structure.labels
+
+    # Inference.
+
+    @property
+    def _init(self) -> np.ndarray:
+        return in_order([part._init for part in self._parts], self._structure)
+
+    @property
+    def _effective_df(self) -> float:
+        return sum(part.df for part in self._parts)
+
+    def _parameters_of(self, column: str) -> list[str]:
+        return self._by_column[column]
+
+    @Transient
+    def _by_column(self) -> dict[str, list[str]]:
+        columns = self.design.names
+        table: dict[str, list[str]] = {column: [] for column in columns}
+        for name, column in zip(self._names, self._structure.columns.tolist(), strict=True):
+            if column < len(columns):
+                table[columns[column]].append(name)
+        return table
+
+    @Transient
+    def _splines(self) -> list[SplineTerm]:
+        """One for each set of coefficients that a spline has."""
+        by_term = {self.design.layout.assign[spline.columns.start]: spline for spline in spline_terms(self.design)}
+        fitted = self._structure.terms(self.design) if by_term else []
+        return [by_term[term]._replace(label=label) for label, term, _ in fitted if term in by_term]
+
+    @property
+    def _term_lines(self) -> list[TermLine]:
+        shrinkage = shrinkage_of(self._parts)
+        if shrinkage is None and not self._splines:
+            return []
+        terms = {each.label: each.coefficients for each in self._structure.terms(self.design)}
+        return term_lines(self._plain_inference, terms, self._splines, shrinkage)
+
+    @property
+    def _likelihood_name(self) -> str:
+        """Partial likelihoods can be compared only if they have the same transitions and the same baselines."""
+        structure = self._structure
+        described = {}
+        for part, block in zip(self._parts, structure.blocks, strict=True):
+            if part in counted(self._parts):
+                for k in block.transitions:
+                    count = len(np.unique(structure.baselines[k]))
+                    described[k] = " = ".join(self._sharing_baseline(k)) + (f" in {count} strata" if count > 1 else "")
+        transitions = ", ".join(dict.fromkeys(described[k] for k in sorted(described)))
+        return f"{self._parts[0]._likelihood_name}, for the transitions {transitions}"
+
+    @property
+    def _has_true_likelihood(self) -> bool:
+        """The variance is robust by default, with subjects as clusters, so that alone says nothing."""
+        rows = self._training
+        if not self.robust or rows is None:
+            return not self.robust
+        subject = rows.factor("id")
+        by_subject = rows.cluster is None or (subject is not None and np.array_equal(rows.cluster.codes, subject.codes))
+        return by_subject and not has_fractions(rows.weights)
+
+    def _nested_logliks(self) -> list[tuple[float, float]]:
+        if not all(map(self._structure.stands_alone, self._structure.blocks)):
+            raise InputError("anova of a single fit needs every transition to have the same terms: give it two fits")
+        totals = np.sum([part._nested_logliks() for part in self._parts], axis=0)
+        return [(loglik, df) for loglik, df in totals]
+
+    # The transitions' own models.
+
+    @Transient
+    def _members(self) -> list[np.ndarray]:
+        """The training rows that are at risk of each transition."""
+        return members_of(self._rows("this"), self._structure)
+
+    @Transient
+    def _stacked(self) -> CoxFit:
+        """The model as one Cox fit, with a stratum for each baseline."""
+        return as_one(self)
+
+    def _chosen(self, transition: Transition | None, cause: Cause) -> int | None:
+        """The position of the transition that either argument names."""
+        if cause is None:
+            return None if transition is None else self._structure.position(transition)
+        if transition is not None:
+            raise InputError("give transition= or cause=, not both")
+        state = self.states.index(self.causes[cause_position(cause, self.causes)])
+        into = np.flatnonzero(self._structure.pairs[:, 1] == state)
+        if not len(into):
+            raise InputError(f"cause {cause!r} had no events, so it has no model")
+        if len(into) > 1:
+            raise InputError(f"{listing([self._keys[k] for k in into])} all lead to {cause!r}: give transition=")
+        return int(into[0])
+
+    def _predicted(
+        self, transition: int, newdata: Data | None, type: str, se_fit: bool, reference: str | None, env: Env
+    ) -> pd.DataFrame | pd.Series:
+        checked = predictions.checked_reference(reference, type)
+        return by_transition.predicted(self, transition, newdata, type, se_fit, checked, env)
+
+    # Curves.
+
+    @stored(Array("strata", lambda file: len(file["_structure"].states), least=0, most=1))
+    def _p0(self) -> np.ndarray:
+        """Strata x states: where the curves start by default."""
+        return self._states_at(None)
+
+    def _states_at(self, time: float | None) -> np.ndarray:
+        """The shares of the states among those at risk."""
+        visited = self._moves.any(axis=1)
+        if visited.sum() == 1:
+            return np.tile(visited.astype(float), (self._structure.baselines.shape[1], 1))
+        rows = self._rows("start_time without p0", ": give p0")
+        source = rows.numbers(SOURCE)
+        assert source is not None
+        shares = starting_shares(rows, source, self._structure.baselines.shape[1], len(self.states), time)
+        if np.isnan(shares).any():
+            raise InputError(f"nobody is at risk at start_time={time:g}, to take the states from: give p0")
+        return shares
+
+    @property
+    def _absorbing(self) -> np.ndarray:
+        return absorbing_states(self._moves)
+
+    @Lazy
+    def _origin(self) -> float:
+        """Where the curves begin by default: at 0, unless there are earlier times."""
+        return min(0.0, *(float(part._baseline.steps.times.min()) for part in self._parts))
+
+    @Lazy
+    def _last_times(self) -> np.ndarray:
+        return hazards.last_times(self._parts, self._structure)
+
+    @Transient
+    def _hazards(self) -> TransitionHazards:
+        return hazards.transition_hazards(self._parts, self._structure)
+
+    @Transient
+    def _hazard_errors(self) -> HazardErrors:
+        return hazards.hazard_errors(self._parts, self._structure, self._covariance, self._hazards.position)
+
+    def _get_hazards(self) -> TransitionHazards:
+        """`_hazards` as a method, which curves can hold and pickle without working them out."""
+        return self._hazards
+
+    def _get_hazard_errors(self) -> HazardErrors:
+        return self._hazard_errors
+
+    def _curves(self, rows: Rows) -> OccupancyCurves:
+        return self._curves_from(rows, self._p0, self._origin)
+
+    def _curves_from(self, rows: Rows, p0: np.ndarray, origin: float) -> TransitionCurves:
+        subjects = hazards.subjects_of(self, rows, p0, origin)
+        return TransitionCurves(subjects, rows.index, self.states, self._absorbing, self._last_times)
+
+    # Metrics.
+
+    def _risk(self, rows: Rows) -> np.ndarray:
+        """The cumulative hazard of being absorbed, averaged over the span of the data."""
+        times = np.linspace(self._origin, self._last_times.max(), _RISK_TIMES + 1)[1:]
+        return self._curves(rows).cumhaz(times).mean(axis=1)
+
+    def _own_cause(self, rows: Rows) -> None:
+        return None
+
+    def _response_of(self, newdata: Data | None, env: Env) -> Surv:
+        return scoring.final_outcomes(self, scoring.with_history(self, newdata, env))
+
+    def _tying_columns(self) -> list[str]:
+        return [self._id_column] if self._id_column else []
+
+    @property
+    def _pools_concordance(self) -> bool:
+        """Whether the concordance is R's, of the pairs within each baseline's risk sets."""
+        return True
+
+    def _stacked_ranking(self, newdata: Data | None, env: Env) -> scoring.Ranking:
+        return scoring.stacked_ranking(self, scoring.with_history(self, newdata, env))
+
+    def _concordance_of(self, rows: Rows) -> Concordance:
+        if not self._pools_concordance:
+            return super()._concordance_of(rows)
+        return count_pairs(*scoring.stacked_ranking(self, rows), rounded=True, n_jobs=self._parts[0]._n_jobs)
+
+    # Saving.
+
+    @stored(Array(None, None, nan=True, infinite=True), "covariance", absent=None)
+    def _sandwich(self) -> np.ndarray | None:
+        """The robust covariance, which unlike the model's own is not made of the parts'."""
+        return self._covariance if self.robust else None
+
+    @property
+    def _format_version(self) -> int:
+        return 3
+
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        require(self._covariance.shape == (len(self._names),) * 2, "its covariance does not match its coefficients")
+        causes = self.causes
+        require(causes and self.states[-len(causes) :] == causes, "its states do not match its formula")
+        require(np.allclose(self._p0.sum(axis=1), 1), "its starting chances do not sum to 1")

@@ -1,0 +1,117 @@
+"""R's lists of formulas: the first is every transition's, and each later one amends those that its left side names."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple, Self
+
+from survstat._util.errors import FormulaError
+from survstat.data.columns import list_some
+from survstat.formula.syntax import Formula, Node, parse
+from survstat.formula.terms import Terms, expand_sides
+
+Pair = tuple[int, int]  # the positions of a transition's two states
+TermKey = frozenset[str]  # the variables of a term, or one strata()
+
+_OPTIONS = r"(?:common|shared)(?: \+ (?:common|shared))*"
+_WITH_OPTIONS = re.compile(rf"(?P<terms>.*)/(?P<options>{_OPTIONS}|\({_OPTIONS}\))", re.DOTALL)
+_EXAMPLE = "as in '1:3 + 2:3 ~ age / common'"
+
+
+class Amendment(NamedTuple):
+    """A formula after the first."""
+
+    text: str
+    left: Node
+    right: Node  # without its options
+    common: bool  # whether its transitions have the same coefficients for its terms
+    proportional: bool  # whether their baselines are multiples of one: R's `shared`
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        left, right = parse(text)
+        if left is None:
+            raise FormulaError(f"{text!r} must name transitions before its ~, {_EXAMPLE}")
+        found = _WITH_OPTIONS.fullmatch(right.text)
+        if found is None:
+            return cls(text, left, right, False, False)
+        options = found["options"]
+        return cls(text, left, parse(f"~ {found['terms']}").right, "common" in options, "shared" in options)
+
+    @property
+    def names_baseline(self) -> bool:
+        """Whether it has the term 1, which stands for the baseline hazard."""
+        return any(node.kind == "number" and node.value == 1 for node in _summands(self.right))
+
+    def added(self, whole: Terms) -> set[TermKey]:
+        """The terms that it gives its transitions, among those of the `whole` list."""
+        terms = expand_sides(Formula(None, self.right), whole.dot)
+        for special in terms.specials.keys() - {"strata"}:
+            raise FormulaError(f"{terms.specials[special][0].text} belongs in the first formula, not in {self.text!r}")
+        return term_keys(terms)
+
+    def removed(self, whole: Terms) -> set[TermKey]:
+        """Those that it takes from them."""
+        sign = "" if self.right.text.startswith("-") else "+"
+        kept = expand_sides(parse(f"~ {whole.right.text} {sign} {self.right.text}"), whole.dot)
+        return term_keys(whole) - term_keys(kept)
+
+    def transitions(self, states: Sequence[str], pairs: Sequence[Pair]) -> list[int]:
+        """The positions among `pairs` of the transitions that it names, in its own order."""
+        named: dict[Pair, None] = {}
+        for node in _summands(self.left):
+            if node.kind != "chain" or node.value != (":",):
+                raise FormulaError(f"in {self.text!r}, {node.text} is no transition: write from:to, {_EXAMPLE}")
+            sources, targets = (self._states(end, states) for end in node.args)
+            named |= dict.fromkeys(product(sources, targets))
+        found = [pairs.index(pair) for pair in named if pair in pairs]
+        if not found:
+            occurring = list_some((f"{a + 1}:{b + 1} ({states[a]} to {states[b]})" for a, b in pairs), 12)
+            raise FormulaError(f"{self.text!r} names no transition that occurs. Those that do are {occurring}")
+        return found
+
+    def _states(self, node: Node, states: Sequence[str]) -> list[int]:
+        """The positions of the states at one end of a transition."""
+        if node.kind == "group" or (node.kind == "call" and node.value in ("c", "state")):
+            return [k for part in node.args for k in self._states(part, states)]
+        if node.kind == "chain" and node.value == (":",) and all(end.kind == "number" for end in node.args):
+            ends = [k for end in node.args for k in self._states(end, states)]
+            return list(range(min(ends), max(ends) + 1))
+        if node.kind in ("string", "name") and node.value in states:
+            return [states.index(node.value)]
+        if node.kind == "number" and node.value in range(len(states) + 1):
+            return [int(node.value) - 1] if node.value else list(range(len(states)))
+        known = list_some((f"{k} is {state!r}" for k, state in enumerate(states, 1)), 12)
+        raise FormulaError(f"in {self.text!r}, {node.text} is no state: {known}; and 0 means any")
+
+
+def _summands(node: Node) -> list[Node]:
+    """What a sum adds, without what it subtracts."""
+    if node.kind != "chain" or node.value[0] not in ("+", "-"):
+        return [node]
+    return [part for sign, part in zip(("+", *node.value), node.args, strict=True) if sign == "+"]
+
+
+def term_keys(terms: Terms) -> set[TermKey]:
+    """The terms and the strata of a formula."""
+    strata = {frozenset([node.text]) for node in terms.specials.get("strata", ())}
+    return strata | {frozenset(term.variables) for term in terms.terms}
+
+
+def first_formula(formula: str | Sequence[str]) -> str:
+    """The formula that has the response."""
+    return formula[0] if isinstance(formula, list | tuple) and formula else formula  # type: ignore[return-value]
+
+
+def amendments(formula: str | Sequence[str]) -> list[Amendment]:
+    """The formulas after the first, if there is a list."""
+    return [Amendment.of(text) for text in formula[1:]] if isinstance(formula, list | tuple) else []
+
+
+def whole_formula(formula: str | Sequence[str]) -> str:
+    """One formula with every term of the list, whose columns the transitions pick from."""
+    rights = [each.right.text for each in amendments(formula) if each.right.text != "1"]
+    if not rights:
+        return first_formula(formula)
+    parts = [f"({text})" if "-" in text else text for text in rights]
+    return " + ".join([parse(first_formula(formula)).text, *dict.fromkeys(parts)])

@@ -1,0 +1,64 @@
+"""The state that each row is in, which can depend on rows that the fit does not use."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from survstat._util.errors import InputError
+from survstat.data.rows import Rows
+from survstat.fitting.declaration import Call
+from survstat.fitting.multistate import StateRows
+from survstat.formula import ModelFrame
+
+
+def read_states(call: Call, frame: ModelFrame) -> StateRows:
+    """The record of the frame's rows. A subject has still made a transition if its row was dropped."""
+    dropped = frame.n_missing or frame.n_zero_weight or call.arguments["subset"] is not None
+    if not dropped or frame.factor("id") is None or frame.y.entry is None or frame.y.cause is None:
+        return _checked(frame)
+    response = frame.design.expanded.response
+    assert response is not None
+    bare = call.changed(formula=f"{response.text} ~ 1", weights=None, cluster=None)
+    if call.arguments["istate"] is None:
+        with suppress(InputError):  # the rows outside the subset need not make sense with those in it
+            return _among(bare.changed(subset=None).read(), frame)
+    return _among(bare.read(), frame)
+
+
+def _checked(rows: Rows) -> StateRows:
+    return StateRows.of(rows, "coxph", allow_gaps=True)
+
+
+def _among(history: ModelFrame, frame: ModelFrame) -> StateRows:
+    place = np.empty(history.rows.max() + 1, dtype=np.intp)
+    place[history.rows] = np.arange(len(history))
+    return some_of(_checked(history), place[frame.rows])
+
+
+def some_of(record: StateRows, positions: np.ndarray) -> StateRows:
+    """The record of the rows at these positions."""
+    place = np.full(len(record.source) + 1, -1)
+    place[positions] = np.arange(len(positions))
+    previous = place[record.previous[positions]]
+    return replace(record, source=record.source[positions], target=record.target[positions], previous=previous)
+
+
+def starting_shares(rows: Rows, source: np.ndarray, count: int, n_states: int, time: float | None) -> np.ndarray:
+    """`count` strata x states: R's p0, the states of those at risk at `time`, or else at the stratum's first event.
+
+    A stratum that has no such rows takes the shares of them all. Without any, they are NaN.
+    """
+    strata = rows.stratum_codes()
+    y = rows.y
+    times = np.full(count, np.inf if time is None else time)
+    if time is None:
+        np.minimum.at(times, strata[y.event], y.lower[y.event])
+    present = y.lower >= times[strata]
+    if y.entry is not None:
+        present &= (y.entry < times[strata]) | (y.entry == y.entry.min())
+    weights = present if rows.weights is None else present * rows.weights
+    table = np.bincount(strata * n_states + source, weights, count * n_states).reshape(count, n_states)
+    table[~table.any(axis=1)] = table.sum(axis=0)
+    with np.errstate(invalid="ignore"):
+        return table / table.sum(axis=1, keepdims=True)
