@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import copy
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from survstat.curves.arguments import cause_position
+from survstat.curves.base import SurvivalCurves
 from survstat.curves.brackets import BracketedCurves, Brackets
+from survstat.curves.occupancy import Members, MultiStateCurves, OccupancyCurves
 from survstat.curves.step import StepCurves
 from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+_Both = tuple[np.ndarray, np.ndarray]  # values and their variances
+_Measure = Callable[[int, np.ndarray, np.ndarray], _Both]  # of a curve, in some groups, at a column of times for each
 
 
 class EstimatedCurves(StepCurves):
@@ -64,34 +67,87 @@ class IntervalCurves(EstimatedCurves, BracketedCurves):
         self._brackets = Brackets(steps, estimate.left[falls], estimate.right[falls], error)
 
 
-class StateCurves(EstimatedCurves):
-    """Curves whose incidences have standard errors too."""
+class _EstimatedOccupancy(OccupancyCurves):
+    """The occupancy in each row's group, by Aalen and Johansen."""
 
-    def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
-        super().__init__(estimate, group, index, conf_type)
-        self.causes = estimate.causes
-        self._pstate = estimate.pstate
-        self._state_variance = estimate.errors[0]
+    _states: StateEstimate
+    _start: float
+    _group: np.ndarray
+    _risk: np.ndarray  # 1, or NaN for a missing row
+
+    def _first_time(self) -> float:
+        return self._start
+
+    def _occupancy(self, times: np.ndarray, members: Members) -> np.ndarray:
+        return self._read(self._states.occupancy, times, members)[0]
+
+    def _occupancy_error(self, times: np.ndarray, members: Members) -> np.ndarray:
+        return np.sqrt(self._read(self._states.occupancy, times, members)[1])
+
+    def _time_in(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        return self._read(self._area_under, tau, members)[0]
+
+    def _time_in_error(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        return np.sqrt(self._read(self._area_under, tau, members)[1])
+
+    def _area_under(self, curve: int, group: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._states.time_in(curve, self._start, group, tau)
+
+    def _read(self, measure: _Measure, times: np.ndarray, members: Members) -> _Both:
+        """A measure of one state, or of all that are not absorbing."""
+        estimate = self._states
+        curve = members[0] if len(members) == 1 else estimate.surviving
+        groups = np.arange(estimate.table.n_groups)
+        if times.shape[1] == 1 and len(groups) < len(self):
+            parts = [part[:, self._group] for part in measure(curve, groups, times.repeat(len(groups), axis=1))]
+        else:
+            parts = list(measure(curve, self._group, np.broadcast_to(times, (len(times), len(self)))))
+        for part in parts:
+            part *= self._risk
+            if np.isnan(times).any():
+                np.copyto(part, np.nan, where=np.isnan(times))
+        return parts[0], parts[1]
+
+
+class CompetingCurves(_EstimatedOccupancy, EstimatedCurves):
+    """Those of competing risks, whose S is Kaplan-Meier's."""
+
+    def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str, origin: float):
+        EstimatedCurves.__init__(self, estimate, group, index, conf_type)
+        self.states = estimate.states
+        self.causes = estimate.states[1:]
+        self._states = estimate
+        self._start = origin
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
-        values = self._baseline.at(self._pstate[k + 1], self._group, times) * self._risk
+        values = self._baseline.at(self._states.pstate[k + 1], self._group, times) * self._risk
         return np.where(np.isnan(times), np.nan, values)
 
-    def incidence_std_err(self, times: ArrayLike, cause: object) -> np.ndarray:
-        """The standard error of a cause's incidence, as rows x times."""
-        if cause is None:
-            return self.std_err(times)
-        variance = self._state_variance[cause_position(cause, self.causes) + 1]
-        return (np.sqrt(self._baseline.at(variance, self._group, self._shared("times", times))) * self._risk).T
+
+class StateCurves(_EstimatedOccupancy, MultiStateCurves):
+    """Those of any other multi-state model."""
+
+    def __init__(self, estimate: StateEstimate, group: np.ndarray, index: pd.Index, conf_type: str, origin: float):
+        super().__init__(index, np.union1d(estimate.table.times, [origin]), estimate.states, estimate.absorbing)
+        self._states = estimate
+        self._start = origin
+        self._group = np.maximum(group, 0)
+        self._risk = np.where(group < 0, np.nan, 1.0)
+        self._conf_type = conf_type
+
+    def _take(self, rows: np.ndarray | slice) -> Self:
+        picked = copy.copy(self)
+        vars(picked).update({name: getattr(self, name)[rows] for name in ("index", "_group", "_risk")})
+        return picked
 
 
 def curves_of(
-    estimate: Estimate, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log"
-) -> EstimatedCurves:
-    """The curve of each row's group, where -1 is a missing row."""
+    estimate: Estimate, group: np.ndarray, index: pd.Index | None = None, conf_type: str = "log", origin: float = 0.0
+) -> SurvivalCurves:
+    """The curve of each row's group, where -1 is a missing row. Times in states count from `origin`."""
     index = pd.RangeIndex(len(group)) if index is None else index
     if isinstance(estimate, StateEstimate):
-        return StateCurves(estimate, group, index, conf_type)
+        return (CompetingCurves if estimate.is_competing else StateCurves)(estimate, group, index, conf_type, origin)
     if isinstance(estimate, IntervalEstimate):
         return IntervalCurves(estimate, group, index, conf_type)
     return EstimatedCurves(estimate, group, index, conf_type)

@@ -12,8 +12,8 @@ from survstat._util.ordering import group_order, order_of, overlaps
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.fitting.transitions import refuse_multistate
+from survstat.nonparametric.chain import START, states_of
 
-START = "(s0)"  # R's name for the state before any event
 NO_TRANSITION = -1
 FAULTS = ("overlap", "gap", "jump", "teleport")
 
@@ -126,7 +126,7 @@ class StateRows:
         before = self.previous[row]
         if y.entry is None:
             found = "has rows that overlap in time, since each starts at 0"
-            cure = "Give each row's start, as in Surv(start, stop, status)"
+            cure = "For a multi-state model, give each row's start, as in Surv(start, stop, status)"
         elif fault == "overlap":
             spans = [f"({y.entry[i]:.10g}, {y.lower[i]:.10g}]" for i in (before, row)]
             found = f"has rows that overlap in time: {spans[0]} and {spans[1]}"
@@ -174,7 +174,7 @@ def by_subject(subject: np.ndarray, stop: np.ndarray) -> np.ndarray:
 def _states(causes: tuple[str, ...], istate: Factor | None, start: str, n: int) -> tuple[tuple[str, ...], np.ndarray]:
     """The states, and the one that each row claims to be in."""
     if istate is None:
-        return (f"{start} " if start in causes else start, *causes), np.zeros(n, dtype=np.intp)
+        return states_of(causes, start), np.zeros(n, dtype=np.intp)
     states = (*(level for level in istate.levels if level not in causes), *causes)
     place = {state: k for k, state in enumerate(states)}
     return states, np.array([place[level] for level in istate.levels], dtype=np.intp)[istate.codes]

@@ -1,45 +1,101 @@
-"""Aalen and Johansen's cumulative incidences, with the infinitesimal jackknife's variance."""
+"""Aalen and Johansen's probabilities of states, with the infinitesimal jackknife's variance."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from survstat._util.errors import InputError
-from survstat._util.ordering import order_of
 from survstat.data.surv import Surv
-from survstat.nonparametric.aalen_johansen_variance import StateJackknife
+from survstat.nonparametric.chain import Chain, Course, hazards_of, is_competing
 from survstat.nonparametric.estimate import Estimate, from_table
 from survstat.nonparametric.product_limit import running_sum
-from survstat.nonparametric.risk import risk_table
-
-MOST_CELLS = 50_000_000  # rows x states: the estimate has five doubles for each, which is 2 GB
+from survstat.nonparametric.risk import RiskTable
+from survstat.nonparametric.steps import Steps
 
 
 @dataclass(frozen=True, eq=False)
 class StateEstimate(Estimate):
-    """The curves of any event, and of each state. State 0 is to have had no event, and state k to have had cause k."""
+    """The curves of each state. `survival` is the chance of no absorbing one, and `table` counts every transition.
 
-    causes: tuple[str, ...]
-    events: np.ndarray  # causes x steps
+    `Chain` describes the attributes. A *curve* is a state's position, or `surviving`.
+    """
+
+    states: tuple[str, ...]
+    absorbing: np.ndarray
+    occupied: np.ndarray
+    at_risk: np.ndarray
+    censored: np.ndarray
+    entered: np.ndarray | None
+    pairs: np.ndarray
+    events: np.ndarray
+    initial: np.ndarray
     pstate: np.ndarray  # states x steps
-    errors: np.ndarray  # 3 x states x steps: the variance of `pstate`, that of the area under it, and their covariance
+    errors: np.ndarray  # 3 x curves x steps: the variance of a curve, that of the area under it, and their covariance
+    initial_variance: np.ndarray  # curves x groups
+
+    @cached_property
+    def is_competing(self) -> bool:
+        """Whether these are competing risks."""
+        return is_competing(self.absorbing, self.occupied, self.initial)
+
+    @property
+    def surviving(self) -> int:
+        """The curve of `survival`."""
+        return 0 if self.is_competing else len(self.states)
+
+    def curve(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its value before each group's first step, and at each step."""
+        if k < len(self.states):
+            return self.initial[k], self.pstate[k]
+        return np.minimum(self.initial[~self.absorbing].sum(axis=0), 1), self.survival
+
+    def place(self, group: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The step in force at each time in its group, and whether there is one."""
+        table = self.table
+        step = Steps(table.times, table.times, table.starts).search(table.times, group, times, "right") - 1
+        return step, step >= table.starts[group]
+
+    def occupancy(self, k: int, group: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A curve's value at each time in its group, and the variance of that."""
+        step, begun = self.place(group, times)
+        initial, values = self.curve(k)
+        variances = np.where(begun, self.errors[0, k, step], self.initial_variance[k, group])
+        return np.where(begun, values[step], initial[group]), variances
+
+    def time_in(self, k: int, origin: float, group: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The area under a curve from `origin` up to each `tau` in its group, and the variance of that."""
+        table = self.table
+        step, begun = self.place(group, tau)
+        initial, values = self.curve(k)
+        before = table.before(values, initial)
+        areas = running_sum(before * (table.times - table.before(table.times, origin)), table.starts)
+        rest = tau - np.where(begun, table.times[step], origin)
+        value, of_value = self.occupancy(k, group, tau)
+        of_area, covariance = self.errors[1:, k][:, step] * begun
+        variances = of_area + rest * (2 * covariance + rest * of_value)
+        return areas[step] * begun + rest * value, np.maximum(variances, 0)
 
     def time_in_states(self, origin: float, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean time in each state from `origin` up to each group's `tau`, and its variance: states x groups."""
-        table = self.table
         groups = np.arange(self.table.n_groups)
-        ends = np.minimum(table.times, tau[table.groups])
-        following = np.roll(ends, -1)
-        following[table.starts[1:] - 1] = tau
-        means = np.add.reduceat(self.pstate * (following - ends), table.starts[:-1], axis=1)
-        means[0] += ends[table.starts[:-1]] - origin
-        step = self.steps.search(table.times, groups, tau, "right") - 1
-        of_state, of_area, covariance = self.errors[..., step]
-        rest = tau - table.times[step]
-        variances = of_area + rest * (2 * covariance + rest * of_state)
-        return means, np.where(step < table.starts[:-1], 0, np.maximum(variances, 0))
+        means, variances = zip(*(self.time_in(k, origin, groups, tau) for k in range(len(self.states))), strict=True)
+        return np.array(means), np.array(variances)
+
+    def table_of(self, row: int) -> RiskTable:
+        """The counts in one of the `occupied` states."""
+        entered = self.table.entered
+        if entered is not None and self.entered is not None:
+            entered = Steps(entered.times, self.entered[row], entered.starts)
+        leaving = self.events[self.pairs[0] == self.occupied[row]].sum(axis=0)
+        return replace(
+            self.table, n_risk=self.at_risk[row], n_censor=self.censored[row], n_event=leaving, entered=entered
+        )
+
+    def hazards(self) -> np.ndarray:
+        """Transitions x steps: the share of those at risk who make it."""
+        return hazards_of(self.events, self.at_risk[self.occupied.searchsorted(self.pairs[0])])
 
 
 def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -48,43 +104,35 @@ def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def aalen_johansen(
-    y: Surv, weights: np.ndarray | None = None, group: np.ndarray | None = None, cluster: np.ndarray | None = None
+    y: Surv,
+    weights: np.ndarray | None = None,
+    group: np.ndarray | None = None,
+    cluster: np.ndarray | None = None,
+    course: Course | None = None,
+    source: np.ndarray | None = None,
 ) -> StateEstimate:
-    """The curves of rows with a categorical status, none missing. Every code of `group` from 0 must occur."""
-    assert y.cause is not None
-    n = len(y)
-    n_causes = len(y.causes)
-    if n * (n_causes + 1) > MOST_CELLS:
-        raise InputError(
-            f"{n:,} rows with the {n_causes:,} causes of {y.status_name} pass the limit of {MOST_CELLS:,} rows x states"
-        )
-    table, (first, last, _) = risk_table(y.lower, y.event, weights, group, y.entry)
-    overall = from_table(table)
-    size = len(table.times)
-    order = order_of(last.astype(float))[0]  # the rows by their last step
-    last = last[order]
-    cause = y.cause[order]
-    w = np.ones(n) if weights is None else weights[order]
-    events = np.bincount(cause * np.intp(size) + last, w, (n_causes + 1) * size).reshape(-1, size)[1:]
-    before = table.before(overall.survival, 1)
-    pstate = np.array([overall.survival, *(running_sum(before * d / table.n_risk, table.starts) for d in events)])
-    np.minimum(pstate, 1, out=pstate)
-
-    if first is None:
-        first = table.starts[table.groups[last]]
-        entering = np.arange(n)
-    else:
-        first = first[order]
-        entering = order_of(first.astype(float))[0]
-    units = np.arange(n) if cluster is None else cluster[order].astype(np.intp)
-    jackknife = StateJackknife(first, last, entering, units, w, table, before)
-    errors = np.empty((3, n_causes + 1, size))
-    ended = (cause > 0).view(np.int8)
-    errors[:, 0] = jackknife.errors(pstate[0], -table.n_event, ended)
-    for k in range(1, n_causes + 1):
-        errors[:, k] = jackknife.errors(pstate[k], events[k - 1], 2 * ended + (cause == k))
-    errors[::2, (pstate == 0) | (pstate == 1)] = 0  # a certain state's variance and covariance are only rounding
-    variance = relative(errors[0, 0], pstate[0] ** 2)
+    """The curves of rows with a categorical status, as `Chain` takes them. By default they are competing risks."""
+    course = course or Course.competing(y.causes, 0.0)
+    chain = Chain(y, weights, group, course, source)
+    errors, initial_variance = chain.errors(cluster)
+    survival = chain.curves[chain.surviving]
+    overall = from_table(chain.table)
     return StateEstimate(
-        table, pstate[0], variance, overall.cumhaz, overall.cumhaz_variance, y.causes, events, pstate, errors
+        table=chain.table,
+        survival=survival,
+        variance=relative(errors[0, chain.surviving], survival**2),
+        cumhaz=overall.cumhaz,
+        cumhaz_variance=overall.cumhaz_variance,
+        states=course.states,
+        absorbing=course.absorbing,
+        occupied=chain.occupied,
+        at_risk=chain.at_risk,
+        censored=chain.censored,
+        entered=chain.entered(y.entry),
+        pairs=chain.pairs,
+        events=chain.events,
+        initial=chain.initial,
+        pstate=chain.curves[: len(course.states)],
+        errors=errors,
+        initial_variance=initial_variance,
     )

@@ -1,16 +1,18 @@
-import numpy as np
+from typing import Any
 
-from survstat.nonparametric.risk import RiskTable
+import numpy as np
 
 class StateJackknife:
     def __init__(
         self,
+        chain: Any,
         first: np.ndarray,
         last: np.ndarray,
         entering: np.ndarray,
-        unit: np.ndarray,
+        unit: np.ndarray | None,
+        source: np.ndarray,
+        target: np.ndarray,
         weights: np.ndarray,
-        table: RiskTable,
-        before: np.ndarray,
+        opening: np.ndarray | None,
     ) -> None: ...
-    def errors(self, curve: np.ndarray, arrivals: np.ndarray, sign: np.ndarray) -> np.ndarray: ...
+    def errors(self) -> tuple[np.ndarray, np.ndarray]: ...

@@ -90,17 +90,23 @@ class RiskTable:
 
     def at_risk(self, times: np.ndarray) -> np.ndarray:
         """Groups x times: the weight at risk. Up to the time of a group's first entry, those who enter then count."""
-        following = self.search(times, "left")
-        inside = following < self.starts[1:, None]
-        step = np.minimum(following, len(self.times) - 1)
-        if self.entered is None:
-            return np.where(inside, self.n_risk[step], 0.0)
-        entered = self.entered
         groups = np.arange(self.n_groups)
-        opening = entered.times[entered.starts[:-1]]
-        now = np.where(times[:, None] == opening, np.nextafter(opening, np.inf), times[:, None])
-        by_now, by_step = (entered.at(entered.cumhaz, groups, t, "left").T for t in (now, self.times[step].T))
-        return np.where(inside, np.maximum(self.n_risk[step] - (by_step - by_now), 0), 0.0)
+        at = np.broadcast_to(times[:, None], (len(times), self.n_groups))
+        if self.entered is not None:
+            opening = self.entered.times[self.entered.starts[:-1]]
+            at = np.where(at == opening, np.nextafter(opening, np.inf), at)
+        return self.at_risk_in(groups, at).T
+
+    def at_risk_in(self, groups: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The weight that has entered before each time, and not yet left. `times` has a column for each of `groups`."""
+        following = Steps(self.times, self.times, self.starts).search(self.times, groups, times, "left")
+        step = np.minimum(following, len(self.times) - 1)
+        at_risk = self.n_risk[step]
+        entered = self.entered
+        if entered is not None:
+            by_now, by_step = (entered.at(entered.cumhaz, groups, t, "left") for t in (times, self.times[step]))
+            at_risk = np.maximum(at_risk - (by_step - by_now), 0)
+        return np.where(following < self.starts[groups + 1], at_risk, 0.0)
 
 
 class Places(NamedTuple):

@@ -1,4 +1,4 @@
-"""Drawing Aalen-Johansen estimates: a line for each cause in each group."""
+"""Drawing Aalen-Johansen estimates: a line for each state in each group."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat.curves.arguments import cause_position
+from survstat.curves.occupancy import state_position
 from survstat.models.survfit.tables import read_times
 from survstat.nonparametric.aalen_johansen import relative
+from survstat.nonparametric.chain import START
 from survstat.plots.curves import read_colours, read_xlim
 from survstat.plots.groups import (
     MOST_BANDS,
@@ -38,6 +40,7 @@ def plot_states(
     fit: AalenJohansenFit,
     ax: Axes | None = None,
     *,
+    state: Any = None,
     cause: Any = None,
     conf_int: bool | None = None,
     risk_table: bool | None = None,
@@ -49,15 +52,14 @@ def plot_states(
 ) -> Axes:
     """`AalenJohansenFit.plot` describes the arguments."""
     for name in others:
-        raise InputError(f"the plot of competing risks has no option {name!r}")
+        raise InputError(f"the plot of states has no option {name!r}")
     estimate = fit._estimate
     table = fit._estimate.table
     count = len(fit.strata)
-    wanted = fit.causes if cause is None else list(cause) if np.ndim(cause) else [cause]
-    states = [cause_position(name, fit.causes) + 1 for name in wanted]
+    states = _chosen(fit, state, cause)
     n_lines = count * len(states)
     if not 0 < n_lines <= MOST_DRAWN:
-        raise InputError(f"the plot takes 1 to {MOST_DRAWN} lines, but cause and the groups make {n_lines:,}")
+        raise InputError(f"the plot takes 1 to {MOST_DRAWN} lines, but the states and the groups make {n_lines:,}")
     bands = wants_bands(fit, conf_int, n_lines <= MOST_BANDS)
     tabled = flag_or("risk_table", risk_table, count <= MOST_IN_TABLE)
     names = group_names(fit.strata, labels)
@@ -66,16 +68,18 @@ def plot_states(
     ticks = None if times is None else np.unique(read_times(fit, times))
     span = time_span(fit, True, ticks) if xlim is None else read_xlim(xlim)
 
-    title = "Cumulative incidence" + (f" of {fit.states[states[0]]}" if len(states) == 1 else "")
+    title = "Cumulative incidence" if estimate.is_competing and 0 not in states else "Probability in state"
+    if len(states) == 1:
+        title = f"{title.removesuffix(' in state')} of {fit.states[states[0]]}"
     ax = time_axes(ax, title, count if tabled else 0)
     lines = []
     as_typed([ax.yaxis.label])
     for i, k in enumerate(states):
-        curve = estimate.pstate[k]
-        values = np.array([curve, *(fit._limits(curve, relative(estimate.errors[0, k], curve**2)) if bands else ())])
+        values = _with_limits(fit, estimate.pstate[k], estimate.errors[0, k], bands)
+        initial = _with_limits(fit, estimate.initial[k], estimate.initial_variance[k], bands)
         for g in range(count):
             part = slice(*table.starts[g : g + 2])
-            start = np.zeros((len(values), 1))
+            start = initial[:, g : g + 1]
             x, y = visible_steps(
                 np.append(fit.origin, table.times[part]), np.hstack([start, values[:, part]]), span, "event"
             )
@@ -98,3 +102,19 @@ def plot_states(
         styles = [{"color": colour} for colour in colours] if count > 1 else [{"color": "black"}]
         draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
     return ax
+
+
+def _chosen(fit: AalenJohansenFit, state: Any, cause: Any) -> list[int]:
+    """The positions of the states to draw."""
+    if state is not None and cause is not None:
+        raise InputError("give state or cause, not both")
+    if cause is not None:
+        state = [fit.causes[cause_position(name, fit.causes)] for name in (cause if np.ndim(cause) else [cause])]
+    if state is None:
+        return list(range(fit._estimate.is_competing or fit.states[0].strip() == START, len(fit.states)))
+    return [state_position(name, fit._estimate.states) for name in (state if np.ndim(state) else [state])]
+
+
+def _with_limits(fit: AalenJohansenFit, curve: np.ndarray, variance: np.ndarray, bands: bool) -> np.ndarray:
+    """A row for the curve and, with `bands`, one for each limit."""
+    return np.array([curve, *(fit._limits(curve, relative(variance, curve**2)) if bands else ())])

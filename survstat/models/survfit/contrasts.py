@@ -13,9 +13,9 @@ from survstat._util.arguments import probabilities, whole
 from survstat._util.errors import InputError
 from survstat._util.report import listing
 from survstat.models.survfit.tables import read_taus
-from survstat.nonparametric.estimate import influence
+from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.measures import Measure, quantile, restricted_mean
-from survstat.nonparametric.risk import rank_keys, risk_table
+from survstat.nonparametric.risk import rank_keys
 from survstat.nonparametric.turnbull import IntervalEstimate
 
 if TYPE_CHECKING:
@@ -54,25 +54,27 @@ class _ClusterCells(NamedTuple):
         keys, of_row = rank_keys(cluster * n_groups + fit._group_of(rows), (int(cluster.max()) + 1) * n_groups)
         return cls(of_row, keys // n_groups, keys % n_groups)
 
+    def variances(self, by_row: np.ndarray, reference: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """From the rows' influences on a measure: its variance in each group, and covariance with `reference`'s."""
+        by_cell = np.bincount(self.of_row, by_row)
+        on_reference = np.bincount(self.cluster, np.where(self.group == reference, by_cell, 0))
+        return np.bincount(self.group, by_cell**2), np.bincount(self.group, by_cell * on_reference[self.cluster])
+
 
 def _jackknife_variances(fit: SurvFit, reference: int | None) -> Variances:
     """Sums over clusters of the products of their influences. See docs/methods/nonparametric.md."""
     estimate = fit._estimate
-    rows = fit._rows(_NEEDS_ROWS)
-    y = rows.y
     cells = _ClusterCells.of(fit)
     # The fit's own table can have fewer steps, where a subject's rows were joined. Those with events are the same.
-    table, places = risk_table(y.lower, y.event, rows.weights, fit._group_of(rows), y.entry)
-    influences = influence(table, places, rows.weights, fit.stype, fit.ctype)
+    influences = fit._influences()
+    table = influences.table
     event_steps = np.flatnonzero(table.n_event)
     own_event_steps = np.flatnonzero(estimate.table.n_event)
 
     def variances(measure: Measure) -> tuple[np.ndarray, np.ndarray]:
         slopes = np.zeros(len(table.times))
         slopes[event_steps] = np.add.reduceat(measure.slopes * (estimate.survival < 1), own_event_steps)
-        by_cell = np.bincount(cells.of_row, influences.of_rows(slopes))
-        on_reference = np.bincount(cells.cluster, np.where(cells.group == reference, by_cell, 0))
-        return np.bincount(cells.group, by_cell**2), np.bincount(cells.group, by_cell * on_reference[cells.cluster])
+        return cells.variances(influences.on_log_survival(slopes), reference)
 
     return variances
 
@@ -161,30 +163,51 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
     return _stack(fit, "prob", shares, parts, base)
 
 
-def _means(fit: SurvFit, tau: Any) -> tuple[np.ndarray, list[Measure]]:
-    estimate = fit._estimate
+class Area(NamedTuple):
+    """For each group: the area under a curve, its variance, and its covariance with that of a reference group."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    covariance: np.ndarray
+
+
+def _horizons(fit: SurvFit, tau: Any) -> np.ndarray:
     table = fit._estimate.table
     if tau is None:
-        unfinished = estimate.survival[table.starts[1:] - 1] > 0
+        unfinished = fit._estimate.survival[table.starts[1:] - 1] > 0
         tau = table.last_times[unfinished].min(initial=table.last_times.max())
-    taus = read_taus(fit, tau, "tau")
-    return taus, [restricted_mean(estimate, fit.origin, np.full(table.n_groups, end)) for end in taus]
+    return read_taus(fit, tau, "tau")
 
 
-def means(fit: SurvFit, tau: Any) -> pd.DataFrame:
-    taus, measures = _means(fit, tau)
-    variances = _variances(fit)
-    return _stack(fit, "tau", taus, [_wald(fit, "rmst", m.values, variances(m)[0], test=False) for m in measures])
+def _areas(fit: SurvFit, taus: np.ndarray, curve: int | None, reference: int | None) -> list[Area]:
+    """Under one `curve` of a `StateEstimate`, or if that is None, under Kaplan-Meier's or Turnbull's."""
+    estimate = fit._estimate
+    groups = np.arange(estimate.table.n_groups)
+    if curve is None:
+        variances = _variances(fit, reference)
+        measures = [restricted_mean(estimate, fit.origin, np.full(len(groups), tau)) for tau in taus]
+        return [Area(measure.values, *variances(measure)) for measure in measures]
+    assert isinstance(estimate, StateEstimate)
+    areas = [estimate.time_in(curve, fit.origin, groups, np.full(len(groups), tau)) for tau in taus]
+    if reference is None:
+        return [Area(*area, np.zeros(len(groups))) for area in areas]
+    cells = _ClusterCells.of(fit)
+    influences = fit._influences()
+    covariances = [cells.variances(influences.at("sojourn", curve, tau)[1], reference)[1] for tau in taus]
+    return [Area(*area, covariance) for area, covariance in zip(areas, covariances, strict=True)]
 
 
-def mean_differences(fit: SurvFit, tau: Any, reference: Any) -> pd.DataFrame:
+def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
+    taus = _horizons(fit, tau)
+    parts = [_wald(fit, "rmst", area.mean, area.variance, test=False) for area in _areas(fit, taus, curve, None)]
+    return _stack(fit, "tau", taus, parts)
+
+
+def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
     base = _read_reference(fit, reference)
-    taus, measures = _means(fit, tau)
+    taus = _horizons(fit, tau)
     parts = []
-    variances = _variances(fit, base)
-    for measure in measures:
-        mean = measure.values
-        variance, covariance = variances(measure)
+    for mean, variance, covariance in _areas(fit, taus, curve, base):
         columns = _wald(fit, "difference", mean - mean[base], variance + variance[base] - 2 * covariance)
         with np.errstate(divide="ignore", invalid="ignore"):
             of_log_ratio = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]

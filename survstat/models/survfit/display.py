@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from survstat._util.report import Sheet, Summary, format_column, format_each, listing
 from survstat.models.survfit import tables
+from survstat.nonparametric.chain import START
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
@@ -17,7 +20,6 @@ _MOST_GROUPS = 60  # rows of the table by group: as many as pandas shows
 _MOST_TIMES = 500  # rows of the table by time that are shown in full
 _SAMPLED_TIMES = 50  # those shown of a longer one
 _ROUNDING = 1e-9  # relative: weights that add up to the number of rows but for this are not shown apart
-_STATES_TITLE = "Aalen-Johansen cumulative incidence"
 
 
 def _trimmed(values: np.ndarray, digits: int) -> list[str]:
@@ -123,36 +125,61 @@ def summarise(fit: SurvFit, by_time: tables.TimeSheet, by_group: Sheet, rmean: t
     return Summary(_title(fit), facts, cells, notes + _group_notes(fit) + on_times, table=by_time, groups=by_group)
 
 
+def _states_title(fit: AalenJohansenFit) -> str:
+    return f"Aalen-Johansen {'cumulative incidence' if fit._estimate.is_competing else 'probability in state'}"
+
+
 def _state_notes(fit: AalenJohansenFit, by_group: Sheet, rmean: tables.Horizon) -> list[str]:
-    notes = [f"{fit.states[0].strip()} is the state before any event."]
+    sentences = []
+    if fit.states[0].strip() == START:
+        sentences.append(f"{START} is the state before any event.")
     if rmean != "none":
-        notes[0] += f" rmean is the mean time in a state {_span(fit, rmean)}."
+        sentences.append(f"rmean is the mean time in a state {_span(fit, rmean)}.")
+    notes = [" ".join(sentences)] if sentences else []
     if len(by_group) > _MOST_GROUPS:
         notes.append(f"These are the first {_MOST_GROUPS} of the {len(by_group):,} rows of fit.table.")
     return notes + _notes(fit)
 
 
+def transition_cells(table: pd.DataFrame) -> Sheet:
+    """A `transition_table`, to print."""
+    columns = {name if name == "(censored)" else f"to {name}": table[name] for name in table}
+    cells = {heading: [f"{count:,}" for count in counts] for heading, counts in columns.items()}
+    return Sheet(cells, [f"from {state}" for state in table.index])
+
+
+def _transitions(fit: AalenJohansenFit) -> list[Sheet]:
+    """Those of competing risks are plain from the numbers of events."""
+    return [] if fit._estimate.is_competing else [transition_cells(fit.transitions)]
+
+
 def brief_states(fit: AalenJohansenFit) -> Summary:
-    """What printing a fit of competing risks shows."""
+    """What printing a fit with states shows."""
     table = fit._by_group("common")
-    return Summary(_STATES_TITLE, fit._facts(), [_group_cells(table)], _state_notes(fit, table, "common"))
+    cells = [*_transitions(fit), _group_cells(table)]
+    return Summary(_states_title(fit), fit._facts(), cells, _state_notes(fit, table, "common"))
 
 
 def summarise_states(
     fit: AalenJohansenFit, by_time: tables.TimeSheet, by_group: Sheet, rmean: tables.Horizon
 ) -> Summary:
     """`by_time` has a block of rows for each state. They are shown side by side."""
+    competing = fit._estimate.is_competing
     block = len(by_time) // len(fit.states)
     shown, on_times = _shown_times(block)
     figures = {}
     for k, state in enumerate(fit.states):
         rows = shown + k * block
         figures[f"Pr({state})"] = [f"{value:.4f}" for value in by_time["pstate"][rows]]
-        if k > 0:
+        if k > 0 or not competing:
             figures[f"se({state})"] = [f"{value:.4f}" for value in by_time["std_err"][rows]]
     facts = fit._facts() | {"Variance": "infinitesimal jackknife"}
     if fit.conf_type != "none":
         facts["Variance"] += f"; .table has limits on the {fit.conf_type} scale"
-    cells = [_time_cells(by_time, shown, figures), _group_cells(by_group)]
+    counted = by_time
+    if not competing:
+        totals = {name: by_time[name].reshape(len(fit.states), block).sum(axis=0) for name in ("n_risk", "n_event")}
+        counted = replace(by_time, columns=by_time.columns | totals)
+    cells = [_time_cells(counted, shown, figures), *_transitions(fit), _group_cells(by_group)]
     notes = _state_notes(fit, by_group, rmean) + on_times
-    return Summary(_STATES_TITLE, facts, cells, notes, table=by_time, groups=by_group)
+    return Summary(_states_title(fit), facts, cells, notes, table=by_time, groups=by_group)

@@ -16,6 +16,7 @@ from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.estimated import IntervalCurves, curves_of
 from survstat.data.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
+from survstat.models.survfit.influence import Influences, SurvivalInfluences
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
 from survstat.nonparametric.measures import crossing, restricted_mean
@@ -23,7 +24,7 @@ from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.results.codecs import Flag, ListOf, Number, Text, Whole
 from survstat.results.fit import Fit
 from survstat.results.hypotheses import ChiSquare
-from survstat.results.saving import Reader, saved
+from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,11 +54,16 @@ class SurvFit(Fit):
         Where the curves and restricted means begin: `start_time`, or else 0 or any earlier time in the data.
     thinned : bool
         Whether a step stands for several times, as in a fit on Dask that has too many to keep.
+    time0 : bool
+        Whether `to_frame` has a row at the `origin`.
+    influence_surv, influence_chaz : DataFrame or None
+        If `survfit` was asked for the `influence`: that of each cluster, or else of each row, on the curve and on the
+        cumulative hazard. There is a column for each row of `to_frame`. They are not saved.
 
     See Also
     --------
     survfit : Makes it.
-    AalenJohansenFit : The result for competing risks.
+    AalenJohansenFit : The result for competing risks and multi-state models.
 
     Examples
     --------
@@ -80,11 +86,16 @@ class SurvFit(Fit):
     robust: bool = field(metadata=saved(Flag()))
     origin: float = field(metadata=saved(Number()))
     thinned: bool = field(default=False, metadata=saved(Flag(), absent=False))
+    time0: bool = field(default=False, metadata=saved(Flag(), absent=False))
+    influence_surv: pd.DataFrame | None = None
+    influence_chaz: pd.DataFrame | None = None
     _formula: str = field(metadata=saved(Text()))  # as the user wrote it; the design spells the groups as strata()
     _terms: tuple[str, ...] = field(metadata=saved(ListOf(Text())))
     _estimate: Estimate = field(metadata=saved(storage.KaplanMeierOrTurnbull()))
     _records: np.ndarray = field(metadata=saved(storage.GROUP_SIZES))  # each group's number of rows
     _subjects: np.ndarray | None = field(metadata=saved(storage.GROUP_SIZES, absent=None))  # and of values of `id`
+    # With `entry`: the weight that joins at each of the table's times of entry, in a row for each state or in one.
+    _entering: np.ndarray | None = field(default=None, metadata=saved(storage.ENTERING, absent=None))
 
     @property
     def formula(self) -> str:
@@ -172,8 +183,8 @@ class SurvFit(Fit):
         -------
         DataFrame
             A row for each time of each group: `time`, `n_risk`, `n_event`, `n_censor`, `surv`, `std_err`, `lower`,
-            `upper`, `cumhaz`, `std_chaz` and, with groups, `strata`. With competing risks each `state` has such rows,
-            with `pstate` in place of `surv`, and no `std_chaz`.
+            `upper`, `cumhaz`, `std_chaz` and, with groups, `strata`. With `entry=True` it has `n_enter` too. With a
+            categorical status each `state` has such rows, with `pstate` in place of `surv`: see `AalenJohansenFit`.
 
         Examples
         --------
@@ -439,12 +450,16 @@ class SurvFit(Fit):
         test = logrank_of_table(table)
         return ChiSquare(test.chisq, test.df).pvalue if test.df else None
 
+    def _influences(self) -> Influences:
+        """Those of the training rows. A Turnbull estimate has none."""
+        return SurvivalInfluences(self._rows("the rows' influence"), self.origin, self.stype, self.ctype)
+
     def _group_of(self, rows: Rows) -> np.ndarray:
         return np.zeros(len(rows.index), dtype=np.intp) if rows.strata is None else rows.strata.codes
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
         conf_type = "log" if self.conf_type == "none" else self.conf_type
-        return curves_of(self._estimate, self._group_of(rows), rows.index, conf_type)
+        return curves_of(self._estimate, self._group_of(rows), rows.index, conf_type, self.origin)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         means = restricted_mean(self._estimate, self.origin, tables.horizons(self, "common")).values
@@ -455,4 +470,5 @@ class SurvFit(Fit):
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
+        require(self._entering is None or self._estimate.table.entered is not None, "its entries have no times")
         normal_quantile("conf_int", self.conf_int)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from survstat._util.arguments import choice, flag, is_dask, numbers, whole
 from survstat._util.errors import ConvergenceWarning, InputError, warn
@@ -19,19 +21,23 @@ from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
-from survstat.fitting.transitions import refuse_multistate
+from survstat.fitting.multistate import StateRows
 from survstat.formula import Design, ModelFrame
 from survstat.models.survfit import subjects
+from survstat.models.survfit.course import begun, course_of, sources, with_states
 from survstat.models.survfit.fit import SurvFit
+from survstat.models.survfit.influence import influence_table
 from survstat.models.survfit.states import AalenJohansenFit
-from survstat.nonparametric.aalen_johansen import StateEstimate, aalen_johansen
+from survstat.nonparametric.aalen_johansen import aalen_johansen
+from survstat.nonparametric.chain import Course
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
 from survstat.results.fit import Env, Fit
 from survstat.results.variance import check_clusters, has_sampling_weights, wants_robust
 
-if TYPE_CHECKING:
-    pass
+_TYPES = {"kaplan-meier": (1, 1), "fleming-harrington": (2, 1), "fh2": (2, 2)}  # R's older names for stype and ctype
+_ON_CURVE = 1  # R's codes of `influence`, which add up
+_ON_HAZARD = 2
 
 
 class _Result(NamedTuple):
@@ -42,6 +48,7 @@ class _Result(NamedTuple):
     thinned: bool = False
     training: Rows | None = None
     subjects: np.ndarray | None = None  # their number in each group
+    entering: np.ndarray | None = None
 
 
 @overload
@@ -50,7 +57,7 @@ def survfit(formula: str, data: Data, **options: Any) -> SurvFit: ...
 def survfit(formula: Fit, data: Data | None = None, **options: Any) -> SurvivalCurves: ...
 @Declaration(  # type: ignore[misc]
     specials=("strata", "cluster"),
-    columns={"id": RowArgument(role="subject"), "cluster": RowArgument(role="cluster")},
+    columns={"id": RowArgument(role="subject"), "cluster": RowArgument(role="cluster"), "istate": RowArgument()},
     right_side="strata",  # as in R, each curve is a stratum
     merge_ties=False,
     dask=True,
@@ -71,11 +78,18 @@ def survfit(
     id: PerRow | None = None,
     cluster: PerRow | None = None,
     start_time: float | None = None,
+    istate: PerRow | None = None,
+    p0: ArrayLike | Mapping[str, float] | None = None,
+    time0: bool = False,
+    entry: bool = False,
+    influence: bool | int = False,
+    type: str | None = None,
     newdata: Data | None = None,
 ) -> SurvFit | SurvivalCurves:
     """Estimate a survival curve for each group: by Kaplan-Meier, or by Turnbull under left or interval censoring.
 
-    With a categorical status, the result has Aalen and Johansen's cumulative incidence of each cause.
+    With a categorical status, the result has Aalen and Johansen's probability of each state. For competing risks that
+    is the cumulative incidence of each cause. With `id`, subjects may go on from one state to another.
 
     Parameters
     ----------
@@ -100,7 +114,7 @@ def survfit(
         1 for the Nelson-Aalen hazard, and 2 for Fleming and Harrington's correction for ties.
     robust : bool, optional
         Whether the variance is the infinitesimal jackknife's. As in R, it is by default if there are clusters,
-        weights that are not whole, or subjects with several events. With competing risks it always is.
+        weights that are not whole, or subjects with several events. With a categorical status it always is.
     id : str or array-like, optional
         Each row's subject. A row that only continues into the subject's next is not counted as censored.
     cluster : str or array-like, optional
@@ -108,19 +122,36 @@ def survfit(
     start_time : float, optional
         The curves are for those still at risk at this time, and restricted means count from it. A group that has
         none is left out, with a warning.
+    istate : str or array-like, optional
+        In a multi-state model, the state that each row is at risk in. By default each subject starts in "(s0)", and is
+        then in the state that it last entered.
+    p0 : array-like or mapping, optional
+        The probability of each state where the curves begin, in the order of the fit's `states` or by name. By default
+        it is the share of those at risk then.
+    time0 : bool
+        Whether `to_frame` has a row at the time where the curves begin.
+    entry : bool
+        Whether `to_frame` has a row at each time at which subjects enter, and their number. It needs `id`.
+    influence : bool or {0, 1, 2, 3}
+        Whether to keep each subject's influence at every time: 1 on the curve, 2 on the cumulative hazard, and 3 or
+        True on both. It makes the variance robust. `pseudo` needs far less memory, for a few times.
+    type : {"kaplan-meier", "fleming-harrington", "fh2"}, optional
+        R's older way to set `stype` and `ctype`: to 1 and 1, to 2 and 1, or to 2 and 2.
     newdata : DataFrame, optional
         For a fitted model, the rows whose curves are wanted.
 
     Returns
     -------
     SurvFit or AalenJohansenFit or SurvivalCurves
-        A fit with `summary`, `plot`, `quantile`, `rmst` and their differences, which for competing risks is an
+        A fit with `summary`, `plot`, `quantile`, `rmst` and their differences, which for a categorical status is an
         `AalenJohansenFit`. For a fitted model, its curves.
 
     See Also
     --------
     survdiff : Tests whether the groups differ.
     coxph : Regression on covariates.
+    survcheck : Checks the rows of a multi-state model.
+    pseudo : Pseudo-values from the fit.
 
     References
     ----------
@@ -149,28 +180,48 @@ def survfit(
         raise InputError("newdata is for survfit(fit, newdata); with a formula, use survfit(...).curves(newdata)")
     normal_quantile("conf_int", conf_int)
     conf_type = choice("conf_type", conf_type, (*CONF_TYPES, "none"))
-    stype = whole("stype", stype, least=1, most=2)
-    ctype = whole("ctype", ctype, least=1, most=2)
+    stype, ctype = _read_types(stype, ctype, type)
+    influence = _read_influence(influence)
     robust = None if robust is None else flag("robust", robust)
+    if influence and robust is False:
+        raise InputError("influence is that of the robust variance, so it cannot go with robust=False")
+    robust = True if influence else robust
+    entry = flag("entry", entry)
     start = _read_start(start_time)
     if is_dask(data):
         from survstat.distributed.survfit import refuse
 
-        refuse({f"{name}=": True for name in call.row_arguments})
+        refuse({f"{name}=": True for name in call.row_arguments} | {"influence": influence > 0, "entry": entry})
 
     with call.read_frames() as frames:
         if _has_intervals(frames):
-            asked = {"stype=2": stype == 2, "ctype=2": ctype == 2, "start_time": start is not None}
-            _refuse(asked, "left- or interval-censored rows")
+            asked = {"stype=2": stype == 2, "ctype=2": ctype == 2, "start_time": start is not None, "entry": entry}
+            _refuse(asked | {"influence": influence > 0}, "left- or interval-censored rows")
         frames.ask(lambda frame: remark_on_response(frame.y, "survfit", frame.rows))
+        record = None
+        if not frames.design.status_coding.levels:
+            _refuse({"istate": istate is not None, "p0": p0 is not None}, "a status that is not categorical")
+        elif frames.parts.in_memory:
+            asked = {"stype=2": stype == 2, "ctype=2": ctype == 2, "robust=False": robust is False}
+            _refuse(asked, "competing risks or a multi-state model")
+            frame, record = with_states(frames.parts.block)
+            frames = frames if frame is frames.parts.block else Frames(frame)
         if start is not None:
             frames = _from_time(frames, start)
-        result = (_in_memory if frames.parts.in_memory else _on_dask)(frames, stype, ctype, robust)
+        model: Any = SurvFit
+        course = None
+        if record is not None:
+            course, counts = _course(frames.parts.block, record, start, p0)
+            model = partial(AalenJohansenFit, _course=course, _transitions=counts)
+        if frames.parts.in_memory:
+            result = _in_memory(frames, stype, ctype, robust, course, entry)
+        else:
+            result = _on_dask(frames, stype, ctype, robust)
         estimate = result.estimate
         converged = not isinstance(estimate, IntervalEstimate) or estimate.converged
         if not converged:
             warn("survfit: Turnbull's estimate stopped short of the maximum likelihood", ConvergenceWarning)
-        model: type[SurvFit] = AalenJohansenFit if isinstance(estimate, StateEstimate) else SurvFit
+        origin = start if course is None else course.origin
         fit = model(
             call=call.text,
             counts=frames.counts,
@@ -181,16 +232,18 @@ def survfit(
             stype=stype,
             ctype=ctype,
             robust=result.robust,
-            origin=frames.ask(_origin, float(estimate.table.times.min())) if start is None else start,
+            origin=frames.ask(_origin, float(estimate.table.times.min())) if origin is None else origin,
             thinned=result.thinned,
+            time0=flag("time0", time0),
             _training=result.training,
             _formula=formula,
             _terms=tuple(frames.design.grouping),
             _estimate=estimate,
             _records=frames.parts.sum(_records),
             _subjects=result.subjects,
+            _entering=result.entering,
         )
-        return frames.finish(fit)
+        return frames.finish(_with_influence(fit, influence))
 
 
 def _refuse_options(call: Call) -> None:
@@ -211,6 +264,36 @@ def _refuse(asked: dict[str, bool], response: str) -> None:
             raise InputError(f"survfit does not support {option} with {response}")
 
 
+def _read_types(stype: int, ctype: int, type: str | None) -> tuple[int, int]:
+    types = whole("stype", stype, least=1, most=2), whole("ctype", ctype, least=1, most=2)
+    if type is None:
+        return types
+    if types != (1, 1):
+        raise InputError("give type, or stype and ctype, which replace it; not both")
+    if isinstance(type, str):  # as in R, any start of a name that fits only one will do
+        fitting = [name for name in _TYPES if name.startswith(type)]
+        type = fitting[0] if len(fitting) == 1 else type
+    return _TYPES[choice("type", type, tuple(_TYPES))]
+
+
+def _read_influence(influence: bool | int) -> int:
+    both = _ON_CURVE + _ON_HAZARD
+    if isinstance(influence, bool | np.bool_):
+        return both if influence else 0
+    return whole("influence", influence, least=0, most=both)
+
+
+def _with_influence(fit: SurvFit, influence: int) -> SurvFit:
+    """As in R, a multi-state fit has only the influence on its probabilities."""
+    if not influence:
+        return fit
+    if isinstance(fit, AalenJohansenFit):
+        return replace(fit, influence_pstate=influence_table(fit, "pstate"))
+    on_curve = influence_table(fit, "pstate") if influence & _ON_CURVE else None
+    on_hazard = influence_table(fit, "cumhaz") if influence & _ON_HAZARD else None
+    return replace(fit, influence_surv=on_curve, influence_chaz=on_hazard)
+
+
 def _read_start(start_time: float | None) -> float | None:
     if start_time is None:
         return None
@@ -224,34 +307,49 @@ def _has_intervals(frames: Frames) -> bool:
     return bool(frames.counts.left or frames.counts.interval)
 
 
-def _in_memory(frames: Frames, stype: int, ctype: int, robust: bool | None) -> _Result:
+def _course(rows: Rows, record: StateRows, start: float | None, p0: Any) -> tuple[Course, np.ndarray]:
+    """The course of the rows that are left after any `start`, and the counts of their transitions."""
+    if start is not None:
+        record = StateRows.unchecked(rows.y, rows.factor("id"), rows.factor("istate"))
+    origin = _origin(rows, float(rows.y.lower.min())) if start is None else start
+    return course_of(rows, record, origin, start, p0), record.counts
+
+
+def _in_memory(
+    frames: Frames, stype: int, ctype: int, robust: bool | None, course: Course | None, entry: bool
+) -> _Result:
     rows = frames.parts.block.detached()
     subject = rows.factor("id")
-    competing = rows.y.cause is not None
-    if competing:
-        _refuse({"stype=2": stype == 2, "ctype=2": ctype == 2, "robust=False": robust is False}, "competing risks")
-        if subject is not None:
-            subjects.refuse_rows_after_events(rows.y, subject)
-        refuse_multistate(rows.y, "survfit", codes_of(subject or rows.cluster))
-    recurrent = subject is not None and subjects.has_recurrent_events(rows.y, subject)
-    robust = wants_robust(robust, rows.cluster is not None, rows.weights, default=competing or recurrent)
+    by_default = course is not None or (subject is not None and subjects.has_recurrent_events(rows.y, subject))
+    robust = wants_robust(robust, rows.cluster is not None, rows.weights, default=by_default)
     training = replace(rows, cluster=rows.cluster or subject).clustered(robust)
-    _check_clusters(training)
+    if course is None or rows.cluster is not None:  # states always have this variance, however few the subjects
+        _check_clusters(training)
 
-    joined = training
+    positions = None if course is None else begun(training, course)
+    used = training if positions is None else training.take(positions)
+    joined = used
     if subject is not None and rows.y.entry is not None and not _has_intervals(frames):
-        joined = subjects.join_continuing_rows(training, subject)
+        joined = subjects.join_continuing_rows(used)
     group = codes_of(joined.strata)
     units = codes_of(joined.cluster)
     estimate: Estimate
     if _has_intervals(frames):
         estimate = turnbull(joined.y, joined.weights, group, robust=robust, cluster=units)
-    elif competing:
-        estimate = aalen_johansen(joined.y, joined.weights, group, units)
+    elif course is not None:
+        estimate = aalen_johansen(joined.y, joined.weights, group, units, course, sources(joined))
     else:
         estimate = kaplan_meier(joined.y, joined.weights, group, stype=stype, ctype=ctype, robust=robust, cluster=units)
     n_subjects = None if subject is None else subjects.count_by_group(subject, rows.strata)
-    return _Result(estimate, robust, training=training, subjects=n_subjects)
+    entering = _entering(used, estimate) if entry else None
+    return _Result(estimate, robust, training=training, subjects=n_subjects, entering=entering)
+
+
+def _entering(rows: Rows, estimate: Estimate) -> np.ndarray | None:
+    if rows.factor("id") is None or estimate.table.entered is None:
+        warn("entry=True has no effect without id= and times of entry, as in Surv(start, stop, status)")
+        return None
+    return subjects.entering(rows, estimate.table.entered)
 
 
 def _on_dask(frames: Frames, stype: int, ctype: int, robust: bool | None) -> _Result:

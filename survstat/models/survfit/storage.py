@@ -7,17 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.nonparametric.aalen_johansen import StateEstimate
+from survstat.nonparametric.chain import states_of
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.risk import RiskTable
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
-from survstat.results.codecs import Array, Converted, Derived, Part, require_order_within, require_starts
+from survstat.results.codecs import Array, Converted, Derived, ListOf, Part, Text, require_order_within, require_starts
 from survstat.results.saving import Codec, Reader, SavedField, Writer, require
 
 _LARGEST = 1e300  # of a count or a covariance, so that sums of them stay finite
 _LARGEST_COUNT = 2**31  # of a group's knots, so that its square is still an integer
 
 GROUP_SIZES = Array("strata", least=1, dtype=np.intp)
+ENTERING = Array(None, "entries", least=0, most=_LARGEST, empty=False)
+TRANSITIONS = Array(None, None, least=0, dtype=np.intp)
 _STARTS = Array("strata + 1", least=0, dtype=np.intp)
 _COUNT = Array("steps", least=0, most=_LARGEST)
 _CURVE = Array("steps", least=0, infinite=True)
@@ -42,8 +45,20 @@ def _check_intervals(estimate: IntervalEstimate, file: Reader) -> None:
 
 def _check_states(estimate: StateEstimate, file: Reader) -> None:
     _check_curves(estimate, file)
+    n_states = len(estimate.states)
+    causes = file.design.status_coding.levels[1:]
+    require(estimate.states[n_states - len(causes) :] == causes, "its states do not end with those of its response")
+    require(len(estimate.initial_variance) == n_states + (not estimate.is_competing), "its errors have the wrong shape")
     require((estimate.errors[:2] >= 0).all(), "its errors have a negative variance")
-    require(np.allclose(estimate.pstate.sum(axis=0), 1), "its states' probabilities do not add up to 1")
+    for probabilities in (estimate.pstate, estimate.initial):
+        require(np.allclose(probabilities.sum(axis=0), 1), "its states' probabilities do not add up to 1")
+    require(np.isin(estimate.pairs[0], estimate.occupied).all(), "its transitions leave a state that nobody is in")
+    require((estimate.entered is None) == (estimate.table.entered is None), "its entries do not match their times")
+
+
+def _entered(file: Reader) -> np.ndarray | None:
+    entered = file["table"].entered
+    return None if entered is None else entered.cumhaz[None]
 
 
 class _Flattened(NamedTuple):
@@ -96,15 +111,39 @@ _INTERVALS: dict[str, Codec] = {
     "covariances": Converted(Part(_Flattened, _FLATTENED), _flatten, _unflatten),
     "converged": Derived(lambda file: True),  # the fit has its own
 }
-_STATES: dict[str, Codec] = {
-    "causes": Derived(lambda file: file.design.status_coding.levels[1:]),
+# Competing risks need few arrays, since there is one state to start in and to be at risk in.
+_COMPETING: dict[str, Codec] = {
     "events": Array("causes", "steps", least=0),
     "pstate": Array("causes + 1", "steps", least=0),
     "errors": Array(3, "causes + 1", "steps"),
+    "states": Derived(lambda file: states_of(file.design.status_coding.levels[1:])),
+    "absorbing": Derived(lambda file: np.arange(len(file["states"])) > 0),
+    "occupied": Derived(lambda file: np.zeros(1, dtype=np.intp)),
+    "at_risk": Derived(lambda file: file["table"].n_risk[None]),
+    "censored": Derived(lambda file: file["table"].n_censor[None]),
+    "entered": Derived(_entered),
+    "pairs": Derived(lambda file: np.array([(0, k) for k in range(1, len(file["states"]))]).T),
+    "initial": Derived(lambda file: np.outer(~file["absorbing"], np.ones(file["table"].n_groups))),
+    "initial_variance": Derived(lambda file: np.zeros(file["initial"].shape)),
+}
+_STATES: dict[str, Codec | SavedField] = {
+    "states": ListOf(Text(), "states"),
+    "absorbing": Array("states", dtype=bool),
+    "occupied": Array("occupied", least=0, most="states - 1", dtype=np.intp, order="rising", empty=False),
+    "at_risk": Array("occupied", "steps", least=0, most=_LARGEST),
+    "censored": Array("occupied", "steps", least=0, most=_LARGEST),
+    "entered": SavedField(Array("occupied", "entries", least=0, most=_LARGEST), "entered_states", absent=None),
+    "pairs": Array(2, "transitions", least=0, most="states - 1", dtype=np.intp),
+    "events": Array("transitions", "steps", least=0, most=_LARGEST),
+    "initial": Array("states", "strata", least=0, most=1),
+    "pstate": Array("states", "steps", least=0),
+    "errors": Array(3, "curves", "steps"),
+    "initial_variance": Array("curves", "strata", least=0),
 }
 _KAPLAN_MEIER = Part(Estimate, _CURVES, check=_check_curves)
 _TURNBULL = Part(IntervalEstimate, _CURVES | _INTERVALS, check=_check_intervals)
-AALEN_JOHANSEN = Part(StateEstimate, _CURVES | _STATES, check=_check_states)
+_COMPETING_RISKS = Part(StateEstimate, _CURVES | _COMPETING, check=_check_states)
+_MULTI_STATE = Part(StateEstimate, {**_CURVES, **_STATES}, check=_check_states)
 
 
 class KaplanMeierOrTurnbull(Codec):
@@ -116,4 +155,21 @@ class KaplanMeierOrTurnbull(Codec):
 
     def read(self, file: Reader, key: str) -> Estimate:
         part = _TURNBULL if file.has_array("covariances") else _KAPLAN_MEIER
+        return part.read(file, key)
+
+
+def is_plain(estimate: StateEstimate) -> bool:
+    """Whether these are competing risks whose first state has the usual name, as the first format holds them."""
+    return estimate.is_competing and estimate.states == states_of(estimate.states[1:])
+
+
+class AalenJohansen(Codec):
+    """The estimate of an `AalenJohansenFit`. Only that of a multi-state model names its states."""
+
+    def write(self, file: Writer, key: str, value: StateEstimate) -> None:
+        part = _COMPETING_RISKS if is_plain(value) else _MULTI_STATE
+        part.write(file, key, value)
+
+    def read(self, file: Reader, key: str) -> StateEstimate:
+        part = _MULTI_STATE if "states" in file.values else _COMPETING_RISKS
         return part.read(file, key)

@@ -8,6 +8,8 @@ from survstat._util.errors import InputError
 from survstat._util.ordering import overlaps
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.surv import Surv
+from survstat.fitting.multistate import by_subject
+from survstat.nonparametric.steps import Steps
 
 
 def count_by_group(subject: Factor, group: Factor | None) -> np.ndarray:
@@ -23,23 +25,40 @@ def has_recurrent_events(y: Surv, subject: Factor) -> bool:
     return bool(np.bincount(subject.codes[y.event], minlength=1).max() > 1)
 
 
-def refuse_rows_after_events(y: Surv, subject: Factor) -> None:
-    """With competing risks, an event must be in its subject's last row."""
-    latest = np.full(len(subject.levels), -np.inf)
-    np.maximum.at(latest, subject.codes, y.lower)
-    early = y.event & (y.lower < latest[subject.codes])
-    if early.any():
-        name = subject.levels[subject.codes[early.argmax()]]
-        raise InputError(f"id {name} has rows after an event, and survfit does not support multi-state models")
+def entering(rows: Rows, entered: Steps) -> np.ndarray:
+    """The weight that joins at each time of `entered`, other than by a row that continues one of its subject's.
+
+    It has a row for each of the levels of the column `istate`, or a single one.
+    """
+    y = rows.y
+    subject = rows.factor("id")
+    state = rows.factor("istate")
+    assert subject is not None
+    assert y.entry is not None
+    group = rows.stratum_codes()
+    order = by_subject(subject.codes, y.lower)
+    continues = (np.diff(subject.codes[order]) == 0) & (np.diff(group[order]) == 0)
+    continues &= ~overlaps(y.entry[order[1:]], y.lower[order[:-1]])
+    new = order[np.append(True, ~continues)]
+    place = entered.search(entered.times, group[new], y.entry[new], "right") - 1
+    place = np.maximum(place, entered.starts[group[new]])
+    shape = (1 if state is None else len(state.levels), len(entered.times))
+    cells = place if state is None else state.codes[new] * shape[1] + place
+    weights = np.ones(len(new)) if rows.weights is None else rows.weights[new]
+    return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
 
 
-def join_continuing_rows(rows: Rows, subject: Factor) -> Rows:
+def join_continuing_rows(rows: Rows) -> Rows:
     """A subject's rows that only continue each other become one, so that the joins do not count as censoring."""
-    order = np.lexsort((rows.y.lower, subject.codes))
+    subject = rows.factor("id")
+    assert subject is not None
+    order = by_subject(subject.codes, rows.y.lower)
     y = rows.y[order]
     assert y.entry is not None
     same_subject = np.diff(subject.codes[order]) == 0
-    overlapping = same_subject & overlaps(y.lower[:-1], y.entry[1:])
+    overlapping = same_subject & (y.entry[1:] < y.lower[:-1])
+    if overlapping.any():
+        overlapping &= overlaps(y.lower[:-1], y.entry[1:])
     if overlapping.any():
         name = subject.levels[subject.codes[order[overlapping.argmax()]]]
         raise InputError(f"id {name} has rows that overlap in time")

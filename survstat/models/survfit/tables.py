@@ -14,6 +14,7 @@ from survstat._util.report import Sheet
 from survstat.curves.arguments import check_cells
 from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.product_limit import running_sum
+from survstat.nonparametric.risk import RiskTable
 from survstat.nonparametric.turnbull import IntervalEstimate
 
 if TYPE_CHECKING:
@@ -107,36 +108,105 @@ class TimeSheet(Sheet):
         return pd.DataFrame(self.columns | coded, copy=False)
 
 
+class Readings:
+    """The groups and times at which curves are read. `SurvFit.summary` describes the arguments.
+
+    Attributes
+    ----------
+    group, time : numpy.ndarray
+    step : numpy.ndarray of int
+        The step in force at each, if `begun`.
+    """
+
+    def __init__(self, fit: SurvFit, times: Any, censored: bool, extend: bool) -> None:
+        table = fit._estimate.table
+        self._table = table
+        self._asked: tuple[np.ndarray, np.ndarray] | None = None  # the times, and which of them each reading is at
+        self._own: np.ndarray | None = None  # whether each is a step, if the fit adds other times to those
+        self._every_step = times is None and censored
+        self.begun: np.ndarray | None = None  # None if they all have
+        if times is None:
+            self.step = np.arange(len(table.times)) if censored else np.flatnonzero(table.n_event)
+            self.group = table.groups[self.step]
+            self.time = table.times[self.step]
+            if censored and (fit.time0 or fit._entering is not None):
+                self._add_starts(fit)
+        else:
+            at = np.sort(read_times(fit, times))
+            self.group, column = np.nonzero(extend | (at <= table.last_times[:, None]))
+            self._asked = (at, column)
+            self.time = at[column]
+            self.step = table.search(at, "right")[self.group, column] - 1
+            self.begun = self.step >= table.starts[self.group]
+
+    def _add_starts(self, fit: SurvFit) -> None:
+        """Add the origin, if the fit has `time0`, and the times of entry, if it has those."""
+        table = self._table
+        groups = [self.group]
+        times = [self.time]
+        if fit.time0:
+            groups.append(np.arange(table.n_groups))
+            times.append(np.full(table.n_groups, fit.origin))
+        if fit._entering is not None and table.entered is not None:
+            shown = fit._entering.any(axis=0) & (table.entered.times >= fit.origin)
+            groups.append(table.entered._groups[shown])
+            times.append(table.entered.times[shown])
+        keys, first = np.unique(np.concatenate(groups) + 1j * np.concatenate(times), return_index=True)
+        self.group = keys.real.astype(np.intp)
+        self.time = keys.imag
+        self._own = first < len(table.times)
+        self.step = self._own.cumsum() - 1
+        self.begun = self.step >= table.starts[self.group]
+
+    def read(self, values: np.ndarray, initial: np.ndarray | float = 0.0) -> np.ndarray:
+        """A curve. `initial` is its value before the first step: one, or one for each reading."""
+        return values[self.step] if self.begun is None else np.where(self.begun, values[self.step], initial)
+
+    def since_the_last(self, counts: np.ndarray) -> np.ndarray:
+        """The total of some counts by step, since the group's reading before."""
+        if self._every_step:
+            return counts[self.step] if self._own is None else counts[self.step] * self._own
+        return self._rises(self.read(running_sum(counts, self._table.starts)))
+
+    def events(self, counts: np.ndarray) -> np.ndarray:
+        """As `since_the_last`, for counts that are 0 at steps with no event."""
+        return counts[self.step] if self._asked is None and self._own is None else self.since_the_last(counts)
+
+    def at_risk(self, table: RiskTable) -> np.ndarray:
+        """The weight at risk, by a table that has the fit's steps."""
+        if self._asked is not None:
+            at, column = self._asked
+            return table.at_risk(at)[self.group, column]
+        return table.n_risk[self.step] if self._own is None else table.at_risk_in(self.group, self.time[None])[0]
+
+    def entering(self, weights: np.ndarray) -> np.ndarray:
+        """Of `weights`, by time of entry, the total since the group's reading before."""
+        entered = self._table.entered
+        assert entered is not None
+        cumulated = running_sum(weights, entered.starts)
+        totals = entered.at(cumulated, self.group, self.time[None])[0]
+        if self._every_step:
+            return totals - entered.at(cumulated, self.group, self.time[None], "left")[0]
+        return self._rises(totals)
+
+    def _rises(self, totals: np.ndarray) -> np.ndarray:
+        return np.where(np.diff(self.group, prepend=-1) > 0, totals, np.diff(totals, prepend=0))
+
+
 def by_time(fit: SurvFit, times: Any, censored: bool, extend: bool) -> TimeSheet:
     """The curves at `times`, or else at their own steps. `SurvFit.summary` describes the arguments."""
     estimate = fit._estimate
     table = fit._estimate.table
-    if times is None:
-        step = np.arange(len(table.times)) if censored else np.flatnonzero(table.n_event)
-        group = table.groups[step]
-        time = table.times[step]
-        n_risk = table.n_risk[step]
-        begun = None
-    else:
-        at = np.sort(read_times(fit, times))
-        group, column = np.nonzero(extend | (at <= table.last_times[:, None]))
-        time = at[column]
-        step = table.search(at, "right")[group, column] - 1
-        begun = step >= table.starts[group]
-        n_risk = table.at_risk(at)[group, column]
-
-    def read(values: np.ndarray, initial: float = 0.0) -> np.ndarray:
-        return values[step] if begun is None else np.where(begun, values[step], initial)
-
-    def since_the_last(counts: np.ndarray) -> np.ndarray:
-        totals = read(running_sum(counts, table.starts))
-        return np.where(np.diff(group, prepend=-1) > 0, totals, np.diff(totals, prepend=0))
-
+    readings = Readings(fit, times, censored, extend)
+    read = readings.read
+    group = readings.group
+    time = readings.time
     survival = read(estimate.survival, 1.0)
     variance = read(estimate.variance)
-    columns = {"time": time, "n_risk": n_risk}
-    columns["n_event"] = read(table.n_event) if times is None else since_the_last(table.n_event)
-    columns["n_censor"] = read(table.n_censor) if times is None and censored else since_the_last(table.n_censor)
+    columns = {"time": time, "n_risk": readings.at_risk(table), "n_event": readings.events(table.n_event)}
+    columns["n_censor"] = readings.since_the_last(table.n_censor)
+    if fit._entering is not None:
+        columns["n_enter"] = readings.entering(fit._entering[0])
     with np.errstate(invalid="ignore"):
         columns |= {"surv": survival, "std_err": survival * np.sqrt(variance)}
     curves = fit._interval_curves(group)

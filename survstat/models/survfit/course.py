@@ -1,0 +1,106 @@
+"""How survfit reads a categorical status: each row's state, and where and how the curves begin."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.arguments import probabilities
+from survstat._util.errors import InputError, warn
+from survstat.curves.occupancy import state_position
+from survstat.data.columns import list_some
+from survstat.data.rows import Factor, Rows, codes_of
+from survstat.fitting.multistate import StateRows, absorbing_states
+from survstat.formula import ModelFrame
+from survstat.nonparametric.chain import Course
+
+_SUM_ROUNDING = 1e-6  # by which p0 may miss 1, as when thirds are typed in decimals
+
+
+def with_states(frame: ModelFrame) -> tuple[ModelFrame, StateRows]:
+    """The rows with each one's state as their column `istate`, unless they are plain competing risks."""
+    record = StateRows.of(frame, "survfit")
+    if frame.factor("istate") is None:
+        if record.is_competing:
+            return frame, record
+        _remark_on_dropped_rows(frame, record)
+    return frame.with_columns(istate=Factor(record.source, record.states)), record
+
+
+def _remark_on_dropped_rows(frame: ModelFrame, record: StateRows) -> None:
+    """A subject's first row may be among those dropped, and then the next would wrongly be in the first state."""
+    entry = frame.y.entry
+    subject = frame.factor("id")
+    if entry is None or subject is None or not frame.n_missing + frame.n_zero_weight:
+        return
+    late = (record.previous < 0) & (entry > entry.min())
+    if late.any():
+        warn(
+            f"rows were dropped, and id {subject.levels[subject.codes[late.argmax()]]} now starts late, in the state "
+            f"{record.states[0]}. If one of those rows took it to another, the fit is wrong: give istate="
+        )
+
+
+def course_of(rows: Rows, record: StateRows, origin: float, start: float | None, p0: Any) -> Course:
+    """For rows that end no earlier than `start`. `origin` is that of a curve with one kind of event."""
+    given = None if p0 is None else _read_p0(p0, record.states)
+    if rows.factor("istate") is None:
+        course = Course.competing(rows.y.causes, origin)
+        return course if given is None else Course(course.states, course.absorbing, origin, given)
+    absorbing = absorbing_states(record.counts)
+    group = rows.stratum_codes()
+    n_groups = int(group.max()) + 1
+    entry = rows.y.entry
+    firsts = np.flatnonzero(record.previous < 0)
+    first_states = np.unique(record.source[firsts])
+    if len(first_states) == 1 and given is None:
+        given = np.eye(len(record.states))[first_states[0]]
+    if start is None and entry is not None:
+        if len(first_states) > 1 and entry[firsts].min() < entry[firsts].max():
+            begins = _first_transitions(rows, entry, group, n_groups)
+            return Course(record.states, absorbing, float(begins.min()), given, begins)
+        origin = float(entry.min()) if np.isfinite(entry.min()) else origin
+    return Course(record.states, absorbing, origin, given, np.full(n_groups, origin))
+
+
+def _first_transitions(rows: Rows, entry: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+    """R's start for each group: the first transition in any, if all have rows at risk then, and else its own first."""
+    y = rows.y
+    own = np.full(n_groups, np.inf)
+    np.minimum.at(own, group, y.upper)
+    first = own.min()
+    if np.bincount(group, (entry < first) & (first <= y.lower), n_groups).all():
+        return np.full(n_groups, first)
+    first_exits = np.full(n_groups, np.inf)
+    np.minimum.at(first_exits, group, y.lower)
+    return np.where(own < np.inf, own, first_exits)
+
+
+def _read_p0(p0: Any, states: tuple[str, ...]) -> np.ndarray:
+    if isinstance(p0, pd.Series) and isinstance(p0.index, pd.RangeIndex):
+        p0 = p0.to_numpy()
+    if isinstance(p0, Mapping | pd.Series):
+        by_position = {state_position(state, states): share for state, share in p0.items()}
+        p0 = [by_position.get(k, 0.0) for k in range(len(states))]
+    shares = probabilities("p0", p0)
+    if len(shares) != len(states):
+        raise InputError(f"p0 must have a probability for each of the {len(states)} states: {list_some(states)}")
+    if abs(shares.sum() - 1) > _SUM_ROUNDING:
+        raise InputError(f"p0 must add up to 1, not {shares.sum():g}")
+    return shares / shares.sum()
+
+
+def begun(rows: Rows, course: Course) -> np.ndarray | None:
+    """The positions of the rows that do not end before their curve begins, or None if that is all of them."""
+    if course.begins is None:
+        return None
+    kept = rows.y.lower >= course.begins[rows.stratum_codes()]
+    return None if kept.all() else np.flatnonzero(kept)
+
+
+def sources(rows: Rows) -> np.ndarray | None:
+    """Each row's state, in rows from `with_states`."""
+    return codes_of(rows.factor("istate"))
