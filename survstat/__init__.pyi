@@ -13,6 +13,7 @@ from survstat._util.errors import UnsuitedError as UnsuitedError
 from survstat._util.report import Summary as Summary
 from survstat._version import __version__ as __version__
 from survstat.curves import SurvivalCurves as SurvivalCurves
+from survstat.curves.occupancy import OccupancyCurves as OccupancyCurves
 from survstat.data.folds import create_folds as create_folds
 from survstat.data.surv import Surv as Surv
 from survstat.learners.boost.fit import BoostFit as BoostFit
@@ -67,7 +68,12 @@ from survstat.models.survfit.fit import SurvFit as SurvFit
 from survstat.models.survfit.fitter import survfit as survfit
 from survstat.models.survfit.gray import GrayTest as GrayTest
 from survstat.models.survfit.logrank import SurvDiff as SurvDiff
+from survstat.models.survfit.mcf import mcf as mcf
+from survstat.models.survfit.mean_cumulative import MeanCumulative as MeanCumulative
+from survstat.models.survfit.pseudo import pseudo as pseudo
 from survstat.models.survfit.states import AalenJohansenFit as AalenJohansenFit
+from survstat.models.survfit.survcheck import SurvCheck as SurvCheck
+from survstat.models.survfit.survcheck import survcheck as survcheck
 from survstat.models.survfit.survdiff import survdiff as survdiff
 from survstat.models.survreg.fit import SurvregFit as SurvregFit
 from survstat.models.survreg.fitter import survreg as survreg

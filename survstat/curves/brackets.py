@@ -33,21 +33,31 @@ class Brackets:
     left: np.ndarray
     right: np.ndarray
     error: np.ndarray
-    _tightest: dict[float, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    _tightest: dict[tuple[float, str | None], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
-    def tightest(self, z: float) -> tuple[np.ndarray, np.ndarray]:
-        """For each step, the one up to it with the highest lower limit, and that from it on with the lowest upper."""
-        if z not in self._tightest:
+    def tightest(self, z: float, conf_type: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For each step, the one up to it with the highest lower limit, and that from it on with the lowest upper.
+
+        The limits are those of the logarithms. If the steps are -log S, they can be those of S by `conf_type` instead.
+        """
+        if (z, conf_type) not in self._tightest:
             values = self.steps.cumhaz
             groups = self.steps._groups
             known = (values > 0) & (values < np.inf) & np.isfinite(self.error)
-            logs = np.log(np.where(known, values, 1))
-            earlier = _highest_so_far(np.where(known, logs - z * self.error, -np.inf), groups)
-            later = _highest_so_far(np.where(known, -logs - z * self.error, -np.inf)[::-1], groups[::-1])
-            self._tightest[z] = earlier, len(values) - 1 - later[::-1]
-        return self._tightest[z]
+            values = np.where(known, values, 1)
+            if conf_type is None:
+                lower = np.log(values) - z * self.error
+                upper = np.log(values) + z * self.error
+            else:
+                upper, lower = np.negative(limits(np.exp(-values), self.error * values, z, conf_type))
+            earlier = _highest_so_far(np.where(known, lower, -np.inf), groups)
+            later = _highest_so_far(np.where(known, -upper, -np.inf)[::-1], groups[::-1])
+            self._tightest[z, conf_type] = earlier, len(values) - 1 - later[::-1]
+        return self._tightest[z, conf_type]
 
-    def times_around(self, times: np.ndarray, groups: np.ndarray, z: float) -> tuple[np.ndarray, ...]:
+    def times_around(
+        self, times: np.ndarray, groups: np.ndarray, z: float, conf_type: str | None
+    ) -> tuple[np.ndarray, ...]:
         """The times of three steps, each as `times` x `groups`.
 
         The first gives S its upper limit, and is -inf where no fall is complete. The second gives the lower limit. The
@@ -60,7 +70,7 @@ class Brackets:
         following = np.minimum(complete + 1, last)
         falling = (self.left[following] < times) | (complete < first)
         sloping = (self.left[following] < self.right[following]) & (times > self.right[complete])
-        earlier, later = self.tightest(z)
+        earlier, later = self.tightest(z, conf_type)
         before = np.where(complete >= first, steps.times[earlier[complete]], -np.inf)
         after = steps.times[later[np.where(falling, following, complete)]]
         return before, after, np.where(sloping, steps.times[following], after)
@@ -83,11 +93,13 @@ class BracketedCurves(StepCurves):
     """Step curves whose bands and quantiles' limits allow for a fall being anywhere in its interval."""
 
     _brackets: Brackets
+    _are_the_steps = False  # whether the curves are the brackets' own, and not moved by a linear predictor
 
     def _limits(self, times: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
         steps = self._brackets.steps
         groups = self._group if len(steps.starts) > 2 else np.zeros(1, dtype=np.intp)
-        before, after, next_fall = self._brackets.times_around(times, groups, z)
+        scale = conf_type if self._are_the_steps else None
+        before, after, next_fall = self._brackets.times_around(times, groups, z, scale)
         highest = self._survival(before)
         lowest = self._survival(after)
         upper = limits(highest, self._log_error(before), z, conf_type)[1]

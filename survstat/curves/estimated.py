@@ -54,6 +54,8 @@ class EstimatedCurves(StepCurves):
 class IntervalCurves(EstimatedCurves, BracketedCurves):
     """Turnbull's curves."""
 
+    _are_the_steps = True
+
     def __init__(self, estimate: IntervalEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
         super().__init__(estimate, group, index, conf_type)
         # The table also has a step at each censoring, which may lie inside the interval of a fall.

@@ -228,7 +228,7 @@ class OccupancyCurves(SurvivalCurves):
         >>> data = {"id": [1, 1, 2, 3], "t0": [0, 2, 0, 0], "t1": [2, 5, 3, 6], "to": ["ill", "dead", "dead", "none"]}
         >>> curves = ss.survfit("Surv(t0, t1, factor(to)) ~ 1", data, id="id").curves()[0]
         >>> curves.time_in_state_interval(6, "ill").round(2).iloc[0].to_dict()
-        {'estimate': 1.0, 'se': 0.82, 'lower': 0.03, 'upper': 3.46}
+        {'estimate': 1.0, 'se': 0.82, 'lower': 0.17, 'upper': 3.46}
         """
         z = normal_quantile("level", level)
         stop = self._horizon(tau)

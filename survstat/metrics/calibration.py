@@ -12,7 +12,7 @@ from survstat._util.arguments import some_times, whole
 from survstat._util.errors import InputError, UnsuitedError
 from survstat._util.report import Reported, Sheet, Summary, format_each
 from survstat.curves.arguments import Cause
-from survstat.curves.estimated import StateCurves
+from survstat.curves.estimated import CompetingCurves
 from survstat.data.surv import Surv
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.sample import Predictions, Sample, Weights, from_either
@@ -368,7 +368,7 @@ def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibra
     if not followed.any():
         raise UnsuitedError(f"calibration needs rows followed up to time {at[0]:g}, but all follow-up ends sooner")
     seen = {"observed": 1 - survival, "se": curves.std_err(at)[:, 0], "lower": 1 - high[:, 0], "upper": 1 - low[:, 0]}
-    if isinstance(curves, StateCurves) and sample.cause is not None:
+    if isinstance(curves, CompetingCurves) and sample.cause is not None:
         cause = y.causes[sample.cause - 1]
         limits = curves.incidence_bands(at, cause, conf_type="log-log")
         parts = curves.incidence(at, cause), curves.incidence_std_err(at, cause), *limits

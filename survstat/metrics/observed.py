@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from survstat.curves import SurvivalCurves
 from survstat.curves.estimated import curves_of
-from survstat.curves.step import StepCurves
 from survstat.data.surv import Surv
 from survstat.nonparametric.aalen_johansen import aalen_johansen
 from survstat.nonparametric.estimate import kaplan_meier
@@ -12,7 +12,7 @@ from survstat.nonparametric.turnbull import turnbull
 
 def observed_curves(
     y: Surv, weights: np.ndarray | None, group: np.ndarray | None, by_cause: bool = False
-) -> StepCurves:
+) -> SurvivalCurves:
     """Each group's Kaplan-Meier, Turnbull or Aalen-Johansen curves, with variances that ignore the weights' scale."""
     counts = y.counts()
     estimator = turnbull if counts["left"] or counts["interval"] else kaplan_meier

@@ -115,6 +115,7 @@ def aalen_johansen(
     course = course or Course.competing(y.causes, 0.0)
     chain = Chain(y, weights, group, course, source)
     errors, initial_variance = chain.errors(cluster)
+    errors[::2, (chain.curves == 0) | (chain.curves == 1)] = 0  # a certain state's are only rounding
     survival = chain.curves[chain.surviving]
     overall = from_table(chain.table)
     return StateEstimate(

@@ -73,7 +73,7 @@ class Chain:
         The counts in all the states together.
     occupied : numpy.ndarray of int
         The states that have rows.
-    at_risk, leaving, censored : numpy.ndarray
+    at_risk, censored : numpy.ndarray
         Occupied states x steps.
     pairs : numpy.ndarray of int
         2 x transitions: the state that each leaves, in rising order, and the one that it enters.
@@ -109,26 +109,35 @@ class Chain:
         self._count_transitions(n_states, course.absorbing)
         self.initial, self.opening = self._opening(y, course)
         self.curves, self.shares = forwards(
-            self.initial, self.occupied, *self.pairs, self.events, self.at_risk, self.leaving, self.table.starts
+            self.initial, self.occupied, *self.pairs, self.events, self.at_risk, self._leaving(), self.table.starts
         )
         self.members = np.eye(n_states)
         self.surviving = 0
+        self._complete(course)
+
+    def _leaving(self) -> np.ndarray:
+        """Occupied states x steps: the weight that takes probability away from each."""
+        return self._ending
+
+    def _complete(self, course: Course) -> None:
+        """Take any rounding above 1 off the `curves`, and add that of survival."""
+        np.minimum(self.curves, 1, out=self.curves)
         if not is_competing(course.absorbing, self.occupied, self.initial):
-            self.surviving = n_states
+            self.surviving = len(self.curves)
             self.members = np.vstack([self.members, ~course.absorbing])
             self.curves = np.vstack([self.curves, self._survival(course.absorbing)])
 
     def _count_states(self, event: np.ndarray) -> None:
         table = self.table
         if len(self.occupied) == 1:
-            self.at_risk, self.censored, self.leaving = table.n_risk[None], table.n_censor[None], table.n_event[None]
+            self.at_risk, self.censored, self._ending = table.n_risk[None], table.n_censor[None], table.n_event[None]
             return
         counts = []
         for state in self.occupied:
             rows = np.flatnonzero(self.source == state)
             first, weights = (None if values is None else values[rows] for values in (self.first, self.weights))
             counts.append(tally(self.last[rows], first, event[rows].view(np.uint8), weights, table.starts)[:3])
-        self.at_risk, self.censored, self.leaving = (np.array(each) for each in zip(*counts, strict=True))
+        self.at_risk, self.censored, self._ending = (np.array(each) for each in zip(*counts, strict=True))
 
     def _count_transitions(self, n_states: int, absorbing: np.ndarray) -> None:
         """With one occupied state, every absorbing one has its transition, even if nobody makes it."""
@@ -208,9 +217,7 @@ class Chain:
         weights = np.ones(n) if self.weights is None else self.weights[order]
         opening = None if self.opening is None else self.opening[order]
         jackknife = StateJackknife(self, first, last, entering, units, source, self.target[order], weights, opening)
-        errors, at_first = jackknife.errors()
-        errors[::2, (self.curves == 0) | (self.curves == 1)] = 0  # a certain state's are only rounding
-        return errors, at_first
+        return jackknife.errors()
 
     @cached_property
     def _row_of(self) -> np.ndarray:

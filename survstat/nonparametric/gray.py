@@ -37,7 +37,7 @@ def gray(
 ) -> list[LogRank]:
     """A test for each cause. Weights are frequencies. Each time counts (1 - the pooled incidence before it) ** rho."""
     assert y.cause is not None
-    table, (_, last, _) = risk_table(y.lower, y.event, weights, strata)
+    table, (first, last, _) = risk_table(y.lower, y.event, weights, strata, y.entry)
     n_groups = int(group.max()) + 1
     kept = table.n_event > 0
     kept[table.starts[:-1]] = True  # so that every row has a step at or before its own
@@ -50,20 +50,37 @@ def gray(
         )
     cell = group * np.intp(size) + rank[last]
 
-    def count(rows: np.ndarray | slice) -> np.ndarray:
-        totals = np.bincount(cell[rows], None if weights is None else weights[rows], n_groups * size)
+    def count(rows: np.ndarray | slice, cells: np.ndarray = cell) -> np.ndarray:
+        totals = np.bincount(cells[rows], None if weights is None else weights[rows], n_groups * size)
         return totals.astype(float, copy=False).reshape(n_groups, size)
 
-    at_risk = np.array([running_sum(row, starts, True) for row in count(slice(None))])
+    leaving = count(slice(None))
+    if first is not None:  # seen from the end, a late row leaves at the last kept step before its first
+        late = first > table.starts[table.groups[last]]
+        leaving -= count(late, group * np.intp(size) + rank[first - 1])
+    at_risk = np.array([running_sum(row, starts, True) for row in leaving])
     events = count(y.event)
     after = np.array(
         [product_limit(np.maximum(n, 1), d, None, starts)[0] for n, d in zip(at_risk, events, strict=True)]
     )
     before = np.roll(after, 1, axis=1)
     before[:, starts[:-1]] = 1
+    lost = (before == 0) & (at_risk > 0)
+    if lost.any():
+        time = table.times[kept][((after == 0) & (before > 0) & _any_later(lost, starts)).any(axis=0)].max()
+        raise InputError(
+            f"everyone at risk in a group at time {time:g} has an event then, and others enter only later, so its "
+            f"incidence cannot be estimated. Start follow-up after {time:g}, by raising the entry times and dropping "
+            "the rows that end by then"
+        )
     groups = _Groups(at_risk, events, before, after, starts)
     with serial_blas():
         return [_test(groups, count(y.cause == k + 1), rho) for k in range(len(y.causes))]
+
+
+def _any_later(marked: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Whether each step, or a later one of its stratum, is marked."""
+    return np.array([running_sum(row, starts, True) for row in marked.astype(float)]) > 0
 
 
 def _ratio(a: np.ndarray | float, b: np.ndarray) -> np.ndarray:
@@ -79,7 +96,7 @@ def _test(groups: _Groups, own: np.ndarray, rho: float) -> LogRank:
     exposed = followed * (1 - groups.cumulated(_ratio(own, followed)))
     total = own.sum(axis=0)
     all_followed = followed.sum(axis=0)
-    rise = total / all_followed
+    rise = _ratio(total, all_followed)
     free = 1 - groups.cumulated(rise[None])[0]  # 1 - the pooled incidence just before
     time_weights = np.power(free, rho, out=np.full(len(free), float(rho == 0)), where=free > 0)
     observed = own @ time_weights
@@ -87,7 +104,7 @@ def _test(groups: _Groups, own: np.ndarray, rho: float) -> LogRank:
 
     # To first order, the scores are integrals against two martingales a group: of this cause, and of the others.
     variance = np.zeros((len(own), len(own)))
-    shares = followed / all_followed
+    shares = _ratio(followed, all_followed)
     hazard = _ratio(rise, free)
     for g in range(len(own)):
         direct = shares * (-time_weights * followed[g])

@@ -46,7 +46,7 @@ def forwards(
                 for t in range(events.shape[0]):
                     p[enters[t]] += shares[row_of[leaves[t]], k] * events[t, k]
                 for j in range(n_states):
-                    out[j, k] = min(p[j], 1)
+                    out[j, k] = p[j]
     return np.asarray(out), np.asarray(shares)
 
 

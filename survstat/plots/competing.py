@@ -66,7 +66,7 @@ def plot_states(
     series = count if count > 1 else len(states)  # what the colours tell apart
     colours = [series_style(i)["color"] for i in range(series)] if color is None else read_colours(color, series)
     ticks = None if times is None else np.unique(read_times(fit, times))
-    span = time_span(fit, True, ticks) if xlim is None else read_xlim(xlim)
+    span = time_span(table, fit.origin, True, ticks) if xlim is None else read_xlim(xlim)
 
     title = "Cumulative incidence" if estimate.is_competing and 0 not in states else "Probability in state"
     if len(states) == 1:
@@ -100,7 +100,7 @@ def plot_states(
         legend(ax, lines, beside=n_lines > MOST_BANDS)
     if tabled:
         styles = [{"color": colour} for colour in colours] if count > 1 else [{"color": "black"}]
-        draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
+        draw_risk_table(ax, table, names if count > 1 or labels is not None else [""], styles, span)
     return ax
 
 

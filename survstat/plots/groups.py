@@ -11,6 +11,7 @@ from survstat._util.arguments import flag
 from survstat._util.errors import InputError
 from survstat._util.report import shorten
 from survstat.models.survfit.fit import SurvFit
+from survstat.nonparametric.risk import RiskTable
 from survstat.plots.style import HEIGHT, as_typed, prepare
 
 if TYPE_CHECKING:
@@ -57,11 +58,10 @@ def visible_steps(times: np.ndarray, values: np.ndarray, span: np.ndarray, fun: 
     return times, values
 
 
-def time_span(fit: SurvFit, linear: bool, ticks: np.ndarray | None) -> np.ndarray:
-    table = fit._estimate.table
+def time_span(table: RiskTable, origin: float, linear: bool, ticks: np.ndarray | None) -> np.ndarray:
     last = max(table.last_times.max(), -np.inf if ticks is None else ticks[-1])
     if linear:
-        first = fit.origin if table.entered is None else max(fit.origin, table.entered.times.min())
+        first = origin if table.entered is None else max(origin, table.entered.times.min())
         return np.array([first, last + (0.02 * (last - first) or 1)])
     events = table.times[(table.n_event > 0) & (table.times > 0)]
     if not len(events):
@@ -69,11 +69,13 @@ def time_span(fit: SurvFit, linear: bool, ticks: np.ndarray | None) -> np.ndarra
     return np.array([events.min() / 1.2, last * 1.2])
 
 
-def draw_risk_table(ax: Axes, fit: SurvFit, names: list[str], styles: list[dict[str, Any]], span: np.ndarray) -> None:
+def draw_risk_table(
+    ax: Axes, table: RiskTable, names: list[str], styles: list[dict[str, Any]], span: np.ndarray
+) -> None:
     """Text that hangs from the axes, so that it follows them into any figure, and the layout makes room for it."""
     ticks = np.array([tick for tick in ax.get_xticks() if span[0] <= tick <= span[1]])
     ax.set_xticks(ticks)  # or resizing the figure could move the ticks away from the numbers
-    counts = [[f"{n:,.0f}" for n in row] for row in fit._estimate.table.at_risk(ticks)]
+    counts = [[f"{n:,.0f}" for n in row] for row in table.at_risk(ticks)]
     margin = 10 + 3 * max((len(row[0]) for row in counts if row), default=0)
 
     def write(text: str, x: float | None, row: float, shift: float = 0, **style: Any) -> None:

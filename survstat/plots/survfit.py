@@ -99,7 +99,7 @@ def plot_survfit(
     colours = None if color is None else read_colours(color, count)
     styles = [series_style(g) if colours is None else {"color": colours[g]} for g in range(min(count, MOST_NAMED))]
     ticks = None if times is None else np.unique(read_times(fit, times))
-    span = time_span(fit, linear, ticks) if xlim is None else read_xlim(xlim)
+    span = time_span(table, fit.origin, linear, ticks) if xlim is None else read_xlim(xlim)
     if not linear and span[0] <= 0:
         raise InputError("xlim must be positive on the logarithmic time axis of fun='cloglog'")
 
@@ -152,7 +152,7 @@ def plot_survfit(
     if p is not None:
         _write_p(ax, p, lines, "left" if fun == "surv" else "right")
     if tabled:
-        draw_risk_table(ax, fit, names if count > 1 or labels is not None else [""], styles, span)
+        draw_risk_table(ax, table, names if count > 1 or labels is not None else [""], styles, span)
     return ax
 
 

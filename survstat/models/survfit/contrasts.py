@@ -87,7 +87,7 @@ def _stack(fit: SurvFit, name: str, at: np.ndarray, parts: list[Columns], withou
 
 
 def _wald(
-    fit: SurvFit,
+    z: float,
     name: str,
     values: np.ndarray,
     variance: np.ndarray,
@@ -96,17 +96,17 @@ def _wald(
 ) -> Columns:
     """Wald's limits, and with `test` the p-value. `slack` is the error that no number of rows would remove."""
     error = np.where(np.isnan(values), np.nan, np.sqrt(np.maximum(variance, 0)))
-    margin = fit._z * error + slack
+    margin = z * error + slack
     columns = {name: values, "std_err": error, "lower": values - margin, "upper": values + margin}
     if test:
         with np.errstate(divide="ignore", invalid="ignore"):
-            z = np.where((np.abs(values) <= slack) & (slack > 0), 0, (np.abs(values) - slack) / error)
-        columns["p"] = 2 * ndtr(-z)
+            score = np.where((np.abs(values) <= slack) & (slack > 0), 0, (np.abs(values) - slack) / error)
+        columns["p"] = 2 * ndtr(-score)
     return columns
 
 
-def _read_reference(fit: SurvFit, reference: Any) -> int:
-    names = [label.rstrip() for label in fit.strata]
+def read_reference(strata: list[str], reference: Any) -> int:
+    names = [label.rstrip() for label in strata]
     if len(names) < 2:
         raise InputError("a difference needs two or more groups, but the formula makes one")
     if not isinstance(reference, str):
@@ -149,7 +149,7 @@ def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
     shares = probabilities("probs", probs)
-    base = _read_reference(fit, reference)
+    base = read_reference(fit.strata, reference)
     parts = []
     variances = _variances(fit, base)
     for prob in shares:
@@ -159,7 +159,7 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
         variance[(slack > 0) & np.isnan(variance)] = 0  # the data leave no doubt as to which interval it is in
         variance += variance[base] - 2 * variances(measure)[1]
         difference = measure.values - measure.values[base]
-        parts.append(_wald(fit, "difference", difference, variance, slack=slack + slack[base]))
+        parts.append(_wald(fit._z, "difference", difference, variance, slack=slack + slack[base]))
     return _stack(fit, "prob", shares, parts, base)
 
 
@@ -199,22 +199,25 @@ def _areas(fit: SurvFit, taus: np.ndarray, curve: int | None, reference: int | N
 
 def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
     taus = _horizons(fit, tau)
-    parts = [_wald(fit, "rmst", area.mean, area.variance, test=False) for area in _areas(fit, taus, curve, None)]
+    parts = [_wald(fit._z, "rmst", area.mean, area.variance, test=False) for area in _areas(fit, taus, curve, None)]
     return _stack(fit, "tau", taus, parts)
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
-    base = _read_reference(fit, reference)
+    base = read_reference(fit.strata, reference)
     taus = _horizons(fit, tau)
-    parts = []
-    for mean, variance, covariance in _areas(fit, taus, curve, base):
-        columns = _wald(fit, "difference", mean - mean[base], variance + variance[base] - 2 * covariance)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            of_log_ratio = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]
-            logs = _wald(fit, "ratio", np.log(mean / mean[base]), of_log_ratio)
-        columns["ratio"] = np.exp(logs["ratio"])
-        columns["ratio_lower"] = np.exp(logs["lower"])
-        columns["ratio_upper"] = np.exp(logs["upper"])
-        columns["ratio_p"] = logs["p"]
-        parts.append(columns)
+    parts = [compared(fit._z, *area, base) for area in _areas(fit, taus, curve, base)]
     return _stack(fit, "tau", taus, parts, base)
+
+
+def compared(z: float, mean: np.ndarray, variance: np.ndarray, covariance: np.ndarray, base: int) -> Columns:
+    """The differences and ratios of some means to that of the group `base`, with limits at `z` standard errors."""
+    columns = _wald(z, "difference", mean - mean[base], variance + variance[base] - 2 * covariance)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        of_log_ratio = variance / mean**2 + variance[base] / mean[base] ** 2 - 2 * covariance / mean / mean[base]
+        logs = _wald(z, "ratio", np.log(mean / mean[base]), of_log_ratio)
+    columns["ratio"] = np.exp(logs["ratio"])
+    columns["ratio_lower"] = np.exp(logs["lower"])
+    columns["ratio_upper"] = np.exp(logs["upper"])
+    columns["ratio_p"] = logs["p"]
+    return columns

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
     from survstat.models.survfit.states import AalenJohansenFit
 
-_MOST_GROUPS = 60  # rows of the table by group: as many as pandas shows
+MOST_GROUPS = 60  # rows of the table by group: as many as pandas shows
 _MOST_TIMES = 500  # rows of the table by time that are shown in full
 _SAMPLED_TIMES = 50  # those shown of a longer one
 _ROUNDING = 1e-9  # relative: weights that add up to the number of rows but for this are not shown apart
 
 
-def _trimmed(values: np.ndarray, digits: int) -> list[str]:
+def trimmed(values: np.ndarray, digits: int) -> list[str]:
     """Times and counts: equal decimals, and none that is 0 in every row."""
     cells = format_column(values, digits)
     spare = min((len(cell) - len(cell.rstrip("0").rstrip(".")) for cell in cells if "." in cell), default=0)
@@ -36,8 +36,8 @@ def _title(fit: SurvFit) -> str:
 
 
 def _group_cells(table: Sheet) -> Sheet:
-    shown = table.take(slice(_MOST_GROUPS))
-    return Sheet({name: _trimmed(shown[name], 4) for name in shown.columns if name != "n.start"}, shown.index)
+    shown = table.take(slice(MOST_GROUPS))
+    return Sheet({name: trimmed(shown[name], 4) for name in shown.columns if name != "n.start"}, shown.index)
 
 
 def _notes(fit: SurvFit) -> list[str]:
@@ -64,9 +64,9 @@ def _notes(fit: SurvFit) -> list[str]:
 
 def _group_notes(fit: SurvFit) -> list[str]:
     count = len(fit._records)
-    if count <= _MOST_GROUPS:
+    if count <= MOST_GROUPS:
         return _notes(fit)
-    return [f"These are the first {_MOST_GROUPS} of {count:,} groups; fit.table has them all.", *_notes(fit)]
+    return [f"These are the first {MOST_GROUPS} of {count:,} groups; fit.table has them all.", *_notes(fit)]
 
 
 def _span(fit: SurvFit, rmean: tables.Horizon) -> str:
@@ -89,7 +89,7 @@ def brief(fit: SurvFit) -> Summary:
 def _time_cells(by_time: tables.TimeSheet, shown: np.ndarray, figures: dict[str, list[str]]) -> Sheet:
     """The times and counts in the `shown` rows, and then `figures`. A group's first row has its label."""
     digits = {"time": 5, "n_risk": 3, "n_event": 3}
-    cells = {name.replace("_", "."): _trimmed(by_time[name][shown], digits[name]) for name in digits}
+    cells = {name.replace("_", "."): trimmed(by_time[name][shown], digits[name]) for name in digits}
     stubs = [""] * len(shown)
     if "strata" in by_time.levels:
         groups = by_time["strata"][shown]
@@ -136,8 +136,8 @@ def _state_notes(fit: AalenJohansenFit, by_group: Sheet, rmean: tables.Horizon) 
     if rmean != "none":
         sentences.append(f"rmean is the mean time in a state {_span(fit, rmean)}.")
     notes = [" ".join(sentences)] if sentences else []
-    if len(by_group) > _MOST_GROUPS:
-        notes.append(f"These are the first {_MOST_GROUPS} of the {len(by_group):,} rows of fit.table.")
+    if len(by_group) > MOST_GROUPS:
+        notes.append(f"These are the first {MOST_GROUPS} of the {len(by_group):,} rows of fit.table.")
     return notes + _notes(fit)
 
 

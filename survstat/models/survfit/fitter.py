@@ -33,7 +33,7 @@ from survstat.nonparametric.chain import Course
 from survstat.nonparametric.estimate import Estimate, kaplan_meier
 from survstat.nonparametric.turnbull import IntervalEstimate, turnbull
 from survstat.results.fit import Env, Fit
-from survstat.results.variance import check_clusters, has_sampling_weights, wants_robust
+from survstat.results.variance import has_sampling_weights, wants_robust
 
 _TYPES = {"kaplan-meier": (1, 1), "fleming-harrington": (2, 1), "fh2": (2, 2)}  # R's older names for stype and ctype
 _ON_CURVE = 1  # R's codes of `influence`, which add up
@@ -239,7 +239,7 @@ def survfit(
             _formula=formula,
             _terms=tuple(frames.design.grouping),
             _estimate=estimate,
-            _records=frames.parts.sum(_records),
+            _records=frames.parts.sum(subjects.records),
             _subjects=result.subjects,
             _entering=result.entering,
         )
@@ -324,7 +324,7 @@ def _in_memory(
     robust = wants_robust(robust, rows.cluster is not None, rows.weights, default=by_default)
     training = replace(rows, cluster=rows.cluster or subject).clustered(robust)
     if course is None or rows.cluster is not None:  # states always have this variance, however few the subjects
-        _check_clusters(training)
+        subjects.check_each_group(training)
 
     positions = None if course is None else begun(training, course)
     used = training if positions is None else training.take(positions)
@@ -361,23 +361,6 @@ def _on_dask(frames: Frames, stype: int, ctype: int, robust: bool | None) -> _Re
     return _Result(estimate, robust, thinned)
 
 
-def _check_clusters(rows: Rows) -> None:
-    """Each curve's variance rests on its own clusters. A group whose rows are all independent needs no remark."""
-    if rows.cluster is None:
-        return
-    counts = subjects.count_by_group(rows.cluster, rows.strata)
-    clustered = np.flatnonzero(counts < _records(rows))
-    if len(clustered):
-        fewest = clustered[counts[clustered].argmin()]
-        check_clusters(int(counts[fewest]), f"in {rows.strata.levels[fewest]}, " if rows.strata else "")
-
-
-def _records(rows: Rows) -> np.ndarray:
-    """The number of rows in each group."""
-    strata = rows.strata
-    return np.array([len(rows)]) if strata is None else np.bincount(strata.codes, minlength=len(strata.levels))
-
-
 def _origin(rows: Rows, earliest: float) -> float:
     """As in R, curves begin at 0, or at the first time or entry if that is negative."""
     first = min(0.0, earliest)
@@ -393,7 +376,7 @@ def _from_time(frames: Frames, start: float) -> Frames:
     later = frames.only(lambda frame: np.flatnonzero(frame.y.lower >= start))
     if later is None:
         raise InputError(f"start_time ({start:g}) is after every row's time")
-    kept = later.parts.sum(_records) > 0
+    kept = later.parts.sum(subjects.records) > 0
     if kept.all():
         return later
     levels = np.array(frames.design.strata_levels, dtype=object)

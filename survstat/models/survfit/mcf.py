@@ -13,7 +13,7 @@ from survstat.curves.arguments import Cause, cause_position
 from survstat.curves.bands import normal_quantile
 from survstat.data.columns import list_some
 from survstat.data.row_arguments import RowArgument
-from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
@@ -126,7 +126,7 @@ def mcf(
     kind = joined.numbers("kind")
     assert kind is not None
     assert joined.cluster is not None
-    _refuse_rows_after_the_end(joined, subject, kind)
+    _refuse_rows_after_the_end(joined, kind)
     return MeanCumulative(
         call=call.text,
         counts=counts,
@@ -170,11 +170,11 @@ def _positions(name: str, levels: Levels, causes: tuple[str, ...]) -> set[int]:
         raise InputError(f"{name} must be among {list_some(causes)}, not {levels!r}") from None
 
 
-def _refuse_rows_after_the_end(rows: Rows, subject: Factor, kind: np.ndarray) -> None:
+def _refuse_rows_after_the_end(rows: Rows, kind: np.ndarray) -> None:
     """The rows are in order of subject and time."""
     own = rows.factor("id")
     assert own is not None
     goes_on = (kind[:-1] == TERMINAL) & (np.diff(own.codes) == 0)
     if goes_on.any():
         row = goes_on.argmax()
-        raise InputError(f"id {subject.levels[own.codes[row]]} has rows after its terminal event at {rows.y.lower[row]:g}")
+        raise InputError(f"id {own.levels[own.codes[row]]} has rows after its terminal event at {rows.y.lower[row]:g}")

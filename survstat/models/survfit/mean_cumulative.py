@@ -107,7 +107,9 @@ class MeanCumulative(Reported):
         """
         at, mean, variance = self._read(times)
         columns = {"time": np.tile(at, len(mean)), "n_risk": self._estimate.table.at_risk(at).ravel()}
-        return self._frame(columns | self._figures(mean.ravel(), variance.ravel()), np.arange(len(mean)).repeat(len(at)))
+        return self._frame(
+            columns | self._figures(mean.ravel(), variance.ravel()), np.arange(len(mean)).repeat(len(at))
+        )
 
     def difference(self, times: ArrayLike | None = None, reference: str | int = 0) -> pd.DataFrame:
         """Each group's mean, against that of a reference group.

@@ -10,6 +10,7 @@ from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.fitting.multistate import by_subject
 from survstat.nonparametric.steps import Steps
+from survstat.results.variance import check_clusters
 
 
 def count_by_group(subject: Factor, group: Factor | None) -> np.ndarray:
@@ -70,3 +71,20 @@ def join_continuing_rows(rows: Rows) -> Rows:
     last_rows = np.append(~continues, True)
     joined = rows.take(order[last_rows])
     return replace(joined, y=Surv._from_fields(**vars(joined.y) | {"entry": y.entry[first_rows]}))
+
+
+def check_each_group(rows: Rows) -> None:
+    """Each curve's variance rests on its own clusters. A group whose rows are all independent needs no remark."""
+    if rows.cluster is None:
+        return
+    counts = count_by_group(rows.cluster, rows.strata)
+    clustered = np.flatnonzero(counts < records(rows))
+    if len(clustered):
+        fewest = clustered[counts[clustered].argmin()]
+        check_clusters(int(counts[fewest]), f"in {rows.strata.levels[fewest]}, " if rows.strata else "")
+
+
+def records(rows: Rows) -> np.ndarray:
+    """The number of rows in each group."""
+    strata = rows.strata
+    return np.array([len(rows)]) if strata is None else np.bincount(strata.codes, minlength=len(strata.levels))

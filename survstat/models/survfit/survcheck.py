@@ -110,7 +110,9 @@ def survcheck(
         raise InputError("survcheck does not support left- or interval-censored rows")
     if len(frame.y.causes) + (0 if given is None else len(given.levels)) > MOST_STATES:
         raise InputError(f"the status and istate name more than {MOST_STATES:,} states, which is survcheck's limit")
-    return SurvCheck(call.text, counts, frame.detached(), subject, StateRows.unchecked(frame.y, subject, given, istate0))
+    return SurvCheck(
+        call.text, counts, frame.detached(), subject, StateRows.unchecked(frame.y, subject, given, istate0)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,8 +141,10 @@ class SurvCheck(Reported):
     {'dead': 1, 'ill': 1, '(censored)': 1}
     >>> check.istate.tolist(), check.events.loc["(any)"].tolist()
     (['(s0)', 'ill', '(s0)', '(s0)'], [1, 1, 1])
-    >>> len(check.table), len(check.overlap), len(check.gap), len(check.jump), len(check.teleport), int(check.flag.sum())
-    (0, 0, 0, 0, 0, 0)
+    >>> [len(rows) for rows in (check.table, check.overlap, check.gap, check.jump, check.teleport)]
+    [0, 0, 0, 0, 0]
+    >>> check.flag.tolist()
+    [0, 0, 0, 0]
     """
 
     call: str

@@ -12,6 +12,7 @@ from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
+from survstat.fitting.transitions import refuse_multistate
 from survstat.models.survfit.gray import GrayTest
 from survstat.models.survfit.logrank import SurvDiff
 from survstat.nonparametric.gray import gray
@@ -103,8 +104,7 @@ def survdiff(
     if y.cause is None:
         sums = logrank(y, groups.codes, strata, frame.weights, rho)
         return SurvDiff(call.text, counts, rho, n_strata, groups.levels, sizes, sums, censored=y.censored)
-    if y.entry is not None and y.entry.max() >= y.lower.min():
-        raise InputError("survdiff does not support delayed entry or start-stop rows with competing risks")
+    refuse_multistate(y, "survdiff", None)
     by_cause = dict(zip(y.causes, gray(y, groups.codes, strata, frame.weights, rho), strict=True))
     return GrayTest(call.text, counts, rho, n_strata, groups.levels, sizes, by_cause, censored=y.censored)
 
