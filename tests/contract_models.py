@@ -122,6 +122,28 @@ class OfGroups(Model):
         return pickle.loads(pickle.dumps(fit))  # a test predicts nothing, so it has no file
 
 
+class OfMatchedSets(Model):
+    """A comparison of those who had an event with the others who share their b. It has no times."""
+
+    has_curves = False
+
+    def estimates(self, fit, data=None, unit=1):
+        return (fit.coef / fit.se).to_numpy()
+
+    def risk(self, fit, data=None):
+        return fit.predict(self.data(30, 1) if data is None else data, type="risk", reference="zero")
+
+
+class OfWholeCohort(Model):
+    """A case-cohort sample whose subcohort is everyone."""
+
+    def fit(self, data, response=None, more="", **options):
+        design = {"subcoh": np.ones(len(data)), "cohort_size": data["time"].count()}
+        if "weights" in options:
+            raise ss.InputError("cch has no argument weights")
+        return super().fit(data, response, more, **design | options)
+
+
 def each(fitter, argument, values, options=None, **fields):
     return [Model(fitter, {argument: value, **(options or {})}, f'{argument}="{value}"', **fields) for value in values]
 
@@ -138,6 +160,8 @@ EVERY_MODEL = [
     OfLogTimes("aftrank", {"method": "buckley-james"}, 'method="buckley-james"', counts="estimates"),
     Model("propodds", counts="estimates"),
     Model("crr", {"cause": "relapse"}, response="Surv(time, cause)", refusal="categorical", counts="estimates"),
+    OfMatchedSets("clogit", {"method": "efron"}, right="a + g + strata(b)", response="event", refusal="the cases"),
+    OfWholeCohort("cch"),
     Model("mtlr", tolerance=1e-4, threaded_rows=5000),
     Model("mtlr_cv", {"C1_vec": [0.01, 0.1, 1], "nfolds": 3}, tolerance=1e-4, threaded_rows=2000),
     Model("survboost"),

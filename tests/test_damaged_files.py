@@ -53,6 +53,9 @@ def damage(document, arrays, choose):
 
 def use(fit, want):
     new = newdata_of(want)
+    if "risk" in want:  # a model that has no curves
+        fit.predict(new, type="risk"), str(fit), str(fit.summary())
+        return
     curves = fit.curves(new)
     assert curves.survival(want["times"]).shape == (len(curves), len(want["times"]))
     curves.median(), curves.mean(), fit.predict(new, type="risk"), fit.predict(new), str(fit), str(fit.summary())

@@ -69,6 +69,10 @@ def newdata_of(want):
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.survstat")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_open(sample):
     fit, want = ss.load(sample), json.loads(sample.with_suffix(".json").read_text())
+    if "risk" in want:  # a model that has no curves
+        assert_allclose(fit.predict(newdata_of(want), "risk"), want["risk"], 1e-10)
+        assert fit.n == want["n"] and fit.call == want["call"] and fit.summary().as_text()
+        return
     curves = fit.curves(newdata_of(want))
     if sample.stem == "mtlr-v1":  # its last time lies past the grid, and its numbers there are those of R's line
         curves = StraightTailCurves(curves._inner)

@@ -195,7 +195,7 @@ def concordance(
             raise InputError("method='antolini' takes one fit or one set of curves, and none of R's options but ymax")
         grid = None if times is None else some_times("times", times)
         if models:
-            sample = replace(_of_fits(models, newdata, weights, cluster, env, cause, pooled=False)[0][0], strata=None)
+            sample = replace(_of_fits(models, newdata, weights, cluster, env, cause, curves=True)[0][0], strata=None)
         else:
             sample = from_arrays(
                 y, curves=risk, times=grid, weights=weights, strata=strata, cluster=cluster, cause=cause
@@ -306,10 +306,10 @@ def _count_own(fit: Fit, counting: _Counting) -> Counted:
 
 
 def _of_fits(
-    fits: Sequence[Fit], newdata: Any, weights: Any, cluster: Any, env: Env, cause: Cause, pooled: bool = True
+    fits: Sequence[Fit], newdata: Any, weights: Any, cluster: Any, env: Env, cause: Cause, curves: bool = False
 ) -> tuple[list[Sample], Labels]:
-    """The rows that every fit can score. `pooled` lets a multi-state fit stack its transitions."""
-    stacked = [pooled and cause is None and getattr(fit, "_pools_concordance", False) for fit in fits]
+    """The rows that every fit can score. Unless `curves` are wanted, a multi-state fit stacks its transitions."""
+    stacked = [not curves and cause is None and getattr(fit, "_pools_concordance", False) for fit in fits]
     if any(stacked):
         if not all(stacked) or weights is not None or cluster is not None:
             raise InputError("a multi-state fit is compared only with others, and brings its own weights and clusters")
@@ -318,7 +318,7 @@ def _of_fits(
         _require_same_rows(samples)
         return samples, Labels(pd.RangeIndex(len(samples[0].y)))
     first = fits[0]
-    samples = [predictions_of(fit, newdata, weights, env, cause=cause) for fit in fits]
+    samples = [predictions_of(fit, newdata, weights, env, cause=cause, with_curves=curves) for fit in fits]
     _require_same_rows(samples)
     own = first._rows("concordance") if newdata is None else None
     index = Table(newdata, "newdata").index if own is None else own.index

@@ -207,7 +207,13 @@ def from_arrays(
 
 
 def predictions_of(
-    fit: Fit, newdata: Any, weights: Any = None, env: Env = None, y: Surv | None = None, cause: object = None
+    fit: Fit,
+    newdata: Any,
+    weights: Any = None,
+    env: Env = None,
+    y: Surv | None = None,
+    cause: object = None,
+    with_curves: bool = True,
 ) -> Sample:
     """A fit's predictions for every row of `newdata`, or else for its training rows. Some may be missing."""
     newdata = collected(newdata)
@@ -228,7 +234,11 @@ def predictions_of(
         if cluster is not None:  # a row without one can still be scored, as a cluster of its own
             cluster = np.where(cluster < 0, cluster.max(initial=0) + np.cumsum(cluster < 0), cluster)
     number, _ = _cause(y, cause, fit._curves(rows) if y.causes and cause is None else None)
-    return predicted_by(fit, rows, Sample(with_ties(y), weights, cluster=cluster, cause=number, from_fit=True))
+    sample = Sample(with_ties(y), weights, cluster=cluster, cause=number, from_fit=True)
+    if with_curves or number is not None:
+        return predicted_by(fit, rows, sample)
+    risk, strata = fit._ranking(rows)
+    return replace(sample, risk=risk, strata=strata)
 
 
 def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:

@@ -50,7 +50,8 @@ def coefficient_notes(
     """What a coefficient means (by default, the ratio that it gives), the reference levels and the aliased columns."""
     notes = list(meaning or ())
     if meaning is None and inference.ratio_name and inference.shown(inference.ratio_positions):
-        notes.append(f"exp(coef) is a {inference.ratio_name}.")
+        article = "an" if inference.ratio_name[0] in "aeiou" else "a"
+        notes.append(f"exp(coef) is {article} {inference.ratio_name}.")
     if references:
         notes.append(f"Reference levels: {listing([f'{name} = {level}' for name, level in references.items()], 8)}.")
     if inference.aliased:

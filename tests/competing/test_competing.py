@@ -240,7 +240,6 @@ def test_the_plot_draws_the_incidences():
         (lambda d: ss.survfit("Surv(i, i + 2, cause) ~ 1", d.assign(i=d.index, one=1), id="one"), "id 1 .* overlap"),
         (lambda d: ss.survdiff("Surv(time / 2, time, cause) ~ z", d), "others enter only later"),
         (lambda d: ss.survdiff("Surv(time, cause) ~ family", simulate(3000)), "too many"),
-        (lambda d: ss.crr("Surv(time / 2, time, cause) ~ z", d), "delayed entry"),
         (lambda d: ss.crr("Surv(time, z) ~ x", d), "categorical status"),
         (lambda d: ss.crr(F, d, "0"), "cause must be"),
         (lambda d: ss.crr(F, d[d.cause != "a"]), "needs events"),

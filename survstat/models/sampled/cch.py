@@ -99,6 +99,9 @@ class CaseCohortFit(CoxFit):
         """There is none, since the sample has no likelihood."""
         raise InputError(_NO_LIKELIHOOD.format("score test"))
 
+    def _likelihood(self) -> NoReturn:
+        raise InputError(_NO_LIKELIHOOD.format("profile limits"))
+
     def _nested_logliks(self) -> NoReturn:
         raise InputError(_NO_LIKELIHOOD.format("analysis of deviance"))
 

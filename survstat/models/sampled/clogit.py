@@ -13,7 +13,7 @@ import pandas as pd
 from survstat._util.arguments import choice, whole
 from survstat._util.errors import FormulaError, InputError, warn
 from survstat._util.report import Summary
-from survstat.data.rows import codes_of
+from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.subjects import CLUSTER
@@ -35,6 +35,7 @@ from survstat.results.variance import is_robust
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_NO_CURVES = "clogit has no times, and so no curves: predict(type='risk') gives the odds ratios"
 _TYPES = (*predictions.LINEAR_TYPES, "expected")
 
 
@@ -85,7 +86,7 @@ class ClogitFit(CoxFit):
         InputError
             Always.
         """
-        raise InputError("clogit has no times, and so no curves: predict(type='risk') gives the odds ratios")
+        raise InputError(_NO_CURVES)
 
     @lazy_on_dask
     def predict(
@@ -130,6 +131,9 @@ class ClogitFit(CoxFit):
         """
         type = choice("type", type, _TYPES)
         return super().predict(newdata, type, times, se_fit=se_fit, reference=reference, cause=cause, env=env)
+
+    def _curves(self, rows: Rows) -> NoReturn:
+        raise InputError(_NO_CURVES)
 
     def _summary(self, level: float | None) -> Summary:
         facts = {name: text for name, text in self._facts().items() if name in ("Call", "Rows")}
