@@ -10,7 +10,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, number
 from survstat._util.errors import ExtrapolationWarning, InputError, warn
-from survstat.curves.arguments import Cause, cause_position, horizons, pick_rows, survival_levels
+from survstat.curves.arguments import Cause, cause_position, horizons, survival_levels
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.interface import CurveInterface
 from survstat.nonparametric.aalen_johansen import relative
@@ -499,7 +499,7 @@ class SurvivalCurves(CurveInterface):
         if np.isinf(stop).any():
             raise InputError("tau must be finite")
         estimate = self.rmst(tau)
-        error = self._error_of(lambda curves, rows: curves._rmst(pick_rows(stop, rows)))[0]
+        error = self._rmst_error(stop)[0]
         origin = np.minimum(self._origin(), stop)[0]
         span = stop[0] - origin
         share = np.divide(estimate - origin, span, out=np.ones(len(self)), where=span > 0).clip(0, 1)

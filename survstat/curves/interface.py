@@ -129,6 +129,10 @@ class CurveInterface(ABC):
         """The standard error of log S."""
         return self._error_of(lambda curves, rows: curves._cumhaz(pick_rows(times, rows)))
 
+    def _rmst_error(self, tau: np.ndarray) -> np.ndarray:
+        """The standard error of `_rmst`."""
+        return self._error_of(lambda curves, rows: curves._rmst(pick_rows(tau, rows)))
+
     def _limits(self, times: np.ndarray, z: float, conf_type: str) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper limits of S, at `z` standard errors."""
         survival = self._survival(times)

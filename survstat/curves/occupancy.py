@@ -277,6 +277,11 @@ class OccupancyCurves(SurvivalCurves):
             return self.std_err(times)
         return self.occupancy_std_err(times, self.causes[cause_position(cause, self.causes)])
 
+    def _rmst_error(self, tau: np.ndarray) -> np.ndarray:
+        """NaN past the end, where the mean is an extrapolation."""
+        transient = tuple(k for k, state in enumerate(self.states) if state not in self.causes)
+        return np.where(tau > self._end(), np.nan, self._time_in_error(np.maximum(tau, self._first_time()), transient))
+
     def _members(self, state: Cause) -> Members:
         return (state_position(state, self.states),)
 

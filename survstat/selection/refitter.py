@@ -150,7 +150,9 @@ class Refitter:
         wanted = [self._frame_options(candidate) for candidate in candidates]
         columns = {name: argument for each in wanted for name, argument in each.columns.items()}
         extra = {text: text for each in wanted for text in each.extra.values()}
-        self._in_formulas = _names_in([formula, *extra])
+        call = self._call({})
+        self._read_formula = formula if call is None else call.formula  # text, even if the fitter takes a list
+        self._in_formulas = _names_in([self._read_formula, *extra])
         in_arguments = _columns_among([weights, *(own.value for each in wanted for own in each.columns.values())])
         # A column that only says which rows are used, or go together, is withheld so that `.` cannot reach it.
         self._withheld = _columns_among([groups, subset]) - self._in_formulas - in_arguments
@@ -175,7 +177,7 @@ class Refitter:
             self.groups = read_groups(groups, self._table.data, self.rows.rows)
 
     def _read(self, options: FrameOptions) -> ModelFrame:
-        return replace(read_frame(self._formula, self._table.data, options), scope=None)
+        return replace(read_frame(self._read_formula, self._table.data, options), scope=None)
 
     def _call(self, candidate: Mapping[str, Any]) -> Call | None:
         """What the fitter declares of its call for a candidate, or None if it is a user's own function."""

@@ -71,7 +71,15 @@ def jobs(data, small):
             f"coxph(list(f, {SHARED}), d, id = id)",
             ESTIMATES,
         ),
-        ("summary 30,000", data, lambda: partial(summary, data), "", "", "coxph(f, d, id = id)", "result$concordance[6]"),
+        (
+            "summary 30,000",
+            data,
+            lambda: partial(summary, data),
+            "",
+            "",
+            "coxph(f, d, id = id)",
+            "result$concordance[6]",
+        ),
         ("occupancy 30,000, 2 rows", data, lambda: occupancy(data, 2), "5x", fitted, predicted.format(2), "result"),
         ("occupancy 3,000, 20 rows", small, lambda: occupancy(small, 20), "5x", fitted, predicted.format(20), "result"),
     ]

@@ -246,7 +246,7 @@ def test_the_plot_draws_the_incidences():
         (lambda d: ss.crr(F, d, cengroup="nowhere"), "cengroup"),
         (lambda d: ss.crr(F, d).predict(d, "incidence", cause="b"), "cause must be"),
         (lambda d: ss.crr(F, d).predict(d, "expected"), "type"),
-        (lambda d: ss.crr(F, d).curves().bands(1), "no standard errors"),
+        (lambda d: ss.crr(F, d).curves().incidence_bands(1, "b"), "cause must be"),
         (lambda d: ss.anova(ss.crr(F, d)), "pseudo-likelihood"),
         (lambda d: ss.basehaz(ss.coxph(F, d)), "by_cause"),
         (lambda d: ss.coxph(F, d).residuals("schoenfeld"), "cause="),

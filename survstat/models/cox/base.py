@@ -17,8 +17,9 @@ from survstat.data.rows import Rows, codes_of
 from survstat.linear.penalty import Penalty
 from survstat.losses.cox import TIES, CoxLoss, Evaluation
 from survstat.models.cox import predictions, residuals
-from survstat.models.cox.baseline import Baseline, BaselineCodec
+from survstat.models.cox.baseline import Baseline, BaselineCodec, cumhaz_derivative, step_cells
 from survstat.models.cox.centres import Centres, centre_sums
+from survstat.models.cox.curves import CumhazErrors
 from survstat.models.cox.problem import CoxProblem, thread_pool_for
 from survstat.results.codecs import Array, Number, Part, Text
 from survstat.results.hypotheses import ChiSquare
@@ -30,6 +31,8 @@ from survstat.results.variance import cluster_effect
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_HELD_CELLS = 5_000_000  # a table of columns x steps is held up to 40 MB, or if the design is dense and so as large
 
 
 class KeptDerivative(NamedTuple):
@@ -160,14 +163,6 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
     def _loss_of(self, rows: Rows) -> CoxLoss:
         """The loss that was minimised."""
 
-    @abstractmethod
-    def _dcumhaz_dbeta_at(self, steps: np.ndarray) -> np.ndarray:
-        """What the standard errors of curves need of the rows, as columns x `steps`."""
-
-    @property
-    def _effective_df(self) -> float | None:
-        return None if self._df == np.count_nonzero(~np.isnan(self._parameters)) else self._df
-
     @property
     def _score_df(self) -> float:
         return self.inference.rank if self._shrinkage is None else self.df
@@ -212,7 +207,7 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
             at = problem.at(self._beta)
             return Baseline.of(problem.loss, at, self._design_effect(problem.loss, at) if self.robust else None)
 
-    def _design_effect(self, loss: CoxLoss, at: Evaluation) -> float:
+    def _design_effect(self, loss: CoxLoss, at: Evaluation) -> float | None:
         """How many times clusters raise the baseline's variance. They do not unless one has several events."""
         cluster = self._rows("the baseline hazard").cluster
         if cluster is None or np.bincount(cluster.codes, loss.event).max() <= 1:
@@ -224,6 +219,34 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
     def _kept_derivative(self) -> KeptDerivative:
         steps = self._baseline.kept_steps(len(self._names))
         return KeptDerivative(steps, self._dcumhaz_dbeta_at(steps))
+
+    def _get_cumhaz_errors(self) -> CumhazErrors:
+        """`_cumhaz_errors` as a method, which curves can hold and pickle without working them out."""
+        return self._cumhaz_errors
+
+    @Transient
+    def _cumhaz_errors(self) -> CumhazErrors:
+        baseline = self._baseline
+        steps = np.arange(len(baseline.steps.times))
+        dense = self._training is not None and self._training.matrix.is_dense
+        if not dense and len(self._names) * len(steps) > _HELD_CELLS:
+            return CumhazErrors(baseline, self._centre, self._covariance, self._dcumhaz_along)
+        if self._training is None:
+            return CumhazErrors(baseline, self._centre, self._covariance, baseline.interpolate(*self._kept_derivative))
+        return CumhazErrors(baseline, self._centre, self._covariance, self._dcumhaz_dbeta_at(steps))
+
+    def _dcumhaz_dbeta_at(self, steps: np.ndarray) -> np.ndarray:
+        with self._problem("standard errors") as problem:
+            return problem.dcumhaz_dbeta(self._beta, step_cells(problem.loss)[steps])
+
+    def _dcumhaz_along(self, directions: np.ndarray) -> np.ndarray:
+        """Minus the derivative of the baseline along some `directions` of the coefficients, as those x steps."""
+        if self._training is None:
+            kept = self._kept_derivative
+            return self._baseline.interpolate(kept.steps, directions @ kept.dcumhaz_dbeta)
+        with self._problem("standard errors") as problem:
+            derivative = cumhaz_derivative(problem.loss, problem.at(self._beta), step_cells(problem.loss))
+            return np.array([derivative(problem.matrix.matvec(direction), 0.0) for direction in directions])
 
     def _scores(self, rows: Rows, centre: np.ndarray | None = None) -> np.ndarray:
         """The linear predictor with the offset less its mean. Equal rows get equal scores."""

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import whole
+from survstat._util.arguments import has_fractions, whole
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.curves.arguments import cause_position
@@ -23,11 +22,14 @@ from survstat.fitting.competing import check_competing_risks
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.random import refuse_random_terms
 from survstat.fitting.subjects import ID_AND_CLUSTER, cluster_by_subject
+from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.losses.fine_gray import FineGrayLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.base import PartialLikelihoodFit
+from survstat.models.cox.curves import CumhazErrors
 from survstat.models.cox.display import convergence_fact, cox_summary, wald_tests
+from survstat.models.cox.fine_gray_curves import SubdistributionCurves
 from survstat.results.codecs import Text, Whole
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.regression import read_init
@@ -156,17 +158,25 @@ class FineGrayFit(PartialLikelihoodFit):
     def _loss_of(self, rows: Rows) -> FineGrayLoss:
         return _fine_gray_loss(rows, self.cause)
 
-    def _dcumhaz_dbeta_at(self, steps: np.ndarray) -> np.ndarray:
-        """Zeros, since the curves have no standard errors."""
-        return np.zeros((len(self._names), len(steps)))
+    def _design_effect(self, loss: CoxLoss, at: Evaluation) -> float | None:
+        """None if the weights count subjects."""
+        rows = self._rows("the baseline hazard")
+        return super()._design_effect(loss, at) if rows.cluster is not None or has_fractions(rows.weights) else None
+
+    def _get_cumhaz_errors(self) -> CumhazErrors:
+        if self._training is None and self.inference.rank and not self._kept_derivative.dcumhaz_dbeta.any():
+            raise InputError("this model was saved by a release whose curves had no standard errors: fit it again")
+        return super()._get_cumhaz_errors()
 
     def _own_cause(self, rows: Rows) -> str:
         return self.cause
 
     def _curves(self, rows: Rows) -> StepCurves:
-        curves = self._baseline.curves(self._scores(rows), rows.stratum_codes(), rows.index)
+        matrix, own = self._error_columns(rows)
+        curves = SubdistributionCurves(
+            self._baseline, rows.stratum_codes(), self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, own
+        )
         curves.causes = (self.cause,)
-        curves.subdistribution = True
         return curves
 
     def _check_saved(self, file: Reader) -> None:

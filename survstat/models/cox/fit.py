@@ -21,19 +21,16 @@ from survstat.formula import Design
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox import paths, predictions
 from survstat.models.cox.base import PartialLikelihoodFit
-from survstat.models.cox.baseline import cumhaz_derivative, step_cells
-from survstat.models.cox.curves import CoxCurves, CumhazErrors
+from survstat.models.cox.curves import CoxCurves
 from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.optimize.profile import Likelihood
 from survstat.results.fit import Env, lazy_on_dask
-from survstat.results.lazy import Transient
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _TITLE = "Cox proportional hazards model"
-_HELD_CELLS = 5_000_000  # a table of columns x steps is held up to 40 MB, or if the design is dense and so as large
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -207,34 +204,6 @@ class CoxFit(PartialLikelihoodFit):
         strata = rows.stratum_codes()
         matrix, own = self._error_columns(rows)
         return CoxCurves(self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, own)
-
-    def _get_cumhaz_errors(self) -> CumhazErrors:
-        """`_cumhaz_errors` as a method, which curves can hold and pickle without working them out."""
-        return self._cumhaz_errors
-
-    @Transient
-    def _cumhaz_errors(self) -> CumhazErrors:
-        baseline = self._baseline
-        steps = np.arange(len(baseline.steps.times))
-        dense = self._training is not None and self._training.matrix.is_dense
-        if not dense and len(self._names) * len(steps) > _HELD_CELLS:
-            return CumhazErrors(baseline, self._centre, self._covariance, self._dcumhaz_along)
-        if self._training is None:
-            return CumhazErrors(baseline, self._centre, self._covariance, baseline.interpolate(*self._kept_derivative))
-        return CumhazErrors(baseline, self._centre, self._covariance, self._dcumhaz_dbeta_at(steps))
-
-    def _dcumhaz_dbeta_at(self, steps: np.ndarray) -> np.ndarray:
-        with self._problem("standard errors") as problem:
-            return problem.dcumhaz_dbeta(self._beta, step_cells(problem.loss)[steps])
-
-    def _dcumhaz_along(self, directions: np.ndarray) -> np.ndarray:
-        """Minus the derivative of the baseline along some `directions` of the coefficients, as those x steps."""
-        if self._training is None:
-            kept = self._kept_derivative
-            return self._baseline.interpolate(kept.steps, directions @ kept.dcumhaz_dbeta)
-        with self._problem("standard errors") as problem:
-            derivative = cumhaz_derivative(problem.loss, problem.at(self._beta), step_cells(problem.loss))
-            return np.array([derivative(problem.matrix.matvec(direction), 0.0) for direction in directions])
 
 
 def likelihood_name(design: Design, ties: str) -> str:

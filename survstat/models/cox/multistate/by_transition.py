@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
+from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.models.cox import predictions, residuals
 from survstat.models.cox.fit import CoxFit
@@ -65,6 +66,18 @@ def predicted(
         return predictions._expected(part, rows, fit.design.response(newdata, env), se_fit).labelled(rows.index, type)
     by_copy = part.predict(type=type, se_fit=se_fit).iloc[_copies(fit, block, transition)]
     return _spread(by_copy, fit._members[transition], rows.index)
+
+
+def cumhaz(fit: MultiStateFit, transition: int, rows: Rows, times: ArrayLike | None, se_fit: bool) -> pd.DataFrame:
+    """Times x rows: the transition's cumulative hazard, by default at all the times of the model."""
+    part, block = _own(fit, transition)
+    curves = part._curves(as_at_risk(rows, fit._structure, block, transition, part.design.strata_levels))
+    if times is None:
+        times = np.unique(np.concatenate([each._baseline.steps.times for each in fit._parts]))
+    at = curves._shared("times", times)
+    found = [curves._cumhaz(at), curves._log_error(at)] if se_fit else [curves._cumhaz(at)]
+    tables = [pd.DataFrame(values, pd.Index(at[:, 0], name="time"), rows.index) for values in found]
+    return pd.concat(tables, axis=1, keys=["fit", "se_fit"]) if se_fit else tables[0]
 
 
 def _spread(table: Table, positions: np.ndarray, index: pd.Index, elsewhere: float = 0.0) -> Table:

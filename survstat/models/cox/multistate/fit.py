@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar
 
@@ -50,8 +51,14 @@ Transition = str | tuple[object, object]  # a label such as "1:2", or two states
 MOVES = Array(
     lambda file: len(file["_structure"].states), lambda file: len(file["_structure"].states) + 1, least=0, dtype=np.intp
 )
-_BY_TRANSITION = ("lp", "terms", "expected")  # the types of prediction that each transition's own model makes
+_BY_TRANSITION = ("lp", "terms", "expected", "cumhaz")  # the types of prediction that each transition's own model makes
 _RISK_TIMES = 4  # evenly spaced, at which the cumulative hazard is averaged to rank the rows
+
+
+def _refuse_unused(type: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{name} is not available for type={type!r}")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -172,7 +179,8 @@ class MultiStateFit(RegressionFit):
     @property
     def score_test(self) -> ChiSquare:
         """The score test at `init`."""
-        return ChiSquare(sum(part.score_test.chisq for part in counted(self._parts)), self.inference.rank)
+        tests = [part.score_test for part in counted(self._parts)]
+        return ChiSquare(sum(test.chisq for test in tests), sum(test.df for test in tests))
 
     def curves(
         self, newdata: Data | None = None, *, p0: object = None, start_time: float | None = None, env: Env = None
@@ -234,19 +242,20 @@ class MultiStateFit(RegressionFit):
         newdata : DataFrame, optional
             The rows to predict for; by default, those used in the fit.
         type : str
-            "lp", "terms" or "expected", as in `CoxFit.predict`, with columns for each transition; or a type of
-            `Fit.predict`, such as "incidence". `curves` gives the chance of each state.
+            "lp", "terms" or "expected", as in `CoxFit.predict`, with columns for each transition; "cumhaz", each
+            transition's cumulative hazard at `times`; or a type of `Fit.predict`, such as "incidence". `curves` gives
+            the chance of each state.
         transition : str or tuple, optional
-            The one to give the first three types for: a label such as "1:2", or two states.
+            The one to give the first four types for: a label such as "1:2", or two states.
         cause : optional
-            The state whose "incidence" or "risk" is wanted. For the first three types, the one transition into it.
+            The state whose "incidence" or "risk" is wanted. For the first four types, the one transition into it.
         times, se_fit, reference, add_zero, env : optional
             As in `CoxFit.predict`.
 
         Returns
         -------
         Series or DataFrame
-            As from `CoxFit.predict`.
+            As from `CoxFit.predict`. "cumhaz" has a row for each time, and a column for each row of the data.
 
         Examples
         --------
@@ -256,18 +265,20 @@ class MultiStateFit(RegressionFit):
         array([[0.13, 0.08]])
         """
         type = choice("type", type, _BY_TRANSITION + PREDICTIONS)
+        se_fit = flag("se_fit", se_fit)
         if type not in _BY_TRANSITION:
-            unused = {"se_fit": flag("se_fit", se_fit) or None, "reference": reference, "transition": transition}
-            for name in (name for name, value in unused.items() if value is not None):
-                raise InputError(f"{name} is not available for type={type!r}")
+            _refuse_unused(type, se_fit=se_fit or None, reference=reference, transition=transition)
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        if times is not None:
-            raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         chosen = self._chosen(transition, cause)
-        options = (type, flag("se_fit", se_fit), reference, env)
+        if type == "cumhaz":
+            _refuse_unused(type, reference=reference, add_zero=add_zero)
+            of = partial(by_transition.cumhaz, self, rows=self._rows_of(newdata, env), times=times, se_fit=se_fit)
+        else:
+            _refuse_unused(type, times=times)
+            of = partial(self._predicted, newdata=newdata, type=type, se_fit=se_fit, reference=reference, env=env)
         if chosen is not None:
-            return self._predicted(chosen, newdata, *options)
-        return pd.concat({key: self._predicted(k, newdata, *options) for k, key in enumerate(self._keys)}, axis=1)
+            return of(chosen)
+        return pd.concat({key: of(k) for k, key in enumerate(self._keys)}, axis=1)
 
     def residuals(
         self,
@@ -342,6 +353,28 @@ class MultiStateFit(RegressionFit):
         columns = [*self.design.names, "baseline ratio"]
         names = tuple(f"{self._owners(j)}: {columns[column]}" for j, column in enumerate(self._structure.columns))
         return plot_terms(replace(self.inference, names=names), curves, ax, level, term)
+
+    def plot_transitions(self, ax: Axes | None = None) -> Axes:
+        """Draw a box for each state and an arrow for each kind of transition, with their numbers.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The axes to draw on; by default those of a new figure.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(start, stop, factor(to)) ~ age", ss.datasets.load("mgus_states"), id="id")
+        >>> ax = fit.plot_transitions()
+        """
+        from survstat.plots.states import plot_transitions
+
+        return plot_transitions(self.states, self._moves, ax)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with their intervals, the concordance and the tests of the whole model.

@@ -92,9 +92,13 @@ def block_strata(rows: Rows, structure: Structure, block: Block, transition: int
 
 
 def as_at_risk(rows: R, structure: Structure, block: Block, transition: int, levels: tuple[str, ...]) -> R:
-    """The rows as the block's model sees them, were each at risk of this transition. `levels` are its strata."""
-    strata = Factor(block_strata(rows, structure, block, transition), levels) if levels else None
-    return replace(rows, matrix=block_matrix(rows.matrix, structure, block, transition), strata=strata)
+    """The rows as the block's model sees them, were each at risk of this transition. `levels` are its strata.
+
+    A row in a stratum for which the transition has no baseline is incomplete.
+    """
+    codes = block_strata(rows, structure, block, transition)
+    matrix = block_matrix(rows.matrix, structure, block, transition)
+    return replace(rows, matrix=matrix, strata=Factor(codes, levels) if levels else None, complete=codes >= 0)
 
 
 def stacked(rows: R, structure: Structure, block: Block, members: Sequence[np.ndarray], levels: tuple[str, ...]) -> R:
