@@ -12,7 +12,13 @@ import numpy as np
 
 cimport cython
 from libc.math cimport fabs
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
+
+from survstat._util.simd cimport prefetch
+
+cdef enum:
+    LOOK_AHEAD = 8  # rows: about as many as take the time of one read from main memory
 
 cdef double MOST_GROWTH = 1e3  # of a vector that is taken back to its epoch's start: this costs three digits at most
 
@@ -68,7 +74,7 @@ cdef class Vectors:
     cdef Py_ssize_t[::1] epoch_of, ahead  # an epoch's map leads from its start to that of the epoch `ahead`
     cdef Py_ssize_t epoch, first_epoch
     cdef double[::1] inverse, spoilt
-    cdef bint inverted
+    cdef bint inverted, unmoved  # whether `inverse` is that of the present map, and whether that is the identity
     cdef double* now  # the map of the present epoch
 
     def __init__(self, Py_ssize_t n_units, Py_ssize_t occupied, Py_ssize_t curves):
@@ -107,6 +113,7 @@ cdef class Vectors:
         memset(self.now, 0, self.maps.shape[1] * sizeof(double))
         for c in range(self.core):
             self.now[c * self.size + c] = 1
+        self.unmoved = True
         self.inverted = False
         return 0
 
@@ -136,7 +143,14 @@ cdef class Vectors:
                 self.ahead[epoch] = self.ahead[following]
             self.carry(&self.maps[epoch, 0], vector)
             epoch = self.ahead[epoch]
-        self.carry(self.now, vector)
+        if not self.unmoved:
+            self.carry(self.now, vector)
+
+    cdef inline void expect(self, Py_ssize_t unit) noexcept:
+        """Begin to read a unit's vector from memory."""
+        prefetch(&self.epoch_of[unit])
+        prefetch(&self.stored[unit, 0])
+        prefetch(&self.stored[unit, self.size - 1])
 
     cdef inline void load(self, Py_ssize_t unit, double* vector) noexcept:
         if self.epoch_of[unit] < self.first_epoch:
@@ -149,7 +163,7 @@ cdef class Vectors:
         cdef Py_ssize_t i, j, n = self.occupied, size = self.size
         cdef double* rest = &self.work[1, 0]
         cdef double* kept = &self.stored[unit, 0]
-        while not self.inverted:
+        if not self.unmoved and not self.inverted:
             for i in range(n):
                 for j in range(n):
                     self.spoilt[i * n + j] = self.now[(n + i) * size + n + j]
@@ -157,6 +171,10 @@ cdef class Vectors:
                 self.inverted = True
             else:
                 self.begin_epoch()
+        self.epoch_of[unit] = self.epoch
+        if self.unmoved:
+            memcpy(kept, vector, size * sizeof(double))
+            return 0
         memcpy(rest, vector, size * sizeof(double))
         for i in range(n):
             kept[i] = vector[i]
@@ -170,7 +188,6 @@ cdef class Vectors:
             kept[i] = rest[i]
         for i in range(self.core, self.areas):
             kept[i + self.curves] -= self.now[self.core * size] * kept[i]
-        self.epoch_of[unit] = self.epoch
         return 0
 
     cdef inline void add_products(self, const double* a, const double* b) noexcept:
@@ -201,6 +218,14 @@ cdef class Vectors:
             vector[i] += by[i]
         self.add_products(middle, by)
 
+    cdef inline void join(self, double* vector, Py_ssize_t state, double weight) noexcept:
+        """`change`, for one that only adds to the weight at risk in an occupied state."""
+        cdef Py_ssize_t c
+        add_times(&self.products[state, 0], weight, vector, self.size)
+        vector[state] += weight
+        for c in range(self.core):
+            self.products[c, state] += weight * vector[c]
+
     cdef inline void wait(self, double span) noexcept:
         """Let time pass, which adds to the areas."""
         cdef Py_ssize_t c, o, curves = self.curves
@@ -211,6 +236,7 @@ cdef class Vectors:
             row = self.now + c * self.size + self.occupied
             add_times(row + curves, span, row, curves)
         self.now[self.core * self.size] += span
+        self.unmoved = False
         row = &self.variances[0, 0]
         for o in range(curves):
             row[curves + o] += span * (2 * row[2 * curves + o] + span * row[o])
@@ -244,7 +270,17 @@ cdef class Vectors:
                 factors[a] = row[n + sources[a]] - shares[sources[a]] * row[sources[a]]
             for a in range(count):
                 add_times(row, factors[a], moves + a * size, size)
+        self.unmoved = False
         self.inverted = False
+
+
+cdef object _occurs_again(const Py_ssize_t[::1] codes, Py_ssize_t count):
+    cdef uint8_t[::1] seen = np.zeros(count, dtype=np.uint8), again = np.empty(codes.shape[0], dtype=np.uint8)
+    cdef Py_ssize_t i
+    for i in range(codes.shape[0] - 1, -1, -1):
+        again[i] = seen[codes[i]]
+        seen[codes[i]] = 1
+    return np.asarray(again)
 
 
 @cython.final
@@ -254,11 +290,12 @@ cdef class StateJackknife:
     `unit` has codes from 0. It is None if every row is a unit that is at risk from its group's first step.
     """
 
-    cdef const Py_ssize_t[::1] first, last, entering, unit, source, target, starts, leaves, enters, slot, final_row
+    cdef const Py_ssize_t[::1] first, last, entering, unit, source, target, starts, leaves, enters, slot
+    cdef const uint8_t[::1] goes_on  # whether a row's unit has a later one
     cdef const double[::1] weights, opening, times
     cdef const double[:, ::1] events, at_risk, shares, initial
     cdef double[:, ::1] direction  # for each state, the change in a vector when a unit of probability is put there
-    cdef Py_ssize_t n_occupied, n_curves, size
+    cdef Py_ssize_t n_units, n_occupied, n_curves, size
     cdef double origin
 
     def __init__(self, chain, first, last, entering, unit, source, target, weights, opening):
@@ -287,9 +324,8 @@ cdef class StateJackknife:
         direction[:, self.n_occupied : self.n_occupied + self.n_curves] = chain.members[order].T
         self.direction = direction
         if unit is not None:
-            final_row = np.zeros(unit.max() + 1, dtype=np.intp)
-            np.maximum.at(final_row, unit, np.arange(len(unit)))
-            self.final_row = final_row
+            self.n_units = unit.max() + 1
+            self.goes_on = _occurs_again(self.unit, self.n_units)
 
     cdef inline void entry_of(self, Py_ssize_t row, const double* mean, double* change) noexcept:
         """What a row's entry adds to its unit's vector. `mean` is the direction of the initial probabilities."""
@@ -336,7 +372,7 @@ cdef class StateJackknife:
         cdef Py_ssize_t g, k, i, o, count, entered = 0, left = 0, n = self.last.shape[0], size = self.size
         cdef Py_ssize_t n_groups = self.starts.shape[0] - 1
         cdef bint alone = self.unit is None
-        cdef Vectors vectors = Vectors(0 if alone else self.final_row.shape[0], self.n_occupied, self.n_curves)
+        cdef Vectors vectors = Vectors(self.n_units, self.n_occupied, self.n_curves)
         cdef double[:, :, ::1] out = np.empty((3, self.n_curves, self.times.shape[0]))
         cdef double[:, ::1] at_first = np.empty((self.n_curves, n_groups))
         cdef double[:, ::1] moves = np.empty((self.n_occupied, size)), spare = np.empty((self.n_occupied + 1, size))
@@ -354,12 +390,16 @@ cdef class StateJackknife:
                 while entered < n and self.first[self.entering[entered]] == k:
                     i = self.entering[entered]
                     entered += 1
-                    self.entry_of(i, &mean[0], &change[0])
                     if alone:
                         memset(&vector[0], 0, size * sizeof(double))
                     else:
+                        vectors.expect(self.unit[self.entering[min(entered + LOOK_AHEAD, n - 1)]])
                         vectors.load(self.unit[i], &vector[0])
-                    vectors.change(&vector[0], &change[0])
+                    if self.opening is None:
+                        vectors.join(&vector[0], self.slot[self.source[i]], self.weights[i])
+                    else:
+                        self.entry_of(i, &mean[0], &change[0])
+                        vectors.change(&vector[0], &change[0])
                     if not alone:
                         vectors.store(self.unit[i], &vector[0])
                 if k == self.starts[g]:
@@ -375,10 +415,11 @@ cdef class StateJackknife:
                         self.entry_of(left, &mean[0], &vector[0])
                         vectors.catch_up(vectors.first_epoch, &vector[0])
                     else:
+                        vectors.expect(self.unit[min(left + LOOK_AHEAD, n - 1)])
                         vectors.load(self.unit[left], &vector[0])
                     self.exit_of(left, k, &change[0])
                     vectors.change(&vector[0], &change[0])
-                    if not alone and left < self.final_row[self.unit[left]]:
+                    if not alone and self.goes_on[left]:
                         vectors.store(self.unit[left], &vector[0])
                     left += 1
                 for o in range(self.n_curves):

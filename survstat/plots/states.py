@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 MOST_STATES = 24  # more boxes would not fit on a page
 _COLUMN = 1.7  # the distance between columns of boxes, where that between rows is 1
+_ARC_BETWEEN = 1.6  # boxes on an ellipse, before it is widened by _COLUMN
+_LOOP_ROOM = 0.55  # from the middle of a box to beyond the label of an arrow to itself
 _CLEARANCE = np.array([0.55, 0.3])  # half the width and height that an arrow keeps clear around another box
-_BENDS = (0.0, 0.2, -0.2, 0.35, -0.35, 0.5, -0.5, 0.7, -0.7)  # of an arrow, in order of preference
+_BENDS = (0.0, 0.12, -0.12, 0.2, -0.2, 0.35, -0.35, 0.5, -0.5, 0.7, -0.7)  # of an arrow, in order of preference
 _LABEL_PLACES = (0.5, 0.4, 0.6, 0.32, 0.68)  # along an arrow, likewise
 _LABEL_ROOM = 0.25  # between the middles of two labels, or a label and another arrow
 _NAME_WIDTH = 12  # characters in a line of a box
@@ -38,7 +40,7 @@ def plot_transitions(
     if len(shown) > MOST_STATES:
         raise InputError(f"the diagram takes up to {MOST_STATES} states, not {len(shown):,}: see the table transitions")
     linked = moves[np.ix_(shown, shown)] > 0
-    places = _layout(linked)
+    places = _layout(moves[np.ix_(shown, shown)], counts[shown, -1])
     extent = np.ptp(places, axis=0) / [_COLUMN, 1] + 1
     size = 10 * min(1, *np.sqrt(_FULL_SIZE / extent))
     ax = prepare(ax, "", "")
@@ -63,17 +65,19 @@ def plot_transitions(
         taken.append(_free_place(_arc(places[a], places[b], bend, np.array(_LABEL_PLACES)), obstacles)[None])
         _draw_label(ax, taken[-1][0], text_of(a, b), size)
     for a in np.flatnonzero(linked.diagonal()):
-        _draw_arrow(ax, places[a] - [0.16, 0], places[a] + [0.16, 0], -2.6, patchA=boxes[a], patchB=boxes[a])
-        taken.append(places[a] + [[0, 0.42]])
-        _draw_label(ax, taken[-1][0], text_of(a, a), size)
+        _draw_loop(ax, boxes[a], text_of(a, a), size, above=places[a, 1] > places[:, 1].mean())
+        taken.append(places[a] + [[0, -_LOOP_ROOM], [0, _LOOP_ROOM]])
     drawn = np.vstack([places - _CLEARANCE, places + _CLEARANCE, *paths, *taken])
     ax.set_xlim(drawn[:, 0].min() - 0.1, drawn[:, 0].max() + 0.1)
     ax.set_ylim(drawn[:, 1].min() - 0.1, drawn[:, 1].max() + 0.1)
     return ax
 
 
-def _columns(linked: np.ndarray) -> np.ndarray:
-    """Each state's column: the longest way to it, where an arrow that would close a loop does not count."""
+def _columns(linked: np.ndarray, started: np.ndarray) -> np.ndarray:
+    """Each state's column: the longest way to it, where an arrow that would close a loop does not count.
+
+    Ways are followed first from the states that the most subjects `started` in.
+    """
     n = len(linked)
     finished: list[int] = []
     seen: set[int] = set()
@@ -85,7 +89,7 @@ def _columns(linked: np.ndarray) -> np.ndarray:
                 visit(following)
             finished.append(state)
 
-    for state in np.argsort(linked.any(axis=0), kind="stable").tolist():
+    for state in np.argsort(-started, kind="stable").tolist():
         visit(state)
     column = np.zeros(n, dtype=int)
     for position in reversed(range(n)):
@@ -95,15 +99,23 @@ def _columns(linked: np.ndarray) -> np.ndarray:
     return column
 
 
-def _layout(linked: np.ndarray) -> np.ndarray:
-    """States x 2: the middle of each box. A lone box is lifted clear of any arrow that passes its column."""
-    column = _columns(linked)
-    places = np.column_stack([column * _COLUMN, np.zeros(len(column))])
-    sources, targets = np.nonzero(linked)
-    for c in range(column.max() + 1):
+def _layout(moves: np.ndarray, censored: np.ndarray) -> np.ndarray:
+    """States x 2: the middle of each box.
+
+    They are in columns, where a lone box is lifted clear of any arrow that passes it. If arrows pass several columns,
+    the boxes go round an ellipse instead, on which no straight arrow meets a third.
+    """
+    n = len(moves)
+    column = _columns(moves > 0, moves.sum(axis=1) + censored - moves.sum(axis=0))
+    ends = column[np.array(np.nonzero(moves))]
+    passed = [((ends.min(axis=0) < c) & (ends.max(axis=0) > c)).any() for c in range(column.max() + 1)]
+    if sum(passed) > 1:
+        angle = np.pi - 2 * np.pi * column.argsort(kind="stable").argsort() / n
+        return _ARC_BETWEEN * n / (2 * np.pi) * np.column_stack([_COLUMN * np.cos(angle), np.sin(angle)])
+    places = np.column_stack([column * _COLUMN, np.zeros(n)])
+    for c, is_passed in enumerate(passed):
         own = np.flatnonzero(column == c)
-        passed = ((column[sources] < c) & (column[targets] > c)).any()
-        places[own, 1] = (len(own) - 1) / 2 - np.arange(len(own)) + (passed and len(own) == 1)
+        places[own, 1] = (len(own) - 1) / 2 - np.arange(len(own)) + (is_passed and len(own) == 1)
     return places
 
 
@@ -149,6 +161,17 @@ def _draw_box(ax: Axes, place: np.ndarray, name: str, censored: int, is_left: bo
 def _draw_arrow(ax: Axes, start: np.ndarray, end: np.ndarray, bend: float, **boxes: Any) -> None:
     style = {"arrowstyle": "-|>", "color": "black", "connectionstyle": f"arc3,rad={bend}", **boxes}
     ax.annotate("", tuple(end), tuple(start), arrowprops=style, zorder=3)
+
+
+def _draw_loop(ax: Axes, box: Any, words: str, size: float, above: bool) -> None:
+    """An arrow from a box to itself."""
+    side = 1 if above else -1
+    edge = float(above)
+    style = {"arrowstyle": "-|>", "color": "black", "connectionstyle": f"arc3,rad={-side}"}
+    anchored = {"xycoords": box, "in_layout": False}  # the box has no place until it is drawn
+    ax.annotate("", (0.7, edge), (0.3, edge), textcoords=box, arrowprops=style, zorder=3, **anchored)
+    place: dict[str, Any] = {"textcoords": "offset fontsize", "ha": "center", "va": "center", **anchored}
+    as_typed([ax.annotate(words, (0.5, edge), (0, 2.2 * side), size=0.9 * size, zorder=4, **place)])
 
 
 def _draw_label(ax: Axes, place: np.ndarray, words: str, size: float) -> None:

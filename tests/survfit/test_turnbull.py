@@ -161,3 +161,10 @@ def test_the_plot_shades_the_band_that_covers_between_visits(fun, scale):
         assert not is_shaded(lower[group] - 1e-4).any()
         assert not is_shaded(upper[group] + 1e-4).any()
     assert group == 1
+
+
+@pytest.mark.parametrize("conf_type", ["log", "log-log", "plain", "logit", "arcsin"])
+def test_neither_edge_of_the_band_rises(conf_type):
+    fit = ss.survfit("Surv(t1, t2, type='interval2') ~ arm", ss.datasets.load("visits"), conf_type=conf_type)
+    edges = fit.curves({"arm": ["a", "b", "c"]}).bands(np.linspace(0, 60, 1000))
+    assert (np.diff(edges) <= 0).all()

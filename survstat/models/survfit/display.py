@@ -142,7 +142,8 @@ def _state_notes(fit: AalenJohansenFit, by_group: Sheet, rmean: tables.Horizon) 
 
 
 def transition_cells(table: pd.DataFrame) -> Sheet:
-    """A `transition_table`, to print."""
+    """A `transition_table`, to print, less any state that nobody is followed in."""
+    table = table[table.any(axis=1)]
     columns = {name if name == "(censored)" else f"to {name}": table[name] for name in table}
     cells = {heading: [f"{count:,}" for count in counts] for heading, counts in columns.items()}
     return Sheet(cells, [f"from {state}" for state in table.index])

@@ -18,6 +18,7 @@ from survstat.curves.bands import CONF_TYPES, normal_quantile
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.types import Data, PerRow
+from survstat.fitting.absorption import column_name
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
@@ -213,6 +214,8 @@ def survfit(
         if record is not None:
             course, counts = _course(frames.parts.block, record, start, p0)
             model = partial(AalenJohansenFit, _course=course, _transitions=counts)
+            if not record.is_competing or istate is not None:
+                model = partial(model, _id_column=column_name(id), _istate_column=column_name(istate))
         if frames.parts.in_memory:
             result = _in_memory(frames, stype, ctype, robust, course, entry)
         else:

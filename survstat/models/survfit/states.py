@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,13 +12,20 @@ from survstat._util.report import Sheet, Summary
 from survstat.curves.arguments import Cause
 from survstat.curves.occupancy import state_position
 from survstat.data.rows import Rows
+from survstat.data.surv import Surv
+from survstat.data.types import Data
+from survstat.fitting.absorption import Histories
 from survstat.fitting.multistate import transition_table
+from survstat.losses.concordance import Concordance
 from survstat.models.survfit import contrasts, display, storage, tables
+from survstat.models.survfit.course import sources
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.influence import Influences, StateInfluences
 from survstat.nonparametric.aalen_johansen import StateEstimate, relative
 from survstat.nonparametric.chain import Course
 from survstat.nonparametric.product_limit import running_sum
+from survstat.results.codecs import Text
+from survstat.results.fit import Env
 from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
@@ -76,6 +83,9 @@ class AalenJohansenFit(SurvFit):
     _estimate: StateEstimate = field(metadata=saved(storage.AalenJohansen()))
     _transitions: np.ndarray | None = field(metadata=saved(storage.TRANSITIONS, absent=None))  # `StateRows.counts`
     _course: Course | None = None  # that of the training rows
+    # For a multi-state model, by `column_name`:
+    _id_column: str | None = field(default=None, metadata=saved(Text(), absent=None))
+    _istate_column: str | None = field(default=None, metadata=saved(Text(), absent=None))
 
     @property
     def method(self) -> str:
@@ -332,6 +342,33 @@ class AalenJohansenFit(SurvFit):
         rows = self._rows("the rows' influence")
         assert self._course is not None
         return StateInfluences(rows, self._course)
+
+    def _histories(self, rows: Rows) -> Histories:
+        """Those of the training rows."""
+        source = sources(rows)
+        return Histories(rows.y, rows.factor("id"), np.zeros(len(rows), dtype=np.intp) if source is None else source)
+
+    def _response_of(self, newdata: Data | None, env: Env) -> Surv:
+        estimate = self._estimate
+        y = super()._response_of(newdata, env)
+        if estimate.is_competing:
+            return y
+        rows = self._rows_of(newdata, env)
+        if newdata is None:
+            histories = self._histories(rows)
+        else:
+            names = {"id": self._id_column, "istate": self._istate_column}
+            histories = Histories.read(replace(rows, y=y), newdata, names, estimate.states, "survfit")
+        return histories.outcomes(estimate.absorbing, estimate.initial.T)
+
+    def _tying_columns(self) -> list[str]:
+        return [self._id_column] if self._id_column else []
+
+    def _concordance_of(self, rows: Rows) -> Concordance:
+        if self._estimate.is_competing:
+            return super()._concordance_of(rows)
+        y = self._histories(rows).outcomes(self._estimate.absorbing)
+        return super()._concordance_of(replace(rows, y=y).take(np.flatnonzero(~y.isna())))
 
     def _mean_times(self, curve: int, rows: Rows) -> np.ndarray:
         """The restricted mean time under a curve, in each row's group."""

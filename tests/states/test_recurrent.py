@@ -1,0 +1,78 @@
+"""The mean cumulative function, against its definition and a process whose mean is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from state_histories import FORMULA, histories
+
+import survstat as ss
+
+RATES = np.array([[0.5, 0, 0.1], [0, 0, 0], [0, 0, 0]])  # "well" recurs, until "dead"
+DATA = histories(40, rates=RATES, late=2, step=0.5)
+
+
+def by_definition(data, weights, times):
+    alive, mean, means = 1, 0, []
+    for time in times:
+        at_risk = weights @ ((data["start"] < time) & (time <= data["stop"]))
+        mean = mean + alive * (weights @ ((data["stop"] == time) & (data["to"] == "well"))) / at_risk
+        alive = alive * (1 - weights @ ((data["stop"] == time) & (data["to"] == "dead")) / at_risk)
+        means.append(mean)
+    return np.array(means)
+
+
+def test_the_mean_and_its_variance_by_definition():
+    data = DATA[DATA["id"] < 12]
+    weights = 1 + data["id"].to_numpy() / 7
+    table = ss.mcf(
+        FORMULA + "1", data.sample(frac=1, random_state=0).eval("w = 1 + id / 7"), id="id", terminal="dead", weights="w"
+    ).table
+    nudged = [
+        by_definition(data, weights * (1 + 1e-30j * (data["id"].to_numpy() == k)), table["time"]) for k in range(12)
+    ]
+    assert_allclose(table["mean"], by_definition(data, weights, table["time"]))
+    assert_allclose(table["std_err"], np.sqrt((np.imag(nudged) ** 2).sum(axis=0)) * 1e30, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "truth"),
+    [({"terminal": "dead"}, (1 - np.exp(-0.5)) / 0.1), ({"event": "well"}, 5.0)],
+    ids=["dying", "alive"],
+)
+def test_the_bands_cover_when_subjects_differ(options, truth):
+    """Half the subjects have the rate 0.1 and half 0.9, so that a Poisson variance would be too small."""
+    halves = [histories(15_000, k, RATES * [[factor, 1, 1]]) for k, factor in enumerate((0.2, 1.8))]
+    data = pd.concat([halves[0], halves[1].assign(id=halves[1]["id"] + 15_000)])
+    data["g"] = np.random.default_rng(0).integers(200, size=30_000)[data["id"]]
+    means = ss.mcf(FORMULA + "g", data, id="id", **options)
+    table = means.at(5)
+    assert abs(table["mean"].mean() - 0.5 * truth) < 0.04
+    assert 0.91 <= ((table["lower"] < 0.5 * truth) & (0.5 * truth < table["upper"])).mean() <= 0.99
+
+
+def test_differences_printing_and_the_plot():
+    means = ss.mcf(FORMULA + "g", DATA.replace("a", "<a>"), id="id", terminal="dead")
+    (a, b), errors = means.at(4)[["mean", "std_err"]].T.to_numpy()
+    assert_allclose(means.difference(4)[["difference", "std_err", "ratio"]], [[b - a, np.hypot(*errors), b / a]])
+    assert means.at(100)["mean"].isna().all()
+    assert "g=&lt;a&gt;" in means._repr_html_() and "terminal" in str(means)
+    line = means.plot().lines[1]
+    assert_allclose(line.get_ydata()[1:], means.table.query("strata == 'g=b'")["mean"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "options", "words"),
+    [
+        (FORMULA + "1", DATA, {}, "say which end follow-up"),
+        (FORMULA + "1", DATA, {"terminal": "gone"}, "terminal must be among dead, well"),
+        (FORMULA + "1", DATA, {"terminal": "well"}, r"id \d+ has rows after its terminal event"),
+        (FORMULA + "1", DATA, {"terminal": "dead", "event": "dead"}, "cannot be both"),
+        (FORMULA + "1", DATA.assign(start=0), {"terminal": "dead"}, r"id \d+ has rows that overlap"),
+        ("Surv(stop, to == 'well') ~ 1", DATA, {}, "start, stop"),
+        ("Surv(start, stop, to == 'well') ~ 1", DATA, {"terminal": "dead"}, "categorical"),
+    ],
+)
+def test_refusals(formula, data, options, words):
+    with pytest.raises(ss.InputError, match=words):
+        ss.mcf(formula, data, id="id", **options)
