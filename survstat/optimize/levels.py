@@ -216,14 +216,18 @@ class Levels:
             p + self.count,
         )
 
-    def kept_information(self, curvature: Curvature, information: sparse.csr_array) -> np.ndarray:
-        """The share of each level's diagonal in this `information`, less the constants', that it truly has."""
-        if curvature.diagonal is None or self.exact:
-            return np.ones(self.count)
-        diagonal = information.diagonal()
-        constants = np.maximum(diagonal[self.count :], np.finfo(float).tiny)
-        assumed = diagonal[: self.count] - information[: self.count, self.count :].power(2) @ (1 / constants)
-        return np.divide(curvature.diagonal, assumed, out=np.ones(self.count), where=assumed > curvature.diagonal)
+    def diagonal_shares(self, curvature: Curvature, information: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """The share of each level's `information` that the constants leave, and the share of that which it truly has."""
+        left = np.ones(self.count)
+        true = np.ones(self.count)
+        if curvature.diagonal is not None and not self.exact:
+            whole = information.diagonal()[: self.count]
+            constants = np.maximum(information.diagonal()[self.count :], np.finfo(float).tiny)
+            assumed = whole - information[: self.count, self.count :].power(2) @ (1 / constants)
+            overstated = assumed > curvature.diagonal
+            np.divide(assumed, whole, out=left, where=overstated)
+            np.divide(curvature.diagonal, assumed, out=true, where=overstated)
+        return left, true
 
     def log_determinant(self, factor: BorderedFactor, information: sparse.csr_array, n_fixed: int) -> float:
         """That of the penalised Hessian over the levels alone, from a `factor` of this `information`."""

@@ -241,16 +241,18 @@ class _Solver:
         sound = not finite.any() or Cholesky.of(own.schur - _LEAST_INFORMATION_KEPT * exact, finite) is not None
         return own if sound else self._factor
 
-    def _true_share(self) -> np.ndarray:
-        """For each level, its true information over what `_factor` takes that to be, both with the prior's."""
-        kept = self._levels.kept_information(self._curvature, self._information)
-        return 1 - (1 - kept) * (1 - self._prior * self._factor.variances[self._p :])
+    def _correction(self) -> tuple[np.ndarray, float]:
+        """What to add to the effects' variances, and to the log determinant, where `_factor` overstates information."""
+        left, true = self._levels.diagonal_shares(self._curvature, self._information)
+        df = 1 - self._prior * self._factor.variances[self._p :]
+        change = 1 - (1 - true) * np.clip(df / left, 0, 1 - np.finfo(float).eps)  # in the penalised information
+        return df * (1 - true / change) / self._prior, float(left @ np.log(change))
 
     def _variances(self, factor: BorderedFactor) -> np.ndarray:
         """Those of all the estimates, from the `_reported_factor`."""
         variances = factor.variances.copy()
         if factor is self._factor:
-            variances[self._p :] /= self._true_share()
+            variances[self._p :] += self._correction()[0]
         return variances
 
     def tune(self) -> None:
@@ -358,7 +360,7 @@ class _Solver:
             cost = -float(np.log(held).sum()) / 2
         else:
             cost = self._levels.log_determinant(self._factor, self._information, self._p) / 2
-            cost += float(np.log(self._true_share()).sum()) / 2
+            cost += self._correction()[1] / 2
         for prior in self._priors:
             cost += prior.value(self._estimates) - prior.log_volume(held[prior.positions - self._p])
         return cost
