@@ -244,7 +244,7 @@ class MixedRegressionFit(RegressionFit):
 
     @property
     def coef(self) -> pd.Series:
-        """The coefficients, under R's names, then as in R the effects of a frailty that is not sparse."""
+        """The coefficients, under R's names. As in R, the effects of a frailty that is not sparse are among them."""
         return self._with_shown(super().coef, [each.values for each in self._shown])
 
     @property
@@ -259,7 +259,9 @@ class MixedRegressionFit(RegressionFit):
             return super().vcov
         rows = np.vstack([each.covariance for each in self._shown if each.covariance is not None])
         names = pd.Index([*self._names, *self._shown_names])
-        return pd.DataFrame(np.block([[self._covariance, rows[:, : len(self._names)].T], [rows]]), names, names)
+        joined = pd.DataFrame(np.block([[self._covariance, rows[:, : len(self._names)].T], [rows]]), names, names)
+        order = self._formula_order(len(self._names))
+        return joined.iloc[order, order]
 
     def confint(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
         if not self._shown or method != "wald":
@@ -284,7 +286,20 @@ class MixedRegressionFit(RegressionFit):
     def _with_shown(self, own: pd.Series, shown: list[np.ndarray]) -> pd.Series:
         if not shown:
             return own
-        return pd.Series(np.concatenate([own, *shown]), pd.Index([*own.index, *self._shown_names]), name=own.name)
+        joined = pd.Series(np.concatenate([own, *shown]), pd.Index([*own.index, *self._shown_names]), name=own.name)
+        return joined.iloc[self._formula_order(len(own))]
+
+    def _formula_order(self, count: int) -> np.ndarray:
+        """What puts the first `count` parameters, and then the effects shown, in the order of the formula's terms."""
+        design = self.design
+        written = list(design.expanded.variables)
+        first = self._names.index(design.names[0]) if design.names else count
+        places = [np.arange(count)]
+        for effect in self._shown:
+            earlier = written[: written.index(effect.label)]
+            columns = design.layout.starts[sum(term.label in earlier for term in design.expanded.terms)]
+            places.append(np.full(len(effect.values), first + columns - 0.5))
+        return np.concatenate(places).argsort(kind="stable")
 
     def _groups(self, effect: RandomEffect) -> pd.Index:
         """A term's levels: as integers, if its column held those."""
