@@ -55,8 +55,8 @@ def test_each_model_learns(fitter, term):
 def test_intervals_cover(fitter):
     """Those of coefficients, of effects, and of the curves of known and of new groups."""
     coefficients, of_effects, of_curves = [], [], []
-    for seed in range(40):
-        data, effects = clustered(fitter, 20, 25, seed)
+    for seed in range(60):
+        data, effects = clustered(fitter, 30, 12, seed)
         fit = fit_of(fitter, "x + z + (1 | g)", data)
         limits = fit.confint().loc[["x", "z"]] - sign_of(fitter) * 0.5
         coefficients.append(limits["lower"] * limits["upper"] < 0)
@@ -72,7 +72,7 @@ def test_intervals_cover(fitter):
 
 
 def test_the_test_of_the_variance_keeps_its_level():
-    fits = (fit_of("coxph", "x + (1 | g)", clustered("coxph", 20, 10, seed, sd=0)[0]) for seed in range(60))
+    fits = (fit_of("coxph", "x + z + (1 | g)", clustered("coxph", 20, 10, seed, sd=0)[0]) for seed in range(60))
     assert np.mean([fit._random.pvalue < 0.05 for fit in fits]) < 0.1
     assert "p < 2e-16" in fit_of("coxph", "x + (1 | g)", clustered("coxph", 50, 30)[0]).summary().facts["Random effects"]
 
