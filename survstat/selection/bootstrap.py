@@ -20,6 +20,7 @@ from survstat.curves.wrapped import WrappedCurves
 from survstat.data.folds import Resampler, order_by_outcome
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
+from survstat.fitting.random import refuse_random_terms
 from survstat.results.fit import Env
 from survstat.results.variance import check_clusters
 from survstat.selection.refitter import Fitter, Refitter, without_unseen
@@ -311,6 +312,7 @@ def bootstrap_curves(
         fitter, formula, data, options, groups=groups, weights=weights, subset=subset, env=env, n_jobs=thread_pool.size
     )
     rows = refitter.rows
+    refuse_random_terms(rows.design, {"bootstrap, whose copies would bias its variance: use the fit's own bands": True})
     fit = refitter.fit(np.arange(len(rows)), thread_pool.size)
     if refitter.groups is None:
         units = order_by_outcome(rows.y, refitter.keys).argsort()  # so that the order of the data does not matter

@@ -159,7 +159,14 @@ class Refitter:
         if isinstance(groups, str) and groups in self._withheld:
             columns["(groups)"] = RowArgument("unread", value=groups)
         reading = FrameOptions(
-            fitter="", specials=SPECIALS, weights=weights, subset=subset, columns=columns, env=env, extra=extra
+            fitter="",
+            specials=(*SPECIALS, "frailty", "tt"),  # the fitter itself refuses what it cannot honour
+            penalties=True,
+            weights=weights,
+            subset=subset,
+            columns=columns,
+            env=env,
+            extra=extra,
         )
 
         # First the rows that any fitter could use, and then, if some lack covariates, those that these candidates can.

@@ -74,7 +74,9 @@ def test_intervals_cover(fitter):
 def test_the_test_of_the_variance_keeps_its_level():
     fits = (fit_of("coxph", "x + z + (1 | g)", clustered("coxph", 20, 10, seed, sd=0)[0]) for seed in range(60))
     assert np.mean([fit._random.pvalue < 0.05 for fit in fits]) < 0.1
-    assert "p < 2e-16" in fit_of("coxph", "x + (1 | g)", clustered("coxph", 50, 30)[0]).summary().facts["Random effects"]
+    assert (
+        "p < 2e-16" in fit_of("coxph", "x + (1 | g)", clustered("coxph", 50, 30)[0]).summary().facts["Random effects"]
+    )
 
 
 def test_a_normal_model_is_the_linear_mixed_model():
