@@ -152,6 +152,7 @@ EVERY_MODEL = [
     Model("survfit", right="g", counts="estimates"),
     OfGroups("survdiff", right="g", counts="estimates"),
     Model("coxph", counts="estimates", threaded_rows=150_000),
+    *(Model(name, shown="a random intercept", right="a + g + (1 | b)") for name in ("coxph", "survreg")),
     Model("coxnet", {"nlambda": 10}, counts="estimates"),
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}, threaded_rows=20_000),
     Model("survreg", counts="estimates", threaded_rows=60_000),
