@@ -217,7 +217,7 @@ class Levels:
         )
 
     def diagonal_shares(self, curvature: Curvature, information: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-        """The share of each level's `information` that the constants leave, and the share of that which it truly has."""
+        """The share of each level's `information` that the constants leave, and the share of that which is true."""
         left = np.ones(self.count)
         true = np.ones(self.count)
         if curvature.diagonal is not None and not self.exact:

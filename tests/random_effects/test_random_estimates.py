@@ -16,7 +16,7 @@ FITTERS = ["coxph", "survreg", "propodds", "crr"]
 
 
 def clustered(fitter, groups, size, seed=0, sd=0.7, gamma=False):
-    """Rows that follow the fitter's own model, with 0.5 for x and for z, which is constant in a group; and the effects."""
+    """Rows of the fitter's own model, with 0.5 for x and for z, which is constant in a group; and the effects."""
     rng = np.random.default_rng(seed)
     n = groups * size
     g = np.arange(n) % groups
@@ -62,12 +62,11 @@ def test_intervals_cover(fitter):
         coefficients.append(limits["lower"] * limits["upper"] < 0)
         table = fit.random_table()
         of_effects.append(np.abs(table["effect"] - sign_of(fitter) * effects) < 1.96 * table["se"])
-        if fitter != "crr":
-            curves = fit.curves({"x": 0.0, "z": [0, 1, 0, 1], "g": [0, 1, -1, -1]})
-            hazard = 0.4 * np.exp([effects[0], effects[1] + 0.5, 0, 0.5])
-            truth = 1 / (1 + hazard) if fitter == "propodds" else np.exp(-hazard)
-            of_curves.append(np.abs(curves.survival([0.4])[:, 0] - truth) < 1.96 * curves.std_err([0.4])[:, 0])
-    for covered in filter(len, (coefficients, of_effects, of_curves)):
+        curves = fit.curves({"x": 0.0, "z": [0, 1, 0, 1], "g": [0, 1, -1, -1]})
+        hazard = (-np.expm1(-0.4) if fitter == "crr" else 0.4) * np.exp([effects[0], effects[1] + 0.5, 0, 0.5])
+        truth = 1 / (1 + hazard) if fitter == "propodds" else np.exp(-hazard)
+        of_curves.append(np.abs(curves.survival([0.4])[:, 0] - truth) < 1.96 * curves.std_err([0.4])[:, 0])
+    for covered in (coefficients, of_effects, of_curves):
         assert 0.87 < np.mean(covered) < 0.995
 
 

@@ -158,7 +158,7 @@ def test_what_has_no_random_effects_says_so():
         lambda: fit.confint(method="profile"),
         lambda: ss.anova(fit),
         lambda: fit_of("mtlr"),
-        lambda: ss.bootstrap(ss.coxph, fit.formula, DATA, newdata=NEW),
+        lambda: ss.bootstrap_curves(ss.coxph, fit.formula, DATA, newdata=NEW),
         lambda: ss.coxph("Surv(time, cause) ~ a + (1 | ward)", DATA),
     ):
         with pytest.raises(ss.InputError, match="random effect"):

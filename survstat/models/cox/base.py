@@ -164,6 +164,10 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
         """The loss that was minimised."""
 
     @property
+    def _effective_df(self) -> float | None:
+        return None if self._df == np.count_nonzero(~np.isnan(self._parameters)) else self._df
+
+    @property
     def _score_df(self) -> float:
         return self.inference.rank if self._shrinkage is None else self.df
 
