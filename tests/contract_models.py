@@ -144,6 +144,13 @@ class OfWholeCohort(Model):
         return super().fit(data, response, more, **design | options)
 
 
+class OfTransitions(Model):
+    """A list of formulas, by which the two ways out of the first state share a coefficient."""
+
+    def formula(self, response=None, more=""):
+        return [super().formula(response, more), "1:0 ~ b / common"]
+
+
 def each(fitter, argument, values, options=None, **fields):
     return [Model(fitter, {argument: value, **(options or {})}, f'{argument}="{value}"', **fields) for value in values]
 
@@ -153,6 +160,7 @@ EVERY_MODEL = [
     OfGroups("survdiff", right="g", counts="estimates"),
     Model("coxph", counts="estimates", threaded_rows=150_000),
     *(Model(name, shown="a random intercept", right="a + g + (1 | b)") for name in ("coxph", "survreg")),
+    OfTransitions("coxph", shown="[formulas]", response="Surv(time, cause)", refusal="categorical", counts="estimates"),
     Model("coxnet", {"nlambda": 10}, counts="estimates"),
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}, threaded_rows=20_000),
     Model("survreg", counts="estimates", threaded_rows=60_000),

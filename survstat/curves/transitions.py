@@ -60,9 +60,11 @@ class Subjects:
     group : ndarray
         Each row's stratum, or -1 if it is missing.
     risks, p0 : ndarray
-        Rows x transitions: what multiplies each baseline. Rows x states: the chances just before the `origin`.
+        Rows x transitions: what multiplies each baseline. Rows x states: the chances to begin with.
     matrix : DesignMatrix
         The rows' covariates.
+    origin, after : float
+        Where time in a state is counted from; and the time up to which jumps are passed over.
     """
 
     hazards: Callable[[], TransitionHazards]
@@ -72,6 +74,7 @@ class Subjects:
     p0: np.ndarray
     matrix: DesignMatrix
     origin: float
+    after: float
 
     def take(self, rows: np.ndarray | slice) -> Self:
         by_row = {"group": self.group[rows], "risks": self.risks[rows], "p0": self.p0[rows]}
@@ -107,7 +110,7 @@ class Subjects:
         hazards = self.hazards()
         chosen = np.bincount(np.array(members, dtype=np.intp), minlength=self.p0.shape[1]).astype(float)
         known = self.group >= 0
-        early = np.append(0, np.cumsum(hazards.times < self.origin))
+        early = np.append(0, np.cumsum(hazards.times <= self.after))
         firsts = (hazards.step_starts[:-1] + np.diff(early[hazards.step_starts]))[self.group]
         stops = np.where(known, hazards.step_starts[1:][self.group], 0)
         order = times.argsort(axis=0)

@@ -58,6 +58,7 @@ def test_every_other_call(model, call, tmp_path):
 
 
 @pytest.mark.parametrize(("model", "call"), [case for model in MODELS if model.counts for case in calls_of(model)])
+@pytest.mark.filterwarnings("ignore:.* rows start just when another ends")  # by chance, on so coarse a grid
 def test_whole_weights_are_repeated_rows(model, call):
     data = model.data(N, tied=True)
     if "type=" not in call.get("response", ""):  # Efron's approximation counts the tied rows, as in R

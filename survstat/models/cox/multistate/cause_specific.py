@@ -25,6 +25,8 @@ from survstat.results.fit import Env, Fit
 from survstat.results.lazy import Lazy
 from survstat.results.saving import Codec, Reader, Writer, require, saved, stored
 
+_RISK_TIMES = 4  # evenly spaced, at which the cumulative hazard is averaged to rank the rows
+
 
 class _CausesCodec(Codec):
     """The structure, as a list with an entry for each cause that has events. `_PartsCodec` fills in the rest."""
@@ -166,8 +168,13 @@ class CauseSpecificFit(MultiStateFit):
     def _curves(self, rows: Rows) -> CauseSpecificCurves:
         entered = self._structure.pairs[:, 1].tolist()
         columns = [entered.index(k) if k in entered else None for k in range(len(self.states))]
-        subjects = subjects_of(self, rows, self._p0, self._origin)
+        subjects = subjects_of(self, rows, self._p0)
         return CauseSpecificCurves(self._cause_hazards, subjects, self.states, columns, rows.index)
+
+    def _risk(self, rows: Rows) -> np.ndarray:
+        """The cumulative hazard of any event, averaged over the span of the data. It needs no pass over the steps."""
+        times = np.linspace(self._origin, self._last_times.max(), _RISK_TIMES + 1)[1:]
+        return self._curves(rows).cumhaz(times).mean(axis=1)
 
     def _response_of(self, newdata: Data | None, env: Env) -> Surv:
         return Fit._response_of(self, newdata, env)

@@ -52,7 +52,6 @@ MOVES = Array(
     lambda file: len(file["_structure"].states), lambda file: len(file["_structure"].states) + 1, least=0, dtype=np.intp
 )
 _BY_TRANSITION = ("lp", "terms", "expected", "cumhaz")  # the types of prediction that each transition's own model makes
-_RISK_TIMES = 4  # evenly spaced, at which the cumulative hazard is averaged to rank the rows
 
 
 def _refuse_unused(type: str, **arguments: object) -> None:
@@ -192,10 +191,10 @@ class MultiStateFit(RegressionFit):
         newdata : DataFrame, optional
             The rows to give curves for; by default, those used in the fit.
         p0 : str, mapping or array-like, optional
-            The state to start in, or the chance of each. As in R, by default it is the states of those at risk at
-            `start_time`, or else at the first transition.
+            The state to start in, or the chance of each. By default it is the states of those at risk at the first
+            transition, as in R, or just after `start_time`.
         start_time : float, optional
-            When the curves begin. Transitions at that very time count.
+            When the curves begin. Only later transitions count.
         env : mapping, optional
             Outside variables and functions that the formula names, if they differ from the fit's.
 
@@ -216,10 +215,10 @@ class MultiStateFit(RegressionFit):
         rows = self._rows_of(newdata, env)
         if p0 is None and start_time is None:
             return self._curves(rows)
-        origin = self._origin if start_time is None else number("start_time", start_time)
-        if p0 is not None:
-            return self._curves_from(rows, np.broadcast_to(hazards.read_p0(p0, self.states), self._p0.shape), origin)
-        return self._curves_from(rows, self._states_at(origin), origin)
+        start_time = None if start_time is None else number("start_time", start_time)
+        if p0 is None:
+            return self._curves_from(rows, self._states_at(start_time), start_time)
+        return self._curves_from(rows, np.broadcast_to(hazards.read_p0(p0, self.states), self._p0.shape), start_time)
 
     @lazy_on_dask
     def predict(
@@ -593,24 +592,26 @@ class MultiStateFit(RegressionFit):
         return self._hazard_errors
 
     def _curves(self, rows: Rows) -> OccupancyCurves:
-        return self._curves_from(rows, self._p0, self._origin)
+        return self._curves_from(rows, self._p0, None)
 
-    def _curves_from(self, rows: Rows, p0: np.ndarray, origin: float) -> TransitionCurves:
-        subjects = hazards.subjects_of(self, rows, p0, origin)
+    def _curves_from(self, rows: Rows, p0: np.ndarray, start_time: float | None) -> TransitionCurves:
+        subjects = hazards.subjects_of(self, rows, p0, start_time)
         return TransitionCurves(subjects, rows.index, self.states, self._absorbing, self._last_times)
 
     # Metrics.
 
     def _risk(self, rows: Rows) -> np.ndarray:
-        """The cumulative hazard of being absorbed, averaged over the span of the data."""
-        times = np.linspace(self._origin, self._last_times.max(), _RISK_TIMES + 1)[1:]
-        return self._curves(rows).cumhaz(times).mean(axis=1)
+        """The chance of having been absorbed, averaged over the span of the data."""
+        end = np.full((1, 1), self._last_times.max())
+        absorbed = tuple(np.flatnonzero(self._absorbing).tolist())
+        return self._curves(rows)._time_in(end, absorbed)[0] / ((end.item() - self._origin) or 1)
 
     def _own_cause(self, rows: Rows) -> None:
         return None
 
     def _response_of(self, newdata: Data | None, env: Env) -> Surv:
-        return scoring.final_outcomes(self, scoring.with_history(self, newdata, env))
+        histories = scoring.histories_of(self, self._rows_of(newdata, env), newdata, env)
+        return histories.outcomes(self._absorbing, self._p0)
 
     def _tying_columns(self) -> list[str]:
         return [self._id_column] if self._id_column else []

@@ -6,6 +6,7 @@ import numpy as np
 
 from survstat._util.errors import FormulaError
 from survstat.data.rows import Rows, codes_of
+from survstat.fitting.absorption import column_name
 from survstat.fitting.declaration import Call
 from survstat.fitting.multistate import StateRows
 from survstat.formula import ModelFrame
@@ -63,17 +64,12 @@ def fit_states(call: Call, frame: ModelFrame, options: CoxOptions) -> MultiState
         _structure=structure,
         _parts=parts,
         _moves=record.counts,
-        _id_column=_column_name(call.arguments["id"]),
-        _istate_column=_column_name(call.arguments["istate"]),
+        _id_column=column_name(call.arguments["id"]),
+        _istate_column=column_name(call.arguments["istate"]),
         **joined(parts, structure, sandwich),
     )
     MultiStateFit._members.give(fit, members)
     return fit
-
-
-def _column_name(argument: object) -> str | None:
-    """That of a per-row argument: "" for an array, and None if it was not given."""
-    return argument if argument is None or isinstance(argument, str) else ""
 
 
 def _are_causes(call: Call, record: StateRows) -> bool:

@@ -124,7 +124,7 @@ def _directions(structure: Structure, centres: list[np.ndarray], root: np.ndarra
     return result
 
 
-def subjects_of(fit: MultiStateFit, rows: Rows, p0: np.ndarray, origin: float) -> Subjects:
+def subjects_of(fit: MultiStateFit, rows: Rows, p0: np.ndarray, start_time: float | None = None) -> Subjects:
     """The rows with their risks of each transition. `p0` is strata x states."""
     structure = fit._structure
     risks = np.empty((len(rows), len(structure.pairs)))
@@ -135,7 +135,8 @@ def subjects_of(fit: MultiStateFit, rows: Rows, p0: np.ndarray, origin: float) -
             risks[:, k] = np.where(strata < 0, 0, part._baseline.risk(part._scores(own), strata))
     group = np.where(np.isnan(risks).any(axis=1), -1, rows.stratum_codes())
     risks[group < 0] = 0
-    return Subjects(fit._get_hazards, fit._get_hazard_errors, group, risks, p0[group], rows.matrix, origin)
+    origin, after = (fit._origin, -np.inf) if start_time is None else (start_time, start_time)
+    return Subjects(fit._get_hazards, fit._get_hazard_errors, group, risks, p0[group], rows.matrix, origin, after)
 
 
 def read_p0(p0: object, states: tuple[str, ...]) -> np.ndarray:

@@ -45,18 +45,19 @@ def some_of(record: StateRows, positions: np.ndarray) -> StateRows:
 
 
 def starting_shares(rows: Rows, source: np.ndarray, count: int, n_states: int, time: float | None) -> np.ndarray:
-    """`count` strata x states: R's p0, the states of those at risk at `time`, or else at the stratum's first event.
+    """`count` strata x states: the states of those at risk just after `time`, or else at the stratum's first event.
 
     A stratum that has no such rows takes the shares of them all. Without any, they are NaN.
     """
     strata = rows.stratum_codes()
     y = rows.y
-    times = np.full(count, np.inf if time is None else time)
+    entry = -np.inf if y.entry is None else y.entry
     if time is None:
-        np.minimum.at(times, strata[y.event], y.lower[y.event])
-    present = y.lower >= times[strata]
-    if y.entry is not None:
-        present &= (y.entry < times[strata]) | (y.entry == y.entry.min())
+        firsts = np.full(count, np.inf)
+        np.minimum.at(firsts, strata[y.event], y.lower[y.event])
+        present = (entry < firsts[strata]) & (firsts[strata] <= y.lower)
+    else:
+        present = (entry <= time) & (time < y.lower)
     weights = present if rows.weights is None else present * rows.weights
     table = np.bincount(strata * n_states + source, weights, count * n_states).reshape(count, n_states)
     table[~table.any(axis=1)] = table.sum(axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 from survstat.formula import Design
 from survstat.linear.penalty import Penalty
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.multistate.stacking import block_design, stacked
+from survstat.models.cox.multistate.stacking import block_design, stacked, with_clusters
 from survstat.models.cox.multistate.structure import Structure
 from survstat.results.codecs import Derived, Flag, Whole
 from survstat.results.saving import Codec, Reader, Writer, require, saved
@@ -65,7 +65,7 @@ def shrinkage_of(parts: Parts) -> Shrinkage | None:
 def as_one(fit: MultiStateFit) -> CoxFit:
     """The `counted` parts as one Cox model of their stacked rows, with the same coefficients."""
     structure = fit._structure
-    rows = fit._rows("this")
+    rows = with_clusters(fit._rows("this"))
     pairs = list(zip(fit._parts, structure.blocks, strict=True))
     transitions = [k for part, block in pairs if part in counted(fit._parts) for k in block.transitions]
     whole = structure.block_of(sorted(transitions))

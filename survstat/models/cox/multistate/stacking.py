@@ -38,6 +38,13 @@ def members_of(rows: Rows, structure: Structure) -> list[np.ndarray]:
     return [at_risk(rows, *each) for each in zip(structure.pairs[:, 0], structure.coefficients, strict=True)]
 
 
+def with_clusters(rows: R) -> R:
+    """The rows with a cluster each, if they have none, so that a row's copies will not pass for independent."""
+    if rows.cluster is not None:
+        return rows
+    return replace(rows, cluster=Factor(np.arange(len(rows)), ("",) * len(rows)))
+
+
 def block_design(design: Design, structure: Structure, block: Block) -> Design:
     """The names and terms of a block's columns. Unless it stands alone, this cannot be applied to new data."""
     if structure.stands_alone(block):
