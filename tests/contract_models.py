@@ -161,6 +161,7 @@ EVERY_MODEL = [
     Model("coxph", counts="estimates", threaded_rows=150_000),
     *(Model(name, shown="a random intercept", right="a + g + (1 | b)") for name in ("coxph", "survreg")),
     OfTransitions("coxph", shown="[formulas]", response="Surv(time, cause)", refusal="categorical", counts="estimates"),
+    Model("coxph", shown="s(), pspline()", right="s(a) + pspline(b, df = 2) + g", counts="estimates", tolerance=1e-4),
     Model("coxnet", {"nlambda": 10}, counts="estimates"),
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}, threaded_rows=20_000),
     Model("survreg", counts="estimates", threaded_rows=60_000),

@@ -87,7 +87,8 @@ def term_lines(
             own = [j for j in positions if inference.estimated[j]]
             test = quadratic_test(inference.estimates[own], inference.covariance[np.ix_(own, own)])
             # A sandwich is the variance of the shrunken estimates, so with it the statistic keeps all its degrees.
-            lines.append(TermLine(label, test if inference.robust else ChiSquare(test.chisq, df), strength=strength))
+            test = test if inference.robust else ChiSquare(test.chisq, df)
+            lines.append(TermLine(label, test, strength=strength, df=df))
     return lines
 
 
@@ -98,14 +99,18 @@ def _spline_line(
     estimates = inference.estimates[own]
     covariance = inference.covariance[np.ix_(own, own)]
     penalty = term.spline.penalty
+    test_df = df
     if penalty is None or np.isnan(df):
-        df = np.count_nonzero(~np.isnan(estimates))
-    elif inference.robust:
-        # The model's covariance allows for what the penalty smooths away, and the sandwich does not.
+        df = test_df = np.count_nonzero(~np.isnan(estimates))
+    else:
         naive = inference.inverse_information[np.ix_(own, own)]
-        covariance = covariance + strength * naive @ penalty.matrix @ naive
-    test, slope, nonlinear = split_test(estimates, covariance, term.spline.line, df)
-    return TermLine(term.label, test, own, slope, nonlinear, strength=strength, covariance=covariance)
+        shrinkage = strength * naive @ penalty.matrix
+        if inference.robust:  # the model's covariance allows for what the penalty smooths away, and a sandwich does not
+            covariance = covariance + shrinkage @ naive
+        if penalty.tuned and penalty.criterion == "evidence":  # Wood's degrees of freedom allow for some of the choice
+            test_df += max(float(shrinkage.trace() - (shrinkage * shrinkage.T).sum()), 0.0)
+    test, slope, nonlinear = split_test(estimates, covariance, term.spline.line, test_df)
+    return TermLine(term.label, test, own, slope, nonlinear, strength=strength, covariance=covariance, df=df)
 
 
 def smooth_curve(inference: Inference, term: SplineTerm, line: TermLine, means: np.ndarray | None) -> SmoothCurve:

@@ -33,7 +33,7 @@ class TermLine(NamedTuple):
     ----------
     label : str
     test : ChiSquare
-        That the term has no effect, on its effective degrees of freedom.
+        That the term has no effect.
     hidden : sequence of int
         The parameters that mean nothing singly, and so are left out of the table and of the forest plot.
     slope, nonlinear : optional
@@ -44,6 +44,8 @@ class TermLine(NamedTuple):
         That of its penalty.
     covariance : ndarray, optional
         What the `hidden` parameters are tested with, if the fit's own would overstate what is known of them.
+    df : float, optional
+        Its effective degrees of freedom, if those of the `test` differ.
     """
 
     label: str
@@ -54,6 +56,11 @@ class TermLine(NamedTuple):
     note: str = ""
     strength: float = np.nan
     covariance: np.ndarray | None = None
+    df: float | None = None
+
+    @property
+    def effective_df(self) -> float:
+        return self.test.df if self.df is None else self.df
 
 
 def split_test(
@@ -85,8 +92,9 @@ def table_of_lines(lines: Sequence[TermLine]) -> Sheet:
     slopes = [line.slope or Slope(np.nan, np.nan) for line in lines]
     bends = [line.nonlinear or _NO_TEST for line in lines]
     columns = {
-        "df": [line.test.df for line in lines],
+        "df": [line.effective_df for line in lines],
         "chisq": [line.test.chisq for line in lines],
+        "test_df": [line.test.df for line in lines],
         "p": [_pvalue(line.test) for line in lines],
         "slope": [slope.estimate for slope in slopes],
         "slope_se": [slope.se for slope in slopes],

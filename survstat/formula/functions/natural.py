@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from survstat._util.errors import InputError
 from survstat.data.columns import Vector
 from survstat.formula.call import FunctionCall
 from survstat.formula.functions.bases import KNOT_MARGIN, quantile_knots, variable_of
@@ -51,13 +52,21 @@ def _harrell_knots(values: np.ndarray, count: int, outer: float) -> np.ndarray:
     return np.sort(np.concatenate([first, knots, last]))
 
 
-def _rcs_knots(call: FunctionCall, count: int, values: np.ndarray) -> np.ndarray:
+def _rcs_knots(call: FunctionCall, x: Vector, count: int) -> np.ndarray:
+    """`count` knots; or, as in rms, fewer if ties make some coincide."""
     outer = _OUTER_SHARES.get(count, _LEAST_OUTER_SHARE)
-    knots = _harrell_knots(values, count, outer)
-    if (np.diff(knots) > 0).all():
+    knots = np.unique(call.learn("knots", x, partial(_harrell_knots, count=count, outer=outer), count))
+    # A fold must have the columns of the whole fit, however its own knots are tied.
+    names = tuple(map(str, range(len(knots) if len(knots) >= _LEAST_KNOTS else count)))
+    count = len(call.scope.learn_levels(f"knots of {call.text}", lambda: names))
+    if count < _LEAST_KNOTS:
+        raise InputError(f"the model has no valid record of the knots of {call.text}")
+    if len(knots) == count:
         return knots
-    call.scope.warn(f"in {call.text}: ties made knots coincide, so they are at quantiles of the distinct values")
-    return distinct_quantiles(values, np.linspace(outer, 1 - outer, count))
+    if call.scope.fitting:
+        call.scope.warn(f"in {call.text}: ties made knots coincide, so they are at quantiles of the distinct values")
+    spread = partial(distinct_quantiles, shares=np.linspace(outer, 1 - outer, count))
+    return call.learn("untied knots", x, spread, count)
 
 
 def _truncated_powers(knots: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -83,7 +92,7 @@ def _rcs(call: FunctionCall) -> Spline:
         count = call.whole(name, _KNOTS, _LEAST_KNOTS, MAX_BASIS)
         x = call.spanning(variable_of(call, count - 1), count - 1)
         span = learn_span(call, x, count, "give fewer knots, or " if count > _LEAST_KNOTS else "")
-        knots = call.learn("knots", x, partial(_rcs_knots, call, count), count)
+        knots = _rcs_knots(call, x, count)
     require_rising(call, knots)
     names = tuple(call.node("x").text + "'" * j for j in range(len(knots) - 1))
     return Spline(partial(_truncated_powers, knots), names, span, np.eye(len(names), 1))
