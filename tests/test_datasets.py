@@ -8,6 +8,7 @@ SHAPES = {
     "leukemia": (23, 3),
     "lung": (228, 10),
     "mgus2": (1384, 5),
+    "mgus_states": (1499, 7),
     "tobin": (20, 3),
     "veteran": (137, 8),
     "visits": (300, 4),

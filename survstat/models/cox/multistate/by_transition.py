@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from survstat.models.cox.multistate.fit import MultiStateFit
 
-Table = pd.Series | pd.DataFrame
+Table: TypeAlias = pd.Series | pd.DataFrame
 
 
 def _own(fit: MultiStateFit, transition: int) -> tuple[CoxFit, Block]:
@@ -111,7 +111,7 @@ def residuals_of(
             table = _spread(whole[own], positions[own], index, np.nan if type == "partial" else 0.0)
             if type == "partial":
                 terms = _own_terms(fit, k)
-                table = table.iloc[:, list(terms)].set_axis(list(terms.values()), axis=1)  # type: ignore[index]
+                table = table.iloc[:, list(terms)].set_axis(list(terms.values()), axis=1)
             tables.append((k, table))
     return [table for _, table in sorted(tables, key=lambda pair: pair[0])]
 

@@ -94,13 +94,13 @@ class MultiStateFit(RegressionFit):
     >>> fit.states, fit.ties, fit.ridge, fit.ratio_name
     (('(s0)', 'death', 'pcm'), 'breslow', 0.0, 'hazard ratio')
     >>> fit.coef.round(3).to_dict()
-    {'age_1:2': 0.062, 'age_3:2': 0.04, 'age_1:3': 0.013}
+    {'age_1:2': 0.062, 'age_3:2': 0.041, 'age_1:3': 0.013}
     >>> fit.transitions.loc["pcm", "death"].item(), fit.coefficient_map.loc["age", "1:3"]
     (103, 'age_1:3')
     >>> fit.by_transition["1:3"].nevent
     115
     >>> round(fit.null_loglik), round(fit.lr_test.chisq), round(fit.score_test.chisq)
-    (-6351, 355, 305)
+    (-6613, 365, 315)
     """
 
     kind: ClassVar[str] = "coxph-states"
@@ -208,7 +208,7 @@ class MultiStateFit(RegressionFit):
         >>> import survstat as ss
         >>> fit = ss.coxph("Surv(start, stop, factor(to)) ~ age", ss.datasets.load("mgus_states"), id="id")
         >>> fit.curves({"age": [60, 80]}).occupancy(120, "death").round(2).tolist()
-        [[0.34], [0.76]]
+        [[0.36], [0.76]]
         >>> fit.curves({"age": [60]}, p0="pcm", start_time=60).time_in_state(120, "pcm").round().tolist()
         [30.0]
         """

@@ -89,7 +89,7 @@ def as_one(fit: MultiStateFit) -> CoxFit:
         _df=fit.df,
         _penalty=Penalty(tuple(penalties)),
         _shrinkage=None,
-        **joined(fit._parts, structure, fit._sandwich) | {"_names": tuple(design.names)},
+        **joined(fit._parts, structure, fit._sandwich),
     )
 
 

@@ -53,5 +53,5 @@ def stacked_ranking(fit: MultiStateFit, rows: Rows) -> Ranking:
             parts.append(replace(own.with_x(part._scores(own)[:, None]), strata=strata))
     whole = Rows.concatenate(parts)
     whole = whole.take(np.flatnonzero(~np.isnan(whole.x[:, 0])))
-    strata = np.unique(whole.stratum_codes(), return_inverse=True)[1]
-    return whole.y, whole.x[:, 0], strata, whole.weights, codes_of(whole.cluster)
+    codes = np.unique(whole.stratum_codes(), return_inverse=True)[1]
+    return whole.y, whole.x[:, 0], codes, whole.weights, codes_of(whole.cluster)
