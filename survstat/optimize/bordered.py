@@ -39,7 +39,7 @@ class BorderedFactor:
     inner, border : ndarray of int
         The positions, among all the parameters, of the rows of A and of C.
     basis, pivots
-        What `eliminate` gives for A.
+        What `eliminate` gives for A; or None and its diagonal, if it has nothing else.
     cross, corner : ndarray
         B and C.
     free : ndarray of bool
@@ -57,7 +57,7 @@ class BorderedFactor:
         self,
         inner: np.ndarray,
         border: np.ndarray,
-        basis: sparse.csr_array,
+        basis: sparse.csr_array | None,
         pivots: np.ndarray,
         cross: np.ndarray,
         corner: np.ndarray,
@@ -67,11 +67,11 @@ class BorderedFactor:
         self.inner = inner
         self.border = border
         self.pivots = pivots
-        self.root = basis @ sparse.diags_array(pivots**-0.5)  # R, with R R' = A^-1
-        self._root_transposed = sparse.csr_array(self.root.T)
-        whitened = self._root_transposed @ cross
+        self.basis = basis
+        self._scales = pivots**-0.5
+        whitened = self._whiten_inner(cross)
         self.schur = corner - whitened.T @ whitened
-        self._regression = self.root @ whitened
+        self._regression = self._unwhiten_inner(whitened)
         self._factor = Cholesky.forced(self.schur, free)
         self.definite = self._factor.definite
         self._size = size
@@ -82,13 +82,13 @@ class BorderedFactor:
         padded[: self._size] = gradient
         inner = padded[self.inner]
         border = self._factor.whiten(padded[self.border] - inner @ self._regression)
-        return np.concatenate([self._root_transposed @ inner, border])
+        return np.concatenate([self._whiten_inner(inner), border])
 
     def unwhiten(self, step: np.ndarray) -> np.ndarray:
         """A step in whitened coordinates, as a change in the parameters."""
         count = len(self.inner)
         border = self._factor.unwhiten(step[count:])
-        return self._joined(self.root @ step[:count] - self._regression @ border, border)
+        return self._joined(self._unwhiten_inner(step[:count]) - self._regression @ border, border)
 
     @cached_property
     def _border_covariance(self) -> np.ndarray:
@@ -98,12 +98,23 @@ class BorderedFactor:
     def variances(self) -> np.ndarray:
         """The diagonal of the inverse."""
         passed_on = np.einsum("ij,ij->i", self._regression @ self._border_covariance, self._regression)
-        return self._joined(self.root.power(2).sum(axis=1) + passed_on, self._border_covariance.diagonal())
+        own = 1 / self.pivots if self.basis is None else self.basis.power(2) @ (1 / self.pivots)
+        return self._joined(own + passed_on, self._border_covariance.diagonal())
 
     def columns(self, count: int) -> np.ndarray:
         """The columns of the inverse for the first `count` rows of the border."""
         border = self._border_covariance[:, :count]
         return self._joined(-self._regression @ border, border)
+
+    def _whiten_inner(self, values: np.ndarray) -> np.ndarray:
+        """R' times a vector or a matrix, where R R' is the inverse of A."""
+        values = values if self.basis is None else self.basis.T @ values
+        return (values.T * self._scales).T
+
+    def _unwhiten_inner(self, values: np.ndarray) -> np.ndarray:
+        """R times a vector or a matrix."""
+        values = (values.T * self._scales).T
+        return values if self.basis is None else self.basis @ values
 
     def _joined(self, inner: np.ndarray, border: np.ndarray) -> np.ndarray:
         result = np.empty((len(inner) + len(border), *border.shape[1:]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -33,8 +34,8 @@ class Curvature:
         Multiplies a value for each row by the Hessian in the linear predictors, if that is not diag(weights).
     among : ndarray, optional
         Levels x levels, if the `Levels` are `exact`.
-    diagonal : ndarray, optional
-        The exact diagonal of that, for R's approximation, or to correct ours in small strata.
+    diagonal : callable, optional
+        Gives the exact diagonal of that, for R's approximation, or to correct ours in small strata.
     """
 
     fixed: np.ndarray
@@ -42,7 +43,17 @@ class Curvature:
     weights: np.ndarray
     product: Callable[[np.ndarray], np.ndarray] | None = None
     among: np.ndarray | None = None
-    diagonal: np.ndarray | None = None
+    diagonal: Callable[[], np.ndarray] | None = None
+
+
+class LevelInformation(NamedTuple):
+    """The Hessian over the levels and then the constants, in the blocks of a `BorderedFactor`."""
+
+    diagonal: np.ndarray
+    nested: sparse.csr_array | None  # among the inner ones, unless that is diagonal
+    edge: np.ndarray  # inner x outer
+    corner: np.ndarray  # outer x outer
+    absorbed: np.ndarray  # what the constants take from each level's diagonal
 
 
 class Levels:
@@ -74,7 +85,7 @@ class Levels:
         self.spans = [slice(stop - size, stop) for size, stop in zip(self.sizes, stops, strict=True)]
         self.count = stops[-1]
         self.has_baseline = strata is not None
-        self.exact = self.count <= _MOST_EXACT_LEVELS or self.shown
+        self.exact = (self.count <= _MOST_EXACT_LEVELS and not self.as_in_r) or self.shown
         self._chain = self._nested_terms()
         self._absorbed = strata  # each row's constant, which stands in for what its baseline takes from the levels
         self._absorbed_in_chain = False
@@ -172,22 +183,36 @@ class Levels:
                 f"the limit of {MOST_BORDER_CELLS:,}. Remove a term, or give one fewer levels"
             )
 
-    def information(self, curvature: Curvature) -> sparse.csr_array:
+    def information(self, curvature: Curvature) -> LevelInformation:
         """The Hessian over the levels and the constants, as far as `factor` uses it."""
+        count = self.count
         if curvature.among is not None:
-            return sparse.csr_array(curvature.among)
-        weights = curvature.weights
-        if len(self.terms) == 1 and self._n_constants <= 1:
-            totals = self.by_level(weights)
-            own = sparse.diags_array(totals, format="csr")
-            if self._absorbed is None:
-                return own
-            edge = sparse.csr_array(totals[None])
-            return sparse.block_array([[own, edge.T], [edge, sparse.csr_array([[totals.sum()]])]], format="csr")
-        return sparse.csr_array(self._indicators.T @ (sparse.diags_array(weights) @ self._indicators))
+            among = curvature.among
+            return LevelInformation(among.diagonal(), None, np.zeros((0, count)), among, np.zeros(count))
+        if len(self._inner) == count == self.sizes[0] and self._n_constants <= 1:  # which needs no sparse matrices
+            totals = self.by_level(curvature.weights)
+            edge = np.repeat(totals[:, None], self._n_constants, axis=1)
+            constants = edge.sum(axis=0)
+            absorbed = edge**2 @ _reciprocals(constants)
+            return LevelInformation(np.append(totals, constants), None, edge, np.diag(constants), absorbed)
+        whole = sparse.csr_array(self._indicators.T @ (sparse.diags_array(curvature.weights) @ self._indicators))
+        diagonal = whole.diagonal()
+        rows = whole[self._inner]
+        return LevelInformation(
+            diagonal=diagonal,
+            nested=rows[:, self._inner] if len(self._chain_sizes) > 1 else None,
+            edge=rows[:, self._outer].toarray(),
+            corner=whole[self._outer][:, self._outer].toarray(),
+            absorbed=whole[:count, count:].power(2) @ _reciprocals(diagonal[count:]),
+        )
+
+    @property
+    def _chain_sizes(self) -> list[int]:
+        sizes = [self.sizes[k] for k in self._chain]
+        return [*sizes, self._n_constants] if self._absorbed_in_chain else sizes
 
     def factor(
-        self, information: sparse.csr_array, cross: np.ndarray, fixed: np.ndarray, prior: np.ndarray, free: np.ndarray
+        self, information: LevelInformation, cross: np.ndarray, fixed: np.ndarray, prior: np.ndarray, free: np.ndarray
     ) -> BorderedFactor:
         """That of the Hessian in the model's own parameters, which are `free` or held at 0, and then the effects.
 
@@ -196,42 +221,41 @@ class Levels:
         p = len(fixed)
         inner = self._inner
         outer = self._outer
-        prior = np.pad(prior, (0, self._n_constants))
-        information = sparse.csr_array(information + sparse.diags_array(prior))
-        cross = np.pad(cross, ((0, self._n_constants), (0, 0)))
-        rows = information[inner]
-        sizes = [self.sizes[k] for k in self._chain] + [self._n_constants] * self._absorbed_in_chain
-        basis, pivots = eliminate(rows[:, inner], sizes)
+        prior = np.append(prior, np.zeros(self._n_constants))
+        cross = np.vstack([cross, np.zeros((self._n_constants, p))])
+        diagonal = information.diagonal + prior
+        basis = None
+        pivots = diagonal[inner]
+        if information.nested is not None:
+            basis, pivots = eliminate(information.nested + sparse.diags_array(prior[inner]), self._chain_sizes)
         pivots = np.maximum(pivots, _LEAST_PIVOT * prior[inner])
         pivots[pivots <= 0] = 1  # the constant of a stratum with no events, which is tied to nothing
-        corner = np.block([[fixed, cross[outer].T], [cross[outer], information[outer][:, outer].toarray()]])
         return BorderedFactor(
-            p + inner,
-            np.concatenate([np.arange(p), p + outer]),
-            basis,
-            pivots,
-            np.hstack([cross[inner], rows[:, outer].toarray()]),
-            corner,
-            np.concatenate([free, information.diagonal()[outer] > 0]),
-            p + self.count,
+            inner=p + inner,
+            border=np.append(np.arange(p), p + outer),
+            basis=basis,
+            pivots=pivots,
+            cross=np.hstack([cross[inner], information.edge]),
+            corner=np.block([[fixed, cross[outer].T], [cross[outer], information.corner + np.diag(prior[outer])]]),
+            free=np.append(free, diagonal[outer] > 0),
+            size=p + self.count,
         )
 
-    def diagonal_shares(self, curvature: Curvature, information: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    def diagonal_shares(self, curvature: Curvature, information: LevelInformation) -> tuple[np.ndarray, np.ndarray]:
         """The share of each level's `information` that the constants leave, and the share of that which is true."""
         left = np.ones(self.count)
         true = np.ones(self.count)
-        if curvature.diagonal is not None and not self.exact:
-            whole = information.diagonal()[: self.count]
-            constants = np.maximum(information.diagonal()[self.count :], np.finfo(float).tiny)
-            assumed = whole - information[: self.count, self.count :].power(2) @ (1 / constants)
-            overstated = assumed > curvature.diagonal
-            np.divide(assumed, whole, out=left, where=overstated)
-            np.divide(curvature.diagonal, assumed, out=true, where=overstated)
+        if curvature.diagonal is not None and self.stratified and not self.exact:
+            exact = curvature.diagonal()
+            whole = information.diagonal[: self.count]
+            assumed = whole - information.absorbed
+            np.divide(assumed, whole, out=left, where=assumed > exact)
+            np.divide(exact, assumed, out=true, where=assumed > exact)
         return left, true
 
-    def log_determinant(self, factor: BorderedFactor, information: sparse.csr_array, n_fixed: int) -> float:
+    def log_determinant(self, factor: BorderedFactor, information: LevelInformation, n_fixed: int) -> float:
         """That of the penalised Hessian over the levels alone, from a `factor` of this `information`."""
-        constants = information.diagonal()[self.count :]
+        constants = information.diagonal[self.count :]
         used = n_fixed + np.flatnonzero(factor.schur.diagonal()[n_fixed:] > 0)
         border = np.linalg.slogdet(factor.schur[np.ix_(used, used)])[1]
         return float(np.log(factor.pivots).sum() + border - np.log(constants[constants > 0]).sum())
@@ -241,25 +265,28 @@ class Levels:
     ) -> BorderedFactor:
         """As `factor`, taking the Hessian over the levels to be this `diagonal`, with the prior's."""
         p = len(fixed)
-        identity = sparse.eye_array(self.count, format="csr")
         inner = p + np.arange(self.count)
-        return BorderedFactor(inner, np.arange(p), identity, diagonal, cross, fixed, free, p + self.count)
+        return BorderedFactor(inner, np.arange(p), None, diagonal, cross, fixed, free, p + self.count)
 
     def row_variances(self, factor: BorderedFactor, level_variances: np.ndarray) -> np.ndarray:
         """The variance of each row's sum of effects, given the model's own parameters.
 
         Nested terms vary together. Each other term adds its `level_variances`.
         """
+        if factor.basis is None:
+            return self.by_row(level_variances)
         crossed = level_variances.copy()
         crossed[self._inner] = 0
-        variances = self.by_row(crossed)
-        if self._chain:
-            finest = self.codes[self._chain[0]]
-            examples = np.empty(self.sizes[self._chain[0]], dtype=np.intp)
-            examples[finest] = np.arange(len(finest))
-            paths = self._indicators[examples][:, self._inner] @ factor.root
-            variances += paths.power(2).sum(axis=1)[finest]
-        return variances
+        finest = self.codes[self._chain[0]]
+        examples = np.empty(self.sizes[self._chain[0]], dtype=np.intp)
+        examples[finest] = np.arange(len(finest))
+        paths = self._indicators[examples][:, self._inner] @ factor.basis
+        return self.by_row(crossed) + (paths.power(2) @ (1 / factor.pivots))[finest]
+
+
+def _reciprocals(values: np.ndarray) -> np.ndarray:
+    """One over each of the `values`, or 0 where that is not positive."""
+    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
 
 
 def _is_nested(finer: np.ndarray, coarser: np.ndarray) -> bool:

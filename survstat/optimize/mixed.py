@@ -33,8 +33,8 @@ _SLACK = 10  # a round judges the decrement by an older Hessian, so the new one'
 _SOLVE_TOLERANCE = 1e-4  # of conjugate gradients. The information's error is about its square
 _MOST_SOLVE_STEPS = 50  # of conjugate gradients, which usually take under 5
 # R's diagonal can leave a covariate that is constant in each of a few large groups no information at all. It is used
-# only while it leaves this share in every direction, so that no standard error is 15% too large.
-_LEAST_INFORMATION_KEPT = 0.75
+# only while it leaves this share in every direction, so that no standard error is 30% too large.
+_LEAST_INFORMATION_KEPT = 0.6
 
 
 class MixedLikelihood(ABC):
@@ -180,6 +180,7 @@ class _Solver:
         self._curvature = self._model.curvature(*self._split(self._estimates), self._levels)
         if not np.isfinite(self._curvature.fixed.sum() + self._curvature.weights.sum()):
             raise FloatingPointError("the curvature is not finite")
+        self._level_weights = np.maximum(self._levels.by_level(self._curvature.weights), 0)
         self._information = self._levels.information(self._curvature)
 
     def _set_priors(self, priors: Sequence[GaussianPrior]) -> None:
@@ -193,7 +194,7 @@ class _Solver:
 
     def _held_variances(self) -> np.ndarray:
         """Each effect's variance if all else, even a baseline, were known."""
-        return 1 / (np.maximum(self._levels.by_level(self._curvature.weights), 0) + self._prior)
+        return 1 / (self._level_weights + self._prior)
 
     @property
     def _is_conjugate(self) -> bool:
@@ -235,7 +236,8 @@ class _Solver:
         curvature = self._curvature
         if curvature.diagonal is None or not self._levels.as_in_r:
             return self._factor
-        own = self._levels.diagonal_factor(curvature.diagonal + self._prior, curvature.cross, self._fixed, self._free)
+        diagonal = curvature.diagonal() + self._prior
+        own = self._levels.diagonal_factor(diagonal, curvature.cross, self._fixed, self._free)
         finite = self._free & ~self._plain.optimum.diverging
         exact = Cholesky.forced(self._factor.columns(self._p)[: self._p], finite).inverse()
         sound = not finite.any() or Cholesky.of(own.schur - _LEAST_INFORMATION_KEPT * exact, finite) is not None
@@ -264,10 +266,12 @@ class _Solver:
             self._minimise()
             if not self._converged:
                 return
-            factor = self._reported_factor()
-            variances = self._variances(factor)
             if self._is_conjugate and self._priors[0].tuned:
-                variances = np.concatenate([variances[:p], self._held_variances()])
+                factor = self._reported_factor() if self._penalty else self._factor
+                variances = np.concatenate([np.zeros(p), self._held_variances()])
+            else:
+                factor = self._reported_factor()
+                variances = self._variances(factor)
             priors = random_search.next_penalty(Penalty(self._priors), self._estimates, variances)
             penalty = fixed_search.next_penalty(self._penalty, self._estimates[:p], factor.columns(p)[:p])
             if priors is None and penalty is None:
@@ -318,7 +322,7 @@ class _Solver:
         size = len(factor.whiten(self._estimates))
         whitened = LinearOperator((size, size), lambda z: factor.whiten(hessian_times(factor.unwhiten(z))), dtype=float)
         columns = np.zeros((len(free), p))
-        for j in np.flatnonzero(self._free):
+        for j in np.flatnonzero(self._free).tolist():
             target = factor.whiten(np.eye(1, len(free), j)[0])
             solution = cg(whitened, target, rtol=_SOLVE_TOLERANCE, maxiter=_MOST_SOLVE_STEPS)[0]
             columns[:, j] = factor.unwhiten(solution)
@@ -372,7 +376,7 @@ class _Solver:
         slopes = np.pad(regression[own], ((0, 1), (0, 0)))
         if self._levels.has_baseline:
             # The baseline has absorbed the effects' mean, so a prediction errs as its effect less that mean does.
-            weights = np.maximum(self._levels.by_level(self._curvature.weights)[own], np.finfo(float).tiny)
+            weights = np.maximum(self._level_weights[own], np.finfo(float).tiny)
             shrinkage = self._prior[own] * held
             mean_variance = max(1 / (weights @ shrinkage) - 1 / weights.sum(), 0)
             residual_variances += np.append(shrinkage, 1) ** 2 * mean_variance

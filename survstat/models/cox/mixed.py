@@ -1,5 +1,7 @@
 """The partial likelihood with random effects. See docs/methods/random-effects.md."""
 
+from functools import cache
+
 import numpy as np
 
 from survstat._util.threads import ThreadPool
@@ -86,9 +88,12 @@ class _MixedCox(MixedLikelihood):
 
         fixed, cross = levels.products(self._matrix, product)
         among = Information(loss, at, levels.matrix, self._pool).total() if levels.exact else None
-        diagonal = None
-        if self.is_true and (levels.as_in_r or (levels.stratified and not levels.exact)):
+
+        @cache
+        def diagonal() -> np.ndarray:
             self._risk_sets = self._risk_sets or [GroupRiskSets(loss, codes) for codes in levels.codes]
             lost = np.concatenate([each.squared_shares(layers) for each in self._risk_sets])
-            diagonal = np.maximum(levels.by_level(weights) - lost, 0)
-        return Curvature(fixed=fixed, cross=cross, weights=weights, product=product, among=among, diagonal=diagonal)
+            return np.maximum(levels.by_level(weights) - lost, 0)
+
+        known = diagonal if self.is_true else None  # in Fine and Gray's risk sets, rows stay with a changing share
+        return Curvature(fixed=fixed, cross=cross, weights=weights, product=product, among=among, diagonal=known)
