@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
-for name in ("clinical-trial", "visits", "churn"):
+for name in ("clinical-trial", "cohort-study", "visits", "churn"):
     page = (Path(__file__).parents[1] / f"{name}.md").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         script = Path(scratch, "page.py")

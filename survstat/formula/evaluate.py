@@ -85,6 +85,8 @@ def _call(node: Node, scope: Scope) -> Vector:
         return FUNCTIONS[name].run(FunctionCall(node, FUNCTIONS[name].parameters, scope, evaluate))
     if special_of(node):
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")
+    if name == "tcut":
+        raise FormulaError("tcut() can only be a term of pyears; elsewhere use cut(), after survsplit if it must move")
     if name == "Surv":
         raise FormulaError(f"{node.text} must be the whole of the left side")
     function = scope.function(name)

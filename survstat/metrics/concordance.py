@@ -210,6 +210,9 @@ def concordance(
         is_own = all(each is None for each in (newdata, weights, cause, cluster)) and counting.is_harrell
         if len(models) == 1 and is_own and not (wanted.influence or wanted.ranks):
             return _own_concordance(models[0], counting, wanted)
+        has_options = len(models) > 1 or wanted.influence or wanted.ranks or timewt or cluster is not None
+        if has_options and any(map(_ranks_in_time, models)):
+            raise InputError("a fit with tt() has no one ranking of its rows, so it has only concordance(fit) itself")
         samples, labels = _of_fits(models, newdata, weights, cluster, env, cause)
         found = {f"fit{k + 1}": sample for k, sample in enumerate(samples)}
     else:
@@ -278,13 +281,17 @@ def _of_arrays(
     """The sample has its own copies, since the caller may change the arrays before the details are worked out."""
     if isinstance(risk, SurvivalCurves):
         raise InputError("risk is a set of curves: use method='antolini', or give fit.predict(type='risk')")
-    groups = None if strata is None else categorize(as_vector(strata, "strata"))
     sample = from_arrays(y, risk=risk, weights=weights, strata=strata, cluster=cluster, cause=cause)
     parts = {name: getattr(sample, name) for name in ("weights", "strata", "cluster")}
     copies = {name: part.copy() for name, part in parts.items() if part is not None}
     assert sample.risk is not None
     sample = replace(sample, risk=sample.risk * (-1 if reverse else 1), **copies)
-    return {"risk": sample}, Labels(pd.RangeIndex(len(sample.y)), None if groups is None else groups.levels)
+    positions = pd.RangeIndex(len(sample.y)) if sample.kept is None else pd.Index(sample.kept)
+    return {"risk": sample}, Labels(positions, _levels(strata, "strata"), _levels(cluster, "cluster"))
+
+
+def _levels(values: Any, name: str) -> tuple[str, ...] | None:
+    return None if values is None else categorize(as_vector(values, name)).levels
 
 
 def _check_clusters(sample: Sample, given: Any) -> None:
@@ -295,9 +302,14 @@ def _check_clusters(sample: Sample, given: Any) -> None:
 def _own_concordance(fit: Fit, counting: _Counting, wanted: Wanted) -> Concordance:
     """The concordance that a fit holds, which a saved one also knows."""
     result = require_pairs(fit.concordance)
-    if fit._training is None:
+    if fit._training is None or _ranks_in_time(fit):
         return result
     return DetailedConcordance(result, partial(_count_own, fit, counting), wanted)
+
+
+def _ranks_in_time(fit: Fit) -> bool:
+    """Whether a fit counts its own pairs, as it must if its ranking of the rows changes with time."""
+    return type(fit).concordance is not Fit.concordance
 
 
 def _count_own(fit: Fit, counting: _Counting) -> Counted:

@@ -74,9 +74,10 @@ class Sample:
     censoring_from: tuple[Surv, np.ndarray | None] | None = None  # other rows than these, with their weights
     cause: int | None = None  # from 1. If given, `curves` are 1 less its incidence
     from_fit: bool = False  # if so, equal rows' risks may differ by rounding
+    kept: np.ndarray | None = None  # the rows' positions, if `only` left some out
 
     def take(self, rows: np.ndarray) -> Sample:
-        parts = {name: getattr(self, name) for name in ("y", "weights", "curves", "risk", "strata", "cluster")}
+        parts = {name: getattr(self, name) for name in ("y", "weights", "curves", "risk", "strata", "cluster", "kept")}
         return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
 
     def usable(self, missing: np.ndarray | bool = False) -> np.ndarray:
@@ -90,7 +91,8 @@ class Sample:
     def only(self, usable: np.ndarray) -> Sample:
         if not usable.any():
             raise UnsuitedError("there are no rows to score: none has an outcome, a prediction and a weight above 0")
-        return self if usable.all() else self.take(np.flatnonzero(usable))
+        kept = np.flatnonzero(usable)
+        return self if len(kept) == len(usable) else replace(self.take(kept), kept=kept)
 
     @cached_property
     def case_weights(self) -> np.ndarray:

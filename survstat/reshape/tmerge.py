@@ -52,6 +52,7 @@ def tmerge(
         The column, in both, that names the subject. Rows of `data2` for other subjects are passed over.
     tstart, tstop : str, array-like or one time, optional
         In the first call, when follow-up starts and ends. A subject with several rows in `data2` gets several spans.
+        Follow-up starts by default at any column `tstart` of `data1`, or else at 0.
     event : mapping, optional
         Each new column's name, to ``(time column, value column)``, or to a time column alone for a value of 1. The row
         that ends at that time gets the value. Other rows get 0, False or the level that means censored.
@@ -103,6 +104,8 @@ def tmerge(
     kinds = {"event": event, "cumevent": cumevent, "tdc": tdc, "cumtdc": cumtdc}
     additions = [each for kind, given in kinds.items() for each in _read_additions(kind, given, source)]
     subjects = _Subjects.of(base, source, id)
+    if tstart is None and "tstart" in base and (tstop is not None or "tstop" not in base):
+        tstart = as_array(base, "tstart").take(subjects.in_source)  # a first call has one row for each subject
     is_later = tstart is None and tstop is None and "tstart" in base and "tstop" in base
     events, covariates = _roles(base) if is_later else ([], [])
     _check_names(additions, id, events, covariates)
@@ -226,7 +229,8 @@ class _Addition(NamedTuple):
             return pool.take(np.where(latest < 0, np.arange(len(latest)), len(latest) + latest))
         if default is not None:
             return _joined(values, pd.Series([default]).array, self.name).take(latest)
-        return pd.Series(values).reindex(latest).array
+        is_logical = pd.api.types.is_bool_dtype(values.dtype) and (latest < 0).any()
+        return pd.Series(values, dtype="boolean" if is_logical else None).reindex(latest).array
 
 
 def _read_additions(kind: str, given: Additions | None, source: Table) -> list[_Addition]:

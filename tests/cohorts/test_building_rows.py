@@ -65,6 +65,11 @@ def test_text_makes_states_and_a_later_call_adds_to_them():
     assert rows["was"].tolist() == ["well", "ill", "cured", "well", "ill"]
 
 
+def test_follow_up_starts_at_a_tstart_of_the_first_table():
+    rows = ss.tmerge(D[["id"]].assign(tstart=D.entry), D[::-1], "id", event=DEATH)
+    assert_allclose(rows[["tstart", "tstop"]], D[["entry", "time"]])
+
+
 def test_nothing_happens_in_a_gap_but_a_covariate_changes():
     rows = ss.tmerge({"id": [1]}, {"id": [1, 1], "a": [0, 6], "b": [4, 9]}, "id", tstart="a", tstop="b")
     rows = ss.tmerge(rows, {"id": [1], "day": [5]}, "id", event={"fell": "day"}, cumtdc={"falls": "day"})

@@ -24,6 +24,12 @@ def test_a_formula_a_fit_and_arrays_give_the_same_fields():
     assert ss.concordance(fit, timewt="n/G2", ymax=5) == ss.concordance(fit, method="uno", tau=5)
 
 
+def test_influences_have_the_labels_of_the_rows_and_clusters_that_were_scored():
+    risk = D.x.mask(D.id < 3)
+    assert ss.concordance(Y, risk, influence=1).dfbeta.index.equals(D.index[2:])
+    assert ss.concordance(Y, risk, influence=1, cluster=D.family * 10).dfbeta.index[1] == "20"
+
+
 def test_later_changes_to_the_callers_arrays_change_nothing():
     risk, weights = D.x.to_numpy(copy=True), D.w.to_numpy(float)
     result = ss.concordance(Y, risk, weights=weights)
@@ -68,6 +74,7 @@ def test_fits_are_compared_on_the_new_rows_that_all_can_score():
         (lambda: ss.concordance(ss.coxph(F, D), ss.coxph(F, D[::-1])), "different orders"),
         (lambda: ss.concordance(ss.coxph(F, D), reverse=True), "knows its own direction"),
         (lambda: ss.concordance(F, D, tau=1, ymax=1), "not both"),
+        (lambda: ss.concordance(ss.coxph(F + " + tt(z)", D, tt="x * t"), ranks=True), "no one ranking"),
         (lambda: ss.concordance(F), "needs data"),
         (lambda: ss.concordance("factor(set) ~ x", D), "levels with no order"),
         (lambda: ss.coxph("Surv(time, status) ~ rank(x, ties.method = 'first')", D), "order of the rows"),

@@ -91,6 +91,7 @@ def test_clogit_compares_nested_fits():
         (lambda: case_cohort(stratum="sex"), "stratum goes with"),
         (lambda: case_cohort(stratum="sex", method="I.Borgan"), "for each stratum: f, m"),
         (lambda: ss.anova(case_cohort()), "pseudo-likelihood"),
+        (lambda: ss.anova(case_cohort(), case_cohort()), "pseudo-likelihood"),
         (lambda: ss.clogit("Surv(time, status) ~ x", D), "marks the cases"),
         (lambda: ss.clogit("status ~ x + strata(id)", D), "both a case and a control"),
         (lambda: ss.clogit(MATCHED, D, weights="w"), "neither weights"),

@@ -198,8 +198,8 @@ def survexp(
     >>> life = {"age": [0, 70, 0, 70], "sex": ["F", "F", "M", "M"], "rate": [0.01, 0.05, 0.02, 0.08]}
     >>> ss.survexp("~ sex", ss.datasets.load("mgus2"), ratetable=life, unit="months", times=[120]).table.round(2)
        group   time  n_risk  surv
-    0  sex=F  120.0     631  0.66
-    1  sex=M  120.0     753  0.53
+    0  sex=F  120.0     631  0.69
+    1  sex=M  120.0     753  0.56
     """
     if ratetable is None:
         raise InputError("survexp needs a life table, as ratetable")

@@ -70,8 +70,8 @@ class CaseCohortFit(CoxFit):
     Examples
     --------
     >>> import survstat as ss
-    >>> sample = ss.datasets.load("mgus2").eval("chosen = id % 4 == 0").query("chosen or pstat == 1")
-    >>> fit = ss.cch("Surv(ptime, pstat) ~ age", sample, subcoh="chosen", cohort_size=1384)
+    >>> sample = ss.datasets.load("mgus2").eval("chosen = index % 4 == 0").query("chosen or cause == 'pcm'")
+    >>> fit = ss.cch("Surv(etime, cause == 'pcm') ~ age", sample, subcoh="chosen", cohort_size=1384)
     >>> fit.method, fit.subcohort_size, fit.phase2var.shape
     ('Prentice', 346, (1, 1))
     """
@@ -99,9 +99,6 @@ class CaseCohortFit(CoxFit):
         """There is none, since the sample has no likelihood."""
         raise InputError(_NO_LIKELIHOOD.format("score test"))
 
-    def _likelihood(self) -> NoReturn:
-        raise InputError(_NO_LIKELIHOOD.format("profile limits"))
-
     def _nested_logliks(self) -> NoReturn:
         raise InputError(_NO_LIKELIHOOD.format("analysis of deviance"))
 
@@ -120,8 +117,8 @@ class CaseCohortFit(CoxFit):
         return 1 + float(self._non_cases.variance(at.gradient[None, :]).item() / loss.observed.sum())
 
     @property
-    def _likelihood_name(self) -> str:
-        return "cch"
+    def _likelihood_name(self) -> NoReturn:
+        raise InputError(_NO_LIKELIHOOD.format("analysis of deviance"))
 
     @property
     def _format_version(self) -> int:
@@ -197,8 +194,9 @@ def cch(
     Examples
     --------
     >>> import survstat as ss
-    >>> sample = ss.datasets.load("mgus2").eval("chosen = id % 4 == 0").query("chosen or pstat == 1")
-    >>> ss.cch("Surv(ptime, pstat) ~ mspike", sample, subcoh="chosen", cohort_size=1384).coef.round(1).to_dict()
+    >>> sample = ss.datasets.load("mgus2").eval("chosen = index % 4 == 0").query("chosen or cause == 'pcm'")
+    >>> fit = ss.cch("Surv(etime, cause == 'pcm') ~ mspike", sample, subcoh="chosen", cohort_size=1384)
+    >>> fit.coef.round(1).to_dict()
     {'mspike': 0.9}
     """
     method = choice("method", method, METHODS)
