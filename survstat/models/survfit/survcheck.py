@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from survstat._util.errors import InputError
 from survstat._util.report import Reported, Sheet, Summary, listing
+from survstat.data.columns import positions_in
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, Rows
 from survstat.data.types import Data, PerRow
@@ -161,19 +163,19 @@ class SurvCheck(Reported):
     @property
     def n(self) -> pd.Series:
         """The numbers of subjects (`id`), rows (`observations`) and `transitions`."""
-        transitions = self._record.counts[:, :-1].sum()
+        transitions = self._counts[:, :-1].sum()
         return pd.Series({"id": len(self._subject.levels), "observations": len(self._rows), "transitions": transitions})
 
     @property
     def transitions(self) -> pd.DataFrame:
         """The number of transitions from each state to each, and of subjects censored in each."""
-        return transition_table(self._record.states, self._record.counts)
+        return transition_table(self._record.states, self._counts)
 
     @property
     def events(self) -> pd.DataFrame:
         """The number of subjects who enter each state, and any, 0, 1, 2, ... times."""
         record = self._record
-        entering = {record.states[k]: record.target == k for k in np.flatnonzero(record.counts[:, :-1].any(axis=0))}
+        entering = {record.states[k]: record.target == k for k in np.flatnonzero(self._counts[:, :-1].any(axis=0))}
         entering["(any)"] = record.target != NO_TRANSITION
         n_subjects = len(self._subject.levels)
         visits = [np.bincount(self._subject.codes[rows], minlength=n_subjects) for rows in entering.values()]
@@ -229,6 +231,15 @@ class SurvCheck(Reported):
     def teleport(self) -> pd.DataFrame:
         """The rows of `table` that start as the subject's previous row ends, but by `istate` in another state."""
         return self._with("teleport")
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """As in R, a faulty row counts from the state that `istate` gives it, so that the table shows the fault."""
+        record = self._record
+        given = self._rows.factor("istate")
+        if given is None:
+            return record.counts
+        return replace(record, source=positions_in(given.levels, record.states)[given.codes]).counts
 
     def _with(self, fault: str) -> pd.DataFrame:
         table = self.table
@@ -290,4 +301,4 @@ class SurvCheck(Reported):
         """
         from survstat.plots.states import plot_transitions
 
-        return plot_transitions(self._record.states, self._record.counts, ax)
+        return plot_transitions(self._record.states, self._counts, ax)
