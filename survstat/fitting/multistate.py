@@ -61,7 +61,7 @@ class StateRows:
             )
         if subject is None:
             if istate is not None and y.entry is not None:
-                raise InputError(f"{model} needs id= with istate= and (start, stop] rows, to tell whose each row is")
+                raise InputError(f"{model} needs id= with istate= and times of entry, to tell whose each row is")
             refuse_multistate(y, model, codes_of(rows.cluster), takes_id=True)
         record = cls.unchecked(y, subject, istate)
         for fault, positions in record.faults.items():

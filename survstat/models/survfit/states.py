@@ -359,7 +359,8 @@ class AalenJohansenFit(SurvFit):
         else:
             names = {"id": self._id_column, "istate": self._istate_column}
             histories = Histories.read(replace(rows, y=y), newdata, names, estimate.states, "survfit")
-        return histories.outcomes(estimate.absorbing, estimate.initial.T)
+        is_mixture = (estimate.initial.max(axis=0) < 1).any()  # such curves are for a subject in any starting state
+        return histories.outcomes(estimate.absorbing, None if is_mixture else estimate.initial.T)
 
     def _tying_columns(self) -> list[str]:
         return [self._id_column] if self._id_column else []
