@@ -36,7 +36,7 @@ nav:
       - formulas.md
       - curves.md
   - Worked analyses: [clinical-trial.md, visits.md, churn.md]
-  - Classical models: [survfit.md, coxph.md, survreg.md, competing-risks.md, propodds.md, aftrank.md, coxnet.md]
+  - Classical models: [survfit.md, coxph.md, survreg.md, competing-risks.md, multi-state.md, recurrent-events.md, propodds.md, aftrank.md, coxnet.md]
   - MTLR: [mtlr.md, differences-from-r.md]
   - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
   - Around a fit: [choosing.md, metrics.md, saving.md, dask.md]

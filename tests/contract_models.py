@@ -122,6 +122,13 @@ class OfGroups(Model):
         return pickle.loads(pickle.dumps(fit))  # a test predicts nothing, so it has no file
 
 
+class OfStates(Model):
+    """A multi-state model, in which subjects start in either of two states."""
+
+    def inputs(self, data):
+        return super().inputs(data).assign(state=np.where(data.b > 0, "frail", "well"))
+
+
 class OfMatchedSets(Model):
     """A comparison of those who had an event with the others who share their b. It has no times."""
 
@@ -157,6 +164,15 @@ def each(fitter, argument, values, options=None, **fields):
 
 EVERY_MODEL = [
     Model("survfit", right="g", counts="estimates"),
+    OfStates(
+        "survfit",
+        {"istate": "state"},
+        "istate=",
+        right="g",
+        response="Surv(time, cause)",
+        refusal="not categorical",
+        counts="estimates",
+    ),
     OfGroups("survdiff", right="g", counts="estimates"),
     Model("coxph", counts="estimates", threaded_rows=150_000),
     *(Model(name, shown="a random intercept", right="a + g + (1 | b)") for name in ("coxph", "survreg")),
