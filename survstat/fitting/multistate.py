@@ -148,7 +148,7 @@ class StateRows:
 
 def transition_table(states: tuple[str, ...], counts: np.ndarray) -> pd.DataFrame:
     """R's table of `StateRows.counts`. It has a row for each state that is visited, and a column for each entered."""
-    entered = counts.any(axis=0)
+    entered = counts.sum(axis=0) > 0
     entered[-1] = True
     visited = counts.any(axis=1) | entered[:-1]
     table = pd.DataFrame(counts, pd.Index(states, name="from"), pd.Index([*states, "(censored)"], name="to"))
@@ -158,8 +158,8 @@ def transition_table(states: tuple[str, ...], counts: np.ndarray) -> pd.DataFram
 def absorbing_states(counts: np.ndarray) -> np.ndarray:
     """Of `StateRows.counts`: whether each state is one that nobody leaves, other than one that is only started in."""
     moves = counts[:, :-1]
-    only_started_in = counts.any(axis=1) & ~moves.any(axis=0)
-    return ~moves.any(axis=1) & ~only_started_in
+    only_started_in = (counts.sum(axis=1) > 0) & (moves.sum(axis=0) == 0)
+    return (moves.sum(axis=1) == 0) & ~only_started_in
 
 
 def by_subject(subject: np.ndarray, stop: np.ndarray) -> np.ndarray:

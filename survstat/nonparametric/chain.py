@@ -108,8 +108,9 @@ class Chain:
         self._count_states(event)
         self._count_transitions(n_states, course.absorbing)
         self.initial, self.opening = self._opening(y, course)
+        leaves, enters = self.pairs
         self.curves, self.shares = forwards(
-            self.initial, self.occupied, *self.pairs, self.events, self.at_risk, self._leaving(), self.table.starts
+            self.initial, self.occupied, leaves, enters, self.events, self.at_risk, self._leaving(), self.table.starts
         )
         self.members = np.eye(n_states)
         self.surviving = 0
@@ -236,8 +237,9 @@ class Chain:
     def influence(self, curve: int, slopes: np.ndarray, initial_slopes: np.ndarray) -> np.ndarray:
         """Each row's influence on its group's sum of `slopes` x a curve, and `initial_slopes` x its initial value."""
         members = self.members[curve]
+        leaves, enters = self.pairs
         worth, drift, at_first = backwards(
-            slopes, members, self.occupied, *self.pairs, self.events, self.at_risk, self.table.starts
+            slopes, members, self.occupied, leaves, enters, self.events, self.at_risk, self.table.starts
         )
         gain = np.where(self.target < 0, 0, worth[self.target, self.last] - worth[self.source, self.last])
         influence = gain * self.shares[self._row_of, self.last] - self._while_at_risk(self.shares * drift)

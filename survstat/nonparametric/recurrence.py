@@ -53,4 +53,5 @@ def mean_cumulative(
     recoded = Surv._from_fields(**vars(y) | {"upper": upper, "cause": kind, "causes": _CAUSES})
     chain = _Recurrences(recoded, weights, group, Course.competing(_CAUSES, 0.0), None)
     variance = chain.errors(cluster)[0][0, RECURRENT].copy()
-    return MeanEstimate(chain.table, *chain.events, mean=chain.curves[RECURRENT], variance=variance)
+    recurrent, terminal = chain.events
+    return MeanEstimate(chain.table, recurrent, terminal, chain.curves[RECURRENT], variance)

@@ -76,7 +76,7 @@ class RiskTable:
         """The sum over each group's steps."""
         return np.add.reduceat(values, self.starts[:-1])
 
-    def before(self, values: np.ndarray, initial: float) -> np.ndarray:
+    def before(self, values: np.ndarray, initial: float | np.ndarray) -> np.ndarray:
         """The value at the group's step before each."""
         shifted = np.empty_like(values)
         shifted[1:] = values[:-1]

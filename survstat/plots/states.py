@@ -47,8 +47,8 @@ def plot_transitions(
     ax.set_axis_off()
     ax.set_aspect("equal")
     boxes = [
-        _draw_box(ax, place, states[k], counts[k, -1], counts[k, :-1].any(), size)
-        for k, place in zip(shown, places, strict=True)
+        _draw_box(ax, place, states[k], counts[k, -1], bool(moves[k].any()), size)
+        for k, place in zip(shown.tolist(), places, strict=True)
     ]
     pairs = [(a, b) for a, b in np.argwhere(linked).tolist() if a != b]
     bends = [_bend(places, a, b, linked[b, a]) for a, b in pairs]
@@ -64,7 +64,7 @@ def plot_transitions(
         obstacles = [*taken, *paths[:i], *paths[i + 1 :]]
         taken.append(_free_place(_arc(places[a], places[b], bend, np.array(_LABEL_PLACES)), obstacles)[None])
         _draw_label(ax, taken[-1][0], text_of(a, b), size)
-    for a in np.flatnonzero(linked.diagonal()):
+    for a in np.flatnonzero(linked.diagonal()).tolist():
         _draw_loop(ax, boxes[a], text_of(a, a), size, above=places[a, 1] > places[:, 1].mean())
         taken.append(places[a] + [[0, -_LOOP_ROOM], [0, _LOOP_ROOM]])
     drawn = np.vstack([places - _CLEARANCE, places + _CLEARANCE, *paths, *taken])

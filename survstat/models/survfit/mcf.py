@@ -163,7 +163,7 @@ def _kinds(y: Surv, event: Levels, terminal: Levels) -> np.ndarray:
 
 
 def _positions(name: str, levels: Levels, causes: tuple[str, ...]) -> set[int]:
-    wanted = [] if levels is None else np.ravel(np.array(levels, dtype=object))
+    wanted = np.array([] if levels is None else levels, dtype=object).ravel()
     try:
         return {cause_position(level, causes) for level in wanted}
     except InputError:
