@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survstat._util.errors import InputError
 from survstat.distributed.source import empty_table
 from survstat.formula.scope import check_env
 from survstat.results.fit import Fit
@@ -33,6 +34,8 @@ class _Predictor:
         # Dask needs the result's columns beforehand. A row of missing values suits any formula, and checks the options.
         row = empty.reset_index(drop=True).reindex([0])
         trial = fit.predict(row, **options)
+        if _is_by_time(trial) and trial.shape[1] > 1:
+            raise InputError("with a Dask DataFrame, ask for one table by time: give transition=, and no se_fit")
         if _is_by_time(trial) and options.get("times") is None and not _asks_for_training_times(options):
             # Step curves are by default at the times of their rows' groups, but all partitions need the same columns.
             times = fit.curves(row, env=options.get("env"))[:0].times

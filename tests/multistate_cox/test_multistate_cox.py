@@ -256,6 +256,18 @@ def test_a_spline_has_a_line_and_a_curve_for_each_transition():
     assert fit.plot(term="pspline(x, df = 2)_2:3").get_xlabel() == "x (ill to dead)"
 
 
+def test_dask_takes_predictions_and_refuses_fits():
+    d = simulate(60)
+    parts = pytest.importorskip("dask.dataframe").from_pandas(d, npartitions=2)
+    fit = ss.coxph(SHARING, d, id="id")
+    got = fit.predict(parts, "cumhaz", TIMES, transition="2:3").compute()
+    assert_allclose(got, fit.predict(d, "cumhaz", TIMES, transition="2:3").T)
+    with pytest.raises(ss.InputError, match="give transition="):
+        fit.predict(parts, "cumhaz", TIMES)
+    with pytest.raises(ss.InputError, match="Dask"):
+        ss.coxph(SHARING, parts, id="id")
+
+
 def test_saving(tmp_path):
     d = simulate(60).assign(s=lambda d: d.id % 2)
     fit = ss.coxph([*SHARING, "1:2 ~ strata(s)"], d, id="id")
@@ -289,6 +301,7 @@ def listed(d, *later, **options):
         (lambda d: ss.coxph([], d), "formula must be text"),
         (lambda d: listed(d, "~ z"), "must name transitions"),
         (lambda d: listed(d, "1 ~ z"), "no transition: write from:to"),
+        (lambda d: listed(d, "0:3 ~ x / common + z"), "must come after all the terms"),
         (lambda d: listed(d, "3:1 ~ z"), "names no transition that occurs"),
         (lambda d: listed(d, "1:4 ~ z"), "4 is no state"),
         (lambda d: listed(d, "1:'sick' ~ z"), "no state: 1 is '.s0.', 2 is 'ill'"),

@@ -31,7 +31,7 @@ def structure_of(frame: ModelFrame, record: StateRows, first: str, later: Sequen
     labels = [f"{source + 1}:{target + 1}" for source, target in pairs]
     claims = _claims(expand(first, design.expanded.dot), later, design.expanded, record.states, pairs)
     coefficients, names = _number_coefficients(design, claims, labels)
-    members = [at_risk(frame, source, row) for (source, _), row in zip(pairs, coefficients, strict=True)]
+    members = [at_risk(frame, design, source, row) for (source, _), row in zip(pairs, coefficients, strict=True)]
     for (source, target), label, rows in zip(pairs, labels, members, strict=True):
         if not (record.target[rows] == target).any():
             raise InputError(

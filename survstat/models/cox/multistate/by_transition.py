@@ -77,11 +77,15 @@ def cumhaz(fit: MultiStateFit, transition: int, rows: Rows, times: ArrayLike | N
     at = curves._shared("times", times)
     found = [curves._cumhaz(at), curves._log_error(at)] if se_fit else [curves._cumhaz(at)]
     tables = [pd.DataFrame(values, pd.Index(at[:, 0], name="time"), rows.index) for values in found]
-    return pd.concat(tables, axis=1, keys=["fit", "se_fit"]) if se_fit else tables[0]
+    table = pd.concat(tables, axis=1, keys=["fit", "se_fit"]) if se_fit else tables[0]
+    table.attrs["steps"] = True  # marks a table by time, which Dask turns round
+    return table
 
 
 def _spread(table: Table, positions: np.ndarray, index: pd.Index, elsewhere: float = 0.0) -> Table:
-    """A table whose rows are at these `positions` in the `index`."""
+    """A table whose rows are at these rising `positions` in the `index`."""
+    if len(positions) == len(index):
+        return table.set_axis(index)
     return table.set_axis(pd.Index(positions)).reindex(range(len(index)), fill_value=elsewhere).set_axis(index)
 
 
@@ -107,8 +111,8 @@ def residuals_of(
         whole = fit._parts[number].residuals(type, weighted=weighted, collapse=None if groups is None else keys)
         transitions, positions = np.divmod(keys if groups is None else whole.index.to_numpy(), len(index))
         for k in (k for k in block.transitions if k in chosen):
-            own = transitions == k
-            table = _spread(whole[own], positions[own], index, np.nan if type == "partial" else 0.0)
+            own = slice(*transitions.searchsorted([k, k + 1]))
+            table = _spread(whole.iloc[own], positions[own], index, np.nan if type == "partial" else 0.0)
             if type == "partial":
                 terms = _own_terms(fit, k)
                 table = table.iloc[:, list(terms)].set_axis(list(terms.values()), axis=1)
@@ -118,9 +122,10 @@ def residuals_of(
 
 def summed_scores(fit: MultiStateFit, tables: Sequence[Table]) -> pd.DataFrame:
     """One column for each coefficient, from every transition's table of a type in `SCORE_TYPES`."""
-    values = np.zeros((len(tables[0]), len(fit._names)))
+    values = np.zeros((len(tables[0]), len(fit._names)), order="F")
     for transition, table in enumerate(tables):
-        values[:, _own(fit, transition)[1].coefficients] += table.to_numpy()
+        for j, column in zip(_own(fit, transition)[1].coefficients, table.to_numpy().T, strict=True):
+            values[:, j] += column
     return pd.DataFrame(values, tables[0].index, list(fit._names), copy=False)
 
 

@@ -270,7 +270,7 @@ class MultiStateFit(RegressionFit):
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
         chosen = self._chosen(transition, cause)
         if type == "cumhaz":
-            _refuse_unused(type, reference=reference, add_zero=add_zero)
+            _refuse_unused(type, reference=reference, add_zero=add_zero or None)
             of = partial(by_transition.cumhaz, self, rows=self._rows_of(newdata, env), times=times, se_fit=se_fit)
         else:
             _refuse_unused(type, times=times)
@@ -516,7 +516,7 @@ class MultiStateFit(RegressionFit):
     @Transient
     def _members(self) -> list[np.ndarray]:
         """The training rows that are at risk of each transition."""
-        return members_of(self._rows("this"), self._structure)
+        return members_of(self._rows("this"), self.design, self._structure)
 
     @Transient
     def _stacked(self) -> CoxFit:

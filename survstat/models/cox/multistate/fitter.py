@@ -45,7 +45,7 @@ def fit_states(call: Call, frame: ModelFrame, options: CoxOptions) -> MultiState
         frame, record = _without_idle_rows(frame, record, structure)
 
     start = read_init(call.arguments["init"], list(structure.names))
-    members = members_of(frame, structure)
+    members = members_of(frame, frame.design, structure)
     parts = tuple(_fit_block(frame, structure, block, members, start, options) for block in structure.blocks)
     if model is MultiStateFit and not options.maxit:
         # A rare transition often says nothing of its coefficient, but the curves must still be those of `init`.
@@ -93,7 +93,7 @@ def _without_idle_rows(frame: ModelFrame, record: StateRows, structure: Structur
     if not frame.design.may_lack:
         return frame, record
     used = ~np.isin(record.source, structure.pairs[:, 0])
-    used[np.concatenate(members_of(frame, structure))] = True
+    used[np.concatenate(members_of(frame, frame.design, structure))] = True
     kept = np.flatnonzero(used)
     return replace(frame.take(kept), n_missing=frame.n_missing + len(frame) - len(kept)), some_of(record, kept)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from survstat._util.errors import FormulaError
 from survstat.data.columns import list_some
-from survstat.formula.syntax import Formula, Node, parse
+from survstat.formula.syntax import Formula, Node, parse, walk
 from survstat.formula.terms import Terms, expand_sides
 
 Pair = tuple[int, int]  # the positions of a transition's two states
@@ -34,6 +34,7 @@ class Amendment(NamedTuple):
             raise FormulaError(f"{text!r} must name transitions before its ~, {_EXAMPLE}")
         found = _WITH_OPTIONS.fullmatch(right.text)
         if found is None:
+            _refuse_stray_options(text, right)
             return cls(text, left, right, False, False)
         options = found["options"]
         return cls(text, left, parse(f"~ {found['terms']}").right, "common" in options, "shared" in options)
@@ -85,6 +86,12 @@ class Amendment(NamedTuple):
         raise FormulaError(f"in {self.text!r}, {node.text} is no state: {known}; and 0 means any")
 
 
+def _refuse_stray_options(text: str, right: Node) -> None:
+    for node in walk(right):
+        if node.kind == "chain" and node.value[-1] == "/" and re.fullmatch(_OPTIONS, node.args[-1].text):
+            raise FormulaError(f"in {text!r}, / {node.args[-1].text} must come after all the terms, {_EXAMPLE}")
+
+
 def _summands(node: Node) -> list[Node]:
     """What a sum adds, without what it subtracts."""
     if node.kind != "chain" or node.value[0] not in ("+", "-"):
@@ -110,8 +117,11 @@ def amendments(formula: str | Sequence[str]) -> list[Amendment]:
 
 def whole_formula(formula: str | Sequence[str]) -> str:
     """One formula with every term of the list, whose columns the transitions pick from."""
-    rights = [each.right.text for each in amendments(formula) if each.right.text != "1"]
-    if not rights:
+    later = amendments(formula)
+    if not later:
         return first_formula(formula)
-    parts = [f"({text})" if "-" in text else text for text in rights]
-    return " + ".join([parse(first_formula(formula)).text, *dict.fromkeys(parts)])
+    first = parse(first_formula(formula))
+    rights = [each.right.text for each in later]
+    parts = dict.fromkeys(f"({text})" if "-" in text else text for text in rights)
+    known = {"1"} if "-" in first.right.text else {"1", *(node.text for node in _summands(first.right))}
+    return " + ".join([first.text, *(part for part in parts if part not in known)])

@@ -44,7 +44,7 @@ def stacked_ranking(fit: MultiStateFit, rows: Rows) -> Ranking:
     """The response, risk, stratum, weight and cluster of each copy of a row, for the transitions with coefficients."""
     structure = fit._structure
     rows = with_clusters(rows) if fit.robust else rows
-    members = members_of(rows, structure)
+    members = members_of(rows, fit.design, structure)
     parts = []
     for part, block in zip(fit._parts, structure.blocks, strict=True):
         if part in counted(fit._parts):

@@ -21,21 +21,19 @@ R = TypeVar("R", bound=Rows)
 SOURCE = "(source)"  # the named column of a fit's rows that has the state which each is in
 
 
-def is_complete(rows: Rows, coefficients: np.ndarray) -> np.ndarray:
-    """Whether each row has every column that a row of `Structure.coefficients` uses."""
-    too_small_to_overflow = np.finfo(float).eps
-    used = np.flatnonzero(coefficients[:-1] != NONE)
-    return ~np.isnan(rows.matrix.select(used).matvec(np.full(len(used), too_small_to_overflow)))
+def at_risk(rows: Rows, design: Design, source: int, coefficients: np.ndarray) -> np.ndarray:
+    """The positions of the rows in the state `source` that have every column which these `coefficients` use."""
+    chosen = rows.numbers(SOURCE) == source
+    if design.may_lack:
+        too_small_to_overflow = np.finfo(float).eps
+        used = np.flatnonzero(coefficients[:-1] != NONE)
+        chosen &= ~np.isnan(rows.matrix.select(used).matvec(np.full(len(used), too_small_to_overflow)))
+    return np.flatnonzero(chosen)
 
 
-def at_risk(rows: Rows, source: int, coefficients: np.ndarray) -> np.ndarray:
-    """The positions of the rows that count towards a transition from `source` with these `coefficients`."""
-    return np.flatnonzero((rows.numbers(SOURCE) == source) & is_complete(rows, coefficients))
-
-
-def members_of(rows: Rows, structure: Structure) -> list[np.ndarray]:
+def members_of(rows: Rows, design: Design, structure: Structure) -> list[np.ndarray]:
     """`at_risk` for every transition."""
-    return [at_risk(rows, *each) for each in zip(structure.pairs[:, 0], structure.coefficients, strict=True)]
+    return [at_risk(rows, design, *each) for each in zip(structure.pairs[:, 0], structure.coefficients, strict=True)]
 
 
 def with_clusters(rows: R) -> R:

@@ -159,11 +159,13 @@ class Structure:
         require(len(set(self.labels)) == len(self.pairs), "it repeats a transition")
         require((self.baselines != NONE).any(axis=1).all(), "a transition has no baseline hazard")
         require(self.baselines.max() < self.baselines.size, "its baseline hazards cannot be right")
+        require(self.coefficients.max() < len(self.names), "its coefficients do not match their names")
         numbered = np.array_equal(_present(self.coefficients), np.arange(len(self.names)))
-        require(numbered and len(set(self.names)) == len(self.names), "its coefficients do not match their names")
+        require(numbered and len(set(self.names)) == len(self.names), "its coefficients are not each named once")
         used = self.coefficients != NONE
         require((self.columns[self.coefficients[used]] == used.nonzero()[1]).all(), "a coefficient has several columns")
 
 
 def _present(table: np.ndarray) -> np.ndarray:
-    return np.unique(table[table != NONE])
+    """The distinct numbers in it, in order."""
+    return np.flatnonzero(np.bincount(table[table != NONE]))
