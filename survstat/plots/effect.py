@@ -13,6 +13,7 @@ from survstat._util.report import listing, shorten
 from survstat.data.columns import CATEGORICAL, Vector, format_number
 from survstat.data.table import Table, take_values
 from survstat.plots.curves import plotcurves
+from survstat.results.random import MixedRegressionFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +52,10 @@ def plot_effect(fit: Fit, variable: str, data: Any, values: Any, conf_int: bool 
             raise InputError(f"{name} has no values in data")
         rows = _rows_at(table.column(name), [0.1, 0.25, 0.5, 0.75, 0.9] if name == variable else [0.5])
         columns[name] = take_values(table.raw(name), rows if name == variable else rows.repeat(len(columns[variable])))
-    curves = fit.curves(columns)
+    if isinstance(fit, MixedRegressionFit) and fit.design.random_terms and table.n > 1:
+        curves = fit._population_curves(columns, but=variable)  # since the median of the groups' labels means nothing
+    else:
+        curves = fit.curves(columns)
     curves.index = pd.Index([format_number(v, 4) if isinstance(v, float) else str(v) for v in columns[variable]])
     ax = plotcurves(curves, None, remove_legend=False, conf_int=conf_int, ax=ax)
     ax.get_legend().set_title(shorten(variable, 40))  # type: ignore[union-attr]

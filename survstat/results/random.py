@@ -13,10 +13,12 @@ import pandas as pd
 
 from survstat._util.errors import InputError
 from survstat._util.report import listing, state_p
+from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
-from survstat.data.rows import Rows, codes_of
+from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.types import Data
 from survstat.formula import Design
+from survstat.formula.syntax import walk
 from survstat.linear.matrix import DesignMatrix
 from survstat.results.codecs import Array, Number, Part, Text
 from survstat.results.fit import Env
@@ -333,6 +335,14 @@ class MixedRegressionFit(RegressionFit):
 
     def _apply(self, design: Design, newdata: Data, env: Env) -> Rows:
         return with_effects(design.apply(newdata, env), self._random)
+
+    def _population_curves(self, newdata: Data, but: str) -> SurvivalCurves:
+        """The curves were the rows in new groups, except in the random terms that use the column `but`."""
+        rows = self.design.apply(newdata)
+        for label in self.design.random_terms:
+            if not any(node.value == but for node in walk(self.design.expanded.variables[label])):
+                rows = rows.with_columns(**{label: Factor(np.full(len(rows), -1), self.design.codings[label].levels)})
+        return self._curves(with_effects(rows, self._random))
 
     def _effect_errors(self, rows: Rows) -> EffectErrors:
         slopes = np.zeros((len(rows), len(self._names)))

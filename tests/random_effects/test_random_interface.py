@@ -108,6 +108,13 @@ def test_plots():
         fit_of("coxph", "a").random_table()
 
 
+def test_the_effect_of_a_covariate_is_drawn_for_the_population():
+    fit = fit_of("survreg")
+    for variable, data, values, group in (("a", DATA, [0.5], 99), ("a", NEW[:1], [0.5], 3), ("ward", NEW[:2], [3], 3)):
+        times, survival = fit.plot_effect(variable, data, values).lines[0].get_data()
+        assert_allclose(survival, fit.curves({"a": [0.5], "ward": [group]}).survival(times)[0])
+
+
 def test_cross_validation_predicts_for_groups_that_it_did_not_see():
     result = ss.cross_validate(ss.coxph, "Surv(time, event) ~ a + (1 | ward)", DATA, groups="ward", nfolds=3)
     assert np.isfinite(result.avg_loss).all()

@@ -51,7 +51,8 @@ def propodds(
     Parameters
     ----------
     formula : str
-        As in R, with `Surv(...)` on the left. The right may have `strata()`, `cluster()` and `offset()`.
+        As in R, with `Surv(...)` on the left. The right may have `strata()`, `cluster()` and `offset()`, and the
+        random effects `(1 | g)` and `frailty(g)`.
     data : DataFrame
         A frame, a dict of columns or a list of records. Rows with missing values are dropped.
     weights : str or array-like, optional
