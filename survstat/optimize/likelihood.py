@@ -193,6 +193,7 @@ def fit_penalised(
     The other arguments are those of `fit_likelihood`, and leave the penalty out. With a penalty of no terms the
     optimum is that function's. `maxit` is for each set of strengths, and `iterations` counts them all.
     """
+    latest = guess  # the last Hessian, which preconditions the next fit
 
     def penalised_objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = objective(parameters)
@@ -205,7 +206,6 @@ def fit_penalised(
             latest = hessian
         return penalty.added_to(hessian)
 
-    latest = guess  # the last Hessian, which preconditions the next fit
     penalty = penalty.started(guess)
     search = StrengthSearch()
     iterations = 0

@@ -101,7 +101,7 @@ def _spline_line(
     penalty = term.spline.penalty
     test_df = df
     if penalty is None or np.isnan(df):
-        df = test_df = np.count_nonzero(~np.isnan(estimates))
+        df = test_df = int(np.count_nonzero(~np.isnan(estimates)))
     else:
         naive = inference.inverse_information[np.ix_(own, own)]
         shrinkage = strength * naive @ penalty.matrix
