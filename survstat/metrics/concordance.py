@@ -253,7 +253,7 @@ class _Counting(NamedTuple):
         """The options for a response that is no time, to which as in R the weights of times do not apply."""
         return self._replace(timewt="n")
 
-    def count(self, sample: Sample, labels: Labels) -> Counted:
+    def counted(self, sample: Sample, labels: Labels) -> Counted:
         if self.ymin > -np.inf:
             y = sample.y
             raised = {"lower": np.maximum(y.lower, self.ymin), "upper": np.maximum(y.upper, self.ymin)}
@@ -263,9 +263,9 @@ class _Counting(NamedTuple):
 
     def detailed(self, sample: Sample, labels: Labels, wanted: Wanted, keep: bool) -> DetailedConcordance:
         """Unless told to `keep` the pairs, which take much memory, the result counts them again if it needs them."""
-        counted = self.count(sample, labels)
+        counted = self.counted(sample, labels)
         result = require_pairs(counted.pairs.concordance())
-        again: Callable[[], Counted] = partial(Counted, *counted) if keep else partial(self.count, sample, labels)
+        again: Callable[[], Counted] = partial(Counted, *counted) if keep else partial(self.counted, sample, labels)
         return DetailedConcordance(result, again, wanted)
 
 
@@ -296,7 +296,7 @@ def _levels(values: Any, name: str) -> tuple[str, ...] | None:
 
 def _check_clusters(sample: Sample, given: Any) -> None:
     if given is not None and sample.cluster is not None:
-        check_clusters(np.count_nonzero(np.bincount(sample.cluster)))
+        check_clusters(int(np.count_nonzero(np.bincount(sample.cluster))))
 
 
 def _own_concordance(fit: Fit, counting: _Counting, wanted: Wanted) -> Concordance:
@@ -314,7 +314,7 @@ def _ranks_in_time(fit: Fit) -> bool:
 
 def _count_own(fit: Fit, counting: _Counting) -> Counted:
     samples, labels = _of_fits([fit], None, None, None, None, None)
-    return counting.count(samples[0], labels)
+    return counting.counted(samples[0], labels)
 
 
 def _of_fits(
@@ -403,4 +403,5 @@ def _of_formula(
     shared = Sample(y, frame.weights, strata=codes_of(frame.strata), cluster=codes_of(frame.cluster), cause=number)
     sign = 1 if reverse else -1
     samples = {name: replace(shared, risk=sign * frame.x[:, j]) for j, name in enumerate(frame.design.names)}
-    return samples, Labels(frame.index, frame.strata and frame.strata.levels, frame.cluster and frame.cluster.levels)
+    levels = [None if factor is None else factor.levels for factor in (frame.strata, frame.cluster)]
+    return samples, Labels(frame.index, *levels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,7 @@ def plot_rates(
             ax.vlines(x, limits[0][own], limits[1][own], color=colour, linewidth=1)
     ticks = range(0, len(first.categories), -(-len(first.categories) // _MOST_TICKS))
     texts = [shorten(first.categories[k], 25) for k in ticks]
-    turned = {"rotation": 45, "ha": "right"} if sum(map(len, texts)) > _LEVEL_LETTERS else {}
+    turned: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, texts)) > _LEVEL_LETTERS else {}
     ax.set_xticks(ticks, texts, **turned)
     ax.set(xlim=(-0.5, len(first.categories) - 0.5), ylim=(0, None))
     as_typed([*ax.get_xticklabels(), ax.xaxis.label])

@@ -113,7 +113,7 @@ def finegray(
     for name, values in (
         (f"{prefix}start", extended.start),
         (f"{prefix}stop", extended.stop),
-        (f"{prefix}status", (frame.y.cause == k + 1).astype(int)[extended.row]),
+        (f"{prefix}status", np.where(frame.y.cause == k + 1, 1, 0)[extended.row]),
         (f"{prefix}wt", extended.weight),
         (count, extended.added),
     ):

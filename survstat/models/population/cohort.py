@@ -120,7 +120,8 @@ def read_cohort(name: str, arguments: Mapping[str, Any]) -> Cohort:
         raise InputError("rmap and unit are only for a ratetable")
 
     masks = [np.isnan(values) for values in (start, stop, event, case_weights) if values is not None]
-    missing = reduce(np.logical_or, [*masks, *(margin.missing() for margin in margins), bool(rates) and rates.missing])
+    masks += [margin.missing() for margin in margins]
+    missing = reduce(np.logical_or, masks if rates is None else [*masks, rates.missing])
     complete = np.flatnonzero(~missing) if chosen is None else chosen[~missing[chosen]]
     rows = complete[case_weights[complete] > 0]
     if not len(rows):
