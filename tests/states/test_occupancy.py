@@ -197,6 +197,7 @@ def test_a_faulty_history_is_refused_by_subject_and_listed_by_survcheck(column, 
         (lambda: ss.survfit(ONE, DATA, id="id").curves().time_in_state(-1, "ill"), "not before 0"),
         (lambda: ss.survfit("Surv(stop) ~ 1", DATA, type="fh2", stype=2), "not both"),
         (lambda: ss.survfit("Surv(stop) ~ 1", DATA, influence=True, robust=False), "robust=False"),
+        (lambda: ss.survfit(ONE, histories(9, late=1, ill_at_first=0.5), id="id", istate="from", start_time=0), "p0"),
         (lambda: ss.survcheck(ONE, DATA, id=None), "needs id="),
     ],
 )

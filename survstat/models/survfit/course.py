@@ -58,12 +58,26 @@ def course_of(rows: Rows, record: StateRows, origin: float, start: float | None,
     first_states = np.unique(record.source[firsts])
     if len(first_states) == 1 and given is None:
         given = np.eye(len(record.states))[first_states[0]]
-    if start is None and entry is not None:
-        if len(first_states) > 1 and entry[firsts].min() < entry[firsts].max():
+    if entry is not None and len(first_states) > 1 and entry[firsts].min() < entry[firsts].max():
+        if start is None:
             begins = _first_transitions(rows, entry, group, n_groups)
             return Course(record.states, absorbing, float(begins.min()), given, begins)
+        if given is None:
+            _require_someone_at(start, rows, entry)
+    elif entry is not None and start is None:
         origin = float(entry.min()) if np.isfinite(entry.min()) else origin
     return Course(record.states, absorbing, origin, given, np.full(n_groups, origin))
+
+
+def _require_someone_at(start: float, rows: Rows, entry: np.ndarray) -> None:
+    """Otherwise a group's initial probabilities would rest on whoever entered first."""
+    present = np.bincount(rows.stratum_codes(), entry <= start)
+    if not present.all():
+        where = f" in {rows.strata.levels[present.argmin()]}" if rows.strata else ""
+        raise InputError(
+            f"nobody{where} is at risk at start_time ({start:g}), so the states' shares then are unknown: "
+            "give a later start_time, or p0"
+        )
 
 
 def _first_transitions(rows: Rows, entry: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
