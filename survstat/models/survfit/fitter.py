@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, overload
@@ -199,23 +199,16 @@ def survfit(
             asked = {"stype=2": stype == 2, "ctype=2": ctype == 2, "start_time": start is not None, "entry": entry}
             _refuse(asked | {"influence": influence > 0}, "left- or interval-censored rows")
         frames.ask(lambda frame: remark_on_response(frame.y, "survfit", frame.rows))
-        record = None
+        model: Callable[..., SurvFit] = SurvFit
+        course = None
         if not frames.design.status_coding.levels:
             _refuse({"istate": istate is not None, "p0": p0 is not None}, "a status that is not categorical")
-        elif frames.parts.in_memory:
+        if frames.design.status_coding.levels and frames.parts.in_memory:
             asked = {"stype=2": stype == 2, "ctype=2": ctype == 2, "robust=False": robust is False}
             _refuse(asked, "competing risks or a multi-state model")
-            frame, record = with_states(frames.parts.block)
-            frames = frames if frame is frames.parts.block else Frames(frame)
-        if start is not None:
+            frames, course, model = _read_states(frames, call, start)
+        elif start is not None:
             frames = _from_time(frames, start)
-        model: Any = SurvFit
-        course = None
-        if record is not None:
-            course, counts = _course(frames.parts.block, record, start, p0)
-            model = partial(AalenJohansenFit, _course=course, _transitions=counts)
-            if not record.is_competing or istate is not None:
-                model = partial(model, _id_column=column_name(id), _istate_column=column_name(istate))
         if frames.parts.in_memory:
             result = _in_memory(frames, stype, ctype, robust, course, entry)
         else:
@@ -310,12 +303,23 @@ def _has_intervals(frames: Frames) -> bool:
     return bool(frames.counts.left or frames.counts.interval)
 
 
-def _course(rows: Rows, record: StateRows, start: float | None, p0: Any) -> tuple[Course, np.ndarray]:
-    """The course of the rows that are left after any `start`, and the counts of their transitions."""
+def _read_states(frames: Frames, call: Call, start: float | None) -> tuple[Frames, Course, Callable[..., SurvFit]]:
+    """The rows with their states, from any `start` on; their course; and the fit's class, given what it keeps of both.
+
+    States are found before any rows are left out, since a row's follows from the subject's earlier ones.
+    """
+    frame, record = with_states(frames.parts.block)
+    fields: dict[str, Any] = {}
+    if frame.factor("istate") is not None:
+        frames = Frames(frame)
+        fields = {f"_{name}_column": column_name(call.arguments[name]) for name in ("id", "istate")}
     if start is not None:
-        record = StateRows.unchecked(rows.y, rows.factor("id"), rows.factor("istate"))
-    origin = _origin(rows, float(rows.y.lower.min())) if start is None else start
-    return course_of(rows, record, origin, start, p0), record.counts
+        frames = _from_time(frames, start)
+        frame = frames.parts.block
+        record = StateRows.unchecked(frame.y, frame.factor("id"), frame.factor("istate"))
+    origin = _origin(frame, float(frame.y.lower.min())) if start is None else start
+    course = course_of(frame, record, origin, start, call.arguments["p0"])
+    return frames, course, partial(AalenJohansenFit, _course=course, _transitions=record.counts, **fields)
 
 
 def _in_memory(
