@@ -171,7 +171,10 @@ class Refitter:
 
         # First the rows that any fitter could use, and then, if some lack covariates, those that these candidates can.
         self.rows = self._read(replace(reading, keep_missing="seen"))
-        if self.rows.design.may_lack:
+        if self.rows.y.causes and self.rows.y.entry is not None and _subjects(self.rows, columns) is not None:
+            # A row that lacks a covariate still tells the state of its subject's next one, so the fitter must see it.
+            self.rows = self._read(replace(reading, keep_missing="each"))
+        elif self.rows.design.may_lack:
             allowed = self._may_be_missing(candidates, n_jobs)
             linear = [term.label for term in self.rows.design.expanded.terms if allowed.isdisjoint(term.variables)]
             self.rows = self._read(replace(reading, keep_missing="seen" if allowed else "none", linear=linear))

@@ -197,6 +197,9 @@ def test_a_dropped_row_still_tells_the_state_of_the_next(istate):
     lost = (d.start == 0) & (d.id % 4 == 0)
     want = ss.coxph(f"{Y} ~ x", d[~lost], id="id", istate="state")
     assert_allclose(ss.coxph(f"{Y} ~ x", d.assign(x=d.x.mask(lost)), id="id", istate=istate).coef, want.coef)
+    with pytest.warns(ss.DataWarning, match=f"not scored: {lost.sum()}"):
+        refitted = ss.cross_validate(ss.coxph, f"{Y} ~ x", d.assign(x=d.x.mask(lost)), id="id", istate=istate, nfolds=2)
+    assert_allclose(refitted.fit.coef, want.coef)
     assert_allclose(ss.coxph(f"{Y} ~ x", d, id="id", istate=istate, subset=~lost).coef, want.coef)
     assert_allclose(ss.coxph(f"{Y} ~ x", d, id="id", istate=istate, weights=1 - lost).coef, want.coef)
 

@@ -191,8 +191,8 @@ class MultiStateFit(RegressionFit):
         newdata : DataFrame, optional
             The rows to give curves for; by default, those used in the fit.
         p0 : str, mapping or array-like, optional
-            The state to start in, or the chance of each. By default it is the states of those at risk at the first
-            transition, as in R, or just after `start_time`.
+            The state to start in, or the chance of each. By default it is the state that all subjects start in;
+            or else, as in R, the states of those at risk at the first transition; or just after `start_time`.
         start_time : float, optional
             When the curves begin. Only later transitions count.
         env : mapping, optional
@@ -547,7 +547,7 @@ class MultiStateFit(RegressionFit):
 
     @stored(Array("strata", lambda file: len(file["_structure"].states), least=0, most=1))
     def _p0(self) -> np.ndarray:
-        """Strata x states: where the curves start by default."""
+        """Strata x states: where the curves start by default. The fitter gives it if all subjects start alike."""
         return self._states_at(None)
 
     def _states_at(self, time: float | None) -> np.ndarray:

@@ -31,7 +31,7 @@ from survstat.results.variance import robust_covariance
 
 def fit_states(call: Call, frame: ModelFrame, options: CoxOptions) -> MultiStateFit:
     """The likelihood is a product over the blocks, so each is fitted alone. Only the robust variance joins them."""
-    record = read_states(call, frame)
+    record, first_state = read_states(call, frame)
     frame = frame.with_columns(**{SOURCE: record.source}).clustered(options.robust)
     formula = call.arguments["formula"]
     later = amendments(formula)
@@ -69,6 +69,9 @@ def fit_states(call: Call, frame: ModelFrame, options: CoxOptions) -> MultiState
         **joined(parts, structure, sandwich),
     )
     MultiStateFit._members.give(fit, members)
+    if first_state is not None:
+        p0 = np.eye(1, len(structure.states), first_state)
+        MultiStateFit._p0.give(fit, np.tile(p0, (structure.baselines.shape[1], 1)))
     return fit
 
 

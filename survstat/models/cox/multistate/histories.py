@@ -12,11 +12,14 @@ from survstat.fitting.multistate import StateRows
 from survstat.formula import ModelFrame
 
 
-def read_states(call: Call, frame: ModelFrame) -> StateRows:
-    """The record of the frame's rows. A subject has still made a transition if its row was dropped."""
+def read_states(call: Call, frame: ModelFrame) -> tuple[StateRows, int | None]:
+    """The record of the frame's rows, and the state that every subject starts in, if there is one.
+
+    A subject has still made a transition if its row was dropped.
+    """
     dropped = frame.n_missing or frame.n_zero_weight or call.arguments["subset"] is not None
-    if not dropped or frame.factor("id") is None or frame.y.entry is None or frame.y.cause is None:
-        return _checked(frame)
+    if not dropped or frame.factor("id") is None or frame.y.entry is None:
+        return _among(frame, frame)
     response = frame.design.expanded.response
     assert response is not None
     bare = call.changed(formula=f"{response.text} ~ 1", weights=None, cluster=None)
@@ -26,14 +29,15 @@ def read_states(call: Call, frame: ModelFrame) -> StateRows:
     return _among(bare.read(), frame)
 
 
-def _checked(rows: Rows) -> StateRows:
-    return StateRows.of(rows, "coxph", allow_gaps=True)
-
-
-def _among(history: ModelFrame, frame: ModelFrame) -> StateRows:
+def _among(history: ModelFrame, frame: ModelFrame) -> tuple[StateRows, int | None]:
+    record = StateRows.of(history, "coxph", allow_gaps=True)
+    firsts = record.source[record.previous < 0]
+    start = int(firsts[0]) if (firsts == firsts[0]).all() else None
+    if history is frame:
+        return record, start
     place = np.empty(history.rows.max() + 1, dtype=np.intp)
     place[history.rows] = np.arange(len(history))
-    return some_of(_checked(history), place[frame.rows])
+    return some_of(record, place[frame.rows]), start
 
 
 def some_of(record: StateRows, positions: np.ndarray) -> StateRows:
