@@ -83,6 +83,8 @@ def _call(node: Node, scope: Scope) -> Vector:
     name = node.value
     if name in FUNCTIONS and not (name in REPLACEABLE and scope.function(name)):
         return FUNCTIONS[name].run(FunctionCall(node, FUNCTIONS[name].parameters, scope, evaluate))
+    if name == "[":
+        return _index(node, scope)
     if special_of(node):
         raise FormulaError(f"{node.text} must be a term of its own, not part of another expression")
     if name == "tcut":
@@ -99,6 +101,14 @@ def _call(node: Node, scope: Scope) -> Vector:
         + (f"did you mean {close[0]}()? If not, " if close else "")
         + f"supply it with env={{{name!r}: ...}}"
     )
+
+
+def _index(node: Node, scope: Scope) -> Vector:
+    """Some values of a constant. A column's rows have no positions that would mean the same in new data."""
+    x, positions = (evaluate_constant(arg, scope, evaluate, f"{arg.text} in {node.text}") for arg in node.args)
+    if positions.kind != "number" or not np.isin(positions.values, np.arange(1, x.length + 1)).all():
+        raise FormulaError(f"in {node.text}, positions must be from 1 to {x.length:,}, since formulas count as R does")
+    return x._replace(values=x.values[positions.values.astype(np.intp) - 1], exact=None)
 
 
 def _refuse_column(node: Node, scope: Scope) -> None:

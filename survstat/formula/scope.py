@@ -113,7 +113,7 @@ class Scope(MissingnessChecks):
     def _discover(self, name: str, as_constant: bool) -> Vector:
         if name in self.table:
             vector = self.table.column(name)
-        elif name in self.env:
+        elif self._in_env(name) is not None:
             vector = self._outside(name)
             if as_constant or not vector.per_row or vector.length != self.table.n:
                 if vector.kind == "matrix":
@@ -123,6 +123,8 @@ class Scope(MissingnessChecks):
                 return self.memory.constants[name]
         elif name in _PREDEFINED:
             return _PREDEFINED[name]
+        elif "$" in name and name.partition("$")[2] in self.table:
+            raise FormulaError(f"the formula names {name}, which is not in env: name the column by itself")
         else:
             raise self.table.not_found(name)
         self.memory.columns[name] = vector.kind
@@ -137,7 +139,7 @@ class Scope(MissingnessChecks):
             return _PREDEFINED[name]
         if name in self.table:
             vector = self.table.column(name)
-        elif name in self.env:
+        elif self._in_env(name) is not None:
             vector = self._outside(name)
             if vector.length != self.table.n:
                 raise self._wrong_length(name, vector)
@@ -146,8 +148,16 @@ class Scope(MissingnessChecks):
             raise self.table.not_found(name, "the model needs")
         return self._as_kind(vector, self.memory.columns[name], name) if self.coerce else vector
 
+    def _in_env(self, name: str) -> Any:
+        """The entry of this name or, for `frame$column`, that column of an entry. None if there is neither."""
+        if name in self.env:
+            return self.env[name]
+        owner, _, column = name.partition("$")
+        frame = self.env.get(owner)
+        return frame.get(column) if isinstance(frame, Mapping | pd.DataFrame) else None
+
     def _outside(self, name: str) -> Vector:
-        values = self.env[name]
+        values = self._in_env(name)
         if isinstance(values, pd.Series) and self.table.is_pandas:
             require_one_order([(self.table.argument, self.table.index.to_series()), (name, values)])
         return as_vector(values, name)

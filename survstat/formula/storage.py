@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from survstat.formula.design import Design
 
 _NOT_FINITE = {None: np.nan, "Inf": np.inf, "-Inf": -np.inf}
-_FUNCTION_VERSIONS = dict.fromkeys(("pspline", "ridge", "s", "rcs", "nsk"), 3)  # of those that version 1 lacks
+_FUNCTION_VERSIONS = dict.fromkeys(
+    ("pspline", "ridge", "s", "rcs", "nsk", "rep", "rank", "["), 3
+)  # of those that version 1 lacks
 
 
 def format_version(design: "Design") -> int:

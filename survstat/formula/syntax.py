@@ -51,8 +51,6 @@ _ADVICE = {
     "in": "write %in%",
     "=": "write == to compare",
     "~": "a formula has one ~, and negation is written !",
-    "$": "name the column by itself",
-    "[": "indexing is not supported",
     "{": "write I(...) around arithmetic",
     **dict.fromkeys("`'\"", "this quote is never closed"),
 }
@@ -244,7 +242,7 @@ class _Parser:
         if kind == "quoted":
             return name_node(_unquote(token))
         if kind == "name":
-            return self.named(token)
+            return self.indexed(self.named(token))
         if token == "[":
             return self.call("c", "[", "]")
         if token == "(":
@@ -254,6 +252,22 @@ class _Parser:
             return _branch("group", f"({inner.text})", None, [inner])
         inner = self.expression(_NOT if token == "!" else _SIGN)
         return _branch("unary", token + inner.text, token, [inner])
+
+    def indexed(self, node: Node) -> Node:
+        """`node` with any `$column` or `[positions]` that follows it. `frame$column` is one name."""
+        if node.kind == "name" and self.accept("$"):
+            kind, token, _ = self.tokens[self.at]
+            if kind not in ("name", "quoted"):
+                self.fail("a column's name")
+            self.at += 1
+            column = name_node(token if kind == "name" else _unquote(token))
+            node = Node("name", f"{node.text}${column.text}", f"{node.value}${column.value}")
+        if self.accept("["):
+            positions = self.expression(0)
+            if not self.accept("]"):
+                self.fail("']'")
+            node = _branch("call", f"{node.text}[{positions.text}]", "[", [node, positions], ("", ""))
+        return node
 
     def named(self, name: str) -> Node:
         prefix = ""

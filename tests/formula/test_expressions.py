@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import survstat as ss
 from survstat._util.errors import DataWarning, FormulaError, InputError
 from survstat.data.surv import Surv
 
@@ -188,7 +189,9 @@ def test_response_from_env(build, train):
         ("log(age", r"'\)'"),
         ("`age", "never closed"),
         ("d$age", "by itself"),
-        ("age[1]", "indexing"),
+        ("age[1]", "constant"),
+        ("I(age * c(1, 2)[0])", "from 1 to 2"),
+        ("lung$age", "by itself"),
         ("I(age > 1 and b)", "write &"),
         ("I(1 < age < 3)", "two comparisons"),
         ("log(.)", "inside a call"),
@@ -223,3 +226,12 @@ def test_response_from_env(build, train):
 def test_mistakes_are_named(build, formula, message):
     with pytest.raises(InputError, match=message):
         build(formula, env={"fail": lambda x: 1 / 0, "total": np.sum, "short": [1, 2]})
+
+
+def test_a_constant_is_indexed_from_1_and_a_frame_by_name(lung, tmp_path):
+    want = ss.coxph("Surv(time, status) ~ sex + offset(0.02 * age)", lung)
+    fit = ss.coxph("Surv(time, status) ~ sex + offset(k[i] * age)", lung, env={"k": [0.01, 0.02], "i": 2})
+    fit.save(tmp_path / "fit")
+    assert ss.load(tmp_path / "fit").predict(lung).equals(want.predict(lung))
+    outside = ss.coxph("Surv(d$time, d$status) ~ d$sex + offset(0.02 * age)", lung[["age"]], env={"d": lung})
+    assert outside.coef["d$sex"] == want.coef["sex"]

@@ -78,7 +78,7 @@ def test_coxph_has_basehaz_and_refuses_what_needs_risk_sets(visits):
     ("formula", "options", "message"),
     [
         ("Surv(time, status > 5) ~ age", {}, "needs events"),
-        ("Surv(time, factor(status), censored=1) ~ age", {}, "competing risks"),
+        ("Surv(time, factor(status, 1:2)) ~ age", {}, "competing risks"),
         ("Surv(time, status) ~ sex + strata(age)", {}, "42 strata"),
         ("Surv(time, status) ~ I(age * 1e200)", {}, "rescale"),
         ("Surv(time, status) ~ age", {"init": [1, 2]}, "init"),
