@@ -9,10 +9,12 @@ import numpy as np
 from libc.math cimport log
 from libc.stdlib cimport qsort
 
-from survstat._util.simd cimport exp_nonpositive, larger, vectorised
+from survstat._util.simd cimport exp_nonpositive, larger, prefetch, vectorised
 
 cdef enum:
     LANES = 16  # running sums, which the compiler keeps in vector registers
+    RUN = 2 * LANES  # exponentials between requests to memory
+    LINE = 8  # doubles that one request brings
 
 # The columns of `by_set`. With s a slot's share of the tied events and D its denominator, the last five are sums over
 # the slots of their weight of events times 1 / D, s / D, 1 / D^2, s / D^2 and s^2 / D^2.
@@ -82,10 +84,33 @@ cdef vectorised greatest(const double* values, Py_ssize_t n, double* out) noexce
     return 0
 
 
-cdef vectorised exponentiate(double* scores, double top, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        scores[i] = exp_nonpositive(scores[i] - top)
+cdef vectorised exponentiate(
+    double* scores, const double* w, double top, Py_ssize_t n, const double* upcoming, double* out
+) noexcept nogil:
+    """Turn scores into w * exp(score - top), and sum those. As many `upcoming` values are fetched meanwhile."""
+    cdef double lanes[LANES]
+    cdef double run[RUN]
+    cdef Py_ssize_t i, k, first, whole = n - n % RUN
+    cdef double total = 0
+    for k in range(LANES):
+        lanes[k] = 0
+    for i in range(whole // RUN):
+        first = i * RUN
+        for k in range(RUN // LINE):
+            prefetch(upcoming + first + k * LINE)
+        for k in range(RUN):
+            run[k] = w[first + k] * exp_nonpositive(scores[first + k] - top)
+        for k in range(RUN):
+            scores[first + k] = run[k]
+        for k in range(LANES):
+            lanes[k] += run[k] + run[LANES + k]
+    for i in range(whole, n):
+        scores[i] = w[i] * exp_nonpositive(scores[i] - top)
+    for i in range(whole, n):
+        total += scores[i]
+    for k in range(LANES):
+        total += lanes[k]
+    out[0] = total
     return 0
 
 
@@ -197,10 +222,8 @@ cdef class RiskSets:
                 for i in range(d):
                     total += w[i]
                     value += w[i] * (top - risk[i])
-                exponentiate(risk, top, n)
-                dot(risk, w, 0, d, &dying)
-                dot(risk + d, w + d, 0, n - d, &others)
-                multiply(risk, w, 0, n, risk)
+                exponentiate(risk, w, top, d, &varying[0, start], &dying)
+                exponentiate(risk + d, w + d, top, n - d, &varying[0, start] + n, &others)
 
                 own = &by_set[k, 0]
                 own[SHIFT] = top

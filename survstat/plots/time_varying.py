@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from survstat._util.report import shorten
@@ -33,11 +32,7 @@ def _by_term(table: pd.DataFrame, ax: Any, ylabel: str, null: float, line: str, 
     return drawn
 
 
-def _returned(drawn: list[Axes]) -> Axes | np.ndarray:
-    return drawn[0] if len(drawn) == 1 else np.array(drawn, dtype=object)
-
-
-def plot_ratios(table: pd.DataFrame, ax: Any, level: float) -> Axes | np.ndarray:
+def plot_ratios(table: pd.DataFrame, ax: Any, level: float) -> Axes:
     """Draw the table of `TimeVaryingCoxFit.hazard_ratio`, on a log scale."""
     from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -50,9 +45,9 @@ def plot_ratios(table: pd.DataFrame, ax: Any, level: float) -> Axes | np.ndarray
         panel.yaxis.set_major_locator(LogLocator(subs=marks) if high > 6 * low else MaxNLocator(6))
         panel.yaxis.set_minor_locator(NullLocator())
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    return _returned(drawn)
+    return drawn[0]
 
 
-def plot_cumulative(table: pd.DataFrame, ax: Any) -> Axes | np.ndarray:
+def plot_cumulative(table: pd.DataFrame, ax: Any) -> Axes:
     """Draw the table of `AalenFit.cumulative`."""
-    return _returned(_by_term(table, ax, "Cumulative coefficient", 0.0, "estimate", steps=True))
+    return _by_term(table, ax, "Cumulative coefficient", 0.0, "estimate", steps=True)[0]

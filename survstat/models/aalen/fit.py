@@ -35,7 +35,7 @@ _MEANING = (
     "slope is roughly the hazard that one unit adds, per unit of time, and coef averages the jumps that are tested. "
     "plot() and cumulative() show the effects over time."
 )
-_ROBUST_TIMES = 50  # at which the robust covariance is exact, since each takes a pass over the rows
+_ROBUST_TIMES = 64  # at which the robust covariance is exact, since each takes a pass over the rows
 _ALL_ROBUST_CELLS = 200_000  # rows x times up to which it is exact at all of them
 _MOST_PANELS = 12  # by default: what fits on a page
 _ROBUST = {
@@ -188,14 +188,14 @@ class AalenFit(RegressionFit):
             labels | {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}
         )
 
-    def plot(  # type: ignore[override]
+    def plot(
         self,
         ax: Axes | Sequence[Axes] | np.ndarray | None = None,
         level: float = 0.95,
         *,
         term: str | Sequence[str] | None = None,
         maxtime: float | None = None,
-    ) -> Axes | np.ndarray:
+    ) -> Axes:
         """Draw each cumulative coefficient with its band. Its slope is the added hazard: a constant one is a line.
 
         Parameters
@@ -211,14 +211,14 @@ class AalenFit(RegressionFit):
 
         Returns
         -------
-        Axes or ndarray
-            The axes of a single panel, or else an array of them.
+        matplotlib.axes.Axes
+            The first, if there are several panels.
 
         Examples
         --------
         >>> import survstat as ss
         >>> fit = ss.aareg("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
-        >>> len(fit.plot()), fit.plot(term="sex", maxtime=700).get_ylabel()
+        >>> len(fit.plot().figure.axes), fit.plot(term="sex", maxtime=700).get_ylabel()
         (3, 'Cumulative coefficient')
         """
         from survstat.plots.time_varying import plot_cumulative
@@ -344,8 +344,9 @@ class AalenFit(RegressionFit):
         problem = self._problem("robust bands")
         count = len(problem.times)
         positions = np.arange(count)
-        if count * self.n > _ALL_ROBUST_CELLS:  # they are closest at the start, where the ratio is least steady
-            positions = np.unique((np.linspace(0, 1, _ROBUST_TIMES) ** 2 * (count - 1)).round().astype(np.intp))
+        if count * self.n > _ALL_ROBUST_CELLS:  # they are closest at the ends, where single events count most
+            shares = np.sin(np.linspace(0, np.pi / 2, _ROBUST_TIMES)) ** 2
+            positions = np.unique((shares * (count - 1)).round().astype(np.intp))
         sums = influence.Influence(problem, influence.coefficient_maps(problem))
         return RobustCovariances(positions, sums.covariances(positions, codes_of(self._rows("robust bands").cluster)))
 

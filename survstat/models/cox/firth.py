@@ -59,7 +59,7 @@ class FirthProblem(CoxProblem):
         slope = np.zeros(len(self.matrix))
         squared_means = np.zeros(loss.sums.n_slots)
         means = np.empty(loss.sums.n_slots)
-        for unit in np.eye(np.count_nonzero(free)):
+        for unit in np.eye(len(factor.lower)):
             column = self.matrix.matvec(factor.unwhiten(unit))
             loss.means(layers, column, 0.0, means)
             squares += column**2

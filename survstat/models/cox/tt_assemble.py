@@ -61,8 +61,9 @@ def fit_time_varying(frame: ModelFrame, tt: object, init: object, options: CoxOp
         naive = optimum.covariance if options.robust else None
         covariance = optimum.covariance
         if options.robust:
-            covariance = robust_covariance(covariance, problem.score_crossproduct(optimum.parameters))
-        score_tests = problem.score_tests(start, Inference(columns.names, parameters, covariance, naive), found.penalty)
+            covariance = robust_covariance(covariance, problem.score_crossproduct(problem.examined(optimum.parameters)))
+        inference = Inference(tuple(columns.names), parameters, covariance, naive)
+        score_tests = problem.score_tests(start, inference, found.penalty)
         jumps = _jumps(problem, frame, optimum.parameters, options.robust)
     x = frame.matrix.select(columns.transformed).to_dense()
     return TimeVaryingCoxFit(
@@ -112,7 +113,7 @@ def _jumps(problem: VaryingProblem, frame: ModelFrame, beta: np.ndarray, robust:
         variance *= problem.event_sums(sets.weights**2) / problem.event_sums(sets.weights)
     if robust and frame.cluster is not None and np.bincount(frame.cluster.codes, frame.y.event).max() > 1:
         weights = 1.0 if frame.weights is None else frame.weights
-        totals = np.bincount(frame.cluster.codes, weights * (frame.y.event - problem.expected(beta)))
+        totals = np.bincount(frame.cluster.codes, weights * (frame.y.event - problem.expected(problem.examined(beta))))
         variance *= cluster_effect(float(totals @ totals), float(np.sum((weights * frame.y.event) ** 2)))
     return Jumps(
         times=sets.times,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import methodcaller
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -77,9 +77,8 @@ class TimeVaryingCoxFit(RegressionFit):
     >>> fit = ss.coxph("Surv(time, status) ~ karno + tt(karno)", ss.datasets.load("veteran"), tt="x * log(t)")
     >>> fit.coef.round(3).to_dict()
     {'karno': -0.084, 'tt(karno)': 0.013}
-    >>> fit.curves({"karno": [40, 80]}).survival([100]).round(1)
-    array([[0.2],
-           [0.7]])
+    >>> fit.curves({"karno": [40, 80]}).survival([100]).round(2).ravel().tolist()
+    [0.19, 0.65]
     """
 
     kind: ClassVar[str] = "coxph-tt"
@@ -177,7 +176,7 @@ class TimeVaryingCoxFit(RegressionFit):
             contrasts = tt_ratios.row_contrasts(self, self.design.apply(a, env), self.design.apply(b, env), at)
         return tt_ratios.ratio_table(self, contrasts, at, level)
 
-    def plot(  # type: ignore[override]
+    def plot(
         self,
         ax: Axes | Sequence[Axes] | np.ndarray | None = None,
         level: float = 0.95,
@@ -187,7 +186,7 @@ class TimeVaryingCoxFit(RegressionFit):
         a: Data | None = None,
         b: Data | None = None,
         env: Env = None,
-    ) -> Axes | np.ndarray:
+    ) -> Axes:
         """Draw each `hazard_ratio` against time, with its band. A transform of ranks has none, and gets a forest plot.
 
         Parameters
@@ -201,8 +200,8 @@ class TimeVaryingCoxFit(RegressionFit):
 
         Returns
         -------
-        Axes or ndarray
-            The axes of a single panel, or else an array of them.
+        matplotlib.axes.Axes
+            The first, if there are several panels.
 
         Examples
         --------
@@ -215,6 +214,9 @@ class TimeVaryingCoxFit(RegressionFit):
 
         if term is not None or (a is None and not all(transform.pointwise for transform in self._transforms)):
             return super().plot(ax, level, term=term)  # type: ignore[arg-type]
+        if times is None:  # the last events may be far apart
+            times = self._event_times(_SHOWN_TIMES)
+            times = np.union1d(times, np.linspace(times[0], times[-1], _SHOWN_TIMES))
         return plot_ratios(self.hazard_ratio(times, a=a, b=b, level=level, env=env), ax, level)
 
     def residuals(
@@ -283,6 +285,10 @@ class TimeVaryingCoxFit(RegressionFit):
         return cox_summary(
             self, _TITLE, facts, tests, level, init=self._init, concordance=self.concordance, notes=notes
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle leaves out a lambda, without which the concordance could no longer be worked out.
+        return super().__getstate__() | {"concordance": self.concordance}
 
     def __repr__(self) -> str:
         return cox_summary(self, _TITLE, self._cox_facts(), cox_tests(self, brief=True)).as_text()

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _KEPT_VALUES = 8_000_000  # of the transforms, which are kept between passes up to 64 MB; the rest are made again
 _PIECES = 4  # that threads share, each with sums by row of its own
+_NEAR = 1e-8  # a squared distance, in standard errors, over which sums change as their slopes say
 _NO_INFORMATION = 1e-10  # a share of what a column's variance promises, below which its information is rounding
 
 
@@ -171,6 +172,12 @@ class VaryingProblem(CoxLikelihood):
         assert moments is not None
         return moments
 
+    def examined(self, beta: np.ndarray) -> np.ndarray:
+        """The optimiser's last point if only its final, tiny step lies between, which saves a pass; or else `beta`."""
+        last = np.frombuffer(next(reversed(self._passes)))
+        step = beta - last
+        return last if step @ self.information(last) @ step < _NEAR * self.mean_weight else beta
+
     def objective(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         return self._at(beta, False)[:2]
 
@@ -225,12 +232,14 @@ class VaryingProblem(CoxLikelihood):
 
     def baseline(self, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each set: the log of the hazard at `centre`, its relative variance, and the columns' means less that."""
-        at = self._moments(beta)
+        near = self.examined(beta)
+        at = self._moments(near)
         sets = at.sets
-        log_hazard = np.log(sets.hazard) - sets.shift - beta[self.columns.varying] @ at.origin
         means = (at.others * sets.square + at.dying * sets.cross) / sets.hazard
         means[len(self._fixed) :] += at.origin
-        return log_hazard, sets.square / sets.hazard**2, means[self._layout]
+        means = means[self._layout]
+        log_hazard = np.log(sets.hazard) - sets.shift - near[self.columns.varying] @ at.origin - (beta - near) @ means
+        return log_hazard, sets.square / sets.hazard**2, means
 
     def concordance(self, beta: np.ndarray) -> Concordance:
         """Each event against the others at risk, by their scores at that time.
@@ -250,7 +259,7 @@ class VaryingProblem(CoxLikelihood):
                 lead, pairs = np.empty((2, len(block)))
                 counts += block.kernel.count_pairs(scores, values, slopes, lead, pairs)
                 if cluster is None:
-                    products += [[lead @ lead, 2 * (lead @ pairs)], [0, pairs @ pairs]]
+                    products += np.array([[lead @ lead, 2 * (lead @ pairs)], [0, pairs @ pairs]])
                 else:
                     groups = block.by_row(cluster)
                     totals += [np.bincount(groups, each, n_clusters) for each in (lead, pairs)]

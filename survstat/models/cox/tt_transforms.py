@@ -99,7 +99,7 @@ class TextTransform(Transform):
             ("t",): {"t": inputs.times},
             ("t", "x"): {"x": sample.by_row(inputs.x), "t": sample.by_time(inputs.times)},
         }
-        with _naming(text):
+        with _naming(text, inputs.times):
             parts = [
                 model_frame(f"~ I({product})", tables[names], fitter="tt", left_side=False).design
                 for names, product in _products(text).items()
@@ -126,7 +126,7 @@ class TextTransform(Transform):
 
     def _factor(self, part: Design, inputs: Inputs) -> Callable[[Members], np.ndarray]:
         def columns(**table: np.ndarray) -> np.ndarray:
-            with _naming(self.text):
+            with _naming(self.text, inputs.times):
                 return part.apply(table).x.T
 
         def stacked(expand: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
@@ -145,11 +145,12 @@ class TextTransform(Transform):
 
 
 @contextmanager
-def _naming(text: str) -> Iterator[None]:
+def _naming(text: str, times: np.ndarray) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"in tt={text!r}, where x is the column and t the event times: {error}") from None
+        cure = ". A log needs times above 0: shift them, as in log(t + 1)" if "log" in text and times.min() <= 0 else ""
+        raise InputError(f"in tt={text!r}, where x is the column and t the times: {error}{cure}") from None
 
 
 def _products(text: str) -> dict[tuple[str, ...], str]:
@@ -167,7 +168,7 @@ def _products(text: str) -> dict[tuple[str, ...], str]:
         elif names in products or operator == "/":
             products[names] = f"{products.get(names, '1')} {operator} ({factor.text})"
         else:
-            products[names] = f"({factor.text})"
+            products[names] = factor.text if factor.kind in ("name", "call") else f"({factor.text})"
     with_x = [names for names in products if "x" in names]
     if not with_x:
         raise InputError('it must use x, as "x * log(t)" does')
@@ -286,7 +287,7 @@ RANK_ODDS = FunctionTransform("odds of the rank among those at risk", rank_odds,
 
 def read_transforms(tt: object, n_terms: int) -> list[TimeTransform | None]:
     """What `tt=` gives for each term. None is the default."""
-    given = list(tt) if isinstance(tt, list | tuple) else [tt]
+    given: list[Any] = list(tt) if isinstance(tt, list | tuple) else [tt]
     if tt is not None and not all(isinstance(each, str) or callable(each) for each in given):
         raise InputError('tt must be text such as "x * log(t)", a function of (x, t, ...), or a list of them')
     if len(given) not in (1, n_terms):

@@ -15,7 +15,7 @@ def check_variants(frames: Frames, tt: object, firth: bool, ties: str, ridge: fl
         unsupported = {
             "a Dask DataFrame": not frames.parts.in_memory,
             "left- or interval-censored rows": frames.counts.left or frames.counts.interval,
-            "a categorical status: fit one cause at a time, as in Surv(time, status == 'death')": has_causes,
+            "competing risks or states: fit one cause at a time, as in Surv(time, status == 'death')": has_causes,
             "random effects": has_frailty,
             "ridge=": ridge,
             "firth=True": varying and firth,
