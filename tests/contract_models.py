@@ -178,6 +178,11 @@ EVERY_MODEL = [
     *(Model(name, shown="a random intercept", right="a + g + (1 | b)") for name in ("coxph", "survreg")),
     OfTransitions("coxph", shown="[formulas]", response="Surv(time, cause)", refusal="categorical", counts="estimates"),
     Model("coxph", shown="s(), pspline()", right="s(a) + pspline(b, df = 2) + g", counts="estimates", tolerance=1e-4),
+    Model("coxph", {"firth": True}, "firth=True", counts="estimates"),
+    Model(
+        "coxph", {"tt": "x * log(t)"}, 'tt="x * log(t)"', "a + b + g + tt(a)", counts="estimates", threaded_rows=1500
+    ),
+    Model("aareg", counts="estimates"),
     Model("coxnet", {"nlambda": 10}, counts="estimates"),
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}, threaded_rows=20_000),
     Model("survreg", counts="estimates", threaded_rows=60_000),

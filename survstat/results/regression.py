@@ -36,7 +36,7 @@ _COVARIANCE = Array("parameters", "parameters", nan=True, infinite=True)
 # For a parameter that heads for infinity, by fitter.
 _PROFILE = 'confint(method="profile") gives limits that hold'
 _CURES = {
-    "coxph": f". {_PROFILE}, and firth=True a finite estimate",
+    "coxph": f". {_PROFILE}, and for right-censored rows firth=True a finite estimate",
     "survreg": f". {_PROFILE}",
     "propodds": f". {_PROFILE}",
 }
@@ -140,7 +140,7 @@ class RegressionFit(Fit):
 
     def _likelihood(self) -> AbstractContextManager[Likelihood]:
         """For a `with` block: what the fit minimised, as a function of `_parameters`."""
-        raise InputError(f'a {self.kind} fit has no profile limits: use method="wald"')
+        raise InputError(f'{self.kind} fits have no profile limits: use method="wald"')
 
     @property
     def _likelihood_name(self) -> str:

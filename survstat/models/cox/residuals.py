@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from survstat.models.cox.base import PartialLikelihoodFit
 
-Groups = np.ndarray | pd.Categorical | None
+Groups: TypeAlias = np.ndarray | pd.Categorical | None
 
 TYPES = ("martingale", "deviance", "score", "schoenfeld", "dfbeta", "dfbetas", "scaledsch", "partial")
 SCHOENFELD_TYPES = ("schoenfeld", "scaledsch")  # with a row for each event
