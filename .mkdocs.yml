@@ -35,8 +35,11 @@ nav:
       - from-r-and-lifelines.md
       - formulas.md
       - curves.md
-  - Worked analyses: [clinical-trial.md, visits.md, churn.md]
-  - Classical models: [survfit.md, coxph.md, survreg.md, competing-risks.md, multi-state.md, recurrent-events.md, propodds.md, aftrank.md, coxnet.md]
+  - Worked analyses: [clinical-trial.md, visits.md, cohort-study.md, churn.md]
+  - Classical models: [survfit.md, coxph.md, survreg.md, propodds.md, aftrank.md, coxnet.md]
+  - Flexible effects: [splines.md, random-effects.md, time-varying-effects.md]
+  - Several events: [competing-risks.md, multi-state.md, multi-state-regression.md, recurrent-events.md]
+  - Cohorts: [building-data.md, sampled-cohorts.md]
   - MTLR: [mtlr.md, differences-from-r.md]
   - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
   - Around a fit: [choosing.md, metrics.md, saving.md, dask.md]
