@@ -46,16 +46,21 @@ nav:
   - Methods:
       - methods.md
       - methods/boosting.md
+      - methods/cohorts.md
       - methods/cox.md
       - methods/curves.md
       - methods/elastic-net.md
       - methods/likelihood.md
       - methods/metrics.md
       - methods/mtlr.md
+      - methods/multi-state-regression.md
       - methods/nonparametric.md
       - methods/parametric.md
+      - methods/random-effects.md
       - methods/rank-regression.md
+      - methods/splines.md
       - methods/svm.md
+      - methods/time-varying.md
       - methods/transformation.md
       - methods/trees.md
   - Reference: [api.md, benchmarks.md, datasets.md, saved-format.md, architecture.md, writing-a-fit.md, development.md, changelog.md]

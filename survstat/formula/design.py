@@ -53,9 +53,9 @@ class Design:
     optional_intercept: bool = False  # whether `- 1` changes the columns, as it does in R's survreg
     extra: dict[str, "Design"] = field(default_factory=dict)  # one-sided formulas on the same rows, by name
     may_lack: tuple[str, ...] = ()  # the variables whose missing values leave NaN in a row that is still used
-    penalty: Penalty = field(
-        default_factory=Penalty
-    )  # that terms carry, on the columns; a fit saves what it needs of it
+    cluster_column: str | None = None  # the one that was named by an argument, in place of `cluster()`
+    # That which terms carry, on the columns. A fit saves what it needs of it.
+    penalty: Penalty = field(default_factory=Penalty)
 
     @property
     def names(self) -> list[str]:
@@ -182,6 +182,8 @@ class Design:
         for node in self.expanded.specials.get("cluster", ()):
             if all(part.value in table or part.value in env for part in walk(node) if part.kind == "name"):
                 return categorize(evaluate_variable(node, Scope(table, env, Memory(), fitting=True))).values
+        if self.cluster_column is not None and self.cluster_column in table:
+            return categorize(table.column(self.cluster_column)).values
         return None
 
     def to_dict(self) -> dict[str, Any]:

@@ -255,6 +255,7 @@ class Reading:
             optional_intercept=options.optional_intercept,
             extra=extra,
             may_lack=self._may_lack(),
+            cluster_column=_cluster_column(options),
             penalty=_penalty(self.covariates, layout),
         )
 
@@ -296,6 +297,11 @@ def _code(
             codings |= {terms.terms[terms.lone[name]].label: Coding("logical", LOGICAL_LEVELS) for name in block.names}
     terms = settle_contrasts(terms, codings, optional_intercept)
     return terms, codings, lay_out(terms, codings, covariates.scope.table.n if rows is None else len(rows))
+
+
+def _cluster_column(options: FrameOptions) -> str | None:
+    named = (each.value for each in options.columns.values() if each.role == "cluster")
+    return next((name for name in named if isinstance(name, str)), None)
 
 
 def _penalty(covariates: Covariates, layout: Layout) -> Penalty:

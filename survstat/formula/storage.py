@@ -51,6 +51,7 @@ def encode(design: "Design") -> dict[str, Any]:
         "right": _encode_memory(design.right),
         **({"optional_intercept": True} if design.optional_intercept else {}),
         **({"may_lack": list(design.may_lack)} if design.may_lack else {}),
+        **({"cluster_column": design.cluster_column} if design.cluster_column else {}),
         **({"extra": {name: encode(other) for name, other in design.extra.items()}} if design.extra else {}),
     }
 
@@ -97,6 +98,10 @@ class _Entry:
 
     def choice(self, allowed: Collection[Any]) -> Any:
         self.require(type(self.value) in (str, int) and self.value in allowed, "one of its known values")
+        return self.value
+
+    def text(self) -> str:
+        self.require(isinstance(self.value, str), "text")
         return self.value
 
     def elements(self, types: tuple[type, ...], wanted: str) -> list[Any]:
@@ -171,6 +176,7 @@ def _decode(saved: _Entry, env: Mapping[str, Any], one_sided: bool = False) -> d
         "right": right,
         "optional_intercept": optional,
         "may_lack": may_lack,
+        "cluster_column": saved["cluster_column"].text() if "cluster_column" in saved.value else None,
         "extra": {name: _decode(entry, env, one_sided=True) for name, entry in extra},
     }
 

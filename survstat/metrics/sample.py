@@ -90,7 +90,9 @@ class Sample:
 
     def only(self, usable: np.ndarray) -> Sample:
         if not usable.any():
-            raise UnsuitedError("there are no rows to score: none has an outcome, a prediction and a weight above 0")
+            raise UnsuitedError(
+                "there are no rows to score: none has an outcome, a weight above 0, and all that a prediction needs"
+            )
         kept = np.flatnonzero(usable)
         return self if len(kept) == len(usable) else replace(self.take(kept), kept=kept)
 

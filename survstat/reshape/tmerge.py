@@ -283,7 +283,13 @@ def _roles(base: Table) -> tuple[list[str], list[str]]:
             "data1 has tstart and tstop, but has lost tmerge's record of which columns are events, which must not be "
             "copied when a row is split. Name them, as in data1.attrs['events'] = ['death'], on a pandas DataFrame"
         )
-    return [name for name in attrs["events"] if name in base], [name for name in attrs.get("tdc", ()) if name in base]
+    gone = [name for name in attrs["events"] if name not in base]
+    if gone:
+        raise InputError(
+            f"data1 no longer has the event column {gone[0]!r}. If it was renamed, it must not be copied when a row "
+            "is split: list the columns that are events now, as in data1.attrs['events'] = ['death']"
+        )
+    return list(attrs["events"]), [name for name in attrs.get("tdc", ()) if name in base]
 
 
 def _check_names(additions: list[_Addition], id: str, events: list[str], covariates: list[str]) -> None:

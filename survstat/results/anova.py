@@ -47,7 +47,7 @@ def anova(*fits: RegressionFit) -> pd.DataFrame:
     """
     if not fits or not all(isinstance(fit, RegressionFit) for fit in fits):
         raise InputError("anova takes one or more fits that have a likelihood and coefficients")
-    rows = [(fit._required_loglik("anova"), fit.df) for fit in fits]
+    rows = [fit._loglik_and_df_to_compare() for fit in fits]
     if len(fits) == 1:
         if fits[0].design.random_terms:
             raise InputError("anova of a single fit with random effects is not supported: give it two or more fits")

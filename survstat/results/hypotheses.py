@@ -46,8 +46,11 @@ class ChiSquare(NamedTuple):
 
     @property
     def pvalue(self) -> float:
-        """The p-value, or NaN with no degrees of freedom."""
-        return float(chdtrc(self.df, max(self.chisq, 0))) if self.df > 0 else float("nan")
+        """The p-value, or NaN with no degrees of freedom.
+
+        Fewer than one count as one: a term that is shrunk to nothing would otherwise seem significant.
+        """
+        return float(chdtrc(max(self.df, 1), max(self.chisq, 0))) if self.df > 0 else float("nan")
 
     def __repr__(self) -> str:
         return f"{self.chisq:,.2f} on {self.df:.4g} df, {state_p(self.pvalue)}"

@@ -184,6 +184,13 @@ class MixedRegressionFit(RegressionFit):
         """The log-likelihood with any random effects integrated out. `loglik` is given their estimates."""
         return self._random.integrated_loglik if self._random else self.loglik
 
+    def _loglik_and_df_to_compare(self) -> tuple[float, float]:
+        """Where variances were estimated, the effects are integrated out, and each variance is one parameter."""
+        loglik, df = super()._loglik_and_df_to_compare()
+        if math.isnan(self._random.gain):
+            return loglik, df
+        return self._random.integrated_loglik, df + sum(1 - effect.df for effect in self._random)
+
     def random_table(self, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """The effects of one random term, with intervals for their true values.
 

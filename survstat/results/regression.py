@@ -346,6 +346,12 @@ class RegressionFit(Fit):
         curves = [smooth_curve(inference, each, lines[each.label], self._column_means) for each in self._splines]
         return plot_terms(inference, curves, ax, level, term)
 
+    def _loglik_and_df_to_compare(self) -> tuple[float, float]:
+        """For `anova`. A smoothness that the data chose counts as one more parameter."""
+        penalties = [term.spline.penalty for term in self._splines]
+        chosen = sum(penalty is not None and penalty.tuned for penalty in penalties)
+        return self._required_loglik("anova"), self.df + chosen
+
     def _wants_errors(self, se_fit: bool, type: str) -> bool:
         """`se_fit`, which only the fit's own types of prediction can honour."""
         if flag("se_fit", se_fit) and type not in self._own_types:

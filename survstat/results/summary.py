@@ -112,7 +112,7 @@ def regression_summary(
     results |= tests
     width = max(map(len, results), default=0) + 1
     lines = [f"{label + ':':<{width}} {result}" for label, result in results.items()]
-    if not inference.names:
+    if not inference.names and not inference.lines:
         lines.append("Null model: there are no coefficients.")
     if level is None and meaning is None:
         lines += coefficient_notes(inference, {}, meaning=())

@@ -16,6 +16,7 @@ from survstat._util.threads import ThreadPool
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
 from survstat.curves.interface import Statistic
+from survstat.curves.occupancy import Cause, OccupancyCurves
 from survstat.curves.wrapped import WrappedCurves
 from survstat.data.folds import Resampler, order_by_outcome
 from survstat.data.table import Table, collected
@@ -34,6 +35,12 @@ _CELLS = 8_000_000  # of resamples x rows x times that are held at once: 64 MB
 _MOST_RESAMPLES = 100_000  # the curves of each are kept
 
 Replicate = tuple[SurvivalCurves, np.ndarray]  # curves, and each row's position among them, or -1
+
+
+def _of_states(curves: SurvivalCurves) -> OccupancyCurves:
+    if not isinstance(curves, OccupancyCurves):
+        raise InputError("occupancy is for the curves of a multi-state model: use survival or incidence")
+    return curves
 
 
 class BootstrapCurves(WrappedCurves):
@@ -106,12 +113,16 @@ class BootstrapCurves(WrappedCurves):
             results[-1][places >= 0] = values
         return np.array(results)
 
-    def _sorted(self, times: ArrayLike) -> Iterator[np.ndarray]:
-        """The refits' S, sorted with NaN last, for a block of rows at a time."""
+    def _sorted(self, times: ArrayLike, state: Cause = None) -> Iterator[np.ndarray]:
+        """The refits' S, or chance of being in a `state`, sorted with NaN last, for a block of rows at a time."""
         at = self._shared("times", times)[:, 0]
+
+        def chance(curves: SurvivalCurves) -> np.ndarray:
+            return curves.survival(at) if state is None else _of_states(curves).occupancy(at, state)
+
         size = max(_CELLS // max(len(at) * len(self._replicates), 1), 1)
         for first in range(0, max(len(self), 1), size):
-            yield np.sort(self._take(slice(first, first + size)).replicates(lambda curves: curves.survival(at)), axis=0)
+            yield np.sort(self._take(slice(first, first + size)).replicates(chance), axis=0)
 
     def std_err(self, times: ArrayLike) -> np.ndarray:
         """The standard deviation of the refits' S(t).
@@ -164,11 +175,22 @@ class BootstrapCurves(WrappedCurves):
         >>> bool((lower < curves.survival([365])).all())
         True
         """
-        normal_quantile("level", level)
         if conf_type is not None:
             raise InputError("conf_type has no meaning for percentile bands")
+        return self._percentiles(times, level)
+
+    def occupancy(self, times: ArrayLike, state: Cause) -> np.ndarray:
+        """For a multi-state model, `OccupancyCurves.occupancy` of the fit to all rows."""
+        return _of_states(self._inner).occupancy(times, state)
+
+    def occupancy_bands(self, times: ArrayLike, state: Cause, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper percentile limits of `occupancy`, each as rows x times."""
+        return self._percentiles(times, level, state)
+
+    def _percentiles(self, times: ArrayLike, level: float, state: Cause = None) -> tuple[np.ndarray, np.ndarray]:
+        normal_quantile("level", level)
         ends = []
-        for values in self._sorted(times):
+        for values in self._sorted(times, state):
             last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
             # Of B values in order, the quantile p is the (B + 1) p-th.
             position = np.clip(np.multiply.outer([(1 - level) / 2, (1 + level) / 2], last + 2) - 1, 0, last)

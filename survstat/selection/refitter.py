@@ -97,6 +97,20 @@ def _subjects(rows: ModelFrame, columns: Mapping[str, RowArgument]) -> Factor | 
     return next((rows.factor(name) for name, argument in columns.items() if argument.role == "subject"), None)
 
 
+def _refuse_lost_states(everything: ModelFrame, used: ModelFrame, subjects: Factor | None) -> None:
+    """Refits see only the rows that are `used`, so an event in another must not be what sets the state of one."""
+    assert subjects is not None and everything.y.entry is not None
+    kept = np.isin(everything.rows, used.rows)
+    first_lost = np.full(len(subjects.levels), np.inf)
+    np.minimum.at(first_lost, subjects.codes[~kept], everything.y.upper[~kept])
+    after = kept & (everything.y.entry >= first_lost[subjects.codes])
+    if after.any():
+        raise InputError(
+            f"subset or weights leave out an event of id {subjects.levels[subjects.codes[after.argmax()]]} but keep a "
+            "later row, whose state the refits would not know: name each row's state with istate="
+        )
+
+
 def _renumbered(subject: Factor, rows: np.ndarray) -> np.ndarray:
     """New ids for resampled `rows`: the k-th copies of a subject's rows make up one subject."""
     order = rows.argsort(kind="stable")
@@ -174,6 +188,9 @@ class Refitter:
         if self.rows.y.causes and self.rows.y.entry is not None and _subjects(self.rows, columns) is not None:
             # A row that lacks a covariate still tells the state of its subject's next one, so the fitter must see it.
             self.rows = self._read(replace(reading, keep_missing="each"))
+            if (subset is not None or self.rows.n_zero_weight) and options.get("istate") is None:
+                everything = self._read(replace(reading, keep_missing="each", subset=None, weights=None))
+                _refuse_lost_states(everything, self.rows, _subjects(everything, columns))
         elif self.rows.design.may_lack:
             allowed = self._may_be_missing(candidates, n_jobs)
             linear = [term.label for term in self.rows.design.expanded.terms if allowed.isdisjoint(term.variables)]

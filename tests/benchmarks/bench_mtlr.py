@@ -21,7 +21,7 @@ RIGHT, INTERVAL = "Surv(time, status) ~ .", "Surv(t1, t2, type='interval2') ~ ."
 ROWS = 100  # whose curves are compared with the optimum
 
 
-class Task(NamedTuple):
+class Job(NamedTuple):
     name: str
     data: object  # a function that makes the frame
     ours: object  # a function of the frame, or of the fit and the frame; None for a plain fit
@@ -42,44 +42,44 @@ def medium():
 
 
 JOBS = [
-    Task("`lung`", lambda: ss.datasets.load("lung"), None, target=1),
-    Task("2,000 x 20", medium, None, target=25),
-    Task("10,000 x 20", lambda: simulate(10_000, 20), None, target=100),
-    Task("`lung`, `C1=1`", lambda: ss.datasets.load("lung"), None, target=3, C1=1),
-    Task("2,000 x 20, `C1=1`", medium, None, target=60, C1=1),
-    Task("10,000 x 20, `C1=1`", lambda: simulate(10_000, 20), None, target=200, C1=1),
-    Task("`mtlr_cv`, 2,000 x 20", medium, lambda fit, d: ss.mtlr_cv(RIGHT, d), "mtlr_cv(f, d)", 50),
-    Task(
+    Job("`lung`", lambda: ss.datasets.load("lung"), None, target=1),
+    Job("2,000 x 20", medium, None, target=25),
+    Job("10,000 x 20", lambda: simulate(10_000, 20), None, target=100),
+    Job("`lung`, `C1=1`", lambda: ss.datasets.load("lung"), None, target=3, C1=1),
+    Job("2,000 x 20, `C1=1`", medium, None, target=60, C1=1),
+    Job("10,000 x 20, `C1=1`", lambda: simulate(10_000, 20), None, target=200, C1=1),
+    Job("`mtlr_cv`, 2,000 x 20", medium, lambda fit, d: ss.mtlr_cv(RIGHT, d), "mtlr_cv(f, d)", 50),
+    Job(
         "median times, 2,000 rows",
         medium,
         lambda fit, d: fit.predict(d, "median_time"),
         'predict(fit, d, type = "median_time")',
         200,
     ),
-    Task("`veteran`, with a factor", lambda: ss.datasets.load("veteran"), None),
-    Task("interval-censored, `visits`", lambda: ss.datasets.load("visits"), None, formula=INTERVAL),
-    Task("interval-censored, 2,000 x 20", lambda: at_visits(medium()), None, formula=INTERVAL),
-    Task("interval-censored, 10,000 x 20", lambda: at_visits(simulate(10_000, 20)), None, formula=INTERVAL),
-    Task("weighted, 2,000 x 20 (R: unweighted)", medium, None, weighted=True),
-    Task("200 x 5,000", lambda: simulate(200, 5000), None),
-    Task("curves, 2,000 rows", medium, lambda fit, d: fit.predict(d), "predict(fit, d)"),
-    Task(
+    Job("`veteran`, with a factor", lambda: ss.datasets.load("veteran"), None),
+    Job("interval-censored, `visits`", lambda: ss.datasets.load("visits"), None, formula=INTERVAL),
+    Job("interval-censored, 2,000 x 20", lambda: at_visits(medium()), None, formula=INTERVAL),
+    Job("interval-censored, 10,000 x 20", lambda: at_visits(simulate(10_000, 20)), None, formula=INTERVAL),
+    Job("weighted, 2,000 x 20 (R: unweighted)", medium, None, weighted=True),
+    Job("200 x 5,000", lambda: simulate(200, 5000), None),
+    Job("curves, 2,000 rows", medium, lambda fit, d: fit.predict(d), "predict(fit, d)"),
+    Job(
         "mean times, 2,000 rows",
         medium,
         lambda fit, d: fit.predict(d, "mean_time"),
         'predict(fit, d, type = "mean_time")',
     ),
-    Task(
+    Job(
         "S(t) at 50 times, 2,000 rows",
         medium,
         lambda fit, d: fit.predict(d, "prob_times", np.arange(1, 51) / 2),
         'predict(fit, d, type = "prob_times", times = 1:50 / 2)',
     ),
-    Task("`print`, 2,000 x 20", medium, lambda fit, d: str(fit), "capture.output(print(fit))"),
-    Task("fit and `summary`, 2,000 x 20", medium, lambda fit, d: str(ss.mtlr(RIGHT, d).summary())),
-    Task("bands at 10 times, 2,000 rows", medium, lambda fit, d: fit.curves(d).bands(np.arange(1, 11))),
-    Task("`fit.plot`, drawn", medium, lambda fit, d: drawn(fit.plot()), "print(plot(fit, digits = 2))"),
-    Task(
+    Job("`print`, 2,000 x 20", medium, lambda fit, d: str(fit), "capture.output(print(fit))"),
+    Job("fit and `summary`, 2,000 x 20", medium, lambda fit, d: str(ss.mtlr(RIGHT, d).summary())),
+    Job("bands at 10 times, 2,000 rows", medium, lambda fit, d: fit.curves(d).bands(np.arange(1, 11))),
+    Job("`fit.plot`, drawn", medium, lambda fit, d: drawn(fit.plot()), "print(plot(fit, digits = 2))"),
+    Job(
         "`plotcurves` of 10, drawn",
         medium,
         lambda fit, d: drawn(ss.plotcurves(fit.predict(d[:10]), range(10))),

@@ -25,7 +25,7 @@ SETUP = {
 }
 
 
-class Task(NamedTuple):
+class Job(NamedTuple):
     name: str
     data: Callable
     response: str = RIGHT
@@ -48,20 +48,20 @@ def lung():
 
 
 JOBS = [
-    Task("survfit 1,000,000 rows, tied", lambda: rows(1_000_000)),
-    Task("survfit 1,000,000 rows, untied", lambda: rows(1_000_000, False)),
-    Task("survfit 1,000,000 rows, 3 groups", lambda: rows(1_000_000), right="g"),
-    Task("survfit 1,000,000 rows, weights", lambda: rows(1_000_000), weights=True),
-    Task("survfit 1,000,000 rows, delayed entry", lambda: rows(1_000_000), DELAYED, skip=("statsmodels",)),
-    Task("survfit 200,000 rows, 10,000 groups", lambda: rows(200_000, groups=10_000), right="g", skip=("lifelines",)),
-    Task("survfit lung", lung, right="g"),
-    Task("Turnbull 300 rows", lambda: at_visits(simulate(300, 1)), INTERVAL),
-    Task("Turnbull 2,000 rows", lambda: at_visits(simulate(2000, 1)), INTERVAL, skip=("lifelines",)),
-    Task("Turnbull 1,000,000 rows", lambda: at_visits(simulate(1_000_000, 1)), INTERVAL, skip=("R", *SETUP)),
-    Task("survdiff 1,000,000 rows, 3 groups", lambda: rows(1_000_000), right="g", test=True),
-    Task("survdiff 1,000,000 rows, 100 strata", lambda: rows(1_000_000), right="g + strata(s)", test=True),
-    Task("survdiff 100,000 rows, untied, 50 groups", lambda: rows(100_000, False, 50), right="g", test=True),
-    Task("survdiff lung", lung, right="g", test=True),
+    Job("survfit 1,000,000 rows, tied", lambda: rows(1_000_000)),
+    Job("survfit 1,000,000 rows, untied", lambda: rows(1_000_000, False)),
+    Job("survfit 1,000,000 rows, 3 groups", lambda: rows(1_000_000), right="g"),
+    Job("survfit 1,000,000 rows, weights", lambda: rows(1_000_000), weights=True),
+    Job("survfit 1,000,000 rows, delayed entry", lambda: rows(1_000_000), DELAYED, skip=("statsmodels",)),
+    Job("survfit 200,000 rows, 10,000 groups", lambda: rows(200_000, groups=10_000), right="g", skip=("lifelines",)),
+    Job("survfit lung", lung, right="g"),
+    Job("Turnbull 300 rows", lambda: at_visits(simulate(300, 1)), INTERVAL),
+    Job("Turnbull 2,000 rows", lambda: at_visits(simulate(2000, 1)), INTERVAL, skip=("lifelines",)),
+    Job("Turnbull 1,000,000 rows", lambda: at_visits(simulate(1_000_000, 1)), INTERVAL, skip=("R", *SETUP)),
+    Job("survdiff 1,000,000 rows, 3 groups", lambda: rows(1_000_000), right="g", test=True),
+    Job("survdiff 1,000,000 rows, 100 strata", lambda: rows(1_000_000), right="g + strata(s)", test=True),
+    Job("survdiff 100,000 rows, untied, 50 groups", lambda: rows(100_000, False, 50), right="g", test=True),
+    Job("survdiff lung", lung, right="g", test=True),
 ]
 
 

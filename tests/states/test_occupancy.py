@@ -206,10 +206,17 @@ def test_refusals(call, words):
         call()
 
 
-def test_a_dropped_first_row_is_remarked_on():
-    data = DATA.assign(g=DATA["g"].mask(DATA.index == DATA["id"].duplicated().argmax() - 1))
-    with pytest.warns(ss.DataWarning, match="give istate="):
-        ss.survfit(TWO, data, id="id")
+def test_a_dropped_first_row_still_tells_the_state_of_the_next():
+    second = DATA["id"].duplicated().argmax()
+    kept = DATA.index != second - 1
+    whole = ss.survfit(TWO, DATA, id="id").transitions
+    for part in (
+        ss.survfit(TWO, DATA.assign(g=DATA["g"].where(kept)), id="id"),
+        ss.survfit(TWO, DATA, id="id", subset=kept),
+    ):
+        lost = whole - part.transitions
+        assert lost.min(axis=None) == 0
+        assert lost.iloc[0].sum() == lost.sum(axis=None) == 1
 
 
 def test_older_spellings_and_extra_rows_of_kaplan_meier():

@@ -212,7 +212,8 @@ class TimeVaryingCoxFit(RegressionFit):
         """
         from survstat.plots.time_varying import plot_ratios
 
-        if term is not None or (a is None and not all(transform.pointwise for transform in self._transforms)):
+        has_no_single_ratio = bool(self._splines) or not all(transform.pointwise for transform in self._transforms)
+        if term is not None or (a is None and times is None and has_no_single_ratio):
             return super().plot(ax, level, term=term)  # type: ignore[arg-type]
         if times is None:  # the last events may be far apart
             times = self._event_times(_SHOWN_TIMES)

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.arguments import probabilities
-from survstat._util.errors import InputError, warn
+from survstat._util.errors import InputError
 from survstat.curves.occupancy import state_position
 from survstat.data.columns import list_some
 from survstat.data.rows import Factor, Rows, codes_of
+from survstat.fitting.declaration import Call
+from survstat.fitting.histories import read_states
 from survstat.fitting.multistate import StateRows, absorbing_states
 from survstat.formula import ModelFrame
 from survstat.nonparametric.chain import Course
@@ -20,28 +22,14 @@ from survstat.nonparametric.chain import Course
 _SUM_ROUNDING = 1e-6  # by which p0 may miss 1, as when thirds are typed in decimals
 
 
-def with_states(frame: ModelFrame) -> tuple[ModelFrame, StateRows]:
+def with_states(call: Call, frame: ModelFrame) -> tuple[ModelFrame, StateRows]:
     """The rows with each one's state as their column `istate`, unless they are plain competing risks."""
     record = StateRows.of(frame, "survfit")
     if frame.factor("istate") is None:
+        record = read_states(call, frame)[0]
         if record.is_competing:
             return frame, record
-        _remark_on_dropped_rows(frame, record)
     return frame.with_columns(istate=Factor(record.source, record.states)), record
-
-
-def _remark_on_dropped_rows(frame: ModelFrame, record: StateRows) -> None:
-    """A subject's first row may be among those dropped, and then the next would wrongly be in the first state."""
-    entry = frame.y.entry
-    subject = frame.factor("id")
-    if entry is None or subject is None or not frame.n_missing + frame.n_zero_weight:
-        return
-    late = (record.previous < 0) & (entry > entry.min())
-    if late.any():
-        warn(
-            f"rows were dropped, and id {subject.levels[subject.codes[late.argmax()]]} now starts late, in the state "
-            f"{record.states[0]}. If one of those rows took it to another, the fit is wrong: give istate="
-        )
 
 
 def course_of(rows: Rows, record: StateRows, origin: float, start: float | None, p0: Any) -> Course:

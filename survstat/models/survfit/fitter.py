@@ -308,7 +308,7 @@ def _read_states(frames: Frames, call: Call, start: float | None) -> tuple[Frame
 
     States are found before any rows are left out, since a row's follows from the subject's earlier ones.
     """
-    frame, record = with_states(frames.parts.block)
+    frame, record = with_states(call, frames.parts.block)
     fields: dict[str, Any] = {}
     if frame.factor("istate") is not None:
         frames = Frames(frame)

@@ -27,9 +27,9 @@ from survstat.models.cox import predictions, residuals
 from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.multistate import by_transition, hazards, scoring
-from survstat.models.cox.multistate.histories import starting_shares
 from survstat.models.cox.multistate.parts import Parts, PartsCodec, as_one, counted, from_parts, in_order, shrinkage_of
 from survstat.models.cox.multistate.stacking import SOURCE, members_of
+from survstat.models.cox.multistate.starting import starting_shares
 from survstat.models.cox.multistate.structure import Structure
 from survstat.results.codecs import Array, Part, Text
 from survstat.results.counts import Counts

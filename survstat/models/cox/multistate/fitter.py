@@ -8,6 +8,7 @@ from survstat._util.errors import FormulaError
 from survstat.data.rows import Rows, codes_of
 from survstat.fitting.absorption import column_name
 from survstat.fitting.declaration import Call
+from survstat.fitting.histories import read_states, some_of
 from survstat.fitting.multistate import StateRows
 from survstat.formula import ModelFrame
 from survstat.formula.limits import check_columns
@@ -18,7 +19,6 @@ from survstat.models.cox.multistate.assignment import structure_of
 from survstat.models.cox.multistate.cause_specific import CauseSpecificFit
 from survstat.models.cox.multistate.fit import MultiStateFit
 from survstat.models.cox.multistate.formulas import amendments, first_formula
-from survstat.models.cox.multistate.histories import read_states, some_of
 from survstat.models.cox.multistate.parts import Parts, joined, naive_covariance
 from survstat.models.cox.multistate.stacking import SOURCE, block_design, members_of, stacked
 from survstat.models.cox.multistate.structure import Block, Structure

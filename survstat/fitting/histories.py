@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat.data.rows import Rows
 from survstat.fitting.declaration import Call
 from survstat.fitting.multistate import StateRows
 from survstat.formula import ModelFrame
@@ -19,18 +18,18 @@ def read_states(call: Call, frame: ModelFrame) -> tuple[StateRows, int | None]:
     """
     dropped = frame.n_missing or frame.n_zero_weight or call.arguments["subset"] is not None
     if not dropped or frame.factor("id") is None or frame.y.entry is None:
-        return _among(frame, frame)
+        return _among(frame, frame, call.name)
     response = frame.design.expanded.response
     assert response is not None
     bare = call.changed(formula=f"{response.text} ~ 1", weights=None, cluster=None)
     if call.arguments["istate"] is None:
         with suppress(InputError):  # the rows outside the subset need not make sense with those in it
-            return _among(bare.changed(subset=None).read(), frame)
-    return _among(bare.read(), frame)
+            return _among(bare.changed(subset=None).read(), frame, call.name)
+    return _among(bare.read(), frame, call.name)
 
 
-def _among(history: ModelFrame, frame: ModelFrame) -> tuple[StateRows, int | None]:
-    record = StateRows.of(history, "coxph", allow_gaps=True)
+def _among(history: ModelFrame, frame: ModelFrame, model: str) -> tuple[StateRows, int | None]:
+    record = StateRows.of(history, model, allow_gaps=True)
     firsts = record.source[record.previous < 0]
     start = int(firsts[0]) if (firsts == firsts[0]).all() else None
     if history is frame:
@@ -46,24 +45,3 @@ def some_of(record: StateRows, positions: np.ndarray) -> StateRows:
     place[positions] = np.arange(len(positions))
     previous = place[record.previous[positions]]
     return replace(record, source=record.source[positions], target=record.target[positions], previous=previous)
-
-
-def starting_shares(rows: Rows, source: np.ndarray, count: int, n_states: int, time: float | None) -> np.ndarray:
-    """`count` strata x states: the states of those at risk just after `time`, or else at the stratum's first event.
-
-    A stratum that has no such rows takes the shares of them all. Without any, they are NaN.
-    """
-    strata = rows.stratum_codes()
-    y = rows.y
-    entry = -np.inf if y.entry is None else y.entry
-    if time is None:
-        firsts = np.full(count, np.inf)
-        np.minimum.at(firsts, strata[y.event], y.lower[y.event])
-        present = (entry < firsts[strata]) & (firsts[strata] <= y.lower)
-    else:
-        present = (entry <= time) & (time < y.lower)
-    weights = present if rows.weights is None else present * rows.weights
-    table = np.bincount(strata * n_states + source, weights, count * n_states).reshape(count, n_states)
-    table[~table.any(axis=1)] = table.sum(axis=0)
-    with np.errstate(invalid="ignore"):
-        return table / table.sum(axis=1, keepdims=True)
