@@ -19,7 +19,8 @@ cdef class FineGraySums(RiskSums):
     cdef const double[:, ::1] fading
 
     def __init__(self, RiskSums plain, rows, slots, factors, ends, fading):
-        RiskSums.__init__(self, plain.first if plain.delayed else None, plain.last, plain.starts, plain.tied_rows, plain.tied_slots, None)
+        first = plain.first if plain.delayed else None
+        RiskSums.__init__(self, first, plain.last, plain.starts, plain.tied_rows, plain.tied_slots, None)
         self.rows = rows
         self.slots = slots
         self.factors = factors
