@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import survstat as ss
 from survstat._util import threads
 
-NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "backtest_returns"}  # a frame, and a comparison of fitters
+# These return a table or a report, not a fit.
+NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "mcf", "backtest_returns"}
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 with_curves = pytest.mark.parametrize("model", [m for m in MODELS if m.has_curves], ids=lambda model: model.name)
 _fits = {}

@@ -12,7 +12,7 @@ import survstat as ss
 from survstat._util.threads import ThreadPool
 from survstat.linear.matrix import DesignMatrix
 from survstat.losses.cox import TIES, CoxLoss
-from survstat.models.cox import fit as fit_module
+from survstat.models.cox import base
 from survstat.models.cox.problem import CoxProblem
 
 
@@ -80,7 +80,7 @@ def test_the_information_of_sparse_columns_when_scores_are_far_apart(ties):
 
 
 def test_errors_of_curves_are_the_same_one_direction_at_a_time(monkeypatch, tmp_path):
-    monkeypatch.setattr(fit_module, "_HELD_CELLS", 0)
+    monkeypatch.setattr(base, "_HELD_CELLS", 0)
     d, coded, dense = both(ss.coxph, "Surv(entry, day, status)", " + strata(s)")
     coded.save(tmp_path / "fit")
     for fit in (coded, ss.load(tmp_path / "fit")):

@@ -51,6 +51,14 @@ def test_the_bands_cover_when_subjects_differ(options, truth):
     assert 0.91 <= ((table["lower"] < 0.5 * truth) & (0.5 * truth < table["upper"])).mean() <= 0.99
 
 
+def test_the_order_index_and_dtypes_of_the_rows_do_not_matter():
+    untidy = DATA.sample(frac=1, random_state=0).convert_dtypes().set_axis([0] * len(DATA))
+    given = untidy.copy()
+    got, want = (ss.mcf(FORMULA + "g", data, id="id", terminal="dead").table for data in (given, DATA))
+    pd.testing.assert_frame_equal(got, want)
+    pd.testing.assert_frame_equal(given, untidy)
+
+
 def test_differences_printing_and_the_plot():
     means = ss.mcf(FORMULA + "g", DATA.replace("a", "<a>"), id="id", terminal="dead")
     (a, b), errors = means.at(4)[["mean", "std_err"]].T.to_numpy()
