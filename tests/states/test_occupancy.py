@@ -216,7 +216,7 @@ def test_a_dropped_first_row_still_tells_the_state_of_the_next():
     ):
         lost = whole - part.transitions
         assert lost.min(axis=None) == 0
-        assert lost.iloc[0].sum() == lost.sum(axis=None) == 1
+        assert lost.iloc[0].sum() == lost.to_numpy().sum() == 1
 
 
 def test_older_spellings_and_extra_rows_of_kaplan_meier():
