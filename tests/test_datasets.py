@@ -3,12 +3,15 @@ import pytest
 import survstat as ss
 
 SHAPES = {
+    "colon": (1858, 16),
+    "gbsg": (686, 11),
     "heart": (172, 8),
     "kidney": (76, 7),
     "leukemia": (23, 3),
     "lung": (228, 10),
     "mgus2": (1384, 5),
     "mgus_states": (1499, 7),
+    "rotterdam": (2982, 15),
     "tobin": (20, 3),
     "veteran": (137, 8),
     "visits": (300, 4),
