@@ -12,7 +12,7 @@ from survstat._util.errors import InputError
 from survstat._util.extras import require
 from survstat.curves import SurvivalCurves
 from survstat.data.table import Table, collected
-from survstat.formula.syntax import name_node, parse, walk
+from survstat.formula.syntax import Formula, name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
@@ -195,7 +195,7 @@ class SurvivalEstimator(BaseEstimator):
             outcomes = {node.value for node in walk(left) if node.kind == "name"} if left else set()
             if outcomes & set(table.positions):
                 data = table.take(np.arange(table.n), set(table.positions) - outcomes)
-            formula = f"{name_node(_RESPONSE).text} ~ {right.text}"
+            formula = Formula(name_node(_RESPONSE), right).text
             options["env"] = {**(options.get("env") or {}), _RESPONSE: as_response(y)}
         elif left is None:
             raise InputError("the formula has no left side, so fit needs y")

@@ -9,6 +9,7 @@ from survstat._util.errors import InputError
 from survstat.fitting.declaration import Call
 from survstat.fitting.multistate import StateRows
 from survstat.formula import ModelFrame
+from survstat.formula.syntax import ONE, Formula
 
 
 def read_states(call: Call, frame: ModelFrame) -> tuple[StateRows, int | None]:
@@ -20,8 +21,7 @@ def read_states(call: Call, frame: ModelFrame) -> tuple[StateRows, int | None]:
     if not dropped or frame.factor("id") is None or frame.y.entry is None:
         return _among(frame, frame, call.name)
     response = frame.design.expanded.response
-    assert response is not None
-    bare = call.changed(formula=f"{response.text} ~ 1", weights=None, cluster=None)
+    bare = call.changed(formula=Formula(response, ONE).text, weights=None, cluster=None)
     if call.arguments["istate"] is None:
         with suppress(InputError):  # the rows outside the subset need not make sense with those in it
             return _among(bare.changed(subset=None).read(), frame, call.name)

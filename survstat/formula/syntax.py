@@ -1,5 +1,6 @@
 """Formula text to a tree, by R's grammar. Each node carries the text that R would print for it."""
 
+import math
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -77,13 +78,25 @@ class Node(NamedTuple):
     depth: int = 0
 
 
+ONE = Node("number", "1", 1.0)
+
+
 class Formula(NamedTuple):
     left: Node | None
     right: Node
 
     @property
     def text(self) -> str:
-        return f"{self.left.text if self.left else ''} ~ {self.right.text}".lstrip()
+        """The formula as a fitter takes it. It carries this tree, so `parse` does not read it again."""
+        text = _Printed(f"{self.left.text if self.left else ''} ~ {self.right.text}".lstrip())
+        text.tree = self
+        return text
+
+
+class _Printed(str):
+    """The text of a formula that was made as a tree."""
+
+    tree: Formula
 
 
 def _quote(text: str, mark: str) -> str:
@@ -108,11 +121,46 @@ def call_node(name: str, args: Sequence[Node], named: Mapping[str, Node] | None 
     return _branch("call", f"{name}({', '.join(texts)})", name, [*args, *named.values()], keys)
 
 
+def group_node(node: Node) -> Node:
+    """The node in brackets."""
+    return _branch("group", f"({node.text})", None, [node])
+
+
+def chain_node(first: Node, rest: Sequence[tuple[str, Node]]) -> Node:
+    """`first`, and then each operator of `rest` with its operand. They are of one strength, as + and - are.
+
+    Brackets are added where the text would otherwise mean something else.
+    """
+    if not rest:
+        return first
+    strength = _STRENGTH[rest[0][0]]
+    if first.kind == "chain" and _STRENGTH[first.value[0]] == _strength_of(first) == strength:
+        rest = [*zip(first.value, first.args[1:], strict=True), *rest]
+        first = first.args[0]
+    operands = [first, *(operand for _, operand in rest)]
+    bracketed = [group_node(node) if _strength_of(node) <= strength else node for node in operands]
+    return _chain([operator for operator, _ in rest], bracketed)
+
+
 def sum_node(terms: Sequence[Node]) -> Node:
     """The node for a sum of terms, which is 1 if there are none."""
-    if len(terms) <= 1:
-        return terms[0] if terms else Node("number", "1", 1.0)
-    return _branch("chain", " + ".join(term.text for term in terms), ("+",) * (len(terms) - 1), terms)
+    return chain_node(terms[0], [("+", term) for term in terms[1:]]) if terms else ONE
+
+
+def _strength_of(node: Node) -> float:
+    """How tightly the node's text holds together."""
+    if node.kind == "unary":
+        return min(_NOT if node.value == "!" else _SIGN, _strength_of(node.args[0]))
+    if node.kind == "chain":
+        return min(_STRENGTH[node.value[0]], _strength_of(node.args[-1]))
+    return math.inf
+
+
+def _chain(operators: Sequence[str], operands: Sequence[Node]) -> Node:
+    text = [operands[0].text]
+    for operator, operand in zip(operators, operands[1:], strict=True):
+        text += [operator if operator in _UNSPACED else f" {operator} ", operand.text]
+    return _branch("chain", "".join(text), tuple(operators), operands)
 
 
 def _branch(kind: str, text: str, value: Any, args: Sequence[Node], keys: tuple[str, ...] = ()) -> Node:
@@ -155,9 +203,12 @@ def walk(node: Node) -> Iterator[Node]:
 def parse(text: object) -> Formula:
     if not isinstance(text, str):
         raise FormulaError(f"formula must be text such as 'Surv(time, status) ~ age', not {type(text).__name__}")
-    if len(text) > MAX_LENGTH:
-        raise FormulaError(f"the formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}; use `.`")
-    return _parse(text)
+    return text.tree if isinstance(text, _Printed) else _parse(text)
+
+
+def parse_expression(text: str) -> Node:
+    """An argument that is one expression, such as "x * log(t)"."""
+    return _Parser(text).rest()
 
 
 @lru_cache(maxsize=64)
@@ -167,6 +218,8 @@ def _parse(text: str) -> Formula:
 
 class _Parser:
     def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH:
+            raise FormulaError(f"the formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}; use `.`")
         self.text = text
         self.tokens = [
             (m.lastgroup, "^" if m[0] == "**" else m[0], m.start())
@@ -202,10 +255,14 @@ class _Parser:
         left = None if self.peek() == "~" else self.expression(0)
         if not self.accept("~"):
             self.fail("the ~ of 'Surv(time, status) ~ covariates'")
-        right = self.expression(0)
+        return Formula(left, self.rest())
+
+    def rest(self) -> Node:
+        """The expression that runs to the end of the text."""
+        node = self.expression(0)
         if self.peek():
             self.fail("an operator")
-        return Formula(left, right)
+        return node
 
     def expression(self, weakest: int) -> Node:
         """Parse for as long as the operators bind at least as tightly as `weakest`."""
@@ -215,15 +272,13 @@ class _Parser:
         while (strength := _STRENGTH.get(self.peek(), -1)) >= weakest:
             operators = list[str]()
             operands = [node]
-            text = [node.text]
             while _STRENGTH.get(operator := self.peek()) == strength:
                 if operators and strength == _COMPARISON:
                     self.fail("& between two comparisons")
                 self.at += 1
                 operators.append(operator)
                 operands.append(self.expression(strength + (strength != _POWER)))  # only ^ groups to the right
-                text += [operator if operator in _UNSPACED else f" {operator} ", operands[-1].text]
-            node = _branch("chain", "".join(text), tuple(operators), operands)
+            node = _chain(operators, operands)
         self.nesting -= 1
         return node
 
@@ -249,7 +304,7 @@ class _Parser:
             inner = self.expression(0)
             if not self.accept(")"):
                 self.fail("')'")
-            return _branch("group", f"({inner.text})", None, [inner])
+            return group_node(inner)
         inner = self.expression(_NOT if token == "!" else _SIGN)
         return _branch("unary", token + inner.text, token, [inner])
 

@@ -16,7 +16,7 @@ from survstat._util.errors import InputError
 from survstat.formula import Design
 from survstat.formula.frame import model_frame
 from survstat.formula.scope import if_picklable
-from survstat.formula.syntax import parse, walk
+from survstat.formula.syntax import ONE, Formula, Node, call_node, chain_node, parse_expression, walk
 from survstat.results.saving import Reader, require
 
 TimeTransform = str | Callable[..., Any]
@@ -101,7 +101,7 @@ class TextTransform(Transform):
         }
         with _naming(text, inputs.times):
             parts = [
-                model_frame(f"~ I({product})", tables[names], fitter="tt", left_side=False).design
+                model_frame(_as_term(product), tables[names], fitter="tt", left_side=False).design
                 for names, product in _products(text).items()
             ]
             if sum(len(part.names) > 1 for part in parts) > 1:
@@ -153,26 +153,30 @@ def _naming(text: str, times: np.ndarray) -> Iterator[None]:
         raise InputError(f"in tt={text!r}, where x is the column and t the times: {error}{cure}") from None
 
 
-def _products(text: str) -> dict[tuple[str, ...], str]:
+def _as_term(node: Node) -> str:
+    return Formula(None, call_node("I", [node])).text
+
+
+def _products(text: str) -> dict[tuple[str, ...], Node]:
     """The factors of a product, multiplied together according to which of x and t they have."""
-    node = parse(f"~ {text}").right
+    node = parse_expression(text)
     factors = [("*", node)]
     if node.kind == "chain" and node.value[0] in ("*", "/"):
         factors = list(zip(("*", *node.value), node.args, strict=True))
-    products: dict[tuple[str, ...], str] = {}
-    constant = ""
+    products: dict[tuple[str, ...], Node] = {}
+    constants = []
     for operator, factor in factors:
         names = tuple(sorted({part.value for part in walk(factor) if part.kind == "name"} & {"x", "t"}))
         if not names:
-            constant += f" {operator} ({factor.text})"
+            constants.append((operator, factor))
         elif names in products or operator == "/":
-            products[names] = f"{products.get(names, '1')} {operator} ({factor.text})"
+            products[names] = chain_node(products.get(names, ONE), [(operator, factor)])
         else:
-            products[names] = factor.text if factor.kind in ("name", "call") else f"({factor.text})"
+            products[names] = factor
     with_x = [names for names in products if "x" in names]
     if not with_x:
         raise InputError('it must use x, as "x * log(t)" does')
-    products[with_x[0]] += constant
+    products[with_x[0]] = chain_node(products[with_x[0]], constants)
     return products
 
 

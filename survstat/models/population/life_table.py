@@ -12,7 +12,7 @@ from survstat.data.columns import Vector, categorize, list_some
 from survstat.data.table import Table
 from survstat.formula.evaluate import evaluate
 from survstat.formula.scope import Scope
-from survstat.formula.syntax import name_node, parse
+from survstat.formula.syntax import name_node, parse_expression
 
 _PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
 _MOVING = ("age", "year")
@@ -114,7 +114,7 @@ def _subjects_values(name: str, rmap: Mapping[str, str], scope: Scope) -> Vector
     if name not in rmap and name not in table:
         raise InputError(f"ratetable has the column {name!r}, but data has not: say what it is in rmap, or drop it")
     text = rmap.get(name, name)
-    node = name_node(text) if isinstance(text, str) and text in table else parse(f"~ I({text})").right
+    node = name_node(text) if isinstance(text, str) and text in table else parse_expression(str(text))
     with np.errstate(all="ignore"):
         x = evaluate(node, scope)
     if x.per_row:

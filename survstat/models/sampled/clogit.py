@@ -20,7 +20,7 @@ from survstat.fitting.subjects import CLUSTER
 from survstat.formula import ModelFrame
 from survstat.formula.plain_response import is_plain
 from survstat.formula.scope import check_env
-from survstat.formula.syntax import Formula, call_node, parse, sum_node
+from survstat.formula.syntax import ONE, Formula, call_node, parse
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
@@ -220,7 +220,7 @@ def clogit(
     left, right = parse(formula)
     if left is None or not is_plain(left, check_env(env)):
         raise FormulaError("clogit needs a column that marks the cases on the left, as in 'case ~ x + strata(set)'")
-    response = call_node("Surv", [sum_node([])], {"event": left})
+    response = call_node("Surv", [ONE], {"event": left})
     frame = call.changed(formula=Formula(response, right).text).read()
     most_cases = _check_sets(frame, left.text)
     # With one case in each set the methods are the same, and Breslow's has every kind of residual.

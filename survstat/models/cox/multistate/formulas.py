@@ -1,20 +1,18 @@
 """R's lists of formulas: the first is every transition's, and each later one amends those that its left side names."""
 
-import re
 from collections.abc import Sequence
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple, Self
 
 from survstat._util.errors import FormulaError
 from survstat.data.columns import list_some
-from survstat.formula.syntax import Formula, Node, parse, walk
+from survstat.formula.syntax import Formula, Node, chain_node, group_node, parse, sum_node, walk
 from survstat.formula.terms import Terms, expand_sides
 
 Pair = tuple[int, int]  # the positions of a transition's two states
 TermKey = frozenset[str]  # the variables of a term, or one strata()
 
-_OPTIONS = r"(?:common|shared)(?: \+ (?:common|shared))*"
-_WITH_OPTIONS = re.compile(rf"(?P<terms>.*)/(?P<options>{_OPTIONS}|\({_OPTIONS}\))", re.DOTALL)
+_OPTIONS = frozenset({"common", "shared"})
 _EXAMPLE = "as in '1:3 + 2:3 ~ age / common'"
 
 
@@ -32,12 +30,9 @@ class Amendment(NamedTuple):
         left, right = parse(text)
         if left is None:
             raise FormulaError(f"{text!r} must name transitions before its ~, {_EXAMPLE}")
-        found = _WITH_OPTIONS.fullmatch(right.text)
-        if found is None:
-            _refuse_stray_options(text, right)
-            return cls(text, left, right, False, False)
-        options = found["options"]
-        return cls(text, left, parse(f"~ {found['terms']}").right, "common" in options, "shared" in options)
+        terms, options = _split_options(right)
+        _refuse_stray_options(text, terms)
+        return cls(text, left, terms, "common" in options, "shared" in options)
 
     @property
     def names_baseline(self) -> bool:
@@ -53,8 +48,7 @@ class Amendment(NamedTuple):
 
     def removed(self, whole: Terms) -> set[TermKey]:
         """Those that it takes from them."""
-        sign = "" if self.right.text.startswith("-") else "+"
-        kept = expand_sides(parse(f"~ {whole.right.text} {sign} {self.right.text}"), whole.dot)
+        kept = expand_sides(Formula(None, chain_node(whole.right, _signed(self.right))), whole.dot)
         return term_keys(whole) - term_keys(kept)
 
     def transitions(self, states: Sequence[str], pairs: Sequence[Pair]) -> list[int]:
@@ -86,17 +80,60 @@ class Amendment(NamedTuple):
         raise FormulaError(f"in {self.text!r}, {node.text} is no state: {known}; and 0 means any")
 
 
+def _options_in(node: Node) -> set[str]:
+    """The options, if the node is nothing but a sum of them."""
+    names = {part.text for part in _summands(node.args[0] if node.kind == "group" else node)}
+    return names if names <= _OPTIONS else set()
+
+
+def _ends_in_options(node: Node) -> bool:
+    return node.kind == "chain" and node.value[-1] == "/" and bool(_options_in(node.args[-1]))
+
+
+def _split_options(right: Node) -> tuple[Node, set[str]]:
+    """The terms and the options. `a + b / common + shared` is parsed as a sum, whose second part has the `/`."""
+    parts = _parts(right)
+    options = set()
+    while len(parts) > 1 and parts[-1][0] == "+" and parts[-1][1].text in _OPTIONS:
+        options.add(parts.pop()[1].text)
+    sign, last = parts.pop()
+    if not _ends_in_options(last):
+        return right, set()
+    parts.append((sign, chain_node(last.args[0], list(zip(last.value[:-1], last.args[1:-1], strict=True)))))
+    return chain_node(parts[0][1], parts[1:]), options | _options_in(last.args[-1])
+
+
 def _refuse_stray_options(text: str, right: Node) -> None:
     for node in walk(right):
-        if node.kind == "chain" and node.value[-1] == "/" and re.fullmatch(_OPTIONS, node.args[-1].text):
+        if _ends_in_options(node):
             raise FormulaError(f"in {text!r}, / {node.args[-1].text} must come after all the terms, {_EXAMPLE}")
+
+
+def _parts(node: Node) -> list[tuple[str, Node]]:
+    """What a sum adds and subtracts, each after its sign."""
+    if node.kind != "chain" or node.value[0] not in ("+", "-"):
+        return [("+", node)]
+    return list(zip(("+", *node.value), node.args, strict=True))
 
 
 def _summands(node: Node) -> list[Node]:
     """What a sum adds, without what it subtracts."""
-    if node.kind != "chain" or node.value[0] not in ("+", "-"):
-        return [node]
-    return [part for sign, part in zip(("+", *node.value), node.args, strict=True) if sign == "+"]
+    return [part for sign, part in _parts(node) if sign == "+"]
+
+
+def _signed(node: Node) -> list[tuple[str, Node]]:
+    """The `_parts` as they would follow other terms, where a leading minus subtracts."""
+    (_, first), *rest = _parts(node)
+    unsigned = _without_minus(first)
+    return [("+", first) if unsigned is None else ("-", unsigned), *rest]
+
+
+def _without_minus(node: Node) -> Node | None:
+    """`a:b`, given `-a:b`, in which the sign is parsed as part of `a`. None if there is no such sign."""
+    if node.kind == "unary" and node.value == "-":
+        return node.args[0]
+    first = _without_minus(node.args[0]) if node.kind == "chain" else None
+    return first and chain_node(first, list(zip(node.value, node.args[1:], strict=True)))
 
 
 def term_keys(terms: Terms) -> set[TermKey]:
@@ -121,7 +158,9 @@ def whole_formula(formula: str | Sequence[str]) -> str:
     if not later:
         return first_formula(formula)
     first = parse(first_formula(formula))
-    rights = [each.right.text for each in later]
-    parts = dict.fromkeys(f"({text})" if "-" in text else text for text in rights)
+    # In brackets, what a later formula subtracts stays in the whole.
+    rights = [[group_node(each.right)] if "-" in each.right.text else _summands(each.right) for each in later]
+    parts = {node.text: node for node in chain.from_iterable(rights)}
     known = {"1"} if "-" in first.right.text else {"1", *(node.text for node in _summands(first.right))}
-    return " + ".join([first.text, *(part for part in parts if part not in known)])
+    added = [node for text, node in parts.items() if text not in known]
+    return Formula(first.left, sum_node([first.right, *added])).text
