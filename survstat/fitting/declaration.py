@@ -11,6 +11,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from survstat.data.row_arguments import RowArgument
 from survstat.data.table import collected
@@ -18,6 +19,9 @@ from survstat.fitting.checks import check_response
 from survstat.fitting.frames import Frames, open_frames
 from survstat.formula.frame import ModelFrame, read_frame
 from survstat.formula.options import FrameOptions, KeepMissing, RightSide
+from survstat.formula.syntax import parse, walk
+from survstat.results.fit import Fit
+from survstat.results.recipe import Recipe
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,6 +29,7 @@ Arguments = Mapping[str, Any]
 Setting: TypeAlias = T | Callable[[Arguments], T]  # a value, or a function from a call's arguments to it
 
 _UNSHOWN = ("formula", "data", "n_jobs", "executor")  # among the options in a call's text: they change no result
+_NOT_IN_RECIPE = (*_UNSHOWN, "verbose")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +37,8 @@ class Declaration:
     """What a fitter takes. As a decorator, it hands the function a `Call`, which users do not see, before `formula`.
 
     A setting that depends on the fitter's options is a function of the call's arguments. The arguments `weights`,
-    `subset`, `env` and `n_jobs` mean the same in every fitter that has them, and need no declaring.
+    `subset`, `env` and `n_jobs` mean the same in every fitter that has them, and need no declaring. The fit that comes
+    back is given its `Recipe`.
 
     Attributes
     ----------
@@ -88,7 +94,11 @@ class Declaration:
             if "data" in given.arguments:
                 given.arguments["data"] = collected(given.arguments["data"])
             call = Call(body.__name__, self, defaults, defaults | given.arguments)
-            return body(call, *given.args, **given.kwargs)
+            result = body(call, *given.args, **given.kwargs)
+            fit = fit_in(result)
+            if fit is not None:
+                Fit._recipe.give(fit, _recipe_of(call, fitter, fit))
+            return result
 
         fitter.__signature__ = signature  # type: ignore[attr-defined]
         fitter.__annotations__ = {name: hint for name, hint in body.__annotations__.items() if name != hidden.name}
@@ -98,7 +108,7 @@ class Declaration:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call:
-    """One call of a fitter. It refers to the data, so a fit keeps only its `text`.
+    """One call of a fitter. It refers to the data, so a fit keeps only its `text` and a `Recipe`.
 
     Attributes
     ----------
@@ -222,6 +232,31 @@ class Call:
 
 
 _DEFAULT_CALLS: dict[Callable[..., Any], Call] = {}  # for each declared fitter, its call with no arguments given
+
+
+def fit_in(result: object) -> Fit | None:
+    """A fitter's result if that is a fit, or the fit inside that of a search such as `mtlr_cv`."""
+    fit = result if isinstance(result, Fit) else getattr(result, "fit", None)
+    return fit if isinstance(fit, Fit) else None
+
+
+def _recipe_of(call: Call, fitter: Callable[..., Any], fit: Fit) -> Recipe | None:
+    """None if some of the data came as an argument of their own, as images may."""
+    if any(each.kind == "unread" and not isinstance(each.value, str) for each in call.row_arguments.values()):
+        return None
+    given = {name: value for name, value in call.arguments.items() if value is not call.defaults[name]}
+    options = {name: _snapshot(value) for name, value in given.items() if name not in _NOT_IN_RECIPE}
+    if "env" in options:  # which may be all the caller's variables, the data among them
+        formulas = [fit.design.formula, *(design.formula for design in fit.design.extra.values())]
+        sides = [side for formula in formulas for side in parse(formula) if side]
+        names = {str(node.value).partition("$")[0] for side in sides for node in walk(side)}
+        options["env"] = {name: _snapshot(value) for name, value in options["env"].items() if name in names}
+    return Recipe(fitter, _snapshot(given["formula"]), options)
+
+
+def _snapshot(value: Any) -> Any:
+    """An argument that later changes to the caller's cannot reach. A copied column does not hold on to its frame."""
+    return value.copy() if isinstance(value, np.ndarray | pd.Series | list | dict) else value
 
 
 def _quoted(formula: object) -> str:

@@ -28,6 +28,7 @@ from survstat.results import archive
 from survstat.results.counts import Counts
 from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
+from survstat.results.recipe import Recipe
 from survstat.results.saving import Reader, Writer
 
 if TYPE_CHECKING:
@@ -446,6 +447,11 @@ class Fit(ABC):
                 f"{wanted} needs the training rows, which a fit from Dask or a saved model does not keep{cure}"
             )
         return self._training
+
+    @Lazy
+    def _recipe(self) -> Recipe | None:
+        """How to make this fit again. Its fitter's `Declaration` gives it one, which a saved model does not keep."""
+        return None
 
     def _concordance_of(self, rows: Rows) -> Concordance:
         """Harrell's concordance on rows that have a response."""

@@ -9,30 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat._util.arguments import generator, whole
-from survstat._util.errors import InputError, warn
+from survstat._util.errors import InputError
 from survstat._util.progress import silences_nested
-from survstat._util.threads import ThreadPool
 from survstat.curves import SurvivalCurves
-from survstat.curves.bands import normal_quantile
 from survstat.curves.interface import Statistic
 from survstat.curves.occupancy import Cause, OccupancyCurves
 from survstat.curves.wrapped import WrappedCurves
-from survstat.data.folds import Resampler, order_by_outcome
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
-from survstat.fitting.random import refuse_random_terms
-from survstat.results.fit import Env
-from survstat.results.variance import check_clusters
+from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import Fitter, Refitter, without_unseen
-from survstat.selection.runner import check_executor, run_folds
+from survstat.selection.resampling import Bootstrap, percentile_limits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _CELLS = 8_000_000  # of resamples x rows x times that are held at once: 64 MB
-_MOST_RESAMPLES = 100_000  # the curves of each are kept
 
 Replicate = tuple[SurvivalCurves, np.ndarray]  # curves, and each row's position among them, or -1
 
@@ -188,16 +181,7 @@ class BootstrapCurves(WrappedCurves):
         return self._percentiles(times, level, state)
 
     def _percentiles(self, times: ArrayLike, level: float, state: Cause = None) -> tuple[np.ndarray, np.ndarray]:
-        normal_quantile("level", level)
-        ends = []
-        for values in self._sorted(times, state):
-            last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
-            # Of B values in order, the quantile p is the (B + 1) p-th.
-            position = np.clip(np.multiply.outer([(1 - level) / 2, (1 + level) / 2], last + 2) - 1, 0, last)
-            low = np.take_along_axis(values, np.floor(position).astype(int), 0)
-            high = np.take_along_axis(values, np.ceil(position).astype(int), 0)
-            ends.append(low + position % 1 * (high - low))
-        lower, upper = np.concatenate(ends, axis=1)
+        lower, upper = np.concatenate([percentile_limits(each, level) for each in self._sorted(times, state)], axis=1)
         return lower, upper
 
     def plot(self, ax: Axes | None = None, index: Any = None, **options: Any) -> Axes:
@@ -226,28 +210,12 @@ class BootstrapCurves(WrappedCurves):
         return super().plot(ax, index, **{"conf_int": True, **options})
 
 
-def _refit(
-    refitter: Refitter,
-    resampler: Resampler,
-    as_weights: bool,
-    new: Table,
-    stream: np.random.Generator,
-    thread_pool: ThreadPool,
-) -> Iterator[Replicate | InputError]:
-    """The curves of one resample, or why it could not be fitted."""
-    counts = resampler.counts(stream)
-    try:
-        if as_weights:
-            fit = refitter.fit(np.flatnonzero(counts), thread_pool.size, counts=counts[counts > 0])
-        else:
-            fit = refitter.fit(np.arange(len(counts)).repeat(counts), thread_pool.size)
-    except InputError as error:
-        yield error
-        return
+def _replicate(new: Table, fit: Fit, counts: np.ndarray) -> Replicate:
+    """A refit's curves for the new rows."""
     found, rows = without_unseen(lambda rows: fit.curves(new.take(rows)), np.arange(new.n))
     places = np.full(new.n, -1)
     places[rows] = np.arange(len(rows))
-    yield found._without_errors(), places
+    return found._without_errors(), places
 
 
 @silences_nested
@@ -326,35 +294,12 @@ def bootstrap_curves(
     (2, 3)
     """
     newdata = collected(newdata)
-    n_boot = whole("n_boot", n_boot, least=2, most=_MOST_RESAMPLES)
-    thread_pool = ThreadPool(n_jobs)
-    executor = check_executor(executor)
+    bootstrap = Bootstrap(n_boot, seed, n_jobs, executor, verbose)
+    n_jobs = bootstrap.thread_pool.size
     new = Table(newdata, "newdata")
     refitter = Refitter(
-        fitter, formula, data, options, groups=groups, weights=weights, subset=subset, env=env, n_jobs=thread_pool.size
+        fitter, formula, data, options, groups=groups, weights=weights, subset=subset, env=env, n_jobs=n_jobs
     )
-    rows = refitter.rows
-    refuse_random_terms(rows.design, {"bootstrap, whose copies would bias its variance: use the fit's own bands": True})
-    fit = refitter.fit(np.arange(len(rows)), thread_pool.size)
-    if refitter.groups is None:
-        units = order_by_outcome(rows.y, refitter.keys).argsort()  # so that the order of the data does not matter
-    else:
-        units = refitter.groups
-        check_clusters(len(np.unique(units)))
+    fit = refitter.fit(np.arange(len(refitter.rows)), n_jobs)
     curves = fit.curves(newdata)
-    # A model that reads rows together by one of the data's columns would take their copies for further such rows.
-    as_weights = bool(fit._tying_columns())
-
-    path = partial(_refit, refitter, Resampler(len(rows), units), as_weights, new)
-    streams = generator(seed).spawn(n_boot)
-    with thread_pool:
-        paths = run_folds(streams, path, 1, refitter.size, thread_pool, "bootstrap", verbose, executor)
-    results = [result for (result,) in paths]
-    replicates = [result for result in results if not isinstance(result, InputError)]
-    failed = [result for result in results if isinstance(result, InputError)]
-    if failed:
-        message = f"{len(failed):,} of {n_boot:,} resamples could not be fitted: {failed[0]}"
-        if len(failed) > n_boot / 2:
-            raise InputError(message)
-        warn(message)
-    return BootstrapCurves(curves, replicates)
+    return BootstrapCurves(curves, bootstrap.run(refitter, fit, partial(_replicate, new)))

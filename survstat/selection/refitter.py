@@ -12,10 +12,10 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat.data.folds import fingerprints, read_groups
 from survstat.data.row_arguments import RowArgument
-from survstat.data.rows import Factor, codes_of
+from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.table import Table, collected, length_of, take_rows
 from survstat.data.types import Data, PerRow
-from survstat.fitting.declaration import Call
+from survstat.fitting.declaration import Call, fit_in
 from survstat.formula.frame import ModelFrame, read_frame
 from survstat.formula.options import FrameOptions
 from survstat.formula.scope import UnseenLevelError
@@ -27,6 +27,8 @@ from survstat.selection.runner import size_of
 
 T = TypeVar("T")
 Fitter = Callable[..., Any]  # of (formula, data, **options)
+
+_SAME_SUMS = 1e-6  # sums over the same rows differ by less, even if near ties were merged in only one
 
 
 def accepted_options(fitter: Fitter, names: Iterable[str]) -> Mapping[str, inspect.Parameter]:
@@ -50,8 +52,8 @@ def refuse_indivisible(fitter: Fitter) -> None:
 
 def fit_of(result: Any) -> Fit:
     """A fitter's result, or the fit inside that of a search such as `mtlr_cv`."""
-    fit = result if isinstance(result, Fit) else getattr(result, "fit", None)
-    if not isinstance(fit, Fit):
+    fit = fit_in(result)
+    if fit is None:
         raise InputError(f"the fitter must return a survstat fit, not {describe_other(result)}")
     return fit
 
@@ -118,6 +120,20 @@ def _renumbered(subject: Factor, rows: np.ndarray) -> np.ndarray:
     copy = np.empty(len(rows), dtype=np.intp)
     copy[order] = np.arange(len(rows)) - ordered.searchsorted(ordered)
     return copy * len(subject.levels) + subject.codes[rows]
+
+
+def _are_alike(read: Rows, kept: Rows) -> bool:
+    """Whether two sets of rows have the same outcomes, and the same columns with them, in whatever order."""
+    if read.matrix.shape[1] != kept.matrix.shape[1]:
+        return False
+
+    def moments(rows: Rows) -> np.ndarray:
+        whole = np.isfinite(rows.matrix.matvec(np.ones(rows.matrix.shape[1])))  # a fit may keep only some of the others
+        rows = rows.take(np.flatnonzero(whole))
+        outcome = (1 + np.abs(rows.y.time)) * (1 + rows.y.status)
+        return np.append(rows.matrix.rmatvec(outcome), outcome.sum())
+
+    return np.allclose(moments(read), moments(kept), rtol=_SAME_SUMS, atol=0, equal_nan=True)
 
 
 class Refitter:
@@ -202,6 +218,30 @@ class Refitter:
             self.groups = codes_of(self.rows.cluster or _subjects(self.rows, columns))
         else:
             self.groups = read_groups(groups, self._table.data, self.rows.rows)
+
+    @classmethod
+    def of(cls, fit: Fit, data: Data, n_jobs: int = 1, cure: str = "") -> Refitter:
+        """The refitter of a fit, whose `data` must be those that it was fitted to. `cure` ends any refusal."""
+        recipe = fit._recipe
+        if recipe is None or fit._training is None:
+            raise InputError(
+                "the bootstrap must fit the model again, which it can do only for a fit that comes straight from its "
+                f"fitter, and not for a saved model or one from Dask{cure}"
+            )
+        refuse_indivisible(recipe.fitter)
+        data = collected(data)
+        call = Call.of(recipe.fitter, formula=recipe.formula, data=data, **recipe.options)
+        assert call is not None
+        other_data = "the bootstrap must fit the model again, so data must be those that it was fitted to"
+        try:
+            frame = call.read()
+        except InputError as error:
+            raise InputError(f"{other_data} ({error}){cure}") from error
+        if not _are_alike(frame, fit._training):
+            raise InputError(other_data + cure)
+        options = dict(recipe.options)
+        shared = {name: options.pop(name, None) for name in ("weights", "subset", "env")}
+        return cls(recipe.fitter, recipe.formula, data, options, groups=options.get("groups"), n_jobs=n_jobs, **shared)
 
     def _read(self, options: FrameOptions) -> ModelFrame:
         return replace(read_frame(self._read_formula, self._table.data, options), scope=None)
