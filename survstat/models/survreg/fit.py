@@ -11,31 +11,31 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, probabilities
+from survstat._util.arguments import choice, flag
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.threads import ThreadPool
-from survstat.curves.arguments import check_cells
 from survstat.curves.bands import normal_quantile
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
 from survstat.formula.syntax import walk
 from survstat.linear.blocks import RowChoice
 from survstat.losses.parametric.family import Kind
+from survstat.models.survreg import predictions
 from survstat.models.survreg.display import summarise
 from survstat.models.survreg.families import FAMILIES, Entry, entry_of
 from survstat.models.survreg.layout import ParameterLayout, lay_out
 from survstat.models.survreg.mixed import covariance_with_effects
-from survstat.models.survreg.options import check_anc
 from survstat.models.survreg.problem import SurvregProblem
 from survstat.models.survreg.residuals import RESIDUALS, residuals
+from survstat.models.survreg.saved import LEAST_SCALE, check_saved, checked_settings
 from survstat.optimize.profile import Likelihood
 from survstat.results.codecs import Array, Json, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy
 from survstat.results.random import MixedRegressionFit
-from survstat.results.saving import Reader, require, saved, stored
+from survstat.results.saving import Reader, saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,12 +44,6 @@ if TYPE_CHECKING:
     from survstat.data.types import Data
 
 _DEFAULT_TIMES = 201  # at which curves are shown, which is enough for them to look smooth
-_MEAN_STEP = 1e-3  # of a standard error, for the slopes of a mean, whose quadrature is too rough for a shorter one
-_LEAST_SCALE = 1e-300  # that a saved file may have, so that its logarithm is finite
-
-
-def _checked_settings(raw: Any, file: Reader) -> dict[str, Any]:
-    return FAMILIES[file["dist"]].settings.check(raw)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -101,8 +95,8 @@ class SurvregFit(MixedRegressionFit):
 
     dist: str = field(metadata=saved(Text(FAMILIES)))
     loglik: float
-    _settings: dict[str, Any] = field(metadata=saved(Json(_checked_settings)))
-    _fixed_scale: float | None = field(metadata=saved(Nullable(Number(least=_LEAST_SCALE)), "scale"))
+    _settings: dict[str, Any] = field(metadata=saved(Json(checked_settings)))
+    _fixed_scale: float | None = field(metadata=saved(Nullable(Number(least=LEAST_SCALE)), "scale"))
     # The first and the last time of the default curves.
     _span: tuple[float, float] = field(metadata=saved(ListOf(Number(), 2)))
     # Of the formula's columns.
@@ -350,13 +344,6 @@ class SurvregFit(MixedRegressionFit):
             plateau = entry.distribution.logs(Kind.SURVIVAL, np.array([[np.inf]]), theta)[0]
             return np.where(np.isinf(median), 0.5 - np.exp(plateau), 1 / median)
 
-    def _response(self, theta: np.ndarray) -> np.ndarray:
-        """For R's families the location on the scale of time, and for the others the mean."""
-        distribution = self._entry.distribution
-        if self._entry.classic:
-            return distribution.outer(theta[0])
-        return distribution.area(np.zeros(theta.shape[1]), np.full(theta.shape[1], np.inf), theta)
-
     @lazy_on_dask
     def predict(
         self,
@@ -415,75 +402,7 @@ class SurvregFit(MixedRegressionFit):
         se_fit = self._wants_errors(se_fit, type)
         if type not in self._own_types:
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        rows = self._rows_of(newdata, env)
-        columns = None
-        if type == "terms":
-            columns = self.terms
-            results = self._terms(rows, se_fit)
-        elif "quantile" in type:
-            shares = probabilities("p", (0.1, 0.9) if p is None else p)
-            results = self._quantiles(rows, shares, se_fit, outer=type == "quantile")
-            if p is None or np.ndim(p):
-                columns = shares.tolist()
-            else:
-                results = [array[0] for array in results]
-        else:
-            results = self._located(rows, type == "response", se_fit)
-        shaped = [
-            pd.Series(array, rows.index, name=type) if columns is None else pd.DataFrame(array.T, rows.index, columns)
-            for array in results
-        ]
-        return pd.concat(shaped, axis=1, keys=["fit", "se_fit"]) if se_fit else shaped[0]
-
-    def _located(self, rows: Rows, response: bool, errors: bool) -> list[np.ndarray]:
-        """The `response` or else the linear predictor, and with `errors` its standard error."""
-        theta = self._theta(rows)
-        entry = self._entry
-        values = self._response(theta) if response else theta[0]
-        if not errors:
-            return [values]
-        covariance = self._row_covariance(rows)(slice(None))
-        slopes = np.zeros(theta.shape)
-        with np.errstate(all="ignore"):
-            if response and not entry.classic:
-                for k, step in enumerate(_MEAN_STEP * np.sqrt(covariance.diagonal().T)):
-                    shift = np.outer(np.arange(len(theta)) == k, step)
-                    change = self._response(theta + shift) - self._response(theta - shift)
-                    slopes[k] = np.where(step == 0, 0, change / (2 * step))
-            elif response and entry.distribution.kernel.logarithmic:
-                slopes[0] = values
-            else:
-                slopes[0] = np.where(np.isnan(values), np.nan, 1)
-            return [values, np.sqrt(np.einsum("ji,jki,ki->i", slopes, covariance, slopes))]
-
-    def _terms(self, rows: Rows, errors: bool) -> list[np.ndarray]:
-        columns = self._columns
-        assign = self.design.assign
-        coefficients = np.nan_to_num(self._parameters[columns])
-        covariance = self._covariance[columns, columns]
-        check_cells(len(rows), len(self.terms))
-        matrix = rows.matrix.centred(self._means) if self.design.intercept else rows.matrix
-        results = np.empty((2 if errors else 1, len(self.terms), len(rows)))
-        for term in range(len(self.terms)):
-            own = np.flatnonzero(assign == term)
-            x = matrix.select(own)
-            results[0, term] = x.matvec(coefficients[own])
-            if errors:
-                results[1, term] = np.sqrt(np.maximum(x.quadratic_forms(covariance[np.ix_(own, own)]), 0))
-        return list(results)
-
-    def _quantiles(self, rows: Rows, shares: np.ndarray, errors: bool, outer: bool) -> list[np.ndarray]:
-        """Shares x rows, and with `errors` their standard errors: as times if `outer`, else on the kernel's scale."""
-        check_cells(len(rows), len(shares))
-        curves = self._curves(rows)
-        distribution = curves._distribution
-        with np.errstate(divide="ignore"):
-            inner = distribution.quantile(np.log1p(-shares)[:, None], curves._theta)
-        results = [inner, curves._quantile_error(inner)] if errors else [inner]
-        if outer and distribution.kernel.logarithmic:
-            times = distribution.outer(inner)
-            return [times, *(times * error for error in results[1:])]
-        return results
+        return predictions.own_prediction(self, self._rows_of(newdata, env), type, p, se_fit)
 
     def quantile(
         self, newdata: Data | None = None, p: ArrayLike = 0.5, level: float = 0.95, *, env: Env = None
@@ -513,15 +432,7 @@ class SurvregFit(MixedRegressionFit):
         >>> fit.quantile({"sex": [1, 2]})["time"].round(-1).tolist()
         [270.0, 400.0]
         """
-        rows = self._rows_of(newdata, env)
-        shares = probabilities("p", p)
-        z = normal_quantile("level", level)
-        time, error = (array.T.ravel() for array in self._quantiles(rows, shares, errors=True, outer=True))
-        with np.errstate(all="ignore"):
-            reach = np.outer([-z, z], error)
-            lower, upper = time * np.exp(reach / time) if self._entry.distribution.positive else time + reach
-        table = {"p": np.tile(shares, len(rows)), "time": time, "se": error, "lower": lower, "upper": upper}
-        return pd.DataFrame(table, rows.index.repeat(len(shares)))
+        return predictions.quantile_table(self, self._rows_of(newdata, env), p, level)
 
     @contextmanager
     def _likelihood(self) -> Iterator[Likelihood]:
@@ -550,9 +461,4 @@ class SurvregFit(MixedRegressionFit):
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
-        entry = self._entry
-        check_anc(self.dist, entry, self.design.extra, self._fixed_scale)
-        require(self._fixed_scale is None or entry.classic, "its family has no scale to fix")
-        require(self._span[0] < self._span[1], "its span of times makes no sense")
-        names = lay_out(entry, self.design, self._fixed_scale, None)[1]
-        require(tuple(names) == self._names, "its coefficients do not match its family and formula")
+        check_saved(self)

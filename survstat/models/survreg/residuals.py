@@ -10,6 +10,7 @@ import pandas as pd
 from survstat._util.errors import InputError
 from survstat.curves.arguments import check_cells
 from survstat.losses.parametric.likelihood import ParametricLoss
+from survstat.models.survreg.predictions import typical_time
 from survstat.models.survreg.problem import loss_of
 from survstat.models.survreg.start import typical_times
 
@@ -56,7 +57,7 @@ def _residuals(fit: SurvregFit, rows: Rows, kind: str) -> tuple[np.ndarray, list
         return curves._cumhaz(y.time[None])[0] - at_entry, None
     theta = fit._theta(rows)
     if kind == "response":
-        return _observed(fit, rows, theta) - fit._response(theta), None
+        return _observed(fit, rows, theta) - typical_time(fit, theta), None
 
     loss = loss_of(fit._entry, y, None)
     losses, gradients = loss.rows(theta)
