@@ -1,0 +1,139 @@
+"""Drawing Shapley values, with the plots of the shap library. They print two decimals, so they are given per cent."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survstat._util.report import shorten
+from survstat.data.columns import label
+from survstat.explaining.shapley import import_shap, seeded
+from survstat.plots.style import COLOURS, GREY, as_typed, legend, prepare
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from survstat.explaining.explanation import Explanation
+
+_PER_CENT = 100
+_JITTER = 0.4  # of the distance between levels
+_MOST_UPRIGHT = 60  # characters in all the names of levels, which then fit side by side
+
+
+def _names(why: Explanation) -> list[str]:
+    return [shorten(name, 40) for name in why.values]
+
+
+def _is_unordered(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered
+
+
+def _height(why: Explanation, most: int) -> float:
+    return 1.5 + 0.4 * min(why.values.shape[1], most)
+
+
+def _finish(ax: Axes) -> Axes:
+    """Give shap's labels the size that they have in other plots, and keep the user's words from being read as TeX."""
+    from matplotlib import rcParams
+
+    labels = [ax.xaxis.label, ax.yaxis.label, *ax.get_xticklabels(), *ax.get_yticklabels()]
+    for text in labels:
+        text.set_fontsize(rcParams["font.size"])
+    as_typed(labels)
+    return ax
+
+
+def plot_bars(why: Explanation, ax: Axes | None, most: int) -> Axes:
+    shap = import_shap()
+    ax = prepare(ax, "", "", _height(why, most))
+    shown = shap.Explanation(why.to_shap().values * _PER_CENT, feature_names=_names(why))
+    shap.plots.bar(shown, most, ax=ax, show=False)
+    ax.set_xlabel(f"Mean |contribution| to the chance of {why._quantity} (points)")
+    return _finish(ax)
+
+
+def plot_beeswarm(why: Explanation, ax: Axes | None, most: int) -> Axes:
+    shap = import_shap()
+    ax = prepare(ax, "", "", _height(why, most))
+    found = why.to_shap()
+    data = found.data.astype(object)
+    for j, (_, column) in enumerate(why.data.items()):
+        if _is_unordered(column) or np.isnan(found.data[:, j]).all():
+            data[:, j] = "text"  # which shap draws in grey
+    shown = shap.Explanation(found.values * _PER_CENT, data=data, feature_names=_names(why))
+    with seeded(0):
+        shap.plots.beeswarm(shown, most, ax=ax, plot_size=None, color_bar_label="Variable's value", show=False)
+    ax.set_xlabel(f"Contribution to the chance of {why._quantity} (points)")
+    return _finish(ax)
+
+
+def plot_waterfall(why: Explanation, row: int, ax: Axes | None, most: int) -> Axes:
+    import matplotlib.pyplot as plt
+
+    shap = import_shap()
+    ax = prepare(ax, "", "", _height(why, most))
+    labels = np.array([shorten(label, 25) for label in why._labels(row)], object)
+    values = why.values.to_numpy()[row] * _PER_CENT
+    shown = shap.Explanation(values, why.base * _PER_CENT, data=labels, feature_names=_names(why))
+    figure = ax.figure.figure
+    size = figure.get_size_inches()
+    with plt.ioff():  # shap turns interactive mode off, draws on the current axes, and resizes their figure
+        plt.sca(ax)
+        shap.plots.waterfall(shown, most, show=False)
+    figure.set_size_inches(*size)
+    ax.set_xlabel(f"Chance of {why._quantity} (%)", labelpad=20)
+    return _finish(ax)
+
+
+def plot_dependence(why: Explanation, variable: str, by: str | None, ax: Axes | None) -> Axes:
+    from matplotlib.lines import Line2D
+
+    shap = import_shap()
+    ax = prepare(ax, "", "")
+    found = why.to_shap()
+    j = why.values.columns.get_loc(variable)
+    x = found.data[:, j]
+    levels = why.data[variable].cat.categories if isinstance(why.data[variable].dtype, pd.CategoricalDtype) else None
+    margin = 0.5 if levels is not None or np.nanmin(x) == np.nanmax(x) else 0
+    groups = pd.Categorical(np.zeros(len(x))) if by is None else _groups(why.data[by].iloc[why._known()])
+    keys = []
+    with seeded(0):
+        for k, name in enumerate(groups.categories):
+            rows = groups.codes == k
+            shown = shap.Explanation(found.values[rows, j] * _PER_CENT, data=x[rows], feature_names=variable)
+            shap.plots.scatter(
+                shown,
+                COLOURS[k],
+                hist=False,
+                x_jitter=0 if levels is None else _JITTER,
+                xmin=np.nanmin(x) - margin,
+                xmax=np.nanmax(x) + margin,
+                ax=ax,
+                show=False,
+            )
+            keys.append(Line2D([], [], color=COLOURS[k], marker="o", linestyle="", label=str(name)))
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
+    if levels is not None:
+        used = np.unique(x[~np.isnan(x)]).astype(int)
+        names = [shorten(name, 25) for name in levels[used]]
+        ax.set_xticks(used, names, rotation=0 if sum(map(len, names)) <= _MOST_UPRIGHT else 90)
+    if by is not None:
+        legend(ax, keys, shorten(by, 40))
+    ax.set(xlabel=shorten(variable, 60), ylabel=f"Contribution to the chance of\n{why._quantity} (points)")
+    return _finish(ax)
+
+
+def _groups(column: pd.Series) -> pd.Categorical:
+    """No more groups than there are colours: the commonest values, or else the thirds of a number."""
+    most = len(COLOURS) - 2  # which leaves one for the other values, and one for the missing
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.nunique() <= most:
+        groups = pd.Categorical(column).remove_unused_categories()
+    else:
+        groups = pd.qcut(column, 3, duplicates="drop").array
+    common = np.sort(np.argsort(-np.bincount(groups.codes[groups.codes >= 0]), kind="stable")[:most])
+    codes = np.where(np.isin(groups.codes, common), common.searchsorted(groups.codes), len(common))
+    codes[groups.codes < 0] = len(common) + 1
+    names = [*map(label, groups.categories[common]), "(others)", "(missing)"]
+    return pd.Categorical(np.array(names)[codes], list(dict.fromkeys(names))).remove_unused_categories()
