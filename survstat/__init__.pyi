@@ -16,6 +16,8 @@ from survstat.curves import SurvivalCurves as SurvivalCurves
 from survstat.curves.occupancy import OccupancyCurves as OccupancyCurves
 from survstat.data.folds import create_folds as create_folds
 from survstat.data.surv import Surv as Surv
+from survstat.explaining.explain import explain as explain
+from survstat.explaining.explanation import Explanation as Explanation
 from survstat.learners.boost.fit import BoostFit as BoostFit
 from survstat.learners.boost.fitter import survboost as survboost
 from survstat.learners.svm.fit import SVMFit as SVMFit

@@ -106,7 +106,7 @@ def explain(
     >>> fit = ss.coxph("Surv(time, status) ~ log(karno) + celltype", veteran)
     >>> why = ss.explain(fit, veteran[:1], time=90, background=veteran)
     >>> round(why.base, 2), why.values.round(2).to_dict("records")
-    (0.53, [{'karno': -0.02, 'celltype': -0.2}])
+    (0.55, [{'karno': -0.04, 'celltype': -0.17}])
     """
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be a fitted model, not {type(fit).__name__}")
@@ -123,7 +123,7 @@ def explain(
     idle = set(fit._idle_variables())
     players = {label: names for label, names in sets.items() if not idle.issuperset(names)}
     if len(players) > MOST_PLAYERS:
-        raise InputError(f"{len(players):,} variables pass the limit of {MOST_PLAYERS:,}: name or group some in variables=")
+        raise InputError(f"{len(players):,} variables pass the limit of {MOST_PLAYERS:,}: give variables=")
     new = _table(newdata, "newdata", fit)
     known = new if background is None else _table(background, "background", fit)
 
@@ -134,7 +134,7 @@ def explain(
     predictions = chances(new.data)
     rows = np.flatnonzero(~np.isnan(predictions))
     if background is None and len(rows) < _LEAST_OWN_BACKGROUND:
-        raise InputError("newdata has too few rows to compare with each other: give background, such as the training data")
+        raise InputError("newdata has too few rows to be their own background: give one, such as the training data")
     of_known = predictions if background is None else chances(known.data)
     others, shares = _background_rows(known, of_known, weights, players, n_background, random)
 

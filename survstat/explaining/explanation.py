@@ -87,10 +87,6 @@ class Explanation(Reported):
     def _quantity(self) -> str:
         return f"{'an event' if self.cause is None else shorten(self.cause, 40)} by time {self.time:g}"
 
-    def _labels(self, row: int) -> list[str]:
-        """A row's own values as text."""
-        return [_label(column, row) for _, column in self.data.items()]
-
     def summary(self) -> Summary:
         """The base, and the 20 variables that contribute most. For one row, their values and contributions.
 
@@ -112,16 +108,16 @@ class Explanation(Reported):
         top = self.values[names]
         unknown = int(self.predictions.isna().sum())
         rows = "row" if self.n_background == 1 else "rows"
+        estimated = f"estimated from {self.n_permutations:,} orders of the variables"
         facts = {
             "Explains": f"the chance of {self._quantity}",
             "Rows": f"{len(top) - unknown:,}" + (f", and {unknown:,} with no prediction" if unknown else ""),
             "Base": f"{self.base:.4f}, the mean prediction of {self.n_background:,} background {rows}",
-            "Values": f"estimated from {self.n_permutations:,} orders of the variables" if self.n_permutations else "exact",
+            "Values": estimated if self.n_permutations else "exact",
         }
         if len(top) == 1:
             facts["Prediction"] = format_each(self.predictions.to_numpy(), "%.4f")[0]
-            labels = dict(zip(self.data, self._labels(0), strict=True))
-            cells = {"value": [shorten(labels[name], 40) for name in names]}
+            cells = {"value": [shorten(value_label(value), 40) for value in self.data[names].iloc[0]]}
             cells["contribution"] = format_each(top.to_numpy()[0], "%+.4f")
         else:
             cells = {"mean |contribution|": format_each(importance[names].to_numpy(), "%.4f")}
@@ -278,8 +274,8 @@ def _as_numbers(column: pd.Series) -> np.ndarray:
     return column.to_numpy()
 
 
-def _label(column: pd.Series, row: int) -> str:
-    value = column.iloc[row]
+def value_label(value: Any) -> str:
+    """One of a variable's own values, as short text."""
     if pd.isna(value):
         return "NA"
     if isinstance(value, pd.Timestamp):

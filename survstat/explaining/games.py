@@ -42,7 +42,8 @@ class Games:
         with Progress(n_rows * len(seeds), "explain", verbose, "pair") as progress, holding_warnings():
             for first in range(0, n_rows, size):
                 rows = np.arange(first, min(first + size, n_rows))
-                values[rows] = (self._exact(rows, progress) if self.is_exact else self._sampled(rows, seeds, progress)).T
+                found = self._exact(rows, progress) if self.is_exact else self._sampled(rows, seeds, progress)
+                values[rows] = found.T
         return values
 
     def _exact(self, rows: np.ndarray, progress: Progress) -> np.ndarray:

@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import numbers, whole
+from survstat._util.arguments import whole
 from survstat._util.report import Sheet, format_column
 from survstat.curves import SurvivalCurves
 from survstat.data.rows import Rows, codes_of
-from survstat.data.types import Data
 from survstat.learners.heads import SAVED_HEAD, Head
-from survstat.learners.partial_dependence import partial_dependence, some_rows
 from survstat.results.codecs import Array
-from survstat.results.fit import Env, Fit
+from survstat.results.fit import Fit
+from survstat.results.partial_dependence import some_rows
 from survstat.results.saving import saved, stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 _MOST_SHOWN = 20  # terms, in a summary or a plot
 
@@ -137,87 +135,6 @@ class LearnedFit(Fit):
         from survstat.plots.learned import plot_importance
 
         return plot_importance(self.importance.head(whole("most", most, least=1)), ax)
-
-    def partial_dependence(
-        self,
-        variable: str,
-        data: Data | None = None,
-        values: ArrayLike | None = None,
-        *,
-        times: ArrayLike | None = None,
-        cause: str | int | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame:
-        """The mean prediction over rows, with `variable` set to each of `values` in all of them.
-
-        Parameters
-        ----------
-        variable : str
-            A column that the formula uses.
-        data : DataFrame, optional
-            The rows to average over, of which at most 500 are used. By default they are the training rows, which will
-            do for a variable that is in the formula only as itself.
-        values : array-like, optional
-            By default the levels, or up to 30 quantiles.
-        times : array-like, optional
-            Where to evaluate survival.
-        cause : str, optional
-            With competing risks and `times`, the cause whose incidence to give in place of survival.
-        env : mapping, optional
-            Outside variables and functions that the formula names.
-
-        Returns
-        -------
-        DataFrame
-            A row for each value, and a column for each of `times`. Without those it has one column, the mean risk.
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> veteran = ss.datasets.load("veteran")
-        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
-        >>> fit.partial_dependence("karno", values=[30, 80], times=[100])[100].round(1).tolist()
-        [0.0, 0.5]
-        """
-        at = None if times is None else np.atleast_1d(numbers("times", times, durations=True))
-        return partial_dependence(self, variable, data, values, at, cause, env)
-
-    def plot_partial(
-        self,
-        variable: str,
-        data: Data | None = None,
-        values: ArrayLike | None = None,
-        *,
-        times: ArrayLike | None = None,
-        cause: str | int | None = None,
-        env: Env = None,
-        ax: Axes | None = None,
-    ) -> Axes:
-        """Draw the partial dependence on a variable.
-
-        Parameters
-        ----------
-        variable, data, values, times, cause, env
-            As for `partial_dependence`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default a new figure is made.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> veteran = ss.datasets.load("veteran")
-        >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", veteran, max_depth=2, min_leaf=15)
-        >>> ax = fit.plot_partial("karno", times=[30, 100])
-        """
-        from survstat.plots.learned import plot_partial
-
-        return plot_partial(
-            self.partial_dependence(variable, data, values, times=times, cause=cause, env=env), ax, cause
-        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

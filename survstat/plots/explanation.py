@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.report import shorten
-from survstat.data.columns import label
+from survstat.explaining.explanation import Explanation, value_label
 from survstat.explaining.shapley import import_shap, seeded
 from survstat.plots.style import COLOURS, GREY, as_typed, legend, prepare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.explaining.explanation import Explanation
-
 _PER_CENT = 100
+_MARGIN = 0.05  # of the range of a number, at each end of its axis
 _JITTER = 0.4  # of the distance between levels
 _MOST_UPRIGHT = 60  # characters in all the names of levels, which then fit side by side
 
@@ -74,7 +73,7 @@ def plot_waterfall(why: Explanation, row: int, ax: Axes | None, most: int) -> Ax
 
     shap = import_shap()
     ax = prepare(ax, "", "", _height(why, most))
-    labels = np.array([shorten(label, 25) for label in why._labels(row)], object)
+    labels = np.array([shorten(value_label(value), 25) for value in why.data.iloc[row]], object)
     values = why.values.to_numpy()[row] * _PER_CENT
     shown = shap.Explanation(values, why.base * _PER_CENT, data=labels, feature_names=_names(why))
     figure = ax.figure.figure
@@ -96,7 +95,7 @@ def plot_dependence(why: Explanation, variable: str, by: str | None, ax: Axes | 
     j = why.values.columns.get_loc(variable)
     x = found.data[:, j]
     levels = why.data[variable].cat.categories if isinstance(why.data[variable].dtype, pd.CategoricalDtype) else None
-    margin = 0.5 if levels is not None or np.nanmin(x) == np.nanmax(x) else 0
+    margin = 0.5 if levels is not None else (np.nanmax(x) - np.nanmin(x)) * _MARGIN or 0.5
     groups = pd.Categorical(np.zeros(len(x))) if by is None else _groups(why.data[by].iloc[why._known()])
     keys = []
     with seeded(0):
@@ -128,12 +127,14 @@ def plot_dependence(why: Explanation, variable: str, by: str | None, ax: Axes | 
 def _groups(column: pd.Series) -> pd.Categorical:
     """No more groups than there are colours: the commonest values, or else the thirds of a number."""
     most = len(COLOURS) - 2  # which leaves one for the other values, and one for the missing
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.nunique() <= most:
-        groups = pd.Categorical(column).remove_unused_categories()
+    codes, distinct = pd.factorize(column, sort=True)
+    counts = np.bincount(codes[codes >= 0])
+    if isinstance(column.dtype, pd.CategoricalDtype) or len(distinct) <= most:
+        common = np.sort(np.argsort(-counts, kind="stable")[:most])
+        names = [value_label(value) if k in common else "(others)" for k, value in enumerate(distinct)]
     else:
-        groups = pd.qcut(column, 3, duplicates="drop").array
-    common = np.sort(np.argsort(-np.bincount(groups.codes[groups.codes >= 0]), kind="stable")[:most])
-    codes = np.where(np.isin(groups.codes, common), common.searchsorted(groups.codes), len(common))
-    codes[groups.codes < 0] = len(common) + 1
-    names = [*map(label, groups.categories[common]), "(others)", "(missing)"]
+        thirds = 3 * (counts.cumsum() - counts) // counts.sum()
+        spans = {third: distinct[thirds == third][[0, -1]] for third in set(thirds)}
+        names = [" to ".join(dict.fromkeys(map(value_label, spans[third]))) for third in thirds]
+    names.append("(missing)")
     return pd.Categorical(np.array(names)[codes], list(dict.fromkeys(names))).remove_unused_categories()

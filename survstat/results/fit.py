@@ -28,6 +28,7 @@ from survstat.results import archive
 from survstat.results.counts import Counts
 from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
+from survstat.results.partial_dependence import partial_dependence
 from survstat.results.recipe import Recipe
 from survstat.results.saving import Reader, Writer
 
@@ -337,6 +338,84 @@ class Fit(ABC):
 
         return plot_effect(self, variable, data, values, conf_int, ax)
 
+    def partial_dependence(
+        self,
+        variable: str,
+        data: Data | None = None,
+        values: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+        cause: str | int | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame:
+        """The mean prediction over rows, with `variable` set to each of `values` in all of them.
+
+        Parameters
+        ----------
+        variable : str
+            A column that the formula uses.
+        data : DataFrame, optional
+            The rows to average over, of which at most 500 are used. By default they are the training rows, which will
+            do for a variable that is in the formula only as itself.
+        values : array-like, optional
+            By default the levels, or up to 30 quantiles.
+        times : array-like, optional
+            Where to evaluate survival.
+        cause : str, optional
+            With competing risks and `times`, the cause whose incidence to give in place of survival.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        DataFrame
+            A row for each value, and a column for each of `times`. Without those it has one column, the mean risk.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ karno + celltype", ss.datasets.load("veteran"))
+        >>> fit.partial_dependence("karno", values=[30, 80], times=[100])[100].round(1).tolist()
+        [0.1, 0.6]
+        """
+        return partial_dependence(self, variable, data, values, times, cause, env)
+
+    def plot_partial(
+        self,
+        variable: str,
+        data: Data | None = None,
+        values: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+        cause: str | int | None = None,
+        env: Env = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the partial dependence on a variable.
+
+        Parameters
+        ----------
+        variable, data, values, times, cause, env
+            As for `partial_dependence`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ karno + celltype", ss.datasets.load("veteran"))
+        >>> ax = fit.plot_partial("karno", times=[30, 100])
+        """
+        from survstat.plots.learned import plot_partial
+
+        return plot_partial(
+            self.partial_dependence(variable, data, values, times=times, cause=cause, env=env), ax, cause
+        )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without its training rows, to a file that `survstat.load` reads.
 
@@ -395,6 +474,10 @@ class Fit(ABC):
 
     def _ordering_columns(self) -> list[str]:
         """The columns that put such rows in order."""
+        return []
+
+    def _idle_variables(self) -> list[str]:
+        """Those of `variables` that are known to bear on no prediction, so that `explain` need not try them."""
         return []
 
     def _predict_own(self, rows: Rows, type: str) -> pd.DataFrame | pd.Series:

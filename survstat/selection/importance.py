@@ -190,7 +190,7 @@ def permutation_importance(
     rows = np.flatnonzero(~np.isnan(everyone.risk) if structure else everyone.usable())  # type: ignore[arg-type]
     scored = everyone.only(everyone.usable())
     sample = everyone.take(rows)
-    sets = _sets(variables, [name for name in fit.variables if name not in structure])
+    sets = variable_sets(variables, [name for name in fit.variables if name not in structure])
     columns = {name: table.raw(name) if name in table else (env or {})[name] for name in fit.variables}
     columns = {name: take_values(column, rows) for name, column in columns.items()}
     plan = Plan.of(scored.y, times)
@@ -232,8 +232,8 @@ def _across_strata(sample: Sample) -> Sample:
     return sample if sample.strata is None else replace(sample, risk=None, strata=None)
 
 
-def _sets(variables: Any, usable: list[str]) -> dict[str, list[str]]:
-    """The columns to shuffle together, by the label of each set."""
+def variable_sets(variables: Any, usable: list[str]) -> dict[str, list[str]]:
+    """The columns that are judged together, by the label of each set."""
     if not isinstance(variables, Mapping):
         variables = {name: name for name in as_list(usable if variables is None else variables)}
     sets = {str(label): as_list(names) for label, names in variables.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
 from survstat.data.rows import Rows, codes_of
 from survstat.data.types import Data
+from survstat.formula.syntax import walk
 from survstat.losses.concordance import Concordance
 from survstat.losses.cox import CoxLoss, Evaluation
 from survstat.models.cox.baseline import Baseline
@@ -125,6 +127,8 @@ class CoxnetFit(ProportionalFit):
             span = f"{self.lambdas[0]:.6g} down to {self.lambdas[-1]:.6g}"
             raise InputError(f"lam is {lam:.6g}, but the path runs from {span}: refit with lambdas= that reach it")
         moved = replace(self, lam=lam)
+        if self._recipe is not None:
+            CoxnetFit._recipe.give(moved, self._recipe.changed(lambdas=[lam], lambda_min_ratio=None))
         if CoxnetFit._loss.is_known(self):
             CoxnetFit._loss.give(moved, self._loss)
         if self._training is None:
@@ -195,6 +199,14 @@ class CoxnetFit(ProportionalFit):
     def penalty_factor(self) -> pd.Series:
         """Each column's factor, after rescaling."""
         return pd.Series(self._factors, self.design.names, name="penalty_factor", copy=True)
+
+    def _idle_variables(self) -> list[str]:
+        expanded = self.design.expanded
+        chosen = np.unique(self.design.assign[self._columns[self._here(self._betas) != 0]])
+        labels = [label for term in chosen for label in expanded.terms[term].variables]
+        nodes = chain((expanded.variables[label] for label in labels), *expanded.specials.values())
+        used = {part.value for node in nodes for part in walk(node) if part.kind == "name"}
+        return [name for name in self.variables if name not in used]
 
     def _scores(self, rows: Rows, k: int | None = None) -> np.ndarray:
         """The linear predictor at `lam`, or else at the k-th lambda."""

@@ -1,12 +1,15 @@
 """Partial dependence: a fit's mean prediction as one variable is set to each of some values."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import as_list, numbers
+from survstat._util.arguments import as_list, numbers, some_times
 from survstat._util.errors import InputError
 from survstat._util.report import listing
 from survstat.data.columns import CATEGORICAL, as_vector, categorize
@@ -14,7 +17,12 @@ from survstat.data.holdout import canonical_order
 from survstat.data.rows import Rows
 from survstat.data.table import Table, collected, take_values
 from survstat.formula.syntax import walk
-from survstat.results.fit import Env, Fit
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from survstat.formula import Design
+    from survstat.results.fit import Env, Fit
 
 _MOST_ROWS = 500  # that are averaged over: the shape of the mean then hardly depends on which
 _MOST_VALUES = 30
@@ -54,31 +62,44 @@ def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Gri
     table = Table(data)
     if variable not in table:
         raise table.not_found(variable, "the model needs")
-    complete = np.flatnonzero(fit.design.apply(data, env).complete)
+    complete = np.flatnonzero(fit._rows_of(data, env).complete)
     column = table.column(variable)
     if not len(complete):
         raise InputError("data has no complete rows")
-    picked = complete[_evenly(len(complete))]
+    picked = complete if fit._tying_columns() else complete[_evenly(len(complete))]
     columns = {name: take_values(table.raw(name), picked) for name in fit.variables if name in table}
     if values is None:
         values = take_values(table.raw(variable), _typical_rows(column.values, column.kind in CATEGORICAL))
     shown = as_vector(values, "values")
     labels = shown.values.tolist() if shown.kind == "number" else list(values)
-    return labels, lambda k: fit.design.apply(columns | {variable: take_values(values, np.full(len(picked), k))}, env)
+    return labels, lambda k: fit._rows_of(columns | {variable: take_values(values, np.full(len(picked), k))}, env)
+
+
+def _own_term(design: Design, variable: str) -> int | None:
+    """The position of the term that is just `variable` or its factor, if nothing else in the model is made from it."""
+    expanded = design.expanded
+    nodes = chain(expanded.variables.values(), *expanded.specials.values())
+    users = {node.text: node for node in nodes if any(part.value == variable for part in walk(node))}
+    terms = [i for i, term in enumerate(expanded.terms) if users.keys() & term.variables]
+    if len(users) != 1 or len(terms) != 1 or any(variable in other.variables for other in design.extra.values()):
+        return None
+    ((label, node),) = users.items()
+    is_plain = node.kind == "name" or (node.value == "factor" and label in design.codings)
+    is_column = design.right.columns[variable] != "matrix"
+    return terms[0] if is_plain and is_column and expanded.terms[terms[0]].label == label else None
 
 
 def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
     design = fit.design
     training = fit._rows("partial dependence", ": give data")
-    users = [node for node in design.expanded.variables.values() if any(part.value == variable for part in walk(node))]
-    terms = [i for i, term in enumerate(design.expanded.terms) if users[0].text in term.variables]
-    label = users[0].text
-    coding = design.codings.get(label)
-    alone = len(users) == 1 and [design.expanded.terms[i].label for i in terms] == [label]
-    if not alone or (users[0].kind != "name" and (coding is None or not label.startswith("factor("))):
-        raise InputError(f"the formula makes other columns from {variable}, so partial dependence needs data")
+    position = _own_term(design, variable)
+    is_prescored = any(np.ndim(column) == 2 for column in training.columns.values())  # so the matrix is not read again
+    if position is None or is_prescored:
+        raise InputError(f"the model makes other columns from {variable}, so partial dependence needs data")
+    term = design.expanded.terms[position]
+    coding = design.codings.get(term.label)
     rows = some_rows(training)
-    own = np.flatnonzero(design.assign == terms[0])
+    own = np.flatnonzero(design.assign == position)
     if coding is None:
         column = training.x[:, own[0]]
         settings = column[_typical_rows(column, False)] if values is None else numbers("values", values)
@@ -91,7 +112,7 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
             raise InputError(f"values must be among the levels of {variable}: {listing(used, 12)}")
         settings = np.empty((len(labels), len(own)))
         codes = np.array([coding.levels.index(level) for level in labels])
-        coding.write(codes, design.expanded.terms[terms[0]].contrasted[0], settings.T)
+        coding.write(codes, term.contrasted[0], settings.T)
 
     def rows_at(k: int) -> Rows:
         x = rows.x.copy("F")
@@ -102,9 +123,10 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
 
 
 def partial_dependence(
-    fit: Fit, variable: str, data: Any, values: Any, times: np.ndarray | None, cause: str | int | None, env: Env
+    fit: Fit, variable: str, data: Any, values: Any, times: ArrayLike | None, cause: str | int | None, env: Env
 ) -> pd.DataFrame:
-    """As `LearnedFit.partial_dependence`, for any fit."""
+    """As `Fit.partial_dependence`."""
+    times = None if times is None else some_times("times", times)
     data = collected(data)
     if variable not in fit.variables:
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
