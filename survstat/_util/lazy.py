@@ -16,7 +16,7 @@ def attach(
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
     """`__getattr__`, `__dir__` and `__all__` for a package, from the imports in the stub beside its `file`.
 
-    `needs` is an optional library without which those imports fail.
+    `needs` is an optional library without which some of those imports fail.
     """
     stub = ast.parse(Path(file).with_suffix(".pyi").read_text(encoding="utf-8"))
     homes = {
@@ -25,9 +25,12 @@ def attach(
 
     def find(name: str) -> Any:
         if (home := homes.get(name, package)) != package:
-            if needs:
-                require(needs, f"{package}.{name}")
-            value = getattr(import_module(home), name)
+            try:
+                value = getattr(import_module(home), name)
+            except ImportError:
+                if needs:
+                    require(needs, f"{package}.{name}")
+                raise
         elif name.isidentifier() and not name.startswith("_") and find_spec(f"{package}.{name}"):
             value = import_module(f"{package}.{name}")
         else:

@@ -9,9 +9,10 @@ from simulation import simulate
 import survstat as ss
 from survstat import nn
 from survstat.nn import breaks
+from survstat.nn.net.architecture import DenseArchitecture, Layers
 from survstat.nn.net.objective import Split
 from survstat.nn.net.perceptrons import Perceptrons, WindowDropout
-from survstat.nn.net.scorer import DenseArchitecture, Scorer
+from survstat.nn.net.scorer import Scorer
 
 FORMULA, DATA = simulate(200)
 SMALL = {"hidden": 4, "verbose": None}
@@ -20,7 +21,8 @@ SMALL = {"hidden": 4, "verbose": None}
 @pytest.mark.parametrize("activation", ["relu", "silu", "tanh", "sigmoid"])
 @pytest.mark.parametrize("skip", [False, True])
 def test_each_member_is_a_plain_perceptron_in_the_saved_layout(activation, skip):
-    dense, random = Perceptrons(2, (3, 5, 4, 2), activation, skip).double(), torch.Generator().manual_seed(0)
+    layers = Layers(((3, 5), (8, 4), (4, 2)), 1) if skip else Layers(((3, 5), (5, 4), (4, 2)))
+    dense, random = Perceptrons(2, layers, activation).double(), torch.Generator().manual_seed(0)
     dense.weights.data.normal_(generator=random)
     x, pull = (torch.randn(2, 7, size, dtype=torch.float64, generator=random) for size in (3, 2))
     bend, plain = getattr(torch.nn.functional, activation), []
@@ -30,6 +32,18 @@ def test_each_member_is_a_plain_perceptron_in_the_saved_layout(activation, skip)
         plain.append(second @ weights[-8:].view(4, 2))
     got, want = ([y, *torch.autograd.grad(y, [*dense.parameters()], pull)] for y in (dense(x), torch.stack(plain)))
     torch.testing.assert_close(got, want)
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu", "tanh", "sigmoid"])
+@pytest.mark.parametrize(("hidden", "causes", "bins"), [((), 1, 0), ((4,), 1, 6), ((5, 4), 2, 0), ((5, 4), 2, 3)])
+def test_the_arrays_give_what_the_module_does(activation, hidden, causes, bins):
+    shape = DenseArchitecture(hidden=hidden, activation=activation, ensemble=3, causes=causes, bins=bins)
+    scorer, x = Scorer(shape, 2, 6, 6).double(), np.random.default_rng(0).normal(size=(7, 2))
+    for weight in scorer.parameters():
+        weight.data.normal_(generator=torch.Generator().manual_seed(0))
+    outputs, bias = scorer.trained().mean(x)
+    torch.testing.assert_close(torch.tensor(outputs.T), scorer(torch.tensor(x).expand(3, -1, -1)).mean(0))
+    torch.testing.assert_close(torch.tensor(bias), scorer.bias.mean(0))
 
 
 def test_dropout_leaves_out_its_share_and_keeps_the_mean():

@@ -24,7 +24,8 @@ from survstat.nn.cnn.network import Average, Fusion, ImageArchitecture, patch_ri
 from survstat.nn.cnn.patches import PatchSampler, even_places, pool
 from survstat.nn.cnn.regions import ImageReader, Regions, check_reader
 from survstat.nn.training.prescored import PrescoredFit
-from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.nn.training.weight_arrays import saved_weights
+from survstat.nn.training.weights import Weights, checked_build, module_at_load
 from survstat.nn.training.wording import counted
 from survstat.results.codecs import Flag, Json, Number, Part, Text, Whole
 from survstat.results.fit import Env, Fit

@@ -13,8 +13,8 @@ from survstat._util.arguments import choice, whole
 from survstat._util.errors import InputError
 from survstat.nn.cnn.patches import AGGREGATES, MAX_SAMPLES, PatchSampler
 from survstat.nn.cnn.regions import Regions
-from survstat.nn.training.arguments import set_checked
-from survstat.nn.training.layers import dropout_rate, layer_sizes, mlp
+from survstat.nn.training.arguments import dropout_rate, layer_sizes, set_checked
+from survstat.nn.training.layers import mlp
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
 
 VGG19 = ((64,) * 2, (128,) * 2, (256,) * 4, (512,) * 4, (512,) * 4)

@@ -22,8 +22,9 @@ from survstat.nn.training.autograd import head_loss
 from survstat.nn.training.callbacks import Epoch
 from survstat.nn.training.inputs import InputScaling, shuffled_by_stratum
 from survstat.nn.training.prescored import held_out_concordance
+from survstat.nn.training.run import Run
 from survstat.nn.training.runtime import as_input, seeded
-from survstat.nn.training.trainer import Run, Schedule, callbacks_of, train
+from survstat.nn.training.trainer import Schedule, callbacks_of, train
 from survstat.results.counts import Counts
 
 _SLOPES = (0.2, 5.0)  # the limits of the calibrating factor, which few patients may leave with no optimum

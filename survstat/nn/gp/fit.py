@@ -16,7 +16,8 @@ from survstat.learners.heads.draws import DrawsHead
 from survstat.nn.gp.layers import DeepGP
 from survstat.nn.training.drawn import DrawnFit, saved_cause_count
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
-from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.nn.training.weight_arrays import saved_weights
+from survstat.nn.training.weights import Weights, checked_build, module_at_load
 from survstat.results.codecs import Json
 from survstat.results.saving import Reader, require, saved, stored
 

@@ -14,10 +14,11 @@ from survstat._util.errors import InputError
 from survstat.data.types import Data
 from survstat.nn.latent.columns import BINARY, REAL, column_kinds
 from survstat.nn.latent.layers import DeepLatent
+from survstat.nn.training.arguments import layer_sizes
 from survstat.nn.training.drawn import DrawnFit, saved_cause_count
-from survstat.nn.training.layers import layer_sizes
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
-from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.nn.training.weight_arrays import saved_weights
+from survstat.nn.training.weights import Weights, checked_build, module_at_load
 from survstat.results.codecs import Json
 from survstat.results.fit import Env
 from survstat.results.saving import Reader, saved, stored

@@ -8,56 +8,55 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat._util.errors import InputError, ModelFileError
+from survstat._util import extras
+from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.data.types import Data
 from survstat.learners import heads
 from survstat.learners.fit import ScoredFit
 from survstat.learners.heads.mixture import log_cured
+from survstat.nn.net.architecture import DenseArchitecture
 from survstat.nn.net.features import InputFeatures, OutputLink
-from survstat.nn.net.scorer import DenseArchitecture, Scorer
+from survstat.nn.net.trained import DenseNetwork, TrainedNetwork
 from survstat.nn.training.fit import NetworkFit
-from survstat.nn.training.runtime import by_block
-from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.nn.training.weight_arrays import require_shapes, save_weights, saved_weights
 from survstat.nn.training.wording import counted
 from survstat.results.codecs import Json, Part, Text
 from survstat.results.fit import Env
-from survstat.results.saving import Reader, require, saved
+from survstat.results.lazy import Transient
+from survstat.results.saving import Codec, Reader, Writer, require, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from survstat.nn.net.scorer import Scorer
+
 _MOST_BREAKS_SHOWN = 12  # which fill a line of a summary
 
 
-def scores_of(scorer: Scorer, features: InputFeatures, link: OutputLink, x: np.ndarray) -> np.ndarray:
-    """Scores x rows, without the offset."""
-    scores = np.empty((len(link.start), len(x)))
+class _SavedNetwork(Codec):
+    def write(self, file: Writer, key: str, value: TrainedNetwork) -> None:
+        save_weights(file, value.weights)
 
-    def fill(rows: slice) -> None:
-        scores[:, rows] = link(*scorer.mean(features(x[rows])))
+    def read(self, file: Reader, key: str) -> TrainedNetwork:
+        shape = file["_architecture"]
+        head = file["_head"]
+        scores, outputs = file["_link"].basis.shape
+        require(type(head) is heads.NetworkLossSpec.named(file["loss"]).head, "its loss does not match its curves")
+        require(scores == head.size, "its outputs do not match its loss")
+        if shape.bins:
+            fits_bins = shape.bins == head.runs.shape[1] and outputs % shape.bins == 0
+            require(fits_bins, "its network does not match its bins")
+        inputs = file["_features"].width
+        if shape.own or file.network.module is not None:
+            extras.require("torch", "a network with your own module")
+            from survstat.nn.net.scorer import read_own_network
 
-    if len(x):
-        by_block(fill, len(x), scorer.block, 1 if scorer.trunks else None)  # a user's module may not allow threads
-    return scores
-
-
-def _saved_network(file: Reader) -> Scorer:
-    shape = file["_architecture"]
-    head = file["_head"]
-    scores, outputs = file["_link"].basis.shape
-    require(type(head) is heads.NetworkLossSpec.named(file["loss"]).head, "its loss does not match its curves")
-    require(scores == head.size, "its outputs do not match its loss")
-    if shape.bins:
-        require(shape.bins == head.runs.shape[1] and outputs % shape.bins == 0, "its network does not match its bins")
-    inputs = file["_features"].width
-    trunk = module_at_load(file, shape.own)
-    if trunk is None:
-        return checked_build(lambda: Scorer(shape, inputs, outputs, scores), saved_weights(file)).double()
-    try:
-        return Scorer(shape, inputs, outputs, scores, trunk)
-    except InputError as error:
-        raise ModelFileError(str(error)) from error
+            return read_own_network(file, shape, inputs, outputs, scores)
+        layers = shape.layers(shape.width(inputs), outputs)
+        weights = saved_weights(file)
+        require_shapes(DenseNetwork.shapes(shape.ensemble, layers, scores), weights)
+        return DenseNetwork(shape, layers, {name: array.astype(float) for name, array in weights.items()})
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,8 +67,6 @@ class SurvnetFit(NetworkFit, ScoredFit):
     ----------
     loss : str
         Its name.
-    network : torch.nn.Module
-        The trained layers. `network.trunks[0]` is the trained copy of a module of your own.
 
     See Also
     --------
@@ -88,13 +85,22 @@ class SurvnetFit(NetworkFit, ScoredFit):
     kind: ClassVar[str] = "survnet"
 
     loss: str = field(metadata=saved(Text(lambda file: heads.NetworkLossSpec.table)))
-    network: Scorer = field(metadata=saved(Weights(_saved_network)))
+    _network: TrainedNetwork = field(metadata=saved(_SavedNetwork()))
     _architecture: DenseArchitecture = field(metadata=saved(Json(lambda raw, file: DenseArchitecture(**raw), asdict)))
     _features: InputFeatures = field(metadata=saved(Part(InputFeatures)))
     _link: OutputLink = field(metadata=saved(Part(OutputLink, prefix="link_")))
 
     def _raw_scores(self, x: np.ndarray) -> np.ndarray:
-        return scores_of(self.network, self._features, self._link, x)
+        return self._network.scores(self._features, self._link, x)
+
+    @Transient
+    def network(self) -> Scorer:
+        """The trained layers, as a PyTorch module. `network.trunks[0]` is the trained copy of a module of your own."""
+        extras.require("torch", "fit.network")
+        from survstat.nn.net.scorer import module_of
+
+        scores, outputs = self._link.basis.shape
+        return module_of(self._network, self._features.width, outputs, scores)
 
     @property
     def breaks(self) -> np.ndarray:
@@ -183,14 +189,13 @@ class SurvnetFit(NetworkFit, ScoredFit):
         else:
             title = heads.NetworkLossSpec.named(self.loss).title
         ramps = self._features.ramps.shape[1]
-        weights = sum(weight.numel() for weight in self.network.parameters())
         facts = self._facts()
         if self.causes:
             facts["Causes"] = ", ".join(self.causes)
         facts["Inputs"] = counted(self._features.width - ramps, "column")
         if ramps:
             facts["Inputs"] += f" and {ramps:,} ramps"
-        facts["Network"] = f"{self._architecture.describe()}; {weights:,} weights"
+        facts["Network"] = f"{self._architecture.describe()}; {self._network.size:,} weights"
         breaks = self.breaks
         if len(breaks) > _MOST_BREAKS_SHOWN:
             facts["Breaks"] = f"{len(breaks):,}, from {breaks[0]:.4g} to {breaks[-1]:.4g}"

@@ -70,7 +70,7 @@ class EnsembleObjective:
         self.offset = rows.offset
         self.smoothing = smoothing
         self.runs = head.runs
-        self.dropout = WindowDropout(scorer.dropout) if scorer.dropout else None
+        self.dropout = WindowDropout(scorer.shape.dropout) if scorer.shape.dropout else None
         x = rows.x
         outcomes = outcomes_of(rows)
         self.outcomes = outcomes
@@ -161,7 +161,7 @@ class EnsembleObjective:
     def validation_loss(self) -> float:
         """The mean loss of the rows held out, each by a member that has never seen it."""
         table = _padded(self.held_out)
-        size = self.scorer.block
+        size = self.scorer.shape.block
         blocks = [self._standard_scores(table[:, first : first + size]) for first in range(0, table.shape[1], size)]
         total = 0.0
         for loss, standard, rows in zip(

@@ -9,9 +9,9 @@ import torch
 from survstat._util.arguments import whole
 from survstat._util.errors import InputError
 from survstat.learners.heads import NetworkLossSpec
-from survstat.nn.net.scorer import DenseArchitecture
+from survstat.nn.net.architecture import DenseArchitecture
+from survstat.nn.training.arguments import layer_sizes
 from survstat.nn.training.callbacks import Callback
-from survstat.nn.training.layers import layer_sizes
 from survstat.nn.training.trainer import Schedule
 
 FOLDS = 5  # the members of the default ensemble, each of which holds out one fold

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from survstat.nn.net.architecture import Layers
+
 # A layer's sums are not needed again, and reusing their memory saves time. SiLU's derivative does need them.
 _IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -37,25 +39,18 @@ class WindowDropout:
 class Perceptrons(torch.nn.Module):
     """From members x rows x inputs to members x rows x outputs. The last layer has no bias, and starts at 0.
 
-    With `skip`, the last hidden layer sees the inputs too, if there is a layer before it.
-
     Attributes
     ----------
     weights, biases : Parameter
         For each member, those of all layers end to end. A layer's weights are inputs x units.
     """
 
-    def __init__(self, members: int, sizes: Sequence[int], activation: str = "relu", skip: bool = False) -> None:
+    def __init__(self, members: int, layers: Layers, activation: str = "relu") -> None:
         super().__init__()
         self.activation = activation
-        hidden = sizes[1:-1]
-        inputs = list(sizes[:-1])
-        self.skip_to = len(hidden) - 1 if skip and len(hidden) > 1 else None
-        if self.skip_to is not None:
-            inputs[self.skip_to] += sizes[0]
-        self.shapes = list(zip(inputs, sizes[1:], strict=True))
-        weights = torch.zeros(members, sum(rows * units for rows, units in self.shapes), dtype=torch.float32)
-        biases = weights.new_zeros(members, sum(hidden))
+        self.layers = layers
+        weights = torch.zeros(members, sum(layers.weight_counts), dtype=torch.float32)
+        biases = weights.new_zeros(members, sum(layers.bias_counts))
         for weight, bias in zip(self._matrices(weights)[:-1], self._intercepts(biases), strict=True):
             bound = max(weight.shape[1], 1) ** -0.5  # as in `torch.nn.Linear`
             weight.uniform_(-bound, bound)
@@ -64,17 +59,17 @@ class Perceptrons(torch.nn.Module):
         self.biases = torch.nn.Parameter(biases)
 
     def extra_repr(self) -> str:
-        return f"{len(self.weights)} x {self.shapes}, {self.activation}"
+        return f"{len(self.weights)} x {list(self.layers.shapes)}, {self.activation}"
 
     def _matrices(self, weights: Tensor) -> list[Tensor]:
         """Each layer's view, members x inputs x units."""
-        parts = weights.split_with_sizes([inputs * units for inputs, units in self.shapes], 1)
+        parts = weights.split_with_sizes(self.layers.weight_counts, 1)
         members = weights.shape[0]
-        return [part.view(members, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        return [part.view(members, *shape) for part, shape in zip(parts, self.layers.shapes, strict=True)]
 
     def _intercepts(self, biases: Tensor) -> Sequence[Tensor]:
         """Each hidden layer's view, members x 1 x units."""
-        widths = [units for _, units in self.shapes[:-1]]
+        widths = self.layers.bias_counts
         return biases.unsqueeze(1).split_with_sizes(widths, 2) if widths else ()
 
     def forward(self, x: Tensor, dropout: Callable[[Tensor], Tensor] | None = None) -> Tensor:
@@ -82,7 +77,7 @@ class Perceptrons(torch.nn.Module):
         *hidden, last = self._matrices(self.weights)
         units = x
         for layer, (weight, bias) in enumerate(zip(hidden, self._intercepts(self.biases), strict=True)):
-            if layer == self.skip_to:
+            if layer == self.layers.skip_to:
                 units = torch.cat([units, x], dim=2)
             units = activation(torch.baddbmm(bias, units, weight))
             if dropout is not None:

@@ -1,6 +1,5 @@
 """`survnet`'s steps from a model frame to a fit."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,14 +14,16 @@ from survstat.data.holdout import canonical_order, validation_folds
 from survstat.formula import ModelFrame
 from survstat.learners.heads import CoxHead, outcomes_of
 from survstat.nn.breaks import check_learnable, make_head, placement
+from survstat.nn.net.architecture import DenseArchitecture
 from survstat.nn.net.features import InputFeatures, OutputLink
-from survstat.nn.net.fit import SurvnetFit, scores_of
+from survstat.nn.net.fit import SurvnetFit
 from survstat.nn.net.objective import EnsembleObjective, Split
 from survstat.nn.net.options import FOLDS, MANY_ROWS, SurvnetOptions
-from survstat.nn.net.scorer import DenseArchitecture, Scorer
+from survstat.nn.net.scorer import Scorer
 from survstat.nn.training.inputs import split_rows, validation_share
+from survstat.nn.training.run import Run
 from survstat.nn.training.runtime import device_of, seeded
-from survstat.nn.training.trainer import Run, Schedule, train
+from survstat.nn.training.trainer import Schedule, train
 from survstat.nn.training.weights import own_module
 from survstat.results.counts import Counts
 
@@ -66,7 +67,7 @@ def _hazard_ratios(frame: ModelFrame, rows: np.ndarray, random: np.random.Genera
     plan = replace(_PILOT_SCHEDULE, batch_size=max(len(rows) // _PILOT_BATCHES, _PILOT_SCHEDULE.batch_size))
     validation = objective.validation_loss if len(split.held_out) else None
     train(scorer, objective.batch_loss, objective.slots, validation, plan, random=random)
-    scores = scores_of(scorer, features, link, frame.x[rows])[0]
+    scores = scorer.trained().scores(features, link, frame.x[rows])[0]
     return np.exp((scores - np.median(scores)).clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO))
 
 
@@ -132,12 +133,10 @@ def fit_network(frame: ModelFrame, options: SurvnetOptions, loss_options: Mappin
             return EnsembleObjective(module, features, link, head, frame, splits, smoothing, random)
 
         def fit_of(run: Run) -> SurvnetFit:
-            network = copy.deepcopy(scorer)
-            if not shape.own:  # on the CPU in double precision, a row's prediction owes nothing to its batch
-                network = network.cpu().double()
+            network = scorer.trained()
             finished = head
             if head.finishes:
-                scores = scores_of(network, features, link, frame.x)
+                scores = network.scores(features, link, frame.x)
                 if frame.offset is not None:
                     scores[0] += frame.offset
                 finished = head.finish(scores, outcomes)
@@ -147,7 +146,7 @@ def fit_network(frame: ModelFrame, options: SurvnetOptions, loss_options: Mappin
                 converged=run.converged,
                 design=frame.design,
                 loss=spec.name,
-                network=network,
+                _network=network,
                 _training=frame.detached(),
                 _run=run,
                 _head=finished,

@@ -24,7 +24,8 @@ from survstat.nn.rnn.inputs import session_inputs, standard_inputs
 from survstat.nn.rnn.log import TIMING, Length, LogColumns, Moment, Sessions
 from survstat.nn.rnn.network import Recurrent, RecurrentArchitecture, Stretches
 from survstat.nn.training.prescored import PrescoredFit
-from survstat.nn.training.weights import Weights, checked_build, module_at_load, saved_weights
+from survstat.nn.training.weight_arrays import saved_weights
+from survstat.nn.training.weights import Weights, checked_build, module_at_load
 from survstat.results.codecs import Flag, Json, Nullable, Number, Part, Text, Whole
 from survstat.results.fit import Env
 from survstat.results.saving import Reader, require, saved

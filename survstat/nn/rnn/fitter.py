@@ -31,7 +31,7 @@ from survstat.nn.rnn.training import SessionTrainer
 from survstat.nn.training.autograd import head_loss
 from survstat.nn.training.callbacks import Callback
 from survstat.nn.training.prescored import held_out_concordance, scores_in
-from survstat.nn.training.trainer import Run
+from survstat.nn.training.run import Run
 from survstat.results.counts import Counts
 from survstat.results.fit import Env
 

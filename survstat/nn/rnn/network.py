@@ -10,8 +10,8 @@ import torch
 
 from survstat._util.arguments import number, whole
 from survstat._util.errors import InputError
-from survstat.nn.training.arguments import set_checked
-from survstat.nn.training.layers import dropout_rate, mlp
+from survstat.nn.training.arguments import dropout_rate, set_checked
+from survstat.nn.training.layers import mlp
 from survstat.nn.training.runtime import as_array, as_input, torch_threads
 
 _STEPS = 2**15  # sessions that are scored at once

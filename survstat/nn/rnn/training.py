@@ -11,8 +11,9 @@ from survstat._util.errors import InputError
 from survstat.fitting.declaration import Call
 from survstat.nn.rnn.inputs import TrainingLog
 from survstat.nn.rnn.network import Recurrent, RecurrentArchitecture, Stretches
+from survstat.nn.training.run import Run
 from survstat.nn.training.runtime import device_of, seeded
-from survstat.nn.training.trainer import Run, Schedule, train
+from survstat.nn.training.trainer import Schedule, train
 from survstat.nn.training.weights import own_module
 from survstat.results.fit import Fit
 

@@ -21,9 +21,9 @@ from survstat.learners.heads.draws import DrawsHead
 from survstat.linear.standardise import check_magnitude
 from survstat.nn.training.fit import NetworkFit
 from survstat.nn.training.inputs import InputScaling
+from survstat.nn.training.run import Run
 from survstat.nn.training.runtime import forward
-from survstat.nn.training.trainer import Run
-from survstat.nn.training.weights import saved_weights
+from survstat.nn.training.weight_arrays import saved_weights
 from survstat.results.codecs import Part
 from survstat.results.counts import Counts
 from survstat.results.saving import Reader, require, saved

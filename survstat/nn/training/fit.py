@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
 
-from survstat.nn.training.trainer import Run
+from survstat.nn.training.run import Run
 from survstat.nn.training.wording import counted
 from survstat.results.codecs import Part
 from survstat.results.fit import Fit
@@ -43,7 +42,7 @@ class NetworkFit(Fit):
     True
     """
 
-    network: torch.nn.Module  # a subclass declares it again, to be saved as `Weights` of its own shape
+    # A subclass declares `network`, which is saved as `Weights` of its own shape.
     _run: Run = field(metadata=saved(Part(Run)))
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,10 +12,9 @@ from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.progress import Progress
 from survstat.nn.training.arguments import set_checked
 from survstat.nn.training.callbacks import Callback, Epoch
+from survstat.nn.training.run import Run
 from survstat.nn.training.runtime import default_device, seeded
-from survstat.results.codecs import Array, Whole
 from survstat.results.fit import Fit
-from survstat.results.saving import saved
 
 # From row positions to their mean loss, or to None if the batch has nothing to teach.
 BatchLoss = Callable[[np.ndarray], torch.Tensor | None]
@@ -117,25 +116,6 @@ def callbacks_of(given: Sequence[Callback] | Callback | None) -> tuple[Callback,
             raise InputError("callbacks must be functions of an epoch, or objects such as survstat.nn.Log()")
         callbacks.append(callback)
     return tuple(callbacks)
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """How training went.
-
-    Attributes
-    ----------
-    losses : ndarray
-        Epochs x (training, validation). The second is NaN without validation.
-    kept : int
-        The epoch whose weights were kept, from 1. With 0 they are the starting weights.
-    converged : bool
-        False if the loss stopped being finite.
-    """
-
-    losses: np.ndarray = field(metadata=saved(Array("epochs", 2, nan=True, infinite=True), "history"))
-    kept: int = field(metadata=saved(Whole(most="epochs"), "best_epoch"))
-    converged: bool = True
 
 
 class _MovingAverage:

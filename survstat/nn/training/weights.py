@@ -1,4 +1,4 @@
-"""A module's weights in a saved file, as plain arrays, and the user's own modules, which a file cannot hold."""
+"""A module in a saved file, and the user's own modules, which a file cannot hold."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -11,10 +11,10 @@ import torch
 from survstat._util.errors import InputError, ModelFileError
 from survstat._util.report import listing
 from survstat.nn.training.runtime import as_array, seeded
-from survstat.results.saving import Codec, Reader, Writer, require
+from survstat.nn.training.weight_arrays import Shapes, mismatches, require_shapes, save_weights, saved_weights
+from survstat.results.saving import Codec, Reader, Writer
 
 M = TypeVar("M", bound=torch.nn.Module)
-_PREFIX = "network."
 
 
 @dataclass(frozen=True)
@@ -24,42 +24,40 @@ class Weights(Codec):
     build: Callable[[Reader], torch.nn.Module]
 
     def write(self, file: Writer, key: str, value: torch.nn.Module) -> None:
-        for name, tensor in value.state_dict().items():
-            file.put_array(_PREFIX + name, as_array(tensor))
+        save_weights(file, weights_of(value))
 
     def read(self, file: Reader, key: str) -> torch.nn.Module:
         with seeded(np.random.default_rng(0)):  # so that loading leaves PyTorch's random state alone
             module = self.build(file)
         weights = saved_weights(file)
-        wrong = _mismatches(module, weights)
+        wrong = mismatches(_shapes(module), weights)
         if wrong and file.network.module is not None:
             raise ModelFileError(f"network does not have the saved model's layers: they differ in {listing(wrong)}")
-        _require_none(wrong)
-        shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
-        module.load_state_dict({name: torch.from_numpy(weights[name]).reshape(shapes[name]) for name in shapes})
-        return module.eval()
+        require_shapes(_shapes(module), weights)
+        return with_weights(module, weights)
 
 
-def saved_weights(file: Reader) -> dict[str, np.ndarray]:
-    """By their names in the module."""
-    return {name.removeprefix(_PREFIX): array for name, array in file.arrays.items() if name.startswith(_PREFIX)}
+def weights_of(module: torch.nn.Module) -> dict[str, np.ndarray]:
+    """A copy of the module's state, in double precision."""
+    return {name: as_array(tensor).copy() for name, tensor in module.state_dict().items()}
 
 
-def _mismatches(module: torch.nn.Module, weights: Mapping[str, np.ndarray]) -> list[str]:
-    """The weights that are missing, left over, of another shape, or NaN."""
-    wanted = {name: tuple(tensor.shape) or (1,) for name, tensor in module.state_dict().items()}
-    right = {name for name, array in weights.items() if array.shape == wanted.get(name) and not np.isnan(array).any()}
-    return sorted((wanted.keys() | weights.keys()) - right)
+def with_weights(module: M, weights: Mapping[str, np.ndarray]) -> M:
+    """The module, given these weights, in evaluation mode."""
+    shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    module.load_state_dict({name: torch.tensor(weights[name]).reshape(shapes[name]) for name in shapes})
+    return module.eval()
 
 
-def _require_none(mismatches: list[str]) -> None:
-    require(not mismatches, f"its weights do not match its network: {listing(mismatches)}")
+def _shapes(module: torch.nn.Module) -> Shapes:
+    """As a file holds them."""
+    return {name: tuple(tensor.shape) or (1,) for name, tensor in module.state_dict().items()}
 
 
 def checked_build(build: Callable[[], M], weights: Mapping[str, np.ndarray]) -> M:
     """`build()`, after a trial that takes no memory has shown that the file holds weights of that size."""
     with torch.device("meta"):
-        _require_none(_mismatches(build(), weights))
+        require_shapes(_shapes(build()), weights)
     return build()
 
 
