@@ -5,16 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import convolve1d
 
 from survstat._util.arguments import choice, numbers, some_times
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
-from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
-from survstat.metrics.brier_auc_kernels import errors_by_row, errors_by_time
-from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import by_rows, row_blocks
 from survstat.metrics.sample import (
@@ -25,7 +21,6 @@ from survstat.metrics.sample import (
     as_response,
     from_arrays,
     from_either,
-    from_fit,
     read_tau,
 )
 from survstat.results.fit import Fit
@@ -37,146 +32,6 @@ _LEAST = 1e-15  # a difference of two values of S cannot be known to be smaller
 # Falls to a third with each bin, so it has a standard deviation of 1.2 bins. Beyond its ends it would be under _LEAST.
 _KERNEL = 3.0 ** -np.abs(np.arange(-32, 33)) / 2
 _LOGLIK_TEMPORARIES = 20  # about how many values the log-likelihood holds for each row
-_FOLLOWED = "a row followed up to then"
-
-
-def brier(
-    y: Surv | Fit,
-    curves: Predictions,
-    times: ArrayLike,
-    train: Surv | None = None,
-    *,
-    weights: Weights = None,
-    cause: Cause = None,
-) -> pd.Series:
-    """The Brier score by time: the mean squared error of S(t), with censoring weights. Lower is better.
-
-    The outcomes must be right-censored, without delayed entry.
-
-    Parameters
-    ----------
-    y : Surv or Fit
-        The outcomes; or a fit, with its `newdata` in the place of `curves`.
-    curves : SurvivalCurves, DataFrame or array-like
-        A curve for each row; a frame with time as its index and a column for each row; or S as rows x `times`.
-    times : array-like
-        When to judge.
-    train : Surv, optional
-        The outcomes that censoring weights come from; by default, the rows scored.
-    weights : array-like or str, optional
-        Case weights. With a fit, they may be the name of a column of `newdata`.
-    cause : str or number, optional
-        With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
-
-    Returns
-    -------
-    Series
-        The score at each time. It is NaN, with a warning, where censoring has left nobody.
-
-    See Also
-    --------
-    integrated_brier : Its mean over time.
-    auc : Discrimination alone, by time.
-
-    References
-    ----------
-    Graf, E., Schmoor, C., Sauerbrei, W. and Schumacher, M. (1999). Assessment and comparison of prognostic
-    classification schemes for survival data. Statistics in Medicine, 18, 2529-2545.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> lung = ss.datasets.load("lung")
-    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-    >>> ss.brier(fit, lung[1::2], [180, 365]).round(2).tolist()
-    [0.23, 0.28]
-    """
-    at = some_times("times", times)
-    sample = from_either(y, curves, weights, train, at, cause=cause)
-    return by_time_series("brier", at, brier_scores(sample, at), _FOLLOWED)
-
-
-def brier_scores(sample: Sample, times: np.ndarray) -> np.ndarray:
-    """The Brier score at each time, or NaN where censoring has left nobody."""
-    assert sample.curves is not None
-    outcomes, scales = outcome_weights(sample, times, "the Brier score")
-    weights = sample.case_weights
-    total = np.zeros(len(times))
-    known = np.nan_to_num(scales)
-    for rows, survival in by_rows(sample.curves, times):
-        total += errors_by_time(survival, times, known, outcomes.take(rows))
-    return np.where(np.isnan(scales), np.nan, total / weights.sum())
-
-
-def row_integrated_brier(sample: Sample, times: np.ndarray) -> np.ndarray:
-    """Each row's part in the integrated score, per unit of its case weight."""
-    assert sample.curves is not None
-    outcomes, scales = outcome_weights(sample, times, "the Brier score")
-    shares = np.array([time_average(times, np.where(np.isnan(scales), np.nan, one)) for one in np.eye(len(times))])
-    weights = sample.case_weights
-    values = np.empty(len(sample.y))
-    for rows, survival in by_rows(sample.curves, times):
-        values[rows] = errors_by_row(survival, times, np.nan_to_num(scales), shares, outcomes.take(rows))
-    return values / weights
-
-
-def time_average(times: np.ndarray, values: np.ndarray) -> float:
-    """The mean over time, by the trapezoid rule, of the values that are not NaN."""
-    times, first = np.unique(times[~np.isnan(values)], return_index=True)
-    values = values[~np.isnan(values)][first]
-    return float(values[0] if len(times) == 1 else np.trapezoid(values, times) / (times[-1] - times[0]))
-
-
-def integrated_brier(
-    y: Surv | Fit,
-    curves: Predictions,
-    times: ArrayLike,
-    train: Surv | None = None,
-    *,
-    weights: Weights = None,
-    cause: Cause = None,
-) -> float:
-    """The mean of `brier` over the span of `times`, by the trapezoid rule. Lower is better.
-
-    Parameters
-    ----------
-    y : Surv or Fit
-        The outcomes; or a fit, with its `newdata` in the place of `curves`.
-    curves : SurvivalCurves, DataFrame or array-like
-        A curve for each row; a frame with time as its index and a column for each row; or S as rows x `times`.
-    times : array-like
-        When to judge.
-    train : Surv, optional
-        The outcomes that censoring weights come from; by default, the rows scored.
-    weights : array-like or str, optional
-        Case weights. With a fit, they may be the name of a column of `newdata`.
-    cause : str or number, optional
-        With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
-
-    Returns
-    -------
-    float
-
-    See Also
-    --------
-    brier : The score at each time.
-    anlp : A proper score for any censoring.
-
-    References
-    ----------
-    Graf, E., Schmoor, C., Sauerbrei, W. and Schumacher, M. (1999). Assessment and comparison of prognostic
-    classification schemes for survival data. Statistics in Medicine, 18, 2529-2545.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> lung = ss.datasets.load("lung")
-    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-    >>> round(ss.integrated_brier(fit, lung[1::2], range(30, 700, 30)), 2)
-    0.2
-    """
-    scores = brier(y, curves, times, train, weights=weights, cause=cause)
-    return time_average(scores.index.to_numpy(), scores.to_numpy())
 
 
 def log_likelihood(
@@ -406,7 +261,7 @@ def time_error(
     """
     method = choice("method", method, ("ipcw", "margin", "hinge"))
     if isinstance(y, Fit):
-        own = from_fit(y, predicted, weights)
+        own = from_either(y, predicted, weights)
         own.require_any_event("time_error")
         assert isinstance(own.curves, SurvivalCurves)
         y = own.y

@@ -2,9 +2,6 @@ import numpy as np
 
 from survstat.metrics.censoring import WeightedOutcomes
 
-def errors_by_row(
-    survival: np.ndarray, times: np.ndarray, scales: np.ndarray, shares: np.ndarray, outcomes: WeightedOutcomes
-) -> np.ndarray: ...
 def errors_by_time(
     survival: np.ndarray, times: np.ndarray, scales: np.ndarray, outcomes: WeightedOutcomes
 ) -> np.ndarray: ...

@@ -35,12 +35,10 @@ cdef inline double squared_error(
     return s * s * (failed if time <= t else 0) + (1 - s) * (1 - s) * (competing if time <= t else followed)
 
 
-cdef vectorised along_rows(
-    const double* survival, RowWeights rows, double t, double scale, double share, double* out
-) noexcept nogil:
+cdef vectorised along_rows(const double* survival, RowWeights rows, double t, double scale, double* out) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(rows.n):
-        out[i] += share * squared_error(
+        out[i] = squared_error(
             survival[i], t, rows.time[i], rows.failed[i], rows.competing[i], rows.followed[i] * scale
         )
     return 0
@@ -61,32 +59,23 @@ cdef vectorised along_times(
     return 0
 
 
-def errors_by_row(survival, const double[::1] times, const double[::1] scales, const double[::1] shares, outcomes):
-    """Each row's squared errors in `survival` (rows x times), summed over the times by their `shares`."""
-    cdef RowWeights rows = pointers(outcomes, len(survival), times, scales)
-    cdef const double[:, ::1] table = np.ascontiguousarray(survival.T)
-    if not len(table) == len(times) == len(shares):
-        raise ValueError("the arrays do not match")
-    result = np.zeros(rows.n)
-    cdef double[::1] out = result
-    cdef Py_ssize_t k
-    with nogil:
-        for k in range(table.shape[0]):
-            along_rows(&table[k, 0], rows, times[k], scales[k], shares[k], &out[0])
-    return result
-
-
 def errors_by_time(survival, const double[::1] times, const double[::1] scales, outcomes):
-    """The same errors, summed instead over the rows, in whichever order `survival` lies in memory."""
+    """The weighted squared errors in `survival` (rows x times), summed over the rows. It may lie in either order."""
     cdef RowWeights rows = pointers(outcomes, len(survival), times, scales)
     if survival.shape[1] != len(times):
         raise ValueError("the arrays do not match")
     result = np.zeros(len(times))
     cdef double[::1] out = result
     cdef const double[:, ::1] table
+    cdef double[::1] by_row
+    cdef Py_ssize_t k
     if survival.flags.f_contiguous:
+        table = survival.T
+        errors = np.empty(rows.n)
+        by_row = errors
         for k in range(len(times)):
-            errors = errors_by_row(survival[:, k:k + 1], times[k:k + 1], scales[k:k + 1], np.ones(1), outcomes)
+            with nogil:
+                along_rows(&table[k, 0], rows, times[k], scales[k], &by_row[0])
             result[k] = errors.sum()
     else:
         table = np.ascontiguousarray(survival)

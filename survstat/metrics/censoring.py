@@ -1,17 +1,17 @@
-"""Censoring weights: rows whose outcome is known stand in for those that were censored."""
+"""Censoring weights: rows whose outcome is known stand in for those that were censored.
+
+A metric sees the outcomes only as the weights of cases and controls: `outcome_weights` has them at many times, for the
+compiled sums, and `Status` at one, with what a standard error needs.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from survstat._util.errors import UnsuitedError, warn
-from survstat._util.report import listing
-
-if TYPE_CHECKING:
-    from survstat.metrics.sample import Sample
+from survstat.metrics.sample import Sample
 
 
 class WeightedOutcomes(NamedTuple):
@@ -26,34 +26,62 @@ class WeightedOutcomes(NamedTuple):
         return WeightedOutcomes(*(part[rows] for part in self))
 
 
-def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> tuple[WeightedOutcomes, np.ndarray]:
-    """The outcomes, and their `scales` at each of `times`: 1 / G, or NaN if censoring had by then left nobody."""
+class Batch(NamedTuple):
+    """Some times at which the rows' weights differ only by `scales`, which is NaN if censoring had left nobody."""
+
+    times: np.ndarray
+    scales: np.ndarray
+    outcomes: WeightedOutcomes
+
+
+def weighted_outcomes(sample: Sample, metric: str) -> WeightedOutcomes:
+    """The outcomes, with the censoring weights of the events."""
     sample.require_right_censoring(metric)
     y = sample.y
-    censoring = sample.censoring
-    uncensored = censoring.at(times)
-    time = y.lower
-    events = y.event.nonzero()[0]
-    # A study that ends for everyone on one day still knows who got through that day.
-    closing = (uncensored == 0) & (times == censoring.end)
-    if closing.any():
-        uncensored = np.where(closing, censoring.before(times), uncensored)
-        time = np.where(~y.event & (time == censoring.end), np.nextafter(time, np.inf), time)
-    failed = np.zeros(len(y))
-    before = censoring.before(time[events])
-    failed[events] = sample.case_weights[events] / np.where(before > 0, before, np.inf)
+    before = sample.censoring.before(y.lower)
+    failed = sample.case_weights * y.event / np.where(before > 0, before, np.inf)
     competing = np.zeros(len(y)) if sample.cause is None else failed * (y.cause != sample.cause)
-    scales = 1 / np.where(uncensored > 0, uncensored, np.nan)
-    return WeightedOutcomes(time, failed - competing, competing, sample.case_weights), scales
+    time = y.lower.copy()
+    got_through = ~y.event & (time == sample.censoring.closing_times())
+    time[got_through] = np.nextafter(time[got_through], np.inf)
+    return WeightedOutcomes(time, failed - competing, competing, sample.case_weights)
 
 
-def by_time_series(name: str, times: np.ndarray, values: np.ndarray, need: str) -> pd.Series:
-    """`values` by time. NaN at some times gets a warning, and at all of them an error, that says what was lacking."""
-    lacking = np.isnan(values)
-    if lacking.any():
-        where = listing([f"{time:g}" for time in times[lacking]])
-        message = f"{name} cannot be computed at time {where}: it needs {need} (in train too, if that is given)"
-        if lacking.all():
-            raise UnsuitedError(message)
-        warn(message)
-    return pd.Series(values, pd.Index(times, name="time"), name=name)
+def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> Iterator[Batch]:
+    """`times` in order, as one batch if the rows share a curve of censoring, and otherwise as one for each."""
+    outcomes = weighted_outcomes(sample, metric)
+    censoring = sample.censoring
+    if censoring.shared:
+        uncensored = censoring.through(times)
+        yield Batch(times, 1 / np.where(uncensored > 0, uncensored, np.nan), outcomes)
+        return
+    for at in times[:, None]:
+        uncensored = censoring.through(at)
+        followed = outcomes.followed / np.where((outcomes.time > at) & (uncensored > 0), uncensored, np.inf)
+        scale = np.where(at <= censoring.closing_times().min(), 1.0, np.nan)
+        yield Batch(at, scale, outcomes._replace(followed=followed))
+
+
+class Status(NamedTuple):
+    """Who has had the event by one time. A row whose status is unknown has no weight as either."""
+
+    sample: Sample
+    time: float
+    cases: np.ndarray  # the weights of those who have
+    controls: np.ndarray  # and of those who have not. All are NaN if censoring had left nobody
+
+    def influence(self, by_log_weight: np.ndarray) -> np.ndarray:
+        """The rows' influences on a statistic, from its derivatives in the logs of their weights here.
+
+        An influence is the derivative in the log of a case weight, which also moves the others' censoring weights.
+        """
+        return by_log_weight + self.sample.case_weights * self.sample.censoring.influence(by_log_weight, self.time)
+
+
+def statuses(sample: Sample, times: np.ndarray, metric: str) -> Iterator[Status]:
+    """The status at each of `times` in turn."""
+    for some, scales, outcomes in outcome_weights(sample, times, metric):
+        for time, scale in zip(some, scales, strict=True):
+            ended = outcomes.time <= time
+            controls = outcomes.competing * ended + outcomes.followed * scale * ~ended
+            yield Status(sample, float(time), outcomes.failed * ended, controls)

@@ -1,40 +1,20 @@
-"""How well a sample's predictions order its rows: the kinds of concordance, and the AUC."""
+"""How well a sample's predictions order its rows: the kinds of concordance."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from survstat._util.arguments import some_times
 from survstat._util.errors import UnsuitedError
-from survstat._util.ordering import order_of
-from survstat.curves import SurvivalCurves
-from survstat.curves.arguments import Cause
-from survstat.data.surv import Surv
 from survstat.losses import concordance as pairs
 from survstat.losses.concordance import Concordance, Timeline
-from survstat.losses.pairs import Boundary, Mark
+from survstat.losses.pairs import Boundary, Mark, partners
 from survstat.losses.risk_sets import running_sums
-from survstat.metrics.brier_auc_kernels import areas_under_roc
-from survstat.metrics.censoring import by_time_series, outcome_weights
 from survstat.metrics.predictions import by_time
-from survstat.metrics.sample import (
-    Predictions,
-    Sample,
-    Weights,
-    as_response,
-    from_arrays,
-    from_either,
-)
+from survstat.metrics.sample import Sample
 from survstat.nonparametric.censoring import Censoring
-from survstat.results.fit import Fit
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 TIME_WEIGHTS = ("n", "S", "S/G", "n/G2", "I")
 _EXACT_WORK = 1_000_000  # rows x event times up to which Antolini's concordance looks at every event time
@@ -50,6 +30,19 @@ def require_pairs(result: Concordance) -> Concordance:
 def harrell_or_uno(sample: Sample, uno: bool, tau: float, n_jobs: int | None = None) -> Concordance:
     """The concordance of the sample's risks, over pairs whose earlier event is by `tau`."""
     return require_pairs(weighted_pairs(sample, "n/G2" if uno else "n", tau, n_jobs).concordance())
+
+
+def harrell_by_weights(line: Timeline, risk: np.ndarray) -> Callable[[np.ndarray], float]:
+    """Harrell's concordance of a fit's risks as a function of case weights, which may be 0. NaN if there is no pair."""
+    ranks = pairs.risk_ranks(risk, True)[line.rows]
+    n_ranks = int(ranks.max()) + 1
+
+    def concordance(weights: np.ndarray) -> float:
+        weights = weights[line.rows]
+        concordant, discordant, total = weights @ partners(line.kinds, line.boundaries, ranks, weights, n_ranks, True)
+        return 0.5 + (concordant - discordant) / total / 2 if total > 0 else np.nan
+
+    return concordance
 
 
 def weighted_pairs(sample: Sample, timewt: str, tau: float, n_jobs: int | None = None) -> pairs.Pairs:
@@ -69,6 +62,7 @@ def weighted_pairs(sample: Sample, timewt: str, tau: float, n_jobs: int | None =
     by_risk_set = timewt in ("S", "I")
     if uno:
         sample.require_right_censoring("Uno's concordance")
+        sample.require_shared_censoring("Uno's concordance")
     if by_risk_set:
         sample.require_any_event(f"timewt={timewt!r}")
         if (sample.y.event & (sample.y.lower < sample.y.upper)).any():
@@ -147,88 +141,3 @@ def antolini(sample: Sample, tau: float, grid: np.ndarray | None, n_jobs: int | 
             del found  # before the next is made
     cluster = pairs.clusters_of(line, len(sample.y), sample.cluster)
     return require_pairs(pairs.from_counts(counts, lambda a, b: a * shares[0] + b * shares[1], line, cluster))
-
-
-def auc(
-    y: Surv | Fit,
-    risk: Predictions,
-    times: ArrayLike,
-    train: Surv | None = None,
-    *,
-    weights: Weights = None,
-    cause: Cause = None,
-) -> pd.Series:
-    """The cumulative/dynamic area under the ROC curve, by time.
-
-    It is the chance that a row with an event by that time has a higher risk than a row still free of it. The outcomes
-    must be right-censored, without delayed entry.
-
-    Parameters
-    ----------
-    y : Surv or Fit
-        The outcomes; or a fit, with its `newdata` in the place of `risk`.
-    risk : array-like, DataFrame or SurvivalCurves
-        A value for each row, an array of rows x times, or curves, whose risk at t is 1 - S(t).
-    times : array-like
-        When to judge.
-    train : Surv, optional
-        The outcomes that censoring weights come from; by default, the rows scored.
-    weights : array-like or str, optional
-        Case weights. With a fit, they may be the name of a column of `newdata`.
-    cause : str or number, optional
-        With competing risks, the one that makes a case. A row that has had another is a control.
-
-    Returns
-    -------
-    Series
-        The area at each time. It is NaN, with a warning, where there are no cases or no controls.
-
-    See Also
-    --------
-    concordance : One number for all times.
-    brier : Discrimination and calibration together.
-
-    References
-    ----------
-    Uno, H., Cai, T., Tian, L. and Wei, L. J. (2007). Evaluating prediction rules for t-year survivors with censored
-    regression models. Journal of the American Statistical Association, 102, 527-537.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> lung = ss.datasets.load("lung")
-    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-    >>> ss.auc(fit, lung[1::2], [180, 365]).round(2).tolist()
-    [0.62, 0.56]
-    """
-    at = some_times("times", times)
-    if isinstance(y, Fit) or _holds_curves(risk, len(as_response(y)), len(at)):
-        sample = replace(from_either(y, risk, weights, train, cause=cause), risk=None)
-    else:
-        sample = from_arrays(y, risk=risk, times=at, weights=weights, train=train, cause=cause)
-    return by_time_series("auc", at, areas(sample, at), "an event by then and a row followed past it")
-
-
-def _holds_curves(risk: Predictions, rows: int, times: int) -> bool:
-    """Whether `risk` is a set of curves. A frame is, if `predict` made it so, or if its shape is not that of risks."""
-    if isinstance(risk, pd.DataFrame):
-        return "steps" in risk.attrs or risk.shape not in ((rows, 1), (rows, times))
-    return isinstance(risk, SurvivalCurves) or "steps" in getattr(risk, "attrs", ())
-
-
-def areas(sample: Sample, times: np.ndarray) -> np.ndarray:
-    """The AUC at each time, from the sample's risks, or else from its curves. NaN where there is none."""
-    outcomes, scales = outcome_weights(sample, times, "the AUC")
-
-    def under_roc(risk: np.ndarray, at: slice) -> np.ndarray:
-        order, ordered = order_of(risk)
-        last_tied = np.append(pairs.is_below_next(ordered, sample.from_fit), True).view(np.uint8)
-        return areas_under_roc(order.astype(np.int64, copy=False), last_tied, times[at], scales[at], outcomes)
-
-    if sample.risk is not None and sample.risk.ndim == 1:
-        values = under_roc(sample.risk, slice(None))
-    else:
-        assert sample.risk is not None or sample.curves is not None
-        risks = sample.risk.T if sample.risk is not None else (-s for s in by_time(sample.curves, times))  # type: ignore[arg-type]
-        values = np.concatenate([under_roc(risk, slice(k, k + 1)) for k, risk in enumerate(risks)])
-    return np.where(np.isnan(scales), np.nan, values)

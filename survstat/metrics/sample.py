@@ -15,20 +15,21 @@ from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import cause_position
 from survstat.data.columns import as_vector, categorize
-from survstat.data.row_arguments import read_weights
+from survstat.data.row_arguments import read_column, read_weights
 from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.data.surv_ties import with_ties
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
+from survstat.metrics.censoring_model import CensoringModel, read_censoring
 from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
 from survstat.models.survfit.group_test import GroupTest
-from survstat.nonparametric.censoring import Censoring
 from survstat.results.fit import Env, Fit
 
 # Curves, risks or times; or after a fit, its new data.
 Predictions: TypeAlias = SurvivalCurves | ArrayLike | Data | None
 Weights: TypeAlias = PerRow | None
+CensoredBy: TypeAlias = str | Data | None  # a one-sided formula on the new data, or a table of covariates
 
 
 def describe_other(value: Any) -> str:
@@ -72,13 +73,15 @@ class Sample:
     strata: np.ndarray | None = None  # within which `risk` may be compared
     cluster: np.ndarray | None = None
     censoring_from: tuple[Surv, np.ndarray | None] | None = None  # other rows than these, with their weights
+    censoring_on: Rows | None = None  # the covariates and strata that censoring depends on
     cause: int | None = None  # from 1. If given, `curves` are 1 less its incidence
     from_fit: bool = False  # if so, equal rows' risks may differ by rounding
     kept: np.ndarray | None = None  # the rows' positions, if `only` left some out
 
     def take(self, rows: np.ndarray) -> Sample:
         parts = {name: getattr(self, name) for name in ("y", "weights", "curves", "risk", "strata", "cluster", "kept")}
-        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
+        taken = {name: part[rows] for name, part in parts.items() if part is not None}
+        return replace(self, **taken, censoring_on=self.censoring_on and self.censoring_on.take(rows))
 
     def usable(self, missing: np.ndarray | bool = False) -> np.ndarray:
         missing = self.y.isna() | missing
@@ -86,6 +89,8 @@ class Sample:
             missing |= np.isnan(self.risk) if self.risk.ndim == 1 else np.isnan(self.risk).any(axis=1)
         for codes in (self.strata, self.cluster):
             missing |= codes is not None and codes < 0
+        if self.censoring_on is not None:
+            missing |= ~self.censoring_on.complete
         return ~missing if self.weights is None else ~missing & (self.weights > 0)
 
     def only(self, usable: np.ndarray) -> Sample:
@@ -101,8 +106,16 @@ class Sample:
         return np.ones(len(self.y)) if self.weights is None else np.ascontiguousarray(self.weights)
 
     @cached_property
-    def censoring(self) -> Censoring:
-        return Censoring(*(self.censoring_from or (self.y, self.weights)))
+    def censoring(self) -> CensoringModel:
+        if self.censoring_from is None:
+            return CensoringModel(self.y, self.weights, self.censoring_on)
+        if self.censoring_on is not None:
+            raise InputError("censoring is modelled on the rows scored, so it cannot be given with train")
+        return CensoringModel(*self.censoring_from)
+
+    def reweighted(self, weights: np.ndarray) -> Sample:
+        """With other case weights, from which the censoring weights are then estimated. Some may be 0."""
+        return replace(self, weights=weights).only(weights > 0)
 
     @property
     def whole_curves(self) -> SurvivalCurves | None:
@@ -121,6 +134,10 @@ class Sample:
     def require_any_event(self, metric: str) -> None:
         if self.cause is not None:
             raise UnsuitedError(f"{metric} is for the time to any event, not for one of competing risks")
+
+    def require_shared_censoring(self, metric: str) -> None:
+        if self.censoring_on is not None:
+            raise UnsuitedError(f"{metric} cannot allow for censoring that depends on covariates; auc and brier can")
 
     def require_right_censoring(self, metric: str) -> None:
         """Censoring weights exist only where each row is followed from the start until an exact time."""
@@ -182,6 +199,7 @@ def from_arrays(
     cluster: Any = None,
     train: Any = None,
     cause: object = None,
+    censoring: Any = None,
 ) -> Sample:
     """Predictions for the rows of `y`, matched by position. `risk` may have a column for each of `times`."""
     y = with_ties(as_response(y))
@@ -205,6 +223,7 @@ def from_arrays(
         _codes("strata", strata, n),
         _codes("cluster", cluster, n),
         read_train(train),
+        read_censoring(censoring, n),
         number,
     )
     return sample.only(sample.usable(missing))
@@ -218,6 +237,7 @@ def predictions_of(
     y: Surv | None = None,
     cause: object = None,
     with_curves: bool = True,
+    censoring: Any = None,
 ) -> Sample:
     """A fit's predictions for every row of `newdata`, or else for its training rows. Some may be missing."""
     newdata = collected(newdata)
@@ -238,7 +258,8 @@ def predictions_of(
         if cluster is not None:  # a row without one can still be scored, as a cluster of its own
             cluster = np.where(cluster < 0, cluster.max(initial=0) + np.cumsum(cluster < 0), cluster)
     number, _ = _cause(y, cause, fit._curves(rows) if y.causes and cause is None else None)
-    sample = Sample(with_ties(y), weights, cluster=cluster, cause=number, from_fit=True)
+    covariates = read_censoring(censoring, len(y), newdata, fit.design.left.columns, env)
+    sample = Sample(with_ties(y), weights, cluster=cluster, censoring_on=covariates, cause=number, from_fit=True)
     if with_curves or number is not None:
         return predicted_by(fit, rows, sample)
     risk, strata = fit._ranking(rows)
@@ -260,11 +281,6 @@ def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:
     return replace(sample, curves=OneCause(curves, name), risk=risk, strata=strata)
 
 
-def from_fit(fit: Fit, newdata: Any, weights: Any = None, env: Env = None, cause: object = None) -> Sample:
-    sample = predictions_of(fit, newdata, weights, env, cause=cause)
-    return sample.only(sample.usable())
-
-
 def from_either(
     y: Any,
     curves: Any,
@@ -273,8 +289,19 @@ def from_either(
     times: np.ndarray | None = None,
     env: Env = None,
     cause: object = None,
+    censoring: Any = None,
+    cluster: Any = None,
 ) -> Sample:
     """From (y, curves), or from (fit, newdata)."""
-    if isinstance(y, Fit):
-        return replace(from_fit(y, curves, weights, env, cause), censoring_from=read_train(train))
-    return from_arrays(y, curves=curves, times=times, weights=weights, train=train, cause=cause)
+    if not isinstance(y, Fit):
+        options = {"weights": weights, "train": train, "cause": cause, "censoring": censoring, "cluster": cluster}
+        return from_arrays(y, curves=curves, times=times, **options)
+    newdata = collected(curves)
+    sample = predictions_of(y, newdata, weights, env, cause=cause, censoring=censoring)
+    if isinstance(cluster, str):
+        if newdata is None:
+            raise InputError("a fit does not keep its data, so cluster must have a label for each row that it used")
+        sample = replace(sample, cluster=categorize(read_column(cluster, "cluster", newdata)).values)
+    elif cluster is not None:
+        sample = replace(sample, cluster=_codes("cluster", cluster, len(sample.y)))
+    return replace(sample.only(sample.usable()), censoring_from=read_train(train))

@@ -15,10 +15,11 @@ from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
-from survstat.metrics import accuracy, calibration, discrimination
-from survstat.metrics.censoring import outcome_weights
+from survstat.metrics import accuracy, brier, calibration, discrimination, roc
+from survstat.metrics.by_time import AUC, BRIER, IPA
+from survstat.metrics.censoring import weighted_outcomes
 from survstat.metrics.predictions import Needs, Recorded
-from survstat.metrics.sample import Predictions, Sample, Weights, from_either
+from survstat.metrics.sample import CensoredBy, Predictions, Sample, Weights, from_either
 from survstat.results.fit import Env, Fit
 
 if TYPE_CHECKING:
@@ -74,17 +75,23 @@ def _mean(sample: Sample, values: np.ndarray, shares: np.ndarray | float = 1.0) 
 
 def _mean_auc(sample: Sample, plan: Plan) -> float:
     """Each time counts by the probability of an event since the time before."""
-    areas = discrimination.areas(replace(sample, risk=None), plan.times)
-    known = ~np.isnan(_known(areas, "an event by then and a row followed past it"))
-    outcomes, _ = outcome_weights(sample, plan.times, "the AUC")
-    next_time = plan.times[known].searchsorted(outcomes.time)
-    events_since = np.bincount(next_time, outcomes.failed, known.sum() + 1)[:-1]
+    areas = roc.areas(replace(sample, risk=None), plan.times)
+    known = ~np.isnan(_known(areas, AUC.need))
+    next_time = plan.times[known].searchsorted(sample.y.lower)
+    events_since = np.bincount(next_time, weighted_outcomes(sample, "the AUC").failed, known.sum() + 1)[:-1]
     return float(np.average(areas[known], weights=events_since))
 
 
 def _integrated_brier(sample: Sample, plan: Plan) -> float:
-    scores = _known(accuracy.brier_scores(sample, plan.times), "a row followed up to then")
-    return accuracy.time_average(plan.times, scores)
+    return brier.time_average(plan.times, _known(brier.brier_scores(sample, plan.times), BRIER.need))
+
+
+def _brier(sample: Sample, plan: Plan) -> float:
+    return float(_known(brier.brier_scores(sample, plan.times[-1:]), BRIER.need)[0])
+
+
+def _ipa(sample: Sample, plan: Plan) -> float:
+    return float(_known(brier.ipa_scores(sample, plan.times[-1:]), IPA.need)[0])
 
 
 def _with_times(sample: Sample) -> SurvivalCurves:
@@ -110,6 +117,11 @@ def _needs_median(sample: Sample, plan: Plan) -> Needs:
 def _needs_times(sample: Sample, plan: Plan) -> Needs:
     sample.require_right_censoring("")
     return Needs([plan.times])
+
+
+def _needs_horizon(sample: Sample, plan: Plan) -> Needs:
+    sample.require_right_censoring("")
+    return Needs([plan.times[-1:]])
 
 
 class Metric(NamedTuple):
@@ -164,6 +176,8 @@ METRICS = {
     "antolini": Metric("Antolini's C", 1, _antolini, _needs_event_times),
     "auc": Metric("Mean AUC", 1, _mean_auc, _needs_times),
     "integrated_brier": Metric("Integrated Brier score", -1, _integrated_brier, _needs_times),
+    "brier": Metric("Brier score at the horizon", -1, _brier, _needs_horizon),
+    "ipa": Metric("Index of prediction accuracy", 1, _ipa, _needs_horizon),
     "log_likelihood": Metric("Log-likelihood per row", 1, _log_likelihood),
     "anlp": Metric("Average negative log probability", -1, _anlp, lambda _, plan: Needs([plan.bins])),
     "time_error": Metric("Mean absolute error of the median", -1, _time_error, _needs_median),
@@ -221,6 +235,7 @@ def evaluate(
     train: Surv | None = None,
     weights: Weights = None,
     cause: Cause = None,
+    censoring: CensoredBy = None,
     env: Env = None,
 ) -> pd.Series:
     """Every metric that suits the response. Rows with missing values are left out.
@@ -232,17 +247,20 @@ def evaluate(
     newdata : DataFrame or dict of columns, optional
         The rows to score; by default the training rows, which flatter the fit.
     times : array-like, optional
-        For the AUC and the Brier score; the last is the horizon of the others that have one. By default, 50 from the
-        2nd to the 90th percentile of follow-up.
+        For the AUC and the integrated Brier score; the last is the horizon of the others that have one. By default, 50
+        from the 2nd to the 90th percentile of follow-up.
     metrics : str or list of str, optional
-        Only these, among "concordance", "uno", "antolini", "auc", "integrated_brier", "log_likelihood", "anlp",
-        "time_error", "calibration_error" and "d_calibration". One that does not suit is then an error.
+        Only these, among "concordance", "uno", "antolini", "auc", "integrated_brier", "brier", "ipa",
+        "log_likelihood", "anlp", "time_error", "calibration_error" and "d_calibration". One that does not suit is then
+        an error.
     train : Surv, optional
         The outcomes that censoring weights come from; by default, the rows scored.
     weights : array-like or str, optional
         Case weights. With a fit, they may be the name of a column of `newdata`.
     cause : str or number, optional
         With competing risks, the one to score; by default, any event, or Fine-Gray's own cause.
+    censoring : str or DataFrame, optional
+        What censoring depends on, as for `brier`.
     env : mapping, optional
         Outside variables and functions that a fit's formula names.
 
@@ -275,7 +293,7 @@ def evaluate(
     """
     names = list(METRICS) if metrics is None else read_metrics(metrics)
     at = None if times is None else some_times("times", times)
-    sample = from_either(fit, newdata, weights, train, at, env, cause)
+    sample = from_either(fit, newdata, weights, train, at, env, cause, censoring)
     plan = Plan.of(sample.y, times)
     scores, unsuited = score_all(sample, plan, names)
     if unsuited and metrics is not None:

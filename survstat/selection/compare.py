@@ -19,11 +19,11 @@ from survstat.data.folds import Resampler, read_groups
 from survstat.data.table import collected
 from survstat.data.types import Data, PerRow
 from survstat.losses import concordance as pairs
-from survstat.losses.pairs import partners
-from survstat.metrics import accuracy
+from survstat.metrics import accuracy, brier
+from survstat.metrics.discrimination import harrell_by_weights
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import OneCause
-from survstat.metrics.sample import Sample, predictions_of
+from survstat.metrics.sample import CensoredBy, Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.results.fit import Env, Fit
 from survstat.results.variance import check_clusters
@@ -163,6 +163,7 @@ def compare(
     groups: PerRow | None = None,
     weights: PerRow | None = None,
     cause: str | int | None = None,
+    censoring: CensoredBy = None,
     env: Env = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
@@ -170,7 +171,8 @@ def compare(
 ) -> Comparison:
     """Score fits on the rows of `newdata` that all of them can predict, beside a Kaplan-Meier curve for everyone.
 
-    The intervals show how much the scores owe to these test rows. The fits, and the censoring weights, stay fixed.
+    The intervals show how much the scores owe to these test rows. The fits stay fixed, but the censoring weights
+    vary with the rows.
 
     Parameters
     ----------
@@ -194,6 +196,8 @@ def compare(
         Case weights.
     cause : str or int, optional
         With competing risks, the one to score.
+    censoring : str, optional
+        What censoring depends on, such as "~ age + strata(centre)", as for `brier`.
     env : mapping, optional
         Outside variables and functions that the formulas name.
     seed : int or None
@@ -231,7 +235,7 @@ def compare(
     normal_quantile("level", level)
     n_boot = whole("n_boot", n_boot, least=2, most=1_000_000)
     seeds = generator(seed)
-    samples, usable = _common_rows(fits, newdata, weights, env, cause)
+    samples, usable = _common_rows(fits, newdata, weights=weights, env=env, cause=cause, censoring=censoring)
     first = next(iter(samples.values()))
     reference = next(iter(samples)) if reference is None else str(reference)
     if reference not in samples:
@@ -244,7 +248,9 @@ def compare(
     for j, sample in enumerate(samples.values()):
         found, unsuited = score_all(sample, plan, names)
         scores[:, j] = [found.get(name, np.nan) for name in names]
-        scorers |= {(i, j): _reweighted(name, sample, plan) for i, name in enumerate(names) if name in found}
+        scorers |= {
+            (i, j): _reweighted(name, found[name], sample, plan) for i, name in enumerate(names) if name in found
+        }
     for name, row in zip(names, scores, strict=True):
         if np.isnan(row).all():
             raise UnsuitedError(f"{name}: {unsuited[name]}")
@@ -295,13 +301,11 @@ def _percentile_limits(draws: np.ndarray, level: float) -> np.ndarray:
     return by_draw.quantile([(1 - level) / 2, (1 + level) / 2], interpolation="nearest").to_numpy()
 
 
-def _common_rows(
-    fits: Any, newdata: Data, weights: Any, env: Env, cause: object
-) -> tuple[dict[str, Sample], np.ndarray]:
+def _common_rows(fits: Any, newdata: Data, **options: Any) -> tuple[dict[str, Sample], np.ndarray]:
     """Each model's predictions, and the baseline's, on the rows that all have; and which rows those are."""
     if not isinstance(fits, Mapping) or not fits or newdata is None:
         raise InputError("compare needs fits as a dict from names to fits, and newdata")
-    samples = {str(name): predictions_of(fit, newdata, weights, env, cause=cause) for name, fit in fits.items()}
+    samples = {str(name): predictions_of(fit, newdata, **options) for name, fit in fits.items()}
     usable = np.logical_and.reduce([sample.usable() for sample in samples.values()])
     samples = {name: sample.only(usable) for name, sample in samples.items()}
     first = next(iter(samples.values()))
@@ -325,30 +329,30 @@ def _common_rows(
     return samples, usable
 
 
-def _reweighted(name: str, sample: Sample, plan: Plan) -> Callable[[np.ndarray], float]:
-    """A metric as a function of case weights. The usual ones prepare whatever the weights do not change."""
+def _reweighted(name: str, score: float, sample: Sample, plan: Plan) -> Callable[[np.ndarray], float]:
+    """A metric as a function of case weights. The usual ones prepare whatever the weights do not change.
+
+    Those made of Brier scores are taken to first order, in which the censoring weights vary too.
+    """
+    linear = {
+        "integrated_brier": lambda: brier.integrated_influence(sample, plan.times),
+        "brier": lambda: next(brier.brier_estimates(sample, plan.times[-1:])).influence,
+        "ipa": lambda: next(brier.ipa_estimates(sample, plan.times[-1:])).influence,
+    }
     by_row = {
-        "integrated_brier": lambda: accuracy.row_integrated_brier(sample, plan.times),
         "anlp": lambda: accuracy.row_anlp(sample, plan.bins),
         "log_likelihood": lambda: accuracy.row_logliks(sample, plan.horizon),
     }
+    if name in linear:
+        slopes = linear[name]() / sample.case_weights
+        total = sample.case_weights.sum()
+        return lambda w: score + float(w @ slopes * total / w.sum())
     if name in by_row:
         values = by_row[name]()
         finite = np.isfinite(values).all()
         return lambda w: float((w @ values if finite else w[w > 0] @ values[w > 0]) / w.sum())
     if name == "concordance" and sample.cause is None:
-        line = pairs.timeline(sample.y, None)
         risk = sample.ranked(plan.times).risk
         assert risk is not None
-        ranks = pairs.risk_ranks(risk, True)[line.rows]
-        n_ranks = int(ranks.max()) + 1
-
-        def concordance(w: np.ndarray) -> float:
-            concordant, discordant, total = w[line.rows] @ partners(
-                line.kinds, line.boundaries, ranks, w[line.rows], n_ranks, True
-            )
-            return 0.5 + (concordant - discordant) / total / 2 if total > 0 else np.nan
-
-        return concordance
-    fixed = replace(sample, censoring_from=sample.censoring_from or (sample.y, sample.weights))
-    return lambda w: score_all(replace(fixed, weights=w).only(w > 0), plan, [name])[0].get(name, np.nan)
+        return harrell_by_weights(pairs.timeline(sample.y, None), risk)
+    return lambda w: score_all(sample.reweighted(w), plan, [name])[0].get(name, np.nan)

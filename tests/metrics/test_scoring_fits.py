@@ -215,5 +215,5 @@ def test_costly_curves_are_made_once_for_all_metrics_if_there_is_room(monkeypatc
     monkeypatch.setattr(predictions, "COSTLY_CELLS", room)
     monkeypatch.setattr(Routed, "table", lambda self, rows, cause: made.append(len(rows)) or table(self, rows, cause))
     together = ss.evaluate(fit, TEST)
-    assert len(together) == 9 and len(made) > 3 and sum(made) <= passes * len(TEST)
+    assert len(together) == 11 and len(made) > 3 and sum(made) <= passes * len(TEST)
     assert_allclose(together, [ss.evaluate(fit, TEST, metrics=name).item() for name in together.index], rtol=1e-12)
