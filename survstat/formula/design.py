@@ -154,15 +154,16 @@ class Design:
         for rows in extra.values():
             missing = missing | ~rows.complete
         covariates.conform(self.codings, missing, [*lenient, *self.random_terms])
-        skip = missing if missing.any() else None
-        x = covariates.design_matrix(self.codings, self.layout, None)
-        covariates.require_finite(x, self.layout, None, skip)
         strata = None
         crossed = covariates.strata()
         if crossed is not None:
             label = " + ".join(node.text for node in self.expanded.specials["strata"])
-            codes = scope.recode(crossed, self.strata_levels, label, missing).values
+            codes = scope.recode(crossed, self.strata_levels, label, missing | covariates.lacks_stratum()).values
+            missing = missing | (codes < 0)
             strata = Factor(np.where(missing, -1, codes), self.strata_levels)
+        skip = missing if missing.any() else None
+        x = covariates.design_matrix(self.codings, self.layout, None)
+        covariates.require_finite(x, self.layout, None, skip)
         columns = {name: rows.x for name, rows in extra.items()}
         groups = covariates.random_groups(None)
         offset = covariates.offset(None, skip)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from survstat._util.errors import InputError
-from survstat.data.columns import Vector
+from survstat.data.columns import Vector, from_codes
 from survstat.data.rows import Factor
 from survstat.data.table import ColumnBlock
 from survstat.formula.coding import Coding
@@ -161,13 +161,14 @@ class Covariates:
         return [label for label in self.terms.variables if label not in special]
 
     def tolerate(self, labels: Collection[str], even_all: bool = False) -> None:
-        """Let rows lack these variables, whose columns then hold NaN: but not every variable, unless `even_all`."""
+        """Let rows lack these variables, whose columns then hold NaN: but not every feature, unless `even_all`."""
         if not labels or not self.missing.any():
             return
         lacking = {label: absent for label, absent in self.missing_by_variable() if absent.any()}
         self.tolerated = {label: absent for label, absent in lacking.items() if label in labels}
-        self.missing = np.full_like(self.missing, not even_all)
-        for label in self.features():
+        features = self.features()
+        self.missing = np.full_like(self.missing, bool(features) and not even_all)
+        for label in features:
             self.missing &= lacking.get(label, False)
         for label in lacking.keys() - self.tolerated.keys():
             self.missing |= lacking[label]
@@ -281,5 +282,22 @@ class Covariates:
 
     def strata(self) -> Vector | None:
         """The calls of strata() crossed into one factor."""
-        nodes = self.terms.specials.get("strata")
-        return cross([self.vectors[node.text] for node in nodes], ", ") if nodes else None
+        labels = self.strata_calls()
+        return cross([self._stratum(label) for label in labels], ", ") if labels else None
+
+    def strata_calls(self) -> list[str]:
+        return [node.text for node in self.terms.specials.get("strata", ())]
+
+    def lacks_stratum(self) -> np.ndarray:
+        """The rows that lack the value of a call of strata(), whether or not that is tolerated."""
+        lacking = np.zeros(self.scope.table.n, dtype=bool)
+        for label in self.strata_calls():
+            lacking |= self.vectors[label].missing()
+        return lacking
+
+    def _stratum(self, label: str) -> Vector:
+        """One call of strata(). Missing values that are tolerated make a level of their own."""
+        x = self.vectors[label]
+        if label not in self.tolerated:
+            return x
+        return from_codes("factor", np.where(x.missing(), len(x.levels), x.values), [*x.levels, f"{label} missing"])

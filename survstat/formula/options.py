@@ -44,7 +44,7 @@ class FrameOptions:
     keep_missing : {"none", "seen", "any", "each"}
         Unless "none", rows that lack some covariates are kept, with NaN for those. New data may then lack "any" of
         them, or those that were "seen" to be missing at the fit. A row that lacks them all is dropped, except by
-        "each", which is otherwise as "seen".
+        "each", which is otherwise as "seen". It also keeps the rows that lack a `strata()`, in strata of their own.
     linear : collection of str
         Terms whose variables `codes` and `keep_missing` leave alone.
     merge_ties : bool

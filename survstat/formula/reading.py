@@ -101,7 +101,9 @@ class Reading:
 
         self.covariates = Covariates(terms, right)
         if options.keep_missing != "none":
-            self.covariates.tolerate(self.flexible(), even_all=options.keep_missing == "each")
+            each = options.keep_missing == "each"
+            strata = self.covariates.strata_calls() if each else []
+            self.covariates.tolerate([*self.flexible(), *strata], even_all=each)
         self.y: Surv | Any = None  # as in `Rows`
         self.status = StatusCoding()
         if options.left_side:

@@ -15,7 +15,7 @@ from survstat._util.errors import ModelFileError
 from survstat._version import __version__
 
 FORMAT = "survstat"
-VERSION = 3
+VERSION = 4
 _COMPACT_VERSION = 2
 _COMPACT = tuple(map(np.dtype, ("<i4", "<u2", "<f4")))  # version 2 stores these as they are; all are read as float64
 _DOCUMENT = "model.json"

@@ -8,6 +8,7 @@ json <- function(x) {
     return(paste0("{", paste0('"', names(x), '": ', items, collapse = ", "), "}"))
   }
   items <- if (is.character(x)) paste0('"', x, '"') else if (is.logical(x)) tolower(x) else signif(x, 10)
+  items[is.na(x)] <- "null"
   if (length(x) == 1 && !inherits(x, "AsIs")) paste(items) else paste0("[", paste(items, collapse = ","), "]")
 }
 
@@ -28,6 +29,8 @@ history <- function(id) {
         family = (id + 1) %/% 2)
 }
 rows <- do.call(rbind, lapply(1:130, history))
+# Two strata with missing values: one is first known on leaving "well", and the other is unknown for some subjects.
+rows <- transform(rows, late = ifelse(from == "well", NA, s), patchy = ifelse(id %% 5 == 0, NA, u))
 d <- transform(rows, from = factor(from, states), to = factor(to, c("none", states)))
 new <- data.frame(x = c(-1, 0.5), z = c(0.3, 0), g = c("a", "c"))
 times <- c(1, 3, 6, 12)
@@ -70,6 +73,8 @@ cases <- list(
   case(c("z", "0:0 ~ x / common", "'well':state('mild', 'severe') ~ x + g:z"), curves = FALSE),
   case(c("1", "1:2 ~ x", "0:4 ~ z / common")),
   case(c("x + strata(s)", "1:2 ~ -strata(s)", "2:3 ~ strata(u)"), curves = FALSE),
-  case(c("x + strata(s)", "0:4 ~ 1 / shared"), curves = FALSE)
+  case(c("x + strata(s)", "0:4 ~ 1 / shared"), curves = FALSE),
+  case(c("x", "2:3 + 3:4 ~ strata(late)"), curves = FALSE),
+  case(c("x + strata(s)", "1:2 + 2:4 ~ z + strata(patchy)", "2:1 ~ strata(late)"), curves = FALSE)
 )
 writeLines(json(list(rows = rows, new = new, times = times, cases = cases)), "tests/multistate_cox/reference.json")

@@ -215,6 +215,35 @@ def test_a_row_needs_only_the_variables_of_its_own_transitions():
     assert ss.coxph(formulas, d.assign(x=d.x.mask(d.index == len(d) - 1)), id="id").counts.missing == 1
 
 
+@pytest.mark.parametrize("first", ["1", "x"])
+def test_a_row_needs_only_the_strata_of_its_own_transitions(first, tmp_path):
+    d = simulate(150)
+    formulas = [f"{Y} ~ {first}", "2:3 ~ strata(z)"]
+    want = ss.coxph(formulas, d, id="id")
+    late = d.assign(z=d.z.where(d.start > 0))
+    got = ss.coxph(formulas, late, id="id")
+    assert got.n == len(d)
+    assert_allclose([got.loglik, got.concordance.c], [want.loglik, want.concordance.c])
+    assert_allclose(got.residuals(), want.residuals(), atol=1e-9)
+    assert_allclose(ss.concordance(got, late).c, want.concordance.c)
+    got.save(tmp_path / "fit")
+    new = pd.DataFrame({"x": [0, 1, 0], "z": [0, 1, np.nan]})
+    for fit in (got, ss.load(tmp_path / "fit")):
+        assert_allclose(fit.curves(new).occupancy_bands(3, "ill"), want.curves(new).occupancy_bands(3, "ill"))
+        assert fit.predict(new, "cumhaz", [3]).isna().sum().tolist() == [0] * 8 + [1]
+    assert_allclose(np.isnan(got.curves().occupancy(3, "ill")).ravel(), late.z.isna())
+
+
+def test_a_stratum_that_every_transition_needs_drops_its_missing_rows():
+    d = simulate(150).assign(z=lambda d: d.z.mask(d.id < 10))
+    got = ss.coxph([f"{Y} ~ x + strata(z)", "2:3 ~ x"], d, id="id")
+    want = ss.coxph(f"{Y} ~ x + strata(z)", d, id="id")
+    assert (got.counts, got.coef.to_dict()) == (want.counts, pytest.approx(want.coef.to_dict()))
+    assert str(got.summary()).split("Rows")[1] == str(want.summary()).split("Rows")[1]
+    assert_allclose(both(got.curves(d), 3), both(want.curves(d), 3))
+    assert_allclose(got.by_transition["1:2"].predict(d), want.by_transition["1:2"].predict(d))
+
+
 @pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_strata_give_each_transition_its_own_baselines():
     d = simulate(300).query("z == 0 or start == 0")  # nobody of one stratum is followed after falling ill

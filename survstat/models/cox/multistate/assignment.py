@@ -31,15 +31,25 @@ def structure_of(frame: ModelFrame, record: StateRows, first: str, later: Sequen
     labels = [f"{source + 1}:{target + 1}" for source, target in pairs]
     claims = _claims(expand(first, design.expanded.dot), later, design.expanded, record.states, pairs)
     coefficients, names = _number_coefficients(design, claims, labels)
-    members = [at_risk(frame, design, source, row) for (source, _), row in zip(pairs, coefficients, strict=True)]
+    strata = _own_strata(frame, claims, labels)
+    sources = [source for source, _ in pairs]
+    members = [at_risk(frame, design, *needs) for needs in zip(sources, coefficients, strata != NONE, strict=True)]
     for (source, target), label, rows in zip(pairs, labels, members, strict=True):
         if not (record.target[rows] == target).any():
             raise InputError(
                 f"every row that makes the transition {label} ({record.states[source]} to {record.states[target]}) "
                 f"lacks one of its variables: remove that term from it, as in '{label} ~ -x'"
             )
-    baselines = _number_baselines(frame, claims, members, labels)
-    return Structure(record.states, names, np.array(pairs, dtype=np.intp), coefficients, baselines)
+    baselines = _number_baselines(frame.stratum_codes(), strata, claims, members)
+    incomplete = (strata == NONE).any(axis=0)
+    return Structure(
+        states=record.states,
+        names=names,
+        pairs=np.array(pairs, dtype=np.intp),
+        coefficients=coefficients,
+        baselines=baselines,
+        incomplete=incomplete if incomplete.any() else None,
+    )
 
 
 def _claims(
@@ -94,41 +104,50 @@ def _number_coefficients(
     return table, tuple(names)
 
 
-def _number_baselines(
-    frame: ModelFrame, claims: Sequence[_Claims], members: Sequence[np.ndarray], labels: Sequence[str]
-) -> np.ndarray:
-    """The table of baselines. `members` are the rows at risk of each transition."""
+def _own_strata(frame: ModelFrame, claims: Sequence[_Claims], labels: Sequence[str]) -> np.ndarray:
+    """Transitions x strata: the `_coarser_strata` under the calls of strata() that each transition has."""
     nodes = frame.design.expanded.specials.get("strata", ())
-    used = [[j for j, node in enumerate(nodes) if frozenset([node.text]) in own.terms] for own in claims]
-    crossed = frame.stratum_codes()
-    table = np.full((len(claims), max(len(frame.design.strata_levels), 1)), NONE)
-    count = 0
-    for baseline in dict.fromkeys(own.baseline for own in claims):
-        sharing = [k for k, own in enumerate(claims) if own.baseline == baseline]
-        for k in sharing:
-            if used[k] != used[sharing[0]]:
-                raise FormulaError(
-                    f"{labels[sharing[0]]} and {labels[k]} share a baseline, so they need the same strata"
-                )
-        strata = _coarser_strata(frame, used[sharing[0]])
-        occupied = np.zeros(len(strata), dtype=bool)
-        for k in sharing:
-            occupied[strata[crossed[members[k]]]] = True
-        table[sharing] = np.where(occupied, count + occupied.cumsum() - 1, NONE)[strata]
-        count += occupied.sum()
-    return table
+    used = [tuple(j for j, node in enumerate(nodes) if frozenset([node.text]) in own.terms) for own in claims]
+    firsts: dict[Hashable, int] = {}
+    for k, own in enumerate(claims):
+        first = firsts.setdefault(own.baseline, k)
+        if used[k] != used[first]:
+            raise FormulaError(f"{labels[first]} and {labels[k]} share a baseline, so they need the same strata")
+    coarser = {calls: _coarser_strata(frame, calls) for calls in set(used)}
+    return np.array([coarser[calls] for calls in used])
 
 
 def _coarser_strata(frame: ModelFrame, used: Sequence[int]) -> np.ndarray:
-    """For each stratum of all the calls of strata() crossed, its code under only those at the positions `used`."""
+    """For each stratum of all the calls of strata() crossed, its code under only those at the positions `used`.
+
+    That is `NONE` if its rows lack the value of one of those.
+    """
     nodes = frame.design.expanded.specials.get("strata", ())
     count = max(len(frame.design.strata_levels), 1)
     if not used:
         return np.zeros(count, dtype=np.intp)
-    if len(used) == len(nodes):
+    if len(used) == len(nodes) and not frame.design.may_lack:
         return np.arange(count)
     assert frame.scope is not None
     example = np.full(count, frame.rows[0])
     example[frame.stratum_codes()] = frame.rows
     codes = np.column_stack([evaluate_variable(nodes[j], frame.scope).values[example] for j in used])
-    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+    coarser = np.arange(count) if len(used) == len(nodes) else np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+    return np.where((codes < 0).any(axis=1), NONE, coarser)
+
+
+def _number_baselines(
+    crossed: np.ndarray, strata: np.ndarray, claims: Sequence[_Claims], members: Sequence[np.ndarray]
+) -> np.ndarray:
+    """The table of baselines, from each row's stratum, the `_own_strata`, and the rows at risk of each transition."""
+    table = np.full(strata.shape, NONE)
+    count = 0
+    for baseline in dict.fromkeys(own.baseline for own in claims):
+        sharing = [k for k, own in enumerate(claims) if own.baseline == baseline]
+        coarser = strata[sharing[0]]
+        occupied = np.zeros(len(coarser) + 1, dtype=bool)  # the last is for `NONE`
+        for k in sharing:
+            occupied[coarser[crossed[members[k]]]] = True
+        table[sharing] = np.where(occupied, count + occupied.cumsum() - 1, NONE)[coarser]
+        count += occupied.sum()
+    return table

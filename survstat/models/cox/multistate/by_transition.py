@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
+from survstat._util.report import listing
+from survstat.curves.arguments import Cause, cause_position
 from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.models.cox import predictions, residuals
@@ -23,6 +25,30 @@ if TYPE_CHECKING:
     from survstat.models.cox.multistate.fit import MultiStateFit
 
 Table: TypeAlias = pd.Series | pd.DataFrame
+Transition = str | tuple[object, object]  # a label such as "1:2", or two states
+
+TYPES = ("lp", "terms", "expected", "cumhaz")  # those of prediction that each transition's own model makes
+
+
+def chosen(fit: MultiStateFit, transition: Transition | None, cause: Cause) -> int | None:
+    """The position of the transition that either argument names."""
+    if cause is None:
+        return None if transition is None else fit._structure.position(transition)
+    if transition is not None:
+        raise InputError("give transition= or cause=, not both")
+    state = fit.states.index(fit.causes[cause_position(cause, fit.causes)])
+    into = np.flatnonzero(fit._structure.pairs[:, 1] == state)
+    if not len(into):
+        raise InputError(f"cause {cause!r} had no events, so it has no model")
+    if len(into) > 1:
+        raise InputError(f"{listing([fit._keys[k] for k in into])} all lead to {cause!r}: give transition=")
+    return int(into[0])
+
+
+def refuse_unused(type: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{name} is not available for type={type!r}")
 
 
 def _own(fit: MultiStateFit, transition: int) -> tuple[CoxFit, Block]:
@@ -89,28 +115,42 @@ def _spread(table: Table, positions: np.ndarray, index: pd.Index, elsewhere: flo
     return table.set_axis(pd.Index(positions)).reindex(range(len(index)), fill_value=elsewhere).set_axis(index)
 
 
-def residuals_of(
-    fit: MultiStateFit, chosen: Sequence[int], type: str, weighted: bool | None, collapse: ArrayLike | bool | None
+def residual_table(
+    fit: MultiStateFit, transition: int | None, type: str, weighted: bool | None, collapse: ArrayLike | bool | None
+) -> Table:
+    """The residuals of one transition, or with None those of them all."""
+    if transition is not None:
+        return _residuals_of(fit, [transition], type, weighted, collapse)[0]
+    if type in residuals.SCHOENFELD_TYPES:
+        raise InputError(f"{type} residuals belong to one kind of event, so they need transition= or cause=")
+    tables = _residuals_of(fit, range(len(fit._keys)), type, weighted, collapse)
+    if type in residuals.SCORE_TYPES:
+        return _summed_scores(fit, tables)
+    return pd.concat(dict(zip(fit._keys, tables, strict=True)), axis=1)
+
+
+def _residuals_of(
+    fit: MultiStateFit, wanted: Sequence[int], type: str, weighted: bool | None, collapse: ArrayLike | bool | None
 ) -> list[Table]:
-    """A table for each of the `chosen` transitions. A row that is not at risk of one has zeros."""
+    """A table for each of the `wanted` transitions. A row that is not at risk of one has zeros."""
     rows = fit._rows("residuals")
     groups = residuals._groups(collapse, rows)
     if type in residuals.SCHOENFELD_TYPES:
         if groups is not None:
             raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
-        return [_schoenfeld(fit, transition, type, weighted) for transition in chosen]
+        return [_schoenfeld(fit, transition, type, weighted) for transition in wanted]
     units = np.arange(len(rows))
     index = rows.index
     if groups is not None:
         units, labels = pd.factorize(pd.Series(groups), sort=True)
         index = pd.Index(labels)
     tables = []
-    for number in dict.fromkeys(fit._structure.block_numbers[list(chosen)].tolist()):
+    for number in dict.fromkeys(fit._structure.block_numbers[list(wanted)].tolist()):
         block = fit._structure.blocks[number]
         keys = np.concatenate([k * len(index) + units[fit._members[k]] for k in block.transitions])
         whole = fit._parts[number].residuals(type, weighted=weighted, collapse=None if groups is None else keys)
         transitions, positions = np.divmod(keys if groups is None else whole.index.to_numpy(), len(index))
-        for k in (k for k in block.transitions if k in chosen):
+        for k in (k for k in block.transitions if k in wanted):
             own = slice(*transitions.searchsorted([k, k + 1]))
             table = _spread(whole.iloc[own], positions[own], index, np.nan if type == "partial" else 0.0)
             if type == "partial":
@@ -120,7 +160,7 @@ def residuals_of(
     return [table for _, table in sorted(tables, key=lambda pair: pair[0])]
 
 
-def summed_scores(fit: MultiStateFit, tables: Sequence[Table]) -> pd.DataFrame:
+def _summed_scores(fit: MultiStateFit, tables: Sequence[Table]) -> pd.DataFrame:
     """One column for each coefficient, from every transition's table of a type in `SCORE_TYPES`."""
     values = np.zeros((len(tables[0]), len(fit._names)), order="F")
     for transition, table in enumerate(tables):

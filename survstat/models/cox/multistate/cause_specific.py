@@ -16,9 +16,11 @@ from survstat.data.rows import Rows
 from survstat.data.surv import Surv
 from survstat.data.types import Data
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.multistate.fit import MOVES, MultiStateFit
+from survstat.models.cox.multistate.fit import MultiStateFit
 from survstat.models.cox.multistate.hazards import subjects_of
-from survstat.models.cox.multistate.parts import Parts, read_part, write_part
+from survstat.models.cox.multistate.parts import Parts
+from survstat.models.cox.multistate.starting import starting_states
+from survstat.models.cox.multistate.storage import MOVES, read_part, write_part
 from survstat.models.cox.multistate.structure import Structure
 from survstat.results.codecs import CONCORDANCE, Derived, Whole
 from survstat.results.fit import Env, Fit
@@ -159,7 +161,7 @@ class CauseSpecificFit(MultiStateFit):
 
     @stored(Derived(_first_state))
     def _p0(self) -> np.ndarray:
-        return self._states_at(None)
+        return starting_states(self)
 
     @Lazy
     def _cause_hazards(self) -> CauseHazards:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar
@@ -13,10 +13,10 @@ import pandas as pd
 
 from survstat._util.arguments import choice, flag, has_fractions, number
 from survstat._util.errors import InputError
-from survstat._util.report import Summary, listing
-from survstat.curves.arguments import Cause, cause_position
+from survstat._util.report import Summary
+from survstat.curves.arguments import Cause
 from survstat.curves.occupancy import OccupancyCurves
-from survstat.curves.transitions import HazardErrors, TransitionCurves, TransitionHazards
+from survstat.curves.transitions import HazardErrors, TransitionHazards
 from survstat.data.rows import Rows
 from survstat.data.surv import Surv
 from survstat.data.types import Data
@@ -24,12 +24,13 @@ from survstat.fitting.multistate import absorbing_states, transition_table
 from survstat.formula.splines import SplineTerm, spline_terms
 from survstat.losses.concordance import Concordance, count_pairs
 from survstat.models.cox import predictions, residuals
-from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.multistate import by_transition, hazards, scoring
-from survstat.models.cox.multistate.parts import Parts, PartsCodec, as_one, counted, from_parts, in_order, shrinkage_of
-from survstat.models.cox.multistate.stacking import SOURCE, members_of
-from survstat.models.cox.multistate.starting import starting_shares
+from survstat.models.cox.multistate import by_transition, display, hazards, scoring, storage
+from survstat.models.cox.multistate.by_transition import Transition
+from survstat.models.cox.multistate.parts import Parts, as_one, counted, in_order, shrinkage_of
+from survstat.models.cox.multistate.stacking import members_of
+from survstat.models.cox.multistate.starting import starting_states
+from survstat.models.cox.multistate.storage import MOVES, PartsCodec, from_parts
 from survstat.models.cox.multistate.structure import Structure
 from survstat.results.codecs import Array, Part, Text
 from survstat.results.counts import Counts
@@ -38,26 +39,13 @@ from survstat.results.header import COUNTS
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy, Transient
 from survstat.results.regression import RegressionFit
-from survstat.results.saving import Reader, require, saved, stored
-from survstat.results.smooths import smooth_curve, term_lines
+from survstat.results.saving import Reader, saved, stored
+from survstat.results.smooths import term_lines
 from survstat.results.term_lines import TermLine
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
-
-Transition = str | tuple[object, object]  # a label such as "1:2", or two states
-
-MOVES = Array(
-    lambda file: len(file["_structure"].states), lambda file: len(file["_structure"].states) + 1, least=0, dtype=np.intp
-)
-_BY_TRANSITION = ("lp", "terms", "expected", "cumhaz")  # the types of prediction that each transition's own model makes
-
-
-def _refuse_unused(type: str, **arguments: object) -> None:
-    for name, value in arguments.items():
-        if value is not None:
-            raise InputError(f"{name} is not available for type={type!r}")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -216,9 +204,7 @@ class MultiStateFit(RegressionFit):
         if p0 is None and start_time is None:
             return self._curves(rows)
         start_time = None if start_time is None else number("start_time", start_time)
-        if p0 is None:
-            return self._curves_from(rows, self._states_at(start_time), start_time)
-        return self._curves_from(rows, np.broadcast_to(hazards.read_p0(p0, self.states), self._p0.shape), start_time)
+        return hazards.curves_of(self, rows, starting_states(self, p0, start_time), start_time)
 
     @lazy_on_dask
     def predict(
@@ -263,17 +249,17 @@ class MultiStateFit(RegressionFit):
         >>> fit.predict({"age": [60, 80]}, "incidence", times=[240], cause="pcm").to_numpy().round(2)
         array([[0.13, 0.08]])
         """
-        type = choice("type", type, _BY_TRANSITION + PREDICTIONS)
+        type = choice("type", type, by_transition.TYPES + PREDICTIONS)
         se_fit = flag("se_fit", se_fit)
-        if type not in _BY_TRANSITION:
-            _refuse_unused(type, se_fit=se_fit or None, reference=reference, transition=transition)
+        if type not in by_transition.TYPES:
+            by_transition.refuse_unused(type, se_fit=se_fit or None, reference=reference, transition=transition)
             return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        chosen = self._chosen(transition, cause)
+        chosen = by_transition.chosen(self, transition, cause)
         if type == "cumhaz":
-            _refuse_unused(type, reference=reference, add_zero=add_zero or None)
+            by_transition.refuse_unused(type, reference=reference, add_zero=add_zero or None)
             of = partial(by_transition.cumhaz, self, rows=self._rows_of(newdata, env), times=times, se_fit=se_fit)
         else:
-            _refuse_unused(type, times=times)
+            by_transition.refuse_unused(type, times=times)
             of = partial(self._predicted, newdata=newdata, type=type, se_fit=se_fit, reference=reference, env=env)
         if chosen is not None:
             return of(chosen)
@@ -310,15 +296,8 @@ class MultiStateFit(RegressionFit):
         (['death', 'pcm'], ['age_1:2', 'age_1:3'])
         """
         type = choice("type", type, residuals.TYPES)
-        chosen = self._chosen(transition, cause)
-        if chosen is not None:
-            return by_transition.residuals_of(self, [chosen], type, weighted, collapse)[0]
-        if type in residuals.SCHOENFELD_TYPES:
-            raise InputError(f"{type} residuals belong to one kind of event, so they need transition= or cause=")
-        tables = by_transition.residuals_of(self, range(len(self._keys)), type, weighted, collapse)
-        if type in residuals.SCORE_TYPES:
-            return by_transition.summed_scores(self, tables)
-        return pd.concat(dict(zip(self._keys, tables, strict=True)), axis=1)
+        chosen = by_transition.chosen(self, transition, cause)
+        return by_transition.residual_table(self, chosen, type, weighted, collapse)
 
     def plot(self, ax: Axes | None = None, level: float = 0.95, *, term: str | None = None) -> Axes:
         """Draw a forest plot of the hazard ratios, under the transitions' names, and each spline as a curve.
@@ -343,15 +322,7 @@ class MultiStateFit(RegressionFit):
         """
         from survstat.plots.smooths import plot_terms
 
-        lines = {line.label: line for line in self.inference.lines}
-        curves = []
-        for spline in self._splines:
-            line = lines[spline.label]
-            curve = smooth_curve(self.inference, spline, line, None)
-            curves.append(curve._replace(variable=f"{spline.variable} ({self._owners(line.hidden[0])})"))
-        columns = [*self.design.names, "baseline ratio"]
-        names = tuple(f"{self._owners(j)}: {columns[column]}" for j, column in enumerate(self._structure.columns))
-        return plot_terms(replace(self.inference, names=names), curves, ax, level, term)
+        return plot_terms(display.named_for_plot(self), display.spline_curves(self), ax, level, term)
 
     def plot_transitions(self, ax: Axes | None = None) -> Axes:
         """Draw a box for each state and an arrow for each kind of transition, with their numbers.
@@ -395,50 +366,21 @@ class MultiStateFit(RegressionFit):
         >>> fit.summary().coefficients["ratio"].round(2).to_dict()
         {'age_1:2': 1.06, 'age_1:3': 1.01}
         """
-        tests = cox_tests(self, brief=False)
-        concordance = self.concordance if self._pools_concordance else None
-        notes = self._notes() if tests else ()
-        facts = cox_facts(self) | self._state_facts()
-        return cox_summary(
-            self, self._title, facts, tests, level, init=self._init, concordance=concordance, notes=notes
-        )
+        return display.summarise(self, level)
 
     def __repr__(self) -> str:
-        facts = cox_facts(self) | self._state_facts()
-        return cox_summary(self, self._title, facts, cox_tests(self, brief=True)).as_text()
+        return display.brief(self).as_text()
 
     # What is printed.
 
     def _state_facts(self) -> dict[str, str]:
-        structure = self._structure
-        events = self._moves[tuple(structure.pairs.T)]
-        described = [f"{label} is {structure.describe(k)} ({events[k]:,})" for k, label in enumerate(structure.labels)]
-        facts = {"Transitions": "; ".join(described)}
-        sharing = [self._sharing_baseline(k) for k in range(len(structure.pairs))]
-        shared = dict.fromkeys(" = ".join(labels) for labels in sharing if len(labels) > 1)
-        return facts | ({"Shared baselines": "; ".join(shared)} if shared else {})
-
-    def _sharing_baseline(self, transition: int) -> list[str]:
-        baselines = self._structure.baselines
-        same = (baselines == baselines[transition]).all(axis=1)
-        return [label for label, is_same in zip(self._structure.labels, same, strict=True) if is_same]
+        return display.state_facts(self._structure, self._moves)
 
     def _notes(self) -> list[str]:
-        """Which transitions each coefficient belongs to, where its name does not say."""
-        structure = self._structure
-        notes = []
-        for label, term, coefficients in structure.terms(self.design):
-            owners = [structure.labels[k] for k in structure.sharing(coefficients.start)]
-            if term is not None and (len(owners) > 1 or label == self.terms[term]):
-                notes.append(f"{label} is for {', '.join(owners)}.")
-        return notes
+        return display.sharing_notes(self._structure, self.design)
 
     def _owners(self, coefficient: int) -> str:
-        """The transitions that have a coefficient, for a plot."""
-        owners = self._structure.sharing(coefficient)
-        if len(owners) == 1:
-            return self._structure.describe(owners[0])
-        return listing([self._structure.labels[k] for k in owners])
+        return display.owners(self._structure, coefficient)
 
     @property
     def _keys(self) -> list[str]:
@@ -484,16 +426,7 @@ class MultiStateFit(RegressionFit):
 
     @property
     def _likelihood_name(self) -> str:
-        """Partial likelihoods can be compared only if they have the same transitions and the same baselines."""
-        structure = self._structure
-        described = {}
-        for part, block in zip(self._parts, structure.blocks, strict=True):
-            if part in counted(self._parts):
-                for k in block.transitions:
-                    count = len(np.unique(structure.baselines[k]))
-                    described[k] = " = ".join(self._sharing_baseline(k)) + (f" in {count} strata" if count > 1 else "")
-        transitions = ", ".join(dict.fromkeys(described[k] for k in sorted(described)))
-        return f"{self._parts[0]._likelihood_name}, for the transitions {transitions}"
+        return display.likelihood_name(self._parts, self._structure)
 
     @property
     def _has_true_likelihood(self) -> bool:
@@ -523,20 +456,6 @@ class MultiStateFit(RegressionFit):
         """The model as one Cox fit, with a stratum for each baseline."""
         return as_one(self)
 
-    def _chosen(self, transition: Transition | None, cause: Cause) -> int | None:
-        """The position of the transition that either argument names."""
-        if cause is None:
-            return None if transition is None else self._structure.position(transition)
-        if transition is not None:
-            raise InputError("give transition= or cause=, not both")
-        state = self.states.index(self.causes[cause_position(cause, self.causes)])
-        into = np.flatnonzero(self._structure.pairs[:, 1] == state)
-        if not len(into):
-            raise InputError(f"cause {cause!r} had no events, so it has no model")
-        if len(into) > 1:
-            raise InputError(f"{listing([self._keys[k] for k in into])} all lead to {cause!r}: give transition=")
-        return int(into[0])
-
     def _predicted(
         self, transition: int, newdata: Data | None, type: str, se_fit: bool, reference: str | None, env: Env
     ) -> pd.DataFrame | pd.Series:
@@ -545,23 +464,10 @@ class MultiStateFit(RegressionFit):
 
     # Curves.
 
-    @stored(Array("strata", lambda file: len(file["_structure"].states), least=0, most=1))
+    @stored(storage.P0)
     def _p0(self) -> np.ndarray:
         """Strata x states: where the curves start by default. The fitter gives it if all subjects start alike."""
-        return self._states_at(None)
-
-    def _states_at(self, time: float | None) -> np.ndarray:
-        """The shares of the states among those at risk."""
-        visited = self._moves.any(axis=1)
-        if visited.sum() == 1:
-            return np.tile(visited.astype(float), (self._structure.baselines.shape[1], 1))
-        rows = self._rows("start_time without p0", ": give p0")
-        source = rows.numbers(SOURCE)
-        assert source is not None
-        shares = starting_shares(rows, source, self._structure.baselines.shape[1], len(self.states), time)
-        if np.isnan(shares).any():
-            raise InputError(f"nobody is at risk at start_time={time:g}, to take the states from: give p0")
-        return shares
+        return starting_states(self)
 
     @property
     def _absorbing(self) -> np.ndarray:
@@ -592,11 +498,7 @@ class MultiStateFit(RegressionFit):
         return self._hazard_errors
 
     def _curves(self, rows: Rows) -> OccupancyCurves:
-        return self._curves_from(rows, self._p0, None)
-
-    def _curves_from(self, rows: Rows, p0: np.ndarray, start_time: float | None) -> TransitionCurves:
-        subjects = hazards.subjects_of(self, rows, p0, start_time)
-        return TransitionCurves(subjects, rows.index, self.states, self._absorbing, self._last_times)
+        return hazards.curves_of(self, rows, self._p0)
 
     # Metrics.
 
@@ -638,11 +540,8 @@ class MultiStateFit(RegressionFit):
 
     @property
     def _format_version(self) -> int:
-        return 3
+        return 3 if self._structure.incomplete is None else 4
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
-        require(self._covariance.shape == (len(self._names),) * 2, "its covariance does not match its coefficients")
-        causes = self.causes
-        require(causes and self.states[-len(causes) :] == causes, "its states do not match its formula")
-        require(np.allclose(self._p0.sum(axis=1), 1), "its starting chances do not sum to 1")
+        storage.check_fit(self)

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from survstat._util.arguments import numbers
 from survstat._util.errors import InputError
 from survstat._util.ordering import group_order, new_times, order_of
-from survstat.curves.occupancy import state_position
-from survstat.curves.transitions import HazardErrors, Subjects, TransitionHazards
+from survstat.curves.transitions import HazardErrors, Subjects, TransitionCurves, TransitionHazards
 from survstat.data.rows import Rows
 from survstat.linear.matrix import DesignMatrix
 from survstat.models.cox.curves import covariance_root
@@ -27,7 +23,6 @@ if TYPE_CHECKING:
 
 MOST_JUMPS = 50_000_000  # of all strata and transitions; each takes about 100 bytes while they are put in order
 MOST_SLOPES = 200_000_000  # jumps x coefficients: 1.6 GB
-_SUM_ROUNDING = 1e-6  # by which chances that were typed may miss 1
 
 
 class _Baselines:
@@ -124,6 +119,12 @@ def _directions(structure: Structure, centres: list[np.ndarray], root: np.ndarra
     return result
 
 
+def curves_of(fit: MultiStateFit, rows: Rows, p0: np.ndarray, start_time: float | None = None) -> TransitionCurves:
+    """The rows' curves, which begin in `p0` at `start_time`."""
+    subjects = subjects_of(fit, rows, p0, start_time)
+    return TransitionCurves(subjects, rows.index, fit.states, fit._absorbing, fit._last_times)
+
+
 def subjects_of(fit: MultiStateFit, rows: Rows, p0: np.ndarray, start_time: float | None = None) -> Subjects:
     """The rows with their risks of each transition. `p0` is strata x states."""
     structure = fit._structure
@@ -134,21 +135,8 @@ def subjects_of(fit: MultiStateFit, rows: Rows, p0: np.ndarray, start_time: floa
             strata = own.stratum_codes()
             risks[:, k] = np.where(strata < 0, 0, part._baseline.risk(part._scores(own), strata))
     group = np.where(np.isnan(risks).any(axis=1), -1, rows.stratum_codes())
+    if structure.incomplete is not None:
+        group[structure.incomplete[group]] = -1
     risks[group < 0] = 0
     origin, after = (fit._origin, -np.inf) if start_time is None else (start_time, start_time)
     return Subjects(fit._get_hazards, fit._get_hazard_errors, group, risks, p0[group], rows.matrix, origin, after)
-
-
-def read_p0(p0: object, states: tuple[str, ...]) -> np.ndarray:
-    """The chance of each state, from a state's name, a mapping of states to chances, or a chance for each."""
-    if isinstance(p0, Mapping) or (isinstance(p0, pd.Series) and p0.index.inferred_type == "string"):
-        chances = np.zeros(len(states))
-        for state, chance in p0.items():
-            chances[state_position(state, states)] = numbers("p0", chance)
-    elif np.ndim(p0) == 0:  # type: ignore[arg-type]
-        return np.eye(len(states))[state_position(p0, states)]
-    else:
-        chances = numbers("p0", p0)
-    if chances.shape != (len(states),) or (chances < 0).any() or abs(chances.sum() - 1) > _SUM_ROUNDING:
-        raise InputError(f"p0 must be a state, or chances that sum to 1 for the {len(states)} states {states}")
-    return chances / chances.sum()

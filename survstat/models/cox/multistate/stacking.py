@@ -21,19 +21,24 @@ R = TypeVar("R", bound=Rows)
 SOURCE = "(source)"  # the named column of a fit's rows that has the state which each is in
 
 
-def at_risk(rows: Rows, design: Design, source: int, coefficients: np.ndarray) -> np.ndarray:
-    """The positions of the rows in the state `source` that have every column which these `coefficients` use."""
+def at_risk(rows: Rows, design: Design, source: int, coefficients: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """The positions of the rows in the state `source` that have all that a transition needs.
+
+    That is every column which its `coefficients` use, and one of the strata that the mask `strata` allows.
+    """
     chosen = rows.numbers(SOURCE) == source
     if design.may_lack:
         too_small_to_overflow = np.finfo(float).eps
         used = np.flatnonzero(coefficients[:-1] != NONE)
         chosen &= ~np.isnan(rows.matrix.select(used).matvec(np.full(len(used), too_small_to_overflow)))
+        chosen &= np.append(strata, False)[rows.stratum_codes()]
     return np.flatnonzero(chosen)
 
 
 def members_of(rows: Rows, design: Design, structure: Structure) -> list[np.ndarray]:
     """`at_risk` for every transition."""
-    return [at_risk(rows, design, *each) for each in zip(structure.pairs[:, 0], structure.coefficients, strict=True)]
+    needs = zip(structure.pairs[:, 0], structure.coefficients, structure.baselines != NONE, strict=True)
+    return [at_risk(rows, design, *each) for each in needs]
 
 
 def with_clusters(rows: R) -> R:

@@ -1,11 +1,43 @@
 """The states that a multi-state Cox model's curves begin in."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import numpy as np
+import pandas as pd
 
+from survstat._util.arguments import numbers
+from survstat._util.errors import InputError
+from survstat.curves.occupancy import state_position
 from survstat.data.rows import Rows
+from survstat.models.cox.multistate.stacking import SOURCE
+
+if TYPE_CHECKING:
+    from survstat.models.cox.multistate.fit import MultiStateFit
+
+_SUM_ROUNDING = 1e-6  # by which chances that were typed may miss 1
 
 
-def starting_shares(rows: Rows, source: np.ndarray, count: int, n_states: int, time: float | None) -> np.ndarray:
+def starting_states(fit: MultiStateFit, p0: object = None, time: float | None = None) -> np.ndarray:
+    """Strata x states: a user's `p0`, or else the shares of the states among those at risk at `time`."""
+    count = fit._structure.baselines.shape[1]
+    if p0 is not None:
+        return np.tile(_read_p0(p0, fit.states), (count, 1))
+    visited = fit._moves.any(axis=1)
+    if visited.sum() == 1:
+        return np.tile(visited.astype(float), (count, 1))
+    rows = fit._rows("start_time without p0", ": give p0")
+    source = rows.numbers(SOURCE)
+    assert source is not None
+    shares = _shares(rows, source, count, len(fit.states), time)
+    if np.isnan(shares).any():
+        raise InputError(f"nobody is at risk at start_time={time:g}, to take the states from: give p0")
+    return shares
+
+
+def _shares(rows: Rows, source: np.ndarray, count: int, n_states: int, time: float | None) -> np.ndarray:
     """`count` strata x states: the states of those at risk just after `time`, or else at the stratum's first event.
 
     A stratum that has no such rows takes the shares of them all. Without any, they are NaN.
@@ -24,3 +56,18 @@ def starting_shares(rows: Rows, source: np.ndarray, count: int, n_states: int, t
     table[~table.any(axis=1)] = table.sum(axis=0)
     with np.errstate(invalid="ignore"):
         return table / table.sum(axis=1, keepdims=True)
+
+
+def _read_p0(p0: object, states: tuple[str, ...]) -> np.ndarray:
+    """The chance of each state, from a state's name, a mapping of states to chances, or a chance for each."""
+    if isinstance(p0, Mapping) or (isinstance(p0, pd.Series) and p0.index.inferred_type == "string"):
+        chances = np.zeros(len(states))
+        for state, chance in p0.items():
+            chances[state_position(state, states)] = numbers("p0", chance)
+    elif np.ndim(p0) == 0:  # type: ignore[arg-type]
+        return np.eye(len(states))[state_position(p0, states)]
+    else:
+        chances = numbers("p0", p0)
+    if chances.shape != (len(states),) or (chances < 0).any() or abs(chances.sum() - 1) > _SUM_ROUNDING:
+        raise InputError(f"p0 must be a state, or chances that sum to 1 for the {len(states)} states {states}")
+    return chances / chances.sum()

@@ -50,6 +50,8 @@ class Structure:
         one baseline a multiple of another.
     baselines : ndarray of int
         Transitions x strata: the number of the baseline hazard, or `NONE` if it has no rows at risk.
+    incomplete : ndarray of bool or None
+        The strata, if there are any, whose rows lack a value that the strata of some transition need.
     """
 
     states: tuple[str, ...] = field(metadata=saved(ListOf(Text(), "states")))
@@ -57,6 +59,7 @@ class Structure:
     pairs: np.ndarray = field(metadata=saved(Array("transitions", 2, least=0, dtype=np.intp, empty=False)))
     coefficients: np.ndarray = field(metadata=saved(Array("transitions", "columns + 1", least=NONE, dtype=np.intp)))
     baselines: np.ndarray = field(metadata=saved(Array("transitions", "strata", least=NONE, dtype=np.intp)))
+    incomplete: np.ndarray | None = field(default=None, metadata=saved(Array("strata", dtype=bool), absent=None))
 
     @classmethod
     def of_causes(cls, design: Design, causes: Sequence[int]) -> Self:
@@ -106,6 +109,11 @@ class Structure:
     def sharing(self, coefficient: int) -> list[int]:
         """The transitions that have this coefficient."""
         return np.flatnonzero(self.coefficients[:, self.columns[coefficient]] == coefficient).tolist()
+
+    def sharing_baseline(self, transition: int) -> list[str]:
+        """The labels of the transitions that have the same baselines as this one."""
+        same = (self.baselines == self.baselines[transition]).all(axis=1)
+        return [label for label, is_same in zip(self.labels, same, strict=True) if is_same]
 
     def terms(self, design: Design) -> list[FittedTerm]:
         """Each set of coefficients that a term has, and each constant, in the order of the coefficients."""
