@@ -11,7 +11,8 @@ from survstat._util.errors import InputError
 from survstat._util.report import listing, shorten, state_p
 from survstat.curves.bands import normal_quantile
 from survstat.formula import as_known
-from survstat.plots.regression import forest_height, plot_forest, ratio_axis
+from survstat.plots.ratios import ratio_axis
+from survstat.plots.regression import forest_height, plot_forest
 from survstat.plots.style import COLOURS, GREY, WIDTH, as_typed, prepare, shade
 from survstat.results.term_lines import table_of_lines
 

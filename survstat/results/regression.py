@@ -248,6 +248,16 @@ class RegressionFit(Fit):
         """Akaike's information criterion, 2 (df - loglik)."""
         return 2 * (self.df - self._required_loglik("aic"))
 
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, df log(n) - 2 loglik. As in R, n counts the rows, or for Cox's models the events."""
+        return float(self.df * np.log(self._sample_size) - 2 * self._required_loglik("bic"))
+
+    @property
+    def _sample_size(self) -> int:
+        """The n of `bic`."""
+        return self.n
+
     def _required_loglik(self, wanted: str) -> float:
         if self.loglik is None:
             raise InputError(
