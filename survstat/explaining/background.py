@@ -4,42 +4,49 @@ import numpy as np
 
 from survstat.data.columns import CATEGORICAL, Vector
 
-_BINS = 10  # of a number, whose shares the chosen rows should match
+_MOST_LEVELS = 10  # of a factor, the commonest, whose shares are matched
+_SWEEPS = 3  # through the strata; more hardly improve the match
 
 
-def bins_of(column: Vector | None, rows: np.ndarray) -> np.ndarray:
-    """A small whole number for each of `rows`: its level or its decile. Other kinds of column have one bin."""
+def features_of(column: Vector | None, rows: np.ndarray) -> list[np.ndarray]:
+    """Functions of a variable in `rows`, whose means the chosen rows should match."""
     if column is None or column.kind == "matrix":
-        return np.zeros(len(rows), np.intp)
+        return []
     values = column.values[rows]
     if column.kind in CATEGORICAL:
-        return values + 1
-    edges = np.sort(values)[np.arange(1, _BINS) * len(rows) // _BINS]
-    return np.where(np.isnan(values), _BINS, edges.searchsorted(values))
+        common = np.argsort(-np.bincount(values + 1), kind="stable")[:_MOST_LEVELS] - 1
+        return [values == code for code in common]
+    known = np.isfinite(values)
+    ordered = np.sort(values[known])
+    ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / max(len(ordered), 1) - 1
+    ranks[~known] = 0
+    return [ranks, ranks**2, ranks**3, ~known]
 
 
 def representatives(
-    predictions: np.ndarray, bins: np.ndarray, weights: np.ndarray, count: int, random: np.random.Generator
+    predictions: np.ndarray, features: list[np.ndarray], weights: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of at most `count` rows, and the share of the weight that each stands for.
 
-    The rows are cut by their prediction into strata of equal weight. Each stratum gives the row whose `bins` (rows x
-    variables) are the most under-represented so far.
+    The rows are cut by their prediction into strata of equal weight. Each stratum in turn gives the row that brings
+    the means of the `features` closest to those of all the rows.
     """
     shares = weights / weights.sum()
     if len(shares) <= count:
         return np.arange(len(shares)), shares
-    order = np.lexsort([*bins.T, predictions])
+    order = np.argsort(predictions, kind="stable")
     middles = shares[order].cumsum() - shares[order] / 2
     strata = np.split(order, np.flatnonzero(np.diff(np.floor(middles * count))) + 1)
-    sizes = bins.max(axis=0) + 1
-    cells = bins + sizes.cumsum() - sizes  # numbered through all the variables
     stands_for = np.array([shares[stratum].sum() for stratum in strata])
-    owed = np.zeros(sizes.sum())
-    chosen = np.empty(len(strata), np.intp)
-    for k in random.permutation(len(strata)):
-        stratum = strata[k]
-        np.add.at(owed, cells[stratum], shares[stratum, None])
-        chosen[k] = stratum[owed[cells[stratum]].sum(axis=1).argmax()]
-        owed[cells[chosen[k]]] -= stands_for[k]
+
+    z = np.column_stack([predictions, *features])
+    z -= shares @ z
+    z /= np.where(np.ptp(z, axis=0) > 0, np.sqrt(shares @ z**2), np.inf)
+    chosen = np.array([random.choice(stratum) for stratum in strata])
+    gap = stands_for @ z[chosen]
+    for k in np.tile(random.permutation(len(strata)), _SWEEPS):
+        gaps = gap + stands_for[k] * (z[strata[k]] - z[chosen[k]])
+        best = (gaps**2).sum(axis=1).argmin()
+        chosen[k] = strata[k][best]
+        gap = gaps[best]
     return chosen, stands_for

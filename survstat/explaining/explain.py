@@ -18,7 +18,7 @@ from survstat.data.row_arguments import read_weights
 from survstat.data.table import Table
 from survstat.data.types import Data, PerRow
 from survstat.explaining import shapley
-from survstat.explaining.background import bins_of, representatives
+from survstat.explaining.background import features_of, representatives
 from survstat.explaining.explanation import Explanation
 from survstat.explaining.games import Games
 from survstat.explaining.hybrids import Hybrids, vector_of
@@ -193,9 +193,9 @@ def _background_rows(
     usable = np.flatnonzero(~np.isnan(predictions) & (weight > 0))
     if not len(usable):
         raise InputError("background has no rows that the model can predict")
-    columns = [vector_of(table, name) for names in players.values() for name in names] or [None]
-    bins = np.column_stack([bins_of(column, usable) for column in columns])
-    chosen, shares = representatives(predictions[usable], bins, weight[usable], count, random)
+    columns = [vector_of(table, name) for names in players.values() for name in names]
+    features = [feature for column in columns for feature in features_of(column, usable)]
+    chosen, shares = representatives(predictions[usable], features, weight[usable], count, random)
     return usable[chosen], shares
 
 
