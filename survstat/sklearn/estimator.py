@@ -1,38 +1,32 @@
-"""Any survstat fitter as a scikit-learn estimator."""
+"""A fitter and a formula as a scikit-learn estimator."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import RegressorTags
+from sklearn.utils.validation import check_is_fitted
 
-from survstat._util.arguments import require_in_memory
+from survstat._util.arguments import flag
 from survstat._util.errors import InputError
-from survstat._util.extras import require
 from survstat.curves import SurvivalCurves
-from survstat.data.table import Table, collected
+from survstat.curves.arguments import Cause
+from survstat.data.table import Table
 from survstat.formula.syntax import Formula, name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
-from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all
+from survstat.results.fit import TABLES
 from survstat.selection.refitter import Fitter, accepted_options, fit_of, refuse_indivisible
+from survstat.sklearn.functions import row_functions
+from survstat.sklearn.inputs import as_at_fit, as_table, coefficients_by_column, importances_by_column
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-BaseEstimator: Any = require("sklearn.base", "survstat.sklearn", "scikit-learn").BaseEstimator
-check_is_fitted = require("sklearn.utils.validation", "survstat.sklearn", "scikit-learn").check_is_fitted
-MetadataRequest = require("sklearn.utils.metadata_routing", "survstat.sklearn", "scikit-learn").MetadataRequest
 _RESPONSE = "survstat.y"  # the name under which a separate y enters the formula
-
-
-def _frame(X: Any) -> Any:
-    """An array's columns are called x0, x1, ..., as scikit-learn calls them."""
-    require_in_memory(X, "X")
-    if hasattr(X, "toarray"):
-        X = X.toarray()
-    return pd.DataFrame(X).add_prefix("x") if isinstance(X, np.ndarray | list) else X
 
 
 class SurvivalEstimator(BaseEstimator):
@@ -46,7 +40,7 @@ class SurvivalEstimator(BaseEstimator):
     fitter : callable
         Such as `survstat.coxph`.
     formula : str
-        As for the fitter. The columns of an array are called x0, x1 and so on.
+        As for the fitter. The columns of an array are called x0, x1 and so on. A sparse matrix stays sparse.
     **options
         The fitter's other arguments. Any of them can be set by a search, or as an attribute, whether or not it is
         given here. Give one that has a value for each row as a column's name, so that it follows the rows.
@@ -55,6 +49,10 @@ class SurvivalEstimator(BaseEstimator):
     ----------
     fit_ : Fit
         The survstat fit, with its summary and plots.
+    coef_ : ndarray
+        For each column of `X`, if the fit has one coefficient for each column that it uses.
+    feature_importances_ : ndarray
+        For each column of `X`, if the fit has an `importance`, as boosted models, trees and forests do.
     n_features_in_ : int
         The number of columns of `X`.
     feature_names_in_ : ndarray
@@ -74,6 +72,9 @@ class SurvivalEstimator(BaseEstimator):
     >>> model.fit(lung).fit_.coef.round(2).to_dict()
     {'age': 0.02, 'sex': -0.51}
     """
+
+    # With scikit-learn's metadata routing, a pipeline hands on only the keywords that are asked for.
+    __metadata_request__predict: ClassVar = {"type": True, "times": True, "cause": True}
 
     def __init__(self, fitter: Fitter, formula: str = "~ .", **options: Any) -> None:
         self.fitter = fitter
@@ -151,6 +152,9 @@ class SurvivalEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor"  # of a risk. `partial_dependence` takes only regressors and classifiers
+        tags.regressor_tags = RegressorTags()
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = True
         tags.input_tags.categorical = True
         tags.input_tags.string = True
@@ -161,7 +165,7 @@ class SurvivalEstimator(BaseEstimator):
 
         Parameters
         ----------
-        X : DataFrame or array
+        X : DataFrame, array or sparse matrix
             The rows.
         y : structured array or Surv, optional
             The response, as scikit-survival's (event, time) or a `Surv`, unless the formula finds it in `X`.
@@ -184,8 +188,7 @@ class SurvivalEstimator(BaseEstimator):
         """
         accepted_options(self.fitter, self._options)
         refuse_indivisible(self.fitter)
-        X = collected(X)
-        data = _frame(X)
+        data, has_names = as_table(X)
         formula = self.formula
         options = dict(self._options)
         table = Table(data, "X")
@@ -205,51 +208,133 @@ class SurvivalEstimator(BaseEstimator):
             options["weights"] = np.asarray(sample_weight)
         self.fit_ = fit_of(self.fitter(formula, data, **options))
         self._needs_y = y is not None
+        self._columns = [str(key) for key in table.keys]
         self.n_features_in_ = len(table.keys)
         self.__dict__.pop("feature_names_in_", None)
-        if table.data is X:  # as in scikit-learn, only a frame has names
-            self.feature_names_in_ = np.array([str(key) for key in table.keys], dtype=object)
+        if has_names:
+            self.feature_names_in_ = np.array(self._columns, dtype=object)
         return self
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The coefficient of each column of `X`, or 0 for one that is in no term."""
+        check_is_fitted(self, "fit_")
+        return coefficients_by_column(self.fit_, self._columns)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of a learner's `importance`. A term's is divided evenly among its columns."""
+        check_is_fitted(self, "fit_")
+        return importances_by_column(self.fit_, self._columns)
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        """The model's own times, at which `return_array=True` evaluates the curves."""
+        check_is_fitted(self, "fit_")
+        return self.fit_.curves().times
 
     def _new(self, X: Any) -> Any:
         check_is_fitted(self, "fit_")
-        X = collected(X)
-        data = _frame(X)
-        if data is not X and data.shape[1] != self.n_features_in_:  # an array's columns are known by position alone
-            raise InputError(f"X has {data.shape[1]:,} columns, but had {self.n_features_in_:,} at the fit")
-        return data
+        return as_at_fit(X, self._columns, hasattr(self, "feature_names_in_"), type(self).__name__)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's risk, which is higher for an earlier event.
+    def predict(
+        self, X: Any, type: str = "risk", times: ArrayLike | None = None, cause: Cause = None, **options: Any
+    ) -> np.ndarray | pd.DataFrame | SurvivalCurves:
+        """Each row's risk, which is higher for an earlier event, or another prediction.
+
+        A `Pipeline` hands the keywords of its own `predict` on to this.
 
         Parameters
         ----------
-        X : DataFrame or array
+        X : DataFrame, array or sparse matrix
             The rows.
+        type : str
+            Any type of the fit's `predict`, such as "median_time" or "prob_times"; or "curves", for `curves`.
+        times, cause, **options
+            As for the fit's `predict`, or its `curves`.
 
         Returns
         -------
-        ndarray
-            NaN where a covariate is missing.
+        ndarray, DataFrame or SurvivalCurves
+            An array of one number for each row, or else a frame with a row for each row of `X`, and a column for each
+            time or the like. It is NaN where a covariate is missing.
 
         Examples
         --------
         >>> import survstat as ss
         >>> from survstat.sklearn import SurvivalEstimator
         >>> lung = ss.datasets.load("lung")
-        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
-        >>> model.fit(lung).predict(lung[:2]).round(2)
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex").fit(lung)
+        >>> model.predict(lung[:2]).round(2)
         array([1.49, 1.35])
+        >>> model.predict(lung[:2], type="prob_times", times=[90, 180, 365]).shape
+        (2, 3)
         """
         data = self._new(X)
-        return self.fit_.predict(data, type="risk").to_numpy(copy=True)
+        if type == "curves":
+            if times is not None or cause is not None:
+                raise InputError("type='curves' takes no times or cause: give those to the methods of the curves")
+            return self.fit_.curves(data, **options)
+        predicted = self.fit_.predict(data, type=type, times=times, cause=cause, **options)
+        if predicted.ndim == 1:
+            return predicted.to_numpy(copy=True)
+        return predicted.T if self.fit_._checked_type(type, times, cause) in TABLES else predicted
+
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> np.ndarray:
+        """Each row's survival, in scikit-survival's form.
+
+        Parameters
+        ----------
+        X : DataFrame, array or sparse matrix
+            The rows.
+        return_array : bool
+            Whether to give the values at `unique_times_` in place of functions.
+
+        Returns
+        -------
+        ndarray
+            Rows x times, or else a function of time for each row, which also has those times as `x` and values as `y`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex").fit(lung)
+        >>> [round(survival(365), 2) for survival in model.predict_survival_function(lung[:2])]
+        [0.27, 0.31]
+        """
+        return row_functions(self.curves(X), "survival", flag("return_array", return_array))
+
+    def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> np.ndarray:
+        """Each row's cumulative hazard, in scikit-survival's form.
+
+        Parameters
+        ----------
+        X, return_array
+            As for `predict_survival_function`.
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> from survstat.sklearn import SurvivalEstimator
+        >>> lung = ss.datasets.load("lung")
+        >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex").fit(lung)
+        >>> round(model.predict_cumulative_hazard_function(lung[:1])[0](365), 1)
+        1.3
+        """
+        return row_functions(self.curves(X), "cumhaz", flag("return_array", return_array))
 
     def curves(self, X: Any) -> SurvivalCurves:
         """Each row's survival curve.
 
         Parameters
         ----------
-        X : DataFrame or array
+        X : DataFrame, array or sparse matrix
             The rows.
 
         Returns
@@ -268,7 +353,7 @@ class SurvivalEstimator(BaseEstimator):
         data = self._new(X)
         return self.fit_.curves(data)
 
-    def _sample(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Sample:
+    def _sample(self, X: Any, y: Any, sample_weight: ArrayLike | None, cause: Cause = None) -> Sample:
         data = self._new(X)
         weights = self._options.get("weights")
         if sample_weight is not None:
@@ -277,7 +362,7 @@ class SurvivalEstimator(BaseEstimator):
             weights = None
         if y is None and self._needs_y:
             raise InputError("the estimator was fitted with y, so it is scored with y")
-        sample = predictions_of(self.fit_, data, weights, y=None if y is None else as_response(y))
+        sample = predictions_of(self.fit_, data, weights, y=None if y is None else as_response(y), cause=cause)
         return sample.only(sample.usable())
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
@@ -285,7 +370,7 @@ class SurvivalEstimator(BaseEstimator):
 
         Parameters
         ----------
-        X : DataFrame or array
+        X : DataFrame, array or sparse matrix
             The rows.
         y : structured array or Surv, optional
             The response, as scikit-survival's (event, time) or a `Surv`, unless the formula finds it in `X`.
@@ -306,76 +391,3 @@ class SurvivalEstimator(BaseEstimator):
         0.6
         """
         return harrell_or_uno(self._sample(X, y, sample_weight), False, np.inf).c
-
-
-def _innermost(estimator: Any, X: Any) -> tuple[SurvivalEstimator, Any]:
-    """The estimator inside any pipelines and searches, and `X` as their steps hand it on."""
-    if hasattr(estimator, "steps"):
-        return _innermost(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
-    if hasattr(estimator, "best_estimator_"):
-        return _innermost(estimator.best_estimator_, X)
-    return estimator, X
-
-
-class Scorer:
-    """A metric of `survstat.evaluate` for `scoring=`. It is negated if lower is better, as scikit-learn expects.
-
-    The test rows count by any `sample_weight` that the search is given.
-
-    Parameters
-    ----------
-    metric : str
-        Such as "integrated_brier".
-    times : array-like, optional
-        As for `evaluate`; by default, each test fold has its own.
-
-    See Also
-    --------
-    survstat.evaluate : The metrics.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> from survstat.sklearn import Scorer, SurvivalEstimator
-    >>> lung = ss.datasets.load("lung")
-    >>> model = SurvivalEstimator(ss.coxph, "Surv(time, status) ~ age + sex")
-    >>> round(Scorer("integrated_brier")(model.fit(lung), lung), 2)
-    -0.18
-    """
-
-    def __init__(self, metric: str, times: ArrayLike | None = None) -> None:
-        self.metric = read_metrics(metric, "metric")[0]
-        self.times = times
-
-    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """The score of a `SurvivalEstimator`, or of a pipeline or search that ends in one."""
-        estimator, X = _innermost(estimator, X)
-        sample = estimator._sample(X, y, sample_weight)
-        found, unsuited = score_all(sample, Plan.of(sample.y, self.times), [self.metric])
-        if unsuited:
-            raise InputError(f"{self.metric}: {unsuited[self.metric]}")
-        return METRICS[self.metric].sign * found[self.metric]
-
-    def _accept_sample_weight(self) -> bool:
-        """A search with several scorers asks each of them this."""
-        return True
-
-    def get_metadata_routing(self) -> Any:
-        """Tell scikit-learn's metadata routing that any `sample_weight` is wanted.
-
-        Returns
-        -------
-        MetadataRequest
-
-        Examples
-        --------
-        >>> from survstat.sklearn import Scorer
-        >>> Scorer("concordance").get_metadata_routing().score.requests
-        {'sample_weight': True}
-        """
-        request = MetadataRequest(owner=type(self).__name__)
-        request.score.add_request(param="sample_weight", alias=True)
-        return request
-
-    def __repr__(self) -> str:
-        return f"Scorer({self.metric!r})"
