@@ -99,6 +99,8 @@ from survstat.selection.bootstrap import bootstrap_curves as bootstrap_curves
 from survstat.selection.compare import compare as compare
 from survstat.selection.coxnet_cv import CoxnetCV as CoxnetCV
 from survstat.selection.coxnet_cv import coxnet_cv as coxnet_cv
+from survstat.selection.coxnet_stability import CoxnetStability as CoxnetStability
+from survstat.selection.coxnet_stability import coxnet_stability as coxnet_stability
 from survstat.selection.cross_validate import cross_validate as cross_validate
 from survstat.selection.importance import permutation_importance as permutation_importance
 from survstat.selection.mtlr_cv import MTLRCV as MTLRCV

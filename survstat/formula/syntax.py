@@ -200,9 +200,16 @@ def walk(node: Node) -> Iterator[Node]:
         pending.extend(reversed(node.args))
 
 
+_FOR_ARRAYS = (
+    ". For a matrix X and y = Surv(time, status), the arguments are ('y ~ X', {'X': X}, env={'y': y}); or use "
+    "survstat.sklearn.SurvivalEstimator(fitter).fit(X, y)"
+)
+
+
 def parse(text: object) -> Formula:
     if not isinstance(text, str):
-        raise FormulaError(f"formula must be text such as 'Surv(time, status) ~ age', not {type(text).__name__}")
+        refusal = f"formula must be text such as 'Surv(time, status) ~ age', not {type(text).__name__}"
+        raise FormulaError(refusal + _FOR_ARRAYS if hasattr(text, "shape") else refusal)
     return text.tree if isinstance(text, _Printed) else _parse(text)
 
 

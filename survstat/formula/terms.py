@@ -45,6 +45,11 @@ class Terms:
         """A formula that expands to these terms."""
         return Formula(self.response, self.right).text
 
+    def names_in(self, term: int) -> set[str]:
+        """The names, of columns or of constants, from which the term at this position is made."""
+        nodes = (self.variables[label] for label in self.terms[term].variables)
+        return {part.value for node in nodes for part in walk(node) if part.kind == "name"}
+
 
 def special_of(node: Node) -> str | None:
     """The job of a variable that makes no columns. That of every random effect is "frailty"."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,9 @@ from survstat.data.surv import Surv
 from survstat.metrics import accuracy, brier, calibration, discrimination, roc
 from survstat.metrics.by_time import AUC, BRIER, IPA
 from survstat.metrics.censoring import weighted_outcomes
+from survstat.metrics.estimators import from_estimator, is_estimator
 from survstat.metrics.predictions import Needs, Recorded
-from survstat.metrics.sample import CensoredBy, Predictions, Sample, Weights, from_either
+from survstat.metrics.sample import CensoredBy, Predictions, Sample, Weights, from_either, read_train
 from survstat.results.fit import Env, Fit
 
 if TYPE_CHECKING:
@@ -227,10 +228,11 @@ def score_all(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[st
 
 
 def evaluate(
-    fit: Fit | Surv,
+    fit: Fit | Surv | Any,
     newdata: Predictions = None,
     times: ArrayLike | None = None,
     *,
+    y: Surv | np.ndarray | None = None,
     metrics: str | Sequence[str] | None = None,
     train: Surv | None = None,
     weights: Weights = None,
@@ -242,13 +244,16 @@ def evaluate(
 
     Parameters
     ----------
-    fit : Fit or Surv
-        A fit; or the outcomes, with curves (as for `brier`) in the place of `newdata`.
+    fit : Fit, Surv or estimator
+        A fit; or the outcomes, with curves (as for `brier`) in the place of `newdata`; or a fitted
+        `survstat.sklearn.SurvivalEstimator`, or a pipeline or search that ends in one.
     newdata : DataFrame or dict of columns, optional
         The rows to score; by default the training rows, which flatter the fit.
     times : array-like, optional
         For the AUC and the integrated Brier score; the last is the horizon of the others that have one. By default, 50
         from the 2nd to the 90th percentile of follow-up.
+    y : Surv or structured array, optional
+        The outcomes of `newdata`, for an estimator that was fitted with a `y`.
     metrics : str or list of str, optional
         Only these, among "concordance", "uno", "antolini", "auc", "integrated_brier", "brier", "ipa",
         "log_likelihood", "anlp", "time_error", "calibration_error" and "d_calibration". One that does not suit is then
@@ -293,7 +298,13 @@ def evaluate(
     """
     names = list(METRICS) if metrics is None else read_metrics(metrics)
     at = None if times is None else some_times("times", times)
-    sample = from_either(fit, newdata, weights, train, at, env, cause, censoring)
+    if is_estimator(fit):
+        sample = from_estimator(fit, newdata, y, weights, env=env, cause=cause, censoring=censoring)
+        sample = replace(sample, censoring_from=read_train(train))
+    elif y is not None:
+        raise InputError("y is for a scikit-learn estimator; a fit finds the outcomes in newdata")
+    else:
+        sample = from_either(fit, newdata, weights, train, at, env, cause, censoring)
     plan = Plan.of(sample.y, times)
     scores, unsuited = score_all(sample, plan, names)
     if unsuited and metrics is not None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from survstat._util.arguments import flag, whole
 from survstat.models.cox.net.display import evenly_spaced
-from survstat.plots.style import COLOURS, GREY, legend, prepare, series_style, shade
+from survstat.plots.style import COLOURS, GREY, legend, name_rows, prepare, series_style, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from survstat.models.cox.net.fit import CoxnetFit
     from survstat.selection.coxnet_cv import CoxnetCV
+    from survstat.selection.coxnet_stability import CoxnetStability
 
 _MOST_LINES = 1000  # more would only darken the picture
 
@@ -90,4 +91,15 @@ def plot_validation(cv: CoxnetCV, ax: Axes | None) -> Axes:
         ax.set_ylim(low - 0.05 * (ceiling - low), ceiling)
     _lambda_axis(ax, cv.fit)
     legend(ax, lines, beside=False)
+    return ax
+
+
+def plot_stability(result: CoxnetStability, ax: Axes | None, top: int) -> Axes:
+    shown = result.table.head(top)
+    ax = prepare(ax, "Share of the half-samples that select it", "", height=1.2 + 0.25 * len(shown))
+    rows = name_rows(ax, list(shown.index))
+    ax.barh(rows, shown["probability"], 0.7, color=np.where(shown["selected"], COLOURS[0], GREY))
+    cutoff = ax.axvline(result.cutoff, color=COLOURS[1], linestyle="--", label=f"cutoff {result.cutoff:g}")
+    ax.set_xlim(0, 1)
+    legend(ax, [cutoff], beside=False)
     return ax

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 Env = Mapping[str, Any] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
-_TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
+TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
 _RISK_TIMES = 10  # over which an incidence is averaged to give a risk: enough to rank rows whose curves cross
 _CALL_WIDTH = 300  # characters of the call in a summary: about three lines
 
@@ -286,7 +286,7 @@ class Fit(ABC):
         rows = self._rows_of(newdata, env)
         if type in self._own_types:
             return self._predict_own(rows, type)
-        if type in _TABLES:
+        if type in TABLES:
             return self._predict_table(rows, type, times, cause, add_zero)
         if type == "risk":
             values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
@@ -551,7 +551,7 @@ class Fit(ABC):
                 raise InputError(f"cause has no meaning for type={type!r}; it is for 'incidence' and 'risk'")
             if type == "risk":
                 cause_position(cause, self.causes)
-        if times is not None and type not in _TABLES:
+        if times is not None and type not in TABLES:
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         return type
 

@@ -133,10 +133,8 @@ class SurvivalEstimator(BaseEstimator):
         return self
 
     def __getattr__(self, name: str) -> Any:
-        try:
-            return vars(self)["_options"][name]
-        except KeyError:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
+        options = vars(self).get("_options", {})
+        return options[name] if name in options else object.__getattribute__(self, name)  # which says what is wrong
 
     def __setattr__(self, name: str, value: Any) -> None:
         """As in scikit-learn, a name that neither begins nor ends with an underscore is a parameter."""
@@ -353,7 +351,7 @@ class SurvivalEstimator(BaseEstimator):
         data = self._new(X)
         return self.fit_.curves(data)
 
-    def _sample(self, X: Any, y: Any, sample_weight: ArrayLike | None, cause: Cause = None) -> Sample:
+    def _sample(self, X: Any, y: Any, sample_weight: ArrayLike | None, **options: Any) -> Sample:
         data = self._new(X)
         weights = self._options.get("weights")
         if sample_weight is not None:
@@ -362,7 +360,7 @@ class SurvivalEstimator(BaseEstimator):
             weights = None
         if y is None and self._needs_y:
             raise InputError("the estimator was fitted with y, so it is scored with y")
-        sample = predictions_of(self.fit_, data, weights, y=None if y is None else as_response(y), cause=cause)
+        sample = predictions_of(self.fit_, data, weights, y=None if y is None else as_response(y), **options)
         return sample.only(sample.usable())
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:

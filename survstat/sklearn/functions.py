@@ -17,7 +17,7 @@ Quantity = Literal["survival", "cumhaz"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RowFunction:
-    """One row's survival or cumulative hazard. Call it at any times, or read its values `y` at the model's times `x`."""
+    """One row's survival or cumulative hazard. Call it, or read `y`, its values at the model's times `x`."""
 
     _curves: SurvivalCurves
     _row: int

@@ -78,11 +78,12 @@ def coefficients_by_column(fit: Fit, columns: Sequence[str]) -> np.ndarray:
         raise AttributeError("this model has no single coefficient for each column, and so no coef_")
     design = fit.design
     names = design.names
-    sources = [design.expanded.sources(design.expanded.terms[term].variables) for term in design.assign]
+    known = set(columns)
+    sources = [design.expanded.names_in(term) & known for term in design.assign]
     is_one_each = all(len(source) == 1 for source in sources) and len(set().union(*sources)) == len(names)
     if not is_one_each or not set(names) <= set(coef.index):
         raise AttributeError("the coefficients are not one for each column of X, so there is no coef_: see fit_.coef")
-    by_column = dict(zip((source[0] for source in sources), coef[names].fillna(0), strict=True))
+    by_column = dict(zip((name for (name,) in sources), coef[names].fillna(0), strict=True))
     return np.array([by_column.get(name, 0.0) for name in columns])
 
 
@@ -91,10 +92,9 @@ def importances_by_column(fit: Fit, columns: Sequence[str]) -> np.ndarray:
     importance = getattr(fit, "importance", None)
     if importance is None:
         raise AttributeError("this model has no feature_importances_: use coef_, or survstat.permutation_importance")
-    expanded = fit.design.expanded
     shares = dict.fromkeys(columns, 0.0)
-    for term, share in zip(expanded.terms, importance[fit.terms], strict=True):
-        sources = [name for name in expanded.sources(term.variables) if name in shares]
+    for term, share in enumerate(importance[fit.terms]):
+        sources = [name for name in fit.design.expanded.names_in(term) if name in shares]
         for name in sources:
             shares[name] += share / len(sources)
     return np.array([shares[name] for name in columns])

@@ -90,7 +90,7 @@ def test_a_surv_is_split_into_folds_like_a_structured_array():
 
 def test_an_array_of_another_width_is_refused():
     model = SurvivalEstimator(ss.coxph).fit(X.to_numpy()[:, 1:], Y)
-    with pytest.raises(ss.InputError, match="X has 3 columns, but had 2"):
+    with pytest.raises(ss.InputError, match="X has 3 features, but SurvivalEstimator is expecting 2"):
         model.predict(X.to_numpy())
 
 

@@ -201,11 +201,10 @@ class CoxnetFit(ProportionalFit):
         return pd.Series(self._factors, self.design.names, name="penalty_factor", copy=True)
 
     def _idle_variables(self) -> list[str]:
-        expanded = self.design.expanded
-        chosen = np.unique(self.design.assign[self._columns[self._here(self._betas) != 0]])
-        labels = [label for term in chosen for label in expanded.terms[term].variables]
-        nodes = chain((expanded.variables[label] for label in labels), *expanded.specials.values())
-        used = {part.value for node in nodes for part in walk(node) if part.kind == "name"}
+        design = self.design
+        chosen = np.unique(design.assign[self._columns[self._here(self._betas) != 0]])
+        used = {name for term in chosen for name in design.expanded.names_in(term)}
+        used |= {part.value for node in chain(*design.expanded.specials.values()) for part in walk(node)}
         return [name for name in self.variables if name not in used]
 
     def _scores(self, rows: Rows, k: int | None = None) -> np.ndarray:
