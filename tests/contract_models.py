@@ -77,6 +77,13 @@ class Model:
     def risk(self, fit, data=None):
         return fit.predict(self.data(30, 1) if data is None else data, type="risk")
 
+    def statistic(self, fit):
+        """For a model without curves, a number that every option should change."""
+        return self.estimates(fit)[0]
+
+    def bands(self, fit, data):
+        return fit.curves(data).bands(TIMES[1])
+
     def reopened(self, fit, path):
         fit.save(path)
         return ss.load(path)
@@ -118,6 +125,9 @@ class OfGroups(Model):
     def risk(self, fit, data=None):
         return ("g=" + (self.data(30, 1) if data is None else data).g).map(fit.obs / fit.exp)
 
+    def bands(self, fit, data):
+        raise ss.InputError("a test has no bands")
+
     def reopened(self, fit, path):
         return pickle.loads(pickle.dumps(fit))  # a test predicts nothing, so it has no file
 
@@ -139,6 +149,28 @@ class OfMatchedSets(Model):
 
     def risk(self, fit, data=None):
         return fit.predict(self.data(30, 1) if data is None else data, type="risk", reference="zero")
+
+
+class OfMeans(Model):
+    """The mean number of events, where each row is a subject who is followed from `when`, before time 0."""
+
+    has_curves = False
+
+    def inputs(self, data):
+        return super().inputs(data).assign(when=-1.0)
+
+    def fit(self, data, response=None, more="", **options):
+        return super().fit(data, response, more, id=np.arange(len(data)), **options)
+
+    def estimates(self, fit, data=None, unit=1):
+        return fit.predict(self.data(30, 1) if data is None else data, times=TIMES * unit).to_numpy().ravel()
+
+    def statistic(self, fit):
+        return self.bands(fit, self.data(30, 1))[1].sum()
+
+    def bands(self, fit, data):
+        table = fit.predict(data, times=TIMES[1], se_fit=True)
+        return table["lower"].to_numpy(), table["upper"].to_numpy()
 
 
 class OfWholeCohort(Model):
@@ -174,6 +206,7 @@ EVERY_MODEL = [
         counts="estimates",
     ),
     OfGroups("survdiff", right="g", counts="estimates"),
+    OfMeans("mcf", right="g", response="Surv(when, time, event)", refusal="start, stop", counts="estimates"),
     Model("coxph", counts="estimates", threaded_rows=150_000),
     *(Model(name, shown="a random intercept", right="a + g + (1 | b)") for name in ("coxph", "survreg")),
     OfTransitions("coxph", shown="[formulas]", response="Surv(time, cause)", refusal="categorical", counts="estimates"),

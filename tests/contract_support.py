@@ -38,7 +38,7 @@ def _groups_rows(model, fit, plain):
 
 
 def _changes_the_statistic(model, fit, plain):
-    return abs(model.estimates(fit)[0] - model.estimates(plain)[0]) > 0.01
+    return abs(model.statistic(fit) - model.statistic(plain)) > 0.01
 
 
 def _with_gaps(data):
@@ -67,9 +67,9 @@ def change_for(model, heading):
     return change
 
 
-def _has_bands(fit, data):
+def _has_bands(model, fit, data):
     try:
-        lower, upper = fit.curves(data[:1]).bands(TIMES[1])
+        lower, upper = model.bands(fit, data[:1])
     except ss.InputError:
         return False
     assert (lower < upper).all()
@@ -90,7 +90,7 @@ def row_of(model):
             honoured = honoured if model.has_curves else _changes_the_statistic
             assert honoured(model, fit, plain), f"{model.name} takes {heading}, but seems to ignore it"
             cells.append(True)
-    cells += [model.fit(_with_gaps(data)).counts.used == len(data), model.has_curves and _has_bands(plain, data)]
+    cells += [model.fit(_with_gaps(data)).counts.used == len(data), _has_bands(model, plain, data)]
     return "| " + " | ".join([f"`{model.name}`", *("yes" * cell for cell in cells)]) + " |"
 
 

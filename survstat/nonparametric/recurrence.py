@@ -12,6 +12,7 @@ import numpy as np
 
 from survstat.data.surv import Surv
 from survstat.nonparametric.chain import Chain, Course
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import RiskTable
 from survstat.nonparametric.steps import Steps
 
@@ -33,6 +34,23 @@ class MeanEstimate:
         """Groups x times: any sum over the steps so far."""
         table = self.table
         return Steps(table.times, values, table.starts).at(values, np.arange(table.n_groups), times[:, None]).T
+
+    def expected(self, y: Surv, group: np.ndarray) -> np.ndarray:
+        """Each row's events at its group's rate among those alive, from its entry to its end. NaN in the group -1."""
+        table = self.table
+        rate = Steps(table.times, running_sum(self.recurrent / table.n_risk, table.starts), table.starts)
+        assert y.entry is not None
+        before, after = rate.at(rate.cumhaz, np.maximum(group, 0), np.array([y.entry, y.time]))
+        return np.where(y.isna() | (group < 0), np.nan, after - before)
+
+
+def counting(y: Surv, counted: np.ndarray) -> Surv:
+    """`y` with one kind of event: any of the causes that `counted` marks."""
+    if y.cause is None:
+        return y
+    is_event = np.append(False, counted)[np.maximum(y.cause, 0)]
+    upper = np.where(is_event | y.isna(), y.upper, np.inf)
+    return Surv._from_fields(**vars(y) | {"upper": upper, "cause": None, "causes": ()})
 
 
 class _Recurrences(Chain):

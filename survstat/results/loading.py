@@ -34,6 +34,7 @@ KINDS = {
     "crr": "FineGrayFit",
     "deepgp": "nn.DeepGPFit",
     "deeplatent": "nn.DeepLatentFit",
+    "mcf": "MeanCumulative",
     "mtlr": "MTLRFit",
     "propodds": "PropOddsFit",
     "survboost": "BoostFit",

@@ -25,6 +25,23 @@ def test_matched_pairs_give_the_ratio_of_the_discordant_ones():
     assert fit.residuals("dfbeta").shape == (94, 1)
 
 
+def test_new_sets_are_predicted_and_scored_within_themselves():
+    fit = ss.clogit(MATCHED, D, method="breslow")
+    renamed = D.assign(set=D["set"] + 10_000)
+    for kind in ("lp", "risk", "terms"):
+        options = {"type": kind, "se_fit": True, "reference": "strata"}
+        assert_allclose(fit.predict(renamed, **options), fit.predict(**options), atol=1e-10)
+    assert_allclose(fit.predict(renamed, "expected"), fit.predict(type="expected"), atol=1e-10)
+    assert ss.concordance(fit, renamed).c == pytest.approx(fit.concordance.c)
+    pair = {"status": [1, 0, 0, 0], "x": [1, 0, np.nan, 0], "z": 0, "set": [-1, -1, -1, np.nan]}
+    chance = 1 / (1 + np.exp(-fit.coef["x"]))
+    error = chance * (1 - chance) * fit.se["x"]
+    want = [[chance, error], [1 - chance, error], [np.nan] * 2, [np.nan] * 2]
+    assert_allclose(fit.predict(pair, "expected", se_fit=True), want)
+    with pytest.raises(ss.InputError, match="no curves"):
+        ss.evaluate(fit, renamed)
+
+
 def test_clogit_learns_and_covers():
     rng = np.random.default_rng(0)
     sets = np.arange(400) // 5

@@ -16,7 +16,7 @@ import survstat as ss
 from survstat._util import threads
 
 # These return a table or a report, not a fit.
-NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "mcf", "backtest_returns"}
+NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "backtest_returns"}
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 with_curves = pytest.mark.parametrize("model", [m for m in MODELS if m.has_curves], ids=lambda model: model.name)
 _fits = {}

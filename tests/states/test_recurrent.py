@@ -59,6 +59,31 @@ def test_the_order_index_and_dtypes_of_the_rows_do_not_matter():
     pd.testing.assert_frame_equal(given, untidy)
 
 
+def test_new_rows_get_their_groups_means_from_a_saved_fit_too(tmp_path):
+    means = ss.mcf(FORMULA + "g", DATA, id="id", terminal="dead")
+    means.save(tmp_path / "means")
+    new = pd.DataFrame({"g": ["b", None, "a"]}, index=list("xyz"))
+    for fit in (means, ss.load(tmp_path / "means")):
+        pd.testing.assert_frame_equal(fit.table, means.table)
+        got = fit.predict(new, times=[2, 4], se_fit=True)
+        for key, column in {"fit": "mean", "se_fit": "std_err", "lower": "lower", "upper": "upper"}.items():
+            assert_allclose(got[key][["z", "x"]].T.to_numpy().ravel(), means.at([2, 4])[column])
+        assert got["fit"]["y"].isna().all() and fit.predict(new, "risk").isna().tolist() == [False, True, False]
+        assert ss.concordance(fit, DATA).c == pytest.approx(means.concordance.c)
+        assert fit.plot().has_data() and fit.predict(new[:0]).shape[1] == 0
+        with pytest.raises(ss.InputError, match="no curves"):
+            ss.evaluate(fit, DATA)
+
+
+def test_residuals_are_those_of_a_cox_model_with_no_covariates():
+    data = DATA.eval("w = 1 + id % 3")
+    means = ss.mcf(FORMULA + "g", data, id="id", terminal="dead", weights="w")
+    cox = ss.coxph("Surv(start, stop, to == 'well') ~ strata(g)", data, id="id", weights="w", ties="breslow")
+    assert_allclose(means.residuals(), cox.residuals(), atol=1e-12)
+    assert_allclose(means.predict(data, "expected"), cox.predict(type="expected"), atol=1e-12)
+    assert_allclose(means.residuals(collapse=True), cox.residuals().groupby(data["id"]).sum(), atol=1e-12)
+
+
 def test_differences_printing_and_the_plot():
     means = ss.mcf(FORMULA + "g", DATA.replace("a", "<a>"), id="id", terminal="dead")
     (a, b), errors = means.at(4)[["mean", "std_err"]].T.to_numpy()

@@ -49,6 +49,13 @@ def predict_linear(
 ) -> pd.Series | pd.DataFrame:
     """One of the `LINEAR_TYPES`."""
     rows = fit._rows_of(newdata, env) if reference == "strata" else fit._unstratified_rows_of(newdata, env)
+    return linear_table(fit, rows, type, reference, se_fit)
+
+
+def linear_table(
+    fit: PartialLikelihoodFit, rows: Rows, type: str, reference: str, se_fit: bool
+) -> pd.Series | pd.DataFrame:
+    """`predict_linear`, for rows that have been read."""
     if type != "terms":
         return linear(fit, rows, type, reference, se_fit).labelled(rows.index, type)
     parts = [pd.DataFrame(a, rows.index, fit.terms) for a in terms(fit, rows, reference, se_fit) if a is not None]

@@ -53,7 +53,7 @@ def read_options(
 ) -> tuple[np.ndarray | None, Groups]:
     """The weights by which residuals are multiplied, and the groups within which they are summed."""
     weighted = type.startswith("dfbeta") if weighted is None else flag("weighted", weighted)
-    groups = _groups(collapse, rows)
+    groups = collapsing_groups(collapse, rows)
     if groups is not None and type in SCHOENFELD_TYPES:
         raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
     return rows.weights if weighted else None, groups
@@ -119,7 +119,7 @@ def _schoenfeld(fit: PartialLikelihoodFit, weights: np.ndarray | None, scaled: b
     return pd.DataFrame(values.T, pd.Index(loss.times[loss.cell[events]], name="time"), list(fit._names), copy=False)
 
 
-def _groups(collapse: ArrayLike | bool | None, rows: Rows) -> Groups:
+def collapsing_groups(collapse: ArrayLike | bool | None, rows: Rows) -> Groups:
     """The label of each row used, by which residuals are summed."""
     if collapse is None or collapse is False:
         return None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, whole
+from survstat._util.arguments import choice, flag, whole
 from survstat._util.errors import FormulaError, InputError, warn
 from survstat._util.report import Summary
 from survstat.data.rows import Rows, codes_of
@@ -19,13 +19,14 @@ from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.subjects import CLUSTER
 from survstat.formula import ModelFrame
 from survstat.formula.plain_response import is_plain
-from survstat.formula.scope import check_env
-from survstat.formula.syntax import ONE, Formula, call_node, parse
+from survstat.formula.scope import UnseenLevelError, check_env
+from survstat.formula.syntax import ONE, Formula, call_node, parse, walk
 from survstat.losses.cox import TIES, CoxLoss
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.display import convergence_fact, cox_summary, cox_tests
 from survstat.models.cox.fit import CoxFit
+from survstat.models.sampled import matched_sets
 from survstat.results.codecs import Text
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.regression import read_init
@@ -35,7 +36,10 @@ from survstat.results.variance import is_robust
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_NO_CURVES = "clogit has no times, and so no curves: predict(type='risk') gives the odds ratios"
+_NO_CURVES = (
+    "clogit has no times, and matching hides the risk itself, so it has no curves: predict(type='risk') gives the odds "
+    "ratios, and concordance(fit, data) scores them within the sets"
+)
 _TYPES = (*predictions.LINEAR_TYPES, "expected")
 
 
@@ -113,7 +117,8 @@ class ClogitFit(CoxFit):
         se_fit, env : optional
             As in `CoxFit.predict`.
         reference : {"strata", "sample", "zero"}, optional
-            As in `CoxFit.predict`. Rows of new matched sets need "sample" or "zero".
+            As in `CoxFit.predict`. By default each row is set against the mean of its set: that in the fit, or if
+            `newdata` has sets that the fit did not see, that in `newdata`.
         times, cause, add_zero : None
             They have no meaning here.
 
@@ -130,7 +135,26 @@ class ClogitFit(CoxFit):
         [0.75, 0.25]
         """
         type = choice("type", type, _TYPES)
-        return super().predict(newdata, type, times, se_fit=se_fit, reference=reference, cause=cause, env=env)
+        self._checked_type(type, times, cause)
+        if newdata is not None and predictions.checked_reference(reference, type) == "strata":
+            rows = self._rows_of(newdata, env)
+            if rows.strata is not None and rows.strata.levels != self.design.strata_levels:
+                if type == "expected":
+                    return matched_sets.expected(self, rows, self._response_of(newdata, env), flag("se_fit", se_fit))
+                return matched_sets.against_set(self, rows, type, flag("se_fit", se_fit))
+        return super().predict(newdata, type, se_fit=se_fit, reference=reference, env=env)
+
+    def _rows_of(self, newdata: Data | None, env: Env) -> Rows:
+        try:
+            return super()._rows_of(newdata, env)
+        except UnseenLevelError:
+            if newdata is None or not self.design.strata_levels:
+                raise
+        return matched_sets.in_own_sets(self, newdata, env)  # which still refuses a covariate's new level
+
+    def _tying_columns(self) -> list[str]:
+        names = {part.value for node in self.design.expanded.specials.get("strata", ()) for part in walk(node)}
+        return [name for name in self.variables if name in names]
 
     def _curves(self, rows: Rows) -> NoReturn:
         raise InputError(_NO_CURVES)

@@ -19,8 +19,8 @@ from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.models.survfit import subjects
-from survstat.models.survfit.mean_cumulative import MeanCumulative
-from survstat.nonparametric.recurrence import ALIVE, RECURRENT, TERMINAL, mean_cumulative
+from survstat.models.survfit.mean_cumulative import CONF_TYPES, MeanCumulative
+from survstat.nonparametric.recurrence import ALIVE, RECURRENT, TERMINAL, counting, mean_cumulative
 from survstat.results.counts import Counts
 from survstat.results.fit import Env
 
@@ -31,6 +31,7 @@ Levels = Cause | Sequence[Cause]
     specials=("strata", "cluster"),
     columns={"id": RowArgument(role="subject"), "cluster": RowArgument(role="cluster")},
     right_side="strata",
+    indivisible="mcf predicts a mean number of events, and no survival: its bands and difference() give its errors",
 )
 def mcf(
     call: Call,
@@ -82,7 +83,7 @@ def mcf(
     Returns
     -------
     MeanCumulative
-        It has a `table`, `summary`, `plot`, and the `difference` between groups.
+        It has a `table`, `summary`, `plot`, the `difference` between groups, `predict`, `residuals` and `save`.
 
     See Also
     --------
@@ -106,7 +107,7 @@ def mcf(
     [0.33, 1.0]
     """
     normal_quantile("conf_int", conf_int)
-    conf_type = choice("conf_type", conf_type, ("log", "plain"))
+    conf_type = choice("conf_type", conf_type, CONF_TYPES)
     frame = call.read()
     counts = Counts.of(frame)
     subject = frame.factor("id")
@@ -118,7 +119,11 @@ def mcf(
             "the times counted from the start of follow-up"
         )
     remark_on_response(frame.y, "mcf", frame.rows)
-    rows = frame.detached().with_columns(kind=_kinds(frame.y, event, terminal))
+    kinds = _kinds(frame.y, event, terminal)
+    counted = kinds[1 : 1 + len(frame.y.causes)] == RECURRENT
+    rows = frame.detached().with_columns(
+        kind=kinds[frame.y.event.astype(np.intp) if frame.y.cause is None else frame.y.cause]
+    )
     if rows.cluster is not None:
         subjects.check_each_group(rows)
     rows = replace(rows, cluster=rows.cluster or subject)
@@ -130,23 +135,27 @@ def mcf(
     return MeanCumulative(
         call=call.text,
         counts=counts,
-        strata=list(frame.design.strata_levels or ["all"]),
+        converged=True,
+        design=frame.design,
         conf_int=float(conf_int),
         conf_type=conf_type,
         has_terminal=terminal is not None,
         _estimate=mean_cumulative(joined.y, kind, joined.weights, codes_of(joined.strata), joined.cluster.codes),
         _subjects=subjects.count_by_group(subject, rows.strata),
         _independent=subjects.count_by_group(joined.cluster, joined.strata).sum() == len(joined.cluster.levels),
-        _censored=frame.y.censored,
+        _counted=counted,
+        _formula=formula,
+        _terms=frame.design.grouping,
+        _training=replace(rows, y=counting(rows.y, counted)),
     )
 
 
 def _kinds(y: Surv, event: Levels, terminal: Levels) -> np.ndarray:
-    """What each row ends in."""
+    """What each level of the status is, of which the first is censored."""
     if y.cause is None:
         if event is not None or terminal is not None:
             raise InputError(f"event and terminal name levels of a categorical status, which {y.status_name} is not")
-        return np.where(y.event, RECURRENT, ALIVE)
+        return np.array([ALIVE, RECURRENT])
     if event is None and terminal is None and len(y.causes) > 1:
         raise InputError(
             f"{y.status_name} has the events {list_some(map(repr, y.causes))}: say which end follow-up with terminal=, "
@@ -159,7 +168,7 @@ def _kinds(y: Surv, event: Levels, terminal: Levels) -> np.ndarray:
     if not counted:
         raise InputError(f"no level of {y.status_name} is left to count")
     kinds = [TERMINAL if k in ending else RECURRENT if k in counted else ALIVE for k in range(len(y.causes))]
-    return np.array([ALIVE, *kinds])[y.cause]
+    return np.array([ALIVE, *kinds])
 
 
 def _positions(name: str, levels: Levels, causes: tuple[str, ...]) -> set[int]:

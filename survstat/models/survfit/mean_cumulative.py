@@ -2,42 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import some_times
+from survstat._util.arguments import choice, flag, some_times
 from survstat._util.errors import InputError
-from survstat._util.report import Reported, Sheet, Summary, format_column
-from survstat.curves.arguments import check_cells
+from survstat._util.report import Sheet, Summary, format_column
+from survstat.curves.arguments import Cause, check_cells
 from survstat.curves.bands import normal_quantile
+from survstat.data.rows import Rows
+from survstat.data.surv import Surv
+from survstat.data.types import Data
+from survstat.models.cox.residuals import collapsing_groups
+from survstat.models.survfit import storage
 from survstat.models.survfit.contrasts import compared, read_reference
 from survstat.models.survfit.display import MOST_GROUPS, trimmed
 from survstat.nonparametric.aalen_johansen import relative
-from survstat.nonparametric.recurrence import MeanEstimate
-from survstat.results.counts import Counts
+from survstat.nonparametric.recurrence import MeanEstimate, counting
+from survstat.results.codecs import Array, Flag, ListOf, Number, Text
+from survstat.results.fit import Env, Fit, lazy_on_dask
+from survstat.results.saving import Reader, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _SUMMARY_TIMES = 4  # evenly spaced, if none are asked for
+CONF_TYPES = ("log", "plain")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MeanCumulative(Reported):
+class MeanCumulative(Fit):
     """The mean number of recurrent events by each time in each group, as `mcf` returns.
+
+    A mean is no chance of survival, so it has no `curves`: `predict` gives the mean for new rows.
 
     Attributes
     ----------
-    call : str
-        The call that made it, as text.
-    counts : Counts
-        The rows used, and those dropped.
-    strata : list of str
-        The labels of the groups. A single curve is "all".
     conf_int : float
         The level of the confidence limits.
     conf_type : str
@@ -61,16 +65,37 @@ class MeanCumulative(Reported):
     3   6.0     1.0      0.0   1.5
     """
 
-    call: str
-    counts: Counts
-    strata: list[str]
-    conf_int: float
-    conf_type: str
-    has_terminal: bool
-    _estimate: MeanEstimate
-    _subjects: np.ndarray  # their number in each group
-    _independent: bool  # whether every cluster is in one group
-    _censored: str | None
+    kind: ClassVar[str] = "mcf"
+
+    conf_int: float = field(metadata=saved(Number()))
+    conf_type: str = field(metadata=saved(Text(CONF_TYPES)))
+    has_terminal: bool = field(metadata=saved(Flag()))
+    _formula: str = field(metadata=saved(Text()))  # as the user wrote it; the design spells the groups as strata()
+    _terms: tuple[str, ...] = field(metadata=saved(ListOf(Text())))
+    _estimate: MeanEstimate = field(metadata=saved(storage.MEANS))
+    _counted: np.ndarray = field(metadata=saved(Array("causes", dtype=bool)))  # the levels of the status that count
+    _subjects: np.ndarray = field(metadata=saved(storage.GROUP_SIZES))  # their number in each group
+    _independent: bool = field(metadata=saved(Flag()))  # whether every cluster is in one group
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._formula
+
+    @property
+    def terms(self) -> list[str]:
+        """The variables that make the groups."""
+        return list(self._terms)
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """There are none: the levels that are counted make one kind of event, which is that of `response`."""
+        return ()
+
+    @property
+    def strata(self) -> list[str]:
+        """The labels of the groups. A single curve is "all"."""
+        return list(self.design.strata_levels or ["all"])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -137,11 +162,95 @@ class MeanCumulative(Reported):
         base = read_reference(self.strata, reference)
         if not self._independent:
             raise InputError("means cannot be compared when a subject or cluster has rows in several groups: use coxph")
-        at, mean, variance = self._read(self._estimate.table.last_times.min() if times is None else times)
+        at, mean, variance = self._read(self._horizon if times is None else times)
         columns = compared(self._z, mean, variance, np.zeros(mean.shape), base)
         others = np.delete(np.array(self.strata, dtype=object), base)
         index = pd.MultiIndex.from_product([others, at], names=["strata", "time"])
         return pd.DataFrame({name: np.delete(values, base, axis=0).ravel() for name, values in columns.items()}, index)
+
+    @lazy_on_dask
+    def predict(
+        self,
+        newdata: Data | None = None,
+        type: str = "mean",
+        times: ArrayLike | None = None,
+        *,
+        se_fit: bool = False,
+        cause: Cause = None,
+        add_zero: bool | None = None,
+        env: Env = None,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict for each row, from its group. A row that lacks its group gives NaN.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to predict for; by default, those used in the fit.
+        type : {"mean", "risk", "expected"}
+            The mean number of events by each of `times`; that at the last time at which every group is followed; or
+            the number expected of a subject who is at risk from the row's own start to its stop.
+        times : array-like, optional
+            For "mean". By default, those of the events.
+        se_fit : bool
+            For "mean", whether to add standard errors and confidence limits.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+        cause, add_zero : None
+            They have no meaning here.
+
+        Returns
+        -------
+        DataFrame or Series
+            "mean" has a row for each time, and a column for each row of the data. With `se_fit` there are four such
+            tables side by side: "fit", "se_fit", "lower" and "upper". A time past a group's follow-up gives NaN.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"id": [1, 1, 2, 2], "t0": [0, 2, 0, 4], "t1": [2, 5, 4, 6], "status": [1, 1, 1, 0]}
+        >>> ss.mcf("Surv(t0, t1, status) ~ id", data, id="id").predict({"id": [2, 1]}, times=5).to_numpy()
+        array([[1., 2.]])
+        """
+        type = choice("type", type, ("mean", "risk", "expected"))
+        if cause is not None or add_zero is not None:
+            raise InputError("cause and add_zero have no meaning for mcf, which counts the events that event= named")
+        if type != "mean" and (times is not None or flag("se_fit", se_fit)):
+            raise InputError(f"times and se_fit have no meaning for type={type!r}; they are for 'mean'")
+        rows = self._rows_of(newdata, env)
+        if type == "mean":
+            return self._means_of(rows, times, flag("se_fit", se_fit))
+        if type == "risk":
+            return pd.Series(self._risk(rows), rows.index, name=type)
+        expected = self._estimate.expected(self._response_of(newdata, env), rows.stratum_codes())
+        return pd.Series(expected, rows.index, name=type)
+
+    def residuals(self, type: str = "martingale", *, collapse: ArrayLike | bool | None = None) -> pd.Series:
+        """Each row's events, less the number that its group's rate leads one to expect while it is at risk.
+
+        Parameters
+        ----------
+        type : {"martingale"}
+            The only kind.
+        collapse : bool or array-like, optional
+            True sums them by cluster, which by default is the subject; or give a label for each row.
+
+        Returns
+        -------
+        Series
+            Their weighted sum is 0 in each group. A subject's is high if it is more prone to events than its group.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"id": [1, 1, 2, 2], "t0": [0, 2, 0, 4], "t1": [2, 5, 4, 6], "status": [1, 1, 1, 0]}
+        >>> ss.mcf("Surv(t0, t1, status) ~ 1", data, id="id").residuals(collapse=True).tolist()
+        [0.5, -0.5]
+        """
+        type = choice("type", type, ("martingale",))
+        rows = self._rows("residuals")
+        residuals = pd.Series(rows.y.event - self._estimate.expected(rows.y, rows.stratum_codes()), name=type)
+        groups = collapsing_groups(collapse, rows)
+        return residuals.set_axis(rows.index) if groups is None else residuals.groupby(groups, observed=True).sum()
 
     def summary(self, times: ArrayLike | None = None) -> Summary:
         """Each group's counts, and its means at some times.
@@ -165,7 +274,7 @@ class MeanCumulative(Reported):
         """
         estimate = self._estimate
         if times is None:
-            times = np.linspace(self._origin, estimate.table.last_times.min(), _SUMMARY_TIMES + 1)[1:]
+            times = np.linspace(self._origin, self._horizon, _SUMMARY_TIMES + 1)[1:]
         table = self.at(times)
         each = len(table) // len(self.strata)
         shown = table[: MOST_GROUPS * each]
@@ -179,7 +288,7 @@ class MeanCumulative(Reported):
         names |= {f"{end} {100 * self.conf_int:g}% CI": end for end in ("lower", "upper")}
         cells |= {title: format_column(shown[name].to_numpy()) for title, name in names.items()}
         stubs = [stub for label in labels for stub in (label, *[""] * (each - 1))]
-        facts = {"Call": self.call, **self.counts.facts(self._censored)}
+        facts = self._facts()
         facts["Variance"] = f"robust; limits on the {self.conf_type} scale"
         notes = ["The mean counts no events after a terminal one."] if self.has_terminal else []
         if len(self.strata) > MOST_GROUPS:
@@ -220,6 +329,38 @@ class MeanCumulative(Reported):
 
         return plot_means(self, ax, **options)
 
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _curves(self, rows: Rows) -> NoReturn:
+        raise InputError(
+            "mcf estimates a mean number of events, which is no chance of survival, so it has no curves: predict "
+            "gives the means, and concordance scores them. For the time to the first event, use survfit"
+        )
+
+    def _risk(self, rows: Rows) -> np.ndarray:
+        mean = self._read(self._horizon)[1][:, 0]
+        return np.append(mean, np.nan)[rows.stratum_codes()]
+
+    def _ranking(self, rows: Rows) -> tuple[np.ndarray, None]:
+        return self._risk(rows), None
+
+    def _response_of(self, newdata: Data | None, env: Env) -> Surv:
+        return counting(super()._response_of(newdata, env), self._counted)
+
+    @property
+    def _format_version(self) -> int:
+        return 4
+
+    def _check_saved(self, file: Reader) -> None:
+        super()._check_saved(file)
+        normal_quantile("conf_int", self.conf_int)
+
+    @property
+    def _horizon(self) -> float:
+        """The last time at which every group is followed."""
+        return float(self._estimate.table.last_times.min())
+
     @property
     def _z(self) -> float:
         return normal_quantile("conf_int", self.conf_int)
@@ -238,6 +379,20 @@ class MeanCumulative(Reported):
         check_cells(len(self.strata), len(at))
         unknown = np.where(at > estimate.table.last_times[:, None], np.nan, 0)
         return at, estimate.at(estimate.mean, at) + unknown, estimate.at(estimate.variance, at) + unknown
+
+    def _means_of(self, rows: Rows, times: ArrayLike | None, se_fit: bool) -> pd.DataFrame:
+        """Times x rows: the mean of each row's group, and perhaps beside it the rest of its `_figures`."""
+        estimate = self._estimate
+        at, mean, variance = self._read(
+            np.unique(estimate.table.times[estimate.recurrent > 0]) if times is None else times
+        )
+        check_cells(len(rows), len(at))
+        figures = list(self._figures(mean, variance).values()) if se_fit else [mean]
+        by_row = (np.vstack([values, np.full(len(at), np.nan)])[rows.stratum_codes()] for values in figures)
+        tables = [pd.DataFrame(values.T, pd.Index(at, name="time"), rows.index) for values in by_row]
+        table = pd.concat(tables, axis=1, keys=["fit", "se_fit", "lower", "upper"]) if se_fit else tables[0]
+        table.attrs["steps"] = True  # marks a table by time, which Dask turns round
+        return table
 
     def _figures(self, mean: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
         error = np.sqrt(variance)

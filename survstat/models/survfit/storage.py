@@ -1,4 +1,4 @@
-"""How the estimate of a survfit is saved. The manual's page on the saved format lists the arrays."""
+"""How the estimate of a survfit or an mcf is saved. The manual's page on the saved format lists the arrays."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.chain import states_of
 from survstat.nonparametric.estimate import Estimate
+from survstat.nonparametric.recurrence import MeanEstimate
 from survstat.nonparametric.risk import RiskTable
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
@@ -54,6 +55,13 @@ def _check_states(estimate: StateEstimate, file: Reader) -> None:
         require(np.allclose(probabilities.sum(axis=0), 1), "its states' probabilities do not add up to 1")
     require(np.isin(estimate.pairs[0], estimate.occupied).all(), "its transitions leave a state that nobody is in")
     require((estimate.entered is None) == (estimate.table.entered is None), "its entries do not match their times")
+
+
+def _check_means(estimate: MeanEstimate, file: Reader) -> None:
+    table = estimate.table
+    require(table.n_risk.all(), "its n_risk has a step with nobody at risk")
+    require(table.entered is not None, "it has no times of entry")
+    require_order_within("means", estimate.mean, table.starts, "not falling")
 
 
 def _entered(file: Reader) -> np.ndarray | None:
@@ -140,6 +148,8 @@ _STATES: dict[str, Codec | SavedField] = {
     "errors": Array(3, "curves", "steps"),
     "initial_variance": Array("curves", "strata", least=0),
 }
+_MEANS = {"table": _CURVES["table"], **dict.fromkeys(("recurrent", "terminal", "mean", "variance"), _COUNT)}
+MEANS = Part(MeanEstimate, _MEANS, check=_check_means)
 _KAPLAN_MEIER = Part(Estimate, _CURVES, check=_check_curves)
 _TURNBULL = Part(IntervalEstimate, _CURVES | _INTERVALS, check=_check_intervals)
 _COMPETING_RISKS = Part(StateEstimate, _CURVES | _COMPETING, check=_check_states)

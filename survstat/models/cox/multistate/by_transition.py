@@ -134,7 +134,7 @@ def _residuals_of(
 ) -> list[Table]:
     """A table for each of the `wanted` transitions. A row that is not at risk of one has zeros."""
     rows = fit._rows("residuals")
-    groups = residuals._groups(collapse, rows)
+    groups = residuals.collapsing_groups(collapse, rows)
     if type in residuals.SCHOENFELD_TYPES:
         if groups is not None:
             raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
