@@ -1,18 +1,19 @@
-"""Quantiles and restricted means of a survfit with their errors, and their differences between groups."""
+"""Quantiles and restricted means of a survfit with their errors, and how they and the curves differ between groups."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from survstat._util.arguments import probabilities, whole
-from survstat._util.errors import InputError
-from survstat._util.report import listing
-from survstat.models.survfit.tables import read_taus
+from survstat._util.arguments import probabilities
+from survstat._util.errors import InputError, warn
+from survstat.models.survfit.groups import Groups
+from survstat.models.survfit.tables import read_taus, read_times
 from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.measures import Measure, quantile, restricted_mean
 from survstat.nonparametric.risk import rank_keys
@@ -105,15 +106,25 @@ def _wald(
     return columns
 
 
-def read_reference(strata: list[str], reference: Any) -> int:
-    names = [label.rstrip() for label in strata]
-    if len(names) < 2:
+def read_reference(strata: Sequence[str], reference: Any, variables: Sequence[str] = ()) -> int:
+    """The position of the group that `reference` names. A whole number that is no group's level is a position."""
+    if len(strata) < 2:
         raise InputError("a difference needs two or more groups, but the formula makes one")
-    if not isinstance(reference, str):
-        return whole("reference", reference, least=0, most=len(names) - 1)
-    if reference.rstrip() not in names:
-        raise InputError(f"reference must be a position or one of {listing(names, 8)}, not {reference!r}")
-    return names.index(reference.rstrip())
+    if reference is None:
+        return 0
+    groups = Groups(strata, variables)
+    named = groups.named(reference)
+    is_position = isinstance(reference, Integral) and not isinstance(reference, bool) and 0 <= int(reference) < len(strata)
+    if is_position and (len(named) != 1 or len(variables) > 1):
+        return int(reference)
+    if len(named) != 1:
+        raise groups.unknown("reference", reference)
+    if is_position and named[0] != reference:
+        warn(
+            f"reference={reference} is taken as the level, {strata[named[0]].rstrip()}, and not as a position: "
+            f"to confirm it, write reference='{reference}'"
+        )
+    return named[0]
 
 
 def _quantile(fit: SurvFit, prob: float) -> Measure:
@@ -149,7 +160,7 @@ def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
     shares = probabilities("probs", probs)
-    base = read_reference(fit.strata, reference)
+    base = read_reference(fit.strata, reference, fit.terms)
     parts = []
     variances = _variances(fit, base)
     for prob in shares:
@@ -163,8 +174,8 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
     return _stack(fit, "prob", shares, parts, base)
 
 
-class Area(NamedTuple):
-    """For each group: the area under a curve, its variance, and its covariance with that of a reference group."""
+class Estimated(NamedTuple):
+    """For each group: the height of a curve or the area under it, its variance, and its covariance with that of a reference group."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -179,22 +190,22 @@ def _horizons(fit: SurvFit, tau: Any) -> np.ndarray:
     return read_taus(fit, tau, "tau")
 
 
-def _areas(fit: SurvFit, taus: np.ndarray, curve: int | None, reference: int | None) -> list[Area]:
+def _areas(fit: SurvFit, taus: np.ndarray, curve: int | None, reference: int | None) -> list[Estimated]:
     """Under one `curve` of a `StateEstimate`, or if that is None, under Kaplan-Meier's or Turnbull's."""
     estimate = fit._estimate
     groups = np.arange(estimate.table.n_groups)
     if curve is None:
         variances = _variances(fit, reference)
         measures = [restricted_mean(estimate, fit.origin, np.full(len(groups), tau)) for tau in taus]
-        return [Area(measure.values, *variances(measure)) for measure in measures]
+        return [Estimated(measure.values, *variances(measure)) for measure in measures]
     assert isinstance(estimate, StateEstimate)
     areas = [estimate.time_in(curve, fit.origin, groups, np.full(len(groups), tau)) for tau in taus]
     if reference is None:
-        return [Area(*area, np.zeros(len(groups))) for area in areas]
+        return [Estimated(*area, np.zeros(len(groups))) for area in areas]
     cells = _ClusterCells.of(fit)
     influences = fit._influences()
     covariances = [cells.variances(influences.at("sojourn", curve, tau)[1], reference)[1] for tau in taus]
-    return [Area(*area, covariance) for area, covariance in zip(areas, covariances, strict=True)]
+    return [Estimated(*area, covariance) for area, covariance in zip(areas, covariances, strict=True)]
 
 
 def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
@@ -204,10 +215,50 @@ def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
-    base = read_reference(fit.strata, reference)
+    base = read_reference(fit.strata, reference, fit.terms)
     taus = _horizons(fit, tau)
     parts = [compared(fit._z, *area, base) for area in _areas(fit, taus, curve, base)]
     return _stack(fit, "tau", taus, parts, base)
+
+
+def differences(fit: SurvFit, times: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
+    """Of one `curve` of a `StateEstimate`, or if that is None, of Kaplan-Meier's or Turnbull's."""
+    base = read_reference(fit.strata, reference, fit.terms)
+    at = read_times(fit, times)
+    estimate = fit._estimate
+    table = estimate.table
+    has_ended = estimate.survival[table.starts[1:] - 1] == 0
+    points = _survival_points(fit, at, base) if curve is None else _state_points(fit, at, curve, base)
+    parts = []
+    for time, point in zip(at, points, strict=True):
+        is_known = has_ended | (time <= table.last_times)
+        parts.append(compared(fit._z, np.where(is_known, point.mean, np.nan), point.variance, point.covariance, base))
+    return _stack(fit, "time", at, parts, base)
+
+
+def _survival_points(fit: SurvFit, times: np.ndarray, reference: int) -> Iterator[Estimated]:
+    estimate = fit._estimate
+    if isinstance(estimate, IntervalEstimate):
+        raise InputError(
+            "Turnbull curves are not known between visits, so they have no difference at a time: "
+            "use rmst_difference, or the limits of summary(times)"
+        )
+    table = estimate.table
+    variances = _variances(fit, reference)
+    for step in table.search(times, "right").T - 1:
+        has_begun = step >= table.starts[:-1]
+        slopes = np.zeros(len(table.times))
+        slopes[step[has_begun]] = estimate.survival[step[has_begun]]
+        measure = Measure(np.where(has_begun, estimate.survival[step], 1.0), slopes)
+        yield Estimated(measure.values, _pointwise_variance(fit, measure), variances(measure)[1])
+
+
+def _state_points(fit: SurvFit, times: np.ndarray, curve: int, reference: int) -> Iterator[Estimated]:
+    cells = _ClusterCells.of(fit)
+    influences = fit._influences()
+    for time in times:
+        values, by_row = influences.at("pstate", curve, time)
+        yield Estimated(values, *cells.variances(by_row, reference))
 
 
 def compared(z: float, mean: np.ndarray, variance: np.ndarray, covariance: np.ndarray, base: int) -> Columns:

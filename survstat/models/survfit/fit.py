@@ -16,6 +16,8 @@ from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
 from survstat.curves.estimated import IntervalCurves, curves_of
 from survstat.data.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
+from survstat.models.survfit.follow_up import follow_up
+from survstat.models.survfit.groups import GroupName
 from survstat.models.survfit.influence import Influences, SurvivalInfluences
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
@@ -271,15 +273,16 @@ class SurvFit(Fit):
         """
         return contrasts.quantiles(self, probs)
 
-    def quantile_difference(self, probs: ArrayLike = 0.5, reference: str | int = 0) -> pd.DataFrame:
+    def quantile_difference(self, probs: ArrayLike = 0.5, reference: GroupName = None) -> pd.DataFrame:
         """Each group's quantiles, less those of a reference group.
 
         Parameters
         ----------
         probs : float or array-like
             The probabilities of the event; by default, the median's.
-        reference : str or int
-            The group that the others are compared with, by its label or its position.
+        reference : str, number or tuple, optional
+            The group that the others are compared with, by its level, or its levels, or its label. By default it is
+            the first. A whole number that is not a level is a position.
 
         Returns
         -------
@@ -291,10 +294,62 @@ class SurvFit(Fit):
         --------
         >>> import survstat as ss
         >>> fit = ss.survfit("Surv(time, status) ~ sex", ss.datasets.load("lung"))
-        >>> fit.quantile_difference(0.5, "sex=1")["difference"].tolist()
+        >>> fit.quantile_difference(0.5)["difference"].tolist()
         [156.0]
         """
         return contrasts.quantile_differences(self, probs, reference)
+
+    def difference(self, times: ArrayLike, reference: GroupName = None) -> pd.DataFrame:
+        """Each group's chance of surviving past some landmark times, against that of a reference group.
+
+        Parameters
+        ----------
+        times : float or array-like
+            The landmarks. One that is after a group's follow-up gives NaN.
+        reference : str, number or tuple, optional
+            The group that the others are compared with, by its level, or its levels, or its label. By default it is
+            the first. A whole number that is not a level is a position.
+
+        Returns
+        -------
+        DataFrame
+            A row for each other group and time, with the columns of `rmst_difference`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survfit("Surv(time, status) ~ trt", ss.datasets.load("veteran"))
+        >>> fit.difference(90)[["difference", "lower", "upper"]].round(3).to_numpy()
+        array([[-0.167, -0.332, -0.001]])
+        """
+        return contrasts.differences(self, times, reference)
+
+    def follow_up(self, probs: ArrayLike = 0.5) -> pd.DataFrame:
+        """The median time of follow-up, by the reverse Kaplan-Meier curve, in which censoring is the event.
+
+        Parameters
+        ----------
+        probs : float or array-like
+            Other quantiles, such as [0.25, 0.5, 0.75].
+
+        Returns
+        -------
+        DataFrame
+            As that of `quantile`, for each group and then for "all" the rows.
+
+        References
+        ----------
+        Schemper, M. and Smith, T. L. (1996). A note on quantifying follow-up in studies of failure time. Controlled
+        Clinical Trials 17, 343-346.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survfit("Surv(time, status) ~ sex", ss.datasets.load("lung"))
+        >>> fit.follow_up()["time"].tolist()
+        [840.0, 529.0, 588.0]
+        """
+        return follow_up(self, probs)
 
     def rmst(self, tau: ArrayLike | None = None) -> pd.DataFrame:
         """The restricted mean survival time: the area under each curve, from `origin` up to `tau`.
@@ -319,7 +374,7 @@ class SurvFit(Fit):
         """
         return contrasts.means(self, tau)
 
-    def rmst_difference(self, tau: ArrayLike | None = None, reference: str | int = 0) -> pd.DataFrame:
+    def rmst_difference(self, tau: ArrayLike | None = None, reference: GroupName = None) -> pd.DataFrame:
         """Each group's restricted mean, against that of a reference group.
 
         Parameters
@@ -327,8 +382,9 @@ class SurvFit(Fit):
         tau : float or array-like, optional
             The ends. By default, the last time at which every group's curve is known. As in R, a curve is taken to
             stay flat after its last time.
-        reference : str or int
-            The group that the others are compared with, by its label or its position.
+        reference : str, number or tuple, optional
+            The group that the others are compared with, by its level, or its levels, or its label. By default it is
+            the first. A whole number that is not a level is a position.
 
         Returns
         -------

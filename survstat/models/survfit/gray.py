@@ -12,7 +12,7 @@ from survstat.nonparametric.logrank import LogRank
 from survstat.results.hypotheses import ChiSquare, table_of_tests
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GrayTest(GroupTest):
     """Gray's test for each cause that groups have one cumulative incidence, from `survdiff` with competing risks.
 
@@ -22,8 +22,6 @@ class GrayTest(GroupTest):
         The call that made it, as text.
     counts : Counts
         The rows used, by kind of censoring, and those dropped.
-    rho : float
-        As given to `survdiff`.
     n_strata : int
         The number of strata; 1 without any.
     censored : str or None
@@ -53,7 +51,14 @@ class GrayTest(GroupTest):
     ([3.0, 1.0], [1.26, 2.74], (2, 2))
     """
 
-    _sums: dict[str, LogRank]
+    @property
+    def _sums(self) -> dict[str, LogRank]:
+        return dict(zip(self._compared("Gray's test").y.causes, self._tests, strict=True))
+
+    @property
+    def name(self) -> str:
+        """What the test is called: "Gray's test"."""
+        return "Gray's test"
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -87,17 +92,17 @@ class GrayTest(GroupTest):
     @property
     def obs(self) -> pd.DataFrame:
         """The events, as groups x causes, each counting (1 - the pooled incidence just before) ** rho."""
-        return pd.DataFrame({cause: sums.observed for cause, sums in self._sums.items()}, self._groups)
+        return pd.DataFrame({cause: sums.observed for cause, sums in self._sums.items()}, self._index)
 
     @property
     def exp(self) -> pd.DataFrame:
         """The events expected if the groups' incidences were alike."""
-        return pd.DataFrame({cause: sums.expected for cause, sums in self._sums.items()}, self._groups)
+        return pd.DataFrame({cause: sums.expected for cause, sums in self._sums.items()}, self._index)
 
     @property
     def var(self) -> dict[str, pd.DataFrame]:
         """For each cause, the covariance of `obs - exp`."""
-        groups = self._groups
+        groups = self._index
         return {cause: pd.DataFrame(sums.variance, groups, groups, copy=True) for cause, sums in self._sums.items()}
 
     def summary(self) -> Summary:
@@ -129,10 +134,10 @@ class GrayTest(GroupTest):
             "p": [format_p(p) for p in table["p"]],
         }
         notes = []
-        if len(self._labels) > MOST_SHOWN:
+        if len(self._groups.labels) > MOST_SHOWN:
             notes.append(f"These are the first {MOST_SHOWN} groups; .obs and .exp have all.")
         title = "Gray's test of equal cumulative incidence"
         if self.rho:
             title += f", rho = {self.rho:g}"
-        cells = [Sheet(counts, self._labels[shown]), Sheet(tests, table.index)]
+        cells = [Sheet(counts, self._groups.labels[shown]), Sheet(tests, table.index)]
         return Summary(title, self._facts(), cells, notes, table=table)

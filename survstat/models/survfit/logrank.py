@@ -12,10 +12,12 @@ from survstat.models.survfit.group_test import MOST_SHOWN, GroupTest
 from survstat.nonparametric.logrank import LogRank
 from survstat.results.hypotheses import ChiSquare
 
+AT_RISK_POWERS = {"tarone-ware": 0.5, "gehan": 1.0}
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SurvDiff(GroupTest):
-    """A log-rank or G-rho test, as `survdiff` returns. Its Series have a value for each group, summed over any strata.
+    """A plain or weighted log-rank test, from `survdiff`. Its Series have a value for each group, summed over strata.
 
     Attributes
     ----------
@@ -23,10 +25,10 @@ class SurvDiff(GroupTest):
         The call that made it, as text.
     counts : Counts
         The rows used, by kind of censoring, and those dropped.
-    rho : float
-        As given to `survdiff`.
     n_strata : int
         The number of strata; 1 without any.
+    robust : bool
+        Whether the variance is the sandwich's.
     censored : str or None
         The value of the status that was taken to mean censored.
 
@@ -50,7 +52,25 @@ class SurvDiff(GroupTest):
     ['n', 'obs', 'exp', '(O-E)^2/E', '(O-E)^2/V']
     """
 
-    _sums: LogRank
+    @property
+    def _sums(self) -> LogRank:
+        return self._tests[0]
+
+    @property
+    def gamma(self) -> float:
+        """As given to `survdiff`."""
+        return self._weighting.gamma
+
+    @property
+    def name(self) -> str:
+        """What the test is called, such as "log-rank" or "Tarone-Ware"."""
+        name = "log-rank"
+        if self.rho or self.gamma:
+            name = f"Fleming-Harrington G({self.rho:g}, {self.gamma:g})"
+        for method, power in AT_RISK_POWERS.items():
+            if self._weighting.at_risk == power:
+                name = method.title()
+        return f"one-sample {name}" if self._comparison is None else name
 
     @property
     def chisq(self) -> float:
@@ -59,7 +79,10 @@ class SurvDiff(GroupTest):
 
     @property
     def df(self) -> int:
-        """Its degrees of freedom: one less than the groups, or fewer if some are never at risk together."""
+        """Its degrees of freedom: one less than the groups, or fewer if some are never at risk together.
+
+        In a one-sample test there is one for each group.
+        """
         return self._sums.df
 
     @property
@@ -69,7 +92,7 @@ class SurvDiff(GroupTest):
 
     @property
     def obs(self) -> pd.Series:
-        """The events, each counting S(t-) ** rho."""
+        """The events, each counting its weight."""
         return self.table["obs"]
 
     @property
@@ -80,7 +103,7 @@ class SurvDiff(GroupTest):
     @property
     def var(self) -> pd.DataFrame:
         """The covariance of `obs - exp`."""
-        return pd.DataFrame(self._sums.variance, self._groups, self._groups, copy=True)
+        return pd.DataFrame(self._sums.variance, self._index, self._index, copy=True)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -92,7 +115,7 @@ class SurvDiff(GroupTest):
         columns = {"n": self._sizes, "obs": observed, "exp": expected}
         for name, divisor in (("E", expected), ("V", variance.diagonal())):
             columns[f"(O-E)^2/{name}"] = (observed - expected) ** 2 / np.where(divisor > 0, divisor, np.nan)
-        return Sheet(columns, self._labels, "group")
+        return Sheet(columns, self._groups.labels, "group")
 
     def summary(self) -> Summary:
         """R's table and the test.
@@ -117,8 +140,11 @@ class SurvDiff(GroupTest):
             "Expected": format_column(shown["exp"]),
         }
         cells |= {name: format_column(shown[name]) for name in ("(O-E)^2/E", "(O-E)^2/V")}
+        if self._comparison is None:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                cells["O/E"] = format_column(shown["obs"] / shown["exp"])
         notes = [f"Chisq = {ChiSquare(self.chisq, self.df)}"]
         if len(table) > len(shown):
             notes.append(f"These are the first {len(shown)} of {len(table):,} groups; .table has them all.")
-        title = f"G-rho test, rho = {self.rho:g}" if self.rho else "Log-rank test"
+        title = f"{self.name[0].upper()}{self.name[1:]} test"
         return Summary(title, self._facts(), [Sheet(cells, shown.index)], notes, table=table)

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from survstat._util.arguments import has_fractions, number
+from survstat._util.arguments import choice, has_fractions
 from survstat._util.errors import InputError
-from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.rows import codes_of
 from survstat.data.types import Data, PerRow
-from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
-from survstat.fitting.transitions import refuse_multistate
+from survstat.fitting.subjects import ID_AND_CLUSTER
+from survstat.formula import ModelFrame
+from survstat.models.survfit.comparison import Comparison, read_rows, read_weighting
 from survstat.models.survfit.gray import GrayTest
-from survstat.models.survfit.logrank import SurvDiff
-from survstat.nonparametric.gray import gray
-from survstat.nonparametric.logrank import logrank
-from survstat.results.counts import Counts
+from survstat.models.survfit.group_test import described, has_own_order
+from survstat.models.survfit.logrank import AT_RISK_POWERS, SurvDiff
+from survstat.nonparametric.logrank import PLAIN, LogRank, Weighting, one_sample
 from survstat.results.fit import Env
 
-if TYPE_CHECKING:
-    pass
 
-MAX_GROUPS = 5000  # their covariance is a full matrix
-_LARGEST_RHO = 10  # in size: a higher power puts all the weight on the first or the last few events
-
-
-@Declaration(specials=("strata",), right_side="groups", merge_ties=False)
+@Declaration(specials=("strata", "cluster", "offset"), columns=ID_AND_CLUSTER, right_side="groups", merge_ties=False)
 def survdiff(
     call: Call,
     formula: str,
@@ -37,6 +29,11 @@ def survdiff(
     subset: PerRow | None = None,
     env: Env = None,
     rho: float = 0,
+    gamma: float = 0,
+    method: str = "logrank",
+    robust: bool | None = None,
+    id: PerRow | None = None,
+    cluster: PerRow | None = None,
 ) -> SurvDiff | GrayTest:
     """Test whether groups share one survival curve, or with a categorical status, each cause's incidence (Gray's test).
 
@@ -45,24 +42,41 @@ def survdiff(
     formula : str
         Such as "Surv(time, status) ~ arm + strata(centre)". The variables outside `strata()` are crossed to make the
         groups, of which there may be 5,000. The response may have delayed entry, but no left or interval censoring.
+        With `offset(expected)`, each row's expected chance of surviving to its own time, it is the one-sample test
+        that every group has the events expected.
     data : DataFrame
         A frame, a dict of columns or records. Rows with missing values are dropped.
     weights : str or array-like, optional
-        How many subjects each row stands for, as a column name or an array of whole numbers.
+        As a column name or an array. Whole numbers count subjects, unless `robust` is True. Others, such as inverse
+        probabilities of treatment, make the variance robust.
     subset : str or array-like, optional
         The rows to use, as a column name, a mask or positions.
     env : mapping, optional
         Outside variables and functions that the formula names.
-    rho : float
-        Each event counts S(t-) ** rho. 0 is the log-rank test, and 1 is Peto and Peto's. From -10 to 10.
+    rho, gamma : float
+        Fleming and Harrington's powers: each event counts S(t-) ** rho x (1 - S(t-)) ** gamma, for the pooled curve S.
+        `rho=1` stresses early differences, and is Peto and Peto's test; `gamma=1` stresses late ones. `rho` may be from
+        -10 to 10, and `gamma` from 0 to 10.
+    method : {"logrank", "tarone-ware", "gehan"}
+        In place of `rho` and `gamma`: each event counts the square root of the number at risk, for Tarone and Ware's
+        test, or that number itself, for Gehan and Breslow's, which SAS and lifelines call Wilcoxon's.
+    robust : bool, optional
+        Whether the variance is the sandwich's. By default it is if there are clusters, weights that are not whole, or
+        subjects with several events.
+    id : str or array-like, optional
+        Each row's subject. With a robust variance the subjects are the clusters, unless there are others.
+    cluster : str or array-like, optional
+        Each row's cluster, unless the formula has `cluster()`.
 
     Returns
     -------
     SurvDiff or GrayTest
-        It has `chisq`, `df`, `pvalue`, each group's `obs` and `exp`, and `summary`. A `GrayTest` has them by cause.
+        It has `chisq`, `df`, `pvalue`, each group's `obs` and `exp`, `summary`, `pairwise` and `trend`. A `GrayTest`
+        has them by cause.
 
     See Also
     --------
+    maxcombo : The best of several weightings.
     survfit : The curves, and differences between their medians and restricted means.
 
     References
@@ -80,42 +94,43 @@ def survdiff(
     >>> round(test.chisq, 2), test.df
     (22.78, 3)
     """
-    rho = number("rho", rho)
-    if abs(rho) > _LARGEST_RHO:
-        raise InputError(f"rho must lie between -{_LARGEST_RHO} and {_LARGEST_RHO}, not {rho:g}")
-    frame = call.read()
-    y = frame.y
-    counts = Counts.of(frame)
-    if counts.left or counts.interval:
-        raise InputError(
-            "survdiff does not support left- or interval-censored rows; compare such groups with survreg, "
-            "or with survfit(...).rmst_difference()"
-        )
-    if has_fractions(frame.weights):
-        raise InputError(
-            "survdiff takes weights as numbers of subjects, so they must be whole; with sampling weights, "
-            "use the robust score test of coxph"
-        )
-    groups = _groups_of(frame)
-    remark_on_response(y, "survdiff", frame.rows)
-    strata = codes_of(frame.strata)
-    n_strata = len(frame.strata.levels) if frame.strata else 1
-    sizes = np.bincount(groups.codes, frame.weights)
-    if y.cause is None:
-        sums = logrank(y, groups.codes, strata, frame.weights, rho)
-        return SurvDiff(call.text, counts, rho, n_strata, groups.levels, sizes, sums, censored=y.censored)
-    refuse_multistate(y, "survdiff", None)
-    by_cause = dict(zip(y.causes, gray(y, groups.codes, strata, frame.weights, rho), strict=True))
-    return GrayTest(call.text, counts, rho, n_strata, groups.levels, sizes, by_cause, censored=y.censored)
+    weighting = read_weighting(rho, gamma)
+    method = choice("method", method, ["logrank", *AT_RISK_POWERS])
+    if method != "logrank":
+        if weighting != PLAIN:
+            raise InputError(f"method={method!r} has weights of its own, so it cannot go with rho or gamma")
+        weighting = Weighting(at_risk=AT_RISK_POWERS[method])
+    frame = read_rows(call)
+    group = codes_of(frame.factor("groups"))
+    if group is None:
+        group = np.zeros(len(frame), dtype=np.intp)
+    comparison = Comparison.of(frame, call) if frame.offset is None else None
+    return (SurvDiff if frame.y.cause is None else GrayTest)(
+        **described(call, frame),
+        robust=comparison is not None and comparison.robust,
+        _weighting=weighting,
+        _sizes=np.bincount(group, frame.weights),
+        _tests=[_against_expected(frame, group, weighting, robust)] if comparison is None else comparison.tests(weighting),
+        _comparison=comparison,
+        _is_ordered=has_own_order(frame),
+    )
 
 
-def _groups_of(rows: Rows) -> Factor:
-    groups = rows.factor("groups")
-    if groups is None or len(groups.levels) < 2:
-        raise InputError("survdiff needs two or more groups, from variables of the formula outside strata()")
-    if len(groups.levels) > MAX_GROUPS:
-        raise InputError(
-            f"the formula makes {len(groups.levels):,} groups, and survdiff's limit is {MAX_GROUPS:,}; "
-            "if a variable is continuous, use cut() or coxph"
-        )
-    return groups
+def _against_expected(frame: ModelFrame, group: np.ndarray, weighting: Weighting, robust: bool | None) -> LogRank:
+    """The one-sample test."""
+    unsupported = {
+        "competing risks": frame.y.cause is not None,
+        "strata()": frame.strata is not None,
+        "gamma or method": weighting.gamma or weighting.at_risk,
+        "rho with delayed entry": weighting.rho and frame.y.entry is not None,
+        "clusters, sampling weights or robust=True": robust or frame.cluster or has_fractions(frame.weights),
+    }
+    for option, asked in unsupported.items():
+        if asked:
+            raise InputError(f"the one-sample test, which offset() asks for, does not support {option}")
+    survival = frame.offset
+    assert survival is not None
+    if survival.min() <= 0 or survival.max() > 1:
+        offsets = " + ".join(node.text for node in frame.design.expanded.specials["offset"])
+        raise InputError(f"{offsets} must be each row's expected chance of surviving to its time: above 0, and up to 1")
+    return one_sample(frame.y.event, survival, group, frame.weights, weighting.rho)

@@ -1,0 +1,61 @@
+"""Naming the groups of a survfit or a test by their levels, as "Placebo", rather than by R's labels, as "arm=Placebo"."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from survstat._util.errors import InputError
+from survstat._util.report import listing
+from survstat.data.columns import label
+
+GroupName = str | float | tuple[str | float, ...] | None
+
+
+@dataclass(frozen=True)
+class Groups:
+    """R's `labels` for the groups, and the `variables` that were crossed to make them, if those are known."""
+
+    labels: Sequence[str]
+    variables: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def levels(self) -> list[tuple[str, ...]]:
+        """For each group, its level of each variable."""
+        # A call of strata() labels numbers with their variable's name, and text with nothing.
+        names = [None if name.startswith("strata(") else name for name in self.variables] or [None]
+        prefixes = [r"(?:[\w. ]+=)?" if name is None else re.escape(name) + "=" for name in names]
+        pattern = re.compile(", ".join(f"{prefix}(.*?) *" for prefix in prefixes), re.DOTALL)
+        return [found.groups() if (found := pattern.fullmatch(text)) else (text,) for text in self.labels]
+
+    def named(self, name: Any) -> list[int]:
+        """The groups that have this label, these levels, or among their levels this one."""
+        wanted = tuple(map(label, name)) if isinstance(name, tuple | list) else (label(name),)
+        text = ", ".join(wanted).rstrip()
+        labelled = [g for g, own in enumerate(self.labels) if own.rstrip() == text]
+        crossed = [g for g, own in enumerate(self.levels) if ", ".join(own) == text]
+        return labelled or crossed or [g for g, own in enumerate(self.levels) if text in own]
+
+    def unknown(self, argument: str, name: Any) -> InputError:
+        known = listing([text.rstrip() for text in self.labels], 8)
+        return InputError(f"{argument} must name one of {known} by its level or its label, not {name!r}")
+
+    def each(self, argument: str, given: Mapping[Any, Any], defaults: Sequence[Any]) -> list[Any]:
+        """A value for each group: that which is `given` for its name, or else its default."""
+        values = list(defaults)
+        for name, value in given.items():
+            groups = self.named(name)
+            if not groups:
+                raise self.unknown(f"each key of {argument}", name)
+            for g in groups:
+                values[g] = value
+        return values
+
+
+def as_number(level: str) -> float | None:
+    """The number that a level spells, if it does."""
+    return float(level) if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", level) else None
