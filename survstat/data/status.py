@@ -1,5 +1,6 @@
 """Which value of a status means censored. It is never decided by sort order."""
 
+import re
 from typing import NamedTuple
 
 from survstat._util.errors import InputError, warn
@@ -7,6 +8,8 @@ from survstat.data.columns import Vector, is_in_order_met, list_some
 from survstat.data.text import plain, respelling
 
 _NO_EVENT = frozenset({"0", "false", "cen", "censor", "censored", "none", "alive"})
+# CDISC's CNSR, and names that say as much. "cens" and "censor" mark events in many well-known data sets.
+_MARKS_CENSORING = re.compile(r"(?:(?:as\.)?factor\()?(cnsr|(?:is|was)?[._]?censored)\)?", re.IGNORECASE)
 MANY_CENSORED = 10  # rows; a pattern in fewer may well be chance
 _BLANK_SHARE = 0.2  # of the rows; an outcome is seldom truly unknown in more
 
@@ -29,6 +32,18 @@ class StatusCoding(NamedTuple):
 
 def means_no_event(level: str) -> bool:
     return plain(level).strip("()") in _NO_EVENT
+
+
+def refuse_censoring_flag(name: str, status: Vector) -> None:
+    """A column that marks the censored rows would be read as marking the events, and reverse every result."""
+    found = _MARKS_CENSORING.fullmatch(name)
+    if found and (status.kind in ("number", "logical") or {"0", "FALSE"}.intersection(status.levels)):
+        flag = found[1]
+        raise InputError(
+            f"the status, {flag}, seems by its name to mark the censored rows, but Surv takes 1 to mean an event. "
+            f"Say which rows are events: Surv(time, {flag} == 0) if 0 means an event, as it does in ADaM's CNSR, "
+            f"or else Surv(time, {flag} == 1)"
+        )
 
 
 def code_levels(name: str, status: Vector, censored: str | None, competing: bool) -> StatusCoding:

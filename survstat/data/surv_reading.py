@@ -16,7 +16,7 @@ from survstat.data.columns import (
     positions_in,
     true_zeros,
 )
-from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, code_levels
+from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, code_levels, refuse_censoring_flag
 from survstat.data.text import guess_type
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
@@ -225,6 +225,8 @@ class _ResponseReader:
         """The status of a response that has one time, read by the `frozen` coding if there is one."""
         if status is None:
             return _Status(StatusCoding(), np.ones(self.n))
+        if frozen is None and censored is None:
+            refuse_censoring_flag(*status)
         competing = kind == "mstate" or (status.vector.kind in ("factor", "ordered") and censored is None)
         by_labels = (frozen.levels or frozen.values) if frozen else (competing or censored is not None)
         if not by_labels:

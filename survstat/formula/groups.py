@@ -31,10 +31,10 @@ def as_strata(terms: Terms) -> Terms:
 
 
 def as_groups(terms: Terms) -> Terms:
-    """The terms of a test. Its strata stay, and the other variables are crossed to make the special "groups"."""
+    """The terms of a test. Strata and offsets stay, and other variables are crossed to make the special "groups"."""
     variables = tuple(node for node in terms.variables.values() if not special_of(node))
     groups = (_crossed(variables),) if variables else ()
-    regrouped = _only_specials(terms, [*groups, *terms.specials.get("strata", ())])
+    regrouped = _only_specials(terms, [*groups, *terms.specials.get("strata", ()), *terms.specials.get("offset", ())])
     return replace(regrouped, specials=terms.specials | {"groups": groups}, grouping=variables)
 
 

@@ -20,6 +20,7 @@ from survstat.losses.concordance import Concordance
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.models.survfit.course import sources
 from survstat.models.survfit.fit import SurvFit
+from survstat.models.survfit.groups import GroupName
 from survstat.models.survfit.influence import Influences, StateInfluences
 from survstat.nonparametric.aalen_johansen import StateEstimate, relative
 from survstat.nonparametric.chain import Course
@@ -243,7 +244,7 @@ class AalenJohansenFit(SurvFit):
         return contrasts.means(self, tau, self._curve_of(state))
 
     def rmst_difference(
-        self, tau: ArrayLike | None = None, reference: str | int = 0, *, state: Cause = None
+        self, tau: ArrayLike | None = None, reference: GroupName = None, *, state: Cause = None
     ) -> pd.DataFrame:
         """Each group's restricted mean time in a state, against that of a reference group.
 
@@ -251,8 +252,8 @@ class AalenJohansenFit(SurvFit):
         ----------
         tau : float or array-like, optional
             The ends. By default, the last time at which every group's curve is known.
-        reference : str or int
-            The group that the others are compared with, by its label or its position.
+        reference : str, number or tuple, optional
+            As in `SurvFit.rmst_difference`.
         state : str or number, optional
             One of `states`. By default it is the time before any absorbing state.
 
@@ -270,6 +271,33 @@ class AalenJohansenFit(SurvFit):
         [-1.0]
         """
         return contrasts.mean_differences(self, tau, reference, self._curve_of(state))
+
+    def difference(self, times: ArrayLike, reference: GroupName = None, *, state: Cause = None) -> pd.DataFrame:
+        """Each group's probability of a state at some landmark times, against that of a reference group.
+
+        Parameters
+        ----------
+        times : float or array-like
+            The landmarks. One that is after a group's follow-up gives NaN.
+        reference : str, number or tuple, optional
+            As in `SurvFit.rmst_difference`.
+        state : str or number, optional
+            One of `states`, such as a cause, for its cumulative incidence. By default it is any that is not absorbing.
+
+        Returns
+        -------
+        DataFrame
+            As that of `SurvFit.difference`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> data = {"time": [1, 2, 3, 4], "cause": ["relapse", "death", "relapse", "censored"], "arm": list("aabb")}
+        >>> fit = ss.survfit("Surv(time, factor(cause)) ~ arm", data)
+        >>> fit.difference(2, state="relapse")["difference"].tolist()
+        [-0.5]
+        """
+        return contrasts.differences(self, times, reference, self._curve_of(state))
 
     def _curve_of(self, state: Cause) -> int:
         return self._estimate.surviving if state is None else state_position(state, self._estimate.states)
