@@ -23,7 +23,7 @@ _LEAST_PIVOT = (
 
 
 class Weighting(NamedTuple):
-    """Each time counts S ** rho x (1 - S) ** gamma x n ** at_risk, for the pooled curve just before it, and n at risk."""
+    """Each time counts S ** rho x (1 - S) ** gamma x n ** at_risk, for the pooled curve before it and n at risk."""
 
     rho: float = 0
     gamma: float = 0

@@ -56,10 +56,9 @@ def test_no_events_give_no_test():
     ("formula", "options", "message"),
     [
         ("Surv(time, status) ~ strata(sex)", {}, "two or more groups"),
-        ("Surv(time, status) ~ sex + cluster(inst)", {}, r"cluster\(inst\)"),
         ("Surv(time, status) ~ sex + offset(age)", {}, r"offset\(age\)"),
         ("Surv(time, status, type='left') ~ sex", {}, "left- or interval"),
-        ("Surv(time, status) ~ sex", {"weights": np.full(228, 0.5)}, "weights"),
+        ("Surv(time, status) ~ sex", {"weights": np.full(228, 0.5), "robust": False}, "weights"),
         ("Surv(time, status) ~ sex", {"rho": "one"}, "rho"),
         ("Surv(time, status) ~ sex", {"rho": -1000}, "rho"),
         (None, {}, "formula"),

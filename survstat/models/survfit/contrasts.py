@@ -114,7 +114,9 @@ def read_reference(strata: Sequence[str], reference: Any, variables: Sequence[st
         return 0
     groups = Groups(strata, variables)
     named = groups.named(reference)
-    is_position = isinstance(reference, Integral) and not isinstance(reference, bool) and 0 <= int(reference) < len(strata)
+    is_position = (
+        isinstance(reference, Integral) and not isinstance(reference, bool) and 0 <= int(reference) < len(strata)
+    )
     if is_position and (len(named) != 1 or len(variables) > 1):
         return int(reference)
     if len(named) != 1:
@@ -175,7 +177,7 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
 
 
 class Estimated(NamedTuple):
-    """For each group: the height of a curve or the area under it, its variance, and its covariance with that of a reference group."""
+    """For each group: a curve's height or area, its variance, and its covariance with that of a reference group."""
 
     mean: np.ndarray
     variance: np.ndarray

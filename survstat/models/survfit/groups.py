@@ -1,4 +1,4 @@
-"""Naming the groups of a survfit or a test by their levels, as "Placebo", rather than by R's labels, as "arm=Placebo"."""
+"""Naming the groups of a survfit or a test by their levels, as "Placebo", where R's label is "arm=Placebo"."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -110,7 +110,9 @@ def survdiff(
         robust=comparison is not None and comparison.robust,
         _weighting=weighting,
         _sizes=np.bincount(group, frame.weights),
-        _tests=[_against_expected(frame, group, weighting, robust)] if comparison is None else comparison.tests(weighting),
+        _tests=[_against_expected(frame, group, weighting, robust)]
+        if comparison is None
+        else comparison.tests(weighting),
         _comparison=comparison,
         _is_ordered=has_own_order(frame),
     )
