@@ -20,24 +20,13 @@ from survstat.losses.parametric.family cimport (
     log_complement,
 )
 
-cdef enum:
-    NODES = 24  # of the Gauss-Legendre rule, which is then exact over a fall of FALL in the log density
-
 cdef double LOG_ROOT_2PI = 0.9189385332046728
 cdef double NEAR_NORMAL = 0.25  # below this |Q|, the expansions are slow, and their derivatives cancel
 cdef double STIRLING_FROM = 1 / (NEAR_NORMAL * NEAR_NORMAL)  # the shape from which Stirling's series is exact
-cdef double FALL = 36  # in the log density, beyond which a tail adds less than the rounding error
 cdef double LAST_TERM = 1e-17  # the share of a series' sum at which a term no longer changes it
 cdef double OVERFLOWED = -1e300  # a log density below this has no usable slope
-cdef double[NODES] NODE, WEIGHT
 NODE[:] = (np.polynomial.legendre.leggauss(NODES)[0] + 1) / 2
 WEIGHT[:] = np.polynomial.legendre.leggauss(NODES)[1] / 2
-
-
-cdef struct Shape:
-    double q
-    double constant, slope  # the log density at 0, and its derivative in Q
-    double log_less_digamma  # log(a) - digamma(a)
 
 
 cdef struct Term:

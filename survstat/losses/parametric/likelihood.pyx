@@ -5,7 +5,7 @@ See "The likelihood" in docs/methods/parametric.md.
 
 import numpy as np
 
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, exp, fabs, log1p
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
@@ -15,7 +15,8 @@ from survstat.losses.parametric.family cimport CDF, DENSITY, SURVIVAL, Family, K
 cdef enum:  # what a row contributes, after the family's DENSITY, SURVIVAL and CDF
     INTERVAL = 3
     NOTHING = 4
-    ENTRY = 5
+    BACKGROUND = 5
+    ENTRY = 6
 
 cdef double STEP = 1e-5  # in a parameter's own units: truncation and rounding then both cost about 1e-11
 # Entry at a log S below this leaves only the rounding error of a difference, which could pass for a gain.
@@ -27,14 +28,18 @@ cdef class ParametricLoss(RowLoss):
 
     A row says that T > `entry` and that T lies in (`lower`, `upper`], or equals both. If `positive`, the family's
     support begins at 0; a logarithmic family then needs upper bounds above 0.
+
+    With a `background` hazard at each event, or its mean between the bounds, the family is that of the excess.
     """
 
     cdef readonly Family family
     cdef const unsigned char[::1] kinds
     cdef const double[::1] times, widths, entries
-    cdef bint delayed
+    # Of a row that the background may have taken: the log of that density or chance, and the row's upper bound.
+    cdef const double[::1] log_background, ends
+    cdef bint delayed, excess
 
-    def __init__(self, Family family not None, bint positive, lower, upper, entry=None, weights=None):
+    def __init__(self, Family family not None, bint positive, lower, upper, entry=None, weights=None, background=None):
         super().__init__(len(lower), family.size, weights)
         if len(upper) != len(lower) or (entry is not None and len(entry) != len(lower)):
             raise ValueError("the bounds and the entry times must have one length")
@@ -58,6 +63,11 @@ cdef class ParametricLoss(RowLoss):
             self.delayed = entry is not None and bool((entry > floor).any())
             if self.delayed:
                 self.entries = np.where(entry > floor, np.log(entry) if family.logarithmic else entry, -np.inf)
+            self.excess = background is not None
+            if self.excess:
+                chance = np.where(exact, background, -np.expm1(-background * (upper - np.maximum(lower, 0))))
+                self.log_background = np.where(upper < np.inf, np.log(chance), -np.inf)
+                self.ends = np.log(upper) if family.logarithmic else np.ascontiguousarray(upper)
         self.family = family
         self.kinds = kinds
 
@@ -71,7 +81,7 @@ cdef class ParametricLoss(RowLoss):
         """Each row's log-likelihood and its derivatives, laid out as a family's results are."""
         cdef Py_ssize_t size = self.n_scores, room = (size + 1) * BLOCK, i, k, kind, m
         cdef int[ENTRY + 1][BLOCK] members
-        cdef int[ENTRY + 1] counts = [0, 0, 0, 0, 0, 0]
+        cdef int[ENTRY + 1] counts = [0, 0, 0, 0, 0, 0, 0]
         cdef int* rows
         cdef double[BLOCK] time, width
         cdef double* part = work + room
@@ -80,6 +90,10 @@ cdef class ParametricLoss(RowLoss):
             kind = self.kinds[first + i]
             members[kind][counts[kind]] = i
             counts[kind] += 1
+        if self.excess:
+            for i in range(count):
+                members[<int>BACKGROUND][counts[<int>BACKGROUND]] = i
+                counts[<int>BACKGROUND] += self.log_background[first + i] > -INFINITY
         if self.delayed:
             for i in range(count):
                 members[<int>ENTRY][counts[<int>ENTRY]] = i
@@ -90,7 +104,10 @@ cdef class ParametricLoss(RowLoss):
             rows = members[kind]
             if m == 0:
                 continue
-            source = &self.entries[first] if kind == ENTRY else &self.times[first]
+            if kind == BACKGROUND:
+                source = &self.ends[first]
+            else:
+                source = &self.entries[first] if kind == ENTRY else &self.times[first]
             for i in range(m):
                 time[i] = source[rows[i]]
             for k in range(size):
@@ -104,7 +121,10 @@ cdef class ParametricLoss(RowLoss):
                 for i in range(room):
                     part[i] = 0
             else:
-                self.family.logs(SURVIVAL if kind == ENTRY else <Kind>kind, m, time, work, part)
+                self.family.logs(SURVIVAL if kind > NOTHING else <Kind>kind, m, time, work, part)
+            if kind == BACKGROUND:
+                self.add_background(first, m, rows, part, out)
+                continue
             if kind == DENSITY and self.family.logarithmic:
                 for i in range(m):
                     part[i] -= time[i]
@@ -119,6 +139,25 @@ cdef class ParametricLoss(RowLoss):
             for i in range(counts[<int>ENTRY]):
                 if part[i] < HOPELESS_ENTRY:
                     out[members[<int>ENTRY][i]] = -INFINITY
+
+    cdef void add_background(
+        self, Py_ssize_t first, Py_ssize_t count, const int* rows, const double* survival, double* out
+    ) noexcept nogil:
+        """To the terms of some `rows`, add that of a death from the background, given their log `survival`."""
+        cdef double other, lead, odds, share
+        cdef Py_ssize_t i, k, row
+        for i in range(count):
+            row = rows[i]
+            if out[row] == -INFINITY:  # a spline's hazard is negative there, which the background does not excuse
+                continue
+            other = self.log_background[first + row] + survival[i]
+            lead = other - out[row]
+            odds = exp(-fabs(lead))
+            share = (1 if lead > 0 else odds) / (1 + odds)
+            out[row] = max(other, out[row]) + log1p(odds)
+            if share > 0:
+                for k in range(1, self.n_scores + 1):
+                    out[k * BLOCK + row] += share * (survival[k * BLOCK + i] - out[k * BLOCK + row])
 
     cdef double block(
         self, Py_ssize_t first, Py_ssize_t count, const double* scores, double* gradient, Py_ssize_t stride

@@ -1,4 +1,7 @@
+from collections.abc import Sequence
+
 from survstat.losses.parametric.family import Family
 
 class Mixture(Family):
-    def __init__(self, first: Family, second: Family) -> None: ...
+    sign: float
+    def __init__(self, parts: Sequence[Family], sign: float) -> None: ...
