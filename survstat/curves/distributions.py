@@ -146,6 +146,12 @@ class Distribution:
                 result[some] = self._integrate(start[some], stop[some], theta[:, some])
             return early + result
 
+    def restricted_mean(self, tau: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """The mean of min(T, tau) in a family that has negative times, which count. `tau` has a value for every row."""
+        assert self.expectation is not None
+        mean = self.expectation(theta)
+        return mean if (tau == np.inf).all() else mean - self.area(tau, np.full(len(tau), np.inf), theta)
+
     def _integrate(self, start: np.ndarray, stop: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Adaptive quadrature over log time, to about ten digits: docs/methods/curves.md, "Areas and quantiles"."""
         n = len(start)

@@ -75,7 +75,7 @@ class ParametricCurves(SurvivalCurves):
         whole = (alive == 1) & (start < 0)
         start = np.where(whole, 0, start)
         part = start * alive + self._area(start, zero)
-        return np.where(whole, self._rmst(self._end()) - self._area(zero, self._end()), part)
+        return np.where(whole, self._rmst(zero), part)
 
     def _take(self, rows: np.ndarray | slice) -> ParametricCurves:
         theta = self._theta[:, rows]
@@ -124,7 +124,6 @@ class ParametricCurves(SurvivalCurves):
 
     def _rmst(self, tau: np.ndarray) -> np.ndarray:
         """Negative times count, in a family that has them."""
-        if self._distribution.positive or self._distribution.expectation is None:
+        if self._distribution.positive:
             return super()._rmst(tau)
-        mean = self._distribution.expectation(self._theta)[None]
-        return mean if (tau == np.inf).all() else mean - self._area(tau, self._end())
+        return self._distribution.restricted_mean(np.broadcast_to(tau[0], len(self)), self._theta)[None]

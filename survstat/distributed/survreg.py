@@ -13,9 +13,9 @@ from survstat.distributed.clusters import Totals, cluster_crossproduct
 from survstat.distributed.shards import on_dask
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame, codes_of
-from survstat.models.survreg.families import Entry, entry_of
+from survstat.models.survreg.families import CURE, Entry, entry_of
 from survstat.models.survreg.layout import ParameterLayout, lay_out
-from survstat.models.survreg.problem import SurvregProblem, loss_of, row_cost
+from survstat.models.survreg.problem import BACKGROUND, SurvregProblem, loss_of, row_cost
 from survstat.models.survreg.sums import Centring, SurvregSums
 
 T = TypeVar("T")
@@ -26,19 +26,20 @@ class _Model(NamedTuple):
 
     dist: str
     settings: dict[str, Any]
+    cure: bool
     scale: float | None
     null: bool = False
 
     @property
     def entry(self) -> Entry:
-        return entry_of(self.dist, self.settings)
+        return entry_of(self.dist, self.settings, self.cure)
 
     def layout(self, frame: ModelFrame) -> ParameterLayout:
         layout = lay_out(self.entry, frame.design, self.scale, frame)[0]
         return layout.null() if self.null else layout
 
     def problem(self, sample: ModelFrame) -> SurvregProblem:
-        return SurvregProblem(self.entry, sample.y, sample.weights, self.layout(sample).null(), ThreadPool(1))
+        return SurvregProblem.of(self.entry, sample, self.layout(sample), ThreadPool(1))
 
 
 class _Partition:
@@ -49,6 +50,7 @@ class _Partition:
         self._centring = centring
         self._y = frame.y
         self._weights = frame.weights
+        self._background = frame.numbers(BACKGROUND)
         self._layout = model.layout(frame)
         self._cluster = codes_of(frame.cluster)
 
@@ -59,7 +61,7 @@ class _Partition:
     @cached_property
     def _sums(self) -> SurvregSums:
         entry = self._model.entry
-        loss = loss_of(entry, self._y, self._weights)
+        loss = loss_of(entry, self._y, self._weights, self._background)
         return SurvregSums(loss, self._layout, self._centring, ThreadPool(1), row_cost(entry))
 
     def call(self, method: Callable[..., T], *arguments: Any) -> T:
@@ -102,7 +104,7 @@ class DaskSurvregProblem(SurvregProblem):
 
     def __init__(self, frames: Frames, dist: str, settings: dict[str, Any], scale: float | None, maxit: int) -> None:
         self._frames = frames
-        self._model = _Model(dist, settings, scale)
+        self._model = _Model(dist, settings, CURE in frames.design.extra, scale)
         self._entry = self._model.entry
         self.n = frames.counts.used
         self.unit = (frames.counts.total_weight or self.n) / self.n

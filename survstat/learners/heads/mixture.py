@@ -1,19 +1,16 @@
 """The head of a mixture of a Weibull part, a log-logistic part and a cured fraction."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
 
-from survstat.curves.distributions import Distribution, solve
+from survstat.curves.mixture import CureMixture
 from survstat.data.rows import Rows
 from survstat.learners.heads.outcomes import time_span
 from survstat.learners.heads.parametric import ParametricHead, best_near
 from survstat.learners.heads.specs import LossSpec, NetworkLossSpec
-from survstat.losses.parametric.family import Kind
-from survstat.losses.parametric.mixture import Mixture
 from survstat.models.survreg.families import FAMILIES, Entry, Guess, entry_of
 from survstat.models.survreg.start import typical_times
 from survstat.results.saving import Reader, require
@@ -28,31 +25,7 @@ _LEAST_SD = 0.1  # of log time in that guess, for events that are all at one tim
 
 def log_cured(theta: np.ndarray) -> np.ndarray:
     """The log of the share that never has the event."""
-    return special.log_softmax(np.concatenate([theta[4:], np.zeros_like(theta[:1])]), axis=0)[-1]
-
-
-class _Levelling(Distribution):
-    """S levels off at the cured fraction."""
-
-    def logs(self, kind: Kind, times: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        values = super().logs(kind, times, theta)
-        return np.where(times == np.inf, log_cured(theta), values) if kind == Kind.SURVIVAL else values
-
-    def quantile(self, level: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        level = np.where(level <= log_cured(theta), -np.inf, level) + 0 * theta.sum(axis=0)
-        with np.errstate(all="ignore"):
-            return np.array([solve(self.kernel, row, theta, theta[0]) for row in level]).reshape(level.shape)
-
-    def area(self, start: np.ndarray, stop: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        shares = np.exp(theta[4:] + log_cured(theta))
-        parts = [part.area(start, stop, theta[2 * c : 2 * c + 2]) for c, part in enumerate(_parts())]
-        with np.errstate(invalid="ignore"):
-            total = np.exp(log_cured(theta)) * (stop - start) + (shares * parts).sum(axis=0)
-            return np.where(stop > start, np.where(stop == np.inf, np.inf, total), 0 * stop.clip(0, 1)) + 0 * theta[0]
-
-
-def _parts() -> list[Distribution]:
-    return [entry_of(dist, {}).distribution for dist in ("weibull", "loglogistic")]
+    return _distribution().log_cured(theta)
 
 
 def _guess(guess: Guess) -> list[float]:
@@ -63,8 +36,9 @@ def _guess(guess: Guess) -> list[float]:
 
 
 @cache
-def _distribution() -> Distribution:
-    return _Levelling(Mixture(*(part.kernel for part in _parts())), recipe=(_distribution, ()))
+def _distribution() -> CureMixture:
+    parts = [entry_of(dist, {}).distribution for dist in ("weibull", "loglogistic")]
+    return replace(CureMixture.of(parts, sign=1), recipe=(_distribution, ()))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

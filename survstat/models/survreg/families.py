@@ -9,13 +9,17 @@ import numpy as np
 from scipy import special
 
 from survstat.curves.distributions import Distribution, solve
-from survstat.losses.parametric import gamma, hazards, linked
+from survstat.curves.mixture import CureMixture
+from survstat.losses.parametric import gamma, generalised_f, hazards, linked
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg.settings import Breaks, Freedom, Knots, Settings
 
+CURE = "cure"  # the name of the cured fraction's formula, among a design's further ones
 _FAR_LEFT = -40  # below this z, the extreme-value law's survival is 1 to the last digit
 # The generalised gamma nears a power law as 1 / Q^2, too slowly for the optimiser's signs of divergence.
 _LIMITING_Q = 100.0
+_LIMITING_LOG_P = 12.0  # beyond which no data can tell the generalised F from its limits
+_FIRST_CURED = (0.02, 0.9)  # the limits of a first guess, which the likelihood could not pull back from 0 or 1
 _SERIES_BELOW = 1e-4  # where three terms of a series are more exact than a difference that cancels
 
 
@@ -25,6 +29,7 @@ class Guess(NamedTuple):
     centre: float  # on the kernel's scale
     sd: float
     rate: float  # events per unit of time at risk
+    cured: float = 0.0  # the share that never has the event
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,10 @@ class Entry:
         Times at which its curves change their form.
     limits : dict of int to float
         For some parameters, the size beyond which the family cannot be told from its limit at infinity.
+    edges : dict of int to str
+        For some parameters, what to say of a fit whose constant heads for minus infinity, where a simpler model lies.
+    uncured : Entry or None
+        With a cured fraction, whose log odds are then the last parameter: the family of the others.
     """
 
     title: str
@@ -77,6 +86,8 @@ class Entry:
     plateau: bool = False
     bends: np.ndarray = field(default_factory=lambda: np.zeros(0))
     limits: dict[int, float] = field(default_factory=dict)
+    edges: dict[int, str] = field(default_factory=dict)
+    uncured: "Entry | None" = None
 
 
 class Standard(NamedTuple):
@@ -213,6 +224,25 @@ def _generalised_gamma() -> Entry:
     )
 
 
+def _generalised_f() -> Entry:
+    kernel = generalised_f.GeneralisedF()
+
+    def inverse(level: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return np.array([solve(kernel, row, theta, theta[0]) for row in level]).reshape(level.shape)
+
+    return Entry(
+        "Generalised F",
+        Distribution(kernel, inverse=inverse),
+        ("mu", "Log(sigma)", "Q", "Log(P)"),
+        lambda guess: [guess.centre + guess.sd / 2, np.log(guess.sd), 0.5, 0],
+        {"sigma": (1, 1), "Q": (2, 1), "P": (3, 1)},
+        "time ratio",
+        direction=-1,
+        limits={2: _LIMITING_Q, 3: _LIMITING_LOG_P},
+        edges={3: "has P = 0, which is the generalised gamma: use dist='gengamma'"},
+    )
+
+
 def _gompertz() -> Entry:
     def inverse(level: np.ndarray, theta: np.ndarray) -> np.ndarray:
         flat = -level * np.exp(-theta[0])
@@ -292,6 +322,23 @@ def _spline(knots: np.ndarray, scale: str) -> Entry:
     )
 
 
+def _with_cure(uncured: Entry) -> Entry:
+    last = len(uncured.names)
+    no_cure = "has no cured fraction, as when follow-up ends before the curve levels off: simplify or drop cure"
+    return replace(
+        uncured,
+        title=f"{uncured.title} cure",
+        distribution=CureMixture.of([uncured.distribution], sign=-1),
+        names=(*uncured.names, f"{CURE}(Intercept)"),
+        start=lambda guess: [*uncured.start(guess), special.logit(np.clip(guess.cured, *_FIRST_CURED))],
+        ancillary=uncured.ancillary | {CURE: (last, 1)},
+        single_peak=False,
+        plateau=True,
+        edges=uncured.edges | {last: no_cure},
+        uncured=uncured,
+    )
+
+
 class Listing(NamedTuple):
     """What is known of a family before the data give it its settings."""
 
@@ -331,6 +378,7 @@ FAMILIES = {
     "t": Listing(lambda df: _location_scale("Student's t", _student(df), False), Freedom(), ("negative",), True),
     "gamma": Listing(_gamma),
     "gengamma": Listing(_generalised_gamma),
+    "genf": Listing(_generalised_f),
     "gompertz": Listing(_gompertz, times=("event at 0",)),
     "piecewise": Listing(_piecewise, Breaks(), ("event at 0",)),
     "spline": Listing(_spline, Knots(list(SPLINE_SCALES))),
@@ -338,21 +386,24 @@ FAMILIES = {
 ARGUMENTS = tuple(dict.fromkeys(name for family in FAMILIES.values() for name in family.arguments))
 
 
-def entry_of(dist: str, settings: Mapping[str, Any]) -> Entry:
-    """The entry for a family and its settings."""
-    return _build(dist, settings) if settings else _plain(dist)
+def entry_of(dist: str, settings: Mapping[str, Any], cure: bool = False) -> Entry:
+    """The entry for a family and its settings, with a cured fraction if `cure`."""
+    return _build(dist, settings, cure) if settings else _plain(dist, cure)
 
 
 @cache
-def _plain(dist: str) -> Entry:
-    return _build(dist, {})
+def _plain(dist: str, cure: bool) -> Entry:
+    return _build(dist, {}, cure)
 
 
-def _build(dist: str, settings: Mapping[str, Any]) -> Entry:
-    arrays = {k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()}
-    entry = FAMILIES[dist].make(**arrays)
-    return replace(entry, distribution=replace(entry.distribution, recipe=(_distribution, (dist, settings))))
+def _build(dist: str, settings: Mapping[str, Any], cure: bool) -> Entry:
+    if cure:
+        entry = _with_cure(entry_of(dist, settings))
+    else:
+        arrays = {k: np.array(v, dtype=float) if isinstance(v, list) else v for k, v in settings.items()}
+        entry = FAMILIES[dist].make(**arrays)
+    return replace(entry, distribution=replace(entry.distribution, recipe=(_distribution, (dist, settings, cure))))
 
 
-def _distribution(dist: str, settings: Mapping[str, Any]) -> Distribution:
-    return entry_of(dist, settings).distribution
+def _distribution(dist: str, settings: Mapping[str, Any], cure: bool = False) -> Distribution:
+    return entry_of(dist, settings, cure).distribution

@@ -18,19 +18,21 @@ from survstat._util.threads import ThreadPool
 from survstat.curves.bands import normal_quantile
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
+from survstat.formula import Design
 from survstat.formula.syntax import walk
 from survstat.linear.blocks import RowChoice
 from survstat.losses.parametric.family import Kind
 from survstat.models.survreg import predictions
 from survstat.models.survreg.display import summarise
-from survstat.models.survreg.families import FAMILIES, Entry, entry_of
+from survstat.models.survreg.families import CURE, FAMILIES, Entry, entry_of
 from survstat.models.survreg.layout import ParameterLayout, lay_out
 from survstat.models.survreg.mixed import covariance_with_effects
 from survstat.models.survreg.problem import SurvregProblem
+from survstat.models.survreg.reliability import weibull_parameters
 from survstat.models.survreg.residuals import RESIDUALS, residuals
 from survstat.models.survreg.saved import LEAST_SCALE, check_saved, checked_settings
 from survstat.optimize.profile import Likelihood
-from survstat.results.codecs import Array, Json, ListOf, Nullable, Number, Text, Whole
+from survstat.results.codecs import Array, Flag, Json, ListOf, Nullable, Number, Text, Whole
 from survstat.results.fit import Env, lazy_on_dask
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy
@@ -60,8 +62,8 @@ class SurvregFit(MixedRegressionFit):
         The covariance of all the parameters.
     scale : float or Series
         The scale of one of R's families.
-    loglik, null_loglik, aic : float
-        The log-likelihood of the times themselves, so that families can be compared; that without covariates; and AIC.
+    loglik, null_loglik, aic, bic : float
+        The log-likelihood of the times themselves, so that families compare; that without covariates; AIC and BIC.
     lr_test : ChiSquare
         The likelihood-ratio test of the covariates.
     ratio_name : str or None
@@ -103,6 +105,17 @@ class SurvregFit(MixedRegressionFit):
     _means: np.ndarray = field(metadata=saved(Array("columns")))
     # The effective number of parameters, if a term has a penalty.
     _penalised_df: float | None = field(metadata=saved(Number(least=0), "df", absent=None))
+    # Whether the family is that of the excess over a background hazard.
+    _excess: bool = field(metadata=saved(Flag(), absent=False))
+
+    @property
+    def _format_version(self) -> int:
+        is_new = self._excess or CURE in self.design.extra or self.dist == "genf"
+        return max(super()._format_version, 4 if is_new else 1)
+
+    @property
+    def _likelihood_name(self) -> str:
+        return f"{self.kind} with bhazard" if self._excess else self.kind
 
     @property
     def _column_means(self) -> np.ndarray:
@@ -114,7 +127,12 @@ class SurvregFit(MixedRegressionFit):
 
     @property
     def _entry(self) -> Entry:
-        return entry_of(self.dist, self._settings)
+        return entry_of(self.dist, self._settings, CURE in self.design.extra)
+
+    @property
+    def _anc(self) -> dict[str, Design]:
+        """The designs of the family's other parameters."""
+        return {name: other for name, other in self.design.extra.items() if name != CURE}
 
     def _layout(self, rows: Rows | None) -> ParameterLayout:
         return lay_out(self._entry, self.design, self._fixed_scale, rows)[0]
@@ -135,7 +153,7 @@ class SurvregFit(MixedRegressionFit):
         """A column whose variables also act on another parameter has no constant ratio."""
         design = self.design
         rows = range(len(self._names))[self._columns]
-        shared = {name for other in design.extra.values() for name in other.variables}
+        shared = {name for other in self._anc.values() for name in other.variables}
         if not shared:
             return list(rows)
         nodes = design.expanded.variables
@@ -148,7 +166,12 @@ class SurvregFit(MixedRegressionFit):
     @property
     def ratio_name(self) -> str | None:
         """What exp(coef) is: a time ratio, a hazard ratio, the gamma's rate ratio, or None if it is no ratio."""
-        return self._entry.ratio
+        name = self._entry.ratio
+        if name is None:
+            return None
+        if self._excess:
+            name = f"excess {name}" if name == "hazard ratio" else f"{name} of the excess deaths"
+        return name if self._entry.uncured is None else f"{name} among the uncured"
 
     @property
     def scale(self) -> float | pd.Series:
@@ -178,7 +201,7 @@ class SurvregFit(MixedRegressionFit):
         """The log-likelihood and the degrees of freedom of the model with no columns."""
         rows = self._rows("null_loglik")
         with ThreadPool(1) as pool:
-            return SurvregProblem(self._entry, rows.y, rows.weights, self._layout(rows).null(), pool).null_result()
+            return SurvregProblem.of(self._entry, rows, self._layout(rows), pool).null_result()
 
     @stored(Number())
     def null_loglik(self) -> float:
@@ -295,7 +318,8 @@ class SurvregFit(MixedRegressionFit):
             - "matrix": the row's log-likelihood and its derivatives, as `g`, `dg`, `ddg`, `ds`, `dds` and `dsg`.
             - "coxsnell": the cumulative hazard from entry to the row's time.
 
-            "ldresp", "ldshape" and "matrix" are for R's families.
+            "ldresp", "ldshape" and "matrix" are for R's families. With `cure`, those three and "response" and
+            "deviance" are not defined. With `bhazard`, nor is "coxsnell".
         weighted : bool
             Whether they are multiplied by the case weights.
 
@@ -334,15 +358,17 @@ class SurvregFit(MixedRegressionFit):
     def _risk(self, rows: Rows) -> np.ndarray:
         entry = self._entry
         theta = self._theta(rows)
-        if not self.design.extra and not (self.design.strata_levels and entry.direction > 0):
+        has_anc = any(other.names for other in self.design.extra.values())
+        if not has_anc and not (self.design.strata_levels and entry.direction > 0):
             return entry.direction * theta[0]
         # The first parameter no longer orders the curves. The median does, and if it is infinite, the plateau.
         median = entry.distribution.quantile(np.log([[0.5]]), theta)[0]
         if not entry.plateau:
             return -median
         with np.errstate(divide="ignore"):
+            soon = 1 / median if entry.distribution.positive else np.arctan2(1, median)  # falls to 0 as it grows
             plateau = entry.distribution.logs(Kind.SURVIVAL, np.array([[np.inf]]), theta)[0]
-            return np.where(np.isinf(median), 0.5 - np.exp(plateau), 1 / median)
+            return np.where(np.isinf(median), 0.5 - np.exp(plateau), soon)
 
     @lazy_on_dask
     def predict(
@@ -365,6 +391,7 @@ class SurvregFit(MixedRegressionFit):
             A frame or a dict of columns.
         type : str
             - "response": for R's families, the linear predictor on the scale of time; for the others, the mean.
+              With a cured fraction, it is that of the uncured.
             - "lp", "linear", "link": the linear predictor, with any offset.
             - "terms": each term's share of it, centred.
             - "quantile": the times at the probabilities `p`. "uquantile" gives their logarithms in a family of log T.
@@ -434,12 +461,88 @@ class SurvregFit(MixedRegressionFit):
         """
         return predictions.quantile_table(self, self._rows_of(newdata, env), p, level)
 
+    def cured(self, newdata: Data | None = None, *, env: Env = None) -> pd.Series:
+        """The chance of never having the event, in a fit with `cure`.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            A frame or a dict of columns. By default, the rows used in the fit.
+        env : mapping, optional
+            Outside variables and functions that the formulas name, if they differ from the fit's.
+
+        Returns
+        -------
+        Series
+            A value for each row.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ 1", ss.datasets.load("colon").query("etype == 1"), cure="~ rx")
+        >>> fit.cured({"rx": ["Obs", "Lev+5FU"]}).round(2).tolist()
+        [0.42, 0.6]
+        """
+        return self.cured_interval(newdata, env=env)["estimate"].rename("cured")
+
+    def cured_interval(self, newdata: Data | None = None, level: float = 0.95, *, env: Env = None) -> pd.DataFrame:
+        """`cured`, with its standard error and an interval that is symmetric in the log odds.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            A frame or a dict of columns. By default, the rows used in the fit.
+        level : float
+            The coverage of the intervals.
+        env : mapping, optional
+            Outside variables and functions that the formulas name, if they differ from the fit's.
+
+        Returns
+        -------
+        DataFrame
+            A line for each row, with the columns `estimate`, `se`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.survreg("Surv(time, status) ~ 1", ss.datasets.load("colon").query("etype == 1"), cure="~ rx")
+        >>> fit.cured_interval({"rx": ["Obs"]}).round(2)
+           estimate    se  lower  upper
+        0      0.42  0.03   0.37   0.48
+        """
+        return predictions.cured_table(self, self._rows_of(newdata, env), level)
+
+    def weibull_parameters(self, level: float = 0.95) -> pd.DataFrame:
+        """A Weibull fit's shape, and its characteristic life: the time by which 63.2% have failed.
+
+        The life is at the means of the formula's columns. For other rows it is the "response" of `predict`.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals, which are symmetric in the logarithm.
+
+        Returns
+        -------
+        DataFrame
+            A line for each stratum's shape and one for the life, with `estimate`, `se`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> ss.survreg("Surv(time, status) ~ 1", ss.datasets.load("lung")).weibull_parameters().round(1)
+                             estimate    se  lower  upper
+        shape                     1.3   0.1    1.2    1.5
+        characteristic life     417.8  24.7  372.0  469.1
+        """
+        return weibull_parameters(self, level).frame()
+
     @contextmanager
     def _likelihood(self) -> Iterator[Likelihood]:
         rows = self._rows("a profile likelihood")
         layout = self._layout(rows)
         with ThreadPool() as pool:
-            yield SurvregProblem(self._entry, rows.y, rows.weights, layout.null(), pool).likelihood(layout)
+            yield SurvregProblem.of(self._entry, rows, layout, pool).likelihood(layout)
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         rows = self._rows("anova")
@@ -447,7 +550,7 @@ class SurvregFit(MixedRegressionFit):
         place = int(self.design.intercept)  # of the formula's columns among the components
         results = []
         with ThreadPool() as pool:
-            problem = SurvregProblem(self._entry, rows.y, rows.weights, layout.null(), pool)
+            problem = SurvregProblem.of(self._entry, rows, layout, pool)
             for width in self.design.layout.starts[:-1]:
                 components = list(layout.components)
                 if width:

@@ -9,17 +9,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from survstat._util.arguments import numbers, whole
-from survstat._util.errors import FormulaError, InputError, warn
 from survstat._util.threads import ThreadPool
+from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import codes_of
-from survstat.fitting.checks import check_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
 from survstat.fitting.random import robust_with_random_terms
 from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
-from survstat.losses.parametric.family import Kind
-from survstat.models.survreg.families import FAMILIES, entry_of
+from survstat.models.survreg.checks import (
+    MOST_PARAMETERS,
+    check_background,
+    check_design,
+    check_expected,
+    check_rising,
+    check_size,
+    check_times,
+    report_ending,
+)
+from survstat.models.survreg.families import CURE, FAMILIES, entry_of
 from survstat.models.survreg.fit import SurvregFit
 from survstat.models.survreg.layout import ParameterLayout, lay_out
 from survstat.models.survreg.mixed import add_effects
@@ -27,15 +35,14 @@ from survstat.models.survreg.options import (
     SurvregOptions,
     check_anc,
     check_family_arguments,
-    read_anc,
     read_dist,
+    read_formulas,
     read_scale,
 )
-from survstat.models.survreg.problem import MAXIT, SurvregProblem
+from survstat.models.survreg.problem import BACKGROUND, MAXIT, SurvregProblem
 from survstat.optimize.likelihood import Optimum
 from survstat.results.fit import Env
 from survstat.results.random import NO_EFFECTS, with_effects
-from survstat.results.regression import report_trouble
 from survstat.results.smooths import Shrinkage
 from survstat.results.variance import has_sampling_weights, is_robust
 
@@ -44,15 +51,12 @@ if TYPE_CHECKING:
 
     from survstat.data.types import Data, PerRow
 
-MOST_PARAMETERS = 5000  # whose covariance takes 200 MB
-_CHECKED_TIMES = 100  # at which a spline's hazard is checked, which is several between any two knots
-_CHECKED_ROWS = 200  # for which it is
-
 
 @Declaration(
     specials=("strata", "cluster", "offset", "frailty"),
-    columns=ID_AND_CLUSTER,
-    extra=lambda given: read_anc(given["anc"]),
+    # A registry often lacks the rate of the censored, and to drop only those would bias the fit.
+    columns=ID_AND_CLUSTER | {BACKGROUND: RowArgument("numbers", missing="refuse")},
+    extra=lambda given: read_formulas(given["anc"], given["cure"]),
     optional_intercept=True,
     penalties=True,
     # Near ties matter only where the likelihood jumps, as it does at a break.
@@ -68,6 +72,8 @@ def survreg(
     *,
     scale: float | str | None = None,
     anc: Mapping[str, str] | None = None,
+    cure: str | None = None,
+    bhazard: PerRow | None = None,
     parms: float | Mapping[str, float] | None = None,
     breaks: ArrayLike | None = None,
     k: int | None = None,
@@ -97,11 +103,19 @@ def survreg(
         A frame (Dask's too), a dict of columns or records. Rows with missing values are dropped.
     dist : str
         One of R's families: "weibull", "exponential", "rayleigh", "lognormal", "loglogistic", "gaussian", "logistic",
-        "extreme" and "t". Or "gamma", "gengamma", "gompertz", "piecewise" (exponential) or "spline" (Royston-Parmar).
+        "extreme" and "t". Or "gamma", "gengamma", "genf" (generalised F), "gompertz", "piecewise" (exponential) or
+        "spline" (Royston-Parmar).
     scale : float or str, optional
         For R's families, a value at which to fix the scale. For a spline: "hazard" (the default), "odds" or "normal".
     anc : mapping of str to str, optional
         Formulas for the other parameters, such as {"shape": "~ sex"}.
+    cure : str, optional
+        A formula for the log odds of never having the event, such as "~ 1" or "~ arm". The family and `formula` then
+        describe the others.
+    bhazard : str or array-like, optional
+        The general population's hazard at each row's time, per unit of that time, or for an interval its mean over
+        that. The family then describes the excess hazard, and the curves are relative survival.
+        ``survexp(method="individual.rate")`` reads it from a life table.
     parms : float, optional
         The degrees of freedom of "t"; by default 4.
     breaks : array-like, optional
@@ -141,10 +155,14 @@ def survreg(
     --------
     coxph : Proportional hazards, with no law for the times.
     aftrank : Accelerated failure times, with no law for the errors.
+    compare_families : Several families side by side, out to a horizon.
     anova : Likelihood-ratio tests of terms, or of nested fits.
 
     References
     ----------
+    Farewell (1982). The use of mixture models for the analysis of survival data with long-term survivors. Biometrics
+    38, 1041-1046.
+
     Kalbfleisch and Prentice (2002). The Statistical Analysis of Failure Time Data, 2nd edition. Wiley.
 
     Royston and Parmar (2002). Flexible parametric proportional-hazards and proportional-odds models for censored
@@ -168,7 +186,7 @@ def survreg(
         dist=dist,
         family_arguments=family_arguments,
         fixed_scale=read_scale(dist, scale),
-        anc=read_anc(anc),
+        excess=bhazard is not None,
         robust=robust,
         init=None if init is None else np.atleast_1d(numbers("init", init)),
         maxit=whole("maxit", maxit, least=0),
@@ -177,37 +195,40 @@ def survreg(
     with call.read_frames() as frames:
         options = options._replace(robust=robust_with_random_terms(frames, robust))
         frames = with_subjects(frames, id, options.robust)
+        if bhazard is not None:
+            check_expected(*frames.parts.sum(check_background))
         return frames.finish(_fit(frames, options, pool, call.text))
 
 
 def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -> SurvregFit:
     dist = options.dist
-    frames.ask(_check_response, dist, balanced=True)
+    cure = CURE in frames.design.extra
+    frames.ask(check_times, dist, balanced=True)
     robust = frames.ask(partial(is_robust, options.robust), has_sampling_weights(frames))
     settings = frames.ask(_read_settings, dist, options.family_arguments, balanced=True)
-    check_anc(dist, entry_of(dist, settings), options.anc, options.fixed_scale)
-    frames.ask(_check_design, dist, options.fixed_scale, balanced=True)
+    check_anc(dist, entry_of(dist, settings), frames.design.extra, options.fixed_scale)
+    frames.ask(check_design, dist, options.fixed_scale, balanced=True)
     frames.check_magnitude()
 
     rows = frames.training
     cluster = None if rows is None else codes_of(rows.cluster)
     default_breaks = "breaks" in settings and options.family_arguments["breaks"] is None
-    may_merge_pieces = default_breaks and not options.anc and options.init is None
+    may_merge_pieces = default_breaks and frames.design.extra.keys() <= {CURE} and options.init is None
     while True:
         with pool:
             problem, layout = _problem(frames, options, settings, pool)
-            _check_size(layout, options.init)
+            check_size(layout, options.init)
             penalty = frames.design.penalty.shifted(layout.columns_of(frames.design).start)
             estimates = problem.solve(layout, options.init, robust, cluster, penalty)
             # A fit that keeps its rows, and did not need the null model, leaves that until it is wanted.
             null = None if problem.one_peak and rows is not None else problem.null_result()
         optimum = estimates.fit.optimum
-        empty = _empty_piece(layout, optimum) if may_merge_pieces else None
+        empty = _empty_piece(layout, optimum, len(settings["breaks"])) if may_merge_pieces else None
         if empty is None:
             break
         settings = {"breaks": np.delete(settings["breaks"], empty - 1).tolist()}
 
-    entry = entry_of(dist, settings)
+    entry = entry_of(dist, settings, cure)
     effects = NO_EFFECTS
     if frames.design.random_terms:
         null = null or problem.null_result()  # which the rows cannot give once their offset has the effects
@@ -216,12 +237,12 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         optimum = found.fit.optimum
         effects = found.effects
     if dist == "spline" and optimum.converged:
-        frames.ask(_check_rising, settings, optimum.parameters, balanced=True)
+        frames.ask(check_rising, settings, optimum.parameters, balanced=True)
     names = lay_out(entry, frames.design, options.fixed_scale, None)[1]
     fit = SurvregFit(
         call=call,
         counts=frames.counts,
-        converged=report_trouble("survreg", optimum, names),
+        converged=report_ending(entry, layout, optimum, names),
         design=frames.design,
         dist=dist,
         loglik=estimates.fit.loglik,
@@ -234,6 +255,7 @@ def _fit(frames: Frames, options: SurvregOptions, pool: ThreadPool, call: str) -
         _naive_covariance=optimum.covariance if robust else None,
         _settings=settings,
         _fixed_scale=options.fixed_scale,
+        _excess=options.excess,
         _span=frames.ask(_span, entry.distribution.positive, balanced=True),
         _means=frames.means(),
         _shrinkage=Shrinkage.of(frames.design, estimates.fit),
@@ -258,46 +280,16 @@ def _problem(
 
         problem = DaskSurvregProblem(frames, options.dist, settings, options.fixed_scale, options.maxit)
         return problem, problem.layout
-    entry = entry_of(options.dist, settings)
+    entry = entry_of(options.dist, settings, CURE in frames.design.extra)
     layout = lay_out(entry, frames.design, options.fixed_scale, rows)[0]
-    return SurvregProblem(entry, rows.y, rows.weights, layout.null(), pool, options.maxit), layout
+    return SurvregProblem.of(entry, rows, layout, pool, options.maxit), layout
 
 
-def _check_response(frame: ModelFrame, dist: str) -> None:
-    signed = ", ".join(repr(name) for name, family in FAMILIES.items() if "negative" in family.takes)
-    cures = {
-        "negative": f"These take any: {signed}",
-        "event at 0": "Give such a row half the unit of time, or left-censor it at one unit with type='interval2'",
-    }
-    check_response(frame.y, f"survreg with dist={dist!r}", FAMILIES[dist].takes, frame.rows, cures=cures, signed=True)
-
-
-def _check_design(frame: ModelFrame, dist: str, scale: float | None) -> None:
-    design = frame.design
-    y = frame.y
-    if frame.strata is not None and scale is not None:
-        raise FormulaError(f"strata() gives each stratum a scale, but the scale is fixed at {scale:g}")
-    if scale is None and dist != "piecewise" and y.time.min() == y.time.max() and y.time[0] == y.upper[y.event].max():
-        raise InputError(f"{y.time_name} is {y.time[0]:g} in every row, so it has no spread to estimate")
-    for name, other in design.extra.items():
-        if not other.intercept:
-            raise FormulaError(f"anc[{name!r}] cannot do without its intercept")
-
-
-def _check_size(layout: ParameterLayout, init: np.ndarray | None) -> None:
-    """Refuse a model that is too large, or that `init` does not match."""
-    if layout.size > MOST_PARAMETERS:
-        raise InputError(f"the model has {layout.size:,} parameters, and survreg's limit is {MOST_PARAMETERS:,}")
-    located = sum(component.size for component in layout.components if component.parameter == 0)
-    if init is not None and init.shape not in ((located,), (layout.size,)):
-        raise InputError(f"init must have {located} values, or {layout.size} to set every parameter, not {init.size}")
-
-
-def _empty_piece(layout: ParameterLayout, optimum: Optimum) -> int | None:
+def _empty_piece(layout: ParameterLayout, optimum: Optimum, n_breaks: int) -> int | None:
     """A piece after the first with no finite hazard, as intervals or a small stratum can leave it, to be merged."""
     lost = optimum.diverging | optimum.aliased
-    pieces = [component.parameter for component, span in layout.spans if component.parameter and lost[span].any()]
-    return min(pieces, default=None)
+    pieces = [component.parameter for component, span in layout.spans if lost[span].any()]
+    return min((piece for piece in pieces if 0 < piece <= n_breaks), default=None)
 
 
 def _span(frame: ModelFrame, positive: bool) -> tuple[float, float]:
@@ -306,18 +298,3 @@ def _span(frame: ModelFrame, positive: bool) -> tuple[float, float]:
     last = times.max() if frame.y.type != "interval" else max(times.max(), frame.y.upper[frame.y.event].max())
     first = 0.0 if positive else min(float(times.min()), 0.0)
     return first, float(last) if last > first else first + 1
-
-
-def _check_rising(frame: ModelFrame, settings: dict[str, Any], coefficients: np.ndarray) -> None:
-    """Warn of a spline whose cumulative hazard falls somewhere between its boundary knots."""
-    entry = entry_of("spline", settings)
-    knots = settings["knots"]
-    layout = lay_out(entry, frame.design, None, frame)[0]
-    grid = np.linspace(knots[0], knots[-1], _CHECKED_TIMES)[:, None]
-    theta = layout.take(slice(None, None, layout.n // _CHECKED_ROWS + 1)).scores(coefficients)
-    falling = (entry.distribution.evaluate(Kind.HAZARD, grid, theta) == -np.inf).any(axis=1)
-    if falling.any():
-        warn(
-            f"the spline has a negative hazard near time {np.exp(np.median(grid[falling])):.4g}, where no event was "
-            "seen, so its survival curve rises there: use fewer knots"
-        )

@@ -11,7 +11,7 @@ from survstat.data.rows import Rows, codes_of
 from survstat.formula import Design
 from survstat.linear.blocks import RowChoice
 from survstat.linear.matrix import DesignMatrix
-from survstat.models.survreg.families import Entry
+from survstat.models.survreg.families import CURE, Entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,8 +192,8 @@ class ParameterLayout:
 def lay_out(entry: Entry, design: Design, scale: float | None, rows: Rows | None) -> tuple[ParameterLayout, list[str]]:
     """The layout for `rows`, and the names of its coefficients. Without rows, it gives only sizes and positions.
 
-    The order is R's, with `anc` in the middle: the intercept, the formula's columns, those of `anc`, then the other
-    parameters. A fixed `scale` has no coefficient.
+    The order is R's, with `anc` and `cure` in the middle: the intercept, the formula's columns, those of `anc`, the
+    intercept and columns of `cure`, then the other parameters. A fixed `scale` has no coefficient.
     """
     levels = design.strata_levels
     strata = None if rows is None else codes_of(rows.strata)
@@ -215,14 +215,16 @@ def lay_out(entry: Entry, design: Design, scale: float | None, rows: Rows | None
         components.append(Component(0, len(design.names), None if rows is None else rows.matrix))
         names += design.names
     for key, other in design.extra.items():
+        parameter, sign = entry.ancillary[key]
+        if key == CURE:
+            add_constants(parameter, entry.names[parameter])
         if other.names:
-            parameter, sign = entry.ancillary[key]
             x = None if rows is None else DesignMatrix.of(rows.extra[key])
             components.append(Component(parameter, len(other.names), x, sign=sign))
             names += [f"{key}({name})" for name in other.names]
     base = np.zeros(len(entry.names))
     if scale is None:
-        for parameter, name in enumerate(entry.names[1:], 1):
+        for parameter, name in enumerate((entry.uncured or entry).names[1:], 1):
             add_constants(parameter, f"{name}.1" if name in names else name)
     else:
         base[1] = np.log(scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from survstat._util.arguments import choice, number
 from survstat._util.errors import InputError
-from survstat.models.survreg.families import FAMILIES, Entry
+from survstat.models.survreg.families import CURE, FAMILIES, Entry
 
 _SYNONYMS = {"loggaussian": "lognormal", "lnorm": "lognormal", "llogis": "loglogistic", "exp": "exponential"}
 
@@ -18,7 +18,7 @@ class SurvregOptions(NamedTuple):
     dist: str
     family_arguments: dict[str, Any]  # by name, as `Settings.read` takes them
     fixed_scale: float | None
-    anc: dict[str, str]
+    excess: bool  # whether there is a background hazard
     robust: bool | None
     init: np.ndarray | None
     maxit: int
@@ -49,13 +49,21 @@ def read_scale(dist: str, scale: Any) -> float | None:
     return fixed or value or None
 
 
-def read_anc(anc: Any) -> dict[str, str]:
+def read_formulas(anc: Any, cure: Any) -> dict[str, str]:
+    """The formulas of the other parameters, by name."""
     if anc is not None and not (isinstance(anc, Mapping) and all(isinstance(v, str) for v in (*anc, *anc.values()))):
         raise InputError("anc must be a dict from parameters to formulas, such as {'shape': '~ sex'}")
-    return dict(anc or {})
+    if anc and CURE in anc:
+        raise InputError(f"anc is for the family's own parameters: give cure={anc[CURE]!r}")
+    if cure is None:
+        return dict(anc or {})
+    if not isinstance(cure, str):
+        raise InputError("cure must be a formula, such as '~ 1' for one cured fraction, or '~ arm' for one in each arm")
+    return {**(anc or {}), CURE: cure}
 
 
-def check_anc(dist: str, entry: Entry, anc: Mapping[str, Any], scale: float | None) -> None:
+def check_anc(dist: str, entry: Entry, formulas: Mapping[str, Any], scale: float | None) -> None:
+    anc = [name for name in formulas if name != CURE]
     if anc and scale is not None:
         raise InputError(f"anc needs a parameter to act on, but the scale is fixed at {scale:g}")
     for name in anc:

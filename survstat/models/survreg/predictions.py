@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from survstat._util.arguments import probabilities
+from survstat._util.errors import InputError
 from survstat.curves.arguments import check_cells
 from survstat.curves.bands import normal_quantile
 
@@ -54,9 +56,25 @@ def quantile_table(fit: SurvregFit, rows: Rows, p: ArrayLike, level: float) -> p
     return pd.DataFrame(table, rows.index.repeat(len(shares)))
 
 
+def cured_table(fit: SurvregFit, rows: Rows, level: float) -> pd.DataFrame:
+    if fit._entry.uncured is None:
+        raise InputError("the fit has no cured fraction: give survreg a formula for it, as in cure='~ 1'")
+    z = normal_quantile("level", level)
+    log_odds = fit._theta(rows)[-1]
+    error = np.sqrt(fit._row_covariance(rows)(slice(None))[-1, -1])
+    table = {
+        "estimate": expit(log_odds),
+        "se": expit(log_odds) * expit(-log_odds) * error,
+        "lower": expit(log_odds - z * error),
+        "upper": expit(log_odds + z * error),
+    }
+    return pd.DataFrame(table, rows.index)
+
+
 def typical_time(fit: SurvregFit, theta: np.ndarray) -> np.ndarray:
-    """For R's families the location on the scale of time, and for the others the mean."""
-    distribution = fit._entry.distribution
+    """For R's families the location on the scale of time, and for the others the mean: both, of the uncured."""
+    distribution = (fit._entry.uncured or fit._entry).distribution
+    theta = theta[: distribution.kernel.size]
     if fit._entry.classic:
         return distribution.outer(theta[0])
     return distribution.area(np.zeros(theta.shape[1]), np.full(theta.shape[1], np.inf), theta)

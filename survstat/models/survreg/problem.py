@@ -8,6 +8,7 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat._util.threads import ThreadPool
+from survstat.data.rows import Rows
 from survstat.data.surv import Surv
 from survstat.linear.penalty import Penalty
 from survstat.losses.parametric.likelihood import ParametricLoss
@@ -21,6 +22,7 @@ from survstat.optimize.profile import Likelihood
 from survstat.results.variance import robust_covariance
 
 MAXIT = 500
+BACKGROUND = "bhazard"  # the name of the background hazard, among the columns of `Rows`
 _SAMPLE_ROWS = 2000  # whose mean curvature is near enough for a preconditioner
 _FEW_ROWS = 2000  # with fewer, the optimiser's last small step can show in the sixth digit of the standard errors
 _LARGEST_CURVATURE = 1e300  # beyond which a Hessian cannot be factored without overflow
@@ -28,13 +30,14 @@ _NO_CURVATURE = 1e-14  # the share of the curvature expected, below which what i
 _NO_PENALTY = Penalty()
 
 
-def loss_of(entry: Entry, y: Surv, weights: np.ndarray | None) -> ParametricLoss:
-    return ParametricLoss(entry.distribution.kernel, entry.distribution.positive, y.lower, y.upper, y.entry, weights)
+def loss_of(entry: Entry, y: Surv, weights: np.ndarray | None, background: np.ndarray | None = None) -> ParametricLoss:
+    distribution = entry.distribution
+    return ParametricLoss(distribution.kernel, distribution.positive, y.lower, y.upper, y.entry, weights, background)
 
 
 def row_cost(entry: Entry) -> int:
     """Roughly the work in a row's likelihood, in multiplications."""
-    return 12 if entry.classic else 96
+    return 12 if entry.classic and entry.uncured is None else 96
 
 
 def fit_constants(entry: Entry, y: Surv, weights: np.ndarray | None, base: np.ndarray, count: int) -> np.ndarray:
@@ -73,17 +76,25 @@ class SurvregProblem:
         null_layout: ParameterLayout,
         pool: ThreadPool,
         maxit: int = MAXIT,
+        background: np.ndarray | None = None,
     ) -> None:
         self._entry = entry
         self._y = y
-        self._loss = loss_of(entry, y, weights)
+        self._background = background
+        self._loss = loss_of(entry, y, weights, background)
         self._pool = pool
         self.maxit = maxit
         self.null_layout = null_layout
         self.n = len(y)
         self.unit = float(self._loss.weights.mean())
         self.crude = crude_constants(entry, y, null_layout)
-        self.one_peak = entry.single_peak and y.entry is None and null_layout.size <= len(entry.names)
+        is_plain = y.entry is None and background is None
+        self.one_peak = entry.single_peak and is_plain and null_layout.size <= len(entry.names)
+
+    @staticmethod
+    def of(entry: Entry, rows: Rows, layout: ParameterLayout, pool: ThreadPool, maxit: int = MAXIT) -> "SurvregProblem":
+        """That of some rows, for a `layout` or any part of it."""
+        return SurvregProblem(entry, rows.y, rows.weights, layout.null(), pool, maxit, rows.numbers(BACKGROUND))
 
     @cached_property
     def null(self) -> Optimum:
@@ -185,7 +196,8 @@ class SurvregProblem:
         layout = self.null_layout
         if self.n >= _SAMPLE_ROWS:
             sample = slice(None, None, self.n // _SAMPLE_ROWS + 1)
-            loss = loss_of(self._entry, self._y[sample], loss.weights[sample])
+            background = None if self._background is None else self._background[sample]
+            loss = loss_of(self._entry, self._y[sample], loss.weights[sample], background)
             layout = layout.take(sample)
         with np.errstate(all="ignore"):
             curvature = np.nan_to_num(loss.curvature(layout.scores(constants)).sum(axis=2) / loss.weights.sum())

@@ -11,7 +11,7 @@ from survstat._util.errors import InputError
 from survstat.curves.arguments import check_cells
 from survstat.losses.parametric.likelihood import ParametricLoss
 from survstat.models.survreg.predictions import typical_time
-from survstat.models.survreg.problem import loss_of
+from survstat.models.survreg.problem import BACKGROUND, loss_of
 from survstat.models.survreg.start import typical_times
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ RESIDUALS = (
     "matrix",
     "coxsnell",
 )
+_OF_ANY_LIKELIHOOD = ("dfbeta", "dfbetas", "working", "ldcase")
 
 _ROWS_AT_ONCE = 20_000  # each has a covariance matrix of its own
 _MOST_STEPS = 60  # of Newton's method for one row. The trust region doubles or halves at each, so this is ample
@@ -46,10 +47,24 @@ def residuals(fit: SurvregFit, rows: Rows, kind: str, weighted: bool) -> pd.Seri
     return pd.DataFrame(values.T, rows.index, columns, copy=False)
 
 
-def _residuals(fit: SurvregFit, rows: Rows, kind: str) -> tuple[np.ndarray, list[str] | None]:
-    """The values, as columns x rows if the columns have names."""
+def _check_defined(fit: SurvregFit, kind: str) -> None:
     if kind in ("ldresp", "ldshape", "matrix") and not fit._entry.classic:
         raise InputError(f"type={kind!r} is defined by a location and a scale, which dist={fit.dist!r} does not have")
+    if fit._excess and kind not in _OF_ANY_LIKELIHOOD:
+        raise InputError(
+            f"type={kind!r} is not defined with bhazard, since any death may be the background's: "
+            f"use one of {_OF_ANY_LIKELIHOOD}"
+        )
+    if fit._entry.uncured is not None and kind not in (*_OF_ANY_LIKELIHOOD, "coxsnell"):
+        raise InputError(
+            f"type={kind!r} is not defined with cure, since a censored row may have no time to event: "
+            f"use 'coxsnell', or one of {_OF_ANY_LIKELIHOOD}"
+        )
+
+
+def _residuals(fit: SurvregFit, rows: Rows, kind: str) -> tuple[np.ndarray, list[str] | None]:
+    """The values, as columns x rows if the columns have names."""
+    _check_defined(fit, kind)
     y = rows.y
     if kind == "coxsnell":
         curves = fit._curves(rows)
@@ -59,7 +74,7 @@ def _residuals(fit: SurvregFit, rows: Rows, kind: str) -> tuple[np.ndarray, list
     if kind == "response":
         return _observed(fit, rows, theta) - typical_time(fit, theta), None
 
-    loss = loss_of(fit._entry, y, None)
+    loss = loss_of(fit._entry, y, None, rows.numbers(BACKGROUND))
     losses, gradients = loss.rows(theta)
     loglik = -losses
     slopes = -gradients

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from survstat.models.survreg.families import FAMILIES
+from survstat.models.survreg.families import CURE, FAMILIES
 from survstat.models.survreg.layout import lay_out
 from survstat.models.survreg.options import check_anc
 from survstat.results.saving import Reader, require
@@ -21,8 +21,9 @@ def checked_settings(raw: Any, file: Reader) -> dict[str, Any]:
 
 def check_saved(fit: SurvregFit) -> None:
     entry = fit._entry
-    check_anc(fit.dist, entry, fit.design.extra, fit._fixed_scale)
+    check_anc(fit.dist, entry.uncured or entry, fit.design.extra, fit._fixed_scale)
     require(fit._fixed_scale is None or entry.classic, "its family has no scale to fix")
+    require(CURE not in list(fit.design.extra)[:-1], "its cured fraction is out of place")
     require(fit._span[0] < fit._span[1], "its span of times makes no sense")
     names = lay_out(entry, fit.design, fit._fixed_scale, None)[1]
     require(tuple(names) == fit._names, "its coefficients do not match its family and formula")

@@ -10,6 +10,7 @@ from survstat.models.survreg.families import Entry, Guess
 from survstat.models.survreg.layout import ParameterLayout
 
 _FURTHEST = 8  # scales above the location. No row starts further out, where it would outweigh all the others
+_CURED_OF_CENSORED = 0.7  # a first guess, which leaves some of the censored to have the event later
 _CONSTANT = 1e-12  # a deviation below this share of the mean is rounding
 
 
@@ -24,7 +25,13 @@ def typical_times(y: Surv, positive: bool) -> np.ndarray:
 def crude_constants(entry: Entry, y: Surv, null: ParameterLayout) -> np.ndarray:
     """Coefficients for the null model, from the moments of the times."""
     typical_offset = 0.0 if null.offset is None else float(np.median(null.offset))
-    theta = np.array(entry.start(_guess(entry, y, null, typical_offset)), dtype=float)
+    if entry.uncured is None:
+        guess = _guess(entry, y, null, typical_offset)
+    else:  # only the events are known to be uncured
+        events = np.flatnonzero(y.event)
+        guess = _guess(entry, y[events], null.take(events), typical_offset)
+        guess = guess._replace(cured=_CURED_OF_CENSORED * (1 - len(events) / len(y)))
+    theta = np.array(entry.start(guess), dtype=float)
     theta[0] -= typical_offset
     return np.concatenate([np.full(component.size, theta[component.parameter]) for component in null.components])
 
@@ -45,7 +52,8 @@ def _guess(entry: Entry, y: Surv, null: ParameterLayout, typical_offset: float) 
     if not sd > _CONSTANT * abs(centre):
         sd = 1.0
 
-    fixed_scale = float(np.exp(null.base[1])) if entry.classic and len(null.components) == 1 else None
+    is_fixed = entry.classic and all(component.parameter != 1 for component in null.components)
+    fixed_scale = float(np.exp(null.base[1])) if is_fixed else None
     if entry.extreme and y.entry is None:
         # At this location the law expects as many events as there were, however many rows are censored.
         scale = fixed_scale or sd * math.sqrt(6) / math.pi
