@@ -63,9 +63,8 @@ def check_background(frame: ModelFrame) -> np.ndarray:
     invalid = ~(np.isfinite(rates) & (rates >= 0))
     if invalid.any():
         row = int(invalid.argmax())
-        raise InputError(
-            f"bhazard must be finite and not negative, but is {label(rates[row])} in row {frame.index[row]!r}"
-        )
+        where = name_row(int(frame.rows[row]))
+        raise InputError(f"bhazard must be finite and not negative, but is {label(rates[row])} in {where}")
     if (y.time < 0).any():
         raise InputError("bhazard is a hazard from time 0 on, so it cannot be used with negative times")
     weights = np.ones(len(y)) if frame.weights is None else frame.weights
