@@ -109,7 +109,7 @@ class DaskSurvregProblem(SurvregProblem):
         self.n = frames.counts.used
         self.unit = (frames.counts.total_weight or self.n) / self.n
         self.maxit = maxit
-        self.layout, self.crude, self.one_peak = frames.ask(_beginning, self._model)
+        self.layout, self.crude, self.rivals, self.one_peak = frames.ask(_beginning, self._model)
         self.null_layout = self.layout.null()
 
     def _sums(self, layout: ParameterLayout) -> SurvregSums:
@@ -119,6 +119,6 @@ class DaskSurvregProblem(SurvregProblem):
         return self._frames.sample().map(self._model.problem).sum(SurvregProblem.mean_curvature, constants)
 
 
-def _beginning(sample: ModelFrame, model: _Model) -> tuple[ParameterLayout, np.ndarray, bool]:
+def _beginning(sample: ModelFrame, model: _Model) -> tuple[ParameterLayout, np.ndarray, list[np.ndarray], bool]:
     problem = model.problem(sample)
-    return model.layout(sample).take(np.arange(0)), problem.crude, problem.one_peak
+    return model.layout(sample).take(np.arange(0)), problem.crude, problem.rivals, problem.one_peak

@@ -8,6 +8,8 @@ import numpy as np
 
 from survstat._util.arguments import choice
 from survstat._util.errors import InputError, warn
+from survstat.curves.all_cause import Background
+from survstat.curves.arguments import check_cells
 from survstat.data.columns import Vector, categorize, list_some
 from survstat.data.table import Table
 from survstat.formula.evaluate import evaluate
@@ -37,6 +39,22 @@ class Rates(NamedTuple):
     positions: np.ndarray  # each row's part of its position in those, from the columns that do not change
     axes: list[Axis]
     missing: np.ndarray
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        """Each row's rate at some times of its follow-up, whose last axis is the rows."""
+        cells = np.broadcast_to(self.positions, times.shape)
+        for axis in self.axes:
+            cells = cells + axis.steps[axis.breaks.searchsorted(axis.values + times, "right")]
+        return np.where(self.missing, np.nan, self.rates[cells])
+
+    def background(self) -> Background:
+        """Each row's hazard from time 0 on."""
+        n = len(self.positions)
+        check_cells(n, sum(len(axis.steps) for axis in self.axes))
+        changes = [np.nan_to_num(axis.breaks[:, None] - axis.values).clip(0) for axis in self.axes]
+        starts = np.sort(np.vstack([np.zeros(n), *(each[each.any(axis=1)] for each in changes)]), axis=0)
+        ends = np.vstack([starts[1:], starts[-1] + 1])
+        return Background.of(starts, self.at((starts + ends) / 2))  # the middles are safe from rounding
 
 
 def match_rates(ratetable: Any, rmap: Mapping[str, str] | None, unit: str | None, scope: Scope) -> Rates:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-_METHODS = ("ederer", "hakulinen", "conditional", "individual.h", "individual.s")
+_METHODS = ("ederer", "hakulinen", "conditional", "individual.h", "individual.s", "individual.rate")
 _MOST_WORK = 20_000_000_000  # rows x the times that each reaches: about a minute
 _TIMES_SHOWN = 10
 _GROUPS_SHOWN = 8
@@ -167,6 +167,7 @@ def survexp(
         "ederer" follows everyone for ever, and is the default with no left side. "hakulinen", the default with one,
         takes it for how long each could have been followed. "conditional" (Ederer II) takes it for how long each was.
         "individual.h" and "individual.s" give each row's own cumulative hazard or survival at its time.
+        "individual.rate" gives its hazard then, per `unit`, which is the `bhazard` of `survreg`.
     weights, subset : str or array-like, optional
         Case weights, and the rows to use, as in `coxph`.
     scale : float
@@ -233,7 +234,11 @@ def survexp(
 
 
 def _individual(cohort: Cohort, method: str) -> pd.Series:
-    assert cohort.stop is not None
+    assert cohort.stop is not None and cohort.rates is not None
+    if method == "individual.rate":
+        times = np.full(cohort.table.n, np.nan)
+        times[cohort.rows] = cohort.stop
+        return pd.Series(np.where(np.isnan(times), np.nan, cohort.rates.at(times)), cohort.table.index, name=method)
     ones = np.ones(len(cohort.rows))
     hazards = np.full(cohort.table.n, np.nan)
     hazards[cohort.rows] = cohort.lexis(by_row=True).tabulate(cohort.start, cohort.stop, ones, ones, len(ones), False)[

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,13 +15,18 @@ from survstat._util.arguments import choice, flag
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.threads import ThreadPool
+from survstat.curves import SurvivalCurves
+from survstat.curves.all_cause import AllCauseCurves
 from survstat.curves.bands import normal_quantile
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
+from survstat.data.table import Table, collected
 from survstat.formula import Design
+from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
 from survstat.linear.blocks import RowChoice
 from survstat.losses.parametric.family import Kind
+from survstat.models.population.life_table import match_rates
 from survstat.models.survreg import predictions
 from survstat.models.survreg.display import summarise
 from survstat.models.survreg.families import CURE, FAMILIES, Entry, entry_of
@@ -511,6 +516,52 @@ class SurvregFit(MixedRegressionFit):
         0      0.42  0.03   0.37   0.48
         """
         return predictions.cured_table(self, self._rows_of(newdata, env), level)
+
+    def all_cause_curves(
+        self,
+        newdata: Data,
+        *,
+        ratetable: Data,
+        unit: str | None = None,
+        rmap: Mapping[str, str] | None = None,
+        env: Env = None,
+    ) -> SurvivalCurves:
+        """For a fit with `bhazard`, the curves of death from any cause: relative survival times the population's.
+
+        Parameters
+        ----------
+        newdata : DataFrame
+            A frame or a dict of columns, with those that place each row in the life table at time 0.
+        ratetable : DataFrame
+            The life table, as in `survexp`. It counts as known, and adds nothing to the standard errors.
+        unit : {"days", "weeks", "months", "years"}
+            That of the response.
+        rmap : mapping, optional
+            As in `survexp`.
+        env : mapping, optional
+            Outside variables and functions that the formulas or `rmap` name.
+
+        Returns
+        -------
+        SurvivalCurves
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> life = {"age": [0, 60, 80], "rate": [0.005, 0.02, 0.12]}
+        >>> lung = ss.datasets.load("lung")
+        >>> rate = ss.survexp("time ~ 1", lung, ratetable=life, unit="days", method="individual.rate")
+        >>> fit = ss.survreg("Surv(time, status) ~ 1", lung, bhazard=rate)
+        >>> fit.all_cause_curves({"age": [50, 85]}, ratetable=life, unit="days").survival(365).round(2).tolist()
+        [[0.44], [0.39]]
+        """
+        if not self._excess:
+            raise InputError("the curves of a fit without bhazard already count every death: use curves()")
+        if not self._entry.distribution.positive:
+            raise InputError(f"all-cause curves begin at time 0, but dist={self.dist!r} has negative times")
+        newdata = collected(newdata)
+        scope = Scope(Table(newdata, "newdata"), check_env(env), Memory(), fitting=True)
+        return AllCauseCurves(self.curves(newdata, env=env), match_rates(ratetable, rmap, unit, scope).background())
 
     def weibull_parameters(self, level: float = 0.95) -> pd.DataFrame:
         """A Weibull fit's shape, and its characteristic life: the time by which 63.2% have failed.

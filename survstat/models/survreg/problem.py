@@ -1,7 +1,7 @@
 """The matrix layer of survreg: a family, a response and a layout of columns become estimates."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _SAMPLE_ROWS = 2000  # whose mean curvature is near enough for a preconditioner
 _FEW_ROWS = 2000  # with fewer, the optimiser's last small step can show in the sixth digit of the standard errors
 _LARGEST_CURVATURE = 1e300  # beyond which a Hessian cannot be factored without overflow
 _NO_CURVATURE = 1e-14  # the share of the curvature expected, below which what is left is rounding
+_HIGHER_PEAK = 1e-4  # a gain in log-likelihood that is more than two searches for one peak differ by
 _NO_PENALTY = Penalty()
 
 
@@ -64,6 +65,8 @@ class SurvregProblem:
         The model with nothing but constants.
     crude : ndarray
         Rough values for those.
+    rivals : list of ndarray
+        Others, which may lead to a higher peak.
     one_peak : bool
         Whether the likelihood is known to have one maximum at most, which `crude` is then a good enough start for.
     """
@@ -87,7 +90,7 @@ class SurvregProblem:
         self.null_layout = null_layout
         self.n = len(y)
         self.unit = float(self._loss.weights.mean())
-        self.crude = crude_constants(entry, y, null_layout)
+        self.crude, *self.rivals = crude_constants(entry, y, null_layout)
         is_plain = y.entry is None and background is None
         self.one_peak = entry.single_peak and is_plain and null_layout.size <= len(entry.names)
 
@@ -101,7 +104,10 @@ class SurvregProblem:
         """The fit of the null model."""
         layout = self.null_layout
         sums = self._sums(layout)
-        return self._fit_from(self.crude, self.crude, sums, layout, sums.gram(), _NO_PENALTY, MAXIT).optimum
+        gram = sums.gram()
+        starts = (self.crude, *self.rivals)
+        fits = (self._fit_from(start, start, sums, layout, gram, _NO_PENALTY, MAXIT) for start in starts)
+        return reduce(self._better, fits).optimum
 
     def null_result(self) -> tuple[float, int]:
         """The null model's log-likelihood and degrees of freedom."""
@@ -120,12 +126,16 @@ class SurvregProblem:
         gram = sums.gram()
         best = None
         has_anc = any(component.parameter and component.x is not None for component in layout.components)
-        for constants in self._constants(self.one_peak and not has_anc and init is None and self.maxit > 0):
+
+        def fit_near(constants: np.ndarray) -> PenalisedFit:
             start = self._start(layout, constants, sums, gram)
             if init is not None:
                 start[: len(init)] = init
                 start = sums.centring.for_centred(start)
-            found = self._fit_from(start, constants, sums, layout, gram, penalty, self.maxit)
+            return self._fit_from(start, constants, sums, layout, gram, penalty, self.maxit)
+
+        for constants in self._constants(self.one_peak and not has_anc and init is None and self.maxit > 0):
+            found = fit_near(constants)
             if best is None or found.optimum.value < best.optimum.value:
                 best = found
             # A run that spends its iterations on a ridge may have passed a peak, which the next start can find.
@@ -133,6 +143,8 @@ class SurvregProblem:
             if best.optimum.converged or spent:
                 break
         assert best is not None
+        if self.rivals and init is None and self.maxit:
+            best = reduce(self._better, map(fit_near, (self.crude, *self.rivals)), best)
 
         optimum = best.optimum
         covariance = optimum.covariance
@@ -163,6 +175,9 @@ class SurvregProblem:
 
         guess = self._guess(layout, next(self._constants(False)), sums.gram())
         return Likelihood(objective, curvature, to_centred.T @ guess @ to_centred, self.unit)
+
+    def _better(self, first: PenalisedFit, second: PenalisedFit) -> PenalisedFit:
+        return second if second.optimum.value < first.optimum.value - _HIGHER_PEAK * self.unit else first
 
     def _sums(self, layout: ParameterLayout) -> SurvregSums:
         return SurvregSums(self._loss, layout, Centring(layout), self._pool, row_cost(self._entry))

@@ -10,7 +10,7 @@ from survstat.models.survreg.families import Entry, Guess
 from survstat.models.survreg.layout import ParameterLayout
 
 _FURTHEST = 8  # scales above the location. No row starts further out, where it would outweigh all the others
-_CURED_OF_CENSORED = 0.7  # a first guess, which leaves some of the censored to have the event later
+_MOSTLY = 0.9  # the share of the censored that a first guess takes to be cured, and a second not
 _CONSTANT = 1e-12  # a deviation below this share of the mean is rounding
 
 
@@ -22,18 +22,22 @@ def typical_times(y: Surv, positive: bool) -> np.ndarray:
     return middles(lower, np.where(y.upper == np.inf, lower, y.upper))
 
 
-def crude_constants(entry: Entry, y: Surv, null: ParameterLayout) -> np.ndarray:
-    """Coefficients for the null model, from the moments of the times."""
+def crude_constants(entry: Entry, y: Surv, null: ParameterLayout) -> list[np.ndarray]:
+    """Coefficients for the null model, from the moments of the times.
+
+    With a cured fraction there are two sets, since the likelihood can have a peak at which the censored are mostly
+    cured, and another at which they are mostly still to have the event.
+    """
     typical_offset = 0.0 if null.offset is None else float(np.median(null.offset))
-    if entry.uncured is None:
-        guess = _guess(entry, y, null, typical_offset)
-    else:  # only the events are known to be uncured
+    guesses = [_guess(entry, y, null, typical_offset)]
+    if entry.uncured is not None:
         events = np.flatnonzero(y.event)
-        guess = _guess(entry, y[events], null.take(events), typical_offset)
-        guess = guess._replace(cured=_CURED_OF_CENSORED * (1 - len(events) / len(y)))
-    theta = np.array(entry.start(guess), dtype=float)
-    theta[0] -= typical_offset
-    return np.concatenate([np.full(component.size, theta[component.parameter]) for component in null.components])
+        censored = 1 - len(events) / len(y)
+        of_events = _guess(entry, y[events], null.take(events), typical_offset)
+        guesses = [of_events._replace(cured=_MOSTLY * censored), guesses[0]._replace(cured=(1 - _MOSTLY) * censored)]
+    starts = np.array([entry.start(guess) for guess in guesses], dtype=float)
+    starts[:, 0] -= typical_offset
+    return [np.concatenate([np.full(each.size, theta[each.parameter]) for each in null.components]) for theta in starts]
 
 
 def _guess(entry: Entry, y: Surv, null: ParameterLayout, typical_offset: float) -> Guess:
