@@ -13,7 +13,7 @@ from survstat.curves.arguments import check_cells
 from survstat.data.columns import Vector, categorize, list_some
 from survstat.data.table import Table
 from survstat.formula.evaluate import evaluate
-from survstat.formula.scope import Scope
+from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import name_node, parse_expression
 
 _PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
@@ -108,6 +108,12 @@ def match_rates(ratetable: Any, rmap: Mapping[str, str] | None, unit: str | None
     rates = np.empty(table.n)
     rates[cells] = yearly / per_year
     return Rates(rates, positions, axes, missing)
+
+
+def background_of(data: Any, ratetable: Any, rmap: Mapping[str, str] | None, unit: str | None, env: Any) -> Background:
+    """The population's hazard for each row of `data`, from its time 0 on."""
+    scope = Scope(Table(data), check_env(env), Memory(), fitting=True)
+    return match_rates(ratetable, rmap, unit, scope).background()
 
 
 def _yearly_rates(table: Table) -> np.ndarray:

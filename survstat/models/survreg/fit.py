@@ -20,13 +20,13 @@ from survstat.curves.all_cause import AllCauseCurves
 from survstat.curves.bands import normal_quantile
 from survstat.curves.parametric import ParametricCurves
 from survstat.data.rows import Rows
-from survstat.data.table import Table, collected
+from survstat.data.surv import Surv
+from survstat.data.table import collected
 from survstat.formula import Design
-from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
 from survstat.linear.blocks import RowChoice
 from survstat.losses.parametric.family import Kind
-from survstat.models.population.life_table import match_rates
+from survstat.models.population.life_table import background_of
 from survstat.models.survreg import predictions
 from survstat.models.survreg.display import summarise
 from survstat.models.survreg.families import CURE, FAMILIES, Entry, entry_of
@@ -138,6 +138,14 @@ class SurvregFit(MixedRegressionFit):
     def _anc(self) -> dict[str, Design]:
         """The designs of the family's other parameters."""
         return {name: other for name, other in self.design.extra.items() if name != CURE}
+
+    def _response_of(self, newdata: Data | None, env: Env) -> Surv:
+        if self._excess:
+            raise InputError(
+                "with bhazard the curves are relative survival, which cannot be set against deaths from all causes: "
+                "score fit.all_cause_curves(...), or draw compare_families(..., ratetable=...)"
+            )
+        return super()._response_of(newdata, env)
 
     def _layout(self, rows: Rows | None) -> ParameterLayout:
         return lay_out(self._entry, self.design, self._fixed_scale, rows)[0]
@@ -560,8 +568,7 @@ class SurvregFit(MixedRegressionFit):
         if not self._entry.distribution.positive:
             raise InputError(f"all-cause curves begin at time 0, but dist={self.dist!r} has negative times")
         newdata = collected(newdata)
-        scope = Scope(Table(newdata, "newdata"), check_env(env), Memory(), fitting=True)
-        return AllCauseCurves(self.curves(newdata, env=env), match_rates(ratetable, rmap, unit, scope).background())
+        return AllCauseCurves(self.curves(newdata, env=env), background_of(newdata, ratetable, rmap, unit, env))
 
     def weibull_parameters(self, level: float = 0.95) -> pd.DataFrame:
         """A Weibull fit's shape, and its characteristic life: the time by which 63.2% have failed.
