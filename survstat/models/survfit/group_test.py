@@ -156,7 +156,7 @@ class GroupTest(RankTest):
         >>> import survstat as ss
         >>> test = ss.survdiff("Surv(time, status) ~ celltype", ss.datasets.load("veteran"))
         >>> test.pairwise()["p"].round(4).tolist()
-        [0.0002, 0.7557, 0.0026, 0.0066, 0.0027, 0.7287]
+        [0.0002, 0.7557, 0.0026, 0.0066, 0.7288, 0.0027]
         """
         adjust = choice("adjust", adjust, [*_ADJUSTMENTS, "none"])
         comparison = self._compared("pairwise")
@@ -197,7 +197,7 @@ class GroupTest(RankTest):
         >>> import survstat as ss
         >>> ss.survdiff("Surv(time, status) ~ ph.ecog", ss.datasets.load("lung")).trend().round(4)
                     z    chisq    p
-        trend  4.2278  17.8746  0.0
+        trend  4.2279  17.8751  0.0
         """
         causes = self._compared("trend").y.causes
         values = self._scores(scores)

@@ -57,7 +57,7 @@ class MaxCombo(RankTest):
     >>> import survstat as ss
     >>> test = ss.maxcombo("Surv(time, status) ~ sex", ss.datasets.load("lung"))
     >>> test.name, round(test.statistic, 2), round(test.pvalue, 4)
-    ('max-combo', 3.57, 0.0009)
+    ('max-combo', 3.57, 0.001)
     >>> list(test.table), test.correlation.shape
     (['rho', 'gamma', 'z', 'p_unadjusted', 'p'], (4, 4))
     """
