@@ -9,6 +9,7 @@ from survstat._util.errors import FormulaError as FormulaError
 from survstat._util.errors import GridWarning as GridWarning
 from survstat._util.errors import InputError as InputError
 from survstat._util.errors import ModelFileError as ModelFileError
+from survstat._util.errors import UnseenValueWarning as UnseenValueWarning
 from survstat._util.errors import UnsuitedError as UnsuitedError
 from survstat._util.report import Summary as Summary
 from survstat._version import __version__ as __version__

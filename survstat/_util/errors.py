@@ -125,6 +125,25 @@ class ExtrapolationWarning(DataWarning):
     """
 
 
+class UnseenValueWarning(DataWarning):
+    """New data has a level, or lacks a value, as no row of the fit did, and a learner predicted for it all the same.
+
+    See Also
+    --------
+    Fit.predict : Where a regression would refuse such a level, and give NaN for such a row.
+
+    Examples
+    --------
+    >>> import survstat as ss
+    >>> import warnings
+    >>> fit = ss.survtree("Surv(time, status) ~ karno + celltype", ss.datasets.load("veteran"))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     result = fit.predict({"karno": [60], "celltype": ["mixed"]}, "risk")
+    >>> caught[0].category.__name__
+    'UnseenValueWarning'
+    """
+
+
 class ConvergenceWarning(UserWarning):
     """An optimiser ended short of its optimum.
 
@@ -172,6 +191,16 @@ def holding_warnings() -> Iterator[list[Note]]:
         yield notes
     finally:
         _HELD.reset(token)
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """Drop this thread's calls of `warn` with this category. The filters of `warnings` would affect every thread."""
+    with holding_warnings() as notes:
+        yield
+    for note in notes:
+        if note[1] is not category:
+            warn(*note)
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

@@ -1,6 +1,6 @@
 """What a fit keeps of its formula, so that new data gets the same columns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from survstat.formula.matrix import Covariates, Layout
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import walk
 from survstat.formula.terms import Terms
+from survstat.formula.unseen import Unseen
 from survstat.linear.penalty import Penalty
 
 
@@ -129,7 +130,7 @@ class Design:
     def __deepcopy__(self, memo: object) -> "Design":
         return self
 
-    def apply(self, newdata: Data, env: Mapping[str, Any] | None = None, lenient: Collection[str] = ()) -> Rows:
+    def apply(self, newdata: Data, env: Mapping[str, Any] | None = None, unseen: Unseen | None = None) -> Rows:
         """The columns of the fit for `newdata`, which needs only `variables`.
 
         Parameters
@@ -138,22 +139,26 @@ class Design:
             A frame, a dict of columns or a list of records.
         env : mapping, optional
             Outside variables and functions that the formula names.
-        lenient : collection of str
-            Factors in which a level that the fit did not see gives NaN rather than an error.
+        unseen : Unseen, optional
+            If given, new levels and newly missing values are recorded there. They leave NaN in their own columns,
+            and the row `complete`.
 
         Returns
         -------
         Rows
             Every row in its place, with no response. One that lacks a value is not `complete`.
         """
-        scope = Scope(Table(newdata, "newdata"), check_env(env), self.right)
+        scope = Scope(Table(newdata, "newdata"), check_env(env), self.right, unseen=unseen)
         covariates = Covariates(self.expanded, scope)
-        covariates.tolerate(self.may_lack)
+        covariates.tolerate(self.may_lack if unseen is None else covariates.features(), even_all=unseen is not None)
         extra = {name: design.apply(newdata, env) for name, design in self.extra.items()}
         missing = covariates.missing
         for rows in extra.values():
             missing = missing | ~rows.complete
-        covariates.conform(self.codings, missing, [*lenient, *self.random_terms])
+        covariates.conform(self.codings, missing, self.random_terms)
+        if unseen is not None:
+            covariates.tolerate_unseen(unseen, self.may_lack)
+            missing = missing | covariates.missing
         strata = None
         crossed = covariates.strata()
         if crossed is not None:

@@ -17,8 +17,10 @@ from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.functions.factors import cross
 from survstat.formula.limits import MAX_COLUMNS, check_size
 from survstat.formula.scope import Scope
+from survstat.formula.syntax import walk
 from survstat.formula.term_columns import code_term, has_one_entry, write_term
 from survstat.formula.terms import Terms
+from survstat.formula.unseen import Unseen
 from survstat.linear.blocks import Coded, Dense, Sparse, canonical
 from survstat.linear.matrix import DesignMatrix
 
@@ -172,6 +174,27 @@ class Covariates:
             self.missing &= lacking.get(label, False)
         for label in lacking.keys() - self.tolerated.keys():
             self.missing |= lacking[label]
+
+    def tolerate_unseen(self, unseen: Unseen, expected: Collection[str]) -> None:
+        """Once they `conform`, let rows lack any features, and record those that are not `expected` to be missing.
+
+        A row that was given no feature at all is still `missing`.
+        """
+        lacking = {label: absent for label, absent in self.missing_by_variable() if absent.any()}
+        if not lacking:
+            return
+        features = self.features()
+        self.missing = np.any(list(lacking.values()), axis=0)
+        self.tolerate(features, even_all=True)
+        not_given = {}
+        for label, absent in self.tolerated.items():
+            inside = (unseen.levels.get(part.text) for part in walk(self.terms.variables[label]))
+            not_given[label] = absent & ~np.any([rows for rows in inside if rows is not None], axis=0)
+        if features and len(not_given) == len(features):
+            self.missing |= np.all(list(not_given.values()), axis=0)
+        for label, absent in not_given.items():
+            if label not in expected and (absent & ~self.missing).any():
+                unseen.missing[label] = absent & ~self.missing
 
     def conform(self, codings: dict[str, Coding], ignore: np.ndarray, lenient: Collection[str] = ()) -> None:
         """Put every variable on the levels of the fit. Unseen levels do not matter in the rows to `ignore`.

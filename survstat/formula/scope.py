@@ -22,6 +22,7 @@ from survstat.data.columns import (
 )
 from survstat.data.surv_reading import MissingnessChecks
 from survstat.data.table import Table
+from survstat.formula.unseen import Unseen
 
 
 class MissingFunctionError(FormulaError):
@@ -95,6 +96,7 @@ class Scope(MissingnessChecks):
     fold: np.ndarray | None = None
     coerce: bool = True  # whether columns must be of the kinds that they were at the fit
     unused: np.ndarray | None = None  # at the fit, the rows that a subset leaves out
+    unseen: Unseen | None = None  # if given, a new level is recorded there and becomes a missing value
     _vectors: dict[str, Vector] = field(default_factory=dict)
 
     def row(self, faulty: np.ndarray) -> str:
@@ -221,7 +223,10 @@ class Scope(MissingnessChecks):
         ignore: np.ndarray | None = None,
         empty: tuple[str, ...] = (),
     ) -> Vector:
-        """`x` on the levels of the fit. Another level, or an `empty` one, is an error, except in a fold or `ignore`."""
+        """`x` on the levels of the fit. Another level, or an `empty` one, is an error, except in a fold or `ignore`.
+
+        With a record of what is `unseen`, it goes there instead.
+        """
         x = categorize(x)
         if x.levels == levels and not empty:
             return x
@@ -232,11 +237,15 @@ class Scope(MissingnessChecks):
         if ignore is not None:
             unseen &= ~ignore
         if self.fold is None and unseen.any():
-            raise UnseenLevelError(
-                f"{name} has the level {x.levels[x.values[np.argmax(unseen)]]!r} in {self.row(unseen)}, "
-                f"which the fit did not see; its levels were {list_some(seen)}",
-                unseen,
-            )
+            first = x.levels[x.values[np.argmax(unseen)]]
+            if self.unseen is None:
+                raise UnseenLevelError(
+                    f"{name} has the level {first!r} in {self.row(unseen)}, "
+                    f"which the fit did not see; its levels were {list_some(seen)}",
+                    unseen,
+                )
+            self.unseen.add_level(name, unseen, first)
+            codes[unseen] = -1
         return Vector(x.kind, codes, levels, x.per_row)
 
     def freeze_levels(self, x: Vector, name: str) -> Vector:

@@ -13,9 +13,12 @@ from survstat._util.arguments import whole
 from survstat._util.report import Sheet, format_column
 from survstat.curves import SurvivalCurves
 from survstat.data.rows import Rows, codes_of
+from survstat.data.types import Data
+from survstat.formula import Design
 from survstat.learners.heads import SAVED_HEAD, Head
+from survstat.learners.stand_ins import read_leniently, typical_values
 from survstat.results.codecs import Array
-from survstat.results.fit import Fit
+from survstat.results.fit import Env, Fit
 from survstat.results.partial_dependence import some_rows
 from survstat.results.saving import saved, stored
 
@@ -23,13 +26,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_SHOWN = 20  # terms, in a summary or a plot
+_STAND_INS_FORMAT = 4  # the first version of saved files that has them
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LearnedFit(Fit):
     """What boosted models, trees, forests, support vector machines and networks share.
 
-    They are read through importances and partial dependence, since they need have no coefficients.
+    They are read through importances and partial dependence, since they need have no coefficients. In new data, a new
+    level or a newly missing value gets a prediction from the row's other values, and an `UnseenValueWarning`.
 
     See Also
     --------
@@ -67,6 +72,17 @@ class LearnedFit(Fit):
             x = np.where(assign == term, rows.x[order], rows.x)
             moves[term] = np.mean((self._ranking(rows.with_x(x))[0] - risk) ** 2)
         return moves
+
+    @stored(Array("columns"), absent=None)
+    def _stand_ins(self) -> np.ndarray | None:
+        return typical_values(self.design, self._rows("a stand-in").x)
+
+    def _apply(self, design: Design, newdata: Data, env: Env) -> Rows:
+        return read_leniently(design, newdata, env, lambda: self._stand_ins)
+
+    @property
+    def _format_version(self) -> int:
+        return super()._format_version if self._stand_ins is None else _STAND_INS_FORMAT
 
     @property
     def importance(self) -> pd.Series:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from survstat._util.errors import InputError
+from survstat._util.errors import InputError, UnseenValueWarning, ignoring
 from survstat.data.folds import fingerprints, read_groups
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, Rows, codes_of
@@ -59,10 +59,14 @@ def fit_of(result: Any) -> Fit:
 
 
 def without_unseen(predict: Callable[[np.ndarray], T], rows: np.ndarray) -> tuple[T, np.ndarray]:
-    """predict(rows), less the rows with a level that the fit did not see; and the rows that are left."""
+    """predict(rows), less the rows with a level that the fit did not see; and the rows that are left.
+
+    A learner predicts for those too. It is not to warn of them, since it is the resampling that made them new.
+    """
     while True:
         try:
-            return predict(rows), rows
+            with ignoring(UnseenValueWarning):
+                return predict(rows), rows
         except UnseenLevelError as error:
             if error.rows is None or len(error.rows) != len(rows):
                 raise

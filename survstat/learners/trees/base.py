@@ -10,9 +10,7 @@ import pandas as pd
 
 from survstat._util.arguments import numbers
 from survstat._util.errors import InputError
-from survstat.data.rows import Rows
 from survstat.data.types import Data
-from survstat.formula.coding import SINGLE
 from survstat.learners.fit import LearnedFit
 from survstat.learners.trees.bins import Binning, SavedBinning
 from survstat.learners.trees.structure import SPLITS
@@ -37,13 +35,6 @@ class TreesFit(LearnedFit):
     split: str = field(metadata=saved(Text(SPLITS)))
     max_depth: int | None = field(metadata=saved(Nullable(Whole())))
     _binning: Binning = field(metadata=saved(SavedBinning()))
-
-    def _rows_of(self, newdata: Data | None, env: Env) -> Rows:
-        """With `keep_missing`, a new level counts as missing."""
-        if newdata is None:
-            return super()._rows_of(newdata, env)
-        coded = {name for name, coding in self.design.codings.items() if coding.contrast in SINGLE}
-        return self.design.apply(newdata, env, coded.intersection(self.design.may_lack))
 
     def price_distribution(self, newdata: Data | None = None, *, env: Env = None) -> pd.DataFrame:
         """P(T = t) at each of the model's times, which in an auction are prices.

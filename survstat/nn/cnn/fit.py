@@ -20,6 +20,7 @@ from survstat.data.table import Table, collected
 from survstat.data.types import Data
 from survstat.formula.syntax import walk
 from survstat.learners.heads import CoxHead
+from survstat.learners.stand_ins import read_leniently
 from survstat.nn.cnn.network import Average, Fusion, ImageArchitecture, patch_risks
 from survstat.nn.cnn.patches import PatchSampler, even_places, pool
 from survstat.nn.cnn.regions import ImageReader, Regions, check_reader
@@ -152,7 +153,7 @@ class ImageFit(PrescoredFit):
         """The rows; the regions that can be scored; each row's patient, or -1; and the regions' covariates."""
         if self._needs_reader and self._read is None:
             raise InputError("a saved model does not hold its function read: pass it again, as fit.with_reader(read)")
-        rows = self.design.apply(newdata, env)
+        rows = read_leniently(self.design, newdata, env, lambda: self._scaling.centre)
         patients = self._patients(newdata, env)
         regions = Regions.of(Table(newdata, "newdata"), self._column, self._read)
         regions = regions.in_rows(np.flatnonzero(rows.complete & (patients >= 0)))[0]

@@ -81,7 +81,7 @@ class DeepGPFit(DrawnFit):
 
     @property
     def _format_version(self) -> int:
-        return 3 if self.network.scale_varies else 1
+        return max(super()._format_version, 3 if self.network.scale_varies else 1)
 
     def _description(self) -> tuple[str, dict[str, str]]:
         layers = "2, joined by {latent} latent variables; {inducing} inducing points in each"

@@ -17,6 +17,7 @@ from survstat.data.table import Table, take_rows
 from survstat.fitting.declaration import Call
 from survstat.formula import Design, ModelFrame
 from survstat.formula.syntax import parse, walk
+from survstat.learners.stand_ins import read_leniently
 from survstat.linear.matrix import DesignMatrix
 from survstat.nn.rnn.log import LogColumns, Sessions
 from survstat.nn.training.inputs import InputScaling, split_rows
@@ -33,7 +34,7 @@ def _known_rows(sessions: Sessions, names: Iterable[str]) -> dict[str, Any]:
 
 def session_inputs(sessions: Sessions, design: Design, columns: LogColumns, unit: float, env: Env) -> np.ndarray:
     """Each session's mean of the formula's columns, NaN where unknown, and then its timing."""
-    x = design.apply(_known_rows(sessions, [columns.user, *design.variables]), env).x
+    x = read_leniently(design, _known_rows(sessions, [columns.user, *design.variables]), env, lambda: None).x
     return np.c_[sessions.mean(x[np.sort(sessions.rows).searchsorted(sessions.rows)]), sessions.timing(unit)]
 
 

@@ -45,7 +45,7 @@ def weights_of(module: torch.nn.Module) -> dict[str, np.ndarray]:
 def with_weights(module: M, weights: Mapping[str, np.ndarray]) -> M:
     """The module, given these weights, in evaluation mode."""
     shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
-    module.load_state_dict({name: torch.tensor(weights[name]).reshape(shapes[name]) for name in shapes})
+    module.load_state_dict({name: torch.tensor(weights[name], device="cpu").reshape(shapes[name]) for name in shapes})
     return module.eval()
 
 
