@@ -103,7 +103,7 @@ def test_mandatory_terms_are_at_their_optimum_given_the_rest(lung, learner):
     formula = "Surv(time, status) ~ age + factor(sex) + ph.ecog + wt.loss"
     fit = ss.survboost(formula, lung, "cox", learner, mandatory=["factor(sex)", "ph.ecog"], n_rounds=20)
     assert fit.mandatory == ["factor(sex)2", "ph.ecog"] and fit.n == (227 if learner == "tree" else 213)
-    rest = ss.coxph("Surv(time, status) ~ sex + ph.ecog + offset(lp)", lung.assign(lp=fit.predict(lung, "lp")))
+    rest = ss.coxph("Surv(time, status) ~ sex + ph.ecog + offset(lp)", lung.assign(lp=fit.predict(type="lp")))
     assert np.abs(rest.coef).max() < 1e-4 and fit.importance[["age", "wt.loss"]].sum() == pytest.approx(1)
 
 

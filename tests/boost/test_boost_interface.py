@@ -40,7 +40,7 @@ def test_order_of_rows_unit_of_time_and_scale_of_weights_do_not_matter(veteran, 
 def test_saving_and_damage(veteran, tmp_path, loss, learner):
     fit = ss.survboost(V, veteran, loss, learner, n_rounds=8, mandatory=None if loss == "cindex" else "age")
     fit.save(path := tmp_path / "fit")
-    new = veteran.assign(karno=veteran.karno.where(veteran.index > 0))
+    new = veteran[1:].reindex(veteran.index)
     for copy in (ss.load(path), pickle.loads(pickle.dumps(fit))):
         assert str(copy) == str(fit) and copy.history.equals(fit.history)
         assert copy.predict(new).equals(fit.predict(new)) and copy.predict(new, "risk").isna().sum() == 1

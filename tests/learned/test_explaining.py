@@ -63,7 +63,7 @@ def test_refusals(fit, arguments, message):
 
 
 def test_rows_without_a_prediction_do_not_use_up_the_sample(fit, veteran):
-    sparse = pd.concat([veteran.assign(age=np.nan)] * 20 + [veteran])
+    sparse = pd.concat([veteran.assign(**dict.fromkeys(fit.variables))] * 20 + [veteran])
     assert_allclose(fit.partial_dependence("karno", sparse, [50]), fit.partial_dependence("karno", veteran, [50]))
 
 

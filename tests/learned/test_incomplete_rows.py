@@ -30,8 +30,9 @@ F = "Surv(time, status) ~ age + sex + meal.cal + wt.loss"  # 171 rows are comple
 def test_refits_use_the_rows_of_the_users_own_fit(lung, fitter, options, n):
     own, found = fitter(F, lung, **options), ss.cross_validate(fitter, F, lung, nfolds=2, **options)
     assert own.n == found.fit.n == sum(map(len, found.folds)) == n
-    curves = ss.bootstrap_curves(fitter, F, lung, lung, 2, **options)
-    assert_allclose(curves.survival([300]), own.curves(lung).survival([300]))
+    used = lung.loc[own.curves().index]
+    curves = ss.bootstrap_curves(fitter, F, lung, used, 2, **options)
+    assert_allclose(curves.survival([300]), own.curves(used).survival([300]))
     assert np.isfinite(curves.std_err([300])).sum() == n
 
 

@@ -1,5 +1,6 @@
 """What learners do with rows unlike any that they were fitted to."""
 
+import json
 import subprocess
 import sys
 import warnings
@@ -109,6 +110,13 @@ def test_the_warning_can_be_made_an_error_and_regressions_stay_strict(fit):
         cox.predict(new | {"shop": ["new", "a"]})
 
 
+def test_an_older_file_gives_nan_where_it_has_no_stand_in():
+    fit = ss.load(SAVED / "survboost-linear-v1.survstat")
+    new = pd.DataFrame(json.loads((SAVED / "survboost-linear-v1.json").read_text())["newdata"])
+    risk, message = warned(lambda: fit.predict(new.assign(karno=new["karno"].where(new.index > 0)), "risk"))
+    assert risk.isna().tolist() == list(new.index == 0) and message.endswith("NaN")
+
+
 def test_cross_validation_scores_a_rare_level_quietly():
     data = customers(200)
     data.loc[0, "shop"] = "rare"
@@ -125,3 +133,9 @@ def test_a_saved_network_predicts_without_torch(tmp_path):
     )
     printed = subprocess.run([sys.executable, "-c", code, tmp_path / "net"], capture_output=True, check=True).stdout
     assert float(printed) == fit.predict([row], "median_time").item()
+
+
+def test_the_saved_sample_has_its_stand_ins():
+    fit = ss.load(SAVED / "survnet-stand-ins-v4.survstat")
+    risk, _ = warned(lambda: fit.predict({"karno": [None, 60], "celltype": "adeno"}, "risk"))
+    assert risk[0] == pytest.approx(risk[1])  # 60 is the median of the veteran data

@@ -55,7 +55,7 @@ def test_it_learns_each_cause_and_knows_where_it_is_unsure():
     assert ((lower < truth) & (truth < upper)).mean() > 0.8 and (upper - lower).mean() < 0.25
     assert (lower < mean).all() and (mean < upper).all() and fit.importance.index[-1] == "noise"
 
-    odd = fit.curves({"a": [1, 1, np.nan], "b": [0, 0, 0], "noise": [0, 30, 0]})
+    odd = fit.curves({"a": [1, 1, np.nan], "b": [0, 0, np.nan], "noise": [0, 30, np.nan]})
     near, far, missing = odd.std_err(0.6)[:, 0]
     assert 0.5 < np.median((upper - lower) / curves.incidence_std_err(np.exp(0.2), 1)) / 3.92 < 1.2
     assert far > 2 * near and np.isnan(missing) and np.isnan(odd.bands(0.6)[0][2]).all()

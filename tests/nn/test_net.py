@@ -167,7 +167,7 @@ def test_time_unit_row_order_and_scale_do_not_matter(loss):
 @pytest.mark.parametrize("loss", NetworkLossSpec.table)
 def test_saving_and_every_prediction(tmp_path, loss):
     fit, new = ss.survnet(FORMULA, SMALL, loss, hidden=3, ramps=2, ensemble=2, epochs=1), SMALL[:4].copy()
-    new.loc[2, "a"] = np.nan
+    new.loc[2, fit.variables] = np.nan
     fit.save(tmp_path / "fit")
     for copy in (ss.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
         assert str(copy) == str(fit) and copy.history.equals(fit.history)

@@ -123,7 +123,7 @@ def test_no_covariates(tmp_path, veteran, loss, kernel):
 
 
 def test_predictions(veteran):
-    fit, new = ss.survsvm(F, veteran, "svcr"), veteran[:4].assign(karno=[60, np.nan, 20, 90])
+    fit, new = ss.survsvm(F, veteran, "svcr"), veteran[:4].assign(karno=[60, 0, 20, 90]).drop(1).reindex(range(4))
     score = fit.predict(new, "score")
     assert score.isna().tolist() == [False, True, False, False]
     assert_allclose(

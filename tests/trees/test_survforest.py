@@ -87,7 +87,7 @@ def test_it_learns_which_cause_comes():
 @pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_curves_follow_the_conventions_of_step_curves():
     formula, d = simulate(120)
-    new = d[:6].assign(a=d["a"][:6].mask(d.index[:6] == 2))
+    new = d[:6].drop(2).reindex(range(6))
     ours = ss.survforest(formula, d, **QUICK).curves(new)
     times, group = ours.times, np.array([0, 1, -1, 3, 4, 5])
     with np.errstate(divide="ignore"):

@@ -166,11 +166,11 @@ def test_missing_values_and_new_levels():
     new = pd.DataFrame({"x": [np.nan, 0.1, 0.1, 0.9], "g": ["a", "a", "new", "a"]})
     tree = ss.survtree("Surv(time) ~ x + g", d, max_depth=2, keep_missing=True)
     assert tree.n == 600 and tree.nodes["condition"][1].endswith("or NA")
-    assert list(tree.leaf(new) == tree.leaf(new)[1]) == [True, True, True, False]
+    with pytest.warns(ss.UnseenValueWarning, match="^1 of 4 rows.*'new'"):
+        assert list(tree.leaf(new) == tree.leaf(new)[1]) == [True, True, True, False]
     plain = ss.survtree("Surv(time) ~ x + g", d, max_depth=2)
-    assert plain.leaf(new[:2]).isna().tolist() == plain.predict(new[:2], "risk").isna().tolist() == [True, False]
-    with pytest.raises(ss.InputError, match="'new'"):
-        plain.leaf(new)
+    with pytest.warns(ss.UnseenValueWarning, match="^2 of 4 rows.*'new'"):
+        assert plain.leaf(new).equals(plain.leaf(new.assign(g="a").fillna(d["x"].median())))
 
 
 def test_conditions_use_the_datas_own_terms():
