@@ -13,6 +13,7 @@ from contract_models import EVERY_MODEL, MODELS, TIMES, in_unit, shuffled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
+from survstat.learners.fit import LearnedFit
 from survstat._util import threads
 
 # These return a table or a report, not a fit.
@@ -122,7 +123,8 @@ def test_a_higher_risk_means_an_earlier_event(model, fit):
 @pytest.mark.filterwarnings("ignore::survstat.ExtrapolationWarning")
 def test_missing_rows_stay_in_place_and_subjects_are_predicted_alone(model, fit):
     new = model.data(30, 3)[:6].assign(subject=range(6)).set_axis(list("uvvwxy"))
-    holed = new.assign(**{name: new[name].where(np.arange(6) != 1) for name in model.needs})
+    lacking = fit.variables if isinstance(fit, LearnedFit) else model.needs  # a learner needs only some of them
+    holed = new.assign(**{name: new[name].where(np.arange(6) != 1) for name in lacking})
     for kind in ("risk", "median_time", "mean_time", "prob_event"):
         whole, values = fit.predict(new, type=kind), fit.predict(holed, type=kind)
         assert list(values.index) == list(new.index) and values.isna().tolist() == [i == 1 for i in range(6)]
