@@ -13,8 +13,8 @@ from contract_models import EVERY_MODEL, MODELS, TIMES, in_unit, shuffled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import survstat as ss
-from survstat.learners.fit import LearnedFit
 from survstat._util import threads
+from survstat.learners.fit import LearnedFit
 
 # These return a table or a report, not a fit.
 NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "backtest_returns"}
