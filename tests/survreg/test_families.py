@@ -30,6 +30,9 @@ MEMBERS = [
         for q in (-1.2, -0.2, 0.24, 0.26, 3)
     ],
     ("gengamma", [1, np.log(0.6), 0], stats.lognorm(0.6, scale=np.e)),
+    *[("genf", [1, np.log(0.6), q, np.log(p)], None) for q, p in ((0.1, 0.01), (-0.5, 1e-6), (2, 0.3))],
+    ("genf", [1, np.log(0.6), 0, 0], stats.fisk(np.sqrt(2) / 0.6, scale=np.e)),
+    ("genf", [0, np.log(1.5), 0.5, 0], stats.f(4 / 3, 8 / 3)),
     ("gompertz", [np.log(0.2), 0.25], stats.gompertz(0.8, scale=4)),
     ("gompertz", [np.log(0.2), 0], stats.expon(scale=5)),
     ("gompertz", [np.log(0.2), -0.1], None),
@@ -40,8 +43,8 @@ members = pytest.mark.parametrize(("dist", "theta", "peer"), MEMBERS, ids=[f"{m[
 TIMES = np.array([0.01, 0.4, 1, 2, 2.9, 3.1, 5, 12])
 
 
-def distribution(dist):
-    return entry_of(dist, SETTINGS.get(dist, {})).distribution
+def distribution(dist, cure=False):
+    return entry_of(dist, SETTINGS.get(dist, {}), cure).distribution
 
 
 def columns(theta, n=1):
@@ -52,10 +55,10 @@ def curve(dist, theta):
     return ParametricCurves(pd.RangeIndex(1), TIMES, distribution(dist), columns(theta))
 
 
-def loss(dist, lower, upper, entry=None, weights=None):
-    family = distribution(dist)
+def loss(dist, lower, upper, entry=None, weights=None, background=None, cure=False):
+    family = distribution(dist, cure)
     return ParametricLoss(
-        family.kernel, family.positive, np.array(lower, float), np.array(upper, float), entry, weights
+        family.kernel, family.positive, np.array(lower, float), np.array(upper, float), entry, weights, background
     )
 
 
@@ -91,10 +94,12 @@ def test_areas(dist, theta, peer):
 
 
 @members
-def test_derivatives_under_every_censoring(dist, theta, peer):
+@pytest.mark.parametrize(("cure", "background"), [(False, None), (True, None), (False, 0.2), (True, 0.2)])
+def test_derivatives_under_every_censoring(dist, theta, peer, cure, background):
     lower, upper = [2, 2, -np.inf, 2, 2, 0.5, 0, 4, -np.inf], [2, np.inf, 2.5, 4, 2 + 1e-9, 3.5, np.inf, 4, 4]
     entry = np.array([0, 1, 0, 1.5, 0, 0.7, -1, 3.5, 2])
-    likelihood, at = loss(dist, lower, upper, entry, np.arange(1.0, 10)), columns(theta, 9)
+    theta = [*theta, -0.7] if cure else theta
+    likelihood, at = loss(dist, lower, upper, entry, np.arange(1.0, 10), background, cure), columns(theta, 9)
     (values, slopes), second = likelihood.rows(at), likelihood.curvature(at)
     total, gradient = likelihood.evaluate(at)
     assert_allclose(total, values.sum(), rtol=1e-14)

@@ -123,6 +123,8 @@ def test_units_and_origins_change_nothing(veteran, dist):
 def test_weights_count_as_rows(visits, dist):
     visits["w"] = 1 + np.arange(len(visits)) % 3
     fixed = options(dist) | {"spline": {"knots": [2.0], "bknots": [0, 3]}, "piecewise": {"breaks": [8]}}.get(dist, {})
+    if dist == "genf":  # heavier tails, without which P would be 0
+        visits[["t1", "t2"]] = visits[["t1", "t2"]].mul(np.exp(2 * (visits.index % 9 == 0)), axis=0)
     weighted = ss.survreg(INTERVALS, visits, weights="w", robust=True, **fixed)
     copies = visits.loc[visits.index.repeat(visits.w)].reset_index()
     repeated = ss.survreg(INTERVALS + " + cluster(index)", copies, **fixed)
