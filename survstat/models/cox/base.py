@@ -71,6 +71,10 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
     _n_jobs: int | None = None
 
     @property
+    def _sample_size(self) -> int:
+        return self.nevent
+
+    @property
     def means(self) -> pd.Series:
         """Where the linear predictor is 0: each column's mean, but 0 for a column of only -1, 0 and 1."""
         return pd.Series(self._centres.sample, list(self._names), name="mean", copy=True)

@@ -101,6 +101,10 @@ class TimeVaryingCoxFit(RegressionFit):
     _n_jobs: int | None = None
 
     @property
+    def _sample_size(self) -> int:
+        return self.nevent
+
+    @property
     def ratio_name(self) -> str:
         """What exp(coef) is."""
         return "hazard ratio"
