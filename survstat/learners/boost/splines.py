@@ -1,6 +1,7 @@
 """Componentwise penalised cubic splines."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,14 @@ def _knots(column: np.ndarray) -> np.ndarray:
     return np.pad(knots, (0, len(places) - len(knots)), "edge")
 
 
-def _on_unit_range(knots: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The knots as SciPy takes them and the column, both from 0 to 1. A spline is flat beyond its ends."""
-    low = knots[0]
-    width = knots[-1] - knots[0]
-    return np.pad(np.unique((knots - low) / width), _DEGREE, "edge"), (column.clip(low, knots[-1]) - low) / width
+def _on_unit_range(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """From 0 at the first knot to 1 at the last. A spline is flat beyond its ends."""
+    return (values.clip(knots[0], knots[-1]) - knots[0]) / (knots[-1] - knots[0])
+
+
+def _unit_knots(knots: np.ndarray) -> np.ndarray:
+    """As SciPy takes them."""
+    return np.pad(np.unique(_on_unit_range(knots, knots)), _DEGREE, "edge")
 
 
 def _roughness(knots: np.ndarray) -> np.ndarray:
@@ -54,12 +58,15 @@ class Splines(AdditiveFunction):
     )
     coefficients: np.ndarray = field(metadata=saved(Array("boosted", "used", SIZE)))
 
-    def add(self, x: np.ndarray, out: np.ndarray) -> None:
+    @cached_property
+    def _functions(self) -> list[Any]:
         from scipy.interpolate import BSpline
 
-        for j, knots, coefficients in zip(self.columns, self.knots, self.coefficients.swapaxes(0, 1), strict=True):
-            knots, at = _on_unit_range(knots, x[:, j])
-            out += BSpline(knots, coefficients.T, _DEGREE)(at).T
+        return [BSpline(_unit_knots(knots), self.coefficients[:, k].T, _DEGREE) for k, knots in enumerate(self.knots)]
+
+    def add(self, x: np.ndarray, out: np.ndarray) -> None:
+        for j, knots, function in zip(self.columns, self.knots, self._functions, strict=True):
+            out += function(_on_unit_range(knots, x[:, j])).T
 
     def _check_saved(self, file: Reader) -> None:
         require((self.knots[:, 0] < self.knots[:, -1]).all(), "its knots do not rise")
@@ -82,9 +89,11 @@ class SplineLearner(BaseLearner):
         self.bases: list[Any] = []  # sparse: rows x B-splines
         self.penalties = np.empty((len(self.columns), SIZE, SIZE))
         for j, own, penalty in zip(self.columns, self.knots, self.penalties, strict=True):
-            own, at = _on_unit_range(own, x[:, j].take(order))
-            basis = BSpline.design_matrix(at, own, _DEGREE, extrapolate=True)
-            penalty[:] = _roughness(own)
+            unit_knots = _unit_knots(own)
+            basis = BSpline.design_matrix(
+                _on_unit_range(own, x[:, j].take(order)), unit_knots, _DEGREE, extrapolate=True
+            )
+            penalty[:] = _roughness(unit_knots)
             basis.resize(len(order), SIZE)
             basis.eliminate_zeros()
             self.bases.append(basis.copy())
