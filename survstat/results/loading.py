@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import survstat
 from survstat._util.errors import ModelFileError
@@ -12,7 +16,7 @@ from survstat.formula import Design
 from survstat.results import archive
 from survstat.results.fit import Env, Fit
 from survstat.results.header import read_header
-from survstat.results.saving import Reader, require
+from survstat.results.saving import Reader, UserModule, require
 
 if TYPE_CHECKING:
     import torch
@@ -92,21 +96,36 @@ def load(path: str | os.PathLike[str], env: Env = None, *, network: torch.nn.Mod
     True
     """
     document, arrays = archive.read(path)
-    kind = document.get("model")
-    if isinstance(kind, str) and kind not in KINDS:
-        raise ModelFileError(f"{os.fspath(path)} holds a {kind!r} model, which this release lacks: upgrade survstat")
+    module = UserModule(network)
     try:
-        model = attrgetter(KINDS[document["model"]])(survstat)
-        design = Design.from_dict(document["design"], env)
-        top = Reader.of(document, arrays, design, network)
-        common, concordance = read_header(top)
-        require(isinstance(document["fit"], dict), "its fit is not a JSON object")
-        fit = top.within(document["fit"]).read(model, **common)
-        Fit.concordance.give(fit, concordance)
+        fit = read_fit(document, arrays, env, module)
+    except UnknownKindError as error:
+        raise ModelFileError(
+            f"{os.fspath(path)} holds a {error.args[0]!r} model, which this release lacks: upgrade survstat"
+        ) from None
     except ModelFileError:
         raise
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise archive.damaged(path, error) from error
-    if network is not None and not top.network.taken:
-        raise ModelFileError(f"a {kind} model has no network, so load takes none")
+    if network is not None and not module.taken:
+        raise ModelFileError(f"a {fit.kind} model has no network, so load takes none")
+    return fit
+
+
+class UnknownKindError(Exception):
+    """A file has a kind of fit that `KINDS` lacks. Its argument is that kind."""
+
+
+def read_fit(document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], env: Env, network: UserModule) -> Fit:
+    """The fit in a file's document and arrays, or in those of a nested fit."""
+    kind = document["model"]
+    if isinstance(kind, str) and kind not in KINDS:
+        raise UnknownKindError(kind)
+    model = attrgetter(KINDS[kind])(survstat)
+    design = Design.from_dict(document["design"], env)
+    top = replace(Reader.of(document, arrays, design), network=network, env=env)
+    common, concordance = read_header(top)
+    require(isinstance(document["fit"], dict), "its fit is not a JSON object")
+    fit = top.within(document["fit"]).read(model, **common)
+    Fit.concordance.give(fit, concordance)
     return fit

@@ -178,6 +178,8 @@ class Reader:
         The named dimensions that are known so far.
     network : UserModule
         ``file.network.take()`` is the user's own module, or None.
+    env : mapping or None
+        The user's own functions, for the formulas of fits that the file's fit holds.
     """
 
     values: Mapping[str, Any]
@@ -189,11 +191,10 @@ class Reader:
     _declared: Mapping[str, SavedField] = field(default_factory=dict)
     _fields: dict[str, Any] = field(default_factory=dict)
     _outer: Reader | None = None
+    env: Mapping[str, Any] | None = None
 
     @classmethod
-    def of(
-        cls, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray], design: Design, network: Any = None
-    ) -> Reader:
+    def of(cls, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray], design: Design) -> Reader:
         """The top of a file, with the dimensions that its formula sets."""
         causes = len(design.status_coding.levels[1:])
         sizes = {
@@ -204,7 +205,7 @@ class Reader:
             "causes": causes,
             "event_types": max(causes, 1),
         }
-        return cls(_json_object(values), arrays, design, sizes, UserModule(network))
+        return cls(_json_object(values), arrays, design, sizes)
 
     def array(self, key: str) -> np.ndarray:
         return self.arrays[self.prefix + key]
@@ -224,6 +225,7 @@ class Reader:
             self.network,
             self.prefix + prefix,
             _outer=self,
+            env=self.env,
         )
 
     def __getitem__(self, name: str) -> Any:
