@@ -1,0 +1,99 @@
+"""The words that a plot of groups gives to a test, and to a model's hazard ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from survstat._util.arguments import flag, number
+from survstat._util.errors import InputError
+from survstat._util.publication import format_interval
+from survstat._util.report import listing, shorten
+from survstat.models.survfit.fit import MOST_TESTED, SurvFit
+from survstat.models.survfit.gray import GrayTest
+from survstat.models.survfit.group_test import RankTest
+from survstat.models.survfit.groups import as_number
+from survstat.results.regression import RegressionFit
+
+_LEAST_P = 0.001
+_WIDEST_NAME = 24  # characters of each group's, in a line that has two
+_ABBREVIATIONS = {"hazard ratio": "HR", "subdistribution hazard ratio": "SHR"}
+
+
+def _stated(p: float) -> str:
+    return f"p < {_LEAST_P}" if p < _LEAST_P else f"p = {p:#.2g}"
+
+
+def p_lines(fit: SurvFit, pvalue: Any, causes: Sequence[str] = ()) -> list[str]:
+    """What the argument `pvalue` asks for. Gray's test has a line for each of the `causes` that are drawn."""
+    if isinstance(pvalue, RankTest):
+        return _test_lines(fit, pvalue, causes)
+    if isinstance(pvalue, float | np.floating):
+        return [_stated(number("pvalue", pvalue, least=0, most=1))]
+    if not isinstance(pvalue, bool | np.bool_ | int | None):
+        raise InputError(f"pvalue must be True, False, a number or a test from survdiff or maxcombo, not {pvalue!r}")
+    if pvalue is not None and not flag("pvalue", pvalue):
+        return []
+    p = None if fit.causes else fit._logrank_p
+    if p is None and pvalue:
+        raise InputError(
+            f"pvalue=True is the plain log-rank test, which needs 2 to {MOST_TESTED} groups, one kind of event, no left "
+            "or interval censoring, no robust variance, and curves that are not thinned. Give pvalue=survdiff(...)"
+        )
+    return [] if p is None else [f"Log-rank {_stated(p)}"]
+
+
+def _test_lines(fit: SurvFit, test: Any, causes: Sequence[str]) -> list[str]:
+    if list(test._groups.labels) != fit.strata:
+        raise InputError(
+            f"pvalue is a test of {listing(test._groups.labels)}, but the curves are of {listing(fit.strata)}. "
+            "To show it all the same, give its pvalue"
+        )
+    words = ["stratified"] * (test.n_strata > 1) + ["robust"] * test.robust
+    words += ["one-sided"] * (getattr(test, "alternative", "two-sided") != "two-sided")
+    name = " ".join([*words, test.name])
+    name = name[0].upper() + name[1:]
+    if not isinstance(test, GrayTest):
+        return [] if np.isnan(test.pvalue) else [f"{name} {_stated(test.pvalue)}"]
+    if not causes or not set(causes) <= set(test.causes):
+        raise InputError(f"pvalue tests the incidence of {listing(test.causes)}, which is not what the plot shows")
+    if len(causes) == 1:
+        return [f"{name} {_stated(test.pvalue[causes[0]])}"]
+    return [f"{name}, {shorten(cause, _WIDEST_NAME)}: {_stated(test.pvalue[cause])}" for cause in causes]
+
+
+def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
+    """Each group's ratio to the reference, by a `model` that has the variable which makes the groups."""
+    if model is None:
+        return []
+    if not isinstance(model, RegressionFit) or not model.ratio_name:
+        raise InputError("hazard_ratio must be a fit that has ratios, such as coxph('Surv(time, status) ~ arm', data)")
+    variables = fit.design.variables
+    if len(variables) != 1 or len(names) < 2 or variables[0] not in model.design.variables:
+        raise InputError("hazard_ratio needs curves for the levels of one variable, and a model that has that variable")
+    (variable,) = variables
+    levels = [own[0] for own in fit._groups.levels]
+    values = [_value_of(level, variable, model.design.right.columns[variable]) for level in levels]
+    references = [first for term, first in model.design.references.items() if variable in term and first in levels]
+    base = levels.index(references[0]) if references else 0
+    others = [g for g in range(len(levels)) if g != base]
+    table = model.contrast({variable: [values[g] for g in others]}, {variable: values[base]}, level=fit.conf_int)
+    if len(table) != len(others):
+        raise InputError(f"hazard_ratio needs a model with one effect of {variable}: with competing risks, use crr")
+    title = _ABBREVIATIONS.get(model.ratio_name, model.ratio_name.capitalize())
+    ratios = [format_interval(*row) for row in table[["ratio", "lower", "upper"]].to_numpy().tolist()]
+    short = [shorten(name, _WIDEST_NAME) for name in names]
+    heading = f"{title} ({100 * fit.conf_int:g}% CI)"
+    if len(others) == 1:
+        return [f"{short[others[0]]} vs {short[base]}", f"{heading}: {ratios[0]}"]
+    return [f"{heading} vs {short[base]}", *(f"{short[g]}: {ratio}" for g, ratio in zip(others, ratios, strict=True))]
+
+
+def _value_of(level: str, variable: str, kind: str) -> Any:
+    """The value in the data that a level stands for."""
+    value = {"number": as_number(level), "logical": {"TRUE": True, "FALSE": False}.get(level)}.get(kind, level)
+    if value is None:
+        raise InputError(f"hazard_ratio needs groups that are values of {variable}: make a column of the groups")
+    return value
