@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,24 +9,30 @@ import numpy as np
 from survstat._util.errors import InputError
 from survstat.curves.arguments import cause_position
 from survstat.curves.occupancy import state_position
+from survstat.models.survfit.groups import Groups
 from survstat.models.survfit.tables import read_times
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.nonparametric.chain import START
-from survstat.plots.curves import read_colours, read_xlim
+from survstat.plots.curves import read_xlim
+from survstat.plots.findings import p_lines, ratio_lines
 from survstat.plots.groups import (
     MOST_BANDS,
     MOST_DRAWN,
     MOST_IN_TABLE,
     MOST_NAMED,
+    Labels,
+    draw_legend,
     draw_risk_table,
-    flag_or,
+    group_colours,
     group_names,
+    read_risk_table,
     time_axes,
     time_span,
     visible_steps,
     wants_bands,
+    write_note,
 )
-from survstat.plots.style import DASHES, as_typed, legend, series_style, shade
+from survstat.plots.style import DASHES, as_typed, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,10 +48,12 @@ def plot_states(
     state: Any = None,
     cause: Any = None,
     conf_int: bool | None = None,
-    risk_table: bool | None = None,
+    risk_table: bool | str | None = None,
+    pvalue: Any = False,
+    hazard_ratio: Any = None,
     times: ArrayLike | None = None,
     xlim: ArrayLike | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Labels = None,
     color: Any = None,
     **others: Any,
 ) -> Axes:
@@ -61,17 +68,18 @@ def plot_states(
     if not 0 < n_lines <= MOST_DRAWN:
         raise InputError(f"the plot takes 1 to {MOST_DRAWN} lines, but the states and the groups make {n_lines:,}")
     bands = wants_bands(fit, conf_int, n_lines <= MOST_BANDS)
-    tabled = flag_or("risk_table", risk_table, count <= MOST_IN_TABLE)
-    names = group_names(fit.strata, labels)
-    series = count if count > 1 else len(states)  # what the colours tell apart
-    colours = [series_style(i)["color"] for i in range(series)] if color is None else read_colours(color, series)
+    tabled = read_risk_table(risk_table, count <= MOST_IN_TABLE)
+    names = group_names(fit._groups, labels)
+    state_names = [fit.states[k] for k in states]
+    colours = group_colours(fit._groups if count > 1 else Groups(state_names), color)
+    findings = ratio_lines(fit, hazard_ratio, names) + p_lines(fit, pvalue, state_names)
     ticks = None if times is None else np.unique(read_times(fit, times))
     span = time_span(table, fit.origin, True, ticks) if xlim is None else read_xlim(xlim)
 
     title = "Cumulative incidence" if estimate.is_competing and 0 not in states else "Probability in state"
     if len(states) == 1:
         title = f"{title.removesuffix(' in state')} of {fit.states[states[0]]}"
-    ax = time_axes(ax, title, count if tabled else 0)
+    ax = time_axes(ax, title, names if tabled else ())
     lines = []
     as_typed([ax.yaxis.label])
     for i, k in enumerate(states):
@@ -85,7 +93,7 @@ def plot_states(
             )
             colour = colours[g if count > 1 else i]
             dashes = DASHES[i % len(DASHES)] if count > 1 else "-"
-            words = [names[g].rstrip()] if count > 1 else []
+            words = [names[g]] if count > 1 else []
             if len(states) > 1:
                 words.append(fit.states[k])
             label = ", ".join(words)
@@ -97,10 +105,11 @@ def plot_states(
         ax.set_xticks(ticks)
     ax.set_xlim(*span)
     if 1 < n_lines <= MOST_NAMED:
-        legend(ax, lines, beside=n_lines > MOST_BANDS)
+        draw_legend(ax, lines)
+    write_note(ax, findings)
     if tabled:
-        styles = [{"color": colour} for colour in colours] if count > 1 else [{"color": "black"}]
-        draw_risk_table(ax, table, names if count > 1 or labels is not None else [""], styles, span)
+        shown = names if count > 1 or labels is not None else [""]
+        draw_risk_table(ax, table, shown, colours if count > 1 else ["black"], tabled)
     return ax
 
 

@@ -39,8 +39,8 @@ def p_lines(fit: SurvFit, pvalue: Any, causes: Sequence[str] = ()) -> list[str]:
     p = None if fit.causes else fit._logrank_p
     if p is None and pvalue:
         raise InputError(
-            f"pvalue=True is the plain log-rank test, which needs 2 to {MOST_TESTED} groups, one kind of event, no left "
-            "or interval censoring, no robust variance, and curves that are not thinned. Give pvalue=survdiff(...)"
+            f"pvalue=True is the plain log-rank test, which needs 2 to {MOST_TESTED} groups, one kind of event, no "
+            "left or interval censoring, no robust variance, and curves not thinned. Give pvalue=survdiff(...)"
         )
     return [] if p is None else [f"Log-rank {_stated(p)}"]
 

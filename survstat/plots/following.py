@@ -21,7 +21,7 @@ _GAP = 8  # points between a text and whatever is next to it
 _LINE = 1.55  # font sizes between rows of the table
 # Where a note may go, in order of preference, as shares of the room that it leaves in the axes.
 _CORNERS = ((0, 0), (1, 1), (1, 0), (0, 1))
-_EDGES = tuple((x, y / 10) for x in (1, 0, 0.5) for y in range(11))
+_EDGES = tuple((x, y / 16) for x in (1, 0, 0.5) for y in range(16, -1, -1))
 
 
 class _Following(Artist):

@@ -1,18 +1,24 @@
-"""What the plots of a survfit share, with one cause or several: options, steps and the numbers at risk."""
+"""What the plots of a survfit share, with one cause or several: options, steps, legend and numbers at risk."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat._util.arguments import flag
+from survstat._util.arguments import choice, flag
 from survstat._util.errors import InputError
 from survstat._util.report import shorten
+from survstat.data.columns import label
 from survstat.models.survfit.fit import SurvFit
+from survstat.models.survfit.groups import Groups
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import RiskTable
-from survstat.plots.style import HEIGHT, as_typed, prepare
+from survstat.plots.curves import read_colours
+from survstat.plots.style import HEIGHT, legend, prepare, series_style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,13 +29,79 @@ MOST_NAMED = 28  # lines: seven colours by four kinds of dash
 MOST_DRAWN = 500  # lines: more would only darken the picture
 _RESOLUTION = 2000  # of each axis: steps closer than this are drawn as one
 _LINE = 13  # points between rows of the table
+_WIDEST_NAME = 80  # characters
+_WIDEST_BESIDE = 20  # characters: a longer name goes above its numbers at risk, where it takes no room from the curves
+_LEGEND_WIDTH = 32  # characters in a line
+_ANSWERS = frozenset({"true", "false", "yes", "no", "y", "n"})  # levels that mean nothing without their variable
+_COUNTED = ("censored", "events")
+
+Labels = Sequence[str] | Mapping[Any, str] | None
 
 
-def group_names(strata: Sequence[str], labels: Sequence[str] | None) -> list[str]:
-    names = list(strata) if labels is None else [str(label) for label in np.atleast_1d(labels)]
-    if len(names) != len(strata):
-        raise InputError(f"labels must have one label for each of the {len(strata)} groups")
-    return names
+def group_names(groups: Groups, labels: Labels) -> list[str]:
+    """The user's names for the groups, or else their levels."""
+    if labels is not None and not isinstance(labels, Mapping):
+        names = [str(name) for name in np.atleast_1d(labels)]
+        if len(names) != len(groups):
+            raise InputError(f"labels must have one label for each of the {len(groups)} groups, or be a mapping")
+        return names
+    parts = _default_parts(groups)
+    whole = {}
+    for key, name in (labels or {}).items():
+        for g in groups.all_named("each key of labels", key):
+            if label(key) in groups.levels[g]:
+                parts[g][groups.levels[g].index(label(key))] = str(name)
+            else:
+                whole[g] = str(name)
+    return [whole.get(g, ", ".join(own)) for g, own in enumerate(parts)]
+
+
+def _default_parts(groups: Groups) -> list[list[str]]:
+    """Each group's levels. Words stand alone, but numbers and answers follow their variable's name."""
+    if any(len(levels) != len(groups.variables) for levels in groups.levels):
+        return [[text.rstrip()] for text in groups.labels]
+    parts = [list(levels) for levels in groups.levels]
+    for j, variable in enumerate(groups.variables):
+        if not all(own[j][:1].isalpha() and own[j].casefold() not in _ANSWERS for own in parts):
+            name = variable[len("strata(") : -1] if variable.startswith("strata(") else variable
+            for own in parts:
+                own[j] = f"{name}={own[j]}"
+    return parts
+
+
+def group_colours(groups: Groups, color: Any) -> list[Any]:
+    colours = [series_style(g)["color"] for g in range(len(groups))]
+    if color is None:
+        return colours
+    return read_colours(groups.each("color", color, colours) if isinstance(color, Mapping) else color, len(groups))
+
+
+def group_styles(groups: Groups, color: Any, linestyle: Any) -> list[dict[str, Any]]:
+    """Each group's colour and dashes. By default dashes tell groups apart only where the default colours run out."""
+    from matplotlib.lines import Line2D
+
+    count = len(groups)
+    dashes = [series_style(g)["linestyle"] if color is None else "-" for g in range(count)]
+    if isinstance(linestyle, Mapping):
+        dashes = groups.each("linestyle", linestyle, dashes)
+    elif linestyle is not None:
+        dashes = [linestyle] * count if isinstance(linestyle, str) or not np.iterable(linestyle) else list(linestyle)
+    try:
+        styles = [{"color": c, "linestyle": d} for c, d in zip(group_colours(groups, color), dashes, strict=True)]
+        for style in styles[:MOST_NAMED]:
+            Line2D([], [], **style)
+    except InputError:
+        raise
+    except (TypeError, ValueError):
+        raise InputError(f"linestyle must be one such as '--', or one for each of the {count} groups") from None
+    return styles
+
+
+def read_risk_table(risk_table: Any, default: bool) -> str | None:
+    """What the table has: nothing, only the numbers "at risk", or one of `_COUNTED` beside them."""
+    if isinstance(risk_table, str):
+        return choice("risk_table", risk_table, _COUNTED)
+    return "at risk" if flag_or("risk_table", risk_table, default) else None
 
 
 def flag_or(name: str, value: Any, default: bool) -> bool:
@@ -42,10 +114,20 @@ def wants_bands(fit: SurvFit, conf_int: Any, default: bool) -> bool:
     return flag_or("conf_int", conf_int, default and fit.conf_type != "none")
 
 
-def time_axes(ax: Axes | None, ylabel: str, table_rows: int) -> Axes:
-    """With room below for the numbers at risk in this many groups."""
-    table_inches = (table_rows + 1.5) * _LINE / 72 if table_rows else 0
-    return prepare(ax, "Time", ylabel, HEIGHT + table_inches)
+def _are_stacked(names: Sequence[str]) -> bool:
+    return any(len(name) > _WIDEST_BESIDE for name in names)
+
+
+def time_axes(ax: Axes | None, ylabel: str, tabled: Sequence[str]) -> Axes:
+    """With room below for the numbers at risk in the groups of these names."""
+    lines = len(tabled) * (2 if _are_stacked(tabled) else 1)
+    height = HEIGHT + ((lines + 1.5) * _LINE / 72 if tabled else 0)
+    is_new = ax is None
+    ax = prepare(ax, "Time", ylabel, height)
+    if is_new:  # about where the layout will put it, which `draw_legend` must know
+        ax.set_position((0.14, 1 - 0.87 * HEIGHT / height, 0.84, 0.85 * HEIGHT / height))
+        ax.set_in_layout(True)
+    return ax
 
 
 def visible_steps(times: np.ndarray, values: np.ndarray, span: np.ndarray, fun: str) -> tuple[np.ndarray, np.ndarray]:
@@ -69,23 +151,46 @@ def time_span(table: RiskTable, origin: float, linear: bool, ticks: np.ndarray |
     return np.array([events.min() / 1.2, last * 1.2])
 
 
-def draw_risk_table(
-    ax: Axes, table: RiskTable, names: list[str], styles: list[dict[str, Any]], span: np.ndarray
-) -> None:
-    """Text that hangs from the axes, so that it follows them into any figure, and the layout makes room for it."""
-    ticks = np.array([tick for tick in ax.get_xticks() if span[0] <= tick <= span[1]])
-    ax.set_xticks(ticks)  # or resizing the figure could move the ticks away from the numbers
-    counts = [[f"{n:,.0f}" for n in row] for row in table.at_risk(ticks)]
-    margin = 10 + 3 * max((len(row[0]) for row in counts if row), default=0)
+def draw_legend(ax: Axes, lines: Sequence[Any]) -> None:
+    """Inside the axes if there is a place where it covers no line, and otherwise beside them."""
+    from survstat.plots.following import crosses, outlines
 
-    def write(text: str, x: float | None, row: float, shift: float = 0, **style: Any) -> None:
-        system = ax.transAxes if x is None else ax.get_xaxis_transform()
-        place: dict[str, Any] = {"xytext": (shift, -42 - row * _LINE), "textcoords": "offset points", "va": "top"}
-        note = ax.annotate(text, (x or 0, 0), xycoords=system, annotation_clip=False, size="small", **place, **style)
-        as_typed([note])
+    for beside in (False, True) if len(lines) <= MOST_IN_TABLE else (True,):
+        legend(ax, lines, beside=beside)
+        box = ax.get_legend()
+        assert box is not None
+        for text, line in zip(box.get_texts(), lines, strict=True):
+            text.set_text(textwrap.fill(shorten(line.get_label(), _WIDEST_NAME), _LEGEND_WIDTH))
+            if len(lines) > MOST_BANDS or _are_stacked([each.get_label() for each in lines]):
+                text.set_fontsize("small")
+        extent = box.get_window_extent()
+        if extent.height < ax.bbox.height and not crosses(outlines(ax), extent):
+            return
 
-    write("Number at risk", None, 0, -margin + 10, weight="bold")
-    for row, (name, style, numbers) in enumerate(zip(names, styles, counts, strict=True), 1):
-        write(shorten(name, 30), None, row, -margin, ha="right", color=style["color"])
-        for tick, number in zip(ticks, numbers, strict=True):
-            write(number, tick, row, ha="center")
+
+def write_note(ax: Axes, lines: Sequence[str]) -> None:
+    """Such as a p-value, where it covers neither a line nor the legend."""
+    from survstat.plots.following import Note
+
+    if lines:
+        Note(ax, "\n".join(lines))
+
+
+def draw_risk_table(ax: Axes, table: RiskTable, names: Sequence[str], colours: Sequence[Any], content: str) -> None:
+    """Below the ticks of the time axis, wherever those come to be. `content` is from `read_risk_table`."""
+    from survstat.plots.following import TickTable
+
+    counts = {"censored": table.n_censor, "events": table.n_event}.get(content)
+    heading = "Number at risk" if counts is None else f"Number at risk ({content})"
+    names = [shorten(name, _WIDEST_NAME) for name in names]
+    TickTable(ax, heading, names, colours, partial(_cells, table, counts), _are_stacked(names))
+
+
+def _cells(table: RiskTable, counts: np.ndarray | None, times: np.ndarray) -> list[list[str]]:
+    """`counts` are totalled up to just before each time, since whoever leaves at that time is still at risk then."""
+    at_risk = table.at_risk(times)
+    if counts is None:
+        return [[f"{n:,.0f}" for n in row] for row in at_risk]
+    step = table.search(times, "left") - 1
+    totals = np.where(step >= table.starts[:-1, None], running_sum(counts, table.starts)[step], 0)
+    return [[f"{n:,.0f} ({total:,.0f})" for n, total in row] for row in np.stack([at_risk, totals], axis=-1)]

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from survstat._util.arguments import some_times
 from survstat._util.errors import InputError
-from survstat.plots.curves import read_colours, read_xlim
+from survstat.models.survfit.groups import Groups
+from survstat.plots.curves import read_xlim
 from survstat.plots.groups import (
     MOST_BANDS,
     MOST_DRAWN,
     MOST_IN_TABLE,
     MOST_NAMED,
+    Labels,
+    draw_legend,
     draw_risk_table,
     flag_or,
     group_names,
+    group_styles,
     time_axes,
     time_span,
     visible_steps,
 )
-from survstat.plots.style import legend, series_style, shade
+from survstat.plots.style import shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +42,7 @@ def plot_means(
     risk_table: bool | None = None,
     times: ArrayLike | None = None,
     xlim: ArrayLike | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Labels = None,
     color: Any = None,
     **others: Any,
 ) -> Axes:
@@ -53,23 +56,22 @@ def plot_means(
         raise InputError(f"the plot takes up to {MOST_DRAWN} groups, not {count:,}")
     bands = flag_or("conf_int", conf_int, count <= MOST_BANDS)
     tabled = flag_or("risk_table", risk_table, count <= MOST_IN_TABLE)
-    names = group_names(means.strata, labels)
-    styles = [series_style(g) for g in range(count)]
-    if color is not None:
-        styles = [{"color": colour} for colour in read_colours(color, count)]
+    groups = Groups(means.strata)
+    names = group_names(groups, labels)
+    styles = group_styles(groups, color, None)
     ticks = None if times is None else np.unique(some_times("times", times))
     span = time_span(table, means._origin, True, ticks) if xlim is None else read_xlim(xlim)
 
     figures = means._figures(estimate.mean, estimate.variance)
     values = np.array([figures[name] for name in ("mean", "lower", "upper")])
-    ax = time_axes(ax, "Mean number of events", count if tabled else 0)
+    ax = time_axes(ax, "Mean number of events", names if tabled else ())
     lines = []
     highest = 0.0
     for g, (name, style) in enumerate(zip(names, styles, strict=True)):
         part = slice(*table.starts[g : g + 2])
         from_zero = np.insert(values[:, part], 0, 0, axis=1)
         x, y = visible_steps(np.append(means._origin, table.times[part]), from_zero, span, "event")
-        lines += ax.step(x, y[0], where="post", linewidth=1.6, label=name.rstrip(), **style)
+        lines += ax.step(x, y[0], where="post", linewidth=1.6, label=name, **style)
         highest = max(highest, y[2 if bands else 0, x <= span[1]].max(initial=0))
         if bands:
             shade(ax, x, y[1], y[2], style["color"], steps=True)
@@ -78,7 +80,8 @@ def plot_means(
         ax.set_xticks(ticks)
     ax.set_xlim(*span)
     if 1 < count <= MOST_NAMED:
-        legend(ax, lines, beside=count > MOST_BANDS)
+        draw_legend(ax, lines)
     if tabled:
-        draw_risk_table(ax, table, names if count > 1 or labels is not None else [""], styles, span)
+        shown = names if count > 1 or labels is not None else [""]
+        draw_risk_table(ax, table, shown, [style["color"] for style in styles], "at risk")
     return ax

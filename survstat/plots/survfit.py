@@ -1,31 +1,37 @@
-"""Drawing a survfit: curves, bands, censor marks, numbers at risk and the log-rank p-value."""
+"""Drawing a survfit: curves, bands, censor marks, medians, numbers at risk, a p-value and hazard ratios."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from survstat._util.arguments import choice, flag
 from survstat._util.errors import InputError
-from survstat.models.survfit.fit import MOST_TESTED, SurvFit
+from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.tables import read_times
-from survstat.plots.curves import read_colours, read_xlim
+from survstat.nonparametric.measures import crossing
+from survstat.plots.curves import read_xlim
+from survstat.plots.findings import p_lines, ratio_lines
 from survstat.plots.groups import (
     MOST_BANDS,
     MOST_DRAWN,
     MOST_IN_TABLE,
     MOST_NAMED,
+    Labels,
+    draw_legend,
     draw_risk_table,
     flag_or,
     group_names,
+    group_styles,
+    read_risk_table,
     time_axes,
     time_span,
     visible_steps,
     wants_bands,
+    write_note,
 )
-from survstat.plots.style import COLOURS, legend, series_style, shade
+from survstat.plots.style import COLOURS, GREY, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,18 +63,6 @@ def _transformed(values: np.ndarray, fun: str) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _p_value(fit: SurvFit, asked: bool | None) -> float | None:
-    if asked is not None and not flag("pvalue", asked):
-        return None
-    p = fit._logrank_p
-    if p is None and asked:
-        raise InputError(
-            f"pvalue is the log-rank test's, which needs 2 to {MOST_TESTED} groups, no left or interval censoring, "
-            "no robust variance, and curves that are not thinned"
-        )
-    return p
-
-
 def plot_survfit(
     fit: SurvFit,
     ax: Axes | None = None,
@@ -76,34 +70,43 @@ def plot_survfit(
     fun: str = "surv",
     conf_int: bool | None = None,
     mark_time: bool | None = None,
-    risk_table: bool | None = None,
-    pvalue: bool | None = None,
+    risk_table: bool | str | None = None,
+    pvalue: Any = None,
+    hazard_ratio: Any = None,
+    median_lines: bool = False,
     times: ArrayLike | None = None,
     xlim: ArrayLike | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Labels = None,
     color: Any = None,
+    linestyle: Any = None,
+    **others: Any,
 ) -> Axes:
     """`SurvFit.plot` describes the arguments."""
+    for name in others:
+        raise InputError(f"the plot of survival curves has no option {name!r}")
     table = fit._estimate.table
     fun = choice("fun", fun, list(_SCALES))
     count = table.n_groups
     linear = fun != "cloglog"
     exact = fit.method != "Turnbull"
-    if count > MOST_NAMED and (conf_int or mark_time or risk_table):
-        raise InputError(f"conf_int, mark_time and risk_table are for up to {MOST_NAMED} groups, not {count:,}")
+    if count > MOST_NAMED and (conf_int or mark_time or risk_table or median_lines):
+        raise InputError(
+            f"bands, marks, median lines and a risk table are for up to {MOST_NAMED} groups, not {count:,}"
+        )
     bands = wants_bands(fit, conf_int, linear and count <= MOST_BANDS)
     marks = flag_or("mark_time", mark_time, linear and exact and int(np.count_nonzero(table.n_censor)) <= _MOST_MARKS)
-    tabled = flag_or("risk_table", risk_table, linear and exact and count <= MOST_IN_TABLE)
-    p = _p_value(fit, pvalue if linear or pvalue else False)
-    names = group_names(fit.strata, labels)
-    colours = None if color is None else read_colours(color, count)
-    styles = [series_style(g) if colours is None else {"color": colours[g]} for g in range(min(count, MOST_NAMED))]
+    tabled = read_risk_table(risk_table, linear and exact and count <= MOST_IN_TABLE)
+    if flag("median_lines", median_lines) and fun not in ("surv", "event"):
+        raise InputError("median_lines is for fun='surv' or 'event'")
+    names = group_names(fit._groups, labels)
+    styles = group_styles(fit._groups, color, linestyle)
+    findings = ratio_lines(fit, hazard_ratio, names) + p_lines(fit, False if pvalue is None and not linear else pvalue)
     ticks = None if times is None else np.unique(read_times(fit, times))
     span = time_span(table, fit.origin, linear, ticks) if xlim is None else read_xlim(xlim)
     if not linear and span[0] <= 0:
         raise InputError("xlim must be positive on the logarithmic time axis of fun='cloglog'")
 
-    ax = time_axes(ax, _SCALES[fun], count if tabled else 0)
+    ax = time_axes(ax, _SCALES[fun], names if tabled else ())
     values = _on_scale(fit, fun, bands and exact)
     initial = np.full((len(values), 1), {"surv": 1, "cloglog": np.nan}.get(fun, 0))
     lines = []
@@ -116,7 +119,7 @@ def plot_survfit(
         if count > MOST_NAMED:
             paths.append(np.column_stack([corners[0], corners[1][0]]))
             continue
-        lines += ax.plot(corners[0], corners[1][0], linewidth=1.6, label=names[g].rstrip(), **styles[g])
+        lines += ax.plot(corners[0], corners[1][0], linewidth=1.6, label=names[g], **styles[g])
         if bands and exact:
             shade(ax, corners[0], corners[1][1], corners[1][2], styles[g]["color"])
         elif bands:
@@ -129,7 +132,7 @@ def plot_survfit(
     if paths:
         from matplotlib.collections import LineCollection
 
-        shades = COLOURS[0] if colours is None else [colours[g] for g in drawn]
+        shades = COLOURS[0] if color is None else [styles[g]["color"] for g in drawn]
         ax.add_collection(LineCollection(paths, colors=shades, linewidths=0.8, alpha=min(3 / len(paths) ** 0.5, 0.7)))
         ax.set_title(f"{len(paths):,} of {count:,} curves", loc="right", fontsize="small")
         ax.autoscale_view()
@@ -144,30 +147,23 @@ def plot_survfit(
     if ticks is not None:
         ax.set_xticks(ticks)
     ax.set_xlim(*span)
-    if len(lines) > 1 or (lines and labels is not None):
-        legend(ax, lines, beside=count > MOST_IN_TABLE)
-        box = ax.get_legend()
-        if box and _crosses(ax, lines, box.get_window_extent()):
-            legend(ax, lines)
-    if p is not None:
-        _write_p(ax, p, lines, "left" if fun == "surv" else "right")
+    if median_lines:
+        _draw_medians(ax, fit, styles)
+    is_named = count > 1 or labels is not None
+    if lines and is_named:
+        draw_legend(ax, lines)
+    write_note(ax, findings)
     if tabled:
-        draw_risk_table(ax, table, names if count > 1 or labels is not None else [""], styles, span)
+        draw_risk_table(ax, table, names if is_named else [""], [style["color"] for style in styles], tabled)
     return ax
 
 
-def _crosses(ax: Axes, lines: list[Any], box: Any) -> bool:
-    return any(line.get_path().transformed(ax.transData).intersects_bbox(box, filled=False) for line in lines)
-
-
-def _write_p(ax: Axes, p: float, lines: list[Any], side: str) -> None:
-    """In a lower corner, or above the axes if a curve passes through that corner."""
-    from matplotlib.transforms import Bbox
-
-    corner = Bbox.from_bounds(0 if side == "left" else 0.6, 0, 0.4, 0.11).transformed(ax.transAxes)
-    crossed = _crosses(ax, lines, corner)
-    text = "Log-rank p " + ("< 0.001" if p < 0.001 else f"= {p:#.2g}")
-    if crossed:
-        ax.text(1, 1.01, text, transform=ax.transAxes, ha="right", va="bottom")
-    else:
-        ax.text(0.02 if side == "left" else 0.98, 0.03, text, transform=ax.transAxes, ha=side, va="bottom")
+def _draw_medians(ax: Axes, fit: SurvFit, styles: list[dict[str, Any]]) -> None:
+    """A line across at one half, and one down from it at each median that is reached."""
+    medians = crossing(fit._estimate.table, fit._estimate.survival, 0.5, printed=True)
+    reached = np.flatnonzero(~np.isnan(medians))
+    thin: dict[str, Any] = {"linestyle": "--", "linewidth": 0.8, "zorder": 1}
+    if len(reached):
+        ax.plot([fit.origin, medians[reached].max()], [0.5, 0.5], color=GREY, **thin)
+    for g in reached:
+        ax.plot([medians[g], medians[g]], [0, 0.5], color=styles[g]["color"], **thin)

@@ -17,7 +17,7 @@ from survstat.curves.estimated import IntervalCurves, curves_of
 from survstat.data.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.models.survfit.follow_up import follow_up
-from survstat.models.survfit.groups import GroupName
+from survstat.models.survfit.groups import GroupName, Groups
 from survstat.models.survfit.influence import Influences, SurvivalInfluences
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.logrank import logrank_of_table
@@ -113,6 +113,10 @@ class SurvFit(Fit):
     def strata(self) -> list[str]:
         """The labels of the groups. A single curve is "all"."""
         return list(self.design.strata_levels or ["all"])
+
+    @cached_property
+    def _groups(self) -> Groups:
+        return Groups(self.strata, self._terms)
 
     @property
     def method(self) -> str:
@@ -417,19 +421,23 @@ class SurvFit(Fit):
             Whether to shade confidence bands. By default, up to 4 groups.
         mark_time : bool, optional
             Whether to mark the censored times. By default, up to 500 marks, unless the curves are Turnbull's.
-        risk_table : bool, optional
-            Whether to show the numbers at risk. By default, up to 8 groups, unless the curves are Turnbull's.
-        pvalue : bool, optional
-            Whether to show the log-rank test. By default, for 2 to 28 groups, unless the variance is robust or the
-            curves are Turnbull's or thinned.
+        risk_table : bool or {"censored", "events"}, optional
+            Whether to show the numbers at risk at each tick, and which count so far to put in brackets beside them.
+            By default they are shown for up to 8 groups, unless the curves are Turnbull's.
+        pvalue : bool, float, SurvDiff or MaxCombo, optional
+            Whether to show the log-rank test, or else another test of these groups, such as a stratified one. By
+            default it is shown for 2 to 28 groups, unless the variance is robust or the curves Turnbull's or thinned.
+        hazard_ratio : Fit, optional
+            A regression on the variable that makes the groups, and on any others. Its ratios are shown.
+        median_lines : bool
+            Whether to draw a line to each median.
         times : array-like, optional
             The ticks of the time axis, at which the numbers at risk are shown.
         xlim : (float, float), optional
             The first and the last time to show.
-        labels : sequence of str, optional
-            A name for each group.
-        color : sequence of colours, optional
-            One for each group.
+        labels, color, linestyle : sequence or mapping, optional
+            One for each group, in order or by level. Where variables are crossed, a key is a tuple of levels, or one
+            level, which stands for every group that has it. A single colour or style is for them all.
 
         Returns
         -------
@@ -439,7 +447,7 @@ class SurvFit(Fit):
         --------
         >>> import survstat as ss
         >>> fit = ss.survfit("Surv(time, status) ~ sex", ss.datasets.load("lung"))
-        >>> ax = fit.plot(labels=["Men", "Women"], times=[0, 365, 730])
+        >>> ax = fit.plot(labels={1: "Men", 2: "Women"}, times=[0, 365, 730], risk_table="censored")
         >>> [line.get_text() for line in ax.get_legend().get_texts()]
         ['Men', 'Women']
         """

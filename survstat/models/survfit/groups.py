@@ -44,14 +44,18 @@ class Groups:
         known = listing([text.rstrip() for text in self.labels], 8)
         return InputError(f"{argument} must name one of {known} by its level or its label, not {name!r}")
 
+    def all_named(self, argument: str, name: Any) -> list[int]:
+        """As `named`, but there must be some."""
+        groups = self.named(name)
+        if not groups:
+            raise self.unknown(argument, name)
+        return groups
+
     def each(self, argument: str, given: Mapping[Any, Any], defaults: Sequence[Any]) -> list[Any]:
         """A value for each group: that which is `given` for its name, or else its default."""
         values = list(defaults)
         for name, value in given.items():
-            groups = self.named(name)
-            if not groups:
-                raise self.unknown(f"each key of {argument}", name)
-            for g in groups:
+            for g in self.all_named(f"each key of {argument}", name):
                 values[g] = value
         return values
 

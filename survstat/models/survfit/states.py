@@ -318,15 +318,19 @@ class AalenJohansenFit(SurvFit):
             figure of your own `layout="constrained"`.
         state : str or list of str, optional
             The states to draw. By default all, but for "(s0)". With competing risks it may be called `cause`.
-        conf_int, risk_table : bool, optional
-            Whether to draw the bands, and the numbers at risk. By default they are drawn where there is room.
+        conf_int, risk_table : optional
+            As in `SurvFit.plot`. By default they are drawn where there is room.
+        pvalue : float or GrayTest, optional
+            A test of these groups to show, from `survdiff`.
+        hazard_ratio : Fit, optional
+            A regression for one cause, as from `crr`, whose ratios for these groups are shown.
         times : array-like, optional
             The ticks of the time axis, at which the numbers at risk are shown.
         xlim : (float, float), optional
             The first and the last time to show.
-        labels : sequence of str, optional
-            A name for each group.
-        color : sequence of colours, optional
+        labels : sequence or mapping, optional
+            A name for each group, in order or by level.
+        color : sequence or mapping, optional
             One for each group, or if there is only one group, for each state drawn.
 
         Returns
