@@ -128,7 +128,7 @@ class Rows:
 
     def _per_row(self) -> list[str]:
         """The names of the fields that have something for each row."""
-        return [each.name for each in fields(Rows)]
+        return list(Rows.__dataclass_fields__)
 
 
 def _take(values: Any, positions: np.ndarray) -> Any:

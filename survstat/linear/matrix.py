@@ -4,7 +4,6 @@ See "The design matrix" in docs/methods/likelihood.md.
 """
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -126,7 +125,7 @@ class DesignMatrix:
 
     def centred(self, centre: np.ndarray | None = None) -> "DesignMatrix":
         """The same blocks, with `centre` in place of this matrix's. By default it is the columns' means."""
-        result = copy(self)
+        result = DesignMatrix(self.blocks, len(self), self.incomplete)
         result.centre = self.means() if centre is None else np.ascontiguousarray(centre, dtype=float)
         result.split = self.split
         return result

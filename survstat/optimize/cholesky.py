@@ -85,7 +85,8 @@ def _at_unit_diagonal(matrix: np.ndarray, free: np.ndarray, damping: float) -> t
     scaled = matrix.astype(float) if free.all() else matrix[np.ix_(free, free)].astype(float, copy=False)
     scaled /= units
     scaled /= units[:, None]
-    np.fill_diagonal(scaled, scaled.diagonal() + damping)
+    if damping:
+        np.fill_diagonal(scaled, scaled.diagonal() + damping)
     return scaled, units
 
 

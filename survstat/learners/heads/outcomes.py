@@ -14,8 +14,8 @@ _HORIZON = 0.9  # of the rows have ended by the time up to which risks are judge
 
 
 def outcome_rows(y: Surv, weights: np.ndarray | None = None, strata: Factor | None = None) -> Rows:
-    """Rows that have no covariates."""
-    return Rows(DesignMatrix([], len(y)), pd.RangeIndex(len(y)), y, weights, strata=strata)
+    """Rows that have no covariates. Their index is no RangeIndex, which would be slow to take a batch from."""
+    return Rows(DesignMatrix([], len(y)), pd.Index(np.arange(len(y))), y, weights, strata=strata)
 
 
 def outcomes_of(rows: Rows) -> Rows:

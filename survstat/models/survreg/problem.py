@@ -215,7 +215,9 @@ class SurvregProblem:
             loss = loss_of(self._entry, self._y[sample], loss.weights[sample], background)
             layout = layout.take(sample)
         with np.errstate(all="ignore"):
-            curvature = np.nan_to_num(loss.curvature(layout.scores(constants)).sum(axis=2) / loss.weights.sum())
+            curvature = loss.curvature(layout.scores(constants)).sum(axis=2) / loss.weights.sum()
+        if not np.isfinite(curvature).all():
+            curvature = np.nan_to_num(curvature)
         factor = Cholesky.of(curvature)
         if factor is not None and factor.has_full_rank(curvature.diagonal()):
             return curvature

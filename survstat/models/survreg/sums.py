@@ -67,12 +67,12 @@ def _centre(component: Component) -> np.ndarray | None:
     if component.x is None:
         return None
     dense = component.x.split.dense
-    moments = Moments.of(dense.values[:: len(component.x) // _SAMPLE_ROWS + 1])
-    far = np.abs(moments.mean) > _FAR * moments.sd
+    sample = dense.values[:: len(component.x) // _SAMPLE_ROWS + 1]
+    far = np.abs(sample[0]) > _FAR * sample.std(axis=0)
     if not far.any():
         return None
     centre = np.zeros(component.size)
-    centre[dense.positions[far]] = moments.mean[far]
+    centre[dense.positions[far]] = Moments.of(sample[:, far]).mean
     return centre
 
 
