@@ -1,8 +1,8 @@
 """Curves from the probabilities of time bins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from survstat._util.threads import serial_blas
 from survstat.curves.arguments import pick_rows
 from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import STEP, Deviation, NoCovarianceError, Query
 from survstat.curves.interface import Statistic
 from survstat.curves.tail import marks_back
 from survstat.losses.mtlr import scores_to_survival
@@ -18,8 +19,15 @@ _BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
 _LEAST_BLOCK = 128  # rows: with fewer, the calls would cost more than the work
 _SCORE_STEP = 1e-6  # of the finite differences in the delta method
 
-# From rows of x, and the gradients of some functions in their scores (functions x cells x rows), to the variances.
-Variance = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+class ScoreErrors(Protocol):
+    """The errors of the scores of rows of `x`."""
+
+    def squared_error(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """That of functions of each row's scores, from their `gradients` (functions x cells x rows)."""
+
+    def directions(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        """How the scores (cells x rows) change along each independent direction, for one standard error."""
 
 
 class Link(NamedTuple):
@@ -62,7 +70,7 @@ class BinnedCurves(SurvivalCurves):
     """S is linear between time points, and flat past the last. `tail.py` has the curves that continue these.
 
     `score` turns rows of `x` into cells x rows scores, of which the last is the open bin's. With several `causes`,
-    each in turn has a score for every closed bin. With `variance`, the curves have bands.
+    each in turn has a score for every closed bin. With `errors`, the curves have bands.
     """
 
     _conf_type = "log-log"
@@ -75,7 +83,7 @@ class BinnedCurves(SurvivalCurves):
         index: pd.Index,
         causes: tuple[str, ...] = (),
         link: Link = SOFTMAX,
-        variance: Variance | None = None,
+        errors: Callable[[], ScoreErrors] | None = None,
     ) -> None:
         # With a time point at 0 the first two knots coincide, and the curve drops at once.
         self._knots = np.concatenate([[0.0], time_points])
@@ -84,12 +92,12 @@ class BinnedCurves(SurvivalCurves):
         self._score = score
         self._x = x
         self._link = link
-        self._variance = variance
+        self._errors = errors
 
     def _take(self, rows: np.ndarray | slice) -> SurvivalCurves:
         x = self._x[rows]
         index = self.index[rows]
-        return BinnedCurves(self._knots[1:], self._score, x, index, self.causes, self._link, self._variance)
+        return BinnedCurves(self._knots[1:], self._score, x, index, self.causes, self._link, self._errors)
 
     def _without_errors(self) -> SurvivalCurves:
         return BinnedCurves(self._knots[1:], self._score, self._x, self.index, self.causes, self._link)
@@ -230,10 +238,19 @@ class BinnedCurves(SurvivalCurves):
 
         return self._by_block(self._at_knots, evaluate, start, stop)
 
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        if self._errors is None:
+            raise NoCovarianceError
+        scores = self._score(self._x)
+        for slopes in self._errors().directions(self._x):
+            moved = (scores + STEP * slopes).T
+            yield Deviation(BinnedCurves(self._knots[1:], transposed, moved, self.index, self.causes, self._link))
+
     def _error_of(self, statistic: Statistic) -> np.ndarray:
         """By the delta method. Each row's curve is made once as it is, and once with each of its scores moved."""
-        if self._variance is None:
-            return super()._error_of(statistic)
+        if self._errors is None:
+            raise NoCovarianceError
+        squared_error = self._errors().squared_error
         cells = (len(self._knots) - 1) * max(len(self.causes), 1) + 1
         moves = _SCORE_STEP * np.eye(cells + 1, cells)[:, None]
         size = max(2 * _BLOCK_CELLS // cells**2, 1)
@@ -246,5 +263,5 @@ class BinnedCurves(SurvivalCurves):
                 values = statistic(moved, np.tile(rows, cells + 1))
                 values = values.reshape(len(values), cells + 1, len(rows))
                 gradients = (values[:, :-1] - values[:, -1:]) / _SCORE_STEP
-                errors.append(np.sqrt(np.maximum(self._variance(self._x[rows], gradients), 0)))
+                errors.append(np.sqrt(np.maximum(squared_error(self._x[rows], gradients), 0)))
         return np.hstack(errors)

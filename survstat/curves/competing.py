@@ -1,7 +1,7 @@
 """The curves of a model with proportional hazards for each cause."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
+from survstat.curves.deviations import AREA_PARTS, INCIDENCE_PARTS, Deviation, Query, note
 from survstat.curves.incidence_kernel import IncidenceIntegrals
 from survstat.curves.occupancy import Members, OccupancyCurves
 from survstat.curves.step import _LEVEL_ROUNDING, StepCurves, Steps
 from survstat.curves.transitions import Subjects, TransitionCurves
 from survstat.nonparametric.aalen_johansen import relative
+from survstat.nonparametric.product_limit import running_sum
 
 MOST_MOMENTS = 200_000_000  # steps x causes x causes: 1.6 GB
 
@@ -37,6 +39,13 @@ class CauseHazards:
         if self.hazard.size * self.hazard.shape[1] > MOST_MOMENTS:
             raise InputError(f"incidences need times x causes x causes to be under {MOST_MOMENTS:,}: round the times")
         return IncidenceIntegrals(self.hazard, self.times, self.starts)
+
+    def with_jumps(self, positions: np.ndarray, jumps: np.ndarray) -> "CauseHazards":
+        """Hazards on the same steps that have these `jumps`, at `positions` among all the causes' steps end to end."""
+        steps = self.steps
+        causes = self.hazard.shape[1]
+        table = np.bincount(positions, jumps, causes * len(steps.times)).reshape(causes, -1)
+        return CauseHazards([Steps(steps.times, running_sum(each, steps.starts), steps.starts) for each in table])
 
     def points(self, groups: np.ndarray, times: np.ndarray, side: str = "right") -> np.ndarray:
         """Times x rows: the point in force."""
@@ -82,6 +91,15 @@ class CauseSpecificCurves(OccupancyCurves, StepCurves):
         bare._subjects = self._subjects.without_errors()
         return bare
 
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        for subjects, units in self._subjects.deviations(query):
+            jumps = subjects.hazards()
+            moved = copy.copy(self)
+            moved._hazards = self._hazards.with_jumps(jumps.position, jumps.hazard)
+            moved._risks = subjects.risks
+            moved._subjects = subjects
+            yield Deviation(moved, units)
+
     def _first_time(self) -> float:
         return self._subjects.origin
 
@@ -113,6 +131,7 @@ class CauseSpecificCurves(OccupancyCurves, StepCurves):
         return np.where(np.isnan(times), np.nan, values) if np.isnan(times).any() else values
 
     def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
+        note(times, side=side)
         return self._blank(self._hazard_at(self._hazards.points(self._group, times, side)), times)
 
     def _falls(self) -> np.ndarray:
@@ -133,6 +152,7 @@ class CauseSpecificCurves(OccupancyCurves, StepCurves):
         return self._incidence_after(np.full((1, 1), -np.inf), times, k)
 
     def _incidence_after(self, t0: np.ndarray, times: np.ndarray, k: int) -> np.ndarray:
+        note(np.append(t0, times), INCIDENCE_PARTS)
         values = np.zeros((len(times), len(self)))
         column = self._columns[k]
         if column is not None:
@@ -144,6 +164,7 @@ class CauseSpecificCurves(OccupancyCurves, StepCurves):
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         times = np.vstack([np.broadcast_to(end, (1, len(self))) for end in (start, stop)])
+        note(times, AREA_PARTS)
         points = self._hazards.points(self._group, times)
         heights = np.exp(-self._hazard_at(points))
         areas = self._integrate(points, self._risks.shape[1])

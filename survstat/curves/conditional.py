@@ -51,6 +51,9 @@ class ConditionalCurves(WrappedCurves):
     def _cumhaz(self, times: np.ndarray) -> np.ndarray:
         return np.maximum(self._inner._cumhaz(np.maximum(times, self._t0)) - self._cumhaz_at_t0, 0)
 
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        return self._inner._log_error_since(self._t0, np.maximum(times, self._t0)) + self._nan_if_undefined
+
     def _survival(self, times: np.ndarray) -> np.ndarray:
         return np.exp(-self._cumhaz(times))
 

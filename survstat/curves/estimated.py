@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,10 +13,20 @@ import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
 from survstat.curves.brackets import BracketedCurves, Brackets
+from survstat.curves.deviations import (
+    AREA_PARTS,
+    INCIDENCE_PARTS,
+    Deviation,
+    Query,
+    hazard_moves,
+    note,
+)
+from survstat.curves.interface import CurveInterface
 from survstat.curves.occupancy import Members, MultiStateCurves, OccupancyCurves
 from survstat.curves.step import StepCurves
 from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.estimate import Estimate
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
 
@@ -50,11 +62,26 @@ class EstimatedCurves(StepCurves):
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         return np.sqrt(self._baseline.at(self._variance, self._group, times)) * self._risk
 
+    @cached_property
+    def _rising_variance(self) -> np.ndarray:
+        """The variance as a sum over independent jumps. A robust one may dip, and has no value once S is 0."""
+        known = np.where(np.isfinite(self._variance), self._variance, 0)
+        return pd.Series(known).groupby(self._baseline._groups).cummax().to_numpy(copy=True)
+
+    def _log_error_since(self, t0: np.ndarray, times: np.ndarray) -> np.ndarray:
+        before, after = (self._baseline.at(self._rising_variance, self._group, each) for each in (t0, times))
+        return np.where(self._cumhaz(times) < np.inf, np.sqrt(after - before), np.nan)
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        return self._baseline_deviations(self._rising_variance, query)
+
 
 class IntervalCurves(EstimatedCurves, BracketedCurves):
-    """Turnbull's curves."""
+    """Turnbull's curves. Their jumps are not independent, and only the variance at each time is known."""
 
     _are_the_steps = True
+    _deviations = CurveInterface._deviations
+    _log_error_since = CurveInterface._log_error_since
 
     def __init__(self, estimate: IntervalEstimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
         super().__init__(estimate, group, index, conf_type)
@@ -81,12 +108,14 @@ class _EstimatedOccupancy(OccupancyCurves):
         return self._start
 
     def _occupancy(self, times: np.ndarray, members: Members) -> np.ndarray:
+        note(times, INCIDENCE_PARTS)
         return self._read(self._states.occupancy, times, members)[0]
 
     def _occupancy_error(self, times: np.ndarray, members: Members) -> np.ndarray:
         return np.sqrt(self._read(self._states.occupancy, times, members)[1])
 
     def _time_in(self, tau: np.ndarray, members: Members) -> np.ndarray:
+        note(tau, AREA_PARTS)
         return self._read(self._area_under, tau, members)[0]
 
     def _time_in_error(self, tau: np.ndarray, members: Members) -> np.ndarray:
@@ -122,8 +151,34 @@ class CompetingCurves(_EstimatedOccupancy, EstimatedCurves):
         self._start = origin
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
+        note(times, INCIDENCE_PARTS)
         values = self._baseline.at(self._states.pstate[k + 1], self._group, times) * self._risk
         return np.where(np.isnan(times), np.nan, values)
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        """Each cause has its share of each jump of -log S, and of that jump's variance."""
+        steps = self._baseline
+        table = self._states.table
+        rises = np.array([each - table.before(each, 0) for each in self._states.pstate[1:]])
+        shares = np.divide(rises, rises.sum(axis=0), out=np.zeros(rises.shape), where=rises > 0)
+        variances = Steps(steps.times, self._rising_variance, steps.starts).increments()
+        for k, share in enumerate(shares):
+            for shift, units in hazard_moves(steps.times, steps._groups, share * variances, self._group, query):
+                yield Deviation(self._with_cause_moved(shares, k, shift), units)
+
+    def _with_cause_moved(self, shares: np.ndarray, k: int, shift: np.ndarray) -> Self:
+        """These curves with `shift` added to cause k's part of each jump. `shares` is causes x steps."""
+        steps = self._baseline
+        moved = self._moved(running_sum(shift, steps.starts))
+        with np.errstate(invalid="ignore"):
+            gained = np.divide(shift, moved._baseline.increments(), out=np.zeros(len(shift)), where=shift > 0)
+        shares = shares * (1 - gained)
+        shares[k] += gained
+        survival = np.exp(-moved._baseline.cumhaz)
+        falls = self._states.table.before(survival, 1) - survival
+        pstate = np.array([survival, *(running_sum(falls * share, steps.starts) for share in shares)])
+        moved._states = replace(self._states, survival=survival, pstate=pstate)
+        return moved
 
 
 class StateCurves(_EstimatedOccupancy, MultiStateCurves):

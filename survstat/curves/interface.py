@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.errors import InputError
 from survstat.curves.arguments import pick_rows, shared_values, time_for_each
 from survstat.curves.bands import limits, upper_limit_near_zero
+from survstat.curves.deviations import Deviation, NoCovarianceError, Query, error_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,8 +26,8 @@ class CurveInterface(ABC):
     """A subclass supplies the five abstract methods.
 
     Their arguments are 2-D, with one column if they hold for every row, or else a column for each row. Their results
-    have a column for each row. Curves that end add `_end` and `_tail_marks`. Those with a covariance add `_error_of`,
-    or if only S has errors, `_log_error`.
+    have a column for each row. Curves that end add `_end` and `_tail_marks`. Those with a covariance add
+    `_deviations`, from which all standard errors follow, and may override the others where they know a quicker way.
     """
 
     causes: tuple[str, ...] = ()
@@ -121,13 +121,29 @@ class CurveInterface(ABC):
         """The mean of min(T, 0), where a T that is not past `after` counts as 0."""
         return np.zeros((1, 1))
 
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        """These curves, moved along each independent direction of their error: see `deviations.py`."""
+        raise NoCovarianceError
+
     def _error_of(self, statistic: Statistic) -> np.ndarray:
-        """The standard error of any smooth function of the curves."""
-        raise InputError("these curves have no standard errors for that: bootstrap_curves gives them")
+        """The standard error of any smooth function of each row's curve."""
+        rows = np.arange(len(self))
+        return error_of(cast("SurvivalCurves", self), lambda curves: statistic(curves, rows))[1]
 
     def _log_error(self, times: np.ndarray) -> np.ndarray:
         """The standard error of log S."""
         return self._error_of(lambda curves, rows: curves._cumhaz(pick_rows(times, rows)))
+
+    def _std_err(self, times: np.ndarray) -> np.ndarray:
+        """The standard error of S."""
+        with np.errstate(invalid="ignore"):
+            return self._survival(times) * self._log_error(times)
+
+    def _log_error_since(self, t0: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The standard error of log S less that at `t0`, which is no later."""
+        return self._error_of(
+            lambda curves, rows: curves._cumhaz(pick_rows(times, rows)) - curves._cumhaz(pick_rows(t0, rows))
+        )
 
     def _rmst_error(self, tau: np.ndarray) -> np.ndarray:
         """The standard error of `_rmst`."""

@@ -12,7 +12,9 @@ from survstat._util.arguments import choice
 from survstat._util.errors import InputError
 from survstat.curves.arguments import Cause, cause_position
 from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
-from survstat.curves.base import SurvivalCurves, _in_blocks, _interval_table
+from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import NoCovarianceError
+from survstat.curves.intervals import in_blocks, interval_table
 from survstat.curves.step import _LEVEL_ROUNDING
 from survstat.curves.tail import ContinuedCurves, marks_back
 from survstat.data.columns import list_some
@@ -175,7 +177,7 @@ class OccupancyCurves(SurvivalCurves):
             values = some._occupancy(at, members).T
             return limits(values, relative(some._occupancy_error(at, members).T, values), z, scale)
 
-        lower, upper = _in_blocks(self, at, ends)
+        lower, upper = in_blocks(self, at, ends)
         return lower, upper
 
     def time_in_state(self, tau: ArrayLike, state: Cause) -> np.ndarray:
@@ -238,7 +240,7 @@ class OccupancyCurves(SurvivalCurves):
         span = stop[0] - self._first_time()
         share = relative(estimate, span).clip(0, 1)
         lower, upper = limits(share, relative(error, estimate), z, "logit")
-        return _interval_table(self.index, estimate, error, lower * span, upper * span)
+        return interval_table(self.index, estimate, error, lower * span, upper * span)
 
     def plot_occupancy(
         self, ax: Axes | None = None, index: int = 0, *, stacked: bool = True, conf_int: bool | float = False
@@ -278,9 +280,14 @@ class OccupancyCurves(SurvivalCurves):
         return self.occupancy_std_err(times, self.causes[cause_position(cause, self.causes)])
 
     def _rmst_error(self, tau: np.ndarray) -> np.ndarray:
-        """NaN past the end, where the mean is an extrapolation."""
+        """Past the end it needs the tail's, which only curves with deviations have. For others it is NaN there."""
         transient = tuple(k for k, state in enumerate(self.states) if state not in self.causes)
-        return np.where(tau > self._end(), np.nan, self._time_in_error(np.maximum(tau, self._first_time()), transient))
+        late = tau > self._end()
+        within = self._time_in_error(np.maximum(np.minimum(tau, self._end()), self._first_time()), transient)
+        try:
+            return np.where(late, super()._rmst_error(tau), within) if late.any() else within
+        except NoCovarianceError:
+            return np.where(late, np.nan, within)
 
     def _members(self, state: Cause) -> Members:
         return (state_position(state, self.states),)

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import Deviation, Move, NoCovarianceError, Query
 from survstat.curves.distributions import Distribution
 from survstat.curves.interface import Statistic
 from survstat.losses.parametric.family import Kind
 
 # For rows picked by position, the covariance of their parameters, as parameters x parameters x rows.
 Covariance = Callable[[np.ndarray], np.ndarray]
+# For such rows, how each deviation moves their parameters.
+Moves = Callable[[np.ndarray, Query], Iterator[Move]]
 _CELLS = 1_000_000  # of temporary arrays
 _PARAMETER_STEP = 1e-3  # in standard errors, of the finite differences in the delta method
 
 
 class ParametricCurves(SurvivalCurves):
-    """Each row has parameters of its own: `theta` is parameters x rows. With `covariance`, the curves have bands."""
+    """Each row has parameters of its own: `theta` is parameters x rows. With `covariance`, the curves have bands.
+
+    With `moves`, so has any function of several rows.
+    """
 
     _conf_type = "log-log"
     _least_exact = 1e-200
@@ -32,11 +39,13 @@ class ParametricCurves(SurvivalCurves):
         theta: np.ndarray,
         covariance: Covariance | None = None,
         positions: np.ndarray | None = None,
+        moves: Moves | None = None,
     ) -> None:
         super().__init__(index, times)
         self._distribution = distribution
         self._theta = theta
         self._covariance = covariance
+        self._moves = moves
         self._positions = np.arange(len(index)) if positions is None else positions
 
     def _exp(self, kind: Kind, times: np.ndarray) -> np.ndarray:
@@ -78,9 +87,11 @@ class ParametricCurves(SurvivalCurves):
         return np.where(whole, self._rmst(zero), part)
 
     def _take(self, rows: np.ndarray | slice) -> ParametricCurves:
-        theta = self._theta[:, rows]
-        positions = self._positions[rows]
-        return ParametricCurves(self.index[rows], self.times, self._distribution, theta, self._covariance, positions)
+        picked = copy.copy(self)
+        picked.index = self.index[rows]
+        picked._theta = self._theta[:, rows]
+        picked._positions = self._positions[rows]
+        return picked
 
     def _error(self, inner: np.ndarray) -> np.ndarray:
         """The standard error of log S by the delta method, at times on the kernel's scale."""
@@ -105,6 +116,14 @@ class ParametricCurves(SurvivalCurves):
         """The standard error of the quantiles that lie at these times, all on the kernel's scale."""
         with np.errstate(all="ignore"):
             return self._error(inner) / np.exp(self._distribution.evaluate(Kind.HAZARD, inner, self._theta))
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        if self._moves is None:
+            raise NoCovarianceError
+        for shift, units in self._moves(self._positions, query):
+            moved = copy.copy(self)
+            moved._theta = self._theta + shift
+            yield Deviation(moved, units)
 
     def _error_of(self, statistic: Statistic) -> np.ndarray:
         if self._covariance is None:

@@ -1,7 +1,7 @@
 """Curves that fall in steps: each row's is a power of its group's."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -10,7 +10,9 @@ import pandas as pd
 
 from survstat.curves.arguments import pick_rows
 from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import AREA_PARTS, Deviation, Query, hazard_moves, note
 from survstat.curves.tail import ContinuedCurves, marks_back
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
 
 _LEVEL_ROUNDING = 1.5e-8  # a curve this close to a level is at it, as in R
@@ -49,6 +51,27 @@ class StepCurves(SurvivalCurves):
         vars(picked).update({name: getattr(self, name)[rows] for name in self._by_row})
         return picked
 
+    def _moved(self, baseline: np.ndarray | None = None, scores: np.ndarray | None = None) -> Self:
+        """These curves with something added to the `baseline` at each step, or to the rows' log risks."""
+        moved = copy.copy(self)
+        steps = self._baseline
+        if baseline is not None:
+            # Rounding must not make a step of a flat stretch, since the tail counts the steps.
+            changes = np.zeros(len(baseline), dtype=np.intp)
+            for positions in self._falls(), steps.starts[:-1]:
+                changes[positions] = positions
+            moved._baseline = Steps(steps.times, steps.cumhaz + baseline[np.maximum.accumulate(changes)], steps.starts)
+        if scores is not None:
+            moved._risk = self._risk * np.exp(scores)
+        return moved
+
+    def _baseline_deviations(self, variance: np.ndarray, query: Query) -> Iterator[Deviation]:
+        """Those of a baseline whose jumps are independent, and which has this `variance` at each step."""
+        steps = self._baseline
+        jumps = Steps(steps.times, variance, steps.starts).increments()
+        for shift, units in hazard_moves(steps.times, steps._groups, jumps, self._group, query):
+            yield Deviation(self._moved(running_sum(shift, steps.starts)), units)
+
     @staticmethod
     def _link(scaled: np.ndarray) -> np.ndarray:
         """The cumulative hazard, from the risk times the baseline."""
@@ -59,6 +82,7 @@ class StepCurves(SurvivalCurves):
         return cumhaz
 
     def _cumhaz(self, times: np.ndarray, side: str = "right") -> np.ndarray:
+        note(times, side=side)
         values = self._baseline.at(self._baseline.cumhaz, self._group, times, side)
         with np.errstate(over="ignore"):
             values *= self._risk
@@ -119,6 +143,7 @@ class StepCurves(SurvivalCurves):
         return ContinuedCurves(self)
 
     def _area(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        note(np.append(start, stop), AREA_PARTS)
         baseline = self._baseline
         out = np.full(len(self), np.nan)
         start = np.broadcast_to(start[0], len(self))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from survstat._util.threads import ThreadPool
 from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import AREA_PARTS, note
 from survstat.curves.step import _LEVEL_ROUNDING
 from survstat.curves.tail import ContinuedCurves, marks_back
 
@@ -86,12 +87,14 @@ class TabledCurves(SurvivalCurves):
         return np.where(np.isnan(times), np.nan, values) if np.isnan(times).any() else values
 
     def _survival(self, times: np.ndarray) -> np.ndarray:
+        note(times)
         return self._by_block(self._columns, times)
 
     def _incidence(self, times: np.ndarray, k: int) -> np.ndarray:
         return self._by_block(self._columns, times, cause=k + 1)
 
     def _density(self, times: np.ndarray) -> np.ndarray:
+        note(np.append(times, np.nextafter(times, -np.inf)))
         return self._by_block(lambda table, t: self._columns(table, t, "left") - self._columns(table, t), times)
 
     def _hazard(self, times: np.ndarray) -> np.ndarray:
@@ -99,6 +102,7 @@ class TabledCurves(SurvivalCurves):
             before = self._columns(table, t, "left")
             return 1 - self._columns(table, t) / np.where(before > 0, before, np.nan)
 
+        note(np.append(times, np.nextafter(times, -np.inf)))
         return self._by_block(read, times)
 
     def _time_at(self, levels: np.ndarray) -> np.ndarray:
@@ -143,4 +147,5 @@ class TabledCurves(SurvivalCurves):
             areas = np.einsum("ij,ij->i", table[:, :-1], np.broadcast_to(widths[:, :-1], table[:, :-1].shape))
             return (areas + table[:, -1] * np.where(table[:, -1] > 0, widths[:, -1], 0))[:, None]
 
+        note(np.append(start, stop), AREA_PARTS)
         return self._by_block(read, start, stop)

@@ -82,6 +82,14 @@ class ContinuedCurves(WrappedCurves):
             values[late] *= np.exp(-self._added_hazard(self._end(), times[late]))
         return values
 
+    def _log_error_since(self, t0: np.ndarray, times: np.ndarray) -> np.ndarray:
+        is_late = times > self._end()
+        late = is_late.any(axis=1)
+        errors = self._inner._log_error_since(t0, times)
+        if late.any():
+            errors[late] = np.where(is_late[late], super()._log_error_since(t0, times[late]), errors[late])
+        return errors
+
     def _hazard(self, times: np.ndarray) -> np.ndarray:
         values = self._inner._hazard(times)
         late = times > self._end()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -11,8 +11,18 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from survstat._util.errors import InputError
 from survstat._util.ordering import distinct_rows
+from survstat.curves.deviations import (
+    AREA_PARTS,
+    INCIDENCE_PARTS,
+    STEP,
+    Deviation,
+    NoCovarianceError,
+    Query,
+    Units,
+    hazard_moves,
+    note,
+)
 from survstat.curves.occupancy import Members, MultiStateCurves
 from survstat.curves.occupancy_kernel import Walk
 from survstat.linear.matrix import DesignMatrix
@@ -46,7 +56,7 @@ def _itself(hazards: TransitionHazards) -> TransitionHazards:
 
 
 def _no_errors() -> HazardErrors:
-    raise InputError("these curves have no standard errors")
+    raise NoCovarianceError
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +96,7 @@ class Subjects:
 
     def values(self, times: np.ndarray, members: Members, area: bool = False) -> np.ndarray:
         """The chance of these states at `times`, as curves take them, or its integral from the origin."""
+        note(np.append(times, self.after), AREA_PARTS if area else INCIDENCE_PARTS)
         if times.shape[1] > 1 or len(self.group) < 2:
             return self._walked(times, members, area, Walk.values)
         distinct, place = distinct_rows([self.group.astype(float), *self.risks.T, *self.p0.T])
@@ -103,6 +114,33 @@ class Subjects:
             own = times if times.shape[1] == 1 else times[:, rows]
             result[:, rows] = some._walked(own, members, area, Walk.errors, *tables)
         return result
+
+    def deviations(self, query: Query) -> Iterator[tuple[Self, Units]]:
+        """The rows under a model that has been moved, as for `curves.deviations.Deviation`."""
+        hazards = self.hazards()
+        errors = self.errors()
+
+        def moved(shift: np.ndarray, risks: np.ndarray) -> Self:
+            return replace(self, hazards=partial(_itself, hazards._replace(hazard=hazards.hazard + shift)), risks=risks)
+
+        log_risks = np.nan_to_num(errors.directions(self.matrix))
+        for k, slopes in enumerate(errors.slopes.T):
+            yield moved(-STEP * slopes, self.risks * np.exp(STEP * log_risks[..., k])), None
+
+        # Transitions and strata may share a baseline, whose jumps are moved once: with the first transition to use it.
+        step = np.repeat(np.arange(len(hazards.times)), np.diff(hazards.jump_starts))
+        stratum = hazards.step_starts.searchsorted(step, "right") - 1
+        first_user = np.full(hazards.baseline.max(initial=0) + 1, len(hazards.pairs))
+        np.minimum.at(first_user, hazards.baseline, hazards.transition)
+        for transition in np.unique(first_user[hazards.baseline]):
+            own = np.flatnonzero(first_user[hazards.baseline] == transition)
+            _, examples, copies = np.unique(hazards.position[own], return_index=True, return_inverse=True)
+            jumps = own[examples]
+            baseline_of = np.full(len(hazards.step_starts), -1)  # by stratum, and last for a missing row
+            baseline_of[stratum[own]] = hazards.baseline[own]
+            tables = hazards.times[step[jumps]], hazards.baseline[jumps], errors.variance[jumps]
+            for shift, units in hazard_moves(*tables, baseline_of[self.group], query):
+                yield moved(np.bincount(own, shift[copies], len(step)), self.risks), units
 
     def _walked(
         self, times: np.ndarray, members: Members, area: bool, run: Callable[..., np.ndarray], *tables: np.ndarray
@@ -157,6 +195,12 @@ class TransitionCurves(MultiStateCurves):
         bare = copy.copy(self)
         bare._subjects = self._subjects.without_errors()
         return bare
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        for subjects, units in self._subjects.deviations(query):
+            moved = copy.copy(self)
+            moved._subjects = subjects
+            yield Deviation(moved, units)
 
     def _first_time(self) -> float:
         return self._subjects.origin

@@ -1,12 +1,14 @@
 """Curves that are other curves, but for what a subclass changes."""
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import Deviation, Query
 from survstat.curves.interface import Statistic
 
 
@@ -70,6 +72,11 @@ class WrappedCurves(SurvivalCurves):
 
     def _negative_part(self, after: np.ndarray) -> np.ndarray:
         return self._inner._negative_part(after)
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        rows = np.arange(len(self))
+        for moved, units in self._inner._deviations(query):
+            yield Deviation(self._around(moved, rows), units)
 
     def _error_of(self, statistic: Statistic) -> np.ndarray:
         return self._inner._error_of(lambda curves, rows: statistic(self._around(curves, rows), rows))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, is_dask, numbers
+from survstat._util.arguments import choice, flag, is_dask
 from survstat._util.errors import InputError
 from survstat._util.report import Summary, shorten
 from survstat.curves import SurvivalCurves
@@ -29,6 +29,7 @@ from survstat.results.counts import Counts
 from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
 from survstat.results.partial_dependence import partial_dependence
+from survstat.results.predictions import TABLES, predict_at, predict_table, predict_time
 from survstat.results.recipe import Recipe
 from survstat.results.saving import Reader, Writer
 
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 Env = Mapping[str, Any] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 PREDICTIONS = ("survivalcurve", "prob_times", "prob_event", "mean_time", "median_time", "risk", "incidence")
-TABLES = ("survivalcurve", "prob_times", "incidence")  # the types of prediction that take times
 _RISK_TIMES = 10  # over which an incidence is averaged to give a risk: enough to rank rows whose curves cross
 _CALL_WIDTH = 300  # characters of the call in a summary: about three lines
 
@@ -244,6 +244,7 @@ class Fit(ABC):
         times: ArrayLike | None = None,
         *,
         cause: Cause = None,
+        se_fit: bool = False,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -262,6 +263,8 @@ class Fit(ABC):
             the others the model's own times.
         cause : str or number, optional
             With competing risks, the one for "risk" or "incidence".
+        se_fit : bool
+            Whether to give standard errors too, for any type but "risk", if the model has a covariance.
         add_zero : bool, optional
             Whether the curves begin at time 0. By default they do, unless `times` is given.
         env : mapping, optional
@@ -272,6 +275,7 @@ class Fit(ABC):
         DataFrame or Series
             Curves have a row for each time and a column for each row of the data. The other types give a Series on
             the data's index. A Dask DataFrame gives a lazy result, which always has a row for each of its own.
+            With `se_fit`, the estimates are under `fit` and their errors under `se_fit`.
 
         Examples
         --------
@@ -283,19 +287,19 @@ class Fit(ABC):
         (3, 2)
         """
         type = self._checked_type(type, times, cause)
+        se_fit = flag("se_fit", se_fit)
+        if se_fit and type in (*self._own_types, "risk"):
+            raise InputError(f"se_fit is not available for type={type!r} of this model; it is for what curves give")
         rows = self._rows_of(newdata, env)
         if type in self._own_types:
             return self._predict_own(rows, type)
         if type in TABLES:
-            return self._predict_table(rows, type, times, cause, add_zero)
-        if type == "risk":
-            values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
-        elif type == "prob_event":
-            values = self._curves(rows).survival_at(self._response_of(newdata, env).time)
-        elif type == "mean_time":
-            values = self._curves(rows).mean()
-        else:
-            values = self._curves(rows).median()
+            return predict_table(self, rows, type, times, cause, add_zero, se_fit)
+        if type == "prob_event":
+            return predict_at(self._curves(rows), self._response_of(newdata, env).time, se_fit)
+        if type != "risk":
+            return predict_time(self._curves(rows), type, se_fit)
+        values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
         return pd.Series(values, rows.index, name=type, copy=False)
 
     def plot_effect(
@@ -554,22 +558,3 @@ class Fit(ABC):
         if times is not None and type not in TABLES:
             raise InputError(f"times has no meaning for type={type!r}; it is for 'prob_times'")
         return type
-
-    def _predict_table(
-        self, rows: Rows, type: str, times: ArrayLike | None, cause: Cause, add_zero: bool | None
-    ) -> pd.DataFrame:
-        """A prediction of one of the types that have a row for each time."""
-        curves = self._curves(rows)
-        from_zero = times is None if add_zero is None else flag("add_zero", add_zero)
-        if times is None:
-            usual = np.unique(self._rows(type, ": give times").y.time) if type == "prob_times" else curves.times
-            times = usual[usual != 0]
-        at = np.atleast_1d(numbers("times", times, finite=False, durations=True))
-        if from_zero and 0 not in at:
-            at = np.insert(at, np.count_nonzero(at < 0), 0)
-        if type != "incidence":
-            return curves.to_frame(at)
-        table = pd.DataFrame(curves.incidence(at, cause).T, pd.Index(at, name="time"), rows.index, copy=False)
-        name = self._own_cause(rows) if cause is None else curves.causes[cause_position(cause, curves.causes)]
-        table.attrs.update(steps=curves.steps, incidence=True, cause=name)
-        return table

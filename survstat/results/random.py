@@ -15,6 +15,7 @@ from survstat._util.errors import InputError
 from survstat._util.report import listing, state_p
 from survstat.curves import SurvivalCurves
 from survstat.curves.bands import normal_quantile
+from survstat.curves.deviations import GroupErrors
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.types import Data
 from survstat.formula import Design
@@ -359,6 +360,15 @@ class MixedRegressionFit(RegressionFit):
             slopes += effect.slopes[codes]
             variances += effect.residual_variances[codes]
         return EffectErrors(slopes, variances)
+
+    def _group_errors(self, rows: Rows) -> GroupErrors:
+        """What `_effect_errors` sums as its variances. All rows of new groups are taken to share one."""
+        shape = (len(rows), len(self._random))
+        errors = GroupErrors(np.empty(shape, dtype=np.intp), np.empty(shape))
+        for k, effect in enumerate(self._random):
+            errors.groups[:, k] = codes_of(rows.factor(effect.label))
+            errors.variances[:, k] = effect.residual_variances[errors.groups[:, k]]
+        return errors
 
     def _error_columns(self, rows: Rows) -> tuple[DesignMatrix, np.ndarray | None]:
         """For a model whose parameters are the columns': each row's slopes in them, and any further variance."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import choice, flag, numbers
+from survstat._util.arguments import choice, numbers
 from survstat._util.errors import ConvergenceWarning, InputError, warn
 from survstat._util.report import listing
 from survstat.formula import by_name
@@ -361,12 +361,6 @@ class RegressionFit(Fit):
         penalties = [term.spline.penalty for term in self._splines]
         chosen = sum(penalty is not None and penalty.tuned for penalty in penalties)
         return self._required_loglik("anova"), self.df + chosen
-
-    def _wants_errors(self, se_fit: bool, type: str) -> bool:
-        """`se_fit`, which only the fit's own types of prediction can honour."""
-        if flag("se_fit", se_fit) and type not in self._own_types:
-            raise InputError(f"se_fit is not available for type={type!r}; fit.curves() has std_err and bands")
-        return bool(se_fit)
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)

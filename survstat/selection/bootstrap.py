@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survstat._util.errors import InputError
+from survstat._util.errors import InputError, holding_warnings
 from survstat._util.progress import silences_nested
 from survstat.curves import SurvivalCurves
 from survstat.curves.interface import Statistic
@@ -19,7 +19,7 @@ from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
 from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import Fitter, Refitter, without_unseen
-from survstat.selection.resampling import Bootstrap, percentile_limits
+from survstat.selection.resampling import Bootstrap, percentile_limits, standard_deviation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _CELLS = 8_000_000  # of resamples x rows x times that are held at once: 64 MB
 
 Replicate = tuple[SurvivalCurves, np.ndarray]  # curves, and each row's position among them, or -1
+Chance = Callable[[SurvivalCurves, np.ndarray], np.ndarray]  # of curves at some times, as rows x times
 
 
 def _of_states(curves: SurvivalCurves) -> OccupancyCurves:
@@ -76,7 +77,7 @@ class BootstrapCurves(WrappedCurves):
             values = statistic(curves._take(places[rows]), rows)
             results.append(np.full((len(values), len(self)), np.nan))
             results[-1][:, rows] = values
-        return np.ma.masked_invalid(results).std(axis=0, ddof=1).filled(np.nan)
+        return standard_deviation(np.array(results))
 
     def replicates(self, statistic: Callable[[SurvivalCurves], ArrayLike]) -> np.ndarray:
         """Any statistic of the curves, for each refit.
@@ -106,16 +107,21 @@ class BootstrapCurves(WrappedCurves):
             results[-1][places >= 0] = values
         return np.array(results)
 
-    def _sorted(self, times: ArrayLike, state: Cause = None) -> Iterator[np.ndarray]:
-        """The refits' S, or chance of being in a `state`, sorted with NaN last, for a block of rows at a time."""
+    def _chances(self, times: ArrayLike, chance: Chance) -> Iterator[np.ndarray]:
+        """The refits' `chance` at these times, for a block of rows at a time."""
         at = self._shared("times", times)[:, 0]
-
-        def chance(curves: SurvivalCurves) -> np.ndarray:
-            return curves.survival(at) if state is None else _of_states(curves).occupancy(at, state)
-
         size = max(_CELLS // max(len(at) * len(self._replicates), 1), 1)
         for first in range(0, max(len(self), 1), size):
-            yield np.sort(self._take(slice(first, first + size)).replicates(chance), axis=0)
+            yield self._take(slice(first, first + size)).replicates(lambda curves: chance(curves, at))
+
+    def _interval(self, function: Callable[[SurvivalCurves], np.ndarray], level: float) -> list[np.ndarray]:
+        """With percentile limits, over the refits that can predict every row."""
+        estimate = function(self._inner)
+        with holding_warnings():
+            values = [function(curves._take(places)) for curves, places in self._replicates if (places >= 0).all()]
+        if len(values) < len(self._replicates) / 2:
+            raise InputError("most resamples lack some level of these rows: pick the curves of the others")
+        return [estimate, standard_deviation(np.array(values)), *percentile_limits(np.array(values), level)]
 
     def std_err(self, times: ArrayLike) -> np.ndarray:
         """The standard deviation of the refits' S(t).
@@ -138,7 +144,7 @@ class BootstrapCurves(WrappedCurves):
         >>> curves.std_err([180, 365, 730]).shape
         (2, 3)
         """
-        return np.concatenate([np.ma.masked_invalid(s).std(axis=0, ddof=1).filled(np.nan) for s in self._sorted(times)])
+        return np.concatenate([standard_deviation(each) for each in self._chances(times, SurvivalCurves.survival)])
 
     def bands(
         self, times: ArrayLike, level: float = 0.95, conf_type: str | None = None
@@ -168,9 +174,13 @@ class BootstrapCurves(WrappedCurves):
         >>> bool((lower < curves.survival([365])).all())
         True
         """
-        if conf_type is not None:
-            raise InputError("conf_type has no meaning for percentile bands")
-        return self._percentiles(times, level)
+        return self._percentiles(times, SurvivalCurves.survival, level, conf_type)
+
+    def incidence_bands(
+        self, times: ArrayLike, cause: Cause, level: float = 0.95, conf_type: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper percentile limits of `incidence`, each as rows x times."""
+        return self._percentiles(times, lambda curves, at: curves.incidence(at, cause), level, conf_type)
 
     def occupancy(self, times: ArrayLike, state: Cause) -> np.ndarray:
         """For a multi-state model, `OccupancyCurves.occupancy` of the fit to all rows."""
@@ -178,11 +188,28 @@ class BootstrapCurves(WrappedCurves):
 
     def occupancy_bands(self, times: ArrayLike, state: Cause, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper percentile limits of `occupancy`, each as rows x times."""
-        return self._percentiles(times, level, state)
+        return self._percentiles(times, lambda curves, at: _of_states(curves).occupancy(at, state), level)
 
-    def _percentiles(self, times: ArrayLike, level: float, state: Cause = None) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = np.concatenate([percentile_limits(each, level) for each in self._sorted(times, state)], axis=1)
+    def _percentiles(
+        self, times: ArrayLike, chance: Chance, level: float, conf_type: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if conf_type is not None:
+            raise InputError("conf_type has no meaning for percentile bands")
+        lower, upper = np.concatenate([percentile_limits(each, level) for each in self._chances(times, chance)], axis=1)
         return lower, upper
+
+    def conditional(self, t0: ArrayLike) -> BootstrapCurves:
+        """The curves given survival to `t0`, as in `SurvivalCurves.conditional`, with percentile bands."""
+        given = np.broadcast_to(self._each("t0", t0)[0], len(self))
+        replicates = []
+        for curves, places in self._replicates:
+            is_seen = places >= 0
+            own = curves._take(places[is_seen]).conditional(given[is_seen])
+            replicates.append((own, np.where(is_seen, is_seen.cumsum() - 1, -1)))
+        return BootstrapCurves(self._inner.conditional(t0), replicates)
+
+    def _origin(self) -> np.ndarray:
+        return self._inner._origin()
 
     def plot(self, ax: Axes | None = None, index: Any = None, **options: Any) -> Axes:
         """Draw the curves with their bootstrap bands.

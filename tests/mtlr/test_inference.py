@@ -33,7 +33,7 @@ def test_the_variance_is_the_delta_methods_with_a_numerical_hessian(kind):
     slopes = jacobian(lambda flat: dense.survival(matrix(flat))[:5, 1], at)
     want = np.einsum("pr,pr->r", np.linalg.solve(jacobian(gradient, at), slopes), slopes)
     without_sandwich = replace(fit, _tuning=replace(fit._tuning, wide_intervals=False))
-    curves = fit._predictor.curves(x[:5], False, variance=without_sandwich._inference.covariance)
+    curves = fit._predictor.curves(x[:5], False, errors=lambda: without_sandwich._inference.covariance)
     assert_allclose(curves.std_err(8)[:, 0] ** 2, want, rtol=0.02)
 
 

@@ -1,9 +1,11 @@
 """The cumulative coefficients, their combinations and standard errors, and the survival curves that they give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+from survstat.curves.deviations import STEP, NoCovarianceError, Query, Units, stretches
 
 _BLOCK_CELLS = 131_072  # rows x events of curves that are made at once, which stay in the cache
 
@@ -26,6 +28,7 @@ class Cumulative:
         self.times = times[self._ends]
         self.n_events = len(times)
         self.values = jumps.cumsum(axis=0)[self._ends]
+        self._event_times = times
         self._jumps = jumps
         self._robust = robust
 
@@ -46,6 +49,19 @@ class Cumulative:
         variances *= ratios[:, below] + (place - below) * np.diff(ratios, append=0)[:, below]
         return variances
 
+    def deviations(self, query: Query) -> Iterator["Cumulative"]:
+        """Each event's jump is its own error. Those of a stretch are moved in the directions that they span."""
+        if self._robust() is not None:  # which is known for each time, but not between times
+            raise NoCovarianceError
+        ones = np.ones(self.n_events)
+        stretch = stretches(self._event_times, ones.astype(np.intp), ones, query)
+        for k in range(stretch.max(initial=-1) + 1):
+            own = stretch == k
+            for axis in np.linalg.qr(self._jumps[own])[0].T:
+                jumps = self._jumps.copy()
+                jumps[own] *= 1 + STEP * axis[:, None]
+                yield Cumulative(self._event_times, jumps, self._robust)
+
 
 class AalenSource:
     """Makes the curves of rows whose columns, after one of ones, are `x`."""
@@ -62,6 +78,9 @@ class AalenSource:
         # An estimated hazard can be negative, but survival cannot rise.
         np.exp(np.minimum.accumulate(table, axis=1, out=table), out=table)
         return 1 - table if cause else table
+
+    def deviations(self, rows: np.ndarray, query: Query) -> Iterator[tuple["AalenSource", Units]]:
+        return ((AalenSource(moved, self._x), None) for moved in self._cumulative.deviations(query))
 
     def log_errors(self, rows: np.ndarray) -> np.ndarray:
         return np.pad(np.sqrt(self._cumulative.variances(self._x[rows])), ((0, 0), (1, 0)))

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.linalg.lapack import dpstrf
 
+from survstat.curves.deviations import STEP, Deviation, GroupErrors, Query, covariance_root
 from survstat.curves.step import StepCurves
 from survstat.linear.matrix import DesignMatrix
-from survstat.losses.risk_sets import running_sums
 from survstat.models.cox.baseline import Baseline
-from survstat.nonparametric.steps import Steps
 
 _BLOCK_CELLS = 2_000_000  # in a temporary table of directions x rows or steps: 16 MB
-
-
-def covariance_root(covariance: np.ndarray) -> np.ndarray:
-    """R such that R'R is the covariance, with a row for each direction in which it is not 0."""
-    if not len(covariance):
-        return covariance
-    scale = np.sqrt(np.maximum(covariance.diagonal(), np.finfo(float).tiny))
-    factor, pivots, rank, _ = dpstrf(covariance / scale / scale[:, None])
-    return np.triu(factor[:rank])[:, pivots.argsort()] * scale
 
 
 class CumhazErrors:
@@ -56,7 +45,7 @@ class CumhazErrors:
         self._variance = np.append(0, baseline.variance)
         self._derivatives = dcumhaz_dbeta if callable(dcumhaz_dbeta) else _from_zero(self._root @ dcumhaz_dbeta)
 
-    def _directions(self, matrix: DesignMatrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def directions(self, matrix: DesignMatrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each direction in which the coefficients vary independently: the rows' values, and the derivative."""
         centred = matrix.centred(self._centre)
         table = self._derivatives
@@ -79,38 +68,9 @@ class CumhazErrors:
         total = self._variance[stop] - self._variance[start]
         if own is not None:
             total += hazard**2 * own
-        for z, derivative in self._directions(matrix):
+        for z, derivative in self.directions(matrix):
             total += (hazard * z - (derivative[stop] - derivative[start])) ** 2
         return np.sqrt(total)
-
-    def along(
-        self,
-        matrix: DesignMatrix,
-        risk: np.ndarray,
-        rows: np.ndarray,
-        before: np.ndarray,
-        after: np.ndarray,
-        starts: np.ndarray,
-        own: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The cumulative hazard and its standard error along paths, laid end to end, that begin at `starts`.
-
-        Step k of them is taken by row `rows[k]`, between the positions `before[k]` and `after[k]`.
-        """
-        risk = risk[rows]
-
-        def accumulated(values: np.ndarray) -> np.ndarray:
-            totals = values * risk
-            running_sums(totals, starts)
-            return totals
-
-        hazard = self._cumhaz[after] - self._cumhaz[before]
-        total = accumulated((self._variance[after] - self._variance[before]) * risk)
-        if own is not None:
-            total += accumulated(hazard * np.sqrt(own[rows])) ** 2
-        for z, derivative in self._directions(matrix):
-            total += accumulated(hazard * z[rows] - (derivative[after] - derivative[before])) ** 2
-        return accumulated(hazard), np.sqrt(total)
 
 
 def _from_zero(table: np.ndarray) -> np.ndarray:
@@ -120,6 +80,8 @@ def _from_zero(table: np.ndarray) -> np.ndarray:
 class CoxCurves(StepCurves):
     """The curves of rows whose covariates are fixed. What the bands need is worked out when first asked for."""
 
+    _by_row: ClassVar[tuple[str, ...]] = (*StepCurves._by_row, "_effects")
+
     def __init__(
         self,
         baseline: Baseline,
@@ -128,18 +90,17 @@ class CoxCurves(StepCurves):
         matrix: DesignMatrix,
         index: pd.Index,
         errors: Callable[[], CumhazErrors],
-        own_variances: np.ndarray | None = None,
+        effects: GroupErrors,
     ) -> None:
         super().__init__(baseline.steps, strata, baseline.risk(scores, strata), index)
         self._whole = baseline
         self._matrix = matrix
-        self._own_variances = own_variances
+        self._effects = effects
         self._errors = errors
 
     def _take(self, rows: np.ndarray | slice) -> Self:
         picked = super()._take(rows)
         picked._matrix = self._matrix.take(rows)
-        picked._own_variances = None if self._own_variances is None else self._own_variances[rows]
         return picked
 
     def _without_errors(self) -> StepCurves:
@@ -147,16 +108,16 @@ class CoxCurves(StepCurves):
         return StepCurves(self._baseline, group, self._risk, self.index)
 
     def _log_error(self, times: np.ndarray) -> np.ndarray:
-        positions = self._whole.positions(self._group, times)
-        return self._errors().between(self._matrix, positions, own=self._own_variances) * self._risk
+        return self._log_error_since(np.full((1, 1), -np.inf), times)
 
+    def _log_error_since(self, t0: np.ndarray, times: np.ndarray) -> np.ndarray:
+        start, stop = (self._whole.positions(self._group, each) for each in (t0, times))
+        return self._errors().between(self._matrix, stop, start, self._effects.total) * self._risk
 
-class PathCurves(StepCurves):
-    """The curves of subjects whose covariates change. Each subject is a group."""
-
-    def __init__(self, steps: Steps, errors: np.ndarray, known: np.ndarray, index: pd.Index) -> None:
-        super().__init__(steps, np.where(known, np.arange(len(index)), -1), None, index)
-        self._errors = errors
-
-    def _log_error(self, times: np.ndarray) -> np.ndarray:
-        return self._baseline.at(self._errors, self._group, times) * self._risk
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        for scores, derivative in self._errors().directions(self._matrix):
+            yield Deviation(self._moved(-STEP * derivative[1:], STEP * scores))
+        for scores, units in self._effects.moves(query):
+            yield Deviation(self._moved(scores=scores), units)
+        assert self._whole.variance is not None
+        yield from self._baseline_deviations(self._whole.variance, query)

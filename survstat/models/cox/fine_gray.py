@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
-from survstat._util.arguments import has_fractions, whole
+from survstat._util.arguments import flag, has_fractions, whole
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.curves.arguments import cause_position
@@ -130,10 +130,10 @@ class FineGrayFit(PartialLikelihoodFit):
             cause_position(cause, (self.cause,))
         type = self._checked_type(type, times, None)
         reference = predictions.checked_reference(reference, type)
-        se_fit = self._wants_errors(se_fit, type)
+        se_fit = flag("se_fit", se_fit)
         if type in self._own_types:
             return predictions.predict_linear(self, newdata, type, se_fit, reference, env)
-        return super().predict(newdata, type, times, add_zero=add_zero, env=env)
+        return super().predict(newdata, type, times, se_fit=se_fit, add_zero=add_zero, env=env)
 
     def _summary(self, level: float | None) -> Summary:
         facts = self._facts()
@@ -172,9 +172,11 @@ class FineGrayFit(PartialLikelihoodFit):
         return self.cause
 
     def _curves(self, rows: Rows) -> StepCurves:
-        matrix, own = self._error_columns(rows)
+        strata = rows.stratum_codes()
+        matrix = self._error_columns(rows)[0]
+        effects = self._group_errors(rows)
         curves = SubdistributionCurves(
-            self._baseline, rows.stratum_codes(), self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, own
+            self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, effects
         )
         curves.causes = (self.cause,)
         return curves

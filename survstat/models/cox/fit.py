@@ -136,7 +136,7 @@ class CoxFit(PartialLikelihoodFit):
         times, cause, add_zero : optional
             As in `Fit.predict`.
         se_fit : bool
-            Whether to give standard errors too, for any of the five types above.
+            Whether to give standard errors too.
         reference : {"strata", "sample", "zero"}, optional
             What "lp", "risk" and "terms" are relative to: the means of the row's stratum, `means`, or zeros. The
             default is "strata", but "sample" for "terms".
@@ -159,12 +159,12 @@ class CoxFit(PartialLikelihoodFit):
         """
         type = self._checked_type(type, times, cause)
         reference = predictions.checked_reference(reference, type)
-        se_fit = self._wants_errors(se_fit, type)
+        se_fit = flag("se_fit", se_fit)
         if type in predictions.LINEAR_TYPES:
             return predictions.predict_linear(self, newdata, type, se_fit, reference, env)
         if type in self._own_types:
             return predictions.predict_expected(self, newdata, type, se_fit, env)
-        return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+        return super().predict(newdata, type, times, cause=cause, se_fit=se_fit, add_zero=add_zero, env=env)
 
     def _summary(self, level: float | None) -> Summary:
         facts = cox_facts(self)
@@ -202,8 +202,11 @@ class CoxFit(PartialLikelihoodFit):
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
         strata = rows.stratum_codes()
-        matrix, own = self._error_columns(rows)
-        return CoxCurves(self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, own)
+        matrix = self._error_columns(rows)[0]
+        effects = self._group_errors(rows)
+        return CoxCurves(
+            self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, effects
+        )
 
 
 def likelihood_name(design: Design, ties: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +11,14 @@ import pandas as pd
 
 from survstat._util.errors import InputError
 from survstat._util.ordering import overlaps
+from survstat.curves.deviations import AREA_PARTS, STEP, Deviation, GroupErrors, Query, hazard_moves
+from survstat.curves.step import StepCurves
 from survstat.data.table import Table
 from survstat.data.types import Data, PerRow
-from survstat.models.cox.curves import PathCurves
+from survstat.linear.matrix import DesignMatrix
+from survstat.models.cox.baseline import Baseline
+from survstat.models.cox.curves import CumhazErrors
+from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
 from survstat.results.fit import Env
 
@@ -19,6 +26,79 @@ if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit
 
 MOST_PATH_STEPS = 20_000_000  # each takes about 100 bytes while the curves are made
+_MOST_BREAKS = 100  # times at which covariates change, up to which each ends a stretch of the baseline that is moved
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Paths:
+    """The steps that subjects take through a baseline, end to end from `starts`.
+
+    Step k is taken by `row[k]`, between the `Baseline.positions` `before[k]` and `after[k]`. The other arrays are by
+    row: `left_out` is the time by which its subject's clock is behind the baseline's.
+    """
+
+    baseline: Baseline
+    errors: Callable[[], CumhazErrors]
+    matrix: DesignMatrix
+    effects: GroupErrors
+    risk: np.ndarray
+    strata: np.ndarray
+    stop: np.ndarray
+    left_out: np.ndarray
+    row: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+    starts: np.ndarray
+
+    def accumulated(self, table: np.ndarray, factor: np.ndarray | float = 1.0) -> np.ndarray:
+        """Along the paths, the sum of the rises of a `table` of the baseline's steps, times risk and a `factor`."""
+        table = np.append(0, table)
+        return running_sum((table[self.after] - table[self.before]) * (self.risk * factor)[self.row], self.starts)
+
+    def _coefficient_slopes(self) -> Iterator[np.ndarray]:
+        for scores, derivative in self.errors().directions(self.matrix):
+            yield self.accumulated(self.baseline.steps.cumhaz, scores) - self.accumulated(derivative[1:])
+
+    def standard_errors(self) -> np.ndarray:
+        """Of the cumulative hazard, at each step."""
+        assert self.baseline.variance is not None
+        total = self.accumulated(self.baseline.variance, self.risk)
+        if self.effects.total is not None:
+            total += self.accumulated(self.baseline.steps.cumhaz, np.sqrt(self.effects.total)) ** 2
+        for slopes in self._coefficient_slopes():
+            total += slopes**2
+        return np.sqrt(total)
+
+    def moves(self, query: Query) -> Iterator[np.ndarray]:
+        """What each deviation adds to the cumulative hazards. A subject may change strata, so all are moved apart."""
+        steps = self.baseline.steps
+        assert self.baseline.variance is not None
+        for slopes in self._coefficient_slopes():
+            yield STEP * slopes
+        times = [asked + lag for asked in query.times for lag in np.unique(self.left_out)[:_MOST_BREAKS]]
+        breaks = np.unique(self.stop)
+        query = Query(True, [*times, breaks if len(breaks) <= _MOST_BREAKS else breaks[-1:]], AREA_PARTS)
+        for scores, _ in self.effects.moves(query):
+            yield self.accumulated(steps.cumhaz, scores)
+        variances = Steps(steps.times, self.baseline.variance, steps.starts).increments()
+        for shift, _ in hazard_moves(steps.times, steps._groups, variances, self.strata, query):
+            yield self.accumulated(running_sum(shift, steps.starts))
+
+
+class PathCurves(StepCurves):
+    """The curves of subjects whose covariates change. Each subject is a group."""
+
+    def __init__(self, paths: Paths, times: np.ndarray, known: np.ndarray, index: pd.Index) -> None:
+        steps = Steps(times, np.nan_to_num(paths.accumulated(paths.baseline.steps.cumhaz)), paths.starts)
+        super().__init__(steps, np.where(known, np.arange(len(index)), -1), None, index)
+        self._paths = paths
+        self._errors = paths.standard_errors()
+
+    def _log_error(self, times: np.ndarray) -> np.ndarray:
+        return self._baseline.at(self._errors, self._group, times) * self._risk
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        return (Deviation(self._moved(np.nan_to_num(shift))) for shift in self._paths.moves(query))
 
 
 def path_curves(fit: CoxFit, newdata: Data | None, id: PerRow, env: Env) -> PathCurves:
@@ -63,11 +143,22 @@ def path_curves(fit: CoxFit, newdata: Data | None, id: PerRow, env: Env) -> Path
     after[ends - 1] = 0
     before[ends - 1] = 0
 
-    starts = np.append((ends - counts)[is_first], len(row))
-    risk = baseline.risk(fit._scores(rows)[order], strata)
-    matrix, own = fit._error_columns(rows.take(order))
-    cumhaz, errors = fit._cumhaz_errors.along(matrix, risk, row, before, after, starts, own)
-    return PathCurves(Steps(times - left_out[row], np.nan_to_num(cumhaz), starts), errors, known, labels)
+    taken = rows.take(order)
+    paths = Paths(
+        baseline=baseline,
+        errors=fit._get_cumhaz_errors,
+        matrix=fit._error_columns(taken)[0],
+        effects=fit._group_errors(taken),
+        risk=baseline.risk(fit._scores(rows)[order], strata),
+        strata=strata,
+        stop=stop,
+        left_out=left_out,
+        row=row,
+        before=before,
+        after=after,
+        starts=np.append((ends - counts)[is_first], len(row)),
+    )
+    return PathCurves(paths, times - left_out[row], known, labels)
 
 
 def _subjects(id: PerRow, newdata: Data, n: int) -> tuple[np.ndarray, pd.Index]:

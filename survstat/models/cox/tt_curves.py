@@ -1,12 +1,14 @@
 """The survival curves of a model with `tt()`: see docs/methods/time-varying.md."""
 
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
+from survstat.curves.deviations import AREA_PARTS, STEP, Query, Units, covariance_root, hazard_moves
 from survstat.data.rows import Rows
-from survstat.models.cox.curves import covariance_root
 from survstat.models.cox.tt_columns import VaryingColumns
 from survstat.models.cox.tt_transforms import Grid
 from survstat.results.codecs import Array, Number, require_order_within
@@ -107,6 +109,24 @@ class VaryingSource:
         for own, jumps, _, hazard in self._hazards(rows):
             self._place(table, own, jumps, np.exp(-hazard.cumsum(axis=1)))
         return 1 - table if cause else table
+
+    def deviations(self, rows: np.ndarray, query: Query) -> Iterator[tuple[Self, Units]]:
+        jumps = self._jumps
+        for direction in STEP * self._root:
+            yield self._moved(-direction @ jumps.means, direction), None
+        strata = np.repeat(np.arange(len(jumps.starts) - 1), np.diff(jumps.starts))
+        log_typical = jumps.log_hazard + self._beta @ jumps.means  # the hazard of a row like those at risk
+        typical = np.exp(np.maximum(log_typical - log_typical.max(), -_MOST_LOG_HAZARD))
+        variances = typical**2 * jumps.relative_variance
+        query = replace(query, parts=AREA_PARTS)  # since a row's risk changes from one jump to the next
+        for shift, units in hazard_moves(jumps.times, strata, variances, self._strata[rows], query):
+            yield self._moved(shift / typical), units
+
+    def _moved(self, log_hazard: np.ndarray, beta: np.ndarray | float = 0.0) -> Self:
+        moved = copy.copy(self)
+        moved._jumps = replace(self._jumps, log_hazard=self._jumps.log_hazard + log_hazard)
+        moved._beta = self._beta + beta
+        return moved
 
     def log_errors(self, rows: np.ndarray) -> np.ndarray:
         columns = self._values.columns

@@ -3,12 +3,14 @@
 The parameters are the biases of the cells, and then each feature's coefficients, feature by feature.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
+from survstat.curves.deviations import covariance_root
 from survstat.models.mtlr.curvature import Curvature
 from survstat.models.mtlr.tuned import Mode
 from survstat.results.codecs import Array
@@ -89,7 +91,14 @@ class Covariance:
         """For each row of `columns`, the covariance of those features' coefficients."""
         raise NotImplementedError
 
-    def __call__(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    def _directions(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        raise NotImplementedError
+
+    def directions(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        """How the rows' scores (cells x rows) change along each independent direction, for one standard error."""
+        return self._directions((x - self.centre) * self.multiplier)
+
+    def squared_error(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The variance of functions of each row's scores, from their `gradients` (functions x cells x rows)."""
         return self._variance((x - self.centre) * self.multiplier, gradients, self.basis @ gradients)
 
@@ -107,6 +116,11 @@ class ExactCovariance(Covariance):
         with_itself = np.einsum("rjfk,rf->rjk", with_all[..., cells:].reshape(rows, terms, count, terms), features)
         pulled = 2 * with_all[..., :cells] @ in_cells.T + with_itself @ in_terms.T
         return _quadratic(self.covariance[:cells, :cells], in_cells) + (pulled * in_terms.T).sum(axis=1).T
+
+    def _directions(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        terms, cells = self.basis.shape
+        for direction in covariance_root(self.covariance):
+            yield direction[:cells, None] + self.basis.T @ (features @ direction[cells:].reshape(-1, terms)).T
 
     def blocks(self, columns: np.ndarray) -> np.ndarray:
         terms, cells = self.basis.shape
@@ -137,6 +151,14 @@ class KroneckerCovariance(Covariance):
         left = (features**2).sum(axis=1, keepdims=True) - (features @ self.feature_axes) ** 2 @ self.learnt
         from_coefficients = np.einsum("mjr,rj->mr", (self.term_axes.T @ in_terms) ** 2, left)
         return _quadratic(self.bias_covariance, in_cells) + from_coefficients
+
+    def _directions(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        for direction in covariance_root(self.bias_covariance):
+            yield np.outer(direction, np.ones(len(features)))
+        along_axes = features @ self.feature_axes
+        for in_cells, learnt in zip(self.term_axes.T @ self.basis, self.learnt.T, strict=True):
+            for in_rows in (features - along_axes * (1 - np.sqrt(1 - learnt)) @ self.feature_axes.T).T:
+                yield np.outer(in_cells, in_rows)
 
     def blocks(self, columns: np.ndarray) -> np.ndarray:
         axes = self.feature_axes[columns]

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.arguments import choice, whole
-from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
 from survstat.curves.arguments import check_cells
 from survstat.curves.bands import normal_quantile
 from survstat.curves.base import SurvivalCurves
+from survstat.curves.deviations import NoCovarianceError
 from survstat.data.rows import Rows
 from survstat.linear.standardise import Moments
 from survstat.models.mtlr import display
@@ -100,14 +100,15 @@ class MTLRFit(Fit):
     @property
     def _inference(self) -> Uncertainty:
         if self._uncertainty is None:
-            raise InputError(
+            raise NoCovarianceError(
                 "a fit with a number for C1 has no standard errors, since that penalty's bias is unknown: "
                 "leave C1 out, or use bootstrap_curves"
             )
         return self._uncertainty
 
-    def _variance(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        return self._inference.squared_error(x, gradients)
+    def _get_inference(self) -> Uncertainty:
+        """`_inference` as a method, which curves can hold and pickle without working it out."""
+        return self._inference
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -163,7 +164,7 @@ class MTLRFit(Fit):
         return np.abs(self._weights[1:]).sum(axis=1) * (1.0 if self.normalize else self._moments.sd)
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        return self._predictor.curves(rows.x, self.r_compatible, rows.index, self._variance)
+        return self._predictor.curves(rows.x, self.r_compatible, rows.index, self._get_inference)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         """The time lost before the last time point. Unlike the mean time, it owes nothing to extrapolation."""

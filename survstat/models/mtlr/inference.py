@@ -1,5 +1,6 @@
 """What a self-tuned MTLR knows of its own uncertainty. It takes a pass over the rows, so it waits until wanted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -65,8 +66,15 @@ class Uncertainty:
     effects: Effects = field(metadata=saved(Part(Effects, prefix="effect_")))
 
     def squared_error(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """The variance plus the squared bias of functions of each row's scores: see `curves.binned.Variance`."""
-        return self.covariance(x, gradients) + self.lack_of_fit(x - self.covariance.centre, gradients) ** 2
+        """The variance plus the squared bias of functions of each row's scores: see `curves.binned.ScoreErrors`."""
+        return (
+            self.covariance.squared_error(x, gradients) + self.lack_of_fit(x - self.covariance.centre, gradients) ** 2
+        )
+
+    def directions(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        """Likewise, of which the last is the bias."""
+        yield from self.covariance.directions(x)
+        yield self.lack_of_fit.scores(x - self.covariance.centre)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,12 @@
 """Fitted MTLR weights as a function from covariates to curves."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
-from survstat.curves.binned import BinnedCurves, Variance
+from survstat.curves.binned import BinnedCurves, ScoreErrors
 from survstat.curves.tail import ContinuedCurves, StraightTailCurves
 from survstat.linear.standardise import Moments
 from survstat.models.mtlr.objective import to_bins
@@ -31,8 +33,12 @@ class Predictor:
         return scores
 
     def curves(
-        self, x: np.ndarray, r_compatible: bool, index: pd.Index | None = None, variance: Variance | None = None
+        self,
+        x: np.ndarray,
+        r_compatible: bool,
+        index: pd.Index | None = None,
+        errors: Callable[[], ScoreErrors] | None = None,
     ) -> SurvivalCurves:
         index = pd.RangeIndex(len(x)) if index is None else index
-        on_grid = BinnedCurves(self._time_points, self, x, index, self._causes, variance=variance)
+        on_grid = BinnedCurves(self._time_points, self, x, index, self._causes, errors=errors)
         return StraightTailCurves(on_grid) if r_compatible else ContinuedCurves(on_grid)

@@ -32,6 +32,7 @@ from survstat.models.survreg.display import summarise
 from survstat.models.survreg.families import CURE, FAMILIES, Entry, entry_of
 from survstat.models.survreg.layout import ParameterLayout, lay_out
 from survstat.models.survreg.mixed import covariance_with_effects
+from survstat.models.survreg.moves import ParameterMoves
 from survstat.models.survreg.problem import SurvregProblem
 from survstat.models.survreg.reliability import weibull_parameters
 from survstat.models.survreg.residuals import RESIDUALS, residuals
@@ -366,7 +367,9 @@ class SurvregFit(MixedRegressionFit):
         entry = self._entry
         times = np.union1d(np.linspace(*self._span, _DEFAULT_TIMES), entry.bends[entry.bends < self._span[1]])
         covariance = self._row_covariance(rows)
-        return ParametricCurves(rows.index, times, entry.distribution, self._theta(rows), covariance)
+        slopes = self._effect_errors(rows).slopes if self._random else None
+        moves = ParameterMoves(self._layout(rows), self._covariance, slopes, self._group_errors(rows))
+        return ParametricCurves(rows.index, times, entry.distribution, self._theta(rows), covariance, moves=moves)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         entry = self._entry
@@ -414,7 +417,7 @@ class SurvregFit(MixedRegressionFit):
         p : float or array-like, optional
             For quantiles, the probabilities; by default 0.1 and 0.9. Several give a column each.
         se_fit : bool
-            Whether to give standard errors too, which the first four kinds of `type` have.
+            Whether to give standard errors too, for any type but "risk".
         cause : None
             It is for models of competing risks.
         add_zero : bool, optional
@@ -439,9 +442,9 @@ class SurvregFit(MixedRegressionFit):
         type = self._checked_type(type, times, cause)
         if p is not None and "quantile" not in type:
             raise InputError(f"p has no meaning for type={type!r}; it is for 'quantile'")
-        se_fit = self._wants_errors(se_fit, type)
+        se_fit = flag("se_fit", se_fit)
         if type not in self._own_types:
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+            return super().predict(newdata, type, times, cause=cause, se_fit=se_fit, add_zero=add_zero, env=env)
         return predictions.own_prediction(self, self._rows_of(newdata, env), type, p, se_fit)
 
     def quantile(

@@ -153,7 +153,7 @@ class TransformationFit(MixedRegressionFit, ProportionalFit):
             One of those of `Fit.predict`, or "lp": the linear predictor, relative to `means`, of which "risk" is the
             exponential. The default is "lp" after `coxph`, and "survivalcurve" after `propodds`.
         se_fit : bool
-            Whether "lp" comes with its standard errors.
+            Whether to give standard errors too, for any type but "risk".
 
         Returns
         -------
@@ -170,9 +170,9 @@ class TransformationFit(MixedRegressionFit, ProportionalFit):
         """
         default = "survivalcurve" if self.odds else "lp"
         type = self._checked_type(default if type is None else type, times, cause)
-        se_fit = self._wants_errors(se_fit, type)
+        se_fit = flag("se_fit", se_fit)
         if type != "lp":
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+            return super().predict(newdata, type, times, cause=cause, se_fit=se_fit, add_zero=add_zero, env=env)
         rows = self._unstratified_rows_of(newdata, env)
         if not se_fit:
             return self._predict_own(rows, type)

@@ -252,8 +252,8 @@ class MultiStateFit(RegressionFit):
         type = choice("type", type, by_transition.TYPES + PREDICTIONS)
         se_fit = flag("se_fit", se_fit)
         if type not in by_transition.TYPES:
-            by_transition.refuse_unused(type, se_fit=se_fit or None, reference=reference, transition=transition)
-            return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+            by_transition.refuse_unused(type, reference=reference, transition=transition)
+            return super().predict(newdata, type, times, cause=cause, se_fit=se_fit, add_zero=add_zero, env=env)
         chosen = by_transition.chosen(self, transition, cause)
         if type == "cumhaz":
             by_transition.refuse_unused(type, reference=reference, add_zero=add_zero or None)

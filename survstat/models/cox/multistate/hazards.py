@@ -9,10 +9,10 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat._util.ordering import group_order, new_times, order_of
+from survstat.curves.deviations import covariance_root
 from survstat.curves.transitions import HazardErrors, Subjects, TransitionCurves, TransitionHazards
 from survstat.data.rows import Rows
 from survstat.linear.matrix import DesignMatrix
-from survstat.models.cox.curves import covariance_root
 from survstat.models.cox.multistate.parts import Parts
 from survstat.models.cox.multistate.stacking import as_at_risk, block_matrix
 from survstat.models.cox.multistate.structure import NONE, Structure

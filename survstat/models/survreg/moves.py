@@ -1,0 +1,30 @@
+"""How the error of a parametric fit moves the parameters of rows: see `curves/deviations.py`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survstat.curves.deviations import STEP, GroupErrors, Move, Query, covariance_root
+from survstat.models.survreg.layout import ParameterLayout
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterMoves:
+    """The `curves.parametric.Moves` of a layout's rows. With random effects, `slopes` are as in `EffectErrors`."""
+
+    layout: ParameterLayout
+    covariance: np.ndarray
+    slopes: np.ndarray | None
+    effects: GroupErrors
+
+    def __call__(self, rows: np.ndarray, query: Query) -> Iterator[Move]:
+        count = len(self.layout.base)
+        linear = replace(self.layout.take(rows), base=np.zeros(count), offset=None)
+        for direction in STEP * covariance_root(self.covariance):
+            shift = linear.scores(direction)
+            if self.slopes is not None:
+                shift[0] -= self.slopes[rows] @ direction
+            yield Move(shift)
+        for shift, units in self.effects[rows].moves(query):
+            yield Move(np.outer(np.arange(count) == 0, shift), units)
