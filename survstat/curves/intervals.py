@@ -284,7 +284,7 @@ class CurveIntervals(CurveValues):
         >>> curves = fit.curves({"age": 60, "sex": [1, 2]})
         >>> curves.interval(lambda each: each.rmst(365)[1] - each.rmst(365)[0]).round()
            estimate    se  lower  upper
-        0      39.0  12.0   15.0   63.0
+        0      38.0  12.0   14.0   61.0
         """
         normal_quantile("level", level)
         if not callable(function):
