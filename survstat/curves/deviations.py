@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 STEP = 1e-4  # in standard errors: a forward difference over it is right to about five digits
 AREA_PARTS = 40  # of the steps between two times, for an area: its standard error is then right to about 0.1%
 INCIDENCE_PARTS = 8  # likewise for an incidence, on which all steps bear much alike
+_WHOLE_INTERVALS = (
+    4  # between times: more than so many share their parts, since each is then a smaller part of the whole
+)
 _MOST_STRETCHES = 400  # of one baseline that are moved in turn: each costs a call of the function
 
 Units = np.ndarray | None  # a code for each row, if rows with different codes are moved by independent errors
@@ -185,7 +188,7 @@ def stretches(times: np.ndarray, baselines: np.ndarray, variances: np.ndarray, q
     opens_baseline = np.diff(baselines[wanted], prepend=-1) != 0
     opens = opens_baseline | (np.diff(interval, prepend=-1) != 0)
     if query.parts > 1:
-        fewer = np.clip(_MOST_STRETCHES // 2 // (interval.max() + 1), 1, query.parts)
+        fewer = np.clip(_WHOLE_INTERVALS * query.parts // (interval.max() + 1), 1, query.parts)
         parts = np.where(interval == 0, query.parts, fewer)
         opens |= np.diff(_part(times[wanted], variances[wanted], opens, parts), prepend=-1) != 0
     count = opens.cumsum()

@@ -30,6 +30,8 @@ FITS = {
     "aalen-johansen": lambda: ss.survfit(CAUSES + "site", DATA),
     "weibull": lambda: ss.survreg(ONE + "a + g + strata(site)", DATA),
     "mixed": lambda: ss.survreg(ONE + "a + (1 | g)", DATA, "lognormal"),
+    "propodds": lambda: ss.propodds("Surv(start, time, event) ~ a + strata(site) + cluster(family)", DATA),
+    "odds, mixed": lambda: ss.propodds(ONE + "a + (1 | g)", DATA),
     "mtlr": lambda: ss.mtlr(ONE + "a + g", DATA),
     "mtlr causes": lambda: ss.mtlr(CAUSES + "a", DATA),
 }
@@ -124,7 +126,7 @@ def test_a_saved_model_has_the_same_errors(tmp_path):
     assert_allclose(loaded.incidence_std_err(TIMES, "death"), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["coxph", "causes", "aareg", "weibull", "mtlr"])
+@pytest.mark.parametrize("name", ["coxph", "causes", "aareg", "weibull", "propodds", "mtlr"])
 def test_a_missing_row_has_no_error_and_leaves_the_others_theirs(name):
     curves = FITS[name]().curves(NEW.assign(a=NEW["a"].mask(NEW.index == 0), site=NEW["site"].mask(NEW.index == 0)))
     found = curves.conditional(2).rmst_interval(9)

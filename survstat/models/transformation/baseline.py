@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from survstat.curves.brackets import Brackets
-from survstat.losses.baseline_hessian import logit_spaced
+from survstat.curves.deviations import STEP, Move, Query, by_unit, stretches
+from survstat.losses.baseline_hessian import BaselineHessian, logit_spaced
 from survstat.losses.transformation import State, TransformationLoss
 from survstat.models.transformation.problem import TransformationProblem
 from survstat.nonparametric.steps import Steps
@@ -21,6 +22,7 @@ _EXACT_CELLS = 250_000  # the variance and the derivatives are kept at every ste
 _KEPT_STEPS = 1000  # of a larger table, over all the strata
 _LEAST_KEPT_STEPS = 50  # in each stratum
 _LAST_STEPS = 3  # a stratum's last two steps may be infinite and flat, so the one before them is kept too
+_TOLERANCE = 1e-8  # of a solution with the baseline's Hessian
 
 
 class _Layout(NamedTuple):
@@ -112,11 +114,53 @@ class IntervalBaseline:
         before[self.starts[:-1]] = 0
         return int(np.count_nonzero(self.values > before))
 
+    def moves(self, problem: TransformationProblem, beta: np.ndarray, strata: np.ndarray, query: Query) -> list[Move]:
+        """Those of the logarithm, were the coefficients known, for rows in these `strata`. The times must be exact.
+
+        The jumps are not independent, so each move is the regression on the value at the end of one stretch, given the
+        values at the ends of the earlier ones.
+        """
+        loss = problem.loss
+        state = problem.at(beta)
+        node = _lay_out(loss, state, problem.last_times).node
+        values, log_slope = loss.baseline(state)
+        log_slope = np.where(values > 0, log_slope, 0)[node]
+        is_finite = self.values < np.inf
+        jumps = Steps(self.steps.times, np.where(is_finite, self.values, 0), self.starts).increments()
+        moving = np.flatnonzero((jumps > 0) & np.isin(self.strata, strata))
+        stretch = stretches(self.steps.times[moving], self.strata[moving], jumps[moving], query)
+        variance = np.interp(np.arange(len(node)), self.kept_steps, self.variance)
+
+        def solved(hessian: BaselineHessian, places: np.ndarray) -> list[np.ndarray]:
+            place = places[node]
+            directions: list[np.ndarray] = []
+            for k in range(stretch.max(initial=-1) + 1):
+                own = moving[stretch == k]
+                ends = own[np.diff(self.strata[own], append=-1) != 0]  # one for each stratum, which share the solution
+
+                def at_end(table: np.ndarray, ends: np.ndarray = ends) -> np.ndarray:
+                    return np.bincount(self.strata[ends], table[ends], len(self.starts))[self.strata]
+
+                unit = np.bincount(place[ends], log_slope[ends], hessian.size)
+                covariance = hessian.solve(unit, _TOLERANCE)[place] * log_slope
+                covariance *= _ratio(at_end(variance), at_end(covariance))  # by any design effect
+                for earlier in directions:
+                    covariance -= earlier * at_end(earlier)
+                directions.append(_ratio(covariance, np.sqrt(np.maximum(at_end(covariance), 0))))
+            return directions
+
+        directions = loss.on_support(state, solved)
+        return [move for each in directions for move in by_unit(STEP * each, self.strata, strata, query)]
+
     def brackets(self, covariance: np.ndarray) -> Brackets:
         """What bands are made from, given the coefficients' covariance."""
         variance = self.variance + (self.dlog_dbeta * (covariance @ self.dlog_dbeta)).sum(axis=0)
         error = np.sqrt(np.maximum(np.interp(np.arange(len(self.values)), self.kept_steps, variance), 0))
         return Brackets(self.steps, self.left, self.right, error)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)
 
 
 def _lay_out(loss: TransformationLoss, state: State, last_times: np.ndarray) -> _Layout:

@@ -1,20 +1,22 @@
 """The curves of both links, with their standard errors. See "Bands" in docs/methods/transformation.md."""
 
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 from survstat.curves.brackets import BracketedCurves, Brackets
+from survstat.curves.deviations import STEP, Deviation, GroupErrors, Move, Query, covariance_root
 from survstat.models.transformation.baseline import IntervalBaseline
 
 _MOST_LOG_RISK = 690  # exp of this, and of minus this, are still normal doubles
 
 
 class HazardCurves(BracketedCurves):
-    """S = exp(-risk * baseline)."""
+    """S = exp(-risk * baseline). `moves` are those of the baseline's logarithm, for rows in some strata."""
 
-    _by_row: ClassVar[tuple[str, ...]] = (*BracketedCurves._by_row, "_x", "_own_variances")
+    _by_row: ClassVar[tuple[str, ...]] = (*BracketedCurves._by_row, "_x", "_effects")
     _conf_type = "log-log"
 
     def __init__(
@@ -27,12 +29,14 @@ class HazardCurves(BracketedCurves):
         covariance: np.ndarray,
         brackets: Brackets,
         index: pd.Index,
-        own_variances: np.ndarray | None = None,
+        effects: GroupErrors,
+        moves: Callable[[np.ndarray, Query], Iterator[Move]],
     ) -> None:
         super().__init__(baseline.steps, strata, np.exp(np.clip(scores, -_MOST_LOG_RISK, _MOST_LOG_RISK)), index)
         self._whole = baseline
         self._x = x
-        self._own_variances = np.zeros(len(x)) if own_variances is None else own_variances  # as of random effects
+        self._effects = effects
+        self._moves = moves
         self._centres = centres
         self._covariance = covariance
         self._brackets = brackets
@@ -52,11 +56,23 @@ class HazardCurves(BracketedCurves):
         # The variance of log baseline + x @ beta: the baseline's own, and (derivative + x)' V (derivative + x).
         with_beta = self._covariance @ derivative
         total = (np.interp(used, whole.kept_steps, whole.variance) + (derivative * with_beta).sum(axis=0))[which]
-        total += np.einsum("ij,ij->i", x @ self._covariance, x) + self._own_variances
+        total += np.einsum("ij,ij->i", x @ self._covariance, x) + self._effects.variances.sum(axis=1)
         for column, values in zip(x.T, with_beta, strict=True):
             total += 2 * column * values[which]
         with np.errstate(invalid="ignore"):
             return np.sqrt(np.maximum(total, 0)) * self._sensitivity(self._cumhaz(times))
+
+    def _deviations(self, query: Query) -> Iterator[Deviation]:
+        whole = self._whole
+        values = np.where(whole.values < np.inf, whole.values, 0)
+        for shift, units in self._moves(self._group, query):
+            yield Deviation(self._moved(values * shift), units)
+        x = self._x - self._centres[self._group]
+        for direction in STEP * covariance_root(self._covariance):
+            shift = np.interp(np.arange(len(values)), whole.kept_steps, direction @ whole.dlog_dbeta)
+            yield Deviation(self._moved(values * shift, x @ direction))
+        for scores, units in self._effects.moves(query):
+            yield Deviation(self._moved(scores=scores), units)
 
 
 class OddsCurves(HazardCurves):

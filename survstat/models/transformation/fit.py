@@ -15,6 +15,7 @@ from survstat._util.arguments import choice, flag
 from survstat._util.report import Summary
 from survstat.curves import SurvivalCurves
 from survstat.curves.brackets import Brackets
+from survstat.curves.deviations import Move, NoCovarianceError, Query
 from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.models.transformation.baseline import IntervalBaseline
@@ -127,9 +128,17 @@ class TransformationFit(MixedRegressionFit, ProportionalFit):
         strata = rows.stratum_codes()
         scores = self._scores(rows) - self._stratum_scores[strata]
         centres = self._centres[:, :-1]
-        matrix, own = self._error_columns(rows)
-        x = matrix.to_dense()
-        return kind(self._baseline, strata, scores, x, centres, self._covariance, self._brackets, rows.index, own)
+        x = self._error_columns(rows)[0].to_dense()
+        errors = self._group_errors(rows), self._baseline_moves
+        return kind(self._baseline, strata, scores, x, centres, self._covariance, self._brackets, rows.index, *errors)
+
+    def _baseline_moves(self, strata: np.ndarray, query: Query) -> Iterator[Move]:
+        """A saved model lacks what they need, and a baseline that rises within intervals is not normal."""
+        baseline = self._baseline
+        if self._training is None or (baseline.left < baseline.right).any():
+            raise NoCovarianceError
+        with problem_of(self._training, self.odds) as problem:
+            return iter(baseline.moves(problem, self._beta, strata, query))
 
     @lazy_on_dask
     def predict(
