@@ -81,6 +81,8 @@ from survstat.models.survfit.states import AalenJohansenFit as AalenJohansenFit
 from survstat.models.survfit.survcheck import SurvCheck as SurvCheck
 from survstat.models.survfit.survcheck import survcheck as survcheck
 from survstat.models.survfit.survdiff import survdiff as survdiff
+from survstat.models.survreg.compare_families import compare_families as compare_families
+from survstat.models.survreg.comparison import FamilyComparison as FamilyComparison
 from survstat.models.survreg.fit import SurvregFit as SurvregFit
 from survstat.models.survreg.fitter import survreg as survreg
 from survstat.models.transformation.fit import IntervalCoxFit as IntervalCoxFit

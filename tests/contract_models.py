@@ -97,6 +97,46 @@ class OfLogTimes(Model):
         return data.assign(time=data.time + 1) if tied else data
 
 
+class WithAnEdge(Model):
+    """A family that has a simpler one at its edge, where the best fit often lies with few rows or a misread response."""
+
+    def fit(self, data, response=None, more="", **options):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ss.ConvergenceWarning)
+            return super().fit(data, response, more, **options)
+
+
+class OfCured(WithAnEdge):
+    """One row in five never has the event."""
+
+    def inputs(self, data):
+        cured = np.arange(len(data)) % 5 == 0
+        last = data.time.mask(cured, data.time + 20)
+        ends = {"time": last, "t1": data.t1.mask(cured, last), "t2": data.t2.mask(cured), "event": data.event * ~cured}
+        return super().inputs(data).assign(**ends)
+
+
+class OfHeavyTails(WithAnEdge):
+    """Log times have logistic noise, without which the generalised F would be a generalised gamma."""
+
+    def inputs(self, data):
+        factor = np.exp(np.random.default_rng(1).logistic(0, 0.5, len(data)))
+        return in_unit(super().inputs(data), factor)
+
+
+class OfExcess(Model):
+    """A constant background hazard. The curves are relative survival, which is not scored against the deaths."""
+
+    has_curves = False
+
+    def fit(self, data, response=None, more="", **options):
+        rates = np.full(len(data), 0.1 / float(data["time"].max()))
+        return super().fit(data, response, more, bhazard=rates, **options)
+
+    def statistic(self, fit):
+        return fit.loglik + fit.se.sum() * 100
+
+
 class OfImages(Model):
     """The covariate b is seen only as the brightness of an image."""
 
@@ -220,6 +260,9 @@ EVERY_MODEL = [
     Model("coxnet_cv", {"nlambda": 10, "nfolds": 3}, threaded_rows=20_000),
     Model("survreg", counts="estimates", threaded_rows=60_000),
     *each("survreg", "dist", ["gengamma", "piecewise", "spline"], counts="estimates"),
+    OfHeavyTails("survreg", {"dist": "genf"}, 'dist="genf"', counts="estimates"),
+    OfCured("survreg", {"cure": "~ a"}, "cure=", counts="estimates"),
+    OfExcess("survreg", shown="bhazard=", counts="estimates"),
     Model("aftrank", {"method": "gehan"}, 'method="gehan"', counts="estimates"),
     OfLogTimes("aftrank", {"method": "buckley-james"}, 'method="buckley-james"', counts="estimates"),
     Model("propodds", counts="estimates"),

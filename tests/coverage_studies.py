@@ -141,6 +141,51 @@ def parametric(rng, scheme, dist="weibull", **settings):
     return hits | {"confint": in_table(fit.confint().loc[["a", "b"]], truth)}
 
 
+def extrapolation(rng, cure=False, excess=False, dist="weibull", n=300):
+    """With `cure`, 27% or 50% never die of the disease. With `excess`, all also die at 2% a year, and later at 6%."""
+    rows = pd.DataFrame({"a": rng.normal(size=n), "b": rng.integers(0, 2, n), "age": 50})
+    odds = dist == "genf"  # the log-logistic is the generalised F with Q = 0 and P = 1
+    hazard = rng.exponential(size=n)
+    true = 10 * ((np.expm1(hazard) if odds else hazard) / np.exp(rows[["a", "b"]] @ EFFECTS)) ** (1 / SHAPE)
+    cured = cure / (1 + np.exp(1 - np.arange(2)))
+    true[rng.random(n) < cured[rows.b]] = np.inf
+    years = np.array([0, 30, 1000])
+    spent = excess * np.array([0, 0.6, 0.6 + 0.06 * 970])
+    life = {"ratetable": {"age": [0, 80], "rate": [0.02, 0.06]}, "unit": "years"} if excess else {}
+    if excess:
+        true = np.minimum(true, np.interp(rng.exponential(size=n), spent, years))
+    stop = rng.uniform(10, 50, n)
+    rows = rows.assign(time=np.minimum(true, stop), event=true <= stop)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ss.ConvergenceWarning)  # a fit at the edge of its family counts too
+        options = {"cure": "~ b" if cure else None, "horizon": GRID[-1], **life}
+        compared = ss.compare_families(f"{RIGHT} ~ a + b", rows, [dist], by="b", **options)
+    (fit,) = compared.fits.values()
+
+    def relative(times, new=NEW):
+        share = cured[new.b, None]
+        return share + (1 - share) * survival(times, new[["a", "b"]] @ EFFECTS, odds)
+
+    def overall(times, new=NEW):
+        return relative(times, new) * np.exp(-np.interp(times, years, spent))
+
+    curves = fit.all_cause_curves(NEW.assign(age=50), **life) if excess else fit.curves(NEW)
+    means = [np.trapezoid(overall(GRID, group).mean(axis=0), GRID) for _, group in rows.groupby("b")]
+    hits = {
+        "confint": in_table(fit.confint().loc[["a", "b"]], -EFFECTS / SHAPE),
+        "bands": holds(*curves.bands(TIMES), overall(TIMES)),
+        "rmst_interval": in_table(curves.rmst_interval(TAU), rmst(overall)),
+        "compare_families: rmst": in_table(compared.table, means),
+        "compare_families: difference": in_table(compared.table[1:], np.diff(means), "difference_"),
+    }
+    if cure:
+        hits["cured_interval"] = in_table(fit.cured_interval(NEW), cured)
+    if dist == "weibull":
+        life_at_means = 10 * np.exp(-rows[["a", "b"]].mean() @ EFFECTS / SHAPE)
+        hits["weibull_parameters"] = in_table(fit.weibull_parameters(), [SHAPE, life_at_means])
+    return hits
+
+
 def ranks(rng, scheme, method):
     rows, left, more, options = simulate(rng, scheme)
     fit = ss.aftrank(f"{left} ~ a + b{more}", rows, method=method, **options)
@@ -237,6 +282,10 @@ STUDIES = {
     **{f"survreg, {scheme}": partial(parametric, scheme=scheme) for scheme in EVERY},
     "survreg, gengamma": partial(parametric, scheme="right", dist="gengamma"),
     "survreg, spline": partial(parametric, scheme="right", dist="spline", k=2),
+    "survreg, genf": partial(extrapolation, dist="genf"),
+    "survreg, cure": partial(extrapolation, cure=True),
+    "survreg, excess hazard": partial(extrapolation, excess=True),
+    "survreg, cure and excess hazard": partial(extrapolation, cure=True, excess=True),
     **{
         f"aftrank by {method}, {scheme}": partial(ranks, scheme=scheme, method=method)
         for method in ("gehan", "buckley-james")

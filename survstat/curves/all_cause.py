@@ -13,7 +13,7 @@ _BISECTIONS = 64  # of the bits of a positive double, which find any time exactl
 _NEGLIGIBLE = np.exp(-40)  # a fall in S after which no area is left
 _NODES = 6  # of Gauss's rule in a panel
 # The edges of panels, as shares of the whole span. They shrink towards its start, where a hazard may be infinite.
-_EDGES = np.r_[0, 2.0 ** np.arange(-30, -10), 2.0 ** np.arange(-10, 0.1, 0.25)]
+_EDGES = np.r_[0, 2.0 ** np.arange(-26, -10, 2), 2.0 ** np.arange(-10, 0.1, 0.5)]
 _ROWS = 500  # integrated at once
 
 

@@ -17,7 +17,7 @@ from survstat._util import threads
 from survstat.learners.fit import LearnedFit
 
 # These return a table or a report, not a fit.
-NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "backtest_returns"}
+NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "backtest_returns", "compare_families"}
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 with_curves = pytest.mark.parametrize("model", [m for m in MODELS if m.has_curves], ids=lambda model: model.name)
 _fits = {}

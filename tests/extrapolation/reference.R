@@ -29,11 +29,12 @@ intervals <- Surv(t1, t2, type = "interval2") ~ treated + node4
 by_arm <- list(cured = ~treated)
 fits <- list(
   genf = flexsurvreg(right, data = colon, dist = "genf", control = control),
-  genf_delayed = flexsurvreg(delayed, data = colon, dist = "genf", weights = w, control = control),
+  genf_intervals = flexsurvreg(intervals, data = colon, dist = "genf", weights = w, control = control),
   cure = flexsurvreg(right, data = colon, dist = cure, anc = by_arm, control = control),
   cure_intervals = flexsurvreg(intervals, data = colon, dist = cure, anc = by_arm, control = control),
   excess = flexsurvreg(right, data = colon, dist = "weibull", bhazard = rate, control = control),
-  excess_gompertz = flexsurvreg(delayed, data = colon, dist = "gompertz", bhazard = rate, control = control),
+  # The default method stops 0.03 short of this fit's highest log-likelihood.
+  excess_gompertz = flexsurvreg(delayed, data = colon, dist = "gompertz", bhazard = rate, control = control, method = "Nelder-Mead"),
   excess_spline = flexsurvspline(right, data = colon, k = 1, bhazard = rate, control = control),
   excess_intervals = flexsurvreg(intervals, data = colon, dist = "lnorm", bhazard = chance, control = control),
   excess_cure = flexsurvreg(right, data = colon, dist = cure, anc = by_arm, bhazard = rate, weights = w, control = control)

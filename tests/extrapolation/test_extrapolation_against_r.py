@@ -15,7 +15,7 @@ DELAYED = "Surv(entry, years, status) ~ treated + node4"
 INTERVALS = "Surv(t1, t2, type='interval2') ~ treated + node4"
 CALLS = {
     "genf": (RIGHT, {"dist": "genf"}),
-    "genf_delayed": (DELAYED, {"dist": "genf", "weights": "w"}),
+    "genf_intervals": (INTERVALS, {"dist": "genf", "weights": "w"}),
     "cure": (RIGHT, {"cure": "~ treated"}),
     "cure_intervals": (INTERVALS, {"cure": "~ treated"}),
     "excess": (RIGHT, {"bhazard": "rate"}),

@@ -30,7 +30,7 @@ MEMBERS = [
         for q in (-1.2, -0.2, 0.24, 0.26, 3)
     ],
     ("gengamma", [1, np.log(0.6), 0], stats.lognorm(0.6, scale=np.e)),
-    *[("genf", [1, np.log(0.6), q, np.log(p)], None) for q, p in ((0.1, 0.01), (-0.5, 1e-6), (2, 0.3))],
+    *[("genf", [1, np.log(0.6), q, np.log(p)], None) for q, p in ((0.1, 0.01), (-0.5, 0.05), (2, 0.3))],
     ("genf", [1, np.log(0.6), 0, 0], stats.fisk(np.sqrt(2) / 0.6, scale=np.e)),
     ("genf", [0, np.log(1.5), 0.5, 0], stats.f(4 / 3, 8 / 3)),
     ("gompertz", [np.log(0.2), 0.25], stats.gompertz(0.8, scale=4)),

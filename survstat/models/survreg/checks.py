@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from survstat._util.errors import ConvergenceWarning, FormulaError, InputError, warn
+from survstat._util.report import listing
 from survstat.data.columns import label, name_row
 from survstat.fitting.checks import check_response
 from survstat.formula import ModelFrame
@@ -81,14 +82,23 @@ def check_expected(expected: float, observed: float) -> None:
 
 
 def report_ending(entry: Entry, layout: ParameterLayout, optimum: Optimum, names: Sequence[str]) -> bool:
-    """As `report_trouble`, but a fit that ends at one of the family's `edges` is told what lies there."""
-    for component, span in layout.spans:
-        is_edge = component.is_single and component.parameter in entry.edges
-        if is_edge and optimum.diverging[span.start] and optimum.parameters[span.start] < 0:
-            has_columns = sum(other.parameter == component.parameter for other in layout.components) > 1
+    """As `report_trouble`, but a fit that ends at the edge of its family is told what lies there."""
+    constants = {span.start: component.parameter for component, span in layout.spans if component.is_single}
+    diverging = np.flatnonzero(optimum.diverging).tolist()
+    for j in diverging:
+        if constants.get(j) in entry.edges and optimum.parameters[j] < 0:
+            has_columns = sum(other.parameter == constants[j] for other in layout.components) > 1
             where = ", in some rows at least," if has_columns else ""
-            warn(f"survreg: the best fit{where} {entry.edges[component.parameter]}", ConvergenceWarning)
+            warn(f"survreg: the best fit{where} {entry.edges[constants[j]]}", ConvergenceWarning)
             return False
+    shapes = [names[j] for j in diverging if constants.get(j) in entry.limits]
+    if shapes:
+        warn(
+            f"survreg: the likelihood keeps rising as {listing(shapes)} heads for infinity, so the data cannot "
+            "settle the family's shape: use one with fewer parameters",
+            ConvergenceWarning,
+        )
+        return False
     return report_trouble("survreg", optimum, names)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 
 from survstat.curves.all_cause import Background, quadrature
 from survstat.losses.parametric.family import Kind
@@ -80,10 +81,10 @@ class MeanCurves:
 
     def areas(self, horizon: float) -> list[Area]:
         bends = np.concatenate([fit._entry.bends for fit in self._fits])
+        bends = bends[bends > self.start]
         nodes, weights = quadrature(np.array([self.start]), np.array([horizon]), bends[:, None])
-        order = np.flatnonzero(weights)[np.argsort(nodes[weights > 0])]
-        times = np.r_[nodes[order, 0], horizon]
-        weights = np.r_[weights[order, 0], 0]
+        times, place = np.unique(np.append(nodes, horizon), return_inverse=True)
+        weights = np.bincount(place, np.append(weights, 0))
         survival = np.zeros((len(self._fits), len(times)))
         gradients = [np.zeros(layout.size) for layout in self._layouts]
         for block in self._blocks(times):
@@ -108,7 +109,6 @@ class MeanCurves:
 
 
 def _median(times: np.ndarray, survival: np.ndarray) -> float:
-    """Interpolated where a Weibull curve is straight, between times that are a few percent apart."""
-    with np.errstate(all="ignore"):
-        straight = np.log(-np.log(np.minimum(survival, 1)))
-        return float(np.exp(np.interp(np.log(np.log(2)), straight, np.log(times), right=np.nan)))
+    """Interpolated between times that are a few percent apart."""
+    crossings = PchipInterpolator(times, survival, extrapolate=False).solve(0.5)
+    return float(crossings[0]) if len(crossings) else np.nan
