@@ -74,6 +74,8 @@ from survstat.models.survfit.fit import SurvFit as SurvFit
 from survstat.models.survfit.fitter import survfit as survfit
 from survstat.models.survfit.gray import GrayTest as GrayTest
 from survstat.models.survfit.logrank import SurvDiff as SurvDiff
+from survstat.models.survfit.maxcombo import MaxCombo as MaxCombo
+from survstat.models.survfit.maxcombo import maxcombo as maxcombo
 from survstat.models.survfit.mcf import mcf as mcf
 from survstat.models.survfit.mean_cumulative import MeanCumulative as MeanCumulative
 from survstat.models.survfit.pseudo import pseudo as pseudo
@@ -108,5 +110,7 @@ from survstat.selection.cross_validate import cross_validate as cross_validate
 from survstat.selection.importance import permutation_importance as permutation_importance
 from survstat.selection.mtlr_cv import MTLRCV as MTLRCV
 from survstat.selection.mtlr_cv import mtlr_cv as mtlr_cv
+from survstat.selection.subgroup_effects import Subgroups as Subgroups
+from survstat.selection.subgroups import subgroups as subgroups
 
 __all__: list[str]
