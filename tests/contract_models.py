@@ -98,7 +98,7 @@ class OfLogTimes(Model):
 
 
 class WithAnEdge(Model):
-    """A family that has a simpler one at its edge, where the best fit often lies with few rows or a misread response."""
+    """A family that has a simpler one at its edge, where the best fit may lie if the response is misread."""
 
     def fit(self, data, response=None, more="", **options):
         with warnings.catch_warnings():
@@ -120,7 +120,7 @@ class OfHeavyTails(WithAnEdge):
     """Log times have logistic noise, without which the generalised F would be a generalised gamma."""
 
     def inputs(self, data):
-        factor = np.exp(np.random.default_rng(1).logistic(0, 0.5, len(data)))
+        factor = np.exp(np.random.default_rng(2).logistic(0, np.where(data.site == "east", 0.4, 0.8)))
         return in_unit(super().inputs(data), factor)
 
 

@@ -83,6 +83,10 @@ class FineGrayFit(PartialLikelihoodFit):
     ncause: int = field(metadata=saved(Whole(least=1)))
 
     @property
+    def _sample_size(self) -> int:
+        return self.ncause
+
+    @property
     def ratio_name(self) -> str:
         """What exp(coef) is."""
         return "subdistribution hazard ratio"

@@ -6,7 +6,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survstat.curves.deviations import STEP, GroupErrors, Move, Query, covariance_root
+from survstat.models.survreg.families import Entry
 from survstat.models.survreg.layout import ParameterLayout
+
+# On the way to an edge, a standard error on a log scale is thousands of times both 1 and its estimate.
+_LOST = 100
+
+
+def held_at_edges(
+    entry: Entry, layout: ParameterLayout, coefficients: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
+    entry: Entry, layout: ParameterLayout, coefficients: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
+    """The covariance given those coefficients that have run off to one of the family's `edges`.
+
+    They no longer bear on the curves, but a small share of their standard errors would be a step back from the edge.
+    """
+    for component, span in layout.spans:
+        if component.parameter in entry.edges:
+            for j in range(span.start, span.stop):
+                if covariance[j, j] > (_LOST * max(abs(coefficients[j]), 1)) ** 2:
+                    covariance = covariance - np.outer(covariance[j], covariance[j] / covariance[j, j])
+    return covariance
 
 
 @dataclass(frozen=True, eq=False)

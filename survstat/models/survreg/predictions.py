@@ -61,7 +61,7 @@ def cured_table(fit: SurvregFit, rows: Rows, level: float) -> pd.DataFrame:
         raise InputError("the fit has no cured fraction: give survreg a formula for it, as in cure='~ 1'")
     z = normal_quantile("level", level)
     log_odds = fit._theta(rows)[-1]
-    error = np.sqrt(fit._row_covariance(rows)(slice(None))[-1, -1])
+    error = np.sqrt(fit._row_covariance(rows, fit._covariance)(slice(None))[-1, -1])
     table = {
         "estimate": expit(log_odds),
         "se": expit(log_odds) * expit(-log_odds) * error,
@@ -87,7 +87,7 @@ def _located(fit: SurvregFit, rows: Rows, response: bool, errors: bool) -> list[
     values = typical_time(fit, theta) if response else theta[0]
     if not errors:
         return [values]
-    covariance = fit._row_covariance(rows)(slice(None))
+    covariance = fit._row_covariance(rows, fit._covariance)(slice(None))
     slopes = np.zeros(theta.shape)
     with np.errstate(all="ignore"):
         if response and not entry.classic:

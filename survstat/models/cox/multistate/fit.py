@@ -112,6 +112,10 @@ class MultiStateFit(RegressionFit):
     _naive_covariance: np.ndarray | None = field(metadata=from_parts("_naive_covariance"))
 
     @property
+    def _sample_size(self) -> int:
+        return self.nevent
+
+    @property
     def states(self) -> tuple[str, ...]:
         """The states, which the names of coefficients and transitions number from 1."""
         return self._structure.states
