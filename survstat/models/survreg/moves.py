@@ -16,8 +16,6 @@ _LOST = 100
 def held_at_edges(
     entry: Entry, layout: ParameterLayout, coefficients: np.ndarray, covariance: np.ndarray
 ) -> np.ndarray:
-    entry: Entry, layout: ParameterLayout, coefficients: np.ndarray, covariance: np.ndarray
-) -> np.ndarray:
     """The covariance given those coefficients that have run off to one of the family's `edges`.
 
     They no longer bear on the curves, but a small share of their standard errors would be a step back from the edge.
