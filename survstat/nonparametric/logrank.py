@@ -109,11 +109,9 @@ class PooledRisk:
     def test(self, weighting: Weighting = PLAIN) -> LogRank:
         """With the hypergeometric variance, for which the weights must be frequencies."""
         table = self.table
-        first, last, event = self.places
+        first, last, _ = self.places
         n_groups = self.n_groups
         time_weights = None if weighting == PLAIN else self.time_weights(weighting)
-        events = event if self.weights is None else event * self.weights
-        observed = np.bincount(self.group, events if time_weights is None else events * time_weights[last], n_groups)
 
         # Seen from the end, a row joins its group's risk set at its last step, and leaves it before its first.
         step = last
@@ -130,21 +128,17 @@ class PooledRisk:
         expected, variance, term_sizes = rank_test_moments(
             keys, joins, table.n_risk, table.n_event, time_weights, table.starts, n_groups
         )
-        return rank_test(observed, expected, variance, term_sizes)
+        return rank_test(self._observed(time_weights), expected, variance, term_sizes)
 
     def robust_test(self, weighting: Weighting, cluster: np.ndarray | None) -> LogRank:
-        """With the sandwich variance, which holds for any weights, and for rows that are dependent within clusters."""
+        """With a variance that holds for any weights, and for rows that are dependent within clusters."""
         time_weights = self.time_weights(weighting)
-        observed = np.empty(self.n_groups)
-        expected = np.empty(self.n_groups)
-        influences = []
-        for g in range(self.n_groups):
-            share, events = self._share_and_events(g)
-            observed[g] = time_weights @ events
-            expected[g] = time_weights @ (share * self.table.n_event)
-            influences.append(self._influence(g, share, time_weights, cluster))
+        groups = np.arange(self.n_groups)
+        shares = np.array([self._counts(g, self.weights)[0] for g in groups]) / self.table.n_risk
+        expected = shares @ (time_weights * self.table.n_event)
+        variance = self._robust_covariance(groups, shares, np.broadcast_to(time_weights, shares.shape), cluster)
         term_sizes = np.full(self.n_groups, np.sum((time_weights * self.table.n_event) ** 2))
-        return rank_test(observed, expected, np.inner(influences, influences), term_sizes)
+        return rank_test(self._observed(time_weights), expected, variance, term_sizes)
 
     def scores(
         self, g: int, weightings: Sequence[Weighting], robust: bool, cluster: np.ndarray | None
@@ -153,22 +147,51 @@ class PooledRisk:
         n_risk = self.table.n_risk
         n_event = self.table.n_event
         time_weights = np.array([self.time_weights(weighting) for weighting in weightings])
-        share, events = self._share_and_events(g)
+        at_risk, events = self._counts(g, self.weights)
+        share = at_risk / n_risk
         scores = time_weights @ (events - share * n_event)
         if robust:
-            influences = [self._influence(g, share, each, cluster) for each in time_weights]
-            return scores, np.inner(influences, influences)
+            shares = np.broadcast_to(share, time_weights.shape)
+            return scores, self._robust_covariance(np.full(len(scores), g), shares, time_weights, cluster)
         hypergeometric = share * (1 - share) * n_event * (n_risk - n_event) / np.maximum(n_risk - 1, 1)
         return scores, (time_weights * hypergeometric) @ time_weights.T
 
-    def _share_and_events(self, g: int) -> tuple[np.ndarray, np.ndarray]:
-        """At each step, a group's share of the weight at risk, and the weight of its events."""
+    def _observed(self, time_weights: np.ndarray | None) -> np.ndarray:
+        _, last, event = self.places
+        events = event if self.weights is None else event * self.weights
+        return np.bincount(self.group, events if time_weights is None else events * time_weights[last], self.n_groups)
+
+    def _counts(self, g: int, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """At each step, the total of a group's `weights` that are at risk, and that have an event."""
         first, last, event = self.places
         own = np.flatnonzero(self.group == g)
         own_first = None if first is None else first[own]
-        own_weights = None if self.weights is None else self.weights[own]
+        own_weights = None if weights is None else weights[own]
         at_risk, _, events, _ = tally(last[own], own_first, event[own].view(np.uint8), own_weights, self.table.starts)
-        return at_risk / self.table.n_risk, events
+        return at_risk, events
+
+    def _robust_covariance(
+        self, groups: np.ndarray, shares: np.ndarray, time_weights: np.ndarray, cluster: np.ndarray | None
+    ) -> np.ndarray:
+        """That of some scores. Each has one of `groups`, that group's `shares` of the risk sets, and its `time_weights`.
+
+        The sandwich is too small just when a score is large by chance, so the model's variance is its floor. Only
+        clusters that span groups can make the true variance much less than that.
+        """
+        influences = [self._influence(*score, cluster) for score in zip(groups, shares, time_weights, strict=True)]
+        sandwich = np.inner(influences, influences)
+        if cluster is not None and _spans_groups(cluster, self.group):
+            return sandwich
+        squares = None if self.weights is None else self.weights**2
+        by_group = np.array([self._counts(g, squares)[0] for g in range(self.n_groups)])
+        hazard = self.table.n_event / self.table.n_risk
+        binomial = hazard * (1 - hazard)
+        own = time_weights * by_group[groups] * binomial
+        shared = time_weights * shares
+        crossed = own @ shared.T
+        model = (groups == groups[:, None]) * (own @ time_weights.T) - crossed - crossed.T
+        model += (shared * (by_group.sum(axis=0) * binomial)) @ shared.T
+        return _upper_bound(sandwich, model)
 
     def _influence(self, g: int, share: np.ndarray, time_weights: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         """That of each cluster, or else of each row, on a group's observed less expected events."""
@@ -186,6 +209,25 @@ class PooledRisk:
         first, last, _ = self.places
         sums = running_sum(values, self.table.starts)
         return sums[last] if first is None else sums[last] - self.table.before(sums, 0)[first]
+
+
+def _spans_groups(cluster: np.ndarray, group: np.ndarray) -> bool:
+    one_group = np.empty(int(cluster.max()) + 1, dtype=group.dtype)
+    one_group[cluster] = group
+    return bool((one_group[cluster] != group).any())
+
+
+def _upper_bound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A covariance that is the larger of the two along each axis that they share, and so never less than either."""
+    total = first + second
+    sd = np.sqrt(np.maximum(total.diagonal(), 0))
+    inverse_sd = np.divide(1, sd, out=np.zeros(len(sd)), where=sd**2 > _ROUNDING * sd.max() ** 2)
+    values, vectors = np.linalg.eigh(total * inverse_sd * inverse_sd[:, None])
+    kept = values > _LEAST_PIVOT
+    whitening = inverse_sd[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+    parts, axes = np.linalg.eigh(whitening.T @ first @ whitening)  # the second's are 1 less these
+    factor = total @ whitening @ axes
+    return factor * np.maximum(parts, 1 - parts) @ factor.T
 
 
 def one_sample(

@@ -24,7 +24,7 @@ from survstat.nonparametric.risk import rank_keys
 from survstat.results.variance import is_robust
 
 MAX_GROUPS = 5000  # their covariance is a full matrix
-_MOST_ROBUST_CELLS = 100_000_000  # rows x groups: their influences take 800 MB
+_MOST_ROBUST_CELLS = 30_000_000  # rows x groups: eight such arrays take 2 GB
 _LARGEST_POWER = 10  # in size: a higher one puts all the weight on the first or the last few events
 
 

@@ -56,7 +56,7 @@ class RankTest(Reported):
     n_strata : int
         The number of strata; 1 without any.
     robust : bool
-        Whether the variance is the sandwich's.
+        Whether the variance holds for sampling weights and clusters.
     censored : str or None
         The value of the status that was taken to mean censored.
     """

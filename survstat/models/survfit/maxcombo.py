@@ -44,7 +44,7 @@ class MaxCombo(RankTest):
     n_strata : int
         The number of strata; 1 without any.
     robust : bool
-        Whether the variance is the sandwich's.
+        Whether the variance holds for sampling weights and clusters.
     alternative : str
         As given to `maxcombo`.
 

@@ -61,7 +61,7 @@ def survdiff(
         In place of `rho` and `gamma`: each event counts the square root of the number at risk, for Tarone and Ware's
         test, or that number itself, for Gehan and Breslow's, which SAS and lifelines call Wilcoxon's.
     robust : bool, optional
-        Whether the variance is the sandwich's. By default it is if there are clusters, weights that are not whole, or
+        Whether the variance holds for sampling weights and clusters. By default it is if there are clusters, weights that are not whole, or
         subjects with several events.
     id : str or array-like, optional
         Each row's subject. With a robust variance the subjects are the clusters, unless there are others.
