@@ -140,7 +140,8 @@ def explain(
 
     fixed = [name for label, names in sets.items() if label not in players for name in names]
     hybrids = Hybrids(new, rows, known, others, list(players.values()), fixed)
-    games = Games(chances, hybrids, len(players), shares, math.ceil(n_permutations / len(others)))
+    base = float(shares @ of_known[others])
+    games = Games(chances, hybrids, len(players), shares, base, math.ceil(n_permutations / len(others)))
     values = np.full((new.n, len(sets)), np.nan)
     values[rows] = 0
     if players:
@@ -148,7 +149,7 @@ def explain(
         values[np.ix_(rows, playing)] = games.values(len(rows), random.integers(_SEEDS, size=len(others)), verbose)
     labels = pd.Index(list(sets), name="variable")
     return Explanation(
-        base=float(shares @ of_known[others]),
+        base=base,
         values=pd.DataFrame(values, new.index, labels),
         predictions=pd.Series(predictions, new.index, name="prediction"),
         data=pd.DataFrame({label: _shown(new, names) for label, names in sets.items()}).set_axis(new.index),
@@ -200,10 +201,10 @@ def _background_rows(
 
 
 def _shown(table: Table, names: list[str]) -> Any:
-    """What a plot shows of a set of columns: the values of a single one, or else nothing."""
+    """What a plot shows of a set of columns: the values of a single one, or else a mark."""
     column = vector_of(table, names[0]) if len(names) == 1 else None
     if column is None or column.kind == "matrix":
-        return np.full(table.n, np.nan)
+        return pd.Categorical.from_codes(np.zeros(table.n, np.int8), ["..."])
     if column.kind == "number":
         return column.values.copy()
     if column.kind == "date":

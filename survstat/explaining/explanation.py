@@ -35,7 +35,7 @@ class Explanation(Reported):
     predictions : Series
         Each row's chance of an event by `time`.
     data : DataFrame
-        The variables' own values, in the shape of `values`. Those of a set of columns are NaN.
+        The variables' own values, in the shape of `values`. A set of columns, a matrix or an image has "...".
     time : float
     cause : str or None
         The competing risk that is explained, or None for any event.
@@ -270,7 +270,7 @@ def _as_numbers(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return np.where(column.isna(), np.nan, column.cat.codes)
     if column.dtype.kind == "M":
-        return (column.dt.year + (column.dt.dayofyear - 1) / (365 + column.dt.is_leap_year)).to_numpy(float)
+        return (column.dt.year + (column.dt.day_of_year - 1) / (365 + column.dt.is_leap_year)).to_numpy(float)
     return column.to_numpy()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from survstat._util.errors import InputError, holding_warnings
 from survstat._util.progress import Progress
 from survstat.explaining import shapley
-from survstat.explaining.hybrids import Hybrids
+from survstat.explaining.hybrids import Hybrids, lacks_a_value
 
 _EXACT_PREMIUM = 3  # exact values are worth this many times the predictions that an estimate takes
 _MOST_ENUMERATED = 16  # players, whose coalitions are all held in memory
@@ -26,6 +26,7 @@ class Games:
     hybrids: Hybrids
     n_players: int
     shares: np.ndarray
+    base: float
     orders: int  # for each row of the background
 
     @property
@@ -65,10 +66,15 @@ class Games:
     def _payoffs(self, masks: np.ndarray, rows: np.ndarray, other: int) -> np.ndarray:
         """Coalitions x rows: the predictions with the players outside the coalition taken from `other`."""
         cure = "give variables= a set of the columns that must stay together"
+        columns = self.hybrids.columns(masks, rows, other)
         try:
-            predictions = self.predict(self.hybrids.columns(masks, rows, other))
+            predictions = self.predict(columns)
         except InputError as error:
             raise InputError(f"the model refuses a mixture of two rows ({error}): {cure}") from error
-        if np.isnan(predictions).any():
-            raise InputError(f"the model has no prediction for a mixture of two rows: {cure}")
+        unknown = np.isnan(predictions)
+        if unknown.any():
+            # A model that takes missing values may decline a row that has nothing else. Knowing nothing gives the base.
+            if not lacks_a_value(columns)[unknown].all():
+                raise InputError(f"the model has no prediction for a mixture of two rows: {cure}")
+            predictions = np.where(unknown, self.base, predictions)
         return predictions.reshape(len(masks), len(rows))

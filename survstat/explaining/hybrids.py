@@ -20,6 +20,12 @@ def vector_of(table: Table, name: str) -> Vector | None:
         return None
 
 
+def lacks_a_value(columns: Mapping[str, Any]) -> np.ndarray:
+    """Whether each row has a missing value."""
+    table = Table(columns)
+    return np.any([table.missing(name) for name in columns], axis=0)
+
+
 class Hybrids:
     """The `rows` of `newdata` and the `others` of `background`, ready to be mixed.
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PER_CENT = 100
+_NO_SHAFT = 1e-9  # just enough length to give an arrow a direction
 _MARGIN = 0.05  # of the range of a number, at each end of its axis
 _JITTER = 0.4  # of the distance between levels
 _MOST_UPRIGHT = 60  # characters in all the names of levels, which then fit side by side
@@ -82,8 +83,23 @@ def plot_waterfall(why: Explanation, row: int, ax: Axes | None, most: int) -> Ax
         plt.sca(ax)
         shap.plots.waterfall(shown, most, show=False)
     figure.set_size_inches(*size)
+    _point_arrows(ax)
     ax.set_xlabel(f"Chance of {why._quantity} (%)", labelpad=20)
     return _finish(ax)
+
+
+def _point_arrows(ax: Axes) -> None:
+    """shap draws an arrow backwards if it is shorter than its head. Such an arrow becomes its head alone."""
+    from matplotlib.colors import to_rgba
+    from matplotlib.patches import FancyArrow
+
+    for arrow in ax.patches:
+        if isinstance(arrow, FancyArrow):
+            red, _, blue, _ = to_rgba(arrow.get_facecolor())
+            direction = 1 if red > blue else -1
+            x = arrow.get_xy()[:, 0]  # from the tip
+            if (x[0] - x.mean()) * direction < 0:
+                arrow.set_data(dx=direction * _NO_SHAFT)
 
 
 def plot_dependence(why: Explanation, variable: str, by: str | None, ax: Axes | None) -> Axes:

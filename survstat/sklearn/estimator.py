@@ -21,7 +21,7 @@ from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.results.fit import TABLES
 from survstat.selection.refitter import Fitter, accepted_options, fit_of, refuse_indivisible
 from survstat.sklearn.functions import row_functions
-from survstat.sklearn.inputs import as_at_fit, as_table, coefficients_by_column, importances_by_column
+from survstat.sklearn.inputs import Columns
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -40,7 +40,8 @@ class SurvivalEstimator(BaseEstimator):
     fitter : callable
         Such as `survstat.coxph`.
     formula : str
-        As for the fitter. The columns of an array are called x0, x1 and so on. A sparse matrix stays sparse.
+        As for the fitter. The columns of an array are called x0, x1 and so on, and `X` is all of them as one
+        term, which is quicker for thousands. A sparse matrix stays sparse.
     **options
         The fitter's other arguments. Any of them can be set by a search, or as an attribute, whether or not it is
         given here. Give one that has a value for each row as a column's name, so that it follows the rows.
@@ -128,7 +129,8 @@ class SurvivalEstimator(BaseEstimator):
         """
         self.fitter = params.pop("fitter", self.fitter)
         self.formula = params.pop("formula", self.formula)
-        accepted_options(self.fitter, params)
+        if callable(self.fitter):  # as in scikit-learn, a wrong value is an error only in `fit`
+            accepted_options(self.fitter, params)
         self._options = self._options | params
         return self
 
@@ -186,11 +188,11 @@ class SurvivalEstimator(BaseEstimator):
         """
         accepted_options(self.fitter, self._options)
         refuse_indivisible(self.fitter)
-        data, has_names = as_table(X)
         formula = self.formula
         options = dict(self._options)
-        table = Table(data, "X")
         left, right = parse(formula)
+        columns, data = Columns.read(X, right)
+        table = Table(data, "X")
         if y is not None:
             # Columns that the left side names are outcomes, even if y is used instead, and `.` must not pick them up.
             outcomes = {node.value for node in walk(left) if node.kind == "name"} if left else set()
@@ -206,24 +208,24 @@ class SurvivalEstimator(BaseEstimator):
             options["weights"] = np.asarray(sample_weight)
         self.fit_ = fit_of(self.fitter(formula, data, **options))
         self._needs_y = y is not None
-        self._columns = [str(key) for key in table.keys]
-        self.n_features_in_ = len(table.keys)
+        self._columns = columns
+        self.n_features_in_ = len(columns.names)
         self.__dict__.pop("feature_names_in_", None)
-        if has_names:
-            self.feature_names_in_ = np.array(self._columns, dtype=object)
+        if columns.were_named:
+            self.feature_names_in_ = np.array(columns.names, dtype=object)
         return self
 
     @property
     def coef_(self) -> np.ndarray:
         """The coefficient of each column of `X`, or 0 for one that is in no term."""
         check_is_fitted(self, "fit_")
-        return coefficients_by_column(self.fit_, self._columns)
+        return self._columns.coefficients(self.fit_)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of a learner's `importance`. A term's is divided evenly among its columns."""
         check_is_fitted(self, "fit_")
-        return importances_by_column(self.fit_, self._columns)
+        return self._columns.importances(self.fit_)
 
     @property
     def unique_times_(self) -> np.ndarray:
@@ -233,7 +235,7 @@ class SurvivalEstimator(BaseEstimator):
 
     def _new(self, X: Any) -> Any:
         check_is_fitted(self, "fit_")
-        return as_at_fit(X, self._columns, hasattr(self, "feature_names_in_"), type(self).__name__)
+        return self._columns.conform(X, type(self).__name__)
 
     def predict(
         self, X: Any, type: str = "risk", times: ArrayLike | None = None, cause: Cause = None, **options: Any
