@@ -63,7 +63,9 @@ class Columns:
     def _table_of(self, matrix: Any) -> Any:
         if self.is_whole:
             return {_WHOLE: matrix}
-        return _sparse_frame(matrix, self.names) if sparse.issparse(matrix) else pd.DataFrame(matrix, columns=self.names)
+        return (
+            _sparse_frame(matrix, self.names) if sparse.issparse(matrix) else pd.DataFrame(matrix, columns=self.names)
+        )
 
     def coefficients(self, fit: Fit) -> np.ndarray:
         """The coefficient of each column. As scikit-learn expects, it is an AttributeError if there are none such."""
@@ -78,7 +80,9 @@ class Columns:
             sources = [design.expanded.names_in(term) & known for term in design.assign]
         is_one_each = all(len(source) == 1 for source in sources) and len(set().union(*sources)) == len(sources)
         if not is_one_each or not set(design.names) <= set(coef.index):
-            raise AttributeError("the coefficients are not one for each column of X, so there is no coef_: see fit_.coef")
+            raise AttributeError(
+                "the coefficients are not one for each column of X, so there is no coef_: see fit_.coef"
+            )
         by_column = dict(zip((name for (name,) in sources), coef[design.names].fillna(0), strict=True))
         return np.array([by_column.get(name, 0.0) for name in self.names])
 
@@ -86,9 +90,13 @@ class Columns:
         """The importance of each column, or an AttributeError."""
         importance = getattr(fit, "importance", None)
         if importance is None:
-            raise AttributeError("this model has no feature_importances_: use coef_, or survstat.permutation_importance")
+            raise AttributeError(
+                "this model has no feature_importances_: use coef_, or survstat.permutation_importance"
+            )
         if self.is_whole:
-            raise AttributeError(f"{_WHOLE} is one term, with one importance: the formula '~ .' gives each column its own")
+            raise AttributeError(
+                f"{_WHOLE} is one term, with one importance: the formula '~ .' gives each column its own"
+            )
         shares = dict.fromkeys(self.names, 0.0)
         for term, share in enumerate(importance[fit.terms]):
             sources = [name for name in fit.design.expanded.names_in(term) if name in shares]
