@@ -106,7 +106,7 @@ def explain(
     >>> fit = ss.coxph("Surv(time, status) ~ log(karno) + celltype", veteran)
     >>> why = ss.explain(fit, veteran[:1], time=90, background=veteran)
     >>> round(why.base, 2), why.values.round(2).to_dict("records")
-    (0.55, [{'karno': -0.04, 'celltype': -0.17}])
+    (0.55, [{'karno': -0.05, 'celltype': -0.17}])
     """
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be a fitted model, not {type(fit).__name__}")

@@ -18,7 +18,7 @@ from survstat.data.table import Table
 from survstat.formula.syntax import Formula, name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
-from survstat.results.fit import TABLES
+from survstat.results.predictions import TABLES
 from survstat.selection.refitter import Fitter, accepted_options, fit_of, refuse_indivisible
 from survstat.sklearn.functions import row_functions
 from survstat.sklearn.inputs import Columns

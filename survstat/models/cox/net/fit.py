@@ -276,6 +276,7 @@ class CoxnetFit(ProportionalFit):
         *,
         lam: float | None = None,
         cause: object = None,
+        se_fit: bool = False,
         add_zero: bool | None = None,
         env: Env = None,
     ) -> pd.DataFrame | pd.Series:
@@ -283,7 +284,7 @@ class CoxnetFit(ProportionalFit):
 
         Parameters
         ----------
-        newdata, times, cause, add_zero, env
+        newdata, times, cause, se_fit, add_zero, env
             As in `Fit.predict`.
         type : str
             One of those of `Fit.predict`, or "lp": the linear predictor, which is 0 at the training means, and of
@@ -305,8 +306,8 @@ class CoxnetFit(ProportionalFit):
         [1.0, 0.9]
         """
         if lam is not None:
-            return self.at(lam).predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
-        return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+            return self.at(lam).predict(newdata, type, times, cause=cause, se_fit=se_fit, add_zero=add_zero, env=env)
+        return super().predict(newdata, type, times, cause=cause, se_fit=se_fit, add_zero=add_zero, env=env)
 
     def residuals(self, type: str = "martingale") -> pd.Series:
         """Residuals of the rows used, at `lam`.
