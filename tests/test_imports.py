@@ -27,7 +27,7 @@ def test_no_optional_or_slow_library_is_imported_until_it_is_used():
 def imports():
     """Pairs of modules, as tuples of names, of which the first imports the second when it runs.
 
-    A function may import `plots` or `distributed` from any layer.
+    A function may import `plots`, `effects` or `distributed` from any layer.
     """
     for path in [*ROOT.rglob("*.py"), *ROOT.rglob("*.pyx"), *ROOT.rglob("*.pxd")]:
         own = path.relative_to(ROOT).with_suffix("").parts
@@ -35,7 +35,7 @@ def imports():
         for indent, module, names in re.findall(r"^( *)from survstat((?:\.\w+)*) c?import (\([^)]*\)|.*)", text, re.M):
             for name in re.findall(r"(?:^|[(,])\s*(\w+)", names):
                 other = (*module.split(".")[1:], name)
-                if not (indent and other[0] in ("plots", "distributed")):
+                if not (indent and other[0] in ("plots", "effects", "distributed")):
                     yield own, other
 
 

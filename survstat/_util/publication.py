@@ -1,11 +1,22 @@
 """Numbers and tables as a journal prints them."""
 
+from __future__ import annotations
+
 import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from survstat._util.extras import require
+from survstat._util.report import escape_html, escape_latex, fill
 
 _LEAST_P = 0.001
 _ROUGH_P = 0.1  # from here up, a third decimal says nothing
 _MOST_DECIMALS = 6
 _LARGEST_PLAIN = 1e6
+_WIDEST_UPRIGHT = 8  # columns of cells that fit across an upright page
+_RULE = "1px solid currentColor"
 
 
 def format_p_value(p: float) -> str:
@@ -36,3 +47,189 @@ def _format_figure(value: float, decimals: int) -> str:
     if size >= _LARGEST_PLAIN or 0 < size < 10.0**-decimals / 2:
         return f"{value:.1g}"
     return f"{value:.{0 if size >= 100 else decimals}f}"
+
+
+class PaperRow(NamedTuple):
+    label: str
+    cells: Sequence[str]
+    depth: int = 0
+    is_heading: bool = False
+
+
+class PaperTable(NamedTuple):
+    """Finished text. `groups` has the heading that spans each run of columns, which may be blank, and their own."""
+
+    groups: Sequence[tuple[str, Sequence[str]]]
+    rows: Sequence[PaperRow]
+    note: str
+
+    @property
+    def headings(self) -> list[str]:
+        return [heading for _, headings in self.groups for heading in headings]
+
+    @property
+    def spans(self) -> list[tuple[str, range]]:
+        """Each spanning heading, and the positions of its columns among the cells. There are none if all are blank."""
+        spans = []
+        start = 0
+        for name, headings in self.groups:
+            spans.append((_plain(name), range(start, start + len(headings))))
+            start += len(headings)
+        return spans if any(name for name, _ in spans) else []
+
+
+def _plain(text: str) -> str:
+    """On one line, and without the control characters that XML and TeX forbid."""
+    return " ".join(re.sub("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]", " ", text).split())
+
+
+def as_text(table: PaperTable) -> str:
+    labels = ["  " * row.depth + _plain(row.label) for row in table.rows]
+    stub = max(map(len, labels))
+    grid = [table.headings, *(row.cells for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    spanning = []
+    for name, span in table.spans:
+        room = sum(widths[j] + 2 for j in span) - 2
+        widths[span.start] += max(len(name) - room, 0)
+        spanning.append(f" {name} ".center(room, "-") if name and len(name) + 4 <= room else name.center(room))
+
+    def line(label: str, cells: Sequence[str]) -> str:
+        return "  ".join([label.ljust(stub), *map(str.rjust, cells, widths)]).rstrip()
+
+    head = ["  ".join([" " * stub, *spanning]).rstrip()] if spanning else []
+    rule = "-" * (stub + sum(widths) + 2 * len(widths))
+    body = map(line, labels, grid[1:])
+    return "\n".join([*head, line("", table.headings), rule, *body, rule, fill(_plain(table.note))])
+
+
+def as_html(table: PaperTable) -> str:
+    def cell(tag: str, text: str, style: str = "", columns: int = 1) -> str:
+        span = f' colspan="{columns}"' if columns > 1 else ""
+        return f'<{tag}{span} style="padding: 0.2em 0.6em; {style}">{escape_html(_plain(text))}</{tag}>'
+
+    def line(cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(cells)}</tr>"
+
+    right = "text-align: right; white-space: nowrap"
+    spanning = [
+        cell("th", name, f"text-align: center; border-bottom: {_RULE if name else 'none'}", len(span))
+        for name, span in table.spans
+    ]
+    head = [line([cell("th", ""), *spanning])] if spanning else []
+    head.append(line([cell("th", heading, right) for heading in ["", *table.headings]]))
+    body = []
+    for row in table.rows:
+        weight = "bold" if row.is_heading else "normal"
+        label = cell("th", row.label, f"text-align: left; font-weight: {weight}; padding-left: {0.6 + row.depth}em")
+        body.append(line([label, *(cell("td", text, right) for text in row.cells)]))
+    note = cell("td", table.note, "text-align: left; font-size: smaller; max-width: 0", len(table.headings) + 1)
+    return "\n".join(
+        [
+            '<table class="survstat tex2jax_ignore mathjax_ignore" style="border-collapse: collapse">',
+            *(f'<thead style="border-top: {_RULE}; border-bottom: {_RULE}">', *head, "</thead>"),
+            *(f'<tbody style="border-bottom: {_RULE}">', *body, "</tbody>"),
+            f"<tfoot>{line([note])}</tfoot>",
+            "</table>",
+        ]
+    )
+
+
+def as_latex(table: PaperTable) -> str:
+    def escape(text: str) -> str:
+        return escape_latex(_plain(text)).replace("\N{MULTIPLICATION SIGN}", r"$\times$")
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    lines = [rf"\begin{{tabular}}{{l{'r' * len(table.headings)}}}", r"\toprule"]
+    if spans := table.spans:
+        lines.append(line(["", *(rf"\multicolumn{{{len(span)}}}{{c}}{{{escape(name)}}}" for name, span in spans)]))
+        lines.append(" ".join(rf"\cmidrule(lr){{{span.start + 2}-{span.stop + 1}}}" for name, span in spans if name))
+    lines += [line(["", *map(escape, table.headings)]), r"\midrule"]
+    for row in table.rows:
+        label = rf"\textbf{{{escape(row.label)}}}" if row.is_heading else escape(row.label)
+        lines.append(line([r"\quad " * row.depth + label, *map(escape, row.cells)]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", "", rf"{{\footnotesize {escape(table.note)}\par}}"])
+
+
+def as_markdown(table: PaperTable) -> str:
+    """It has one row of headings, so a spanning one goes before each of its own."""
+
+    def escape(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$^@#{}]|:(?=\S)", r"\\\g<0>", _plain(text))
+
+    def line(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    headings = [escape(f"{name}: {own}" if name else own) for name, group in table.groups for own in group]
+    lines = [line(["", *headings]), line([":--", *["--:"] * len(headings)])]
+    for row in table.rows:
+        label = f"**{escape(row.label)}**" if row.is_heading and _plain(row.label) else escape(row.label)
+        lines.append(line(["&emsp;" * row.depth + label, *map(escape, row.cells)]))
+    return "\n".join([*lines, "", escape(table.note)])
+
+
+def write_docx(table: PaperTable, path: str | os.PathLike[str]) -> None:
+    docx = require("docx", "to_docx", "python-docx")
+    points = docx.shared.Pt
+    document = docx.Document()
+    document.core_properties.author = document.core_properties.comments = ""
+    page = document.sections[0]
+    page.left_margin = page.right_margin = docx.shared.Inches(1)
+    if len(table.headings) > _WIDEST_UPRIGHT:
+        page.orientation = docx.enum.section.WD_ORIENT.LANDSCAPE
+        page.page_width, page.page_height = page.page_height, page.page_width
+
+    grid = document.add_table(0, len(table.headings) + 1)
+    columns = [[_plain(row.label) for row in table.rows], *zip(*(row.cells for row in table.rows), strict=True)]
+    sizes = [
+        3 + max(map(len, [heading, *column])) for heading, column in zip(["", *table.headings], columns, strict=True)
+    ]
+    for column, size in zip(grid.columns, sizes, strict=True):
+        column.width = (page.page_width - page.left_margin - page.right_margin) * size // sum(sizes)
+    alignments = docx.enum.text.WD_ALIGN_PARAGRAPH
+
+    def write(cell: Any, text: str, alignment: Any, bold: bool, depth: int = 0) -> None:
+        paragraph = cell.paragraphs[0]
+        paragraph.alignment = alignment
+        paragraph.paragraph_format.left_indent = points(10 * depth)
+        paragraph.paragraph_format.space_before = paragraph.paragraph_format.space_after = points(1)
+        run = paragraph.add_run(_plain(text))
+        run.bold = bold
+        run.font.size = points(9)
+
+    def add_row(is_header: bool = False) -> Sequence[Any]:
+        row = grid.add_row()
+        if is_header:  # it is repeated on each page
+            row._tr.get_or_add_trPr().append(docx.oxml.OxmlElement("w:tblHeader"))
+        return row.cells
+
+    if table.spans:
+        cells = add_row(is_header=True)
+        for name, span in table.spans:
+            write(cells[span.start + 1].merge(cells[span.stop]), name, alignments.CENTER, bold=True)
+    headings = add_row(is_header=True)
+    for cell, heading in zip(headings, ["", *table.headings], strict=True):
+        write(cell, heading, alignments.RIGHT, bold=True)
+    for row in table.rows:
+        cells = add_row()
+        write(cells[0], row.label, alignments.LEFT, row.is_heading, row.depth)
+        for cell, text in zip(cells[1:], row.cells, strict=True):
+            write(cell, text, alignments.RIGHT, bold=False)
+    for edge, ruled in (("top", grid.rows[0].cells), ("bottom", headings), ("bottom", cells)):
+        _rule(docx, ruled, edge)
+    document.add_paragraph().add_run(_plain(table.note)).font.size = points(8)
+    document.save(os.fspath(path))
+
+
+def _rule(docx: Any, cells: Sequence[Any], edge: str) -> None:
+    """Draw a line along one edge of some cells. python-docx has no method for it, so this writes the XML."""
+    name = docx.oxml.ns.qn
+    for cell in cells:
+        properties = cell._tc.get_or_add_tcPr()
+        if properties.find(name("w:tcBorders")) is None:
+            properties.append(docx.oxml.OxmlElement("w:tcBorders"))
+        borders = properties.find(name("w:tcBorders"))
+        if borders.find(name(f"w:{edge}")) is None:  # a merged cell comes once for each of its columns
+            borders.append(docx.oxml.OxmlElement(f"w:{edge}", {name("w:val"): "single", name("w:sz"): "6"}))

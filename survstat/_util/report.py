@@ -30,8 +30,12 @@ _LATEX = str.maketrans(
 )
 
 
-def _latex(text: str) -> str:
+def escape_latex(text: str) -> str:
     return text.translate(_LATEX)
+
+
+def escape_html(text: str) -> str:
+    return html.escape(text).replace("$", "<span>$</span>")  # notebooks typeset text between two $
 
 
 def shorten(text: str, width: int) -> str:
@@ -227,17 +231,13 @@ class Summary:
         >>> "age &lt; 60" in ss.Summary("A model", {"Subset": "age < 60"}).as_html()
         True
         """
-
-        def escape(text: str) -> str:
-            return html.escape(text).replace("$", "<span>$</span>")  # notebooks typeset text between two $
-
         left = 'style="text-align: left"'
         facts = "".join(
-            f"<tr><th {left}>{escape(k)}</th><td {left}>{escape(v)}</td></tr>" for k, v in self.facts.items()
+            f"<tr><th {left}>{escape_html(k)}</th><td {left}>{escape_html(v)}</td></tr>" for k, v in self.facts.items()
         )
-        parts = [f"<p><strong>{escape(self.title)}</strong></p>", f"<table>{facts}</table>"]
-        parts += [_table(table, escape).as_html() for table in self._tables]
-        parts += [f"<p>{escape(note)}</p>" for note in self.notes]
+        parts = [f"<p><strong>{escape_html(self.title)}</strong></p>", f"<table>{facts}</table>"]
+        parts += [_table(table, escape_html).as_html() for table in self._tables]
+        parts += [f"<p>{escape_html(note)}</p>" for note in self.notes]
         return "\n".join(['<div class="survstat tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
     def as_latex(self) -> str:
@@ -254,11 +254,11 @@ class Summary:
         >>> "tabular" in ss.Summary("A model", {"Rows": "20 used"}).as_latex()
         True
         """
-        facts = "".join(f"{_latex(label)} & {_latex(value)} \\\\\n" for label, value in self.facts.items())
-        parts = [rf"\noindent\textbf{{{_latex(self.title)}}}"]
+        facts = "".join(f"{escape_latex(label)} & {escape_latex(value)} \\\\\n" for label, value in self.facts.items())
+        parts = [rf"\noindent\textbf{{{escape_latex(self.title)}}}"]
         parts += ["\\noindent\\begin{tabular}{lp{0.7\\linewidth}}\n" + facts + r"\end{tabular}"]
-        parts += [_table(table, _latex).as_latex_tabular() for table in self._tables]
-        return "\n\n".join([*parts, *map(_latex, self.notes)])
+        parts += [_table(table, escape_latex).as_latex_tabular() for table in self._tables]
+        return "\n\n".join([*parts, *map(escape_latex, self.notes)])
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html

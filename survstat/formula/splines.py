@@ -46,6 +46,13 @@ def spline_terms(design: Design) -> list[SplineTerm]:
 
 
 def _spline_term(design: Design, node: Node, columns: range) -> SplineTerm:
+    variable = match_arguments(node, SPLINES[node.value].parameters)[0]["x"]
+    name = variable.value if variable.kind == "name" else variable.text
+    return SplineTerm(node.text, name, columns, spline_of(design, node))
+
+
+def spline_of(design: Design, node: Node) -> Spline:
+    """That of a call of one of `SPLINES`, with the knots of the fit."""
     function = SPLINES[node.value]
     variable = match_arguments(node, function.parameters)[0]["x"]
 
@@ -53,5 +60,4 @@ def _spline_term(design: Design, node: Node, columns: range) -> SplineTerm:
         return Vector("number", np.empty(0)) if argument is variable else evaluate(argument, scope)
 
     scope = Scope(Table({"x": np.empty(0)}), {}, design.right)
-    spline = function.build(FunctionCall(node, function.parameters, scope, settings_only))
-    return SplineTerm(node.text, variable.value if variable.kind == "name" else variable.text, columns, spline)
+    return function.build(FunctionCall(node, function.parameters, scope, settings_only))

@@ -3,50 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from survstat._util.errors import InputError
 from survstat._util.report import listing, shorten, state_p
 from survstat.curves.bands import normal_quantile
+from survstat.effects.lines import Model
 from survstat.formula import as_known
-from survstat.plots.ratios import ratio_axis
-from survstat.plots.regression import forest_height, plot_forest
-from survstat.plots.style import COLOURS, GREY, WIDTH, as_typed, prepare, shade
+from survstat.plots.ratios import band_axis, on_axis
+from survstat.plots.regression import Forest
+from survstat.plots.style import COLOURS, WIDTH, as_typed, prepare, shade
 from survstat.results.term_lines import table_of_lines
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from survstat.results.inference import Inference
+    from survstat.results.regression import RegressionFit
     from survstat.results.smooths import SmoothCurve
 
 _PANEL_HEIGHT = 2.9  # inches
 _MOST_PANELS = 12  # what fits on a page
-_WIDEST_BAND = 1.5  # times the curve's own range, beyond the curve: where data are sparse the band would flatten it
-_LARGEST_LOG = np.log(1e6)  # of a ratio on the axis
-_MARGIN = 0.05  # of the range, on each side
 
 
 def plot_terms(
-    inference: Inference, curves: Sequence[SmoothCurve], ax: Axes | None, level: float, term: str | None
+    fit: RegressionFit, curves: Sequence[SmoothCurve], ax: Axes | None, level: float, term: str | None
 ) -> Axes:
     """One `term`'s curve; or all, with the forest plot. Returns the axes of the first curve."""
     z = normal_quantile("level", level)
     if term is not None:
-        return _plot_curve(_chosen(curves, term), inference.ratio_name, ax, z)
+        return _plot_curve(_chosen(curves, term), fit.ratio_name, ax, z)
+    drawn = [spline.variable for spline in fit._splines]
+    forest = Forest.of_model(Model.of(fit), level, without=drawn)
     if not curves:
-        return plot_forest(inference, ax, level)
-    has_forest = bool(inference.shown(inference.ratio_positions))
-    if len(curves) + has_forest == 1 or (ax is not None and len(curves) == 1):
-        return _plot_curve(curves[0], inference.ratio_name, ax, z)
+        return forest.draw(ax)
+    if len(curves) == 1 and (ax is not None or not forest.rows):
+        return _plot_curve(curves[0], fit.ratio_name, ax, z)
     check_room([curve.label for curve in curves], ax, "term=")
-    panels, forest = new_panels(len(curves), forest_height(inference) if has_forest else 0)
-    if forest is not None:
-        plot_forest(inference, forest, level)
+    panels, below = new_panels(len(curves), forest.height)
+    if below is not None:
+        forest.draw(below)
     for curve, panel in zip(curves, panels, strict=True):
-        _plot_curve(curve, inference.ratio_name, panel, z)
+        _plot_curve(curve, fit.ratio_name, panel, z)
     return panels[0]
 
 
@@ -87,24 +84,11 @@ def _plot_curve(curve: SmoothCurve, ratio: str | None, ax: Axes | None, z: float
     if curve.line.nonlinear is not None:
         title += f", non-linear {state_p(table_of_lines([curve.line])['nonlinear_p'][0])}"
     as_typed([ax.set_title(title, loc="left", fontsize="small"), ax.xaxis.label])
-    half_width = z * curve.se
-    reach = max(_WIDEST_BAND * np.ptp(curve.effect), 2 * np.median(half_width))
-    lower = curve.effect - half_width
-    upper = curve.effect + half_width
-    limits = np.array([max(lower.min(), curve.effect.min() - reach), min(upper.max(), curve.effect.max() + reach)])
-    limits += _MARGIN * (np.ptp(limits) or 1) * np.array([-1, 1])
-
-    def on_axis(values: Any) -> np.ndarray:
-        return np.exp(np.clip(values, -_LARGEST_LOG, _LARGEST_LOG)) if ratio else values
-
-    ax.plot(curve.x, on_axis(curve.effect), color=COLOURS[0], linewidth=1.8, zorder=3)
-    shade(ax, curve.x, on_axis(lower), on_axis(upper), COLOURS[0])
-    ax.axhline(1 if ratio else 0, color=GREY, linewidth=0.8, linestyle="--")
+    lower = curve.effect - z * curve.se
+    upper = curve.effect + z * curve.se
+    is_ratio = bool(ratio)
+    ax.plot(curve.x, on_axis(curve.effect, is_ratio), color=COLOURS[0], linewidth=1.8, zorder=3)
+    shade(ax, curve.x, on_axis(lower, is_ratio), on_axis(upper, is_ratio), COLOURS[0])
     ax.margins(x=0)
-    if np.isfinite(limits).all():
-        low, high = on_axis(limits)
-        if ratio:
-            ax.set_yscale("log")
-            ratio_axis(ax.yaxis, low, high)
-        ax.set_ylim(low, high)
+    band_axis(ax, curve.effect, lower, upper, is_ratio)
     return ax

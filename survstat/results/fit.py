@@ -342,6 +342,131 @@ class Fit(ABC):
 
         return plot_effect(self, variable, data, values, conf_int, ax)
 
+    def contrast(
+        self,
+        a: Data,
+        b: Data,
+        data: Data | None = None,
+        *,
+        times: ArrayLike | None = None,
+        level: float = 0.95,
+        n_boot: int = 200,
+        seed: int | None = 0,
+        n_jobs: int | None = None,
+        verbose: bool | None = False,
+        env: Env = None,
+    ) -> pd.DataFrame:
+        """The ratio of each row of `a` to that of `b`, with its interval, through any splines and interactions.
+
+        A regression gives its own ratio, such as that of hazards or of times. Any other fit gives the ratio of the
+        cumulative hazards at `times`. The errors are the delta method's, or without a covariance, the bootstrap's.
+
+        Parameters
+        ----------
+        a, b : dict or DataFrame
+            The values to compare. Single values and single rows are recycled. A variable that only one gives has that
+            value in both. One that neither gives is held equal.
+        data : DataFrame, optional
+            The rows that the model was fitted to, which the bootstrap needs. If the ratio depends on a variable that is
+            left out, they also give its median or commonest level.
+        times : array-like, optional
+            Where to take a ratio that changes with time; by default at the median of the event times. Given these, a
+            regression too compares cumulative hazards, as it must across strata; but with `tt()` it compares hazards.
+        level : float
+            The coverage of the intervals.
+        n_boot, seed, n_jobs, verbose : optional
+            As in `bootstrap_curves`, for a fit that has no covariance. ``n_boot=0`` gives its estimates alone.
+        env : mapping, optional
+            Outside variables and functions that the formula names, if they differ from the fit's.
+
+        Returns
+        -------
+        DataFrame
+            A row for each of the longer of `a` and `b`, and within it for any `transition` or `cause`, and `time`.
+            `estimate` is the log ratio and `se` its error; `lower` and `upper` are the limits of `ratio`; `p` tests
+            that it is 1. ``attrs["ratio_name"]`` says which it is. A model of differences, such as Gaussian
+            `survreg`, has no `ratio`, and the limits are those of `estimate`. What the data cannot estimate is NaN.
+
+        See Also
+        --------
+        plot_ratio : Draws it along a variable.
+        standardize : Differences of risk, averaged over a population.
+
+        References
+        ----------
+        Harrell, F. E. (2015). Regression Modeling Strategies, 2nd edition, chapter 20. Springer.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> fit = ss.coxph("Surv(time, status) ~ sex * ns(age, df = 2)", ss.datasets.load("lung"))
+        >>> fit.contrast({"sex": 2, "age": [50, 70]}, {"sex": 1})[["ratio", "lower", "upper"]].round(2)
+           ratio  lower  upper
+        0   0.72   0.39   1.31
+        1   0.54   0.35   0.84
+        """
+        from survstat.effects.contrast import contrast
+
+        bootstrap = {"n_boot": n_boot, "seed": seed, "n_jobs": n_jobs, "verbose": verbose}
+        return contrast(self, a, b, times=times, level=level, data=data, env=env, **bootstrap)
+
+    def plot_ratio(
+        self,
+        variable: str,
+        data: Data,
+        reference: Any = None,
+        *,
+        of: str | None = None,
+        by: str | None = None,
+        values: ArrayLike | None = None,
+        level: float = 0.95,
+        ax: Axes | None = None,
+        **options: Any,
+    ) -> Axes:
+        """Draw the `contrast` of each value of a variable against a reference, with its pointwise band.
+
+        Parameters
+        ----------
+        variable : str
+            The column along the horizontal axis. A categorical one gets points with intervals.
+        data : DataFrame
+            The training data. Other variables that matter are at their median or commonest level, as the title says.
+        reference : optional
+            The value at which the ratio is 1. By default it is the median, or the reference level.
+        of : str, optional
+            Draw instead the effect of this column, such as a treatment, as it changes along `variable`: that of each
+            level against `reference`, or for a number, of the upper quartile against the lower.
+        by : str, optional
+            A column with a line for each of its levels, or its quartiles.
+        values : array-like, optional
+            Those of `variable`. By default, its levels, or from its 1st to its 99th percentile.
+        level : float
+            The coverage of the band.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on; by default those of a new figure.
+        **options
+            Those of `contrast`, such as `times`, each of which gets a line.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> fit = ss.coxph("Surv(time, status) ~ sex * rcs(age, 3)", lung)
+        >>> fit.plot_ratio("age", lung, reference=60, by="sex").get_title("left")
+        'Against age = 60'
+        >>> fit.plot_ratio("age", lung, of="sex").get_ylabel()
+        'Hazard ratio (95% CI)'
+        """
+        from survstat.plots.ratio_curves import plot_ratio
+
+        return plot_ratio(
+            self, self.contrast, variable, data, reference, of=of, by=by, values=values, level=level, ax=ax, **options
+        )
+
     def partial_dependence(
         self,
         variable: str,

@@ -1,4 +1,4 @@
-"""Chi-squared tests, and the text of a linear hypothesis."""
+"""Wald intervals, chi-squared tests, and the text of a linear hypothesis."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtr, stdtr, stdtrit
 
 from survstat._util.report import Sheet, state_p
+from survstat.curves.bands import normal_quantile
 
 _RANK_TOLERANCE = 1e-12  # an eigenvalue of a correlation matrix below this share of the largest is rounding error
 _SURELY_FULL_RANK = 100 * _RANK_TOLERANCE  # LAPACK's reciprocal condition number is only an estimate
@@ -54,6 +55,19 @@ class ChiSquare(NamedTuple):
 
     def __repr__(self) -> str:
         return f"{self.chisq:,.2f} on {self.df:.4g} df, {state_p(self.pvalue)}"
+
+
+def wald_limits(
+    estimates: np.ndarray, se: np.ndarray, level: float, t_df: float | np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lower and upper limits and the p-values, from the normal distribution or from Student's t on `t_df`."""
+    quantile = normal_quantile("level", level)
+    if t_df is not None:
+        quantile = stdtrit(t_df, 0.5 + level / 2)
+    with np.errstate(all="ignore"):
+        distance = np.abs(estimates / se)
+        tail = ndtr(-distance) if t_df is None else stdtr(t_df, -distance)
+        return estimates - quantile * se, estimates + quantile * se, 2 * tail
 
 
 def quadratic_test(vector: np.ndarray, covariance: np.ndarray) -> ChiSquare:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, stdtr, stdtrit
 
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet, listing
-from survstat.curves.bands import normal_quantile
 from survstat.formula import as_known
-from survstat.results.hypotheses import ChiSquare, parse_constraints, quadratic_test
+from survstat.results.hypotheses import ChiSquare, parse_constraints, quadratic_test, wald_limits
 from survstat.results.term_lines import TermLine
 from survstat.results.variance import linear_errors
 
@@ -209,14 +208,9 @@ class Inference:
         """
         coef = self.estimates
         se = self.se
-        quantile = normal_quantile("level", level)
-        if self.t_df is not None:
-            quantile = stdtrit(self.t_df, 0.5 + level / 2)
+        lower, upper, p = wald_limits(coef, se, level, self.t_df)
         with np.errstate(all="ignore"):
-            z = coef / se
-            tail = ndtr(-np.abs(z)) if self.t_df is None else stdtr(self.t_df, -np.abs(z))
-            table = {"coef": coef, "se": se, "z": z, "p": 2 * tail}
-            table |= {"lower": coef - quantile * se, "upper": coef + quantile * se}
+            table = {"coef": coef, "se": se, "z": coef / se, "p": p, "lower": lower, "upper": upper}
             if self.ratio_name:
                 is_ratio = np.zeros(len(coef), bool)
                 is_ratio[self.ratio_positions] = True
@@ -271,12 +265,20 @@ class Inference:
         >>> fit.inference.wald_test("sex")
         9.39 on 1 df, p = 0.00218
         """
+        return self._test_of(*self._read_hypothesis(hypothesis, value))
+
+    def _read_hypothesis(self, hypothesis: Hypothesis, value: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """As `_constraints`, with a value for each, or else an error that says what they must be."""
         try:
             constraints, target = self._constraints(hypothesis, value)
             target = np.broadcast_to(np.asarray(target, dtype=float).ravel(), len(constraints))
         except (TypeError, ValueError) as error:
             known = listing(self.names, 12)
             raise InputError(f"hypothesis and value must make linear constraints on {known} ({error})") from None
+        return constraints, target
+
+    def _test_of(self, constraints: np.ndarray, target: np.ndarray) -> ChiSquare:
+        """Wald's test of the parameters at some positions, or of a matrix times them all."""
         if constraints.ndim == 1:
             return self._wald_of(constraints, target)
         kept = self.estimated
@@ -456,6 +458,21 @@ class Inference:
             matrix = np.asarray(jacobian, dtype=float).reshape(math.prod(shape), len(self.names))
             return linear_errors(matrix, self.covariance).reshape(shape)
         return np.sqrt(sum((slope**2 for slope in self._slopes(function)), np.zeros(shape)))
+
+    def _linear(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`slopes` (rows x parameters) times the estimates, and their standard errors."""
+        used = np.flatnonzero(slopes.any(axis=0))
+        slopes = slopes[:, used]
+        return slopes @ self._point[used], linear_errors(slopes, self._smoothed_covariance[np.ix_(used, used)])
+
+    @cached_property
+    def _smoothed_covariance(self) -> np.ndarray:
+        """`covariance`, but with that of each spline's band, which allows for what its penalty smooths away."""
+        covariance = self.covariance.copy()
+        for line in self.lines:
+            if line.covariance is not None:
+                covariance[np.ix_(line.hidden, line.hidden)] = line.covariance
+        return covariance
 
     @property
     def _point(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,18 @@ _CURES = {
     "survreg": f". {_PROFILE}",
     "propodds": f". {_PROFILE}",
 }
+
+
+class Equation(NamedTuple):
+    """One linear predictor of a regression. A multi-state model has one for each transition.
+
+    `columns` has, for each parameter, the design's column that it multiplies. That is -1 for one that is not in this
+    equation, and one past the last column for the log ratio of two baselines.
+    """
+
+    name: str
+    columns: np.ndarray
+    number: int = 0
 
 
 def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
@@ -87,6 +99,7 @@ class RegressionFit(Fit):
     """
 
     _has_likelihood: ClassVar[bool] = True
+    _equation_heading: ClassVar[str] = ""  # what each of its `_equations` is of, if it may have several
 
     loglik: float | None = field(metadata=saved(Nullable(Number())))
     iterations: int = field(metadata=saved(Whole()))
@@ -160,6 +173,42 @@ class RegressionFit(Fit):
     def _parameters_of(self, column: str) -> list[str]:
         """The names of a column's coefficients."""
         return [column]
+
+    @Transient
+    def _equations(self) -> list[Equation]:
+        position = {name: j for j, name in enumerate(self._names)}
+        columns = np.full(len(position), -1)
+        for k, column in enumerate(self.design.names):
+            columns[[position[name] for name in self._parameters_of(column)]] = k
+        return [Equation("", columns)]
+
+    def _outcomes(self, equation: Equation) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the training rows that are at risk of an equation's event, and whether each had it."""
+        rows = self._rows("counts")
+        cause = self._own_cause(rows)
+        return np.arange(len(rows)), rows.y.event if cause is None else rows.y.cause == rows.y.causes.index(cause) + 1
+
+    @property
+    def _ratio_times(self) -> np.ndarray:
+        """The event times, if its effects change with time; otherwise none."""
+        return np.empty(0)
+
+    @property
+    def _has_contrasts(self) -> bool:
+        """Whether `_ratio_slopes` can be had."""
+        return True
+
+    def _ratio_slopes(self, equation: Equation, a: np.ndarray, b: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        """The derivatives in all parameters of the log ratio of each row of columns `a` to that of `b`, at its time."""
+        own = (equation.columns >= 0) & (equation.columns < a.shape[1])
+        slopes = np.zeros((len(a), len(own)))
+        slopes[:, own] = (a - b)[:, equation.columns[own]]
+        return slopes
+
+    @property
+    def _parameter_settings(self) -> dict[str, object]:
+        """Whatever, beside the design, sets the meaning of its parameters. Fits must agree in it to be pooled."""
+        return {}
 
     @property
     def _column_means(self) -> np.ndarray | None:
@@ -327,7 +376,7 @@ class RegressionFit(Fit):
         return self.inference.wald_test(hypothesis, value)
 
     def plot(self, ax: Axes | None = None, level: float = 0.95, *, term: str | None = None) -> Axes:
-        """Draw each spline as a curve with its band, and the other terms as a forest plot of ratios or coefficients.
+        """Draw each spline as a curve with its band, and the other rows of `regression_table` as a forest plot.
 
         Parameters
         ----------
@@ -354,7 +403,7 @@ class RegressionFit(Fit):
         inference = self.inference
         lines = {line.label: line for line in inference.lines}
         curves = [smooth_curve(inference, each, lines[each.label], self._column_means) for each in self._splines]
-        return plot_terms(inference, curves, ax, level, term)
+        return plot_terms(self, curves, ax, level, term)
 
     def _loglik_and_df_to_compare(self) -> tuple[float, float]:
         """For `anova`. A smoothness that the data chose counts as one more parameter."""

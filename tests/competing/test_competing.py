@@ -171,7 +171,7 @@ def test_cause_specific_surface():
     assert fit.wald_test("x").df == 2 and fit.wald_test("x_1:2 = x_1:3").pvalue < 0.001
     assert_allclose(ss.anova(fit)["chisq"].sum(), fit.lr_test.chisq)
     assert_allclose(ss.coxph(F, d, init=fit.coef, maxit=0).loglik, fit.loglik)
-    assert fit.plot().get_yticklabels()[2].get_text() == "b: x"
+    assert [label.get_text().strip() for label in fit.plot().get_yticklabels()] == ["a", "x", "z", "b", "x", "z"]
 
 
 def test_a_cause_without_events():

@@ -216,7 +216,7 @@ def test_the_forest_plot_has_a_readable_axis_and_heading(unit):
     ax.figure.canvas.draw()
     ticks, (low, high) = ax.get_xticks(), ax.get_xlim()
     assert 1 in ticks and ((ticks >= low) & (ticks <= high)).sum() >= 3
-    assert ax.figure.bbox.count_overlaps([text.get_window_extent() for text in ax.texts]) == 4
+    assert ax.figure.bbox.count_overlaps([text.get_window_extent() for text in ax.texts]) == len(ax.texts) == 6
     assert max(text.get_window_extent().y1 for text in ax.texts) <= ax.figure.bbox.y1
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)

@@ -327,6 +327,14 @@ class AalenFit(RegressionFit):
     def _by_event(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, pd.Index(self.times, name="time"), list(self._names), copy=True)
 
+    @property
+    def _ratio_times(self) -> np.ndarray:
+        return self.times
+
+    @property
+    def _parameter_settings(self) -> dict[str, object]:
+        return {"test": self.test}
+
     @Transient
     def _splines(self) -> list[Any]:
         """None is reported as a curve, since each of its coefficients is a function of time."""

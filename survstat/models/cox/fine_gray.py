@@ -153,6 +153,10 @@ class FineGrayFit(PartialLikelihoodFit):
         return summary(tests if self.df else {}, level, init=self._init, concordance=self.concordance)
 
     @property
+    def _parameter_settings(self) -> dict[str, object]:
+        return {"cause": self.cause}
+
+    @property
     def _likelihood_name(self) -> str:
         return f"crr for {self.cause}"
 

@@ -33,7 +33,7 @@ from survstat.results.codecs import Array, Json, ListOf, Number, Part, Text
 from survstat.results.fit import Env
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy, Transient
-from survstat.results.regression import RegressionFit
+from survstat.results.regression import Equation, RegressionFit
 from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
@@ -216,7 +216,7 @@ class TimeVaryingCoxFit(RegressionFit):
         """
         from survstat.plots.time_varying import plot_ratios
 
-        has_no_single_ratio = bool(self._splines) or not all(transform.pointwise for transform in self._transforms)
+        has_no_single_ratio = bool(self._splines) or not self._has_contrasts
         if term is not None or (a is None and times is None and has_no_single_ratio):
             return super().plot(ax, level, term=term)  # type: ignore[arg-type]
         if times is None:  # the last events may be far apart
@@ -330,6 +330,25 @@ class TimeVaryingCoxFit(RegressionFit):
     def _parameters_of(self, column: str) -> list[str]:
         own = np.flatnonzero(self._columns.source == self.design.names.index(column))
         return [self._columns.names[j] for j in own.tolist()]
+
+    @property
+    def _ratio_times(self) -> np.ndarray:
+        return self._jumps.times
+
+    @property
+    def _has_contrasts(self) -> bool:
+        return all(transform.pointwise for transform in self._transforms)
+
+    def _ratio_slopes(self, equation: Equation, a: np.ndarray, b: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        self._require_pointwise("a hazard ratio")
+        slopes = super()._ratio_slopes(equation, a, b, times)
+        if times is not None:
+            slopes[:, self._columns.varying] = tt_ratios.transformed_differences(self._columns, a, b, times)
+        return slopes
+
+    @property
+    def _parameter_settings(self) -> dict[str, object]:
+        return {"tt": [transform.text for transform in self._transforms]}
 
     @contextmanager
     def _problem(self, wanted: str, robust: bool = False) -> Iterator[VaryingProblem]:

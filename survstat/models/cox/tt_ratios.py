@@ -12,7 +12,7 @@ from survstat.curves.bands import normal_quantile
 from survstat.data.rows import Rows
 from survstat.formula import Design
 from survstat.formula.syntax import walk
-from survstat.models.cox.tt_curves import ColumnsOverTime
+from survstat.models.cox.tt_columns import VaryingColumns
 from survstat.models.cox.tt_transforms import Grid
 from survstat.results.variance import linear_errors
 
@@ -74,19 +74,28 @@ def row_contrasts(fit: TimeVaryingCoxFit, a: Rows, b: Rows, times: np.ndarray) -
     if (a.stratum_codes() != b.stratum_codes()).any():
         raise InputError("a and b must be in the same stratum, since strata have no hazard ratio")
 
-    def columns_of(rows: Rows) -> np.ndarray:
-        values = ColumnsOverTime(rows, fit._columns, fit._centre, times)
-        table = np.empty((len(rows), len(times), len(fit._centre)))
-        table[:, :, fit._columns.fixed] = values.fixed[:, None]
-        table[:, :, fit._columns.varying] = values.varying(np.arange(len(rows)), np.arange(len(times))).transpose(
-            1, 2, 0
-        )
-        return table
-
+    first, second = (np.broadcast_to(rows.x, a.x.shape).repeat(len(times), axis=0) for rows in (a, b))
+    slopes = fit._ratio_slopes(fit._equations[0], first, second, np.tile(times, len(a)))
     shifts = np.zeros(len(a)) if a.offset is None or b.offset is None else a.offset - b.offset
     labels = a.index if a.index.is_unique else range(len(a))
     names = ["a against b"] if len(a) == 1 else [f"row {label} against b" for label in labels]
-    return dict(zip(names, zip(columns_of(a) - columns_of(b), shifts.tolist(), strict=True), strict=True))
+    return dict(zip(names, zip(np.split(slopes, len(a)), shifts.tolist(), strict=True), strict=True))
+
+
+def transformed_differences(columns: VaryingColumns, a: np.ndarray, b: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The transforms of each row of the design's columns `a`, less those of `b`, at its time: rows x transforms."""
+    x = np.vstack([a, b])[:, columns.transformed]
+    distinct, places = np.unique(times, return_inverse=True)
+    fill = columns.bound(x, distinct)
+    differences = np.empty((len(a), len(columns.varying)))
+    for k in range(len(distinct)):
+        rows = np.flatnonzero(places == k)
+        values = np.empty((len(columns.varying), 2 * len(rows)))
+        fill(Grid(np.append(rows, rows + len(a)), np.array([k])), values)
+        with np.errstate(invalid="ignore"):
+            differences[rows] = (values[:, : len(rows)] - values[:, len(rows) :]).T
+    # A column that is held equal adds nothing, even if the value that stands in for it has no transform.
+    return np.where((a != b)[:, columns.source[columns.varying]], differences, 0)
 
 
 def ratio_table(fit: TimeVaryingCoxFit, contrasts: Contrasts, times: np.ndarray, level: float) -> pd.DataFrame:

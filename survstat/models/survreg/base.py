@@ -104,6 +104,10 @@ class ParametricFit(MixedRegressionFit):
         return len(self._names)
 
     @property
+    def _parameter_settings(self) -> dict[str, object]:
+        return {"dist": self.dist, "scale": self._fixed_scale, "ratio": self.ratio_name, **self._settings}
+
+    @property
     def _ratio_rows(self) -> list[int]:
         """A column whose variables also act on another parameter has no constant ratio."""
         design = self.design

@@ -121,6 +121,7 @@ class CauseSpecificFit(MultiStateFit):
 
     kind: ClassVar[str] = "coxph-causes"
     _title: ClassVar[str] = "Cause-specific Cox proportional hazards model"
+    _equation_heading: ClassVar[str] = "cause"
 
     _structure: Structure = field(metadata=saved(_CausesCodec(), "parts"))
     _parts: Parts = field(metadata=saved(_PartsCodec()))
@@ -142,6 +143,9 @@ class CauseSpecificFit(MultiStateFit):
 
     def _notes(self) -> list[str]:
         return [f"Concordance of the hazard of {name}: {part.concordance}" for name, part in self.by_cause.items()]
+
+    def _describe(self, transition: int) -> str:
+        return self._keys[transition]
 
     def _owners(self, coefficient: int) -> str:
         return self._keys[self._structure.sharing(coefficient)[0]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,6 @@ from survstat.formula import Design
 from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.cox.multistate.parts import Parts, counted
 from survstat.models.cox.multistate.structure import NONE, Structure
-from survstat.results.inference import Inference
 from survstat.results.smooths import SmoothCurve, smooth_curve
 from survstat.results.summary import strata_fact
 
@@ -77,13 +75,6 @@ def owners(structure: Structure, coefficient: int) -> str:
     if len(sharing) == 1:
         return structure.describe(sharing[0])
     return listing([structure.labels[k] for k in sharing])
-
-
-def named_for_plot(fit: MultiStateFit) -> Inference:
-    """The estimates, each named by its transitions and its column."""
-    columns = [*fit.design.names, "baseline ratio"]
-    names = tuple(f"{fit._owners(j)}: {columns[column]}" for j, column in enumerate(fit._structure.columns))
-    return replace(fit.inference, names=names)
 
 
 def spline_curves(fit: MultiStateFit) -> list[SmoothCurve]:

@@ -38,7 +38,7 @@ from survstat.results.fit import PREDICTIONS, Env, lazy_on_dask
 from survstat.results.header import COUNTS
 from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy, Transient
-from survstat.results.regression import RegressionFit
+from survstat.results.regression import Equation, RegressionFit
 from survstat.results.saving import Reader, saved, stored
 from survstat.results.smooths import term_lines
 from survstat.results.term_lines import TermLine
@@ -93,6 +93,7 @@ class MultiStateFit(RegressionFit):
 
     kind: ClassVar[str] = "coxph-states"
     _title: ClassVar[str] = "Multi-state Cox proportional hazards model"
+    _equation_heading: ClassVar[str] = "transition"
 
     # A file has these two among the model's own fields too.
     call: str = field(metadata=saved(Text()))
@@ -326,7 +327,7 @@ class MultiStateFit(RegressionFit):
         """
         from survstat.plots.smooths import plot_terms
 
-        return plot_terms(display.named_for_plot(self), display.spline_curves(self), ax, level, term)
+        return plot_terms(self, display.spline_curves(self), ax, level, term)
 
     def plot_transitions(self, ax: Axes | None = None) -> Axes:
         """Draw a box for each state and an arrow for each kind of transition, with their numbers.
@@ -412,6 +413,25 @@ class MultiStateFit(RegressionFit):
             if column < len(columns):
                 table[columns[column]].append(name)
         return table
+
+    @Transient
+    def _equations(self) -> list[Equation]:
+        structure = self._structure
+        has = structure.coefficients[:, structure.columns] == np.arange(len(self._names))
+        return [Equation(self._describe(k), np.where(own, structure.columns, -1), k) for k, own in enumerate(has)]
+
+    def _describe(self, transition: int) -> str:
+        return self._structure.describe(transition)
+
+    def _outcomes(self, equation: Equation) -> tuple[np.ndarray, np.ndarray]:
+        y = self._rows("counts").y
+        members = self._members[equation.number]
+        entered = self.states[self._structure.pairs[equation.number, 1]]
+        return members, y.status[members] == y.causes.index(entered) + 1
+
+    @property
+    def _parameter_settings(self) -> dict[str, object]:
+        return {"transitions": [each.name for each in self._equations], "sharing": self._structure.coefficients}
 
     @Transient
     def _splines(self) -> list[SplineTerm]:
