@@ -49,7 +49,10 @@ class Games:
 
     def _exact(self, rows: np.ndarray, progress: Progress) -> np.ndarray:
         def mean_payoffs(masks: np.ndarray) -> np.ndarray:
-            return sum(share * self._payoffs(masks, rows, other) for other, share in enumerate(self.shares))
+            total = np.zeros((len(masks), len(rows)))
+            for other, share in enumerate(self.shares):
+                total += share * self._payoffs(masks, rows, other)
+            return total
 
         values = shapley.from_every_coalition(mean_payoffs, self.n_players)
         progress.advance(len(rows) * len(self.shares))

@@ -93,7 +93,8 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
     design = fit.design
     training = fit._rows("partial dependence", ": give data")
     position = _own_term(design, variable)
-    is_prescored = any(np.ndim(column) == 2 for column in training.columns.values())  # so the matrix is not read again
+    # Rows that carry a matrix of scores are predicted from those, whatever their columns are set to.
+    is_prescored = any(isinstance(column, np.ndarray) and column.ndim == 2 for column in training.columns.values())
     if position is None or is_prescored:
         raise InputError(f"the model makes other columns from {variable}, so partial dependence needs data")
     term = design.expanded.terms[position]

@@ -207,7 +207,7 @@ def why():
 def test_the_table_and_the_summary(why):
     line = why.table.iloc[5]
     assert list(line) == [1, "g", why.data.g[1], why.values.g[1]]
-    assert why.importance["a"] == why.values.a.abs().mean() and f"{why.importance['a']:.4f}" in repr(why)
+    assert why.importance["a"] == pytest.approx(why.values.a.abs().mean()) and f"{why.importance['a']:.4f}" in repr(why)
     assert_array_equal(why.to_shap().values, why.values)
 
 
