@@ -173,7 +173,7 @@ class PooledRisk:
     def _robust_covariance(
         self, groups: np.ndarray, shares: np.ndarray, time_weights: np.ndarray, cluster: np.ndarray | None
     ) -> np.ndarray:
-        """That of some scores. Each has one of `groups`, that group's `shares` of the risk sets, and its `time_weights`.
+        """That of some scores, each with one of `groups`, that group's `shares` of the risk sets, and `time_weights`.
 
         The sandwich is too small just when a score is large by chance, so the model's variance is its floor. Only
         clusters that span groups can make the true variance much less than that.

@@ -15,9 +15,9 @@ from scipy.special import ndtr
 from survstat._util.arguments import choice, numbers
 from survstat._util.errors import InputError
 from survstat._util.report import Reported, format_column, format_each, listing, shorten
+from survstat.data.columns import is_sorted
 from survstat.fitting.declaration import Call
 from survstat.formula import ModelFrame
-from survstat.formula.syntax import walk
 from survstat.models.survfit.comparison import Comparison, groups_of
 from survstat.models.survfit.groups import Groups, as_number
 from survstat.nonparametric.logrank import LogRank, Weighting
@@ -94,13 +94,14 @@ def described(call: Call, frame: ModelFrame) -> dict[str, Any]:
 
 
 def has_own_order(frame: ModelFrame) -> bool:
-    """Whether the groups come from one variable whose levels someone put in order, as sorting text does not."""
+    """Whether the groups come from one variable whose levels someone put in order, which sorting does not do."""
     variables = frame.design.expanded.grouping
     if len(variables) != 1:
         return False
-    kinds = frame.design.right.columns
-    lists_levels = variables[0].kind == "call" and len(variables[0].args) > 1
-    return lists_levels or all(kinds.get(node.value) != "text" for node in walk(variables[0]) if node.kind == "name")
+    source = variables[0].value if variables[0].kind in ("name", "call") else None  # a column, or a function
+    if source in ("cut", "ordered") or frame.design.right.columns.get(source or "") == "ordered":
+        return True
+    return source != "relevel" and not is_sorted([levels[0] for levels in groups_of(frame).levels])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -180,7 +181,7 @@ class GroupTest(RankTest):
         ----------
         scores : array-like or mapping, optional
             A number for each group, in order or by level. By default they are the levels if those are numbers, and
-            otherwise 1, 2, 3 and so on. Plain text has no order, so it needs them.
+            otherwise 1, 2, 3 and so on. Levels that are merely in alphabetical order need them.
 
         Returns
         -------
@@ -217,7 +218,7 @@ class GroupTest(RankTest):
             if None in scores and not self._is_ordered:
                 raise InputError(
                     f"the groups ({listing(groups.labels)}) have no order of their own: give scores, as a mapping from "
-                    "each level to a number, or make one categorical variable with its levels in order"
+                    "each level to a number, or make one ordered categorical variable"
                 )
             if None in scores:
                 scores = range(len(groups))

@@ -61,8 +61,8 @@ def survdiff(
         In place of `rho` and `gamma`: each event counts the square root of the number at risk, for Tarone and Ware's
         test, or that number itself, for Gehan and Breslow's, which SAS and lifelines call Wilcoxon's.
     robust : bool, optional
-        Whether the variance holds for sampling weights and clusters. By default it is if there are clusters, weights that are not whole, or
-        subjects with several events.
+        Whether the variance holds for sampling weights and clusters. By default it does if there are clusters,
+        weights that are not whole, or subjects with several events.
     id : str or array-like, optional
         Each row's subject. With a robust variance the subjects are the clusters, unless there are others.
     cluster : str or array-like, optional
