@@ -56,7 +56,8 @@ def _subtracted(node: Node) -> Iterator[Node]:
 def remark_on_time(main: Terms, sides: Iterable[Terms], columns: Collection[str]) -> None:
     """Warn of a covariate made from the time at which a row ends. When it starts is known beforehand, so is fair."""
     call = response_call(main.response)
-    if call is None:
+    is_one_sample_test = {"groups", "offset"} <= main.specials.keys()  # its offset is a function of the time
+    if call is None or is_one_sample_test:
         return
     starts, ends = time_nodes(call)
     outcome = _names(ends) - _names(starts) - _names(part for end in ends for part in _subtracted(end))
