@@ -14,6 +14,7 @@ from survstat._util.report import escape_html, escape_latex, fill
 _LEAST_P = 0.001
 _ROUGH_P = 0.1  # from here up, a third decimal says nothing
 _MOST_DECIMALS = 6
+_WHOLE = 100  # a number so large, or so uncertain, needs no decimals
 _LARGEST_PLAIN = 1e6
 _WIDEST_UPRIGHT = 8  # columns of cells that fit across an upright page
 _RULE = "1px solid currentColor"
@@ -36,6 +37,8 @@ def format_interval(estimate: float, lower: float, upper: float, digits: int = 2
     gap = (upper - lower) / 2
     if gap > 0 and math.isfinite(gap):
         digits = max(digits, min(math.ceil(-math.log10(gap)), _MOST_DECIMALS))
+    if min(estimate - lower, upper - estimate) >= _WHOLE:
+        digits = 0
     return "{} ({}, {})".format(*(_format_figure(value, digits) for value in values))
 
 
@@ -46,7 +49,7 @@ def _format_figure(value: float, decimals: int) -> str:
         return "NA" if math.isnan(value) else f"{value}".replace("i", "I")
     if size >= _LARGEST_PLAIN or 0 < size < 10.0**-decimals / 2:
         return f"{value:.1g}"
-    return f"{value:.{0 if size >= 100 else decimals}f}"
+    return f"{value:.{0 if size >= _WHOLE else decimals}f}"
 
 
 class PaperRow(NamedTuple):

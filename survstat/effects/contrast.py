@@ -23,6 +23,7 @@ from survstat.effects.linear import Estimates, LinearRatios
 from survstat.effects.pairs import Pairs
 from survstat.formula import Design
 from survstat.formula.parts import columns_in, narrowed, term_columns
+from survstat.formula.syntax import Node
 from survstat.results.fit import Env, Fit
 from survstat.results.hypotheses import wald_limits
 from survstat.results.proportional import ProportionalFit
@@ -50,6 +51,8 @@ class Ratios(NamedTuple):
 
     Attributes
     ----------
+    pairs : Pairs
+        With the values that were filled in.
     name : str or None
         That of the ratio. Without one, the estimates are differences.
     outcomes : dict of str to list of str
@@ -58,13 +61,15 @@ class Ratios(NamedTuple):
     estimates : Estimates
     """
 
+    pairs: Pairs
     name: str | None
     outcomes: dict[str, list[str]]
     times: np.ndarray | None
     estimates: Estimates
 
-    def table(self, index: pd.Index, level: float) -> pd.DataFrame:
-        """As `Fit.contrast` gives it, for pairs that have this `index`."""
+    def table(self, level: float) -> pd.DataFrame:
+        """As `Fit.contrast` gives it."""
+        index = self.pairs.index
         values, se, df = self.estimates
         lower, upper, p = wald_limits(values, se, level, df)
         per_outcome = 1 if self.times is None else len(self.times)
@@ -79,7 +84,7 @@ class Ratios(NamedTuple):
                 columns["ratio"], lower, upper = np.exp([values, lower, upper])
         columns |= {"lower": lower, "upper": upper, "p": p} | ({} if df is None else {"df": df})
         table = pd.DataFrame(columns, index.repeat(len(values) // len(index)))
-        table.attrs["ratio_name"] = self.name
+        table.attrs.update(ratio_name=self.name, held=self.pairs.held)
         return table
 
 
@@ -88,7 +93,7 @@ def contrast(fit: Fit, a: Data, b: Data, *, times: Any, level: float, **options:
     """As `Fit.contrast`."""
     normal_quantile("level", level)  # before any bootstrap
     pairs = Pairs.of(a, b, fit.variables)
-    return ratios_of(fit, pairs, times, Options(**options)).table(pairs.index, level)
+    return ratios_of(fit, pairs, times, Options(**options)).table(level)
 
 
 def ratios_of(fit: Fit, pairs: Pairs, times: Any, options: Options) -> Ratios:
@@ -104,20 +109,8 @@ def ratios_of(fit: Fit, pairs: Pairs, times: Any, options: Options) -> Ratios:
         _refuse_other_groups(fit.design, pairs)
         pairs = pairs.completed(fit.variables, options.data)
         estimates = _bootstrapped(fit, partial(_score_differences, pairs, options.env), options)
-        return Ratios("hazard ratio", {}, None, estimates)
+        return Ratios(pairs, "hazard ratio", {}, None, estimates)
     return _by_curves(fit, pairs.completed(fit.variables, options.data), at, options)
-
-
-def modifiers_of(fit: Fit, changed: set[str]) -> list[str]:
-    """The other variables on which the ratio for a change in some may depend."""
-    design = fit.design
-    involved = set(fit.variables)
-    if isinstance(fit, RegressionFit):
-        terms = design.expanded.terms
-        labels = {label for term in _terms_with(design, changed) for label in terms[term].variables}
-        labels |= {node.text for node in _specials_with(design, "offset", changed)}
-        involved = {name for label in labels for name in columns_in(design, design.expanded.variables[label])}
-    return [name for name in fit.variables if name in involved - changed]
 
 
 def _terms_with(design: Design, names: set[str]) -> list[int]:
@@ -125,7 +118,7 @@ def _terms_with(design: Design, names: set[str]) -> list[int]:
     return [position for position, term in enumerate(design.expanded.terms) if labels.intersection(term.variables)]
 
 
-def _specials_with(design: Design, role: str, names: set[str]) -> list[Any]:
+def _specials_with(design: Design, role: str, names: set[str]) -> list[Node]:
     return [node for node in design.expanded.specials.get(role, ()) if columns_in(design, node) & names]
 
 
@@ -144,9 +137,10 @@ def _by_coefficients(fit: RegressionFit, pairs: Pairs, times: np.ndarray | None,
     """Only the terms in which the sides differ are evaluated, so the other variables need no values."""
     design = fit.design
     _refuse_other_groups(design, pairs)
-    pairs = pairs.completed(modifiers_of(fit, pairs.changed), options.data)
     terms = _terms_with(design, pairs.changed)
     part = narrowed(design, terms, _specials_with(design, "offset", pairs.changed))
+    needed = {name for node in part.expanded.variables.values() for name in columns_in(design, node)}
+    pairs = pairs.completed([name for name in fit.variables if name in needed], options.data)
     count = len(pairs.index)
     per_pair = 1 if times is None else len(times)
     columns = np.zeros((2, count, len(design.names)))
@@ -158,31 +152,21 @@ def _by_coefficients(fit: RegressionFit, pairs: Pairs, times: np.ndarray | None,
     first, second = np.nan_to_num(columns).repeat(per_pair, axis=1)
     shift = (offsets[0] - offsets[1]).repeat(per_pair)
 
-    in_terms = {name for term in terms for name in _names_in_term(design, term)}
-    elsewhere = [name for name in fit.variables if name in pairs.changed - in_terms and _in_extra(design, name)]
+    only_elsewhere = {name for other in design.extra.values() for name in other.variables} - needed
     found = []
     for equation in fit._equations:
         slopes = fit._ratio_slopes(equation, first, second, None if times is None else np.tile(times, count))
         ratios = LinearRatios(fit, equation)
-        if elsewhere or ratios.not_constant(slopes).any():
-            names = listing(elsewhere or [name for name in fit.variables if name in pairs.changed])
+        if pairs.changed & only_elsewhere or ratios.not_constant(slopes).any():
             raise InputError(
-                f"a change in {names} changes the curve's shape, so it has no constant ratio: {_GIVE_TIMES}"
+                f"a change in {listing(sorted(pairs.changed))} alters the curve's shape, so it has no constant ratio: "
+                + _GIVE_TIMES
             )
         values, se, _ = ratios.estimates(slopes)
         found.append([values + shift, np.where(np.isnan(shift), np.nan, se)])
     values, se = np.reshape(found, (len(found), 2, count, per_pair)).transpose(1, 2, 0, 3).reshape(2, -1)
     outcomes = {fit._equation_heading: [each.name for each in fit._equations]} if fit._equation_heading else {}
-    return Ratios(fit.ratio_name, outcomes, times, Estimates(values, se))
-
-
-def _names_in_term(design: Design, term: int) -> set[str]:
-    nodes = design.expanded.variables
-    return {name for label in design.expanded.terms[term].variables for name in columns_in(design, nodes[label])}
-
-
-def _in_extra(design: Design, name: str) -> bool:
-    return any(name in other.variables for other in design.extra.values())
+    return Ratios(pairs, fit.ratio_name, outcomes, times, Estimates(values, se))
 
 
 def _by_curves(fit: Fit, pairs: Pairs, times: np.ndarray | None, options: Options) -> Ratios:
@@ -198,7 +182,7 @@ def _by_curves(fit: Fit, pairs: Pairs, times: np.ndarray | None, options: Option
     except NoCovarianceError:
         estimates = _bootstrapped(fit, partial(_predicted_log_ratios, pairs, options.env, times, causes), options)
     name = "cumulative subdistribution hazard ratio" if causes else "cumulative hazard ratio"
-    return Ratios(name, {"cause": causes} if causes else {}, times, estimates)
+    return Ratios(pairs, name, {"cause": causes} if causes else {}, times, estimates)
 
 
 def _both_sides(pairs: Pairs, env: Env, fit: Fit) -> list[Rows]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import pandas as pd
 
 from survstat._util.errors import InputError
 from survstat._util.report import listing
-from survstat.data.columns import CATEGORICAL, Vector
+from survstat.data.columns import CATEGORICAL, Vector, as_series
 from survstat.data.table import Table, length_of, take_values
 from survstat.data.types import Data
 
-MOST_VALUES = 6  # of a variable, whose curves are easily told apart
+_MOST_VALUES = 6  # of a variable, whose curves are easily told apart
 
 
 def rows_at(column: Vector, shares: list[float]) -> np.ndarray:
@@ -23,12 +23,12 @@ def rows_at(column: Vector, shares: list[float]) -> np.ndarray:
     known = np.flatnonzero(~column.missing())
     if column.kind in CATEGORICAL | {"logical"}:
         _, first, counts = np.unique(column.values[known], return_index=True, return_counts=True)
-        return known[first[np.sort(np.argsort(-counts, kind="stable")[: 1 if len(shares) == 1 else MOST_VALUES])]]
+        return known[first[np.sort(np.argsort(-counts, kind="stable")[: 1 if len(shares) == 1 else _MOST_VALUES])]]
     if column.kind == "matrix":
         raise InputError("a variable of several columns has no typical value: give it one")
     known = known[column.values[known].argsort()]
     first = np.unique(column.values[known], return_index=True)[1]
-    if len(shares) == 1 or len(first) > MOST_VALUES:
+    if len(shares) == 1 or len(first) > _MOST_VALUES:
         first = (np.array(shares) * (len(known) - 1)).astype(int)
         first = first[np.unique(column.values[known[first]], return_index=True)[1]]
     return known[first]
@@ -49,22 +49,30 @@ def values_in(table: Table, name: str, rows: np.ndarray) -> Any:
     return [taken] * len(rows) if length_of(taken) is None else taken
 
 
-def typical_values(table: Table, name: str, count: int) -> Any:
-    """A column's median or commonest value, `count` times."""
-    return values_in(table, name, rows_at(known_column(table, name), [0.5]).repeat(count))
+def listed(table: Table, name: str, rows: np.ndarray) -> list[Any]:
+    """The same as plain values."""
+    values = values_in(table, name, rows)
+    return values.tolist() if isinstance(values, np.ndarray) else list(as_series(values))
+
+
+def typical_row(table: Table, name: str) -> np.ndarray:
+    """One that has a column's median or commonest value."""
+    return rows_at(known_column(table, name), [0.5])
 
 
 @dataclass(frozen=True)
 class Pairs:
     """Two dicts of columns, `a` and `b`, with the same variables and a row for each label of `index`.
 
-    `changed` has the variables in which some row of one differs from that of the other.
+    `changed` has the variables in which some row of one differs from that of the other, and `held` the typical values
+    that were filled in.
     """
 
     a: dict[str, Any]
     b: dict[str, Any]
     changed: set[str]
     index: pd.Index
+    held: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, a: Data, b: Data, variables: Collection[str]) -> Pairs:
@@ -103,8 +111,10 @@ class Pairs:
                 "the commonest level"
             )
         table = Table(data)
-        held = {name: typical_values(table, name, len(self.index)) for name in lacking}
-        return replace(self, a=self.a | held, b=self.b | held)
+        rows = {name: typical_row(table, name) for name in lacking}
+        columns = {name: values_in(table, name, row.repeat(len(self.index))) for name, row in rows.items()}
+        held = {name: listed(table, name, row)[0] for name, row in rows.items()}
+        return replace(self, a=self.a | columns, b=self.b | columns, held=held)
 
 
 def _differ(first: Vector, second: Vector) -> bool:

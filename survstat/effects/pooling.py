@@ -248,7 +248,7 @@ class PooledFit(Reported):
         first = ratios_of(self.fits[0], pairs, times, options)
         others = [ratios_of(fit, pairs, first.times, options).estimates for fit in self.fits[1:]]
         pooled = pool_estimates([first.estimates, *others], self.dfcom)
-        return first._replace(estimates=pooled).table(pairs.index, level)
+        return first._replace(estimates=pooled).table(level)
 
     def plot_ratio(self, variable: str, data: Data, reference: Any = None, **options: Any) -> Axes:
         """Draw the pooled ratio along a variable, with its band.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,7 @@ from survstat._util.report import listing, shorten
 from survstat.data.columns import format_number
 from survstat.data.table import Table
 from survstat.data.types import Data
-from survstat.effects.contrast import modifiers_of
-from survstat.effects.pairs import MOST_VALUES, known_column, rows_at, typical_values, values_in
+from survstat.effects.pairs import known_column, listed, rows_at, typical_row
 from survstat.effects.variables import QUARTILES
 from survstat.formula.parts import columns_in
 from survstat.plots.ratios import band_axis, on_axis
@@ -31,7 +31,6 @@ _TAIL = 0.01  # the share of the data at each end that a curve leaves out, since
 _MOST_LEVELS = 40  # what fits along an axis
 _MOST_LINES = 16  # in one panel
 _DODGE = 0.5  # the width over which the points of one level are spread
-_KEYS = ("transition", "cause", "time")  # the columns by which a contrast may have several rows
 _MOST_NAMED = 3  # of the variables that are held, in the title
 
 
@@ -76,29 +75,24 @@ def plot_ratio(
     a = {name: [grid[name][i] for i in rows[name]] for name in grid}
     ratios = contrast(a, {compared: base}, table.data, level=level, **options)
 
-    series = _series(ratios, {name: a[name] for name in grid if name != variable})
-    if len(series) > _MOST_LINES:
-        raise InputError(
-            f"that makes {len(series)} lines, and a panel has room for {_MOST_LINES}: draw contrast()'s rows"
-        )
+    keys = {name: [f"{name} = {_name(a[name][i])}" for i in ratios.index] for name in grid if name != variable}
+    keys |= {key: ratios[key].tolist() for key in ("transition", "cause") if key in ratios}
+    keys |= {"time": [f"time = {_name(time)}" for time in ratios["time"]]} if "time" in ratios else {}
+    fixed = {name: words[0] for name, words in keys.items() if len(set(words)) == 1}
+    series = _series(ratios, [words for name, words in keys.items() if name not in fixed])
+
     name = ratios.attrs["ratio_name"] or "difference"
     ax = prepare(ax, shorten(variable, 40), f"{name.capitalize()} ({100 * level:g}% CI)")
     _draw(ax, series, along, is_categorical, "ratio" in ratios)
-    held = [other for other in modifiers_of(fit, {compared}) if other not in grid]
-    shared = [f"{key} = {_name(ratios[key].iloc[0])}" for key in _KEYS if key in ratios and ratios[key].nunique() == 1]
-    shared += [f"{other} = {_name(_listed(typical_values(table, other, 1))[0])}" for other in held[:_MOST_NAMED]]
-    title = f"Against {compared} = {_name(base)}" + (f", at {', '.join(shared)}" if shared else "")
-    title = shorten(title, 80) + (f" and {len(held) - _MOST_NAMED:,} more" if len(held) > _MOST_NAMED else "")
-    as_typed([ax.set_title(title, loc="left", fontsize="small"), ax.xaxis.label])
+    title = f"{fixed.pop(compared)} against" if compared in fixed else "Against"
+    held = [*fixed.values(), *(f"{name} = {_name(value)}" for name, value in ratios.attrs["held"].items())]
+    title += f" {compared} = {_name(base)}" + (f", at {listing(held, _MOST_NAMED)}" if held else "")
+    as_typed([ax.set_title(textwrap.fill(title, 80), loc="left", fontsize="small"), ax.xaxis.label])
     return ax
 
 
 def _name(value: Any) -> str:
     return format_number(value, 4) if isinstance(value, float) else str(value)
-
-
-def _listed(values: Any) -> list[Any]:
-    return values.to_list() if hasattr(values, "to_list") else list(values)
 
 
 def _is_categorical(fit: Fit, table: Table, name: str) -> bool:
@@ -121,7 +115,7 @@ def _levels(table: Table, name: str) -> list[Any]:
     first = known[np.unique(column.values[known], return_index=True)[1]]
     if len(first) > _MOST_LEVELS:
         raise InputError(f"{name} has {len(first):,} levels, and a plot has room for {_MOST_LEVELS}: give values=")
-    return _listed(values_in(table, name, first))
+    return listed(table, name, first)
 
 
 def _along(table: Table, name: str, is_categorical: bool) -> list[Any]:
@@ -129,7 +123,7 @@ def _along(table: Table, name: str, is_categorical: bool) -> list[Any]:
         return _levels(table, name)
     column = known_column(table, name)
     if column.kind == "date":
-        return _listed(values_in(table, name, rows_at(column, np.linspace(_TAIL, 1 - _TAIL, _POINTS).tolist())))
+        return listed(table, name, rows_at(column, np.linspace(_TAIL, 1 - _TAIL, _POINTS).tolist()))
     known = column.values[np.isfinite(column.values)]
     ends = np.quantile(known, [_TAIL, 1 - _TAIL], method="nearest")
     return np.linspace(*(ends if np.ptp(ends) else (known.min(), known.max())), _POINTS).tolist()
@@ -138,13 +132,13 @@ def _along(table: Table, name: str, is_categorical: bool) -> list[Any]:
 def _some_values(fit: Fit, table: Table, name: str, shares: list[float]) -> list[Any]:
     if _is_categorical(fit, table, name):
         return _levels(table, name)
-    return _listed(values_in(table, name, rows_at(table.column(name), shares)))[:MOST_VALUES]
+    return listed(table, name, rows_at(table.column(name), shares))
 
 
 def _reference(fit: Fit, table: Table, name: str, of_number: Any = None) -> Any:
     """The model's reference level, or else the first; for a number, `of_number` or else the median."""
     if not _is_categorical(fit, table, name):
-        return _listed(typical_values(table, name, 1))[0] if of_number is None else of_number
+        return listed(table, name, typical_row(table, name))[0] if of_number is None else of_number
     levels = _levels(table, name)
     design = fit.design
     for label, coding in design.codings.items():
@@ -153,14 +147,13 @@ def _reference(fit: Fit, table: Table, name: str, of_number: Any = None) -> Any:
     return levels[0]
 
 
-def _series(ratios: pd.DataFrame, held: dict[str, list[Any]]) -> dict[str, pd.DataFrame]:
-    """The rows of each line, by its label."""
-    parts = [[f"{name} = {_name(values[i])}" for i in ratios.index] for name, values in held.items()]
-    for key in _KEYS:
-        if key in ratios and ratios[key].nunique() > 1:
-            parts.append([f"time = {_name(value)}" if key == "time" else value for value in ratios[key]])
-    labels = np.array([", ".join(each) for each in zip(*parts, strict=True)] or [""] * len(ratios))
-    return {label: ratios[labels == label] for label in dict.fromkeys(labels.tolist())}
+def _series(ratios: pd.DataFrame, keys: list[list[str]]) -> dict[str, pd.DataFrame]:
+    """The rows of each line, by its label, which joins their words in each of the `keys`."""
+    labels = np.array([", ".join(words) for words in zip(*keys, strict=True)] or [""] * len(ratios))
+    distinct = dict.fromkeys(labels.tolist())
+    if len(distinct) > _MOST_LINES:
+        raise InputError(f"that makes {len(distinct)} lines, and a panel has room for {_MOST_LINES}: use contrast()")
+    return {label: ratios[labels == label] for label in distinct}
 
 
 def _draw(ax: Axes, series: dict[str, pd.DataFrame], along: list[Any], is_categorical: bool, is_ratio: bool) -> None:
@@ -189,4 +182,4 @@ def _draw(ax: Axes, series: dict[str, pd.DataFrame], along: list[Any], is_catego
         limits = every[["lower", "upper"]].to_numpy().T
         band_axis(ax, every["estimate"].to_numpy(), *(np.log(limits) if is_ratio else limits), is_ratio)
     if any(series):
-        legend(ax, lines, beside=len(lines) > 1)
+        legend(ax, lines)

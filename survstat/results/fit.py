@@ -368,7 +368,7 @@ class Fit(ABC):
             value in both. One that neither gives is held equal.
         data : DataFrame, optional
             The rows that the model was fitted to, which the bootstrap needs. If the ratio depends on a variable that is
-            left out, they also give its median or commonest level.
+            left out, they also give its median or commonest level, which the result's ``attrs["held"]`` records.
         times : array-like, optional
             Where to take a ratio that changes with time; by default at the median of the event times. Given these, a
             regression too compares cumulative hazards, as it must across strata; but with `tt()` it compares hazards.
