@@ -80,10 +80,12 @@ def _jackknife_variances(fit: SurvFit, reference: int | None) -> Variances:
     return variances
 
 
-def _stack(fit: SurvFit, name: str, at: np.ndarray, parts: list[Columns], without: int | None = None) -> pd.DataFrame:
+def stack(
+    strata: Sequence[str], name: str, at: np.ndarray, parts: list[Columns], without: int | None = None
+) -> pd.DataFrame:
     """A row for each group and each of `at`."""
-    groups = [g for g in range(len(fit._records)) if g != without]
-    index = pd.MultiIndex.from_product([np.array(fit.strata, dtype=object)[groups], at], names=["strata", name])
+    groups = [g for g in range(len(strata)) if g != without]
+    index = pd.MultiIndex.from_product([np.array(strata, dtype=object)[groups], at], names=["strata", name])
     return pd.DataFrame({key: np.array([part[key][groups] for part in parts]).T.ravel() for key in parts[0]}, index)
 
 
@@ -141,15 +143,16 @@ def _pointwise_variance(fit: SurvFit, measure: Measure) -> np.ndarray:
     return estimate.table.total(measure.slopes**2 * np.where(measure.slopes == 0, 0, estimate.variance))
 
 
+def quantile_columns(fit: SurvFit, prob: float) -> Columns:
+    measure = _quantile(fit, prob)
+    lower, upper = fit._quantile_limits(1 - prob) if prob else (measure.values, measure.values)
+    error = np.sqrt(_pointwise_variance(fit, measure))
+    return {"time": measure.values, "std_err": error, "lower": lower, "upper": upper}
+
+
 def quantiles(fit: SurvFit, probs: Any) -> pd.DataFrame:
     shares = probabilities("probs", probs)
-    parts = []
-    for prob in shares:
-        measure = _quantile(fit, prob)
-        lower, upper = fit._quantile_limits(1 - prob) if prob else (measure.values, measure.values)
-        error = np.sqrt(_pointwise_variance(fit, measure))
-        parts.append({"time": measure.values, "std_err": error, "lower": lower, "upper": upper})
-    return _stack(fit, "prob", shares, parts)
+    return stack(fit.strata, "prob", shares, [quantile_columns(fit, prob) for prob in shares])
 
 
 def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
@@ -173,7 +176,7 @@ def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFra
         variance += variance[base] - 2 * variances(measure)[1]
         difference = measure.values - measure.values[base]
         parts.append(_wald(fit._z, "difference", difference, variance, slack=slack + slack[base]))
-    return _stack(fit, "prob", shares, parts, base)
+    return stack(fit.strata, "prob", shares, parts, base)
 
 
 class Estimated(NamedTuple):
@@ -213,14 +216,14 @@ def _areas(fit: SurvFit, taus: np.ndarray, curve: int | None, reference: int | N
 def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
     taus = _horizons(fit, tau)
     parts = [_wald(fit._z, "rmst", area.mean, area.variance, test=False) for area in _areas(fit, taus, curve, None)]
-    return _stack(fit, "tau", taus, parts)
+    return stack(fit.strata, "tau", taus, parts)
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
     base = read_reference(fit.strata, reference, fit.terms)
     taus = _horizons(fit, tau)
     parts = [compared(fit._z, *area, base) for area in _areas(fit, taus, curve, base)]
-    return _stack(fit, "tau", taus, parts, base)
+    return stack(fit.strata, "tau", taus, parts, base)
 
 
 def differences(fit: SurvFit, times: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
@@ -235,7 +238,7 @@ def differences(fit: SurvFit, times: Any, reference: Any, curve: int | None = No
     for time, point in zip(at, points, strict=True):
         is_known = has_ended | (time <= table.last_times)
         parts.append(compared(fit._z, np.where(is_known, point.mean, np.nan), point.variance, point.covariance, base))
-    return _stack(fit, "time", at, parts, base)
+    return stack(fit.strata, "time", at, parts, base)
 
 
 def _survival_points(fit: SurvFit, times: np.ndarray, reference: int) -> Iterator[Estimated]:

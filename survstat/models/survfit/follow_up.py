@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from survstat._util.arguments import probabilities
 from survstat._util.errors import InputError
-from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.models.survfit import contrasts, subjects
 from survstat.nonparametric.estimate import kaplan_meier
@@ -19,17 +20,18 @@ if TYPE_CHECKING:
 
 
 def follow_up(fit: SurvFit, probs: Any) -> pd.DataFrame:
+    shares = probabilities("probs", probs)
     rows = _one_for_each_subject(fit)
+    labels = fit.strata
+    group = fit._group_of(rows)
+    if rows.strata is not None:  # a second copy of the rows makes one more group
+        group = np.append(group, np.full(len(rows), len(labels)))
+        labels = [*labels, "all"]
+        rows = Rows.concatenate([rows, rows])
     censoring = Surv(rows.y.lower, ~rows.y.event)
-    tables = []
-    for groups in filter(None, [rows.strata, Factor(np.zeros(len(rows), dtype=np.intp), ("all",))]):
-        estimate = kaplan_meier(
-            censoring, rows.weights, groups.codes, robust=fit.robust, cluster=codes_of(rows.cluster)
-        )
-        design = replace(fit.design, strata_levels=groups.levels)
-        reverse = replace(fit, design=design, _estimate=estimate, _records=np.bincount(groups.codes))
-        tables.append(contrasts.quantiles(reverse, probs))
-    return pd.concat(tables)
+    estimate = kaplan_meier(censoring, rows.weights, group, robust=fit.robust, cluster=codes_of(rows.cluster))
+    reverse = replace(fit, _estimate=estimate, _records=np.bincount(group))
+    return contrasts.stack(labels, "prob", shares, [contrasts.quantile_columns(reverse, prob) for prob in shares])
 
 
 def _one_for_each_subject(fit: SurvFit) -> Rows:
