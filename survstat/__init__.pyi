@@ -93,6 +93,10 @@ from survstat.models.transformation.fitter import propodds as propodds
 from survstat.nn.net.fitter import survnet as survnet
 from survstat.plots.curves import plotcurves as plotcurves
 from survstat.plots.scores import plot_scores as plot_scores
+from survstat.recalibration.bounds import ConformalFit as ConformalFit
+from survstat.recalibration.conformal import conformal as conformal
+from survstat.recalibration.fit import RecalibratedFit as RecalibratedFit
+from survstat.recalibration.fitter import recalibrate as recalibrate
 from survstat.reshape.finegray import finegray as finegray
 from survstat.reshape.survsplit import survsplit as survsplit
 from survstat.reshape.tmerge import tmerge as tmerge

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from survstat.data.surv import Surv
 from survstat.formula import ModelFrame
 
 
@@ -43,12 +44,16 @@ class Counts:
 
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
+        return cls.of_rows(frame.y, frame.weights, frame.n_missing, frame.n_zero_weight)
+
+    @classmethod
+    def of_rows(cls, y: Surv, weights: np.ndarray | None, missing: int, zero_weight: int) -> Self:
         return cls(
-            **{kind: int(count) for kind, count in frame.y.counts().items()},
-            delayed=0 if frame.y.entry is None else int(np.count_nonzero(frame.y.entry > 0)),
-            missing=int(frame.n_missing),
-            zero_weight=int(frame.n_zero_weight),
-            total_weight=None if frame.weights is None else float(frame.weights.sum()),
+            **{kind: int(count) for kind, count in y.counts().items()},
+            delayed=0 if y.entry is None else int(np.count_nonzero(y.entry > 0)),
+            missing=int(missing),
+            zero_weight=int(zero_weight),
+            total_weight=None if weights is None else float(weights.sum()),
         )
 
     @classmethod
