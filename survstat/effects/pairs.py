@@ -24,8 +24,6 @@ def rows_at(column: Vector, shares: list[float]) -> np.ndarray:
     if column.kind in CATEGORICAL | {"logical"}:
         _, first, counts = np.unique(column.values[known], return_index=True, return_counts=True)
         return known[first[np.sort(np.argsort(-counts, kind="stable")[: 1 if len(shares) == 1 else _MOST_VALUES])]]
-    if column.kind == "matrix":
-        raise InputError("a variable of several columns has no typical value: give it one")
     known = known[column.values[known].argsort()]
     first = np.unique(column.values[known], return_index=True)[1]
     if len(shares) == 1 or len(first) > _MOST_VALUES:
@@ -52,12 +50,23 @@ def values_in(table: Table, name: str, rows: np.ndarray) -> Any:
 def listed(table: Table, name: str, rows: np.ndarray) -> list[Any]:
     """The same as plain values."""
     values = values_in(table, name, rows)
-    return values.tolist() if isinstance(values, np.ndarray) else list(as_series(values))
+    return list(pd.Series(values) if isinstance(values, np.ndarray) else as_series(values))
 
 
 def typical_row(table: Table, name: str) -> np.ndarray:
     """One that has a column's median or commonest value."""
+    if name in table and _vector(table, name) is None:
+        raise InputError(f"{name} has several values in each row, so none is typical: give it in a or b")
     return rows_at(known_column(table, name), [0.5])
+
+
+def _vector(table: Table, name: str) -> Vector | None:
+    """A column, unless it holds more than one plain value in each row, as a matrix or images do."""
+    try:
+        column = table.column(name)
+    except InputError:
+        return None
+    return None if column.kind == "matrix" else column
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,7 @@ class Pairs:
         if not shared:
             raise InputError(f"a and b must both give a variable to compare, among {listing(list(variables), 12)}")
         sides = (Table(first, "a"), Table(second, "b"))
-        changed = {name for name in shared if _differ(*(side.column(name) for side in sides))}
+        changed = {name for name in shared if _differ(*(_vector(side, name) for side in sides))}
         return cls(second | first, first | second, changed, longer.index)
 
     def completed(self, needed: Collection[str], data: Data | None) -> Pairs:
@@ -117,9 +126,9 @@ class Pairs:
         return replace(self, a=self.a | columns, b=self.b | columns, held=held)
 
 
-def _differ(first: Vector, second: Vector) -> bool:
+def _differ(first: Vector | None, second: Vector | None) -> bool:
     """A missing value differs from any, so that it makes the contrast missing."""
-    if "matrix" in (first.kind, second.kind):
+    if first is None or second is None:
         return True
     if first.kind in CATEGORICAL or second.kind in CATEGORICAL:
         return bool((first.strings() != second.strings()).any())
