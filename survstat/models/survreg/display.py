@@ -68,8 +68,9 @@ def _weibull_facts(fit: SurvregFit, level: float) -> dict[str, str]:
         facts["Shape"] = "; ".join(named[:_STRATA_SHOWN]) + more + _where(fit)
     whose = "" if fit._entry.uncured is None else " of the uncured"
     where = ", at the means of the columns" if fit.design.names else ""
-    plain = ", without offsets" if "offset" in fit.design.expanded.specials or fit._random else ""
-    return facts | {"Characteristic life": f"{life}{whose}{where}{plain}"}
+    where += ", without offsets" * ("offset" in fit.design.expanded.specials)
+    where += ", without random effects" * bool(fit._random)
+    return facts | {"Characteristic life": f"{life}{whose}{where}"}
 
 
 def _where(fit: SurvregFit) -> str:
