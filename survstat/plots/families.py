@@ -71,8 +71,8 @@ def _draw(ax: Axes, times: np.ndarray, heights: np.ndarray, names: Sequence[str]
     lines = []
     for i, (name, values) in enumerate(zip(names, heights, strict=True)):
         lap, place = divmod(i, len(_FAMILY_COLOURS))
-        style = {"color": _FAMILY_COLOURS[place], "linestyle": DASHES[lap % len(DASHES)]}
-        lines += ax.plot(times, values, linewidth=1.4, label=name, **style)
+        dashes = DASHES[lap % len(DASHES)]
+        lines += ax.plot(times, values, color=_FAMILY_COLOURS[place], linestyle=dashes, linewidth=1.4, label=name)
     return lines
 
 

@@ -12,7 +12,7 @@ import survstat as ss
 
 FORMULA = "Surv(time, status) ~ x0 + x1 + x2"
 RATE = 0.01
-# flexsurv has no cured fraction, so it is given one as a family of its user's, as flexsurvcure does.
+# flexsurv has no cured fraction, so it is given one as a family of its user's.
 CURE = """
     dcure <- function(x, shape, scale, cured, log = FALSE) {
         value <- base::log(1 - cured) + dweibull(x, shape, scale, log = TRUE)
@@ -20,7 +20,8 @@ CURE = """
     }
     pcure <- function(q, shape, scale, cured, ...) (1 - cured) * pweibull(q, shape, scale)
     cure <- list(name = "cure", pars = c("shape", "scale", "cured"), location = "scale",
-        transforms = c(log, log, qlogis), inv.transforms = c(exp, exp, plogis), inits = function(t) c(1, median(t), 0.3))
+        transforms = c(log, log, qlogis), inv.transforms = c(exp, exp, plogis),
+        inits = function(t) c(1, median(t), 0.3))
 """
 # For each job: survreg's options, and flexsurvreg's.
 FITS = {

@@ -83,23 +83,27 @@ def check_expected(expected: float, observed: float) -> None:
 
 def report_ending(entry: Entry, layout: ParameterLayout, optimum: Optimum, names: Sequence[str]) -> bool:
     """As `report_trouble`, but a fit that ends at the edge of its family is told what lies there."""
-    constants = {span.start: component.parameter for component, span in layout.spans if component.is_single}
-    diverging = np.flatnonzero(optimum.diverging).tolist()
-    for j in diverging:
-        if constants.get(j) in entry.edges and optimum.parameters[j] < 0:
-            has_columns = sum(other.parameter == constants[j] for other in layout.components) > 1
-            where = ", in some rows at least," if has_columns else ""
-            warn(f"survreg: the best fit{where} {entry.edges[constants[j]]}", ConvergenceWarning)
-            return False
-    shapes = [names[j] for j in diverging if constants.get(j) in entry.limits]
-    if shapes:
+    if not optimum.diverging.any():
+        return report_trouble("survreg", optimum, names)
+    parameter = np.repeat([each.parameter for each in layout.components], [each.size for each in layout.components])
+    unexplained = optimum.diverging.copy()
+    for component, span in layout.spans:
+        own = parameter == component.parameter
+        at_edge = component.is_single and optimum.diverging[span.start] and optimum.parameters[span.start] < 0
+        if at_edge and component.parameter in entry.edges:
+            where = ", in some rows at least," if own.sum() > 1 else ""
+            warn(f"survreg: the best fit{where} {entry.edges[component.parameter]}", ConvergenceWarning)
+            unexplained &= ~own
+    if not np.isin(parameter[unexplained], list(entry.limits)).all():
+        report_trouble("survreg", optimum._replace(diverging=unexplained), names)
+    elif unexplained.any():
         warn(
-            f"survreg: the likelihood keeps rising as {listing(shapes)} heads for infinity, so the data cannot "
-            "settle the family's shape: use one with fewer parameters",
+            f"survreg: the likelihood keeps rising as {listing([names[j] for j in np.flatnonzero(unexplained)])} heads "
+            "for infinity, so the data cannot settle the family's shape, and the standard errors may be far too small: "
+            "use a family with fewer parameters",
             ConvergenceWarning,
         )
-        return False
-    return report_trouble("survreg", optimum, names)
+    return False
 
 
 def check_rising(frame: ModelFrame, settings: dict[str, Any], coefficients: np.ndarray) -> None:

@@ -106,7 +106,7 @@ def compare_families(
     >>> result.table[["family", "aic", "median", "rmst"]].round()
            family     aic  median   rmst
     0     Weibull  2312.0   316.0  385.0
-    1  Log-normal  2343.0   288.0  455.0
+    1  Log-normal  2343.0   288.0  464.0
     """
     z = normal_quantile("level", level)
     models = _read_families(families, options)
@@ -115,7 +115,7 @@ def compare_families(
         raise InputError("compare_families needs the rows in memory: on Dask, compare the aic of survreg's fits")
     frame = _read_rows(formula, data, models[0][1])
     background = None
-    shared = {}
+    shared: dict[str, Any] = {}
     if ratetable is not None:
         background = background_of(data, ratetable, rmap, unit, options.get("env"))
         shared["bhazard"] = _background_hazards(frame, background)

@@ -95,7 +95,7 @@ class MeanCurves:
                 by_row = weights @ (alive * np.where(alive > 0, slopes, 0))
                 gradients[k] += layout.take(block.rows).gradient(by_row)
         return [
-            Area(self.start + weights @ curve, gradient, _median(times, curve))
+            Area(self.start + float(weights @ curve), gradient, _median(times, curve))
             for curve, gradient in zip(survival, gradients, strict=True)
         ]
 
