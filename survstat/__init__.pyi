@@ -17,6 +17,10 @@ from survstat.curves import SurvivalCurves as SurvivalCurves
 from survstat.curves.occupancy import OccupancyCurves as OccupancyCurves
 from survstat.data.folds import create_folds as create_folds
 from survstat.data.surv import Surv as Surv
+from survstat.effects.pooling import PooledFit as PooledFit
+from survstat.effects.pooling import pool as pool
+from survstat.effects.table import RegressionTable as RegressionTable
+from survstat.effects.table import regression_table as regression_table
 from survstat.explaining.explain import explain as explain
 from survstat.explaining.explanation import Explanation as Explanation
 from survstat.learners.boost.fit import BoostFit as BoostFit
