@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from survstat._util.errors import InputError, UnseenValueWarning, ignoring
+from survstat._util.errors import InputError, UnseenValueWarning, holding_warnings, ignoring
 from survstat.data.folds import fingerprints, read_groups
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, Rows, codes_of
@@ -126,6 +126,20 @@ def _renumbered(subject: Factor, rows: np.ndarray) -> np.ndarray:
     return copy * len(subject.levels) + subject.codes[rows]
 
 
+def is_fitted_to(fit: Fit, data: Data) -> bool:
+    """Whether the fit's recipe would read its own rows from `data`, in whatever order."""
+    recipe = fit._recipe
+    if recipe is None or fit._training is None:
+        return False
+    call = Call.of(recipe.fitter, formula=recipe.formula, data=data, **recipe.options)
+    assert call is not None
+    try:
+        with holding_warnings():  # the fit has given them once
+            return _are_alike(call.read(), fit._training)
+    except InputError:
+        return False
+
+
 def _are_alike(read: Rows, kept: Rows) -> bool:
     """Whether two sets of rows have the same outcomes, and the same columns with them, in whatever order."""
     if read.matrix.shape[1] != kept.matrix.shape[1]:
@@ -234,15 +248,10 @@ class Refitter:
             )
         refuse_indivisible(recipe.fitter)
         data = collected(data)
-        call = Call.of(recipe.fitter, formula=recipe.formula, data=data, **recipe.options)
-        assert call is not None
-        other_data = "the bootstrap must fit the model again, so data must be those that it was fitted to"
-        try:
-            frame = call.read()
-        except InputError as error:
-            raise InputError(f"{other_data} ({error}){cure}") from error
-        if not _are_alike(frame, fit._training):
-            raise InputError(other_data + cure)
+        if not is_fitted_to(fit, data):
+            raise InputError(
+                f"the bootstrap must fit the model again, so data must be those that it was fitted to{cure}"
+            )
         options = dict(recipe.options)
         shared = {name: options.pop(name, None) for name in ("weights", "subset", "env")}
         return cls(recipe.fitter, recipe.formula, data, options, groups=options.get("groups"), n_jobs=n_jobs, **shared)

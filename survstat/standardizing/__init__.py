@@ -1,0 +1,1 @@
+"""Regression standardisation: any fit's predictions, averaged over a population in which one variable is set."""

@@ -1,0 +1,82 @@
+"""What is averaged: risks by some times, and restricted means, of any event or of each cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from survstat.curves import SurvivalCurves
+from survstat.curves.arguments import cause_position
+
+Reader = Callable[[SurvivalCurves], np.ndarray]  # gives quantities x rows
+
+ROUGH_POINTS = 32  # of an integral that only slopes are taken from: a standard error is then right to about 0.2%
+
+
+def spread(times: np.ndarray, stop: float, most: int) -> np.ndarray:
+    """From 0 to `stop`: all the `times` between, if there are at most so many, or else a grid as dense as they are."""
+    inside = times[(times > 0) & (times < stop)]
+    if len(inside) > most:
+        by_rank = inside[np.linspace(0, len(inside) - 1, most // 2).astype(np.intp)]
+        inside = np.append(by_rank, np.linspace(0, stop, most // 2))
+    return np.union1d(inside, [0, stop])
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """For each of the `causes` in turn, the risks by `times`; and then likewise a restricted mean for each of `taus`.
+
+    A cause of None is any event, whose restricted mean is the time without one. A cause's is the time lost to it.
+    """
+
+    causes: tuple[str | None, ...]
+    times: np.ndarray
+    taus: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.causes) * (len(self.times) + len(self.taus))
+
+    @property
+    def n_risks(self) -> int:
+        return len(self.causes) * len(self.times)
+
+    @property
+    def integrates(self) -> bool:
+        """Whether a restricted mean is summed over a grid, for want of a formula for the area under an incidence."""
+        return len(self.taus) > 0 and self.causes != (None,)
+
+    def reader(self, like: SurvivalCurves, points: int, rough: bool = False) -> Reader:
+        """For curves `like` these. An integral has so many `points`; if `rough`, so has a step curve's area."""
+        is_summed = [
+            (cause is not None and not like.subdistribution) or (rough and like.steps) for cause in self.causes
+        ]
+        grids = [_grid(like, tau, points) if any(is_summed) else None for tau in self.taus]
+
+        def read(curves: SurvivalCurves) -> np.ndarray:
+            parts = [_risk(curves, self.times, cause) for cause in self.causes]
+            for cause, summed in zip(self.causes, is_summed, strict=True):
+                for tau, edges in zip(self.taus, grids, strict=True):
+                    if summed and edges is not None:
+                        whole = curves._continued() if tau > curves._end().min() else curves
+                        lost = np.diff(edges) @ _risk(whole, (edges[1:] + edges[:-1]) / 2, cause)
+                    else:
+                        lost = tau - curves._rmst(np.full((1, 1), tau))
+                    parts.append(tau - lost if cause is None else lost)
+            return np.vstack(parts)
+
+        return read
+
+
+def _grid(curves: SurvivalCurves, tau: float, points: int) -> np.ndarray:
+    """The edges for a midpoint rule. With all the curves' times among them it is exact, up to where the curves end."""
+    end = min(curves._end().min(), tau)
+    return np.union1d(spread(curves.times, tau, points), np.linspace(end, tau, points // 4))
+
+
+def _risk(curves: SurvivalCurves, times: np.ndarray, cause: str | None) -> np.ndarray:
+    """Times x rows."""
+    if cause is None:
+        return 1 - curves._survival(times[:, None])
+    return curves._incidence(times[:, None], cause_position(cause, curves.causes))
