@@ -300,13 +300,13 @@ STUDIES = {
 }
 
 
-def coverage(name, studies):
+def coverage(name, studies, among=STUDIES):
     """For each interval, its share of hits: the `mean` over its rows, times or coefficients, and the `least`."""
     found = defaultdict(list)
     for seed in range(studies):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ss.ExtrapolationWarning)
-            for interval, hits in STUDIES[name](np.random.default_rng(seed + 1)).items():
+            for interval, hits in among[name](np.random.default_rng(seed + 1)).items():
                 found[interval].append(np.ravel(hits))
     shares = {interval: np.mean(hits, axis=0) for interval, hits in found.items()}
     return pd.DataFrame([(s.mean(), s.min()) for s in shares.values()], list(shares), ["mean", "least"])
