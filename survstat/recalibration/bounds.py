@@ -122,6 +122,7 @@ class ConformalFit(CorrectedFit):
         type: str = "lower_bound",
         times: ArrayLike | None = None,
         *,
+        se_fit: bool = False,
         cause: Cause = None,
         add_zero: bool | None = None,
         env: Env = None,
@@ -134,7 +135,7 @@ class ConformalFit(CorrectedFit):
             The rows to predict for; by default, the held-out ones.
         type : str
             "lower_bound", or a type of `Fit.predict`, which is the original's.
-        times, cause, add_zero, env : optional
+        times, se_fit, cause, add_zero, env : optional
             As in `Fit.predict`.
 
         Returns
@@ -149,7 +150,7 @@ class ConformalFit(CorrectedFit):
         >>> bounds.predict(lung[:2]).name
         'lower_bound'
         """
-        return super().predict(newdata, type, times, cause=cause, add_zero=add_zero, env=env)
+        return super().predict(newdata, type, times, se_fit=se_fit, cause=cause, add_zero=add_zero, env=env)
 
     def coverage(
         self, newdata: Data, *, censoring: CensoredBy = None, weights: PerRow | None = None, env: Env = None

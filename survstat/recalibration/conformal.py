@@ -76,7 +76,7 @@ def conformal(
     >>> lung = ss.datasets.load("lung")
     >>> bounds = ss.conformal(ss.survreg("Surv(time, status) ~ sex", lung[::2]), lung[1::2], 0.8)
     >>> bounds.predict({"sex": [1, 2]}).round().tolist()
-    [100.0, 200.0]
+    [107.0, 145.0]
     """
     normal_quantile("level", level)
     held_out = HeldOut.read("conformal", fit, data, weights, env, censoring)

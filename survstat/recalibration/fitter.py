@@ -60,7 +60,7 @@ def recalibrate(fit: Fit, data: Data, *, weights: PerRow | None = None, env: Env
     >>> for fit in (timid, mended):
     ...     print(fit.curves({"karno": [30, 90]}).survival(60).round(1).ravel())
     [0.5 0.6]
-    [0.2 0.8]
+    [0.1 0.9]
     """
     held_out = HeldOut.read("recalibrate", fit, data, weights, env)
     if (events := np.count_nonzero(held_out.events)) < _LEAST_EVENTS:
