@@ -120,5 +120,7 @@ from survstat.selection.mtlr_cv import MTLRCV as MTLRCV
 from survstat.selection.mtlr_cv import mtlr_cv as mtlr_cv
 from survstat.selection.subgroup_effects import Subgroups as Subgroups
 from survstat.selection.subgroups import subgroups as subgroups
+from survstat.standardizing.result import Standardized as Standardized
+from survstat.standardizing.standardize import standardize as standardize
 
 __all__: list[str]

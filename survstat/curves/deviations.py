@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 STEP = 1e-4  # in standard errors: a forward difference over it is right to about five digits
 AREA_PARTS = 40  # of the steps between two times, for an area: its standard error is then right to about 0.1%
-INCIDENCE_PARTS = 8  # likewise for an incidence, on which all steps bear much alike
+INCIDENCE_PARTS = 5  # likewise for an incidence, on which all steps bear much alike
 _WHOLE_INTERVALS = (
     4  # between times: more than so many share their parts, since each is then a smaller part of the whole
 )

@@ -20,7 +20,7 @@ _POINT_CELLS = 5_000_000  # rows x points of an integral, up to which it has as 
 _LEAST_POINTS = 128  # its error is then under a hundredth of the standard error
 _MOST_POINTS = 2000
 _SLOPE_ROWS = 2000  # from which the slopes of a mean are taken: a standard error is then right to about 0.5%
-_SLOPE_ROWS_BY_CAUSE = 500  # or to about 1%, for competing risks, whose curves cost a hundred times as much
+_SLOPE_ROWS_BY_CAUSE = 250  # or to 1% or 2%, for competing risks, whose curves cost a hundred times as much
 _SLOPE_ROWS_PER_LEVEL = 100  # of a factor or the strata, each of which has an error of its own
 
 
@@ -49,7 +49,7 @@ def _predictions(
     """In blocks, the rows that have some weight and every prediction; and those, as quantities x levels x rows."""
     levels = range(len(population.levels))
     points = int(np.clip(_POINT_CELLS // len(population), _LEAST_POINTS, _MOST_POINTS))
-    width = max(len(quantities) * len(levels), points if quantities.integrates else 0)
+    width = max(len(quantities) * len(levels), points if len(quantities.taus) else 0)
     for block in population.blocks(int(np.clip(_BLOCK_CELLS // width, 1, _MOST_BLOCK))):
         rows = block[weights[block] > 0]
         if len(rows):

@@ -13,6 +13,7 @@ from survstat.curves.arguments import cause_position
 Reader = Callable[[SurvivalCurves], np.ndarray]  # gives quantities x rows
 
 ROUGH_POINTS = 32  # of an integral that only slopes are taken from: a standard error is then right to about 0.2%
+_MOST_STEPS = 20_000  # of a curve whose area is exact: that costs the steps times some hundreds for each block of rows
 
 
 def spread(times: np.ndarray, stop: float, most: int) -> np.ndarray:
@@ -42,16 +43,10 @@ class Quantities:
     def n_risks(self) -> int:
         return len(self.causes) * len(self.times)
 
-    @property
-    def integrates(self) -> bool:
-        """Whether a restricted mean is summed over a grid, for want of a formula for the area under an incidence."""
-        return len(self.taus) > 0 and self.causes != (None,)
-
     def reader(self, like: SurvivalCurves, points: int, rough: bool = False) -> Reader:
         """For curves `like` these. An integral has so many `points`; if `rough`, so has a step curve's area."""
-        is_summed = [
-            (cause is not None and not like.subdistribution) or (rough and like.steps) for cause in self.causes
-        ]
+        is_costly = like.steps and (rough or len(like.times) > _MOST_STEPS) if len(self.taus) else False
+        is_summed = [is_costly or (cause is not None and not like.subdistribution) for cause in self.causes]
         grids = [_grid(like, tau, points) if any(is_summed) else None for tau in self.taus]
 
         def read(curves: SurvivalCurves) -> np.ndarray:

@@ -9,16 +9,23 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from coverage_studies import STUDIES, coverage
+import adjusted_studies
+import coverage_studies
+from coverage_studies import coverage
 
-FEWER = {"bootstrap_curves": 4, "deepgp": 20}  # slow designs get this many times fewer studies
+STUDIES = coverage_studies.STUDIES | adjusted_studies.STUDIES
+FEWER = {
+    "bootstrap_curves": 4,
+    "adjusted by the bootstrap": 8,
+    "deepgp": 20,
+}  # slow designs get this many times fewer studies
 
 
 def main(studies="200", *words):
     print("| design | coverage |\n|---|---|")
     for name in STUDIES:
         if not words or any(word in name for word in words):
-            table = coverage(name, max(int(studies) // FEWER.get(name, 1), 1))
+            table = coverage(name, max(int(studies) // FEWER.get(name, 1), 1), STUDIES)
             cells = [f"{interval} {mean:.0%} ({least:.0%})" for interval, mean, least in table.itertuples()]
             print(f"| {name} | {', '.join(cells)} |", flush=True)
 
