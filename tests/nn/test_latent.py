@@ -112,3 +112,38 @@ def test_weights_choose_whose_times_are_learnt():
 def test_an_identifier_as_a_factor_is_refused():
     with pytest.raises(ss.InputError, match="6,000 columns and levels"):
         nn.deeplatent("Surv(time, event) ~ factor(id)", simulate(6000)[1].assign(id=range(6000)))
+
+
+def related_covariates(n, seed):
+    """Each covariate is a noisy view of one hidden number, which sets the hazard."""
+    rng = np.random.default_rng(seed)
+    hidden = rng.normal(size=n)
+    views = hidden + 0.4 * rng.normal(size=(6, n))
+    columns = {"a": 50 + 10 * views[0], "b c": views[1], "flag": views[2] > 0, "dose": np.exp(views[3])}
+    columns |= {"stage": 10.0 * np.digitize(views[4], [-0.5, 0.5]), "size": np.where(views[5] > 0, "big", "small")}
+    return pd.DataFrame(columns).assign(same=1.0, time=rng.exponential(np.exp(-hidden)), status=1).convert_dtypes()
+
+
+def test_imputed_values_come_close_to_the_true_ones(tmp_path):
+    formula = "Surv(time, status) ~ a + `b c` + flag + log(dose) + factor(stage) + size + same"
+    nn.deeplatent(formula, related_covariates(600, 0)).save(tmp_path / "fit")
+    true = related_covariates(1000, 1).drop(columns=["time", "status"]).set_axis(range(1000, 0, -1))
+    hidden = pd.DataFrame(np.random.default_rng(2).random(true.shape) < 0.2, true.index, true.columns)
+    filled = ss.load(tmp_path / "fit").impute(true.mask(hidden))
+    true = true.assign(dose=np.log(true["dose"])).set_axis(filled.columns, axis=1)
+    assert list(filled.columns) == ["a", "b c", "flag", "log(dose)", "stage", "size", "same"]
+    for name, gaps in zip(filled.columns, hidden.to_numpy().T, strict=True):
+        if name in ("a", "b c", "log(dose)"):
+            errors = (filled[name] - true[name]).to_numpy(float)
+            assert_allclose(errors[~gaps], 0, atol=1e-12)
+            assert np.sqrt(np.mean(errors[gaps] ** 2)) < 0.6 * true[name].std()  # the best possible is about 0.45
+        else:
+            right = (filled[name] == true[name]).to_numpy(bool)
+            assert right[~gaps].all() and right[gaps].mean() > {"stage": 0.6, "same": 0.99}.get(name, 0.8)
+
+
+def test_what_is_not_imputed():
+    data = related_covariates(60, 0)
+    fit = nn.deeplatent("Surv(time, status) ~ a * size + ns(dose, df = 2) + flag", data, epochs=1)
+    filled = fit.impute(data.reindex([0, -1]))
+    assert list(filled.columns) == ["a", "flag"] and filled.isna().sum(axis=1).tolist() == [0, 2]

@@ -43,8 +43,8 @@ def column_kinds(design: Design, binary: Sequence[int]) -> list[int]:
 def scaling_of(x: np.ndarray, weights: np.ndarray | None, kinds: Sequence[int]) -> InputScaling:
     """It leaves codes and binary columns as they are, unless they are constant."""
     scaling = InputScaling.of(x, weights)
-    real = np.array(kinds) == REAL
-    return InputScaling(np.where(real, scaling.centre, 0), np.where(real, scaling.factor, scaling.factor > 0))
+    scaled = (np.array(kinds) == REAL) | (scaling.factor == 0)
+    return InputScaling(np.where(scaled, scaling.centre, 0), np.where(scaled, scaling.factor, 1))
 
 
 def sources(design: Design) -> np.ndarray:
@@ -84,6 +84,15 @@ class CovariateModel(nn.Module):
         return x.new_zeros(len(x), self.n_slots).scatter_(
             1, starts + levels, torch.where(last > 0, x == levels, values)
         )
+
+    def likeliest(self, z: Tensor) -> Tensor:
+        """Rows x columns: the mean of a number, and the most probable value of any other column."""
+        scores = torch.addmm(self.intercepts, z, self.slopes)
+        values = scores[:, self.starts]
+        values[:, self.binary] = (values[:, self.binary] > 0).to(values)
+        for j in self.factors:
+            values[:, j] = scores[:, self.starts[j] : self.starts[j] + self.widths[j]].argmax(1)
+        return values
 
     def log_likelihood(self, x: Tensor, z: Tensor) -> Tensor:
         """Of each row's known values, up to a constant."""

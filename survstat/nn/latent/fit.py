@@ -11,8 +11,10 @@ import torch
 
 from survstat._util.arguments import whole
 from survstat._util.errors import InputError
+from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.nn.latent.columns import BINARY, REAL, column_kinds
+from survstat.nn.latent.imputation import as_variables
 from survstat.nn.latent.layers import DeepLatent
 from survstat.nn.training.arguments import layer_sizes
 from survstat.nn.training.drawn import DrawnFit, saved_cause_count
@@ -106,10 +108,48 @@ class DeepLatentFit(DrawnFit):
         ['z1', 'z2']
         """
         rows = self._rows_of(newdata, env)
-        with torch_threads(1), torch.no_grad():
-            means = as_array(self.network.encode(as_input(self._scaling(rows.x), self.network))[0])
-        means = np.where(rows.complete[:, None], means, np.nan)
+        means = np.where(rows.complete[:, None], as_array(self._latent_means(rows)), np.nan)
         return pd.DataFrame(means, rows.index, [f"z{k + 1}" for k in range(means.shape[1])])
+
+    def impute(self, newdata: Data | None = None, *, env: Env = None) -> pd.DataFrame:
+        """The covariates, with each missing value filled in from the row's known ones.
+
+        A number gets its mean, and a category its most probable level. The outcome is not used, so these are best
+        guesses for prediction, and are too certain to base standard errors on.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            The rows to complete; by default, those used in the fit. One with no covariate at all stays missing.
+        env : mapping, optional
+            Outside variables and functions that the formula names.
+
+        Returns
+        -------
+        DataFrame
+            A column for each term that is a single variable. It has the name and the values of the data's own column,
+            even within `factor()`, so `data.fillna(fit.impute(data))` completes the data. Any other expression, such
+            as `log(x)`, is imputed as itself. Interactions, the factors in them, and splines are left out.
+
+        Examples
+        --------
+        >>> import survstat as ss
+        >>> lung = ss.datasets.load("lung")
+        >>> fit = ss.nn.deeplatent("Surv(time, status) ~ factor(ph.ecog) + meal.cal", lung, latent=2, epochs=2)
+        >>> lung.fillna(fit.impute(lung))[["ph.ecog", "meal.cal"]].isna().sum().tolist()
+        [0, 0]
+        """
+        rows = self._rows_of(newdata, env)
+        with torch_threads(1), torch.no_grad():
+            scaled = as_array(self.network.columns.likeliest(self._latent_means(rows)))
+        factor = self._scaling.factor
+        guesses = self._scaling.centre + np.divide(scaled, factor, out=np.zeros(scaled.shape), where=factor != 0)
+        gaps = np.isnan(rows.x) & rows.complete[:, None]
+        return as_variables(self.design, np.where(gaps, guesses, rows.x), rows.index)
+
+    def _latent_means(self, rows: Rows) -> torch.Tensor:
+        with torch_threads(1), torch.no_grad():
+            return self.network.encode(as_input(self._scaling(rows.x), self.network))[0]
 
     @stored(Json(_read_sizes))
     def _sizes(self) -> dict[str, list[int]]:
