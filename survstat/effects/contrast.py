@@ -149,7 +149,8 @@ def _by_coefficients(fit: RegressionFit, pairs: Pairs, times: np.ndarray | None,
         rows = part.apply(given, options.env)
         columns[side][:, term_columns(design, terms)] = rows.x
         offsets[side] = np.where(rows.complete, 0 if rows.offset is None else rows.offset, np.nan)
-    first, second = np.nan_to_num(columns).repeat(per_pair, axis=1)
+    columns[:, np.isnan(offsets).any(axis=0)] = 0
+    first, second = columns.repeat(per_pair, axis=1)
     shift = (offsets[0] - offsets[1]).repeat(per_pair)
 
     only_elsewhere = {name for other in design.extra.values() for name in other.variables} - needed

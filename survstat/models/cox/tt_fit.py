@@ -343,7 +343,7 @@ class TimeVaryingCoxFit(RegressionFit):
         self._require_pointwise("a hazard ratio")
         slopes = super()._ratio_slopes(equation, a, b, times)
         if times is not None:
-            slopes[:, self._columns.varying] = tt_ratios.transformed_differences(self._columns, a, b, times)
+            slopes[:, self._columns.varying] = tt_ratios.transformed_differences(self, a, b, times)
         return slopes
 
     @property

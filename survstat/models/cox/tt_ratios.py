@@ -12,7 +12,6 @@ from survstat.curves.bands import normal_quantile
 from survstat.data.rows import Rows
 from survstat.formula import Design
 from survstat.formula.syntax import walk
-from survstat.models.cox.tt_columns import VaryingColumns
 from survstat.models.cox.tt_transforms import Grid
 from survstat.results.variance import linear_errors
 
@@ -82,9 +81,12 @@ def row_contrasts(fit: TimeVaryingCoxFit, a: Rows, b: Rows, times: np.ndarray) -
     return dict(zip(names, zip(np.split(slopes, len(a)), shifts.tolist(), strict=True), strict=True))
 
 
-def transformed_differences(columns: VaryingColumns, a: np.ndarray, b: np.ndarray, times: np.ndarray) -> np.ndarray:
+def transformed_differences(fit: TimeVaryingCoxFit, a: np.ndarray, b: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The transforms of each row of the design's columns `a`, less those of `b`, at its time: rows x transforms."""
-    x = np.vstack([a, b])[:, columns.transformed]
+    columns = fit._columns
+    sides = np.array([a, b])[..., columns.transformed]
+    # A column that is held equal adds nothing, but the 0 that may stand in for it need not have a transform.
+    x = np.vstack(np.where(sides[0] == sides[1], fit._references, sides))
     distinct, places = np.unique(times, return_inverse=True)
     fill = columns.bound(x, distinct)
     differences = np.empty((len(a), len(columns.varying)))
@@ -92,10 +94,8 @@ def transformed_differences(columns: VaryingColumns, a: np.ndarray, b: np.ndarra
         rows = np.flatnonzero(places == k)
         values = np.empty((len(columns.varying), 2 * len(rows)))
         fill(Grid(np.append(rows, rows + len(a)), np.array([k])), values)
-        with np.errstate(invalid="ignore"):
-            differences[rows] = (values[:, : len(rows)] - values[:, len(rows) :]).T
-    # A column that is held equal adds nothing, even if the value that stands in for it has no transform.
-    return np.where((a != b)[:, columns.source[columns.varying]], differences, 0)
+        differences[rows] = (values[:, : len(rows)] - values[:, len(rows) :]).T
+    return differences
 
 
 def ratio_table(fit: TimeVaryingCoxFit, contrasts: Contrasts, times: np.ndarray, level: float) -> pd.DataFrame:
