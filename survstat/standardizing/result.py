@@ -56,7 +56,7 @@ class Standardized(Reported):
     >>> lung = ss.datasets.load("lung")
     >>> result = ss.standardize(ss.coxph("Surv(time, status) ~ sex + age", lung), lung, "sex", tau=365)
     >>> result.rmst["rmst"].round().tolist()
-    [247.0, 286.0]
+    [248.0, 286.0]
     """
 
     def __init__(

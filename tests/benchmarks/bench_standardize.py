@@ -1,4 +1,4 @@
-"""`standardize` against riskRegression's `ate`, from a data frame, through the fit, to risk differences with their errors.
+"""`standardize` against riskRegression's `ate`, from a data frame to the fit's risk differences and errors.
 
 Words on the command line select the jobs whose names have them all. "alone" leaves out the peer.
 """

@@ -5,7 +5,8 @@ set.seed(2)
 n <- 1500
 d <- data.frame(z = round(rnorm(n), 2), g = sample(c("p", "q"), n, TRUE))
 d$arm <- c("a", "b", "c")[1 + rbinom(n, 2, plogis(d$z))]
-latent <- cbind(rexp(n, 0.05), rexp(n, 0.1 * exp(0.8 * d$z - 0.5 * (d$arm == "b"))), rexp(n, 0.06 * exp(-0.4 * d$z)))
+risk <- exp(0.6 * d$z - 0.5 * (d$arm == "b"))  # of both causes, so that Cox's model of any event is right too
+latent <- cbind(rexp(n, 0.05), rexp(n, 0.1 * risk), rexp(n, 0.06 * risk))
 d$code <- apply(latent, 1, which.min) - 1
 d$time <- round(apply(latent, 1, min), 6)
 d$status <- as.integer(d$code > 0)

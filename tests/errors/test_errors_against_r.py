@@ -12,7 +12,7 @@ import survstat as ss
 
 R = json.loads(Path(__file__).with_name("reference.json").read_text())
 DATA = pd.DataFrame(R["rows"])
-# `ate` has a sandwich, where these errors are the model's own. In 1,500 rows the two differ by chance.
+# `ate` has a sandwich, where these errors are the model's own. The models are right, so the two differ by chance.
 SANDWICH = 0.05
 
 
