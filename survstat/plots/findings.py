@@ -11,6 +11,7 @@ from survstat._util.arguments import flag, number
 from survstat._util.errors import InputError
 from survstat._util.publication import format_interval
 from survstat._util.report import listing, shorten
+from survstat.formula.parts import columns_in
 from survstat.models.survfit.fit import MOST_TESTED, SurvFit
 from survstat.models.survfit.gray import GrayTest
 from survstat.models.survfit.group_test import RankTest
@@ -76,12 +77,14 @@ def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
     (variable,) = variables
     levels = [own[0] for own in fit._groups.levels]
     values = [_value_of(level, variable, model.design.right.columns[variable]) for level in levels]
-    references = [first for term, first in model.design.references.items() if variable in term and first in levels]
+    design = model.design
+    terms = [design.shown(text) for text, node in design.expanded.variables.items() if variable in columns_in(design, node)]
+    references = [design.references[term] for term in terms if design.references.get(term) in levels]
     base = levels.index(references[0]) if references else 0
     others = [g for g in range(len(levels)) if g != base]
     table = model.contrast({variable: [values[g] for g in others]}, {variable: values[base]}, level=fit.conf_int)
-    if len(table) != len(others):
-        raise InputError(f"hazard_ratio needs a model with one effect of {variable}: with competing risks, use crr")
+    if len(table) != len(others) or len(model._ratio_times):
+        raise InputError(f"hazard_ratio needs a model with one effect of {variable}, for one cause and for all times")
     title = _ABBREVIATIONS.get(model.ratio_name, model.ratio_name.capitalize())
     ratios = [format_interval(*row) for row in table[["ratio", "lower", "upper"]].to_numpy().tolist()]
     short = [shorten(name, _WIDEST_NAME) for name in names]

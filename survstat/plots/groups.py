@@ -47,12 +47,12 @@ def group_names(groups: Groups, labels: Labels) -> list[str]:
         return names
     parts = _default_parts(groups)
     whole = {}
-    for key, name in (labels or {}).items():
-        for g in groups.all_named("each key of labels", key):
-            if label(key) in groups.levels[g]:
-                parts[g][groups.levels[g].index(label(key))] = str(name)
-            else:
-                whole[g] = str(name)
+    given = labels or {}
+    for g, key in groups.matches("labels", given):
+        if label(key) in groups.levels[g]:
+            parts[g][groups.levels[g].index(label(key))] = str(given[key])
+        else:
+            whole[g] = str(given[key])
     return [whole.get(g, ", ".join(own)) for g, own in enumerate(parts)]
 
 

@@ -71,7 +71,7 @@ def subgroups(
     level : float
         The coverage of the intervals.
     labels : mapping, optional
-        Names for the printout and the plot. A key is a variable, or a pair of a variable and one of its levels.
+        Words for variables and levels in the printout and the plot, as in `regression_table`.
     weights, subset : str or array-like, optional
         As in the fitter.
     env : mapping, optional
@@ -124,20 +124,14 @@ def subgroups(
         _call=f"{overall.call.partition('(')[0]}, {formula}",
         _overall=analysis.effects(analysis.everyone, overall),
         _subgroupings=[analysis.subgrouping(name) for name in dict.fromkeys(names)],
-        _labels=_read_labels(labels, [variable, *names]),
+        _labels=_read_labels(labels),
     )
 
 
-def _read_labels(labels: Any, variables: list[str]) -> dict[Any, str]:
+def _read_labels(labels: Any) -> dict[Any, str]:
     if labels is not None and not isinstance(labels, Mapping):
         raise InputError("labels must map each variable, or pair of a variable and a level, to its name")
-    read = {}
-    for key, name in (labels or {}).items():
-        is_pair = isinstance(key, tuple) and len(key) == 2
-        if (key[0] if is_pair else key) not in variables:
-            raise InputError(f"labels names {key!r}, but the variables are {listing(variables, 12)}")
-        read[(key[0], label(key[1])) if is_pair else key] = str(name)
-    return read
+    return {tuple(map(label, key)) if isinstance(key, tuple) else key: str(name) for key, name in (labels or {}).items()}
 
 
 def _product(variables: Sequence[Node]) -> Node:

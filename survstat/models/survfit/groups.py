@@ -44,19 +44,20 @@ class Groups:
         known = listing([text.rstrip() for text in self.labels], 8)
         return InputError(f"{argument} must name one of {known} by its level or its label, not {name!r}")
 
-    def all_named(self, argument: str, name: Any) -> list[int]:
-        """As `named`, but there must be some."""
-        groups = self.named(name)
-        if not groups:
-            raise self.unknown(argument, name)
-        return groups
+    def matches(self, argument: str, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
+        """Each group that a key names, with that key. Only a mapping that has every group may have keys to spare."""
+        named = {key: self.named(key) for key in given}
+        matches = [(g, key) for key, groups in named.items() for g in groups]
+        spare = [key for key, groups in named.items() if not groups]
+        if spare and len({g for g, _ in matches}) < len(self):
+            raise self.unknown(f"each key of {argument}", spare[0])
+        return matches
 
     def each(self, argument: str, given: Mapping[Any, Any], defaults: Sequence[Any]) -> list[Any]:
         """A value for each group: that which is `given` for its name, or else its default."""
         values = list(defaults)
-        for name, value in given.items():
-            for g in self.all_named(f"each key of {argument}", name):
-                values[g] = value
+        for g, key in self.matches(argument, given):
+            values[g] = given[key]
         return values
 
 
