@@ -1,4 +1,4 @@
-"""Draw the picture of each worked analysis, into the folder given as an argument, such as docs/images."""
+"""Draw the pictures of each worked analysis, into the folder given as an argument, such as docs/images."""
 
 import re
 import runpy
@@ -11,8 +11,11 @@ import matplotlib.pyplot as plt
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
 for name in ("clinical-trial", "cohort-study", "visits", "churn"):
     page = (Path(__file__).parents[1] / f"{name}.md").read_text(encoding="utf-8")
+    pictures = re.findall(r"\]\(images/(.*?)\)", page)
+    plt.close("all")
     with tempfile.TemporaryDirectory() as scratch:
         script = Path(scratch, "page.py")
-        script.write_text("\n".join(re.findall(r"^```python\n(.*?)^```", page.partition("![")[0], re.S | re.M)))
+        script.write_text("\n".join(re.findall(r"^```python\n(.*?)^```", page.rpartition("![")[0], re.S | re.M)))
         runpy.run_path(str(script))
-    plt.gcf().savefig(folder / f"{name}.png", dpi=110)
+    for picture, number in zip(pictures, plt.get_fignums(), strict=True):
+        plt.figure(number).savefig(folder / picture, dpi=110)

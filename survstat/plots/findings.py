@@ -78,7 +78,9 @@ def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
     levels = [own[0] for own in fit._groups.levels]
     values = [_value_of(level, variable, model.design.right.columns[variable]) for level in levels]
     design = model.design
-    terms = [design.shown(text) for text, node in design.expanded.variables.items() if variable in columns_in(design, node)]
+    terms = [
+        design.shown(text) for text, node in design.expanded.variables.items() if variable in columns_in(design, node)
+    ]
     references = [design.references[term] for term in terms if design.references.get(term) in levels]
     base = levels.index(references[0]) if references else 0
     others = [g for g in range(len(levels)) if g != base]

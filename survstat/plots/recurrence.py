@@ -56,7 +56,7 @@ def plot_means(
         raise InputError(f"the plot takes up to {MOST_DRAWN} groups, not {count:,}")
     bands = flag_or("conf_int", conf_int, count <= MOST_BANDS)
     tabled = flag_or("risk_table", risk_table, count <= MOST_IN_TABLE)
-    groups = Groups(means.strata)
+    groups = Groups(means.strata, means.terms)
     names = group_names(groups, labels)
     styles = group_styles(groups, color, None)
     ticks = None if times is None else np.unique(some_times("times", times))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from survstat._util.publication import format_interval, format_p_value
 from survstat._util.report import Reported, Sheet, Summary, listing, shorten
+from survstat.effects.columns import Labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,7 +95,7 @@ class Subgroups(Reported):
     _call: str
     _overall: list[Effect]
     _subgroupings: list[Subgrouping]
-    _labels: Mapping[str, Any]
+    _labels: Labels
 
     @property
     def table(self) -> pd.DataFrame:
@@ -125,8 +126,9 @@ class Subgroups(Reported):
     def _shown(self, variable: str, level: str | None = None) -> str:
         """The user's label for a variable, or for one of its levels."""
         if level is None:
-            return self._labels.get(variable, variable)
-        return self._labels.get((variable, level), {"FALSE": "No", "TRUE": "Yes"}.get(level, level))
+            return self._labels.variables([variable])
+        words = self._labels.level(variable, level)
+        return {"FALSE": "No", "TRUE": "Yes"}.get(words, words)
 
     def _lines(self) -> Iterator[Line]:
         yield from self._lines_of(OVERALL, 0, self._overall)

@@ -18,6 +18,7 @@ from survstat.data.columns import categorize, drop_unused, label
 from survstat.data.rows import Factor
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
+from survstat.effects.columns import Labels
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import Formula, Node, call_node, chain_node, name_node, parse_expression, sum_node, walk
@@ -112,6 +113,7 @@ def subgroups(
         raise InputError("variable must be the name of the treatment, and by one or more names or expressions")
     if not isinstance(formula, str):
         raise InputError("subgroups needs a single formula, as text")
+    words = Labels(labels)
     data = collected(data)
     analysis = _Analysis(fitter, formula, data, options, weights, subset, env, variable, reference, level)
     overall = analysis.overall
@@ -124,14 +126,8 @@ def subgroups(
         _call=f"{overall.call.partition('(')[0]}, {formula}",
         _overall=analysis.effects(analysis.everyone, overall),
         _subgroupings=[analysis.subgrouping(name) for name in dict.fromkeys(names)],
-        _labels=_read_labels(labels),
+        _labels=words,
     )
-
-
-def _read_labels(labels: Any) -> dict[Any, str]:
-    if labels is not None and not isinstance(labels, Mapping):
-        raise InputError("labels must map each variable, or pair of a variable and a level, to its name")
-    return {tuple(map(label, key)) if isinstance(key, tuple) else key: str(name) for key, name in (labels or {}).items()}
 
 
 def _product(variables: Sequence[Node]) -> Node:

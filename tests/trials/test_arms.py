@@ -150,7 +150,7 @@ def test_subgroups_of_a_number_and_of_a_cause_in_any_frame():
         (ss.coxph, "age", {"by": "cell"}, "celltype"),
         (ss.coxph, "age", {"by": []}, "one or more"),
         (ss.coxph, "I(age > 60)", {"reference": "old"}, "FALSE, TRUE"),
-        (ss.coxph, "age", {"labels": ["Cell"]}, "labels must map"),
+        (ss.coxph, "age", {"labels": ["Cell"]}, "labels must be"),
         (ss.survtree, "age", {}, "one number"),
     ],
 )

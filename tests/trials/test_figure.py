@@ -70,7 +70,9 @@ def test_mappings_are_by_level(veteran):
     fit = ss.survfit(S + "celltype + trt", veteran[veteran["celltype"].isin(["adeno", "large"])])
     assert legend(fit.plot()) == ["adeno, trt=1", "adeno, trt=2", "large, trt=1", "large, trt=2"]
     labels = {2: "test", 1: "standard", ("large", 2): "The last"}
-    ax = fit.plot(labels=labels, color={"large": "red", "adeno": "black", "squamous": "blue"}, linestyle={2: ":"}, mark_time=False)
+    ax = fit.plot(
+        labels=labels, color={"large": "red", "adeno": "black", "squamous": "blue"}, linestyle={2: ":"}, mark_time=False
+    )
     assert legend(ax) == ["adeno, standard", "adeno, test", "large, standard", "The last"]
     styles = [(line.get_color(), line.get_linestyle()) for line in ax.lines]
     assert styles == [("black", "-"), ("black", ":"), ("red", "-"), ("red", ":")]

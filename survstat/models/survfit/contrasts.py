@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,8 +10,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from survstat._util.arguments import probabilities
-from survstat._util.errors import InputError, warn
-from survstat.models.survfit.groups import Groups
+from survstat._util.errors import InputError
 from survstat.models.survfit.tables import read_taus, read_times
 from survstat.nonparametric.aalen_johansen import StateEstimate
 from survstat.nonparametric.measures import Measure, quantile, restricted_mean
@@ -108,29 +106,6 @@ def _wald(
     return columns
 
 
-def read_reference(strata: Sequence[str], reference: Any, variables: Sequence[str] = ()) -> int:
-    """The position of the group that `reference` names. A whole number that is no group's level is a position."""
-    if len(strata) < 2:
-        raise InputError("a difference needs two or more groups, but the formula makes one")
-    if reference is None:
-        return 0
-    groups = Groups(strata, variables)
-    named = groups.named(reference)
-    is_position = (
-        isinstance(reference, Integral) and not isinstance(reference, bool) and 0 <= int(reference) < len(strata)
-    )
-    if is_position and (len(named) != 1 or len(variables) > 1):
-        return int(reference)
-    if len(named) != 1:
-        raise groups.unknown("reference", reference)
-    if is_position and named[0] != reference:
-        warn(
-            f"reference={reference} is taken as the level, {strata[named[0]].rstrip()}, and not as a position: "
-            f"to confirm it, write reference='{reference}'"
-        )
-    return named[0]
-
-
 def _quantile(fit: SurvFit, prob: float) -> Measure:
     if prob == 0:
         return Measure(np.full(len(fit._records), fit.origin), np.zeros(len(fit._estimate.survival)))
@@ -165,7 +140,7 @@ def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
     shares = probabilities("probs", probs)
-    base = read_reference(fit.strata, reference, fit.terms)
+    base = fit._groups.reference(reference)
     parts = []
     variances = _variances(fit, base)
     for prob in shares:
@@ -220,7 +195,7 @@ def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
-    base = read_reference(fit.strata, reference, fit.terms)
+    base = fit._groups.reference(reference)
     taus = _horizons(fit, tau)
     parts = [compared(fit._z, *area, base) for area in _areas(fit, taus, curve, base)]
     return stack(fit.strata, "tau", taus, parts, base)
@@ -228,7 +203,7 @@ def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None =
 
 def differences(fit: SurvFit, times: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
     """Of one `curve` of a `StateEstimate`, or if that is None, of Kaplan-Meier's or Turnbull's."""
-    base = read_reference(fit.strata, reference, fit.terms)
+    base = fit._groups.reference(reference)
     at = read_times(fit, times)
     estimate = fit._estimate
     table = estimate.table

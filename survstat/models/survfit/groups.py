@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
-from survstat._util.errors import InputError
+from survstat._util.errors import InputError, warn
 from survstat._util.report import listing
 from survstat.data.columns import label
 
@@ -15,10 +16,10 @@ GroupName = str | float | tuple[str | float, ...] | None
 
 @dataclass(frozen=True)
 class Groups:
-    """R's `labels` for the groups, and the `variables` that were crossed to make them, if those are known."""
+    """R's `labels` for the groups, and the `variables` that were crossed to make them."""
 
     labels: Sequence[str]
-    variables: Sequence[str] = ()
+    variables: Sequence[str] = ()  # with none, each label is its own level
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -27,7 +28,7 @@ class Groups:
     def levels(self) -> list[tuple[str, ...]]:
         """For each group, its level of each variable."""
         # A call of strata() labels numbers with their variable's name, and text with nothing.
-        names = [None if name.startswith("strata(") else name for name in self.variables] or [None]
+        names = [None if name.startswith("strata(") else name for name in self.variables]
         prefixes = [r"(?:[\w. ]+=)?" if name is None else re.escape(name) + "=" for name in names]
         pattern = re.compile(", ".join(f"{prefix}(.*?) *" for prefix in prefixes), re.DOTALL)
         return [found.groups() if (found := pattern.fullmatch(text)) else (text,) for text in self.labels]
@@ -40,9 +41,28 @@ class Groups:
         crossed = [g for g, own in enumerate(self.levels) if ", ".join(own) == text]
         return labelled or crossed or [g for g, own in enumerate(self.levels) if text in own]
 
-    def unknown(self, argument: str, name: Any) -> InputError:
+    def _unknown(self, argument: str, name: Any) -> InputError:
         known = listing([text.rstrip() for text in self.labels], 8)
         return InputError(f"{argument} must name one of {known} by its level or its label, not {name!r}")
+
+    def reference(self, name: Any) -> int:
+        """The position of the group that others are compared with. A whole number that is no level is a position."""
+        if len(self) < 2:
+            raise InputError("a difference needs two or more groups, but the formula makes one")
+        if name is None:
+            return 0
+        named = self.named(name)
+        is_position = isinstance(name, Integral) and not isinstance(name, bool) and name in range(len(self))
+        if is_position and (len(named) != 1 or len(self.variables) > 1):
+            return int(name)
+        if len(named) != 1:
+            raise self._unknown("reference", name)
+        if is_position and named[0] != name:
+            warn(
+                f"reference={name} is taken as the level, {self.labels[named[0]].rstrip()}, and not as a position: "
+                f"to confirm it, write reference='{name}'"
+            )
+        return named[0]
 
     def matches(self, argument: str, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
         """Each group that a key names, with that key. Only a mapping that has every group may have keys to spare."""
@@ -50,7 +70,7 @@ class Groups:
         matches = [(g, key) for key, groups in named.items() for g in groups]
         spare = [key for key, groups in named.items() if not groups]
         if spare and len({g for g, _ in matches}) < len(self):
-            raise self.unknown(f"each key of {argument}", spare[0])
+            raise self._unknown(f"each key of {argument}", spare[0])
         return matches
 
     def each(self, argument: str, given: Mapping[Any, Any], defaults: Sequence[Any]) -> list[Any]:

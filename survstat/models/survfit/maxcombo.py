@@ -18,7 +18,6 @@ from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.subjects import ID_AND_CLUSTER
 from survstat.models.survfit.comparison import Comparison, read_rows, read_weighting
-from survstat.models.survfit.contrasts import read_reference
 from survstat.models.survfit.group_test import RankTest, described
 from survstat.models.survfit.groups import GroupName
 from survstat.nonparametric.logrank import Weighting
@@ -255,7 +254,7 @@ def maxcombo(
     groups = fields["_groups"]
     if len(groups) > 2:
         raise InputError(f"maxcombo compares two groups, but the formula makes {len(groups):,}: pick two with subset=")
-    base = read_reference(groups.labels, reference, groups.variables)
+    base = groups.reference(reference)
     scores, covariance = comparison.pooled().scores(1 - base, weightings, comparison.robust, comparison.cluster)
     variance = covariance.diagonal()
     sd = np.sqrt(np.where(variance > 0, variance, np.nan))

@@ -18,7 +18,8 @@ from survstat.data.surv import Surv
 from survstat.data.types import Data
 from survstat.models.cox.residuals import collapsing_groups
 from survstat.models.survfit import storage
-from survstat.models.survfit.contrasts import compared, read_reference
+from survstat.models.survfit.contrasts import compared
+from survstat.models.survfit.groups import GroupName, Groups
 from survstat.models.survfit.display import MOST_GROUPS, trimmed
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.nonparametric.recurrence import MeanEstimate, counting
@@ -136,15 +137,15 @@ class MeanCumulative(Fit):
             columns | self._figures(mean.ravel(), variance.ravel()), np.arange(len(mean)).repeat(len(at))
         )
 
-    def difference(self, times: ArrayLike | None = None, reference: str | int = 0) -> pd.DataFrame:
+    def difference(self, times: ArrayLike | None = None, reference: GroupName = None) -> pd.DataFrame:
         """Each group's mean, against that of a reference group.
 
         Parameters
         ----------
         times : array-like, optional
             By default, the last time at which every group is followed.
-        reference : str or int
-            The group that the others are compared with, by its label or its position.
+        reference : str, number or tuple, optional
+            As in `SurvFit.rmst_difference`.
 
         Returns
         -------
@@ -159,7 +160,7 @@ class MeanCumulative(Fit):
         >>> ss.mcf("Surv(t0, t1, status) ~ id", data, id="id").difference()["ratio"].tolist()
         [0.5]
         """
-        base = read_reference(self.strata, reference)
+        base = Groups(self.strata, self._terms).reference(reference)
         if not self._independent:
             raise InputError("means cannot be compared when a subject or cluster has rows in several groups: use coxph")
         at, mean, variance = self._read(self._horizon if times is None else times)
