@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from survstat.plots.forest import ForestRow, draw_forest
 from survstat.plots.style import COLOURS, as_typed
-from survstat.selection.subgroup_effects import NOT_ESTIMABLE, Line, Subgroups
+from survstat.effects.subgroup_effects import NOT_ESTIMABLE, Line, Subgroups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -26,7 +26,7 @@ from survstat.results.anova import anova
 from survstat.results.fit import Env
 from survstat.results.regression import RegressionFit
 from survstat.selection.refitter import Fitter, Refitter, fit_of
-from survstat.selection.subgroup_effects import Effect, Subgrouping, Subgroups
+from survstat.effects.subgroup_effects import Effect, Subgrouping, Subgroups
 
 _MOST_LEVELS = 50  # of a variable: one with more is surely continuous, and its plot would not fit on a page
 _NO_ESTIMATE = (math.nan, math.nan, math.nan)
