@@ -19,6 +19,7 @@ from survstat.data.rows import Factor
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
 from survstat.effects.columns import Labels
+from survstat.effects.subgroup_effects import Effect, Subgrouping, Subgroups
 from survstat.formula.evaluate import evaluate_variable
 from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import Formula, Node, call_node, chain_node, name_node, parse_expression, sum_node, walk
@@ -26,7 +27,6 @@ from survstat.results.anova import anova
 from survstat.results.fit import Env
 from survstat.results.regression import RegressionFit
 from survstat.selection.refitter import Fitter, Refitter, fit_of
-from survstat.effects.subgroup_effects import Effect, Subgrouping, Subgroups
 
 _MOST_LEVELS = 50  # of a variable: one with more is surely continuous, and its plot would not fit on a page
 _NO_ESTIMATE = (math.nan, math.nan, math.nan)

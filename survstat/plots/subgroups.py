@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from survstat.effects.subgroup_effects import NOT_ESTIMABLE, Line, Subgroups
 from survstat.plots.forest import ForestRow, draw_forest
 from survstat.plots.style import COLOURS, as_typed
-from survstat.effects.subgroup_effects import NOT_ESTIMABLE, Line, Subgroups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -19,8 +19,8 @@ from survstat.data.types import Data
 from survstat.models.cox.residuals import collapsing_groups
 from survstat.models.survfit import storage
 from survstat.models.survfit.contrasts import compared
-from survstat.models.survfit.groups import GroupName, Groups
 from survstat.models.survfit.display import MOST_GROUPS, trimmed
+from survstat.models.survfit.groups import GroupName, Groups
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.nonparametric.recurrence import MeanEstimate, counting
 from survstat.results.codecs import Array, Flag, ListOf, Number, Text
