@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from survstat._util.errors import InputError, warn
-from survstat.data.columns import Vector, is_in_order_met, list_some
+from survstat.data.columns import Vector, categorize, is_in_order_met, list_some
 from survstat.data.text import plain, respelling
 
 _NO_EVENT = frozenset({"0", "false", "cen", "censor", "censored", "none", "alive"})
@@ -34,10 +34,17 @@ def means_no_event(level: str) -> bool:
     return plain(level).strip("()") in _NO_EVENT
 
 
-def refuse_censoring_flag(name: str, status: Vector) -> None:
-    """A column that marks the censored rows would be read as marking the events, and reverse every result."""
+def refuse_censoring_flag(name: str, status: Vector, censored: str | None) -> None:
+    """A column that marks the censored rows would be read as marking the events, and reverse every result.
+
+    Naming the `censored` value is no cure if it has several, one for each reason.
+    """
     found = _MARKS_CENSORING.fullmatch(name)
-    if found and (status.kind in ("number", "logical") or {"0", "FALSE"}.intersection(status.levels)):
+    if not found:
+        return
+    levels = categorize(status).levels
+    is_flag = status.kind in ("number", "logical") or {"0", "FALSE"}.intersection(levels)
+    if is_flag and (censored is None or len(levels) > 2):
         flag = found[1]
         raise InputError(
             f"the status, {flag}, seems by its name to mark the censored rows, but Surv takes 1 to mean an event. "

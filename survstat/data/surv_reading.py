@@ -225,8 +225,8 @@ class _ResponseReader:
         """The status of a response that has one time, read by the `frozen` coding if there is one."""
         if status is None:
             return _Status(StatusCoding(), np.ones(self.n))
-        if frozen is None and censored is None:
-            refuse_censoring_flag(*status)
+        if frozen is None:
+            refuse_censoring_flag(*status, censored)
         competing = kind == "mstate" or (status.vector.kind in ("factor", "ordered") and censored is None)
         by_labels = (frozen.levels or frozen.values) if frozen else (competing or censored is not None)
         if not by_labels:

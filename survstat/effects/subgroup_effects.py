@@ -92,6 +92,7 @@ class Subgroups(Reported):
     ratio_name: str | None
     test: str
     level: float
+    _term: str
     _call: str
     _overall: list[Effect]
     _subgroupings: list[Subgrouping]
@@ -119,7 +120,7 @@ class Subgroups(Reported):
     @property
     def _contrast(self) -> str:
         if self.reference is None:
-            return f"one unit of {self._shown(self.variable)}"
+            return f"one unit of {self._shown(self._term)}"
         arms = listing([self._shown(self.variable, effect.arm) for effect in self._overall])
         return f"{self._shown(self.variable)}: {arms} vs {self._shown(self.variable, self.reference)}"
 

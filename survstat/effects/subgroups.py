@@ -26,7 +26,7 @@ from survstat.formula.syntax import Formula, Node, call_node, chain_node, name_n
 from survstat.results.anova import anova
 from survstat.results.fit import Env
 from survstat.results.regression import RegressionFit
-from survstat.selection.refitter import Fitter, Refitter, fit_of
+from survstat.selection.refitter import Fitter, Refitter, accepted_options, fit_of
 
 _MOST_LEVELS = 50  # of a variable: one with more is surely continuous, and its plot would not fit on a page
 _NO_ESTIMATE = (math.nan, math.nan, math.nan)
@@ -57,7 +57,7 @@ def subgroups(
     Parameters
     ----------
     fitter : callable
-        One that gives coefficients, such as `coxph`, `survreg` or `crr`.
+        One that gives coefficients, such as `coxph`, `survreg` or `crr`. A function of your own must take `subset`.
     formula : str
         The model of all the rows, with any covariates and strata.
     data : DataFrame
@@ -123,6 +123,7 @@ def subgroups(
         ratio_name=overall.ratio_name,
         test="likelihood ratio" if analysis.has_likelihood else "Wald",
         level=float(level),
+        _term=analysis.term,
         _call=f"{overall.call.partition('(')[0]}, {formula}",
         _overall=analysis.effects(analysis.everyone, overall),
         _subgroupings=[analysis.subgrouping(name) for name in dict.fromkeys(names)],
@@ -159,6 +160,8 @@ class _Analysis:
     ----------
     everyone : numpy.ndarray of bool
         A mask of the rows that the model can use. Other masks, and factors, are of those rows.
+    term : str
+        The treatment, as the formula has it.
     arms : Factor or None
         With the reference first. None if the treatment is a number with more than two values.
     """
@@ -176,6 +179,7 @@ class _Analysis:
         reference: Any,
         level: float,
     ) -> None:
+        accepted_options(fitter, ["subset"])
         given = {"weights": weights, "env": env}
         with holding_warnings():  # the fit of all the rows will give the same
             self._rows = Refitter(fitter, formula, data, options, groups=None, subset=subset, n_jobs=1, **given).rows
@@ -185,6 +189,7 @@ class _Analysis:
         design = self._rows.design
         self._terms = design.expanded
         self._written = self._term_of(variable)
+        self.term = design.shown(self._written.text)
         self._treatment, self.arms = self._read_arms(reference)
         self._factors = {
             text: self._factor(self._terms.variables[text]).codes

@@ -10,7 +10,7 @@ import numpy as np
 from survstat._util.arguments import flag, number
 from survstat._util.errors import InputError
 from survstat._util.publication import format_interval
-from survstat._util.report import listing, shorten
+from survstat._util.report import listing
 from survstat.formula.parts import columns_in
 from survstat.models.survfit.fit import MOST_TESTED, SurvFit
 from survstat.models.survfit.gray import GrayTest
@@ -19,7 +19,6 @@ from survstat.models.survfit.groups import as_number
 from survstat.results.regression import RegressionFit
 
 _LEAST_P = 0.001
-_WIDEST_NAME = 24  # characters of each group's, in a line that has two
 _ABBREVIATIONS = {"hazard ratio": "HR", "subdistribution hazard ratio": "SHR"}
 
 
@@ -62,7 +61,7 @@ def _test_lines(fit: SurvFit, test: Any, causes: Sequence[str]) -> list[str]:
         raise InputError(f"pvalue tests the incidence of {listing(test.causes)}, which is not what the plot shows")
     if len(causes) == 1:
         return [f"{name} {_stated(test.pvalue[causes[0]])}"]
-    return [f"{name}, {shorten(cause, _WIDEST_NAME)}: {_stated(test.pvalue[cause])}" for cause in causes]
+    return [f"{name}, {cause}: {_stated(test.pvalue[cause])}" for cause in causes]
 
 
 def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
@@ -89,11 +88,10 @@ def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
         raise InputError(f"hazard_ratio needs a model with one effect of {variable}, for one cause and for all times")
     title = _ABBREVIATIONS.get(model.ratio_name, model.ratio_name.capitalize())
     ratios = [format_interval(*row) for row in table[["ratio", "lower", "upper"]].to_numpy().tolist()]
-    short = [shorten(name, _WIDEST_NAME) for name in names]
     heading = f"{title} ({100 * fit.conf_int:g}% CI)"
     if len(others) == 1:
-        return [f"{short[others[0]]} vs {short[base]}", f"{heading}: {ratios[0]}"]
-    return [f"{heading} vs {short[base]}", *(f"{short[g]}: {ratio}" for g, ratio in zip(others, ratios, strict=True))]
+        return [f"{names[others[0]]} vs {names[base]}", f"{heading}: {ratios[0]}"]
+    return [f"{heading} vs {names[base]}", *(f"{names[g]}: {ratio}" for g, ratio in zip(others, ratios, strict=True))]
 
 
 def _value_of(level: str, variable: str, kind: str) -> Any:

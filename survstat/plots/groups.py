@@ -32,6 +32,7 @@ _LINE = 13  # points between rows of the table
 _WIDEST_NAME = 80  # characters
 _WIDEST_BESIDE = 20  # characters: a longer name goes above its numbers at risk, where it takes no room from the curves
 _LEGEND_WIDTH = 32  # characters in a line
+_NOTE_WIDTH = 56  # likewise, which leaves room for a ratio and its limits
 _ANSWERS = frozenset({"true", "false", "yes", "no", "y", "n"})  # levels that mean nothing without their variable
 _COUNTED = ("censored", "events")
 
@@ -49,7 +50,7 @@ def group_names(groups: Groups, labels: Labels) -> list[str]:
     whole = {}
     given = labels or {}
     for g, key in groups.matches("labels", given):
-        if label(key) in groups.levels[g]:
+        if label(key) in groups.levels[g] and len(parts[g]) > 1:
             parts[g][groups.levels[g].index(label(key))] = str(given[key])
         else:
             whole[g] = str(given[key])
@@ -58,7 +59,8 @@ def group_names(groups: Groups, labels: Labels) -> list[str]:
 
 def _default_parts(groups: Groups) -> list[list[str]]:
     """Each group's levels. Words stand alone, but numbers and answers follow their variable's name."""
-    if any(len(levels) != len(groups.variables) for levels in groups.levels):
+    has_crossed_strata = any(name.startswith("strata(") and "," in name for name in groups.variables)
+    if has_crossed_strata or any(len(levels) != len(groups.variables) for levels in groups.levels):
         return [[text.rstrip()] for text in groups.labels]
     parts = [list(levels) for levels in groups.levels]
     for j, variable in enumerate(groups.variables):
@@ -173,7 +175,13 @@ def write_note(ax: Axes, lines: Sequence[str]) -> None:
     from survstat.plots.following import Note
 
     if lines:
-        Note(ax, "\n".join(lines))
+        Note(ax, "\n".join(_wrapped(line) for line in lines))
+
+
+def _wrapped(line: str) -> str:
+    """What follows the last colon is a figure with its limits, which stays on one line."""
+    words, colon, figure = line.rpartition(": ") if ": " in line else (line, "", "")
+    return textwrap.fill(shorten(words, 2 * _WIDEST_NAME), _NOTE_WIDTH, subsequent_indent="  ") + colon + figure
 
 
 def draw_risk_table(ax: Axes, table: RiskTable, names: Sequence[str], colours: Sequence[Any], content: str) -> None:

@@ -80,6 +80,8 @@ def test_a_censoring_flag_is_never_read_as_an_event(lung):
         with pytest.raises(ss.InputError, match="mark the censored rows"):
             ss.survfit(f"Surv(AVAL, {status}) ~ 1", d)
     with pytest.raises(ss.InputError, match=r"CNSR == 0"):
+        ss.survfit("Surv(AVAL, CNSR, censored = 1) ~ 1", d.eval("CNSR = CNSR * (1 + AVAL % 2)"))
+    with pytest.raises(ss.InputError, match=r"CNSR == 0"):
         ss.Surv(d["AVAL"], d["CNSR"])
     for status in ("CNSR == 0", "1 - CNSR", "CNSR, censored = 1", "!is_censored"):
         assert ss.survfit(f"Surv(AVAL, {status}) ~ 1", d).table["median"].item() == 310
