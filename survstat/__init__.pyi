@@ -19,6 +19,8 @@ from survstat.data.folds import create_folds as create_folds
 from survstat.data.surv import Surv as Surv
 from survstat.effects.pooling import PooledFit as PooledFit
 from survstat.effects.pooling import pool as pool
+from survstat.effects.subgroup_effects import Subgroups as Subgroups
+from survstat.effects.subgroups import subgroups as subgroups
 from survstat.effects.table import RegressionTable as RegressionTable
 from survstat.effects.table import regression_table as regression_table
 from survstat.explaining.explain import explain as explain
@@ -118,8 +120,6 @@ from survstat.selection.cross_validate import cross_validate as cross_validate
 from survstat.selection.importance import permutation_importance as permutation_importance
 from survstat.selection.mtlr_cv import MTLRCV as MTLRCV
 from survstat.selection.mtlr_cv import mtlr_cv as mtlr_cv
-from survstat.selection.subgroup_effects import Subgroups as Subgroups
-from survstat.selection.subgroups import subgroups as subgroups
 from survstat.standardizing.result import Standardized as Standardized
 from survstat.standardizing.standardize import standardize as standardize
 
