@@ -12,31 +12,32 @@ import survstat as ss
 
 R = json.loads(Path(__file__).with_name("reference.json").read_text())
 DATA = pd.DataFrame(R["rows"])
-# `ate` has a sandwich, where these errors are the model's own. The models are right, so the two differ by chance.
-SANDWICH = 0.05
+# `ate` has a sandwich for the coefficients, as these fits do, and for the baseline, on which a difference hardly rests.
+OF_RISKS = 0.05
+OF_DIFFERENCES = 0.01
 
 
 def check(result, expected):
     assert_allclose(result.table["risk"], expected["risk"], atol=1e-6)
     assert_allclose(result.contrasts["difference"], expected["difference"], atol=1e-6)
     assert_allclose(result.contrasts["ratio"], expected["ratio"], rtol=1e-5)
-    assert_allclose(result.table["se"], expected["risk_se"], rtol=SANDWICH)
-    assert_allclose(result.contrasts["se"], expected["se"], rtol=SANDWICH)
+    assert_allclose(result.table["se"], expected["risk_se"], rtol=OF_RISKS)
+    assert_allclose(result.contrasts["se"], expected["se"], rtol=OF_DIFFERENCES)
 
 
 @pytest.mark.parametrize("formula", R["cox"])
 def test_standardized_risks(formula):
-    check(ss.standardize(ss.coxph(formula, DATA), DATA, "arm", R["times"]), R["cox"][formula])
+    check(ss.standardize(ss.coxph(formula, DATA, robust=True), DATA, "arm", R["times"]), R["cox"][formula])
 
 
 def test_standardized_incidence():
-    fit = ss.coxph("Surv(time, factor(code)) ~ arm + z", DATA)
+    fit = ss.coxph("Surv(time, factor(code)) ~ arm + z", DATA, robust=True)
     result = ss.standardize(fit, DATA, "arm", R["times"], cause=1)
     # riskRegression sums S(t-) dH, where each fall of S is shared out here.
     for name, table in ("risk", result.table), ("difference", result.contrasts):
         assert_allclose(table[name], R["causes"][name], atol=5e-4)
-    assert_allclose(result.table["se"], R["causes"]["risk_se"], rtol=SANDWICH)
-    assert_allclose(result.contrasts["se"], R["causes"]["se"], rtol=SANDWICH)
+    assert_allclose(result.table["se"], R["causes"]["risk_se"], rtol=OF_RISKS)
+    assert_allclose(result.contrasts["se"], R["causes"]["se"], rtol=OF_DIFFERENCES)
 
 
 def test_conditional_cox_curves():
