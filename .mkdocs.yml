@@ -42,7 +42,7 @@ nav:
   - Cohorts: [building-data.md, sampled-cohorts.md]
   - MTLR: [mtlr.md, differences-from-r.md]
   - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
-  - Around a fit: [choosing.md, metrics.md, saving.md, dask.md]
+  - Around a fit: [adjusted-curves.md, choosing.md, metrics.md, saving.md, dask.md]
   - Methods:
       - methods.md
       - methods/boosting.md
