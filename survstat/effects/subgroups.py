@@ -119,7 +119,7 @@ def subgroups(
     overall = analysis.overall
     return Subgroups(
         variable=variable,
-        reference=analysis.arms and analysis.arms.levels[0],
+        reference=None if analysis.arms is None else analysis.arms.levels[0],
         ratio_name=overall.ratio_name,
         test="likelihood ratio" if analysis.has_likelihood else "Wald",
         level=float(level),
@@ -180,7 +180,7 @@ class _Analysis:
         level: float,
     ) -> None:
         accepted_options(fitter, ["subset"])
-        given = {"weights": weights, "env": env}
+        given: dict[str, Any] = {"weights": weights, "env": env}
         with holding_warnings():  # the fit of all the rows will give the same
             self._rows = Refitter(fitter, formula, data, options, groups=None, subset=subset, n_jobs=1, **given).rows
         self._fitter = partial(fitter, **options, **{name: value for name, value in given.items() if value is not None})
@@ -205,7 +205,7 @@ class _Analysis:
         self.has_likelihood = _has_likelihood_ratio(self.overall)
         cause = self.overall._own_cause(self._rows)
         y = self._rows.y
-        self._events = np.isfinite(y.upper) if cause is None else y.cause == y.causes.index(cause) + 1
+        self._events: np.ndarray = np.isfinite(y.upper) if cause is None else y.cause == y.causes.index(cause) + 1
 
     def _node(self, text: str) -> Node:
         return name_node(text) if text in self._scope.table else parse_expression(text)

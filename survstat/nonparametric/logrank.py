@@ -134,7 +134,7 @@ class PooledRisk:
         """With a variance that holds for any weights, and for rows that are dependent within clusters."""
         time_weights = self.time_weights(weighting)
         groups = np.arange(self.n_groups)
-        shares = np.array([self._counts(g, self.weights)[0] for g in groups]) / self.table.n_risk
+        shares = np.array([self._counts(g, self.weights)[0] for g in groups.tolist()]) / self.table.n_risk
         expected = shares @ (time_weights * self.table.n_event)
         variance = self._robust_covariance(groups, shares, np.broadcast_to(time_weights, shares.shape), cluster)
         term_sizes = np.full(self.n_groups, np.sum((time_weights * self.table.n_event) ** 2))

@@ -5,6 +5,7 @@ It imports matplotlib, so it is itself imported only when something is drawn.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ _CORNERS = ((0, 0), (1, 1), (1, 0), (0, 1))
 _EDGES = tuple((x, y / 16) for x in (1, 0, 0.5) for y in range(16, -1, -1))
 
 
-class _Following(Artist):
+class _Following(Artist, ABC):
     """Texts that `_arrange` places, in pixels."""
 
     def __init__(self, ax: Axes, size: str) -> None:
@@ -35,8 +36,8 @@ class _Following(Artist):
         self.set(clip_on=False, zorder=3)
         ax.add_artist(self)
 
-    def _arrange(self, renderer: Any) -> list[Text]:
-        raise NotImplementedError
+    @abstractmethod
+    def _arrange(self, renderer: Any) -> list[Text]: ...
 
     def _text(self, key: Hashable, words: str, **style: Any) -> Text:
         """The one text for each key, which so keeps any style that the user gives it."""
@@ -130,25 +131,30 @@ class Note(_Following):
     def __init__(self, ax: Axes, words: str) -> None:
         super().__init__(ax, "medium" if words.count("\n") < 2 else "small")
         self._words = words
+        self._is_above = False  # once so, it stays, since the layout has then made room for it
 
     def _arrange(self, renderer: Any) -> list[Text]:
         ax = self._ax
         text = self._text("note", self._words, ha="left", va="bottom")
-        size = text.get_window_extent(renderer).size
+        size = np.asarray(text.get_window_extent(renderer).size)
         others = [each.get_window_extent(renderer) for each in (ax.get_legend(), *ax.texts) if each is not None]
-        pad = self._pixels(_GAP) / 4
-        lines = outlines(ax)
-        shaded = None
-        for box in self._boxes_inside(size):
-            if box.padded(pad).count_overlaps(others) or crosses(lines, box.padded(pad)):
-                continue
-            if not _is_shaded(ax, box):
-                break
-            shaded = shaded or box
-        else:
-            box = shaded or self._box_above(size, others, renderer)
+        box = None if self._is_above else self._free_box(size, others)
+        if box is None:
+            self._is_above = True
+            box = self._box_above(size, others, renderer)
         text.set_position((box.x0, box.y0))
         return [text]
+
+    def _free_box(self, size: np.ndarray, others: list[Bbox]) -> Bbox | None:
+        lines = outlines(self._ax)
+        shaded = None
+        for box in self._boxes_inside(size):
+            padded = box.padded(self._pixels(_GAP) / 4)
+            if not padded.count_overlaps(others) and not crosses(lines, padded):
+                if not _is_shaded(self._ax, box):
+                    return box
+                shaded = shaded or box
+        return shaded
 
     def _boxes_inside(self, size: np.ndarray) -> Iterator[Bbox]:
         inside = self._ax.bbox.padded(-self._pixels(_GAP))
