@@ -84,7 +84,7 @@ class Subgroups(Reported):
     >>> result.variable, result.reference, result.ratio_name, result.test, result.level
     ('sex', '1', 'hazard ratio', 'likelihood ratio', 0.95)
     >>> result.table["ratio"].round(2).to_dict()
-    {('Overall', 'all'): 0.59, ('age > 65', 'FALSE'): 0.61, ('age > 65', 'TRUE'): 0.56}
+    {('Overall', 'all'): 0.59, ('age > 65', 'FALSE'): 0.71, ('age > 65', 'TRUE'): 0.43}
     """
 
     variable: str

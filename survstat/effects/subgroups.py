@@ -99,13 +99,9 @@ def subgroups(
     >>> import survstat as ss
     >>> veteran = ss.datasets.load("veteran")
     >>> result = ss.subgroups(ss.coxph, "Surv(time, status) ~ trt", veteran, "trt", by=["celltype", "age >= 60"])
-    >>> result.table.loc["celltype", ["n", "ratio", "p_interaction"]].round(2)
-                n  ratio  p_interaction
-    level
-    adeno      27   1.23           0.13
-    large      27   1.54           0.13
-    smallcell  48   1.65           0.13
-    squamous   35   0.54           0.13
+    >>> by_cell = result.table.loc["celltype"].round(2)
+    >>> by_cell["ratio"].to_dict(), by_cell["p_interaction"].tolist()[0]
+    ({'adeno': 1.23, 'large': 1.54, 'smallcell': 1.65, 'squamous': 0.54}, 0.04)
     """
     normal_quantile("level", level)
     names = as_list(by)

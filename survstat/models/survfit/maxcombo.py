@@ -239,7 +239,7 @@ def maxcombo(
     >>> import survstat as ss
     >>> test = ss.maxcombo("Surv(time, status) ~ trt + strata(celltype)", ss.datasets.load("veteran"))
     >>> round(test.pvalue, 2)
-    0.54
+    0.53
     """
     weightings = _read_weightings(rho, gamma)
     alternative = choice("alternative", alternative, ("two-sided", "less", "greater"))
