@@ -213,6 +213,29 @@ class OfMeans(Model):
         return table["lower"].to_numpy(), table["upper"].to_numpy()
 
 
+@dataclass(frozen=True)
+class Corrected(Model):
+    """A fit that `verb` corrects. That is done on its own rows, so that whatever is done to the data reaches both."""
+
+    verb: str = ""
+
+    @property
+    def name(self):
+        return f"{self.verb}({self.fitter})"
+
+    def fit(self, data, response=None, more="", **options):
+        original = super().fit(data, response, more, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* was given the rows that the fit was made from")
+            return getattr(ss, self.verb)(original, data, weights=options.get("weights"))
+
+    def estimates(self, fit, data=None, unit=1):
+        curves = super().estimates(fit, data, unit)
+        if self.verb != "conformal":
+            return curves
+        return np.column_stack([curves, fit.predict(self.data(30, 1) if data is None else data) / unit])
+
+
 class OfWholeCohort(Model):
     """A case-cohort sample whose subcohort is everyone."""
 
@@ -269,6 +292,8 @@ EVERY_MODEL = [
     Model("crr", {"cause": "relapse"}, response="Surv(time, cause)", refusal="categorical", counts="estimates"),
     OfMatchedSets("clogit", {"method": "efron"}, right="a + g + strata(b)", response="event", refusal="the cases"),
     OfWholeCohort("cch"),
+    Corrected("coxph", verb="recalibrate", tolerance=1e-4),
+    Corrected("coxph", verb="conformal"),
     Model("mtlr", tolerance=1e-4, threaded_rows=5000),
     Model("mtlr_cv", {"C1_vec": [0.01, 0.1, 1], "nfolds": 3}, tolerance=1e-4, threaded_rows=2000),
     Model("survboost"),

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from contract_models import MODELS, shuffled, simulated
+from contract_models import MODELS, Corrected, shuffled, simulated
 from numpy.testing import assert_allclose
 
 import survstat as ss
@@ -15,6 +15,7 @@ from survstat.selection.refitter import Refitter
 
 F = "Surv(time, event) ~ a + g"
 DIVISIBLE = [model for model in MODELS if model.has_curves and model.fitter not in ("cch", "survrnn")]
+DIVISIBLE = [model for model in DIVISIBLE if not isinstance(model, Corrected)]  # which rests on two sets of rows
 ONE_OF_EACH = list({(type(model), model.fitter, model.right): model for model in DIVISIBLE}.values())
 
 
@@ -56,6 +57,12 @@ def test_the_fit_does_not_hold_on_to_the_data():
     del data
     gc.collect()
     assert held() is None and fit._recipe is not None
+
+
+def test_a_corrected_fit_is_not_refitted_from_one_set_of_rows():
+    held_out = simulated(seed=1)
+    with pytest.raises(ss.InputError, match="straight from its fitter"):
+        Refitter.of(ss.recalibrate(ss.coxph(F, simulated()), held_out), held_out)
 
 
 def test_other_covariates_are_other_data():
