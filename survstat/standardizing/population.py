@@ -17,7 +17,7 @@ from survstat._util.report import listing
 from survstat.curves import SurvivalCurves
 from survstat.data.columns import CATEGORICAL, categorize
 from survstat.data.row_arguments import read_column, read_subset, read_weights
-from survstat.data.table import Table, take_values
+from survstat.data.table import Table, length_of, take_values
 from survstat.data.types import PerRow
 from survstat.fitting.declaration import Call
 from survstat.formula.syntax import walk
@@ -86,10 +86,9 @@ def read_population(
         raise InputError(f"variable must be one of {listing(fit.variables, 12)}, not {variable!r}")
     if fit._ordering_columns():
         raise InputError("this model predicts from each row's history, which does not have one value to set")
-    others = [name for name in fit.variables if name != variable]
-    for name in [*others, variable] if values is None else others:
-        if name not in table:
-            raise table.not_found(name, "the model needs")
+    others = {name: _column(name, table, env) for name in fit.variables if name != variable}
+    if values is None and variable not in table:
+        raise table.not_found(variable, "variable is")
     own = _own_arguments(fit, table)
     rows = read_subset(own["subset"], table) if "subset" in own else np.arange(table.n)
     settings, levels = _read_levels(fit, table, rows, variable, values)
@@ -116,7 +115,7 @@ def read_population(
     if units is not None:
         rows = rows[units[rows].argsort(kind="stable")]
     return Population(
-        columns={name: take_values(table.raw(name), rows) for name in others},
+        columns={name: take_values(column, rows) for name, column in others.items()},
         variable=variable,
         settings=settings,
         levels=levels,
@@ -127,6 +126,14 @@ def read_population(
         are_first_rows=len(rows) < count,
         env=env,
     )
+
+
+def _column(name: str, table: Table, env: Env) -> Any:
+    if name in table:
+        return table.raw(name)
+    if env is None or length_of(env.get(name)) != table.n:
+        raise table.not_found(name, "the model needs")
+    return env[name]
 
 
 def _own_arguments(fit: Fit, table: Table) -> dict[str, PerRow]:
@@ -182,9 +189,13 @@ def _read_levels(fit: Fit, table: Table, rows: np.ndarray, variable: str, values
 
 def _model_levels(fit: Fit, variable: str) -> list[str]:
     """The levels of the first factor that the formula makes of `variable`, as by `relevel`, if it makes any."""
-    nodes = fit.design.expanded.variables
-    own = (label for label in fit.xlevels if label in nodes and any(n.value == variable for n in walk(nodes[label])))
-    return fit.xlevels.get(next(own, ""), [])
+    return next((levels for label, levels in fit.xlevels.items() if _uses(fit, label, variable)), [])
+
+
+def _uses(fit: Fit, label: str, variable: str) -> bool:
+    """Whether the part of the formula that has this label is made from `variable`."""
+    node = fit.design.expanded.variables.get(label)
+    return node is not None and any(part.value == variable for part in walk(node))
 
 
 def _first_rows(fit: Fit, table: Table, rows: np.ndarray, subjects: np.ndarray | None, env: Env) -> np.ndarray:
@@ -205,9 +216,10 @@ def _first_rows(fit: Fit, table: Table, rows: np.ndarray, subjects: np.ndarray |
 
 def _widest_groups(fit: Fit, table: Table, variable: str, env: Env) -> np.ndarray | None:
     """The groups of the random term that has fewest, which are a sample as clusters are. New ones count as rows."""
-    if variable not in table:
+    labels = [label for label in fit.design.random_terms if not _uses(fit, label, variable)]
+    if not labels or variable not in table:
         return None
     read = fit._rows_of(table.data, env)
-    factors = [factor for label in fit.design.random_terms if (factor := read.factor(label)) is not None]
+    factors = [factor for label in labels if (factor := read.factor(label)) is not None]
     widest = min(factors, key=lambda factor: len(factor.levels))
     return np.where(widest.codes < 0, len(widest.levels) + np.arange(table.n), widest.codes)

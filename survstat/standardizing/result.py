@@ -222,7 +222,9 @@ def _label(level: object) -> str:
 
 def _describe(population: Population, used: np.ndarray) -> str:
     count = np.count_nonzero(used)
-    text = f"{count:,} {'subjects, as in their first rows' if population.are_first_rows else 'rows'}"
+    text = "1 row" if count == 1 else f"{count:,} rows"
+    if population.are_first_rows:
+        text += ", the first of each subject"
     clusters = count if population.units is None else len(np.unique(population.units[used]))
     if clusters < count:
         text += f", in {clusters:,} clusters"

@@ -17,6 +17,7 @@ from survstat.curves.bands import normal_quantile
 from survstat.curves.deviations import NoCovarianceError
 from survstat.data.table import Table
 from survstat.data.types import Data, PerRow
+from survstat.fitting.declaration import fit_in
 from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import Refitter
 from survstat.selection.resampling import Bootstrap
@@ -121,8 +122,10 @@ def standardize(
     >>> result.contrasts[["difference", "se", "ratio"]].round(2).to_numpy().tolist()
     [[-0.18, 0.06, 0.72]]
     """
-    if not isinstance(fit, Fit):
+    found = fit_in(fit)
+    if found is None:
         raise InputError(f"fit must be a fitted model, such as coxph gives, not {type(fit).__name__}")
+    fit = found
     normal_quantile("level", level)
     n_boot = None if n_boot is None else whole("n_boot", n_boot, least=0)
     bootstrap = Bootstrap(n_boot or _RESAMPLES, seed, n_jobs, executor, verbose)

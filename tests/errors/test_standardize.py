@@ -181,6 +181,22 @@ def test_untidy_rows_give_the_clean_result():
     assert_frame_equal(pickle.loads(pickle.dumps(result)).curve, result.curve)
 
 
+def test_a_covariate_may_come_from_env():
+    env = {"k": DATA["b"].to_numpy()}
+    same(adjusted(ss.coxph(F + " + k", DATA, env=env), env=env), adjusted(ss.coxph(F + " + b", DATA)))
+
+
+def test_a_multi_state_model_is_averaged_over_its_subjects():
+    data = ss.datasets.load("mgus_states").query("id <= 500")
+    fit = ss.coxph("Surv(start, stop, factor(to)) ~ sex + age", data, id="id")
+    result = ss.standardize(fit, data, "sex", 100)
+    expected = fit.curves(data.drop_duplicates("id").assign(sex="M")).incidence(100, "death").mean()
+    assert result.n == 500
+    assert_allclose(result.table.loc[("death", "M", 100), "risk"], expected)
+    resampled = ss.standardize(fit, data, "sex", 100, n_boot=30, verbose=None)
+    assert_allclose(resampled.contrasts["se"], result.contrasts["se"], rtol=0.35)
+
+
 def test_the_plot_draws_the_curve_and_keeps_names_as_text():
     data = DATA.assign(g=DATA["g"].replace("q", "$<b>"))
     result = adjusted(ss.coxph(F, data), data)
