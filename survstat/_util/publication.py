@@ -16,7 +16,11 @@ _ROUGH_P = 0.1  # from here up, a third decimal says nothing
 _MOST_DECIMALS = 6
 _WHOLE = 100  # a number so large, or so uncertain, needs no decimals
 _LARGEST_PLAIN = 1e6
-_WIDEST_UPRIGHT = 8  # columns of cells that fit across an upright page
+_FONT = "Arial"
+_FONT_SIZE = 9  # points, as are the next three
+_CHARACTER = 5.3  # a little more than that font's digit
+_PADDING = 13  # of a cell in Word, on both sides together
+_LEAST_LABEL = 90  # a narrower column of labels turns the page on its side
 _RULE = "1px solid currentColor"
 
 
@@ -145,7 +149,7 @@ def as_latex(table: PaperTable) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    lines = [rf"\begin{{tabular}}{{l{'r' * len(table.headings)}}}", r"\toprule"]
+    lines = [rf"\noindent\begin{{tabular}}{{l{'r' * len(table.headings)}}}", r"\toprule"]
     if spans := table.spans:
         lines.append(line(["", *(rf"\multicolumn{{{len(span)}}}{{c}}{{{escape(name)}}}" for name, span in spans)]))
         lines.append(" ".join(rf"\cmidrule(lr){{{span.start + 2}-{span.stop + 1}}}" for name, span in spans if name))
@@ -153,7 +157,9 @@ def as_latex(table: PaperTable) -> str:
     for row in table.rows:
         label = rf"\textbf{{{escape(row.label)}}}" if row.is_heading else escape(row.label)
         lines.append(line([r"\quad " * row.depth + label, *map(escape, row.cells)]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", "", rf"{{\footnotesize {escape(table.note)}\par}}"])
+    return "\n".join(
+        [*lines, r"\bottomrule", r"\end{tabular}", "", rf"\noindent{{\footnotesize {escape(table.note)}\par}}"]
+    )
 
 
 def as_markdown(table: PaperTable) -> str:
@@ -178,29 +184,20 @@ def write_docx(table: PaperTable, path: str | os.PathLike[str]) -> None:
     points = docx.shared.Pt
     document = docx.Document()
     document.core_properties.author = document.core_properties.comments = ""
-    page = document.sections[0]
-    page.left_margin = page.right_margin = docx.shared.Inches(1)
-    if len(table.headings) > _WIDEST_UPRIGHT:
-        page.orientation = docx.enum.section.WD_ORIENT.LANDSCAPE
-        page.page_width, page.page_height = page.page_height, page.page_width
-
     grid = document.add_table(0, len(table.headings) + 1)
-    columns = [[_plain(row.label) for row in table.rows], *zip(*(row.cells for row in table.rows), strict=True)]
-    sizes = [
-        3 + max(map(len, [heading, *column])) for heading, column in zip(["", *table.headings], columns, strict=True)
-    ]
-    for column, size in zip(grid.columns, sizes, strict=True):
-        column.width = (page.page_width - page.left_margin - page.right_margin) * size // sum(sizes)
+    grid.autofit = False
+    for column, width in zip(grid.columns, _fit_page(docx, document.sections[0], table), strict=True):
+        column.width = points(width)
     alignments = docx.enum.text.WD_ALIGN_PARAGRAPH
 
-    def write(cell: Any, text: str, alignment: Any, bold: bool, depth: int = 0) -> None:
-        paragraph = cell.paragraphs[0]
+    def write(paragraph: Any, text: str, alignment: Any, bold: bool, depth: int = 0) -> None:
         paragraph.alignment = alignment
         paragraph.paragraph_format.left_indent = points(10 * depth)
         paragraph.paragraph_format.space_before = paragraph.paragraph_format.space_after = points(1)
         run = paragraph.add_run(_plain(text))
         run.bold = bold
-        run.font.size = points(9)
+        run.font.name = _FONT
+        run.font.size = points(_FONT_SIZE)
 
     def add_row(is_header: bool = False) -> Sequence[Any]:
         row = grid.add_row()
@@ -210,20 +207,35 @@ def write_docx(table: PaperTable, path: str | os.PathLike[str]) -> None:
 
     if table.spans:
         cells = add_row(is_header=True)
+        write(cells[0].paragraphs[0], "", alignments.LEFT, bold=True)
         for name, span in table.spans:
-            write(cells[span.start + 1].merge(cells[span.stop]), name, alignments.CENTER, bold=True)
+            write(cells[span.start + 1].merge(cells[span.stop]).paragraphs[0], name, alignments.CENTER, bold=True)
     headings = add_row(is_header=True)
     for cell, heading in zip(headings, ["", *table.headings], strict=True):
-        write(cell, heading, alignments.RIGHT, bold=True)
+        write(cell.paragraphs[0], heading, alignments.RIGHT, bold=True)
     for row in table.rows:
         cells = add_row()
-        write(cells[0], row.label, alignments.LEFT, row.is_heading, row.depth)
+        write(cells[0].paragraphs[0], row.label, alignments.LEFT, row.is_heading, row.depth)
         for cell, text in zip(cells[1:], row.cells, strict=True):
-            write(cell, text, alignments.RIGHT, bold=False)
+            write(cell.paragraphs[0], text, alignments.RIGHT, bold=False)
     for edge, ruled in (("top", grid.rows[0].cells), ("bottom", headings), ("bottom", cells)):
         _rule(docx, ruled, edge)
-    document.add_paragraph().add_run(_plain(table.note)).font.size = points(8)
+    write(document.add_paragraph(), table.note, alignments.LEFT, bold=False)
     document.save(os.fspath(path))
+
+
+def _fit_page(docx: Any, page: Any, table: PaperTable) -> list[float]:
+    """Set the page's margins and orientation, and give the columns' widths. Labels may wrap, but numbers should not."""
+    columns = zip(table.headings, *(row.cells for row in table.rows), strict=True)
+    widths = [_PADDING + _CHARACTER * max(map(len, column)) for column in columns]
+    page.left_margin = page.right_margin = docx.shared.Inches(0.8)
+    margins = 2 * page.left_margin.pt
+    if _LEAST_LABEL + sum(widths) > page.page_width.pt - margins:
+        page.orientation = docx.enum.section.WD_ORIENT.LANDSCAPE
+        page.page_width, page.page_height = page.page_height, page.page_width
+    room = page.page_width.pt - margins
+    shrinkage = min((room - _LEAST_LABEL) / sum(widths), 1)
+    return [room - shrinkage * sum(widths), *(shrinkage * width for width in widths)]
 
 
 def _rule(docx: Any, cells: Sequence[Any], edge: str) -> None:

@@ -31,6 +31,7 @@ from survstat.results.regression import RegressionFit
 from survstat.selection.refitter import Refitter
 from survstat.selection.resampling import Bootstrap, standard_deviation
 
+_MOST_INFINITE = 0.025  # if more resamples than a tail holds have a hazard of 0, the ratio has no limits
 _GIVE_TIMES = "give times= for a ratio of cumulative hazards"
 
 
@@ -220,5 +221,6 @@ def _bootstrapped(fit: Fit, statistic: Callable[[Fit], np.ndarray], options: Opt
         )
     bootstrap = Bootstrap(options.n_boot, options.seed, options.n_jobs, verbose=options.verbose)
     refitter = Refitter.of(fit, options.data, bootstrap.thread_pool.size, cure)
-    replicates = bootstrap.run(refitter, fit, lambda refit, _: statistic(refit))
-    return Estimates(values, standard_deviation(np.array(replicates)))
+    replicates = np.array(bootstrap.run(refitter, fit, lambda refit, _: statistic(refit)))
+    is_unbounded = np.isinf(replicates).mean(axis=0) > _MOST_INFINITE
+    return Estimates(values, np.where(is_unbounded, np.inf, standard_deviation(replicates)))

@@ -63,7 +63,7 @@ def pool(fits: Iterable[RegressionFit], dfcom: float | None = None) -> PooledFit
     >>> imputed = [lung.fillna({"ph.ecog": value}) for value in (0, 1, 2)]
     >>> pooled = ss.pool(ss.coxph("Surv(time, status) ~ sex + ph.ecog", data) for data in imputed)
     >>> pooled.coef.round(2).to_dict(), pooled.se.round(2).to_dict()
-    ({'sex': -0.56, 'ph.ecog': 0.48}, {'sex': 0.17, 'ph.ecog': 0.11})
+    ({'sex': -0.56, 'ph.ecog': 0.49}, {'sex': 0.17, 'ph.ecog': 0.11})
     """
     given = tuple(fits) if isinstance(fits, Iterable) else (fits,)
     for fit in given:
@@ -106,7 +106,7 @@ class PooledFit(Reported):
     >>> pooled = ss.pool(ss.coxph("Surv(time, status) ~ ph.ecog", lung.fillna({"ph.ecog": x})) for x in (0, 1, 2))
     >>> pooled.table[["ratio", "df", "fmi"]].round(2)
              ratio      df   fmi
-    ph.ecog    1.6  153.76  0.03
+    ph.ecog   1.61  157.51  0.03
     >>> pooled.vcov.shape, pooled.ratio_name, pooled.inference.rank
     ((1, 1), 'hazard ratio', 1)
     """

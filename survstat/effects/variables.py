@@ -140,7 +140,8 @@ class Variable:
             else:
                 continue
             basis = np.column_stack([np.ones(len(grid)), columns.T])
-            weights = np.linalg.lstsq(basis, grid)[0]
+            is_square = len(grid) == width + 1  # as under any contrasts
+            weights = np.linalg.solve(basis, grid) if is_square else np.linalg.lstsq(basis, grid)[0]
             if np.allclose(basis @ weights, grid, rtol=0, atol=1e-6 * np.ptp(grid)):
                 own = rows.matrix.select(np.arange(starts[position], starts[position + 1]))
                 digits = 8 - int(np.log10(np.ptp(grid)))  # so that equal values stay so, and round ones round

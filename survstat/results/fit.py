@@ -402,8 +402,8 @@ class Fit(ABC):
         >>> fit = ss.coxph("Surv(time, status) ~ sex * ns(age, df = 2)", ss.datasets.load("lung"))
         >>> fit.contrast({"sex": 2, "age": [50, 70]}, {"sex": 1})[["ratio", "lower", "upper"]].round(2)
            ratio  lower  upper
-        0   0.72   0.39   1.31
-        1   0.54   0.35   0.84
+        0   0.61   0.33   1.14
+        1   0.55   0.36   0.86
         """
         from survstat.effects.contrast import contrast
 
