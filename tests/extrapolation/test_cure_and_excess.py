@@ -1,5 +1,7 @@
 """Cured fractions, excess hazards and the generalised F: against algebra and known truths, and what they refuse."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,6 +111,23 @@ def test_the_likelihood_by_hand():
     loss = ParametricLoss(entry_of("weibull", {}, cure=True).distribution.kernel, True, *bounds, None, np.full(4, rate))
     theta = np.repeat([[1], [np.log(0.5)], [special.logit(0.3)]], 4, axis=1)
     assert_allclose(np.exp(-loss.rows(theta)[0]), want, rtol=1e-12)
+
+
+def test_a_splines_excess_hazard_may_be_negative():
+    d = simulate(600, seed=4, background=True)
+    with pytest.warns(UserWarning, match="relative survival rises"):
+        fit = ss.survreg(F, d, "spline", k=2, bhazard="rate")
+
+    def loglik(coefficients):
+        curves = replace(fit, _parameters=coefficients).curves()
+        before, now, after = (np.log(curves.survival_at(d.time * factor)) for factor in (1 - 1e-5, 1, 1 + 1e-5))
+        excess = (before - after) / (2e-5 * d.time)
+        assert excess[d.event].min() < 0
+        return now.sum() + np.log((d.rate + excess)[d.event]).sum()
+
+    assert fit.converged and loglik(fit.coef.to_numpy()) == pytest.approx(fit.loglik, abs=1e-4)
+    for step in 0.05 * fit.vcov.to_numpy() / fit.se.to_numpy()[:, None]:
+        assert max(loglik(fit.coef.to_numpy() + step), loglik(fit.coef.to_numpy() - step)) < fit.loglik
 
 
 def test_no_background_is_the_plain_model():

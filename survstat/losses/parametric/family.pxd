@@ -19,6 +19,7 @@ cdef class Family:
         self, Py_ssize_t count, const double* start, const double* width, const double* theta, double* out, double* work
     ) noexcept nogil
     cdef void narrow(self, double start, double width, const double* theta, double* out, double* work) noexcept nogil
+    cdef void negative_density(self, const double* time, const double* theta, double* out) noexcept nogil
     cdef double unit(self, Py_ssize_t k, double time, const double* theta) noexcept nogil
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport NAN, exp, expm1, log
+from libc.math cimport INFINITY, NAN, exp, expm1, log
 
 from survstat.losses.base cimport BLOCK
 
@@ -31,6 +31,10 @@ cdef class Family:
         self, Kind kind, Py_ssize_t count, const double* time, const double* theta, double* out
     ) noexcept nogil:
         """The log of the density, survival function, distribution function or hazard, inside the support."""
+
+    cdef void negative_density(self, const double* time, const double* theta, double* out) noexcept nogil:
+        """`logs` of minus the density, for one row whose S rises, as a spline's can. Otherwise minus infinity."""
+        out[0] = -INFINITY
 
     cdef double unit(self, Py_ssize_t k, double time, const double* theta) noexcept nogil:
         """A change in parameter k that matters moderately to one row."""

@@ -5,12 +5,12 @@ See "The likelihood" in docs/methods/parametric.md.
 
 import numpy as np
 
-from libc.math cimport INFINITY, NAN, exp, fabs, log1p
+from libc.math cimport INFINITY, NAN, exp, expm1, fabs, log1p
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from survstat.losses.base cimport BLOCK, RowLoss
-from survstat.losses.parametric.family cimport CDF, DENSITY, SURVIVAL, Family, Kind
+from survstat.losses.parametric.family cimport CDF, DENSITY, SURVIVAL, Family, Kind, log_complement
 
 cdef enum:  # what a row contributes, after the family's DENSITY, SURVIVAL and CDF
     INTERVAL = 3
@@ -123,7 +123,8 @@ cdef class ParametricLoss(RowLoss):
             else:
                 self.family.logs(SURVIVAL if kind > NOTHING else <Kind>kind, m, time, work, part)
             if kind == BACKGROUND:
-                self.add_background(first, m, rows, part, out)
+                for i in range(m):
+                    self.add_background(first + rows[i], work + i, part + i, out + rows[i], part + room)
                 continue
             if kind == DENSITY and self.family.logarithmic:
                 for i in range(m):
@@ -141,23 +142,29 @@ cdef class ParametricLoss(RowLoss):
                     out[members[<int>ENTRY][i]] = -INFINITY
 
     cdef void add_background(
-        self, Py_ssize_t first, Py_ssize_t count, const int* rows, const double* survival, double* out
+        self, Py_ssize_t row, const double* theta, const double* survival, double* out, double* work
     ) noexcept nogil:
-        """To the terms of some `rows`, add that of a death from the background, given their log `survival`."""
-        cdef double other, lead, odds, share
-        cdef Py_ssize_t i, k, row
-        for i in range(count):
-            row = rows[i]
-            if out[row] == -INFINITY:  # a spline's hazard is negative there, which the background does not excuse
-                continue
-            other = self.log_background[first + row] + survival[i]
-            lead = other - out[row]
+        """To one row's term, add that of a death from the background, given its log `survival`."""
+        cdef double other = self.log_background[row] + survival[0], lead = other - out[0], odds, share
+        cdef const double* own = out
+        cdef Py_ssize_t k
+        if out[0] > -INFINITY:
             odds = exp(-fabs(lead))
             share = (1 if lead > 0 else odds) / (1 + odds)
-            out[row] = max(other, out[row]) + log1p(odds)
-            if share > 0:
-                for k in range(1, self.n_scores + 1):
-                    out[k * BLOCK + row] += share * (survival[k * BLOCK + i] - out[k * BLOCK + row])
+            out[0] = max(other, out[0]) + log1p(odds)
+        elif self.kinds[row] == DENSITY:  # an excess hazard may be negative, if the total is not
+            self.family.negative_density(&self.ends[row], theta, work)
+            lead = other - work[0] + (self.ends[row] if self.family.logarithmic else 0)
+            if not 0 < lead < INFINITY:
+                return
+            own = work
+            share = -1 / expm1(-lead)
+            out[0] = other + log_complement(-lead)
+        else:
+            return
+        if share > 0:
+            for k in range(1, self.n_scores + 1):
+                out[k * BLOCK] = own[k * BLOCK] + share * (survival[k * BLOCK] - own[k * BLOCK])
 
     cdef double block(
         self, Py_ssize_t first, Py_ssize_t count, const double* scores, double* gradient, Py_ssize_t stride

@@ -308,6 +308,14 @@ cdef class Spline(Family):
     cdef void logs(
         self, Kind kind, Py_ssize_t count, const double* time, const double* theta, double* out
     ) noexcept nogil:
+        self.signed_logs(kind, 1, count, time, theta, out)
+
+    cdef void negative_density(self, const double* time, const double* theta, double* out) noexcept nogil:
+        self.signed_logs(DENSITY, -1, 1, time, theta, out)
+
+    cdef void signed_logs(
+        self, Kind kind, double sign, Py_ssize_t count, const double* time, const double* theta, double* out
+    ) noexcept nogil:
         cdef double[BLOCK] z, rise, slope
         cdef double bend = 0
         cdef bint per_time = kind == DENSITY or kind == HAZARD
@@ -321,7 +329,7 @@ cdef class Spline(Family):
         self.standard.logs(kind, count, z, out, slope)
         for i in range(count):
             if per_time:
-                out[i] += log(rise[i]) if rise[i] > 0 else -INFINITY
+                out[i] += log(sign * rise[i]) if sign * rise[i] > 0 else -INFINITY
             rise[i] = 1 / rise[i] if per_time else 0
         for k in range(self.size):
             for i in range(count):

@@ -114,8 +114,10 @@ def check_rising(frame: ModelFrame, settings: dict[str, Any], coefficients: np.n
     grid = np.linspace(knots[0], knots[-1], _CHECKED_TIMES)[:, None]
     theta = layout.take(slice(None, None, layout.n // _CHECKED_ROWS + 1)).scores(coefficients)
     falling = (entry.distribution.evaluate(Kind.HAZARD, grid, theta) == -np.inf).any(axis=1)
-    if falling.any():
-        warn(
-            f"the spline has a negative hazard near time {np.exp(np.median(grid[falling])):.4g}, where no event was "
-            "seen, so its survival curve rises there: use fewer knots"
-        )
+    if not falling.any():
+        return
+    where = f"the spline has a negative hazard near time {np.exp(np.median(grid[falling])):.4g}"
+    if BACKGROUND in frame.columns:
+        warn(f"{where}, with fewer deaths than expected, so relative survival rises: use fewer knots, or cure")
+    else:
+        warn(f"{where}, where no event was seen, so its survival curve rises there: use fewer knots")
