@@ -170,6 +170,9 @@ class Refitter:
         Their `size_of`.
     groups : numpy.ndarray or None
         Codes for the rows that must stay together: the user's `groups`, or else the clusters, or else the subjects.
+    wants_counts : bool
+        Whether a resample is better given as weights. A fitter that divides its rows at random, to tune itself, would
+        otherwise be tested on copies of the rows that it learnt from.
     """
 
     def __init__(
@@ -186,7 +189,9 @@ class Refitter:
         env: Env,
         n_jobs: int,
     ) -> None:
-        self._threaded = "n_jobs" in accepted_options(fitter, options)
+        parameters = accepted_options(fitter, options)
+        self._threaded = "n_jobs" in parameters
+        self.wants_counts = {"seed", "weights"} <= parameters.keys()
         refuse_indivisible(fitter)
         self._fitter = fitter
         self._formula = formula

@@ -10,6 +10,8 @@ from scipy import sparse
 
 from survstat._util.errors import InputError
 from survstat.curves.deviations import slopes_of
+from survstat.curves.occupancy import OccupancyCurves
+from survstat.curves.tabled import TabledCurves
 from survstat.results.fit import Fit
 from survstat.standardizing.population import Population
 from survstat.standardizing.quantities import ROUGH_POINTS, Quantities
@@ -20,7 +22,7 @@ _POINT_CELLS = 5_000_000  # rows x points of an integral, up to which it has as 
 _LEAST_POINTS = 128  # its error is then under a hundredth of the standard error
 _MOST_POINTS = 2000
 _SLOPE_ROWS = 2000  # from which the slopes of a mean are taken: a standard error is then right to about 0.5%
-_SLOPE_ROWS_BY_CAUSE = 250  # or to 1% or 2%, for competing risks, whose curves cost a hundred times as much
+_COSTLY_SLOPE_ROWS = 250  # or to 1% or 2%, where a row's prediction takes a pass over the steps
 _SLOPE_ROWS_PER_LEVEL = 100  # of a factor or the strata, each of which has an error of its own
 
 
@@ -145,7 +147,9 @@ def _representatives(fit: Fit, population: Population, order_by: np.ndarray) -> 
     weights = population.weights[rows]
     design = fit.design
     levels = len(design.strata_levels) + sum(len(coding.levels) for coding in design.codings.values())
-    size = max(_SLOPE_ROWS_BY_CAUSE if fit.causes else _SLOPE_ROWS, _SLOPE_ROWS_PER_LEVEL * levels)
+    first = population.curves(fit, rows[:1], np.zeros(1, dtype=np.intp))
+    is_costly = isinstance(first, OccupancyCurves | TabledCurves)
+    size = max(_COSTLY_SLOPE_ROWS if is_costly else _SLOPE_ROWS, _SLOPE_ROWS_PER_LEVEL * levels)
     if len(rows) <= size:
         return rows, weights / weights.sum()
     order = order_by[rows].argsort()

@@ -186,6 +186,7 @@ def test_a_covariate_may_come_from_env():
     same(adjusted(ss.coxph(F + " + k", DATA, env=env), env=env), adjusted(ss.coxph(F + " + b", DATA)))
 
 
+@pytest.mark.filterwarnings("ignore::survstat.ConvergenceWarning")  # of the rarest transition, in some resamples
 def test_a_multi_state_model_is_averaged_over_its_subjects():
     data = ss.datasets.load("mgus_states").query("id <= 500")
     fit = ss.coxph("Surv(start, stop, factor(to)) ~ sex + age", data, id="id")
