@@ -97,10 +97,10 @@ def report_ending(entry: Entry, layout: ParameterLayout, optimum: Optimum, names
     if not np.isin(parameter[unexplained], list(entry.limits)).all():
         report_trouble("survreg", optimum._replace(diverging=unexplained), names)
     elif unexplained.any():
+        shapes = listing([names[j] for j in np.flatnonzero(unexplained).tolist()])
         warn(
-            f"survreg: the likelihood keeps rising as {listing([names[j] for j in np.flatnonzero(unexplained)])} heads "
-            "for infinity, so the data cannot settle the family's shape, and the standard errors may be far too small: "
-            "use a family with fewer parameters",
+            f"survreg: the likelihood keeps rising as {shapes} heads for infinity, so the data cannot settle the "
+            "family's shape, and the standard errors may be far too small: use a family with fewer parameters",
             ConvergenceWarning,
         )
     return False
