@@ -17,10 +17,11 @@ _MOST_DECIMALS = 6
 _WHOLE = 100  # a number so large, or so uncertain, needs no decimals
 _LARGEST_PLAIN = 1e6
 _FONT = "Arial"
-_FONT_SIZE = 9  # points, as are the next three
+_FONT_SIZE = 9  # points, as are the widths below
 _CHARACTER = 5.3  # a little more than that font's digit
 _PADDING = 13  # of a cell in Word, on both sides together
-_LEAST_LABEL = 90  # a narrower column of labels turns the page on its side
+_TWO_LINES = 0.7  # the share of an interval's width in which it takes two lines
+_LEAST_LABEL = 90  # the room that long labels get, even if the page must be turned for it
 _RULE = "1px solid currentColor"
 
 
@@ -184,6 +185,9 @@ def write_docx(table: PaperTable, path: str | os.PathLike[str]) -> None:
     points = docx.shared.Pt
     document = docx.Document()
     document.core_properties.author = document.core_properties.comments = ""
+    font = document.styles["Normal"].font
+    font.name = _FONT
+    font.size = points(_FONT_SIZE)
     grid = document.add_table(0, len(table.headings) + 1)
     grid.autofit = False
     for column, width in zip(grid.columns, _fit_page(docx, document.sections[0], table), strict=True):
@@ -194,10 +198,7 @@ def write_docx(table: PaperTable, path: str | os.PathLike[str]) -> None:
         paragraph.alignment = alignment
         paragraph.paragraph_format.left_indent = points(10 * depth)
         paragraph.paragraph_format.space_before = paragraph.paragraph_format.space_after = points(1)
-        run = paragraph.add_run(_plain(text))
-        run.bold = bold
-        run.font.name = _FONT
-        run.font.size = points(_FONT_SIZE)
+        paragraph.add_run(_plain(text)).bold = bold
 
     def add_row(is_header: bool = False) -> Sequence[Any]:
         row = grid.add_row()
@@ -226,15 +227,21 @@ def write_docx(table: PaperTable, path: str | os.PathLike[str]) -> None:
 
 def _fit_page(docx: Any, page: Any, table: PaperTable) -> list[float]:
     """Set the page's margins and orientation, and give the columns' widths. Labels may wrap, but numbers should not."""
-    columns = zip(table.headings, *(row.cells for row in table.rows), strict=True)
+    bold = [heading + "." for heading in table.headings]  # it is wider by about a character
+    columns = list(zip(bold, *(row.cells for row in table.rows), strict=True))
     widths = [_PADDING + _CHARACTER * max(map(len, column)) for column in columns]
+    label = min(_LEAST_LABEL, _PADDING + _CHARACTER * max(len(row.label) + 2 * row.depth for row in table.rows))
     page.left_margin = page.right_margin = docx.shared.Inches(0.8)
     margins = 2 * page.left_margin.pt
-    if _LEAST_LABEL + sum(widths) > page.page_width.pt - margins:
+    if label + sum(widths) > page.page_width.pt - margins:
         page.orientation = docx.enum.section.WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
     room = page.page_width.pt - margins
-    shrinkage = min((room - _LEAST_LABEL) / sum(widths), 1)
+    if label + sum(widths) > room:  # then intervals may wrap between their numbers
+        words = [" ".join(column).split() for column in columns]
+        unbroken = [_PADDING + _CHARACTER * max(map(len, each)) for each in words]
+        widths = [max(least, _TWO_LINES * width) for least, width in zip(unbroken, widths, strict=True)]
+    shrinkage = min((room - label) / sum(widths), 1)
     return [room - shrinkage * sum(widths), *(shrinkage * width for width in widths)]
 
 

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -56,7 +57,7 @@ class Line:
 class Model:
     """A regression, or the same one in several imputations.
 
-    `pvalue` is that of the test that the parameters at some positions are 0.
+    `pvalue` is that of the test that the parameters at some positions, or a matrix times them all, are 0.
     """
 
     fits: Sequence[RegressionFit]
@@ -65,7 +66,7 @@ class Model:
 
     @classmethod
     def of(cls, fit: RegressionFit) -> Model:
-        return cls([fit], lambda positions: fit.inference._test_of(positions, np.zeros(len(positions))).pvalue)
+        return cls([fit], lambda constraints: fit.inference._test_of(constraints, np.zeros(len(constraints))).pvalue)
 
 
 class Tabulator:
@@ -107,15 +108,46 @@ class Tabulator:
             return self._coefficient_lines(self._fit.inference.shown(self._fit.inference.ratio_positions))
         varied = [each for each in self._variables if each in self._terms and not special_of(each.node)]
         lines = [line for variable in varied for line in self._lines_of(variable)]
-        lines += [Line(names, p=self._pvalue(self._parameters(terms))) for names, terms in self._interactions.items()]
+        lines += [Line(names, p=self._test(terms, None)[0]) for names, terms in self._interactions.items()]
         constants = np.flatnonzero(self._equation.columns == len(self._design.names))
         return lines + self._coefficient_lines(constants.tolist())
 
     def _parameters(self, terms: Sequence[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self._equation.columns, term_columns(self._design, terms)))
 
-    def _pvalue(self, positions: np.ndarray) -> float:
-        return self._model.pvalue(positions[self._fit.inference.estimated[positions]])
+    def _test(self, terms: Sequence[int], variable: Variable | None) -> tuple[float, int]:
+        """The p-value that some terms do not depend on a variable, or else have no interaction; and its constraints.
+
+        Where a factor has a column for every level, as in `g / x`, those must be equal rather than 0.
+        """
+        estimated = self._fit.inference.estimated
+        positions = self._parameters(terms)
+        blocks = [self._differences(term, variable) for term in terms]
+        if all(block is None for block in blocks):
+            return self._model.pvalue(positions[estimated[positions]]), len(positions)
+        parts = []
+        for term, block in zip(terms, blocks, strict=True):
+            own = self._parameters([term])
+            part = np.zeros((len(own if block is None else block), len(estimated)))
+            part[:, own] = np.eye(len(own)) if block is None else block
+            parts.append(part)
+        constraints = np.vstack(parts) * estimated
+        return self._model.pvalue(constraints), len(constraints)
+
+    def _differences(self, term: int, variable: Variable | None) -> np.ndarray | None:
+        """Those between a term's columns, along the `variable` or every factor that has no reference level there."""
+        own = self._design.expanded.terms[term]
+        widths = []
+        axes = []
+        for axis, (label, contrasted) in enumerate(zip(own.variables, own.contrasted, strict=True)):
+            coding = self._design.codings.get(label)
+            widths.append(coding.width(contrasted) if coding else 1)
+            is_whole = coding and coding.kind != "matrix" and coding.contrast != "none" and not contrasted
+            axes += [axis] if is_whole and variable in (None, self._owners[label]) else []
+        if not axes:
+            return None
+        factors = [np.diff(np.eye(width), axis=0) if k in axes else np.eye(width) for k, width in enumerate(widths)]
+        return reduce(np.kron, reversed(factors))  # the first variable varies fastest
 
     def _coefficient_lines(self, positions: list[int]) -> list[Line]:
         names = self._fit.inference.names
@@ -124,7 +156,6 @@ class Tabulator:
 
     def _lines_of(self, variable: Variable) -> Iterator[Line]:
         terms = self._terms[variable]
-        parameters = self._parameters(terms)
         own, is_per_unit = self._own_points(variable)
         others = self._modifiers(variable)
         names = [TIME if other is None else other.name for other in others]
@@ -149,7 +180,8 @@ class Tabulator:
         lines = list(self._estimated(lines, self._fit._ratio_slopes(self._equation, first, second, times)))
 
         if others or not is_per_unit:
-            heading = Line((variable.name,), p=self._pvalue(parameters) if len(parameters) > 1 else math.nan)
+            p, constraints = self._test(terms, variable)
+            heading = Line((variable.name,), p=p if constraints > 1 else math.nan)
             yield (
                 heading
                 if np.isfinite(counts).any()

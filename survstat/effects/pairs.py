@@ -43,8 +43,8 @@ def known_column(table: Table, name: str) -> Vector:
 
 def values_in(table: Table, name: str, rows: np.ndarray) -> Any:
     """Some rows of a column, even if it is a single value that stands for all."""
-    taken = take_values(table.raw(name), rows)
-    return [taken] * len(rows) if length_of(taken) is None else taken
+    column = table.raw(name)
+    return [column] * len(rows) if length_of(column) is None else take_values(column, rows)
 
 
 def listed(table: Table, name: str, rows: np.ndarray) -> list[Any]:

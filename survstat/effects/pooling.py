@@ -364,7 +364,7 @@ class PooledFit(Reported):
 
     @property
     def _model(self) -> Model:
-        return Model(self.fits, lambda positions: self._test(positions, np.zeros(len(positions))).pvalue, self.dfcom)
+        return Model(self.fits, lambda each: self._test(each, np.zeros(len(each))).pvalue, self.dfcom)
 
     def _sheet(self, level: float) -> Sheet:
         sheet = self.inference.sheet(level)

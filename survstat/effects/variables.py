@@ -15,7 +15,7 @@ from survstat.formula import Design
 from survstat.formula.coding import Coding
 from survstat.formula.parts import basis_span, columns_in, first_argument, is_basis, is_built_in, values_at
 from survstat.formula.syntax import Node, walk
-from survstat.formula.terms import special_of
+from survstat.formula.terms import Term, special_of
 
 _FACTOR_CALLS = frozenset({"factor", "ordered", "as.factor", "as.ordered", "droplevels", "addNA", "relevel", "C"})
 CURVE_SHARES = (0.1, 0.25, 0.5, 0.75, 0.9)  # the quantiles at which a curve is tabulated
@@ -115,7 +115,7 @@ class Variable:
         if observed is not None:
             return Points.typical_of(observed, shares)
         nodes = [self.design.expanded.variables[label] for label in self.labels]
-        spans = [basis_span(self.design, node) for node in nodes if is_basis(self.design, node)]
+        spans = [basis_span(self.design, node) for node in nodes if self._is_own_basis(node)]
         return Points.typical_of(np.linspace(*spans[0], 101) if spans else np.arange(2.0), shares)._replace(codes=None)
 
     def _observed(self, rows: Rows) -> np.ndarray | None:
@@ -123,6 +123,8 @@ class Variable:
         design = self.design
         starts = design.layout.starts
         for position, term in enumerate(design.expanded.terms):
+            if self._is_split_by_levels(term):
+                return rows.matrix.matvec((design.assign == position).astype(float))
             if term.label not in self.labels:
                 continue
             width = starts[position + 1] - starts[position]
@@ -132,7 +134,7 @@ class Variable:
                 grid = np.arange(len(coding.levels))
                 columns = np.empty((width, len(grid)))
                 coding.write(grid, term.contrasted[0], columns)
-            elif is_basis(design, node):
+            elif self._is_own_basis(node):
                 grid = np.linspace(*basis_span(design, node), _GRID_POINTS * width)
                 columns = values_at(design, node, self.node.text, grid).reshape(len(grid), -1).T
             elif node == self.node and not coding:
@@ -147,6 +149,17 @@ class Variable:
                 digits = 8 - int(np.log10(np.ptp(grid)))  # so that equal values stay so, and round ones round
                 return (weights[0] + own.matvec(weights[1:])).round(digits)
         return rows.strata.codes if rows.strata and [self.node] == list(design.expanded.specials["strata"]) else None
+
+    def _is_own_basis(self, node: Node) -> bool:
+        return is_basis(self.design, node) and first_argument(node) == self.node
+
+    def _is_split_by_levels(self, term: Term) -> bool:
+        """Whether the term has this number in one of its columns for each row, as `g:x` does without `x`."""
+        if len(term.variables) < 2 or self.node.text not in term.variables or self.coding:
+            return False
+        codings = self.design.codings
+        others = [pair for pair in zip(term.variables, term.contrasted, strict=True) if pair[0] != self.node.text]
+        return all(label in codings and codings[label].kind != "matrix" and not has_base for label, has_base in others)
 
 
 def variables_of(design: Design) -> list[Variable]:

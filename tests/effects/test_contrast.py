@@ -92,6 +92,14 @@ def test_missing_values_the_index_and_no_change():
     assert fit.contrast(P, P)["ratio"].item() == 1
 
 
+def test_dates():
+    start = pd.Timestamp("2020-01-01")
+    data = D.assign(day=start + pd.to_timedelta(D.index, "D"))
+    fit = ss.coxph(Y + "day", data)
+    assert_allclose(fit.contrast({"day": start + pd.Timedelta(10, "D")}, {"day": start})["estimate"], 10 * fit.coef)
+    assert fit.plot_ratio("day", data).get_title("left").startswith("Against day = 2020-05-29")
+
+
 def test_differences():
     fit = ss.survreg(Y + "a", D, "gaussian")
     table = fit.contrast({"a": 1}, {"a": 0}, level=0.8)

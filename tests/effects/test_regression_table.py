@@ -55,7 +55,7 @@ def test_levels_and_counts_whatever_the_contrasts(term):
             "pspline(a)",
             "s(a)",
         ),
-        *("a + I(a^2)", "ns(a, knots = 0, Boundary.knots = c(-1, 1))"),
+        *("a + I(a^2)", "ns(exp(a), 2) + a", "ns(a, knots = 0, Boundary.knots = c(-1, 1))"),
     ],
 )
 def test_a_curve_has_rows_at_quantiles(term):
@@ -85,6 +85,15 @@ def test_an_interaction_has_each_effect_at_each_value_of_the_other():
     assert_same(estimated(table, "a"), fit.contrast({"a": 1, "site": ["east", "west"]}, {"a": 0}))
     assert table.set_index("variable").loc["g:site", "p"] == pytest.approx(fit.wald_test("g:site").pvalue)
     assert len(estimated(table, "site")) == 9
+
+
+@pytest.mark.parametrize(
+    ("plain", "other"), [("g * a", "g / a"), ("g + a", "g + a - 1"), ("g * site", "g / site"), ("g * site", "g:site")]
+)
+def test_the_table_does_not_depend_on_how_the_model_is_written(plain, other):
+    first, second = (rows_of(ss.survreg(Y + right, D)) for right in (plain, other))
+    assert first[["variable", "given", "level"]].equals(second[["variable", "given", "level"]])
+    assert_allclose(first[["estimate", "se", "p"]], second[["estimate", "se", "p"]], rtol=1e-3, atol=1e-6)
 
 
 def test_tt_has_rows_at_times():
