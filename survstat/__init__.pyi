@@ -40,9 +40,12 @@ from survstat.metrics.accuracy import time_error as time_error
 from survstat.metrics.brier import brier as brier
 from survstat.metrics.brier import integrated_brier as integrated_brier
 from survstat.metrics.brier import ipa as ipa
+from survstat.metrics.calibration import Calibration as Calibration
 from survstat.metrics.calibration import calibration as calibration
-from survstat.metrics.calibration import d_calibration as d_calibration
 from survstat.metrics.concordance import concordance as concordance
+from survstat.metrics.d_calibration import d_calibration as d_calibration
+from survstat.metrics.decision import DecisionCurve as DecisionCurve
+from survstat.metrics.decision import decision_curve as decision_curve
 from survstat.metrics.pair_details import Concordances as Concordances
 from survstat.metrics.pair_details import DetailedConcordance as DetailedConcordance
 from survstat.metrics.roc import ROC as ROC
@@ -120,6 +123,12 @@ from survstat.selection.cross_validate import cross_validate as cross_validate
 from survstat.selection.importance import permutation_importance as permutation_importance
 from survstat.selection.mtlr_cv import MTLRCV as MTLRCV
 from survstat.selection.mtlr_cv import mtlr_cv as mtlr_cv
+from survstat.selection.nomogram import Nomogram as Nomogram
+from survstat.selection.nomogram import nomogram as nomogram
+from survstat.selection.subgroup_effects import Subgroups as Subgroups
+from survstat.selection.subgroups import subgroups as subgroups
+from survstat.selection.validate import Validation as Validation
+from survstat.selection.validate import validate as validate
 from survstat.standardizing.result import Standardized as Standardized
 from survstat.standardizing.standardize import standardize as standardize
 

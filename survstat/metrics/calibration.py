@@ -1,21 +1,24 @@
-"""Whether predicted probabilities come true as often as they say."""
+"""Whether the probabilities predicted for one time come true as often as they say."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from survstat._util.arguments import some_times, whole
-from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.arguments import choice, flag, whole
+from survstat._util.errors import UnsuitedError
 from survstat._util.report import Reported, Sheet, Summary, format_each
 from survstat.curves.arguments import Cause
 from survstat.curves.estimated import CompetingCurves
 from survstat.data.surv import Surv
-from survstat.metrics.observed import observed_curves
-from survstat.metrics.sample import Predictions, Sample, Weights, from_either
+from survstat.metrics.calibration_curve import METHODS, SmoothCalibration, smooth_calibration, usual_method
+from survstat.metrics.observed import is_followed, observed_curves
+from survstat.metrics.sample import Predictions, Sample, Weights, from_either, one_time
 from survstat.results.fit import Fit
 from survstat.results.hypotheses import ChiSquare
 
@@ -24,167 +27,10 @@ if TYPE_CHECKING:
 
 _EVENTS_PER_GROUP = 5  # the usual least count for a chi-squared test
 _MOST_GROUPS = 10  # by default: deciles of the prediction
-_MOST_ASKED = 1000  # groups or bins: more would be a mistake, such as a time in the wrong place
+MOST_ASKED = 1000  # groups or bins: more would be a mistake, such as a time in the wrong place
 _TIED = 1e-12  # predictions this close differ only by rounding, and stay in one group
-_LEAST_PROBABILITY = 1e-15  # a difference of two values of S cannot be known to be smaller
-_LEAST_SURVIVAL = 1e-300  # keeps a curve that has reached 0 by a row's entry from being divided by
+LEAST_PROBABILITY = 1e-15  # a difference of two values of S cannot be known to be smaller
 _TAIL = 0.025  # of each side of a 95% interval
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class DCalibration(Reported):
-    """What `d_calibration` returns.
-
-    Attributes
-    ----------
-    shares : Series
-        For each range of S(T), the share of rows in it. A calibrated model has equal shares.
-    test : ChiSquare
-        Pearson's test of that: `chisq`, `df` and `pvalue`. Censoring makes it conservative.
-
-    See Also
-    --------
-    d_calibration : Makes it.
-
-    References
-    ----------
-    Haider, H., Hoehn, B., Davis, S. and Greiner, R. (2020). Effective ways to build and evaluate individual survival
-    distributions. Journal of Machine Learning Research, 21(85), 1-63.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> lung = ss.datasets.load("lung")
-    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-    >>> result = ss.d_calibration(fit, lung[1::2], bins=5)
-    >>> len(result.shares), result.test.df, round(result.pvalue, 1)
-    (5, 4, 0.0)
-    """
-
-    shares: pd.Series
-    test: ChiSquare
-
-    @property
-    def pvalue(self) -> float:
-        """The p-value of `test`."""
-        return self.test.pvalue
-
-    def summary(self) -> Summary:
-        """The shares and their test.
-
-        Returns
-        -------
-        Summary
-            It prints as text, and shows as HTML in a notebook.
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> lung = ss.datasets.load("lung")
-        >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-        >>> result = ss.d_calibration(fit, lung[1::2], bins=5)
-        >>> list(result.summary().facts)
-        ['Test of equal shares']
-        """
-        ranges = [f"{i.left:.3g} to {i.right:.3g}" for i in self.shares.index]
-        cells = Sheet({str(self.shares.name): [f"{share:.3f}" for share in self.shares]}, ranges)
-        return Summary(
-            "D-calibration: rows by S at their event time", {"Test of equal shares": str(self.test)}, [cells]
-        )
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the shares as bars.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            The axes to draw on; by default those of a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> lung = ss.datasets.load("lung")
-        >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-        >>> result = ss.d_calibration(fit, lung[1::2], bins=5)
-        >>> len(result.plot().patches)
-        5
-        """
-        from survstat.plots.metrics import plot_d_calibration
-
-        return plot_d_calibration(self, ax)
-
-
-def d_calibration(
-    y: Surv | Fit, curves: Predictions = None, bins: int = 10, *, weights: Weights = None
-) -> DCalibration:
-    """Distribution calibration: whether S at each row's event time is uniform on 0 to 1.
-
-    A censored row is spread over the values that its interval allows, so any response will do.
-
-    Parameters
-    ----------
-    y : Surv or Fit
-        The outcomes; or a fit, with its `newdata` in the place of `curves`.
-    curves : SurvivalCurves or DataFrame
-        A curve for each row, or a frame with time as its index and a column for each row.
-    bins : int
-        The number of equal ranges.
-    weights : array-like or str, optional
-        Case weights. With a fit, they may be the name of a column of `newdata`.
-
-    Returns
-    -------
-    DCalibration
-        With `shares`, `test`, `pvalue` and `plot()`.
-
-    See Also
-    --------
-    calibration : Calibration at one time, by predicted risk.
-
-    References
-    ----------
-    Haider, H., Hoehn, B., Davis, S. and Greiner, R. (2020). Effective ways to build and evaluate individual survival
-    distributions. Journal of Machine Learning Research, 21(85), 1-63.
-
-    Examples
-    --------
-    >>> import survstat as ss
-    >>> lung = ss.datasets.load("lung")
-    >>> fit = ss.coxph("Surv(time, status) ~ age + sex", lung[::2])
-    >>> ss.d_calibration(fit, lung[1::2], bins=5).shares.round(2).tolist()
-    [0.12, 0.13, 0.16, 0.19, 0.4]
-    """
-    return distribution_calibration(from_either(y, curves, weights), whole("bins", bins, least=2, most=_MOST_ASKED))
-
-
-def own_times(sample: Sample) -> list[np.ndarray]:
-    """Where D-calibration reads each row's curve: at the start of its interval, at the end, and at any entry."""
-    sample.require_any_event("D-calibration")
-    y = sample.y
-    lower = np.where(y.lower == y.upper, np.nextafter(y.lower, -np.inf), y.lower)
-    return [lower, y.upper] if y.entry is None else [np.maximum(lower, y.entry), y.upper, y.entry]
-
-
-def distribution_calibration(sample: Sample, bins: int) -> DCalibration:
-    assert sample.curves is not None
-    high, low, *entered = map(sample.curves.survival_at, own_times(sample))
-    low = np.where(sample.y.event, low, 0)
-    weights = sample.case_weights
-    if entered:
-        alive = np.maximum(entered[0], _LEAST_SURVIVAL)
-        low = low / alive
-        high = high / alive
-    edges = np.linspace(0, 1, bins + 1)
-    width = np.maximum(high - low, _LEAST_PROBABILITY)
-    below = [np.average(np.clip((edge - low) / width, 0, 1), weights=weights) for edge in edges[1:-1]]
-    shares = np.diff([0, *below, 1])
-    effective = weights.sum() ** 2 / (weights @ weights)  # Kish's effective number of rows
-    test = ChiSquare(float(effective * bins * ((shares - 1 / bins) ** 2).sum()), bins - 1)
-    return DCalibration(pd.Series(shares, pd.IntervalIndex.from_breaks(edges, name="survival"), name="share"), test)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -198,6 +44,8 @@ class Calibration(Reported):
     table : DataFrame
         A row for each group: `n`, the mean `predicted` probability of an event by then, and the `observed` one with
         its `se` and 95% limits. `observed` is NaN for a group whose follow-up ended sooner.
+    predicted : ndarray
+        The predicted probability of each row that was scored.
 
     See Also
     --------
@@ -216,10 +64,43 @@ class Calibration(Reported):
     >>> result = ss.calibration(fit, lung[1::2], 365, groups=3)
     >>> result.time, len(result.table), round(result.error, 2), result.test.df
     (365.0, 3, 0.26, 3)
+    >>> round(result.slope, 2), round(result.ici, 2), list(result.curve)
+    (0.32, 0.25, ['observed', 'lower', 'upper'])
     """
 
     time: float
     table: pd.DataFrame
+    predicted: np.ndarray
+    _smooth_of: Callable[[], SmoothCalibration]
+
+    @cached_property
+    def _smooth(self) -> SmoothCalibration:
+        return self._smooth_of()
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The smooth curve: by `predicted` probability, the `observed` one with its 95% `lower` and `upper` limits."""
+        return self._smooth.curve
+
+    @property
+    def measures(self) -> pd.DataFrame:
+        """The `estimate` of each measure; and for the first two, which should be 1, the 95% `lower` and `upper` limits.
+
+        "O/E" is the observed risk over the mean predicted one. "slope" is below 1 if predictions are too extreme.
+        "ICI", "E50", "E90" and "Emax" are the mean, median, 90th percentile and greatest distance from a row's
+        prediction to the smooth curve.
+        """
+        return self._smooth.measures
+
+    @property
+    def slope(self) -> float:
+        """The calibration slope, on the scale of the log cumulative hazard."""
+        return float(self.measures.loc["slope", "estimate"])
+
+    @property
+    def ici(self) -> float:
+        """The integrated calibration index: the mean distance from a row's prediction to the smooth curve."""
+        return float(self.measures.loc["ICI", "estimate"])
 
     @property
     def error(self) -> float:
@@ -235,12 +116,12 @@ class Calibration(Reported):
         # Greenwood's variance shrinks where a group happens to have few events, or few survivors, and the test would
         # then reject too often. So it is rescaled to the prediction, at which that of an extreme group already is.
         binomial = observed * (1 - observed)
-        at_prediction = np.maximum(predicted * (1 - predicted), _LEAST_PROBABILITY)
+        at_prediction = np.maximum(predicted * (1 - predicted), LEAST_PROBABILITY)
         variance = se**2 * np.divide(at_prediction, binomial, out=np.ones(len(known)), where=binomial > 0)
         return ChiSquare(float(((observed - predicted) ** 2 / variance).sum()), len(known))
 
     def summary(self) -> Summary:
-        """The groups, the error and the test.
+        """The groups with their error and test, and the measures of the smooth curve.
 
         Returns
         -------
@@ -260,14 +141,17 @@ class Calibration(Reported):
         for name in ("predicted", "observed", "lower", "upper"):
             cells[name] = format_each(self.table[name].to_numpy(), "%.3f")
         facts = {"Mean absolute error": f"{self.error:.3f}", "Test of agreement": str(self.test)}
-        return Summary(
-            f"Calibration: the probability of an event by time {self.time:g}",
-            facts,
-            [Sheet(cells, self.table.index.tolist())],
-        )
+        tables = [Sheet(cells, self.table.index.tolist())]
+        notes = []
+        try:
+            measures = {name: format_each(column.to_numpy(), "%.3f") for name, column in self.measures.items()}
+            tables.append(Sheet(measures, list(self.measures.index)))
+        except UnsuitedError as error:
+            notes.append(f"There is no smooth curve: {error}.")
+        return Summary(f"Calibration: the probability of an event by time {self.time:g}", facts, tables, notes)
 
-    def plot(self, ax: Axes | None = None, label: str | None = None) -> Axes:
-        """Draw observed against predicted.
+    def plot(self, ax: Axes | None = None, label: str | None = None, smooth: bool = True) -> Axes:
+        """Draw observed against predicted: the groups, the smooth curve, and along the foot the predictions' spread.
 
         Parameters
         ----------
@@ -275,6 +159,8 @@ class Calibration(Reported):
             The axes to draw on; by default those of a new figure.
         label : str, optional
             A name for the legend, so that several models can share the axes.
+        smooth : bool
+            Whether to draw the smooth curve. Without it, lines join the groups.
 
         Returns
         -------
@@ -291,7 +177,7 @@ class Calibration(Reported):
         """
         from survstat.plots.metrics import plot_calibration
 
-        return plot_calibration(self, ax, label)
+        return plot_calibration(self, ax, label, flag("smooth", smooth))
 
 
 def calibration(
@@ -302,8 +188,11 @@ def calibration(
     *,
     weights: Weights = None,
     cause: Cause = None,
+    method: str | None = None,
 ) -> Calibration:
-    """Compare the predicted probability of an event by `time` with Kaplan-Meier's or Turnbull's, in groups of rows.
+    """Compare the predicted probability of an event by `time` with the observed one, in groups and as a smooth curve.
+
+    A group's observed probability is Kaplan-Meier's or Turnbull's. The curve is a natural spline of the prediction.
 
     Parameters
     ----------
@@ -319,11 +208,15 @@ def calibration(
         Case weights. With a fit, they may be the name of a column of `newdata`.
     cause : str or number, optional
         With competing risks, the one whose incidence is set against Aalen and Johansen's.
+    method : {"weights", "hazard"}, optional
+        For the smooth curve. "weights" regresses the status at `time`, with censoring weights, and is the default for
+        right-censored rows. "hazard" is Cox's or Fine and Gray's regression, which assumes proportional hazards up to
+        `time`, but takes any response.
 
     Returns
     -------
     Calibration
-        With `table`, `error`, `test` and `plot()`.
+        With the groups' `table`, `error` and `test`; the smooth `curve`, `measures`, `slope` and `ici`; and `plot()`.
 
     See Also
     --------
@@ -334,6 +227,9 @@ def calibration(
     Demler, O. V., Paynter, N. P. and Cook, N. R. (2015). Tests of calibration and goodness-of-fit in the survival
     setting. Statistics in Medicine, 34, 1659-1680.
 
+    Austin, P. C., Harrell, F. E. and van Klaveren, D. (2020). Graphical calibration curves and the integrated
+    calibration index (ICI) for survival models. Statistics in Medicine, 39, 2714-2742.
+
     Examples
     --------
     >>> import survstat as ss
@@ -342,21 +238,22 @@ def calibration(
     >>> ss.calibration(fit, lung[1::2], 365, groups=3).table[["predicted", "observed"]].round(2).to_dict("list")
     {'predicted': [0.3, 0.46, 0.61], 'observed': [0.68, 0.64, 0.83]}
     """
-    at = some_times("time", time)
-    if len(at) != 1:
-        raise InputError(f"time must be one time, not {len(at):,}")
-    count = None if groups is None else whole("groups", groups, least=1, most=_MOST_ASKED)
-    return calibration_at(from_either(fit, newdata, weights, times=at, cause=cause), at, count)
+    at = one_time(time)
+    count = None if groups is None else whole("groups", groups, least=1, most=MOST_ASKED)
+    sample = from_either(fit, newdata, weights, times=at, cause=cause)
+    if method is not None and (method := choice("method", method, METHODS)) == "weights":
+        sample.require_right_censoring("method='weights'")
+    return calibration_at(sample, at, count, method)
 
 
-def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibration:
+def calibration_at(sample: Sample, at: np.ndarray, count: int | None, method: str | None = None) -> Calibration:
     """The table at the one time in `at`, in `count` groups or by default as many as the events allow."""
     assert sample.curves is not None
     y = sample.y
     weights = sample.case_weights
     predicted = 1 - sample.curves.survival(at)[:, 0]
-    cases = sample.cause is None or y.cause == sample.cause
-    count = count or int(np.clip(np.count_nonzero(cases & (y.upper <= at[0])) // _EVENTS_PER_GROUP, 1, _MOST_GROUPS))
+    events = np.count_nonzero(sample.cases & (y.upper <= at[0]))
+    count = count or int(np.clip(events // _EVENTS_PER_GROUP, 1, _MOST_GROUPS))
     cuts = np.quantile(predicted, np.arange(1, count) / count) + _TIED
     group = cuts.searchsorted(predicted)
     group = (np.bincount(group) > 0).cumsum()[group] - 1  # numbered without the empty ones
@@ -364,7 +261,7 @@ def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibra
     curves = observed_curves(y, sample.weights, group, sample.cause is not None)
     survival = curves.survival(at)[:, 0]
     low, high = curves.bands(at, conf_type="log-log")
-    followed = (curves._end()[0] >= at[0]) | (survival == 0)
+    followed = is_followed(curves, at)
     if not followed.any():
         raise UnsuitedError(f"calibration needs rows followed up to time {at[0]:g}, but all follow-up ends sooner")
     seen = {"observed": 1 - survival, "se": curves.std_err(at)[:, 0], "lower": 1 - high[:, 0], "upper": 1 - low[:, 0]}
@@ -377,7 +274,9 @@ def calibration_at(sample: Sample, at: np.ndarray, count: int | None) -> Calibra
     table |= {name: np.where(followed, values, np.nan) for name, values in seen.items()}
     if y.entry is None:
         _bound_extremes(table, group, weights * ((y.upper <= at[0]) | (y.lower >= at[0])))
-    return Calibration(float(at[0]), pd.DataFrame(table).rename_axis("group"))
+    time = float(at[0])
+    smooth = partial(smooth_calibration, replace(sample, curves=None), time, predicted, method or usual_method(sample))
+    return Calibration(time, pd.DataFrame(table).rename_axis("group"), predicted, smooth)
 
 
 def _bound_extremes(table: dict[str, np.ndarray], group: np.ndarray, known: np.ndarray) -> None:

@@ -65,7 +65,7 @@ def weighted_pairs(sample: Sample, timewt: str, tau: float, n_jobs: int | None =
         sample.require_shared_censoring("Uno's concordance")
     if by_risk_set:
         sample.require_any_event(f"timewt={timewt!r}")
-        if (sample.y.event & (sample.y.lower < sample.y.upper)).any():
+        if sample.has_intervals:
             raise UnsuitedError(f"timewt={timewt!r} needs risk sets, which left- or interval-censored rows do not give")
     return pairs.compare_pairs(
         sample.y,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from survstat._util.arguments import numbers
+from survstat._util.arguments import numbers, some_times
 from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import cause_position
@@ -60,6 +60,14 @@ def read_tau(tau: Any, default: float, name: str = "tau") -> float:
     if value.size != 1 or np.isnan(value).any():
         raise InputError(f"{name} must be one time, not {reprlib.repr(tau)}")
     return float(value.item())
+
+
+def one_time(time: Any) -> np.ndarray:
+    """The argument `time`, as an array of one."""
+    at = some_times("time", time)
+    if len(at) != 1:
+        raise InputError(f"time must be one time, not {len(at):,}")
+    return at
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +124,24 @@ class Sample:
     def reweighted(self, weights: np.ndarray) -> Sample:
         """With other case weights, from which the censoring weights are then estimated. Some may be 0."""
         return replace(self, weights=weights).only(weights > 0)
+
+    @property
+    def cases(self) -> np.ndarray:
+        """Which rows have the event that is scored."""
+        return self.y.event if self.cause is None else self.y.cause == self.cause
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether any event's time is known only within bounds."""
+        return bool((self.y.event & (self.y.lower < self.y.upper)).any())
+
+    @property
+    def has_censoring_weights(self) -> bool:
+        try:
+            self.require_right_censoring("")
+        except UnsuitedError:
+            return False
+        return True
 
     @property
     def whole_curves(self) -> SurvivalCurves | None:
@@ -260,14 +286,14 @@ def predictions_of(
     number, _ = _cause(y, cause, fit._curves(rows) if y.causes and cause is None else None)
     covariates = read_censoring(censoring, len(y), newdata, fit.design.left.columns, env)
     sample = Sample(with_ties(y), weights, cluster=cluster, censoring_on=covariates, cause=number, from_fit=True)
-    if with_curves or number is not None:
-        return predicted_by(fit, rows, sample)
-    risk, strata = fit._ranking(rows)
-    return replace(sample, risk=risk, strata=strata)
+    return predicted_by(fit, rows, sample, with_curves)
 
 
-def predicted_by(fit: Fit, rows: Rows, sample: Sample) -> Sample:
-    """`sample` with the fit's curves and risks for these rows."""
+def predicted_by(fit: Fit, rows: Rows, sample: Sample, with_curves: bool = True) -> Sample:
+    """`sample` with the fit's risks for these rows, and its curves if they are wanted or come with those."""
+    if sample.cause is None and not with_curves:
+        risk, strata = fit._ranking(rows)
+        return replace(sample, risk=risk, strata=strata)
     if sample.cause is None:
         curves, risk, strata = fit._ranked_curves(rows)
         return replace(sample, curves=curves, risk=risk, strata=strata)

@@ -15,7 +15,7 @@ from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
-from survstat.metrics import accuracy, brier, calibration, discrimination, roc
+from survstat.metrics import accuracy, brier, calibration, d_calibration, discrimination, roc
 from survstat.metrics.by_time import AUC, BRIER, IPA
 from survstat.metrics.censoring import weighted_outcomes
 from survstat.metrics.estimators import from_estimator, is_estimator
@@ -160,15 +160,16 @@ def _anlp(sample: Sample, plan: Plan) -> float:
 
 
 def _calibration_error(sample: Sample, plan: Plan) -> float:
+    sample.require_shared_censoring("calibration_error")
     return calibration.calibration_at(sample, plan.middle, None).error
 
 
 def _d_calibration(sample: Sample, plan: Plan) -> float:
-    return calibration.distribution_calibration(sample, _BINS).pvalue
+    return d_calibration.distribution_calibration(sample, _BINS).pvalue
 
 
 def _needs_own_times(sample: Sample, plan: Plan) -> Needs:
-    return Needs(own=calibration.own_times(sample))
+    return Needs(own=d_calibration.own_times(sample))
 
 
 METRICS = {
@@ -187,18 +188,18 @@ METRICS = {
 }
 
 
-def read_metrics(metrics: str | Sequence[str], argument: str = "metrics") -> list[str]:
+def read_metrics(metrics: str | Sequence[str], argument: str = "metrics", others: Sequence[str] = ()) -> list[str]:
+    """Names among those of `METRICS`, and any `others` that the caller scores itself."""
     names = as_list(metrics)
-    if not names or not all(isinstance(name, str) and name in METRICS for name in names):
-        raise InputError(f"{argument} must be among {', '.join(METRICS)}; not {metrics!r}")
+    known = [*METRICS, *others]
+    if not names or not all(isinstance(name, str) and name in known for name in names):
+        raise InputError(f"{argument} must be among {', '.join(known)}; not {metrics!r}")
     return list(dict.fromkeys(names))  # type: ignore[arg-type]
 
 
 def usual_metrics(y: Surv, by_cause: bool = False) -> list[str]:
     """What model selection reports unless told otherwise. The first, by which it chooses, is a proper score."""
-    try:
-        Sample(y).require_right_censoring("")
-    except UnsuitedError:
+    if not Sample(y).has_censoring_weights:
         return ["concordance"] if by_cause else ["anlp", "concordance"]
     return ["integrated_brier", "concordance", "auc" if by_cause else "anlp"]
 

@@ -1,4 +1,4 @@
-"""Drawing scores over time, ROC curves, decision curves and the optimism of a fit."""
+"""Drawing scores over time, ROC curves and decision curves."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 
+    from survstat.metrics.decision import DecisionCurve
     from survstat.metrics.roc import ROC
 
 _GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
 _MODEL = "model"  # marks the lines of results, as against guides, so that each further one gets the next colour
+_RULE = "rule"  # and this those of the rules that need no model
 _USELESS = {AUC.name: 0.5, IPA.name: 0.0}  # the score of predictions that say nothing
 _MOST_BARS = 8  # times: more are drawn as a band
+_HARM_SHOWN = 0.15  # how far below 0 a decision curve is drawn, as a share of the greatest net benefit
 _MOST_POINTS = 5000  # of an ROC curve, which is far more than a page can show
 
 
@@ -99,4 +102,17 @@ def plot_roc(result: ROC, ax: Axes | None, label: str | None) -> Axes:
     ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     legend(ax, _model_lines(ax), f"AUC ({100 * result.level:g}% CI)", beside=False)
     ax.get_legend().set_loc("lower right")  # type: ignore[union-attr]
+    return ax
+
+
+def plot_decision_curve(result: DecisionCurve, ax: Axes | None, label: str | None) -> Axes:
+    ax = prepare(ax, f"Threshold: the risk of an event by time {result.time:g} from which to treat", "Net benefit")
+    table = result.table.sort_index()
+    if not _model_lines(ax):
+        ax.axhline(0, color="black", linewidth=0.8, label="Treat nobody", gid=_RULE)
+        ax.plot(table.index, table["treat_all"], color=GREY, linestyle="--", label="Treat all", gid=_RULE)
+    _draw_model(ax, table.index, table["net_benefit"], label or "Model", marker="o" if len(table) <= _MOST_BARS else "")
+    top = 1.05 * max(ax.dataLim.y1, 0) or 1
+    ax.set_ylim(-_HARM_SHOWN * top, top)
+    legend(ax, [*_model_lines(ax), *(line for line in ax.lines[::-1] if line.get_gid() == _RULE)], beside=False)
     return ax

@@ -43,11 +43,12 @@ class Bootstrap:
         self._executor = check_executor(executor)
         self._verbose = verbose
 
-    def run(self, refitter: Refitter, fit: Fit, measure: Measure[T]) -> list[T]:
+    def run(self, refitter: Refitter, fit: Fit, measure: Measure[T], as_weights: bool = False) -> list[T]:
         """`measure` of the refit to each resample. `fit` is that to all the rows.
 
         Clusters, or else subjects, are drawn whole. A resample for which the fitter or `measure` raises `InputError` is
         left out with a warning, and most of them with an error. For an executor, `measure` must pickle.
+        With `as_weights`, the counts of the rows multiply their weights, and no row is copied.
         """
         rows = refitter.rows
         obstacle = "bootstrap, whose copies would bias its variance: use the fit's own bands"
@@ -58,7 +59,7 @@ class Bootstrap:
             units = refitter.groups
             check_clusters(len(np.unique(units)))
         # A model that reads rows together by one of the data's columns would take their copies for further such rows.
-        as_weights = bool(fit._tying_columns())
+        as_weights = as_weights or bool(fit._tying_columns())
 
         path = partial(_refit, refitter, Resampler(len(rows), units), as_weights, measure)
         streams = generator(self._seed).spawn(self.n_boot)

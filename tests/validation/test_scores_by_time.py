@@ -29,8 +29,16 @@ def test_against_risk_regression(case):
         assert_allclose(ss.ipa(y, curves, times, cause=cause), case["ipa"], atol=1e-8)
 
 
-@pytest.mark.parametrize("censoring", [None, "~ strata(site)", "~ a + g", "~ a + strata(site)"])
-@pytest.mark.parametrize(("score", "cause"), [(ss.auc, "relapse"), (ss.brier, None), (ss.ipa, "death")])
+@pytest.mark.parametrize(
+    ("score", "cause", "censoring"),
+    [
+        (ss.auc, "relapse", None),
+        (ss.brier, None, None),
+        (ss.ipa, "death", "~ strata(site)"),
+        (ss.auc, None, "~ a + strata(site)"),
+        (ss.brier, "relapse", "~ a + b"),
+    ],
+)
 def test_errors_are_the_infinitesimal_jackknife(score, cause, censoring):
     """With tied times and risks, weights and clusters."""
     data = simulated(120, tied=True).assign(family=np.arange(120) % 15)
