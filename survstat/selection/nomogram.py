@@ -17,7 +17,7 @@ from survstat.fitting.random import refuse_random_terms
 from survstat.metrics.sample import describe_other
 from survstat.results.fit import Env, Fit
 from survstat.selection.additive import AdditiveScore
-from survstat.selection.nomogram_axes import FULL_SCALE, MOST_AXES, Axis, Group, probability_ticks, rising_path, shown
+from survstat.selection.nomogram_axes import DECIMALS, FULL_SCALE, MOST_AXES, Axis, Group, probability_axes, shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -178,7 +178,6 @@ def nomogram(
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be a survstat fit, not {describe_other(fit)}")
     refuse_random_terms(fit.design, {"a nomogram, which has no scale for it": True})
-    titles = list(times) if isinstance(times, Mapping) else None
     at = some_times("times", list(times.values()) if isinstance(times, Mapping) else times)
     values = _by_variable("values", values, fit)
     labels = _by_variable("labels", labels, fit)
@@ -190,44 +189,30 @@ def nomogram(
     if not spans.any():
         raise UnsuitedError("a nomogram needs a variable that has an effect")
     points_per_unit = FULL_SCALE / spans.max()
-    most = float(spans.sum() * points_per_unit)
     axes = [axis for group, span in zip(groups, spans, strict=True) if span for axis in group.axes(points_per_unit)]
 
-    path = rising_path(groups)
-    path_scores = score(path)
-    own_curves = score.curves(path)
-    risk = own_curves.subdistribution if risk is None else flag("risk", risk)
-    event = own_curves.causes[0] if own_curves.subdistribution else "the event"
+    curves = score.curves(score.some_rows(score.complete))
+    risk = curves.subdistribution if risk is None else flag("risk", risk)
+    event = curves.causes[0] if curves.subdistribution else "the event"
+    titles = [f"Risk of {event} by {time:g}" if risk else f"Survival at {time:g}" for time in at]
+    titles = list(map(str, times)) if isinstance(times, Mapping) else titles
     outcomes = []
     totals = []
-    for stratum, members in score.strata.items():
-        tried = [
-            path | score.columns(members[:1].repeat(len(path_scores)), score.stratifiers),
-            score.some_rows(members),
-        ]
-        points = (np.concatenate([*map(score, tried)]) - path_scores[0]) * points_per_unit
-        survival = np.concatenate([score.curves(columns).survival(at) for columns in tried])
-        for k, time in enumerate(at):
-            ticks, placed = probability_ticks(points, survival[:, k], most)
-            if not len(ticks):
-                raise InputError(
-                    f"the probability at time {time:g} is the same for every row{stratum and ' of '}{stratum}"
-                )
-            ticks = (1 - ticks).round(12) if risk else ticks
-            title = titles[k] if titles else f"Risk of {event} by {time:g}" if risk else f"Survival at {time:g}"
-            title += f" ({stratum})" if stratum else ""
-            outcomes.append(Scale(title, [f"{tick:g}" for tick in ticks], placed, (placed.min(), placed.max())))
-            totals += [(time, stratum, tick, total) for tick, total in zip(ticks, placed, strict=True)]
+    for stratum, k, survival, placed in probability_axes(score, groups, at, points_per_unit):
+        ticks = (1 - survival).round(DECIMALS) if risk else survival
+        title = f"{titles[k]} ({stratum})" if stratum else titles[k]
+        outcomes.append(Scale(title, [f"{tick:.{DECIMALS}g}" for tick in ticks], placed, (placed.min(), placed.max())))
+        totals += [(at[k], stratum, tick, total) for tick, total in zip(ticks, placed, strict=True)]
 
-    ticks_of_variables = [
-        (axis.variable, _given(axis, {}), value, each)
+    table = [
+        (axis.variable, _given(axis, {}), value, points)
         for axis in axes
-        for value, each in zip(axis.values, axis.points, strict=True)
+        for value, points in zip(axis.values, axis.points, strict=True)
     ]
     return Nomogram(
-        pd.DataFrame(ticks_of_variables, columns=["variable", "given", "value", "points"]),
+        pd.DataFrame(table, columns=["variable", "given", "value", "points"]),
         pd.DataFrame(totals, columns=["time", "stratum", "probability", "points"]),
-        most,
+        float(spans.sum() * points_per_unit),
         [_scale(axis, labels) for axis in axes],
         outcomes,
     )

@@ -19,13 +19,16 @@ from survstat.selection.additive import AdditiveScore
 
 MOST_AXES = 40  # that fit on a page
 FULL_SCALE = 100  # the points of the strongest variable
+DECIMALS = 12  # of a probability: the rest are rounding
+_DIGITS = 7  # that are shown of a round value
+_DIGITS_OF_DATA = 4  # and of one that has more
 _GAP = 0.055  # between ticks, as a share of the page's width: room for four digits
 _FEW_VALUES = 8  # a number with no more gets a tick at each
 _GRID = 400  # values at which a continuous variable is followed
 _SPAN = (0.01, 0.99)  # its quantiles that are shown, so that outliers do not set the scale
 _HELD = (0.1, 0.5, 0.9)  # those at which it is held, where it interacts with another
 _MOST_LEVELS = 30
-_LEAST_PROBABILITY = 0.001  # that is marked, unless all are less
+_MARGIN = 0.001  # of the span of the probabilities: none nearer to 0 or 1 is marked
 _ROUNDING = 1e-9  # of points, and of probabilities
 
 
@@ -118,7 +121,8 @@ class Group:
         points = (self.scores - self.scores.min()) * points_per_unit
         for row, places in enumerate(np.ndindex(self._shape[:-1])):
             given = {each.name: each.values[place] for each, place in zip(self._held, places, strict=True)}
-            if not along.is_continuous:
+            is_stepped = len(np.unique(points[row].round(DECIMALS))) <= _FEW_VALUES and along.ticks is None
+            if not along.is_continuous or is_stepped:
                 yield Axis(along.name, given, *_levels(along.values, points[row]), _span(points[row]))
                 continue
             for piece in monotone_pieces(points[row], _ROUNDING):
@@ -146,7 +150,9 @@ def _span(points: np.ndarray) -> tuple[float, float]:
 
 
 def shown(value: Any) -> str:
-    return format_number(value, 4) if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return format_number(value, _DIGITS if value == float(f"{value:.{_DIGITS}g}") else _DIGITS_OF_DATA)
 
 
 def _levels(values: list[Any], points: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -162,7 +168,27 @@ def _levels(values: list[Any], points: np.ndarray) -> tuple[list[Any], np.ndarra
     return labels, points[[run[0] for run in runs]]
 
 
-def rising_path(groups: list[Group]) -> dict[str, Any]:
+def probability_axes(
+    score: AdditiveScore, groups: list[Group], times: np.ndarray, points_per_unit: float
+) -> Iterator[tuple[str, int, np.ndarray, np.ndarray]]:
+    """For each stratum and position in `times`: those, round values of S, and the total points that give them."""
+    path = _rising_path(groups)
+    scores = score(path)
+    most = (scores[-1] - scores[0]) * points_per_unit
+    for stratum, members in score.strata.items():
+        in_stratum = path | score.columns(members[:1].repeat(len(scores)), score.stratifiers)
+        tried = [in_stratum, score.some_rows(members)]
+        totals = (np.concatenate([score(columns) for columns in tried]) - scores[0]) * points_per_unit
+        survival = np.concatenate([score.curves(columns).survival(times) for columns in tried])
+        for k, time in enumerate(times):
+            ticks, placed = _probability_ticks(totals, survival[:, k], most)
+            if not len(ticks):
+                where = f" of {stratum}" if stratum else ""
+                raise InputError(f"the probability at time {time:g} is the same for every row{where}")
+            yield stratum, k, ticks, placed
+
+
+def _rising_path(groups: list[Group]) -> dict[str, Any]:
     """Rows from the least score to the greatest, in which each group in turn runs through all its values."""
     steps = np.arange(sum(group.scores.size for group in groups))
     columns = {}
@@ -172,7 +198,7 @@ def rising_path(groups: list[Group]) -> dict[str, Any]:
     return columns
 
 
-def probability_ticks(totals: np.ndarray, survival: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:
+def _probability_ticks(totals: np.ndarray, survival: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:
     """Round values of S, and the total points from 0 to `most` that give them, from those of some rows."""
     order = totals.argsort()
     totals = totals[order]
@@ -180,15 +206,15 @@ def probability_ticks(totals: np.ndarray, survival: np.ndarray, most: float) -> 
     if (np.diff(survival) > _ROUNDING).any():
         raise UnsuitedError("a nomogram needs curves that depend on the covariates through one score, and these do not")
     known = (survival > 0) & (survival < 1) & (totals >= -_ROUNDING) & (totals <= most + _ROUNDING)
-    if np.ptp(survival[known]) < _ROUNDING if known.any() else True:
+    if not known.any() or np.ptp(survival[known]) < _ROUNDING:
         return np.empty(0), np.empty(0)
 
     def total_at(probability: np.ndarray) -> np.ndarray:  # exact under proportional hazards
         return np.interp(np.log(-np.log(probability)), np.log(-np.log(survival[known])), totals[known])
 
     low, high = survival[known][[-1, 0]]
-    margin = _LEAST_PROBABILITY * (high - low)
+    margin = _MARGIN * (high - low)
     grid = np.exp(-np.geomspace(*-np.log([max(low, margin), min(high, 1 - margin)]), _GRID))
-    grid = grid.round(12)
+    grid = grid.round(DECIMALS)
     ticks = round_ticks(grid, total_at(grid), _GAP * most)
     return ticks, total_at(ticks)

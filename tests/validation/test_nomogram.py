@@ -78,6 +78,12 @@ def test_titles_ranges_and_labels_that_do_not_collide():
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
+def test_a_step_in_a_number_is_not_drawn_as_a_slope():
+    data = simulated()
+    table = ss.nomogram(ss.coxph("Surv(time, event) ~ ifelse(a > 0, 1, 0)", data), data, 5).table
+    assert table["points"].round().tolist() == [0, 100] and table["value"].str.contains(" to ").all()
+
+
 def test_any_kind_of_frame_and_a_saved_fit(tmp_path):
     polars = pytest.importorskip("polars")
     data = simulated().drop(columns="cause").assign(big=lambda rows: rows.b > 2)

@@ -59,7 +59,7 @@ def test_it_finds_a_known_distortion():
     assert_allclose([result.slope, result.measures.loc["O/E", "estimate"]], [0.8, risk.mean() / predicted.mean()], 0.04)
     assert_allclose(result.ici, np.abs(risk - predicted).mean(), atol=0.01)
     truth = 1 - np.exp(-((-np.log1p(-result.curve.index[:-1]) / 0.7) ** 0.8))
-    assert_allclose(result.curve["observed"][:-1], truth, atol=0.03)
+    assert_allclose(result.curve["observed"].iloc[:-1], truth, atol=0.03)
 
 
 @pytest.mark.parametrize(
