@@ -125,8 +125,6 @@ from survstat.selection.mtlr_cv import MTLRCV as MTLRCV
 from survstat.selection.mtlr_cv import mtlr_cv as mtlr_cv
 from survstat.selection.nomogram import Nomogram as Nomogram
 from survstat.selection.nomogram import nomogram as nomogram
-from survstat.selection.subgroup_effects import Subgroups as Subgroups
-from survstat.selection.subgroups import subgroups as subgroups
 from survstat.selection.validate import Validation as Validation
 from survstat.selection.validate import validate as validate
 from survstat.standardizing.result import Standardized as Standardized

@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 import survstat as ss
 
@@ -260,6 +260,65 @@ def _scored():
     return fit, ss.evaluate(fit, rows, times=TIMES)[["concordance", "integrated_brier"]].astype(float)
 
 
+def scores_by_time(rng, scheme, cause=None, n=300):
+    """Of the true curves. Each event is of the first cause with a chance of 0.6, whatever its time and covariates."""
+    rows = simulate(rng, scheme, n=n)[0]
+    options = {"cause": cause, "cluster": rows.cluster if scheme == "clusters" else None, "se": True}
+    options["weights"] = rows.w if scheme == "sampling weights" else None
+    if scheme == "dependent censoring":  # on top of the usual, which is exponential with a mean of 30
+        stop = rng.exponential(size=n) / (rows.b * 0.07 + 1e-9)
+        rows = rows.assign(time=np.minimum(rows.time, stop), event=rows.event & (rows.time <= stop))
+        options["censoring"] = rows[["a", "b"]]
+    status = pd.Categorical(rows.event * (1 + (rng.random(n) > 0.6))) if cause else rows.event
+    y = ss.Surv(rows.time, status)
+    share = 0.6 if cause else 1
+    risk = share * (1 - survival(TIMES, rows[["a", "b"]] @ EFFECTS))
+    curves = risk if cause else 1 - risk
+    truth = _true_scores(share)
+    return {
+        "auc": in_table(ss.auc(y, risk, TIMES, **options), truth["auc"]),
+        "brier": in_table(ss.brier(y, curves, TIMES, **options), truth["brier"]),
+        "ipa": in_table(ss.ipa(y, curves, TIMES, **options), truth["ipa"]),
+    }
+
+
+def compared_at_the_horizon(rng):
+    fits = {"true": _scored()[0]}
+    table = ss.compare(fits, simulate(rng)[0], TIMES, metrics=["brier", "ipa"], n_boot=400, n_jobs=1).table
+    return {name: in_table(table.loc[[(name, "true")]], _true_scores(1)[name][-1]) for name in ("brier", "ipa")}
+
+
+@cache
+def _true_scores(share):
+    """At `TIMES`, from evenly spaced quantiles of the true scores."""
+    a = ndtri((np.arange(5000) + 0.5) / 5000)
+    risk = share * (1 - survival(TIMES, np.sort(np.r_[EFFECTS[0] * a, EFFECTS[0] * a + EFFECTS[1]])))
+    mean = risk.mean(axis=0)
+    lower_controls = ((1 - risk).cumsum(axis=0) - (1 - risk) / 2) / len(risk)
+    brier = (risk * (1 - risk)).mean(axis=0)
+    variance = mean * (1 - mean)
+    return {"auc": (risk * lower_controls).mean(axis=0) / variance, "brier": brier, "ipa": 1 - brier / variance}
+
+
+def smooth_calibration(rng, scheme, n=300):
+    """Of a model that is as good as true."""
+    rows, left, more, options = simulate(rng, scheme, n=n)
+    fit = _true_model(left, more, scheme)
+    result = ss.calibration(fit, rows, 7.0, **options)
+    curve = result.curve.iloc[[40, 80, 120]]
+    return {
+        "O/E": in_table(result.measures.loc[["O/E"]], 1),
+        "slope": in_table(result.measures.loc[["slope"]], 1),
+        "curve": in_table(curve, curve.index),
+    }
+
+
+@cache
+def _true_model(left, more, scheme):
+    rows = simulate(np.random.default_rng(0), scheme, n=50_000, clusters=10_000)[0]
+    return ss.survreg(f"{left} ~ a + b{more}", rows)
+
+
 def gaussian_process(rng):
     """The spread of the log time depends on `a`."""
     n = 600
@@ -296,6 +355,13 @@ STUDIES = {
     **{f"crr, {scheme}": partial(fine_gray, scheme=scheme) for scheme in EXACT[:2]},
     "bootstrap_curves": bootstrap,
     "scores": scores,
+    **{
+        f"scores by time, {scheme}": partial(scores_by_time, scheme=scheme)
+        for scheme in (*EXACT[:3], "dependent censoring")
+    },
+    "scores by time, one cause": partial(scores_by_time, scheme="right", cause=1),
+    "compare, at the horizon": compared_at_the_horizon,
+    **{f"smooth calibration, {scheme}": partial(smooth_calibration, scheme=scheme) for scheme in (*EXACT, "visits")},
     "deepgp": gaussian_process,
 }
 

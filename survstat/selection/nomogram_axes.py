@@ -13,15 +13,15 @@ import pandas as pd
 from survstat._util.arguments import as_list, numbers
 from survstat._util.errors import InputError, UnsuitedError
 from survstat._util.ticks import monotone_pieces, round_ticks
-from survstat.data.columns import CATEGORICAL, as_vector, categorize, format_number
+from survstat.data.columns import CATEGORICAL, as_vector, categorize
 from survstat.data.table import take_values
 from survstat.selection.additive import AdditiveScore
 
 MOST_AXES = 40  # that fit on a page
 FULL_SCALE = 100  # the points of the strongest variable
 DECIMALS = 12  # of a probability: the rest are rounding
-_DIGITS = 7  # that are shown of a round value
-_DIGITS_OF_DATA = 4  # and of one that has more
+_ROUND_DIGITS = 7  # a value with no more is shown whole
+_DIGITS = 4  # that are shown of any other, or more to reach its first decimal
 _GAP = 0.055  # between ticks, as a share of the page's width: room for four digits
 _FEW_VALUES = 8  # a number with no more gets a tick at each
 _GRID = 400  # values at which a continuous variable is followed
@@ -152,7 +152,9 @@ def _span(points: np.ndarray) -> tuple[float, float]:
 def shown(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
-    return format_number(value, _DIGITS if value == float(f"{value:.{_DIGITS}g}") else _DIGITS_OF_DATA)
+    if value != float(f"{value:.{_ROUND_DIGITS}g}"):
+        value = round(value, 1) if abs(value) >= 10 ** (_DIGITS - 1) else float(f"{value:.{_DIGITS}g}")
+    return np.format_float_positional(value + 0.0, trim="-")
 
 
 def _levels(values: list[Any], points: np.ndarray) -> tuple[list[Any], np.ndarray]:

@@ -59,7 +59,7 @@ class Bootstrap:
             units = refitter.groups
             check_clusters(len(np.unique(units)))
         # A model that reads rows together by one of the data's columns would take their copies for further such rows.
-        as_weights = as_weights or bool(fit._tying_columns())
+        as_weights = as_weights or refitter.wants_counts or bool(fit._tying_columns())
 
         path = partial(_refit, refitter, Resampler(len(rows), units), as_weights, measure)
         streams = generator(self._seed).spawn(self.n_boot)

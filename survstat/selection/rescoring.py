@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,10 @@ class Rescorer:
         self._slope_time = quartiles[1:2] if self.is_proportional else plan.times[-1:]
         self._line = timeline(whole.y, whole.strata)
         self._loss = _loss_of(whole) if self.is_proportional else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A compiled loss does not pickle, so another process makes its own."""
+        return vars(self) | {"_loss": None}
 
     def scores(self, fit: Fit, names: Sequence[str], counts: Sequence[np.ndarray]) -> tuple[np.ndarray, dict[str, str]]:
         """The metrics as counts x names, where each of `counts` multiplies the case weights; and why any is NaN."""

@@ -1,5 +1,6 @@
 """Scores that are corrected for optimism."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,11 +99,18 @@ def test_other_slopes_are_those_of_calibration(fitter, formula, cause):
     assert result.horizon == 6
 
 
+class Pickling(ThreadPoolExecutor):
+    """It sends each task as a pool of processes would."""
+
+    def submit(self, task):
+        return super().submit(pickle.loads(pickle.dumps(task)))
+
+
 def test_results_owe_nothing_to_order_threads_or_executors():
     data = simulated(tied=True)
     expected = ss.validate(ss.coxph, F, data, 6, n_jobs=1).table
     assert_allclose(ss.validate(ss.coxph, F, shuffled(data), 6, n_jobs=2).table, expected, atol=1e-4)
-    with ThreadPoolExecutor(2) as executor:
+    with Pickling(2) as executor:
         assert_allclose(ss.validate(ss.coxph, F, data, 6, executor=executor).table, expected)
 
 
