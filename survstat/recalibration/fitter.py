@@ -29,7 +29,7 @@ def recalibrate(fit: Fit, data: Data, *, weights: PerRow | None = None, env: Env
         Held-out rows from the population to predict for, with their outcomes. They may have any censoring, delayed
         entry or competing risks. Rows with missing values are dropped.
     weights : str or array-like, optional
-        Case weights, as a column name or an array.
+        A column name or an array. Whole numbers count rows; any others are sampling weights, whose scale is ignored.
     env : mapping, optional
         Outside variables and functions that the formula names, if they differ from the fit's.
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from survstat._util.arguments import has_fractions
 from survstat._util.errors import InputError
 from survstat.curves import SurvivalCurves
 from survstat.data.surv import Surv
@@ -72,9 +73,12 @@ class Outcomes(NamedTuple):
         cause = _causes(held_out)
         # An interval that has no width here, as one that ends at the time of entry, cannot be told from no event.
         cause[spans[:, 2] <= spans[:, 1]] = -1
+        weights = sample.case_weights
+        if has_fractions(weights):  # sampling weights, which must add up to no more than the rows can tell
+            weights = weights * (weights.sum() / (weights @ weights))
         competing = y.event & ~events
         if not competing.any():
-            return cls(spans, cause, sample.case_weights, np.zeros(len(y)), np.ones(len(points)))
+            return cls(spans, cause, weights, np.zeros(len(y)), np.ones(len(points)))
         if y.entry is not None and y.entry.max() >= y.lower.min():
             raise InputError(
                 "recalibrate cannot allow for delayed entry in a model of one cause's incidence: "
@@ -82,7 +86,7 @@ class Outcomes(NamedTuple):
             )
         censoring = Censoring(y, sample.weights)
         staying = np.divide(1, censoring.before(y.lower), out=np.zeros(len(y)), where=competing)
-        return cls(spans, cause, sample.case_weights, staying, censoring.before((edges[:-1] + edges[1:]) / 2))
+        return cls(spans, cause, weights, staying, censoring.before((edges[:-1] + edges[1:]) / 2))
 
     def take(self, rows: slice) -> Outcomes:
         return Outcomes(self.spans[rows], self.cause[rows], self.weights[rows], self.staying[rows], self.uncensored)

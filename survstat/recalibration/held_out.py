@@ -41,7 +41,7 @@ class HeldOut(NamedTuple):
         sample = everyone.only(usable)
         rows = fit._rows_of(data, env).take(np.flatnonzero(usable))
         y = sample.y
-        if fit._training is not None and np.array_equal(np.sort(fit._training.y.lower), np.sort(y.lower)):
+        if _has_seen(fit, y):
             warn(f"{verb} was given the rows that the fit was made from, which flatter it: give rows held out from it")
         unweighted = 0 if everyone.weights is None else int(np.count_nonzero(everyone.weights == 0))
         counts = Counts.of_rows(y, sample.weights, len(usable) - len(y) - unweighted, unweighted)
@@ -56,7 +56,7 @@ class HeldOut(NamedTuple):
     def events(self) -> np.ndarray:
         """Which rows had an event that the curves count. Those of a subdistribution count only one cause."""
         y = self.sample.y
-        return y.event if self.sample.cause is None else y.cause == self.sample.cause
+        return y.event if self.sample.cause is None else np.asarray(y.cause == self.sample.cause)
 
     def fields(self, fit: Fit) -> dict[str, Any]:
         """Those that every `CorrectedFit` of `fit` has, other than its call and whether it converged."""
@@ -109,3 +109,10 @@ class CorrectedFit(Fit):
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
         require(self.design.to_dict() == self.original.design.to_dict(), "its formula is not its original's")
+
+
+def _has_seen(fit: Fit, y: Surv) -> bool:
+    """Whether these are, to judge by their times, the rows of the fit or of one within it."""
+    if fit._training is not None and np.array_equal(np.sort(fit._training.y.lower), np.sort(y.lower)):
+        return True
+    return isinstance(fit, CorrectedFit) and _has_seen(fit.original, y)

@@ -104,6 +104,16 @@ def test_clusters_of_copies_do_not_narrow_the_intervals():
     assert_allclose(ss.recalibrate(fit, pd.concat([rows] * 3)).table, ss.recalibrate(fit, rows).table, rtol=0.02)
 
 
+def test_neither_split_rows_nor_the_scale_of_sampling_weights_matter():
+    fit = ss.survreg("Surv(start, time, event) ~ x", ELSEWHERE.assign(start=0))
+    rows = study(400, 1).assign(start=0)
+    early = rows.assign(time=rows.time.clip(upper=3), event=rows.event & (rows.time <= 3))
+    split = pd.concat([early, rows.query("time > 3").assign(start=3)])
+    want = ss.recalibrate(fit, rows).curves(NEW).survival(AT)
+    assert_allclose(ss.recalibrate(fit, split).curves(NEW).survival(AT), want, atol=0.005)
+    assert_allclose(ss.recalibrate(fit, rows, weights=np.full(400, 250.5)).curves(NEW).survival(AT), want, atol=1e-6)
+
+
 def test_a_short_follow_up_corrects_the_later_times_too():
     fit = ss.coxph(f"{RIGHT} ~ x", study(8000, 0, scale=16))
     mended = ss.recalibrate(fit, study(8000, 1, end=4))
@@ -175,6 +185,8 @@ def test_the_plot_shows_each_row_before_and_after(tmp_path):
 def test_the_training_rows_get_a_warning():
     with pytest.warns(ss.DataWarning, match="rows that the fit was made from"):
         ss.recalibrate(ss.coxph(f"{RIGHT} ~ x", ELSEWHERE), ELSEWHERE[::-1])
+    with pytest.warns(ss.DataWarning, match="rows that the fit was made from"):
+        ss.conformal(ss.recalibrate(ss.coxph(f"{RIGHT} ~ x", ELSEWHERE), study(100, 1)), ELSEWHERE)
 
 
 def test_refusals():

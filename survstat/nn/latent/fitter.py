@@ -114,7 +114,8 @@ def deeplatent(
     Returns
     -------
     DeepLatentFit
-        It has `summary`, `predict`, `curves`, `embed`, `impute` and `save`. Its `history` has the loss of the times alone.
+        It has `summary`, `predict`, `curves`, `embed`, `impute` and `save`.
+        Its `history` has the loss of the times alone.
 
     See Also
     --------
