@@ -201,7 +201,7 @@ class _Analysis:
         self.has_likelihood = _has_likelihood_ratio(self.overall)
         cause = self.overall._own_cause(self._rows)
         y = self._rows.y
-        self._events: np.ndarray = np.isfinite(y.upper) if cause is None else y.cause == y.causes.index(cause) + 1
+        self._events = np.asarray(np.isfinite(y.upper) if cause is None else y.cause == y.causes.index(cause) + 1)
 
     def _node(self, text: str) -> Node:
         return name_node(text) if text in self._scope.table else parse_expression(text)
