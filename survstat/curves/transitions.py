@@ -115,12 +115,12 @@ class Subjects:
             result[:, rows] = some._walked(own, members, area, Walk.errors, *tables)
         return result
 
-    def deviations(self, query: Query) -> Iterator[tuple[Self, Units]]:
+    def deviations(self, query: Query) -> Iterator[tuple[Subjects, Units]]:
         """The rows under a model that has been moved, as for `curves.deviations.Deviation`."""
         hazards = self.hazards()
         errors = self.errors()
 
-        def moved(shift: np.ndarray, risks: np.ndarray) -> Self:
+        def moved(shift: np.ndarray, risks: np.ndarray) -> Subjects:
             return replace(self, hazards=partial(_itself, hazards._replace(hazard=hazards.hazard + shift)), risks=risks)
 
         log_risks = np.nan_to_num(errors.directions(self.matrix))

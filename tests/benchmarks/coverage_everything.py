@@ -16,7 +16,8 @@ from coverage_studies import coverage
 STUDIES = coverage_studies.STUDIES | adjusted_studies.STUDIES
 FEWER = {
     "bootstrap_curves": 4,
-    "adjusted by the bootstrap": 8,
+    "adjusted by the bootstrap": 4,
+    "adjusted coxph, tt": 4,
     "deepgp": 20,
 }  # slow designs get this many times fewer studies
 
