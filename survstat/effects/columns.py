@@ -48,7 +48,7 @@ def columns_of(groups: Mapping[str, Sequence[Model]], level: float, chosen: dict
                     raise InputError(f"{variables[0]} is in several fits of one list: give those as separate arguments")
                 lines |= own
         for equation_name, lines in by_equation.items():
-            columns.append(Column(": ".join(filter(None, [name, equation_name])), *ratio_names, lines))
+            columns.append(Column(": ".join(filter(None, [name, equation_name])), models[0].fits[0].ratio_name, lines))
     return columns
 
 

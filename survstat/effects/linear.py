@@ -39,7 +39,7 @@ class LinearRatios:
 
     def not_constant(self, slopes: np.ndarray) -> np.ndarray:
         """Whether each row involves a column that has no constant ratio, as when it also changes a curve's shape."""
-        return slopes[:, self._without_ratio].any(axis=1)
+        return np.count_nonzero(slopes[:, self._without_ratio], axis=1) > 0
 
     def _inestimable(self, slopes: np.ndarray) -> np.ndarray:
         """The rows whose value depends on which columns were dropped as aliased: see docs/methods/effects.md."""

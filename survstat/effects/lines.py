@@ -23,6 +23,7 @@ from survstat.results.regression import Equation, RegressionFit
 
 REFERENCE = "Reference"
 TIME = "time"
+_UNCOUNTED = (math.nan, math.nan)
 _MOST_SETTINGS = 12  # of several modifiers together, beyond which each is shown only at its reference
 
 Given = tuple[tuple[str, str], ...]  # the name and the value of each variable that is held
@@ -147,7 +148,7 @@ class Tabulator:
         if not axes:
             return None
         factors = [np.diff(np.eye(width), axis=0) if k in axes else np.eye(width) for k, width in enumerate(widths)]
-        return reduce(np.kron, reversed(factors))  # the first variable varies fastest
+        return reduce(lambda faster, slower: np.kron(slower, faster), factors)  # the first variable varies fastest
 
     def _coefficient_lines(self, positions: list[int]) -> list[Line]:
         names = self._fit.inference.names
@@ -155,13 +156,13 @@ class Tabulator:
         return list(self._estimated([Line((names[j],)) for j in positions], slopes))
 
     def _lines_of(self, variable: Variable) -> Iterator[Line]:
+        """Each of its values against the reference, at each setting of the others: a cell holds their positions."""
         terms = self._terms[variable]
         own, is_per_unit = self._own_points(variable)
         others = self._modifiers(variable)
         names = [TIME if other is None else other.name for other in others]
         settings = list(product(*(range(len(points.values)) for points in others.values())))
-        is_matrix = variable.coding is not None and variable.coding.kind == "matrix"
-        shown = range(1 if is_per_unit or is_matrix else 0, len(own.values))
+        shown = range(1 if is_per_unit or variable.has_columns else 0, len(own.values))
         cells = np.array([(*setting, k) for setting in settings for k in shown])
 
         counted = [*others.items(), *([] if is_per_unit else [(variable, own)])]
@@ -169,7 +170,7 @@ class Tabulator:
         lines = []
         for position, (*setting, k) in enumerate(cells.tolist()):
             given = tuple((name, p.names[i]) for name, p, i in zip(names, others.values(), setting, strict=True))
-            n, events = counts[:, position] if counts.shape[1] == len(cells) else (math.nan, math.nan)
+            n, events = counts[:, position] if counts.shape[1] == len(cells) else _UNCOUNTED
             note = REFERENCE if k == own.base else ""
             lines.append(Line((variable.name,), given, None if is_per_unit else own.names[k], n, events, note=note))
 
@@ -180,17 +181,17 @@ class Tabulator:
         lines = list(self._estimated(lines, self._fit._ratio_slopes(self._equation, first, second, times)))
 
         if others or not is_per_unit:
-            p, constraints = self._test(terms, variable)
-            heading = Line((variable.name,), p=p if constraints > 1 else math.nan)
-            yield (
-                heading
-                if np.isfinite(counts).any()
-                else replace(heading, n=self._total[0, 0], events=self._total[1, 0])
-            )
+            yield self._heading(variable, with_total=bool(np.isnan(counts).all()))
         for position, line in enumerate(lines):
             if line.given and line.level is not None and not position % len(shown):
                 yield Line(line.variables, line.given)
             yield line
+
+    def _heading(self, variable: Variable, with_total: bool) -> Line:
+        """It has the variable's test, unless a single line below has the same."""
+        p, constraints = self._test(self._terms[variable], variable)
+        n, events = self._total[:, 0] if with_total else _UNCOUNTED
+        return Line((variable.name,), n=n, events=events, p=p if constraints > 1 else math.nan)
 
     def _own_points(self, variable: Variable) -> tuple[Points, bool]:
         """The values to compare, and whether they are just two that are one unit apart."""
@@ -221,9 +222,9 @@ class Tabulator:
         if variable.varies_with_time:
             others[None] = self._chosen.get(TIME) or Points.typical_of(self._fit._ratio_times, QUARTILES)
         too_many = len(others) > 1 and math.prod(len(points.values) for points in others.values()) > _MOST_SETTINGS
-        for other, points in others.items():
-            if too_many or (other and other.coding and other.coding.kind == "matrix"):
-                others[other] = Points(points.values[[points.base]], [points.names[points.base]])
+        for held, points in others.items():
+            if too_many or (held and held.has_columns):
+                others[held] = Points(points.values[[points.base]], [points.names[points.base]])
         return others
 
     def _columns(self, terms: Sequence[int], points: dict[Variable | None, np.ndarray]) -> np.ndarray:

@@ -351,7 +351,7 @@ class PooledFit(Reported):
 
     @cached_property
     def _within(self) -> np.ndarray:
-        return sum(fit.inference._smoothed_covariance for fit in self.fits) / len(self.fits)
+        return np.mean([fit.inference._smoothed_covariance for fit in self.fits], axis=0)
 
     @cached_property
     def _between(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from survstat.data.columns import format_number
 from survstat.data.rows import Rows
 from survstat.formula import Design
 from survstat.formula.coding import Coding
-from survstat.formula.parts import basis_span, columns_in, first_argument, is_basis, is_built_in, values_at
+from survstat.formula.parts import basis_grid, columns_in, first_argument, is_basis, is_built_in, values_at
 from survstat.formula.syntax import Node, walk
 from survstat.formula.terms import Term, special_of
 
@@ -21,6 +21,8 @@ _FACTOR_CALLS = frozenset({"factor", "ordered", "as.factor", "as.ordered", "drop
 CURVE_SHARES = (0.1, 0.25, 0.5, 0.75, 0.9)  # the quantiles at which a curve is tabulated
 QUARTILES = (0.25, 0.5, 0.75)
 _MOST_DISTINCT = 3  # a number with no more values is shown at each
+_SPREAD_POINTS = 101  # over a basis, which stand in for the rows that a saved model lacks
+_READ_ERROR = 1e-6  # as a share of its range: a variable that its columns give less exactly is not read from them
 _GRID_POINTS = 8  # for each column of a basis, from which its argument is recovered
 
 
@@ -83,6 +85,11 @@ class Variable:
         return self.design.codings.get(own[0]) if own else None
 
     @property
+    def has_columns(self) -> bool:
+        """Whether it is a matrix whose columns each have a meaning, as those of `ridge()` do."""
+        return self.coding is not None and self.coding.kind == "matrix"
+
+    @property
     def is_straight(self) -> bool:
         """Whether it is a number that enters only as itself, so that one unit always has the same ratio."""
         nodes = self.design.expanded.variables
@@ -115,8 +122,8 @@ class Variable:
         if observed is not None:
             return Points.typical_of(observed, shares)
         nodes = [self.design.expanded.variables[label] for label in self.labels]
-        spans = [basis_span(self.design, node) for node in nodes if self._is_own_basis(node)]
-        return Points.typical_of(np.linspace(*spans[0], 101) if spans else np.arange(2.0), shares)._replace(codes=None)
+        grids = [basis_grid(self.design, node, _SPREAD_POINTS) for node in nodes if self._is_own_basis(node)]
+        return Points.typical_of(grids[0] if grids else np.arange(2.0), shares)._replace(codes=None)
 
     def _observed(self, rows: Rows) -> np.ndarray | None:
         """Its value in each row, as a linear function of the columns of a term that is its alone, if one will do."""
@@ -135,7 +142,7 @@ class Variable:
                 columns = np.empty((width, len(grid)))
                 coding.write(grid, term.contrasted[0], columns)
             elif self._is_own_basis(node):
-                grid = np.linspace(*basis_span(design, node), _GRID_POINTS * width)
+                grid = basis_grid(design, node, _GRID_POINTS * width)
                 columns = values_at(design, node, self.node.text, grid).reshape(len(grid), -1).T
             elif node == self.node and not coding:
                 return rows.matrix.column(starts[position])
@@ -144,7 +151,7 @@ class Variable:
             basis = np.column_stack([np.ones(len(grid)), columns.T])
             is_square = len(grid) == width + 1  # as under any contrasts
             weights = np.linalg.solve(basis, grid) if is_square else np.linalg.lstsq(basis, grid)[0]
-            if np.allclose(basis @ weights, grid, rtol=0, atol=1e-6 * np.ptp(grid)):
+            if np.allclose(basis @ weights, grid, rtol=0, atol=_READ_ERROR * np.ptp(grid)):
                 own = rows.matrix.select(np.arange(starts[position], starts[position + 1]))
                 digits = 8 - int(np.log10(np.ptp(grid)))  # so that equal values stay so, and round ones round
                 return (weights[0] + own.matvec(weights[1:])).round(digits)

@@ -58,6 +58,12 @@ def is_basis(design: Design, node: Node) -> bool:
     return is_built_in(design, node, _BASES)
 
 
+def basis_grid(design: Design, node: Node, count: int) -> np.ndarray:
+    """Evenly spaced arguments, over `basis_span`."""
+    low, high = basis_span(design, node)
+    return np.linspace(low, high, count)
+
+
 def basis_span(design: Design, node: Node) -> np.ndarray:
     """Two numbers between which a basis has all its knots. For a polynomial they are the mean, give or take an SD."""
     if node.value in SPLINES:

@@ -125,8 +125,8 @@ def _along(table: Table, name: str, is_categorical: bool) -> list[Any]:
     if column.kind == "date":
         return listed(table, name, rows_at(column, np.linspace(_TAIL, 1 - _TAIL, _POINTS).tolist()))
     known = column.values[np.isfinite(column.values)]
-    ends = np.quantile(known, [_TAIL, 1 - _TAIL], method="nearest")
-    return np.linspace(*(ends if np.ptp(ends) else (known.min(), known.max())), _POINTS).tolist()
+    low, high = np.quantile(known, [_TAIL, 1 - _TAIL], method="nearest")
+    return (np.linspace(low, high, _POINTS) if low < high else np.linspace(known.min(), known.max(), _POINTS)).tolist()
 
 
 def _some_values(fit: Fit, table: Table, name: str, shares: list[float]) -> list[Any]:
@@ -180,6 +180,7 @@ def _draw(ax: Axes, series: dict[str, pd.DataFrame], along: list[Any], is_catego
     every = pd.concat(series.values())
     with np.errstate(divide="ignore", invalid="ignore"):
         limits = every[["lower", "upper"]].to_numpy().T
-        band_axis(ax, every["estimate"].to_numpy(), *(np.log(limits) if is_ratio else limits), is_ratio)
+        lower, upper = np.log(limits) if is_ratio else limits
+    band_axis(ax, every["estimate"].to_numpy(), lower, upper, is_ratio)
     if any(series):
         legend(ax, lines)

@@ -186,7 +186,7 @@ class RegressionFit(Fit):
         """The positions of the training rows that are at risk of an equation's event, and whether each had it."""
         rows = self._rows("counts")
         cause = self._own_cause(rows)
-        return np.arange(len(rows)), rows.y.event if cause is None else rows.y.cause == rows.y.causes.index(cause) + 1
+        return np.arange(len(rows)), rows.y.event if cause is None else rows.y.status == rows.y.causes.index(cause) + 1
 
     @property
     def _ratio_times(self) -> np.ndarray:

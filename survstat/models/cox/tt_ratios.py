@@ -86,7 +86,7 @@ def transformed_differences(fit: TimeVaryingCoxFit, a: np.ndarray, b: np.ndarray
     columns = fit._columns
     sides = np.array([a, b])[..., columns.transformed]
     # A column that is held equal adds nothing, but the 0 that may stand in for it need not have a transform.
-    x = np.vstack(np.where(sides[0] == sides[1], fit._references, sides))
+    x = np.where(sides[0] == sides[1], fit._references, sides).reshape(2 * len(a), -1)
     distinct, places = np.unique(times, return_inverse=True)
     fill = columns.bound(x, distinct)
     differences = np.empty((len(a), len(columns.varying)))
