@@ -70,7 +70,7 @@ class StandardErrors:
         self._cluster = sample.cluster
         self._units = len(sample.y)
         if sample.cluster is not None:
-            self._units = np.count_nonzero(np.bincount(sample.cluster))
+            self._units = int(np.count_nonzero(np.bincount(sample.cluster)))
             check_clusters(self._units)
 
     def covariance(self, influences: np.ndarray) -> np.ndarray:

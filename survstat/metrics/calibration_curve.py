@@ -5,6 +5,7 @@ See "Smooth calibration" in docs/methods/metrics.md.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -106,15 +107,15 @@ class _Hazard:
             cut = {"lower": np.minimum(y.lower, time), "upper": np.where(over, np.inf, y.upper)}
             y = Surv._from_fields(**vars(y) | cut | {"cause": None if y.cause is None else y.cause * ~over})
         self._rows = np.arange(len(y)) if y.entry is None else np.flatnonzero(y.entry < np.minimum(y.upper, time))
-        if not (y.event if sample.cause is None else y.cause == sample.cause).any():
+        rows = replace(sample, y=any_event(y) if sample.cause is None else y).take(self._rows)
+        if not rows.cases.any():
             raise UnsuitedError(f"smooth calibration needs an event by time {time:g}")
-        rows = replace(sample, y=y if sample.cause else any_event(y)).take(self._rows)
         options: dict[str, Any] = {"weights": rows.weights, "cluster": rows.cluster, "env": {"y": rows.y}}
-        self._cause = None if sample.cause is None else y.causes[sample.cause - 1]
-        if self._cause is None:
+        self._fitter: Callable[..., Any]
+        if sample.cause is None:
             self._fitter = partial(coxph, robust=None if sample.weights is None else True, **options)
         else:
-            self._fitter = partial(crr, cause=self._cause, **options)  # type: ignore[arg-type]
+            self._fitter = partial(crr, cause=y.causes[sample.cause - 1], **options)
         self._time = time
         self._x = x
         self._weights = sample.case_weights
@@ -180,7 +181,7 @@ def smooth_calibration(sample: Sample, time: float, predicted: np.ndarray, metho
     with holding_warnings() as notes:
         ratio = regression.ratio(predicted)
         if np.ptp(x):
-            knots = _knots(x, np.count_nonzero(sample.cases & (sample.y.upper <= time)))
+            knots = _knots(x, int(np.count_nonzero(sample.cases & (sample.y.upper <= time))))
             spline = partial(natural_splines, knots, np.eye(len(knots))[:, 1:])
             slope = regression.slope()
             observed, curve = regression.observed(spline(x), spline(log_cumhaz(grid).clip(x.min(), x.max())))

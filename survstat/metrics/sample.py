@@ -128,7 +128,7 @@ class Sample:
     @property
     def cases(self) -> np.ndarray:
         """Which rows have the event that is scored."""
-        return self.y.event if self.cause is None else self.y.cause == self.cause
+        return self.y.event if self.cause is None else np.asarray(self.y.cause == self.cause)
 
     @property
     def has_intervals(self) -> bool:

@@ -27,6 +27,7 @@ from survstat.metrics.sample import CensoredBy, Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.results.fit import Env, Fit
 from survstat.results.variance import check_clusters
+from survstat.selection.resampling import percentile_limits
 from survstat.selection.runner import LEAST_THREADED
 
 if TYPE_CHECKING:
@@ -281,8 +282,8 @@ def compare(
     with np.errstate(invalid="ignore"):
         differences = scores - scores[:, base]
         drawn_differences = draws - draws[..., base]
-    lower, upper = _percentile_limits(draws, level)
-    difference_lower, difference_upper = _percentile_limits(drawn_differences, level)
+    lower, upper = percentile_limits(draws.reshape(n_boot, -1), level)
+    difference_lower, difference_upper = percentile_limits(drawn_differences.reshape(n_boot, -1), level)
     table = {
         "score": scores.ravel(),
         "lower": lower,
@@ -293,12 +294,6 @@ def compare(
     }
     index = pd.MultiIndex.from_product([names, list(samples)], names=["metric", "model"])
     return Comparison(pd.DataFrame(table, index), reference, len(first.y), level, n_boot)
-
-
-def _percentile_limits(draws: np.ndarray, level: float) -> np.ndarray:
-    """The lower and the upper limits, each flattened, over the first axis. A draw that is NaN is passed over."""
-    by_draw = pd.DataFrame(draws.reshape(len(draws), -1))
-    return by_draw.quantile([(1 - level) / 2, (1 + level) / 2], interpolation="nearest").to_numpy()
 
 
 def _common_rows(fits: Any, newdata: Data, **options: Any) -> tuple[dict[str, Sample], np.ndarray]:

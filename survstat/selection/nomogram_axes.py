@@ -193,7 +193,7 @@ def probability_axes(
 def _rising_path(groups: list[Group]) -> dict[str, Any]:
     """Rows from the least score to the greatest, in which each group in turn runs through all its values."""
     steps = np.arange(sum(group.scores.size for group in groups))
-    columns = {}
+    columns: dict[str, Any] = {}
     for group in groups:
         columns |= group.columns(group.scores.ravel().argsort()[steps.clip(0, group.scores.size - 1)])
         steps -= group.scores.size
@@ -216,7 +216,7 @@ def _probability_ticks(totals: np.ndarray, survival: np.ndarray, most: float) ->
 
     low, high = survival[known][[-1, 0]]
     margin = _MARGIN * (high - low)
-    grid = np.exp(-np.geomspace(*-np.log([max(low, margin), min(high, 1 - margin)]), _GRID))
-    grid = grid.round(DECIMALS)
+    hazards = np.geomspace(-np.log(max(low, margin)), -np.log(min(high, 1 - margin)), _GRID)
+    grid = np.exp(-hazards).round(DECIMALS)
     ticks = round_ticks(grid, total_at(grid), _GAP * most)
     return ticks, total_at(ticks)
