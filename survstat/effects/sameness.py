@@ -48,8 +48,13 @@ def _difference(first: RegressionFit, second: RegressionFit) -> str | None:
     return None
 
 
+def _outline(design: Design) -> tuple[Node | None, list[str], list[str]]:
+    """What a formula says, however it is spaced."""
+    return design.expanded.response, list(design.expanded.variables), design.terms
+
+
 def _design_difference(first: Design, second: Design) -> str | None:
-    if list(first.expanded.variables) != list(second.expanded.variables) or first.terms != second.terms:
+    if _outline(first) != _outline(second):
         return f"they have different formulas, {shorten(first.formula, 80)!r} and {shorten(second.formula, 80)!r}"
     if first.status_coding.levels[1:] != second.status_coding.levels[1:]:
         return "they have different causes"

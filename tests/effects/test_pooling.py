@@ -93,6 +93,7 @@ def test_other_differences_are_refused_by_name():
         ),
         ([fit(), fit(data=reordered)], "celltype has other levels"),
         ([fit(), fit("celltype + strata(trt)")], "different formulas"),
+        ([fit(), ss.coxph("Surv(diagtime, status) ~ celltype", VETERAN)], "different formulas"),
         ([fit(), fit(fitter=ss.propodds)], "different models"),
         ([fit(fitter=ss.survreg, dist=dist) for dist in ("weibull", "lognormal")], "differ in dist"),
         ([fit("tt(age)", tt=tt) for tt in ("x * t", "x * log(t)")], "differ in tt"),
