@@ -156,3 +156,12 @@ def test_it_can_be_drawn_and_scored(model, fit):
     assert (fit.n, fit.nevent, fit.converged) == (240, fit.counts.exact, True) and fit.plot().has_data()
     scores = ss.evaluate(fit, model.data(300, 2))
     assert scores["concordance"] > 0.52 and 0 < scores["integrated_brier"] < 0.25
+
+
+@with_curves
+def test_its_predictions_can_be_validated(model, fit):
+    new = model.data(300, 2)
+    area = ss.auc(fit, new, 9, se=True, censoring="~ a").iloc[0]
+    assert area["estimate"] > 0.52 and 0 < area["se"] < 0.05
+    assert ss.calibration(fit, new, 9).slope > 0
+    assert ss.decision_curve(fit, new, 9).table["avoided"].max() > 0
