@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from survstat._util.progress import silences_nested
 from survstat._util.report import Sheet, Summary, shorten
 from survstat._util.threads import ThreadPool
 from survstat.data.folds import folds_of
+from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
@@ -26,6 +28,7 @@ from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import Fitter, Refitter, accepted_options, without_unseen
 from survstat.selection.result import SearchResult, best_candidates
 from survstat.selection.runner import check_executor, run_folds
+from survstat.selection.splits import Split, given_splits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
 
 MAX_CANDIDATES = 10_000  # a larger grid is more likely a mistake than a search that anyone would wait for
 _MOST_SHOWN = 20  # candidates, in a summary
+_FOLDS = 5  # by default
+_LEAST_FOR_CENSORING = 30  # rows: a fold of fewer says too little of its own censoring
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +58,8 @@ class CrossValidation(SearchResult):
         The best candidate refitted on all rows, or None with `refit=False`.
     folds : list of ndarray
         The test rows of each fold, as positions in the data.
+    fits : list of Fit or None
+        With `keep_fits=True`, the best candidate's fit to each fold's training rows.
 
     See Also
     --------
@@ -80,6 +87,7 @@ class CrossValidation(SearchResult):
     best: int
     fit: Fit | None
     folds: list[np.ndarray]
+    fits: list[Fit] | None = None
 
     @cached_property
     def fold_loss(self) -> pd.DataFrame:  # type: ignore[override]
@@ -200,6 +208,7 @@ class _FoldScores(NamedTuple):
     scores: dict[str, float]
     unsuited: dict[str, str]  # why any metric is missing
     n_skipped: int  # rows that the fit could not predict
+    fit: Fit | None  # if it is to be kept
 
 
 def _scores(
@@ -208,12 +217,17 @@ def _scores(
     plan: Plan,
     names: Sequence[str],
     cause: object,
-    held_out: np.ndarray,
+    keep_fits: bool,
+    are_alike: bool,
+    split: Split,
     thread_pool: ThreadPool,
 ) -> Iterator[_FoldScores]:
-    """Each candidate's scores on one fold."""
+    """Each candidate's scores on one fold. Folds that `are_alike` share their censoring weights."""
     everyone = refitter.rows
-    training = np.delete(np.arange(len(everyone)), held_out)
+    held_out = split.test
+    training = split.training(len(everyone))
+    shares_censoring = are_alike or len(held_out) < _LEAST_FOR_CENSORING
+    censoring_from = (everyone.y, everyone.weights) if shares_censoring else None
 
     def predict(fit: Fit, rows: np.ndarray) -> Sample:
         return predictions_of(fit, refitter.data(rows), env=refitter.env(rows), cause=cause)
@@ -225,11 +239,11 @@ def _scores(
             raise InputError(f"on the training rows of one fold, {error}") from error
         sample, rows = without_unseen(partial(predict, fit), held_out)
         weights = None if everyone.weights is None else everyone.weights[rows]
-        sample = replace(sample, weights=weights, censoring_from=(everyone.y, everyone.weights))
+        sample = replace(sample, weights=weights, censoring_from=censoring_from)
         usable = sample.usable()
         scores, unsuited = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
         n_scored = int((usable | sample.y.isna()).sum())  # a fit may count several rows as one
-        yield _FoldScores(scores, unsuited, len(held_out) - n_scored)
+        yield _FoldScores(scores, unsuited, len(held_out) - n_scored, fit if keep_fits else None)
 
 
 @silences_nested
@@ -241,10 +255,12 @@ def cross_validate(
     *,
     metrics: str | Sequence[str] | None = None,
     times: ArrayLike | None = None,
-    nfolds: int = 5,
+    folds: Any = None,
+    nfolds: int | None = None,
     foldtype: str = "fullstrat",
     groups: PerRow | None = None,
     refit: bool = True,
+    keep_fits: bool = False,
     cause: str | int | None = None,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
@@ -273,15 +289,23 @@ def cross_validate(
         Names as in `evaluate`; the first chooses. By default the integrated Brier score, concordance and ANLP, where
         they suit.
     times : array-like, optional
-        As for `evaluate`. All folds share them, and the censoring weights.
-    nfolds : int
-        The number of folds.
+        As for `evaluate`. All folds share them.
+    folds : int, str, array-like, splitter or list of pairs, optional
+        The number of folds, by default 5; or each row's fold, as a column's name or an array of labels; or a
+        scikit-learn splitter, such as ``TimeSeriesSplit(3)``; or pairs of (training rows, test rows), as positions or
+        masks. Positions count all the rows of `data`, even those that are dropped. Folds of your own may differ in
+        follow-up, so each that has 30 rows gets its own censoring weights.
+    nfolds : int, optional
+        Another name for a number of `folds`, as in `mtlr_cv`.
     foldtype : {"fullstrat", "censorstrat", "random"}
-        See `create_folds`.
+        How a number of folds is dealt out: see `create_folds`.
     groups : str or array-like, optional
-        Rows that share a value stay in one fold. By default, the fitter's clusters, or else its subjects.
+        Rows that share a value stay in one fold. By default, the fitter's clusters, or else its subjects, though
+        `folds` of your own may divide those. A splitter that takes groups is given them.
     refit : bool
         Whether to fit the best candidate to all rows.
+    keep_fits : bool
+        Whether to keep the best candidate's fit to each fold, as `fits`.
     cause : str or int, optional
         With competing risks, the one to score. It also goes to a fitter that takes it.
     weights, subset : str or array-like, optional
@@ -323,10 +347,17 @@ def cross_validate(
     >>> cv = ss.cross_validate(ss.survreg, "Surv(time, status) ~ age + sex", lung, grid, nfolds=3)
     >>> cv.best_params
     {'dist': 'weibull'}
+    >>> cv = ss.cross_validate(ss.coxph, "Surv(time, status) ~ age", lung, folds="sex", keep_fits=True)
+    >>> [fit.n for fit in cv.fits]
+    [90, 138]
     """
+    if folds is not None and nfolds is not None:
+        raise InputError("give folds or nfolds, but not both")
+    data = collected(data)
     candidates = _candidates(grid)
     thread_pool = ThreadPool(n_jobs)
     refit = flag("refit", refit)
+    keep_fits = flag("keep_fits", keep_fits)
     executor = check_executor(executor)
     parameters = accepted_options(fitter, {name for candidate in candidates for name in candidate})
     if cause is not None and "cause" in parameters:
@@ -338,6 +369,7 @@ def cross_validate(
         options,
         candidates,
         groups=groups,
+        folds=folds,
         weights=weights,
         subset=subset,
         env=env,
@@ -347,14 +379,20 @@ def cross_validate(
     by_cause = cause is not None or "cause" in parameters
     names = usual_metrics(rows.y, by_cause) if metrics is None else read_metrics(metrics)
     plan = Plan.of(rows.y, times)
-    folds = folds_of(rows.y, refitter.keys, whole("nfolds", nfolds, least=2), foldtype, refitter.groups, seed)
+    are_dealt = folds is None or isinstance(folds, Real)
+    if are_dealt:
+        name, count = ("folds", _FOLDS if folds is None else folds) if nfolds is None else ("nfolds", nfolds)
+        dealt = folds_of(rows.y, refitter.keys, whole(name, count, least=2), foldtype, refitter.groups, seed)
+        splits = [Split(test) for test in dealt]
+    else:
+        splits = given_splits(folds, Table(data), refitter, groups)
 
-    path = partial(_scores, refitter, candidates, plan, names, cause)
+    path = partial(_scores, refitter, candidates, plan, names, cause, keep_fits, are_dealt)
     size = refitter.size
     with thread_pool:
-        by_fold = run_folds(folds, path, len(candidates), size, thread_pool, "cross_validate", verbose, executor)
+        by_fold = run_folds(splits, path, len(candidates), size, thread_pool, "cross_validate", verbose, executor)
     results = [fold[i] for i in range(len(candidates)) for fold in by_fold]
-    index = pd.MultiIndex.from_product([range(len(candidates)), range(len(folds))], names=["candidate", "fold"])
+    index = pd.MultiIndex.from_product([range(len(candidates)), range(len(splits))], names=["candidate", "fold"])
     scores = pd.DataFrame([result.scores for result in results], index, names, dtype=float)
     chooser = names[0]
     for name in [chooser] if metrics is None else names:
@@ -368,4 +406,5 @@ def cross_validate(
     means = scores[chooser].groupby("candidate").mean()
     best = int(best_candidates(means, higher_is_better=METRICS[chooser].sign > 0)[0])
     fit = refitter.fit(np.arange(len(rows)), thread_pool.size, candidates[best]) if refit else None
-    return CrossValidation(candidates, scores, chooser, best, fit, [rows.rows[fold] for fold in folds])
+    fits = [kept for fold in by_fold if (kept := fold[best].fit) is not None] if keep_fits else None
+    return CrossValidation(candidates, scores, chooser, best, fit, [rows.rows[split.test] for split in splits], fits)
