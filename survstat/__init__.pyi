@@ -107,6 +107,7 @@ from survstat.recalibration.conformal import conformal as conformal
 from survstat.recalibration.fit import RecalibratedFit as RecalibratedFit
 from survstat.recalibration.fitter import recalibrate as recalibrate
 from survstat.reshape.finegray import finegray as finegray
+from survstat.reshape.landmark import landmark as landmark
 from survstat.reshape.survsplit import survsplit as survsplit
 from survstat.reshape.tmerge import tmerge as tmerge
 from survstat.results.anova import anova as anova

@@ -39,9 +39,7 @@ def as_array(table: Table, name: str) -> Any:
 def _as_pandas(table: Table, name: str) -> Any:
     column = table.raw(name)
     if getattr(column, "ndim", 1) > 1:
-        raise InputError(
-            f"{name} has several columns, which survsplit, tmerge and finegray cannot copy: give them one by one"
-        )
+        raise InputError(f"{name} has several columns, which cannot be copied to new rows: give them one by one")
     if not isinstance(column, nw.Series):
         return column
     if column.dtype in (nw.Enum, nw.Categorical):  # polars' own conversion needs pyarrow

@@ -17,10 +17,12 @@ from survstat._util.errors import InputError
 from survstat._util.report import Summary, shorten
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause, cause_position
+from survstat.curves.pieced import Pieces, pieced_curves
 from survstat.data.rows import Rows, codes_of
+from survstat.data.subject_rows import read_subjects
 from survstat.data.surv import Surv
-from survstat.data.table import collected
-from survstat.data.types import Data
+from survstat.data.table import Table, collected
+from survstat.data.types import Data, PerRow
 from survstat.formula import Design
 from survstat.formula.storage import format_version
 from survstat.losses.concordance import Concordance, count_pairs
@@ -212,13 +214,17 @@ class Fit(ABC):
         >>> ax = ss.survfit("Surv(time, status) ~ sex", ss.datasets.load("lung")).plot()
         """
 
-    def curves(self, newdata: Data | None = None, *, env: Env = None) -> SurvivalCurves:
-        """A survival curve for each row.
+    def curves(self, newdata: Data | None = None, *, id: PerRow | None = None, env: Env = None) -> SurvivalCurves:
+        """A survival curve for each row, or for each subject whose covariates change.
 
         Parameters
         ----------
         newdata : DataFrame or dict of columns, optional
             By default, the rows used in the fit. A row with a missing covariate gets a curve of NaN.
+        id : str or array-like, optional
+            The subject of each row, as a column's name or an array. Each subject then has one curve, with the hazard
+            of each of its rows from that row's start to its stop. As in R, the time between two rows is left out.
+            Past the last, a step curve is flat, and a smooth one keeps that row's covariates.
         env : mapping, optional
             Outside variables and functions that the formula names, if they differ from the fit's.
 
@@ -233,8 +239,19 @@ class Fit(ABC):
         >>> fit = ss.coxph("Surv(time, status) ~ sex", ss.datasets.load("lung"))
         >>> fit.curves({"sex": [1, 2]}).survival(365).round(2).tolist()
         [[0.34], [0.53]]
+        >>> fit = ss.survreg("Surv(start, stop, event) ~ transplant", ss.datasets.load("heart"), "exponential")
+        >>> path = {"start": [0, 50], "stop": [50, 400], "event": 0, "transplant": [0, 1]}
+        >>> fit.curves(path, id=[1, 1]).survival([50, 365]).round(1).tolist()
+        [[0.8, 0.5]]
         """
-        return self._curves(self._rows_of(newdata, env))
+        if id is None:
+            return self._curves(self._rows_of(newdata, env))
+        if newdata is None:
+            raise InputError("id needs newdata, with the rows of each subject")
+        table = Table(newdata, "newdata")
+        rows = self._rows_of(table.data, env)
+        pieces = Pieces.of(self.design.response(table.data, env), rows.complete, *read_subjects(id, table))
+        return self._pieced_curves(rows, pieces)
 
     @lazy_on_dask
     def predict(
@@ -593,6 +610,10 @@ class Fit(ABC):
     def _response_of(self, newdata: Data | None, env: Env) -> Surv:
         """The response of `_rows_of`."""
         return self.response if newdata is None else self.design.response(newdata, env)
+
+    def _pieced_curves(self, rows: Rows, pieces: Pieces) -> SurvivalCurves:
+        """A curve for each subject, along its `pieces` of the `rows`."""
+        return pieced_curves(self._curves(rows)._take(pieces.row), pieces)
 
     def _tying_columns(self) -> list[str]:
         """The columns of new data whose equal values make rows bear on each other's predictions, as a subject's may.

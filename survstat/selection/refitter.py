@@ -188,6 +188,7 @@ class Refitter:
         subset: PerRow | None,
         env: Env,
         n_jobs: int,
+        folds: object = None,
     ) -> None:
         parameters = accepted_options(fitter, options)
         self._threaded = "n_jobs" in parameters
@@ -208,9 +209,10 @@ class Refitter:
         self._in_formulas = _names_in([self._read_formula, *extra])
         in_arguments = _columns_among([weights, *(own.value for each in wanted for own in each.columns.values())])
         # A column that only says which rows are used, or go together, is withheld so that `.` cannot reach it.
-        self._withheld = _columns_among([groups, subset]) - self._in_formulas - in_arguments
-        if isinstance(groups, str) and groups in self._withheld:
-            columns["(groups)"] = RowArgument("unread", value=groups)
+        self._withheld = _columns_among([groups, folds, subset]) - self._in_formulas - in_arguments
+        for name, column in {"(groups)": groups, "(folds)": folds}.items():
+            if isinstance(column, str) and column in self._withheld:
+                columns[name] = RowArgument("unread", value=column)
         reading = FrameOptions(
             fitter="",
             specials=(*SPECIALS, "frailty", "tt"),  # the fitter itself refuses what it cannot honour

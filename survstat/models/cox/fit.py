@@ -14,9 +14,9 @@ from survstat._util.arguments import flag
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.curves import SurvivalCurves
+from survstat.curves.pieced import Pieces
 from survstat.data.rows import Rows, codes_of
-from survstat.data.table import collected
-from survstat.data.types import Data, PerRow
+from survstat.data.types import Data
 from survstat.formula import Design
 from survstat.losses.cox import CoxLoss
 from survstat.models.cox import paths, predictions
@@ -81,34 +81,8 @@ class CoxFit(PartialLikelihoodFit):
         """What exp(coef) is."""
         return "hazard ratio"
 
-    def curves(self, newdata: Data | None = None, *, id: PerRow | None = None, env: Env = None) -> SurvivalCurves:
-        """Survival curves with confidence bands, as from R's ``survfit(fit, newdata)``.
-
-        Parameters
-        ----------
-        newdata : DataFrame, optional
-            The rows to give curves for; by default, those used in the fit.
-        id : str or array-like, optional
-            The subject of each row, as a column's name or an array. Each subject then has one curve, which follows
-            the covariates and strata of its rows. Those need the response's start and stop times.
-        env : mapping, optional
-            Outside variables and functions that the formula names, if they differ from the fit's.
-
-        Returns
-        -------
-        SurvivalCurves
-            One for each row, or for each subject.
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> fit = ss.coxph("Surv(time, status) ~ age + sex", ss.datasets.load("lung"))
-        >>> curves = fit.curves({"age": [60], "sex": [1]})
-        >>> curves.survival([365]).round(2), curves.std_err([365]).round(2)
-        (array([[0.36]]), array([[0.04]]))
-        """
-        newdata = collected(newdata)
-        return super().curves(newdata, env=env) if id is None else paths.path_curves(self, newdata, id, env)
+    def _pieced_curves(self, rows: Rows, pieces: Pieces) -> SurvivalCurves:
+        return paths.path_curves(self, rows, pieces)
 
     @lazy_on_dask
     def predict(
@@ -242,7 +216,7 @@ def basehaz(fit: PartialLikelihoodFit | IntervalCoxFit, centered: bool = True) -
 
     See Also
     --------
-    CoxFit.curves : Survival curves for any covariates, with confidence bands.
+    Fit.curves : Survival curves for any covariates, with confidence bands.
 
     References
     ----------

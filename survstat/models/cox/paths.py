@@ -1,4 +1,4 @@
-"""Survival curves along covariates that change."""
+"""Cox's curves along covariates that change: those of `curves/pieced.py`, with R's errors at every step at once."""
 
 from __future__ import annotations
 
@@ -10,17 +10,15 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat._util.ordering import overlaps
 from survstat.curves.deviations import AREA_PARTS, STEP, Deviation, GroupErrors, Query, hazard_moves
+from survstat.curves.pieced import Pieces
 from survstat.curves.step import StepCurves
-from survstat.data.table import Table
-from survstat.data.types import Data, PerRow
+from survstat.data.rows import Rows
 from survstat.linear.matrix import DesignMatrix
 from survstat.models.cox.baseline import Baseline
 from survstat.models.cox.curves import CumhazErrors
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
-from survstat.results.fit import Env
 
 if TYPE_CHECKING:
     from survstat.models.cox.fit import CoxFit
@@ -101,30 +99,10 @@ class PathCurves(StepCurves):
         return (Deviation(self._moved(np.nan_to_num(shift))) for shift in self._paths.moves(query))
 
 
-def path_curves(fit: CoxFit, newdata: Data | None, id: PerRow, env: Env) -> PathCurves:
-    """A curve for each subject. As in R, its rows are laid end to end, so the time between two of them is left out."""
-    if newdata is None:
-        raise InputError("id needs newdata, with the rows of each subject")
-    rows = fit._rows_of(newdata, env)
-    y = fit.design.response(newdata, env)
-    if y.entry is None:
-        raise InputError("id needs a model of Surv(start, stop, status), so that each row has a stretch of time")
-    subject, labels = _subjects(id, newdata, len(y))
-    strata = rows.stratum_codes()
-    known = np.bincount(subject, (strata < 0) | y.isna(), len(labels)) == 0
-
-    # The rows, in order of subject and time.
-    order = np.lexsort((y.entry, subject))
-    subject = subject[order]
-    strata = np.maximum(strata, 0)[order]
-    start = np.where(known[subject], y.entry[order], 0.0)
-    stop = np.where(known[subject], y.time[order], 0.0)
-    is_first = np.diff(subject, prepend=-1) != 0
-    previous_stop = np.roll(stop, 1)
-    overlap = ~is_first & overlaps(previous_stop, start)
-    if overlap.any():
-        raise InputError(f"the rows of id {labels[subject[overlap.argmax()]]} overlap in time")
-    left_out = pd.Series(np.where(is_first, 0, start - previous_stop)).groupby(subject).cumsum().to_numpy()
+def path_curves(fit: CoxFit, rows: Rows, pieces: Pieces) -> PathCurves:
+    """A curve for each subject."""
+    order, _, start, stop, left_out, known, labels = pieces
+    strata = np.maximum(rows.stratum_codes(), 0)[order]
 
     # The baseline's steps within each row, and a last, empty one that carries the curve to the row's end.
     baseline = fit._baseline
@@ -156,22 +134,6 @@ def path_curves(fit: CoxFit, newdata: Data | None, id: PerRow, env: Env) -> Path
         row=row,
         before=before,
         after=after,
-        starts=np.append((ends - counts)[is_first], len(row)),
+        starts=np.append((ends - counts)[pieces.bounds[:-1]], len(row)),
     )
     return PathCurves(paths, times - left_out[row], known, labels)
-
-
-def _subjects(id: PerRow, newdata: Data, n: int) -> tuple[np.ndarray, pd.Index]:
-    """Each row's subject, as a code from 0, and the subjects' labels."""
-    name = "id"
-    if isinstance(id, str):
-        table = Table(newdata, "newdata")
-        if id not in table:
-            raise table.not_found(id, "id is")
-        name = id
-        id = table.raw(name)
-    values = np.asarray(id)
-    if values.shape != (n,) or not n or pd.isna(values).any():
-        raise InputError(f"id must name a subject for each of the {n:,} rows of newdata, with none missing")
-    subject, labels = pd.factorize(values)
-    return subject, pd.Index(labels, name=name)

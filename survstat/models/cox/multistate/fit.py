@@ -14,12 +14,13 @@ import pandas as pd
 from survstat._util.arguments import choice, flag, has_fractions, number
 from survstat._util.errors import InputError
 from survstat._util.report import Summary
+from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
 from survstat.curves.occupancy import OccupancyCurves
 from survstat.curves.transitions import HazardErrors, TransitionHazards
 from survstat.data.rows import Rows
 from survstat.data.surv import Surv
-from survstat.data.types import Data
+from survstat.data.types import Data, PerRow
 from survstat.fitting.multistate import absorbing_states, transition_table
 from survstat.formula.splines import SplineTerm, spline_terms
 from survstat.losses.concordance import Concordance, count_pairs
@@ -175,14 +176,22 @@ class MultiStateFit(RegressionFit):
         return ChiSquare(sum(test.chisq for test in tests), sum(test.df for test in tests))
 
     def curves(
-        self, newdata: Data | None = None, *, p0: object = None, start_time: float | None = None, env: Env = None
-    ) -> OccupancyCurves:
+        self,
+        newdata: Data | None = None,
+        *,
+        id: PerRow | None = None,
+        p0: object = None,
+        start_time: float | None = None,
+        env: Env = None,
+    ) -> SurvivalCurves:
         """The chance of being in each state, with standard errors and bands, for covariates that stay as they are.
 
         Parameters
         ----------
         newdata : DataFrame, optional
             The rows to give curves for; by default, those used in the fit.
+        id : str or array-like, optional
+            With competing risks alone, each row's subject, whose curve then follows its rows, as in `Fit.curves`.
         p0 : str, mapping or array-like, optional
             The state to start in, or the chance of each. By default it is the state that all subjects start in;
             or else, as in R, the states of those at risk at the first transition; or just after `start_time`.
@@ -205,9 +214,11 @@ class MultiStateFit(RegressionFit):
         >>> fit.curves({"age": [60]}, p0="pcm", start_time=60).time_in_state(120, "pcm").round().tolist()
         [30.0]
         """
-        rows = self._rows_of(newdata, env)
         if p0 is None and start_time is None:
-            return self._curves(rows)
+            return super().curves(newdata, id=id, env=env)
+        if id is not None:
+            raise InputError("with id, each curve begins with its subject's first row: leave out p0 and start_time")
+        rows = self._rows_of(newdata, env)
         start_time = None if start_time is None else number("start_time", start_time)
         return hazards.curves_of(self, rows, starting_states(self, p0, start_time), start_time)
 

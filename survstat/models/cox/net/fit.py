@@ -15,7 +15,7 @@ from survstat._util.errors import InputError
 from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
 from survstat.data.rows import Rows, codes_of
-from survstat.data.types import Data
+from survstat.data.types import Data, PerRow
 from survstat.formula.syntax import walk
 from survstat.losses.concordance import Concordance
 from survstat.losses.cox import CoxLoss, Evaluation
@@ -25,7 +25,7 @@ from survstat.models.cox.net.baselines import SavedBaselines, blend
 from survstat.models.cox.net.options import TIES
 from survstat.models.cox.net.problem import LEAST_ALPHA
 from survstat.results.codecs import Array, Flag, Number, Part, Text
-from survstat.results.fit import Env, lazy_on_dask
+from survstat.results.fit import Env, Fit, lazy_on_dask
 from survstat.results.lazy import Transient
 from survstat.results.proportional import ProportionalFit
 from survstat.results.saving import saved, stored
@@ -243,12 +243,14 @@ class CoxnetFit(ProportionalFit):
     def _curves(self, rows: Rows) -> SurvivalCurves:
         return self._baseline.curves(self._scores(rows), rows.stratum_codes(), rows.index)
 
-    def curves(self, newdata: Data | None = None, *, lam: float | None = None, env: Env = None) -> SurvivalCurves:
+    def curves(
+        self, newdata: Data | None = None, *, id: PerRow | None = None, lam: float | None = None, env: Env = None
+    ) -> SurvivalCurves:
         """A survival curve for each row of `newdata`, or else for each row used in the fit.
 
         Parameters
         ----------
-        newdata, env
+        newdata, id, env
             As in `Fit.curves`.
         lam : float, optional
             The penalty, as in `at`. By default it is the fit's own.
@@ -265,7 +267,7 @@ class CoxnetFit(ProportionalFit):
         >>> fit.curves(veteran[:1], lam=0.3).survival([100]).round(1)
         array([[0.4]])
         """
-        return super().curves(newdata, env=env) if lam is None else self.at(lam).curves(newdata, env=env)
+        return Fit.curves(self if lam is None else self.at(lam), newdata, id=id, env=env)
 
     @lazy_on_dask
     def predict(
