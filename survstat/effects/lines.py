@@ -6,7 +6,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -147,8 +146,10 @@ class Tabulator:
             axes += [axis] if is_whole and variable in (None, self._owners[label]) else []
         if not axes:
             return None
-        factors = [np.diff(np.eye(width), axis=0) if k in axes else np.eye(width) for k, width in enumerate(widths)]
-        return reduce(lambda faster, slower: np.kron(slower, faster), factors)  # the first variable varies fastest
+        matrix: np.ndarray = np.ones((1, 1))
+        for axis, width in enumerate(widths):  # the first variable varies fastest
+            matrix = np.kron(np.diff(np.eye(width), axis=0) if axis in axes else np.eye(width), matrix)
+        return matrix
 
     def _coefficient_lines(self, positions: list[int]) -> list[Line]:
         names = self._fit.inference.names
