@@ -35,20 +35,21 @@ nav:
       - from-r-and-lifelines.md
       - formulas.md
       - curves.md
-  - Worked analyses: [clinical-trial.md, visits.md, cohort-study.md, churn.md]
+  - Worked analyses: [clinical-trial.md, visits.md, cohort-study.md, prediction-model.md, extrapolation.md, churn.md]
   - Classical models: [survfit.md, coxph.md, survreg.md, propodds.md, aftrank.md, coxnet.md]
   - Flexible effects: [splines.md, random-effects.md, time-varying-effects.md]
   - Several events: [competing-risks.md, multi-state.md, multi-state-regression.md, recurrent-events.md]
   - Cohorts: [building-data.md, sampled-cohorts.md]
   - MTLR: [mtlr.md, differences-from-r.md]
   - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
-  - Around a fit: [adjusted-curves.md, choosing.md, metrics.md, saving.md, dask.md]
+  - Around a fit: [effects.md, adjusted-curves.md, choosing.md, metrics.md, recalibration.md, explaining.md, scikit-learn.md, saving.md, dask.md]
   - Methods:
       - methods.md
       - methods/boosting.md
       - methods/cohorts.md
       - methods/cox.md
       - methods/curves.md
+      - methods/effects.md
       - methods/elastic-net.md
       - methods/likelihood.md
       - methods/metrics.md
@@ -58,9 +59,12 @@ nav:
       - methods/parametric.md
       - methods/random-effects.md
       - methods/rank-regression.md
+      - methods/recalibration.md
+      - methods/shapley.md
       - methods/splines.md
       - methods/svm.md
       - methods/time-varying.md
       - methods/transformation.md
       - methods/trees.md
+      - methods/trials.md
   - Reference: [api.md, benchmarks.md, datasets.md, saved-format.md, architecture.md, writing-a-fit.md, development.md, changelog.md]
