@@ -7,6 +7,7 @@ import numpy as np
 from survstat._util.shards import Shards
 from survstat.models.mtlr.bins import Ranges
 
+_NUDGE = 1e-9  # of a bin, so that rounding does not decide in which one an interval's middle lies
 _EM_STEPS = 8  # enough for a start. More do not improve the self-tuned basis either
 _LEAST_HAZARD = 1e-12  # so that every bin has a finite score
 _LEAST_INSIDE = 1e-12  # the share of the mass that an interval is taken to hold, if it holds less
@@ -69,7 +70,8 @@ def _tally(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray,
 
 def _as_events(ranges: Ranges, weights: np.ndarray) -> tuple[np.ndarray, int]:
     """The weight in each bin if every row were an event, and the number of rows."""
-    middle = np.where(ranges.stop == ranges.n_bins, ranges.start, (ranges.start + ranges.stop) // 2).astype(np.intp)
+    middle = (ranges.start + ranges.stop + _NUDGE) // 2
+    middle = np.where(ranges.stop == ranges.n_bins, ranges.start, middle).astype(np.intp)
     return np.bincount(middle, weights, ranges.n_bins), len(weights)
 
 
