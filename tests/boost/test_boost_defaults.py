@@ -115,7 +115,10 @@ def test_a_rare_value_is_told_apart(kind):
 def threads_used(monkeypatch):
     monkeypatch.setattr(growing, "_CELLS_PER_THREAD", 1)
     options = growing.TreeOptions(3, 20, 1, 1, 30, "best", False)
-    learner = growing.TreeLearner(np.zeros((9, 1)), np.arange(9), np.arange(0), [], np.ones(1), True, options, 2)
+    schedule = growing.Schedule(1, np.ones(1))
+    learner = growing.TreeLearner(
+        np.zeros((9, 1)), np.arange(9), np.arange(0), [], schedule, np.zeros(1), True, options, 2
+    )
     return learner.parameters["num_threads"]
 
 

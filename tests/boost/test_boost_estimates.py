@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
-from survstat.learners.boost.growing import TreeLearner, TreeOptions
+from survstat.learners.boost.growing import Schedule, TreeLearner, TreeOptions
 from survstat.learners.boost.objective import BoostObjective
 from survstat.learners.boost.splines import SplineLearner
 from survstat.learners.heads import BoostingLossSpec
@@ -125,14 +125,16 @@ def test_our_arrays_predict_what_lightgbm_does(seed, scale, depth, splits):
     x[rng.random(x.shape) < [0.2, 0, 0.1, 0]] = np.nan
     y = np.array([np.sin(np.nan_to_num(x[:, 2])) + np.isnan(x[:, 0]), x[:, 1] / scale * x[:, 3]])
     options, train, held = TreeOptions(depth, 5, 0.8, 1, 1, splits, False), np.arange(500), np.arange(500, 700)
-    learner = TreeLearner(x, np.arange(700), np.arange(4), [2], np.array([0.3, 0.1]), True, options, 1)
+    learner = TreeLearner(
+        x, np.arange(700), np.arange(4), [2], Schedule(0.3, np.array([1, 2])), np.zeros(4), True, options, 1
+    )
     booster, own = learner.booster(train, held, np.ones(500), seed), np.zeros((2, 500))
     for k in range(8):  # a round with nothing to learn makes no tree
         own, other = booster.step((own - y[:, :500]) * (k != 3), np.ones((2, 500)))
     booster.step(own - y[:, :500], np.ones((2, 500)))
     booster.result(8)[0][0].add(x, ours := np.zeros((2, 700)))
     assert_allclose(ours, np.c_[own, other], atol=1e-12)
-    assert ours.std() > 0.01 and isinstance(booster._booster, lightgbm.Booster)
+    assert ours.std() > 0.01 and isinstance(booster._by_score[0].booster, lightgbm.Booster)
 
 
 def test_categories_and_missing_values_carry_signal():

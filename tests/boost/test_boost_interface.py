@@ -95,7 +95,9 @@ def test_the_default_loss_suits_the_data(veteran, visits):
     def default(formula, data=veteran, **options):
         return ss.survboost(formula, data, n_rounds=1, **options).loss
 
-    assert default(V) == default(V + " + offset(trt)") == "piecewise"
+    assert default(V) == "mtlr"
+    assert default(V, mandatory="age") == default(V + " + offset(trt)") == "piecewise"
+    assert default("Surv(time / 2, time, status) ~ age") == "piecewise"
     assert default(V + " + strata(trt)") == default(V, learner="linear") == "cox"
     assert default("Surv(t1, t2, type='interval2') ~ .", visits, learner="linear") == "piecewise"
 
@@ -178,6 +180,14 @@ def test_steady_coefficients_are_shown_once(veteran):
 def test_only_large_trees_get_threads(rows, share, threads):
     options = growing.TreeOptions(3, 20, 1, share, 1, "best", False)
     learner = growing.TreeLearner(
-        np.zeros((rows, 20)), np.arange(rows), np.arange(20), [], np.ones(1), True, options, 8
+        np.zeros((rows, 20)),
+        np.arange(rows),
+        np.arange(20),
+        [],
+        growing.Schedule(1, np.ones(1)),
+        np.zeros(20),
+        True,
+        options,
+        8,
     )
     assert learner.parameters["num_threads"] == threads

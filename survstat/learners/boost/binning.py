@@ -4,14 +4,20 @@ from collections.abc import Collection
 
 import numpy as np
 
-BINS = 127  # of a numeric column
 LEAST_IN_BIN = 3
 RARE = 0.01  # of the rows. A linear trend is flat over this share at each end, so only a tree can find such values
-_SAMPLE = 10_000  # rows that place the bins of a continuous column well enough
+_BINS = (63, 255)  # the fewest and the most of a numeric column
+_ROWS_IN_BIN = 800  # between those. Finer bins would be placed more exactly than the data can place a split
+_SAMPLE_IN_BIN = 48  # rows that place each bin well enough
 _LEAST_IN_LEVEL = 10  # LightGBM's `cat_smooth`: it splits off no level with fewer rows
 
 # A column's distinct values, with NaN last, and how many rows have each. A continuous column lists only NaN.
 ValueCounts = tuple[np.ndarray, np.ndarray]
+
+
+def bin_count(n: int) -> int:
+    """The bins of a numeric column of `n` rows."""
+    return int(np.clip(n // _ROWS_IN_BIN, *_BINS))
 
 
 def _evenly(n: int, count: int) -> np.ndarray:
@@ -22,10 +28,10 @@ def _evenly(n: int, count: int) -> np.ndarray:
 def count_values(values: np.ndarray, coded: Collection[int]) -> list[ValueCounts]:
     """The counts for each column of `values`, which is columns x rows, and of which those in `coded` hold levels."""
     n = values.shape[1]
-    some = _evenly(n, min(n, _SAMPLE))
+    some = _evenly(n, min(n, _SAMPLE_IN_BIN * bin_count(n)))
     return [
         np.unique(
-            column if k in coded or len(np.unique(column[some])) < BINS else column[np.isnan(column)],
+            column if k in coded or len(np.unique(column[some])) < bin_count(n) else column[np.isnan(column)],
             return_counts=True,
         )
         for k, column in enumerate(values)
@@ -40,9 +46,10 @@ def bin_sample(values: np.ndarray, counted: list[ValueCounts], coded: list[int])
     """
     n = values.shape[1]
     sample = values
-    if n > _SAMPLE:
+    enough = _SAMPLE_IN_BIN * bin_count(n)
+    if n > enough:
         most_levels = max((len(counted[k][0]) for k in coded), default=0)
-        size = min(max(_SAMPLE, LEAST_IN_BIN * most_levels), n)
+        size = min(max(enough, LEAST_IN_BIN * most_levels), n)
         sample = values[:, _evenly(n, size)]
         for column, (distinct, counts) in zip(sample, counted, strict=True):
             kept = distinct.repeat(np.minimum(counts, LEAST_IN_BIN))

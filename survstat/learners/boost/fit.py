@@ -25,6 +25,7 @@ from survstat.learners.heads import (
 )
 from survstat.results.codecs import (
     Array,
+    Flag,
     Number,
     Part,
     Text,
@@ -61,9 +62,9 @@ class BoostFit(ScoredFit):
     n_rounds : int
         The rounds that were kept.
     learning_rate : float
-        As given.
+        As given, or its default.
     nfolds : int
-        The folds that were held out to choose the rounds: 0 if those were given.
+        The folds that were held out to choose the rounds: 0 if those were given, and 1 for a validation set.
 
     See Also
     --------
@@ -95,6 +96,7 @@ class BoostFit(ScoredFit):
     n_rounds: int = field(metadata=saved(Whole()))
     learning_rate: float = field(metadata=saved(Number(least=0)))
     nfolds: int = field(metadata=saved(Whole()))
+    _own_validation: bool = field(metadata=saved(Flag(), absent=False))  # whether the one fold was the user's
     # The head's scores are level + basis @ (learnt + trend + mandatory).
     _level: np.ndarray = field(metadata=saved(Array("scores")))
     _basis: np.ndarray = field(metadata=saved(Array("scores", "boosted", empty=False)))
@@ -205,7 +207,8 @@ class BoostFit(ScoredFit):
             facts["Mandatory"] = listing(self.mandatory, 12)
         facts["Rounds"] = f"{self.n_rounds:,} at learning rate {self.learning_rate:g}"
         if self.nfolds:
-            way = f"{self.nfolds}-fold cross-validation" if self.nfolds > 1 else "a held-out tenth of the rows"
+            single = "the validation set" if self._own_validation else "a held-out tenth of the rows"
+            way = f"{self.nfolds}-fold cross-validation" if self.nfolds > 1 else single
             losses = self._history[1]
             facts["Rounds"] += f", chosen by {way}"
             facts["Held-out loss"] = f"{losses[self.n_rounds]:.4g}, from {losses[0]:.4g} before boosting"

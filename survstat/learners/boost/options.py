@@ -20,17 +20,27 @@ from survstat.optimize.cholesky import aliased_columns
 
 MOST_MANDATORY = 200  # columns, each of which costs an evaluation of the loss in a Hessian
 # Data are large above both of these
-_LARGE_ROWS = 20_000
+_LARGE_ROWS = 10_000
 _LARGE_EVENTS = 5000
+_FEW_EVENTS = 300  # up to which the default loss is the more robust one
 _LARGEST_OFFSET = 200  # on a log scale: a larger one is surely on another
-# The defaults
-_DEPTH = 3
 _LEAF = 20
-_RIDGE = 30
 _DF = 4
-_LARGE_COLSAMPLE = 1 / 3
-_LEAST_COLUMNS = 8  # that a tree sees under that default
+_ALL_COLUMNS = 32  # on large data a tree sees this many by default, or a third if that is more
+_LEAST_COLSAMPLE = 1 / 3
 _LEAST_SUBSAMPLE = 4  # rows, so that a tree has something to split
+
+
+class _Defaults(NamedTuple):
+    learning_rate: float
+    max_depth: int
+    ridge: float
+    splits: str
+
+
+_USUAL = _Defaults(learning_rate=0.1, max_depth=3, ridge=10, splits="random")
+# Large data need few long steps. The ridge shortens those of small leaves, which would be noisy.
+_LARGE = _Defaults(learning_rate=0.35, max_depth=4, ridge=150, splits="best")
 
 
 class BoostOptions(NamedTuple):
@@ -64,16 +74,21 @@ def is_large(rows: Rows) -> bool:
     return len(rows) > _LARGE_ROWS and event_units(rows) > _LARGE_EVENTS
 
 
-def default_loss(rows: Rows, flexible: bool) -> str:
-    """A loss that can honour the data. If `flexible`, it is one whose effects may change with time, where one can."""
+def default_loss(rows: Rows, trees: bool, mandatory: bool) -> str:
+    """A loss that can honour the data. For `trees` it is one whose effects may change with time, where one can.
+
+    MTLR's loss grows only linearly as a row is mispredicted, so with few events a few rows sway it less than they do
+    the piecewise one. That one learns large effects sooner, and gives `mandatory` terms hazard ratios.
+    """
     y = rows.y
     if y.cause is not None:
         return "mtlr"
     bounded = (y.event & (y.lower < y.upper)).any()
-    if not bounded and (rows.strata is not None or not flexible or y.time.min() < 0):
+    if not bounded and (rows.strata is not None or not trees or y.time.min() < 0):
         return "cox"
     if not Periods(y, rows.weights).discrete:
-        return "piecewise"
+        is_plain = y.entry is None and rows.offset is None and not mandatory
+        return "mtlr" if trees and is_plain and np.count_nonzero(y.event) <= _FEW_EVENTS else "piecewise"
     if rows.offset is None:
         return "mtlr"
     return "piecewise" if bounded else "cox"
@@ -82,7 +97,8 @@ def default_loss(rows: Rows, flexible: bool) -> str:
 def read_options(call: Call, learner: str, spec: BoostingLossSpec, rows: Rows) -> BoostOptions:
     """The call's options, checked and with the defaults that suit the rows."""
     given = call.fill(BoostOptions, trees=call.fill(TreeOptions), of_loss={})
-    for owner, own in (("tree", given.trees._asdict()), ("spline", {"df": given.df})):
+    of_trees = given.trees._asdict() | {"monotone": call.arguments["monotone"]}
+    for owner, own in (("tree", of_trees), ("spline", {"df": given.df})):
         for name, value in own.items():
             if value is not None and learner != owner:
                 raise InputError(f"{name} is for learner={owner!r}, not {learner!r}")
@@ -93,32 +109,34 @@ def read_options(call: Call, learner: str, spec: BoostingLossSpec, rows: Rows) -
         of_loss["time_degree"] = whole("time_degree", of_loss["time_degree"], least=0, most=10)
     if given.nfolds is not None and given.n_rounds is not None:
         raise InputError("nfolds is for choosing the number of rounds, but n_rounds is given")
+    if call.arguments["validation"] is not None and (given.nfolds is not None or given.n_rounds is not None):
+        raise InputError("validation is for choosing the number of rounds, so give neither n_rounds nor nfolds with it")
+    defaults = _LARGE if learner == "tree" and is_large(rows) else _USUAL
     df = number("df", _or(given.df, _DF))
     if not 2 < df <= 12:
         raise InputError(f"df must be above 2 and at most 12, not {df:g}")
     return BoostOptions(
         learner=learner,
         n_rounds=None if given.n_rounds is None else whole("n_rounds", given.n_rounds, least=0, most=1_000_000),
-        learning_rate=_share("learning_rate", given.learning_rate),
+        learning_rate=_share("learning_rate", _or(given.learning_rate, defaults.learning_rate)),
         nfolds=None if given.nfolds is None else whole("nfolds", given.nfolds, least=2, most=100),
         df=df,
-        trees=_tree_options(given.trees, rows),
+        trees=_tree_options(given.trees, rows, defaults),
         of_loss=of_loss,
     )
 
 
-def _tree_options(given: TreeOptions, rows: Rows) -> TreeOptions:
+def _tree_options(given: TreeOptions, rows: Rows, defaults: _Defaults) -> TreeOptions:
     n, p = rows.matrix.shape
-    large = is_large(rows)
     min_leaf = min(_LEAF, max(n // 10, 2))
-    colsample = max(_LEAST_COLUMNS / max(p, _LEAST_COLUMNS), _LARGE_COLSAMPLE) if large else 1
+    colsample = max(_ALL_COLUMNS / max(p, _ALL_COLUMNS), _LEAST_COLSAMPLE) if is_large(rows) else 1
     return TreeOptions(
-        max_depth=whole("max_depth", _or(given.max_depth, _DEPTH), least=1, most=100),
+        max_depth=whole("max_depth", _or(given.max_depth, defaults.max_depth), least=1, most=100),
         min_leaf=whole("min_leaf", _or(given.min_leaf, min_leaf), least=1, most=1e9),
         subsample=max(_share("subsample", _or(given.subsample, 1)), min(_LEAST_SUBSAMPLE / n, 1)),
         colsample=_share("colsample", _or(given.colsample, colsample)),
-        ridge=number("ridge", _or(given.ridge, _RIDGE), least=0),
-        splits=choice("splits", _or(given.splits, "best" if large else "random"), ("best", "random")),
+        ridge=number("ridge", _or(given.ridge, defaults.ridge), least=0),
+        splits=choice("splits", _or(given.splits, defaults.splits), ("best", "random")),
         trend=flag("trend", _or(given.trend, True)),
     )
 

@@ -14,6 +14,8 @@ from survstat.learners.boost.unpenalised import UnpenalisedPart
 from survstat.learners.heads import BoostedScores, case_weights
 
 _STALE = 0.4  # rounds x the learning rate, for which costly curvatures are kept
+_SETTLING = 2.0  # rounds x the learning rate, after which the scores move slowly
+_SETTLED_STALE = 4  # the fewest rounds for which curvatures are then kept
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class BoostRun:
         self.booster = problem.learner.booster(train, held, self._objective.weights, seed)
         self._offsets = None if offset is None else (offset[:, rows], offset[:, held])
         self._held_x = problem.mandatory[:, held]
-        self._every = max(int(_STALE / problem.rate), 1)
+        self._rate = problem.rate
         self._place(np.zeros((len(boosted.orders), len(outcomes.y))), np.zeros((len(boosted.orders), len(held))))
         self._at, self.finite = self._unpenalised.settle(self._f)
         self.losses = [self._at.value / self._total]
@@ -96,11 +98,12 @@ class BoostRun:
     def advance(self) -> None:
         """One round: a step of the learner, and then one of the unpenalised part."""
         done = len(self.losses) - 1
-        if self._at.curvature is not None or done % self._every == 0:
+        every = max(int(_STALE / self._rate), _SETTLED_STALE if done * self._rate > _SETTLING else 1)
+        if self._at.curvature is not None or done % every == 0:
             self._curvature = self._objective.curvature(self.scores, self.level(), self._at)
         self._place(*self.booster.step(self._at.gradient, self._curvature))
         self._at = self._unpenalised.at(self._f)
-        if math.isfinite(self._at.value) and (not self._unpenalised.baseline_only or (done + 1) % self._every == 0):
+        if math.isfinite(self._at.value) and (not self._unpenalised.baseline_only or (done + 1) % every == 0):
             self._at = self._unpenalised.step(self._f, self._at)
         self.losses.append(self._at.value / self._total)
         self._thetas.append(self._unpenalised.theta)

@@ -1,6 +1,5 @@
 """A linear step beside each round's trees, which by themselves need many rows to learn a straight line."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -48,11 +47,19 @@ def _centre(values: np.ndarray, bounds: np.ndarray, centre: np.ndarray) -> np.nd
 class WithTrend(BaseLearner):
     """The rounds of `trees`, with a step in those of `columns` that agree best with the gradient.
 
-    The steps come `every` so many rounds, and are longer the rarer they are.
+    The steps come in the first rounds, and then `every` so many, and are longer the rarer they are. The trees fit what
+    a step leaves. `directions` is as for `TreeLearner`.
     """
 
     def __init__(
-        self, trees: BaseLearner, x: np.ndarray, order: np.ndarray, columns: np.ndarray, rates: np.ndarray, every: int
+        self,
+        trees: BaseLearner,
+        x: np.ndarray,
+        order: np.ndarray,
+        columns: np.ndarray,
+        rates: np.ndarray,
+        every: int,
+        directions: np.ndarray,
     ) -> None:
         sample = np.sort(x.T[np.ix_(columns, order[:: len(order) // _SAMPLE + 1])])
         known = np.count_nonzero(~np.isnan(sample), axis=1)
@@ -72,11 +79,12 @@ class WithTrend(BaseLearner):
             _centre(x[:, columns[k]].take(order, out=row, mode="clip"), bounds[:, k], centres[k])
             row *= 1 / self.sds[k]
         self.trend = Trend(columns, centres, np.zeros((len(rates), len(columns))), bounds)
-        # A trend that changes with time is held back more than trees are. Together they take at most a full step.
+        # A trend that changes with time is held back more than trees are.
         own = 1 - (1 - np.minimum(2 * rates**2 / rates[0], 1)) ** every
         self.trees = trees
         self.every = every
-        self.rates = np.minimum(own, 1 - rates).clip(_LEAST_RATE)
+        self.rates = own.clip(_LEAST_RATE)
+        self.directions = directions[columns]
 
     def booster(self, train: np.ndarray | None, held: np.ndarray, weights: np.ndarray, seed: int) -> Booster:
         return _TrendBooster(
@@ -104,20 +112,26 @@ class _TrendBooster(Booster):
         self._held = held
         self._sums = np.zeros((len(learner.rates), learner.features.shape[1]))
         self._padded = np.zeros_like(self._sums)  # the gradient, with 0 in the rows that are held out
-        self._moves: list[tuple[np.ndarray, np.ndarray]] = []  # the change in the slopes, and the gains
+        self._moves: list[tuple[int, np.ndarray, np.ndarray]] = []  # the round, the change in the slopes, the gains
         self._rounds = 0
 
     def step(self, gradient: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._rounds % self._learner.every == 0:
-            self._move(gradient, curvature)
+        every = self._learner.every
+        if self._rounds < every or self._rounds % every == 0:
+            gradient = gradient + curvature * self._move(gradient, curvature)
         self._rounds += 1
         own, held = self._trees.step(gradient, curvature)
         return own + self._sums[:, self._train], held + self._sums[:, self._held]
 
-    def _move(self, gradient: np.ndarray, curvature: np.ndarray) -> None:
+    def _move(self, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+        """Take a step, and give the change in the training rows' scores."""
         features = self._learner.features
         self._padded[:, self._train] = gradient
         direction = self._padded @ features.T
+        held_to = self._learner.directions
+        if held_to.any():  # which needs a model with one steady score, the first
+            direction[0, direction[0] * held_to > 0] = 0
+            direction[1:, held_to != 0] = 0
         direction *= np.abs(direction) >= _THRESHOLD * np.abs(direction).max(axis=1, keepdims=True, initial=0)
         values = _combine(direction, features)
         slopes = direction**2
@@ -126,12 +140,13 @@ class _TrendBooster(Booster):
         lengths = step_length(slopes.sum(axis=1), np.vecdot(squares, curvature), typical, self._learner.rates)[:, None]
         values *= lengths
         self._sums += values
-        self._moves.append((lengths * direction, -(lengths * slopes).sum(axis=0)))
+        self._moves.append((self._rounds, lengths * direction, -(lengths * slopes).sum(axis=0)))
+        return values[:, self._train]
 
     def result(self, rounds: int) -> tuple[list[AdditiveFunction], np.ndarray]:
         learner = self._learner
         parts, gains = self._trees.result(rounds)
-        moves = self._moves[: math.ceil(rounds / learner.every)]
+        moves = [(move, gain) for made, move, gain in self._moves if made < rounds]
         slopes = sum((move for move, _ in moves), learner.trend.slopes) / learner.sds
         gains[learner.trend.columns] += sum(gain for _, gain in moves)
         return [*parts, replace(learner.trend, slopes=slopes)], gains

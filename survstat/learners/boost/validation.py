@@ -45,36 +45,44 @@ class BoostValidation(NamedTuple):
     folds: list[np.ndarray]
     runs: list[BoostRun]
     losses: list[float]  # held out, by round from 0
-    best: int
+    rounds: int  # to keep
     scores: np.ndarray  # the held rows' boosted scores at the best round, fold after fold
     finished: bool  # whether the loss had stopped falling
 
 
-def validate(problem: BoostProblem, folds: list[np.ndarray], seeds: list[int], verbose: bool | None) -> BoostValidation:
-    """Boost without each of `folds`, until their loss stops falling."""
+def validate(
+    problem: BoostProblem, folds: list[np.ndarray], seeds: list[int], stretch: float, verbose: bool | None
+) -> BoostValidation:
+    """Boost without each of `folds`, until their loss stops falling. `stretch` times the best rounds are to be kept."""
     everything = np.arange(len(problem.outcomes.y))
     runs = [BoostRun(problem, np.delete(everything, held), held, seed) for held, seed in zip(folds, seeds, strict=True)]
     judge = held_out_loss(problem.boosted, problem.outcomes, folds)
     patience = max(round(_PATIENCE / problem.rate), _LEAST_PATIENCE)
     if isinstance(problem.boosted.head, RankHead):
         patience *= _RANKING_PATIENCE
-    losses = list[float]()
+    kept = [run.held_scores for run in runs]
+    losses = [judge(kept, [run.level() for run in runs])]
     best = 0
     last_gain = 0
-    kept = list[np.ndarray]()
+
+    def advance() -> None:
+        for run in runs:
+            run.advance()
+        progress.advance()
+        losses.append(judge([run.held_scores for run in runs], [run.level() for run in runs]))
+
     with Progress(None, "survboost, validating", verbose, " rounds") as progress:
-        for done in range(MOST_ROUNDS + 1):
-            scores = [run.held_scores for run in runs]
-            losses.append(judge(scores, [run.level() for run in runs]))
-            if not done or losses[done] < losses[best]:
+        for done in range(1, MOST_ROUNDS + 1):
+            advance()
+            if losses[done] < losses[best]:
                 best = done
-                kept = scores
+                kept = [run.held_scores for run in runs]
             if losses[last_gain] - losses[done] > max(_WORTH * (losses[0] - losses[done]), 0):
                 last_gain = done
             finished = done - last_gain >= patience
-            if finished or done == MOST_ROUNDS:
+            if finished:
                 break
-            for run in runs:
-                run.advance()
-            progress.advance()
-    return BoostValidation(folds, runs, losses, best, np.hstack(kept), finished)
+        rounds = round(stretch * best)
+        while len(losses) <= rounds:
+            advance()
+    return BoostValidation(folds, runs, losses, rounds, np.hstack(kept), finished)

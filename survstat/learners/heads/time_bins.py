@@ -26,9 +26,7 @@ def mtlr_breaks(y: Surv, weights: np.ndarray | None, last_time: float) -> np.nda
     """The ends of MTLR's closed bins. The last is the last event, or `last_time` if that is at 0."""
     periods = Periods(y, weights)
     breaks = np.union1d(_coarse_breaks(y, periods), y.upper[y.event].max() or last_time)
-    if y.entry is not None or periods.discrete:
-        breaks = _narrowed(breaks, y)
-    return _with_first_entry(breaks, y)
+    return _with_first_entry(_narrowed(breaks, y), y)
 
 
 def _with_first_entry(breaks: np.ndarray, y: Surv) -> np.ndarray:
