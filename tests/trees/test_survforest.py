@@ -1,6 +1,7 @@
 """survforest against survfit, brute force and simulations."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -174,3 +175,41 @@ def test_large_leaves_keep_few_times_and_the_same_curves(kind, monkeypatch):
     all_entries, exact = grown()
     assert entries < 90 and all_entries > 300
     assert_allclose(rough, exact, atol=0.01)
+
+
+def test_a_linear_truth_gets_trees_that_split_on_the_index_alone():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(1800, 12))).add_prefix("x")
+    data["t"] = random.exponential(size=1800) / np.exp(data.sum(axis=1) / 3)
+    train, new = data[:800], data[800:]
+    forest = ss.survforest("Surv(t) ~ .", train, n_trees=150)
+    assert forest.settings.query("mtry == 0")["trees"].sum() > 50
+    ours, linear = (ss.concordance(fit, new, "antolini").c for fit in (forest, ss.coxph("Surv(t) ~ .", train)))
+    assert ours > linear - 0.005
+    with pytest.raises(ss.InputError, match="mtry"):
+        ss.survforest("Surv(t) ~ .", train, mtry=0)
+
+
+@pytest.mark.parametrize("status", ["status", "why, censored='none'"])
+def test_hazards_are_proportional_within_a_period(veteran, status):
+    data = veteran.assign(why=np.where(veteran.status == 0, "none", np.where(veteran.index % 2, "a", "b")))
+    rough = ss.survforest(f"Surv(time, {status}) ~ karno", data, n_trees=10, min_leaf=20)
+    times = rough._ensemble.times
+    periods = np.array([0, 12, len(times)], np.intc)
+    smooth = replace(rough, _ensemble=replace(rough._ensemble, periods=periods)).curves({"karno": [30, 80]})
+    cause = "a" if smooth.causes else None
+    before = smooth.survival(times - 0.5)
+    hazards = ((smooth.incidence(times, cause) - smooth.incidence(times - 0.5, cause)) / before)[:, :12]
+    hazards = hazards[:, hazards[0] > 0]
+    assert_allclose(hazards[0] / hazards[1], hazards[0, 0] / hazards[1, 0])
+    assert_allclose(smooth.survival(times[11]), rough.curves({"karno": [30, 80]}).survival(times[11]), atol=0.01)
+    assert hazards[0, 0] > 2 * hazards[1, 0]
+
+
+def test_curves_that_cross_are_not_smoothed_into_proportion():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"g": random.integers(0, 2, 800)})
+    data["t"] = random.exponential(size=800) ** np.where(data.g, 0.4, 1.5)
+    times = np.array([0.3, 1.5])
+    survival = ss.survforest("Surv(t) ~ g", data, n_trees=40).curves({"g": [0, 1]}).survival(times)
+    assert_allclose(survival, np.exp(-(times ** [[1 / 1.5], [2.5]])), atol=0.06)

@@ -11,6 +11,7 @@ import numpy as np
 from survstat._util.threads import ThreadPool
 from survstat.learners.trees.index import IndexColumns, index_bins
 from survstat.learners.trees.leaf_curves import pool
+from survstat.learners.trees.sample import hazards
 from survstat.learners.trees.structure import TreeNodes
 from survstat.results.codecs import Array, Converted, Part
 from survstat.results.saving import Codec, Reader, Writer, require, saved
@@ -58,6 +59,7 @@ _SAVED_COLUMNS = Converted(
     lambda scores, file: IndexColumns(file["_binning"], scores),
 )
 _SAVED_COEFFICIENTS = Array(None, None, least=-_LARGEST, most=_LARGEST, dtype=np.float32)
+_SAVED_PERIODS = Array(None, least=0, most="slots", order="rising", dtype=np.intc)
 _SAVED_RATES = Array(_n_leaves, 2, least=0, most=_LARGEST, dtype=np.float32)
 
 
@@ -75,6 +77,8 @@ class Ensemble:
         Node k has the next `counts[k]` of `codes` and `shares`, as `tabulate` makes them.
     rates : ndarray
         Nodes x 2: a leaf's observed and expected events, as shares of its weight.
+    periods : ndarray or None
+        The first slot of each period in which a row's hazard is a multiple of the prior's, and then the slots' number.
     """
 
     trees: TreeNodes = field(metadata=saved(Part(TreeNodes)))
@@ -88,6 +92,7 @@ class Ensemble:
         metadata=saved(Array(_n_entries, least=-_MOST_SHARE, most=_MOST_SHARE, dtype=np.float32))
     )
     rates: np.ndarray = field(metadata=saved(_ByLeaf(_SAVED_RATES)))
+    periods: np.ndarray | None = field(metadata=saved(_SAVED_PERIODS, absent=None))
 
     def _check_saved(self, file: Reader) -> None:
         if self.coefficients is not None:
@@ -104,6 +109,10 @@ class Ensemble:
     @cached_property
     def _starts(self) -> np.ndarray:
         return np.append(0, self.counts.cumsum(dtype=np.int64))
+
+    @cached_property
+    def _hazards(self) -> np.ndarray:
+        return np.ascontiguousarray(hazards(self.prior))
 
     @property
     def block(self) -> int:
@@ -122,7 +131,9 @@ class Ensemble:
 
     def pool(self, leaves: np.ndarray, cause: int = 0) -> np.ndarray:
         """Rows x (1 + slots): survival, or the incidence of `cause`, from before the first slot."""
-        return pool(np.ascontiguousarray(leaves.T), self._starts, self.codes, self.shares, self.prior, cause)
+        periods = np.zeros(1, np.intc) if self.periods is None else self.periods
+        tables = self._starts, self.codes, self.shares
+        return pool(np.ascontiguousarray(leaves.T), *tables, self.prior, self._hazards, periods, cause)
 
     def risk(self, leaves: np.ndarray) -> np.ndarray:
         """The log of observed over expected events in the pooled leaves."""

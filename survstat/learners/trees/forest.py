@@ -267,6 +267,10 @@ class ForestFit(TreesFit):
             "Settings": f"min_leaf {span('min_leaf')}, mtry {span('mtry')}{chosen}",
             "Out of bag": "no rows" if np.isnan(self.oob_brier) else scores,
         }
+        periods = self._ensemble.periods
+        if periods is not None:
+            count = len(periods) - 1
+            facts["Curves"] = "proportional hazards" + (f" within each of {count} periods" if count > 1 else "")
         return Summary("Survival forest", facts, [importance], notes, importance=self.importance, settings=trials)
 
     def _check_saved(self, file: Reader) -> None:

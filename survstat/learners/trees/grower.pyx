@@ -187,7 +187,7 @@ cdef class TreeGrower:
         )
         s.gain = -INFINITY
         s.feature = -1
-        for k in range(self.p):
+        for k in range(self.p if self.mtry else 0):
             # If no split is allowed among `mtry` covariates, a few more are tried before the node becomes a leaf.
             if tried >= (self.mtry if s.feature >= 0 else 2 * self.mtry + 3):
                 break

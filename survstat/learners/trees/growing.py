@@ -93,6 +93,7 @@ class ForestGrower:
             codes=whole.codes,
             shares=whole.shares,
             rates=whole.rates,
+            periods=None,
         )
         by_row = [np.packbits(np.unpackbits(whole.bags[k : k + 8], axis=1), axis=0)[0] for k in range(0, n_trees, 8)]
         return GrownForest(ensemble, np.column_stack(by_row)[: len(self.sample)], whole.gains.mean(axis=0))

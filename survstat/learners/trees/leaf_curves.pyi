@@ -17,5 +17,12 @@ def tabulate(
     sample: BinnedSample, rows: np.ndarray, sizes: np.ndarray, expected: np.ndarray, moved: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...
 def pool(
-    leaves: np.ndarray, starts: np.ndarray, codes: np.ndarray, shares: np.ndarray, prior: np.ndarray, cause: int
+    leaves: np.ndarray,
+    starts: np.ndarray,
+    codes: np.ndarray,
+    shares: np.ndarray,
+    prior: np.ndarray,
+    hazards: np.ndarray,
+    periods: np.ndarray,
+    cause: int,
 ) -> np.ndarray: ...

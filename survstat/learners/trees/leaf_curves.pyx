@@ -166,17 +166,51 @@ def tabulate(sample, const int[::1] rows, const int[::1] sizes, const double[::1
     return counts, codes[:used].copy(), np.asarray(shares)[:used].astype(np.float32), rates
 
 
+cdef void smooth(
+    double* table, const double* at_risk, const double[:, ::1] hazards, const int[::1] starts
+) noexcept nogil:
+    """In each period, spread each cause's events over the slots as the overall `hazards` would.
+
+    `table` is slots x (1 + causes), and has the events of all causes in its first column.
+    """
+    cdef Py_ssize_t period, k, c, causes = hazards.shape[1], kinds = causes + 1
+    cdef double observed, expected, total
+    for period in range(starts.shape[0] - 1):
+        if starts[period + 1] - starts[period] < 2:
+            continue
+        for c in range(causes):
+            observed = 0
+            expected = 0
+            for k in range(starts[period], starts[period + 1]):
+                observed += table[k * kinds + c + 1]
+                expected += at_risk[k] * hazards[k, c]
+            if expected > 0:
+                for k in range(starts[period], starts[period + 1]):
+                    table[k * kinds + c + 1] = at_risk[k] * hazards[k, c] / expected * observed
+        for k in range(starts[period], starts[period + 1]):
+            total = 0
+            for c in range(causes):
+                total += table[k * kinds + c + 1]
+            if total > at_risk[k]:
+                for c in range(causes):
+                    table[k * kinds + c + 1] *= at_risk[k] / total
+            table[k * kinds] = min(total, at_risk[k])
+
+
 def pool(
     const int[:, ::1] leaves,
     const int64_t[::1] starts,
     const int[::1] codes,
     const float[::1] shares,
     const double[:, ::1] prior,
+    const double[:, ::1] hazards,
+    const int[::1] periods,
     int cause,
 ):
     """Rows x (1 + slots): the product-limit curve of each row's `leaves` (rows x trees), pooled with `prior`.
 
-    It is survival for `cause` 0, or else that cause's incidence. Column 0 is before the first slot.
+    It is survival for `cause` 0, or else that cause's incidence. Column 0 is before the first slot. Within each of
+    `periods`, which has their first slots and then the total, a row's hazards are in proportion to `hazards`.
     """
     cdef Py_ssize_t i, k, tree, trees = leaves.shape[1], slots = prior.shape[0], kinds = prior.shape[1]
     cdef int c, leaf, used
@@ -216,6 +250,7 @@ def pool(
                 at_risk += events + table[k * kinds]
                 table[k * kinds] = events
                 curve[k + 1] = max(at_risk, events, 1e-300)
+            smooth(table, curve + 1, hazards, periods)
             alive = 1
             incidence = 0
             curve[0] = cause == 0

@@ -64,6 +64,7 @@ def survforest(
     """Grow a random survival forest on right-censored times, with or without delayed entry and competing risks.
 
     Unless `min_leaf` is given, it is chosen out of bag, with whichever of `mtry`, `n_cuts` and `oblique` are not given.
+    So is the smoothness of the curves.
 
     Parameters
     ----------
@@ -76,7 +77,8 @@ def survforest(
     n_trees : int, optional
         By default 500, falling to 100 between 10,000 and 50,000 rows.
     mtry : int, optional
-        The columns tried at each node, a factor being one. Without a search, the root of their number.
+        The columns tried at each node, a factor being one. Without a search, the root of their number. With
+        `oblique=1` it may be 0, so that every split is on the index.
     min_leaf : int, optional
         The fewest of a tree's rows in a leaf, whatever their weights.
     max_depth : int, optional
@@ -151,11 +153,14 @@ def survforest(
     def styled(style: tuning.SplitStyle) -> GrowthRule:
         """The style, with whatever the user gave in its place."""
         chance = style.oblique if oblique is None else number("oblique", oblique, least=0, most=1)
+        chance = chance if p > 1 else 0.0
+        least = int(chance < 1)  # a node that may not try the index must try a column
+        columns = min(max(int(np.ceil(style.breadth * p**0.5)), least), p)
         return replace(
             rule,
-            mtry=min(int(np.ceil(style.breadth * p**0.5)), p) if mtry is None else whole("mtry", mtry, least=1, most=p),
+            mtry=columns if mtry is None else whole("mtry", mtry, least=int(oblique != 1 or p < 2), most=p),
             n_cuts=style.n_cuts if n_cuts is None else whole("n_cuts", n_cuts, least=1, most=MOST_BINS),
-            oblique=chance if p > 1 else 0.0,
+            oblique=chance,
         )
 
     def grower_for(sample: BinnedSample, rules: list[GrowthRule], rough: bool = False) -> ForestGrower:
@@ -179,6 +184,8 @@ def survforest(
         rough = rule.split == "logrank" and len(sample.times) > _SLOTS
         sample = smoothing.price_grid(sample, end) if rule.split == "kl" else sample.coarsened(_SLOTS)
         grown = grower_for(sample, [rule for rule, _ in plan], rough).grow(plan, thread_pool, progress.advance)
+        if min_leaf is None and rule.split == "logrank":
+            grown = tuning.smoothed(grown, sample, thread_pool)
     return ForestFit(
         call=call.text,
         _ensemble=grown.ensemble,

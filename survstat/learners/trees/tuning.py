@@ -7,6 +7,7 @@ the trees that falls with its distance from the best, in standard errors.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -15,7 +16,8 @@ import numpy as np
 from survstat._util.progress import Progress
 from survstat._util.threads import ThreadPool
 from survstat.learners.trees.brier import HeldOutBrier
-from survstat.learners.trees.growing import ForestGrower
+from survstat.learners.trees.ensemble import Ensemble
+from survstat.learners.trees.growing import ForestGrower, GrownForest
 from survstat.learners.trees.sample import BinnedSample
 from survstat.learners.trees.structure import GrowthRule
 
@@ -28,6 +30,9 @@ _LEAST_ERROR = 1e-9  # of a Brier score, for trials that all give the same fores
 _TRIAL_TREES = 32
 _TRIAL_TREES_FOR_FEW = 64
 _FEW_ROWS = 3000
+_PERIODS = (1, 4, 12)  # the numbers that are tried
+_SMOOTHING_ROWS = 1500  # that judge them
+_NUDGE = 1e-9  # so that rounding does not decide a slot's period
 _REFINED = 2  # the best styles, whose leaves are then tuned
 
 
@@ -41,7 +46,8 @@ class SplitStyle:
 
 
 USUAL = SplitStyle(1, 3, 0.5)
-STYLES = (SplitStyle(0.5, 2, 0.5), SplitStyle(2, 6, 0.5), SplitStyle(1, 2, 0), SplitStyle(2.5, 6, 0))
+_INDEX_ONLY = SplitStyle(0, 3, 1)  # for effects that are nearly linear
+STYLES = (_INDEX_ONLY, SplitStyle(0.5, 2, 0.5), SplitStyle(2, 6, 0.5), SplitStyle(1, 2, 0), SplitStyle(2.5, 6, 0))
 
 
 def usual_leaf(sample: BinnedSample) -> int:
@@ -51,21 +57,29 @@ def usual_leaf(sample: BinnedSample) -> int:
 
 
 def _row_losses(
-    grower: ForestGrower, brier: HeldOutBrier, n_trees: int, thread_pool: ThreadPool, rule: GrowthRule
+    grown: GrownForest,
+    sample: BinnedSample,
+    brier: HeldOutBrier,
+    thread_pool: ThreadPool,
+    variants: Sequence[Ensemble] = (),
 ) -> np.ndarray:
-    """What each row would lose with endless trees: the product of its errors under two halves of the forest."""
-    grown = grower.grow([(rule, n_trees)], thread_pool, lambda _: None)
-    ensemble = grown.ensemble
+    """What each row would lose with endless trees: the product of its errors under two halves of the forest.
+
+    The result has a row for the forest, and then one for each of its `variants`, which have the same trees.
+    """
     size = grown.ensemble.block
 
-    def block(k: int) -> np.ndarray:
+    def block(k: int) -> list[np.ndarray]:
         part = slice(k * size, (k + 1) * size)
-        leaves = ensemble.leaves(grower.sample.bins[brier.rows[part]], grown.bags[brier.rows[part]])
-        even = brier.errors(part, partial(ensemble.pool, leaves[::2]))
-        odd = brier.errors(part, partial(ensemble.pool, leaves[1::2]))
-        return (even * odd).sum(axis=(0, 2))
+        leaves = grown.ensemble.leaves(sample.bins[brier.rows[part]], grown.bags[brier.rows[part]])
+        losses = []
+        for ensemble in (grown.ensemble, *variants):
+            even = brier.errors(part, partial(ensemble.pool, leaves[::2]))
+            odd = brier.errors(part, partial(ensemble.pool, leaves[1::2]))
+            losses.append((even * odd).sum(axis=(0, 2)))
+        return losses
 
-    return np.concatenate(thread_pool.map(block, math.ceil(len(brier.rows) / size)))
+    return np.hstack(thread_pool.map(block, math.ceil(len(brier.rows) / size)))
 
 
 def search(
@@ -83,7 +97,8 @@ def search(
 
     @cache
     def loss(rule: GrowthRule) -> float:
-        tried[rule] = _row_losses(grower, brier, size, thread_pool, rule)
+        grown = grower.grow([(rule, size)], thread_pool, lambda _: None)
+        tried[rule] = _row_losses(grown, sample, brier, thread_pool)[0]
         progress.advance(0)
         return float(np.float32(tried[rule].sum()))  # rounded, so that equal forests tie
 
@@ -110,3 +125,17 @@ def _share_out(losses: np.ndarray, units: np.ndarray, n_trees: int) -> np.ndarra
     shares[shares < min(_LEAST_SHARE * shares.sum(), shares.max())] = 0
     running = np.floor(shares.cumsum() / shares.sum() * n_trees + 0.5001)  # an exact half always rounds up
     return np.diff(running, prepend=0).astype(int)
+
+
+def smoothed(grown: GrownForest, sample: BinnedSample, thread_pool: ThreadPool) -> GrownForest:
+    """The forest with the number of periods that has the least out-of-bag loss, or as it is if that has less."""
+    variants = [replace(grown.ensemble, periods=_periods(sample, count)) for count in _PERIODS]
+    losses = _row_losses(grown, sample, HeldOutBrier(sample, _SMOOTHING_ROWS), thread_pool, variants).sum(axis=1)
+    return replace(grown, ensemble=[grown.ensemble, *variants][losses.astype(np.float32).argmin()])
+
+
+def _periods(sample: BinnedSample, count: int) -> np.ndarray:
+    """Runs of slots with about equal events, as `Ensemble` takes them."""
+    events = sample.tally()[:, 1:].sum(axis=1)
+    period = np.minimum(np.floor((events.cumsum() - events / 2) / events.sum() * count + _NUDGE), count - 1)
+    return np.flatnonzero(np.r_[True, np.diff(period) > 0, True]).astype(np.intc)
