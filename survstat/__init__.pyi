@@ -128,6 +128,8 @@ from survstat.selection.nomogram import Nomogram as Nomogram
 from survstat.selection.nomogram import nomogram as nomogram
 from survstat.selection.validate import Validation as Validation
 from survstat.selection.validate import validate as validate
+from survstat.stacking.fit import StackFit as StackFit
+from survstat.stacking.fitter import survstack as survstack
 from survstat.standardizing.result import Standardized as Standardized
 from survstat.standardizing.standardize import standardize as standardize
 

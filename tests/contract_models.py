@@ -137,6 +137,14 @@ class OfExcess(Model):
         return fit.loglik + fit.se.sum() * 100
 
 
+class Stack(Model):
+    """Its members are named, to be quick. For left or interval censoring, which a forest refuses, it picks its own."""
+
+    def fit(self, data, response=None, more="", **options):
+        picking = {"members": None} if "type=" in (response or "") else {}
+        return super().fit(data, response, more, **options | picking)
+
+
 class OfImages(Model):
     """The covariate b is seen only as the brightness of an image."""
 
@@ -301,6 +309,7 @@ EVERY_MODEL = [
     *each("survboost", "learner", ["linear", "spline"], {"n_rounds": 40}),
     *each("survtree", "split", ["logrank", "kl"], {"min_leaf": 30}),
     *each("survforest", "split", ["logrank", "kl"], {"n_trees": 20}, threaded_rows=1000),
+    Stack("survstack", {"members": {"mtlr": {}, "survforest": {"n_trees": 20, "min_leaf": 10}}}, tolerance=1e-4),
     *each("survsvm", "loss", ["rank", "svcr", "svrc", "quantile"], counts="risk"),
     Model("survsvm", {"kernel": "rbf"}, 'kernel="rbf"', counts="risk"),
     Model("survnet", {"epochs": 15}),

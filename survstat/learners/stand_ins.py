@@ -21,13 +21,13 @@ def typical_values(design: Design, x: np.ndarray) -> np.ndarray:
     """
     values = np.zeros(x.shape[1])
     terms = design.expanded.terms
-    for j in np.flatnonzero(~_takes_nan(design)):
+    for j in np.flatnonzero(~takes_nan(design)):
         is_number = design.codings.keys().isdisjoint(terms[design.layout.assign[j]].variables)
         values[j] = np.median(x[:, j]) if is_number else x[:, j].mean()
     return values
 
 
-def _takes_nan(design: Design) -> np.ndarray:
+def takes_nan(design: Design) -> np.ndarray:
     """The columns that the model has its own way to lack: those that could be missing at the fit, and level codes."""
     may_lack = set(design.may_lack)
     by_term = np.array([not may_lack.isdisjoint(term.variables) for term in design.expanded.terms], dtype=bool)
@@ -45,7 +45,7 @@ def read_leniently(design: Design, newdata: Data, env: Env, stand_ins: Callable[
     rows = design.apply(newdata, env, unseen)
     if not unseen:
         return rows
-    unknown = np.isnan(rows.x) & ~_takes_nan(design) & rows.complete[:, None]
+    unknown = np.isnan(rows.x) & ~takes_nan(design) & rows.complete[:, None]
     if unknown.any():
         values = stand_ins()
         if values is None:

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 def plot_importance(shares: pd.Series, ax: Axes | None) -> Axes:
-    ax = prepare(ax, "Share of importance", "", height=1.2 + 0.3 * len(shares))
+    return plot_shares(shares, "Share of importance", ax)
+
+
+def plot_shares(shares: pd.Series, label: str, ax: Axes | None) -> Axes:
+    ax = prepare(ax, label, "", height=1.2 + 0.3 * len(shares))
     ax.barh(name_rows(ax, list(shares.index) or ["(no terms)"])[: len(shares)], shares, 0.7, color=COLOURS[0])
     return ax
 

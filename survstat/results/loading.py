@@ -50,6 +50,7 @@ KINDS = {
     "survnet": "nn.SurvnetFit",
     "survreg": "SurvregFit",
     "survrnn": "nn.ReturnFit",
+    "survstack": "StackFit",
     "survsvm": "SVMFit",
     "survtree": "TreeFit",
 }

@@ -1,0 +1,1 @@
+"""`survstack`: several learners, and the weighted mean of their curves."""
