@@ -8,8 +8,9 @@ from survstat.data.columns import Vector, categorize, is_in_order_met, list_some
 from survstat.data.text import plain, respelling
 
 _NO_EVENT = frozenset({"0", "false", "cen", "censor", "censored", "none", "alive"})
-# CDISC's CNSR, and names that say as much. "cens" and "censor" mark events in many well-known data sets.
-_MARKS_CENSORING = re.compile(r"(?:(?:as\.)?factor\()?(cnsr|(?:is|was)?[._]?censored)\)?", re.IGNORECASE)
+# Names of a status that marks the censored rows. "cens" and "censor" mark events in many well-known data sets.
+_MARKS_CENSORING = re.compile(r"cnsr|(is|was)[._]?censored", re.IGNORECASE)  # CDISC's, and those that say as much
+_MAY_MARK_CENSORING = re.compile(r"censored|[\w.]*cnsr[\w.]*", re.IGNORECASE)
 MANY_CENSORED = 10  # rows; a pattern in fewer may well be chance
 _BLANK_SHARE = 0.2  # of the rows; an outcome is seldom truly unknown in more
 
@@ -34,23 +35,29 @@ def means_no_event(level: str) -> bool:
     return plain(level).strip("()") in _NO_EVENT
 
 
-def refuse_censoring_flag(name: str, status: Vector, censored: str | None) -> None:
+def check_censoring_flag(name: str, status: Vector, censored: str | None, in_formula: bool) -> None:
     """A column that marks the censored rows would be read as marking the events, and reverse every result.
 
-    Naming the `censored` value is no cure if it has several, one for each reason.
+    It is refused where the name leaves no doubt. That of a Series always leaves some, since `1 - d["CNSR"]` keeps it.
+    Naming the `censored` value is no cure if there are several, one for each reason.
     """
-    found = _MARKS_CENSORING.fullmatch(name)
-    if not found:
+    flag = re.sub(r"^(?:as\.)?factor\((.*)\)$", r"\1", name)
+    is_plain = _MARKS_CENSORING.fullmatch(flag)
+    if not (is_plain or _MAY_MARK_CENSORING.fullmatch(flag)) or (status.kind == "logical" and not in_formula):
         return
     levels = categorize(status).levels
+    is_coded_as_r = set(levels) == {"1", "2"} and flag.casefold() != "cnsr"  # in which 1 does mean censored
     is_flag = status.kind in ("number", "logical") or {"0", "FALSE"}.intersection(levels)
-    if is_flag and (censored is None or len(levels) > 2):
-        flag = found[1]
-        raise InputError(
-            f"the status, {flag}, seems by its name to mark the censored rows, but Surv takes 1 to mean an event. "
-            f"Say which rows are events: Surv(time, {flag} == 0) if 0 means an event, as it does in ADaM's CNSR, "
-            f"or else Surv(time, {flag} == 1)"
-        )
+    if not is_flag or is_coded_as_r or (censored is not None and len(levels) <= 2):
+        return
+    complaint = (
+        f"the status, {flag}, seems by its name to mark the censored rows, but Surv takes 1 to mean an event. "
+        f"Say which rows are events: Surv(time, {flag} == 0) if 0 means an event, as it does in ADaM's CNSR, "
+        f"or else Surv(time, {flag} == 1)"
+    )
+    if is_plain and in_formula:
+        raise InputError(complaint)
+    warn(complaint)
 
 
 def code_levels(name: str, status: Vector, censored: str | None, competing: bool) -> StatusCoding:

@@ -128,7 +128,8 @@ class Surv:
                 arguments[role] = Argument(name, as_vector(values, name))
         if not pd.api.types.is_scalar(censored):
             raise InputError("censored must be a single value of the status")
-        self.__setstate__(code_response(arguments, type, censored=None if censored is None else label(censored))[0])
+        level = None if censored is None else label(censored)
+        self.__setstate__(code_response(arguments, type, censored=level, in_formula=False)[0])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():

@@ -16,7 +16,7 @@ from survstat.data.columns import (
     positions_in,
     true_zeros,
 )
-from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, code_levels, refuse_censoring_flag
+from survstat.data.status import MANY_CENSORED, StatusCoding, check_blanks, check_censoring_flag, code_levels
 from survstat.data.text import guess_type
 
 _TYPES = ("right", "left", "counting", "interval", "interval2", "mstate")
@@ -58,14 +58,16 @@ def code_response(
     unused: np.ndarray | None = None,
     checks: MissingnessChecks | None = None,
     censored: str | None = None,
+    in_formula: bool = True,
 ) -> tuple[dict[str, Any], StatusCoding]:
     """Reduce the arguments of Surv to its fields, reading the status by `coding` if one is given.
 
     `index` labels the rows in messages. Rows marked `unused` help to decide the coding, as in R, but come back
     missing, so that a subset can leave out faulty rows. `censored` is the status's value that means censored.
+    Unless they are `in_formula`, the arguments' names are only the labels of Series.
     """
     kind, times, status = _assign_roles(arguments, type)
-    reader = _ResponseReader(arguments, index, unused, checks or MissingnessChecks())
+    reader = _ResponseReader(arguments, index, unused, checks or MissingnessChecks(), in_formula)
     if censored is not None and (status is None or kind == "interval"):
         raise InputError("censored= names a value of the status, so it needs a status, and no interval censoring")
     start = times.pop(0) if kind == "counting" else arguments.get("entry")
@@ -169,12 +171,14 @@ class _ResponseReader:
         index: pd.Index | None,
         unused: np.ndarray | None,
         checks: MissingnessChecks,
+        in_formula: bool,
     ) -> None:
         time = arguments["time"]
         self.n = time.vector.length
         self.index = index
         self.unused = unused
         self.checks = checks
+        self.in_formula = in_formula
         for name, vector in arguments.values():
             if vector.kind == "matrix":
                 raise InputError(f"{name} must be a single column")
@@ -226,7 +230,7 @@ class _ResponseReader:
         if status is None:
             return _Status(StatusCoding(), np.ones(self.n))
         if frozen is None:
-            refuse_censoring_flag(*status, censored)
+            check_censoring_flag(*status, censored, self.in_formula)
         competing = kind == "mstate" or (status.vector.kind in ("factor", "ordered") and censored is None)
         by_labels = (frozen.levels or frozen.values) if frozen else (competing or censored is not None)
         if not by_labels:
