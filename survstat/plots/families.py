@@ -102,6 +102,8 @@ def _hazards(ax: Axes, means: MeanCurves, names: Sequence[str], horizon: float) 
 
 
 def _on_paper(ax: Axes, means: MeanCurves, names: Sequence[str], horizon: float, height_of: Paper) -> list[Line2D]:
+    from matplotlib.ticker import LogFormatter
+
     group = means.group
     at, survival = observed_steps(group, means.start)
     # Each point is half way down its step, which keeps the last off the infinite edge of the paper.
@@ -118,5 +120,6 @@ def _on_paper(ax: Axes, means: MeanCurves, names: Sequence[str], horizon: float,
     bottom = observed.min(initial=ticks[3])
     margin = 0.05 * abs(top - bottom) or 1
     ax.set(xscale="log", xlim=(first, horizon), ylim=(bottom - margin, top + margin))
+    ax.xaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())
     ax.grid(color=GREY, alpha=0.2, linewidth=0.5)
     return lines + _draw(ax, times, fitted, names)

@@ -128,3 +128,46 @@ def test_groups_with_few_events_or_none_are_drawn(lung, scale):
 def test_refusals(lung, options, words):
     with pytest.raises(ss.InputError, match=words):
         ss.compare_families(F, lung, **{"families": ["weibull"]} | options)
+
+
+@pytest.mark.parametrize(
+    ("right", "groups"),
+    [
+        ("grade", ["grade=low", "grade=mid", "grade=high"]),
+        ("C(sex, contr.sum)", ["C(sex, contr.sum)=1", "C(sex, contr.sum)=2"]),
+        ("sex + strata(sex)", ["sex=1", "sex=2"]),
+        ("sex + strata(old)", [f"sex={sex}, old={old}" for old in (0, 1) for sex in (1, 2)]),
+        ("sex * old", [f"sex={sex}, old={old}" for old in (0, 1) for sex in (1, 2)]),
+        ("strata(old)", ["old=0", "old=1"]),
+        ("age + strata(old)", ["old=0", "old=1"]),
+    ],
+)
+def test_groups_are_named_and_ordered_by_their_levels(lung, right, groups):
+    d = lung.assign(grade=pd.cut(lung.age, [0, 55, 70, 99], labels=["low", "mid", "high"]), old=(lung.age > 65) * 1)
+    result = ss.compare_families(f"Surv(time, status) ~ {right}", d, ["weibull"])
+    assert result.table["group"].tolist() == groups
+    assert result.table["rmst"][0] == pytest.approx(
+        result.fits["Weibull"].curves(first_group(d, right)).rmst(1022).mean()
+    )
+
+
+def first_group(d, right):
+    tests = {"grade": "grade == 'low'", "sex": "sex == 1", "old": "old == 0"}
+    return d.query(" and ".join(test for name, test in tests.items() if name in right))
+
+
+def test_a_subject_counts_once_however_its_time_is_split(lung):
+    whole = lung.assign(id=np.arange(228), start=0).dropna(subset="ph.ecog")
+    long = whole[whole.time > 300]
+    split = pd.concat([long.assign(start=300), long.assign(time=300, status=1), whole[whole.time <= 300]])
+    formula = "Surv(start, time, status) ~ sex + ph.ecog"
+    results = [ss.compare_families(formula, d, ["weibull"], by="sex", id="id") for d in (whole, split)]
+    assert_allclose(*(each.table[["rmst", "se", "difference"]] for each in results), rtol=1e-5)
+    assert "includes any imbalance" in str(results[0]) and results[0].table["group"][0] == "sex=1"
+
+
+def test_an_arm_without_events_has_no_intervals(lung):
+    d = lung.assign(status=(lung.status == 2) & (lung.sex == 2))
+    with pytest.warns(ss.ConvergenceWarning, match="for 'lognormal'"):
+        table = ss.compare_families(F, d, ["lognormal"]).table
+    assert table["se"].isna().tolist() == [True, False] and table["difference_lower"].isna().all()

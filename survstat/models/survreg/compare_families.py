@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.arguments import is_dask, some_times
-from survstat._util.errors import FormulaError, InputError
+from survstat._util.errors import ConvergenceWarning, FormulaError, InputError, holding_warnings, warn
 from survstat.curves.all_cause import Background
 from survstat.curves.bands import limits, normal_quantile
 from survstat.data.columns import categorize, format_number, name_row
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _USUAL = ("exponential", "weibull", "gompertz", "lognormal", "loglogistic", "gamma", "gengamma")
 _CRITERIA = ("df", "loglik", "aic", "bic", "converged")
-_OF_THE_ROWS = ("weights", "subset", "env")  # options that all the families must share
+_OF_THE_ROWS = ("weights", "subset", "id", "env")  # options that all the families must share
 
 
 def compare_families(
@@ -53,6 +53,7 @@ def compare_families(
     """Fit several parametric families, and compare how well they fit and where they lead.
 
     Each group's curve is the mean of those of its own rows, so that it can be set against its Kaplan-Meier curve.
+    If subjects have several rows, give `id`, so that each counts once, with the covariates of its first.
 
     Parameters
     ----------
@@ -69,8 +70,8 @@ def compare_families(
     times : array-like, optional
         When to give the survival; by default at the horizon.
     by : str or array-like, optional
-        A column whose values make the groups. By default they are the strata, or the distinct rows of covariates if
-        there are at most six.
+        A column whose values make the groups. By default they are the distinct rows of covariates and strata if
+        there are at most six, or else the strata.
     ratetable : DataFrame, optional
         A life table, as in `survexp`. The families then describe the excess hazard, as with survreg's `bhazard`, and
         the table and the plots show survival from all causes.
@@ -125,7 +126,7 @@ def compare_families(
 
     fits: dict[str, SurvregFit] = {}
     for name, own in models:
-        fit = survreg(formula, data, **own | shared)
+        fit = _fit(own["dist"] if name is None else name, formula, data, own | shared)
         name = fit._entry.title if name is None else name
         if name in fits:
             raise InputError(f"families has {name} twice")
@@ -137,6 +138,8 @@ def compare_families(
     column = None if by is None else categorize(read_column(by, "by", data))
     if column is not None:
         column = column._replace(values=column.values[frame.rows])
+        if isinstance(by, str):
+            column = column._replace(levels=tuple(f"{by}={level}" for level in column.levels))
     groups = groups_of(fullest, fullest._rows("comparing"), fullest.response, column)
     means = [MeanCurves(list(fits.values()), group, background) for group in groups]
     end, *others = some_times("horizon", fullest._span[1] if horizon is None else horizon).tolist()
@@ -177,6 +180,18 @@ def _read_rows(formula: str, data: Data, options: dict[str, Any]) -> ModelFrame:
     return frame
 
 
+def _fit(name: str, formula: str, data: Data, options: dict[str, Any]) -> SurvregFit:
+    """Its warnings and errors say which family they are about."""
+    try:
+        with holding_warnings() as notes:
+            fit = survreg(formula, data, **options)
+    except InputError as error:
+        raise type(error)(f"for {name!r}: {error}") from error
+    for message, category in notes:
+        warn(f"for {name!r}: {message}" if category is ConvergenceWarning else message, category)
+    return fit
+
+
 def _background_hazards(frame: ModelFrame, background: Background) -> np.ndarray:
     """survreg's `bhazard`, for every row of the data."""
     own = background.take(frame.rows)
@@ -201,6 +216,10 @@ def _table(
         variances = [each @ fit._covariance @ each for fit, each in zip(fits.values(), gradients, strict=True)]
         return np.sqrt(np.maximum(variances, 0))
 
+    def is_adrift(each: MeanCurves) -> np.ndarray:
+        """For each fit, whether the group has no events and its curve no finite best fit, and so no error."""
+        return ~np.array(criteria["converged"]) & (not each.group.observed.table.n_event.any())
+
     criteria = {name: [getattr(fit, name) for fit in fits.values()] for name in _CRITERIA}
     headings = [f"survival_{format_number(time, 15)}" for time in times]
     areas = [each.areas(horizon) for each in means]
@@ -210,7 +229,7 @@ def _table(
         columns |= {"family": list(fits), **criteria, "median": [area.median for area in own]}
         columns |= dict(zip(headings, each.at(times)[0].T, strict=True))
         rmst = np.array([area.rmst for area in own])
-        error = errors(area.gradient for area in own)
+        error = np.where(is_adrift(each), np.nan, errors(area.gradient for area in own))
         span = horizon - each.start
         ends = limits(((rmst - each.start) / span).clip(0, 1), error / (rmst - each.start), z, "logit")
         columns |= {"rmst": rmst, "se": error}
@@ -218,6 +237,7 @@ def _table(
         if len(means) > 1:
             gain = rmst - [area.rmst for area in areas[0]]
             error = errors(area.gradient - first.gradient for area, first in zip(own, areas[0], strict=True))
+            error[is_adrift(each) | is_adrift(means[0])] = np.nan
             columns |= {"difference": gain, "difference_se": error}
             columns |= {"difference_lower": gain - z * error, "difference_upper": gain + z * error}
         blocks.append(pd.DataFrame(columns))

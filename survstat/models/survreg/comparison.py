@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from survstat.models.survreg.mean_curves import MeanCurves
 
 _DIGITS = 4  # of the horizon, to whose last place times are shown
+_UNADJUSTED = "Each group keeps its own covariates, so a difference includes any imbalance: standardize() removes that."
+_POOLED = "The figures are means over all the rows. To compare groups, give by."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,6 +116,11 @@ class FamilyComparison(Reported):
         notes = ["rmst is the mean time up to the horizon. Its interval takes the family to be right."]
         if len(self._means) > 1:
             notes.append(f"A difference is that of rmst from {self._means[0].group.label}.")
+        if any(means.is_mixed for means in self._means):
+            notes.append(_UNADJUSTED if len(self._means) > 1 else _POOLED)
+            first = next(iter(self.fits.values()))._rows("comparing")
+            if first.y.entry is not None and first.factor("id") is None:
+                notes.append("Every row counts in a mean. If a subject has several, give id.")
         if self._table["median"].isna().any():
             notes.append("A median of NA lies past the horizon.")
         if any(fit._excess for fit in self.fits.values()):

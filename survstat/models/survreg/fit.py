@@ -202,8 +202,8 @@ class SurvregFit(ParametricFit):
         Parameters
         ----------
         by : str, optional
-            A column of `data` whose values make the groups. By default the groups are the fit's strata, or the
-            distinct rows of covariates if there are at most six.
+            A column of `data` whose values make the groups. By default the groups are the distinct rows of
+            covariates and strata if there are at most six, or else the strata.
         data : DataFrame, optional
             The rows to compare on. By default, those of the fit.
         ax : matplotlib.axes.Axes, optional

@@ -44,6 +44,11 @@ class MeanCurves:
             layout.scores(np.nan_to_num(fit._parameters)) for fit, layout in zip(fits, self._layouts, strict=True)
         ]
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the group's rows have different curves, by their covariates or their background."""
+        return self._background is not None or any(np.ptp(theta, axis=1).any() for theta in self._thetas)
+
     def _blocks(self, times: np.ndarray) -> Iterator[_Block]:
         weights = self.group.weights / self.group.weights.sum()
         for first in range(0, len(weights), _ROWS):
