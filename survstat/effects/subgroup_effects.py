@@ -103,7 +103,8 @@ class Subgroups(Reported):
         """A row for all the data, and one for each variable and level, which with three or more arms has one for each.
 
         The columns are `n`, `events`, the `ratio` (or `coef`) with `lower` and `upper`, and the variable's
-        `p_interaction`. With arms there are `n_arm`, `events_arm`, `n_reference` and `events_reference` too.
+        `p_interaction`. With arms there are `n_arm`, `events_arm`, `n_reference` and `events_reference` too. The counts
+        are not weighted.
         """
         keys = []
         rows = []
@@ -158,19 +159,20 @@ class Subgroups(Reported):
         >>> result.summary().facts["Effect"]
         'sex: 2 vs 1'
         """
-        variables = []
-        levels = []
         lines = list(self._lines())
-        for line in lines:
-            variables.append("" if line.depth else line.label)
-            levels.append(line.label if line.depth else "")
+        arms = [line.effect is not None and len(self._overall) > 1 for line in lines]
+        variables = ["" if line.depth else line.label for line in lines]
+        levels = [line.label if line.depth and not is_arm else "" for line, is_arm in zip(lines, arms, strict=True)]
         name = (self.ratio_name or "coefficient").capitalize()
         cells = {
             "Level": levels,
+            "Arm": [line.label if is_arm else "" for line, is_arm in zip(lines, arms, strict=True)],
             "Events/N": [line.counts for line in lines],
             f"{name} ({100 * self.level:g}% CI)": [self._interval(line.effect) for line in lines],
             "p interaction": [format_p_value(line.p) for line in lines],
         }
+        if not any(arms):
+            del cells["Arm"]
         facts = {"Model": shorten(self._call, 300), "Effect": self._contrast}
         notes = [
             f"Each subgroup has a fit of its own. The p-values are those of {self.test} tests, and are unadjusted."

@@ -11,14 +11,18 @@ from survstat._util.arguments import flag, number
 from survstat._util.errors import InputError
 from survstat._util.publication import format_interval
 from survstat._util.report import listing
-from survstat.formula.parts import columns_in
-from survstat.models.survfit.fit import MOST_TESTED, SurvFit
+from survstat.formula.parts import columns_in, is_built_in
+from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.gray import GrayTest
 from survstat.models.survfit.group_test import RankTest
 from survstat.models.survfit.groups import as_number
+from survstat.nonparametric.logrank import logrank_of_table
+from survstat.plots.groups import MOST_NAMED
+from survstat.results.hypotheses import ChiSquare
 from survstat.results.regression import RegressionFit
 
 _LEAST_P = 0.001
+_FACTOR_CALLS = ("factor", "as.factor", "ordered", "as.ordered", "droplevels", "relevel", "strata", "I")
 _ABBREVIATIONS = {"hazard ratio": "HR", "subdistribution hazard ratio": "SHR"}
 
 
@@ -36,13 +40,21 @@ def p_lines(fit: SurvFit, pvalue: Any, causes: Sequence[str] = ()) -> list[str]:
         raise InputError(f"pvalue must be True, False, a number or a test from survdiff or maxcombo, not {pvalue!r}")
     if pvalue is not None and not flag("pvalue", pvalue):
         return []
-    p = None if fit.causes else fit._logrank_p
+    p = logrank_p(fit)
     if p is None and pvalue:
         raise InputError(
-            f"pvalue=True is the plain log-rank test, which needs 2 to {MOST_TESTED} groups, one kind of event, no "
+            f"pvalue=True is the plain log-rank test, which needs 2 to {MOST_NAMED} groups, one kind of event, no "
             "left or interval censoring, no robust variance, and curves not thinned. Give pvalue=survdiff(...)"
         )
     return [] if p is None else [f"Log-rank {_stated(p)}"]
+
+
+def logrank_p(fit: SurvFit) -> float | None:
+    """The p-value of the plain test, if that applies. It comes from the fit's table, so a loaded fit has it."""
+    if fit.causes or fit.robust or fit.thinned or fit.method == "Turnbull" or not 2 <= len(fit.strata) <= MOST_NAMED:
+        return None
+    test = logrank_of_table(fit._estimate.table)
+    return ChiSquare(test.chisq, test.df).pvalue if test.df else None
 
 
 def _test_lines(fit: SurvFit, test: Any, causes: Sequence[str]) -> list[str]:
@@ -70,12 +82,11 @@ def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
         return []
     if not isinstance(model, RegressionFit) or not model.ratio_name:
         raise InputError("hazard_ratio must be a fit that has ratios, such as coxph('Surv(time, status) ~ arm', data)")
-    variables = fit.design.variables
-    if len(variables) != 1 or len(names) < 2 or variables[0] not in model.design.variables:
+    variable = _grouping_column(fit)
+    if len(names) < 2 or variable not in model.design.variables:
         raise InputError("hazard_ratio needs curves for the levels of one variable, and a model that has that variable")
-    (variable,) = variables
     levels = [own[0] for own in fit._groups.levels]
-    values = [_value_of(level, variable, model.design.right.columns[variable]) for level in levels]
+    values = [_value_of(level, model.design.right.columns[variable]) for level in levels]
     design = model.design
     terms = [
         design.shown(text) for text, node in design.expanded.variables.items() if variable in columns_in(design, node)
@@ -83,20 +94,35 @@ def ratio_lines(fit: SurvFit, model: Any, names: Sequence[str]) -> list[str]:
     references = [design.references[term] for term in terms if design.references.get(term) in levels]
     base = levels.index(references[0]) if references else 0
     others = [g for g in range(len(levels)) if g != base]
-    table = model.contrast({variable: [values[g] for g in others]}, {variable: values[base]}, level=fit.conf_int)
+    needs = f"hazard_ratio needs a model with one effect of {variable}, for one cause, all times and all rows"
+    try:
+        table = model.contrast({variable: [values[g] for g in others]}, {variable: values[base]}, level=fit.conf_int)
+    except InputError as error:
+        raise InputError(f"{needs}, but its contrast() says: {error}") from error
     if len(table) != len(others) or len(model._ratio_times):
-        raise InputError(f"hazard_ratio needs a model with one effect of {variable}, for one cause and for all times")
+        raise InputError(needs)
     title = _ABBREVIATIONS.get(model.ratio_name, model.ratio_name.capitalize())
-    ratios = [format_interval(*row) for row in table[["ratio", "lower", "upper"]].to_numpy().tolist()]
+    ratios = [
+        format_interval(ratio, lower, upper) if lower > 0 and upper < np.inf else "not estimable"
+        for ratio, lower, upper in table[["ratio", "lower", "upper"]].to_numpy().tolist()
+    ]
     heading = f"{title} ({100 * fit.conf_int:g}% CI)"
     if len(others) == 1:
         return [f"{names[others[0]]} vs {names[base]}", f"{heading}: {ratios[0]}"]
     return [f"{heading} vs {names[base]}", *(f"{names[g]}: {ratio}" for g, ratio in zip(others, ratios, strict=True))]
 
 
-def _value_of(level: str, variable: str, kind: str) -> Any:
+def _grouping_column(fit: SurvFit) -> str:
+    """The column whose own values are the groups' levels, as those of `1 - x` or `factor(x, labels=)` are not."""
+    node = fit.design.expanded.specials["strata"][0] if len(fit.design.variables) == 1 else None
+    while node is not None and is_built_in(fit.design, node, _FACTOR_CALLS):
+        renames = "labels" in node.keys or len(node.args) - sum(map(bool, node.keys)) > 2
+        node = None if renames else node.args[0]
+    if node is None or node.kind != "name":
+        raise InputError("hazard_ratio needs curves for the values of one variable: make a column of the groups")
+    return node.value
+
+
+def _value_of(level: str, kind: str) -> Any:
     """The value in the data that a level stands for."""
-    value = {"number": as_number(level), "logical": {"TRUE": True, "FALSE": False}.get(level)}.get(kind, level)
-    if value is None:
-        raise InputError(f"hazard_ratio needs groups that are values of {variable}: make a column of the groups")
-    return value
+    return {"number": as_number(level), "logical": level == "TRUE"}.get(kind, level)

@@ -14,7 +14,7 @@ from survstat._util.errors import InputError
 from survstat._util.report import shorten
 from survstat.data.columns import label
 from survstat.models.survfit.fit import SurvFit
-from survstat.models.survfit.groups import Groups
+from survstat.models.survfit.groups import Groups, as_number
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import RiskTable
 from survstat.plots.curves import read_colours
@@ -64,11 +64,16 @@ def _default_parts(groups: Groups) -> list[list[str]]:
         return [[text.rstrip()] for text in groups.labels]
     parts = [list(levels) for levels in groups.levels]
     for j, variable in enumerate(groups.variables):
-        if not all(own[j][:1].isalpha() and own[j].casefold() not in _ANSWERS for own in parts):
+        if not all(_is_words(own[j]) for own in parts):
             name = variable[len("strata(") : -1] if variable.startswith("strata(") else variable
             for own in parts:
                 own[j] = f"{name}={own[j]}"
     return parts
+
+
+def _is_words(level: str) -> bool:
+    """Whether it means something by itself, as "Placebo" and "10 mg" do."""
+    return any(map(str.isalpha, level)) and as_number(level) is None and level.casefold() not in _ANSWERS
 
 
 def group_colours(groups: Groups, color: Any) -> list[Any]:

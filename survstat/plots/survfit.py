@@ -11,6 +11,7 @@ from survstat._util.errors import InputError
 from survstat.models.survfit.fit import SurvFit
 from survstat.models.survfit.tables import read_times
 from survstat.nonparametric.measures import crossing
+from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.plots.curves import read_xlim
 from survstat.plots.findings import p_lines, ratio_lines
 from survstat.plots.groups import (
@@ -52,6 +53,22 @@ def _on_scale(fit: SurvFit, fun: str, bands: bool) -> np.ndarray:
     survival = np.exp(-estimate.cumhaz) if fun == "cumhaz" else estimate.survival
     limits = () if not bands else fit._limits(survival, estimate.cumhaz_variance) if fun == "cumhaz" else fit._band
     return _transformed(np.array([survival, *limits]), fun)
+
+
+def _interval_band(fit: SurvFit, group: int) -> tuple[np.ndarray, np.ndarray]:
+    """The times at which a Turnbull curve's band can change, and its lower and upper limit from each to the next.
+
+    The band allows for a fall being anywhere in its interval, so it changes at their ends and not at the steps.
+    """
+    estimate = fit._estimate
+    curves = fit._interval_curves(np.array([group]))
+    assert isinstance(estimate, IntervalEstimate)
+    assert curves is not None
+    steps = slice(*estimate.table.starts[group : group + 2])
+    ends = np.concatenate([estimate.left[steps], estimate.right[steps], estimate.table.times[steps]])
+    times = np.append(fit.origin, np.unique(ends[np.isfinite(ends) & (ends > fit.origin)]))
+    between = np.append((times[:-1] + times[1:]) / 2, times[-1])
+    return times, np.array(curves.bands(between, fit.conf_int))[:, 0]
 
 
 def _transformed(values: np.ndarray, fun: str) -> np.ndarray:
@@ -123,7 +140,7 @@ def plot_survfit(
         if bands and exact:
             shade(ax, corners[0], corners[1][1], corners[1][2], styles[g]["color"])
         elif bands:
-            changes, limits = fit._interval_band(g)
+            changes, limits = _interval_band(fit, g)
             changes, limits = visible_steps(changes, _transformed(limits, fun), span, fun)
             shade(ax, changes, limits[0], limits[1], styles[g]["color"], steps=True)
         if marks:

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import survstat as ss
+from survstat.plots.findings import logrank_p
 from survstat.results import archive
 
 F = "Surv(time, status) ~ sex"
@@ -117,7 +118,7 @@ def test_the_plot_shows_the_fit(lung):
 def test_the_plots_test_is_survdiffs_under_delayed_entry(lung):
     formula = "Surv(floor(time / 2), time, status) ~ I(age > 60) + sex"
     assert_allclose(
-        ss.survfit(formula, lung, weights="sex")._logrank_p, ss.survdiff(formula, lung, weights="sex").pvalue
+        logrank_p(ss.survfit(formula, lung, weights="sex")), ss.survdiff(formula, lung, weights="sex").pvalue
     )
 
 

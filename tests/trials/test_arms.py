@@ -21,7 +21,6 @@ S = "Surv(time, status) ~ "
         ("strata(sex)", "2"),
         ("I(sex == 2)", True),
         ("arm + `age, years`", ("b=1, or so", "any")),
-        ("arm + `age, years`", 1),
     ],
 )
 def test_a_group_is_named_by_its_level(lung, right, reference):
@@ -31,9 +30,15 @@ def test_a_group_is_named_by_its_level(lung, right, reference):
     assert fit.rmst_difference(365, reference)["ratio"].item() < 1 > fit.difference(365, reference)["ratio"].item()
 
 
-def test_a_number_that_is_both_a_level_and_another_position_is_remarked_on(lung):
-    with pytest.warns(ss.DataWarning, match="taken as the level, sex=1"):
-        assert ss.survfit(S + "sex", lung).difference(365, 1).index[0][0] == "sex=2"
+def test_the_methods_that_count_groups_still_do(lung):
+    fit = ss.survfit(S + "sex", lung)
+    for method, at in ((fit.rmst_difference, 365), (fit.quantile_difference, 0.5)):
+        with pytest.warns(ss.DataWarning, match="the reference is sex=2 and not sex=1"):
+            assert method(at, 1).index[0][0] == "sex=1"
+        assert method(at, 0).index[0][0] == method(at, "1").index[0][0] == "sex=2"
+    assert fit.difference(365, 1).index[0][0] == "sex=2"
+    with pytest.raises(ss.InputError, match="reference must name one of"):
+        fit.difference(365, 0)
 
 
 def test_a_level_that_several_groups_have_is_no_reference(veteran):
@@ -81,10 +86,19 @@ def test_a_censoring_flag_is_never_read_as_an_event(lung):
             ss.survfit(f"Surv(AVAL, {status}) ~ 1", d)
     with pytest.raises(ss.InputError, match=r"CNSR == 0"):
         ss.survfit("Surv(AVAL, CNSR, censored = 1) ~ 1", d.eval("CNSR = CNSR * (1 + AVAL % 2)"))
-    with pytest.raises(ss.InputError, match=r"CNSR == 0"):
-        ss.Surv(d["AVAL"], d["CNSR"])
     for status in ("CNSR == 0", "1 - CNSR", "CNSR, censored = 1", "!is_censored"):
         assert ss.survfit(f"Surv(AVAL, {status}) ~ 1", d).table["median"].item() == 310
+
+
+def test_a_status_whose_name_leaves_a_doubt_is_read_as_it_is(lung):
+    flag = (2 - lung["status"]).rename("CNSR")
+    assert ss.Surv(lung["time"], flag == 0).event.sum() == 165
+    with pytest.warns(ss.DataWarning, match="CNSR == 0"):
+        assert ss.Surv(lung["time"], 1 - flag).event.sum() == 165
+    for name in ("censored", "OS_CNSR"):
+        with pytest.warns(ss.DataWarning, match=f"{name} == 0"):
+            assert ss.survfit(f"Surv(time, {name}) ~ 1", lung.assign(**{name: 1 - flag})).table["events"].item() == 165
+    assert ss.survfit("Surv(time, censored) ~ 1", lung.assign(censored=lung["status"])).table["events"].item() == 165
 
 
 def test_subgroups_find_where_a_treatment_works():

@@ -130,3 +130,27 @@ def test_the_hazard_ratio_is_that_of_the_model_given(lung, veteran):
 def test_refusals(lung, options, message):
     with pytest.raises(ss.InputError, match=message):
         ss.survfit(S + "sex", lung).plot(**options(lung))
+
+
+@pytest.mark.parametrize(
+    "right", ["I(1 - women)", "I(women == 0)", "factor(women, labels = c(1, 0))", "strata(women, sex)"]
+)
+def test_a_ratio_is_never_put_to_groups_that_are_recoded(lung, right):
+    d = lung.assign(women=lung["sex"] - 1)
+    with pytest.raises(ss.InputError, match="make a column of the groups"):
+        ss.survfit(S + right, d).plot(hazard_ratio=ss.coxph(S + "women", d))
+
+
+@pytest.mark.parametrize("right", ["`the arm`", "strata(`the arm`)", "relevel(factor(`the arm`), 'Placebo')"])
+def test_doses_are_named_by_their_levels(lung, right, tmp_path):
+    d = lung.assign(**{"the arm": lung["sex"].map({1: "Placebo", 2: "10 mg"})})
+    ss.survfit(S + right, d).save(tmp_path / "km.survstat")
+    ax = ss.load(tmp_path / "km.survstat").plot(hazard_ratio=ss.coxph(S + "relevel(factor(`the arm`), 'Placebo')", d))
+    assert note(ax).get_text().startswith("10 mg vs Placebo\nHR (95% CI): 0.59")
+
+
+def test_a_group_without_events_has_no_ratio(lung):
+    d = lung.assign(status=(lung["status"] == 2) & (lung["sex"] == 1))
+    with pytest.warns(ss.ConvergenceWarning):
+        cox = ss.coxph(S + "sex", d)
+    assert "HR (95% CI): not estimable" in note(ss.survfit(S + "sex", d).plot(hazard_ratio=cox)).get_text()

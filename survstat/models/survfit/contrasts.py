@@ -140,7 +140,7 @@ def _half_intervals(fit: SurvFit, times: np.ndarray) -> np.ndarray:
 
 def quantile_differences(fit: SurvFit, probs: Any, reference: Any) -> pd.DataFrame:
     shares = probabilities("probs", probs)
-    base = fit._groups.reference(reference)
+    base = fit._groups.reference_or_position(reference)
     parts = []
     variances = _variances(fit, base)
     for prob in shares:
@@ -195,7 +195,7 @@ def means(fit: SurvFit, tau: Any, curve: int | None = None) -> pd.DataFrame:
 
 
 def mean_differences(fit: SurvFit, tau: Any, reference: Any, curve: int | None = None) -> pd.DataFrame:
-    base = fit._groups.reference(reference)
+    base = fit._groups.reference_or_position(reference)
     taus = _horizons(fit, tau)
     parts = [compared(fit._z, *area, base) for area in _areas(fit, taus, curve, base)]
     return stack(fit.strata, "tau", taus, parts, base)

@@ -20,19 +20,15 @@ from survstat.models.survfit.follow_up import follow_up
 from survstat.models.survfit.groups import GroupName, Groups
 from survstat.models.survfit.influence import Influences, SurvivalInfluences
 from survstat.nonparametric.estimate import Estimate
-from survstat.nonparametric.logrank import logrank_of_table
 from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.turnbull import IntervalEstimate
 from survstat.results.codecs import Flag, ListOf, Number, Text, Whole
 from survstat.results.fit import Fit
-from survstat.results.hypotheses import ChiSquare
 from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
-
-MOST_TESTED = 28  # groups: a plot names no more, and so gives no p-value for more
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -286,7 +282,7 @@ class SurvFit(Fit):
             The probabilities of the event; by default, the median's.
         reference : str, number or tuple, optional
             The group that the others are compared with, by its level, or its levels, or its label. By default it is
-            the first. A whole number that is not a level is a position.
+            the first. A whole number less than the number of groups is a position, so write the level 1 as "1".
 
         Returns
         -------
@@ -312,7 +308,7 @@ class SurvFit(Fit):
             The landmarks. One that is after a group's follow-up gives NaN.
         reference : str, number or tuple, optional
             The group that the others are compared with, by its level, or its levels, or its label. By default it is
-            the first. A whole number that is not a level is a position.
+            the first.
 
         Returns
         -------
@@ -388,7 +384,7 @@ class SurvFit(Fit):
             stay flat after its last time.
         reference : str, number or tuple, optional
             The group that the others are compared with, by its level, or its levels, or its label. By default it is
-            the first. A whole number that is not a level is a position.
+            the first. A whole number less than the number of groups is a position, so write the level 1 as "1".
 
         Returns
         -------
@@ -473,7 +469,7 @@ class SurvFit(Fit):
 
     @cached_property
     def _band(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's own confidence limits. Those of a Turnbull curve do not cover: see `_interval_band`."""
+        """Each step's own confidence limits. Those of a Turnbull curve do not cover: see `_interval_curves`."""
         return self._limits(self._estimate.survival, self._estimate.variance)
 
     def _interval_curves(self, group: np.ndarray) -> IntervalCurves | None:
@@ -482,21 +478,6 @@ class SurvFit(Fit):
             return None
         return IntervalCurves(self._estimate, group, pd.RangeIndex(len(group)), self.conf_type)
 
-    def _interval_band(self, group: int) -> tuple[np.ndarray, np.ndarray]:
-        """The times at which a Turnbull curve's band can change, and its lower and upper limit from each to the next.
-
-        The band allows for a fall being anywhere in its interval, so it changes at their ends and not at the steps.
-        """
-        estimate = self._estimate
-        curves = self._interval_curves(np.array([group]))
-        assert isinstance(estimate, IntervalEstimate)
-        assert curves is not None
-        steps = slice(*estimate.table.starts[group : group + 2])
-        ends = np.concatenate([estimate.left[steps], estimate.right[steps], estimate.table.times[steps]])
-        times = np.append(self.origin, np.unique(ends[np.isfinite(ends) & (ends > self.origin)]))
-        between = np.append((times[:-1] + times[1:]) / 2, times[-1])
-        return times, np.array(curves.bands(between, self.conf_int))[:, 0]
-
     def _quantile_limits(self, level: float, printed: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """For each group, the times at which the band's two edges fall to `level`."""
         lower = crossing(self._estimate.table, self._band[0], level, printed=printed)
@@ -504,15 +485,6 @@ class SurvFit(Fit):
         groups = np.arange(len(self._records))
         curves = self._interval_curves(groups)
         return (lower, upper) if curves is None else curves._brackets.widened(lower, upper, groups)
-
-    @cached_property
-    def _logrank_p(self) -> float | None:
-        """The p-value that the plot shows, if the test applies. It comes from the table, so a loaded fit has it."""
-        table = self._estimate.table
-        if self.robust or self.thinned or self.method == "Turnbull" or not 2 <= table.n_groups <= MOST_TESTED:
-            return None
-        test = logrank_of_table(table)
-        return ChiSquare(test.chisq, test.df).pvalue if test.df else None
 
     def _influences(self) -> Influences:
         """Those of the training rows. A Turnbull estimate has none."""

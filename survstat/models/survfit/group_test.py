@@ -32,6 +32,7 @@ _MOST_PAIRED = 100  # groups, which make 4,950 tests
 _ROUNDING = 1e-11  # of the terms of a trend's variance: less than this is only their rounding
 # R's names for the adjustments, and statsmodels'.
 _ADJUSTMENTS = {
+    "holm": "holm",
     "hochberg": "simes-hochberg",
     "hommel": "hommel",
     "bonferroni": "bonferroni",
@@ -158,7 +159,7 @@ class GroupTest(RankTest):
         >>> test.pairwise()["p"].round(4).tolist()
         [0.0002, 0.7557, 0.0026, 0.0066, 0.7288, 0.0027]
         """
-        adjust = choice("adjust", adjust, ["holm", *_ADJUSTMENTS, "none"])
+        adjust = choice("adjust", adjust, [*_ADJUSTMENTS, "none"])
         comparison = self._compared("pairwise")
         if len(self._groups) > _MOST_PAIRED:
             raise InputError(f"pairwise takes up to {_MOST_PAIRED} groups, not {len(self._groups):,}")
@@ -231,10 +232,8 @@ class GroupTest(RankTest):
 
 def _adjusted(p: np.ndarray, adjust: str) -> np.ndarray:
     adjusted = p.copy()
-    tested = p.argsort()[: np.count_nonzero(~np.isnan(p))]  # from the least up
-    if adjust == "holm":  # statsmodels' runs the garbage collector, which takes twenty times as long as the tests
-        adjusted[tested] = np.maximum.accumulate(p[tested] * np.arange(len(tested), 0, -1)).clip(max=1)
-    elif adjust != "none" and len(tested):
+    tested = ~np.isnan(p)
+    if adjust != "none" and tested.any():
         from statsmodels.stats.multitest import multipletests
 
         with np.errstate(divide="ignore"):  # Sidak's takes the logarithm of 1 - p

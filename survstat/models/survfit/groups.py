@@ -46,23 +46,29 @@ class Groups:
         return InputError(f"{argument} must name one of {known} by its level or its label, not {name!r}")
 
     def reference(self, name: Any) -> int:
-        """The position of the group that others are compared with. A whole number that is no level is a position."""
+        """The position of the group that others are compared with. By default it is the first."""
         if len(self) < 2:
             raise InputError("a difference needs two or more groups, but the formula makes one")
         if name is None:
             return 0
         named = self.named(name)
-        is_position = isinstance(name, Integral) and not isinstance(name, bool) and name in range(len(self))
-        if is_position and (len(named) != 1 or len(self.variables) > 1):
-            return int(name)
         if len(named) != 1:
             raise self._unknown("reference", name)
-        if is_position and named[0] != name:
-            warn(
-                f"reference={name} is taken as the level, {self.labels[named[0]].rstrip()}, and not as a position: "
-                f"to confirm it, write reference='{name}'"
-            )
         return named[0]
+
+    def reference_or_position(self, name: Any) -> int:
+        """As `reference`, for the methods that also count groups from 0. A number that could be either is counted."""
+        is_position = isinstance(name, Integral) and not isinstance(name, bool) and name in range(len(self))
+        if not is_position or len(self) < 2:
+            return self.reference(name)
+        named = self.named(name)
+        if len(named) == 1 and named[0] != name:
+            counted, level = (self.labels[g].rstrip() for g in (name, named[0]))
+            warn(
+                f"reference={name} is a position, counted from 0, so the reference is {counted} and not {level}. "
+                f"Say which you mean: reference={counted!r} or reference={level!r}"
+            )
+        return int(name)
 
     def matches(self, argument: str, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
         """Each group that a key names, with that key. Only a mapping that has every group may have keys to spare."""

@@ -145,7 +145,7 @@ class MeanCumulative(Fit):
         times : array-like, optional
             By default, the last time at which every group is followed.
         reference : str, number or tuple, optional
-            As in `SurvFit.rmst_difference`.
+            As in `SurvFit.difference`.
 
         Returns
         -------

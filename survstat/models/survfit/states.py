@@ -280,7 +280,7 @@ class AalenJohansenFit(SurvFit):
         times : float or array-like
             The landmarks. One that is after a group's follow-up gives NaN.
         reference : str, number or tuple, optional
-            As in `SurvFit.rmst_difference`.
+            As in `SurvFit.difference`.
         state : str or number, optional
             One of `states`, such as a cause, for its cumulative incidence. By default it is any that is not absorbing.
 
