@@ -30,6 +30,8 @@ from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
 from survstat.nonparametric.turnbull import IntervalEstimate
 
+_LEAST_DESIGN_EFFECT = 1.05  # a robust variance of independent rows is about this far from Greenwood's by chance
+
 _Both = tuple[np.ndarray, np.ndarray]  # values and their variances
 _Measure = Callable[[int, np.ndarray, np.ndarray], _Both]  # of a curve, in some groups, at a column of times for each
 
@@ -39,6 +41,7 @@ class EstimatedCurves(StepCurves):
 
     def __init__(self, estimate: Estimate, group: np.ndarray, index: pd.Index, conf_type: str) -> None:
         super().__init__(estimate.steps, group, None, index)
+        self._table = estimate.table
         self._variance = estimate.variance
         self._conf_type = conf_type
 
@@ -73,7 +76,16 @@ class EstimatedCurves(StepCurves):
         return np.where(self._cumhaz(times) < np.inf, np.sqrt(after - before), np.nan)
 
     def _deviations(self, query: Query) -> Iterator[Deviation]:
-        return self._baseline_deviations(self._rising_variance, query)
+        """The design effect is each group's ratio of its variance to that of independent rows with such weights."""
+        table = self._table
+        survivors = table.n_risk - table.n_event
+        greenwood = table.n_event / table.n_risk / np.where(survivors > 0, survivors, np.inf)
+        independent = table.total(running_sum(greenwood * table.n_event / np.maximum(table.n_tied, 1), table.starts))
+        ratios = np.divide(
+            table.total(self._rising_variance), independent, out=np.ones(table.n_groups), where=independent > 0
+        )
+        design_effect = np.where(ratios > _LEAST_DESIGN_EFFECT, ratios, 1)[self._baseline._groups]
+        return self._baseline_deviations(self._rising_variance, design_effect, query)
 
 
 class IntervalCurves(EstimatedCurves, BracketedCurves):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from survstat.curves.arguments import pick_rows
 from survstat.curves.base import SurvivalCurves
-from survstat.curves.deviations import AREA_PARTS, Deviation, Query, hazard_moves, note
+from survstat.curves.deviations import AREA_PARTS, STEP, Deviation, Query, by_unit, hazard_moves, note
 from survstat.curves.tail import ContinuedCurves, marks_back
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.steps import Steps
@@ -65,12 +65,21 @@ class StepCurves(SurvivalCurves):
             moved._risk = self._risk * np.exp(scores)
         return moved
 
-    def _baseline_deviations(self, variance: np.ndarray, query: Query) -> Iterator[Deviation]:
-        """Those of a baseline whose jumps are independent, and which has this `variance` at each step."""
+    def _baseline_deviations(
+        self, variance: np.ndarray, design_effect: np.ndarray | float, query: Query
+    ) -> Iterator[Deviation]:
+        """Those of a baseline that has this `variance` at each step, which clusters have raised by a `design_effect`.
+
+        The jumps are independent, but for what clusters add: that moves them all together.
+        """
         steps = self._baseline
-        jumps = Steps(steps.times, variance, steps.starts).increments()
+        jumps = Steps(steps.times, variance, steps.starts).increments() / design_effect
         for shift, units in hazard_moves(steps.times, steps._groups, jumps, self._group, query):
             yield Deviation(self._moved(running_sum(shift, steps.starts)), units)
+        shared = STEP * np.sqrt(variance * (1 - 1 / design_effect))
+        if shared.any():
+            for shift, units in by_unit(shared, steps._groups, self._group, query):
+                yield Deviation(self._moved(shift), units)
 
     @staticmethod
     def _link(scaled: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from contract_models import TIMES, simulated
+from coverage_studies import simulate
 from numpy.testing import assert_allclose
 
 import survstat as ss
@@ -95,6 +96,18 @@ def test_kaplan_meiers_restricted_mean_has_the_fits_own_error():
     fit = ss.survfit(ONE + "site", DATA)
     curves = fit.curves({"site": ["east", "west"]})
     assert_allclose(se(curves, lambda c: np.diff(c.rmst(15))), fit.rmst_difference(15)["std_err"], rtol=1e-3)
+
+
+def test_clusters_move_all_of_a_baseline_together():
+    rows = simulate(np.random.default_rng(0), "clusters", n=2000, clusters=400)[0]
+    fit = ss.survfit(ONE + "cluster(cluster)", rows)
+    jackknife = fit.rmst(12)["std_err"]
+    for each in fit, ss.coxph(ONE + "cluster(cluster)", rows):
+        curves = each.curves(rows[:1])
+        # Cox's pointwise errors, from one design effect, are themselves a little wider than the jackknife's.
+        wider = np.mean(curves.std_err(TIMES) / fit.curves(rows[:1]).std_err(TIMES))
+        assert_allclose(curves.rmst_interval(12)["se"], wider * jackknife, rtol=0.06)
+        assert_allclose(se(curves, lambda c: c.survival(TIMES)), curves.std_err(TIMES)[0], rtol=1e-3)
 
 
 def test_a_path_that_never_changes_has_the_errors_of_its_row():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,7 @@ _SAVED_CELLS = 250_000  # a table with a value for each step is saved whole up t
 _SAVED_STEPS = 2000  # of a larger table; interpolating between them moves standard errors by under 0.2%
 _LEAST_SAVED_STEPS = 100  # in each stratum
 _SAVED_KEYS = ("times", "cumhaz", "starts", "levels", "variance")
+_LEAST_SHARE = 1e-7  # of a running sum: a term above it is known to 1e-9, and a ratio of two to within this
 _LEAST_LOG_RISK = -690  # exp of this is still a normal double
 _MOST_LOG_RISK = 300  # the square of exp of this is still finite
 
@@ -54,6 +56,16 @@ class Baseline:
         cumhaz = _cumulate(loss, loss.slot_events * inverse, cells)
         variance = _cumulate(loss, squared_events * inverse**2, cells)
         return cls(Steps(loss.times[cells], cumhaz, cells.searchsorted(loss.cell_starts)), log_scale, variance)
+
+    @cached_property
+    def design_effect(self) -> float:
+        """That which `of` was given, or less if every event is tied: a lone event's jump is else its own error."""
+        assert self.variance is not None
+        jumps = self.steps.increments()
+        variances = Steps(self.steps.times, self.variance, self.steps.starts).increments()
+        is_precise = (jumps > 0) & (variances > _LEAST_SHARE * self.variance)
+        found = float(np.max(variances[is_precise] / jumps[is_precise] ** 2, initial=1))
+        return found if found > 1 + _LEAST_SHARE else 1.0
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a saved model keeps, under its keys in the file."""

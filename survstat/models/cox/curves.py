@@ -120,4 +120,4 @@ class CoxCurves(StepCurves):
         for scores, units in self._effects.moves(query):
             yield Deviation(self._moved(scores=scores), units)
         assert self._whole.variance is not None
-        yield from self._baseline_deviations(self._whole.variance, query)
+        yield from self._baseline_deviations(self._whole.variance, self._whole.design_effect, query)
