@@ -1,4 +1,4 @@
-"""Draw the pictures of each worked analysis, into the folder given as an argument, such as docs/images."""
+"""Draw the pictures that a page's own code makes, into the folder given as an argument, such as docs/images."""
 
 import re
 import runpy
@@ -8,8 +8,11 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+ANALYSES = ["clinical-trial", "cohort-study", "visits", "churn"]
+GUIDES = ["splines", "random-effects"]
+
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
-for name in ("clinical-trial", "cohort-study", "visits", "churn"):
+for name in ANALYSES + GUIDES:
     page = (Path(__file__).parents[1] / f"{name}.md").read_text(encoding="utf-8")
     pictures = re.findall(r"\]\(images/(.*?)\)", page)
     plt.close("all")

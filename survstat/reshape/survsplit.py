@@ -64,6 +64,10 @@ def survsplit(
     --------
     coxph : Fits start-stop rows, and so effects that change with time.
 
+    Notes
+    -----
+    The result may have 100 million rows.
+
     References
     ----------
     Therneau and Grambsch (2000). Modeling Survival Data: Extending the Cox Model. Springer.

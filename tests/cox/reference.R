@@ -36,7 +36,7 @@ case <- function(data, formula, ties = "efron", weights = NULL, init = NULL, max
     for (reference in c("strata", "sample", "zero")) {
       want[[paste0("lp_", reference)]] <- some(as.data.frame(predict(fit, new, reference = reference, se.fit = TRUE)))
     }
-    # What is left out below is listed in docs/coxph.md, under the differences from R.
+    # What is left out below is listed in docs/differences-from-r.md.
     offset <- grepl("offset", formula)
     if (!offset) want$lp_rows <- some(predict(fit))
     want$risk <- some(as.data.frame(predict(fit, new, "risk", se.fit = TRUE)))

@@ -89,6 +89,14 @@ def aareg(
     --------
     coxph : With ``tt()``, hazard ratios that change with time in a given way.
 
+    Notes
+    -----
+    The formula takes no ``strata()``, ``offset()`` or penalised terms. It may make 200 columns, and the coefficients
+    squared times the event times may be 50 million. A warning says if `qrtol` and `nmin` leave out half of the events.
+
+    An estimated hazard can be negative, so a predicted curve is the running minimum of exp(-H). Robust bands are exact
+    up to 200,000 rows times event times, and interpolated beyond.
+
     References
     ----------
     Aalen, O. O. (1989). A linear regression model for the analysis of life times. Statistics in Medicine, 8, 907-925.

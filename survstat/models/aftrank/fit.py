@@ -45,6 +45,11 @@ class AFTRankFit(RegressionFit):
     --------
     aftrank : Makes one.
 
+    Notes
+    -----
+    "risk" is minus "lp", centred. Each row's curve has its own steps, so by default `predict` gives curves at 201 even
+    times up to the last training time.
+
     Examples
     --------
     >>> import survstat as ss

@@ -122,6 +122,11 @@ class CoxFit(PartialLikelihoodFit):
         Series or DataFrame
             A value for each row, or for "terms" a column for each term. With `se_fit`, the columns `fit` and `se_fit`.
 
+        Notes
+        -----
+        `means` is 0 for a column of only -1, 0 and 1. Only the reference "strata" needs the strata in `newdata`. For an
+        interval of "risk", exponentiate that of "lp".
+
         Examples
         --------
         >>> import survstat as ss

@@ -127,6 +127,23 @@ def coxph(
     coxnet : The same model with a lasso or elastic-net penalty.
     crr : A model of one cause's cumulative incidence.
 
+    Notes
+    -----
+    A column that adds nothing to those before it has a NaN coefficient, and is listed in `aliased`. With `ridge`, `df`
+    is the effective degrees of freedom, and `vcov` is the inverse of the penalised information.
+
+    The limits are these:
+
+    - The formula may make 5,000 columns.
+    - ``ties="exact"`` takes no weights, and has no robust variance, or score, dfbeta and Schoenfeld residuals. The rows
+      at risk times the largest tie, summed over strata, may be 200 million. With delayed entry the sum is over tied
+      times, whose risk sets may hold 20 million rows in all.
+    - `firth` needs right-censored or start-stop rows in memory, with one kind of event and up to 200 columns. It takes
+      no other penalty or exact ties among events, and has no `anova`. Scale sampling weights to a mean of 1 for it.
+    - Profile limits are for up to 200 coefficients, without penalised terms or random effects.
+    - Residuals, `cox_zph` and `anova` of one fit need the rows, which a pickle keeps and a saved model does not.
+    - Curves that follow an `id` may have 20 million steps in all. As in R, gaps between a subject's rows are closed up.
+
     References
     ----------
     Cox, D. R. (1972). Regression models and life-tables. Journal of the Royal Statistical Society, Series B, 34,

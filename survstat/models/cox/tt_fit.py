@@ -67,6 +67,20 @@ class TimeVaryingCoxFit(RegressionFit):
     coxph : Fits it.
     aareg : Effects that change with time in no given way.
 
+    Notes
+    -----
+    A function in `tt` may return several columns. It is called many times, perhaps from several threads, so it must not
+    learn a centre or knots from what it is given: a trial on eight risk sets refuses one that does. One that depends on
+    the others at risk, as a rank does, can be fitted and tested, but gives no curves or ratios. For a factor, x is each
+    level's indicator in turn.
+
+    The rows must be right-censored or start-stop, with one kind of event, and in memory. There may be 500 columns, and
+    10 billion rows at risk summed over the event times. The memory is linear in the rows, plus at most 64 MB.
+
+    ``tt()`` cannot be in an interaction or hold a penalised spline, or be combined with exact ties, `ridge`, `firth` or
+    random effects. The fit has no `cox_zph`, `basehaz`, `anova` of its own terms, or curves by `id`. Its curves have
+    errors for survival and its quantiles; for those of a restricted mean, use `bootstrap_curves`.
+
     References
     ----------
     Therneau, T. M. and Grambsch, P. M. (2000). Modeling Survival Data: Extending the Cox Model. Springer.
