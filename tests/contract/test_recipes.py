@@ -80,3 +80,16 @@ def test_a_pickle_can_be_refitted_and_a_saved_model_cannot(tmp_path):
     for other in ss.load(tmp_path / "fit"), pickle.loads(pickle.dumps(with_lambda)):
         with pytest.raises(ss.InputError, match="straight from its fitter"):
             Refitter.of(other, data)
+
+
+def test_a_fitter_that_draws_its_own_folds_never_sees_copies_of_a_row():
+    data = simulated(60)
+    totals = []
+
+    def tuning(formula, data, weights=None, seed=0):
+        assert not data.duplicated().any()
+        totals.append(len(data) if weights is None else weights.sum())
+        return ss.survreg(formula, data, weights=weights)
+
+    ss.bootstrap_curves(tuning, F, data, data[:1], n_boot=3)
+    assert totals == [60] * 4
