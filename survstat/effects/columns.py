@@ -22,6 +22,7 @@ class Column(NamedTuple):
     name: str
     ratio_name: str | None
     lines: dict[Key, Line]
+    is_further: bool = False  # of a formula beside the main one, such as that of a cured fraction
 
     def shown(self, line: Line) -> tuple[float, float, float]:
         """A line's estimate and limits as they are printed: as ratios, if they are such."""
@@ -39,16 +40,19 @@ def columns_of(groups: Mapping[str, Sequence[Model]], level: float, chosen: dict
         ratio_names = {model.fits[0].ratio_name for model in models}
         if len(ratio_names) > 1:
             raise InputError("the fits in one list share a column, so they must have the same kind of ratio")
-        by_equation: dict[str, dict[Key, Line]] = {}
+        by_equation: dict[str, Column] = {}
         for model in models:
-            for equation in model.fits[0]._equations:
-                lines = by_equation.setdefault(equation.name, {})
+            fit = model.fits[0]
+            # Fits that share a column have different variables, but may well have the same further formulas.
+            for equation in fit._tabled_equations if len(models) == 1 else fit._equations:
+                heading = ": ".join(filter(None, [name, equation.name]))
+                empty = Column(heading, equation.ratio_name or fit.ratio_name, {}, equation.part is not None)
+                lines = by_equation.setdefault(equation.name, empty).lines
                 own = {line.key: line for line in Tabulator(model, equation, level, chosen, usual).lines()}
                 for variables, _, _ in own.keys() & lines.keys():
                     raise InputError(f"{variables[0]} is in several fits of one list: give those as separate arguments")
                 lines |= own
-        for equation_name, lines in by_equation.items():
-            columns.append(Column(": ".join(filter(None, [name, equation_name])), models[0].fits[0].ratio_name, lines))
+        columns += by_equation.values()
     return columns
 
 

@@ -26,10 +26,11 @@ class LinearRatios:
     def __init__(self, fit: RegressionFit, equation: Equation) -> None:
         self._fit = fit
         self._columns = equation.columns
-        own = (equation.columns >= 0) & (equation.columns < len(fit.design.names))
+        self._is_further = equation.part is not None
+        own = (equation.columns >= 0) & (self._is_further | (equation.columns < len(fit.design.names)))
         self._kept = own & fit.inference.estimated
         self._aliased = own & ~fit.inference.estimated
-        self._without_ratio = equation.columns >= 0
+        self._without_ratio = (equation.columns >= 0) & (not self._is_further)
         self._without_ratio[fit.inference.ratio_positions] = False
 
     def estimates(self, slopes: np.ndarray) -> Estimates:
@@ -45,7 +46,13 @@ class LinearRatios:
         """The rows whose value depends on which columns were dropped as aliased: see docs/methods/effects.md."""
         fit = self._fit
         moved = slopes[:, self._aliased] != 0
-        if not moved.size or fit._training is None or fit._equation_heading or len(fit._ratio_times):
+        if (
+            not moved.size
+            or fit._training is None
+            or self._is_further
+            or fit._equation_heading
+            or len(fit._ratio_times)
+        ):
             return moved.any(axis=1)
         scale, makeup, is_made_up = self._aliasing
         parts = slopes[:, self._kept] / scale[self._columns[self._kept]]

@@ -17,6 +17,7 @@ from survstat.effects.variables import CURVE_SHARES, QUARTILES, Points, Variable
 from survstat.formula.parts import term_columns
 from survstat.formula.term_columns import write_term
 from survstat.formula.terms import special_of
+from survstat.linear.matrix import DesignMatrix
 from survstat.results.hypotheses import wald_limits
 from survstat.results.regression import Equation, RegressionFit
 
@@ -81,7 +82,7 @@ class Tabulator:
     ) -> None:
         self._model = model
         self._fit = model.fits[0]
-        self._design = self._fit.design
+        self._design = self._fit.design if equation.part is None else self._fit.design.extra[equation.part]
         self._equation = equation
         self._level = level
         self._chosen = chosen
@@ -111,6 +112,13 @@ class Tabulator:
         lines += [Line(names, p=self._test(terms, None)[0]) for names, terms in self._interactions.items()]
         constants = np.flatnonzero(self._equation.columns == len(self._design.names))
         return lines + self._coefficient_lines(constants.tolist())
+
+    def _rows_of(self, fit: RegressionFit) -> Rows | None:
+        """Its training rows, if it has them, with the columns of the equation."""
+        rows = fit._training
+        if rows is None or self._equation.part is None:
+            return rows
+        return replace(rows, matrix=DesignMatrix.of(rows.extra[self._equation.part]))
 
     def _parameters(self, terms: Sequence[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self._equation.columns, term_columns(self._design, terms)))
@@ -206,10 +214,10 @@ class Tabulator:
 
     def _points(self, variable: Variable, shares: Sequence[float]) -> Points:
         if variable.coding:
-            return variable.points(self._fit._training, shares)
+            return variable.points(self._rows_of(self._fit), shares)
         if variable.name in self._chosen:
             return self._chosen[variable.name]
-        points = variable.points(self._fit._training, shares)
+        points = variable.points(self._rows_of(self._fit), shares)
         return self._usual.setdefault((variable.name, shares), points)
 
     def _modifiers(self, variable: Variable) -> dict[Variable | None, Points]:
@@ -256,7 +264,8 @@ class Tabulator:
         shape = [len(points.values) for _, points in groups]
         found = []
         for fit, (members, events) in zip(self._model.fits, self._outcomes, strict=False):
-            rows = fit._rows("counts")
+            rows = self._rows_of(fit)
+            assert rows is not None
             cells = np.zeros(len(rows), dtype=np.intp)
             for variable, points in groups:
                 own = None if variable is None or points.codes is None else variable.points(rows, QUARTILES)

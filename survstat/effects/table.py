@@ -49,7 +49,8 @@ def regression_table(
 
     A factor has a row for each level, its reference included, whatever its contrasts. A spline or a polynomial has
     rows at five quantiles, against the median. A variable in an interaction has its rows at each value of the other,
-    and one in `tt()` at three times. A multi-state fit has a column for each transition.
+    and one in `tt()` at three times. A multi-state fit has a column for each transition, and one with a
+    cured fraction has a second for the odds of cure.
 
     Parameters
     ----------
@@ -347,7 +348,7 @@ class RegressionTable:
         from survstat.plots.regression import Forest
 
         columns = [column for column in self._columns if model in (None, column.name)]
-        if len({column.ratio_name for column in columns}) != 1:
+        if not columns or len({column.ratio_name for column in columns if not column.is_further}) > 1:
             known = listing([repr(column.name) for column in self._columns], 12)
             raise InputError(f"an axis has one kind of ratio, so model must be one of {known}")
         return Forest.of(columns, self._labels, self._level, self._digits).draw(ax)

@@ -29,19 +29,25 @@ class Forest(NamedTuple):
     @classmethod
     def of(cls, columns: Sequence[Column], labels: Labels, level: float, digits: int = 2) -> Forest:
         """Every line of the columns. Several go one below another, each under its name."""
+        # Ratios cannot share the axis of a main formula's differences.
+        columns = [column for column in columns if bool(column.ratio_name) == bool(columns[0].ratio_name)]
+        is_mixed = len({column.ratio_name for column in columns}) > 1
         rows = []
         is_stacked = len(columns) > 1
         for column in columns:
-            rows += [ForestRow(column.name)] if is_stacked and column.lines else []
+            heading = f"{column.name} ({_kind(column)})" if is_mixed else column.name
+            rows += [ForestRow(heading)] if is_stacked and column.lines else []
             for key, line in column.lines.items():
                 rows.append(_row(column, line, labels.row(key), depth_of(key) + is_stacked))
-        return cls(rows, columns[0].ratio_name, level, digits)
+        return cls(rows, "ratio" if is_mixed else columns[0].ratio_name, level, digits)
 
     @classmethod
     def of_model(cls, model: Model, level: float, without: Collection[str] = ()) -> Forest:
         """A model's lines, `without` some variables. If they are too many for a page, those with the largest |z|."""
         columns = [
-            column._replace(lines={key: line for key, line in column.lines.items() if set(key[0]) - set(without)})
+            column
+            if column.is_further
+            else column._replace(lines={key: line for key, line in column.lines.items() if set(key[0]) - set(without)})
             for column in columns_of({"": [model]}, level, {})
         ]
         labels = Labels()
@@ -69,6 +75,11 @@ class Forest(NamedTuple):
         if self.title:
             ax.set_title(self.title, loc="left", fontsize="small")
         return ax
+
+
+def _kind(column: Column) -> str:
+    """Such as "time ratio", without the words that its heading has said."""
+    return "".join((column.ratio_name or "").partition("ratio")[:2])
 
 
 def _row(column: Column, line: Line, label: str, depth: int) -> ForestRow:

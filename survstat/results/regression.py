@@ -46,12 +46,15 @@ class Equation(NamedTuple):
     """One linear predictor of a regression. A multi-state model has one for each transition.
 
     `columns` has, for each parameter, the design's column that it multiplies. That is -1 for one that is not in this
-    equation, and one past the last column for the log ratio of two baselines.
+    equation, and one past the last column for the log ratio of two baselines. If the equation has a `part`,
+    its columns are those of that further formula, and it has a `ratio_name` of its own.
     """
 
     name: str
     columns: np.ndarray
     number: int = 0
+    part: str | None = None
+    ratio_name: str | None = None
 
 
 def report_trouble(fitter: str, optimum: Optimum, names: Sequence[str]) -> bool:
@@ -181,6 +184,11 @@ class RegressionFit(Fit):
         for k, column in enumerate(self.design.names):
             columns[[position[name] for name in self._parameters_of(column)]] = k
         return [Equation("", columns)]
+
+    @property
+    def _tabled_equations(self) -> list[Equation]:
+        """Those that a table shows: its `_equations`, and those of any further formulas that have ratios."""
+        return self._equations
 
     def _outcomes(self, equation: Equation) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows that are at risk of an equation's event, and whether each had it."""

@@ -267,3 +267,19 @@ def test_what_a_fit_does_not_have_is_refused(both):
     for words, call in calls.items():
         with pytest.raises(ss.InputError, match=words):
             call()
+
+
+@pytest.mark.parametrize("right", ["1", "age + sex"])
+def test_a_table_has_the_odds_ratios_of_cure(right):
+    colon = ss.datasets.load("colon").query("etype == 1")
+    fit = ss.survreg(f"Surv(time, status) ~ {right}", colon, "lognormal", cure="~ rx + node4")
+    table = ss.regression_table(fit)
+    cure = table.table.query("model == 'Cure' and se > 0")
+    names = ["cure(rxLev+5FU)", "cure(rxObs)", "cure(node4)"]
+    assert_allclose(cure[["ratio", "se"]], np.column_stack([np.exp(fit.coef[names]), fit.se[names]]))
+    assert cure["n"].tolist() == [304, 315, 929] and "OR, odds ratio of cure" in str(table)
+    assert "node4" in [text.get_text().strip() for text in table.plot().get_yticklabels()]
+    if fit.design.names:
+        assert "Cure (odds ratio)" in [text.get_text() for text in fit.plot().get_yticklabels()]
+        beside = ss.regression_table(fit, univariable=True, data=colon).table
+        assert beside["model"].unique().tolist() == ["Univariable", "Multivariable: Uncured", "Multivariable: Cure"]

@@ -29,6 +29,7 @@ from survstat.optimize.profile import Likelihood
 from survstat.results.codecs import Array, Flag, Json, ListOf, Nullable, Number, Text
 from survstat.results.fit import Env
 from survstat.results.random import MixedRegressionFit
+from survstat.results.regression import Equation
 from survstat.results.saving import saved
 
 if TYPE_CHECKING:
@@ -121,6 +122,25 @@ class ParametricFit(MixedRegressionFit):
             for term in design.expanded.terms
         ]
         return [j for j, term in zip(rows, design.assign, strict=True) if not varying[term]]
+
+    @property
+    def _cure_rows(self) -> list[int]:
+        """Where the cured fraction's intercept and columns are among the parameters."""
+        if self._entry.uncured is None:
+            return []
+        last = len(self._entry.names) - 1
+        spans = [span for component, span in self._layout(None).spans if component.parameter == last]
+        return list(range(spans[0].start, spans[-1].stop))
+
+    @property
+    def _tabled_equations(self) -> list[Equation]:
+        odds_ratios = self._cure_rows[1:]
+        if not odds_ratios:
+            return self._equations
+        columns = np.full(len(self._names), -1)
+        columns[odds_ratios] = np.arange(len(odds_ratios))
+        uncured = [each._replace(name="Uncured") for each in self._equations if self.design.names]
+        return [*uncured, Equation("Cure", columns, part=CURE, ratio_name="odds ratio of cure")]
 
     def _theta(self, rows: Rows) -> np.ndarray:
         """The family's parameters x rows, all NaN in an incomplete row."""

@@ -37,17 +37,8 @@ def _interval(estimate: float, lower: float, upper: float, level: float) -> str:
     return f"{_scale(estimate)} ({100 * level:g}% CI {_scale(lower)} to {_scale(upper)})"
 
 
-def _cure_rows(fit: SurvregFit) -> list[int]:
-    """Where the cured fraction's intercept and columns are among the parameters."""
-    if fit._entry.uncured is None:
-        return []
-    last = len(fit._entry.names) - 1
-    spans = [span for component, span in fit._layout(None).spans if component.parameter == last]
-    return list(range(spans[0].start, spans[-1].stop))
-
-
 def _cured(fit: SurvregFit, level: float) -> str:
-    intercept, *columns = _cure_rows(fit)
+    intercept, *columns = fit._cure_rows
     if columns:
         return f"log odds {fit.design.extra[CURE].formula.strip()}"
     reach = normal_quantile("level", level) * fit.inference.se[intercept]
@@ -116,7 +107,7 @@ def _notes(fit: SurvregFit) -> list[str]:
     notes = []
     if fit.ratio_name and len(fit._ratio_rows) < len(fit.design.names):
         notes.append(f"A variable that is also in anc has no constant {fit.ratio_name}: compare its curves.")
-    if len(_cure_rows(fit)) > 1:
+    if len(fit._cure_rows) > 1:
         notes.append("For cure(...), exp(coef) is the odds ratio of being cured. cured_interval() gives the fractions.")
     if fit._excess:
         notes.append("The curves are relative survival. all_cause_curves() adds the deaths of the general population.")
@@ -132,7 +123,7 @@ def _notes(fit: SurvregFit) -> list[str]:
 def _cells(fit: SurvregFit, level: float | None) -> Sheet:
     """The table under the headings of R's survreg, with the ratios beside it."""
     inference = fit.inference
-    odds_ratios = _cure_rows(fit)[1:]
+    odds_ratios = fit._cure_rows[1:]
     if odds_ratios:
         own = fit._ratio_rows if fit.ratio_name else []
         inference = replace(inference, ratio_name="ratio", ratio_rows=own + odds_ratios)
