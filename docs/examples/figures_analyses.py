@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 ANALYSES = ["clinical-trial", "cohort-study", "visits", "churn"]
-GUIDES = ["splines", "random-effects"]
+GUIDES = ["splines", "random-effects", "multi-state", "multi-state-regression", "recurrent-events", "building-data"]
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
 for name in ANALYSES + GUIDES:

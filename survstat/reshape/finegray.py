@@ -73,6 +73,10 @@ def finegray(
     --------
     crr : Fits the model without these rows.
 
+    Notes
+    -----
+    The new rows can number the competing events times the events of the cause. More than 100 million are refused.
+
     References
     ----------
     Geskus, R. B. (2011). Cause-specific cumulative incidence estimation and the Fine and Gray model under both left

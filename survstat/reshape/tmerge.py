@@ -79,6 +79,22 @@ def tmerge(
     survsplit : Splits every subject at the same times.
     coxph : Fits the rows, as ``Surv(tstart, tstop, status)``.
 
+    Notes
+    -----
+    For each new column, "tcount" counts the times that were `early`, `late`, in a `gap`, `within` a row, on a
+    `boundary` between two, on a `leading` or `trailing` edge, `tied` with another, or of an unknown subject (`missid`).
+    Of tied values the last in the table wins, and totals add them all.
+
+    Dates need `tstart` in the first call, and the result then has dates. Subtract each subject's entry, or birth, to
+    choose the scale of time for a fit.
+
+    An `event` of text or categories makes a categorical status, and a later call with the same name adds to it. The
+    level for censored is one called "censor", "alive", "none" or the like; or else the first, if you chose the order;
+    or else a new one, "censor".
+
+    Events must not be copied when a row is split, so a later call needs the ``attrs``. A file or a `merge` loses them,
+    and `tmerge` then asks for them: ``rows.attrs["events"] = ["death"]``.
+
     References
     ----------
     Therneau, T. M. and Grambsch, P. M. (2000). Modeling Survival Data: Extending the Cox Model. Springer.

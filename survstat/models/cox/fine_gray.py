@@ -264,6 +264,12 @@ def crr(
     coxph : With a categorical status, a model of each cause's hazard.
     survfit, survdiff : Cumulative incidences by group, and Gray's test.
 
+    Notes
+    -----
+    The coefficients, standard errors and incidences are those of cmprsk's `crr`. With delayed entry, the coefficients
+    are those of Breslow's Cox model on the rows of `finegray`. A subject with several rows keeps its last covariates
+    after a competing event. Curves are for fixed covariates. Groups of censoring x times may be 20 million.
+
     References
     ----------
     Fine, J. P. and Gray, R. J. (1999). A proportional hazards model for the subdistribution of a competing risk.

@@ -57,6 +57,12 @@ class MTLRFit(Fit):
     mtlr : Makes one.
     Fit : Its predictions, curves and saving.
 
+    Notes
+    -----
+    In `weight_matrix`, a positive weight at time t moves probability from after t to before it. A bias at its bound
+    marks a bin that has no probability, and is no failure to converge. A self-tuned fit's curves are the same with and
+    without `normalize`, unless a bound is reached. "risk" is the expected time lost before the last time point.
+
     Examples
     --------
     >>> import survstat as ss

@@ -119,6 +119,22 @@ def mtlr(
     --------
     mtlr_cv : R's search over `C1` by cross-validation.
 
+    Notes
+    -----
+    There are at most 40 default time points, and with a fixed schedule of visits they are that schedule. Any grid gains
+    a point at 0 if there are events at time 0, and up to four if a censored row's upper bound lies past the last.
+    `seed_weights` follow the time points in rising order, and may leave out those that the grid gains.
+
+    With delayed entry, the default grid starts at the earliest entry, and curves are conditional on survival to it.
+    Include that time in `time_points` of your own.
+
+    With a number for `C1`, a bin in which a cause never occurred gets no probability for it, so give a rare cause few
+    `nintervals`. With a small `C1` and interval-censored or heavily censored data, there can be several local optima.
+
+    Causes x time points may be 5,000, and there may be 20 million weights, and 500 million values in one table of
+    curves. Past 1,200 coefficients (200 features with one cause) the standard errors come from an approximation, which
+    is not robust. A term with over 2,400 has no test.
+
     References
     ----------
     Yu, Greiner, Lin and Baracos (2011). Learning patient-specific cancer survival distributions as a sequence of

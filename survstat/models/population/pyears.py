@@ -240,6 +240,10 @@ def pyears(
     survexp : Expected survival from the same life table.
     survsplit : Splits the rows themselves.
 
+    Notes
+    -----
+    ``tcut(0, ...)`` is the time since entry. The table may have 10 million cells, and lists those that anyone was in.
+
     References
     ----------
     Berry, G. (1983). The analysis of mortality by the subject-years method. Biometrics, 39, 173-184.

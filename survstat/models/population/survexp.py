@@ -186,6 +186,11 @@ def survexp(
     pyears : Observed and expected events, and their ratio.
     survfit : The observed curves.
 
+    Notes
+    -----
+    "hakulinen" and "conditional" take time in proportion to the rows times their distinct lengths of follow-up, which
+    may be 20 billion.
+
     References
     ----------
     Ederer, F., Axtell, L. M. and Cutler, S. J. (1961). The relative survival rate: a statistical methodology. National

@@ -32,6 +32,11 @@ class GrayTest(GroupTest):
     survdiff : Makes it.
     crr : Regression on a cause's incidence.
 
+    Notes
+    -----
+    `rho` weights each time by (1 - the pooled incidence) ** rho, and whole weights count subjects. There is no robust
+    variance. Groups x event times may be 20 million, and that times groups x causes 500 million.
+
     References
     ----------
     Gray, R. J. (1988). A class of K-sample tests for comparing the cumulative incidence of a competing risk. Annals

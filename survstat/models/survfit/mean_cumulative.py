@@ -54,6 +54,10 @@ class MeanCumulative(Fit):
     --------
     mcf : Makes it.
 
+    Notes
+    -----
+    Of the metrics, only `concordance` applies. `difference` needs each subject to stay in one group.
+
     Examples
     --------
     >>> import survstat as ss

@@ -60,6 +60,17 @@ class AalenJohansenFit(SurvFit):
     survcheck : Checks the rows of a multi-state model.
     crr : Regression on a cause's incidence.
 
+    Notes
+    -----
+    By default the curves begin at the first time of entry, from the shares of the subjects who enter then. If subjects
+    enter at different times and in different states, they begin at the first transition, from the shares of those at
+    risk then. A given `p0` adds nothing to the errors. The variance is the infinitesimal jackknife's, so weights count
+    as sampling weights. Cumulative hazards of transitions have no standard errors.
+
+    Rows x states, and times x kinds of transition, may each be 50 million, and rows may be at risk in up to 40 states.
+    ``stype=2``, ``ctype=2``, ``robust=False`` and Dask are refused. Without `id`, rows that start just as others end in
+    events are refused, since they would count as new subjects. Where coarse times leave doubt, there is only a warning.
+
     References
     ----------
     Aalen, O. O. and Johansen, S. (1978). An empirical transition matrix for non-homogeneous Markov chains based on

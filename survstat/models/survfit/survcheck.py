@@ -84,6 +84,12 @@ def survcheck(
     survfit : The probability of each state.
     coxph : Regression on each transition's hazard.
 
+    Notes
+    -----
+    A row is an "overlap" if it starts before the subject's previous one ends. One that starts later is a "gap" in the
+    same state, and a "jump" in another. One that starts just then, but in another state, is a "teleport". `survfit`
+    refuses them all, except gaps under competing risks.
+
     References
     ----------
     Putter, H., Fiocco, M. and Geskus, R. B. (2007). Tutorial in biostatistics: competing risks and multi-state models.

@@ -102,6 +102,11 @@ class CauseSpecificFit(MultiStateFit):
     coxph : Fits it.
     FineGrayFit : A model of one cause's cumulative incidence.
 
+    Notes
+    -----
+    A cause with no events has no coefficients. "risk" is that of any event, or with `cause` the mean incidence.
+    Incidences are within about 1e-6 of their step-by-step sums, as are restricted means relative to the time span.
+
     References
     ----------
     Prentice, R. L., Kalbfleisch, J. D., Peterson, A. V., Flournoy, N., Farewell, V. T. and Breslow, N. E. (1978). The

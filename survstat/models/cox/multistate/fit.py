@@ -67,6 +67,18 @@ class MultiStateFit(RegressionFit):
     CauseSpecificFit : Its simplest case, competing risks.
     OccupancyCurves : What `curves` returns.
 
+    Notes
+    -----
+    Rows that overlap, and an `istate` other than the state last entered, are errors. A gap in follow-up is allowed.
+
+    `concordance` pools the pairs within each baseline's risk sets, as in R. `anova` refuses fits that differ in their
+    baselines, or in which transitions have no coefficients. With ``maxit=0``, a coefficient of which the data say
+    nothing keeps its `init`; otherwise it is NaN. In a prediction for each transition, new rows count as at risk of
+    all.
+
+    There may be 5,000 coefficients. Curves take time in proportion to rows x events, and their errors to that times the
+    coefficients. Strata x events may be 50 million, and for errors, that times the coefficients 200 million.
+
     References
     ----------
     Putter, H., Fiocco, M. and Geskus, R. B. (2007). Tutorial in biostatistics: competing risks and multi-state models.
