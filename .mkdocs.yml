@@ -33,6 +33,7 @@ nav:
       - index.md
       - models.md
       - from-r-and-lifelines.md
+      - differences-from-r.md
       - formulas.md
       - curves.md
   - Worked analyses: [clinical-trial.md, visits.md, cohort-study.md, prediction-model.md, extrapolation.md, churn.md]
@@ -40,8 +41,7 @@ nav:
   - Flexible effects: [splines.md, random-effects.md, time-varying-effects.md]
   - Several events: [competing-risks.md, multi-state.md, multi-state-regression.md, recurrent-events.md]
   - Cohorts: [building-data.md, sampled-cohorts.md]
-  - MTLR: [mtlr.md, differences-from-r.md]
-  - Machine learning: [boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
+  - Machine learning: [mtlr.md, boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
   - Around a fit: [effects.md, adjusted-curves.md, choosing.md, metrics.md, recalibration.md, explaining.md, scikit-learn.md, saving.md, dask.md]
   - Methods:
       - methods.md
@@ -49,6 +49,7 @@ nav:
       - methods/cohorts.md
       - methods/cox.md
       - methods/curves.md
+      - methods/dask.md
       - methods/effects.md
       - methods/elastic-net.md
       - methods/likelihood.md

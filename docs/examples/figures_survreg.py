@@ -6,10 +6,9 @@ from pathlib import Path
 import survstat as ss
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
-lung, visits = ss.datasets.load("lung"), ss.datasets.load("visits")
+lung = ss.datasets.load("lung")
 by_sex = ss.survreg("Surv(time, status) ~ sex", lung, anc={"shape": "~ sex"}).plot_fit()
-by_arm = ss.survreg("Surv(t1, t2, type='interval2') ~ x + arm", visits, "gengamma").plot_fit("arm", visits)
 paper = ss.compare_families("Surv(time, status) ~ 1", lung, ["weibull", "lognormal"]).plot(scale="probability")
 by_sex.set_xlabel("Days")
-for name, ax in {"survreg-km": by_sex, "survreg-turnbull": by_arm, "survreg-paper": paper}.items():
+for name, ax in {"survreg-km": by_sex, "survreg-paper": paper}.items():
     ax.figure.savefig(folder / f"{name}.png", dpi=110)

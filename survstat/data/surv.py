@@ -78,6 +78,16 @@ class Surv:
     survsplit : Cut follow-up into start-stop rows.
     survfit : Estimate a curve from a response.
 
+    Notes
+    -----
+    The status coding is decided once, on all the rows of a fit, and new data is read by it. A missing status drops its
+    row. If no row is censored and ten or more are blank, that is an error, since the blanks may be the censored. Fewer,
+    or a fifth of the rows in any status, get a warning. A row that ends just as it enters becomes missing, with a
+    warning.
+
+    An Arrow dictionary that lists its levels as they appear is not a chosen order. A pandas categorical that does so
+    gets a warning, since it may have come from one. A blank level, or one level in two spellings, is an error.
+
     References
     ----------
     Therneau and Grambsch (2000). Modeling Survival Data: Extending the Cox Model. Springer.

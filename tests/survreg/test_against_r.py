@@ -53,7 +53,7 @@ def test_residuals(case):
     fit = fit_of(case)
     interval = (fit.response.status == 3)[:8]
     for kind, want in case["residuals"].items():
-        # Where R's are wrong (docs/survreg.md lists the cases), test_fit.py checks ours against their definitions.
+        # Where R's are wrong (see docs/differences-from-r.md), test_fit.py checks ours against their definitions.
         if kind == "deviance" and fit.dist == "t":
             continue
         sound = kind == "working" or (kind in ("response", "deviance") and fit.dist in ("lognormal", "loglogistic"))

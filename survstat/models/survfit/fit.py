@@ -63,6 +63,17 @@ class SurvFit(Fit):
     survfit : Makes it.
     AalenJohansenFit : The result for competing risks and multi-state models.
 
+    Notes
+    -----
+    As in R, if a curve ends at exactly 0.5, the printed median is the start of that stretch. `quantile` gives its
+    middle.
+
+    A robust fit needs its rows for differences and for a Kaplan-Meier `rmst`, so a saved one cannot give them. No saved
+    fit has `follow_up`.
+
+    Turnbull's curves take weights, clusters and delayed entry, but not ``stype=2``, ``ctype=2`` or `start_time`, and
+    have no `difference` or `follow_up`. Their `n_risk` and `n_event` are expected numbers.
+
     Examples
     --------
     >>> import survstat as ss

@@ -158,6 +158,19 @@ def survreg(
     compare_families : Several families side by side, out to a horizon.
     anova : Likelihood-ratio tests of terms, or of nested fits.
 
+    Notes
+    -----
+    There may be 5,000 parameters (strata included), 100 breaks and 20 inner knots. The formulas of `anc` are dense, and
+    take no ``strata()``, ``cluster()`` or ``offset()``. Their ``.`` leaves out what the main formula's does.
+
+    `cure` and `bhazard` can be combined, but neither takes random effects. With `cure`, "risk" is the mean chance of an
+    event over follow-up. With `bhazard`, a row that has no rate is refused, and the log-likelihood leaves out the
+    population's cumulative hazard, as flexsurv's does. Only a spline's excess hazard can be negative. A warning then
+    says that relative survival rises, and the fit should not be extrapolated.
+
+    In the families that have negative times, means and restricted means count them. The n of `bic` is the number of
+    rows, whatever their weights.
+
     References
     ----------
     Farewell (1982). The use of mixture models for the analysis of survival data with long-term survivors. Biometrics
