@@ -35,7 +35,7 @@ class Column(NamedTuple):
 def columns_of(groups: Mapping[str, Sequence[Model]], level: float, chosen: dict[str, Points]) -> list[Column]:
     """A column for each named group of models, or for each of its transitions."""
     usual: dict[object, Points] = {}
-    columns = []
+    columns: list[Column] = []
     for name, models in groups.items():
         ratio_names = {model.fits[0].ratio_name for model in models}
         if len(ratio_names) > 1:
