@@ -46,6 +46,7 @@ nav:
   - Methods:
       - methods.md
       - methods/boosting.md
+      - methods/changing-covariates.md
       - methods/cohorts.md
       - methods/cox.md
       - methods/curves.md

@@ -278,6 +278,8 @@ def compare_pairs(
         if cause is not None:
             later = cases * (own.kinds == Mark.EXACT)
             competing = own.kinds != line.kinds
+            if inverse_censoring is not None:  # whose weights make up for a case that had not yet entered
+                line = line._replace(kinds=np.where(line.kinds == Mark.ENTRY, np.uint8(Mark.CENSORED), line.kinds))
             parts.append(
                 total_pairs(line, ranks.max() - ranks, later, weights * censoring_weight * competing, thread_pool)
             )

@@ -15,6 +15,7 @@ from survstat.data.types import PerRow
 from survstat.metrics.brier_auc_kernels import errors_by_time
 from survstat.metrics.by_time import BRIER, IPA, Estimate
 from survstat.metrics.censoring import Status, outcome_weights, statuses
+from survstat.metrics.forecasts import from_start
 from survstat.metrics.predictions import by_rows, by_time
 from survstat.metrics.sample import CensoredBy, Predictions, Sample, Weights, from_either
 from survstat.results.fit import Fit
@@ -38,7 +39,10 @@ def brier(
 ) -> pd.Series | pd.DataFrame:
     """The Brier score by time: the mean squared error of S(t), with censoring weights. Lower is better.
 
-    The outcomes must be right-censored, without delayed entry.
+    The outcomes must be right-censored. With delayed entry, the weights also stand in for those who were never seen,
+    so the score is that of everyone who is free of the event at the earliest entry. With start-stop rows, the forecast
+    from each subject's first row is scored against its first event, since later rows would look ahead; `landmark`
+    gives the forecasts from later times. The subjects are those of the fit's `id`, or else of `cluster`.
 
     Parameters
     ----------
@@ -62,7 +66,8 @@ def brier(
     level : float
         The coverage of the limits.
     cluster : array-like or str, optional
-        Rows that share a value may be correlated. By default, a fit's `cluster()`, if `newdata` has its column.
+        Rows that share a value may be correlated, or be one subject's start-stop rows. By default, a fit's `cluster()`,
+        if `newdata` has its column.
 
     Returns
     -------
@@ -96,7 +101,7 @@ def brier(
     {'estimate': 0.28, 'se': 0.02, 'lower': 0.24, 'upper': 0.31}
     """
     at = some_times("times", times)
-    sample = from_either(y, curves, weights, train, at, cause=cause, censoring=censoring, cluster=cluster)
+    sample = from_start(from_either(y, curves, weights, train, at, cause=cause, censoring=censoring, cluster=cluster))
     if flag("se", se):
         return BRIER.table(sample, at, brier_estimates(sample, at), level)
     return BRIER.series(at, brier_scores(sample, at))
@@ -111,6 +116,7 @@ def integrated_brier(
     weights: Weights = None,
     cause: Cause = None,
     censoring: CensoredBy = None,
+    cluster: PerRow | None = None,
 ) -> float:
     """The mean of `brier` over the span of `times`, by the trapezoid rule. Lower is better.
 
@@ -130,6 +136,8 @@ def integrated_brier(
         With competing risks, the one whose incidence is scored. A frame or an array then holds that incidence.
     censoring : str or DataFrame, optional
         What censoring depends on, as for `brier`.
+    cluster : array-like or str, optional
+        The subject of each start-stop row, as for `brier`.
 
     Returns
     -------
@@ -153,7 +161,7 @@ def integrated_brier(
     >>> round(ss.integrated_brier(fit, lung[1::2], range(30, 700, 30)), 2)
     0.2
     """
-    scores = brier(y, curves, times, train, weights=weights, cause=cause, censoring=censoring)
+    scores = brier(y, curves, times, train, weights=weights, cause=cause, censoring=censoring, cluster=cluster)
     return time_average(scores.index.to_numpy(), scores.to_numpy())
 
 
@@ -173,7 +181,7 @@ def ipa(
     """The index of prediction accuracy by time: 1 less the Brier score over that of one risk for everyone.
 
     It is 1 for perfect predictions, 0 for useless ones, and negative for harmful ones. It is also called the scaled
-    Brier score. The outcomes must be right-censored, without delayed entry.
+    Brier score. The outcomes are as for `brier`.
 
     Parameters
     ----------
@@ -196,7 +204,8 @@ def ipa(
     level : float
         The coverage of the limits.
     cluster : array-like or str, optional
-        Rows that share a value may be correlated. By default, a fit's `cluster()`, if `newdata` has its column.
+        Rows that share a value may be correlated, or be one subject's start-stop rows. By default, a fit's `cluster()`,
+        if `newdata` has its column.
 
     Returns
     -------
@@ -223,7 +232,7 @@ def ipa(
     [0.05, 0.06]
     """
     at = some_times("times", times)
-    sample = from_either(y, curves, weights, train, at, cause=cause, censoring=censoring, cluster=cluster)
+    sample = from_start(from_either(y, curves, weights, train, at, cause=cause, censoring=censoring, cluster=cluster))
     if flag("se", se):
         return IPA.table(sample, at, ipa_estimates(sample, at), level)
     return IPA.series(at, ipa_scores(sample, at))

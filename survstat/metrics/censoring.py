@@ -48,12 +48,18 @@ def weighted_outcomes(sample: Sample, metric: str) -> WeightedOutcomes:
 
 
 def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> Iterator[Batch]:
-    """`times` in order, as one batch if the rows share a curve of censoring, and otherwise as one for each."""
+    """`times` in order, as one batch if the rows start together and share a curve of censoring, or else one each."""
     outcomes = weighted_outcomes(sample, metric)
     censoring = sample.censoring
     if censoring.shared:
         uncensored = censoring.through(times)
-        yield Batch(times, 1 / np.where(uncensored > 0, uncensored, np.nan), outcomes)
+        scales = 1 / np.where(uncensored > 0, uncensored, np.nan)
+        if not censoring.late.any():
+            yield Batch(times, scales, outcomes)
+            return
+        entry = np.where(censoring.late, sample.y.entry, -np.inf)
+        for at, scale in zip(times[:, None], scales[:, None], strict=True):
+            yield Batch(at, scale, outcomes._replace(followed=outcomes.followed * (entry <= at)))
         return
     for at in times[:, None]:
         uncensored = censoring.through(at)

@@ -54,10 +54,35 @@ def read_censoring(
     return design.apply(newdata, env) if design.variables else None
 
 
+def late_entries(y: Surv) -> np.ndarray:
+    """Which rows start only once some other has ended."""
+    return np.zeros(len(y), dtype=bool) if y.entry is None else y.entry >= np.nanmin(y.time)
+
+
+def _with_entries(y: Surv, weights: np.ndarray, late: np.ndarray) -> tuple[Surv, np.ndarray]:
+    """The rows, and then for each that is `late` one of the opposite weight, censored as it enters."""
+    assert y.entry is not None
+    times = {"lower": np.append(y.lower, y.entry[late]), "upper": np.append(y.upper, np.full(late.sum(), np.inf))}
+    return Surv._from_fields(**vars(y) | times | {"entry": None, "cause": None}), np.append(weights, -weights[late])
+
+
 class CensoringModel:
-    """G for each of some right-censored rows. Without `covariates` it is `shared`, and so serves other rows too."""
+    """G for each of some right-censored rows. Without `covariates` it is `shared`, and so serves other rows too.
+
+    With `late` entries, which cannot have covariates, G is in proportion to the chance of being under observation. It
+    is scaled so that the cases and controls of any time still weigh as much as all the rows.
+    """
 
     def __init__(self, y: Surv, weights: np.ndarray | None, covariates: Rows | None = None) -> None:
+        self.late = late_entries(y)
+        self._scale = 1.0
+        self._log_scale_slopes = None  # in the case weights
+        if self.late.any():
+            weights = np.ones(len(y)) if weights is None else weights
+            early = weights[~self.late].sum()
+            self._scale = early / weights.sum()
+            self._log_scale_slopes = ~self.late / early - 1 / weights.sum()
+            y, weights = _with_entries(y, weights, self.late)
         self._strata = None
         self._regression = None
         if covariates is not None and covariates.strata is not None:
@@ -90,13 +115,18 @@ class CensoringModel:
 
     def influence(self, values: np.ndarray, time: float) -> np.ndarray:
         """The derivatives in the rows' case weights of the sum of `values` x their log censoring weights at `time`."""
+        if self._log_scale_slopes is not None:
+            with_entries = self._baseline.derivatives(np.append(values, np.zeros(self.late.sum())), time).by_weight
+            by_weight, by_entry = np.split(with_entries, [len(values)])
+            by_weight[self.late] -= by_entry
+            return by_weight - values.sum() * self._log_scale_slopes
         by_weight, by_log_risk = self._baseline.derivatives(values, time)
         if self._regression is None or by_log_risk is None:
             return by_weight
         return by_weight + self._regression.influence(by_log_risk)
 
     def _of_rows(self, baseline: np.ndarray) -> np.ndarray:
-        return baseline if self._risk is None else baseline**self._risk
+        return baseline * self._scale if self._risk is None else baseline**self._risk
 
 
 class _Regression:

@@ -27,6 +27,7 @@ from survstat.formula.scope import Memory, Scope, check_env
 from survstat.formula.syntax import Formula, call_node, parse
 from survstat.losses.concordance import Concordance
 from survstat.metrics.discrimination import TIME_WEIGHTS, antolini, require_pairs, weighted_pairs
+from survstat.metrics.forecasts import from_start
 from survstat.metrics.pair_details import Concordances, Counted, DetailedConcordance, Labels, Wanted
 from survstat.metrics.sample import (
     Predictions,
@@ -85,7 +86,8 @@ def concordance(
         Higher for an earlier event; or curves, for "antolini". After a fit or a formula, this place is for the data.
     method : {"harrell", "uno", "antolini"}
         "uno" weights pairs so that the amount of censoring does not matter. "antolini" compares the curves at the
-        time of the earlier event, so that they may cross.
+        time of the earlier event, so that they may cross. On start-stop rows, "uno" judges each subject's first
+        row, as `brier` does, and the others judge the rows in force at each event.
     tau : float, optional
         Only pairs whose earlier event is at or before this time count.
     *fits : Fit
@@ -173,9 +175,8 @@ def concordance(
     wanted = Wanted(whole("influence", influence, least=0, most=3), flag("ranks", ranks), _most_strata(keepstrata))
     reverse = flag("reverse", reverse)
     is_formula = isinstance(y, str)
-    is_uno = counting.timewt in ("S/G", "n/G2")
     for name, is_given, is_allowed, owner in (
-        ("train", train is not None, is_uno, "method='uno'"),
+        ("train", train is not None, counting.is_uno, "method='uno'"),
         ("times", times is not None, method == "antolini", "method='antolini'"),
         ("data", data is not None, is_formula, "a formula; a fit takes newdata"),
         ("subset", subset is not None, is_formula, "a formula"),
@@ -218,6 +219,10 @@ def concordance(
     else:
         found, labels = _of_arrays(y, risk, weights, strata, cluster, cause, reverse)
     _check_clusters(next(iter(found.values())), cluster)
+    if counting.is_uno:
+        found = {name: from_start(replace(each, curves=None), found.values()) for name, each in found.items()}
+        source = next(iter(found.values())).source
+        labels = labels if source is None else labels._replace(rows=labels.rows[source])
     censoring_from = read_train(train)
     keep = len(found) > 1 or is_formula or bool(wanted.influence or wanted.ranks)
     results = {
@@ -248,6 +253,10 @@ class _Counting(NamedTuple):
     @property
     def is_harrell(self) -> bool:
         return (self.timewt, self.tau, self.ymin) == ("n", np.inf, -np.inf)
+
+    @property
+    def is_uno(self) -> bool:
+        return self.timewt in ("S/G", "n/G2")
 
     def uncensored(self) -> _Counting:
         """The options for a response that is no time, to which as in R the weights of times do not apply."""

@@ -49,7 +49,7 @@ def weighted_pairs(sample: Sample, timewt: str, tau: float, n_jobs: int | None =
     """The pairs whose earlier event is by `tau`, under one of `TIME_WEIGHTS`."""
 
     def inverse_censoring(line: Timeline) -> np.ndarray:
-        if sample.strata is None or sample.censoring_from is not None:
+        if sample.strata is None or sample.censoring_from is not None or sample.censoring.late.any():
             uncensored = sample.censoring.before(line.times)
         else:
             strata = np.unique(sample.strata, return_inverse=True)[1]

@@ -66,23 +66,55 @@ class OneCause:
     """1 less the incidence of one of competing risks, which a metric can treat as a survival curve."""
 
     def __init__(self, curves: SurvivalCurves, cause: str) -> None:
-        self._curves = curves
+        self.all_causes = curves
         self._cause = cause
         self._k = cause_position(cause, curves.causes)
         self._rows_at_once = curves._rows_at_once
         self.steps = curves.steps
 
     def __len__(self) -> int:
-        return len(self._curves)
+        return len(self.all_causes)
 
     def __getitem__(self, rows: np.ndarray | slice) -> OneCause:
-        return OneCause(self._curves[rows], self._cause)
+        return OneCause(self.all_causes[rows], self._cause)
 
     def survival(self, times: np.ndarray) -> np.ndarray:
-        return 1 - self._curves._incidence(times[:, None], self._k).T
+        return 1 - self.all_causes._incidence(times[:, None], self._k).T
 
     def survival_at(self, times: np.ndarray) -> np.ndarray:
-        return 1 - self._curves._incidence(times[None, :], self._k)[0]
+        return 1 - self.all_causes._incidence(times[None, :], self._k)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Since:
+    """Curves given that there has been no event of any cause by some time."""
+
+    whole: Curves
+    shift: np.ndarray  # by row: less the incidence of the other causes by then
+    free: np.ndarray  # the chance of no event by then
+
+    @property
+    def _rows_at_once(self) -> int | None:
+        return self.whole._rows_at_once
+
+    @property
+    def steps(self) -> bool:
+        return self.whole.steps
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Since:
+        return Since(self.whole[rows], self.shift[rows], self.free[rows])
+
+    def _given(self, survival: np.ndarray) -> np.ndarray:
+        return ((survival + self.shift) / np.where(self.free > 0, self.free, np.inf)).clip(0, 1)
+
+    def survival(self, times: np.ndarray) -> np.ndarray:
+        return self._given(self.whole.survival(times).T).T
+
+    def survival_at(self, times: np.ndarray) -> np.ndarray:
+        return self._given(self.whole.survival_at(times))
 
 
 class Needs(NamedTuple):
@@ -153,7 +185,7 @@ class Recorded:
         return known[0] if known else self.whole.survival_at(times)
 
 
-Curves = SurvivalCurves | Tabulated | OneCause | Recorded
+Curves = SurvivalCurves | Tabulated | OneCause | Since | Recorded
 
 
 def read_curves(curves: Any, n: int, times: np.ndarray | None, cause: str | None) -> tuple[Curves, np.ndarray]:

@@ -21,6 +21,7 @@ from survstat.losses.concordance import is_below_next, risk_ranks
 from survstat.metrics.brier_auc_kernels import areas_under_roc
 from survstat.metrics.by_time import AUC, Estimate
 from survstat.metrics.censoring import Batch, Status, outcome_weights, statuses
+from survstat.metrics.forecasts import from_start
 from survstat.metrics.predictions import by_time
 from survstat.metrics.sample import CensoredBy, Predictions, Sample, Weights, as_response, from_arrays, from_either
 from survstat.results.fit import Fit
@@ -48,7 +49,7 @@ def auc(
     """The cumulative/dynamic area under the ROC curve, by time.
 
     It is the chance that a row with an event by that time has a higher risk than a row still free of it. The outcomes
-    must be right-censored, without delayed entry.
+    must be right-censored. Delayed entry and start-stop rows are as for `brier`.
 
     Parameters
     ----------
@@ -72,7 +73,8 @@ def auc(
     level : float
         The coverage of the limits.
     cluster : array-like or str, optional
-        Rows that share a value may be correlated. By default, a fit's `cluster()`, if `newdata` has its column.
+        Rows that share a value may be correlated, or be one subject's start-stop rows. By default, a fit's `cluster()`,
+        if `newdata` has its column.
 
     Returns
     -------
@@ -217,7 +219,7 @@ def roc(
 ) -> ROC:
     """The ROC curve at each time: how well a cut in the risk parts those with an event by then from the others.
 
-    The outcomes must be right-censored, without delayed entry.
+    The outcomes are as for `auc`.
 
     Parameters
     ----------
@@ -238,7 +240,8 @@ def roc(
     level : float
         The coverage of the limits of the areas.
     cluster : array-like or str, optional
-        Rows that share a value may be correlated. By default, a fit's `cluster()`, if `newdata` has its column.
+        Rows that share a value may be correlated, or be one subject's start-stop rows. By default, a fit's `cluster()`,
+        if `newdata` has its column.
 
     Returns
     -------
@@ -286,8 +289,8 @@ def roc(
 def _read(y: Surv | Fit, risk: Predictions, times: np.ndarray, **options: Any) -> Sample:
     """A sample with either curves or risks."""
     if isinstance(y, Fit) or _holds_curves(risk, len(as_response(y)), len(times)):
-        return replace(from_either(y, risk, **options), risk=None)
-    return from_arrays(y, risk=risk, times=times, **options)
+        return replace(from_start(from_either(y, risk, **options)), risk=None)
+    return from_start(from_arrays(y, risk=risk, times=times, **options))
 
 
 def _holds_curves(risk: Predictions, rows: int, times: int) -> bool:

@@ -21,7 +21,7 @@ from survstat.data.surv import Surv
 from survstat.data.surv_ties import with_ties
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
-from survstat.metrics.censoring_model import CensoringModel, read_censoring
+from survstat.metrics.censoring_model import CensoringModel, late_entries, read_censoring
 from survstat.metrics.predictions import Curves, OneCause, Recorded, as_floats, by_rows, read_curves
 from survstat.models.survfit.group_test import GroupTest
 from survstat.results.fit import Env, Fit
@@ -30,6 +30,7 @@ from survstat.results.fit import Env, Fit
 Predictions: TypeAlias = SurvivalCurves | ArrayLike | Data | None
 Weights: TypeAlias = PerRow | None
 CensoredBy: TypeAlias = str | Data | None  # a one-sided formula on the new data, or a table of covariates
+_BY_ROW = ("y", "weights", "curves", "risk", "strata", "cluster", "kept", "subject", "source")
 
 
 def describe_other(value: Any) -> str:
@@ -85,9 +86,11 @@ class Sample:
     cause: int | None = None  # from 1. If given, `curves` are 1 less its incidence
     from_fit: bool = False  # if so, equal rows' risks may differ by rounding
     kept: np.ndarray | None = None  # the rows' positions, if `only` left some out
+    subject: np.ndarray | None = None  # of each start-stop row, if its fit has an `id`
+    source: np.ndarray | None = None  # if `forecasts.from_start` made it, the position of each row's first part
 
     def take(self, rows: np.ndarray) -> Sample:
-        parts = {name: getattr(self, name) for name in ("y", "weights", "curves", "risk", "strata", "cluster", "kept")}
+        parts = {name: getattr(self, name) for name in _BY_ROW}
         taken = {name: part[rows] for name, part in parts.items() if part is not None}
         return replace(self, **taken, censoring_on=self.censoring_on and self.censoring_on.take(rows))
 
@@ -166,14 +169,21 @@ class Sample:
             raise UnsuitedError(f"{metric} cannot allow for censoring that depends on covariates; auc and brier can")
 
     def require_right_censoring(self, metric: str) -> None:
-        """Censoring weights exist only where each row is followed from the start until an exact time."""
+        """Censoring weights need exact times. They allow for delayed entry only in what `from_start` has made."""
+        if self.source is not None and late_entries(self.y).any():
+            if self.censoring_from is not None or self.censoring_on is not None:
+                raise UnsuitedError(
+                    f"with delayed entry or gaps, {metric} takes its weights from the rows scored, and the same for "
+                    "all: leave out train and censoring"
+                )
+            return
         for name, y in (("the response", self.y), ("train", self.censoring_from and self.censoring_from[0])):
             if not isinstance(y, Surv):
                 continue
             counts = y.counts()
             if counts["left"] or counts["interval"]:
                 trouble = "left- or interval-censored rows"
-            elif y.entry is not None and np.nanmax(y.entry) >= np.nanmin(y.time):
+            elif late_entries(y).any():
                 trouble = "delayed entry"
             else:
                 continue
@@ -280,13 +290,29 @@ def predictions_of(
         cluster = codes_of(rows.cluster)
     else:
         weights = None if weights is None else read_weights(weights, Table(newdata, "newdata"), None)
-        cluster = fit.design.clusters(newdata, env)
-        if cluster is not None:  # a row without one can still be scored, as a cluster of its own
-            cluster = np.where(cluster < 0, cluster.max(initial=0) + np.cumsum(cluster < 0), cluster)
+        cluster = _filled(fit.design.clusters(newdata, env))
     number, _ = _cause(y, cause, fit._curves(rows) if y.causes and cause is None else None)
     covariates = read_censoring(censoring, len(y), newdata, fit.design.left.columns, env)
     sample = Sample(with_ties(y), weights, cluster=cluster, censoring_on=covariates, cause=number, from_fit=True)
+    if y.entry is not None:
+        sample = replace(sample, subject=_subjects(fit, rows, newdata))
     return predicted_by(fit, rows, sample, with_curves)
+
+
+def _filled(codes: np.ndarray | None) -> np.ndarray | None:
+    """A row without a cluster or a subject can still be scored, as one of its own."""
+    return None if codes is None else np.where(codes < 0, codes.max(initial=0) + np.cumsum(codes < 0), codes)
+
+
+def _subjects(fit: Fit, rows: Rows, newdata: Any) -> np.ndarray | None:
+    """Codes for the fit's `id`, if that is known for these rows."""
+    if newdata is None:
+        return codes_of(rows.factor("id"))
+    name = None if fit._recipe is None else fit._recipe.options.get("id")
+    table = Table(newdata, "newdata")
+    if not isinstance(name, str) or name not in table or table.n != len(rows):
+        return None
+    return _filled(categorize(table.column(name)).values)
 
 
 def predicted_by(fit: Fit, rows: Rows, sample: Sample, with_curves: bool = True) -> Sample:

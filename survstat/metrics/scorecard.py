@@ -15,10 +15,12 @@ from survstat._util.errors import InputError, UnsuitedError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
 from survstat.data.surv import Surv
+from survstat.data.types import PerRow
 from survstat.metrics import accuracy, brier, calibration, d_calibration, discrimination, roc
 from survstat.metrics.by_time import AUC, BRIER, IPA
 from survstat.metrics.censoring import weighted_outcomes
 from survstat.metrics.estimators import from_estimator, is_estimator
+from survstat.metrics.forecasts import final_times, from_start
 from survstat.metrics.predictions import Needs, Recorded
 from survstat.metrics.sample import CensoredBy, Predictions, Sample, Weights, from_either, read_train
 from survstat.results.fit import Env, Fit
@@ -33,7 +35,7 @@ _BINS = 10  # of ANLP and D-calibration: deciles
 
 def default_times(y: Surv) -> np.ndarray:
     """50 evenly spaced times from the 2nd to the 90th percentile of follow-up."""
-    first, last = np.quantile(y.time, _SPAN)
+    first, last = np.quantile(final_times(y), _SPAN)
     return np.unique(np.linspace(first, last, _TIMES))
 
 
@@ -132,6 +134,7 @@ class Metric(NamedTuple):
     sign: int  # 1 if higher is better, -1 if lower is
     score: Callable[[Sample, Plan], float]
     needs: Callable[[Sample, Plan], Needs] | None = None
+    from_start: bool = False  # whether it scores each subject's first forecast, rather than each start-stop row
 
 
 def _harrell(sample: Sample, plan: Plan) -> float:
@@ -174,12 +177,12 @@ def _needs_own_times(sample: Sample, plan: Plan) -> Needs:
 
 METRICS = {
     "concordance": Metric("Harrell's C", 1, _harrell),
-    "uno": Metric("Uno's C", 1, _uno),
+    "uno": Metric("Uno's C", 1, _uno, from_start=True),
     "antolini": Metric("Antolini's C", 1, _antolini, _needs_event_times),
-    "auc": Metric("Mean AUC", 1, _mean_auc, _needs_times),
-    "integrated_brier": Metric("Integrated Brier score", -1, _integrated_brier, _needs_times),
-    "brier": Metric("Brier score at the horizon", -1, _brier, _needs_horizon),
-    "ipa": Metric("Index of prediction accuracy", 1, _ipa, _needs_horizon),
+    "auc": Metric("Mean AUC", 1, _mean_auc, _needs_times, from_start=True),
+    "integrated_brier": Metric("Integrated Brier score", -1, _integrated_brier, _needs_times, from_start=True),
+    "brier": Metric("Brier score at the horizon", -1, _brier, _needs_horizon, from_start=True),
+    "ipa": Metric("Index of prediction accuracy", 1, _ipa, _needs_horizon, from_start=True),
     "log_likelihood": Metric("Log-likelihood per row", 1, _log_likelihood),
     "anlp": Metric("Average negative log probability", -1, _anlp, lambda _, plan: Needs([plan.bins])),
     "time_error": Metric("Mean absolute error of the median", -1, _time_error, _needs_median),
@@ -217,6 +220,19 @@ def _recorded(sample: Sample, plan: Plan, names: Sequence[str]) -> Sample:
 
 def score_all(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[str, float], dict[str, str]]:
     """The metrics that suit the sample, and for the others the reason why not."""
+    of_subjects = [name for name in names if METRICS[name].from_start]
+    if sample.y.entry is None or not of_subjects:
+        return _score_each(sample, plan, names)
+    scores, unsuited = _score_each(sample, plan, [name for name in names if name not in of_subjects])
+    try:
+        more, reasons = _score_each(from_start(sample), plan, of_subjects)
+    except UnsuitedError as error:
+        return scores, unsuited | dict.fromkeys(of_subjects, str(error))
+    scores |= more
+    return {name: scores[name] for name in names if name in scores}, unsuited | reasons
+
+
+def _score_each(sample: Sample, plan: Plan, names: Sequence[str]) -> tuple[dict[str, float], dict[str, str]]:
     sample = _recorded(sample, plan, names)
     scores = {}
     unsuited = {}
@@ -239,6 +255,7 @@ def evaluate(
     weights: Weights = None,
     cause: Cause = None,
     censoring: CensoredBy = None,
+    cluster: PerRow | None = None,
     env: Env = None,
 ) -> pd.Series:
     """Every metric that suits the response. Rows with missing values are left out.
@@ -267,6 +284,8 @@ def evaluate(
         With competing risks, the one to score; by default, any event, or Fine-Gray's own cause.
     censoring : str or DataFrame, optional
         What censoring depends on, as for `brier`.
+    cluster : array-like or str, optional
+        The subject of each start-stop row, as for `brier`.
     env : mapping, optional
         Outside variables and functions that a fit's formula names.
 
@@ -300,12 +319,14 @@ def evaluate(
     names = list(METRICS) if metrics is None else read_metrics(metrics)
     at = None if times is None else some_times("times", times)
     if is_estimator(fit):
+        if cluster is not None:
+            raise InputError("cluster is not for a scikit-learn estimator: give y and the estimator's curves instead")
         sample = from_estimator(fit, newdata, y, weights, env=env, cause=cause, censoring=censoring)
         sample = replace(sample, censoring_from=read_train(train))
     elif y is not None:
         raise InputError("y is for a scikit-learn estimator; a fit finds the outcomes in newdata")
     else:
-        sample = from_either(fit, newdata, weights, train, at, env, cause, censoring)
+        sample = from_either(fit, newdata, weights, train, at, env, cause, censoring, cluster)
     plan = Plan.of(sample.y, times)
     scores, unsuited = score_all(sample, plan, names)
     if unsuited and metrics is not None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from survstat.data.types import Data, PerRow
 from survstat.losses import concordance as pairs
 from survstat.metrics import accuracy, brier
 from survstat.metrics.discrimination import harrell_by_weights
+from survstat.metrics.forecasts import from_start
 from survstat.metrics.observed import observed_curves
 from survstat.metrics.predictions import OneCause
 from survstat.metrics.sample import CensoredBy, Sample, predictions_of
@@ -33,6 +35,8 @@ from survstat.selection.runner import LEAST_THREADED
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
+
+Scorer = Callable[[np.ndarray], float]  # of case weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -192,7 +196,7 @@ def compare(
     level : float
         The coverage of the percentile intervals.
     groups : str or array-like, optional
-        Rows that share a value are resampled together. By default, the `cluster()`.
+        Rows that share a value are resampled together. By default, the `cluster()`, or else the fits' `id`.
     weights : str or array-like, optional
         Case weights.
     cause : str or int, optional
@@ -244,22 +248,20 @@ def compare(
     names = usual_metrics(first.y, first.cause is not None) if metrics is None else read_metrics(metrics)
     plan = Plan.of(first.y, times)
 
+    units = _units(samples.values(), None if groups is None else read_groups(groups, newdata, usable))
+    samples = {name: replace(each, subject=units) if each.subject is None else each for name, each in samples.items()}
+
     scores = np.full((len(names), len(samples)), np.nan)
-    scorers: dict[tuple[int, int], Callable[[np.ndarray], float]] = {}
+    scorers: dict[tuple[int, int], Scorer] = {}
     for j, sample in enumerate(samples.values()):
-        found, unsuited = score_all(sample, plan, names)
-        scores[:, j] = [found.get(name, np.nan) for name in names]
-        scorers |= {
-            (i, j): _reweighted(name, found[name], sample, plan) for i, name in enumerate(names) if name in found
-        }
+        found, unsuited = _scored(sample, samples.values(), plan, names)
+        for i, name in enumerate(names):
+            if name in found:
+                scores[i, j], scorers[i, j] = found[name]
     for name, row in zip(names, scores, strict=True):
         if np.isnan(row).all():
             raise UnsuitedError(f"{name}: {unsuited[name]}")
 
-    units = None if groups is None else read_groups(groups, newdata, usable)
-    clusters = [sample.cluster for sample in samples.values() if sample.cluster is not None]
-    if units is None and clusters:
-        units = np.unique(clusters[0], return_inverse=True)[1]
     if units is not None:
         check_clusters(int(units.max()) + 1)
     resampler = Resampler(len(first.y), units)
@@ -296,6 +298,32 @@ def compare(
     return Comparison(pd.DataFrame(table, index), reference, len(first.y), level, n_boot)
 
 
+def _units(samples: Collection[Sample], groups: np.ndarray | None) -> np.ndarray | None:
+    """Codes from 0 for the rows that are resampled together."""
+    choices = [groups, *(sample.cluster for sample in samples), *(sample.subject for sample in samples)]
+    return next((np.unique(codes, return_inverse=True)[1] for codes in choices if codes is not None), None)
+
+
+def _scored(
+    sample: Sample, samples: Collection[Sample], plan: Plan, names: Sequence[str]
+) -> tuple[dict[str, tuple[float, Scorer]], dict[str, str]]:
+    """One of the `samples`' scores, each also as a function of the rows' weights; and why any is missing."""
+    of_subjects = [name for name in names if METRICS[name].from_start and sample.y.entry is not None]
+    found, unsuited = score_all(sample, plan, [name for name in names if name not in of_subjects])
+    scored = {name: (score, _reweighted(name, score, sample, plan)) for name, score in found.items()}
+    if of_subjects:
+        spells = from_start(sample, samples)
+        found, reasons = score_all(spells, plan, of_subjects)
+        unsuited |= reasons
+        for name, score in found.items():
+            scored[name] = score, partial(_on_rows, _reweighted(name, score, spells, plan), spells.source)
+    return scored, unsuited
+
+
+def _on_rows(scorer: Scorer, rows: np.ndarray | None, weights: np.ndarray) -> float:
+    return scorer(weights[rows])
+
+
 def _common_rows(fits: Any, newdata: Data, **options: Any) -> tuple[dict[str, Sample], np.ndarray]:
     """Each model's predictions, and the baseline's, on the rows that all have; and which rows those are."""
     if not isinstance(fits, Mapping) or not fits or newdata is None:
@@ -324,7 +352,7 @@ def _common_rows(fits: Any, newdata: Data, **options: Any) -> tuple[dict[str, Sa
     return samples, usable
 
 
-def _reweighted(name: str, score: float, sample: Sample, plan: Plan) -> Callable[[np.ndarray], float]:
+def _reweighted(name: str, score: float, sample: Sample, plan: Plan) -> Scorer:
     """A metric as a function of case weights. The usual ones prepare whatever the weights do not change.
 
     Those made of Brier scores are taken to first order, in which the censoring weights vary too.

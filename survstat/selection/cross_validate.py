@@ -22,6 +22,7 @@ from survstat._util.threads import ThreadPool
 from survstat.data.folds import folds_of
 from survstat.data.table import Table, collected
 from survstat.data.types import Data, PerRow
+from survstat.metrics.censoring_model import late_entries
 from survstat.metrics.sample import Sample, predictions_of
 from survstat.metrics.scorecard import METRICS, Plan, read_metrics, score_all, usual_metrics
 from survstat.results.fit import Env, Fit
@@ -226,7 +227,7 @@ def _scores(
     everyone = refitter.rows
     held_out = split.test
     training = split.training(len(everyone))
-    shares_censoring = are_alike or len(held_out) < _LEAST_FOR_CENSORING
+    shares_censoring = (are_alike or len(held_out) < _LEAST_FOR_CENSORING) and not late_entries(everyone.y).any()
     censoring_from = (everyone.y, everyone.weights) if shares_censoring else None
 
     def predict(fit: Fit, rows: np.ndarray) -> Sample:
@@ -240,6 +241,8 @@ def _scores(
         sample, rows = without_unseen(partial(predict, fit), held_out)
         weights = None if everyone.weights is None else everyone.weights[rows]
         sample = replace(sample, weights=weights, censoring_from=censoring_from)
+        if sample.subject is None and refitter.groups is not None and len(sample.y) == len(rows):
+            sample = replace(sample, subject=refitter.groups[rows])
         usable = sample.usable()
         scores, unsuited = score_all(sample.only(usable), plan, names) if usable.any() else ({}, {})
         n_scored = int((usable | sample.y.isna()).sum())  # a fit may count several rows as one

@@ -53,7 +53,8 @@ def test_other_responses_get_the_metrics_that_suit(kind):
     formula, train = simulate(600, kind)
     fit, test = ss.mtlr(formula, train, C1=0.05, nintervals=8), simulate(600, kind, seed=1)[1]
     scores = ss.evaluate(fit, test)
-    assert list(scores.index) == [
+    weighted = ["uno", "auc", "integrated_brier", "brier", "ipa"] if kind == "entry" else []
+    assert list(scores.drop(weighted).index) == [
         "concordance",
         "antolini",
         "log_likelihood",
@@ -63,7 +64,7 @@ def test_other_responses_get_the_metrics_that_suit(kind):
     ]
     assert scores["concordance"] > 0.7 and scores["d_calibration"] > 0.001 and np.isfinite(scores).all()
     with pytest.raises(ss.UnsuitedError, match=r"interval-censored|delayed entry"):
-        ss.brier(fit, test, [5])
+        ss.evaluate(fit, test, metrics="time_error" if weighted else "brier")
 
 
 def test_censoring_does_not_move_the_weighted_metrics():

@@ -131,7 +131,7 @@ def test_refusals():
     for formula, options, words in [
         (F, {"metrics": "dxy"}, "slope"),
         (F, {"method": ".632"}, "method"),
-        ("Surv(start, time, event) ~ a", {"metrics": ["concordance", "brier"]}, "delayed entry"),
+        ("Surv(start, time, event) ~ a", {"metrics": ["concordance", "time_error"]}, "delayed entry"),
         ("Surv(time, event) ~ a + (1 | family)", {}, "cross_validate"),
     ]:
         with pytest.raises(ss.InputError, match=words):
