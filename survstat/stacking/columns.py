@@ -11,6 +11,11 @@ from survstat.models.mtlr.fit import MTLRFit
 Member = MTLRFit | LearnedFit
 
 
+def _columns_of(design: Design) -> list[tuple[str, str]]:
+    """Each column's term and name."""
+    return [(design.expanded.terms[k].label, name) for k, name in zip(design.layout.assign, design.names, strict=True)]
+
+
 class MemberColumns:
     """Copies the columns that both have, and writes each of the stack's columns of level codes as the member would.
 
@@ -25,29 +30,30 @@ class MemberColumns:
 
     def __init__(self, stack: Design, member: Member) -> None:
         design = member.design
-        if design.terms != stack.terms:
-            raise ValueError("a member's terms are not the stack's")
+        positions = {term.label: k for k, term in enumerate(stack.expanded.terms)}
+        if not all(term.label in positions for term in design.expanded.terms):
+            raise ValueError("it has terms that the stack lacks")
         self._design = design
         self._stand_ins = member._stand_ins if isinstance(member, LearnedFit) else member._moments.mean
         self._needed = ~takes_nan(design)
         self._factors = []
         coded = set()
-        for k, term in enumerate(stack.expanded.terms):
+        for k, term in enumerate(design.expanded.terms):
             coding = stack.codings.get(term.label)
             if coding is not None and coding.contrast in SINGLE:
                 own = design.codings[term.label]
                 known = {level: code for code, level in enumerate(own.levels) if level not in own.empty}
                 codes = np.array([*(known.get(level, -1) for level in coding.levels), -1])  # the last is for NaN
-                self._factors.append((k, stack.layout.starts[k], codes))
+                self._factors.append((k, stack.layout.starts[positions[term.label]], codes))
                 coded.add(term.label)
         for label, coding in design.codings.items():
             if label not in coded and coding.contrast != "treatment" and coding != stack.codings.get(label):
                 raise ValueError(f"its rows do not have every level of {label}")
-        sources = {column: j for j, column in enumerate(zip(stack.layout.assign, stack.names, strict=True))}
-        columns = list(zip(design.layout.assign, design.names, strict=True))
-        self._copied = [j for j, (k, _) in enumerate(columns) if design.expanded.terms[k].label not in coded]
+        sources = {column: j for j, column in enumerate(_columns_of(stack))}
+        columns = _columns_of(design)
+        self._copied = [j for j, (label, _) in enumerate(columns) if label not in coded]
         if not all(columns[j] in sources for j in self._copied):
-            raise ValueError("a member has columns that the stack lacks")
+            raise ValueError("it has columns that the stack lacks")
         self._sources = [sources[columns[j]] for j in self._copied]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

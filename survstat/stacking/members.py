@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from survstat._util.arguments import as_list, choice
 from survstat._util.errors import InputError
 from survstat.fitting.declaration import Call
-from survstat.formula import ModelFrame
-from survstat.formula.syntax import Formula, chain_node
+from survstat.formula import Design, ModelFrame
+from survstat.formula.coding import SINGLE
+from survstat.formula.syntax import Formula, Node, chain_node
 from survstat.learners.boost.fit import BoostFit
 from survstat.learners.boost.fitter import survboost
 from survstat.learners.trees.forest import ForestFit
@@ -96,6 +97,15 @@ def why_not(name: str, frame: ModelFrame) -> str | None:
     return None
 
 
+def _constant_factors(design: Design) -> list[Node]:
+    """The terms that are a factor with one level, which has no contrasts."""
+    return [
+        design.expanded.variables[label]
+        for label, coding in design.codings.items()
+        if coding.contrast in SINGLE and len(coding.levels) < 2
+    ]
+
+
 def fit_member(name: str, options: Options, call: Call, frame: ModelFrame) -> Any:
     """The member's own fit to the data of a stack's `call`, whose rows are `frame`."""
     fitter = LEARNERS[name].fitter
@@ -103,7 +113,9 @@ def fit_member(name: str, options: Options, call: Call, frame: ModelFrame) -> An
     passed = {name: call.arguments.get(name) for name in ("formula", "data", "seed", *_SHARED)}
     passed["keep_missing"] = bool(frame.design.may_lack)
     terms = frame.design.expanded
-    if "cluster" in terms.specials and "cluster" not in own.frame_options.specials:  # it holds out no rows itself
-        (cluster,) = terms.specials["cluster"]
-        passed["formula"] = Formula(terms.response, chain_node(terms.right, [("-", cluster)])).text
+    refused = _constant_factors(frame.design) if LEARNERS[name].expands else []
+    if "cluster" not in own.frame_options.specials:  # so it holds out no rows itself
+        refused += terms.specials.get("cluster", ())
+    if refused:
+        passed["formula"] = Formula(terms.response, chain_node(terms.right, [("-", node) for node in refused])).text
     return fitter(**{key: value for key, value in passed.items() if key in own.defaults} | options)

@@ -35,12 +35,13 @@ def _nudged(times: np.ndarray) -> np.ndarray:
 
 
 def chances(members: list[SurvivalCurves], y: Surv, ends: np.ndarray) -> Chances:
-    """An exact event counts as one in its period."""
+    """An exact event counts as one in its period. If its row entered within that, it counts as one up to its time."""
     entry = np.full(len(y), -np.inf) if y.entry is None else _nudged(y.entry)
     exact = y.lower == y.upper
     period = ends.searchsorted(y.upper).clip(max=len(ends) - 1)
-    lower = np.maximum(_nudged(np.where(exact, np.append(-np.inf, ends)[period], y.lower)), entry)[None]
-    upper = _nudged(np.where(exact, ends[period], np.where(y.event, y.upper, y.lower)))[None]
+    starts = _nudged(np.append(-np.inf, ends)[period])
+    lower = np.maximum(np.where(exact, starts, _nudged(y.lower)), entry)[None]
+    upper = _nudged(np.where(exact & (entry <= starts), ends[period], np.where(y.event, y.upper, y.lower)))[None]
     outcomes = []
     entries = []
     for curves in members:

@@ -32,7 +32,7 @@ def by_members(fit, read):
 @pytest.mark.parametrize(
     "right",
     [
-        "karno + celltype + I(age > 60)",
+        "factor(0 * age) + karno + celltype + I(age > 60)",
         "ns(karno, 3) + celltype * trt",
         "ordered(prior) + C(celltype, contr.sum) + scale(age)",
     ],
@@ -147,7 +147,7 @@ def test_subset_env_and_clusters_reach_the_folds(veteran):
 def test_too_few_rows_for_any_fold_give_equal_weights():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ss.ConvergenceWarning)
-        fit = ss.survstack("Surv(t) ~ g + cluster(g)", {"t": [1, 2, 3, 4, 5, 6], "g": list("ababab")}, QUICK)
+        fit = ss.survstack("Surv(t) ~ g + cluster(one)", {"t": range(1, 7), "g": list("ababab"), "one": [1] * 6}, QUICK)
     assert fit.weights.tolist() == [0.5, 0.5] and "too few rows" in str(fit)
 
 

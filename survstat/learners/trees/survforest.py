@@ -158,7 +158,7 @@ def survforest(
         columns = min(max(int(np.ceil(style.breadth * p**0.5)), least), p)
         return replace(
             rule,
-            mtry=columns if mtry is None else whole("mtry", mtry, least=int(oblique != 1 or p < 2), most=p),
+            mtry=columns if mtry is None else whole("mtry", mtry, least=min(int(oblique != 1 or p < 2), p), most=p),
             n_cuts=style.n_cuts if n_cuts is None else whole("n_cuts", n_cuts, least=1, most=MOST_BINS),
             oblique=chance,
         )
