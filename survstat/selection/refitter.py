@@ -158,6 +158,7 @@ class Refitter:
     """A fitter, formula and data, to be fitted again to some of its `rows`.
 
     The fitter is handed the chosen rows alone, so that not even its knots or levels can owe anything to the others.
+    With `codes` its own reading makes one column of a factor. The `keys` are then not those that other fitters get.
 
     Attributes
     ----------
@@ -189,6 +190,7 @@ class Refitter:
         env: Env,
         n_jobs: int,
         folds: object = None,
+        codes: bool = False,
     ) -> None:
         parameters = accepted_options(fitter, options)
         self._threaded = "n_jobs" in parameters
@@ -217,6 +219,7 @@ class Refitter:
             fitter="",
             specials=(*SPECIALS, "frailty", "tt"),  # the fitter itself refuses what it cannot honour
             penalties=True,
+            codes=codes,
             weights=weights,
             subset=subset,
             columns=columns,

@@ -209,6 +209,7 @@ def _weighted(
         subset=given["subset"],
         env=given["env"],
         n_jobs=threads,
+        codes=True,
     )
     folds = validation_folds(frame, nfolds or _FOLDS, random)
     ends = period_ends(frame.y)

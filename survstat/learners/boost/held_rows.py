@@ -27,7 +27,7 @@ def read_validation(call: Call, frame: ModelFrame, spec: BoostingLossSpec) -> Ro
         y = design.response(data, env)
     except InputError as error:
         raise InputError(f"in validation, {error}") from error
-    weights = _weights(data, call.arguments["weights"])
+    weights = None if frame.weights is None else _weights(data, call.arguments["weights"], frame.weights.mean())
     usable = rows.complete & ~np.isnan(y.time) & (weights is None or weights > 0)
     rows = replace(rows, y=y, weights=weights).take(np.flatnonzero(usable))
     if not rows.y.event.any():
@@ -36,12 +36,11 @@ def read_validation(call: Call, frame: ModelFrame, spec: BoostingLossSpec) -> Ro
     return rows
 
 
-def _weights(data: Any, given: Any) -> np.ndarray | None:
-    if given is None:
-        return None
-    if not isinstance(given, str):
-        raise InputError("with validation, weights must be the name of a column that both frames have")
+def _weights(data: Any, given: Any, usual: float) -> np.ndarray:
+    """The column that `given` names. An array is for the fitted rows alone, so these then all have the `usual` one."""
     table = Table(data, "validation")
+    if not isinstance(given, str):
+        return np.full(table.n, usual)
     if given not in table:
         raise table.not_found(given, "weights names")
     column = table.column(given)
