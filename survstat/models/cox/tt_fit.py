@@ -78,8 +78,8 @@ class TimeVaryingCoxFit(RegressionFit):
     10 billion rows at risk summed over the event times. The memory is linear in the rows, plus at most 64 MB.
 
     ``tt()`` cannot be in an interaction or hold a penalised spline, or be combined with exact ties, `ridge`, `firth` or
-    random effects. The fit has no `cox_zph`, `basehaz`, `anova` of its own terms, or curves by `id`. Its curves have
-    errors for survival and its quantiles; for those of a restricted mean, use `bootstrap_curves`.
+    random effects. The fit has no `cox_zph`, `basehaz`, or `anova` of its own terms. Its curves have errors for
+    survival and its quantiles; for those of a restricted mean, use `bootstrap_curves`.
 
     References
     ----------
