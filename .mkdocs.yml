@@ -57,6 +57,7 @@ nav:
       - methods/metrics.md
       - methods/mtlr.md
       - methods/multi-state-regression.md
+      - methods/networks.md
       - methods/nonparametric.md
       - methods/parametric.md
       - methods/random-effects.md
@@ -64,6 +65,7 @@ nav:
       - methods/recalibration.md
       - methods/shapley.md
       - methods/splines.md
+      - methods/stacking.md
       - methods/svm.md
       - methods/time-varying.md
       - methods/transformation.md

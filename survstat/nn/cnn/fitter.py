@@ -133,6 +133,16 @@ def survcnn(
     --------
     simulate_slides : Images with a known signal.
 
+    Notes
+    -----
+    An array is read by slicing, so a memory map stays on disk, as does a .npy file. Pillow reads any other picture for
+    each use, without its alpha channel, and `read` too is called for each use. A TIFF with several pages of one size is
+    refused: choose its page with `read`. A row with no image counts as missing. For a stack of patients x height x
+    width, use `data.assign(image=list(stack))`, or a polars `Array` column.
+
+    Pixels are standardised by channel, so any range will do if all images share it. An image whose range is over ten
+    times off, as among 8-bit, 16-bit and 0-to-1 images, is refused in fitting and in prediction.
+
     References
     ----------
     Mobadersany, P., Yousefi, S., Amgad, M., et al. (2018). Predicting cancer outcomes from histology and genomics using

@@ -146,6 +146,14 @@ def survrnn(
     backtest_returns : Its scores on a later window, beside three baselines.
     simulate_visits : A log with a known signal.
 
+    Notes
+    -----
+    A date without a time of day is its first moment. To merge a day's rows into one session, use `dt.floor("D")`. An
+    `end` or `now` without a time zone is in the log's, which is UTC for times in text or without a zone. Rows after it
+    play no part, not even in knots or levels.
+
+    A missing feature is replaced by its training mean, since dropping the row would join two gaps.
+
     References
     ----------
     Grob, G. L., Cardoso, A., Liu, C. H. B., Little, D. A. and Chamberlain, B. P. (2018). A recurrent neural network
