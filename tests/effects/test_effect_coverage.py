@@ -11,3 +11,8 @@ LEAST = 0.7  # were the coverage 93%, 20 studies would give less than this once 
 def test_intervals_cover(name):
     shares = coverage(name, 20, STUDIES)["mean"]
     assert shares.min() >= LEAST, shares
+
+
+def test_mtlr_covers_the_late_ratio_of_a_high_risk_row():
+    """Its estimate is biased by four times its spread there. The estimated bias alone, without its error, gave 72%."""
+    assert coverage("mtlr", 60, STUDIES).min(axis=None) >= 0.85

@@ -170,7 +170,10 @@ def test_errors_when_nobody_is_there_from_time_0():
     late, reversed_rows = (ss.mtlr("Surv(start, time, event) ~ x + b", data) for data in (rows, rows[::-1]))
     cox = ss.coxph("Surv(start, time, event) ~ x + b", rows)
     assert_allclose(late.curves(new).std_err([100, 200]), reversed_rows.curves(new).std_err([100, 200]), rtol=1e-4)
-    assert_allclose(late.curves(new).std_err([100, 200]), cox.curves(new).std_err([100, 200]), rtol=0.35)
+    x = late.design.apply(new).x
+    sampling = late._predictor.curves(x, False, errors=lambda: late._inference.covariance).std_err([100, 200])
+    assert_allclose(sampling, cox.curves(new).std_err([100, 200]), rtol=0.3)
+    assert_allclose(late.curves(new).std_err([100, 200]), sampling, rtol=0.25)  # which has the lack of fit too
 
 
 def test_one_visit_each_seldom_shows_a_false_change():

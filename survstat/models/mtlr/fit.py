@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SELF_TUNED_FORMAT = 3
+_MOVE_ERRORS_FORMAT = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -281,7 +282,9 @@ class MTLRFit(Fit):
 
     @property
     def _format_version(self) -> int:
-        return _SELF_TUNED_FORMAT if self.C1 is None else 1
+        if self.C1 is not None:
+            return 1
+        return _SELF_TUNED_FORMAT if self._inference.lack_of_fit.move_errors is None else _MOVE_ERRORS_FORMAT
 
     @stored(Array(2, infinite=True))
     def _bounds(self) -> np.ndarray:

@@ -67,14 +67,13 @@ class Uncertainty:
 
     def squared_error(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The variance plus the squared bias of functions of each row's scores: see `curves.binned.ScoreErrors`."""
-        return (
-            self.covariance.squared_error(x, gradients) + self.lack_of_fit(x - self.covariance.centre, gradients) ** 2
-        )
+        squared_bias = self.lack_of_fit.squared_error(x - self.covariance.centre, gradients)
+        return self.covariance.squared_error(x, gradients) + squared_bias
 
     def directions(self, x: np.ndarray) -> Iterator[np.ndarray]:
-        """Likewise, of which the last is the bias."""
+        """Likewise, of which the last are those of the bias."""
         yield from self.covariance.directions(x)
-        yield self.lack_of_fit.scores(x - self.covariance.centre)
+        yield from self.lack_of_fit.deviations(x - self.covariance.centre)
 
 
 @dataclass(frozen=True, eq=False)
