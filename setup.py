@@ -17,6 +17,7 @@ DIRECTIVES = {
     "wraparound": False,
     "cdivision": True,
     "initializedcheck": False,
+    "auto_pickle": False,  # it would crash on a memoryview that was never set, and can pickle none that was
 }
 
 # Holds Cython's memoryview code once. Otherwise every extension compiles a copy, which is most of the build's time.
