@@ -21,11 +21,13 @@ def true_survival(x, times):
     return np.exp(-np.outer(np.exp(x), (np.asarray(times) / 5) ** 1.5))
 
 
-def censored(data, seed=1, late=False):
+def censored(data, seed=1, late=False, tied=False):
     """With `late`, seven in ten enter late, and those who have had their event by then are never seen."""
     random = np.random.default_rng(seed)
     start = random.uniform(0, 5, len(data)) * (random.random(len(data)) < 0.7) * late
     end = start + random.exponential(8, len(data))
+    if tied:
+        start, end = np.floor(start), np.floor(start) + np.ceil(end - start)
     seen = data.time <= end
     data = data.assign(
         start=start, time=data.time.clip(upper=end), event=seen * 1, cause=data.cause.where(seen, "none")

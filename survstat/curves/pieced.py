@@ -55,8 +55,8 @@ class Pieces(NamedTuple):
         counts = np.diff(bounds)[subjects]
         subject = np.repeat(np.arange(len(counts)), counts)
         picked = np.arange(len(subject)) + (bounds[1:][subjects] - counts.cumsum())[subject]
-        spans = (part[picked] for part in (self.start, self.stop, self.left_out))
-        return Pieces(self.row[picked], subject, *spans, self.known[subjects], self.labels[subjects]), picked
+        by_piece = {name: getattr(self, name)[picked] for name in ("row", "start", "stop", "left_out")}
+        return Pieces(subject=subject, known=self.known[subjects], labels=self.labels[subjects], **by_piece), picked
 
 
 def _bounds(subject: np.ndarray, count: int) -> np.ndarray:
@@ -70,7 +70,7 @@ def pieced_curves(of_rows: SurvivalCurves, pieces: Pieces) -> SurvivalCurves:
             "id has no meaning for a Fine-Gray model, whose hazard also covers those who have had a competing event, "
             "and so have no covariates to follow: fit coxph to the causes, or use landmark"
         )
-    if isinstance(of_rows, MultiStateCurves):
+    if isinstance(of_rows, MultiStateCurves) and len(of_rows.states) > len(of_rows.causes) + 1:
         raise InputError(
             "id cannot follow a subject through a multi-state model, since its covariates would depend on the state "
             "that it is in: use p0 and start_time for a forecast from a given state, or landmark"

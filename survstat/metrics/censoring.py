@@ -57,6 +57,7 @@ def outcome_weights(sample: Sample, times: np.ndarray, metric: str) -> Iterator[
         if not censoring.late.any():
             yield Batch(times, scales, outcomes)
             return
+        assert sample.y.entry is not None
         entry = np.where(censoring.late, sample.y.entry, -np.inf)
         for at, scale in zip(times[:, None], scales[:, None], strict=True):
             yield Batch(at, scale, outcomes._replace(followed=outcomes.followed * (entry <= at)))

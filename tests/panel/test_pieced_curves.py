@@ -22,6 +22,7 @@ FITS = {
     "forest": lambda: ss.survforest(f"{ROWS} ~ x", DATA, n_trees=5),
     "boost": lambda: ss.survboost(f"{ROWS} ~ x", DATA, learner="linear", n_rounds=10),
     "causes": lambda: ss.coxph(CAUSES, DATA, id="id"),
+    "causes that share": lambda: ss.coxph([CAUSES, "1:0 ~ x / common"], DATA, id="id"),
     "forest of causes": lambda: ss.survforest(CAUSES, DATA, n_trees=5),
 }
 

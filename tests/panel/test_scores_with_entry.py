@@ -17,14 +17,16 @@ def response(data, status="event"):
 
 def scores(y, x, **options):
     survival = true_survival(x, TIMES)
-    brier = ss.brier(y, 1 - (1 - survival) / 2 if not options else (1 - survival) / 2, TIMES, **options)
+    brier = ss.brier(y, (1 - survival) / 2 if options else survival, TIMES, **options)
     return np.r_[brier, ss.auc(y, x, TIMES, **options), ss.concordance(y, x, "uno", 6, **options).c]
 
 
+@pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize(("status", "options"), [("event", {}), ("cause", {"cause": "ill"})])
-def test_the_scores_are_those_of_everyone_with_no_truncation_or_censoring(status, options):
+def test_the_scores_are_those_of_everyone_with_no_truncation_or_censoring(status, options, tied):
     everyone = subjects(60_000)
-    seen = censored(everyone, late=True)
+    everyone["time"] = np.ceil(everyone.time) if tied else everyone.time
+    seen = censored(everyone, late=True, tied=tied)
     truth = scores(ss.Surv(everyone.time, everyone[status]), everyone.x, **options)
     assert_allclose(scores(response(seen, status), seen.x, **options), truth, atol=0.006)
     assert np.abs(scores(ss.Surv(seen.time, seen[status]), seen.x, **options) - truth).max() > 0.03
@@ -107,13 +109,14 @@ def test_errors_are_the_infinitesimal_jackknife(score):
     assert value(weights, se=True)[1] == pytest.approx(np.sqrt((slopes**2).sum() * n / (n - 1)), rel=1e-4)
 
 
-def test_intervals_cover_the_truth():
+@pytest.mark.parametrize("score", [ss.brier, ss.auc])
+def test_intervals_cover_the_truth(score):
     everyone = subjects(100_000)
-    truth = ss.brier(ss.Surv(everyone.time), true_survival(everyone.x, [3]), 3).item()
+    truth = score(ss.Surv(everyone.time), true_survival(everyone.x, [3]), 3).item()
     covered = []
     for seed in range(200):
         data = censored(subjects(400, seed), seed + 1000, late=True)
-        found = ss.brier(response(data), true_survival(data.x, [3]), 3, se=True).loc[3]
+        found = score(response(data), true_survival(data.x, [3]), 3, se=True).loc[3]
         covered.append(found["lower"] < truth < found["upper"])
     assert 0.9 <= np.mean(covered) <= 0.99
 
