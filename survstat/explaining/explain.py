@@ -14,7 +14,6 @@ from survstat._util.errors import InputError, UnsuitedError, holding_warnings
 from survstat._util.report import listing
 from survstat.curves.arguments import Cause, cause_position
 from survstat.data.columns import categorize
-from survstat.data.row_arguments import read_weights
 from survstat.data.table import Table
 from survstat.data.types import Data, PerRow
 from survstat.explaining import shapley
@@ -22,6 +21,7 @@ from survstat.explaining.background import features_of, representatives
 from survstat.explaining.explanation import Explanation
 from survstat.explaining.games import Games
 from survstat.explaining.hybrids import Hybrids, vector_of
+from survstat.metrics.sample import describe_other
 from survstat.results.fit import Env, Fit
 from survstat.selection.importance import variable_sets
 
@@ -69,7 +69,7 @@ def explain(
         By default, every column that the formula uses. A dict names sets of columns that get one value together.
         Whatever is left out shares a value, under the name "(others)".
     weights : str or array-like, optional
-        Case weights of the background's rows.
+        Those of the background's rows. By default, the fit's own column of weights, if the background has it.
     n_background : int
         The most rows of the background to use. They are chosen to match its predictions and each of its variables.
     n_permutations : int
@@ -109,7 +109,7 @@ def explain(
     (0.55, [{'karno': -0.05, 'celltype': -0.17}])
     """
     if not isinstance(fit, Fit):
-        raise InputError(f"fit must be a fitted model, not {type(fit).__name__}")
+        raise InputError(f"fit must be a fitted model, not {describe_other(fit)}")
     if tied := fit._tying_columns():
         raise UnsuitedError(
             f"this model reads the rows of one {listing(tied)} together, so a row has no prediction of its own to "
@@ -136,7 +136,7 @@ def explain(
     if background is None and len(rows) < _LEAST_OWN_BACKGROUND:
         raise InputError("newdata has too few rows to be their own background: give one, such as the training data")
     of_known = predictions if background is None else chances(known.data)
-    others, shares = _background_rows(known, of_known, weights, players, n_background, random)
+    others, shares = _background_rows(known, of_known, fit._weights_in(known, weights), players, n_background, random)
 
     fixed = [name for label, names in sets.items() if label not in players for name in names]
     hybrids = Hybrids(new, rows, known, others, list(players.values()), fixed)
@@ -184,19 +184,18 @@ def _table(data: Data, argument: str, fit: Fit) -> Table:
 def _background_rows(
     table: Table,
     predictions: np.ndarray,
-    weights: PerRow | None,
+    weights: np.ndarray,
     players: Mapping[str, list[str]],
     count: int,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the rows that stand for the background, and their shares of it."""
-    weight = np.ones(table.n) if weights is None else read_weights(weights, table, None)
-    usable = np.flatnonzero(~np.isnan(predictions) & (weight > 0))
+    usable = np.flatnonzero(~np.isnan(predictions) & (weights > 0))
     if not len(usable):
         raise InputError("background has no rows that the model can predict")
     columns = [vector_of(table, name) for names in players.values() for name in names]
     features = [feature for column in columns for feature in features_of(column, usable)]
-    chosen, shares = representatives(predictions[usable], features, weight[usable], count, random)
+    chosen, shares = representatives(predictions[usable], features, weights[usable], count, random)
     return usable[chosen], shares
 
 

@@ -1,17 +1,19 @@
 """Parts of a design by themselves: some of its terms, and its variables as functions of one number."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from survstat._util.errors import holding_warnings
 from survstat.data.table import Table
 from survstat.formula.call import match_arguments
 from survstat.formula.design import Design
 from survstat.formula.evaluate import evaluate, evaluate_variable
 from survstat.formula.functions import FUNCTIONS, SPLINES
 from survstat.formula.matrix import Layout
-from survstat.formula.scope import Scope
+from survstat.formula.scope import Scope, check_env
 from survstat.formula.splines import spline_of
 from survstat.formula.syntax import Node, walk
 
@@ -41,6 +43,20 @@ def narrowed(design: Design, terms: Sequence[int], offsets: Collection[Node]) ->
     assign = np.arange(len(kept)).repeat(widths)
     layout = Layout(names, tuple(assign.tolist()), (0, *widths.cumsum().tolist()), design.layout.plain)
     return replace(design, expanded=expanded, layout=layout, extra={}, may_lack=())
+
+
+def refuse_new_levels(design: Design, table: Table, env: Mapping[str, Any] | None = None) -> None:
+    """Raise the error of a regression if `table`, which may have only some variables, has a level that is new."""
+    for label, node in design.expanded.variables.items():
+        columns = columns_in(design, node)
+        if label in design.random_terms or not columns or not all(name in table for name in columns):
+            continue
+        scope = Scope(table, check_env(env), design.right)
+        with holding_warnings():  # reading the rows in earnest gives them
+            values = evaluate_variable(node, scope)
+        coding = design.codings.get(label)
+        if coding is not None and "matrix" not in (coding.kind, values.kind):
+            scope.recode(values, coding.levels, label, empty=coding.empty)
 
 
 def is_built_in(design: Design, node: Node, functions: Collection[str]) -> bool:

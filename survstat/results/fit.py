@@ -18,6 +18,7 @@ from survstat._util.report import Summary, shorten
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause, cause_position
 from survstat.curves.pieced import Pieces, pieced_curves
+from survstat.data.row_arguments import read_weights
 from survstat.data.rows import Rows, codes_of
 from survstat.data.subject_rows import read_subjects
 from survstat.data.surv import Surv
@@ -30,10 +31,10 @@ from survstat.results import archive
 from survstat.results.counts import Counts
 from survstat.results.header import write_header
 from survstat.results.lazy import Lazy, Transient
-from survstat.results.partial_dependence import partial_dependence
 from survstat.results.predictions import TABLES, predict_at, predict_table, predict_time
 from survstat.results.recipe import Recipe
 from survstat.results.saving import Reader, Writer
+from survstat.results.variable_effects import VariableEffects
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,7 +63,7 @@ def lazy_on_dask(predict: Method) -> Method:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(ABC):
+class Fit(VariableEffects, ABC):
     """A fitted model: the base of what every fitter returns. It is read-only.
 
     Attributes
@@ -319,249 +320,6 @@ class Fit(ABC):
         values = self._risk(rows) if cause is None else self._cause_risk(rows, cause_position(cause, self.causes))
         return pd.Series(values, rows.index, name=type, copy=False)
 
-    def plot_effect(
-        self,
-        variable: str,
-        data: Data,
-        values: ArrayLike | None = None,
-        *,
-        conf_int: bool | float = False,
-        ax: Axes | None = None,
-    ) -> Axes:
-        """Draw the curves as one variable varies, with the others at their median or commonest value.
-
-        Parameters
-        ----------
-        variable : str
-            A column that the formula uses.
-        data : DataFrame or dict of columns
-            The training data, or one row that sets the other variables.
-        values : array-like, optional
-            The values to show. By default, up to six levels, or else five quantiles of `data`.
-        conf_int : bool or float
-            Whether to shade 95% confidence bands, or their level.
-        ax : matplotlib.axes.Axes, optional
-            The axes to draw on; by default those of a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> lung = ss.datasets.load("lung")
-        >>> ax = ss.coxph("Surv(time, status) ~ age + sex", lung).plot_effect("age", lung, [50, 70])
-        >>> [line.get_label() for line in ax.lines]
-        ['50', '70']
-        """
-        from survstat.plots.effect import plot_effect
-
-        return plot_effect(self, variable, data, values, conf_int, ax)
-
-    def contrast(
-        self,
-        a: Data,
-        b: Data,
-        data: Data | None = None,
-        *,
-        times: ArrayLike | None = None,
-        level: float = 0.95,
-        n_boot: int = 200,
-        seed: int | None = 0,
-        n_jobs: int | None = None,
-        verbose: bool | None = False,
-        env: Env = None,
-    ) -> pd.DataFrame:
-        """The ratio of each row of `a` to that of `b`, with its interval, through any splines and interactions.
-
-        A regression gives its own ratio, such as that of hazards or of times. Any other fit gives the ratio of the
-        cumulative hazards at `times`. The errors are the delta method's, or without a covariance, the bootstrap's.
-
-        Parameters
-        ----------
-        a, b : dict or DataFrame
-            The values to compare. Single values and single rows are recycled. A variable that only one gives has that
-            value in both. One that neither gives is held equal.
-        data : DataFrame, optional
-            The rows that the model was fitted to, which the bootstrap needs. If the ratio depends on a variable that is
-            left out, they also give its median or commonest level, which the result's ``attrs["held"]`` records.
-        times : array-like, optional
-            Where to take a ratio that changes with time; by default at the median of the event times. Given these, a
-            regression too compares cumulative hazards, as it must across strata; but with `tt()` it compares hazards.
-        level : float
-            The coverage of the intervals.
-        n_boot, seed, n_jobs, verbose : optional
-            As in `bootstrap_curves`, for a fit that has no covariance. ``n_boot=0`` gives its estimates alone.
-        env : mapping, optional
-            Outside variables and functions that the formula names, if they differ from the fit's.
-
-        Returns
-        -------
-        DataFrame
-            A row for each of the longer of `a` and `b`, and within it for any `transition` or `cause`, and `time`.
-            `estimate` is the log ratio and `se` its error; `lower` and `upper` are the limits of `ratio`; `p` tests
-            that it is 1. ``attrs["ratio_name"]`` says which it is. A model of differences, such as Gaussian
-            `survreg`, has no `ratio`, and the limits are those of `estimate`. What the data cannot estimate is NaN.
-
-        See Also
-        --------
-        plot_ratio : Draws it along a variable.
-        standardize : Differences of risk, averaged over a population.
-
-        References
-        ----------
-        Harrell, F. E. (2015). Regression Modeling Strategies, 2nd edition, chapter 20. Springer.
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> fit = ss.coxph("Surv(time, status) ~ sex * ns(age, df = 2)", ss.datasets.load("lung"))
-        >>> fit.contrast({"sex": 2, "age": [50, 70]}, {"sex": 1})[["ratio", "lower", "upper"]].round(2)
-           ratio  lower  upper
-        0   0.61   0.33   1.14
-        1   0.55   0.36   0.86
-        """
-        from survstat.effects.contrast import contrast
-
-        bootstrap = {"n_boot": n_boot, "seed": seed, "n_jobs": n_jobs, "verbose": verbose}
-        return contrast(self, a, b, times=times, level=level, data=data, env=env, **bootstrap)
-
-    def plot_ratio(
-        self,
-        variable: str,
-        data: Data,
-        reference: Any = None,
-        *,
-        of: str | None = None,
-        by: str | None = None,
-        values: ArrayLike | None = None,
-        level: float = 0.95,
-        ax: Axes | None = None,
-        **options: Any,
-    ) -> Axes:
-        """Draw the `contrast` of each value of a variable against a reference, with its pointwise band.
-
-        Parameters
-        ----------
-        variable : str
-            The column along the horizontal axis. A categorical one gets points with intervals.
-        data : DataFrame
-            The training data. Other variables that matter are at their median or commonest level, as the title says.
-        reference : optional
-            The value at which the ratio is 1. By default it is the median, or the reference level.
-        of : str, optional
-            Draw instead the effect of this column, such as a treatment, as it changes along `variable`: that of each
-            level against `reference`, or for a number, of the upper quartile against the lower.
-        by : str, optional
-            A column with a line for each of its levels, or its quartiles.
-        values : array-like, optional
-            Those of `variable`. By default, its levels, or from its 1st to its 99th percentile.
-        level : float
-            The coverage of the band.
-        ax : matplotlib.axes.Axes, optional
-            The axes to draw on; by default those of a new figure.
-        **options
-            Those of `contrast`, such as `times`, each of which gets a line.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> lung = ss.datasets.load("lung")
-        >>> fit = ss.coxph("Surv(time, status) ~ sex * rcs(age, 3)", lung)
-        >>> fit.plot_ratio("age", lung, reference=60, by="sex").get_title("left")
-        'Against age = 60'
-        >>> fit.plot_ratio("age", lung, of="sex").get_ylabel()
-        'Hazard ratio (95% CI)'
-        """
-        from survstat.plots.ratio_curves import plot_ratio
-
-        return plot_ratio(
-            self, self.contrast, variable, data, reference, of=of, by=by, values=values, level=level, ax=ax, **options
-        )
-
-    def partial_dependence(
-        self,
-        variable: str,
-        data: Data | None = None,
-        values: ArrayLike | None = None,
-        *,
-        times: ArrayLike | None = None,
-        cause: str | int | None = None,
-        env: Env = None,
-    ) -> pd.DataFrame:
-        """The mean prediction over rows, with `variable` set to each of `values` in all of them.
-
-        Parameters
-        ----------
-        variable : str
-            A column that the formula uses.
-        data : DataFrame, optional
-            The rows to average over, of which at most 500 are used. By default they are the training rows, which will
-            do for a variable that is in the formula only as itself.
-        values : array-like, optional
-            By default the levels, or up to 30 quantiles.
-        times : array-like, optional
-            Where to evaluate survival.
-        cause : str, optional
-            With competing risks and `times`, the cause whose incidence to give in place of survival.
-        env : mapping, optional
-            Outside variables and functions that the formula names.
-
-        Returns
-        -------
-        DataFrame
-            A row for each value, and a column for each of `times`. Without those it has one column, the mean risk.
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> fit = ss.coxph("Surv(time, status) ~ karno + celltype", ss.datasets.load("veteran"))
-        >>> fit.partial_dependence("karno", values=[30, 80], times=[100])[100].round(1).tolist()
-        [0.1, 0.6]
-        """
-        return partial_dependence(self, variable, data, values, times, cause, env)
-
-    def plot_partial(
-        self,
-        variable: str,
-        data: Data | None = None,
-        values: ArrayLike | None = None,
-        *,
-        times: ArrayLike | None = None,
-        cause: str | int | None = None,
-        env: Env = None,
-        ax: Axes | None = None,
-    ) -> Axes:
-        """Draw the partial dependence on a variable.
-
-        Parameters
-        ----------
-        variable, data, values, times, cause, env
-            As for `partial_dependence`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default a new figure is made.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import survstat as ss
-        >>> fit = ss.coxph("Surv(time, status) ~ karno + celltype", ss.datasets.load("veteran"))
-        >>> ax = fit.plot_partial("karno", times=[30, 100])
-        """
-        from survstat.plots.learned import plot_partial
-
-        return plot_partial(
-            self.partial_dependence(variable, data, values, times=times, cause=cause, env=env), ax, cause
-        )
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without its training rows, to a file that `survstat.load` reads.
 
@@ -663,7 +421,7 @@ class Fit(ABC):
         outcomes = self.counts.facts(self.design.status_coding.censored_label)
         return {"Call": shorten(self.call, _CALL_WIDTH), **outcomes}
 
-    def _check_saved(self, file: Reader) -> None:  # noqa: B027
+    def _check_saved(self, file: Reader) -> None:
         """Raise ValueError if the fields, as read from a file, do not agree. An override calls its base's."""
 
     @property
@@ -685,6 +443,13 @@ class Fit(ABC):
     def _recipe(self) -> Recipe | None:
         """How to make this fit again. Its fitter's `Declaration` gives it one, which a saved model does not keep."""
         return None
+
+    def _weights_in(self, table: Table, weights: PerRow | None) -> np.ndarray:
+        """The user's `weights` for the rows of a population, or else the fit's own column if it is there, or else 1."""
+        own = None if self._recipe is None else self._recipe.options.get("weights")
+        if weights is None and isinstance(own, str) and own.strip("`") in table:
+            weights = own
+        return np.ones(table.n) if weights is None else read_weights(weights, table, None)
 
     def _concordance_of(self, rows: Rows) -> Concordance:
         """Harrell's concordance on rows that have a response."""

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from survstat._util.arguments import as_list, numbers, some_times
-from survstat._util.errors import InputError
+from survstat._util.errors import InputError, UnseenValueWarning, ignoring
 from survstat._util.report import listing
 from survstat.data.columns import CATEGORICAL, as_vector, categorize
 from survstat.data.holdout import canonical_order
 from survstat.data.rows import Rows
 from survstat.data.table import Table, collected, take_values
+from survstat.data.types import PerRow
+from survstat.formula.parts import refuse_new_levels
 from survstat.formula.syntax import walk
 
 if TYPE_CHECKING:
@@ -24,27 +26,39 @@ if TYPE_CHECKING:
     from survstat.formula import Design
     from survstat.results.fit import Env, Fit
 
-_MOST_ROWS = 500  # that are averaged over: the shape of the mean then hardly depends on which
+_MOST_ROWS = 500  # that are predicted at every value. As they span the predictions, a mean is right to about 0.001
+_MOST_SCREENED = 20_000  # rows, whose predictions at one value are sorted to choose those
 _MOST_VALUES = 30
 _END_QUANTILES = (0.02, 0.98)  # of the default values, so that outliers do not stretch a plot
-# The values' labels, and a function from the position of a value to the rows with that value.
-Grid = tuple[Sequence[Any], Callable[[int], Rows]]
 
 
-def _evenly(n: int) -> np.ndarray:
-    """A few hundred positions below `n`, at even steps."""
-    return np.linspace(0, n - 1, min(n, _MOST_ROWS)).astype(np.intp)
+class Grid(NamedTuple):
+    """The values' labels; each row's weight, or 0 to leave it out; and the rows at some positions, with value k."""
+
+    labels: Sequence[Any]
+    weights: np.ndarray
+    rows_at: Callable[[np.ndarray, int], Rows]
+
+
+def _at_even_steps(weights: np.ndarray) -> np.ndarray:
+    """A few hundred positions, at even steps of the total weight. That of a heavy row is repeated."""
+    totals = weights.cumsum()
+    return totals.searchsorted((np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * totals[-1])
 
 
 def some_rows(rows: Rows) -> Rows:
     """A few hundred of the training rows, evenly spread over the observed times, and over any weights."""
     order = canonical_order(rows)
     if rows.weights is None or rows.weights.min() == rows.weights.max():
-        picked = order[_evenly(len(order))]
-    else:
-        totals = rows.weights[order].cumsum()
-        picked = order[totals.searchsorted((np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * totals[-1])]
-    return rows.take(picked)
+        return rows.take(order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).astype(np.intp)])
+    return rows.take(order[_at_even_steps(rows.weights[order])])
+
+
+def _representatives(grid: Grid, predict: Callable[[Rows], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and weights of a few hundred rows that stand for all: at even steps of their predictions."""
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(grid.weights > 0))[:_MOST_SCREENED]
+    ordered = shuffled[predict(grid.rows_at(shuffled, 0)).sum(axis=1).argsort(kind="stable")]
+    return np.unique(ordered[_at_even_steps(grid.weights[ordered])], return_counts=True)
 
 
 def _typical_rows(values: np.ndarray, categorical: bool) -> np.ndarray:
@@ -58,21 +72,25 @@ def _typical_rows(values: np.ndarray, categorical: bool) -> np.ndarray:
     ]
 
 
-def _from_data(fit: Fit, variable: str, data: Any, values: Any, env: Env) -> Grid:
+def _from_data(fit: Fit, variable: str, data: Any, values: Any, weights: PerRow | None, env: Env) -> Grid:
     table = Table(data)
     if variable not in table:
         raise table.not_found(variable, "the model needs")
-    complete = np.flatnonzero(fit._rows_of(data, env).complete)
+    usable = np.where(fit._rows_of(data, env).complete, fit._weights_in(table, weights), 0)
     column = table.column(variable)
-    if not len(complete):
+    if not (usable > 0).any():
         raise InputError("data has no complete rows")
-    picked = complete if fit._tying_columns() else complete[_evenly(len(complete))]
-    columns = {name: take_values(table.raw(name), picked) for name in fit.variables if name in table}
     if values is None:
         values = take_values(table.raw(variable), _typical_rows(column.values, column.kind in CATEGORICAL))
+    refuse_new_levels(fit.design, Table({variable: values}, "values"), env)
     shown = as_vector(values, "values")
-    labels = shown.values.tolist() if shown.kind == "number" else list(values)
-    return labels, lambda k: fit._rows_of(columns | {variable: take_values(values, np.full(len(picked), k))}, env)
+
+    def rows_at(positions: np.ndarray, k: int) -> Rows:
+        columns = {name: take_values(table.raw(name), positions) for name in fit.variables if name in table}
+        with ignoring(UnseenValueWarning):  # which was given above, once for all the rows
+            return fit._rows_of(columns | {variable: take_values(values, np.full(len(positions), k))}, env)
+
+    return Grid(shown.values.tolist() if shown.kind == "number" else list(values), usable, rows_at)
 
 
 def _own_term(design: Design, variable: str) -> int | None:
@@ -99,7 +117,6 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
         raise InputError(f"the model makes other columns from {variable}, so partial dependence needs data")
     term = design.expanded.terms[position]
     coding = design.codings.get(term.label)
-    rows = some_rows(training)
     own = np.flatnonzero(design.assign == position)
     if coding is None:
         column = training.x[:, own[0]]
@@ -115,16 +132,24 @@ def _from_training(fit: Fit, variable: str, values: Any) -> Grid:
         codes = np.array([coding.levels.index(level) for level in labels])
         coding.write(codes, term.contrasted[0], settings.T)
 
-    def rows_at(k: int) -> Rows:
+    def rows_at(positions: np.ndarray, k: int) -> Rows:
+        rows = training.take(positions)
         x = rows.x.copy("F")
         x[:, own] = settings[k]
         return rows.with_x(x)
 
-    return labels, rows_at
+    return Grid(labels, np.ones(len(training)) if training.weights is None else training.weights, rows_at)
 
 
 def partial_dependence(
-    fit: Fit, variable: str, data: Any, values: Any, times: ArrayLike | None, cause: str | int | None, env: Env
+    fit: Fit,
+    variable: str,
+    data: Any,
+    values: Any,
+    times: ArrayLike | None,
+    cause: str | int | None,
+    weights: PerRow | None,
+    env: Env,
 ) -> pd.DataFrame:
     """As `Fit.partial_dependence`."""
     times = None if times is None else some_times("times", times)
@@ -137,19 +162,28 @@ def partial_dependence(
         values = pd.Series(as_list(values))
         if values.empty:
             raise InputError("values is empty")
-    if data is None:
-        labels, rows_at = _from_training(fit, variable, values)
+    if data is not None:
+        grid = _from_data(fit, variable, data, values, weights, env)
+    elif weights is None:
+        grid = _from_training(fit, variable, values)
     else:
-        labels, rows_at = _from_data(fit, variable, data, values, env)
+        raise InputError("weights needs data: the training rows keep the weights of the fit")
+
+    def predict(rows: Rows) -> np.ndarray:
+        if times is None:
+            return fit._risk(rows)[:, None]
+        curves = fit._curves(rows)
+        return curves.survival(times) if cause is None else curves.incidence(times, cause)
+
+    positions = np.flatnonzero(grid.weights > 0)
+    shares = grid.weights[positions]
+    if len(positions) > _MOST_ROWS and not fit._tying_columns():
+        positions, shares = _representatives(grid, predict)
     means = []
-    for rows in map(rows_at, range(len(labels))):
+    for k in range(len(grid.labels)):
+        rows = grid.rows_at(positions, k)
         if not rows.complete.any():
             raise InputError(f"values has one at which the formula is missing for every row: check {variable}")
-        if times is None:
-            predicted = fit._risk(rows)[:, None]
-        else:
-            curves = fit._curves(rows)
-            predicted = curves.survival(times) if cause is None else curves.incidence(times, cause)
-        means.append(predicted[rows.complete].mean(axis=0))
+        means.append(np.average(predict(rows)[rows.complete], axis=0, weights=shares[rows.complete]))
     columns = pd.Index(["risk"]) if times is None else pd.Index(times, name="time")
-    return pd.DataFrame(means, pd.Index(labels, name=variable), columns)
+    return pd.DataFrame(means, pd.Index(grid.labels, name=variable), columns)

@@ -24,6 +24,7 @@ def test_a_model_is_explained(model):
     except ss.InputError as error:
         assert "needs data" in str(error)
 
+    assert_refuses_a_typo(fit, data)
     if fit._tying_columns():
         with pytest.raises(ss.UnsuitedError, match="together"):
             ss.explain(fit, data, 5)
@@ -42,3 +43,14 @@ def test_the_training_rows_will_not_do_for_a_variable_with_another_job(right):
     assert fit.partial_dependence("b", data, [2], times=5).iloc[0, 0] == pytest.approx(
         fit.curves(data.assign(b=2)).survival(5).mean()
     )
+
+
+def assert_refuses_a_typo(fit, data):
+    for ask in (
+        lambda: fit.partial_dependence("g", data, ["p", "typo"]),
+        lambda: fit.plot_effect("g", data, ["p", "typo"]),
+        lambda: fit.contrast({"g": "typo"}, {"g": "p"}, data, n_boot=0),
+        lambda: fit.plot_ratio("g", data, "typo", n_boot=0),
+    ):
+        with pytest.raises(ss.InputError, match="typo|has no typical row"):
+            ask()

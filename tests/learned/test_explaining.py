@@ -86,3 +86,25 @@ def test_plots_show_the_numbers(fit):
     ax = fit.plot_partial("celltype", times=[50, 100])
     assert_allclose(ax.lines[1].get_xdata(), fit.partial_dependence("celltype", times=100).iloc[:, 0])
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["50", "100"]
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_some_rows_stand_for_many_in_whatever_order(weights):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"x": random.normal(size=999), "z": random.normal(size=999), "odd": np.arange(999) % 2})
+    data["time"] = random.exponential(np.exp(-data.x - data.z - 2 * data.odd))
+    data["w"] = 1 + 9 * (data.z > 0)
+    fit = ss.coxph("Surv(time) ~ x + z + odd", data, weights=weights)
+    each = [fit.curves(data.assign(x=x)).survival(0.3)[:, 0] for x in (-1, 1)]
+    means = np.average(each, axis=1, weights=data.get(weights))
+    for rows in (None, data, data.sort_values("time")):
+        assert_allclose(fit.partial_dependence("x", rows, [-1, 1], times=0.3)[0.3], means, atol=0.002)
+    given = fit.partial_dependence("x", data, [-1, 1], times=0.3, weights="odd")[0.3]
+    assert_allclose(given, np.average(each, axis=1, weights=data.odd))
+
+
+def test_a_new_level_of_another_variable_is_warned_of_once(fit, veteran):
+    data = veteran.assign(celltype=veteran.celltype.astype(str).replace("large", "huge"))
+    with pytest.warns(ss.UnseenValueWarning) as caught:
+        assert fit.partial_dependence("karno", data).notna().all(axis=None)
+    assert len(caught) == 1
