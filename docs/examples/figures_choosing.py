@@ -1,4 +1,4 @@
-"""Draw the pictures of the guide to choosing a model, into the folder given as an argument, such as docs/images."""
+"""Draw the pictures of the guides to choosing a model and to metrics, into the folder given as an argument, such as docs/images."""
 
 import sys
 from pathlib import Path
@@ -26,3 +26,10 @@ for name, ax in pictures.items():
     if ax.get_xlabel() == "Time":
         ax.set_xlabel("Months")
     ax.figure.savefig(folder / f"{name}.png", dpi=100)
+
+# The picture of the guide to metrics.
+lung = ss.datasets.load("lung")
+fit = ss.coxph("Surv(time, status) ~ age + sex + ph.ecog", lung[:150])
+ax = ss.plot_scores(ss.auc(fit, lung[150:], range(100, 400, 25), se=True))
+ax.set_xlabel("Days")
+ax.figure.savefig(folder / "auc.png", dpi=100)
