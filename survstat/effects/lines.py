@@ -19,12 +19,14 @@ from survstat.formula.term_columns import write_term
 from survstat.formula.terms import special_of
 from survstat.linear.matrix import DesignMatrix
 from survstat.results.hypotheses import wald_limits
+from survstat.results.profile import ProfiledContrasts, unmet_need
 from survstat.results.regression import Equation, RegressionFit
 
 REFERENCE = "Reference"
 TIME = "time"
 _UNCOUNTED = (math.nan, math.nan)
 _MOST_SETTINGS = 12  # of several modifiers together, beyond which each is shown only at its reference
+_MOST_PROFILED = 2_000_000  # rows x parameters squared: the profiles of a table then take some seconds
 
 Given = tuple[tuple[str, str], ...]  # the name and the value of each variable that is held
 
@@ -59,14 +61,20 @@ class Model:
     """A regression, or the same one in several imputations.
 
     `pvalue` is that of the test that the parameters at some positions, or a matrix times them all, are 0.
+    With a `profile`, that gives the limits and the tests, which are otherwise Wald's.
     """
 
     fits: Sequence[RegressionFit]
     pvalue: Callable[[np.ndarray], float]
     complete_df: float = math.inf
+    profile: ProfiledContrasts | None = None
 
     @classmethod
     def of(cls, fit: RegressionFit) -> Model:
+        is_small = fit._training is not None and fit.n * len(fit._names) ** 2 <= _MOST_PROFILED
+        if fit._prefers_profile and is_small and not unmet_need(fit):
+            profile = ProfiledContrasts(fit)
+            return cls([fit], lambda constraints: profile.test(constraints).pvalue, profile=profile)
         return cls([fit], lambda constraints: fit.inference._test_of(constraints, np.zeros(len(constraints))).pvalue)
 
 
@@ -250,6 +258,9 @@ class Tabulator:
         each = [ratios.estimates(slopes) for ratios in self._ratios]
         found = each[0] if len(each) == 1 else pool_estimates(each, self._model.complete_df)
         table = np.array([found.values, found.se, *wald_limits(found.values, found.se, self._level, found.df)])
+        if profile := self._model.profile:
+            for k in np.flatnonzero(found.se > 0):
+                table[2:, k] = *profile.limits(slopes[k], self._level), self._model.pvalue(slopes[[k]])
         varying = self._ratios[0].not_constant(slopes)
         for line, (estimate, se, lower, upper, p), varies in zip(lines, table.T.tolist(), varying, strict=True):
             if line.note:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -113,10 +114,11 @@ def regression_table(
     elif data is not None:
         raise InputError("data is used only with univariable=True")
     models = [model for group in groups for model in group]
-    columns = columns_of(dict(zip(headings, groups, strict=True)), level, _read_points(at, models))
+    named = dict(zip(headings, groups, strict=True))
+    columns = columns_of(named, level, _read_points(at, models))
     if not any(column.lines for column in columns):
         raise InputError("the model has no coefficients to tabulate")
-    return RegressionTable(columns, Labels(labels), level, whole("digits", digits, least=0, most=10), _notes(models))
+    return RegressionTable(columns, Labels(labels), level, whole("digits", digits, least=0, most=10), _notes(named))
 
 
 def _model(fit: object) -> Model:
@@ -159,8 +161,24 @@ def _read_points(at: Mapping[str, ArrayLike] | None, models: Sequence[Model]) ->
     return chosen
 
 
-def _notes(models: Sequence[Model]) -> list[str]:
+def _method_of(model: Model) -> str:
+    if model.profile:
+        return "from the profile likelihood"
+    return "Wald's, with robust errors" if model.fits[0].robust else "Wald's"
+
+
+def _method_note(groups: Mapping[str, Sequence[Model]]) -> str:
+    """How the intervals were made, and if the columns differ in that, in which."""
+    headings: dict[str, list[str]] = defaultdict(list)
+    for heading, models in groups.items():
+        headings[" or ".join(dict.fromkeys(map(_method_of, models)))].append(heading)
+    methods = [f"{method} ({', '.join(own)})" if len(headings) > 1 else method for method, own in headings.items()]
+    return f"Intervals and p-values are {'; '.join(methods)}."
+
+
+def _notes(groups: Mapping[str, Sequence[Model]]) -> list[str]:
     """What a reader must know of how the fits were made."""
+    models = [model for group in groups.values() for model in group]
     fits = [model.fits[0] for model in models]
     training = [fit._training for fit in fits if fit._training is not None]
     imputations = sorted({len(model.fits) for model in models} - {1})
@@ -169,7 +187,7 @@ def _notes(models: Sequence[Model]) -> list[str]:
         each.text: None for node in strata for each, key in zip(node.args, node.keys, strict=True) if not key
     }
     random_terms = {label: None for fit in fits for label in fit.design.random_terms}
-    notes = [f"Intervals and p-values are Wald's{', with robust errors' if all(fit.robust for fit in fits) else ''}."]
+    notes = [_method_note(groups)]
     if stratifiers:
         notes.append(f"Stratified by {listing(list(stratifiers))}.")
     if random_terms:
@@ -363,13 +381,13 @@ class RegressionTable:
         keys = row_keys(self._columns)
         counts = [_count_cells(column, keys) for column in self._columns]
         shared = _merged(counts)
-        groups = [] if shared is None else [("", shared)]
+        groups = [("", shared)]
         for column, own in zip(self._columns, counts, strict=True):
             lines = [column.lines.get(key, Line(())) for key in keys]
             heading = f"{_abbreviation(column.ratio_name)} ({100 * self._level:g}% CI)"
             intervals = [line.note or format_interval(*column.shown(line), self._digits) for line in lines]
             cells = {heading: intervals, "p": [format_p_value(line.p) for line in lines]}
-            groups.append((column.name, (own if shared is None else {}) | cells))
+            groups.append((column.name, {name: own[name] for name in own if name not in shared} | cells))
         groups = [(name, {heading: cells for heading, cells in group.items() if any(cells)}) for name, group in groups]
 
         depths = [*map(depth_of, keys), 0]
@@ -395,12 +413,12 @@ def _count_cells(column: Column, keys: Sequence[Key]) -> dict[str, list[str]]:
     return {"N": [format_count(line.n) for line in lines], "Events": [format_count(line.events) for line in lines]}
 
 
-def _merged(counts: Sequence[dict[str, list[str]]]) -> dict[str, list[str]] | None:
-    """The counts of all the columns as one, if no two disagree."""
+def _merged(counts: Sequence[dict[str, list[str]]]) -> dict[str, list[str]]:
+    """N, and then the events, for all the columns as one, as far as no two disagree."""
     merged = {}
     for heading in counts[0]:
         rows = [set(cells) - {""} for cells in zip(*(each[heading] for each in counts), strict=True)]
         if any(len(row) > 1 for row in rows):
-            return None
+            break
         merged[heading] = ["".join(row) for row in rows]
     return merged

@@ -7,7 +7,7 @@ from survstat.data.table import collected
 from survstat.data.types import Data
 from survstat.effects.lines import Model
 from survstat.effects.variables import Variable, variables_of
-from survstat.formula.syntax import Formula, sum_node
+from survstat.formula.syntax import Formula, parse, sum_node
 from survstat.formula.terms import special_of
 from survstat.results.regression import RegressionFit
 
@@ -37,9 +37,11 @@ def _alone(fit: RegressionFit, variable: Variable, data: Data) -> RegressionFit:
     terms = fit.design.expanded
     nodes = [terms.variables[label] for label in variable.labels]
     nodes += [node for specials in terms.specials.values() for node in specials]
+    given = recipe.formula if isinstance(recipe.formula, str) else recipe.formula[0]
+    response = parse(given).left  # as the fitter takes it, which need not be as its design holds it
     unsuited = {"init"} if variable.varies_with_time else {"init", "tt"}  # they are about the other columns
     options = {name: value for name, value in recipe.options.items() if name not in unsuited}
     try:
-        return recipe.fitter(Formula(terms.response, sum_node(nodes)).text, data, **options)
+        return recipe.fitter(Formula(response, sum_node(nodes)).text, data, **options)
     except InputError as error:
         raise InputError(f"the univariable fit of {variable.name} failed ({error}): {_CURE}") from error

@@ -38,6 +38,18 @@ class Likelihood:
 
         return Likelihood(objective, curvature, penalty.added_to(self.guess), self.unit) if penalty else self
 
+    def along(self, basis: np.ndarray) -> "Likelihood":
+        """As a function of other parameters, which give these when multiplied by `basis`."""
+
+        def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.objective(basis @ parameters)
+            return value, gradient @ basis
+
+        def curvature(parameters: np.ndarray) -> np.ndarray:
+            return basis.T @ self.curvature(basis @ parameters) @ basis
+
+        return Likelihood(objective, curvature, basis.T @ self.guess @ basis, self.unit)
+
 
 def profile_limits(
     likelihood: Likelihood, estimates: np.ndarray, covariance: np.ndarray, z: float, count: int

@@ -24,7 +24,7 @@ def plot_validation(result: Validation, ax: Axes | None, metric: str | None) -> 
     names = list(result.table.index)
     name = choice("metric", names[0] if metric is None else metric, names)
     ax = prepare(ax, "Calibration slope" if name == SLOPE else METRICS[name].label, "Resamples")
-    tested_on = "all the rows" if result.method == "boot" else "the rows left out"
+    tested_on = "all the rows" if result.correction == "boot" else "the rows left out"
     scores = {"Refits on their own resamples": result.training[name], f"Refits on {tested_on}": result.test[name]}
     scores = {label: values[np.isfinite(values)] for label, values in scores.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), _BINS)

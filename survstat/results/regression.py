@@ -102,6 +102,7 @@ class RegressionFit(Fit):
     """
 
     _has_likelihood: ClassVar[bool] = True
+    _prefers_profile: ClassVar[bool] = False  # whether it is meant for so few events that Wald's limits are poor
     _equation_heading: ClassVar[str] = ""  # what each of its `_equations` is of, if it may have several
 
     loglik: float | None = field(metadata=saved(Nullable(Number())))

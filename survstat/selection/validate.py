@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-METHODS = {"boot": "Harrell's bootstrap of the optimism", "oob": "the rows that each resample left out"}
+_CORRECTIONS = {"boot": "Harrell's bootstrap of the optimism", "oob": "the rows that each resample left out"}
 _USUAL = ("concordance", SLOPE)
 _USUAL_AT_TIMES = (*_USUAL, "auc", "brier", "ipa")
 _CALL_WIDTH = 300
@@ -48,7 +48,7 @@ class Validation(Reported):
         The scores of each refit: on its own resample, and on all the rows, or with "oob" on those that it left out.
     fit : Fit
         The fit to all the rows.
-    method : str
+    correction : str
         "boot" or "oob".
     horizon : float or None
         The time of the metrics that are for one, if any were scored.
@@ -62,7 +62,7 @@ class Validation(Reported):
     >>> import survstat as ss
     >>> lung = ss.datasets.load("lung")
     >>> result = ss.validate(ss.coxph, "Surv(time, status) ~ age + sex + ph.ecog", lung, n_boot=20)
-    >>> list(result.table), result.test.shape, result.method
+    >>> list(result.table), result.test.shape, result.correction
     (['apparent', 'optimism', 'corrected', 'training', 'test', 'n'], (20, 2), 'boot')
     """
 
@@ -70,7 +70,7 @@ class Validation(Reported):
     training: pd.DataFrame
     test: pd.DataFrame
     fit: Fit
-    method: str
+    correction: str
     horizon: float | None
 
     def summary(self) -> Summary:
@@ -94,7 +94,7 @@ class Validation(Reported):
         facts = {
             "Call": shorten(self.fit.call, _CALL_WIDTH),
             "Resamples": f"{len(self.test):,}",
-            "Corrected by": METHODS[self.method],
+            "Corrected by": _CORRECTIONS[self.correction],
         }
         if self.horizon is not None:
             facts["Horizon"] = f"{self.horizon:g}"
@@ -136,7 +136,7 @@ def validate(
     *,
     times: ArrayLike | None = None,
     metrics: str | Sequence[str] | None = None,
-    method: str | None = None,
+    correction: str | None = None,
     cause: str | int | None = None,
     groups: PerRow | None = None,
     weights: PerRow | None = None,
@@ -168,7 +168,7 @@ def validate(
         Names as in `evaluate`, and "slope". By default "concordance" and "slope"; with `times`, also "auc", "brier" and
         "ipa", where they suit. If the fit has proportional hazards, the slope is the coefficient of its log hazard
         ratio in Cox's model. Otherwise it is that of `calibration`, at the horizon.
-    method : {"boot", "oob"}, optional
+    correction : {"boot", "oob"}, optional
         "boot" is Harrell's: the optimism is how much better a refit scores on its resample than on all the rows. It
         flatters a learner that can remember rows. "oob" scores each refit on the rows that it never saw, which is a
         little pessimistic. The default is "boot" for a fit with coefficients and their errors, and otherwise "oob".
@@ -189,7 +189,7 @@ def validate(
     verbose : bool or None
         True shows a progress bar at once, False after two seconds, and None never.
     **options
-        Passed to every call of the fitter. For a fitter's own `method` or `times`, use `functools.partial`.
+        Passed to every call of the fitter. For a fitter's own `times` or `seed`, use `functools.partial`.
 
     Returns
     -------
@@ -219,7 +219,7 @@ def validate(
     """
     bootstrap = Bootstrap(n_boot, seed, n_jobs, executor, verbose)
     threads = bootstrap.thread_pool.size
-    method = None if method is None else choice("method", method, tuple(METHODS))
+    correction = None if correction is None else choice("correction", correction, tuple(_CORRECTIONS))
     names = _read_metrics(metrics, times)
     if cause is not None and "cause" in accepted_options(fitter, ()):
         options = options | {"cause": cause}
@@ -228,7 +228,7 @@ def validate(
     )
     refuse_random_terms(refitter.rows.design, {"validate, whose copies would bias it: use cross_validate": True})
     fit = refitter.fit(np.arange(len(refitter.rows)), threads)
-    method = method or ("boot" if isinstance(fit, RegressionFit) else "oob")
+    correction = correction or ("boot" if isinstance(fit, RegressionFit) else "oob")
 
     if times is None and set(names) <= set(_USUAL):
         times = np.median(refitter.rows.y.time)  # for a slope: later, too few rows may be left free of the event
@@ -242,16 +242,16 @@ def validate(
 
     as_weights = Call.of(fitter) is not None and _takes_weights(fitter, refitter, threads)
     with holding_warnings() as notes:
-        found = bootstrap.run(refitter, fit, partial(_scores, rescorer, names, method == "oob"), as_weights)
+        found = bootstrap.run(refitter, fit, partial(_scores, rescorer, names, correction == "oob"), as_weights)
     for message, category in dict.fromkeys(notes):
         warn(f"in validate's resamples: {message}", category)
     training, test = (pd.DataFrame(part, columns=apparent.index) for part in np.swapaxes(found, 0, 1))
     both = np.isfinite(training) & np.isfinite(test)
     means = {"training": training[both].mean(), "test": test[both].mean(), "n": both.sum()}
-    optimism = (means["training"] if method == "boot" else apparent) - means["test"]
+    optimism = (means["training"] if correction == "boot" else apparent) - means["test"]
     table = pd.DataFrame({"apparent": apparent, "optimism": optimism, "corrected": apparent - optimism} | means)
     timeless = {"concordance", "antolini", "d_calibration", *([SLOPE] if rescorer.is_proportional else [])}
-    return Validation(table, training, test, fit, method, None if timeless.issuperset(names) else plan.horizon)
+    return Validation(table, training, test, fit, correction, None if timeless.issuperset(names) else plan.horizon)
 
 
 def _read_metrics(metrics: str | Sequence[str] | None, times: ArrayLike | None) -> list[str]:

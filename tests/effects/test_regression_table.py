@@ -210,3 +210,41 @@ def test_a_wide_model_plots_its_largest_effects():
 def test_refusals(arguments, options, message):
     with pytest.raises(ss.InputError, match=message):
         ss.regression_table(*arguments(ss.coxph(Y + "a + g", D)), **options)
+
+
+def test_a_matched_study_has_univariable_fits():
+    fit = ss.clogit("event ~ a + g + strata(b)", D)
+    table = rows_of(fit, univariable=True, data=D).set_index(["model", "variable"]).sort_index()
+    assert_allclose(table.loc[("Univariable", "a"), "estimate"], ss.clogit("event ~ a + strata(b)", D).coef)
+
+
+def test_causes_share_their_n():
+    text = str(ss.regression_table(ss.coxph("Surv(time, cause) ~ a", D)))
+    assert len(re.findall(r"\bN\b", text)) == 1 and text.count("Events") == 2
+
+
+FEW = D[:60].assign(event=lambda data: data.event * (data.g != "r"))
+
+
+@pytest.mark.parametrize("right", ["a + g", "a + C(g, contr.sum) + I(2 * a)"])
+def test_firth_has_profile_limits_whatever_the_columns(right):
+    table = ss.regression_table(ss.coxph(Y + right, FEW, firth=True), level=0.9)
+    expected = ss.coxph(Y + "a + g", FEW, firth=True).confint(0.9, method="profile")
+    assert_allclose(np.log(estimated(table.table, "g")[["lower", "upper"]]), expected[1:], atol=1e-4)
+    assert "from the profile likelihood" in str(table)
+
+
+def test_firth_has_likelihood_ratio_tests_that_agree_with_its_limits():
+    alone = ss.coxph(Y + "g", FEW, firth=True)
+    assert_allclose(rows_of(alone)["p"][0], alone.lr_test.pvalue)
+    fit = ss.coxph(Y + "a + g", FEW, firth=True)
+    p = estimated(rows_of(fit), "g")["p"].iloc[0]
+    assert np.abs(fit.confint(1 - p, method="profile").loc["gq"]).min() < 1e-4
+
+
+def test_the_note_says_which_columns_have_which_limits(tmp_path):
+    fit = ss.coxph(Y + "a", FEW, firth=True)
+    fit.save(tmp_path / "fit")
+    table = ss.regression_table(fit, ss.load(tmp_path / "fit"), ss.coxph(Y + "a", FEW, robust=True))
+    note = "from the profile likelihood (Model 1); Wald's (Model 2); Wald's, with robust errors (Model 3)"
+    assert note in " ".join(str(table).split())

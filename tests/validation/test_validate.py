@@ -29,8 +29,8 @@ def test_against_rms():
     assert (np.abs(table["corrected"] - expected[:, 1]) < [0.005, 0.03]).all()
 
 
-@pytest.mark.parametrize("method", ["boot", "oob"])
-def test_each_resample_is_scored_as_the_public_functions_would(method):
+@pytest.mark.parametrize("correction", ["boot", "oob"])
+def test_each_resample_is_scored_as_the_public_functions_would(correction):
     data = simulated(150).assign(row=np.arange(150))
     seen = []
 
@@ -39,9 +39,9 @@ def test_each_resample_is_scored_as_the_public_functions_would(method):
         return seen[-1][0]
 
     formula = "Surv(time, event) ~ rcs(a, 3) + b + strata(site)"
-    result = ss.validate(fitter, formula, data, 2, times=6, method=method, n_jobs=1)
+    result = ss.validate(fitter, formula, data, 2, times=6, correction=correction, n_jobs=1)
     for k, (refit, drawn) in enumerate(seen[-2:]):
-        tested = data if method == "boot" else data[~data.row.isin(drawn.row)]
+        tested = data if correction == "boot" else data[~data.row.isin(drawn.row)]
         for rows, found in ((drawn, result.training.loc[k]), (tested, result.test.loc[k])):
             expected = ss.evaluate(refit, rows, 6, metrics=["concordance", "auc", "brier", "ipa"])
             assert_allclose(found[expected.index], expected)
@@ -65,8 +65,8 @@ def test_a_learner_that_remembers_noise_is_not_flattered():
     options = {"n_trees": 20, "min_leaf": 3, "metrics": "concordance"}
     call = ss.survforest, "Surv(time, event) ~ .", noise(150, 5), 8
     result = ss.validate(*call, **options)
-    assert result.method == "oob" and abs(result.table["corrected"].item() - 0.5) < 0.05
-    assert ss.validate(*call, method="boot", **options).table["corrected"].item() > 0.6
+    assert result.correction == "oob" and abs(result.table["corrected"].item() - 0.5) < 0.05
+    assert ss.validate(*call, correction="boot", **options).table["corrected"].item() > 0.6
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_refusals():
     data = simulated()
     for formula, options, words in [
         (F, {"metrics": "dxy"}, "slope"),
-        (F, {"method": ".632"}, "method"),
+        (F, {"correction": ".632"}, "correction"),
         ("Surv(start, time, event) ~ a", {"metrics": ["concordance", "time_error"]}, "delayed entry"),
         ("Surv(time, event) ~ a + (1 | family)", {}, "cross_validate"),
     ]:
@@ -143,3 +143,8 @@ def test_it_prints_and_plots():
     assert "corrected" in str(result) and "Horizon" not in str(result) and "<table" in result._repr_html_()
     lines = result.plot(metric="slope").lines
     assert_allclose([line.get_xdata()[0] for line in lines], result.table.loc["slope", ["apparent", "corrected"]])
+
+
+def test_the_fitter_gets_its_own_method():
+    result = ss.validate(ss.aftrank, "Surv(time, status) ~ age", ss.datasets.load("lung"), 2, method="buckley-james")
+    assert "buckley-james" in result.fit.call

@@ -85,7 +85,8 @@ class FirthFit(CoxFit):
     """A Cox model with Firth's penalty, which ``coxph(firth=True)`` returns. It has all that a `CoxFit` has.
 
     Its coefficients are finite even if a group has no events. Wald intervals are then poor: use
-    ``confint(method="profile")``. That and `lr_test` have the penalty; `loglik` and `null_loglik` leave it out.
+    ``confint(method="profile")``. That, `lr_test`, and the limits and tests of `regression_table` and `plot` have the
+    penalty; `loglik` and `null_loglik` leave it out.
 
     See Also
     --------
@@ -108,6 +109,7 @@ class FirthFit(CoxFit):
     """
 
     kind: ClassVar[str] = "coxph-firth"
+    _prefers_profile: ClassVar[bool] = True
 
     @property
     def lr_test(self) -> ChiSquare:

@@ -73,7 +73,7 @@ class LackOfFit:
         return cls(risk_directions(mode, causes), moves[0], moves[1:])
 
     def squared_error(self, centred: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """The expected square of the bias of functions of each row's scores: `gradients` is functions x cells x rows."""
+        """The expected squared bias of functions of each row's scores. `gradients` is functions x cells x rows."""
         return np.sum([np.einsum("mkr,kr->mr", gradients, each) ** 2 for each in self.deviations(centred)], axis=0)
 
     def scores(self, centred: np.ndarray) -> np.ndarray:
