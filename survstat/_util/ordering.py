@@ -33,6 +33,15 @@ def group_order(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return codes.astype(np.min_scalar_type(codes.max(initial=0))).argsort(kind="stable")
 
 
+def by_subject(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The stable order of rows by subject, and within one by time."""
+    steps = np.diff(subject)
+    if ((steps > 0) | ((steps == 0) & (times[1:] >= times[:-1]))).all():
+        return np.arange(len(times))
+    by_time = order_of(times)[0]
+    return by_time[order_of(subject[by_time])[0]]
+
+
 def new_times(ordered: np.ndarray, rounding: float | None = None) -> np.ndarray:
     """For finite times in rising order, whether each is a new time, rather than the one before but for rounding.
 
@@ -43,10 +52,13 @@ def new_times(ordered: np.ndarray, rounding: float | None = None) -> np.ndarray:
     return mark_gaps(ordered, rounding_of(ordered) if rounding is None else rounding)
 
 
-def overlaps(stops: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Whether each start is before the matching stop, by more than rounding."""
+def overlaps(stops: np.ndarray, starts: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+    """Whether each start is before the matching stop, by more than rounding. It is False outside the mask `among`."""
+    found = among & (stops > starts)
+    if not found.any():
+        return found
     times = np.concatenate([stops, starts])
-    return stops - starts > slack(stops, rounding_of(np.sort(times[np.isfinite(times)])))
+    return found & (stops - starts > slack(stops, rounding_of(np.sort(times[np.isfinite(times)]))))
 
 
 def middles(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat._util.ordering import overlaps
+from survstat._util.ordering import by_subject, overlaps
 from survstat.data.row_arguments import read_column
 from survstat.data.table import Table
 from survstat.data.types import PerRow
@@ -23,20 +23,22 @@ class SubjectRows(NamedTuple):
 
     @classmethod
     def of(cls, subject: np.ndarray, start: np.ndarray, stop: np.ndarray) -> Self:
-        steps = np.diff(subject)
-        in_order = ((steps > 0) | ((steps == 0) & (start[1:] >= start[:-1]))).all()
-        row = np.arange(len(start)) if in_order else np.lexsort((start, subject))
+        row = by_subject(subject, start)
         subject = subject[row]
         return cls(row, subject, start[row], stop[row], np.diff(subject, prepend=-1) != 0)
 
     def overlapping(self) -> np.ndarray:
         """Whether each row starts before its subject's previous one has ended."""
-        return ~self.is_first & overlaps(np.roll(self.stop, 1), self.start)
+        return overlaps(np.roll(self.stop, 1), self.start, among=~self.is_first)
 
     def gaps(self) -> np.ndarray:
         """The time between each row and its subject's previous one."""
         previous = np.roll(self.stop, 1)
-        return np.where(~self.is_first & overlaps(self.start, previous), self.start - previous, 0.0)
+        return np.where(overlaps(self.start, previous, among=~self.is_first), self.start - previous, 0.0)
+
+    def without_gap(self) -> np.ndarray:
+        """Whether each row has a previous one, and no gap after that."""
+        return ~self.is_first & (self.gaps() == 0)
 
     def firsts(self) -> np.ndarray:
         """For each row, the place of its subject's first."""

@@ -21,6 +21,11 @@ class NearTies(NamedTuple):
             columns.append(y.upper)
         if y.entry is not None:
             columns.append(y.entry)
+        return cls.among(columns)
+
+    @classmethod
+    def among(cls, columns: list[np.ndarray]) -> Self:
+        """Those of any times, which may be missing."""
         times = np.concatenate(columns)
         times.sort()
         times = times[times.searchsorted(-np.inf, "right") : times.searchsorted(np.inf)]
@@ -33,12 +38,16 @@ class NearTies(NamedTuple):
         firsts = times[starts[np.unique(starts.searchsorted(moved, "right")) - 1]]
         return cls(firsts, slack(firsts, rounding))
 
+    def moved(self, times: np.ndarray) -> np.ndarray:
+        """A copy of the `times`, with each of these ties at one value."""
+        return moved_to(times, self.firsts, self.margins)
+
     def merge(self, y: Surv) -> Surv:
         """`y` with each of these ties at one value. A row whose own interval would close is left as it is."""
         if not len(self.firsts):
             return y
         given = {name: times for name in ("entry", "lower", "upper") if (times := getattr(y, name)) is not None}
-        tied = {name: moved_to(times, self.firsts, self.margins) for name, times in given.items()}
+        tied = {name: self.moved(times) for name, times in given.items()}
         closed = (tied["lower"] == tied["upper"]) & (y.lower < y.upper)
         if y.entry is not None:
             closed |= tied["entry"] >= np.where(y.upper == np.inf, tied["lower"], tied["upper"])

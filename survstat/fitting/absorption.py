@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat._util.errors import InputError, UnsuitedError
+from survstat._util.ordering import by_subject
 from survstat.data.columns import categorize, positions_in
 from survstat.data.rows import Factor, Rows
 from survstat.data.surv import Surv
 from survstat.data.table import Table
 from survstat.data.types import Data
-from survstat.fitting.multistate import StateRows, by_subject
+from survstat.fitting.multistate import StateRows
 from survstat.formula.reading import groups_of
 
 

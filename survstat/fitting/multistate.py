@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat._util.ordering import group_order, order_of, overlaps
+from survstat._util.ordering import by_subject, overlaps
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.data.surv import Surv
 from survstat.fitting.transitions import refuse_multistate
@@ -162,15 +162,6 @@ def absorbing_states(counts: np.ndarray) -> np.ndarray:
     return (moves.sum(axis=1) == 0) & ~only_started_in
 
 
-def by_subject(subject: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    """The order of the rows by subject, and within one by time."""
-    changes = np.diff(subject)
-    if ((changes > 0) | ((changes == 0) & (np.diff(stop) >= 0))).all():
-        return np.arange(len(subject))
-    order = order_of(stop)[0]
-    return order[group_order(order, subject)]
-
-
 def _states(causes: tuple[str, ...], istate: Factor | None, start: str, n: int) -> tuple[tuple[str, ...], np.ndarray]:
     """The states, and the one that each row claims to be in."""
     if istate is None:
@@ -187,11 +178,8 @@ def _carried(states: np.ndarray) -> np.ndarray:
 
 def _misses(y: Surv, earlier: np.ndarray, later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each later row starts before the earlier one ends, and whether after, by more than rounding."""
-    nowhere = np.zeros(len(later), dtype=bool)
     if y.entry is None:
-        return ~nowhere, nowhere
+        return np.ones(len(later), dtype=bool), np.zeros(len(later), dtype=bool)
     stops = y.lower[earlier]
     starts = y.entry[later]
-    if np.array_equal(stops, starts):
-        return nowhere, nowhere
     return overlaps(stops, starts), overlaps(starts, stops)

@@ -7,12 +7,19 @@ import numpy as np
 from survstat._util.arguments import has_fractions
 from survstat._util.errors import InputError
 from survstat.data.row_arguments import RowArgument
+from survstat.data.rows import Factor
+from survstat.data.surv import Surv
 from survstat.fitting.frames import Frames
 from survstat.formula import ModelFrame
 
 # As in R, and as with cluster() in the formula, a row that lacks either is dropped.
 CLUSTER = {"cluster": RowArgument(missing="drop", role="cluster")}
 ID_AND_CLUSTER = {"id": RowArgument(missing="drop", role="subject"), **CLUSTER}
+
+
+def has_recurrent_events(y: Surv, subject: Factor) -> bool:
+    """Whether any subject, or cluster, has several events."""
+    return bool(np.bincount(subject.codes[y.event], minlength=1).max() > 1)
 
 
 def cluster_by_subject(frame: ModelFrame, robust: bool | None, default: bool = False) -> ModelFrame:
@@ -24,8 +31,7 @@ def cluster_by_subject(frame: ModelFrame, robust: bool | None, default: bool = F
     if subject is None or frame.cluster is not None:
         return frame
     if robust is None:
-        most_events = np.bincount(subject.codes[frame.y.event], minlength=1).max()
-        robust = default or most_events > 1 or has_fractions(frame.weights)
+        robust = default or has_recurrent_events(frame.y, subject) or has_fractions(frame.weights)
     return replace(frame, cluster=subject) if robust else frame
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from survstat._util.errors import InputError, warn
+from survstat.data.subject_rows import SubjectRows
 from survstat.data.surv import Surv
 
 _OVERLAPPING = 0.1  # the share of a cluster's successive rows that may overlap, by mistake, if it is one subject
@@ -25,11 +26,11 @@ def refuse_multistate(y: Surv, model: str, cluster: np.ndarray | None, *, takes_
     else:
         unsupported = f"{model} does not support multi-state models, as survfit and coxph do with id=. {_CURE}"
     if cluster is not None:
-        order = np.lexsort((y.lower, cluster))
-        same = cluster[order][1:] == cluster[order][:-1]
-        follows = same & (y.entry[order][1:] >= y.lower[order][:-1])
-        if same.any() and follows.sum() >= (1 - _OVERLAPPING) * same.sum():  # so the clusters are subjects
-            count = np.count_nonzero(follows & y.event[order][:-1])
+        rows = SubjectRows.of(cluster, y.entry, y.lower)
+        later = ~rows.is_first
+        follows = later & ~rows.overlapping()
+        if later.any() and follows.sum() >= (1 - _OVERLAPPING) * later.sum():  # so the clusters are subjects
+            count = np.count_nonzero(follows[1:] & y.event[rows.row[:-1]])
             if count:
                 raise InputError(f"{count:,} rows come after an event of the same subject, and {unsupported}")
             return

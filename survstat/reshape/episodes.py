@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat._util.ordering import order_of
+from survstat._util.ordering import by_subject
+from survstat.data.surv_ties import NearTies
 
 
 def _keys(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -17,15 +18,6 @@ def _keys(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
     keys.real = subject
     keys.imag = times
     return keys
-
-
-def _order(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The stable order by subject and then time."""
-    steps = np.diff(subject)
-    if ((steps > 0) | ((steps == 0) & (times[1:] >= times[:-1]))).all():
-        return np.arange(len(times))
-    by_time = order_of(times)[0]
-    return by_time[order_of(subject[by_time].astype(float))[0]]
 
 
 class Moments(NamedTuple):
@@ -60,19 +52,32 @@ class Split(NamedTuple):
 
 
 class Episodes:
-    """Spans (start, stop] of subjects (codes from 0, with none unused). `name` gives a subject's name in messages."""
+    """Spans (start, stop] of subjects (codes from 0, with none unused). `name` gives a subject's name in messages.
 
-    def __init__(self, subject: np.ndarray, start: np.ndarray, stop: np.ndarray, name: Callable[[int], str]) -> None:
+    `moments` has all the times that will be located, so that those which differ only by rounding can be made equal.
+    """
+
+    def __init__(
+        self,
+        subject: np.ndarray,
+        start: np.ndarray,
+        stop: np.ndarray,
+        name: Callable[[int], str],
+        moments: list[np.ndarray],
+    ) -> None:
         for faulty, problem in (
             (np.isnan(start) | np.isnan(stop), "lacks the start or the end of its follow-up: fill it in"),
             (stop <= start, "has follow-up that does not end after it starts: give it some length, or drop it"),
         ):
             if faulty.any():
                 raise InputError(f"{name(subject[faulty.argmax()])} {problem}")
-        self._row = _order(subject, start)
+        self._ties = NearTies.among([start, stop, *moments])
+        if (self._ties.moved(start) == self._ties.moved(stop)).any():  # rounding must not close a span
+            self._ties = NearTies(np.empty(0), np.empty(0))
+        self._row = by_subject(subject, start)
         self._subject = subject[self._row]
-        self._start = start[self._row]
-        self._stop = stop[self._row]
+        self._start = self._ties.moved(start[self._row])
+        self._stop = self._ties.moved(stop[self._row])
         goes_on = np.diff(self._subject) == 0
         overlapping = goes_on & (self._start[1:] < self._stop[:-1])
         if overlapping.any():
@@ -85,11 +90,11 @@ class Episodes:
         """The `used` times of known subjects. Those after the subject's entry are put off by `delay`."""
         unknown = int(np.count_nonzero(subject < 0))
         rows = np.flatnonzero(used & (subject >= 0))
-        rows = rows[_order(subject[rows], times[rows])]
+        tied = self._ties.moved(times)
+        rows = rows[by_subject(subject[rows], tied[rows])]
         subject = subject[rows]
-        times = times[rows]
-        if delay:
-            times = times + delay * (times > self._entry[subject])
+        delayed = self._ties.moved(times[rows] + delay)
+        times = np.where(tied[rows] > self._entry[subject], delayed, tied[rows])
         keys = _keys(subject, times)
         span = self._keys.searchsorted(keys, "right") - 1
         early = times < self._entry[subject]

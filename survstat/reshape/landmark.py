@@ -133,7 +133,7 @@ def _windows(y: Surv, subject: np.ndarray, labels: pd.Index, at: np.ndarray, hor
     position = known[rows.row]
 
     # Follow-up goes on from row to row until an event, a gap or the subject's last row.
-    ends = np.flatnonzero(y.event[position] | np.append((rows.is_first | (rows.gaps() > 0))[1:], True))
+    ends = np.flatnonzero(y.event[position] | np.append(~rows.without_gap()[1:], True))
     last = np.repeat(ends, np.diff(ends, prepend=-1))
 
     # Times are compared by rank, so that a landmark such as 0.1 * 3 is on the boundary at 0.3.

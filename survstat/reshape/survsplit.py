@@ -11,6 +11,7 @@ from survstat._util.arguments import number, numbers
 from survstat._util.errors import InputError
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
+from survstat.data.surv_ties import NearTies
 from survstat.data.table import Table
 from survstat.data.types import Data
 from survstat.formula.left_side import read_response
@@ -125,8 +126,13 @@ class _Episodes(NamedTuple):
             raise InputError(
                 f"zero must be below every time, but {y.time_name} is {stop[early][0]:g} in row {early.argmax()}"
             )
-        first = cuts.searchsorted(entry, "right")
-        counts = np.where(y.isna(), 1, cuts.searchsorted(stop, "left") - first + 1)
+        # A cut that misses a row's end by rounding would leave a sliver, in which the subject is at risk twice.
+        ties = NearTies.among([entry, stop, cuts])
+        tied_cuts, distinct = np.unique(ties.moved(cuts), return_index=True)
+        cuts = cuts[distinct]
+        first = tied_cuts.searchsorted(ties.moved(entry), "right")
+        last = np.maximum(tied_cuts.searchsorted(ties.moved(stop), "left"), first)
+        counts = np.where(y.isna(), 1, last - first + 1)
         if counts.sum() > MOST_ROWS:
             raise InputError(f"cut would make {counts.sum():,} rows, above the limit of {MOST_ROWS:,}")
         row = np.repeat(np.arange(len(y)), counts)

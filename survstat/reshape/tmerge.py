@@ -129,7 +129,9 @@ def tmerge(
     for addition in additions:
         _require_same_scale(addition.time, f"the time of {addition.name}", spans.is_date)
 
-    episodes = Episodes(spans.subject, spans.start, spans.stop, subjects.name)
+    times = list({each.time_name: each.time.values for each in additions}.values())
+    delayed = [values + lag for values in times] if lag else []
+    episodes = Episodes(spans.subject, spans.start, spans.stop, subjects.name, times + delayed)
     moments = {}
     shared: dict[tuple[str, bool, bytes], Moments] = {}  # additions often have the same times
     for each in additions:

@@ -23,6 +23,7 @@ from survstat.fitting.checks import remark_on_response
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.frames import Frames
 from survstat.fitting.multistate import StateRows
+from survstat.fitting.subjects import has_recurrent_events
 from survstat.formula import Design, ModelFrame
 from survstat.models.survfit import subjects
 from survstat.models.survfit.course import begun, course_of, sources, with_states
@@ -266,9 +267,6 @@ def _read_types(stype: int, ctype: int, type: str | None) -> tuple[int, int]:
         return types
     if types != (1, 1):
         raise InputError("give type, or stype and ctype, which replace it; not both")
-    if isinstance(type, str):  # as in R, any start of a name that fits only one will do
-        fitting = [name for name in _TYPES if name.startswith(type)]
-        type = fitting[0] if len(fitting) == 1 else type
     return _TYPES[choice("type", type, tuple(_TYPES))]
 
 
@@ -327,7 +325,7 @@ def _in_memory(
 ) -> _Result:
     rows = frames.parts.block.detached()
     subject = rows.factor("id")
-    by_default = course is not None or (subject is not None and subjects.has_recurrent_events(rows.y, subject))
+    by_default = course is not None or (subject is not None and has_recurrent_events(rows.y, subject))
     robust = wants_robust(robust, rows.cluster is not None, rows.weights, default=by_default)
     training = replace(rows, cluster=rows.cluster or subject).clustered(robust)
     if course is None or rows.cluster is not None:  # states always have this variance, however few the subjects

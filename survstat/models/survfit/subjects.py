@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from survstat._util.errors import InputError
-from survstat._util.ordering import overlaps
 from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.subject_rows import SubjectRows
 from survstat.data.surv import Surv
-from survstat.fitting.multistate import by_subject
 from survstat.nonparametric.steps import Steps
 from survstat.results.variance import check_clusters
 
@@ -22,10 +21,6 @@ def count_by_group(subject: Factor, group: Factor | None) -> np.ndarray:
     return np.bincount(pairs // n_subjects)
 
 
-def has_recurrent_events(y: Surv, subject: Factor) -> bool:
-    return bool(np.bincount(subject.codes[y.event], minlength=1).max() > 1)
-
-
 def entering(rows: Rows, entered: Steps) -> np.ndarray:
     """The weight that joins at each time of `entered`, other than by a row that continues one of its subject's.
 
@@ -37,10 +32,9 @@ def entering(rows: Rows, entered: Steps) -> np.ndarray:
     assert subject is not None
     assert y.entry is not None
     group = rows.stratum_codes()
-    order = by_subject(subject.codes, y.lower)
-    continues = (np.diff(subject.codes[order]) == 0) & (np.diff(group[order]) == 0)
-    continues &= ~overlaps(y.entry[order[1:]], y.lower[order[:-1]])
-    new = order[np.append(True, ~continues)]
+    ordered = SubjectRows.of(subject.codes, y.entry, y.lower)
+    continues = ordered.without_gap()[1:] & (np.diff(group[ordered.row]) == 0)
+    new = ordered.row[np.append(True, ~continues)]
     place = entered.search(entered.times, group[new], y.entry[new], "right") - 1
     place = np.maximum(place, entered.starts[group[new]])
     shape = (1 if state is None else len(state.levels), len(entered.times))
@@ -52,25 +46,23 @@ def entering(rows: Rows, entered: Steps) -> np.ndarray:
 def join_continuing_rows(rows: Rows) -> Rows:
     """A subject's rows that only continue each other become one, so that the joins do not count as censoring."""
     subject = rows.factor("id")
+    y = rows.y
     assert subject is not None
-    order = by_subject(subject.codes, rows.y.lower)
-    y = rows.y[order]
     assert y.entry is not None
-    same_subject = np.diff(subject.codes[order]) == 0
-    overlapping = same_subject & (y.entry[1:] < y.lower[:-1])
+    ordered = SubjectRows.of(subject.codes, y.entry, y.lower)
+    overlapping = ordered.overlapping()
     if overlapping.any():
-        overlapping &= overlaps(y.lower[:-1], y.entry[1:])
-    if overlapping.any():
-        name = subject.levels[subject.codes[order[overlapping.argmax()]]]
+        name = subject.levels[ordered.subject[overlapping.argmax()]]
         raise InputError(f"id {name} has rows that overlap in time")
-    continues = same_subject & (y.entry[1:] == y.lower[:-1]) & ~y.event[:-1]
+    order = ordered.row
+    continues = ordered.without_gap()[1:] & ~y.event[order[:-1]]
     for values in (rows.weights, codes_of(rows.strata), codes_of(rows.cluster)):
         if values is not None:
             continues &= np.diff(values[order]) == 0
     first_rows = np.append(True, ~continues)
     last_rows = np.append(~continues, True)
     joined = rows.take(order[last_rows])
-    return replace(joined, y=Surv._from_fields(**vars(joined.y) | {"entry": y.entry[first_rows]}))
+    return replace(joined, y=Surv._from_fields(**vars(joined.y) | {"entry": ordered.start[first_rows]}))
 
 
 def check_each_group(rows: Rows) -> None:
