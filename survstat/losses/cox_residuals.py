@@ -27,6 +27,10 @@ class ScoreResiduals:
         """The residuals of a column, which do not depend on its `centre` but for rounding."""
         return self._from_means(column, centre, self._means(column, centre))
 
+    def plus_martingale(self, column: np.ndarray, by_slot: np.ndarray) -> np.ndarray:
+        """The residuals of a centred column, plus the integral of `by_slot` against each row's martingale."""
+        return self._from_means(column, 0.0, self._means(column, 0.0) - by_slot)
+
     def _means(self, column: np.ndarray, centre: float) -> np.ndarray:
         means = np.empty(self._loss.sums.n_slots)
         self._loss.means(self._layers, column, centre, means)

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from survstat._util.errors import InputError, UnseenValueWarning, holding_warnings, ignoring
+from survstat._util.errors import InputError, UnseenValueWarning, ignoring
 from survstat.data.folds import fingerprints, read_groups
 from survstat.data.row_arguments import RowArgument
-from survstat.data.rows import Factor, Rows, codes_of
+from survstat.data.rows import Factor, codes_of
 from survstat.data.table import Table, collected, length_of, take_rows
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, fit_in
@@ -23,12 +23,11 @@ from survstat.formula.syntax import parse, walk
 from survstat.formula.terms import SPECIALS
 from survstat.metrics.sample import describe_other
 from survstat.results.fit import Env, Fit
+from survstat.selection.own_rows import is_fitted_to
 from survstat.selection.runner import size_of
 
 T = TypeVar("T")
 Fitter = Callable[..., Any]  # of (formula, data, **options)
-
-_SAME_SUMS = 1e-6  # sums over the same rows differ by less, even if near ties were merged in only one
 
 
 def accepted_options(fitter: Fitter, names: Iterable[str]) -> Mapping[str, inspect.Parameter]:
@@ -124,34 +123,6 @@ def _renumbered(subject: Factor, rows: np.ndarray) -> np.ndarray:
     copy = np.empty(len(rows), dtype=np.intp)
     copy[order] = np.arange(len(rows)) - ordered.searchsorted(ordered)
     return copy * len(subject.levels) + subject.codes[rows]
-
-
-def is_fitted_to(fit: Fit, data: Data) -> bool:
-    """Whether the fit's recipe would read its own rows from `data`, in whatever order."""
-    recipe = fit._recipe
-    if recipe is None or fit._training is None:
-        return False
-    call = Call.of(recipe.fitter, formula=recipe.formula, data=data, **recipe.options)
-    assert call is not None
-    try:
-        with holding_warnings():  # the fit has given them once
-            return _are_alike(call.read(), fit._training)
-    except InputError:
-        return False
-
-
-def _are_alike(read: Rows, kept: Rows) -> bool:
-    """Whether two sets of rows have the same outcomes, and the same columns with them, in whatever order."""
-    if read.matrix.shape[1] != kept.matrix.shape[1]:
-        return False
-
-    def moments(rows: Rows) -> np.ndarray:
-        whole = np.isfinite(rows.matrix.matvec(np.ones(rows.matrix.shape[1])))  # a fit may keep only some of the others
-        rows = rows.take(np.flatnonzero(whole))
-        outcome = (1 + np.abs(rows.y.time)) * (1 + rows.y.status)
-        return np.append(rows.matrix.rmatvec(outcome), outcome.sum())
-
-    return np.allclose(moments(read), moments(kept), rtol=_SAME_SUMS, atol=0, equal_nan=True)
 
 
 class Refitter:

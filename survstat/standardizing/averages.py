@@ -21,7 +21,7 @@ _MOST_BLOCK = 100_000  # rows, whose columns are held too
 _POINT_CELLS = 5_000_000  # rows x points of an integral, up to which it has as many points as the next two allow
 _LEAST_POINTS = 128  # its error is then under a hundredth of the standard error
 _MOST_POINTS = 2000
-_SLOPE_ROWS = 2000  # from which the slopes of a mean are taken: a standard error is then right to about 0.5%
+SLOPE_ROWS = 2000  # from which the slopes of a mean are taken: a standard error is then right to about 0.5%
 _COSTLY_SLOPE_ROWS = 250  # or to 1% or 2%, where a row's prediction takes a pass over the steps
 _SLOPE_ROWS_PER_LEVEL = 100  # of a factor or the strata, each of which has an error of its own
 
@@ -122,13 +122,15 @@ def _outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left[:, :, None] * right[:, None, :]
 
 
-def model_covariance(fit: Fit, population: Population, quantities: Quantities, order_by: np.ndarray) -> np.ndarray:
-    """That of the averages from the error of the fit, by the delta method: quantities x levels x levels."""
-    rows, shares = _representatives(fit, population, order_by)
+def delta_method(fit: Fit, population: Population, quantities: Quantities, averages: Averages) -> np.ndarray:
+    """Quantities x levels x levels: the covariance from the error of the fit, and from the sampling of the rows."""
+    first = population.curves(fit, np.zeros(1, dtype=np.intp), np.zeros(1, dtype=np.intp))
+    size = _COSTLY_SLOPE_ROWS if isinstance(first, OccupancyCurves | TabledCurves) else SLOPE_ROWS
+    rows, shares = representatives(fit, population, averages.order_by, size)
     count = len(population.levels)
     levels = np.arange(count).repeat(len(rows))
     curves = population.curves(fit, np.tile(rows, count), levels)
-    covariance = np.zeros((len(quantities), count, count))
+    covariance = averages.sampling.copy()
     for slopes, units in slopes_of(curves, quantities.reader(curves, ROUGH_POINTS, rough=True))[1]:
         if units is None:
             by_unit = (slopes.reshape(len(quantities), count, -1) @ shares)[..., None]
@@ -141,15 +143,13 @@ def model_covariance(fit: Fit, population: Population, quantities: Quantities, o
     return covariance
 
 
-def _representatives(fit: Fit, population: Population, order_by: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and their shares of the weight: all, or if there are many, some at even steps of their predictions."""
+def representatives(fit: Fit, population: Population, order_by: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and their shares of the weight: all, or else about `size` at even steps of their predictions."""
     rows = np.flatnonzero(~np.isnan(order_by))
     weights = population.weights[rows]
     design = fit.design
     levels = len(design.strata_levels) + sum(len(coding.levels) for coding in design.codings.values())
-    first = population.curves(fit, rows[:1], np.zeros(1, dtype=np.intp))
-    is_costly = isinstance(first, OccupancyCurves | TabledCurves)
-    size = max(_COSTLY_SLOPE_ROWS if is_costly else _SLOPE_ROWS, _SLOPE_ROWS_PER_LEVEL * levels)
+    size = max(size, _SLOPE_ROWS_PER_LEVEL * levels)
     if len(rows) <= size:
         return rows, weights / weights.sum()
     order = order_by[rows].argsort()

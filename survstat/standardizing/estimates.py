@@ -27,6 +27,7 @@ class Estimates:
     values: np.ndarray
     covariance: np.ndarray | None = None
     replicates: np.ndarray | None = None
+    method: str = ""  # how the covariance was found, in words
 
     def __getitem__(self, quantities: slice) -> Estimates:
         covariance = None if self.covariance is None else self.covariance[quantities]

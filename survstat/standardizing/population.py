@@ -17,12 +17,13 @@ from survstat._util.report import listing
 from survstat.curves import SurvivalCurves
 from survstat.data.columns import CATEGORICAL, categorize
 from survstat.data.row_arguments import read_column, read_subset, read_weights
+from survstat.data.rows import Rows
 from survstat.data.table import Table, length_of, take_values
 from survstat.data.types import PerRow
 from survstat.fitting.declaration import Call
 from survstat.formula.syntax import walk
 from survstat.results.fit import Env, Fit
-from survstat.selection.refitter import is_fitted_to
+from survstat.selection.own_rows import is_fitted_to
 
 _MOST_NUMBERS = 10  # a column of numbers with more distinct values is a measurement, whose values the user must pick
 _MOST_LEVELS = 100  # each costs a prediction for every row
@@ -64,8 +65,15 @@ class Population:
 
     def curves(self, fit: Fit, rows: np.ndarray, levels: np.ndarray) -> SurvivalCurves:
         """The curves of some rows, each with the variable at a level of its own. Both are given by position."""
+        return fit.curves(self._data(rows, levels), env=self.env)
+
+    def rows(self, fit: Fit, rows: np.ndarray, levels: np.ndarray) -> Rows:
+        """The same, as the fit reads them."""
+        return fit._rows_of(self._data(rows, levels), self.env)
+
+    def _data(self, rows: np.ndarray, levels: np.ndarray) -> dict[str, Any]:
         columns = {name: take_values(column, rows) for name, column in self.columns.items()}
-        return fit.curves(columns | {self.variable: take_values(self.settings, levels)}, env=self.env)
+        return columns | {self.variable: take_values(self.settings, levels)}
 
     def blocks(self, size: int) -> Iterator[np.ndarray]:
         """The rows, about `size` at a time, in whole units."""

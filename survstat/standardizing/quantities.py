@@ -43,6 +43,28 @@ class Quantities:
     def n_risks(self) -> int:
         return len(self.causes) * len(self.times)
 
+    def by_cause(self) -> np.ndarray:
+        """For each cause, the positions of its risks and then of its restricted means."""
+        blocks = np.split(np.arange(len(self)), [self.n_risks])
+        return np.hstack([block.reshape(len(self.causes), -1) for block in blocks])
+
+    def as_mixtures(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A grid, for curves that step at these `times`; and each risk and time lost as a sum over the risks there.
+
+        The sums are good enough for slopes. They are rows of weights, in the order of `by_cause`.
+        """
+        edges = [spread(times, tau, ROUGH_POINTS) for tau in self.taus]
+        middles = [(each[1:] + each[:-1]) / 2 for each in edges]
+        last = np.append(self.times, self.taus).max()
+        # With several causes, the slope in a jump changes with its time.
+        between = times[:1] if self.causes == (None,) else np.append(times[:1], spread(times, last, ROUGH_POINTS))
+        grid = np.unique(np.concatenate([self.times, between, *middles]))
+        mixtures = np.zeros((len(self.times) + len(self.taus), len(grid)))
+        mixtures[np.arange(len(self.times)), grid.searchsorted(self.times)] = 1
+        for mixture, own, at in zip(mixtures[len(self.times) :], edges, middles, strict=True):
+            np.add.at(mixture, grid.searchsorted(at), np.diff(own))
+        return grid, mixtures
+
     def reader(self, like: SurvivalCurves, points: int, rough: bool = False) -> Reader:
         """For curves `like` these. An integral has so many `points`; if `rough`, so has a step curve's area."""
         is_costly = like.steps and (rough or len(like.times) > _MOST_STEPS) if len(self.taus) else False
@@ -50,12 +72,12 @@ class Quantities:
         grids = [_grid(like, tau, points) if any(is_summed) else None for tau in self.taus]
 
         def read(curves: SurvivalCurves) -> np.ndarray:
-            parts = [_risk(curves, self.times, cause) for cause in self.causes]
+            parts = [risk_of(curves, self.times, cause) for cause in self.causes]
             for cause, summed in zip(self.causes, is_summed, strict=True):
                 for tau, edges in zip(self.taus, grids, strict=True):
                     if summed and edges is not None:
                         whole = curves._continued() if tau > curves._end().min() else curves
-                        lost = np.diff(edges) @ _risk(whole, (edges[1:] + edges[:-1]) / 2, cause)
+                        lost = np.diff(edges) @ risk_of(whole, (edges[1:] + edges[:-1]) / 2, cause)
                     else:
                         lost = tau - curves._rmst(np.full((1, 1), tau))
                     parts.append(tau - lost if cause is None else lost)
@@ -70,7 +92,7 @@ def _grid(curves: SurvivalCurves, tau: float, points: int) -> np.ndarray:
     return np.union1d(spread(curves.times, tau, points), np.linspace(end, tau, points // 4))
 
 
-def _risk(curves: SurvivalCurves, times: np.ndarray, cause: str | None) -> np.ndarray:
+def risk_of(curves: SurvivalCurves, times: np.ndarray, cause: str | None) -> np.ndarray:
     """Times x rows."""
     if cause is None:
         return 1 - curves._survival(times[:, None])

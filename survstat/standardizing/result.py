@@ -238,4 +238,4 @@ def _method(estimates: Estimates, level: float) -> str:
         return f"{100 * level:g}%, from the percentiles of {len(estimates.replicates):,} refits"
     if estimates.covariance is None:
         return "none"
-    return f"{100 * level:g}%, by the delta method, for the fit and the sampling of the rows"
+    return f"{100 * level:g}%, {estimates.method}, for the fit and the sampling of the rows"

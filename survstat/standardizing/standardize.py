@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,11 +22,12 @@ from survstat.fitting.declaration import fit_in
 from survstat.results.fit import Env, Fit
 from survstat.selection.refitter import Refitter
 from survstat.selection.resampling import Bootstrap
-from survstat.standardizing.averages import average, means, model_covariance
+from survstat.standardizing.averages import Averages, average, delta_method, means
 from survstat.standardizing.estimates import Estimates
 from survstat.standardizing.population import Population, read_population
 from survstat.standardizing.quantities import Quantities, spread
 from survstat.standardizing.result import Standardized
+from survstat.standardizing.sandwich import Sandwich
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -60,8 +62,9 @@ def standardize(
     """Adjusted risks: a fit's predictions averaged over `data`, with `variable` set to each of its levels in turn.
 
     This is regression standardisation, or the g-formula. The errors allow both for the fit and for the sampling of the
-    rows. They come from the delta method if the fit's curves have a covariance, and otherwise from the bootstrap. The
-    fit's own weights, subset and clusters apply to `data`, and a subject with several rows counts once, by the first.
+    rows. For a Cox or Fine-Gray fit they come from each row's influence, as in riskRegression's `ate`. For others they
+    come from the delta method if the curves have a covariance, and otherwise from the bootstrap. The fit's own weights,
+    subset and clusters apply to `data`, and a subject with several rows counts once, by the first.
 
     Parameters
     ----------
@@ -143,9 +146,14 @@ def standardize(
     if n_boot == 0:
         return result(Estimates(averages.values), partial(_without_errors, fit, population, along))
     if n_boot is None:
+        # A row's influence does not reach the tail by which a restricted mean goes on past the data.
+        has_tail = (quantities.taus > trial._end().min() * (1 + _ROUNDING)).any()
+        sandwich = None if has_tail else Sandwich.of(fit, population, table.data, trial.times)
+        method = "by the delta method" if sandwich is None else "from each row's influence"
+        covariance_of = partial(delta_method, fit, population) if sandwich is None else sandwich.covariance
         try:
-            covariance = averages.sampling + model_covariance(fit, population, quantities, averages.order_by)
-            return result(Estimates(averages.values, covariance), partial(_by_delta_method, fit, population, along))
+            estimates = Estimates(averages.values, covariance_of(quantities, averages), method=method)
+            return result(estimates, partial(_with_covariance, fit, population, along, covariance_of))
         except NoCovarianceError:
             pass
     cure = ". With n_boot=0, standardize gives the estimates without errors"
@@ -160,10 +168,14 @@ def _without_errors(fit: Fit, population: Population, quantities: Quantities) ->
     return Estimates(means(fit, population, quantities, population.weights))
 
 
-def _by_delta_method(fit: Fit, population: Population, quantities: Quantities) -> Estimates:
+def _with_covariance(
+    fit: Fit,
+    population: Population,
+    quantities: Quantities,
+    covariance_of: Callable[[Quantities, Averages], np.ndarray],
+) -> Estimates:
     averages = average(fit, population, quantities)
-    covariance = averages.sampling + model_covariance(fit, population, quantities, averages.order_by)
-    return Estimates(averages.values, covariance)
+    return Estimates(averages.values, covariance_of(quantities, averages))
 
 
 def _of_refit(

@@ -12,32 +12,29 @@ import survstat as ss
 
 R = json.loads(Path(__file__).with_name("reference.json").read_text())
 DATA = pd.DataFrame(R["rows"])
-# `ate` has a sandwich for the coefficients, as these fits do, and for the baseline, on which a difference hardly rests.
-OF_RISKS = 0.05
-OF_DIFFERENCES = 0.01
 
 
 def check(result, expected):
     assert_allclose(result.table["risk"], expected["risk"], atol=1e-6)
     assert_allclose(result.contrasts["difference"], expected["difference"], atol=1e-6)
     assert_allclose(result.contrasts["ratio"], expected["ratio"], rtol=1e-5)
-    assert_allclose(result.table["se"], expected["risk_se"], rtol=OF_RISKS)
-    assert_allclose(result.contrasts["se"], expected["se"], rtol=OF_DIFFERENCES)
+    assert_allclose(result.table["se"], expected["risk_se"], rtol=1e-4)
+    assert_allclose(result.contrasts["se"], expected["se"], rtol=1e-4)
 
 
 @pytest.mark.parametrize("formula", R["cox"])
 def test_standardized_risks(formula):
-    check(ss.standardize(ss.coxph(formula, DATA, robust=True), DATA, "arm", R["times"]), R["cox"][formula])
+    check(ss.standardize(ss.coxph(formula, DATA), DATA, "arm", R["times"]), R["cox"][formula])
 
 
 def test_standardized_incidence():
-    fit = ss.coxph("Surv(time, factor(code)) ~ arm + z", DATA, robust=True)
+    fit = ss.coxph("Surv(time, factor(code)) ~ arm + z", DATA)
     result = ss.standardize(fit, DATA, "arm", R["times"], cause=1)
     # riskRegression sums S(t-) dH, where each fall of S is shared out here.
     for name, table in ("risk", result.table), ("difference", result.contrasts):
         assert_allclose(table[name], R["causes"][name], atol=5e-4)
-    assert_allclose(result.table["se"], R["causes"]["risk_se"], rtol=OF_RISKS)
-    assert_allclose(result.contrasts["se"], R["causes"]["se"], rtol=OF_DIFFERENCES)
+    assert_allclose(result.table["se"], R["causes"]["risk_se"], rtol=2e-3)
+    assert_allclose(result.contrasts["se"], R["causes"]["se"], rtol=2e-3)
 
 
 def test_conditional_cox_curves():

@@ -1,6 +1,7 @@
 """`standardize` against averages made by hand, and against what must not change it."""
 
 import pickle
+from functools import partial
 
 import matplotlib
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import survstat as ss
-from survstat.standardizing import averages
+from survstat.standardizing import averages, sandwich
 
 matplotlib.use("Agg")
 DATA = simulated(300)
@@ -48,7 +49,7 @@ def test_every_model_gives_the_mean_of_its_predictions_and_an_error(model, monke
     assert result.table["se"].max() > 0 and result.contrasts["se"].notna().all()
 
 
-@pytest.mark.parametrize("fitter", [ss.coxph, ss.survreg, ss.propodds])
+@pytest.mark.parametrize("fitter", [partial(ss.coxph, ridge=1), ss.survreg, ss.propodds])
 @pytest.mark.parametrize("right", ["g * a + strata(site)", "a + strata(g)"])
 def test_the_variance_is_the_models_plus_that_of_sampling_the_rows(fitter, right):
     fit = fitter(ONE + right, DATA)
@@ -126,15 +127,20 @@ def test_the_fits_subset_and_the_users_both_apply():
     fit = ss.coxph(F, DATA, subset=DATA["b"] > 0)
     same(adjusted(fit), adjusted(ss.coxph(F, kept), kept))
     treated = adjusted(fit, subset=DATA["g"] == "q")
-    same(treated, adjusted(fit, kept[kept["g"] == "q"], values=["p", "q", "r"]))
+    same(treated, adjusted(ss.coxph(F, kept), kept, subset=kept["g"] == "q"))
+    apart = adjusted(fit, kept[kept["g"] == "q"], values=["p", "q", "r"])
+    assert_allclose(treated.table["risk"], apart.table["risk"])
     assert treated.n == (kept["g"] == "q").sum()
 
 
-def test_blocks_and_a_sample_of_rows_change_little(monkeypatch):
+@pytest.mark.parametrize("ridge", [0, 1])
+def test_blocks_and_a_sample_of_rows_change_little(ridge, monkeypatch):
     data = simulated(3000)
-    fit = ss.coxph(ONE + "g * a + b + cluster(family)", data)
+    fit = ss.coxph(ONE + "g * a + b + cluster(family)", data, ridge=ridge)
+    monkeypatch.setattr(sandwich, "_MOST_ROWS", 2000)
     sampled = adjusted(fit, data)
-    monkeypatch.setattr(averages, "_SLOPE_ROWS", 3000)
+    monkeypatch.setattr(sandwich, "_MOST_ROWS", 3000)
+    monkeypatch.setattr(averages, "SLOPE_ROWS", 3000)
     whole = adjusted(fit, data)
     assert_allclose(sampled.contrasts["se"], whole.contrasts["se"], rtol=0.01)
     monkeypatch.setattr(averages, "_MOST_BLOCK", 400)
@@ -152,7 +158,9 @@ def test_the_bootstrap_agrees_with_the_delta_method_whatever_the_order_of_the_ro
 def test_a_saved_model_has_its_covariance_and_no_bootstrap(tmp_path):
     fit = ss.coxph(F, DATA)
     fit.save(tmp_path / "cox")
-    same(adjusted(ss.load(tmp_path / "cox")), adjusted(fit))
+    loaded = adjusted(ss.load(tmp_path / "cox"))
+    assert_allclose(loaded.table["risk"], adjusted(fit).table["risk"])
+    assert_allclose(loaded.table["se"], adjusted(fit).table["se"], rtol=0.15)  # it has no rows to take influences from
     ss.aftrank(F, DATA).save(tmp_path / "ranks")
     with pytest.raises(ss.InputError, match=r"saved model.*n_boot=0"):
         adjusted(ss.load(tmp_path / "ranks"))
@@ -173,11 +181,11 @@ def test_levels_follow_the_model_and_values_the_user():
 def test_untidy_rows_give_the_clean_result():
     polars = pytest.importorskip("polars")
     fit = ss.coxph(F, DATA)
-    untidy = pd.concat([DATA, DATA[:5].assign(a=np.nan)])[["a", "g"]].convert_dtypes()
+    untidy = pd.concat([DATA, DATA[:5].assign(a=np.nan)]).convert_dtypes()
     result = adjusted(fit, untidy)
     same(result, adjusted(fit))
     assert "5 left out" in str(result)
-    same(adjusted(fit, polars.DataFrame(DATA[["a", "g"]].to_dict("list"))), result)
+    same(adjusted(fit, polars.DataFrame(DATA[["time", "event", "a", "g"]].to_dict("list"))), result)
     assert_frame_equal(pickle.loads(pickle.dumps(result)).curve, result.curve)
 
 

@@ -50,7 +50,7 @@ class Baseline:
 
         A robust fit has sampling weights, and a `design_effect` by which its clusters raise the variance.
         """
-        inverse, log_scale = _inverse_denominators(loss, at)
+        inverse, log_scale = inverse_denominators(loss, at)
         cells = step_cells(loss)
         squared_events = loss.slot_events if design_effect is None else design_effect * _squared_weights(loss)
         cumhaz = _cumulate(loss, loss.slot_events * inverse, cells)
@@ -173,7 +173,7 @@ def step_cells(loss: CoxLoss) -> np.ndarray:
 
 def cumhaz_derivative(loss: CoxLoss, at: Evaluation, cells: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
     """The map from a column and its centre to minus the derivative, in its coefficient, of the hazard at `cells`."""
-    hazard = _inverse_denominators(loss, at)[0] * loss.slot_events
+    hazard = inverse_denominators(loss, at)[0] * loss.slot_events
     layers = loss.weighted(at)
 
     def derivative(column: np.ndarray, centre: float) -> np.ndarray:
@@ -192,7 +192,7 @@ def _cumulate(loss: CoxLoss, by_slot: np.ndarray, cells: np.ndarray) -> np.ndarr
     return totals[cells]
 
 
-def _inverse_denominators(loss: CoxLoss, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+def inverse_denominators(loss: CoxLoss, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
     """Each slot's inverse denominator, relative to that of its stratum's middle slot; and the logs of those."""
     log_inverse = np.zeros(loss.sums.n_slots)
     for _, inverse, shift in at.layers:
