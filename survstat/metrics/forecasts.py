@@ -6,7 +6,7 @@ earlier start would look ahead. docs/methods/changing-covariates.md has the reas
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -25,16 +25,17 @@ _MOST = 0.5  # the share of rows or subjects that is taken to show what the data
 _PROBES = (0.25, 0.5, 0.9)  # the quantiles of time at which curves are compared, to tell whether they differ
 
 
-def from_start(sample: Sample, alongside: Iterable[Sample] = ()) -> Sample:
+def from_start(sample: Sample, among: Collection[Sample] = ()) -> Sample:
     """A row for each unbroken spell of follow-up, with the prediction of its subject's first row.
 
-    Samples of the same rows that are each given the others `alongside` get the same spells.
+    Models that are compared must get the same spells, so give the samples of them all, which this one is `among`.
     """
     y = sample.y
     if y.entry is None or sample.source is not None or y.type in ("left", "interval"):
         return sample
-    kinds = _kinds([sample, *alongside])
-    rows = _subject_rows(sample, kinds)
+    among = among or [sample]
+    kinds = _kinds(among)
+    rows = _subject_rows(y, among, kinds)
     first = rows.firsts()
     events_before = y.event[rows.row].cumsum() - y.event[rows.row]
     used = events_before == events_before[first]
@@ -67,7 +68,7 @@ def final_times(y: Surv) -> np.ndarray:
     return y.time if y.entry is None else np.delete(y.time, _joins(y, np.zeros(len(y)))[0])
 
 
-def _kinds(samples: Iterable[Sample]) -> np.ndarray:
+def _kinds(samples: Collection[Sample]) -> np.ndarray:
     """A code for each row, which is the same for rows whose predictions are."""
     columns = []
     for sample in samples:
@@ -83,20 +84,20 @@ def _kinds(samples: Iterable[Sample]) -> np.ndarray:
     return columns[0] if len(columns) == 1 else distinct_rows(columns)[1]
 
 
-def _subject_rows(sample: Sample, kinds: np.ndarray) -> SubjectRows:
-    """The rows by the sample's subjects, or its clusters if those can be subjects, or else by how they join up."""
-    y = sample.y
+def _subject_rows(y: Surv, samples: Collection[Sample], kinds: np.ndarray) -> SubjectRows:
+    """The rows by the samples' subjects, or their clusters if those can be subjects, or else by how they join up."""
     assert y.entry is not None
-    for codes in (sample.subject, sample.cluster):
-        if codes is not None:
-            rows = SubjectRows.of(codes, y.entry, y.time)
-            if not rows.overlapping().any():
-                return rows
+    subjects = [sample.subject for sample in samples if sample.subject is not None]
+    clusters = [sample.cluster for sample in samples if sample.cluster is not None]
+    for codes in subjects + clusters:
+        rows = SubjectRows.of(codes, y.entry, y.time)
+        if not rows.overlapping().any():
+            return rows
     n = len(y)
     joined = len(_joins(y, np.zeros(n))[0])
     if joined <= _MOST * np.count_nonzero(y.entry > y.entry.min()):
         return SubjectRows.of(np.arange(n), y.entry, y.time)
-    earlier, later = _joins(y, kinds if sample.cluster is None else distinct_rows([kinds, sample.cluster])[1])
+    earlier, later = _joins(y, distinct_rows([kinds, *clusters])[1])
     if len(earlier) < joined:
         raise UnsuitedError(
             "these rows seem to follow subjects whose covariates change, and a score must not look ahead: say whose "

@@ -134,6 +134,12 @@ def test_compare_resamples_subjects_and_cross_validate_holds_them_out():
     assert_allclose(result.scores.iloc[0], ss.evaluate(fit, rows[rows.fold == 0], TIMES, metrics=NAMES))
 
 
+def test_one_fit_that_knows_the_subjects_serves_all_that_are_compared():
+    rows = changing(100)
+    fits = ss.coxph(f"{ROWS} ~ x", rows), ss.coxph(f"{ROWS} ~ x", rows, id="id")
+    assert_allclose(ss.concordance(*fits, newdata=rows, method="uno").c, ss.concordance(fits[1], rows, "uno").c)
+
+
 def test_weights_from_elsewhere_are_refused():
     data = censored(subjects(100), late=True)
     with pytest.raises(ss.UnsuitedError, match="leave out train and censoring"):
