@@ -234,7 +234,7 @@ class Corrected(Model):
     def fit(self, data, response=None, more="", **options):
         original = super().fit(data, response, more, **options)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* was given the rows that the fit was made from")
+            warnings.filterwarnings("ignore", ".* was given rows that the fit was made from")
             return getattr(ss, self.verb)(original, data, weights=options.get("weights"))
 
     def estimates(self, fit, data=None, unit=1):

@@ -145,6 +145,14 @@ class Table:
             return {self.keys[i]: take_rows(self.data[self.keys[i]], rows) for i in chosen}
         return (self._frame if names is None else self._frame[:, list(chosen)])[rows].to_native()
 
+    def plain_column(self, name: str) -> Vector | None:
+        """A column, unless it holds more than one plain value in each row, as a matrix or images do."""
+        try:
+            column = self.column(name)
+        except InputError:
+            return None
+        return None if column.kind == "matrix" else column
+
     def missing(self, name: str) -> np.ndarray:
         """Where a column is missing, even one that holds nothing a model could use."""
         raw = self.raw(name)

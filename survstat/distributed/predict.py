@@ -36,7 +36,8 @@ class _Predictor:
         trial = fit.predict(row, **options)
         if _is_by_time(trial) and trial.shape[1] > 1:
             raise InputError("with a Dask DataFrame, ask for one table by time: give transition=, and no se_fit")
-        if _is_by_time(trial) and options.get("times") is None and not _asks_for_training_times(options):
+        has_fixed_times = options.get("times") is not None or trial.attrs.get("same_times")
+        if _is_by_time(trial) and not has_fixed_times and not _asks_for_training_times(options):
             # Step curves are by default at the times of their rows' groups, but all partitions need the same columns.
             times = fit.curves(row, env=options.get("env"))[:0].times
             self._options = options | {"times": np.union1d(trial.index, times[times != 0]), "add_zero": False}

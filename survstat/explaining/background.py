@@ -10,7 +10,7 @@ _SWEEPS = 3  # through the strata; more hardly improve the match
 
 def features_of(column: Vector | None, rows: np.ndarray) -> list[np.ndarray]:
     """Functions of a variable in `rows`, whose means the chosen rows should match."""
-    if column is None or column.kind == "matrix":
+    if column is None:
         return []
     values = column.values[rows]
     if column.kind in CATEGORICAL:

@@ -20,7 +20,7 @@ from survstat.explaining import shapley
 from survstat.explaining.background import features_of, representatives
 from survstat.explaining.explanation import Explanation
 from survstat.explaining.games import Games
-from survstat.explaining.hybrids import Hybrids, vector_of
+from survstat.explaining.hybrids import Hybrids
 from survstat.metrics.sample import describe_other
 from survstat.results.fit import Env, Fit
 from survstat.selection.importance import variable_sets
@@ -193,7 +193,7 @@ def _background_rows(
     usable = np.flatnonzero(~np.isnan(predictions) & (weights > 0))
     if not len(usable):
         raise InputError("background has no rows that the model can predict")
-    columns = [vector_of(table, name) for names in players.values() for name in names]
+    columns = [table.plain_column(name) for names in players.values() for name in names]
     features = [feature for column in columns for feature in features_of(column, usable)]
     chosen, shares = representatives(predictions[usable], features, weights[usable], count, random)
     return usable[chosen], shares
@@ -201,8 +201,8 @@ def _background_rows(
 
 def _shown(table: Table, names: list[str]) -> Any:
     """What a plot shows of a set of columns: the values of a single one, or else a mark."""
-    column = vector_of(table, names[0]) if len(names) == 1 else None
-    if column is None or column.kind == "matrix":
+    column = table.plain_column(names[0]) if len(names) == 1 else None
+    if column is None:
         return pd.Categorical.from_codes(np.zeros(table.n, np.int8), ["..."])
     if column.kind == "number":
         return column.values.copy()

@@ -12,7 +12,7 @@ from survstat.data.columns import CATEGORICAL, Vector, categorize
 from survstat.data.table import Table, take_values
 
 
-def vector_of(table: Table, name: str) -> Vector | None:
+def _vector_of(table: Table, name: str) -> Vector | None:
     """A column, or None if it holds things that only its fit can read, such as images."""
     try:
         return table.column(name)
@@ -63,8 +63,8 @@ class Hybrids:
 
 def _joined(name: str, first: Table, rows: np.ndarray, second: Table, others: np.ndarray) -> Any:
     """One column with some rows of two tables, whose libraries, dtypes and levels need not agree."""
-    top = vector_of(first, name)
-    bottom = vector_of(second, name)
+    top = _vector_of(first, name)
+    bottom = _vector_of(second, name)
     if top is None or bottom is None:
         objects = [*take_values(first.raw(name), rows), *take_values(second.raw(name), others)]
         return np.fromiter(objects, object, len(objects))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _PER_CENT = 100
 _NO_SHAFT = 1e-9  # just enough length to give an arrow a direction
+_LABEL_WIDTH = 0.2  # as a share of the axis: enough for a signed number in a small panel
 _MARGIN = 0.05  # of the range of a number, at each end of its axis
 _JITTER = 0.4  # of the distance between levels
 _MOST_UPRIGHT = 60  # characters in all the names of levels, which then fit side by side
@@ -79,13 +80,24 @@ def plot_waterfall(why: Explanation, row: int, ax: Axes | None, most: int) -> Ax
     shown = shap.Explanation(values, why.base * _PER_CENT, data=labels, feature_names=_names(why))
     figure = ax.figure.figure
     size = figure.get_size_inches()
+    others = set(figure.axes)
     with plt.ioff():  # shap turns interactive mode off, draws on the current axes, and resizes their figure
         plt.sca(ax)
         shap.plots.waterfall(shown, most, show=False)
     figure.set_size_inches(*size)
     _point_arrows(ax)
+    _make_room_on_the_left(ax, others)
     ax.set_xlabel(f"Chance of {why._quantity} (%)", labelpad=20)
     return _finish(ax)
+
+
+def _make_room_on_the_left(ax: Axes, others: set[Axes]) -> None:
+    """shap may write a number left of the axes, over the names. Its twin axes, which are not `others`, must follow."""
+    left, right = ax.get_xlim()
+    tips = [text.get_position()[0] for text in ax.texts if text.get_horizontalalignment() == "right"]
+    left = min([left, *(tip - _LABEL_WIDTH * (right - left) for tip in tips)])
+    for each in {ax, *(set(ax.figure.figure.axes) - others)}:
+        each.set_xlim(left, right)
 
 
 def _point_arrows(ax: Axes) -> None:

@@ -12,6 +12,7 @@ from survstat._util.errors import InputError, UnsuitedError
 from survstat._util.report import Sheet, Summary, format_each
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
+from survstat.curves.pieced import Pieces
 from survstat.data.rows import Rows
 from survstat.data.types import Data, PerRow
 from survstat.linear.matrix import DesignMatrix
@@ -245,6 +246,9 @@ class ConformalFit(CorrectedFit):
     def _curves(self, rows: Rows) -> SurvivalCurves:
         return self.original._curves(rows)
 
+    def _pieced_curves(self, rows: Rows, pieces: Pieces) -> SurvivalCurves:
+        return self.original._pieced_curves(rows, pieces)
+
     def _risk(self, rows: Rows) -> np.ndarray:
         return self.original._risk(rows)
 
@@ -253,6 +257,3 @@ class ConformalFit(CorrectedFit):
 
     def _cause_risk(self, rows: Rows, k: int) -> np.ndarray:
         return self.original._cause_risk(rows, k)
-
-    def _own_cause(self, rows: Rows) -> str | None:
-        return self.original._own_cause(rows)

@@ -64,7 +64,7 @@ def conformal(
 
     References
     ----------
-    Candes, E., Lei, L. and Ren, Z. (2023). Conformalized survival analysis. Journal of the Royal Statistical Society B,
+    Candès, E., Lei, L. and Ren, Z. (2023). Conformalized survival analysis. Journal of the Royal Statistical Society B,
     85, 24-45.
 
     Gui, Y., Hore, R., Ren, Z. and Barber, R. F. (2024). Conformalized survival analysis with adaptive cut-offs.

@@ -189,9 +189,6 @@ class RecalibratedFit(CorrectedFit):
         followed = self.time_points[self.time_points <= self.follow_up]
         return curves, curves._cumhaz(followed[:, None]).mean(axis=0), None
 
-    def _own_cause(self, rows: Rows) -> str | None:
-        return self.original._own_cause(rows)
-
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
         require(self.time_points[0] <= self.follow_up and self.time_points[-1] > 0, "its times cannot be right")

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from survstat._util.arguments import require_in_memory
-from survstat._util.errors import InputError, warn
+from survstat._util.errors import InputError, holding_warnings, warn
 from survstat.curves import SurvivalCurves
+from survstat.data.folds import fingerprints
 from survstat.data.rows import Factor, Rows
 from survstat.data.surv import Surv
 from survstat.data.table import collected
@@ -19,6 +21,10 @@ from survstat.results.counts import Counts
 from survstat.results.fit import Env, Fit
 from survstat.results.nested import NestedFit, nesting_version
 from survstat.results.saving import Reader, require, saved
+
+_TIMES_CHANCE = 3  # another population may have this many times the look-alikes that the fit's own has
+_LEAST_SEEN = 5  # rows beyond those, which chance hardly gives
+_LEAST_SEEN_SHARE = 0.02  # and as a share of the rows: fewer hardly move a correction
 
 
 class HeldOut(NamedTuple):
@@ -39,10 +45,9 @@ class HeldOut(NamedTuple):
         everyone = predictions_of(fit, data, weights, env, censoring=censoring)
         usable = everyone.usable()
         sample = everyone.only(usable)
-        rows = fit._rows_of(data, env).take(np.flatnonzero(usable))
+        with holding_warnings():  # the predictions have given them once
+            rows = fit._rows_of(data, env).take(np.flatnonzero(usable))
         y = sample.y
-        if _has_seen(fit, y):
-            warn(f"{verb} was given the rows that the fit was made from, which flatter it: give rows held out from it")
         unweighted = 0 if everyone.weights is None else int(np.count_nonzero(everyone.weights == 0))
         counts = Counts.of_rows(y, sample.weights, len(usable) - len(y) - unweighted, unweighted)
         cluster = None
@@ -50,6 +55,11 @@ class HeldOut(NamedTuple):
             labels, codes = np.unique(sample.cluster, return_inverse=True)
             cluster = Factor(codes, tuple(map(str, labels)))
         rows = replace(rows, y=y, weights=sample.weights, cluster=cluster)
+        if seen := _count_seen(fit, rows):
+            warn(
+                f"{verb} was given rows that the fit was made from, which flatter it ({seen:,} of {len(y):,} have the "
+                "same outcome and covariates as one of those): give rows held out from it"
+            )
         return cls(sample, rows, fit._curves(rows)._continued(), counts)
 
     @property
@@ -102,6 +112,9 @@ class CorrectedFit(Fit):
     def _idle_variables(self) -> list[str]:
         return self.original._idle_variables()
 
+    def _own_cause(self, rows: Rows) -> str | None:
+        return self.original._own_cause(rows)
+
     @property
     def _format_version(self) -> int:
         return nesting_version(self.original)
@@ -111,8 +124,25 @@ class CorrectedFit(Fit):
         require(self.design.to_dict() == self.original.design.to_dict(), "its formula is not its original's")
 
 
-def _has_seen(fit: Fit, y: Surv) -> bool:
-    """Whether these are, to judge by their times, the rows of the fit or of one within it."""
-    if fit._training is not None and np.array_equal(np.sort(fit._training.y.lower), np.sort(y.lower)):
-        return True
-    return isinstance(fit, CorrectedFit) and _has_seen(fit.original, y)
+def _count_seen(fit: Fit, rows: Rows) -> int:
+    """How many of the rows made the fit or one within it, or 0 if chance could explain those that look the same."""
+    within = _count_seen(fit.original, rows) if isinstance(fit, CorrectedFit) else 0
+    training = fit._training
+    if training is None:
+        return within
+    if np.array_equal(np.sort(training.y.lower), np.sort(rows.y.lower)):
+        return len(rows)
+    sizes = training.magnitudes()
+    known = _keys(training, sizes)
+    seen = int(_keys(rows, sizes).isin(known).sum())
+    # A new row is about as likely to look like a training row as a training row is to look like another.
+    by_chance = len(rows) * known.duplicated(keep=False).mean()
+    is_too_many = seen > _TIMES_CHANCE * by_chance + max(_LEAST_SEEN, _LEAST_SEEN_SHARE * len(rows))
+    return max(within, seen if is_too_many else 0)
+
+
+def _keys(rows: Rows, sizes: np.ndarray) -> pd.Index:
+    """A number for each row's outcome and covariates. Single precision hides any difference in their rounding."""
+    covariates = fingerprints(replace(rows, weights=None), sizes)
+    parts = np.column_stack([rows.y.lower, rows.y.event, covariates]).astype(np.float32)
+    return pd.Index(pd.util.hash_pandas_object(pd.DataFrame(parts), index=False))

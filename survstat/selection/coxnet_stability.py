@@ -110,7 +110,11 @@ class CoxnetStability(Reported):
             "Cutoff": f"{self.cutoff:g}, at which the false selections average at most {self.false_selections:.2g}",
             "Selected": listing(self.selected, _MOST_SHOWN) or "nothing",
         }
-        notes = ["Positive: the share of a column's selections in which it raises the hazard."]
+        room = math.floor(self.q / self.cutoff + _ROUNDING)
+        notes = [
+            "Positive: the share of a column's selections in which it raises the hazard.",
+            f"At most {room:,} can reach the cutoff, so others may have effects too. A larger q makes room for more.",
+        ]
         if len(top) < len(self.table):
             notes.append(f"{len(top)} of {len(self.table):,} columns are shown; .table has them all.")
         return Summary("Stability selection", facts, [Sheet(cells, list(top.index))], notes, table=self.table)

@@ -15,13 +15,13 @@ from survstat._util.errors import InputError
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause
 from survstat.data.table import Table
-from survstat.formula.syntax import Formula, name_node, parse, walk
+from survstat.formula.syntax import Formula, Node, name_node, parse, walk
 from survstat.metrics.discrimination import harrell_or_uno
 from survstat.metrics.sample import Sample, as_response, predictions_of
 from survstat.results.predictions import TABLES
 from survstat.selection.refitter import Fitter, accepted_options, fit_of, refuse_indivisible
 from survstat.sklearn.functions import row_functions
-from survstat.sklearn.inputs import Columns
+from survstat.sklearn.inputs import Columns, copies_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -29,11 +29,15 @@ if TYPE_CHECKING:
 _RESPONSE = "survstat.y"  # the name under which a separate y enters the formula
 
 
+def _names_in(side: Node | None) -> set[str]:
+    return {node.value for node in walk(side) if node.kind == "name"} if side else set()
+
+
 class SurvivalEstimator(BaseEstimator):
     """A fitter and a formula, for `Pipeline`, `GridSearchCV` and the like. `predict` gives risks.
 
     The response is either in `X`, where the formula's left side finds it, or in `y`. With `y`, the left side may be
-    left out, as in "~ .".
+    left out, as in "~ .", whose dot skips any column of a frame that holds the times or the status of `y`.
 
     Parameters
     ----------
@@ -194,12 +198,12 @@ class SurvivalEstimator(BaseEstimator):
         columns, data = Columns.read(X, right)
         table = Table(data, "X")
         if y is not None:
-            # Columns that the left side names are outcomes, even if y is used instead, and `.` must not pick them up.
-            outcomes = {node.value for node in walk(left) if node.kind == "name"} if left else set()
-            if outcomes & set(table.positions):
+            y = as_response(y)
+            outcomes = _names_in(left) | (copies_of(y, table) - _names_in(right) if columns.were_named else set())
+            if outcomes & set(table.positions):  # which `.` must not pick up
                 data = table.take(np.arange(table.n), set(table.positions) - outcomes)
             formula = Formula(name_node(_RESPONSE), right).text
-            options["env"] = {**(options.get("env") or {}), _RESPONSE: as_response(y)}
+            options["env"] = {**(options.get("env") or {}), _RESPONSE: y}
         elif left is None:
             raise InputError("the formula has no left side, so fit needs y")
         if sample_weight is not None:

@@ -10,11 +10,13 @@ from scipy import sparse
 from survstat._util.arguments import require_in_memory
 from survstat._util.errors import InputError
 from survstat.data.columns import is_sparse
+from survstat.data.surv import Surv
 from survstat.data.table import Table, collected
 from survstat.formula.syntax import Node, walk
 from survstat.results.fit import Fit
 
 _WHOLE = "X"  # the name by which a formula takes all of an array as one term
+_LEAST_COMPARED = 20  # rows: in fewer, a real covariate may match the status by chance
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,24 @@ class Columns:
             for name in sources:
                 shares[name] += share / len(sources)
         return np.array(list(shares.values()))
+
+
+def copies_of(y: Surv, table: Table) -> set[str]:
+    """The columns that hold the times of `y` or, in any coding, its status, and so would give the outcome away."""
+    if table.n != len(y) or table.n < _LEAST_COMPARED:
+        return set()
+    status = y.status if y.cause is None else y.cause
+    _, examples, kinds = np.unique(status, return_index=True, return_inverse=True)
+    copies = set()
+    for name in table.positions:
+        column = table.plain_column(name)
+        if column is None:
+            continue
+        codes = column.values[examples]
+        is_status = len(np.unique(codes)) == len(examples) > 1 and np.array_equal(column.values, codes[kinds])
+        if is_status or np.array_equal(column.values, y.time):
+            copies.add(name)
+    return copies
 
 
 def _in_memory(X: Any) -> Any:

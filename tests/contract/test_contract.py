@@ -17,7 +17,9 @@ from survstat._util import threads
 from survstat.learners.fit import LearnedFit
 
 # These return a table or a report, not a fit.
-NOT_FITTERS = {"survsplit", "finegray", "pyears", "survexp", "survcheck", "backtest_returns", "compare_families"}
+# They take a formula, and return rows or a report.
+NOT_FITTERS = {"survsplit", "finegray", "landmark", "pyears", "survexp", "survcheck", "backtest_returns"}
+NOT_FITTERS |= {"compare_families", "coxnet_stability", "maxcombo"}
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 with_curves = pytest.mark.parametrize("model", [m for m in MODELS if m.has_curves], ids=lambda model: model.name)
 _fits = {}
@@ -56,6 +58,10 @@ def test_every_fitter_is_listed():
     signatures = {name: list(inspect.signature(f).parameters) for name, f in public.items() if inspect.isfunction(f)}
     fitters = {name for name, parameters in signatures.items() if parameters[:1] == ["formula"]}
     assert fitters - NOT_FITTERS == {model.fitter for model in EVERY_MODEL}
+    for name in NOT_FITTERS:
+        result = inspect.signature(public[name]).return_annotation
+        result = vars(inspect.getmodule(public[name])).get(result, result)  # the annotation may be a name
+        assert not (inspect.isclass(result) and issubclass(result, ss.Fit)), name
 
 
 @every_model

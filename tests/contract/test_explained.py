@@ -52,5 +52,5 @@ def assert_refuses_a_typo(fit, data):
         lambda: fit.contrast({"g": "typo"}, {"g": "p"}, data, n_boot=0),
         lambda: fit.plot_ratio("g", data, "typo", n_boot=0),
     ):
-        with pytest.raises(ss.InputError, match="typo|has no typical row"):
+        with pytest.raises(ss.InputError, match=r"typo|has no typical row"):
             ask()

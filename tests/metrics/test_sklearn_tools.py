@@ -234,3 +234,10 @@ def test_the_estimator_checks(estimator, inapplicable):
     assert set(failed) == inapplicable | {"check_supervised_y_2d"}, failed
     manual = (Path(__file__).parents[2] / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
     assert all(name in manual for name in failed)
+
+
+@pytest.mark.parametrize("status", [D["event"], D["event"] + 1, np.where(D["event"], "left", "stayed")])
+def test_the_dot_skips_columns_that_repeat_y(status):
+    model = SurvivalEstimator(ss.coxph).fit(X.assign(months=D["time"], outcome=status), Y)
+    assert model.fit_.variables == list(X)
+    assert_allclose(model.coef_, [*SurvivalEstimator(ss.coxph).fit(X, Y).coef_, 0, 0])

@@ -189,6 +189,25 @@ def test_the_training_rows_get_a_warning():
         ss.conformal(ss.recalibrate(ss.coxph(f"{RIGHT} ~ x", ELSEWHERE), study(100, 1)), ELSEWHERE)
 
 
+@pytest.mark.parametrize("verb", [ss.recalibrate, ss.conformal])
+def test_so_do_some_of_them_among_others(verb):
+    fit = ss.coxph(f"{RIGHT} ~ ns(x, df = 2)", ELSEWHERE, weights=1 + (ELSEWHERE.x > 0))
+    with pytest.warns(ss.DataWarning, match=r"made from.*\(40 of 240 "):
+        verb(fit, pd.concat([ELSEWHERE[:40], study(200, 77)]))
+
+
+def test_rows_that_look_alike_by_chance_get_none():
+    train, held_out = (study(300, seed).round().assign(time=lambda rows: rows.time + 1) for seed in (77, 78))
+    ss.recalibrate(ss.coxph(f"{RIGHT} ~ x", train), held_out)
+
+
+def test_a_newly_missing_value_is_warned_of_once():
+    fit = ss.survtree("Surv(time, event) ~ a + b", simulated())
+    with pytest.warns(ss.UnseenValueWarning) as caught:
+        ss.recalibrate(fit, simulated(seed=1).assign(b=None))
+    assert len(caught) == 1
+
+
 def test_refusals():
     fit = ss.coxph(f"{RIGHT} ~ x", ELSEWHERE)
     rows = simulated()

@@ -109,3 +109,10 @@ def test_differences_printing_and_the_plot():
 def test_refusals(formula, data, options, words):
     with pytest.raises(ss.InputError, match=words):
         ss.mcf(formula, data, id="id", **options)
+
+
+def test_dask_gets_the_means_at_the_fits_own_times():
+    dd = pytest.importorskip("dask.dataframe")
+    data = pd.DataFrame({"id": [1, 1, 2, 2], "t0": [0, 2, 0, 4], "t1": [2, 5, 4, 6], "status": [1, 1, 1, 0]})
+    fit = ss.mcf("Surv(t0, t1, status) ~ id", data, id="id")
+    pd.testing.assert_frame_equal(fit.predict(dd.from_pandas(data, npartitions=2)).compute(), fit.predict(data).T)

@@ -397,6 +397,7 @@ class MeanCumulative(Fit):
         tables = [pd.DataFrame(values.T, pd.Index(at, name="time"), rows.index) for values in by_row]
         table = pd.concat(tables, axis=1, keys=["fit", "se_fit", "lower", "upper"]) if se_fit else tables[0]
         table.attrs["steps"] = True  # marks a table by time, which Dask turns round
+        table.attrs["same_times"] = True  # whatever the rows are
         return table
 
     def _figures(self, mean: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
