@@ -481,7 +481,7 @@ class Inference:
     def _slopes(self, function: Smooth) -> Iterator[np.ndarray]:
         """The derivatives of `function` along uncorrelated directions, each one standard error long.
 
-        docs/writing-a-fit.md, "The delta method", has the formula.
+        docs/methods/likelihood.md, "The delta method", has the formula.
         Steps along single parameters would lose digits where those are highly correlated, as with an intercept.
         """
         if not np.isfinite(self.covariance).all():
