@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,6 +38,25 @@ def takes_nan(design: Design) -> np.ndarray:
     return by_column
 
 
+def _filled(design: Design, x: np.ndarray, unknown: np.ndarray, stand_ins: np.ndarray) -> np.ndarray:
+    """`x` with its stand-ins. An interaction is made again from its main effects, so what is known still counts."""
+    x = np.where(unknown, stand_ins, x)
+    terms = design.expanded.terms
+    columns = [slice(*ends) for ends in pairwise(design.layout.starts)]
+    mains = {(*term.variables, *term.contrasted): own for term, own in zip(terms, columns, strict=True)}
+    for term, own in zip(terms, columns, strict=True):
+        parts = list(zip(term.variables, term.contrasted, strict=True))
+        if len(parts) > 1 and all(part in mains for part in parts):
+            lacking = np.flatnonzero(unknown[:, own].any(axis=1))
+            x[lacking, own] = reduce(_products, (x[lacking, mains[part]] for part in parts))
+    return x
+
+
+def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each column of `first` times each of `second`, in the order of an interaction's columns."""
+    return np.tile(first, second.shape[1]) * second.repeat(first.shape[1], axis=1)
+
+
 def read_leniently(design: Design, newdata: Data, env: Env, stand_ins: Callable[[], np.ndarray | None]) -> Rows:
     """The rows of `newdata`, with one warning if any holds what the fit did not see.
 
@@ -51,7 +72,7 @@ def read_leniently(design: Design, newdata: Data, env: Env, stand_ins: Callable[
         if values is None:
             rows = replace(rows, complete=rows.complete & ~unknown.any(axis=1))
         else:
-            rows = rows.with_x(np.where(unknown, values, rows.x))
+            rows = rows.with_x(_filled(design, rows.x, unknown, values))
     affected = unseen.rows
     lost = np.count_nonzero(affected & ~rows.complete)
     warn(

@@ -139,3 +139,27 @@ def test_the_saved_sample_has_its_stand_ins():
     fit = ss.load(SAVED / "survnet-stand-ins-v4.survstat")
     risk, _ = warned(lambda: fit.predict({"karno": [None, 60], "celltype": "adeno"}, "risk"))
     assert risk[0] == pytest.approx(risk[1])  # 60 is the median of the veteran data
+
+
+@pytest.mark.parametrize("right", ["x * z", "shop * z", "ns(x, df = 2) * shop * z"])
+def test_an_interaction_keeps_the_variables_that_are_known(right):
+    data = customers(300)
+    fit = ss.survsvm(f"Surv(time, event) ~ {right}", data)
+    risk, _ = warned(lambda: fit.predict(data[:9].assign(z=None), "risk"))
+    assert_allclose(risk, fit.predict(data[:9].assign(z=data["z"].median()), "risk"))
+
+
+def test_a_new_level_in_an_interaction_has_the_mean_effect():
+    data = customers(300)
+    fit = ss.survsvm("Surv(time, event) ~ shop * z", data)
+    risk, _ = warned(lambda: fit.predict({"shop": "new", "z": [52]}, "risk"))
+    assert_allclose(risk, fit.predict(data.assign(z=52), "risk").mean())
+
+
+@pytest.mark.parametrize("right", ["x * z", "shop * z", "x:z", "shop / z", "x + shop * I(z > 50)"])
+@pytest.mark.parametrize("learner", ["trees", "lines", "tree"])
+def test_any_interaction_is_served(learner, right):
+    data = customers(200)
+    fit = LEARNERS[learner](f"Surv(time, event) ~ {right} + w", data.assign(w=data["x"] ** 2))
+    odd = data[:3].assign(w=1.0, z=[None, 50, None], shop=["a", "new", "new"])
+    assert np.isfinite(warned(lambda: fit.predict(odd, "risk"))[0]).all()
