@@ -66,6 +66,11 @@ def middles(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     return lower + (upper - lower) * (0.5 - _HAIR)
 
 
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """At `most` so many of `count` positions, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
 def scramble(positions: np.ndarray) -> np.ndarray:
     """For each position a number between 0 and 1/2 that seems random, but depends on the position alone."""
     keys = positions.astype(np.uint64) + 1

@@ -1,1 +1,1 @@
-"""Estimates that assume no model, on arrays: risk tables, Kaplan-Meier, Turnbull and the log-rank test."""
+"""Estimates that assume no model, on arrays: risk tables, Kaplan-Meier, Turnbull, Aalen-Johansen and rank tests."""

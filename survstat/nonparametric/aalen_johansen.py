@@ -51,15 +51,9 @@ class StateEstimate(Estimate):
             return self.initial[k], self.pstate[k]
         return np.minimum(self.initial[~self.absorbing].sum(axis=0), 1), self.survival
 
-    def place(self, group: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The step in force at each time in its group, and whether there is one."""
-        table = self.table
-        step = Steps(table.times, table.times, table.starts).search(table.times, group, times, "right") - 1
-        return step, step >= table.starts[group]
-
     def occupancy(self, k: int, group: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A curve's value at each time in its group, and the variance of that."""
-        step, begun = self.place(group, times)
+        step, begun = self.table.place(group, times)
         initial, values = self.curve(k)
         variances = np.where(begun, self.errors[0, k, step], self.initial_variance[k, group])
         return np.where(begun, values[step], initial[group]), variances
@@ -67,7 +61,7 @@ class StateEstimate(Estimate):
     def time_in(self, k: int, origin: float, group: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The area under a curve from `origin` up to each `tau` in its group, and the variance of that."""
         table = self.table
-        step, begun = self.place(group, tau)
+        step, begun = table.place(group, tau)
         initial, values = self.curve(k)
         before = table.before(values, initial)
         areas = running_sum(before * (table.times - table.before(table.times, origin)), table.starts)

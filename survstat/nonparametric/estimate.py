@@ -52,13 +52,9 @@ class Influence(NamedTuple):
 
     def of_rows(self, slopes: np.ndarray) -> np.ndarray:
         """Each row's influence on the total, over its group's steps, of `slopes` x the sum up to that step."""
-        table = self.table
-        first, last, event = self.places
-        later = running_sum(slopes, table.starts, True)
-        cumulative_by_risk = running_sum(later * self.by_risk, table.starts)
-        while_at_risk = cumulative_by_risk[last]
-        if first is not None:
-            while_at_risk -= table.before(cumulative_by_risk, 0)[first]
+        _, last, event = self.places
+        later = running_sum(slopes, self.table.starts, True)
+        while_at_risk = self.places.while_at_risk(self.table, later * self.by_risk)
         return self.weights * (while_at_risk + event * (later * self.by_event)[last])
 
 

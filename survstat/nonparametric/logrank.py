@@ -9,17 +9,17 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
+from survstat._util.grouping import is_nested
 from survstat._util.threads import serial_blas
 from survstat.data.surv import Surv
 from survstat.nonparametric.counting import tally
 from survstat.nonparametric.estimate import from_table
-from survstat.nonparametric.product_limit import rank_test_moments, running_sum
+from survstat.nonparametric.product_limit import rank_test_moments
 from survstat.nonparametric.risk import Places, RiskTable, pooled_rows, rank_keys, risk_table
 
 _ROUNDING = 1e-11  # of the terms that cancel in a group's variance: a variance below this is only their rounding
-_LEAST_PIVOT = (
-    1e-9  # of its own variance: a group with less left, given the groups before it, adds no degree of freedom
-)
+# Of its own variance: a group with less left, given the groups before it, adds no degree of freedom.
+_LEAST_PIVOT = 1e-9
 
 
 class Weighting(NamedTuple):
@@ -180,7 +180,7 @@ class PooledRisk:
         """
         influences = [self._influence(*score, cluster) for score in zip(groups, shares, time_weights, strict=True)]
         sandwich = np.inner(influences, influences)
-        if cluster is not None and _spans_groups(cluster, self.group):
+        if cluster is not None and not is_nested(cluster, self.group):
             return sandwich
         squares = None if self.weights is None else self.weights**2
         by_group = np.array([self._counts(g, squares)[0] for g in range(self.n_groups)])
@@ -199,22 +199,11 @@ class PooledRisk:
         is_member = self.group == g
         hazard = time_weights * self.table.n_event / self.table.n_risk
         influence = event * time_weights[last] * (is_member - share[last])
-        influence -= is_member * self._while_at_risk(hazard) - self._while_at_risk(hazard * share)
+        exposure = self.places.while_at_risk(self.table, hazard)
+        influence -= is_member * exposure - self.places.while_at_risk(self.table, hazard * share)
         if self.weights is not None:
             influence *= self.weights
         return influence if cluster is None else np.bincount(cluster, influence)
-
-    def _while_at_risk(self, values: np.ndarray) -> np.ndarray:
-        """For each row, the sum over the steps at which it is at risk."""
-        first, last, _ = self.places
-        sums = running_sum(values, self.table.starts)
-        return sums[last] if first is None else sums[last] - self.table.before(sums, 0)[first]
-
-
-def _spans_groups(cluster: np.ndarray, group: np.ndarray) -> bool:
-    one_group = np.empty(int(cluster.max()) + 1, dtype=group.dtype)
-    one_group[cluster] = group
-    return bool((one_group[cluster] != group).any())
 
 
 def _upper_bound(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -83,10 +83,17 @@ class RiskTable:
         shifted[self.starts[:-1]] = initial
         return shifted
 
+    def _search(self, groups: np.ndarray, times: np.ndarray, side: str) -> np.ndarray:
+        return Steps(self.times, self.times, self.starts).search(self.times, groups, times, side)
+
     def search(self, times: np.ndarray, side: str) -> np.ndarray:
         """Groups x times: the first step after each time, or with "left" at or after it."""
-        groups = np.arange(self.n_groups)
-        return Steps(self.times, self.times, self.starts).search(self.times, groups, times[:, None], side).T
+        return self._search(np.arange(self.n_groups), times[:, None], side).T
+
+    def place(self, groups: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The step in force at each time in its group, and whether there is one."""
+        step = self._search(groups, times, "right") - 1
+        return step, step >= self.starts[groups]
 
     def at_risk(self, times: np.ndarray) -> np.ndarray:
         """Groups x times: the weight at risk. Up to the time of a group's first entry, those who enter then count."""
@@ -99,7 +106,7 @@ class RiskTable:
 
     def at_risk_in(self, groups: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The weight that has entered before each time, and not yet left. `times` has a column for each of `groups`."""
-        following = Steps(self.times, self.times, self.starts).search(self.times, groups, times, "left")
+        following = self._search(groups, times, "left")
         step = np.minimum(following, len(self.times) - 1)
         at_risk = self.n_risk[step]
         entered = self.entered
@@ -115,6 +122,11 @@ class Places(NamedTuple):
     first: np.ndarray | None  # the first step at which it is at risk; None if that is its group's first
     last: np.ndarray
     event: np.ndarray
+
+    def while_at_risk(self, table: RiskTable, by_step: np.ndarray) -> np.ndarray:
+        """For each row, the sum over the steps at which it is at risk."""
+        sums = running_sum(by_step, table.starts)
+        return sums[self.last] if self.first is None else sums[self.last] - table.before(sums, 0)[self.first]
 
 
 def risk_table(

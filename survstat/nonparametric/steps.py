@@ -4,13 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-
-def _keys(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Complex numbers sort by their real part first, so one search serves every group."""
-    keys = np.empty(np.broadcast_shapes(groups.shape, values.shape), dtype=complex)
-    keys.real = groups
-    keys.imag = values
-    return keys
+from survstat._util.grouping import grouped_keys
 
 
 class Steps:
@@ -39,7 +33,8 @@ class Steps:
         """Where each value falls within its group's part of `table`, which is `times` or `cumhaz`."""
         if len(self.starts) == 2:
             return table.searchsorted(values, side)  # type: ignore[call-overload]
-        found = _keys(self._groups, table).searchsorted(_keys(groups, values), side)  # type: ignore[call-overload]
+        keys = grouped_keys(self._groups, table)
+        found = keys.searchsorted(grouped_keys(groups, values), side)  # type: ignore[call-overload]
         return np.minimum(found, self.starts[groups + 1])  # NaN sorts past every group
 
     def at(self, table: np.ndarray, groups: np.ndarray, times: np.ndarray, side: str = "right") -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 
+from survstat._util.grouping import members_by_group
 from survstat._util.threads import serial_blas
 from survstat.data.surv import Surv
 from survstat.nonparametric.estimate import Estimate
@@ -70,7 +71,7 @@ def turnbull(
     units = None
     if robust:
         units = np.arange(n) if cluster is None else cluster
-    members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
+    members = members_by_group(group)
     with serial_blas():
         fits = [_fit(bounds[:, rows], weights[rows], None if units is None else units[rows]) for rows in members]
     masses, covariances, converged = zip(*fits, strict=True)

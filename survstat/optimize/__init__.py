@@ -1,1 +1,1 @@
-"""Fitting a loss: the L-BFGS-B wrapper, the linear learner's pass over the rows, and maximum likelihood."""
+"""Fitting a loss: the L-BFGS-B wrapper, maximum likelihood, random effects and coordinate descent."""

@@ -43,10 +43,10 @@ class Cholesky:
         lower = np.asfortranarray(qr(root.T, mode="r", check_finite=False)[0].T)
         return cls(lower, units, free, definite=bool(values[0] > -_LEAST_EIGENVALUE))
 
-    def has_full_rank(self, scale: np.ndarray, least: float = ALIASED) -> bool:
-        """Whether each column has to itself more than the share `least` of its diagonal, and of its `scale`."""
+    def has_full_rank(self, scale: np.ndarray) -> bool:
+        """Whether each column has to itself more than the share `ALIASED` of its diagonal, and of its `scale`."""
         own = (self.lower.diagonal() * self.units) ** 2
-        return bool((own > least * np.maximum(self.units**2, scale[self.free])).all())
+        return bool((own > ALIASED * np.maximum(self.units**2, scale[self.free])).all())
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in whitened coordinates. Its squared length is gradient' H^-1 gradient."""

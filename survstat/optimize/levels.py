@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from survstat._util.errors import InputError
+from survstat._util.grouping import is_nested
 from survstat.linear.effects import RandomTerm
 from survstat.linear.matrix import DesignMatrix
 from survstat.optimize.bordered import BorderedFactor, eliminate
@@ -91,7 +92,7 @@ class Levels:
         self._absorbed_in_chain = False
         self.stratified = strata is not None and bool(strata.any())
         if strata is not None and strata.max() >= _MOST_BORDER_STRATA and not self.exact:
-            self._absorbed_in_chain = _is_nested(self.codes[self._chain[-1]], strata)
+            self._absorbed_in_chain = is_nested(self.codes[self._chain[-1]], strata)
             if not self._absorbed_in_chain:
                 self._absorbed = np.zeros_like(strata)
         if self.shown or (self.exact and self.has_baseline):
@@ -143,7 +144,7 @@ class Levels:
         first, *others = np.argsort(np.negative(self.sizes), kind="stable").tolist()
         chain = [first]
         for k in others:
-            if _is_nested(self.codes[chain[-1]], self.codes[k]):
+            if is_nested(self.codes[chain[-1]], self.codes[k]):
                 chain.append(k)
         return chain
 
@@ -287,10 +288,3 @@ class Levels:
 def _reciprocals(values: np.ndarray) -> np.ndarray:
     """One over each of the `values`, or 0 where that is not positive."""
     return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
-
-
-def _is_nested(finer: np.ndarray, coarser: np.ndarray) -> bool:
-    """Whether the rows of each `finer` group are all in one `coarser` one."""
-    parent = np.empty(finer.max() + 1, dtype=np.intp)
-    parent[finer] = coarser
-    return np.array_equal(parent[finer], coarser)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat._util.arguments import flag, whole
-from survstat.models.cox.net.display import evenly_spaced
+from survstat._util.ordering import evenly_spaced
 from survstat.plots.style import COLOURS, GREY, legend, name_rows, prepare, series_style, shade
 
 if TYPE_CHECKING:

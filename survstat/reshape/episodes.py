@@ -1,7 +1,4 @@
-"""Placing moments in subjects' spans of follow-up, and splitting the spans at them.
-
-A subject and a time are held as one complex number, since NumPy orders those by the real part and then the imaginary.
-"""
+"""Placing moments in subjects' spans of follow-up, and splitting the spans at them."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,15 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat._util.errors import InputError
+from survstat._util.grouping import grouped_keys
 from survstat._util.ordering import by_subject
 from survstat.data.surv_ties import NearTies
-
-
-def _keys(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
-    keys = np.empty(len(times), dtype=complex)
-    keys.real = subject
-    keys.imag = times
-    return keys
 
 
 class Moments(NamedTuple):
@@ -41,12 +32,12 @@ class Split(NamedTuple):
 
     def latest_by_start(self, moments: Moments) -> np.ndarray:
         """For each row, the position of its subject's last moment at or before its start, or -1."""
-        latest = moments.keys.searchsorted(_keys(self.subject, self.start), "right") - 1
+        latest = moments.keys.searchsorted(grouped_keys(self.subject, self.start), "right") - 1
         return np.where(np.append(moments.subject, -1)[latest] == self.subject, latest, -1)
 
     def ending_at(self, moments: Moments) -> np.ndarray:
         """For each row, the position of its subject's last moment just at its end, or -1."""
-        ends = _keys(self.subject, self.stop)
+        ends = grouped_keys(self.subject, self.stop)
         latest = moments.keys.searchsorted(ends, "right") - 1
         return np.where(np.append(moments.keys, -1)[latest] == ends, latest, -1)
 
@@ -84,7 +75,7 @@ class Episodes:
             raise InputError(f"{name(self._subject[overlapping.argmax()])} has rows that overlap in time")
         self._is_last = np.append(~goes_on, True)
         self._entry = self._start[np.append(True, ~goes_on)]
-        self._keys = _keys(self._subject, self._start)
+        self._keys = grouped_keys(self._subject, self._start)
 
     def locate(self, subject: np.ndarray, times: np.ndarray, used: np.ndarray, delay: float) -> Moments:
         """The `used` times of known subjects. Those after the subject's entry are put off by `delay`."""
@@ -95,7 +86,7 @@ class Episodes:
         subject = subject[rows]
         delayed = self._ties.moved(times[rows] + delay)
         times = np.where(tied[rows] > self._entry[subject], delayed, tied[rows])
-        keys = _keys(subject, times)
+        keys = grouped_keys(subject, times)
         span = self._keys.searchsorted(keys, "right") - 1
         early = times < self._entry[subject]
         at_start = ~early & (times == self._start[span])

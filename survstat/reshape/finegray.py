@@ -8,6 +8,7 @@ import pandas as pd
 
 from survstat._util.arguments import flag
 from survstat._util.errors import InputError
+from survstat._util.grouping import runs
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Rows, codes_of
 from survstat.data.surv import Surv
@@ -181,7 +182,7 @@ def _extend(rows: Rows, cause: int, rounding: float | None) -> _Extended:
             "or round the times"
         )
     openings = counts.cumsum() - counts
-    added = np.arange(counts.sum()) - openings.repeat(counts)
+    added = runs(counts)[1]
     held = added + (first - 1).repeat(counts)  # the original rows' figures are put right below
     start = loss.times[ends[stretches - 1]][held]
     stop = loss.times[ends[stretches]][held]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from survstat._util.arguments import numbers, some_times
 from survstat._util.errors import InputError
+from survstat._util.grouping import runs
 from survstat.data.subject_rows import SubjectRows, read_subjects
 from survstat.data.surv import Surv
 from survstat.data.table import Table
@@ -146,8 +147,8 @@ def _windows(y: Surv, subject: np.ndarray, labels: pd.Index, at: np.ndarray, hor
         raise InputError(f"at would make {counts.sum():,} rows, above the limit of {MOST_ROWS:,}")
     if not counts.any():
         raise InputError(f"nobody is at risk at any landmark in at: follow-up ends at {rows.stop.max():g}")
-    row = np.repeat(np.arange(len(counts)), counts)
-    k = np.arange(len(row)) - (counts.cumsum() - counts - first)[row]
+    row, within = runs(counts)
+    k = first[row] + within
     order = k.astype(np.min_scalar_type(len(at))).argsort(kind="stable")
     row = row[order]
     k = k[order]

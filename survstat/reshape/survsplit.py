@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from survstat._util.arguments import number, numbers
 from survstat._util.errors import InputError
+from survstat._util.grouping import runs
 from survstat.data.status import StatusCoding
 from survstat.data.surv import Surv
 from survstat.data.surv_ties import NearTies
@@ -135,8 +136,7 @@ class _Episodes(NamedTuple):
         counts = np.where(y.isna(), 1, last - first + 1)
         if counts.sum() > MOST_ROWS:
             raise InputError(f"cut would make {counts.sum():,} rows, above the limit of {MOST_ROWS:,}")
-        row = np.repeat(np.arange(len(y)), counts)
-        within = np.arange(len(row)) - (counts.cumsum() - counts)[row]
+        row, within = runs(counts)
         stretch = first[row] + within
         is_last = within == counts[row] - 1
         edges = np.concatenate([[np.nan], cuts, [np.nan]])

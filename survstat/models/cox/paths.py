@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
+from survstat._util.grouping import runs
 from survstat.curves.deviations import AREA_PARTS, STEP, Deviation, GroupErrors, Query, hazard_moves
 from survstat.curves.pieced import Pieces
 from survstat.curves.step import StepCurves
@@ -111,9 +112,9 @@ def path_curves(fit: CoxFit, rows: Rows, pieces: Pieces) -> PathCurves:
     counts = steps.search(steps.times, strata, stop, "right") - first_step + 1
     if counts.sum() > MOST_PATH_STEPS:
         raise InputError(f"these paths have over {MOST_PATH_STEPS:,} steps in all: take the subjects in batches")
-    row = np.repeat(np.arange(len(counts)), counts)
+    row, within = runs(counts)
     ends = counts.cumsum()
-    step = np.minimum(np.arange(len(row)) - (ends - counts - first_step)[row], len(steps.times) - 1)
+    step = np.minimum(first_step[row] + within, len(steps.times) - 1)
     times = steps.times[step]
     after = step + 1
     before = np.where(step == steps.starts[strata][row], 0, step)

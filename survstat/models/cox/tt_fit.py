@@ -13,6 +13,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, numbers
 from survstat._util.errors import InputError
+from survstat._util.ordering import evenly_spaced
 from survstat._util.report import Summary, listing
 from survstat._util.threads import ThreadPool
 from survstat.curves import SurvivalCurves
@@ -378,7 +379,7 @@ class TimeVaryingCoxFit(RegressionFit):
     def _event_times(self, most: int) -> np.ndarray:
         """The distinct event times, or the `most` of them that are evenly spread by rank."""
         times = np.unique(self._jumps.times)
-        return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(np.intp)]
+        return times[evenly_spaced(len(times), most)]
 
     def _require_pointwise(self, wanted: str) -> None:
         columns = zip(self._columns.transformed, self._transforms, strict=True)

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from survstat._util.errors import InputError
+from survstat._util.grouping import runs
 from survstat.data.rows import Rows, codes_of
 from survstat.losses.cox import cells_of
 from survstat.losses.cox_varying import RiskSets
@@ -116,5 +117,5 @@ class Block:
     def events(self) -> tuple[np.ndarray, np.ndarray]:
         """The members that are events, and their rows."""
         deaths = self._whole.deaths[self.sets]
-        place = np.arange(deaths.sum()) - (deaths.cumsum() - deaths).repeat(deaths)
-        return self.starts[:-1].repeat(deaths) + place, self._whole.firsts[self.sets].repeat(deaths) + place
+        own, place = runs(deaths)
+        return self.starts[own] + place, self._whole.firsts[self.sets][own] + place

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, logsumexp
 
+from survstat._util.ordering import evenly_spaced
 from survstat.models.mtlr.bins import Ranges
 from survstat.models.mtlr.curvature import Curvature
 from survstat.models.mtlr.smoothing import LEAST_EVENT_SHARE
@@ -15,7 +16,7 @@ _TINY = 1e-300
 def bins_to_show(events: np.ndarray) -> np.ndarray:
     """The closed bins that have events, thinned evenly if they are many."""
     bins = np.flatnonzero(events > LEAST_EVENT_SHARE * events.sum()) if events.any() else np.arange(len(events))
-    return bins[np.linspace(0, len(bins) - 1, min(len(bins), _MOST_TIMES)).round().astype(int)]
+    return bins[evenly_spaced(len(bins), _MOST_TIMES)]
 
 
 def typical_weights(curvature: Curvature, ranges: Ranges, shown: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, number, some_times
 from survstat._util.errors import FormulaError, InputError
+from survstat._util.ordering import evenly_spaced
 from survstat._util.report import Reported, Sheet, Summary, format_column, format_each
 from survstat.data.types import Data, PerRow
 from survstat.models.population.cohort import MOST_CELLS, Cohort, read_cohort
@@ -87,7 +88,7 @@ class ExpectedSurvival(Reported):
         >>> ss.survexp("~ 1", {"x": [1]}, ratetable={"rate": [0.1]}, unit="years", times=5).summary().facts["Method"]
         'ederer'
         """
-        shown = np.unique(np.linspace(0, len(self.time) - 1, _TIMES_SHOWN).round().astype(int))
+        shown = evenly_spaced(len(self.time), _TIMES_SHOWN)
         cells = {}
         for name, surv, n_risk in zip(
             self._names[:_GROUPS_SHOWN], self._by_group(self.surv), self._by_group(self.n_risk), strict=False
@@ -246,9 +247,9 @@ def _individual(cohort: Cohort, method: str) -> pd.Series:
         return pd.Series(np.where(np.isnan(times), np.nan, cohort.rates.at(times)), cohort.table.index, name=method)
     ones = np.ones(len(cohort.rows))
     hazards = np.full(cohort.table.n, np.nan)
-    hazards[cohort.rows] = cohort.lexis(by_row=True).tabulate(cohort.start, cohort.stop, ones, ones, len(ones), False)[
-        :-1, 3
-    ]
+    sums = cohort.lexis(by_row=True).tabulate(cohort.start, cohort.stop, ones, ones, len(ones), False)
+    *_, expected = sums[:-1].T
+    hazards[cohort.rows] = expected
     return pd.Series(hazards if method == "individual.h" else np.exp(-hazards), cohort.table.index, name=method)
 
 

@@ -1,1 +1,1 @@
-"""Survival curves by group: Kaplan-Meier, Nelson-Aalen and Turnbull."""
+"""Curves by group (Kaplan-Meier, Turnbull, Aalen-Johansen, mean numbers of events), and the tests between groups."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from survstat._util.arguments import has_fractions, number
 from survstat._util.errors import InputError
+from survstat._util.grouping import members_by_group
 from survstat.data.rows import codes_of
 from survstat.data.surv import Surv
 from survstat.fitting.checks import remark_on_response
@@ -96,7 +97,7 @@ class Comparison:
 
     @cached_property
     def _members(self) -> list[np.ndarray]:
-        return np.split(self.group.argsort(kind="stable"), np.bincount(self.group).cumsum()[:-1])
+        return members_by_group(self.group)
 
     def pair(self, first: int, second: int) -> Comparison:
         """The rows of two groups alone."""

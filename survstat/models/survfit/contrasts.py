@@ -225,8 +225,8 @@ def _survival_points(fit: SurvFit, times: np.ndarray, reference: int) -> Iterato
         )
     table = estimate.table
     variances = _variances(fit, reference)
-    for step in table.search(times, "right").T - 1:
-        has_begun = step >= table.starts[:-1]
+    for time in times:
+        step, has_begun = table.place(np.arange(table.n_groups), np.full(table.n_groups, time))
         slopes = np.zeros(len(table.times))
         slopes[step[has_begun]] = estimate.survival[step[has_begun]]
         measure = Measure(np.where(has_begun, estimate.survival[step], 1.0), slopes)

@@ -17,7 +17,6 @@ from survstat.nonparametric.chain import Chain, Course
 from survstat.nonparametric.estimate import Influence, from_table, influence
 from survstat.nonparametric.product_limit import running_sum
 from survstat.nonparametric.risk import RiskTable, risk_table
-from survstat.nonparametric.steps import Steps
 
 if TYPE_CHECKING:
     from survstat.models.survfit.fit import SurvFit
@@ -68,9 +67,7 @@ class Influences(ABC):
             initial_slopes = ends[table.starts[:-1]] - self.origin
         else:
             groups = np.arange(table.n_groups)
-            steps = Steps(table.times, table.times, table.starts)
-            step = steps.search(table.times, groups, np.full(len(groups), time), "right") - 1
-            has_begun = step >= table.starts[:-1]
+            step, has_begun = table.place(groups, np.full(len(groups), time))
             slopes[step[has_begun]] = 1
             initial_slopes = 1.0 - has_begun
         if quantity == "cumhaz":

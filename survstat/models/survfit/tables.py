@@ -10,6 +10,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, some_times
 from survstat._util.errors import InputError
+from survstat._util.grouping import grouped_keys
 from survstat._util.report import Sheet
 from survstat.curves.arguments import check_cells
 from survstat.nonparametric.measures import crossing, restricted_mean
@@ -151,7 +152,7 @@ class Readings:
             shown = fit._entering.any(axis=0) & (table.entered.times >= fit.origin)
             groups.append(table.entered._groups[shown])
             times.append(table.entered.times[shown])
-        keys, first = np.unique(np.concatenate(groups) + 1j * np.concatenate(times), return_index=True)
+        keys, first = np.unique(grouped_keys(np.concatenate(groups), np.concatenate(times)), return_index=True)
         self.group = keys.real.astype(np.intp)
         self.time = keys.imag
         self._own = first < len(table.times)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat._util.errors import InputError
+from survstat._util.grouping import runs
 from survstat._util.ordering import group_order, new_times, order_of
 from survstat.curves.deviations import covariance_root
 from survstat.curves.transitions import HazardErrors, Subjects, TransitionCurves, TransitionHazards
@@ -51,8 +52,9 @@ def transition_hazards(parts: Parts, structure: Structure) -> TransitionHazards:
     counts = stop - first
     if counts.sum() > MOST_JUMPS:
         raise InputError(f"curves need strata x events to be under {MOST_JUMPS:,}: round the times")
-    cell = np.repeat(by_baseline, counts)
-    position = jumps[np.arange(len(cell)) - np.repeat(counts.cumsum() - stop, counts)]
+    own, within = runs(counts)
+    cell = by_baseline[own]
+    position = jumps[first[own] + within]
 
     # Each part has merged the times that differ by rounding among its own rows alone.
     order, ordered = order_of(whole.times[position])

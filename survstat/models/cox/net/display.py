@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survstat._util.arguments import whole
+from survstat._util.ordering import evenly_spaced
 from survstat._util.report import Sheet, Summary, format_column, format_estimates, listing
 
 if TYPE_CHECKING:
@@ -48,11 +49,6 @@ def _notes(fit: CoxnetFit) -> list[str]:
     if len(fit.lambdas) > 1 and fit.lam == fit.lambdas[-1]:
         notes += ["Predictions use the smallest lambda. fit.at(lam) takes another, and coxnet_cv chooses one."]
     return notes + ([] if fit.converged else ["The fit did not converge."])
-
-
-def evenly_spaced(count: int, most: int) -> np.ndarray:
-    """Evenly spaced positions, with the first and the last."""
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def _path_cells(fit: CoxnetFit, most: int) -> Sheet:
