@@ -300,6 +300,14 @@ def test_dask_takes_predictions_and_refuses_fits():
         ss.coxph(SHARING, parts, id="id")
 
 
+def test_p0_as_a_series_goes_by_its_labels():
+    d = simulate(60)
+    fit = ss.coxph(SHARING, d, id="id")
+    shares = pd.Series([0.1, 0.2, 0.7], pd.CategoricalIndex(fit.states[::-1]))  # as value_counts gives
+    assert_allclose(fit.curves(d[:1], p0=shares).occupancy([0], fit.states[0]), 0.7)
+    assert_allclose(ss.survfit(SHARING[0].split("~")[0] + "~ 1", d, id="id", p0=shares).p0, [[0.7, 0.2, 0.1]])
+
+
 def test_saving(tmp_path):
     d = simulate(60).assign(s=lambda d: d.id % 2)
     fit = ss.coxph([*SHARING, "1:2 ~ strata(s)"], d, id="id")

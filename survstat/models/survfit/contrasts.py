@@ -50,7 +50,7 @@ class _ClusterCells(NamedTuple):
         rows = fit._rows(_NEEDS_ROWS)
         n_groups = len(fit._records)
         cluster = np.arange(len(rows.y)) if rows.cluster is None else rows.cluster.codes
-        keys, of_row = rank_keys(cluster * n_groups + fit._group_of(rows), (int(cluster.max()) + 1) * n_groups)
+        keys, of_row = rank_keys(cluster * n_groups + rows.stratum_codes(), (int(cluster.max()) + 1) * n_groups)
         return cls(of_row, keys // n_groups, keys % n_groups)
 
     def variances(self, by_row: np.ndarray, reference: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from survstat._util.arguments import probabilities
 from survstat._util.errors import InputError
-from survstat.curves.occupancy import state_position
-from survstat.data.columns import list_some
 from survstat.data.rows import Factor, Rows, codes_of
 from survstat.fitting.declaration import Call
 from survstat.fitting.histories import read_states
+from survstat.fitting.initial_states import read_p0
 from survstat.fitting.multistate import StateRows, absorbing_states
 from survstat.formula import ModelFrame
 from survstat.nonparametric.chain import Course
-
-_SUM_ROUNDING = 1e-6  # by which p0 may miss 1, as when thirds are typed in decimals
 
 
 def with_states(call: Call, frame: ModelFrame) -> tuple[ModelFrame, StateRows]:
@@ -34,7 +28,7 @@ def with_states(call: Call, frame: ModelFrame) -> tuple[ModelFrame, StateRows]:
 
 def course_of(rows: Rows, record: StateRows, origin: float, start: float | None, p0: Any) -> Course:
     """For rows that end no earlier than `start`. `origin` is that of a curve with one kind of event."""
-    given = None if p0 is None else _read_p0(p0, record.states)
+    given = None if p0 is None else read_p0(p0, record.states)
     if rows.factor("istate") is None:
         course = Course.competing(rows.y.causes, origin)
         return course if given is None else Course(course.states, course.absorbing, origin, given)
@@ -79,20 +73,6 @@ def _first_transitions(rows: Rows, entry: np.ndarray, group: np.ndarray, n_group
     first_exits = np.full(n_groups, np.inf)
     np.minimum.at(first_exits, group, y.lower)
     return np.where(own < np.inf, own, first_exits)
-
-
-def _read_p0(p0: Any, states: tuple[str, ...]) -> np.ndarray:
-    if isinstance(p0, pd.Series) and isinstance(p0.index, pd.RangeIndex):
-        p0 = p0.to_numpy()
-    if isinstance(p0, Mapping | pd.Series):
-        by_position = {state_position(state, states): share for state, share in p0.items()}
-        p0 = [by_position.get(k, 0.0) for k in range(len(states))]
-    shares = probabilities("p0", p0)
-    if len(shares) != len(states):
-        raise InputError(f"p0 must have a probability for each of the {len(states)} states: {list_some(states)}")
-    if abs(shares.sum() - 1) > _SUM_ROUNDING:
-        raise InputError(f"p0 must add up to 1, not {shares.sum():g}")
-    return shares / shares.sum()
 
 
 def begun(rows: Rows, course: Course) -> np.ndarray | None:

@@ -12,18 +12,18 @@ import pandas as pd
 from survstat._util.arguments import flag
 from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
-from survstat.curves.bands import CONF_TYPES, limits, normal_quantile
+from survstat.curves.bands import CONF_TYPES, limits
 from survstat.curves.estimated import IntervalCurves, curves_of
 from survstat.data.rows import Rows
 from survstat.models.survfit import contrasts, display, storage, tables
 from survstat.models.survfit.follow_up import follow_up
-from survstat.models.survfit.groups import GroupName, Groups
+from survstat.models.survfit.grouped import GroupedFit
+from survstat.models.survfit.groups import GroupName
 from survstat.models.survfit.influence import Influences, SurvivalInfluences
 from survstat.nonparametric.estimate import Estimate
 from survstat.nonparametric.measures import crossing, restricted_mean
 from survstat.nonparametric.turnbull import IntervalEstimate
-from survstat.results.codecs import Flag, ListOf, Number, Text, Whole
-from survstat.results.fit import Fit
+from survstat.results.codecs import Flag, Number, Text, Whole
 from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SurvFit(Fit):
+class SurvFit(GroupedFit):
     """A survival curve for each group, as `survfit` returns.
 
     Printing it gives each group's median. As for any `Fit`, `curves(newdata)` and `predict` give the curve of each
@@ -88,7 +88,6 @@ class SurvFit(Fit):
 
     kind: ClassVar[str] = "survfit"
 
-    conf_int: float = field(metadata=saved(Number()))
     conf_type: str = field(metadata=saved(Text((*CONF_TYPES, "none"))))
     stype: int = field(metadata=saved(Whole(least=1, most=2)))
     ctype: int = field(metadata=saved(Whole(least=1, most=2)))
@@ -98,32 +97,11 @@ class SurvFit(Fit):
     time0: bool = field(default=False, metadata=saved(Flag(), absent=False))
     influence_surv: pd.DataFrame | None = None
     influence_chaz: pd.DataFrame | None = None
-    _formula: str = field(metadata=saved(Text()))  # as the user wrote it; the design spells the groups as strata()
-    _terms: tuple[str, ...] = field(metadata=saved(ListOf(Text())))
     _estimate: Estimate = field(metadata=saved(storage.KaplanMeierOrTurnbull()))
     _records: np.ndarray = field(metadata=saved(storage.GROUP_SIZES))  # each group's number of rows
     _subjects: np.ndarray | None = field(metadata=saved(storage.GROUP_SIZES, absent=None))  # and of values of `id`
     # With `entry`: the weight that joins at each of the table's times of entry, in a row for each state or in one.
     _entering: np.ndarray | None = field(default=None, metadata=saved(storage.ENTERING, absent=None))
-
-    @property
-    def formula(self) -> str:
-        """The formula, as it was given."""
-        return self._formula
-
-    @property
-    def terms(self) -> list[str]:
-        """The variables that make the groups."""
-        return list(self._terms)
-
-    @property
-    def strata(self) -> list[str]:
-        """The labels of the groups. A single curve is "all"."""
-        return list(self.design.strata_levels or ["all"])
-
-    @cached_property
-    def _groups(self) -> Groups:
-        return Groups(self.strata, self._terms)
 
     @property
     def method(self) -> str:
@@ -468,10 +446,6 @@ class SurvFit(Fit):
     def _repr_html_(self) -> str:
         return self._brief().as_html()
 
-    @property
-    def _z(self) -> float:
-        return normal_quantile("conf_int", self.conf_int)
-
     def _limits(self, survival: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The confidence limits of probabilities, from the variances of their logarithms."""
         if self.conf_type == "none":
@@ -501,21 +475,14 @@ class SurvFit(Fit):
         """Those of the training rows. A Turnbull estimate has none."""
         return SurvivalInfluences(self._rows("the rows' influence"), self.origin, self.stype, self.ctype)
 
-    def _group_of(self, rows: Rows) -> np.ndarray:
-        return np.zeros(len(rows.index), dtype=np.intp) if rows.strata is None else rows.strata.codes
-
     def _curves(self, rows: Rows) -> SurvivalCurves:
         conf_type = "log" if self.conf_type == "none" else self.conf_type
-        return curves_of(self._estimate, self._group_of(rows), rows.index, conf_type, self.origin)
+        return curves_of(self._estimate, rows.stratum_codes(), rows.index, conf_type, self.origin)
 
     def _risk(self, rows: Rows) -> np.ndarray:
         means = restricted_mean(self._estimate, self.origin, tables.horizons(self, "common")).values
-        return np.append(-means, np.nan)[self._group_of(rows)]
-
-    def _ranking(self, rows: Rows) -> tuple[np.ndarray, None]:
-        return self._risk(rows), None
+        return np.append(-means, np.nan)[rows.stratum_codes()]
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
         require(self._entering is None or self._estimate.table.entered is not None, "its entries have no times")
-        normal_quantile("conf_int", self.conf_int)

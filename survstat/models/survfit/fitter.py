@@ -81,7 +81,7 @@ def survfit(
     cluster: PerRow | None = None,
     start_time: float | None = None,
     istate: PerRow | None = None,
-    p0: ArrayLike | Mapping[str, float] | None = None,
+    p0: str | ArrayLike | Mapping[str, float] | None = None,
     time0: bool = False,
     entry: bool = False,
     influence: bool | int = False,
@@ -127,9 +127,9 @@ def survfit(
     istate : str or array-like, optional
         In a multi-state model, the state that each row is at risk in. By default each subject starts in "(s0)", and is
         then in the state that it last entered.
-    p0 : array-like or mapping, optional
-        The probability of each state where the curves begin, in the order of the fit's `states` or by name. By default
-        it is the share of those at risk then.
+    p0 : str, array-like or mapping, optional
+        The state in which the curves begin, or the probability of each, in the order of the fit's `states` or by name.
+        By default it is the share of those at risk then.
     time0 : bool
         Whether `to_frame` has a row at the time where the curves begin.
     entry : bool

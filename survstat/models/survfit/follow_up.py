@@ -23,7 +23,7 @@ def follow_up(fit: SurvFit, probs: Any) -> pd.DataFrame:
     shares = probabilities("probs", probs)
     rows = _one_for_each_subject(fit)
     labels = fit.strata
-    group = fit._group_of(rows)
+    group = rows.stratum_codes()
     if rows.strata is not None:  # a second copy of the rows makes one more group
         group = np.append(group, np.full(len(rows), len(labels)))
         labels = [*labels, "all"]

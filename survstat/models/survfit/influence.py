@@ -150,7 +150,7 @@ def influence_table(fit: SurvFit, quantity: Quantity) -> pd.DataFrame:
             "pseudo(fit, times) gives it at a few times"
         )
     influences = fit._influences()
-    group = fit._group_of(rows)
+    group = rows.stratum_codes()
     nothing = np.zeros(len(sheet), dtype=np.intp)
     places = zip(sheet.columns.get("state", nothing), sheet.columns.get("strata", nothing), sheet["time"], strict=True)
     values = np.empty((len(sheet), len(index)))

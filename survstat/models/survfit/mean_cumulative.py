@@ -12,7 +12,6 @@ from survstat._util.arguments import choice, flag, some_times
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet, Summary, format_column
 from survstat.curves.arguments import Cause, check_cells
-from survstat.curves.bands import normal_quantile
 from survstat.data.rows import Rows
 from survstat.data.surv import Surv
 from survstat.data.types import Data
@@ -20,12 +19,13 @@ from survstat.models.cox.residuals import collapsing_groups
 from survstat.models.survfit import storage
 from survstat.models.survfit.contrasts import compared
 from survstat.models.survfit.display import MOST_GROUPS, trimmed
-from survstat.models.survfit.groups import GroupName, Groups
+from survstat.models.survfit.grouped import GroupedFit
+from survstat.models.survfit.groups import GroupName
 from survstat.nonparametric.aalen_johansen import relative
 from survstat.nonparametric.recurrence import MeanEstimate, counting
-from survstat.results.codecs import Array, Flag, ListOf, Number, Text
-from survstat.results.fit import Env, Fit, lazy_on_dask
-from survstat.results.saving import Reader, saved
+from survstat.results.codecs import Array, Flag, Text
+from survstat.results.fit import Env, lazy_on_dask
+from survstat.results.saving import saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,7 +36,7 @@ CONF_TYPES = ("log", "plain")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MeanCumulative(Fit):
+class MeanCumulative(GroupedFit):
     """The mean number of recurrent events by each time in each group, as `mcf` returns.
 
     A mean is no chance of survival, so it has no `curves`: `predict` gives the mean for new rows.
@@ -72,35 +72,17 @@ class MeanCumulative(Fit):
 
     kind: ClassVar[str] = "mcf"
 
-    conf_int: float = field(metadata=saved(Number()))
     conf_type: str = field(metadata=saved(Text(CONF_TYPES)))
     has_terminal: bool = field(metadata=saved(Flag()))
-    _formula: str = field(metadata=saved(Text()))  # as the user wrote it; the design spells the groups as strata()
-    _terms: tuple[str, ...] = field(metadata=saved(ListOf(Text())))
     _estimate: MeanEstimate = field(metadata=saved(storage.MEANS))
     _counted: np.ndarray = field(metadata=saved(Array("causes", dtype=bool)))  # the levels of the status that count
     _subjects: np.ndarray = field(metadata=saved(storage.GROUP_SIZES))  # their number in each group
     _independent: bool = field(metadata=saved(Flag()))  # whether every cluster is in one group
 
     @property
-    def formula(self) -> str:
-        """The formula, as it was given."""
-        return self._formula
-
-    @property
-    def terms(self) -> list[str]:
-        """The variables that make the groups."""
-        return list(self._terms)
-
-    @property
     def causes(self) -> tuple[str, ...]:
         """There are none: the levels that are counted make one kind of event, which is that of `response`."""
         return ()
-
-    @property
-    def strata(self) -> list[str]:
-        """The labels of the groups. A single curve is "all"."""
-        return list(self.design.strata_levels or ["all"])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -164,7 +146,7 @@ class MeanCumulative(Fit):
         >>> ss.mcf("Surv(t0, t1, status) ~ id", data, id="id").difference()["ratio"].tolist()
         [0.5]
         """
-        base = Groups(self.strata, self._terms).reference(reference)
+        base = self._groups.reference(reference)
         if not self._independent:
             raise InputError("means cannot be compared when a subject or cluster has rows in several groups: use coxph")
         at, mean, variance = self._read(self._horizon if times is None else times)
@@ -347,9 +329,6 @@ class MeanCumulative(Fit):
         mean = self._read(self._horizon)[1][:, 0]
         return np.append(mean, np.nan)[rows.stratum_codes()]
 
-    def _ranking(self, rows: Rows) -> tuple[np.ndarray, None]:
-        return self._risk(rows), None
-
     def _response_of(self, newdata: Data | None, env: Env) -> Surv:
         return counting(super()._response_of(newdata, env), self._counted)
 
@@ -357,18 +336,10 @@ class MeanCumulative(Fit):
     def _format_version(self) -> int:
         return 4
 
-    def _check_saved(self, file: Reader) -> None:
-        super()._check_saved(file)
-        normal_quantile("conf_int", self.conf_int)
-
     @property
     def _horizon(self) -> float:
         """The last time at which every group is followed."""
         return float(self._estimate.table.last_times.min())
-
-    @property
-    def _z(self) -> float:
-        return normal_quantile("conf_int", self.conf_int)
 
     @property
     def _origin(self) -> float:

@@ -418,7 +418,7 @@ class AalenJohansenFit(SurvFit):
         """The restricted mean time under a curve, in each row's group."""
         ends = tables.horizons(self, "common")
         means = self._estimate.time_in(curve, self.origin, np.arange(len(ends)), ends)[0]
-        return np.append(means, np.nan)[self._group_of(rows)]
+        return np.append(means, np.nan)[rows.stratum_codes()]
 
     def _risk(self, rows: Rows) -> np.ndarray:
         return -self._mean_times(self._estimate.surviving, rows)

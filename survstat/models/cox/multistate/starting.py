@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from survstat._util.arguments import numbers
 from survstat._util.errors import InputError
-from survstat.curves.occupancy import state_position
 from survstat.data.rows import Rows
+from survstat.fitting.initial_states import read_p0
 from survstat.models.cox.multistate.stacking import SOURCE
 
 if TYPE_CHECKING:
     from survstat.models.cox.multistate.fit import MultiStateFit
-
-_SUM_ROUNDING = 1e-6  # by which chances that were typed may miss 1
 
 
 def starting_states(fit: MultiStateFit, p0: object = None, time: float | None = None) -> np.ndarray:
     """Strata x states: a user's `p0`, or else the shares of the states among those at risk at `time`."""
     count = fit._structure.baselines.shape[1]
     if p0 is not None:
-        return np.tile(_read_p0(p0, fit.states), (count, 1))
+        return np.tile(read_p0(p0, fit.states), (count, 1))
     visited = fit._moves.any(axis=1)
     if visited.sum() == 1:
         return np.tile(visited.astype(float), (count, 1))
@@ -56,18 +51,3 @@ def _shares(rows: Rows, source: np.ndarray, count: int, n_states: int, time: flo
     table[~table.any(axis=1)] = table.sum(axis=0)
     with np.errstate(invalid="ignore"):
         return table / table.sum(axis=1, keepdims=True)
-
-
-def _read_p0(p0: object, states: tuple[str, ...]) -> np.ndarray:
-    """The chance of each state, from a state's name, a mapping of states to chances, or a chance for each."""
-    if isinstance(p0, Mapping) or (isinstance(p0, pd.Series) and p0.index.inferred_type == "string"):
-        chances = np.zeros(len(states))
-        for state, chance in p0.items():
-            chances[state_position(state, states)] = numbers("p0", chance)
-    elif np.ndim(p0) == 0:  # type: ignore[arg-type]
-        return np.eye(len(states))[state_position(p0, states)]
-    else:
-        chances = numbers("p0", p0)
-    if chances.shape != (len(states),) or (chances < 0).any() or abs(chances.sum() - 1) > _SUM_ROUNDING:
-        raise InputError(f"p0 must be a state, or chances that sum to 1 for the {len(states)} states {states}")
-    return chances / chances.sum()
