@@ -18,5 +18,5 @@ figure.savefig(folder / "ratios.png", dpi=110)
 fit = ss.coxph("Surv(rfstime, status) ~ factor(hormon) + factor(grade) + size + s(nodes)", gbsg)
 labels = {"hormon": "Tamoxifen", ("hormon", 0): "No", ("hormon", 1): "Yes"}
 labels |= {"grade": "Grade", "size": "Size, per mm", "nodes": "Positive nodes"}
-table = ss.regression_table(fit, labels=labels, at={"nodes": [1, 3, 10]})
+table = ss.regression_table(fit, labels=labels, values={"nodes": [1, 3, 10]})
 table.plot().figure.savefig(folder / "regression-table.png", dpi=110)

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from survstat._util.extras import require
@@ -16,6 +17,7 @@ _ROUGH_P = 0.1  # from here up, a third decimal says nothing
 _MOST_DECIMALS = 6
 _WHOLE = 100  # a number so large, or so uncertain, needs no decimals
 _LARGEST_PLAIN = 1e6
+_WIDEST_TEXT = 120  # characters: a wide terminal
 _FONT = "Arial"
 _FONT_SIZE = 9  # points, as are the widths below
 _CHARACTER = 5.3  # a little more than that font's digit
@@ -85,6 +87,12 @@ class PaperTable(NamedTuple):
             start += len(headings)
         return spans if any(name for name, _ in spans) else []
 
+    def take(self, groups: range) -> PaperTable:
+        """The table of a run of its groups."""
+        edges = [0, *accumulate(len(headings) for _, headings in self.groups)]
+        rows = [row._replace(cells=row.cells[edges[groups.start] : edges[groups.stop]]) for row in self.rows]
+        return PaperTable(self.groups[groups.start : groups.stop], rows, self.note)
+
 
 def _plain(text: str) -> str:
     """On one line, and without the control characters that XML and TeX forbid."""
@@ -92,6 +100,25 @@ def _plain(text: str) -> str:
 
 
 def as_text(table: PaperTable) -> str:
+    """A table that is too wide for a screen goes on below itself."""
+    parts = [table.take(groups) for groups in _runs_that_fit(table)]
+    return "\n\n".join(map(_text_grid, parts)) + "\n" + fill(_plain(table.note))
+
+
+def _runs_that_fit(table: PaperTable) -> list[range]:
+    """The positions of the groups in each part."""
+    runs = [range(1)]
+    for k in range(1, len(table.groups)):
+        longer = range(runs[-1].start, k + 1)
+        is_beside_counts = k == 1 and not table.groups[0][0]
+        if is_beside_counts or max(map(len, _text_grid(table.take(longer)).splitlines())) <= _WIDEST_TEXT:
+            runs[-1] = longer
+        else:
+            runs.append(range(k, k + 1))
+    return runs
+
+
+def _text_grid(table: PaperTable) -> str:
     labels = ["  " * row.depth + _plain(row.label) for row in table.rows]
     stub = max(map(len, labels))
     grid = [table.headings, *(row.cells for row in table.rows)]
@@ -108,7 +135,7 @@ def as_text(table: PaperTable) -> str:
     head = ["  ".join([" " * stub, *spanning]).rstrip()] if spanning else []
     rule = "-" * (stub + sum(widths) + 2 * len(widths))
     body = map(line, labels, grid[1:])
-    return "\n".join([*head, line("", table.headings), rule, *body, rule, fill(_plain(table.note))])
+    return "\n".join([*head, line("", table.headings), rule, *body, rule])
 
 
 def as_html(table: PaperTable) -> str:

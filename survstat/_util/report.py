@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -133,6 +134,17 @@ def fill(text: str, label: str = "") -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
 
 
+def _fill_clauses(text: str, label: str) -> str:
+    """As `fill`, but a line ends at a semicolon if it can."""
+    lines: list[str] = []
+    for clause in re.split("(?<=;) ", text):
+        if lines and len(label) + len(f"{lines[-1]} {clause}") <= _WIDTH:
+            lines[-1] += f" {clause}"
+        else:
+            lines.append(clause)
+    return "\n".join(fill(line, " " * len(label) if k else label) for k, line in enumerate(lines))
+
+
 def _table(cells: Sheet, escape: Callable[[str], str]) -> Any:
     """A statsmodels table. It escapes nothing in HTML and only some LaTeX, so it is given finished text."""
     from statsmodels.iolib.table import SimpleTable
@@ -190,7 +202,8 @@ class Summary:
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_sheets", ()):
-            raise AttributeError(f"this summary has no attribute {name!r}")
+            known = sorted(each for each in {*vars(self), *vars(self).get("_sheets", ())} if not each.startswith("_"))
+            raise AttributeError(f"this summary has no attribute {name!r}, but has {', '.join(known)}")
         return vars(self).setdefault(name, self._sheets[name].frame())
 
     def __dir__(self) -> set[str]:
@@ -212,7 +225,7 @@ class Summary:
         Rows: 20 used
         """
         indent = max(map(len, self.facts), default=0) + 2
-        facts = [fill(value, f"{label}:".ljust(indent)) for label, value in self.facts.items()]
+        facts = [_fill_clauses(value, f"{label}:".ljust(indent)) for label, value in self.facts.items()]
         tables = map(_text_table, self._tables)
         notes = map(fill, self.notes)
         return "\n\n".join(filter(None, [self.title, "\n".join(facts), *tables, "\n".join(notes)]))

@@ -42,7 +42,7 @@ def regression_table(
     names: Sequence[str] | None = None,
     univariable: bool = False,
     data: Data | None = None,
-    at: Mapping[str, ArrayLike] | None = None,
+    values: Mapping[str, ArrayLike] | None = None,
     level: float = 0.95,
     digits: int = 2,
 ) -> RegressionTable:
@@ -58,8 +58,8 @@ def regression_table(
     *fits : fits, results of `pool`, or lists of them
         Each makes a column. The fits in a list share one, and must have different variables.
     labels : mapping, optional
-        Words for variables and levels, such as ``{"sex": "Sex", ("sex", 1): "Male"}``. Keys that the fits do not have
-        are passed over.
+        Words for variables and levels, such as ``{"sex": "Sex", ("sex", 1): "Male"}``. A key is the name that the
+        table would print, such as "log(bili)". Keys that the fits do not have are passed over.
     names : list of str, optional
         A heading for each of `fits`.
     univariable : bool
@@ -67,7 +67,7 @@ def regression_table(
         Those fits keep the options, strata, clusters and offsets of the last of `fits` that has the variable.
     data : DataFrame, optional
         The data, which only `univariable` needs.
-    at : mapping, optional
+    values : mapping, optional
         The values at which to show a number, of which the first is the reference: ``{"age": [60, 50, 70]}``. The key
         "time" sets the times for `tt()`.
     level : float
@@ -115,7 +115,7 @@ def regression_table(
         raise InputError("data is used only with univariable=True")
     models = [model for group in groups for model in group]
     named = dict(zip(headings, groups, strict=True))
-    columns = columns_of(named, level, _read_points(at, models))
+    columns = columns_of(named, level, _read_points(values, models))
     if not any(column.lines for column in columns):
         raise InputError("the model has no coefficients to tabulate")
     return RegressionTable(columns, Labels(labels), level, whole("digits", digits, least=0, most=10), _notes(named))
@@ -143,21 +143,21 @@ def _headings(names: Sequence[str] | None, count: int, univariable: bool) -> lis
     return headings
 
 
-def _read_points(at: Mapping[str, ArrayLike] | None, models: Sequence[Model]) -> dict[str, Points]:
-    if at is None:
+def _read_points(values: Mapping[str, ArrayLike] | None, models: Sequence[Model]) -> dict[str, Points]:
+    if values is None:
         return {}
-    if not isinstance(at, Mapping):
-        raise InputError('at must be a dict from variables to their values, such as {"age": [60, 50, 70]}')
+    if not isinstance(values, Mapping):
+        raise InputError('values must be a dict from variables to their values, such as {"age": [60, 50, 70]}')
     variables = [variable for model in models for variable in variables_of(model.fits[0].design)]
     known = list(dict.fromkeys(each.name for each in variables if not each.coding))
     known += [TIME] if any(each.varies_with_time for each in variables) else []
     chosen = {}
-    for name, given in at.items():
+    for name, given in values.items():
         if name not in known:
-            raise InputError(f"at names {name!r}, but the numbers in the table are {listing(known, 12) or 'none'}")
-        values = some_times(f"at[{name!r}]", given)
-        distinct = np.unique(values)
-        chosen[name] = Points.of_numbers(distinct, int(distinct.searchsorted(values[0])))
+            raise InputError(f"values names {name!r}, but the numbers in the table are {listing(known, 12) or 'none'}")
+        shown = some_times(f"values[{name!r}]", given)
+        distinct = np.unique(shown)
+        chosen[name] = Points.of_numbers(distinct, int(distinct.searchsorted(shown[0])))
     return chosen
 
 

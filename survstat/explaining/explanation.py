@@ -206,13 +206,13 @@ class Explanation(Reported):
 
         return plot_beeswarm(self, ax, whole("most", most, least=2))
 
-    def plot_waterfall(self, row: int = 0, ax: Axes | None = None, most: int = _MOST_DRAWN) -> Axes:
+    def plot_waterfall(self, index: int = 0, ax: Axes | None = None, most: int = _MOST_DRAWN) -> Axes:
         """Draw the steps from the base to one row's prediction.
 
         Parameters
         ----------
-        row : int
-            The row's position.
+        index : int
+            The position of the row.
         ax, most
             As for `plot`.
 
@@ -228,7 +228,7 @@ class Explanation(Reported):
         """
         from survstat.plots.explanation import plot_waterfall
 
-        row = whole("row", row, least=0, most=len(self.values) - 1)
+        row = whole("index", index, least=0, most=len(self.values) - 1)
         if np.isnan(self.predictions.iloc[row]):
             raise InputError(f"row {row} has no prediction, since it lacks a value that the model needs")
         return plot_waterfall(self, row, ax, whole("most", most, least=2))

@@ -77,6 +77,8 @@ class DecisionCurve(Reported):
         shown = self.table.iloc[stride - 1 :: stride]
         cells = {name: format_each(shown[name].to_numpy(), "%.4f") for name in shown}
         notes = ["Treating nobody has a net benefit of 0."]
+        if shown["net_benefit"].isna().any():
+            notes.append(f"NA means that none of the treated was followed to time {self.time:g}.")
         if stride > 1:
             notes.append(f"{len(shown)} of the {len(self.table):,} thresholds are shown; .table has them all.")
         title = f"Decision curve: treating by the risk of an event by time {self.time:g}"

@@ -38,6 +38,8 @@ def describe_other(value: Any) -> str:
     name = type(value).__name__
     if isinstance(value, GroupTest):
         return f"{name}: survdiff is a test, and predicts nothing. For the groups' curves, use survfit"
+    if isinstance(value, dict) and any(isinstance(each, Fit) for each in value.values()):
+        return f"{name}: to score several fits, use compare"
     return f"{name}: give its .fit" if isinstance(getattr(value, "fit", None), Fit) else name
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from survstat._util.arguments import flag, whole
 from survstat._util.errors import InputError
-from survstat.plots.style import COLOURS, legend, prepare, series_style, shade
+from survstat._util.report import shorten
+from survstat.plots.style import COLOURS, as_typed, legend, prepare, series_style, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,14 +23,24 @@ def plot_incidence(curves: SurvivalCurves, ax: Axes | None, index: int, stacked:
     curve = curves[whole("index", index, least=0, most=len(curves) - 1)]
     shares = {cause or "Event": cause for cause in curve.causes or [None]}
     titles = ("Cumulative incidence", "Cause")
-    return _plot_shares(curve, shares, curve.incidence, curve.incidence_bands, titles, ax, index, stacked, conf_int)
+    ax = _plot_shares(curve, shares, curve.incidence, curve.incidence_bands, titles, ax, index, stacked, conf_int)
+    return _name_row(ax, curves, index)
 
 
 def plot_occupancy(curves: OccupancyCurves, ax: Axes | None, index: int, stacked: bool, conf_int: bool | float) -> Axes:
     curve: Any = curves[whole("index", index, least=0, most=len(curves) - 1)]
     shares = {state: state for state in curve.states}
     titles = ("Probability in state", "State")
-    return _plot_shares(curve, shares, curve.occupancy, curve.occupancy_bands, titles, ax, index, stacked, conf_int)
+    ax = _plot_shares(curve, shares, curve.occupancy, curve.occupancy_bands, titles, ax, index, stacked, conf_int)
+    return _name_row(ax, curves, index)
+
+
+def _name_row(ax: Axes, curves: SurvivalCurves, index: int) -> Axes:
+    """Say which row is drawn, if there are others that it could be taken for."""
+    if len(curves) > 1:
+        title = f"Row {shorten(str(curves.index[index]), 40)}, one of {len(curves):,}"
+        as_typed([ax.set_title(title, loc="right", fontsize="small")])
+    return ax
 
 
 def _plot_shares(

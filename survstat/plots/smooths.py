@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _PANEL_HEIGHT = 2.9  # inches
 _MOST_PANELS = 12  # what fits on a page
+_TITLE_LETTERS = 32  # what fits above a panel
 
 
 def plot_terms(
@@ -80,7 +81,7 @@ def new_panels(count: int, below: float) -> tuple[list[Axes], Axes | None]:
 
 def _plot_curve(curve: SmoothCurve, ratio: str | None, ax: Axes | None, z: float) -> Axes:
     ax = prepare(ax, shorten(curve.variable, 40), ratio.capitalize() if ratio else "Effect on the linear predictor")
-    title = f"{shorten(curve.label, 22)}: {curve.line.effective_df:.1f} df"
+    title = f"{shorten(curve.label, _TITLE_LETTERS)}\n{curve.line.effective_df:.1f} df"
     if curve.line.nonlinear is not None:
         title += f", non-linear {state_p(table_of_lines([curve.line])['nonlinear_p'][0])}"
     as_typed([ax.set_title(title, loc="left", fontsize="small"), ax.xaxis.label])

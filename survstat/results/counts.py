@@ -1,10 +1,11 @@
 """The counts of the rows that a fit was made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from survstat.data.surv import Surv
 from survstat.formula import ModelFrame
@@ -19,7 +20,7 @@ class Counts:
     exact, right, left, interval : int
         The rows used, by their kind of censoring.
     delayed : int
-        Of those, the rows that entered after time 0.
+        Of those, the rows that entered after time 0. With `id`, only a subject's first row counts.
     missing, zero_weight : int
         The rows that were dropped.
     total_weight : float or None
@@ -44,7 +45,12 @@ class Counts:
 
     @classmethod
     def of(cls, frame: ModelFrame) -> Self:
-        return cls.of_rows(frame.y, frame.weights, frame.n_missing, frame.n_zero_weight)
+        counts = cls.of_rows(frame.y, frame.weights, frame.n_missing, frame.n_zero_weight)
+        subject = frame.factor("id")
+        if subject is None or frame.y.entry is None:
+            return counts
+        from_the_start = subject.codes[frame.y.entry <= 0]
+        return replace(counts, delayed=len(pd.unique(subject.codes)) - len(pd.unique(from_the_start)))
 
     @classmethod
     def of_rows(cls, y: Surv, weights: np.ndarray | None, missing: int, zero_weight: int) -> Self:

@@ -70,7 +70,7 @@ def test_a_curve_has_rows_at_quantiles(term):
 
 def test_chosen_values():
     fit = ss.coxph(Y + "s(a) + b", D)
-    table = rows_of(fit, at={"a": [1, -1, 2], "b": [0, 10]})
+    table = rows_of(fit, values={"a": [1, -1, 2], "b": [0, 10]})
     assert_same(estimated(table, "a"), fit.contrast({"a": [-1, 2]}, {"a": 1}))
     assert_allclose(estimated(table, "b")["estimate"], 10 * fit.coef["b"])
 
@@ -98,7 +98,7 @@ def test_the_table_does_not_depend_on_how_the_model_is_written(plain, other):
 
 def test_tt_has_rows_at_times():
     fit = ss.coxph(Y + "a + tt(a) + g", D, tt="x * log(t)")
-    table = rows_of(fit, at={"time": [2, 8]}, univariable=True, data=D)
+    table = rows_of(fit, values={"time": [2, 8]}, univariable=True, data=D)
     assert_same(
         estimated(table[table["model"] == "Multivariable"], "a"), fit.contrast({"a": 1}, {"a": 0}, times=[2, 8])
     )
@@ -203,7 +203,7 @@ def test_a_wide_model_plots_its_largest_effects():
         (lambda fit: [fit], {"univariable": True}, "needs data="),
         (lambda fit: [fit], {"data": D}, "only with univariable"),
         (lambda fit: [fit], {"names": ["A", "B"]}, "names must"),
-        (lambda fit: [fit], {"at": {"g": [1]}}, "at names 'g'"),
+        (lambda fit: [fit], {"values": {"g": [1]}}, "values names 'g'"),
         (lambda fit: [fit], {"labels": ["Age"]}, "labels must"),
     ],
 )

@@ -104,7 +104,8 @@ class FamilyComparison(Reported):
 
         cells = {"median": format_each(block["median"].to_numpy(), f"%.{decimals}f")}
         for name in block.columns[block.columns.str.startswith("survival_")]:
-            cells[f"S({name.removeprefix('survival_')})"] = format_each(block[name].to_numpy(), "%.3f")
+            time = float(name.removeprefix("survival_"))
+            cells[f"S({time:.6g})"] = format_each(block[name].to_numpy(), "%.3f")
         coverage = f"({100 * self.level:g}% CI)"
         cells[f"rmst {coverage}"] = interval("rmst", "lower", "upper")
         if k:
