@@ -28,7 +28,7 @@ from survstat.results.fit import Env, Fit
 from survstat.results.hypotheses import wald_limits
 from survstat.results.proportional import ProportionalFit
 from survstat.results.regression import RegressionFit
-from survstat.selection.refitter import Refitter
+from survstat.selection.refitter import Refitter, can_refit
 from survstat.selection.resampling import Bootstrap, standard_deviation
 
 _MOST_INFINITE = 0.025  # if more resamples than a tail holds have a hazard of 0, the ratio has no limits
@@ -212,7 +212,7 @@ def _bootstrapped(fit: Fit, statistic: Callable[[Fit], np.ndarray], options: Opt
     if options.n_boot is None:
         raise InputError("these fits' curves have no covariance, so ratios at given times cannot be pooled")
     values = statistic(fit)
-    if not whole("n_boot", options.n_boot, least=0):
+    if not whole("n_boot", options.n_boot, least=0) or not can_refit(fit):
         return Estimates(values, np.full(len(values), np.nan))
     cure = "; or n_boot=0 gives the estimates alone"
     if options.data is None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from survstat._util.errors import InputError, UnseenValueWarning, ignoring
+from survstat._util.errors import InputError, UnseenValueWarning, ignoring, warn
 from survstat.data.folds import fingerprints, read_groups
 from survstat.data.row_arguments import RowArgument
 from survstat.data.rows import Factor, codes_of
@@ -28,6 +28,11 @@ from survstat.selection.runner import size_of
 
 T = TypeVar("T")
 Fitter = Callable[..., Any]  # of (formula, data, **options)
+
+_NO_RECIPE = (
+    "the bootstrap must fit the model again, which it can do only for a fit that comes straight from its fitter, and "
+    "not for a saved model, a recalibrated one or one from Dask"
+)
 
 
 def accepted_options(fitter: Fitter, names: Iterable[str]) -> Mapping[str, inspect.Parameter]:
@@ -55,6 +60,14 @@ def fit_of(result: Any) -> Fit:
     if fit is None:
         raise InputError(f"the fitter must return a survstat fit, not {describe_other(result)}")
     return fit
+
+
+def can_refit(fit: Fit) -> bool:
+    """Whether the bootstrap can follow the fit's recipe. If not, it warns that the estimates will have no errors."""
+    if fit._recipe is not None and fit._training is not None:
+        return True
+    warn(f"these estimates have no errors, since {_NO_RECIPE}. n_boot=0 gives them without this warning")
+    return False
 
 
 def without_unseen(predict: Callable[[np.ndarray], T], rows: np.ndarray) -> tuple[T, np.ndarray]:
@@ -223,10 +236,7 @@ class Refitter:
         """The refitter of a fit, whose `data` must be those that it was fitted to. `cure` ends any refusal."""
         recipe = fit._recipe
         if recipe is None or fit._training is None:
-            raise InputError(
-                "the bootstrap must fit the model again, which it can do only for a fit that comes straight from its "
-                f"fitter, and not for a saved model or one from Dask{cure}"
-            )
+            raise InputError(_NO_RECIPE + cure)
         refuse_indivisible(recipe.fitter)
         data = collected(data)
         if not is_fitted_to(fit, data):

@@ -21,6 +21,7 @@ from survstat.data.rows import Rows
 from survstat.data.table import Table, length_of, take_values
 from survstat.data.types import PerRow
 from survstat.fitting.declaration import Call
+from survstat.formula.parts import refuse_new_levels
 from survstat.formula.syntax import walk
 from survstat.results.fit import Env, Fit
 from survstat.selection.own_rows import is_fitted_to
@@ -100,6 +101,7 @@ def read_population(
     own = _own_arguments(fit, table)
     rows = read_subset(own["subset"], table) if "subset" in own else np.arange(table.n)
     settings, levels = _read_levels(fit, table, rows, variable, values)
+    refuse_new_levels(fit.design, Table({variable: settings}, "values"), env)
     if subset is not None:
         rows = rows[np.isin(rows, read_subset(subset, table))]
 

@@ -20,7 +20,7 @@ from survstat.data.table import Table
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import fit_in
 from survstat.results.fit import Env, Fit
-from survstat.selection.refitter import Refitter
+from survstat.selection.refitter import Refitter, can_refit
 from survstat.selection.resampling import Bootstrap
 from survstat.standardizing.averages import Averages, average, delta_method, means
 from survstat.standardizing.estimates import Estimates
@@ -91,7 +91,7 @@ def standardize(
         The coverage of the intervals.
     n_boot : int, optional
         A number of refits, to use the bootstrap even with a covariance; or 0, for estimates without errors. By
-        default a fit with no covariance has 200.
+        default a fit with no covariance has 200. A saved or recalibrated one cannot be refitted, and has none.
     seed : int or None
         For the resamples.
     env : mapping, optional
@@ -143,8 +143,6 @@ def standardize(
     used = ~np.isnan(averages.order_by)
     result = partial(Standardized, fit, population, used, quantities, along, has_every_step, level)
 
-    if n_boot == 0:
-        return result(Estimates(averages.values), partial(_without_errors, fit, population, along))
     if n_boot is None:
         # A row's influence does not reach the tail by which a restricted mean goes on past the data.
         has_tail = (quantities.taus > trial._end().min() * (1 + _ROUNDING)).any()
@@ -156,6 +154,8 @@ def standardize(
             return result(estimates, partial(_with_covariance, fit, population, along, covariance_of))
         except NoCovarianceError:
             pass
+    if n_boot == 0 or not can_refit(fit):
+        return result(Estimates(averages.values), partial(_without_errors, fit, population, along))
     cure = ". With n_boot=0, standardize gives the estimates without errors"
     refitter = Refitter.of(fit, table.data, bootstrap.thread_pool.size, cure)
     measure = partial(_of_refit, population, (quantities, along), refitter.rows.rows, table.n)

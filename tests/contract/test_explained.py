@@ -51,6 +51,7 @@ def assert_refuses_a_typo(fit, data):
         lambda: fit.plot_effect("g", data, ["p", "typo"]),
         lambda: fit.contrast({"g": "typo"}, {"g": "p"}, data, n_boot=0),
         lambda: fit.plot_ratio("g", data, "typo", n_boot=0),
+        lambda: ss.standardize(fit, data, "g", 5, values=["p", "typo"], n_boot=0),
     ):
-        with pytest.raises(ss.InputError, match=r"typo|has no typical row"):
+        with pytest.raises(ss.InputError, match=r"typo|has no typical row|row's history"):
             ask()

@@ -162,8 +162,8 @@ def test_a_saved_model_has_its_covariance_and_no_bootstrap(tmp_path):
     assert_allclose(loaded.table["risk"], adjusted(fit).table["risk"])
     assert_allclose(loaded.table["se"], adjusted(fit).table["se"], rtol=0.15)  # it has no rows to take influences from
     ss.aftrank(F, DATA).save(tmp_path / "ranks")
-    with pytest.raises(ss.InputError, match=r"saved model.*n_boot=0"):
-        adjusted(ss.load(tmp_path / "ranks"))
+    with pytest.warns(ss.DataWarning, match=r"no errors.*saved model.*n_boot=0"):
+        assert adjusted(ss.load(tmp_path / "ranks")).table["se"].isna().all()
     bare = adjusted(ss.load(tmp_path / "ranks"), n_boot=0)
     assert bare.table["risk"].notna().all() and bare.table["se"].isna().all() and "CI" not in str(bare)
 

@@ -208,6 +208,18 @@ def test_a_newly_missing_value_is_warned_of_once():
     assert len(caught) == 1
 
 
+def test_adjusted_risks_and_ratios_are_those_of_the_mended_curves():
+    data = simulated(seed=1)
+    fit = ss.recalibrate(ss.coxph("Surv(time, event) ~ a + g", simulated()), data)
+    with pytest.warns(ss.DataWarning, match=r"no errors.*recalibrated"):
+        adjusted = ss.standardize(fit, data, "g", 5).table
+    assert_allclose(adjusted["risk"], [fit.curves(data.assign(g=g)).incidence(5).mean() for g in "pqr"])
+    with pytest.warns(ss.DataWarning, match=r"no errors.*recalibrated"):
+        ratio = fit.contrast({"g": "q", "a": 0}, {"g": "p"}, times=5)
+    assert_allclose(ratio["ratio"], np.divide(*fit.curves({"g": ["q", "p"], "a": 0}).cumhaz(5)))
+    assert adjusted["se"].isna().all() and ratio["se"].isna().all()
+
+
 def test_refusals():
     fit = ss.coxph(f"{RIGHT} ~ x", ELSEWHERE)
     rows = simulated()
