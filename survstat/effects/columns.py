@@ -19,17 +19,15 @@ Key = tuple[tuple[str, ...], Given, str | None]  # that of a `Line`
 class Column(NamedTuple):
     """The lines under one heading, which are of one model or, as in a univariable column, of several."""
 
-    name: str
+    model: str
+    outcome: str  # such as a transition, if the model has several
     ratio_name: str | None
     lines: dict[Key, Line]
     is_further: bool = False  # of a formula beside the main one, such as that of a cured fraction
 
-    def shown(self, line: Line) -> tuple[float, float, float]:
-        """A line's estimate and limits as they are printed: as ratios, if they are such."""
-        values = np.array([line.estimate, line.lower, line.upper])
-        with np.errstate(over="ignore"):
-            estimate, lower, upper = (np.exp(values) if self.ratio_name else values).tolist()
-        return estimate, lower, upper
+    @property
+    def name(self) -> str:
+        return ": ".join(filter(None, [self.model, self.outcome]))
 
 
 def columns_of(groups: Mapping[str, Sequence[Model]], level: float, chosen: dict[str, Points]) -> list[Column]:
@@ -45,8 +43,9 @@ def columns_of(groups: Mapping[str, Sequence[Model]], level: float, chosen: dict
             fit = model.fits[0]
             # Fits that share a column have different variables, but may well have the same further formulas.
             for equation in fit._tabled_equations if len(models) == 1 else fit._equations:
-                heading = ": ".join(filter(None, [name, equation.name]))
-                empty = Column(heading, equation.ratio_name or fit.ratio_name, {}, equation.part is not None)
+                empty = Column(
+                    name, equation.name, equation.ratio_name or fit.ratio_name, {}, equation.part is not None
+                )
                 lines = by_equation.setdefault(equation.name, empty).lines
                 own = {line.key: line for line in Tabulator(model, equation, level, chosen, usual).lines()}
                 for variables, _, _ in own.keys() & lines.keys():
@@ -61,9 +60,8 @@ def row_keys(columns: Sequence[Column]) -> list[Key]:
     nested: dict[tuple[str, ...], dict[Given, dict[str | None, None]]] = {}
     for column in columns:
         for variables, given, level in column.lines:
-            nested.setdefault(variables, {(): {}}).setdefault(given, {None: None} if level is None else {})[level] = (
-                None
-            )
+            levels = nested.setdefault(variables, {(): {}}).setdefault(given, {})
+            levels[level] = None
     return [
         (variables, given, level)
         for variables in sorted(nested, key=lambda variables: len(variables) > 1)

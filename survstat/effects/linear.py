@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from survstat.results.regression import Equation, RegressionFit
+from survstat.results.variance import linear_errors
 
 _ROUNDING = 1e-6  # relative to the size of its parts, a sum below this is 0
+_FLAT_ERROR = 100  # on the log scale. Where a group has no events, a fit stops with an error of thousands
 
 
 class Estimates(NamedTuple):
@@ -35,8 +37,27 @@ class LinearRatios:
 
     def estimates(self, slopes: np.ndarray) -> Estimates:
         """They are NaN where the data cannot say."""
-        values, se = np.where(self._inestimable(slopes), np.nan, self._fit.inference._linear(slopes))
+        unknown = self._inestimable(slopes) | self._diverging(slopes)
+        values, se = np.where(unknown, np.nan, self._fit.inference._linear(slopes))
         return Estimates(values, se)
+
+    def any_diverges(self, positions: np.ndarray) -> bool:
+        """Whether one of these parameters heads for infinity, so that a Wald test of them means nothing."""
+        covariance = self._model_covariance
+        return covariance is not None and bool((covariance.diagonal()[positions] > _FLAT_ERROR**2).any())
+
+    def _diverging(self, slopes: np.ndarray) -> np.ndarray:
+        if self._model_covariance is None:
+            return np.zeros(len(slopes), dtype=bool)
+        return linear_errors(slopes, self._model_covariance) > _FLAT_ERROR
+
+    @cached_property
+    def _model_covariance(self) -> np.ndarray | None:
+        """That of a fit that did not converge. A robust one would not do, since it stays small as a ratio diverges."""
+        fit = self._fit
+        if fit.converged:
+            return None
+        return fit._covariance if fit._naive_covariance is None else fit._naive_covariance
 
     def not_constant(self, slopes: np.ndarray) -> np.ndarray:
         """Whether each row involves a column that has no constant ratio, as when it also changes a curve's shape."""

@@ -55,6 +55,13 @@ class Line:
         """What the lines of different models share if they belong in one row."""
         return self.variables, self.given, self.level
 
+    def shown(self, ratio_name: str | None) -> tuple[float, float, float]:
+        """The estimate and its limits as they are printed: as ratios, if they are such."""
+        values = np.array([self.estimate, self.lower, self.upper])
+        with np.errstate(over="ignore"):
+            estimate, lower, upper = (np.exp(values) if ratio_name else values).tolist()
+        return estimate, lower, upper
+
 
 @dataclass(frozen=True)
 class Model:
@@ -138,6 +145,8 @@ class Tabulator:
         """
         estimated = self._fit.inference.estimated
         positions = self._parameters(terms)
+        if any(ratios.any_diverges(positions) for ratios in self._ratios):
+            return math.nan, len(positions)
         blocks = [self._differences(term, variable) for term in terms]
         if all(block is None for block in blocks):
             return self._model.pvalue(positions[estimated[positions]]), len(positions)

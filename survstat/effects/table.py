@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,12 +14,13 @@ import pandas as pd
 from survstat._util import publication
 from survstat._util.arguments import as_list, flag, some_times, whole
 from survstat._util.errors import InputError
-from survstat._util.publication import PaperRow, PaperTable, format_interval, format_p_value
+from survstat._util.publication import PaperTable
 from survstat._util.report import listing
 from survstat.curves.bands import normal_quantile
 from survstat.data.types import Data
-from survstat.effects.columns import Column, Key, Labels, columns_of, depth_of, format_count, row_keys
-from survstat.effects.lines import TIME, Line, Model
+from survstat.effects.columns import Column, Labels, columns_of
+from survstat.effects.layout import lay_out, notes_on
+from survstat.effects.lines import TIME, Model
 from survstat.effects.pooling import PooledFit
 from survstat.effects.univariable import univariable_fits
 from survstat.effects.variables import Points, variables_of
@@ -118,7 +117,7 @@ def regression_table(
     columns = columns_of(named, level, _read_points(values, models))
     if not any(column.lines for column in columns):
         raise InputError("the model has no coefficients to tabulate")
-    return RegressionTable(columns, Labels(labels), level, whole("digits", digits, least=0, most=10), _notes(named))
+    return RegressionTable(columns, Labels(labels), level, whole("digits", digits, least=0, most=10), notes_on(named))
 
 
 def _model(fit: object) -> Model:
@@ -161,54 +160,6 @@ def _read_points(values: Mapping[str, ArrayLike] | None, models: Sequence[Model]
     return chosen
 
 
-def _method_of(model: Model) -> str:
-    if model.profile:
-        return "from the profile likelihood"
-    return "Wald's, with robust errors" if model.fits[0].robust else "Wald's"
-
-
-def _method_note(groups: Mapping[str, Sequence[Model]]) -> str:
-    """How the intervals were made, and if the columns differ in that, in which."""
-    headings: dict[str, list[str]] = defaultdict(list)
-    for heading, models in groups.items():
-        headings[" or ".join(dict.fromkeys(map(_method_of, models)))].append(heading)
-    methods = [f"{method} ({', '.join(own)})" if len(headings) > 1 else method for method, own in headings.items()]
-    return f"Intervals and p-values are {'; '.join(methods)}."
-
-
-def _notes(groups: Mapping[str, Sequence[Model]]) -> list[str]:
-    """What a reader must know of how the fits were made."""
-    models = [model for group in groups.values() for model in group]
-    fits = [model.fits[0] for model in models]
-    training = [fit._training for fit in fits if fit._training is not None]
-    imputations = sorted({len(model.fits) for model in models} - {1})
-    strata = [node for fit in fits for node in fit.design.expanded.specials.get("strata", ())]
-    stratifiers = {
-        each.text: None for node in strata for each, key in zip(node.args, node.keys, strict=True) if not key
-    }
-    random_terms = {label: None for fit in fits for label in fit.design.random_terms}
-    notes = [_method_note(groups)]
-    if stratifiers:
-        notes.append(f"Stratified by {listing(list(stratifiers))}.")
-    if random_terms:
-        notes.append(f"Ratios are within the groups of {listing(list(random_terms))}.")
-    if imputations:
-        counts = " and ".join(map(str, imputations))
-        notes.append(f"Rubin's rules pool {counts} imputations, over which the counts are averaged.")
-    if any(rows.weights is not None for rows in training):
-        notes.append("The counts are not weighted.")
-    if any(rows.y.entry is not None and rows.factor("id") is None for rows in training):
-        notes.append("N counts rows, of which a subject may have several.")
-    return notes
-
-
-def _abbreviation(ratio_name: str | None) -> str:
-    """Such as HR for a hazard ratio. Any words after "ratio" are left to the footnote."""
-    if ratio_name is None:
-        return "Coefficient"
-    return "".join(word[0].upper() for word in re.findall(r"\w+", "".join(ratio_name.partition("ratio")[:2])))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionTable:
     """What `regression_table` returns. In every format, labels and levels stay plain text.
@@ -247,7 +198,7 @@ class RegressionTable:
             for line in column.lines.values():
                 if line.given and line.level is None and math.isnan(line.estimate) and not line.note:
                     continue  # a heading, which has no numbers
-                ratio, lower, upper = column.shown(line)
+                ratio, lower, upper = line.shown(column.ratio_name)
                 names = (column.name, ":".join(line.variables), plain.given(line.given), line.level)
                 numbers = (line.estimate, line.se, ratio if column.ratio_name else np.nan, lower, upper, line.p)
                 records.append((*names, line.n, line.events, *numbers, line.note))
@@ -378,47 +329,4 @@ class RegressionTable:
         return self.as_html()
 
     def _paper(self) -> PaperTable:
-        keys = row_keys(self._columns)
-        counts = [_count_cells(column, keys) for column in self._columns]
-        shared = _merged(counts)
-        groups = [("", shared)]
-        for column, own in zip(self._columns, counts, strict=True):
-            lines = [column.lines.get(key, Line(())) for key in keys]
-            heading = f"{_abbreviation(column.ratio_name)} ({100 * self._level:g}% CI)"
-            intervals = [line.note or format_interval(*column.shown(line), self._digits) for line in lines]
-            cells = {heading: intervals, "p": [format_p_value(line.p) for line in lines]}
-            groups.append((column.name, {name: own[name] for name in own if name not in shared} | cells))
-        groups = [(name, {heading: cells for heading, cells in group.items() if any(cells)}) for name, group in groups]
-
-        depths = [*map(depth_of, keys), 0]
-        body = zip(*(cells for _, group in groups for cells in group.values()), strict=True)
-        rows = [
-            PaperRow(self._labels.row(key), cells, depths[i], is_heading=depths[i + 1] > depths[i])
-            for i, (key, cells) in enumerate(zip(keys, body, strict=True))
-        ]
-        return PaperTable([(name, list(group)) for name, group in groups if group], rows, self._footnote())
-
-    def _footnote(self) -> str:
-        names = dict.fromkeys(column.ratio_name for column in self._columns if column.ratio_name)
-        terms = "; ".join([*(f"{_abbreviation(name)}, {name}" for name in names), "CI, confidence interval."])
-        lines = [line for column in self._columns for line in column.lines.values()]
-        notes = [terms, *self._notes]
-        if any(math.isnan(line.estimate) and not math.isnan(line.p) for line in lines):
-            notes.append("A p-value without an estimate tests all the coefficients of its variable or interaction.")
-        return " ".join(notes)
-
-
-def _count_cells(column: Column, keys: Sequence[Key]) -> dict[str, list[str]]:
-    lines = [column.lines.get(key, Line(())) for key in keys]
-    return {"N": [format_count(line.n) for line in lines], "Events": [format_count(line.events) for line in lines]}
-
-
-def _merged(counts: Sequence[dict[str, list[str]]]) -> dict[str, list[str]]:
-    """N, and then the events, for all the columns as one, as far as no two disagree."""
-    merged = {}
-    for heading in counts[0]:
-        rows = [set(cells) - {""} for cells in zip(*(each[heading] for each in counts), strict=True)]
-        if any(len(row) > 1 for row in rows):
-            break
-        merged[heading] = ["".join(row) for row in rows]
-    return merged
+        return lay_out(self._columns, self._labels, self._level, self._digits, self._notes)

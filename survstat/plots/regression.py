@@ -84,4 +84,4 @@ def _kind(column: Column) -> str:
 
 def _row(column: Column, line: Line, label: str, depth: int) -> ForestRow:
     counts = "" if math.isnan(line.n) else f"{format_count(line.events)}/{format_count(line.n)}"
-    return ForestRow(label, *column.shown(line), line.p, counts, line.note, depth)
+    return ForestRow(label, *line.shown(column.ratio_name), line.p, counts, line.note, depth)

@@ -26,9 +26,11 @@ _GAP = 0.055  # between ticks, as a share of the page's width: room for four dig
 _FEW_VALUES = 8  # a number with no more gets a tick at each
 _GRID = 400  # values at which a continuous variable is followed
 _SPAN = (0.01, 0.99)  # its quantiles that are shown, so that outliers do not set the scale
+_END_SHIFT = 0.02  # of that span, by which an end may move to be a round number
 _HELD = (0.1, 0.5, 0.9)  # those at which it is held, where it interacts with another
 _MOST_LEVELS = 30
 _MARGIN = 0.001  # of the span of the probabilities: none nearer to 0 or 1 is marked
+_LOW_TICKS = (0.1, 0.05, 0.02, 0.01)  # of S: the scale is too tight there for even steps, but not for some of these
 _ROUNDING = 1e-9  # of points, and of probabilities
 
 
@@ -82,10 +84,21 @@ def _read_variable(score: AdditiveScore, name: str, given: Any) -> _Variable:
         return _Variable(name, grid, grid.tolist(), is_continuous and len(ticks) > 1, ticks)
     known = known[~np.isnan(known)]
     values = np.unique(np.quantile(known, np.linspace(*_SPAN, _GRID), method="inverted_cdf"))
-    if not is_continuous or len(values) <= _FEW_VALUES:  # nearly all rows may have one value, as a dose of 0
-        values = np.unique(known)
+    is_spread = is_continuous and len(values) > _FEW_VALUES  # nearly all rows may have one value, as a dose of 0
+    values = _with_round_ends(values, known) if is_spread else np.unique(known)
     typical = np.quantile(known, _HELD, method="inverted_cdf").tolist()
     return _Variable(name, values, values.tolist(), is_continuous, typical=typical)
+
+
+def _with_round_ends(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The rising `values`, from and to the roundest numbers that are near their ends and within those `known`."""
+    reach = _END_SHIFT * np.ptp(values)
+    ends = []
+    for end in values[[0, -1]]:
+        rounded = (float(f"{end:.{digits}g}") for digits in range(2, _ROUND_DIGITS))
+        ends.append(next((x for x in rounded if abs(x - end) <= reach and known.min() <= x <= known.max()), end))
+    low, high = ends
+    return np.unique(np.append(values.clip(low, high), ends))
 
 
 class Group:
@@ -219,4 +232,7 @@ def _probability_ticks(totals: np.ndarray, survival: np.ndarray, most: float) ->
     hazards = np.geomspace(-np.log(max(low, margin)), -np.log(min(high, 1 - margin)), _GRID)
     grid = np.exp(-hazards).round(DECIMALS)
     ticks = round_ticks(grid, total_at(grid), _GAP * most)
+    for tick in _LOW_TICKS:
+        if len(ticks) and low <= tick < ticks[0] and np.ptp(total_at(np.array([tick, ticks[0]]))) >= _GAP * most:
+            ticks = np.append(tick, ticks)
     return ticks, total_at(ticks)

@@ -24,9 +24,9 @@ def estimated(table, variable):
     return table[(table["variable"] == variable) & table["se"].notna()]
 
 
-def assert_same(rows, contrast):
+def assert_same(rows, contrast, atol=1e-7):
     columns = ["estimate", "se", "ratio", "lower", "upper", "p"]
-    assert len(rows) and np.allclose(rows[columns].to_numpy(float), contrast[columns], atol=1e-7)
+    assert len(rows) and np.allclose(rows[columns].to_numpy(float), contrast[columns], atol=atol)
 
 
 @pytest.mark.parametrize("term", ["g", "ordered(g)", "C(g, contr.sum)", "relevel(factor(g), 'r')"])
@@ -248,3 +248,34 @@ def test_the_note_says_which_columns_have_which_limits(tmp_path):
     table = ss.regression_table(fit, ss.load(tmp_path / "fit"), ss.coxph(Y + "a", FEW, robust=True))
     note = "from the profile likelihood (Model 1); Wald's (Model 2); Wald's, with robust errors (Model 3)"
     assert note in " ".join(str(table).split())
+
+
+@pytest.mark.parametrize(
+    ("fitter", "left", "options"),
+    [
+        (ss.coxph, "event", {}),
+        (ss.coxph, "event", {"robust": True}),
+        (ss.survreg, "event", {"dist": "lognormal", "robust": True}),
+        (ss.crr, "cause", {"cause": "relapse"}),
+        (ss.coxph, "cause", {}),
+    ],
+)
+def test_a_level_without_events_has_no_ratio_and_no_test(fitter, left, options):
+    data = D.assign(event=D.event * (D.g != "p"), cause=D.cause.mask(D.g == "p", "none"))
+    with pytest.warns(ss.ConvergenceWarning):
+        fit = fitter(f"Surv(time, {left}) ~ a + g", data, **options)
+    table = rows_of(fit).set_index("variable")
+    assert set(table.loc["g", "note"]) == {"", "Reference", "Not estimable"}
+    assert table.loc["g", "p"].isna().all() and (table.loc[["a"], "p"] < 0.05).all()
+    assert fit.contrast({"g": "q"}, {"g": "p"})["p"].isna().all()
+    if fitter is not ss.crr:  # whose censoring weights come from all the rows
+        others = fitter(f"Surv(time, {left}) ~ a + g", data[data.g != "p"], **options)
+        assert_same(fit.contrast({"g": "r"}, {"g": "q"}), others.contrast({"g": "r"}, {"g": "q"}), atol=1e-3)
+
+
+def test_many_transitions_go_one_below_another():
+    states = ss.datasets.load("mgus_states")
+    fit = ss.coxph("Surv(start, stop, factor(to)) ~ age + sex", states, id="id")
+    text = str(ss.regression_table(fit, univariable=True, data=states))
+    assert text.count("HR (95% CI)") == 2 and text.count("Events") == 1
+    assert re.search(r"^pcm to death\n  age +115 +103 ", text, re.MULTILINE)

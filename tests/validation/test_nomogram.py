@@ -122,3 +122,13 @@ def test_ticks():
     ticks = round_ticks(values, 25 * np.log(values), 6, whole=True)
     assert {1, 2, 3, 10, 20} < set(ticks) < set(range(51)) and np.diff(25 * np.log(ticks)).min() >= 6
     assert monotone_pieces(np.array([3, 1, 1, 2, 4, 0]), 0) == [slice(0, 3), slice(2, 5), slice(4, 6)]
+
+
+def test_scales_end_at_round_numbers_and_reach_the_highest_risks():
+    random = np.random.default_rng(0)
+    age = random.uniform(26.3, 78.4, 500)
+    data = {"age": age, "x": random.normal(size=500)}
+    data["time"] = random.exponential(np.exp(-(age - 50) / 25 - data["x"]))
+    result = ss.nomogram(ss.coxph("Surv(time) ~ age + x", data), data, 1)
+    assert not (result.table.query("variable == 'age'")["value"] % 1).any()
+    assert result.totals["probability"].min() <= 0.05
