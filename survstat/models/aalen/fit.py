@@ -13,7 +13,6 @@ from survstat._util.arguments import as_list, choice, number, numbers
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet, Summary, format_estimates, listing
 from survstat.curves import SurvivalCurves
-from survstat.curves.bands import normal_quantile
 from survstat.curves.tabled_bands import BandedCurves
 from survstat.data.rows import Rows, codes_of
 from survstat.models.aalen import influence
@@ -21,6 +20,7 @@ from survstat.models.aalen.averages import TESTS, Sums, influence_on_sums, sums_
 from survstat.models.aalen.cumulative import AalenSource, Cumulative, RobustCovariances
 from survstat.models.aalen.problem import MOST_CELLS, AalenProblem, Settings
 from survstat.results.codecs import Array, Part, Whole
+from survstat.results.hypotheses import wald_limits
 from survstat.results.lazy import Transient
 from survstat.results.regression import RegressionFit
 from survstat.results.saving import Reader, SavedField, require, saved, stored
@@ -176,7 +176,6 @@ class AalenFit(RegressionFit):
         0  (Intercept)       1.5
         1          sex      -0.4
         """
-        z = normal_quantile("level", level)
         whole = self._cumulative
         at = whole.times if times is None else np.ravel(numbers("times", times, durations=True))
         tables = np.array([whole.values.T, np.sqrt(whole.variances(np.eye(len(self._names))))])
@@ -184,9 +183,8 @@ class AalenFit(RegressionFit):
         tables[:, np.isnan(self._parameters)] = tables[:, :, at > whole.times[-1]] = np.nan
         estimate, se = tables.reshape(2, -1)
         labels = {"term": np.array(self._names, dtype=object).repeat(len(at)), "time": np.tile(at, len(self._names))}
-        return pd.DataFrame(
-            labels | {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}
-        )
+        lower, upper, _ = wald_limits(estimate, se, level)
+        return pd.DataFrame(labels | {"estimate": estimate, "se": se, "lower": lower, "upper": upper})
 
     def plot(
         self,

@@ -11,6 +11,7 @@ from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.subjects import ID_AND_CLUSTER, cluster_by_subject
+from survstat.linear.standardise import check_magnitude
 from survstat.models.aalen.averages import TESTS, sums_of, weights_of
 from survstat.models.aalen.fit import AalenFit, estimates_of
 from survstat.models.aalen.problem import AalenProblem, Settings
@@ -20,7 +21,6 @@ from survstat.results.variance import is_robust
 
 _MOST_COLUMNS = 200  # the work at each event time is their cube
 _AT_RISK_A_COLUMN = 3  # R's default for the fewest at risk
-_LARGEST_VALUE = 1e100  # the square of a column, and of its inverse, stay finite
 _FEW_USED = 0.5  # a share of the events below which the fit is remarked on
 
 
@@ -117,9 +117,7 @@ def aareg(
     frame = cluster_by_subject(call.read(), asked)
     names = frame.design.names
     nmin = _AT_RISK_A_COLUMN * len(names) if nmin is None else number("nmin", nmin, least=0)
-    too_large = frame.magnitudes() > _LARGEST_VALUE
-    if too_large.any():
-        raise InputError(f"{names[too_large.argmax()]} is too large to be squared: rescale it")
+    check_magnitude(frame.matrix, names)
     robust = is_robust(bool(asked) or frame.cluster is not None, frame)
     settings = Settings(nmin, qrtol, taper)
     with serial_blas():

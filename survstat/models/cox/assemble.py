@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from survstat.losses.cox import CoxLoss
 from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.mixed import MixedCoxProblem
 from survstat.models.cox.problem import CoxLikelihood, CoxProblem, thread_pool_for
+from survstat.optimize.likelihood import PenalisedFit
 from survstat.results.counts import Counts
 from survstat.results.random import with_effects
 from survstat.results.regression import report_trouble
@@ -77,29 +78,41 @@ def fit_partial_likelihood(
     if not np.isfinite(null_loglik):
         raise InputError("the likelihood cannot be evaluated at the start: init or the offset is too extreme")
     found = likelihood.fit(start, likelihood.with_ridge(design.penalty, options.ridge), options.maxit)
-    optimum = found.optimum
-    covariance = optimum.covariance
-    if options.robust:
-        covariance = robust_covariance(covariance, likelihood.score_crossproduct(optimum.parameters))
+    meat = likelihood.score_crossproduct(found.optimum.parameters) if options.robust else None
     return model(
-        call=options.call,
+        **fitted_fields(found, meat, design, names, start, options),
         counts=counts,
-        converged=report_trouble(options.label, optimum, names) if options.maxit else optimum.converged,
-        design=design,
-        ties=options.ties,
         ridge=options.ridge,
-        loglik=found.loglik,
         null_loglik=null_loglik,
-        iterations=optimum.iterations,
         _training=training,
-        _names=tuple(names),
-        _parameters=np.where(optimum.aliased, np.nan, optimum.parameters),
-        _covariance=covariance,
-        _naive_covariance=optimum.covariance if options.robust else None,
-        _init=start,
         _centre=likelihood.centre,
-        _df=found.df,
-        _shrinkage=Shrinkage.of(design, found),
         _penalty=found.penalty,
-        _n_jobs=options.n_jobs,
     )
+
+
+def fitted_fields(
+    found: PenalisedFit,
+    meat: np.ndarray | None,
+    design: Design,
+    names: list[str],
+    start: np.ndarray,
+    options: CoxOptions,
+) -> dict[str, Any]:
+    """Those that a fit has with `tt()` or without. `meat` is the middle of the sandwich, if the fit is robust."""
+    optimum = found.optimum
+    return {
+        "call": options.call,
+        "converged": report_trouble(options.label, optimum, names) if options.maxit else optimum.converged,
+        "design": design,
+        "ties": options.ties,
+        "loglik": found.loglik,
+        "iterations": optimum.iterations,
+        "_names": tuple(names),
+        "_parameters": np.where(optimum.aliased, np.nan, optimum.parameters),
+        "_covariance": optimum.covariance if meat is None else robust_covariance(optimum.covariance, meat),
+        "_naive_covariance": None if meat is None else optimum.covariance,
+        "_init": start,
+        "_df": found.df,
+        "_shrinkage": Shrinkage.of(design, found),
+        "_n_jobs": options.n_jobs,
+    }

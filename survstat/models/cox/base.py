@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.data.rows import Rows, codes_of
 from survstat.linear.penalty import Penalty
@@ -19,11 +18,11 @@ from survstat.losses.cox import TIES, CoxLoss, Evaluation
 from survstat.models.cox import predictions, residuals
 from survstat.models.cox.baseline import Baseline, BaselineCodec, cumhaz_derivative, step_cells
 from survstat.models.cox.centres import Centres, centre_sums
-from survstat.models.cox.curves import CumhazErrors
-from survstat.models.cox.problem import CoxProblem, thread_pool_for
+from survstat.models.cox.curves import CoxCurves, CumhazErrors
+from survstat.models.cox.problem import CoxProblem, loss_of, thread_pool_for
+from survstat.models.cox.regression import CoxRegression
 from survstat.results.codecs import Array, Number, Part, Text
-from survstat.results.hypotheses import ChiSquare
-from survstat.results.lazy import Lazy, Transient
+from survstat.results.lazy import Transient
 from survstat.results.proportional import ProportionalFit
 from survstat.results.random import MixedRegressionFit
 from survstat.results.saving import Reader, SavedField, require, saved, stored
@@ -54,7 +53,7 @@ _CENTRES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
+class PartialLikelihoodFit(CoxRegression, MixedRegressionFit, ProportionalFit):
     """The base of `CoxFit` and `FineGrayFit`, which differ in their risk sets.
 
     What needs a further pass over the rows is worked out when it is first asked for.
@@ -71,10 +70,6 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
     _n_jobs: int | None = None
 
     @property
-    def _sample_size(self) -> int:
-        return self.nevent
-
-    @property
     def means(self) -> pd.Series:
         """Where the linear predictor is 0: each column's mean, but 0 for a column of only -1, 0 and 1."""
         return pd.Series(self._centres.sample, list(self._names), name="mean", copy=True)
@@ -84,23 +79,6 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
         """(x - means) @ coef + offset, for the rows used."""
         rows = self._rows("linear_predictors")
         return pd.Series(self._scores(rows, self._centres.sample) + self._centres.offset[0], rows.index, name="lp")
-
-    @property
-    def lr_test(self) -> ChiSquare:
-        """The likelihood-ratio test against `init`."""
-        return self.inference.lr_test(self.loglik, self.null_loglik)
-
-    @property
-    def score_test(self) -> ChiSquare:
-        """The score test at `init`. For one factor, it is the log-rank test."""
-        if self._random:
-            raise InputError("a model with random effects has no score test: use wald_test or lr_test")
-        return ChiSquare(float(self._score_tests[0]), self._score_df)
-
-    @property
-    def robust_score_test(self) -> ChiSquare | None:
-        """The score test with the sandwich variance, if the fit is robust."""
-        return ChiSquare(float(self._score_tests[1]), self._score_df) if self.robust else None
 
     def residuals(
         self, type: str = "martingale", *, weighted: bool | None = None, collapse: ArrayLike | bool | None = None
@@ -168,27 +146,15 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
         """The loss that was minimised."""
 
     @property
-    def _effective_df(self) -> float | None:
-        return None if self._df == np.count_nonzero(~np.isnan(self._parameters)) else self._df
-
-    @property
-    def _score_df(self) -> float:
-        return self.inference.rank if self._shrinkage is None else self.df
-
-    @property
     def _column_means(self) -> np.ndarray:
         return self._centres.sample
-
-    @Lazy
-    def _beta(self) -> np.ndarray:
-        return np.nan_to_num(self._parameters)
 
     @Transient
     def _loss(self) -> CoxLoss:
         """The loss behind residuals and curves. As in R, after exact ties that is Breslow's."""
         rows = self._rows("this")
         if self.ties == "exact":
-            return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, "breslow")
+            return loss_of(rows, "breslow")
         return self._loss_of(rows)
 
     @contextmanager
@@ -263,13 +229,17 @@ class PartialLikelihoodFit(MixedRegressionFit, ProportionalFit):
             scores += rows.offset - self._centres.offset[0]
         return scores if rows.strata is None else np.where(rows.strata.codes < 0, np.nan, scores)
 
+    def _curves_as(self, kind: type[CoxCurves], rows: Rows) -> CoxCurves:
+        strata = rows.stratum_codes()
+        matrix = self._error_columns(rows)[0]
+        effects = self._group_errors(rows)
+        return kind(self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, effects)
+
     def _risk(self, rows: Rows) -> np.ndarray:
         return predictions.linear(self, rows, "risk", "strata", False)[0]
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)
         require(len(self._names) == len(self._centre), "its coefficients do not match its formula")
-        require(np.isfinite(self._covariance).all(), "its covariance is not finite")
-        require(len(self._score_tests) == (2 if self.robust else 1), "its score tests do not match its covariance")
         require(self._baseline.variance is not None, "its baseline hazard has no variance")
         self._baseline.check_kept_steps(self._kept_derivative.steps)

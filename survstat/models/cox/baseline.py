@@ -92,9 +92,9 @@ class Baseline:
         require(all(each.shape == (times.size,) for each in (times, *tables)), "its baseline does not match its times")
         bounded = [times, log_scale, *tables] if finite else [times, log_scale]
         require(all(np.isfinite(each).all() for each in bounded), "its baseline hazard is not finite")
-        require_rising_within(times, starts, least=-np.inf)
+        _require_rising_within(times, starts, least=-np.inf)
         for table in tables:
-            require_rising_within(table, starts)
+            _require_rising_within(table, starts)
         return cls(Steps(times, cumhaz, starts), log_scale, variance)
 
     def risk(self, scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
@@ -160,7 +160,7 @@ class BaselineCodec(Codec):
         return Baseline.restore(arrays, file.sizes["strata"], self.finite)
 
 
-def require_rising_within(table: np.ndarray, starts: np.ndarray, least: float = 0) -> None:
+def _require_rising_within(table: np.ndarray, starts: np.ndarray, least: float = 0) -> None:
     """Refuse a saved `table` that is below `least`, or whose last axis falls anywhere but at a stratum's start."""
     require((table >= least).all(), "its baseline hazard is out of range")
     require_order_within("baseline's values", table, starts, "not falling")

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from survstat._util.threads import ThreadPool
 from survstat.curves.step import StepCurves
-from survstat.data.rows import Rows, codes_of
+from survstat.data.rows import Rows
 from survstat.linear.matrix import DesignMatrix
 from survstat.linear.penalty import Penalty
-from survstat.losses.cox import CoxLoss
 from survstat.models.cox.baseline import Baseline
-from survstat.models.cox.problem import CoxProblem, thread_pool_for
+from survstat.models.cox.problem import CoxProblem, loss_of
 from survstat.models.transformation.baseline import IntervalBaseline
 from survstat.models.transformation.problem import problem_of, with_ridge
 from survstat.optimize.likelihood import Optimum
@@ -36,10 +36,8 @@ class CoxEstimate:
         return self.baseline.curves(self.scores(x), np.zeros(len(index), np.intp) if strata is None else strata, index)
 
 
-def fit_cox(
-    rows: Rows, *, ties: str = "efron", ridge: float = 0.0, n_jobs: int | None = 1, label: str = "coxph"
-) -> CoxEstimate:
-    """Fit Cox's model to complete rows that have some events, with the options of `coxph`.
+def fit_cox(rows: Rows, *, ridge: float = 0.0, label: str = "coxph") -> CoxEstimate:
+    """Fit Cox's model to complete rows that have some events, by Efron's rule and with the `ridge` of `coxph`.
 
     `label` names the fit in a warning that it did not converge.
     """
@@ -47,16 +45,16 @@ def fit_cox(
     if (y.event & (y.lower < y.upper)).any():
         optimum, baseline = _by_full_likelihood(rows, ridge)
     else:
-        optimum, baseline = _by_partial_likelihood(rows, ties, ridge, n_jobs)
+        optimum, baseline = _by_partial_likelihood(rows, ridge)
     if ridge:  # which keeps every coefficient finite, however flat the likelihood has become
         optimum = optimum._replace(diverging=np.zeros_like(optimum.diverging))
     report_trouble(label, optimum, [f"coefficient {j + 1}" for j in range(len(optimum.parameters))])
     return CoxEstimate(optimum.parameters, baseline)
 
 
-def _by_partial_likelihood(rows: Rows, ties: str, ridge: float, n_jobs: int | None) -> tuple[Optimum, Baseline]:
-    loss = CoxLoss(rows.y, codes_of(rows.strata), rows.weights, ties)
-    with thread_pool_for(rows.matrix, n_jobs) as thread_pool, np.errstate(over="ignore", invalid="ignore"):
+def _by_partial_likelihood(rows: Rows, ridge: float) -> tuple[Optimum, Baseline]:
+    loss = loss_of(rows, "efron")
+    with ThreadPool(1) as thread_pool, np.errstate(over="ignore", invalid="ignore"):
         problem = CoxProblem(loss, rows.matrix, rows.offset, thread_pool)
         optimum = problem.fit(np.zeros(rows.matrix.shape[1]), Penalty.ridge(ridge, problem.variances), _MAXIT).optimum
         centred = Baseline.of(loss, problem.at(optimum.parameters))

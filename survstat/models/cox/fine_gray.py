@@ -180,12 +180,7 @@ class FineGrayFit(PartialLikelihoodFit):
         return self.cause
 
     def _curves(self, rows: Rows) -> StepCurves:
-        strata = rows.stratum_codes()
-        matrix = self._error_columns(rows)[0]
-        effects = self._group_errors(rows)
-        curves = SubdistributionCurves(
-            self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, effects
-        )
+        curves = self._curves_as(SubdistributionCurves, rows)
         curves.causes = (self.cause,)
         return curves
 

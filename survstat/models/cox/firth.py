@@ -15,10 +15,9 @@ from survstat._util.report import Summary
 from survstat.data.rows import codes_of
 from survstat.formula import ModelFrame
 from survstat.linear.penalty import Penalty
-from survstat.losses.cox import CoxLoss
 from survstat.models.cox.assemble import CoxOptions, fit_partial_likelihood
 from survstat.models.cox.fit import CoxFit
-from survstat.models.cox.problem import CoxProblem, thread_pool_for
+from survstat.models.cox.problem import CoxProblem, loss_of, thread_pool_for
 from survstat.optimize.cholesky import Cholesky, aliased_columns
 from survstat.optimize.likelihood import PenalisedFit, fit_penalised
 from survstat.optimize.profile import Likelihood
@@ -157,7 +156,7 @@ def fit_firth(frame: ModelFrame, start: np.ndarray, options: CoxOptions) -> Firt
         raise InputError(f"firth=True takes up to {_MOST_COLUMNS} columns, but there are {len(start):,}: use ridge=")
     if frame.design.penalty:
         raise InputError("firth=True cannot be combined with penalised terms")
-    loss = CoxLoss(frame.y, codes_of(frame.strata), frame.weights, options.ties)
+    loss = loss_of(frame, options.ties)
     if loss.n_tied_sets:
         raise InputError("firth=True does not support ties='exact' where events are tied: use ties='efron'")
     training = frame.detached().clustered(options.robust)

@@ -15,7 +15,7 @@ from survstat._util.errors import InputError
 from survstat._util.report import Summary
 from survstat.curves import SurvivalCurves
 from survstat.curves.pieced import Pieces
-from survstat.data.rows import Rows, codes_of
+from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.formula import Design
 from survstat.losses.cox import CoxLoss
@@ -23,6 +23,7 @@ from survstat.models.cox import paths, predictions
 from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.curves import CoxCurves
 from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
+from survstat.models.cox.problem import loss_of
 from survstat.models.transformation.fit import IntervalCoxFit
 from survstat.optimize.profile import Likelihood
 from survstat.results.fit import Env, lazy_on_dask
@@ -169,7 +170,7 @@ class CoxFit(PartialLikelihoodFit):
             yield plain.penalised(self._penalty)
 
     def _loss_of(self, rows: Rows) -> CoxLoss:
-        return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, self.ties)
+        return loss_of(rows, self.ties)
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
         results = []
@@ -180,12 +181,7 @@ class CoxFit(PartialLikelihoodFit):
         return [*results, (self.loglik, self.df)]
 
     def _curves(self, rows: Rows) -> SurvivalCurves:
-        strata = rows.stratum_codes()
-        matrix = self._error_columns(rows)[0]
-        effects = self._group_errors(rows)
-        return CoxCurves(
-            self._baseline, strata, self._scores(rows), matrix, rows.index, self._get_cumhaz_errors, effects
-        )
+        return self._curves_as(CoxCurves, rows)
 
 
 def likelihood_name(design: Design, ties: str) -> str:

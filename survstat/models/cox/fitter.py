@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from survstat._util.arguments import choice, flag, number, whole
 from survstat._util.errors import InputError
 from survstat.data.row_arguments import RowArgument
-from survstat.data.rows import codes_of
 from survstat.data.surv import Surv
 from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS, check_response
@@ -15,13 +14,14 @@ from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.random import refuse_random_terms, robust_with_random_terms
 from survstat.fitting.subjects import ID_AND_CLUSTER, with_subjects
 from survstat.formula import ModelFrame
-from survstat.losses.cox import TIES, CoxLoss
+from survstat.losses.cox import TIES
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.firth import fit_firth
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.multistate.fit import MultiStateFit
 from survstat.models.cox.multistate.fitter import fit_states
 from survstat.models.cox.multistate.formulas import amendments, whole_formula
+from survstat.models.cox.problem import loss_of
 from survstat.models.cox.tt_assemble import fit_time_varying
 from survstat.models.cox.tt_fit import TimeVaryingCoxFit
 from survstat.models.cox.tt_transforms import TimeTransform
@@ -195,7 +195,7 @@ def coxph(
     if frame.y.cause is not None:
         return fit_states(call, frame, options)
     start = read_init(init, names)
-    loss = CoxLoss(frame.y, codes_of(frame.strata), frame.weights, ties)
+    loss = loss_of(frame, ties)
     return fit_frame(CoxFit, frame, frame.detached().clustered(robust), loss, start, options)
 
 

@@ -34,6 +34,11 @@ class Predicted(NamedTuple):
             return pd.Series(self.values, index, name=type)
         return pd.DataFrame({"fit": self.values, "se_fit": self.errors}, index)
 
+    def tabled(self, index: pd.Index, columns: pd.Index | list[str]) -> pd.DataFrame:
+        """For matrices. Any errors go beside the values."""
+        tables = [pd.DataFrame(matrix, index, columns) for matrix in self if matrix is not None]
+        return tables[0] if self.errors is None else pd.concat(tables, axis=1, keys=["fit", "se_fit"])
+
 
 def checked_reference(reference: str | None, type: str) -> str:
     """The `reference` in full, or the default for this type of prediction."""
@@ -58,8 +63,7 @@ def linear_table(
     """`predict_linear`, for rows that have been read."""
     if type != "terms":
         return linear(fit, rows, type, reference, se_fit).labelled(rows.index, type)
-    parts = [pd.DataFrame(a, rows.index, fit.terms) for a in terms(fit, rows, reference, se_fit) if a is not None]
-    return pd.concat(parts, axis=1, keys=["fit", "se_fit"]) if se_fit else parts[0]
+    return terms(fit, rows, reference, se_fit).tabled(rows.index, fit.terms)
 
 
 def _origins(fit: PartialLikelihoodFit, rows: Rows, reference: str) -> tuple[np.ndarray, np.ndarray | None]:
@@ -133,7 +137,7 @@ def predict_expected(fit: CoxFit, newdata: Data | None, type: str, se_fit: bool,
     rows = fit._rows_of(newdata, env)
     errors = None
     if newdata is not None or se_fit:
-        values, errors = _expected(fit, rows, fit._response_of(newdata, env), se_fit)
+        values, errors = expected(fit, rows, fit._response_of(newdata, env), se_fit)
     if newdata is None:  # under Efron's rule, tied events take only a share of their own time's hazard
         with fit._problem("expected events") as problem:
             values = problem.at(fit._beta).expected
@@ -143,7 +147,8 @@ def predict_expected(fit: CoxFit, newdata: Data | None, type: str, se_fit: bool,
     return Predicted(values, errors).labelled(rows.index, type)
 
 
-def _expected(fit: CoxFit, rows: Rows, y: Surv, se_fit: bool) -> Predicted:
+def expected(fit: CoxFit, rows: Rows, y: Surv, se_fit: bool) -> Predicted:
+    """The cumulative hazard of each row over its follow-up in `y`."""
     baseline = fit._baseline
     strata = rows.stratum_codes()
     risk = np.where(y.isna() | (strata < 0), np.nan, baseline.risk(fit._scores(rows), strata))

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from survstat._util.threads import ThreadPool, thread_count
+from survstat.data.rows import Rows, codes_of
 from survstat.linear.matrix import DesignMatrix, count_pieces
 from survstat.linear.penalty import Penalty
 from survstat.linear.standardise import Moments
@@ -21,6 +22,11 @@ from survstat.results.inference import Inference
 # The preconditioner's correlations come from about this many rows, which puts them within 0.02 or so.
 _SAMPLE_ROWS = 4000
 _SAMPLE_ROWS_A_COLUMN = 20  # or more, so that the sample's matrix is well conditioned
+
+
+def loss_of(rows: Rows, ties: str) -> CoxLoss:
+    """That of the rows, with their strata and weights."""
+    return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, ties)
 
 
 def thread_pool_for(matrix: DesignMatrix, n_jobs: int | None) -> ThreadPool:

@@ -6,9 +6,10 @@ import numpy as np
 
 from survstat._util.errors import InputError
 from survstat._util.threads import ThreadPool
+from survstat.fitting.subjects import has_recurrent_events
 from survstat.formula import ModelFrame
 from survstat.linear.penalty import Penalty
-from survstat.models.cox.assemble import CoxOptions
+from survstat.models.cox.assemble import CoxOptions, fitted_fields
 from survstat.models.cox.tt_columns import VaryingColumns, transformed_columns
 from survstat.models.cox.tt_curves import Jumps
 from survstat.models.cox.tt_fit import TimeVaryingCoxFit
@@ -17,9 +18,8 @@ from survstat.models.cox.tt_risk_sets import Block, EventTimes
 from survstat.models.cox.tt_transforms import Inputs, learn, read_transforms
 from survstat.results.counts import Counts
 from survstat.results.inference import Inference
-from survstat.results.regression import read_init, report_trouble
-from survstat.results.smooths import Shrinkage
-from survstat.results.variance import cluster_effect, robust_covariance
+from survstat.results.regression import read_init
+from survstat.results.variance import cluster_effect
 
 _MOST_COLUMNS = 500  # they are dense, and each costs a step for every row at every event time
 _SAMPLE_SETS = 8  # on which a transform is tried, and from which knots in x and t together are learnt
@@ -56,40 +56,24 @@ def fit_time_varying(frame: ModelFrame, tt: object, init: object, options: CoxOp
             raise InputError("the likelihood cannot be evaluated at the start: rescale the columns, init or offset")
         null_loglik = -problem.value(start)
         found = problem.fit(start, Penalty(tuple(terms)), options.maxit)
-        optimum = found.optimum
-        parameters = np.where(optimum.aliased, np.nan, optimum.parameters)
-        naive = optimum.covariance if options.robust else None
-        covariance = optimum.covariance
-        if options.robust:
-            covariance = robust_covariance(covariance, problem.score_crossproduct(problem.examined(optimum.parameters)))
-        inference = Inference(tuple(columns.names), parameters, covariance, naive)
+        beta = found.optimum.parameters
+        meat = problem.score_crossproduct(problem.examined(beta)) if options.robust else None
+        fields = fitted_fields(found, meat, design, columns.names, start, options)
+        inference = Inference(*(fields[name] for name in ("_names", "_parameters", "_covariance", "_naive_covariance")))
         score_tests = problem.score_tests(start, inference, found.penalty)
-        jumps = _jumps(problem, frame, optimum.parameters, options.robust)
+        jumps = _jumps(problem, frame, beta, options.robust)
     x = frame.matrix.select(columns.transformed).to_dense()
     return TimeVaryingCoxFit(
-        call=options.call,
+        **fields,
         counts=Counts.of(frame),
-        converged=report_trouble(options.label, optimum, columns.names) if options.maxit else optimum.converged,
-        design=design,
-        ties=options.ties,
-        loglik=found.loglik,
         null_loglik=null_loglik,
-        iterations=optimum.iterations,
         _training=frame.detached().clustered(options.robust),
-        _names=tuple(columns.names),
-        _parameters=parameters,
-        _covariance=covariance,
-        _naive_covariance=naive,
-        _init=start,
         _centre=problem.centre,
         _offset_mean=0.0 if frame.offset is None else float(frame.offset.mean()),
-        _df=found.df,
-        _shrinkage=Shrinkage.of(design, found),
         _score_tests=score_tests,
         _transforms=tuple(columns.transforms),
         _references=np.where(((x == 0) | (x == 1)).all(axis=0), 0.0, x.mean(axis=0)),
         _jumps=jumps,
-        _n_jobs=options.n_jobs,
     )
 
 
@@ -111,7 +95,7 @@ def _jumps(problem: VaryingProblem, frame: ModelFrame, beta: np.ndarray, robust:
     log_hazard, variance, means = problem.baseline(beta)
     if robust:
         variance *= problem.event_sums(sets.weights**2) / problem.event_sums(sets.weights)
-    if robust and frame.cluster is not None and np.bincount(frame.cluster.codes, frame.y.event).max() > 1:
+    if robust and frame.cluster is not None and has_recurrent_events(frame.y, frame.cluster):
         weights = 1.0 if frame.weights is None else frame.weights
         totals = np.bincount(frame.cluster.codes, weights * (frame.y.event - problem.expected(problem.examined(beta))))
         variance *= cluster_effect(float(totals @ totals), float(np.sum((weights * frame.y.event) ** 2)))

@@ -24,6 +24,7 @@ from survstat.losses.concordance import Concordance
 from survstat.models.cox import residuals, tt_ratios
 from survstat.models.cox.display import cox_facts, cox_summary, cox_tests
 from survstat.models.cox.fit import likelihood_name
+from survstat.models.cox.regression import CoxRegression
 from survstat.models.cox.tt_columns import VaryingColumns, transformed_columns
 from survstat.models.cox.tt_curves import ColumnsOverTime, Jumps, VaryingSource
 from survstat.models.cox.tt_problem import VaryingProblem
@@ -32,9 +33,8 @@ from survstat.models.cox.tt_transforms import Transform, from_json
 from survstat.optimize.profile import Likelihood
 from survstat.results.codecs import Array, Json, ListOf, Number, Part, Text
 from survstat.results.fit import Env
-from survstat.results.hypotheses import ChiSquare
 from survstat.results.lazy import Lazy, Transient
-from survstat.results.regression import Equation, RegressionFit
+from survstat.results.regression import Equation
 from survstat.results.saving import Reader, require, saved
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ _RISK_TIMES = 10  # over which a score is averaged to give a risk: enough to ran
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TimeVaryingCoxFit(RegressionFit):
+class TimeVaryingCoxFit(CoxRegression):
     """A Cox model with `tt()` terms, which `coxph` returns.
 
     Its `concordance` compares each event with those then at risk, by their hazards at that time. The "risk" that it
@@ -116,28 +116,9 @@ class TimeVaryingCoxFit(RegressionFit):
     _n_jobs: int | None = None
 
     @property
-    def _sample_size(self) -> int:
-        return self.nevent
-
-    @property
     def ratio_name(self) -> str:
         """What exp(coef) is."""
         return "hazard ratio"
-
-    @property
-    def lr_test(self) -> ChiSquare:
-        """The likelihood-ratio test against `init`."""
-        return self.inference.lr_test(self.loglik, self.null_loglik)
-
-    @property
-    def score_test(self) -> ChiSquare:
-        """The score test at `init`."""
-        return ChiSquare(float(self._score_tests[0]), self._score_df)
-
-    @property
-    def robust_score_test(self) -> ChiSquare | None:
-        """The score test with the sandwich variance, if the fit is robust."""
-        return ChiSquare(float(self._score_tests[1]), self._score_df) if self.robust else None
 
     @Lazy
     def concordance(self) -> Concordance:
@@ -322,18 +303,6 @@ class TimeVaryingCoxFit(RegressionFit):
     def _columns(self) -> VaryingColumns:
         return VaryingColumns(self.design, self._transforms)
 
-    @Lazy
-    def _beta(self) -> np.ndarray:
-        return np.nan_to_num(self._parameters)
-
-    @property
-    def _effective_df(self) -> float | None:
-        return None if self._df == np.count_nonzero(~np.isnan(self._parameters)) else self._df
-
-    @property
-    def _score_df(self) -> float:
-        return self.inference.rank if self._shrinkage is None else self.df
-
     @property
     def _likelihood_name(self) -> str:
         return likelihood_name(self.design, self.ties)
@@ -419,5 +388,3 @@ class TimeVaryingCoxFit(RegressionFit):
         require(len(self._transforms) == len(transformed_columns(self.design)) > 0, "its transforms do not match")
         require(tuple(self._columns.names) == self._names, "its coefficients do not match its formula")
         super()._check_saved(file)
-        require(np.isfinite(self._covariance).all(), "its covariance is not finite")
-        require(len(self._score_tests) == (2 if self.robust else 1), "its score tests do not match its covariance")

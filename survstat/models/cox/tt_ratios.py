@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from survstat._util.errors import InputError
-from survstat.curves.bands import normal_quantile
 from survstat.data.rows import Rows
 from survstat.formula import Design
 from survstat.formula.syntax import walk
 from survstat.models.cox.tt_transforms import Grid
+from survstat.results.hypotheses import wald_limits
 from survstat.results.variance import linear_errors
 
 if TYPE_CHECKING:
@@ -100,11 +100,11 @@ def transformed_differences(fit: TimeVaryingCoxFit, a: np.ndarray, b: np.ndarray
 
 def ratio_table(fit: TimeVaryingCoxFit, contrasts: Contrasts, times: np.ndarray, level: float) -> pd.DataFrame:
     """The estimates and their pointwise intervals, by contrast and time."""
-    z = normal_quantile("level", level)
     stacked = np.vstack([contrast for contrast, _ in contrasts.values()])
     estimate = stacked @ fit._beta + np.repeat([shift for _, shift in contrasts.values()], len(times))
     se = linear_errors(stacked, fit._covariance)
+    limits = wald_limits(estimate, se, level)[:2]
     with np.errstate(over="ignore"):
-        ratio, lower, upper = np.exp([estimate, estimate - z * se, estimate + z * se])
+        ratio, lower, upper = np.exp([estimate, *limits])
     table = {"term": np.repeat(list(contrasts), len(times)), "time": np.tile(times, len(contrasts))}
     return pd.DataFrame(table | {"estimate": estimate, "se": se, "ratio": ratio, "lower": lower, "upper": upper})

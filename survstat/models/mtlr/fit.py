@@ -15,7 +15,6 @@ from survstat._util.report import Summary
 from survstat._util.shards import Shards
 from survstat._util.threads import ThreadPool
 from survstat.curves.arguments import check_cells
-from survstat.curves.bands import normal_quantile
 from survstat.curves.base import SurvivalCurves
 from survstat.curves.deviations import NoCovarianceError
 from survstat.data.rows import Rows
@@ -27,6 +26,7 @@ from survstat.models.mtlr.inference import Tuning, Uncertainty
 from survstat.models.mtlr.predictor import Predictor
 from survstat.results.codecs import Array, Derived, Flag, Nullable, Number, Part, Whole
 from survstat.results.fit import Fit
+from survstat.results.hypotheses import wald_limits
 from survstat.results.saving import Reader, require, saved, stored
 
 if TYPE_CHECKING:
@@ -200,14 +200,14 @@ class MTLRFit(Fit):
         >>> bool((fit.effects().loc["sex", "estimate"] < 0).all())
         True
         """
-        z = normal_quantile("level", level)
         effects = self._inference.effects
         labels = {"feature": self._features, "cause": self.causes, "time": effects.times}
         if len(self.causes) < 2:
             del labels["cause"]
         estimate = effects.estimates.ravel()
         error = effects.errors.ravel()
-        table = {"estimate": estimate, "se": error, "lower": estimate - z * error, "upper": estimate + z * error}
+        lower, upper, _ = wald_limits(estimate, error, level)
+        table = {"estimate": estimate, "se": error, "lower": lower, "upper": upper}
         return pd.DataFrame(table, pd.MultiIndex.from_product(list(labels.values()), names=list(labels)), copy=True)
 
     def summary(self, numfeatures: int = 20) -> Summary:

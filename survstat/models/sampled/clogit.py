@@ -13,7 +13,7 @@ import pandas as pd
 from survstat._util.arguments import choice, flag, whole
 from survstat._util.errors import FormulaError, InputError, warn
 from survstat._util.report import Summary
-from survstat.data.rows import Rows, codes_of
+from survstat.data.rows import Rows
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import Call, Declaration
 from survstat.fitting.subjects import CLUSTER
@@ -21,11 +21,12 @@ from survstat.formula import ModelFrame
 from survstat.formula.plain_response import is_plain
 from survstat.formula.scope import UnseenLevelError, check_env
 from survstat.formula.syntax import ONE, Formula, call_node, parse, walk
-from survstat.losses.cox import TIES, CoxLoss
+from survstat.losses.cox import TIES
 from survstat.models.cox import predictions
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.display import convergence_fact, cox_summary, cox_tests
 from survstat.models.cox.fit import CoxFit
+from survstat.models.cox.problem import loss_of
 from survstat.models.sampled import matched_sets
 from survstat.results.codecs import Text
 from survstat.results.fit import Env, lazy_on_dask
@@ -254,7 +255,7 @@ def clogit(
     if (method == "exact" and is_weighted) or (ties == "exact" and robust):
         raise InputError("method='exact' supports neither weights nor a robust variance: use method='efron'")
     options = CoxOptions(call.text, "clogit", ties, robust, ridge=0.0, maxit=maxit, n_jobs=n_jobs)
-    loss = CoxLoss(frame.y, codes_of(frame.strata), frame.weights, ties)
+    loss = loss_of(frame, ties)
     start = read_init(init, frame.design.names)
     return fit_frame(partial(ClogitFit, method=method), frame, frame.detached().clustered(robust), loss, start, options)
 

@@ -85,11 +85,11 @@ def predicted(
         return predictions.linear(part, rows, type, reference, se_fit).labelled(rows.index, type)
     if type == "terms":
         own = _own_terms(fit, transition)
-        found = predictions.terms(part, rows, reference, se_fit)
-        tables = [pd.DataFrame(a[:, list(own)], rows.index, list(own.values())) for a in found if a is not None]
-        return pd.concat(tables, axis=1, keys=["fit", "se_fit"]) if se_fit else tables[0]
+        values, errors = predictions.terms(part, rows, reference, se_fit)
+        found = predictions.Predicted(values[:, list(own)], None if errors is None else errors[:, list(own)])
+        return found.tabled(rows.index, list(own.values()))
     if newdata is not None:
-        return predictions._expected(part, rows, fit.design.response(newdata, env), se_fit).labelled(rows.index, type)
+        return predictions.expected(part, rows, fit.design.response(newdata, env), se_fit).labelled(rows.index, type)
     by_copy = part.predict(type=type, se_fit=se_fit).iloc[_copies(fit, block, transition)]
     return _spread(by_copy, fit._members[transition], rows.index)
 
@@ -101,9 +101,8 @@ def cumhaz(fit: MultiStateFit, transition: int, rows: Rows, times: ArrayLike | N
     if times is None:
         times = np.unique(np.concatenate([each._baseline.steps.times for each in fit._parts]))
     at = curves._shared("times", times)
-    found = [curves._cumhaz(at), curves._log_error(at)] if se_fit else [curves._cumhaz(at)]
-    tables = [pd.DataFrame(values, pd.Index(at[:, 0], name="time"), rows.index) for values in found]
-    table = pd.concat(tables, axis=1, keys=["fit", "se_fit"]) if se_fit else tables[0]
+    found = predictions.Predicted(curves._cumhaz(at), curves._log_error(at) if se_fit else None)
+    table = found.tabled(pd.Index(at[:, 0], name="time"), rows.index)
     table.attrs["steps"] = True  # marks a table by time, which Dask turns round
     return table
 
@@ -134,10 +133,8 @@ def _residuals_of(
 ) -> list[Table]:
     """A table for each of the `wanted` transitions. A row that is not at risk of one has zeros."""
     rows = fit._rows("residuals")
-    groups = residuals.collapsing_groups(collapse, rows)
+    groups = residuals.read_options(rows, type, weighted, collapse)[1]
     if type in residuals.SCHOENFELD_TYPES:
-        if groups is not None:
-            raise InputError(f"collapse has no meaning for {type} residuals, which belong to events")
         return [_schoenfeld(fit, transition, type, weighted) for transition in wanted]
     units = np.arange(len(rows))
     index = rows.index

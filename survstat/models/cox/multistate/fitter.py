@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from survstat._util.errors import FormulaError
-from survstat.data.rows import Rows, codes_of
+from survstat.data.rows import Rows
 from survstat.fitting.absorption import column_name
 from survstat.fitting.declaration import Call
 from survstat.fitting.histories import read_states, some_of
 from survstat.fitting.multistate import StateRows
 from survstat.formula import ModelFrame
 from survstat.formula.limits import check_columns
-from survstat.losses.cox import CoxLoss
 from survstat.models.cox.assemble import MOST_COLUMNS, CoxOptions, fit_frame
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.multistate.assignment import structure_of
@@ -22,7 +21,7 @@ from survstat.models.cox.multistate.formulas import amendments, first_formula
 from survstat.models.cox.multistate.parts import Parts, joined, naive_covariance
 from survstat.models.cox.multistate.stacking import SOURCE, block_design, members_of, stacked
 from survstat.models.cox.multistate.structure import Block, Structure
-from survstat.models.cox.problem import thread_pool_for
+from survstat.models.cox.problem import loss_of, thread_pool_for
 from survstat.models.cox.sandwich import Scores, score_crossproduct
 from survstat.results.counts import Counts
 from survstat.results.regression import read_init
@@ -111,7 +110,7 @@ def _fit_block(
 ) -> CoxFit:
     design = block_design(frame.design, structure, block)
     rows = replace(stacked(frame, structure, block, members, design.strata_levels), design=design)
-    loss = CoxLoss(rows.y, codes_of(rows.strata), rows.weights, options.ties)
+    loss = loss_of(rows, options.ties)
     first = block.transitions[0]
     from_one_state = not structure.pairs[:, 0].any() and len(block.transitions) == 1
     name = structure.states[structure.pairs[first, 1]] if from_one_state else structure.describe(first)

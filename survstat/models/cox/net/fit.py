@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from survstat._util.arguments import choice, number
 from survstat._util.errors import InputError
 from survstat._util.report import Sheet, Summary
 from survstat.curves import SurvivalCurves
-from survstat.data.rows import Rows, codes_of
+from survstat.data.rows import Rows
 from survstat.data.types import Data, PerRow
 from survstat.formula.syntax import walk
 from survstat.losses.concordance import Concordance
@@ -24,6 +24,8 @@ from survstat.models.cox.net import display
 from survstat.models.cox.net.baselines import SavedBaselines, blend
 from survstat.models.cox.net.options import TIES
 from survstat.models.cox.net.problem import LEAST_ALPHA
+from survstat.models.cox.problem import loss_of
+from survstat.models.cox.residuals import tabulate
 from survstat.results.codecs import Array, Flag, Number, Part, Text
 from survstat.results.fit import Env, Fit, lazy_on_dask
 from survstat.results.lazy import Transient
@@ -216,7 +218,7 @@ class CoxnetFit(ProportionalFit):
     @Transient
     def _loss(self) -> CoxLoss:
         rows = self._rows("this")
-        return CoxLoss(rows.y, codes_of(rows.strata), rows.weights, self.ties)
+        return loss_of(rows, self.ties)
 
     def _evaluate(self, wanted: str, k: int | None = None) -> Evaluation:
         scores = self._scores(self._rows(wanted), k)
@@ -332,12 +334,8 @@ class CoxnetFit(ProportionalFit):
         """
         type = choice("type", type, ("martingale", "deviance"))
         rows = self._rows("residuals")
-        expected = self._evaluate("residuals").expected
-        event = rows.y.event
-        values = event - expected
-        if type == "deviance":
-            values = np.sign(values) * np.sqrt(np.maximum(-2 * (values + np.log(np.where(event, expected, 1))), 0))
-        return pd.Series(values, rows.index, name=type)
+        events = np.array([rows.y.event, self._evaluate("residuals").expected])
+        return cast(pd.Series, tabulate(events, type, rows, groups=None, names=()))
 
     def summary(self, top: int = 20) -> Summary:
         """The path in brief, and the largest effects per standard deviation at `lam`.
