@@ -9,6 +9,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, generator, numbers, require_in_memory, whole
 from survstat._util.errors import InputError
+from survstat._util.grouping import members_by_group
 from survstat._util.ordering import scramble
 from survstat.data.columns import categorize
 from survstat.data.row_arguments import read_column
@@ -87,7 +88,7 @@ def create_folds(
         fold = np.empty(len(last), dtype=np.intp)
         for i, members in enumerate(create_folds(time[last], delta[last], nfolds, foldtype, seed=seed)):
             fold[members] = i
-        return np.split(fold[codes].argsort(kind="stable"), np.bincount(fold[codes]).cumsum()[:-1])
+        return members_by_group(fold[codes])
     if nfolds > len(time):
         raise InputError(f"nfolds is {nfolds:,}, but there are only {len(time):,} rows")
     status = pd.factorize(delta, sort=True, use_na_sentinel=False)[0]

@@ -13,6 +13,7 @@ import pandas as pd
 
 from survstat._util.arguments import choice, whole
 from survstat._util.errors import ConvergenceWarning, GridWarning, InputError, warn
+from survstat._util.grouping import members_by_group
 from survstat._util.report import Sheet, Summary, listing
 from survstat._util.threads import ThreadPool
 from survstat.data.folds import fingerprints, folds_of
@@ -255,7 +256,7 @@ def _folds(rows: Rows, nfolds: int, foldtype: str, seed: int | None) -> list[np.
         return folds_of(rows.y, fingerprints(rows), nfolds, foldtype, codes_of(rows.factor("groups")), seed)
     if len(given.levels) < 2:
         raise InputError("foldid must have at least two different values")
-    return np.split(given.codes.argsort(kind="stable"), np.bincount(given.codes).cumsum()[:-1])
+    return members_by_group(given.codes)
 
 
 def _held_out_path(

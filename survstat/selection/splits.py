@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survstat._util.errors import InputError
+from survstat._util.grouping import members_by_group
 from survstat.data.columns import categorize
 from survstat.data.folds import read_groups
 from survstat.data.row_arguments import read_column
@@ -38,7 +39,7 @@ def given_splits(folds: Any, table: Table, refitter: Refitter, groups: PerRow | 
         labels = read_groups(folds, table.data, used, "folds")
         if not labels.any():
             raise InputError("folds has the same label in every row, which leaves none to train on")
-        splits = [Split(test) for test in np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])]
+        splits = [Split(test) for test in members_by_group(labels)]
     if not splits:
         raise InputError("folds has no fold with a row to test")
     if groups is not None:

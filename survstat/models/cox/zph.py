@@ -15,7 +15,6 @@ from survstat._util.report import Reported, Sheet, Summary, format_column, forma
 from survstat.data.rows import codes_of
 from survstat.data.surv import Surv
 from survstat.losses.cox import CoxLoss
-from survstat.losses.cox_residuals import ScoreResiduals
 from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.fit import describe_other
 from survstat.models.cox.information import Information
@@ -24,6 +23,7 @@ from survstat.models.cox.problem import CoxProblem
 from survstat.models.cox.residuals import event_order
 from survstat.models.cox.sandwich import score_crossproduct
 from survstat.models.cox.slope_scores import slope_scores
+from survstat.models.cox.zph_residuals import combined_residuals, scaled, varies_by_stratum
 from survstat.results.hypotheses import shrunken_test
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 Transform = str | Callable[[np.ndarray], "ArrayLike"]
 
 TRANSFORMS = ("km", "rank", "identity", "log")
-_LEAST_EIGENVALUE = 1e-8  # of a correlation matrix that can be inverted
 
 
 class RobustSmooths(NamedTuple):
@@ -234,12 +233,12 @@ def cox_zph(fit: PartialLikelihoodFit | MultiStateFit, transform: Transform = "k
                 coef[i] = fit._beta[kept[j[0]]]
         order = event_order(loss)
         events = loss.events[order]
-        residuals = _combined_residuals(problem, fit._beta, combinations, order)
+        residuals = combined_residuals(problem, fit._beta, combinations, order)
         information = combinations[:, kept] @ information @ combinations[:, kept].T
-        varies = _varies(problem, combinations)
+        varies = varies_by_stratum(problem, combinations)
         if fit.robust:
             residuals *= loss.weights[events]
-        y, var = _scaled(residuals, information, varies, events, loss)
+        y, var = scaled(residuals, information, varies, events, loss)
         y += coef[:, None]
 
     robust = None
@@ -305,20 +304,6 @@ def _score_of_slopes(
     return score, efficient @ meat @ efficient.T, plain, meat[: len(kept), : len(kept)]
 
 
-def _combined_residuals(
-    problem: CoxProblem, beta: np.ndarray, combinations: np.ndarray, order: np.ndarray
-) -> np.ndarray:
-    """The Schoenfeld residuals of some `combinations` of the columns, as those x the events in this `order`."""
-    schoenfeld = ScoreResiduals(problem.loss, problem.at(beta)).schoenfeld
-    out = np.empty((len(combinations), len(order)))
-
-    def fill(i: int) -> None:
-        out[i] = schoenfeld(problem.matrix.matvec(combinations[i]), 0.0)[order]
-
-    problem.thread_pool.map(fill, len(out))
-    return out
-
-
 def _transformed(y: Surv, loss: CoxLoss, transform: Transform) -> np.ndarray:
     """The transform at each cell that has events. As in R, ranks and Kaplan-Meier ignore strata and weights."""
     has_events = loss.deaths > 0
@@ -345,47 +330,3 @@ def _transformed(y: Surv, loss: CoxLoss, transform: Transform) -> np.ndarray:
     if undefined.any():
         raise InputError(f"transform is not finite at the event time {loss.times[undefined.argmax()]:g}")
     return np.where(has_events, values, 0.0)
-
-
-def _varies(problem: CoxProblem, combinations: np.ndarray) -> np.ndarray:
-    """Whether each term varies in each stratum. That of a stratum's own coefficient does not in the others."""
-    strata = problem.loss.strata
-    n_strata = len(problem.loss.cell_starts) - 1
-    if strata is None:
-        return np.ones((len(combinations), 1), dtype=bool)
-    example = np.empty(n_strata, dtype=np.intp)
-    example[strata] = np.arange(len(strata))
-    differing = problem.by_column(
-        lambda column, _: np.bincount(strata, column != column[example][strata], n_strata), n_strata
-    )
-    return (combinations != 0) @ differing > 0
-
-
-def _scaled(
-    residuals: np.ndarray, information: np.ndarray, varies: np.ndarray, events: np.ndarray, loss: CoxLoss
-) -> tuple[np.ndarray, np.ndarray]:
-    """Residuals times the inverse of an event's mean information, and that inverse. NaN where a term is constant."""
-    strata = np.zeros(len(events), dtype=np.intp) if loss.strata is None else loss.strata[events]
-    counts = (varies * np.bincount(strata, minlength=varies.shape[1]).astype(float)) @ varies.T
-    mean = information / np.maximum(counts, 1)
-    sd = np.sqrt(np.maximum(mean.diagonal(), np.finfo(float).tiny))
-    correlation = mean / sd / sd[:, None]
-    if not varies.all() and np.linalg.eigvalsh(correlation)[0] < _LEAST_EIGENVALUE:
-        # Means over different events need not make a covariance, as with x * strata(s). That over all events does.
-        return _scaled(residuals, information, np.ones_like(varies), events, loss)
-
-    def inverse(used: np.ndarray) -> np.ndarray:
-        return np.linalg.pinv(correlation[np.ix_(used, used)], hermitian=True) / sd[used] / sd[used, None]
-
-    var = inverse(np.arange(len(sd)))
-    if varies.all():
-        return var @ residuals, var
-    out = np.full(residuals.shape, np.nan)
-    patterns, pattern = np.unique(varies.T, axis=0, return_inverse=True)
-    pattern = pattern.ravel()[strata]
-    order = pattern.argsort(kind="stable")
-    by_pattern = np.split(order, pattern[order].searchsorted(np.arange(1, len(patterns))))
-    for used, rows in zip(patterns, by_pattern, strict=True):
-        if used.any():
-            out[np.ix_(used, rows)] = inverse(np.flatnonzero(used)) @ residuals[np.ix_(used, rows)]
-    return out, var
