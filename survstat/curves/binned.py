@@ -17,7 +17,7 @@ from survstat.losses.mtlr import scores_to_survival
 
 _BLOCK_CELLS = 100_000  # rows are evaluated in blocks that stay in the cache
 _LEAST_BLOCK = 128  # rows: with fewer, the calls would cost more than the work
-_SCORE_STEP = 1e-6  # of the finite differences in the delta method
+_SCORE_STEP = 5e-6  # of the finite differences in the delta method: with less, rounding shows where S is near 1
 
 
 class ScoreErrors(Protocol):
