@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -51,6 +51,8 @@ class DrawnFit(NetworkFit, ScoredFit):
 
     _head: DrawsHead
     _scaling: InputScaling = field(metadata=saved(Part(InputScaling)))
+    if TYPE_CHECKING:  # a subclass declares it last, since a file's fields are read in order
+        network: torch.nn.Module
 
     @classmethod
     def _of(
