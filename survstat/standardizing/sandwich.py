@@ -84,11 +84,11 @@ class Sandwich:
                 hazard.influences(risks, risks + survival if cause in (None, own) else risks, mixtures)
                 for own, hazard in hazards.items()
             ]
-            for position, mixture, *by_hazard in zip(positions, mixtures, *through, strict=True):
+            predictions = (mixtures @ risks).reshape(len(positions), count, -1)
+            predictions -= (predictions @ shares)[..., None]
+            for position, centred, *by_hazard in zip(positions, predictions, *through, strict=True):
                 by_unit = np.array([np.bincount(units, by_row) for by_row in sum(by_hazard)])
-                values = (mixture @ risks).reshape(count, -1)
-                values -= (values @ shares)[:, None]
-                between = by_unit[:, units[places]] @ (values * own_shares).T
+                between = by_unit[:, units[places]] @ (centred * own_shares).T
                 covariance[position] += by_unit @ by_unit.T + between + between.T
         return covariance
 
@@ -121,8 +121,8 @@ class _Hazard:
         gained = if_struck @ self._to_strata
         lost = risks @ self._to_strata
         count = len(self._matrices)
-        for mixture in mixtures:
-            scores = (mixture @ by_score).reshape(count, -1) * self._shares
+        slopes = (mixtures @ by_score).reshape(len(mixtures), count, -1) * self._shares
+        for mixture, scores in zip(mixtures, slopes, strict=True):
             jumps = _from_each_on(mixture)[:, None] * gained - _from_each_on(mixture[:, None] * lost)
             each_level = zip(self._matrices, scores, np.split(jumps.T, count), strict=True)
             yield np.array([self._influence(matrix.rmatvec(own), by_jump) for matrix, own, by_jump in each_level])
