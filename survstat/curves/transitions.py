@@ -20,6 +20,7 @@ from survstat.curves.deviations import (
     NoCovarianceError,
     Query,
     Units,
+    by_unit,
     hazard_moves,
     note,
 )
@@ -46,7 +47,8 @@ class TransitionHazards(NamedTuple):
 class HazardErrors(NamedTuple):
     """What is uncertain about the jumps. A *direction* is one in which the coefficients vary independently."""
 
-    variance: np.ndarray  # by jump, were the coefficients known
+    variance: np.ndarray  # by jump, were the coefficients known and the rows independent
+    shared: np.ndarray  # jumps x the independent ways in which clusters move all a stratum's jumps together
     slopes: np.ndarray  # jumps x directions: minus the derivative
     directions: Callable[[DesignMatrix], np.ndarray]  # gives rows x transitions x directions: that of the log risk
 
@@ -105,14 +107,16 @@ class Subjects:
     def standard_errors(self, times: np.ndarray, members: Members, area: bool = False) -> np.ndarray:
         """Those of `values`."""
         errors = self.errors()
-        size = max(_BLOCK_CELLS // max(self.risks.shape[1] * errors.slopes.shape[1], 1), 1)
+        slopes = np.hstack([errors.slopes, errors.shared]) if errors.shared.size else errors.slopes
+        size = max(_BLOCK_CELLS // max(self.risks.shape[1] * slopes.shape[1], 1), 1)
         result = np.empty((len(times), len(self.group)))
         for first in range(0, len(self.group), size):
             rows = slice(first, first + size)
             some = self.take(rows)
-            tables = (np.nan_to_num(errors.directions(some.matrix)), errors.variance, errors.slopes)
+            directions = np.zeros((*some.risks.shape, slopes.shape[1]))
+            directions[..., : errors.slopes.shape[1]] = np.nan_to_num(errors.directions(some.matrix))
             own = times if times.shape[1] == 1 else times[:, rows]
-            result[:, rows] = some._walked(own, members, area, Walk.errors, *tables)
+            result[:, rows] = some._walked(own, members, area, Walk.errors, directions, errors.variance, slopes)
         return result
 
     def deviations(self, query: Query) -> Iterator[tuple[Subjects, Units]]:
@@ -127,9 +131,13 @@ class Subjects:
         for k, slopes in enumerate(errors.slopes.T):
             yield moved(-STEP * slopes, self.risks * np.exp(STEP * log_risks[..., k])), None
 
-        # Transitions and strata may share a baseline, whose jumps are moved once: with the first transition to use it.
         step = np.repeat(np.arange(len(hazards.times)), np.diff(hazards.jump_starts))
         stratum = hazards.step_starts.searchsorted(step, "right") - 1
+        for together in STEP * errors.shared.T:
+            for shift, units in by_unit(together, stratum, self.group, query):
+                yield moved(shift, self.risks), units
+
+        # Transitions and strata may share a baseline, whose jumps are moved once: with the first transition to use it.
         first_user = np.full(hazards.baseline.max(initial=0) + 1, len(hazards.pairs))
         np.minimum.at(first_user, hazards.baseline, hazards.transition)
         for transition in np.unique(first_user[hazards.baseline]):

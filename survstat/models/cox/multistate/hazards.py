@@ -85,25 +85,33 @@ def last_times(parts: Parts, structure: Structure) -> np.ndarray:
     return np.append(whole.times[whole.bounds[1] - 1], -np.inf)[structure.baselines].max(axis=0)
 
 
-def hazard_errors(parts: Parts, structure: Structure, covariance: np.ndarray, position: np.ndarray) -> HazardErrors:
-    """Those of the jumps at each `position` among the baselines' steps."""
-    root = covariance_root(covariance)
+def hazard_errors(fit: MultiStateFit) -> HazardErrors:
+    """Those of the fit's jumps."""
+    parts = fit._parts
+    structure = fit._structure
+    position = fit._hazards.position
+    root = covariance_root(fit._covariance)
     if len(position) * len(root) > MOST_SLOPES:
         raise InputError(f"standard errors need events x coefficients to be under {MOST_SLOPES:,}: round the times")
     offsets = _Baselines(parts, structure).offsets
     variance = np.empty(len(position))
     slopes = np.zeros((len(position), len(root)))
-    for part, block, first, stop in zip(parts, structure.blocks, offsets, offsets[1:], strict=False):
-        own = np.flatnonzero((position >= first) & (position < stop))
-        at = position[own] - first
+    effects = np.array([part._baseline.design_effect for part in parts])
+    correlation = np.eye(len(parts)) if fit._cluster_correlation is None else fit._cluster_correlation
+    cluster_root = covariance_root(correlation * np.sqrt(np.outer(1 - 1 / effects, 1 - 1 / effects)))
+    shared = np.empty((len(position), len(cluster_root)))
+    for k, (part, block) in enumerate(zip(parts, structure.blocks, strict=True)):
+        own = np.flatnonzero((position >= offsets[k]) & (position < offsets[k + 1]))
+        at = position[own] - offsets[k]
         steps = part._baseline.steps
         assert part._baseline.variance is not None
-        variance[own] = _increments(part._baseline.variance, steps, at)
+        variance[own] = _increments(part._baseline.variance, steps, at) / effects[k]
+        shared[own] = np.outer(_increments(np.sqrt(part._baseline.variance), steps, at), cluster_root[:, k])
         if len(block.coefficients):
             derivative = part._dcumhaz_along(np.eye(len(block.coefficients)))
             slopes[own] = _increments(derivative, steps, at).T @ root[:, block.coefficients].T
     centres = [part._centre for part in parts]
-    return HazardErrors(variance, slopes, partial(_directions, structure, centres, root))
+    return HazardErrors(variance, shared, slopes, partial(_directions, structure, centres, root))
 
 
 def _increments(table: np.ndarray, steps: Steps, at: np.ndarray) -> np.ndarray:
