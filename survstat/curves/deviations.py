@@ -119,6 +119,20 @@ def error_of(
     return value, np.sqrt(variance)
 
 
+def damped(shift: np.ndarray) -> np.ndarray:
+    """A move on the scale of a log hazard, which is left as it is unless it is large.
+
+    A coefficient that heads for infinity has so large an error that a whole `STEP` would bring its rows' hazard back
+    from 0. Moves that cancel still do, since the function is odd.
+    """
+    return np.arcsinh(shift)
+
+
+def moved_hazard(hazard: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """A hazard after a `damped` step along these slopes."""
+    return hazard * np.exp(damped(STEP * np.divide(slopes, hazard, out=np.zeros(len(hazard)), where=hazard > 0)))
+
+
 def covariance_root(covariance: np.ndarray) -> np.ndarray:
     """R such that R'R is the covariance, with a row for each direction in which it is not 0."""
     if not len(covariance):

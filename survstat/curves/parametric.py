@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.base import SurvivalCurves
-from survstat.curves.deviations import Deviation, Move, NoCovarianceError, Query
+from survstat.curves.deviations import Deviation, Move, NoCovarianceError, Query, damped
 from survstat.curves.distributions import Distribution
 from survstat.curves.interface import Statistic
 from survstat.losses.parametric.family import Kind
@@ -122,7 +122,8 @@ class ParametricCurves(SurvivalCurves):
             raise NoCovarianceError
         for shift, units in self._moves(self._positions, query):
             moved = copy.copy(self)
-            moved._theta = self._theta + shift
+            # Only a family with negative times has a location in their unit, whose move may well be large.
+            moved._theta = self._theta + (damped(shift) if self._distribution.positive else shift)
             yield Deviation(moved, units)
 
     def _error_of(self, statistic: Statistic) -> np.ndarray:

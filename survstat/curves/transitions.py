@@ -21,7 +21,9 @@ from survstat.curves.deviations import (
     Query,
     Units,
     by_unit,
+    damped,
     hazard_moves,
+    moved_hazard,
     note,
 )
 from survstat.curves.occupancy import Members, MultiStateCurves
@@ -124,18 +126,21 @@ class Subjects:
         hazards = self.hazards()
         errors = self.errors()
 
-        def moved(shift: np.ndarray, risks: np.ndarray) -> Subjects:
-            return replace(self, hazards=partial(_itself, hazards._replace(hazard=hazards.hazard + shift)), risks=risks)
+        def moved(jumps: np.ndarray, risks: np.ndarray = self.risks) -> Subjects:
+            return replace(self, hazards=partial(_itself, hazards._replace(hazard=jumps)), risks=risks)
 
         log_risks = np.nan_to_num(errors.directions(self.matrix))
         for k, slopes in enumerate(errors.slopes.T):
-            yield moved(-STEP * slopes, self.risks * np.exp(STEP * log_risks[..., k])), None
+            yield (
+                moved(moved_hazard(hazards.hazard, -slopes), self.risks * np.exp(damped(STEP * log_risks[..., k]))),
+                None,
+            )
 
         step = np.repeat(np.arange(len(hazards.times)), np.diff(hazards.jump_starts))
         stratum = hazards.step_starts.searchsorted(step, "right") - 1
         for together in STEP * errors.shared.T:
             for shift, units in by_unit(together, stratum, self.group, query):
-                yield moved(shift, self.risks), units
+                yield moved(hazards.hazard + shift), units
 
         # Transitions and strata may share a baseline, whose jumps are moved once: with the first transition to use it.
         first_user = np.full(hazards.baseline.max(initial=0) + 1, len(hazards.pairs))
@@ -148,7 +153,7 @@ class Subjects:
             baseline_of[stratum[own]] = hazards.baseline[own]
             tables = hazards.times[step[jumps]], hazards.baseline[jumps], errors.variance[jumps]
             for shift, units in hazard_moves(*tables, baseline_of[self.group], query):
-                yield moved(np.bincount(own, shift[copies], len(step)), self.risks), units
+                yield moved(hazards.hazard + np.bincount(own, shift[copies], len(step))), units
 
     def _walked(
         self, times: np.ndarray, members: Members, area: bool, run: Callable[..., np.ndarray], *tables: np.ndarray

@@ -110,6 +110,45 @@ def test_clusters_move_all_of_a_baseline_together():
         assert_allclose(se(curves, lambda c: c.survival(TIMES)), curves.std_err(TIMES)[0], rtol=1e-3)
 
 
+def test_clusters_move_the_baselines_of_several_causes_together(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = simulate(rng, "clusters", n=2000, clusters=400)[0]
+    rows["cause"] = pd.Categorical(rows["event"] * rng.integers(1, 3, len(rows)))
+    pooled = ss.coxph(ONE + "cluster(cluster)", rows).curves(rows[:1])
+    fit = ss.coxph("Surv(time, cause) ~ cluster(cluster)", rows)
+    fit.save(tmp_path / "fit")
+    for curves in fit.curves(rows[:1]), ss.load(tmp_path / "fit").curves(rows[:1]):
+        assert_allclose(curves.std_err(TIMES), pooled.std_err(TIMES), rtol=0.03)
+        assert_allclose(curves.rmst_interval(12), pooled.rmst_interval(12), rtol=0.03)
+        assert_allclose(se(curves, lambda c: c.incidence(TIMES, 1)), curves.incidence_std_err(TIMES, 1)[0], rtol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::survstat.ConvergenceWarning")
+@pytest.mark.parametrize("term", ["spared", "I(1 - spared)"])
+@pytest.mark.parametrize(
+    ("fitter", "formula", "options"),
+    [
+        (ss.coxph, ONE + "a + site", {}),
+        (ss.coxph, ONE + "a + site", {"ties": "exact"}),
+        (ss.coxph, ONE + "a + site + tt(a)", {"tt": "x * log(t)"}),
+        (ss.coxph, "Surv(time, cause) ~ a + site", {"robust": False}),
+        (ss.propodds, ONE + "a + site", {}),
+        (ss.survreg, ONE + "a + site", {"dist": "spline"}),
+    ],
+)
+def test_a_group_with_no_events_leaves_the_others_their_errors(fitter, formula, options, term):
+    data = DATA.assign(spared=((DATA["event"] == 0) & (DATA["b"] < 2)).astype(int))
+    others = data[data["spared"] == 0]
+    found = []
+    for fit, rows in (
+        (fitter(f"{formula} + {term}", data, **options), data),
+        (fitter(formula, others, **options), others),
+    ):
+        error = fit.curves(others[:1]).conditional(1).rmst_interval(8)["se"].item()
+        found.append([error, len(rows) * ss.standardize(fit, rows, "site", 8).contrasts["se"].iloc[0]])
+    assert_allclose(*found, rtol=0.01)
+
+
 def test_a_path_that_never_changes_has_the_errors_of_its_row():
     fit = ss.coxph("Surv(start, time, event) ~ a + strata(site)", DATA)
     path = pd.DataFrame({"start": [0, 4], "time": [4, 30], "event": 0, "a": 0.5, "site": "east", "id": 1})

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from survstat.curves.deviations import STEP, Deviation, GroupErrors, Query, covariance_root
+from survstat.curves.deviations import STEP, Deviation, GroupErrors, Query, covariance_root, damped, moved_hazard
 from survstat.curves.step import StepCurves
 from survstat.linear.matrix import DesignMatrix
 from survstat.models.cox.baseline import Baseline
@@ -115,8 +115,9 @@ class CoxCurves(StepCurves):
         return self._errors().between(self._matrix, stop, start, self._effects.total) * self._risk
 
     def _deviations(self, query: Query) -> Iterator[Deviation]:
+        cumhaz = self._baseline.cumhaz
         for scores, derivative in self._errors().directions(self._matrix):
-            yield Deviation(self._moved(-STEP * derivative[1:], STEP * scores))
+            yield Deviation(self._moved(moved_hazard(cumhaz, -derivative[1:]) - cumhaz, damped(STEP * scores)))
         for scores, units in self._effects.moves(query):
             yield Deviation(self._moved(scores=scores), units)
         assert self._whole.variance is not None

@@ -15,7 +15,7 @@ def has_influence(fit: Fit) -> bool:
     if type(fit) not in (CoxFit, FineGrayFit) or fit._training is None:
         return False
     assert isinstance(fit, PartialLikelihoodFit)
-    return fit.converged and fit.ties != "exact" and not fit._penalty and not fit._random
+    return fit.ties != "exact" and not fit._penalty and not fit._random
 
 
 def independent_units(rows: Rows) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from survstat.curves.deviations import AREA_PARTS, STEP, Query, Units, covariance_root, hazard_moves
+from survstat.curves.deviations import AREA_PARTS, STEP, Query, Units, covariance_root, damped, hazard_moves
 from survstat.data.rows import Rows
 from survstat.models.cox.tt_columns import VaryingColumns
 from survstat.models.cox.tt_transforms import Grid
@@ -85,6 +85,7 @@ class VaryingSource:
         self._offset = offset
         self._beta = beta
         self._root = covariance_root(covariance)
+        self._move: np.ndarray | None = None  # of the coefficients, in a deviation
 
     def _hazards(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
         """For each stratum: which of `rows` are in it, its jumps, and those rows' varying columns and hazards."""
@@ -96,6 +97,9 @@ class VaryingSource:
             hazard = self._values.scores(rows[own], varying, self._beta)
             hazard += self._jumps.log_hazard[jumps]
             hazard += self._offset[rows[own], None]
+            if self._move is not None:
+                moves = self._values.scores(rows[own], varying, self._move)
+                hazard += damped(moves - self._move @ self._jumps.means[:, jumps])
             yield own, jumps, varying, np.exp(np.minimum(hazard, _MOST_LOG_HAZARD, out=hazard), out=hazard)
 
     def _place(self, table: np.ndarray, own: np.ndarray, jumps: np.ndarray, values: np.ndarray) -> None:
@@ -113,7 +117,7 @@ class VaryingSource:
     def deviations(self, rows: np.ndarray, query: Query) -> Iterator[tuple[Self, Units]]:
         jumps = self._jumps
         for direction in STEP * self._root:
-            yield self._moved(-direction @ jumps.means, direction), None
+            yield self._moved(0.0, direction), None
         strata = np.repeat(np.arange(len(jumps.starts) - 1), np.diff(jumps.starts))
         log_typical = jumps.log_hazard + self._beta @ jumps.means  # the hazard of a row like those at risk
         typical = np.exp(np.maximum(log_typical - log_typical.max(), -_MOST_LOG_HAZARD))
@@ -122,10 +126,10 @@ class VaryingSource:
         for shift, units in hazard_moves(jumps.times, strata, variances, self._strata[rows], query):
             yield self._moved(shift / typical), units
 
-    def _moved(self, log_hazard: np.ndarray, beta: np.ndarray | float = 0.0) -> Self:
+    def _moved(self, log_hazard: np.ndarray | float, beta: np.ndarray | None = None) -> Self:
         moved = copy.copy(self)
         moved._jumps = replace(self._jumps, log_hazard=self._jumps.log_hazard + log_hazard)
-        moved._beta = self._beta + beta
+        moved._move = beta
         return moved
 
     def log_errors(self, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survstat.curves.brackets import BracketedCurves, Brackets
-from survstat.curves.deviations import STEP, Deviation, GroupErrors, Move, Query, covariance_root
+from survstat.curves.deviations import STEP, Deviation, GroupErrors, Move, Query, covariance_root, damped
 from survstat.models.transformation.baseline import IntervalBaseline
 
 _MOST_LOG_RISK = 690  # exp of this, and of minus this, are still normal doubles
@@ -70,7 +70,7 @@ class HazardCurves(BracketedCurves):
         x = self._x - self._centres[self._group]
         for direction in STEP * covariance_root(self._covariance):
             shift = np.interp(np.arange(len(values)), whole.kept_steps, direction @ whole.dlog_dbeta)
-            yield Deviation(self._moved(values * shift, x @ direction))
+            yield Deviation(self._moved(values * np.expm1(damped(shift)), damped(x @ direction)))
         for scores, units in self._effects.moves(query):
             yield Deviation(self._moved(scores=scores), units)
 
