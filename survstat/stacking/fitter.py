@@ -15,6 +15,7 @@ from survstat.data.types import Data, PerRow
 from survstat.fitting.checks import KINDS
 from survstat.fitting.declaration import Call, Declaration
 from survstat.formula import ModelFrame
+from survstat.learners.chances import Chances, chances, mean_loss, period_ends
 from survstat.learners.heads import case_weights, time_span
 from survstat.results.counts import Counts
 from survstat.results.fit import Env
@@ -23,7 +24,7 @@ from survstat.stacking.columns import Member, MemberColumns
 from survstat.stacking.curves import Grid
 from survstat.stacking.fit import StackFit
 from survstat.stacking.members import LEARNERS, Options, fit_member, read_members, why_not
-from survstat.stacking.weights import Chances, best_weights, chances, mean_loss, period_ends
+from survstat.stacking.weights import best_weights
 
 _STACK = Declaration(specials=("cluster",), responses=KINDS, codes=True, keep_missing="seen")
 _FOLDS = 3

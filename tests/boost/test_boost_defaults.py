@@ -152,3 +152,17 @@ if not os.fork():
 print(os.wait()[1])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "0\n"
+
+
+@pytest.mark.parametrize("loss", ["piecewise", "mtlr"])
+def test_with_few_events_validation_picks_the_loss_that_suits(loss):
+    random = np.random.default_rng(0)
+    x = random.normal(size=400)
+    if loss == "piecewise":
+        time = random.exponential(size=400) / np.exp(2 * x)
+    else:  # some who seem frail last for ages
+        time = random.exponential(size=400) / np.where(random.random(400) < 0.1, 0.01, 1 + 30 * (x > 0))
+    data = pd.DataFrame({"x": x, "time": time})
+    fit = ss.survboost("Surv(time) ~ x", data, learning_rate=0.3)
+    assert fit.loss == loss
+    assert fit.predict(data).equals(ss.survboost("Surv(time) ~ x", data, loss, learning_rate=0.3).predict(data))

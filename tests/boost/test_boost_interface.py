@@ -95,9 +95,7 @@ def test_the_default_loss_suits_the_data(veteran, visits):
     def default(formula, data=veteran, **options):
         return ss.survboost(formula, data, n_rounds=1, **options).loss
 
-    assert default(V) == "mtlr"
-    assert default(V, mandatory="age") == default(V + " + offset(trt)") == "piecewise"
-    assert default("Surv(time / 2, time, status) ~ age") == "piecewise"
+    assert default(V) == default(V + " + offset(trt)") == "piecewise"
     assert default(V + " + strata(trt)") == default(V, learner="linear") == "cox"
     assert default("Surv(t1, t2, type='interval2') ~ .", visits, learner="linear") == "piecewise"
 

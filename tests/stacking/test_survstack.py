@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose
 from simulation import simulate
 
 import survstat as ss
+from survstat.learners.chances import chances, period_ends
 from survstat.results import archive
 from survstat.stacking import curves as mean_curves
 from survstat.stacking import fitter
-from survstat.stacking.weights import best_weights, chances, period_ends
+from survstat.stacking.weights import best_weights
 
 V = "Surv(time, status) ~ karno + age + celltype"
 QUICK = {"mtlr": {}, "survforest": {"n_trees": 30, "min_leaf": 8}}

@@ -8,6 +8,8 @@ LEAST_IN_BIN = 3
 RARE = 0.01  # of the rows. A linear trend is flat over this share at each end, so only a tree can find such values
 _BINS = (63, 255)  # the fewest and the most of a numeric column
 _ROWS_IN_BIN = 800  # between those. Finer bins would be placed more exactly than the data can place a split
+_FEW_ROWS = 15_000  # up to which bins cost little beside the folds, and random splits gain from more of them
+_BINS_FOR_FEW = 127
 _SAMPLE_IN_BIN = 48  # rows that place each bin well enough
 _LEAST_IN_LEVEL = 10  # LightGBM's `cat_smooth`: it splits off no level with fewer rows
 
@@ -17,7 +19,7 @@ ValueCounts = tuple[np.ndarray, np.ndarray]
 
 def bin_count(n: int) -> int:
     """The bins of a numeric column of `n` rows."""
-    return int(np.clip(n // _ROWS_IN_BIN, *_BINS))
+    return _BINS_FOR_FEW if n <= _FEW_ROWS else int(np.clip(n // _ROWS_IN_BIN, *_BINS))
 
 
 def _evenly(n: int, count: int) -> np.ndarray:

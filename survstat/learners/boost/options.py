@@ -20,9 +20,9 @@ from survstat.optimize.cholesky import aliased_columns
 
 MOST_MANDATORY = 200  # columns, each of which costs an evaluation of the loss in a Hessian
 # Data are large above both of these
-_LARGE_ROWS = 10_000
+_LARGE_ROWS = 15_000
 _LARGE_EVENTS = 5000
-_FEW_EVENTS = 300  # up to which the default loss is the more robust one
+_FEW_EVENTS = 500  # up to which a second default loss is worth its time
 _LARGEST_OFFSET = 200  # on a log scale: a larger one is surely on another
 _LEAF = 20
 _DF = 4
@@ -74,24 +74,25 @@ def is_large(rows: Rows) -> bool:
     return len(rows) > _LARGE_ROWS and event_units(rows) > _LARGE_EVENTS
 
 
-def default_loss(rows: Rows, trees: bool, mandatory: bool) -> str:
-    """A loss that can honour the data. For `trees` it is one whose effects may change with time, where one can.
+def default_losses(rows: Rows, flexible: bool, may_compare: bool) -> list[str]:
+    """A loss that can honour the data. If `flexible`, it is one whose effects may change with time, where one can.
 
-    MTLR's loss grows only linearly as a row is mispredicted, so with few events a few rows sway it less than they do
-    the piecewise one. That one learns large effects sooner, and gives `mandatory` terms hazard ratios.
+    With few events there may be two, for validation to compare. MTLR's grows only linearly as a row is mispredicted,
+    and its effects fade with time, which suits many real data; the piecewise one suits proportional hazards.
     """
     y = rows.y
     if y.cause is not None:
-        return "mtlr"
+        return ["mtlr"]
     bounded = (y.event & (y.lower < y.upper)).any()
-    if not bounded and (rows.strata is not None or not trees or y.time.min() < 0):
-        return "cox"
+    if not bounded and (rows.strata is not None or not flexible or y.time.min() < 0):
+        return ["cox"]
     if not Periods(y, rows.weights).discrete:
-        is_plain = y.entry is None and rows.offset is None and not mandatory
-        return "mtlr" if trees and is_plain and np.count_nonzero(y.event) <= _FEW_EVENTS else "piecewise"
+        is_plain = y.entry is None and rows.offset is None
+        is_small = np.count_nonzero(y.event) <= _FEW_EVENTS
+        return ["piecewise", "mtlr"] if may_compare and is_plain and is_small else ["piecewise"]
     if rows.offset is None:
-        return "mtlr"
-    return "piecewise" if bounded else "cox"
+        return ["mtlr"]
+    return ["piecewise" if bounded else "cox"]
 
 
 def read_options(call: Call, learner: str, spec: BoostingLossSpec, rows: Rows) -> BoostOptions:

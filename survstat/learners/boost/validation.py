@@ -45,6 +45,7 @@ class BoostValidation(NamedTuple):
     folds: list[np.ndarray]
     runs: list[BoostRun]
     losses: list[float]  # held out, by round from 0
+    best: int
     rounds: int  # to keep
     scores: np.ndarray  # the held rows' boosted scores at the best round, fold after fold
     finished: bool  # whether the loss had stopped falling
@@ -85,4 +86,4 @@ def validate(
         rounds = round(stretch * best)
         while len(losses) <= rounds:
             advance()
-    return BoostValidation(folds, runs, losses, rounds, np.hstack(kept), finished)
+    return BoostValidation(folds, runs, losses, best, rounds, np.hstack(kept), finished)
