@@ -55,3 +55,11 @@ def test_errors_say_where_to_look():
         fit.summary().table  # noqa: B018
     with pytest.raises(ss.InputError, match="use compare"):
         ss.evaluate({"Cox": fit}, lung)
+
+
+def test_expected_curves_are_named_as_observed_ones_are():
+    data = {"time": [1, 2, 3, 4], "event": [1, 1, 0, 1], "sex": ["F", "M", "F", "M"]}
+    expected = ss.survexp("~ sex", data, ratetable={"rate": [0.1]}, unit="years", times=[1, 3])
+    ax = expected.plot(ss.survfit("Surv(time, event) ~ sex", data).plot())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["F", "M", "F, expected", "M, expected"]
+    plt.close(ax.figure)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import pandas as pd
 
 from survstat._util.errors import InputError
 from survstat._util.report import shorten
+from survstat.models.survfit.groups import Groups
+from survstat.plots.groups import group_names
 from survstat.plots.style import COLOURS, MARKERS, as_typed, legend, prepare
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ def plot_rates(
     return ax
 
 
-def plot_expected(times: np.ndarray, curves: np.ndarray, groups: Sequence[str], ax: Axes | None) -> Axes:
+def plot_expected(times: np.ndarray, curves: np.ndarray, groups: Groups, ax: Axes | None) -> Axes:
     """Dashed curves from (0, 1). Axes that already have curves keep their labels, and their legend is added to."""
     _require_few(len(curves))
     is_new = not getattr(ax, "lines", None)
@@ -66,9 +68,9 @@ def plot_expected(times: np.ndarray, curves: np.ndarray, groups: Sequence[str], 
         ax = prepare(ax, "Time", "Expected survival")
         ax.set_ylim(0, 1.02)
     earlier = [line for line in ax.lines if not str(line.get_label()).startswith("_")]
+    names = [f"{name}, expected" for name in group_names(groups, None)] or ["Expected"]
     lines = []
-    for k, curve in enumerate(curves):
-        name = f"{groups[k]}, expected" if groups else "Expected"
+    for k, (name, curve) in enumerate(zip(names, curves, strict=True)):
         lines += ax.plot(np.r_[0, times], np.r_[1, curve], "--", color=COLOURS[k % len(COLOURS)], label=name)
     if groups or not is_new:
         legend(ax, [*earlier, *lines])

@@ -16,6 +16,7 @@ from survstat._util.ordering import evenly_spaced
 from survstat._util.report import Reported, Sheet, Summary, format_column, format_each
 from survstat.data.types import Data, PerRow
 from survstat.models.population.cohort import MOST_CELLS, Cohort, read_cohort
+from survstat.models.survfit.groups import Groups
 from survstat.results.fit import Env
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class ExpectedSurvival(Reported):
     groups: tuple[str, ...]
     method: str
     _facts: dict[str, str]
+    _variables: tuple[str, ...]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -121,7 +123,7 @@ class ExpectedSurvival(Reported):
         """
         from survstat.plots.population import plot_expected
 
-        return plot_expected(self.time, self._by_group(self.surv), self.groups, ax)
+        return plot_expected(self.time, self._by_group(self.surv), Groups(self.groups, self._variables), ax)
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -233,10 +235,11 @@ def survexp(
     if wanted[0] < 0:
         raise InputError("times must not be negative")
     surv, n_risk, cells = _curves(cohort, wanted, method)
-    labels = [[f"{name}={level}" for level in levels] for name, levels in cohort.cell_labels(cells).items()]
+    by_variable = cohort.cell_labels(cells)
+    labels = [[f"{name}={level}" for level in levels] for name, levels in by_variable.items()]
     groups = tuple(", ".join(parts) for parts in zip(*labels, strict=True))
     surv, n_risk = (values.T if groups else values[0] for values in (surv, n_risk))
-    return ExpectedSurvival(wanted / scale, surv, n_risk, groups, method, cohort.facts())
+    return ExpectedSurvival(wanted / scale, surv, n_risk, groups, method, cohort.facts(), tuple(by_variable))
 
 
 def _individual(cohort: Cohort, method: str) -> pd.Series:
