@@ -117,6 +117,32 @@ def frailty(rng, fitter, n=400, centres=40, sd=0.5):
     return of_standardized(ss.standardize(fit, rows, "b", TIMES, TAU), truth)
 
 
+def illness(rng, n=300, onset=0.1, dying=0.03, dying_ill=0.2):
+    """The state "ill", which is entered at a rate that the covariates change, and left by death."""
+    rows = pd.DataFrame({"id": range(n), "a": rng.normal(size=n), "b": rng.integers(0, 2, n), "start": 0.0})
+    falls_ill = rng.exponential(1 / (onset * np.exp(rows[["a", "b"]] @ EFFECTS)))
+    ends = np.array([rng.exponential(30, n), falls_ill, rng.exponential(1 / dying, n)])
+    rows = rows.assign(stop=ends.min(axis=0), to=ends.argmin(axis=0))
+    later = np.array([ends[0], falls_ill + rng.exponential(1 / dying_ill, n)])
+    ill = rows.assign(start=falls_ill, stop=later.min(axis=0), to=2 * later.argmin(axis=0))[rows["to"] == 1]
+    rows = pd.concat([rows, ill])
+
+    def truth(times):
+        rates = onset * np.exp(EFFECTS[0] * NODES[:, None] + EFFECTS[1] * np.arange(2)[:, None, None])
+        leaving = rates + dying
+        return SHARES @ (rates / (leaving - dying_ill) * (np.exp(-dying_ill * times) - np.exp(-leaving * times)))
+
+    fit = ss.coxph("Surv(start, stop, factor(to)) ~ a + b", rows, id="id")
+    result = ss.standardize(fit, rows, "b", TIMES, TAU, state=1)
+    chances = truth(np.asarray(TIMES))
+    return {
+        "chance": in_table(result.table, chances),
+        "its difference": in_table(result.contrasts, chances[1] - chances[0]),
+        "time in state": in_table(result.rmst, rmst(truth)),
+        "difference in time": in_table(result.rmst_contrasts, np.diff(rmst(truth))),
+    }
+
+
 def bootstrap(rng):
     rows = simulate(rng, n=150)[0]
     fit = ss.coxnet(f"{RIGHT} ~ a + b", rows, lambdas=[1e-3])
@@ -140,6 +166,7 @@ STUDIES = {
     **{f"adjusted survfit, {scheme}": partial(by_group, fitter=ss.survfit, scheme=scheme) for scheme in EXACT[:3]},
     "adjusted causes, coxph": partial(competing, fitter=ss.coxph, right="a + b", truth=of_new_rows),
     "adjusted causes, survfit": partial(competing, fitter=ss.survfit, right="b", truth=of_groups),
+    "adjusted state, coxph": illness,
     "adjusted crr": fine_gray,
     "adjusted by the bootstrap": bootstrap,
 }

@@ -19,7 +19,9 @@ def plot_standardized(
     """A colour for each level, and with several causes, dashes for each."""
     *cause_name, variable, _ = curve.index.names
     causes = curve.index.unique(0).tolist() if cause_name else [None]
-    if risk:
+    if cause_name == ["state"]:
+        title = "Adjusted probability in state" if risk else "1 - adjusted probability in state"
+    elif risk:
         title = "Adjusted cumulative incidence" if cause_name else "Adjusted risk"
     else:
         title = "1 - adjusted cumulative incidence" if cause_name else "Adjusted survival probability"

@@ -9,6 +9,8 @@ import numpy as np
 
 from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import cause_position
+from survstat.curves.deviations import AREA_PARTS, note
+from survstat.curves.occupancy import OccupancyCurves
 
 Reader = Callable[[SurvivalCurves], np.ndarray]  # gives quantities x rows
 
@@ -30,11 +32,13 @@ class Quantities:
     """For each of the `causes` in turn, the risks by `times`; and then likewise a restricted mean for each of `taus`.
 
     A cause of None is any event, whose restricted mean is the time without one. A cause's is the time lost to it.
+    With `is_state`, the one cause is a state: its risk is the chance of being in it, and its mean the time spent there.
     """
 
     causes: tuple[str | None, ...]
     times: np.ndarray
     taus: np.ndarray
+    is_state: bool = False
 
     def __len__(self) -> int:
         return len(self.causes) * (len(self.times) + len(self.taus))
@@ -67,6 +71,8 @@ class Quantities:
 
     def reader(self, like: SurvivalCurves, points: int, rough: bool = False) -> Reader:
         """For curves `like` these. An integral has so many `points`; if `rough`, so has a step curve's area."""
+        if self.is_state:
+            return self._read_state
         is_costly = like.steps and (rough or len(like.times) > _MOST_STEPS) if len(self.taus) else False
         is_summed = [is_costly or (cause is not None and not like.subdistribution) for cause in self.causes]
         grids = [_grid(like, tau, points) if any(is_summed) else None for tau in self.taus]
@@ -84,6 +90,13 @@ class Quantities:
             return np.vstack(parts)
 
         return read
+
+    def _read_state(self, curves: SurvivalCurves) -> np.ndarray:
+        assert isinstance(curves, OccupancyCurves)
+        members = curves._members(self.causes[0])
+        note(self.times, AREA_PARTS)  # of a state that is left again, recent steps bear on the chance far more
+        spent = [curves._time_in(np.full((1, 1), tau), members) for tau in self.taus]
+        return np.vstack([curves._occupancy(self.times[:, None], members), *spent])
 
 
 def _grid(curves: SurvivalCurves, tau: float, points: int) -> np.ndarray:

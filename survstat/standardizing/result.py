@@ -27,18 +27,18 @@ _CALL_WIDTH = 300  # characters of the call in a summary: about three lines
 class Standardized(Reported):
     """Adjusted risks and restricted means at each level of a variable. `standardize` returns it.
 
-    Each table is indexed by the level and the time, and first by the cause if there are competing risks.
+    Each table is indexed by the level and the time, and first by the cause or the state if there is one.
 
     Attributes
     ----------
     table : DataFrame
-        The `risk` of an event by each time, with its `se` and the limits `lower` and `upper`.
+        The `risk` of an event by each time, or of being in the state then, with its `se`, `lower` and `upper`.
     contrasts : DataFrame
         Each later level against the first: the `difference`, with its `se`, `lower`, `upper` and `p`; and the `ratio`,
         with `ratio_lower` and `ratio_upper`.
     rmst, rmst_contrasts : DataFrame
         The same for the mean time without an event up to each `tau`, in the column `rmst`. For a cause, the column is
-        `time_lost`: the mean time by which it shortens that.
+        `time_lost`: the mean time by which it shortens that. For a state, it is `time_in_state`.
     curve : DataFrame
         As `table`, at times that span the follow-up. It is worked out when it is first asked for.
     n : int
@@ -100,7 +100,7 @@ class Standardized(Reported):
 
     @cached_property
     def rmst(self) -> pd.DataFrame:
-        name = "time_lost" if self._by_cause else "rmst"
+        name = "time_in_state" if self._quantities.is_state else "time_lost" if self._by_cause else "rmst"
         most = np.tile(self._taus, len(self._quantities.causes))[:, None]
         return self._frame(self._means.of_levels(name, most, self.level), self._taus, "tau")
 
@@ -124,7 +124,7 @@ class Standardized(Reported):
 
     def _frame(self, columns: Columns, times: np.ndarray, name: str, first: int = 0) -> pd.DataFrame:
         """Columns of (causes x times) x the levels from the `first`, in order of cause, level and time."""
-        causes = pd.Index(self._quantities.causes, name="cause")
+        causes = pd.Index(self._quantities.causes, name="state" if self._quantities.is_state else "cause")
         keys = [causes, self._levels[first:], pd.Index(times, name=name)]
         shape = (len(causes), len(times), len(keys[1]))
         flat = {heading: values.reshape(shape).swapaxes(1, 2).ravel() for heading, values in columns.items()}
@@ -149,7 +149,8 @@ class Standardized(Reported):
         tables = [self.table, self.contrasts]
         if len(self._quantities.taus):
             tables += [self.rmst, self.rmst_contrasts]
-        title = f"Standardised risks, by {self._levels.name}"
+        what = "chances of being in a state" if self._quantities.is_state else "risks"
+        title = f"Standardised {what}, by {self._levels.name}"
         return Summary(title, self._facts, [self._sheet(table) for table in tables], self._notes)
 
     def _sheet(self, table: pd.DataFrame) -> Sheet:
@@ -186,7 +187,7 @@ class Standardized(Reported):
         ax : matplotlib.axes.Axes, optional
             The axes to draw on; by default those of a new figure.
         risk : bool, optional
-            Whether the curves rise as risks, or fall as survival. By default they rise only for competing risks.
+            Whether the curves rise as risks, or fall as survival. By default they rise only for a cause or state.
         conf_int : bool
             Whether to shade their pointwise intervals.
 

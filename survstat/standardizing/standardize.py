@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from survstat.curves import SurvivalCurves
 from survstat.curves.arguments import Cause, cause_position
 from survstat.curves.bands import normal_quantile
 from survstat.curves.deviations import NoCovarianceError
+from survstat.curves.occupancy import OccupancyCurves, state_position
 from survstat.data.table import Table
 from survstat.data.types import Data, PerRow
 from survstat.fitting.declaration import fit_in
@@ -49,6 +51,7 @@ def standardize(
     *,
     values: ArrayLike | None = None,
     cause: Cause = None,
+    state: Cause = None,
     weights: PerRow | None = None,
     subset: PerRow | None = None,
     level: float = 0.95,
@@ -83,6 +86,8 @@ def standardize(
         What to set `variable` to. Each is compared with the first. By default, its levels in `data`.
     cause : str or number, optional
         With competing risks, one of them, or "any". By default, each in turn.
+    state : str or number, optional
+        Instead, any state of a multi-state fit: for the chance of being in it, and the mean time spent there.
     weights : str or array-like, optional
         Sampling weights for the rows of `data`, in place of the fit's own.
     subset : str or array-like, optional
@@ -135,9 +140,9 @@ def standardize(
     table = Table(data)
     population = read_population(fit, table, variable, values, weights, subset, env)
     trial = _trial_curves(fit, population)
-    quantities = _read_quantities(trial, times, tau, cause)
+    quantities = _read_quantities(trial, times, tau, cause, state)
     _warn_of_extrapolation(trial, quantities)
-    along = Quantities(quantities.causes, spread(trial.times, trial.times[-1], _CURVE_POINTS), np.empty(0))
+    along = replace(quantities, times=spread(trial.times, trial.times[-1], _CURVE_POINTS), taus=np.empty(0))
     averages = average(fit, population, quantities)
     has_every_step = trial.steps and len(trial.times) <= _CURVE_POINTS
     used = ~np.isnan(averages.order_by)
@@ -146,7 +151,7 @@ def standardize(
     if n_boot is None:
         # A row's influence does not reach the tail by which a restricted mean goes on past the data.
         has_tail = (quantities.taus > trial._end().min() * (1 + _ROUNDING)).any()
-        sandwich = None if has_tail else Sandwich.of(fit, population, table.data, trial.times)
+        sandwich = None if has_tail or quantities.is_state else Sandwich.of(fit, population, table.data, trial.times)
         method = "by the delta method" if sandwich is None else "from each row's influence"
         covariance_of = partial(delta_method, fit, population) if sandwich is None else sandwich.covariance
         try:
@@ -195,7 +200,7 @@ def _trial_curves(fit: Fit, population: Population) -> SurvivalCurves:
 
 
 def _read_quantities(
-    curves: SurvivalCurves, times: ArrayLike | None, tau: ArrayLike | None, cause: Cause
+    curves: SurvivalCurves, times: ArrayLike | None, tau: ArrayLike | None, cause: Cause, state: Cause
 ) -> Quantities:
     taus = np.empty(0) if tau is None else some_times("tau", tau)
     if (taus <= 0).any():
@@ -208,6 +213,12 @@ def _read_quantities(
         at = np.unique([float(f"{time:.2g}") for time in np.quantile(curves.times, [0.25, 0.5, 0.75])])
     if len(at) + len(taus) > _MOST_TIMES:
         raise InputError(f"give at most {_MOST_TIMES:,} times: the result's curve and plot cover the whole follow-up")
+    if state is not None:
+        if cause is not None:
+            raise InputError("give state or cause, not both")
+        if not isinstance(curves, OccupancyCurves):
+            raise InputError("state needs a multi-state fit, from coxph or survfit. For a competing risk, give cause")
+        return Quantities((curves.states[state_position(state, curves.states)],), at, taus, is_state=True)
     causes: tuple[str | None, ...]
     if cause is None:
         causes = curves.causes or (None,)

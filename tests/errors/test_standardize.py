@@ -206,6 +206,25 @@ def test_a_multi_state_model_is_averaged_over_its_subjects():
     assert_allclose(resampled.contrasts["se"], result.contrasts["se"], rtol=0.35)
 
 
+def test_a_state_that_is_left_again_has_its_chance_and_its_time():
+    data = ss.datasets.load("mgus_states").query("id <= 500")
+    y = "Surv(start, stop, factor(to)) ~ "
+    fit = ss.coxph(y + "sex + age", data, id="id")
+    result = ss.standardize(fit, data, "sex", 100, 200, state="pcm")
+    curves = fit.curves(data.drop_duplicates("id").assign(sex="M"))
+    assert_allclose(result.table.loc[("pcm", "M", 100), "risk"], curves.occupancy(100, "pcm").mean())
+    assert_allclose(result.rmst.loc[("pcm", "M", 200), "time_in_state"], curves.time_in_state(200, "pcm").mean())
+    assert result.plot().get_ylabel() == "Adjusted probability in state"
+    plain = ss.coxph(y + "sex", data, id="id")
+    result = ss.standardize(plain, data, "sex", 100, state="pcm")
+    curves = plain.curves({"sex": ["F", "M"]})
+    assert_allclose(result.table["se"], curves.occupancy_std_err(100, "pcm")[:, 0], rtol=0.005)
+    result = ss.standardize(plain, data, "sex", tau=200, state="pcm")
+    assert_allclose(result.rmst["se"], curves.time_in_state_interval(200, "pcm")["se"], rtol=0.005)
+    with pytest.raises(ss.InputError, match="needs a multi-state fit"):
+        ss.standardize(ss.coxph(F, DATA), DATA, "g", state="pcm")
+
+
 def test_the_plot_draws_the_curve_and_keeps_names_as_text():
     data = DATA.assign(g=DATA["g"].replace("q", "$<b>"))
     result = adjusted(ss.coxph(F, data), data)
