@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from survstat._util.arguments import as_list
-from survstat._util.errors import InputError
+from survstat._util.errors import InputError, UnseenValueWarning, ignoring, warn
 from survstat._util.ordering import overlaps
 from survstat._util.report import listing
 from survstat.curves import SurvivalCurves
@@ -24,6 +25,7 @@ from survstat.fitting.declaration import Call
 from survstat.formula.parts import refuse_new_levels
 from survstat.formula.syntax import walk
 from survstat.results.fit import Env, Fit
+from survstat.results.regression import RegressionFit
 from survstat.selection.own_rows import is_fitted_to
 
 _MOST_NUMBERS = 10  # a column of numbers with more distinct values is a measurement, whose values the user must pick
@@ -48,6 +50,8 @@ class Population:
         Whether a weight is a number of like subjects, rather than the inverse of a chance of being sampled.
     are_first_rows : bool
         Whether the subjects' later rows were left out.
+    n_unknown : int
+        The rows that were left out, as they are from the fit, for lack of `variable` itself.
     """
 
     columns: dict[str, Any]
@@ -59,6 +63,7 @@ class Population:
     units: np.ndarray | None
     are_counts: bool
     are_first_rows: bool
+    n_unknown: int
     env: Env
 
     def __len__(self) -> int:
@@ -66,7 +71,13 @@ class Population:
 
     def curves(self, fit: Fit, rows: np.ndarray, levels: np.ndarray) -> SurvivalCurves:
         """The curves of some rows, each with the variable at a level of its own. Both are given by position."""
-        return fit.curves(self._data(rows, levels), env=self.env)
+        with ignoring(UnseenValueWarning):
+            return fit.curves(self._data(rows, levels), env=self.env)
+
+    def warn_of_unseen(self, fit: Fit) -> None:
+        """Give the warning that `curves` holds back, once for all the rows, if the fit is one that gives it."""
+        if getattr(fit, "_stand_ins", None) is not None:
+            self.rows(fit, np.arange(len(self)), np.zeros(len(self), dtype=np.intp))
 
     def rows(self, fit: Fit, rows: np.ndarray, levels: np.ndarray) -> Rows:
         """The same, as the fit reads them."""
@@ -102,6 +113,7 @@ def read_population(
     rows = read_subset(own["subset"], table) if "subset" in own else np.arange(table.n)
     settings, levels = _read_levels(fit, table, rows, variable, values)
     refuse_new_levels(fit.design, Table({variable: settings}, "values"), env)
+    _warn_of_aliasing(fit, variable)
     if subset is not None:
         rows = rows[np.isin(rows, read_subset(subset, table))]
 
@@ -116,6 +128,9 @@ def read_population(
         rows = rows if codes is None else rows[codes[rows] >= 0]
     count = len(rows)
     rows = _first_rows(fit, table, rows, clusters if subjects is None else subjects, env)
+    are_first_rows = len(rows) < count
+    is_unknown = _lack(fit, table, variable, rows)
+    rows = rows[~is_unknown]
     if not len(rows):
         raise InputError("there are no rows to average over")
 
@@ -133,9 +148,38 @@ def read_population(
         weights=row_weights[rows],
         units=None if units is None else units[rows],
         are_counts=weights is None and units is None and not getattr(fit, "robust", True),
-        are_first_rows=len(rows) < count,
+        are_first_rows=are_first_rows,
+        n_unknown=np.count_nonzero(is_unknown),
         env=env,
     )
+
+
+def _lack(fit: Fit, table: Table, variable: str, rows: np.ndarray) -> np.ndarray:
+    """Which `rows` lack a value that the fit needs of `variable`. None do if it is yet to be set for any of them."""
+    if variable not in table or any(_uses(fit, label, variable) for label in fit.design.may_lack):
+        return np.zeros(len(rows), dtype=bool)
+    is_missing = table.column(variable).missing()[rows]
+    return is_missing & ~is_missing.all()
+
+
+def _warn_of_aliasing(fit: Fit, variable: str) -> None:
+    """Predictions take an aliased coefficient as 0, which is harmless only for rows like those that were fitted."""
+    if not isinstance(fit, RegressionFit):
+        return
+    design = fit.design
+    aliased = set(compress(fit._names, np.isnan(fit._parameters)))
+    terms = design.expanded.terms
+    names = [
+        name
+        for column, term in zip(design.names, design.assign, strict=True)
+        for name in fit._parameters_of(column)
+        if name in aliased and any(_uses(fit, label, variable) for label in terms[term].variables)
+    ]
+    if names:
+        warn(
+            f"{listing(names)} could not be estimated, and counts as 0. Unless it only repeats other columns that are "
+            f"made from {variable}, the data cannot tell its effect from that of the other covariates"
+        )
 
 
 def _column(name: str, table: Table, env: Env) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 _CALL_WIDTH = 300  # characters of the call in a summary: about three lines
 
 
+class Span(NamedTuple):
+    """Where a result's `curve` is worked out."""
+
+    quantities: Quantities
+    has_every_step: bool
+    ends: np.ndarray  # for each level, the time past which none of its rows' curves is estimated
+
+
 class Standardized(Reported):
     """Adjusted risks and restricted means at each level of a variable. `standardize` returns it.
 
@@ -40,7 +48,7 @@ class Standardized(Reported):
         The same for the mean time without an event up to each `tau`, in the column `rmst`. For a cause, the column is
         `time_lost`: the mean time by which it shortens that. For a state, it is `time_in_state`.
     curve : DataFrame
-        As `table`, at times that span the follow-up. It is worked out when it is first asked for.
+        As `table`, at times that span the follow-up, and NaN past a level's own. It is worked out when first asked for.
     n : int
         The rows that were averaged over.
     level : float
@@ -65,8 +73,7 @@ class Standardized(Reported):
         population: Population,
         used: np.ndarray,
         quantities: Quantities,
-        along: Quantities,
-        steps: bool,
+        span: Span,
         level: float,
         estimates: Estimates,
         curve: Callable[[], Estimates],
@@ -75,8 +82,7 @@ class Standardized(Reported):
         self.level = level
         self._levels = population.levels
         self._quantities = quantities
-        self._along = along
-        self._steps = steps
+        self._span = span
         self._curve = curve
         self._risks = estimates[: quantities.n_risks]
         self._means = estimates[quantities.n_risks :]
@@ -110,7 +116,10 @@ class Standardized(Reported):
 
     @cached_property
     def curve(self) -> pd.DataFrame:
-        return self._frame(self._curve().of_levels("risk", 1, self.level), self._along.times, "time")
+        times = self._span.quantities.times
+        is_late = np.tile(times, len(self._quantities.causes))[:, None] > self._span.ends
+        columns = self._curve().of_levels("risk", 1, self.level)
+        return self._frame({name: np.where(is_late, np.nan, each) for name, each in columns.items()}, times, "time")
 
     @property
     def _taus(self) -> np.ndarray:
@@ -207,7 +216,7 @@ class Standardized(Reported):
 
         risk = self._by_cause if risk is None else flag("risk", risk)
         labels = [_label(each) for each in self._levels]
-        return plot_standardized(self.curve, labels, self._steps, risk, flag("conf_int", conf_int), ax)
+        return plot_standardized(self.curve, labels, self._span.has_every_step, risk, flag("conf_int", conf_int), ax)
 
 
 def _product(keys: list[pd.Index]) -> pd.MultiIndex:
@@ -231,7 +240,8 @@ def _describe(population: Population, used: np.ndarray) -> str:
         text += f", in {clusters:,} clusters"
     if (population.weights != 1).any():
         text += ", weighted"
-    return text if used.all() else f"{text}; {len(used) - count:,} left out for missing values"
+    missing = len(used) - count + population.n_unknown
+    return f"{text}; {missing:,} left out for missing values" if missing else text
 
 
 def _method(estimates: Estimates, level: float) -> str:

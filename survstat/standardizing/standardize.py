@@ -28,7 +28,7 @@ from survstat.standardizing.averages import Averages, average, delta_method, mea
 from survstat.standardizing.estimates import Estimates
 from survstat.standardizing.population import Population, read_population
 from survstat.standardizing.quantities import Quantities, spread
-from survstat.standardizing.result import Standardized
+from survstat.standardizing.result import Span, Standardized
 from survstat.standardizing.sandwich import Sandwich
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def standardize(
         Any fit that predicts curves.
     data : DataFrame
         The population: usually the data that the model was fitted to, as for the bootstrap they must be. Rows that
-        lack a covariate are left out.
+        lack a covariate, or `variable` itself, are left out.
     variable : str
         The column to set, such as a treatment. The formula may use it in any way.
     times : array-like, optional
@@ -142,11 +142,12 @@ def standardize(
     trial = _trial_curves(fit, population)
     quantities = _read_quantities(trial, times, tau, cause, state)
     _warn_of_extrapolation(trial, quantities)
-    along = replace(quantities, times=spread(trial.times, trial.times[-1], _CURVE_POINTS), taus=np.empty(0))
+    population.warn_of_unseen(fit)
+    span = _span(trial, quantities, len(population.levels))
+    along = span.quantities
     averages = average(fit, population, quantities)
-    has_every_step = trial.steps and len(trial.times) <= _CURVE_POINTS
     used = ~np.isnan(averages.order_by)
-    result = partial(Standardized, fit, population, used, quantities, along, has_every_step, level)
+    result = partial(Standardized, fit, population, used, quantities, span, level)
 
     if n_boot is None:
         # A row's influence does not reach the tail by which a restricted mean goes on past the data.
@@ -197,6 +198,14 @@ def _trial_curves(fit: Fit, population: Population) -> SurvivalCurves:
     count = len(population.levels)
     rows = np.unique(np.linspace(0, len(population) - 1, _TRIAL_ROWS // count).astype(np.intp))
     return population.curves(fit, rows.repeat(count), np.tile(np.arange(count), len(rows)))
+
+
+def _span(trial: SurvivalCurves, quantities: Quantities, count: int) -> Span:
+    ends = np.broadcast_to(trial._end()[0], len(trial)).reshape(-1, count).max(axis=0)
+    last = trial.times[-1]
+    times = np.union1d(spread(trial.times, last, _CURVE_POINTS), ends[ends < last])
+    has_every_step = trial.steps and len(trial.times) <= _CURVE_POINTS
+    return Span(replace(quantities, times=times, taus=np.empty(0)), has_every_step, ends * (1 + _ROUNDING))
 
 
 def _read_quantities(

@@ -110,6 +110,16 @@ def test_clusters_move_all_of_a_baseline_together():
         assert_allclose(se(curves, lambda c: c.survival(TIMES)), curves.std_err(TIMES)[0], rtol=1e-3)
 
 
+def test_clusters_move_the_baselines_of_several_causes_even_if_all_times_are_tied():
+    rng = np.random.default_rng(0)
+    rows = simulate(rng, "clusters", n=2000, clusters=400)[0]
+    rows = rows.assign(time=np.ceil(rows["time"]), cause=pd.Categorical(rows["event"] * rng.integers(1, 3, len(rows))))
+    rows = rows.assign(time=rows["time"].clip(upper=15), cause=rows["cause"].where(rows["time"] < 15, 0))
+    curves = ss.coxph("Surv(time, cause) ~ cluster(cluster)", rows).curves(rows[:1])
+    ratio = curves.rmst_interval(12)["se"].item() / ss.survfit(ONE + "cluster(cluster)", rows).rmst(12)["std_err"].item()
+    assert 0.97 < ratio < 1.2
+
+
 def test_clusters_move_the_baselines_of_several_causes_together(tmp_path):
     rng = np.random.default_rng(0)
     rows = simulate(rng, "clusters", n=2000, clusters=400)[0]

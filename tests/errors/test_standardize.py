@@ -189,6 +189,36 @@ def test_untidy_rows_give_the_clean_result():
     assert_frame_equal(pickle.loads(pickle.dumps(result)).curve, result.curve)
 
 
+def test_rows_that_the_fit_left_out_for_lack_of_the_variable_stay_out():
+    data = pd.concat([DATA, DATA[:50].assign(g=None, a=2.0)])
+    result = adjusted(ss.coxph(F, data), data)
+    same(result, adjusted(ss.coxph(F, DATA)))
+    assert "50 left out" in str(result)
+    assert adjusted(ss.coxph(F, DATA), DATA.assign(g=None), values=["p", "q"]).n == len(DATA)
+
+
+@pytest.mark.parametrize(("fitter", "left"), [(ss.coxph, ONE), (ss.survreg, ONE), (ss.coxph, "Surv(time, cause) ~ ")])
+def test_an_effect_that_the_data_cannot_tell_is_not_silently_0(fitter, left):
+    data = DATA.assign(east=DATA["site"] == "east")
+    fit = fitter(left + "east + site + g", data)
+    adjusted(fit, data)
+    with pytest.warns(ss.DataWarning, match="sitewest.* could not be estimated"):
+        adjusted(fit, data, "site")
+
+
+def test_a_curve_stops_with_its_stratum():
+    data = DATA[(DATA["g"] != "q") | (DATA["time"] < 10)]
+    curve = ss.standardize(ss.coxph(ONE + "a + strata(g)", data), data, "g", 3).curve
+    assert_allclose(curve.dropna().reset_index().groupby("g")["time"].max(), data.groupby("g")["time"].max())
+
+
+def test_a_learner_warns_once_of_a_new_level():
+    fit = ss.survtree(ONE + "g + site", DATA)
+    with pytest.warns(ss.UnseenValueWarning) as caught:
+        adjusted(fit, DATA.assign(site="north"), n_boot=0)
+    assert len(caught) == 1
+
+
 def test_a_covariate_may_come_from_env():
     env = {"k": DATA["b"].to_numpy()}
     same(adjusted(ss.coxph(F + " + k", DATA, env=env), env=env), adjusted(ss.coxph(F + " + b", DATA)))

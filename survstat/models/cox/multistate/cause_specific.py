@@ -199,7 +199,7 @@ class CauseSpecificFit(MultiStateFit):
 
     @property
     def _format_version(self) -> int:
-        return max(part._format_version for part in self._parts) if self._cluster_correlation is None else 4
+        return max(part._format_version for part in self._parts) if self._cluster_shares is None else 4
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)

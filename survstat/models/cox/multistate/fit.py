@@ -28,7 +28,7 @@ from survstat.models.cox import predictions, residuals
 from survstat.models.cox.fit import CoxFit
 from survstat.models.cox.multistate import by_transition, display, hazards, scoring, storage
 from survstat.models.cox.multistate.by_transition import Transition
-from survstat.models.cox.multistate.clusters import cluster_correlation
+from survstat.models.cox.multistate.clusters import cluster_shares
 from survstat.models.cox.multistate.parts import Parts, as_one, counted, in_order, shrinkage_of
 from survstat.models.cox.multistate.stacking import members_of
 from survstat.models.cox.multistate.starting import starting_states
@@ -539,8 +539,8 @@ class MultiStateFit(RegressionFit):
         return hazards.hazard_errors(self)
 
     @stored(Array(None, None), absent=None)
-    def _cluster_correlation(self) -> np.ndarray | None:
-        return cluster_correlation(self)
+    def _cluster_shares(self) -> np.ndarray | None:
+        return cluster_shares(self)
 
     def _get_hazards(self) -> TransitionHazards:
         """`_hazards` as a method, which curves can hold and pickle without working them out."""
@@ -592,7 +592,7 @@ class MultiStateFit(RegressionFit):
 
     @property
     def _format_version(self) -> int:
-        return 3 if self._structure.incomplete is None and self._cluster_correlation is None else 4
+        return 3 if self._structure.incomplete is None and self._cluster_shares is None else 4
 
     def _check_saved(self, file: Reader) -> None:
         super()._check_saved(file)

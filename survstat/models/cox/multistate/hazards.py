@@ -96,16 +96,15 @@ def hazard_errors(fit: MultiStateFit) -> HazardErrors:
     offsets = _Baselines(parts, structure).offsets
     variance = np.empty(len(position))
     slopes = np.zeros((len(position), len(root)))
-    effects = np.array([part._baseline.design_effect for part in parts])
-    correlation = np.eye(len(parts)) if fit._cluster_correlation is None else fit._cluster_correlation
-    cluster_root = covariance_root(correlation * np.sqrt(np.outer(1 - 1 / effects, 1 - 1 / effects)))
+    shares = np.zeros((len(parts),) * 2) if fit._cluster_shares is None else fit._cluster_shares
+    cluster_root = covariance_root(shares)
     shared = np.empty((len(position), len(cluster_root)))
     for k, (part, block) in enumerate(zip(parts, structure.blocks, strict=True)):
         own = np.flatnonzero((position >= offsets[k]) & (position < offsets[k + 1]))
         at = position[own] - offsets[k]
         steps = part._baseline.steps
         assert part._baseline.variance is not None
-        variance[own] = _increments(part._baseline.variance, steps, at) / effects[k]
+        variance[own] = _increments(part._baseline.variance, steps, at) * (1 - shares[k, k])
         shared[own] = np.outer(_increments(np.sqrt(part._baseline.variance), steps, at), cluster_root[:, k])
         if len(block.coefficients):
             derivative = part._dcumhaz_along(np.eye(len(block.coefficients)))

@@ -29,8 +29,9 @@ P0 = Array("strata", _n_states, least=0, most=1)
 def check_fit(fit: MultiStateFit) -> None:
     """Raise ValueError if the fields, as read from a file, do not agree."""
     require(fit._covariance.shape == (len(fit._names),) * 2, "its covariance does not match its coefficients")
-    correlation = fit._cluster_correlation
-    require(correlation is None or correlation.shape == (len(fit._parts),) * 2, "its clusters do not match its parts")
+    shares = fit._cluster_shares
+    if shares is not None:
+        require(shares.shape == (len(fit._parts),) * 2 and np.abs(shares).max() <= 1, "its clusters cannot be right")
     causes = fit.causes
     require(causes and fit.states[-len(causes) :] == causes, "its states do not match its formula")
     require(np.allclose(fit._p0.sum(axis=1), 1), "its starting chances do not sum to 1")
