@@ -384,6 +384,10 @@ class Fit(VariableEffects, ABC):
         """The columns that put such rows in order."""
         return []
 
+    def _hazard_models(self) -> dict[str | None, Fit]:
+        """The separate model of each cause's hazard, if the fit is made of such; or else itself, under None."""
+        return {None: self}
+
     def _idle_variables(self) -> list[str]:
         """Those of `variables` that are known to bear on no prediction, so that `explain` need not try them."""
         return []

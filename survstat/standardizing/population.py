@@ -75,9 +75,8 @@ class Population:
             return fit.curves(self._data(rows, levels), env=self.env)
 
     def warn_of_unseen(self, fit: Fit) -> None:
-        """Give the warning that `curves` holds back, once for all the rows, if the fit is one that gives it."""
-        if getattr(fit, "_stand_ins", None) is not None:
-            self.rows(fit, np.arange(len(self)), np.zeros(len(self), dtype=np.intp))
+        """Give the warning that `curves` holds back, once for all the rows."""
+        self.rows(fit, np.arange(len(self)), np.zeros(len(self), dtype=np.intp))
 
     def rows(self, fit: Fit, rows: np.ndarray, levels: np.ndarray) -> Rows:
         """The same, as the fit reads them."""
@@ -149,7 +148,7 @@ def read_population(
         units=None if units is None else units[rows],
         are_counts=weights is None and units is None and not getattr(fit, "robust", True),
         are_first_rows=are_first_rows,
-        n_unknown=np.count_nonzero(is_unknown),
+        n_unknown=int(is_unknown.sum()),
         env=env,
     )
 

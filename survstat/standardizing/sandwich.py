@@ -12,7 +12,6 @@ from survstat.data.rows import Rows
 from survstat.data.types import Data
 from survstat.models.cox.base import PartialLikelihoodFit
 from survstat.models.cox.influence import Influence, has_influence, independent_units
-from survstat.models.cox.multistate.cause_specific import CauseSpecificFit
 from survstat.results.fit import Fit
 from survstat.selection.own_rows import places_among_fitted
 from survstat.standardizing.averages import SLOPE_ROWS, Averages, representatives
@@ -31,7 +30,7 @@ class Sandwich:
     ----------
     fit : Fit
     parts : mapping
-        The model of each cause's hazard. The cause None is any event.
+        The model of each cause's hazard. A lone model is under None.
     population : Population
     places : ndarray
         For each row of the population, its position among the fit's own rows, or -1.
@@ -48,14 +47,9 @@ class Sandwich:
     @classmethod
     def of(cls, fit: Fit, population: Population, data: Data, times: np.ndarray) -> Sandwich | None:
         """None unless the fit is made of models that give each row's influence."""
-        parts: dict[str | None, PartialLikelihoodFit]
-        if isinstance(fit, CauseSpecificFit):
-            parts = dict(fit.by_cause.items())
-        elif isinstance(fit, PartialLikelihoodFit):
-            parts = {getattr(fit, "cause", None): fit}
-        else:
-            return None
-        if not all(map(has_influence, parts.values())):
+        models = fit._hazard_models()
+        parts = {cause: model for cause, model in models.items() if has_influence(model)}
+        if len(parts) < len(models):
             return None
         return cls(fit, parts, population, places_among_fitted(fit, data, population.positions), times)
 
@@ -81,13 +75,13 @@ class Sandwich:
         for cause, positions in zip(quantities.causes, quantities.by_cause(), strict=True):
             risks = risk_of(curves, grid, cause)
             through = [
-                hazard.influences(risks, risks + survival if cause in (None, own) else risks, mixtures)
+                hazard.influences(risks, risks + survival if None in (cause, own) or cause == own else risks, mixtures)
                 for own, hazard in hazards.items()
             ]
             predictions = (mixtures @ risks).reshape(len(positions), count, -1)
             predictions -= (predictions @ shares)[..., None]
             for position, centred, *by_hazard in zip(positions, predictions, *through, strict=True):
-                by_unit = np.array([np.bincount(units, by_row) for by_row in sum(by_hazard)])
+                by_unit = np.array([np.bincount(units, by_row) for by_row in np.sum(by_hazard, axis=0)])
                 between = by_unit[:, units[places]] @ (centred * own_shares).T
                 covariance[position] += by_unit @ by_unit.T + between + between.T
         return covariance

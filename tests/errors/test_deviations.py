@@ -116,7 +116,9 @@ def test_clusters_move_the_baselines_of_several_causes_even_if_all_times_are_tie
     rows = rows.assign(time=np.ceil(rows["time"]), cause=pd.Categorical(rows["event"] * rng.integers(1, 3, len(rows))))
     rows = rows.assign(time=rows["time"].clip(upper=15), cause=rows["cause"].where(rows["time"] < 15, 0))
     curves = ss.coxph("Surv(time, cause) ~ cluster(cluster)", rows).curves(rows[:1])
-    ratio = curves.rmst_interval(12)["se"].item() / ss.survfit(ONE + "cluster(cluster)", rows).rmst(12)["std_err"].item()
+    ratio = (
+        curves.rmst_interval(12)["se"].item() / ss.survfit(ONE + "cluster(cluster)", rows).rmst(12)["std_err"].item()
+    )
     assert 0.97 < ratio < 1.2
 
 

@@ -1,5 +1,7 @@
 """How each row moves a function of a Cox fit: see "Standardisation" in docs/methods/curves.md."""
 
+from typing import TypeGuard
+
 import numpy as np
 
 from survstat.data.rows import Rows
@@ -10,7 +12,7 @@ from survstat.models.cox.fit import CoxFit
 from survstat.results.fit import Fit
 
 
-def has_influence(fit: Fit) -> bool:
+def has_influence(fit: Fit) -> TypeGuard[PartialLikelihoodFit]:
     """Whether the fit has its rows, and their score residuals sum to 0. A penalty's bias would be in no sandwich."""
     if type(fit) not in (CoxFit, FineGrayFit) or fit._training is None:
         return False

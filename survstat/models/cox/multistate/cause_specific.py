@@ -190,6 +190,9 @@ class CauseSpecificFit(MultiStateFit):
     def _response_of(self, newdata: Data | None, env: Env) -> Surv:
         return Fit._response_of(self, newdata, env)
 
+    def _hazard_models(self) -> dict[str | None, Fit]:
+        return dict(zip(self._keys, self._parts, strict=True))
+
     def _tying_columns(self) -> list[str]:
         return []
 
