@@ -40,7 +40,7 @@ def plot_standardized(
             lines += ax.plot(times, estimate, linewidth=1.6, label=name, drawstyle=drawstyle, **style)
             if conf_int:
                 shade(ax, times, lower, upper, style["color"], steps)
-    legend(ax, lines, f"{variable}: cause" if cause_name else str(variable))
+    legend(ax, lines, f"{variable}: {cause_name[0]}" if cause_name else str(variable))
     ax.margins(x=0)
     ax.set_ylim(0, None if risk else 1.02)
     return ax
