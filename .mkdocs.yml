@@ -41,7 +41,7 @@ nav:
   - Flexible effects: [splines.md, random-effects.md, time-varying-effects.md]
   - Several events: [competing-risks.md, multi-state.md, multi-state-regression.md, recurrent-events.md]
   - Cohorts: [building-data.md, sampled-cohorts.md]
-  - Machine learning: [mtlr.md, boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
+  - Machine learning: [mtlr.md, stacking.md, boosting.md, trees.md, svm.md, networks.md, images-and-sequences.md, bayesian-networks.md]
   - Around a fit: [effects.md, adjusted-curves.md, choosing.md, metrics.md, recalibration.md, explaining.md, scikit-learn.md, saving.md, dask.md]
   - Methods:
       - methods.md
