@@ -46,7 +46,9 @@ def main(words):
         train, new = data[:n], data[n:]
 
         def ours(train=train, options=options):
-            return ss.survboost(FORMULA, train, "cox", n_rounds=100, verbose=None, **options)
+            return ss.survboost(
+                FORMULA, train, "cox", n_rounds=100, learning_rate=0.1, max_depth=3, verbose=None, **options
+            )
 
         seconds, c = median_seconds(ours), f"{ss.concordance(ours(), new).c:.4f}"
         cells = f"{peer} is not installed | | {c}"
