@@ -1,4 +1,4 @@
-"""Draw the pictures of the guides to choosing a model and to metrics, into the folder given as an argument, such as docs/images."""
+"""Draw the pictures of choosing.md and metrics.md, into the folder given as an argument, such as docs/images."""
 
 import sys
 from pathlib import Path
