@@ -23,13 +23,11 @@ def test_a_long_fact_is_broken_between_its_clauses():
 
 
 def test_a_wide_table_goes_on_below_itself():
-    fit = ss.coxph(Y + " ~ age + sex", STATES, id="id")
-    table = ss.regression_table(fit, fit)
-    text = table.as_text()
+    fit = ss.coxph("Surv(time, status) ~ age + factor(sex)", ss.datasets.load("lung"))
+    text = ss.regression_table(*[fit] * 6).as_text()
     assert max(map(len, text.splitlines())) <= 120
     assert text.count("HR (95% CI)") == 6 and text.count("hazard ratio") == 1
-    for ratio in table.table.query("level == 'M'")["ratio"]:
-        assert text.count(f"{ratio:.2f} (") >= 2
+    assert text.count("0.60 (0.43, 0.83)") == 6 and text.count("age") == 2
 
 
 def test_a_plot_of_one_row_among_several_says_which():
