@@ -1,10 +1,11 @@
 """Forecast auction prices on iPinYou campaign 2259, with and without the lost auctions.
 
-Usage: python auction.py FOLDER, where FOLDER holds ipinyou_2259.csv.gz. docs/trees.md describes the file.
-It writes auction_tree.png and auction_wins.png.
+Usage: python auction.py FOLDER, where FOLDER holds ipinyou_2259.csv.gz. docs/trees.md gives its source. Beside the
+FEATURES, its columns are market_price, bid, time, event and split. The script writes auction_tree.png and auction_wins.png.
 """
 
 import sys
+import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -17,6 +18,8 @@ FEATURES = ["weekday", "hour", "city", "adexchange", "slotwidth", "slotheight", 
 FEATURES += ["useragent", "slotprice"]
 FORMULA = "Surv(time, event) ~ " + " + ".join(FEATURES)
 PRICES = np.arange(301)
+
+warnings.simplefilter("ignore", ss.UnseenValueWarning)  # most test auctions have a weekday that no training one has
 
 auctions = pd.read_csv(Path(sys.argv[1], "ipinyou_2259.csv.gz"), dtype=dict.fromkeys(FEATURES, "category"))
 train, test = (auctions[auctions["split"] == part] for part in ("train", "test"))
