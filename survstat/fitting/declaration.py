@@ -54,6 +54,8 @@ class Declaration:
         The kinds of `checks.KINDS` that it can fit. Reading refuses the others. If None, the fitter checks for itself.
     cures : mapping of str to str
         Its own advice on a response that is refused, by kind.
+    further_data : collection of str
+        Its other arguments that are tables. A fit that was given one has no recipe, which would keep it alive.
     dask : bool
         Whether it takes a Dask DataFrame.
     indivisible : str, optional
@@ -76,6 +78,7 @@ class Declaration:
     linear: Setting[Collection[str]] = ()
     merge_ties: Setting[bool] = True
     most_columns: Setting[int | None] = None
+    further_data: Collection[str] = ()
     dask: bool = False
     indivisible: str | None = None
 
@@ -245,6 +248,8 @@ def _recipe_of(call: Call, fitter: Callable[..., Any], fit: Fit) -> Recipe | Non
     if any(each.kind == "unread" and not isinstance(each.value, str) for each in call.row_arguments.values()):
         return None
     given = {name: value for name, value in call.arguments.items() if value is not call.defaults[name]}
+    if not given.keys().isdisjoint(call.declaration.further_data):
+        return None
     options = {name: _snapshot(value) for name, value in given.items() if name not in _NOT_IN_RECIPE}
     if "env" in options:  # which may be all the caller's variables, the data among them
         formulas = [fit.design.formula, *(design.formula for design in fit.design.extra.values())]

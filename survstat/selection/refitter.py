@@ -31,7 +31,8 @@ Fitter = Callable[..., Any]  # of (formula, data, **options)
 
 _NO_RECIPE = (
     "the bootstrap must fit the model again, which it can do only for a fit that comes straight from its fitter, and "
-    "not for a saved model, a recalibrated one or one from Dask"
+    "not for a saved model, a recalibrated one, one from Dask, or one that was given validation rows or an array "
+    "of images"
 )
 
 

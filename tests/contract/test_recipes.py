@@ -59,6 +59,17 @@ def test_the_fit_does_not_hold_on_to_the_data():
     assert held() is None and fit._recipe is not None
 
 
+def test_nor_to_validation_rows():
+    held_out = simulated(seed=1)
+    fit = ss.survboost(F, simulated(), learner="linear", validation=held_out)
+    held = weakref.ref(held_out)
+    del held_out
+    gc.collect()
+    assert held() is None
+    with pytest.raises(ss.InputError, match="validation rows"):
+        Refitter.of(fit, simulated())
+
+
 def test_a_corrected_fit_is_not_refitted_from_one_set_of_rows():
     held_out = simulated(seed=1)
     with pytest.raises(ss.InputError, match="straight from its fitter"):

@@ -35,6 +35,7 @@ def _grows_trees(given: Arguments) -> bool:
     codes=_grows_trees,
     keep_missing=lambda given: "seen" if _grows_trees(given) else "none",
     linear=lambda given: read_names(given["mandatory"]),
+    further_data=("validation",),
 )
 def survboost(
     call: Call,
