@@ -1,7 +1,8 @@
 """Forecast auction prices on iPinYou campaign 2259, with and without the lost auctions.
 
 Usage: python auction.py FOLDER, where FOLDER holds ipinyou_2259.csv.gz. docs/trees.md gives its source. Beside the
-FEATURES, its columns are market_price, bid, time, event and split. The script writes auction_tree.png and auction_wins.png.
+FEATURES, its columns are market_price, bid, time, event and split.
+The script writes auction_tree.png and auction_wins.png.
 """
 
 import sys
