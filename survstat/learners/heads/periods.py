@@ -1,7 +1,7 @@
 """Events that are recorded by period, such as whole months, and the time bins that they need."""
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from survstat.data.surv import Surv
 from survstat.nonparametric.risk import rank_times
@@ -106,10 +106,17 @@ def _weight_from(times: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.n
     return reached[:0:-1].cumsum()[::-1]
 
 
+def _running_median(values: np.ndarray) -> np.ndarray:
+    """Over `_NEIGHBOURS`, mirrored at the ends. SciPy 1.15's `median_filter` can corrupt memory in one dimension."""
+    if not len(values):
+        return values
+    return np.median(sliding_window_view(np.pad(values, _NEIGHBOURS // 2, "reflect"), _NEIGHBOURS), axis=1)
+
+
 def _spikes(hazards: np.ndarray, events: np.ndarray, squared_weights: np.ndarray) -> np.ndarray:
     """Whether each hazard is clearly above its neighbours'. The root of a Poisson count has a deviation of 1/2."""
     tiny = np.finfo(float).tiny
-    usual_share = median_filter(hazards, _NEIGHBOURS, mode="mirror") / np.maximum(hazards, tiny)
+    usual_share = _running_median(hazards) / np.maximum(hazards, tiny)
     effective_events = events**2 / np.maximum(squared_weights, tiny)  # Kish's
     z = 2 * np.sqrt(effective_events) * (1 - np.sqrt(usual_share))
     return (usual_share < 1 / _SPIKE_RATIO) & (z > _SPIKE_Z)
