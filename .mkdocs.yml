@@ -48,6 +48,7 @@ nav:
       - methods/boosting.md
       - methods/changing-covariates.md
       - methods/cohorts.md
+      - methods/coverage.md
       - methods/cox.md
       - methods/curves.md
       - methods/dask.md

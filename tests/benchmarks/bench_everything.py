@@ -47,6 +47,7 @@ FITTERS = {
     "survtree": {},
     "survforest": {"n_trees": 50},
     "survforest untuned": {"n_trees": 50, "min_leaf": 15},
+    "survstack": {"members": {"mtlr": {"nintervals": 30}, "survforest": {"n_trees": 50}}},
     "survsvm": {},
     "survnet": {"epochs": 3},
     "survnet plain": {"epochs": 3, "hidden": (64, 64), "batch_size": 256, "validation": 0},

@@ -108,8 +108,6 @@ def _weight_from(times: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.n
 
 def _running_median(values: np.ndarray) -> np.ndarray:
     """Over `_NEIGHBOURS`, mirrored at the ends. SciPy 1.15's `median_filter` can corrupt memory in one dimension."""
-    if not len(values):
-        return values
     return np.median(sliding_window_view(np.pad(values, _NEIGHBOURS // 2, "reflect"), _NEIGHBOURS), axis=1)
 
 
