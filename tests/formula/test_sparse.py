@@ -66,7 +66,7 @@ def test_faults_in_a_sparse_matrix_are_named(parts):
         read("X", columns, env={"X": sparse.csr_array(x * 1j)})
     with pytest.raises(InputError, match="Put a matrix in a dict"):
         read("X", sparse.csr_array(x))
-    with pytest.raises(InputError, match="X has several columns, which survsplit"):
+    with pytest.raises(InputError, match="X has several columns, which cannot be copied"):
         survsplit("Surv(t, e) ~ .", columns | {"X": sparse.csr_array(x)}, [2])
     x[7, 1] = np.inf
     with pytest.raises(InputError, match="X2 is infinite in row 7"):
