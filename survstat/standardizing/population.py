@@ -13,12 +13,12 @@ import pandas as pd
 
 from survstat._util.arguments import as_list
 from survstat._util.errors import InputError, UnseenValueWarning, ignoring, warn
-from survstat._util.ordering import overlaps
 from survstat._util.report import listing
 from survstat.curves import SurvivalCurves
 from survstat.data.columns import CATEGORICAL, categorize
 from survstat.data.row_arguments import read_column, read_subset, read_weights
 from survstat.data.rows import Rows
+from survstat.data.subject_rows import SubjectRows
 from survstat.data.table import Table, length_of, take_values
 from survstat.data.types import PerRow
 from survstat.fitting.declaration import Call
@@ -259,12 +259,8 @@ def _first_rows(fit: Fit, table: Table, rows: np.ndarray, subjects: np.ndarray |
     y = fit.design.response(table.data, env)
     if y.entry is None:
         return rows
-    ordered = rows[np.lexsort((y.entry[rows], subjects[rows]))]
-    is_first = np.diff(subjects[ordered], prepend=-1) != 0
-    later = np.flatnonzero(~is_first)
-    if overlaps(y.time[ordered[later - 1]], y.entry[ordered[later]]).any():
-        return rows
-    return np.sort(ordered[is_first])
+    ordered = SubjectRows.of(subjects[rows], y.entry[rows], y.time[rows])
+    return rows if ordered.overlapping().any() else np.sort(rows[ordered.row[ordered.is_first]])
 
 
 def _widest_groups(fit: Fit, table: Table, variable: str, env: Env) -> np.ndarray | None:
