@@ -398,7 +398,7 @@ def _from_objects(array: Any, name: str) -> Vector:
     elif found in ("date", "datetime", "datetime64"):
         decoded = _from_array(pd.to_datetime(distinct, utc=True).tz_convert(None).to_numpy(), name)
     elif all(type(value) is pd.DateOffset and not value.kwds.get("months", 1) for value in distinct):  # SQL's intervals
-        spans = [pd.Timedelta(days=span.kwds["days"], nanoseconds=span.kwds["nanoseconds"]) for span in distinct]
+        spans = [pd.Timedelta(**{unit: n for unit, n in span.kwds.items() if unit != "months"}) for span in distinct]
         decoded = _from_array(pd.to_timedelta(spans).to_numpy(), name)
     else:
         examples: dict[str, int] = {}

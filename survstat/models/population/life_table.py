@@ -156,7 +156,7 @@ def _in_years(x: Vector, label: str, axis: str) -> np.ndarray:
         wanted = "numbers of years" if axis == "age" else "years or dates"
         raise InputError(f"{label} must be finite {wanted}, but holds {x.describe()}")
     years = np.floor(np.nan_to_num(x.values)).astype(np.int64).view("datetime64[D]").astype("datetime64[Y]")
-    first, following = ((years + k).astype("datetime64[D]").astype(float) for k in (0, 1))
+    first, following = ((years + np.timedelta64(k, "Y")).astype("datetime64[D]").astype(float) for k in (0, 1))
     return 1970 + years.astype(float) + (x.values - first) / (following - first)
 
 

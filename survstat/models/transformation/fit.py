@@ -97,6 +97,8 @@ class TransformationFit(MixedRegressionFit, ProportionalFit):
     def _likelihood(self) -> Iterator[Likelihood]:
         rows = self._rows("a profile likelihood")
         with problem_of(rows, self.odds) as problem:
+            # The search for the baseline starts from its last result, and may not reach diverging coefficients at once.
+            problem.at(self._beta / 2)
             yield problem.likelihood().penalised(with_ridge(self.design.penalty, self.ridge, rows))
 
     def _nested_logliks(self) -> list[tuple[float, float]]:
