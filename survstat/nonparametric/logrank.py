@@ -17,6 +17,7 @@ from survstat.nonparametric.estimate import from_table
 from survstat.nonparametric.product_limit import rank_test_moments
 from survstat.nonparametric.risk import Places, RiskTable, pooled_rows, rank_keys, risk_table
 
+_NO_VARIANCE = 16 * np.finfo(float).eps  # of the squares of a score's terms: less is only their rounding
 _ROUNDING = 1e-11  # of the terms that cancel in a group's variance: a variance below this is only their rounding
 # Of its own variance: a group with less left, given the groups before it, adds no degree of freedom.
 _LEAST_PIVOT = 1e-9
@@ -152,7 +153,9 @@ class PooledRisk:
         scores = time_weights @ (events - share * n_event)
         if robust:
             shares = np.broadcast_to(share, time_weights.shape)
-            return scores, self._robust_covariance(np.full(len(scores), g), shares, time_weights, cluster)
+            covariance = self._robust_covariance(np.full(len(scores), g), shares, time_weights, cluster)
+            varies = covariance.diagonal() > _NO_VARIANCE * time_weights**2 @ n_event**2
+            return scores, covariance * np.outer(varies, varies)
         hypergeometric = share * (1 - share) * n_event * (n_risk - n_event) / np.maximum(n_risk - 1, 1)
         return scores, (time_weights * hypergeometric) @ time_weights.T
 

@@ -55,6 +55,12 @@ def test_the_robust_test_against_its_definition(rows, gamma):
     assert_allclose(alone.pvalue, test.pvalue, atol=1e-7)
 
 
+def test_a_variance_that_is_only_rounding_gives_no_p():
+    d = pd.DataFrame({"a": [0, 1, 0, 0, 0, 1], "e": [0, 0, 0, 0, 1, 1], "w": [0.3, 1, 0.3, 0.3, 0.3, 0.3]})
+    d = d.assign(t=d["a"] + 1, g=[0, 1] * 3, s=[0, 1, 0, 0, 1, 1])
+    assert np.isnan(ss.maxcombo("Surv(a, t, e) ~ g + strata(s)", d, weights="w", robust=True).pvalue)
+
+
 def test_sampling_weights_have_no_unit_and_subjects_may_be_split(lung):
     d = lung.assign(w=lung["age"] / 61.5, who=np.arange(len(lung)))
     test = ss.survdiff(S + "ph.ecog", d, weights="w", method="tarone-ware")
